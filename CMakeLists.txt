@@ -1,0 +1,69 @@
+cmake_minimum_required(VERSION 3.20)
+project(muster VERSION 0.1.0 LANGUAGES C)
+
+option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
+option(MUSTER_WERROR "Treat warnings as errors" OFF)
+set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O3 -g") # Assertions stay in: they guard invariants, not inner loops.
+
+# Equal bytes depend on -ffp-contract=off: no compiler may fuse what the source keeps apart.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wvla -Wstrict-prototypes
+                    -Wmissing-prototypes -Wno-unused-parameter)
+add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>) # Messages are cut on purpose.
+add_compile_definitions(_GNU_SOURCE)
+if(MUSTER_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(MUSTER_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MUSTER_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libutf8proc libuv>=1.44 libxxhash>=0.8 libzstd zlib)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(src/kernel/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mbmi")
+  set_source_files_properties(src/kernel/avx512.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512bw;-mfma;-mbmi")
+else()
+  list(FILTER sources EXCLUDE REGEX "kernel/avx")
+endif()
+
+# Compiled once. The command and the tests link it statically; libmuster exports the public part.
+add_library(muster_objects OBJECT ${sources})
+target_include_directories(muster_objects PUBLIC include PRIVATE src)
+target_compile_definitions(muster_objects PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
+target_link_libraries(muster_objects PUBLIC PkgConfig::JANSSON PkgConfig::LIBRARIES Threads::Threads m)
+
+add_library(muster_static STATIC)
+add_library(muster_shared SHARED)
+target_link_libraries(muster_static PUBLIC muster_objects)
+target_link_libraries(muster_shared PRIVATE muster_objects)
+target_include_directories(muster_shared PUBLIC include)
+set_target_properties(muster_static muster_shared PROPERTIES OUTPUT_NAME muster)
+set_target_properties(muster_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(muster ${cli_sources})
+target_link_libraries(muster PRIVATE muster_static)
+
+if(MUSTER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

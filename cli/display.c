@@ -1,0 +1,205 @@
+#include "display.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define BAR_WIDTH 24
+#define SECONDS_PER_LINE 5
+
+typedef struct {
+    char text[32];
+} figure;
+
+static const char *text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text != NULL ? text : "";
+}
+
+static double number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+/* 950, 12.3k, 4.56M */
+static figure rounded(double amount)
+{
+    static const char *const units[] = {"", "k", "M", "G", "T"};
+    size_t unit = 0;
+    for (; amount >= 999.5 && unit < 4; unit++) {
+        amount /= 1000;
+    }
+    figure out;
+    snprintf(out.text, sizeof out.text, "%.3g%s", amount, units[unit]);
+    return out;
+}
+
+static figure decimals_at(const json_t *object, const char *key)
+{
+    figure out = {"-"};
+    if (json_is_number(json_object_get(object, key))) {
+        snprintf(out.text, sizeof out.text, "%.5f", number_at(object, key));
+    }
+    return out;
+}
+
+static double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+void display_clear(display *self)
+{
+    if (self->has_bar) {
+        fputs("\r\033[K", stderr);
+        fflush(stderr);
+    }
+    self->has_bar = false;
+}
+
+static void describe_progress(FILE *out, const display *self, double done, double total, double now)
+{
+    fprintf(out, "%s ", self->stage);
+    if (total > 0 && self->is_terminal) {
+        const int filled = (int)(done / total * BAR_WIDTH);
+        fprintf(out, "[%-*.*s] ", BAR_WIDTH, filled, "########################");
+    }
+    if (total > 0) {
+        fprintf(out, "%3.0f%%  ", 100 * done / total);
+    }
+    fprintf(out, "%s rows", rounded(done).text);
+    if (done <= self->stage_start_rows) {
+        return;
+    }
+    const double rate = (done - self->stage_start_rows) / (now - self->stage_start_s);
+    fprintf(out, "  %s rows/s", rounded(rate).text);
+    if (total > 0) {
+        const long left = (long)((total - done) / rate + 0.5);
+        fprintf(out, "  %ld:%02ld:%02ld left", left / 3600, left / 60 % 60, left % 60);
+    }
+}
+
+static void show_progress(display *self, const json_t *event)
+{
+    const double now = now_s();
+    const double done = number_at(event, "done");
+    if (strcmp(self->stage, text_at(event, "stage")) != 0 || done < self->stage_start_rows) {
+        snprintf(self->stage, sizeof self->stage, "%s", text_at(event, "stage"));
+        self->stage_start_s = now;
+        self->stage_start_rows = done;
+    }
+    self->last_line_s = self->last_line_s == 0 ? now : self->last_line_s;
+    if (!self->is_terminal && now - self->last_line_s < SECONDS_PER_LINE) {
+        return;
+    }
+    char line[160] = "";
+    FILE *text = fmemopen(line, sizeof line - 1, "w");
+    if (text == NULL) {
+        return;
+    }
+    describe_progress(text, self, done, number_at(event, "total"), now);
+    fclose(text);
+    self->last_line_s = now;
+    self->has_bar = self->is_terminal;
+    struct winsize window = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &window); /* A bar that wrapped could not be redrawn. */
+    fprintf(stderr, self->is_terminal ? "\r%.*s\033[K" : "%.*s\n",
+            window.ws_col > 1 ? window.ws_col - 1 : (int)sizeof line, line);
+}
+
+/* Counts characters, not bytes, so that accented names line up. */
+static int width_of(const char *text)
+{
+    int width = 0;
+    for (; *text != '\0'; text++) {
+        width += (*text & 0xc0) != 0x80;
+    }
+    return width;
+}
+
+static void show_columns(const json_t *event)
+{
+    const json_t *columns = json_object_get(event, "columns");
+    const double sampled = number_at(event, "sampled");
+    int widest = width_of("column");
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        const int width = width_of(text_at(json_array_get(columns, i), "name"));
+        widest = width > widest ? width : widest;
+    }
+    fprintf(stderr, "%.0f rows", number_at(event, "rows"));
+    if (sampled < number_at(event, "rows")) {
+        fprintf(stderr, "; the figures below are from %.0f of them", sampled);
+    }
+    fprintf(stderr, "\n  %-*s  kind      values  missing\n", widest, "column");
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        const json_t *column = json_array_get(columns, i);
+        const char *name = text_at(column, "name");
+        const char *reason = text_at(column, "reason");
+        fprintf(stderr, "%c %s%*s  %s", json_is_true(json_object_get(column, "check")) ? '!' : ' ',
+                name, widest - width_of(name), "", text_at(column, "kind"));
+        if (json_object_get(column, "distinct") != NULL) {
+            fprintf(stderr, "%*.0f  %6.0f%%", 16 - width_of(text_at(column, "kind")),
+                    number_at(column, "distinct"),
+                    sampled > 0 ? 100 * number_at(column, "missing") / sampled : 0);
+        }
+        fprintf(stderr, "%s%s\n", reason[0] != '\0' ? "  " : "", reason);
+    }
+}
+
+static void show_epoch(display *self, const json_t *event)
+{
+    if (!self->has_table_head) {
+        fputs("  epoch      step  train logloss  valid logloss  valid auc   rows/s\n", stderr);
+    }
+    self->has_table_head = true;
+    self->last_line_s = now_s();
+    const double epoch = number_at(event, "epoch");
+    fprintf(stderr, "%7.*f %9.0f %14s %14s %10s %8s%s\n", epoch == (double)(long)epoch ? 0 : 2,
+            epoch, number_at(event, "step"), decimals_at(event, "train_logloss").text,
+            decimals_at(event, "valid_logloss").text, decimals_at(event, "valid_auc").text,
+            rounded(number_at(event, "rows_per_second")).text,
+            json_is_true(json_object_get(event, "best")) ? "  best" : "");
+}
+
+void display_event(void *user, const char *kind, const char *json)
+{
+    display *self = user;
+    json_t *event = json_loads(json, 0, NULL);
+    if (strcmp(kind, "progress") == 0) {
+        show_progress(self, event);
+    } else {
+        display_clear(self);
+    }
+    if (strcmp(kind, "columns") == 0) {
+        show_columns(event);
+    } else if (strcmp(kind, "epoch") == 0) {
+        show_epoch(self, event);
+    } else if (json_object_get(event, "text") != NULL) {
+        fprintf(stderr, "%s%s\n", strcmp(kind, "warning") == 0 ? "warning: " : "",
+                text_at(event, "text"));
+    }
+    fflush(stderr);
+    json_decref(event);
+}
+
+void display_result(const char *json)
+{
+    json_t *result = json_loads(json, 0, NULL);
+    const char *key;
+    json_t *value;
+    json_object_foreach (result, key, value) {
+        if (json_is_string(value)) {
+            printf("%-18s %s\n", key, json_string_value(value));
+        } else if (json_is_number(value)) {
+            const double number = json_number_value(value);
+            printf("%-18s %.*f\n", key, json_is_integer(value) || number >= 1000 ? 0 : 5, number);
+        }
+    }
+    json_decref(result);
+}

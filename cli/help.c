@@ -1,0 +1,78 @@
+#include "help.h"
+
+#include <string.h>
+
+#define FLAG_WIDTH 28
+
+static const struct {
+    const char *command;
+    const char *text;
+} EXAMPLES[] = {
+    {"train", "  muster train clicks.csv --label clicked --out run\n"
+              "  muster train logs/ --label clicked --out run --model fm --epochs 1 --holdout 0\n"
+              "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
+              "  zcat a.tsv.gz | muster train - --label y --multi tags --ignore time --out run\n"},
+    {"predict", "  muster predict run new.csv --keep id --out scores.csv\n"},
+    {"eval", "  muster eval run test.csv --group user_id --json\n"},
+};
+
+static void print_examples(FILE *out, const char *command)
+{
+    fputs("\nExamples:\n", out);
+    for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
+        const char *text = EXAMPLES[i].text;
+        if (command == NULL) {
+            fprintf(out, "%.*s\n", (int)strcspn(text, "\n"), text);
+        } else if (strcmp(EXAMPLES[i].command, command) == 0) {
+            fputs(text, out);
+        }
+    }
+}
+
+void help_overview(FILE *out)
+{
+    fputs("Muster trains click and recommendation models from CSV files.\n\n"
+          "Usage: muster COMMAND [OPTIONS]\n\nCommands:\n",
+          out);
+    const muster_command_info *command;
+    for (size_t i = 0; (command = muster_command_at(i)) != NULL; i++) {
+        fprintf(out, "  %-9s%s\n", command->name, command->summary);
+    }
+    print_examples(out, NULL);
+    fputs("\n`muster COMMAND --help` lists its options; `muster --version` gives the release.\n"
+          "Exit codes: 0 finished, 1 failed, 2 bad usage or input, 128 + signal stopped and "
+          "resumable.\n",
+          out);
+}
+
+static void print_option(FILE *out, const char *name, const char *value, const char *help)
+{
+    const int width = fprintf(out, "  --%s %s", name, value != NULL ? value : "");
+    if (width >= FLAG_WIDTH) {
+        fputc('\n', out);
+    }
+    fprintf(out, "%*s%s\n", width < FLAG_WIDTH ? FLAG_WIDTH - width : FLAG_WIDTH, "", help);
+}
+
+void help_command(FILE *out, const muster_command_info *command)
+{
+    fprintf(out, "muster %s: %s\n\nUsage: muster %s %s [OPTIONS]\n", command->name,
+            command->summary, command->name, command->operands);
+    if (strstr(command->operands, "DATA") != NULL) {
+        fputs("\nDATA is CSV or TSV, plain, .gz or .zst: files, directories, or - for standard "
+              "input.\n",
+              out);
+    }
+    fputs("\nOptions, with defaults in brackets:\n", out);
+    print_option(out, "json", NULL, "print the result as one JSON object");
+    const char *group = "main";
+    const muster_option_info *option;
+    for (size_t i = 0; (option = muster_option_at(command->name, i)) != NULL; i++) {
+        if (strcmp(group, option->group) != 0) {
+            group = option->group;
+            fprintf(out, "\n %s\n", group);
+        }
+        print_option(out, option->name, option->value, option->help);
+    }
+    print_examples(out, command->name);
+}

@@ -1,0 +1,106 @@
+/* Muster's public interface: describe a job with the command line's options, run it, read its
+ * result. The library never exits, prints or installs signal handlers.
+ *
+ *     muster_job *job;
+ *     muster_job_create("train", &job, &error);
+ *     muster_job_add(job, "clicks.csv", &error);
+ *     muster_job_set(job, "label", "clicked", &error);
+ *     muster_job_set(job, "out", "run", &error);
+ *     muster_job_run(job, &error);
+ *     puts(muster_job_result(job));
+ *     muster_job_free(job);
+ *
+ * A job belongs to one thread at a time, except for muster_job_stop(). */
+#ifndef MUSTER_H
+#define MUSTER_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MUSTER_API __attribute__((visibility("default")))
+#define MUSTER_MUST_USE __attribute__((warn_unused_result))
+
+/* The numbers are ABI: append, never renumber. */
+typedef enum {
+    MUSTER_OK = 0,
+    MUSTER_INVALID = 1,   /* Bad options or input; retrying cannot help. */
+    MUSTER_IO = 2,        /* The system refused; what was durable before still is. */
+    MUSTER_NO_MEMORY = 3, /* The job needs more memory than it has or may use. */
+    MUSTER_STOPPED = 4,   /* muster_job_stop() ended the job; the same job resumes it. */
+    MUSTER_DAMAGED = 5,   /* A stored file fails its checksum or is malformed. */
+    MUSTER_BUSY = 6,      /* Another live process owns the run directory. */
+} muster_status;
+
+/* Caller-owned. Holds one line of printable UTF-8 after a failure. */
+typedef struct {
+    char text[1024];
+} muster_error;
+
+/* A command, such as "train". Owned by the library; later releases may append fields. */
+typedef struct {
+    const char *name;
+    const char *operands; /* For a usage line, such as "RUN DATA...". */
+    const char *summary;
+} muster_command_info;
+
+/* An option, named as its flag is but without the dashes. Owned and extended likewise. */
+typedef struct {
+    const char *name;
+    const char *value; /* Placeholder, such as "N". NULL for a switch. */
+    const char *group;
+    const char *help;
+} muster_option_info;
+
+/* Hears what a job has to say. `kind` and the fields of the JSON object are listed in
+ * docs/library.md; ignore those you do not know. Both strings are borrowed. Calls may come from any
+ * of the job's threads, but never two at once. */
+typedef void (*muster_listener)(void *user, const char *kind, const char *json);
+
+typedef struct muster_job muster_job;
+
+/* The release, such as "0.1.0". */
+MUSTER_API const char *muster_version(void);
+
+/* The commands, and the options of the one called `name`, from index 0 until NULL. */
+MUSTER_API const muster_command_info *muster_command_at(size_t index);
+MUSTER_API const muster_option_info *muster_option_at(const char *name, size_t index);
+
+/* On success the caller owns *out and releases it with muster_job_free(). On failure it is NULL. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_job_create(const char *name, muster_job **out,
+                                                           muster_error *error);
+
+/* Appends an operand, in the order of muster_command_info.operands. Copies it. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_job_add(muster_job *job, const char *operand,
+                                                        muster_error *error);
+
+/* Sets an option from its text, which is copied. A switch takes NULL. Lists grow with each call. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_job_set(muster_job *job, const char *name,
+                                                        const char *value, muster_error *error);
+
+/* Sends the job's events to `listener`, or nowhere if it is NULL. */
+MUSTER_API void muster_job_listen(muster_job *job, muster_listener listener, void *user);
+
+/* Lends the descriptor that "predict" writes to when its "out" option is not set. */
+MUSTER_API void muster_job_output(muster_job *job, int descriptor);
+
+/* Runs the job to its end. A job runs once. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_job_run(muster_job *job, muster_error *error);
+
+/* Asks the job to end soon; training saves a checkpoint first. Returns at once. Safe from any
+ * thread and from a signal handler. */
+MUSTER_API void muster_job_stop(muster_job *job);
+
+/* One JSON object after a successful run, else NULL. Valid until the job is freed. */
+MUSTER_API const char *muster_job_result(const muster_job *job);
+
+/* Consumes `job`. Accepts NULL. */
+MUSTER_API void muster_job_free(muster_job *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

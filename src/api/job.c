@@ -1,0 +1,173 @@
+/* The public functions, and the checks on their arguments. */
+#include "base/machine.h"
+#include "train/commands.h"
+
+#include <locale.h>
+
+typedef struct {
+    muster_command_info info;
+    command_bit bit;
+    size_t least_operands;
+    size_t most_operands;
+    muster_status (*run)(task *job, muster_error *error);
+} command;
+
+static const command COMMANDS[] = {
+    {{"train", "DATA... --label COL --out RUN", "train a model, or resume a stopped run"},
+     FOR_TRAIN,
+     1,
+     SIZE_MAX,
+     command_train},
+    {{"predict", "RUN DATA...", "write a probability for each row, as CSV in input order"},
+     FOR_PREDICT,
+     2,
+     SIZE_MAX,
+     command_predict},
+    {{"eval", "RUN DATA...", "measure AUC and logloss on labelled rows"},
+     FOR_EVAL,
+     2,
+     SIZE_MAX,
+     command_eval},
+};
+
+struct muster_job {
+    const command *command;
+    task task;
+    locale_t plain; /* Numbers are read and written alike, whatever the caller's locale. */
+    bool has_run;
+    char *result;
+};
+
+/* Lets the caller pass NULL for an error that it will not read. */
+#define OR_UNREAD(error) ((error) != NULL ? (error) : &(muster_error){{0}})
+
+const char *muster_version(void)
+{
+    return MUSTER_VERSION;
+}
+
+const muster_command_info *muster_command_at(size_t index)
+{
+    return index < COUNT_OF(COMMANDS) ? &COMMANDS[index].info : NULL;
+}
+
+static const command *find_command(const char *name)
+{
+    for (size_t i = 0; name != NULL && i < COUNT_OF(COMMANDS); i++) {
+        if (strcmp(COMMANDS[i].info.name, name) == 0) {
+            return &COMMANDS[i];
+        }
+    }
+    return NULL;
+}
+
+const muster_option_info *muster_option_at(const char *name, size_t index)
+{
+    const command *found = find_command(name);
+    return found != NULL ? options_describe(found->bit, index) : NULL;
+}
+
+muster_status muster_job_create(const char *name, muster_job **out, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    *out = NULL;
+    const command *found = find_command(name);
+    if (found == NULL) {
+        return FAIL(error, MUSTER_INVALID, "there is no command \"%s\"", name != NULL ? name : "");
+    }
+    muster_job *job;
+    TRY(ALLOCATE(&job, 1, error));
+    job->command = found;
+    job->task.output = -1;
+    job->plain = newlocale(LC_ALL_MASK, "C", NULL);
+    pthread_mutex_init(&job->task.watcher.lock, NULL);
+    options_init(&job->task.options);
+    *out = job;
+    return MUSTER_OK;
+}
+
+muster_status muster_job_add(muster_job *job, const char *operand, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    if (operand == NULL || operand[0] == '\0') {
+        return FAIL(error, MUSTER_INVALID, "a path is empty");
+    }
+    return strings_add(&job->task.operands, span_of(operand), error);
+}
+
+muster_status muster_job_set(muster_job *job, const char *name, const char *value,
+                             muster_error *error)
+{
+    const locale_t callers = uselocale(job->plain);
+    const muster_status status = options_set(&job->task.options, job->command->bit,
+                                             name != NULL ? name : "", value, OR_UNREAD(error));
+    uselocale(callers);
+    return status;
+}
+
+void muster_job_listen(muster_job *job, muster_listener listener, void *user)
+{
+    job->task.watcher.listener = listener;
+    job->task.watcher.user = user;
+}
+
+void muster_job_output(muster_job *job, int descriptor)
+{
+    job->task.output = descriptor;
+}
+
+static muster_status run(muster_job *job, muster_error *error)
+{
+    task *work = &job->task;
+    const command *chosen = job->command;
+    if (work->operands.count < chosen->least_operands ||
+        work->operands.count > chosen->most_operands) {
+        return FAIL(error, MUSTER_INVALID, "expected: muster %s %s", chosen->info.name,
+                    chosen->info.operands);
+    }
+    const int64_t threads = work->options.threads;
+    TRY(kernel_choose(work->options.kernel, &work->loops, error));
+    TRY(pool_create(threads != UNSET ? (size_t)threads : MIN(machine_cores(), POOL_MAX_THREADS),
+                    &work->threads, error));
+    TRY(chosen->run(work, error));
+    job->result = json_dumps(work->result, JSON_REAL_PRECISION(12));
+    return job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
+muster_status muster_job_run(muster_job *job, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    if (job->has_run) {
+        return FAIL(error, MUSTER_INVALID, "this job has already run; create another");
+    }
+    job->has_run = true;
+    const locale_t callers = uselocale(job->plain);
+    const muster_status status = run(job, error);
+    pool_free(job->task.threads);
+    uselocale(callers);
+    return status;
+}
+
+void muster_job_stop(muster_job *job)
+{
+    job->task.watcher.stop_wanted = true;
+}
+
+const char *muster_job_result(const muster_job *job)
+{
+    return job->result;
+}
+
+void muster_job_free(muster_job *job)
+{
+    if (job == NULL) {
+        return;
+    }
+    options_free(&job->task.options);
+    strings_free(&job->task.operands);
+    json_decref(job->task.result);
+    pthread_mutex_destroy(&job->task.watcher.lock);
+    freelocale(job->plain);
+    free(job->result);
+    free(job);
+}

@@ -1,0 +1,81 @@
+#include "base/machine.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+#include <uv.h>
+
+size_t machine_cores(void)
+{
+    return uv_available_parallelism();
+}
+
+/* The lowest memory.max from this process's version 2 control group up to the root. libuv 1.44
+ * reads only version 1. */
+static uint64_t group_memory(void)
+{
+    uint64_t lowest = UINT64_MAX;
+    char line[1024] = "";
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    if (groups == NULL) {
+        return lowest;
+    }
+    while (fgets(line, sizeof line, groups) != NULL && strncmp(line, "0::", 3) != 0) {
+    }
+    fclose(groups);
+    for (char *end = strchr(line, '\n'); end != NULL; end = strrchr(line, '/')) {
+        *end = '\0';
+        char text[sizeof line + 64];
+        snprintf(text, sizeof text, "/sys/fs/cgroup%s/memory.max", line + 3);
+        FILE *limit = fopen(text, "re");
+        if (limit != NULL) {
+            const uint64_t bytes = fgets(text, 32, limit) != NULL ? strtoull(text, NULL, 10) : 0;
+            lowest = bytes > 0 ? MIN(lowest, bytes) : lowest;
+            fclose(limit);
+        }
+    }
+    return lowest;
+}
+
+uint64_t machine_memory(void)
+{
+    struct rlimit space = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &space);
+    const uint64_t limits[] = {uv_get_constrained_memory(), group_memory(), space.rlim_cur};
+    uint64_t bytes = uv_get_total_memory();
+    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+        bytes = limits[i] > 0 ? MIN(bytes, limits[i]) : bytes;
+    }
+    return bytes;
+}
+
+phrase machine_host(void)
+{
+    phrase out = {{0}};
+    gethostname(out.text, sizeof out.text - 1);
+    text_make_printable(out.text);
+    return out;
+}
+
+uint64_t clock_ns(void)
+{
+    return uv_hrtime();
+}
+
+void clock_sleep_ms(uint64_t duration_ms)
+{
+    uv_sleep((unsigned)duration_ms);
+}
+
+phrase clock_utc(void)
+{
+    struct timespec now;
+    struct tm parts;
+    clock_gettime(CLOCK_REALTIME, &now);
+    phrase out;
+    strftime(out.text, sizeof out.text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
+    text_append(out.text, sizeof out.text, ".%03ldZ", now.tv_nsec / 1000000);
+    return out;
+}

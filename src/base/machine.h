@@ -1,0 +1,25 @@
+/* What this process may use of the machine, and its clocks. */
+#ifndef MUSTER_BASE_MACHINE_H
+#define MUSTER_BASE_MACHINE_H
+
+#include "base/text.h"
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+/* Cores in the affinity mask, which is how Slurm and MPI hand them out. */
+size_t machine_cores(void);
+
+/* Bytes of physical memory, or the control group's or address-space limit if lower. */
+uint64_t machine_memory(void);
+
+phrase machine_host(void);
+
+/* Monotonic. */
+uint64_t clock_ns(void);
+void clock_sleep_ms(uint64_t duration_ms);
+
+/* Now, as "2030-01-31T12:00:00.000Z". */
+phrase clock_utc(void);
+
+#endif

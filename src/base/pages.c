@@ -1,0 +1,54 @@
+#include "base/pages.h"
+
+#include "base/array.h"
+#include "base/text.h"
+
+#include <sys/mman.h>
+
+#define HUGE_PAGE ((size_t)2 << 20)
+#define SMALL_GRAIN ((size_t)64 << 10)
+
+/* Only an aligned range gets huge pages, so map more than needed and trim both ends. */
+static char *map_aligned(size_t size)
+{
+    char *wide =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (wide == MAP_FAILED) {
+        return NULL;
+    }
+    const size_t lead = round_up((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
+    if (lead > 0) {
+        munmap(wide, lead);
+    }
+    munmap(wide + lead + size, HUGE_PAGE - lead);
+    return wide + lead;
+}
+
+muster_status pages_reserve(pages *region, size_t size, muster_error *error)
+{
+    if (size <= region->size) {
+        return MUSTER_OK;
+    }
+    size = round_up(size, size < HUGE_PAGE ? SMALL_GRAIN : HUGE_PAGE);
+    char *at = map_aligned(size);
+    if (at != NULL && region->at != NULL &&
+        mremap(region->at, region->size, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) == MAP_FAILED) {
+        munmap(at, size);
+        at = NULL;
+    }
+    if (at == NULL) {
+        return FAIL(error, MUSTER_NO_MEMORY, "out of memory: the system refused %s",
+                    text_size(size).text);
+    }
+    madvise(at, size, MADV_HUGEPAGE); /* Advice: without it the region is only slower. */
+    *region = (pages){at, size};
+    return MUSTER_OK;
+}
+
+void pages_free(pages *region)
+{
+    if (region->at != NULL) {
+        munmap(region->at, region->size);
+    }
+    *region = (pages){0};
+}

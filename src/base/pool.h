@@ -1,0 +1,32 @@
+/* A fixed team of threads that share numbered tasks. The caller works too, as thread 0. */
+#ifndef MUSTER_BASE_POOL_H
+#define MUSTER_BASE_POOL_H
+
+#include "base/error.h"
+
+#include <pthread.h>
+
+#define POOL_MAX_THREADS 1024
+
+typedef struct pool pool;
+
+/* `thread` is below pool_threads(), and no two running tasks have the same one. */
+typedef muster_status (*pool_task)(void *context, size_t task, size_t thread, muster_error *error);
+
+MUST_USE muster_status pool_create(size_t threads, pool **out, muster_error *error);
+size_t pool_threads(const pool *self);
+
+/* Runs tasks 0 to count - 1, started in that order, and waits for all of them. Returns the failure
+ * of the lowest task that failed. Every task gets the same floating-point mode, whatever the
+ * caller's: round to nearest, and on x86 subnormal numbers flushed to zero. Not reentrant. */
+MUST_USE muster_status pool_run(pool *self, size_t count, pool_task task, void *context,
+                                muster_error *error);
+
+/* Accepts NULL. */
+void pool_free(pool *self);
+
+/* Starts a thread that takes no signals and has the caller's locale. */
+MUST_USE muster_status thread_start(pthread_t *thread, void (*body)(void *), void *context,
+                                    muster_error *error);
+
+#endif

@@ -1,0 +1,64 @@
+#include "base/watcher.h"
+
+#include "base/machine.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void watcher_event(watcher *self, const char *kind, json_t *fields)
+{
+    char *text = self->listener != NULL ? json_dumps(fields, JSON_COMPACT) : NULL;
+    if (text != NULL) {
+        pthread_mutex_lock(&self->lock);
+        self->listener(self->user, kind, text);
+        pthread_mutex_unlock(&self->lock);
+    }
+    free(text);
+    json_decref(fields);
+}
+
+static void say(watcher *self, const char *kind, const char *format, va_list arguments)
+{
+    char text[2 * sizeof(muster_error)];
+    vsnprintf(text, sizeof text, format, arguments);
+    text_make_printable(text);
+    watcher_event(self, kind, json_pack("{ss}", "text", text));
+}
+
+void watcher_note(watcher *self, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(self, "note", format, arguments);
+    va_end(arguments);
+}
+
+void watcher_warn(watcher *self, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(self, "warning", format, arguments);
+    va_end(arguments);
+}
+
+void watcher_progress(watcher *self, const char *stage, uint64_t done, uint64_t total)
+{
+    const uint64_t now_ns = clock_ns();
+    pthread_mutex_lock(&self->lock);
+    const bool due = now_ns >= self->next_progress_ns;
+    if (due) {
+        self->next_progress_ns = now_ns + 100 * NS_PER_MS;
+    }
+    pthread_mutex_unlock(&self->lock);
+    if (due) {
+        watcher_event(self, "progress",
+                      json_pack("{ss sI sI}", "stage", stage, "done", (json_int_t)done, "total",
+                                (json_int_t)total));
+    }
+}
+
+muster_status watcher_check(const watcher *self, muster_error *error)
+{
+    return self->stop_wanted ? FAIL(error, MUSTER_STOPPED, "stopped") : MUSTER_OK;
+}

@@ -1,0 +1,31 @@
+/* The line to whoever runs a job: events go out, and a request to stop comes in. */
+#ifndef MUSTER_BASE_WATCHER_H
+#define MUSTER_BASE_WATCHER_H
+
+#include "base/json.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* Starts as {.lock = PTHREAD_MUTEX_INITIALIZER}. Every function is safe from any thread. */
+typedef struct {
+    muster_listener listener;
+    void *user;
+    atomic_bool stop_wanted;
+    pthread_mutex_t lock;
+    uint64_t next_progress_ns;
+} watcher;
+
+/* Consumes `fields`, a JSON object. */
+void watcher_event(watcher *self, const char *kind, json_t *fields);
+PRINTF_LIKE(2) void watcher_note(watcher *self, const char *format, ...);
+PRINTF_LIKE(2) void watcher_warn(watcher *self, const char *format, ...);
+
+/* Says that `done` of `total` rows of a stage are through; a total of 0 is unknown. Cheap to call
+ * often: at most ten a second get out. */
+void watcher_progress(watcher *self, const char *stage, uint64_t done, uint64_t total);
+
+/* MUSTER_STOPPED once a stop has been asked for. */
+MUST_USE muster_status watcher_check(const watcher *self, muster_error *error);
+
+#endif

@@ -1,0 +1,158 @@
+#include "checkpoint/checkpoint.h"
+
+#include "checkpoint/shards.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#define PREFIX "step-"
+
+static path name_of(uint64_t step)
+{
+    return path_format(CHECKPOINT_DIRECTORY "/" PREFIX "%012" PRIu64, step);
+}
+
+/* Oldest first. Other files in the directory are not ours, and are left alone. */
+static muster_status list_steps(const char *run, u64_array *steps, muster_error *error)
+{
+    strings names = {0};
+    muster_status status = directory_list(path_join(run, CHECKPOINT_DIRECTORY).text, &names, error);
+    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+        const char *name = names.items[i];
+        const uint64_t step = strtoull(name + strcspn(name, "0123456789"), NULL, 10);
+        if (strcmp(name_of(step).text, path_join(CHECKPOINT_DIRECTORY, name).text) == 0) {
+            status = ARRAY_APPEND(steps, &step, 1, error);
+        }
+    }
+    strings_free(&names);
+    return status;
+}
+
+muster_status checkpoint_read(const char *run, uint64_t step, manifest *out, muster_error *error)
+{
+    TRY(manifest_read(out, path_join(run, name_of(step).text).text, error));
+    if (out->step != step) {
+        manifest_free(out);
+        return FAIL(error, MUSTER_DAMAGED, "%s holds another step", out->directory.text);
+    }
+    return MUSTER_OK;
+}
+
+muster_status checkpoint_peek(const char *run, manifest *out, muster_error *error)
+{
+    u64_array steps = {0};
+    muster_status status = list_steps(run, &steps, error);
+    manifest_free(out);
+    while (status == MUSTER_OK && out->state == NULL && steps.count > 0) {
+        status = checkpoint_read(run, steps.at[--steps.count], out, error);
+        status = status == MUSTER_DAMAGED ? MUSTER_OK : status;
+    }
+    free(steps.at);
+    return status;
+}
+
+static muster_status verify(const char *run, uint64_t step, pool *threads, manifest *out,
+                            muster_error *error)
+{
+    TRY(checkpoint_read(run, step, out, error));
+    TRY(shards_verify(out, threads, error));
+    if (out->best_step == MANIFEST_NO_STEP || out->best_step == step) {
+        return MUSTER_OK;
+    }
+    manifest best = {0};
+    muster_status status = checkpoint_read(run, out->best_step, &best, error);
+    if (status == MUSTER_OK) {
+        status = shards_verify(&best, threads, error);
+    }
+    manifest_free(&best);
+    return status;
+}
+
+muster_status checkpoint_recover(const claim *owner, pool *threads, watcher *watch, manifest *out,
+                                 muster_error *error)
+{
+    u64_array steps = {0};
+    muster_status status = list_steps(owner->run.text, &steps, error);
+    manifest_free(out);
+    while (status == MUSTER_OK && out->state == NULL && steps.count > 0) {
+        const uint64_t step = steps.at[--steps.count];
+        status = verify(owner->run.text, step, threads, out, error);
+        if (status == MUSTER_DAMAGED) {
+            manifest_free(out);
+            watcher_warn(watch,
+                         "the checkpoint of step %" PRIu64 " is damaged (%s); falling back to %s",
+                         step, error->text, steps.count > 0 ? "an older one" : "the start");
+            status = claim_remove(owner, name_of(step).text, error);
+        }
+    }
+    free(steps.at);
+    return status;
+}
+
+muster_status checkpoint_clear(const claim *owner, muster_error *error)
+{
+    u64_array steps = {0};
+    muster_status status = list_steps(owner->run.text, &steps, error);
+    /* Newest first, so that a crash leaves none without its best. */
+    while (status == MUSTER_OK && steps.count > 0) {
+        status = claim_remove(owner, name_of(steps.at[--steps.count]).text, error);
+    }
+    free(steps.at);
+    const path directory = path_join(owner->run.text, CHECKPOINT_DIRECTORY);
+    return status == MUSTER_OK && path_exists(directory.text)
+               ? directory_sync(directory.text, error)
+               : status;
+}
+
+muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error *error)
+{
+    draft->generation = owner->generation;
+    draft->directory = claim_draft(owner, "checkpoint");
+    /* Not directory_make(), which would bring a lost claim's directory back. */
+    return mkdir(draft->directory.text, 0777) == 0
+               ? MUSTER_OK
+               : FAIL_SYSTEM(error, "create the directory", draft->directory.text);
+}
+
+/* A new best is always saved, so the best of each kept checkpoint is either kept anyway or is the
+ * best of the oldest one. */
+static muster_status prune(const claim *owner, const manifest *newest, size_t keep,
+                           muster_error *error)
+{
+    u64_array steps = {0};
+    manifest oldest = {.best_step = newest->best_step};
+    muster_status status = list_steps(owner->run.text, &steps, error);
+    const size_t spare = steps.count > keep ? steps.count - keep : 0;
+    if (status == MUSTER_OK && spare > 0) {
+        status = checkpoint_read(owner->run.text, steps.at[spare], &oldest, error);
+        status = status == MUSTER_DAMAGED ? MUSTER_OK : status;
+    }
+    for (size_t i = 0; status == MUSTER_OK && i < spare; i++) {
+        if (steps.at[i] != oldest.best_step && steps.at[i] != newest->best_step) {
+            status = claim_remove(owner, name_of(steps.at[i]).text, error);
+        }
+    }
+    manifest_free(&oldest);
+    free(steps.at);
+    return status;
+}
+
+static muster_status publish(const claim *owner, const manifest *draft, muster_error *error)
+{
+    TRY(manifest_write(draft, error));
+    TRY(directory_sync(draft->directory.text, error));
+    TRY(directory_make(path_join(owner->run.text, CHECKPOINT_DIRECTORY).text, error));
+    return claim_commit(owner, draft->directory.text, name_of(draft->step).text, error);
+}
+
+muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_status written,
+                                size_t keep, muster_error *error)
+{
+    const muster_status status = written == MUSTER_OK ? publish(owner, draft, error) : written;
+    if (status != MUSTER_OK) {
+        path_remove(draft->directory.text); /* On a full disk, give the space back. */
+        return status;
+    }
+    draft->directory = path_join(owner->run.text, name_of(draft->step).text);
+    return prune(owner, draft, keep, error);
+}

@@ -1,0 +1,36 @@
+/* A run's checkpoints: RUN/checkpoints/step-N, each a directory that appears whole or not at all.
+ */
+#ifndef MUSTER_CHECKPOINT_CHECKPOINT_H
+#define MUSTER_CHECKPOINT_CHECKPOINT_H
+
+#include "base/pool.h"
+#include "checkpoint/claim.h"
+#include "checkpoint/manifest.h"
+
+#define CHECKPOINT_DIRECTORY "checkpoints"
+
+/* Reads the manifest of the checkpoint at `step`. */
+MUST_USE muster_status checkpoint_read(const char *run, uint64_t step, manifest *out,
+                                       muster_error *error);
+
+/* Reads the newest manifest that is sound, without checking its shards. With none, out->state is
+ * NULL. Changes nothing. */
+MUST_USE muster_status checkpoint_peek(const char *run, manifest *out, muster_error *error);
+
+/* Finds the newest checkpoint that is whole, and whose best one is. Warns of newer ones, and
+ * removes them. With none, out->state is NULL. */
+MUST_USE muster_status checkpoint_recover(const claim *owner, pool *threads, watcher *watch,
+                                          manifest *out, muster_error *error);
+
+/* Removes them all. */
+MUST_USE muster_status checkpoint_clear(const claim *owner, muster_error *error);
+
+/* Makes an empty directory for the shards, and sets draft->directory. */
+MUST_USE muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error *error);
+
+/* Given the outcome of writing the shards, makes the checkpoint durable and sets draft->directory
+ * to its place, or removes the draft. Then keeps only the newest `keep` and their best ones. */
+MUST_USE muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_status written,
+                                         size_t keep, muster_error *error);
+
+#endif

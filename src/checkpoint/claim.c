@@ -1,0 +1,264 @@
+#include "checkpoint/claim.h"
+
+#include "base/machine.h"
+#include "base/pool.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PREFIX ".claim-"
+#define BEAT_MS 250
+#define POLL_MS 10
+#define OWNER_BYTES 256 /* Always rewritten in place, so that a full disk cannot stop a beat. */
+
+static path claim_path(const char *run, uint64_t generation)
+{
+    return path_format("%s/" PREFIX "%" PRIu64, run, generation);
+}
+
+/* Claims that are still being made have a suffix, and do not count. */
+static muster_status newest_generation(const char *run, uint64_t *newest, muster_error *error)
+{
+    strings names = {0};
+    const muster_status status = directory_list(run, &names, error);
+    *newest = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        if (strncmp(names.items[i], PREFIX, strlen(PREFIX)) == 0) {
+            char *end;
+            const uint64_t generation = strtoull(names.items[i] + strlen(PREFIX), &end, 10);
+            *newest = *end == '\0' ? MAX(*newest, generation) : *newest;
+        }
+    }
+    strings_free(&names);
+    return status;
+}
+
+/* A beat of 0 means that the owner has left. */
+static muster_status write_owner(const file *out, uint64_t beat, muster_error *error)
+{
+    json_t *owner = json_pack("{ss si sI}", "host", machine_host().text, "pid", (int)getpid(),
+                              "beat", (json_int_t)beat);
+    char text[OWNER_BYTES];
+    memset(text, ' ', sizeof text);
+    json_dumpb(owner, text, sizeof text, JSON_COMPACT);
+    json_decref(owner);
+    return file_write_at(out, 0, text, sizeof text, error);
+}
+
+/* Opens the file each time, since NFS shows other hosts a write only after a close. */
+static bool rewrite_owner(const claim *self, uint64_t beat)
+{
+    file out;
+    muster_error ignored;
+    if (file_open(&out, path_join(self->directory.text, "owner").text, O_WRONLY, &ignored) !=
+        MUSTER_OK) {
+        return false;
+    }
+    const muster_status status = write_owner(&out, beat, &ignored);
+    file_close(&out);
+    return status == MUSTER_OK;
+}
+
+typedef struct {
+    bool is_gone;
+    uint64_t beat; /* 0 if it could not be read. */
+    phrase who;
+} sighting;
+
+static sighting look(const char *run, uint64_t generation)
+{
+    sighting seen = {.who = {"an unknown process"}};
+    file in;
+    muster_error ignored;
+    if (file_open(&in, path_join(claim_path(run, generation).text, "owner").text, O_RDONLY,
+                  &ignored) != MUSTER_OK) {
+        seen.is_gone = true;
+        return seen;
+    }
+    const bool is_unlocked = flock(in.descriptor, LOCK_SH | LOCK_NB) == 0;
+    json_t *owner = json_loadfd(in.descriptor, 0, NULL);
+    file_close(&in);
+    if (owner == NULL) { /* Caught in mid-write, or emptied by a power cut. */
+        seen.is_gone = is_unlocked;
+        return seen;
+    }
+    const char *host = json_text_at(owner, "host");
+    seen.beat = json_count_at(owner, "beat");
+    /* Many shared file systems keep locks to one host, so a free lock proves nothing elsewhere. */
+    seen.is_gone = seen.beat == 0 || (is_unlocked && strcmp(host, machine_host().text) == 0);
+    snprintf(seen.who.text, sizeof seen.who.text, "process %" PRIu64 " on %s",
+             json_count_at(owner, "pid"), host);
+    json_decref(owner);
+    return seen;
+}
+
+static muster_status fail_busy(const char *run, const char *who, muster_error *error)
+{
+    return FAIL(error, MUSTER_BUSY,
+                "%s is in use by another run (%s); stop that one, or choose another --out", run,
+                who);
+}
+
+muster_status claim_probe(const char *run, uint64_t timeout_ms, watcher *watch,
+                          uint64_t *generation, muster_error *error)
+{
+    TRY(newest_generation(run, generation, error));
+    uint64_t first_beat = 0;
+    const uint64_t start_ns = clock_ns();
+    for (bool has_said = false;; clock_sleep_ms(POLL_MS)) {
+        const sighting seen = look(run, *generation);
+        const uint64_t waited_ms = (clock_ns() - start_ns) / NS_PER_MS;
+        if (seen.is_gone) {
+            return MUSTER_OK;
+        }
+        first_beat = first_beat == 0 ? seen.beat : first_beat;
+        if (seen.beat > first_beat) {
+            return fail_busy(run, seen.who.text, error);
+        }
+        if (waited_ms >= MAX(timeout_ms, (uint64_t)4 * BEAT_MS)) {
+            watcher_warn(watch, "taking %s over from %s, which is silent", run, seen.who.text);
+            return MUSTER_OK;
+        }
+        if (!has_said && waited_ms >= (uint64_t)3 * BEAT_MS) {
+            has_said = true;
+            watcher_note(watch,
+                         "waiting up to %g s for a sign of life from %s, which last ran in %s",
+                         (double)timeout_ms / 1000, seen.who.text, run);
+        }
+        TRY(watcher_check(watch, error));
+    }
+}
+
+static void beat(void *context)
+{
+    claim *self = context;
+    pthread_mutex_lock(&self->lock);
+    for (uint64_t count = 2; !self->should_end; count++) {
+        struct timespec until;
+        clock_gettime(CLOCK_MONOTONIC, &until);
+        const long nanoseconds = until.tv_nsec + BEAT_MS * (long)NS_PER_MS;
+        until.tv_sec += nanoseconds / (long)NS_PER_SECOND;
+        until.tv_nsec = nanoseconds % (long)NS_PER_SECOND;
+        pthread_cond_timedwait(&self->ending, &self->lock, &until);
+        if (!self->should_end && !rewrite_owner(self, count)) {
+            self->is_lost = !path_exists(self->directory.text);
+        }
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+static muster_status start_beating(claim *self, muster_error *error)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->ending, &monotonic);
+    pthread_mutex_init(&self->lock, NULL);
+    TRY(thread_start(&self->beater, beat, self, error));
+    self->is_beating = true;
+    return MUSTER_OK;
+}
+
+/* The claim appears whole, with its owner already locked. A directory cannot be renamed over one
+ * that has anything in it, which is what makes it exclusive. */
+static muster_status create(claim *self, const char *draft, muster_error *error)
+{
+    if (mkdir(draft, 0777) != 0) {
+        return FAIL_SYSTEM(error, "write in", self->run.text);
+    }
+    TRY(file_create(&self->owner, path_join(draft, "owner").text, error));
+    flock(self->owner.descriptor, LOCK_EX | LOCK_NB);
+    TRY(write_owner(&self->owner, 1, error));
+    return file_commit(draft, self->directory.text, error);
+}
+
+static muster_status evict_others(const claim *self, muster_error *error)
+{
+    strings names = {0};
+    muster_status status = directory_list(self->run.text, &names, error);
+    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+        const char *name = names.items[i];
+        char *end;
+        if (strncmp(name, PREFIX, strlen(PREFIX)) == 0 &&
+            strtoull(name + strlen(PREFIX), &end, 10) + (*end == '\0') <= self->generation) {
+            status = claim_remove(self, name, error);
+        }
+    }
+    strings_free(&names);
+    return status;
+}
+
+muster_status claim_take(claim *self, const char *run, uint64_t probed, muster_error *error)
+{
+    self->run = path_format("%s", run);
+    self->generation = probed + 1;
+    self->directory = claim_path(run, self->generation);
+    const path draft = path_format("%s-%s-%d", self->directory.text, machine_host().text, getpid());
+    path_remove(draft.text);
+    const muster_status status = create(self, draft.text, error);
+    path_remove(draft.text);
+
+    uint64_t newest;
+    muster_error unlisted;
+    if (newest_generation(run, &newest, &unlisted) == MUSTER_OK &&
+        newest > probed + (status == MUSTER_OK)) {
+        return fail_busy(run, look(run, newest).who.text, error);
+    }
+    TRY(status);
+    TRY(start_beating(self, error));
+    return evict_others(self, error);
+}
+
+path claim_draft(const claim *self, const char *name)
+{
+    const path draft = path_join(self->directory.text, name);
+    path_remove(draft.text);
+    return draft;
+}
+
+muster_status claim_explain(const claim *self, muster_status status, muster_error *error)
+{
+    if (self->is_lost || (status != MUSTER_OK && !path_exists(self->directory.text))) {
+        return FAIL(error, MUSTER_BUSY,
+                    "%s was taken over by a newer run, or removed; this one commits nothing more",
+                    self->run.text);
+    }
+    return status;
+}
+
+muster_status claim_commit(const claim *self, const char *draft, const char *name,
+                           muster_error *error)
+{
+    return file_commit(draft, path_join(self->run.text, name).text, error);
+}
+
+muster_status claim_remove(const claim *self, const char *name, muster_error *error)
+{
+    const path target = path_join(self->run.text, name);
+    const path bin = claim_draft(self, "removed");
+    if (rename(target.text, bin.text) != 0) {
+        const muster_status status = FAIL_SYSTEM(error, "remove", target.text);
+        return path_exists(target.text) ? status : MUSTER_OK;
+    }
+    path_remove(bin.text);
+    return MUSTER_OK;
+}
+
+void claim_release(claim *self)
+{
+    if (self->is_beating) {
+        pthread_mutex_lock(&self->lock);
+        self->should_end = true;
+        pthread_cond_signal(&self->ending);
+        pthread_mutex_unlock(&self->lock);
+        pthread_join(self->beater, NULL);
+        rewrite_owner(self, 0);
+    }
+    self->is_beating = false;
+    file_close(&self->owner);
+}

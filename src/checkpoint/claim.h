@@ -1,0 +1,53 @@
+/* The right to change a run directory, which one process holds at a time.
+ *
+ * A claim is a directory, .claim-GENERATION, that only one process can create. Every change to the
+ * run is a rename into or out of it, and a new owner first moves older claims away. So a process
+ * that was replaced while frozen can commit nothing when it wakes: its renames fail. */
+#ifndef MUSTER_CHECKPOINT_CLAIM_H
+#define MUSTER_CHECKPOINT_CLAIM_H
+
+#include "base/file.h"
+#include "base/watcher.h"
+
+/* Starts as all zeros. */
+typedef struct {
+    path run;
+    path directory;
+    uint64_t generation;
+    atomic_bool is_lost;
+
+    file owner; /* Locked while this process lives. */
+    bool is_beating;
+    pthread_t beater;
+    pthread_mutex_t lock;
+    pthread_cond_t ending;
+    bool should_end;
+} claim;
+
+/* Finds the newest generation, or 0, and makes sure that its owner is gone. A live owner is
+ * MUSTER_BUSY. One that may be frozen or on another host gets `timeout_ms` to show life. Changes
+ * nothing. */
+MUST_USE muster_status claim_probe(const char *run, uint64_t timeout_ms, watcher *watch,
+                                   uint64_t *generation, muster_error *error);
+
+/* Claims the generation after the probed one, or is MUSTER_BUSY if another process was quicker.
+ * `self` must not move. Release it even after a failure. */
+MUST_USE muster_status claim_take(claim *self, const char *run, uint64_t probed,
+                                  muster_error *error);
+
+/* Where to write something that will become `name`. Removes an earlier draft. */
+path claim_draft(const claim *self, const char *name);
+
+/* Renames a finished draft to `name`, a path within the run. */
+MUST_USE muster_status claim_commit(const claim *self, const char *draft, const char *name,
+                                    muster_error *error);
+
+/* Removes `name`, a path within the run, all at once. It need not exist. */
+MUST_USE muster_status claim_remove(const claim *self, const char *name, muster_error *error);
+
+/* `status` as it is while the claim holds. Once it is lost, MUSTER_BUSY and a message saying so. */
+MUST_USE muster_status claim_explain(const claim *self, muster_status status, muster_error *error);
+
+void claim_release(claim *self);
+
+#endif

@@ -1,0 +1,39 @@
+/* A checkpoint's table of contents: where each shard is, its checksum, and the trainer's state. */
+#ifndef MUSTER_CHECKPOINT_MANIFEST_H
+#define MUSTER_CHECKPOINT_MANIFEST_H
+
+#include "base/file.h"
+#include "base/json.h"
+#include "table/params.h"
+
+#define MANIFEST_NO_STEP UINT64_MAX
+
+typedef struct {
+    uint64_t file; /* The number of the first shard in the file that holds this one. */
+    uint64_t offset;
+    uint64_t size;
+    uint64_t entries;
+    uint64_t checksum;
+} shard_record;
+
+/* Starts as all zeros. */
+typedef struct {
+    path directory;
+    uint64_t step;
+    uint64_t best_step; /* The checkpoint that must be kept with this one, or MANIFEST_NO_STEP. */
+    uint64_t generation;
+    json_t *state; /* Owned. */
+    shard_record shards[SHARD_COUNT];
+} manifest;
+
+/* Writes and syncs the manifest in self->directory. */
+MUST_USE muster_status manifest_write(const manifest *self, muster_error *error);
+
+/* Reads the one in `directory`. A later format is MUSTER_INVALID, and a missing file
+ * MUSTER_DAMAGED. */
+MUST_USE muster_status manifest_read(manifest *self, const char *directory, muster_error *error);
+
+uint64_t manifest_entries(const manifest *self);
+void manifest_free(manifest *self);
+
+#endif

@@ -1,0 +1,157 @@
+#include "checkpoint/shards.h"
+
+#include "base/checksum.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#define PARTS 4
+
+typedef struct {
+    store *store;
+    const manifest *from;
+    bool indexes;
+    file out;
+    shard_record *records;
+} transfer;
+
+static path file_name(const char *directory, uint64_t number)
+{
+    return path_format("%s/shards-%02" PRIu64 ".bin", directory, number);
+}
+
+/* Where a shard lies in memory. Returns its size. */
+static uint64_t find_parts(const store *in, size_t shard, span parts[PARTS])
+{
+    const range dense = shard_dense_range((range){shard, shard + 1}, in->plan.dense_count);
+    const size_t at = dense.begin - in->dense.begin;
+    const size_t size = (dense.end - dense.begin) * sizeof(float);
+    parts[0] = (span){(char *)table_entry(&in->table, shard, 0),
+                      in->table.counts[shard] * in->table.stride};
+    parts[1] = (span){(char *)(in->weights + at), size};
+    parts[2] = (span){(char *)(in->means + at), size};
+    parts[3] = (span){(char *)(in->squares + at), size};
+    return parts[0].size + 3 * size;
+}
+
+static muster_status for_each(pool *threads, size_t count, pool_task task, transfer *work,
+                              muster_error *error)
+{
+    for (size_t i = 0; threads == NULL && i < count; i++) {
+        TRY(task(work, i, 0, error));
+    }
+    return threads != NULL ? pool_run(threads, count, task, work, error) : MUSTER_OK;
+}
+
+static muster_status save_shard(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const transfer *work = context;
+    const size_t shard = work->store->table.shards.begin + task;
+    shard_record *record = &work->records[shard];
+    span parts[PARTS];
+    find_parts(work->store, shard, parts);
+    record->checksum = checksum_of(parts, PARTS);
+    for (uint64_t i = 0, offset = record->offset; i < PARTS; offset += parts[i++].size) {
+        TRY(file_write_at(&work->out, offset, parts[i].data, parts[i].size, error));
+    }
+    file_start_writeback(&work->out, record->offset, record->size);
+    return MUSTER_OK;
+}
+
+muster_status shards_save(store *from, const char *directory, pool *threads, shard_record *records,
+                          muster_error *error)
+{
+    const range shards = from->table.shards;
+    uint64_t offset = 0;
+    for (size_t shard = shards.begin; shard < shards.end; offset += records[shard++].size) {
+        span parts[PARTS];
+        records[shard] = (shard_record){.file = shards.begin,
+                                        .offset = offset,
+                                        .size = find_parts(from, shard, parts),
+                                        .entries = from->table.counts[shard]};
+    }
+    transfer work = {.store = from, .records = records};
+    TRY(file_create(&work.out, file_name(directory, shards.begin).text, error));
+    muster_status status = for_each(threads, shards.end - shards.begin, save_shard, &work, error);
+    if (status == MUSTER_OK) {
+        status = file_finish(&work.out, error);
+    }
+    file_close(&work.out);
+    return status;
+}
+
+static muster_status open_shard(const manifest *from, size_t shard, file *out, muster_error *error)
+{
+    const path name = file_name(from->directory.text, from->shards[shard].file);
+    const muster_status status = file_open(out, name.text, O_RDONLY, error);
+    return status != MUSTER_OK && !path_exists(name.text) ? MUSTER_DAMAGED : status;
+}
+
+static muster_status check(const file *in, const shard_record *record, uint64_t checksum,
+                           muster_error *error)
+{
+    return checksum == record->checksum
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_DAMAGED, "%s does not match its checksum", in->name.text);
+}
+
+static muster_status read_parts(const file *in, const shard_record *record, store *to, size_t shard,
+                                muster_error *error)
+{
+    span parts[PARTS];
+    to->table.counts[shard] = record->entries;
+    if (find_parts(to, shard, parts) != record->size) {
+        return FAIL(error, MUSTER_DAMAGED, "%s is for a model of another size", in->name.text);
+    }
+    for (uint64_t i = 0, offset = record->offset; i < PARTS; offset += parts[i++].size) {
+        TRY(file_read_at(in, offset, (char *)parts[i].data, parts[i].size, error));
+    }
+    return check(in, record, checksum_of(parts, PARTS), error);
+}
+
+static muster_status load_shard(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const transfer *work = context;
+    const size_t shard = work->store->table.shards.begin + task;
+    file in;
+    TRY(open_shard(work->from, shard, &in, error));
+    const muster_status status =
+        read_parts(&in, &work->from->shards[shard], work->store, shard, error);
+    file_close(&in);
+    if (status == MUSTER_OK && work->indexes) {
+        table_index(&work->store->table, shard);
+    }
+    return status;
+}
+
+muster_status shards_load(store *to, const manifest *from, bool indexes, pool *threads,
+                          muster_error *error)
+{
+    const range shards = to->table.shards;
+    size_t capacity = 0;
+    for (size_t shard = shards.begin; shard < shards.end; shard++) {
+        capacity = MAX(capacity, from->shards[shard].entries);
+    }
+    TRY(table_reserve(&to->table, capacity, error));
+    to->step = from->step;
+    transfer work = {.store = to, .from = from, .indexes = indexes};
+    return for_each(threads, shards.end - shards.begin, load_shard, &work, error);
+}
+
+static muster_status verify_shard(void *context, size_t shard, size_t thread, muster_error *error)
+{
+    const transfer *work = context;
+    const shard_record *record = &work->from->shards[shard];
+    file in;
+    uint64_t checksum;
+    TRY(open_shard(work->from, shard, &in, error));
+    const muster_status status =
+        checksum_of_file(&in, record->offset, record->size, &checksum, error);
+    file_close(&in);
+    return status == MUSTER_OK ? check(&in, record, checksum, error) : status;
+}
+
+muster_status shards_verify(const manifest *from, pool *threads, muster_error *error)
+{
+    return for_each(threads, SHARD_COUNT, verify_shard, &(transfer){.from = from}, error);
+}

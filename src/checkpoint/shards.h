@@ -1,0 +1,22 @@
+/* A store's shards in a checkpoint's files. Each shard is saved whole and apart: its entries, then
+ * its dense weights and their two moments. So a checkpoint restores into stores of any division. */
+#ifndef MUSTER_CHECKPOINT_SHARDS_H
+#define MUSTER_CHECKPOINT_SHARDS_H
+
+#include "checkpoint/manifest.h"
+#include "table/store.h"
+
+/* In each of these, `threads` may be NULL to do the work on the calling thread. */
+
+/* Writes and syncs one file in `directory`, and fills the store's shards among `records`. */
+MUST_USE muster_status shards_save(store *from, const char *directory, pool *threads,
+                                   shard_record *records, muster_error *error);
+
+/* Fills an empty store and sets its step. Entries can be found by key only if `indexes`. */
+MUST_USE muster_status shards_load(store *to, const manifest *from, bool indexes, pool *threads,
+                                   muster_error *error);
+
+/* Reads every shard, and is MUSTER_DAMAGED unless all match their checksums. */
+MUST_USE muster_status shards_verify(const manifest *from, pool *threads, muster_error *error);
+
+#endif

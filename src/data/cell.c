@@ -1,0 +1,149 @@
+#include "data/cell.h"
+
+#include <utf8proc.h>
+
+static bool is_space(char byte)
+{
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+span cell_trim(span text)
+{
+    const char *first = text.data;
+    const char *end = text.data + text.size;
+    while (first < end) {
+        if (is_space(*first)) {
+            first++;
+        } else if (is_space(end[-1])) {
+            end--;
+        } else if (end - first >= 2 && memcmp(first, "\xc2\xa0", 2) == 0) {
+            first += 2;
+        } else if (end - first >= 2 && memcmp(end - 2, "\xc2\xa0", 2) == 0) {
+            end -= 2;
+        } else {
+            break;
+        }
+    }
+    return (span){first, (size_t)(end - first)};
+}
+
+static bool is_any(span text, const char *const *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (span_is(text, words[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool cell_is_missing(span text)
+{
+    static const char *const words[] = {"na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n"};
+    if (text.size < 2 || text.size > 4) {
+        return text.size == 0;
+    }
+    const bool has_n = (text.data[0] | ' ') == 'n' || (text.data[1] | ' ') == 'n';
+    return has_n && is_any(text, words, COUNT_OF(words));
+}
+
+/* Tools that hold a column of integers as floats write 7 as "7.0". */
+static span without_zero_fraction(span text)
+{
+    size_t end = text.size;
+    while (end > 0 && text.data[end - 1] == '0') {
+        end--;
+    }
+    /* Three zeros may be a thousand. */
+    const size_t zeros = text.size - end;
+    if (zeros == 0 || zeros == 3 || end < 2 ||
+        (text.data[end - 1] != '.' && text.data[end - 1] != ',')) {
+        return text;
+    }
+    for (size_t i = end > 2 && text.data[0] == '-'; i < end - 1; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9') {
+            return text;
+        }
+    }
+    return (span){text.data, end - 1};
+}
+
+cell_label cell_read_label(span text, const char *positive)
+{
+    static const char *const yes[] = {"1", "+1", "true", "yes", "t", "y", "+1.0", "1.000"};
+    static const char *const no[] = {"0", "-0", "false", "no", "f", "n", "0.000"};
+    if (positive == NULL && text.size == 1 && (text.data[0] | 1) == '1') {
+        return text.data[0] == '1' ? LABEL_POSITIVE : LABEL_ZERO;
+    }
+    if (positive != NULL && span_is(text, positive)) {
+        return LABEL_POSITIVE;
+    }
+    if (cell_is_missing(text)) {
+        return LABEL_UNKNOWN;
+    }
+    text = without_zero_fraction(text);
+    if (positive != NULL) {
+        return span_is(text, positive) ? LABEL_POSITIVE : LABEL_ZERO;
+    }
+    if (is_any(text, yes, COUNT_OF(yes))) {
+        return LABEL_POSITIVE;
+    }
+    if (is_any(text, no, COUNT_OF(no))) {
+        return LABEL_ZERO;
+    }
+    return span_is(text, "-1") || span_is(text, "-1.000") ? LABEL_MINUS_ONE : LABEL_UNKNOWN;
+}
+
+muster_status cell_category(span *text, byte_array *scratch, muster_error *error)
+{
+    if (cell_is_missing(*text)) {
+        text->size = 0;
+        return MUSTER_OK;
+    }
+    *text = without_zero_fraction(*text);
+    bool is_plain = true;
+    for (size_t i = 0; i < text->size; i++) {
+        /* Nothing below U+0300, whose first byte is 0xcc, changes under NFC. */
+        is_plain &= (uint8_t)text->data[i] < 0xcc &&
+                    !(text->data[i] == '\n' && i > 0 && text->data[i - 1] == '\r');
+    }
+    if (is_plain) {
+        return MUSTER_OK;
+    }
+    uint8_t *composed;
+    const ssize_t size = utf8proc_map((const uint8_t *)text->data, (ssize_t)text->size, &composed,
+                                      UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_NLF2LF);
+    if (size < 0) {
+        return FAIL_MEMORY(error);
+    }
+    scratch->count = 0;
+    const muster_status status = ARRAY_APPEND(scratch, (char *)composed, (size_t)size, error);
+    free(composed);
+    *text = (span){scratch->at, scratch->count};
+    return status;
+}
+
+muster_status cell_add_name(strings *names, span text, muster_error *error)
+{
+    uint8_t *folded;
+    const ssize_t size = utf8proc_map(
+        (const uint8_t *)text.data, (ssize_t)text_valid_prefix(text), &folded,
+        UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
+    if (size < 0) {
+        return FAIL_MEMORY(error);
+    }
+    char *name = (char *)folded;
+    const span trimmed = cell_trim((span){name, (size_t)size});
+    size_t length = 0;
+    for (size_t i = 0; i < trimmed.size; i++) {
+        const char byte = trimmed.data[i];
+        if (!is_space(byte) && byte != '-' && byte != '_') {
+            name[length++] = byte;
+        } else if (length == 0 || name[length - 1] != '_') {
+            name[length++] = '_';
+        }
+    }
+    const muster_status status = strings_add(names, (span){name, length}, error);
+    free(folded);
+    return status;
+}

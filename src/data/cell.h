@@ -1,0 +1,34 @@
+/* What the text of a cell means: a missing value, a label, a category or a column's name. */
+#ifndef MUSTER_DATA_CELL_H
+#define MUSTER_DATA_CELL_H
+
+#include "base/array.h"
+#include "base/text.h"
+
+typedef enum {
+    LABEL_ZERO,
+    LABEL_MINUS_ONE, /* Negative too, but never in the same data as LABEL_ZERO. */
+    LABEL_POSITIVE,
+    LABEL_UNKNOWN,
+} cell_label;
+
+/* Without ASCII white space and no-break spaces at either end. */
+span cell_trim(span text);
+
+/* The functions below take trimmed text. */
+
+/* Empty, or a usual spelling of "no value" such as NA or null. */
+bool cell_is_missing(span text);
+
+/* With `positive`, every other value is negative. Without it, only the usual pairs are labels. */
+cell_label cell_read_label(span text, const char *positive);
+
+/* The one spelling of a category, which is what gets hashed: "" if missing, "7" for "7.0", LF for
+ * CRLF, and accents composed (NFC). May borrow from `scratch`. `text` must be UTF-8. */
+MUST_USE muster_status cell_category(span *text, byte_array *scratch, muster_error *error);
+
+/* The one spelling of a column's name: case folded (NFKC), and each run of spaces, hyphens and
+ * underscores one underscore. Appends it to `names`. `text` need not be trimmed or UTF-8. */
+MUST_USE muster_status cell_add_name(strings *names, span text, muster_error *error);
+
+#endif

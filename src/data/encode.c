@@ -1,0 +1,327 @@
+#include "data/encode.h"
+
+#include "base/hash.h"
+
+#include <stdio.h>
+
+#define SMALL_COUNTS 512
+#define MISSING_BIN (SCHEMA_MAX_EDGES + 1)
+
+struct field_coder {
+    const field *field;
+    field_kind kind;
+    uint64_t seed;
+    uint64_t missing_key;
+    uint8_t small_bins[SMALL_COUNTS]; /* Most numbers in a click log are small counts. */
+    uint64_t bin_keys[MISSING_BIN + 1];
+};
+
+static inline uint64_t key_of(const field_coder *coder, span text)
+{
+    return XXH3_64bits_withSeed(text.data, text.size, coder->seed);
+}
+
+static size_t bin_of(const field *of, double value)
+{
+    if (of->edge_count == 0) {
+        return 0;
+    }
+    size_t low = 0;
+    for (size_t count = of->edge_count; count > 1; count -= count / 2) {
+        low += of->edges[low + count / 2 - 1] <= value ? count / 2 : 0;
+    }
+    return low + (of->edges[low] <= value);
+}
+
+static void prepare_coder(field_coder *coder, const field *of)
+{
+    coder->field = of;
+    coder->kind = of->kind;
+    coder->seed = XXH3_64bits(of->name, strlen(of->name));
+    coder->missing_key = coder->bin_keys[MISSING_BIN] = key_of(coder, span_of(""));
+    if (of->kind != FIELD_NUMBER) {
+        return;
+    }
+    for (size_t bin = 0; bin <= of->edge_count; bin++) {
+        char digits[24];
+        snprintf(digits, sizeof digits, "%zu", bin);
+        coder->bin_keys[bin] = key_of(coder, span_of(digits));
+    }
+    for (size_t count = 0; count < SMALL_COUNTS; count++) {
+        coder->small_bins[count] = (uint8_t)bin_of(of, (double)count);
+    }
+}
+
+muster_status encoder_open(encoder *self, const schema *layout, encode_scope scope,
+                           const strings *extras, muster_error *error)
+{
+    const size_t count = layout->fields.count;
+    *self = (encoder){.schema = layout,
+                      .layout = {count - layout->multi_count, layout->multi_count},
+                      .first_extra = count,
+                      .label = SCAN_NO_COLUMN,
+                      .weight = SCAN_NO_COLUMN};
+    strings *names = &self->wanted.names;
+    TRY(ALLOCATE(&self->coders, count, error));
+    for (size_t i = 0; i < count; i++) {
+        prepare_coder(&self->coders[i], &layout->fields.at[i]);
+        TRY(strings_add(names, span_of(layout->fields.at[i].name), error));
+    }
+    for (size_t i = 0; extras != NULL && i < extras->count; i++) {
+        TRY(cell_add_name(names, span_of(extras->items[i]), error));
+    }
+    if (scope >= ENCODE_LABELS) {
+        self->label = names->count;
+        TRY(strings_add(names, span_of(layout->label), error));
+    }
+    self->wanted.required = names->count;
+    if (scope >= ENCODE_WEIGHTS && layout->weight != NULL) {
+        self->weight = names->count;
+        self->wanted.required += scope == ENCODE_WEIGHTS;
+        TRY(strings_add(names, span_of(layout->weight), error));
+    }
+    return MUSTER_OK;
+}
+
+void encoder_close(encoder *self)
+{
+    strings_free(&self->wanted.names);
+    free(self->coders);
+    *self = (encoder){0};
+}
+
+uint64_t encoder_missing_key(const encoder *self, size_t index)
+{
+    return self->coders[index].missing_key;
+}
+
+muster_status encoder_read_label(scan_chunk *chunk, size_t row, size_t column, const char *positive,
+                                 cell_label *out, muster_error *error)
+{
+    const span text = scan_text(chunk, row, column);
+    *out = cell_read_label(text, positive);
+    if (*out != LABEL_UNKNOWN) {
+        return MUSTER_OK;
+    }
+    return scan_fail(
+        chunk, row, column, error, "expected a label%s, found \"%s\"%s",
+        positive != NULL ? "" : " of 0/1, -1/1, true/false or yes/no", text_excerpt(text).text,
+        cell_is_missing(text) ? "" : "; for other labels, train with --positive VALUE");
+}
+
+static muster_status fail_ambiguous(scan_chunk *chunk, size_t row, size_t column,
+                                    muster_error *error)
+{
+    chunk->bad_rows = 0; /* The file is at fault, not the row, so say it in full. */
+    return scan_fail(chunk, row, column, error,
+                     "\"%s\" is ambiguous, since its mark may be decimal or may group thousands; "
+                     "name the file's decimal mark with --decimal point or --decimal comma",
+                     text_excerpt(scan_text(chunk, row, column)).text);
+}
+
+/* These readers mark the row bad where that is allowed, and then succeed. */
+
+static muster_status read_weight(const encoder *self, scan_chunk *chunk, size_t row, float *out,
+                                 muster_error *error)
+{
+    const span text = scan_text(chunk, row, self->weight);
+    const numeral read = number_read(text, chunk->file.style);
+    if (read.kind == NUMBER_AMBIGUOUS) {
+        return fail_ambiguous(chunk, row, self->weight, error);
+    }
+    if (read.kind == NUMBER_VALID && read.value >= 0 && read.value <= ENCODE_MAX_WEIGHT) {
+        *out = (float)read.value;
+        return MUSTER_OK;
+    }
+    return scan_skip(chunk, row,
+                     scan_fail(chunk, row, self->weight, error,
+                               "expected a weight from 0 to %g, found \"%s\"", ENCODE_MAX_WEIGHT,
+                               text_excerpt(text).text),
+                     error);
+}
+
+static muster_status read_number(const field_coder *coder, scan_chunk *chunk, size_t row,
+                                 size_t column, uint64_t *key, muster_error *error)
+{
+    const span text = scan_text(chunk, row, column);
+    const numeral read = number_read(text, chunk->file.style);
+    if (read.kind == NUMBER_AMBIGUOUS) {
+        return fail_ambiguous(chunk, row, column, error);
+    }
+    if (read.kind != NUMBER_TEXT) {
+        const size_t bin =
+            read.kind == NUMBER_VALID ? bin_of(coder->field, read.value) : MISSING_BIN;
+        *key = coder->bin_keys[bin];
+        return MUSTER_OK;
+    }
+    return scan_skip(chunk, row,
+                     scan_fail(chunk, row, column, error,
+                               "expected a number, found \"%s\"; if this column holds categories, "
+                               "train with --categorical",
+                               text_excerpt(text).text),
+                     error);
+}
+
+static muster_status read_category(const field_coder *coder, span text, byte_array *scratch,
+                                   uint64_t *key, muster_error *error)
+{
+    TRY(cell_category(&text, scratch, error));
+    *key = key_of(coder, text);
+    return MUSTER_OK;
+}
+
+static int by_value(const void *one, const void *other)
+{
+    const uint64_t a = *(const uint64_t *)one;
+    const uint64_t b = *(const uint64_t *)other;
+    return (a > b) - (a < b);
+}
+
+/* Appends the count and the keys, sorted so that a|b and b|a are the same row. */
+static muster_status read_multi(const field_coder *coder, span text, encoded *out,
+                                muster_error *error)
+{
+    TRY(ARRAY_RESERVE(&out->words, out->words.count + text.size / 2 + 2, error));
+    uint64_t *keys = out->words.at + out->words.count + 1;
+    size_t count = 0;
+    for (const char *end = text.data + text.size; text.data < end;) {
+        const char *bar = memchr(text.data, '|', (size_t)(end - text.data));
+        const char *stop = bar != NULL ? bar : end;
+        TRY(read_category(coder, cell_trim((span){text.data, (size_t)(stop - text.data)}),
+                          &out->scratch, &keys[count], error));
+        count += keys[count] != coder->missing_key;
+        text.data = stop + 1;
+    }
+    qsort(keys, count, sizeof *keys, by_value);
+    if (count == 0) {
+        keys[count++] = coder->missing_key;
+    }
+    keys[-1] = count;
+    out->words.count += 1 + count;
+    return MUSTER_OK;
+}
+
+/* Whether cell_category() would leave an ASCII cell without quotes as it is. May wrongly say no. */
+static inline bool is_plain_category(span raw)
+{
+    const char *end = raw.data + raw.size;
+    if (raw.size == 0) {
+        return true;
+    }
+    if (raw.data[0] <= ' ' || end[-1] <= ' ') {
+        return false;
+    }
+    if (raw.size <= 4 && ((raw.data[0] | ' ') == 'n' || (raw.data[1] | ' ') == 'n')) {
+        return false;
+    }
+    while (end > raw.data + 1 && end[-1] == '0') {
+        end--;
+    }
+    return (end[-1] | 2) != '.'; /* Nor ',', which differs in that bit. */
+}
+
+static muster_status read_singles(const encoder *self, scan_chunk *chunk, size_t row,
+                                  uint64_t *restrict keys, byte_array *scratch, muster_error *error)
+{
+    const bool is_plain = !chunk->table.has_quote && !chunk->table.has_unusual;
+    const char *text = chunk->table.text;
+    const uint32_t *bounds = chunk->table.bounds.at + chunk->rows.at[row].first_cell;
+    const uint32_t *positions = chunk->positions.at;
+    const size_t count = self->layout.singles;
+    for (size_t i = 0; i < count; i++) {
+        const field_coder *coder = &self->coders[i];
+        const uint32_t start = bounds[positions[i]] + 1;
+        const span raw = {text + start, bounds[positions[i] + 1] - start};
+        uint64_t value;
+        if (coder->kind == FIELD_CATEGORY) {
+            if (is_plain && is_plain_category(raw)) {
+                keys[i] = key_of(coder, raw);
+            } else {
+                TRY(read_category(coder, scan_text(chunk, row, i), scratch, &keys[i], error));
+            }
+        } else if (raw.size <= 8 && number_read_digits(raw, &value)) {
+            const size_t bin = value < SMALL_COUNTS ? coder->small_bins[value]
+                                                    : bin_of(coder->field, (double)value);
+            keys[i] = coder->bin_keys[MAX(bin, (size_t)(raw.size == 0) * MISSING_BIN)];
+        } else {
+            TRY(read_number(coder, chunk, row, i, &keys[i], error));
+            if (chunk->rows.at[row].is_bad) {
+                break;
+            }
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t row, encoded *out,
+                                muster_error *error)
+{
+    const bool *is_bad = &chunk->rows.at[row].is_bad;
+    cell_label label = LABEL_UNKNOWN;
+    float weight = 1;
+    if (self->label != SCAN_NO_COLUMN) {
+        const muster_status status =
+            encoder_read_label(chunk, row, self->label, self->schema->positive, &label, error);
+        if (status != MUSTER_OK) {
+            return scan_skip(chunk, row, status, error);
+        }
+    }
+    if (self->weight != SCAN_NO_COLUMN && chunk->positions.at[self->weight] != HEADER_ABSENT) {
+        TRY(read_weight(self, chunk, row, &weight, error));
+    }
+    const size_t start = out->words.count;
+    if (!*is_bad) {
+        TRY(ARRAY_RESERVE(&out->words, start + 1 + self->layout.singles, error));
+        TRY(read_singles(self, chunk, row, out->words.at + start + 1, &out->scratch, error));
+    }
+    if (*is_bad) {
+        return MUSTER_OK;
+    }
+    out->words.count += 1 + self->layout.singles;
+    for (size_t i = self->layout.singles; i < self->first_extra; i++) {
+        TRY(read_multi(&self->coders[i], scan_text(chunk, row, i), out, error));
+    }
+    out->words.at[start] = row_head(out->words.count - start, label == LABEL_POSITIVE, weight);
+    out->count++;
+    out->first_with_label[label] = MIN(out->first_with_label[label], row);
+    return MUSTER_OK;
+}
+
+muster_status encoder_work(const encoder *self, scan_chunk *chunk, encoded *out,
+                           muster_error *error)
+{
+    out->words.count = out->count = 0;
+    memset(out->first_with_label, 0xff, sizeof out->first_with_label);
+    for (size_t row = 0; row < chunk->rows.count; row++) {
+        if (!chunk->rows.at[row].is_bad) {
+            TRY(encode_row(self, chunk, row, out, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status encoder_commit(encoder *self, scan_chunk *chunk, const encoded *rows,
+                             muster_error *error)
+{
+    /* The row at which the second of the two has been seen. */
+    size_t both_at = 0;
+    for (cell_label label = LABEL_ZERO; label <= LABEL_MINUS_ONE; label++) {
+        const size_t row = rows->first_with_label[label];
+        both_at = self->has_seen[label] ? both_at : MAX(both_at, row);
+        self->has_seen[label] |= row != SIZE_MAX;
+    }
+    if (both_at == SIZE_MAX) {
+        return MUSTER_OK;
+    }
+    chunk->bad_rows = 0;
+    return scan_fail(chunk, both_at, self->label, error,
+                     "the labels include both 0 and -1; if both are negative, train with "
+                     "--positive 1");
+}
+
+void encoded_free(encoded *self)
+{
+    free(self->words.at);
+    free(self->scratch.at);
+    *self = (encoded){0};
+}

@@ -1,0 +1,324 @@
+#include "data/header.h"
+
+#include "base/hash.h"
+#include "data/cell.h"
+
+#include <inttypes.h>
+
+static const char SEPARATORS[] = ",\t;|";
+
+typedef struct {
+    const input_settings *settings;
+    json_t *wanted; /* The set of wanted names. */
+    span text;      /* The lines that may hold the header. */
+    csv_table table;
+    byte_array scratch;
+} search;
+
+/* A row that might be the header. */
+typedef struct {
+    char separator;
+    size_t row;
+    size_t matches;
+    size_t filled;
+} candidate;
+
+size_t header_count_lines(const header_facts *facts, span text)
+{
+    size_t lines = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        lines += text.data[i] == facts->dialect.newline;
+    }
+    return lines;
+}
+
+muster_status header_check_text(const header_facts *facts, span text, uint64_t line,
+                                muster_error *error)
+{
+    const size_t valid = text_valid_prefix(text);
+    if (valid == text.size) {
+        return MUSTER_OK;
+    }
+    return FAIL(error, MUSTER_INVALID,
+                "%s, line %" PRIu64 ": byte 0x%02x is not UTF-8 text; if this is a text file, name "
+                "its encoding, as in --encoding windows-1252 or --encoding utf-16",
+                facts->name, line + header_count_lines(facts, (span){text.data, valid}),
+                (uint8_t)text.data[valid]);
+}
+
+muster_status header_fail_absent(const char *file_name, const strings *names, const char *wanted,
+                                 const char *role, muster_error *error)
+{
+    char list[400] = "";
+    for (size_t i = 0; i < names->count; i++) {
+        text_append(list, sizeof list, i > 0 ? ", %s" : "%s",
+                    text_excerpt(span_of(names->items[i])).text);
+    }
+    return FAIL(error, MUSTER_INVALID,
+                "%s has no column \"%s\"%s; its columns are: %s%s (for a file with no header row, "
+                "name them with --columns)",
+                file_name, text_excerpt(span_of(wanted)).text, role, list,
+                strlen(list) + 1 == sizeof list ? "..." : "");
+}
+
+static span cell_at(search *self, size_t cell)
+{
+    return cell_trim(csv_unquote(csv_raw(&self->table, cell, 1), self->scratch.at));
+}
+
+/* Reads no further than one cell past the limit on columns. */
+static muster_status read_names(search *self, size_t row, strings *names, muster_error *error)
+{
+    const size_t count = MIN(csv_cell_count(&self->table, row), CSV_MAX_COLUMNS + 1);
+    for (size_t i = 0; i < count; i++) {
+        TRY(cell_add_name(names, cell_at(self, csv_first_cell(&self->table, row) + i), error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status rate_row(search *self, candidate *row, muster_error *error)
+{
+    strings names = {0};
+    const muster_status status = read_names(self, row->row, &names, error);
+    for (size_t i = 0; i < names.count; i++) {
+        row->filled += names.items[i][0] != '\0';
+        row->matches += json_object_get(self->wanted, names.items[i]) != NULL;
+    }
+    strings_free(&names);
+    /* A row of data that repeats one name is no better than the header. */
+    row->matches = MIN(row->matches, json_object_size(self->wanted));
+    return status;
+}
+
+static bool is_better(candidate one, candidate other)
+{
+    if (one.matches != other.matches) {
+        return one.matches > other.matches;
+    }
+    if (MIN(one.filled, 2) != MIN(other.filled, 2)) { /* A title fills one cell. */
+        return one.filled > other.filled;
+    }
+    return one.row != other.row ? one.row < other.row : one.filled > other.filled;
+}
+
+static muster_status find_header(search *self, csv_dialect dialect, candidate *best,
+                                 muster_error *error)
+{
+    for (const char *separator = SEPARATORS; *separator != '\0'; separator++) {
+        dialect.separator = *separator;
+        TRY(csv_split(&self->table, self->text, dialect, self->settings->kernel, error));
+        for (size_t row = 0; row < self->table.ends.count; row++) {
+            if (best->matches == json_object_size(self->wanted) && best->filled > 1 &&
+                row > best->row) {
+                break;
+            }
+            candidate next = {.separator = *separator, .row = row};
+            TRY(rate_row(self, &next, error));
+            *best = is_better(next, *best) ? next : *best;
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status take_header_row(header *self, search *work, muster_error *error)
+{
+    header_facts *facts = &self->facts;
+    candidate best = {.separator = ','};
+    TRY(find_header(work, facts->dialect, &best, error));
+    facts->dialect.separator = best.separator;
+    if (best.filled == 0) {
+        return header_check_text(facts, work->text, 1, error);
+    }
+    TRY(csv_split(&work->table, work->text, facts->dialect, work->settings->kernel, error));
+    const span row = csv_raw(&work->table, csv_first_cell(&work->table, best.row),
+                             csv_cell_count(&work->table, best.row));
+    const span above = {work->text.data, (size_t)(row.data - work->text.data) + row.size + 1};
+    TRY(header_check_text(facts, above, 1, error));
+    self->size += above.size;
+    self->lines = header_count_lines(facts, above);
+    for (size_t i = 0; i < work->table.flaws.count; i++) {
+        if (work->table.flaws.at[i].row == best.row) {
+            return FAIL(error, MUSTER_INVALID, "%s: a quote in the header row is not closed",
+                        facts->name);
+        }
+    }
+    facts->row_size = row.size;
+    facts->row_hash = XXH3_64bits(row.data, row.size);
+    return read_names(work, best.row, &self->names, error);
+}
+
+/* With no header row, the separator is the one that most often gives as many cells as names. */
+static muster_status take_given_names(header *self, search *work, muster_error *error)
+{
+    const strings *columns = work->settings->columns;
+    size_t most = 0;
+    for (const char *separator = SEPARATORS; *separator != '\0'; separator++) {
+        const csv_dialect dialect = {*separator, self->facts.dialect.newline};
+        TRY(csv_split(&work->table, work->text, dialect, work->settings->kernel, error));
+        size_t fits = 0;
+        for (size_t row = 0; row < work->table.ends.count; row++) {
+            fits += csv_cell_count(&work->table, row) == columns->count;
+        }
+        if (fits > most) {
+            most = fits;
+            self->facts.dialect = dialect;
+        }
+    }
+    for (size_t i = 0; i < columns->count; i++) {
+        TRY(cell_add_name(&self->names, span_of(columns->items[i]), error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status place_wishes(header *self, const header_wishes *wanted, json_t *columns,
+                                  muster_error *error)
+{
+    header_facts *facts = &self->facts;
+    facts->cells = self->names.count;
+    if (facts->cells > CSV_MAX_COLUMNS) {
+        return FAIL(error, MUSTER_INVALID, "%s, line %zu: more than the limit of %s columns",
+                    facts->name, self->lines, text_count(CSV_MAX_COLUMNS).text);
+    }
+    for (size_t i = facts->cells; i-- > 0;) {
+        const char *name = self->names.items[i];
+        if (name[0] != '\0') {
+            facts->named_cells = MAX(facts->named_cells, i + 1);
+            const json_int_t twin =
+                json_integer_value(json_array_get(json_object_get(columns, name), 0));
+            if (json_object_set_new(columns, name, json_pack("[II]", (json_int_t)i, twin)) != 0) {
+                return FAIL_MEMORY(error);
+            }
+        }
+    }
+    TRY(ARRAY_RESERVE(&self->positions, wanted->names.count, error));
+    for (size_t i = 0; i < wanted->names.count; i++) {
+        const char *name = wanted->names.items[i];
+        const json_t *found = json_object_get(columns, name);
+        const json_int_t first = json_integer_value(json_array_get(found, 0));
+        const json_int_t twin = json_integer_value(json_array_get(found, 1));
+        if (found == NULL && i < wanted->required) {
+            return header_fail_absent(facts->name, &self->names, name, "", error);
+        }
+        if (twin > 0) {
+            return FAIL(error, MUSTER_INVALID,
+                        "%s, line %zu: columns %d and %d are both named \"%s\" (case and spacing "
+                        "do not count); rename one",
+                        facts->name, self->lines, (int)first + 1, (int)twin + 1,
+                        text_excerpt(span_of(name)).text);
+        }
+        self->positions.at[i] = found != NULL ? (uint32_t)first : HEADER_ABSENT;
+    }
+    self->positions.count = wanted->names.count;
+    return MUSTER_OK;
+}
+
+/* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. */
+static muster_status find_style(header *self, search *work, span rows, muster_error *error)
+{
+    header_facts *facts = &self->facts;
+    const char separator = facts->dialect.separator;
+    const char given = work->settings->decimal;
+    if (given != 0 || (separator == ',' && memchr(rows.data, '"', rows.size) == NULL)) {
+        facts->style = given == ',' ? STYLE_COMMA : STYLE_POINT;
+        return MUSTER_OK;
+    }
+    TRY(csv_split(&work->table, rows, facts->dialect, work->settings->kernel, error));
+    bool shows_point = false;
+    bool shows_comma = false;
+    for (size_t cell = 0; cell < csv_first_cell(&work->table, work->table.ends.count); cell++) {
+        const span text = cell_at(work, cell);
+        const bool has_comma = memchr(text.data, ',', text.size) != NULL;
+        if (has_comma || memchr(text.data, '.', text.size) != NULL) {
+            const char mark = number_read(text, STYLE_UNKNOWN).shows_mark;
+            shows_point |= mark == '.';
+            shows_comma |= mark == ',' && (has_comma || separator != ',');
+        }
+    }
+    if (shows_point != shows_comma) {
+        facts->style = shows_point ? STYLE_POINT : STYLE_COMMA;
+    } else if (separator == ',') {
+        facts->style = STYLE_POINT;
+    } else {
+        facts->style = separator == ';' || shows_comma ? STYLE_UNKNOWN : STYLE_LIKELY_POINT;
+    }
+    return MUSTER_OK;
+}
+
+/* The first `limit` lines of `text`, or as many as end in it. */
+static span first_lines(span text, char newline, size_t limit)
+{
+    size_t size = 0;
+    for (const char *end; limit-- > 0; size = (size_t)(end - text.data) + 1) {
+        end = memchr(text.data + size, newline, text.size - size);
+        if (end == NULL) {
+            break;
+        }
+    }
+    return (span){text.data, size};
+}
+
+static muster_status read_head(header *self, search *work, span head, const header_wishes *wanted,
+                               json_t *columns, muster_error *error)
+{
+    const csv_dialect *dialect = &self->facts.dialect;
+    work->text = first_lines(head, dialect->newline, HEADER_MAX_LINES);
+    TRY(ARRAY_RESERVE(&work->scratch, head.size, error));
+    for (size_t i = 0; i < wanted->names.count; i++) {
+        if (json_object_set_new(work->wanted, wanted->names.items[i], json_true()) != 0) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    const size_t mark_size = self->size;
+    TRY(work->settings->columns->count > 0 ? take_given_names(self, work, error)
+                                           : take_header_row(self, work, error));
+    if (self->names.count == 0) {
+        return MUSTER_OK;
+    }
+    TRY(place_wishes(self, wanted, columns, error));
+    span rows = {head.data + self->size - mark_size, head.size - (self->size - mark_size)};
+    rows.size = csv_whole_rows(rows, *dialect);
+    return find_style(self, work, rows, error);
+}
+
+muster_status header_read(header *self, byte_array *head, bool is_whole, const char *name,
+                          const header_wishes *wanted, const input_settings *settings,
+                          muster_error *error)
+{
+    header_free(self);
+    /* Lone carriage returns end lines only where they outnumber line feeds by far. */
+    self->facts = (header_facts){.name = name, .dialect = {',', '\r'}};
+    const span sample = {head->at, head->count};
+    const size_t returns = header_count_lines(&self->facts, sample);
+    self->facts.dialect.newline = '\n';
+    if (returns > 0 && returns / 8 >= header_count_lines(&self->facts, sample)) {
+        self->facts.dialect.newline = '\r';
+    }
+    if (is_whole) {
+        head->at[head->count++] = self->facts.dialect.newline;
+    }
+    self->size = head->count >= 3 && memcmp(head->at, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    const span text = {head->at + self->size, head->count - self->size};
+
+    search work = {.settings = settings, .wanted = json_object()};
+    json_t *columns = json_object(); /* For each name, its first column and its second or 0. */
+    muster_status status = read_head(self, &work, text, wanted, columns, error);
+    json_decref(columns);
+    json_decref(work.wanted);
+    csv_free(&work.table);
+    free(work.scratch.at);
+
+    const bool is_blank = is_whole && work.text.size == text.size;
+    if (status == MUSTER_OK && self->names.count == 0 && !is_blank) {
+        status = FAIL(error, MUSTER_INVALID,
+                      "%s, line 1: no header row ends within the limit of %d lines and %s", name,
+                      HEADER_MAX_LINES, text_size(HEADER_MAX_BYTES).text);
+    }
+    return status;
+}
+
+void header_free(header *self)
+{
+    strings_free(&self->names);
+    free(self->positions.at);
+    *self = (header){0};
+}

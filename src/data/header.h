@@ -1,0 +1,60 @@
+/* Reads the top of a file: its line ends, separator, header row and style of numbers. */
+#ifndef MUSTER_DATA_HEADER_H
+#define MUSTER_DATA_HEADER_H
+
+#include "data/csv.h"
+#include "data/input.h"
+#include "data/number.h"
+
+/* The header row must end within this many bytes and lines. */
+#define HEADER_MAX_BYTES ((size_t)1 << 20)
+#define HEADER_MAX_LINES 100
+#define HEADER_ABSENT UINT32_MAX
+
+/* What every part of a file needs to know about the whole. */
+typedef struct {
+    const char *name;
+    csv_dialect dialect;
+    number_style style;
+    size_t cells;       /* In the header row. */
+    size_t named_cells; /* Up to the last that has a name. */
+    size_t row_size;    /* Length and hash of the header row's text, to know it if it recurs. */
+    uint64_t row_hash;
+} header_facts;
+
+/* Starts as all zeros. A file with nothing in it has no names. */
+typedef struct {
+    header_facts facts;
+    strings names;       /* As cell_add_name() spells them; "" where a column has none. */
+    u32_array positions; /* For each wanted name, its column or HEADER_ABSENT. */
+    size_t size;         /* Bytes and lines up to the first row of data. */
+    size_t lines;
+} header;
+
+/* The names to look for, as cell_add_name() spells them. A name may repeat. */
+typedef struct {
+    strings names;
+    size_t required; /* The first so many must be there. */
+} header_wishes;
+
+/* `head` is the start of the file called `name`, and has room for a newline and CSV_SLACK. If it is
+ * all of the file, a missing last newline is added. The header is the first row, under whichever
+ * separator, that holds the most of the wanted names. */
+MUST_USE muster_status header_read(header *self, byte_array *head, bool is_whole, const char *name,
+                                   const header_wishes *wanted, const input_settings *settings,
+                                   muster_error *error);
+void header_free(header *self);
+
+/* Fails, naming the line and --encoding, unless `text` is UTF-8. It starts on line `line`. */
+MUST_USE muster_status header_check_text(const header_facts *facts, span text, uint64_t line,
+                                         muster_error *error);
+
+/* How many lines of the file end in `text`. */
+size_t header_count_lines(const header_facts *facts, span text);
+
+/* The error for a column that is not among `names`. `role` says who wants it, or is "". */
+MUST_USE muster_status header_fail_absent(const char *file_name, const strings *names,
+                                          const char *wanted, const char *role,
+                                          muster_error *error);
+
+#endif

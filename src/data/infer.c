@@ -1,0 +1,267 @@
+#include "data/infer.h"
+
+#include "base/hash.h"
+#include "base/sort.h"
+#include "data/bins.h"
+
+#include <stdio.h>
+
+#define MIN_ROWS_TO_JUDGE 20
+#define ID_SIGNIFICANCE 4.0 /* In standard errors. */
+#define MIN_COMPANIONS 3    /* Other rows with the same value, on average. */
+#define WIDE_ROW 5
+
+#define EXPLAIN(out, ...) text_append((out)->reason, sizeof(out)->reason, __VA_ARGS__)
+
+typedef struct {
+    pair_array order; /* The finite numbers, ascending, each with its row. */
+    ARRAY(double) values;
+    size_t numbers; /* Infinite and ambiguous ones too. */
+    size_t texts;
+    size_t codes;
+    size_t fractions;
+    size_t with_bars;
+    span first_text;
+} census;
+
+/* A number's bits, arranged so that they sort as it does. */
+static uint64_t sortable(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
+}
+
+static double unsortable(uint64_t bits)
+{
+    bits = bits >> 63 ? bits & ~(UINT64_C(1) << 63) : ~bits;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static muster_status count_numbers(const sample *from, size_t column, census *out,
+                                   muster_error *error)
+{
+    const size_t rows = from->rows.count;
+    TRY(ARRAY_RESERVE(&out->order, rows, error));
+    TRY(ARRAY_RESERVE(&out->values, rows, error));
+    for (size_t row = 0; row < rows; row++) {
+        const span text = sample_cell(from, column, row);
+        /* Most text can be told at its first byte, which is far cheaper. */
+        const bool is_word =
+            text.size > 4 && (text.data[0] | ' ') >= 'a' && (text.data[0] | ' ') != 'i';
+        const numeral read =
+            is_word ? (numeral){.kind = NUMBER_TEXT} : number_read(text, from->rows.at[row].style);
+        if (read.kind == NUMBER_TEXT) {
+            out->first_text = out->texts++ == 0 ? text : out->first_text;
+            out->with_bars += memchr(text.data, '|', text.size) != NULL;
+        } else if (read.kind != NUMBER_MISSING) {
+            out->numbers++;
+            out->codes += read.is_code;
+            out->fractions += read.kind == NUMBER_AMBIGUOUS || read.value != floor(read.value);
+            if (isfinite(read.value)) {
+                out->order.at[out->order.count++] = (sort_pair){sortable(read.value), row};
+            }
+        }
+    }
+    TRY(sort_pairs(out->order.at, out->order.count, error));
+    for (size_t i = 0; i < out->order.count; i++) {
+        out->values.at[i] = unsortable(out->order.at[i].key);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status count_distinct(const sample *from, size_t column, inference *out,
+                                    muster_error *error)
+{
+    const size_t size = 2 * from->rows.count + 1;
+    uint64_t *seen;
+    TRY(ALLOCATE(&seen, size, error));
+    for (size_t row = 0; row < from->rows.count; row++) {
+        const span text = sample_cell(from, column, row);
+        if (cell_is_missing(text)) {
+            out->missing++;
+            continue;
+        }
+        const uint64_t hash = XXH3_64bits(text.data, text.size) | 1;
+        size_t slot = (hash >> 32) * size >> 32;
+        while (seen[slot] != 0 && seen[slot] != hash) {
+            slot = slot + 1 < size ? slot + 1 : 0;
+        }
+        out->distinct += seen[slot] == 0;
+        seen[slot] = hash;
+    }
+    free(seen);
+    return MUSTER_OK;
+}
+
+/* Names are folded to lower case, so userId has become "userid". */
+static bool is_named_like_id(const char *name)
+{
+    static const char *const last_words[] = {
+        "id",  "ids", "uid",     "uuid",     "guid", "code", "key",  "hash",
+        "sku", "zip", "zipcode", "postcode", "isbn", "ean",  "user", "item",
+    };
+    static const char *const english[] = {"paid",  "bid",   "valid",  "grid",  "acid",  "liquid",
+                                          "solid", "rapid", "hybrid", "humid", "fluid", "covid",
+                                          "lipid", "void",  "mid",    "aid",   "kid"};
+    const char *gap = strrchr(name, '_');
+    const char *last = gap != NULL ? gap + 1 : name;
+    const size_t size = strlen(last);
+    for (size_t i = 0; i < COUNT_OF(last_words); i++) {
+        /* "clicks_per_user" is an amount. */
+        if (strcmp(last, last_words[i]) == 0 && strstr(name, "per_") == NULL) {
+            return true;
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(english); i++) {
+        const size_t length = strlen(english[i]);
+        if (size >= length && strcmp(last + size - length, english[i]) == 0 &&
+            (size == length || length > 3)) {
+            return false;
+        }
+    }
+    return strncmp(name, "id_", 3) == 0 || (size > 2 && strcmp(last + size - 2, "id") == 0);
+}
+
+/* The labels of the rows that share one value, less the mean label. */
+typedef struct {
+    double rows;
+    double sum;
+    double squares;
+} label_group;
+
+static label_group next_group(const sample *from, const census *found, size_t *at, double mean)
+{
+    label_group group = {0};
+    const uint64_t key = found->order.at[*at].key;
+    for (; *at < found->order.count && found->order.at[*at].key == key; ++*at) {
+        const sample_row *row = &from->rows.at[found->order.at[*at].value];
+        /* In a wide table equal rows are copies, and would agree on the label for that reason. */
+        if (!row->is_copy || from->columns < WIDE_ROW) {
+            const double residual = row->label - mean;
+            group = (label_group){group.rows + 1, group.sum + residual,
+                                  group.squares + residual * residual};
+        }
+    }
+    return group;
+}
+
+/* An amount's effect on the label changes little from one value to the next; an id's jumps. So
+ * compare how much rows with the same value agree with how much rows with adjacent values do. */
+static bool behaves_like_id(const sample *from, const census *found)
+{
+    double mean = 0;
+    for (size_t i = 0; i < found->order.count; i++) {
+        mean += from->rows.at[found->order.at[i].value].label;
+    }
+    mean /= (double)found->order.count;
+    double total = 0;
+    double variance = 0;
+    double companions = 0;
+    label_group before = {0};
+    for (size_t at = 0; at < found->order.count;) {
+        const label_group group = next_group(from, found, &at, mean);
+        if (group.rows >= 2 && before.rows >= 1) {
+            const double same =
+                (group.sum * group.sum - group.squares) / (group.rows * (group.rows - 1));
+            const double adjacent = group.sum / group.rows * before.sum / before.rows;
+            const double weight = MIN(group.rows - 1, 16) * MIN(before.rows, 4);
+            total += weight * (same - adjacent);
+            variance += weight * (same - adjacent) * weight * (same - adjacent);
+        }
+        companions += group.rows * (group.rows - 1) / (double)found->order.count;
+        before = group;
+    }
+    /* Values that hardly repeat in the whole input could only be memorised, whatever they are. */
+    companions *= (double)from->total_rows / (double)from->rows.count;
+    return companions >= MIN_COMPANIONS && total > ID_SIGNIFICANCE * sqrt(variance);
+}
+
+static void describe_category(const sample *from, const census *found, inference *out)
+{
+    const size_t present = from->rows.count - out->missing;
+    const char *gap = out->reason[0] != '\0' ? "; " : "";
+    /* Had each value come twice, the sample would hold about this many pairs. */
+    const double pairs = (double)present * (double)from->rows.count / 2 / (double)from->total_rows;
+    if (found->with_bars * 4 > present) {
+        EXPLAIN(out, "%scells hold \"|\": if they are lists, use --multi", gap);
+        out->needs_a_look = true;
+    } else if (out->distinct == present && pairs >= MIN_ROWS_TO_JUDGE) {
+        EXPLAIN(out, "%sdiffers in every row, so it can only be memorised: consider --ignore", gap);
+        out->needs_a_look = true;
+    }
+}
+
+static void choose_bins(const census *found, inference *out, bins_method *method)
+{
+    static const char *const methods[] = {"one for each value", "doubling in width", "by quantile"};
+    out->field.kind = FIELD_NUMBER;
+    *method = bins_choose(found->values.at, found->order.count, &out->field);
+    EXPLAIN(out, "%zu bins, %s", out->field.edge_count + 1, methods[*method]);
+}
+
+/* Why the column is not one of numbers, or NULL. A little text among numbers is taken for mistakes,
+ * which the encoder then reports with their lines. */
+static const char *why_not_numbers(const census *found, const char *name)
+{
+    const size_t tolerated = found->numbers < MIN_ROWS_TO_JUDGE ? 0 : MAX(1, found->numbers / 100);
+    if (found->numbers == 0 || found->texts > tolerated) {
+        return "";
+    }
+    if (found->fractions > 0) {
+        return NULL;
+    }
+    if (found->codes > 0) {
+        return "digits with leading zeros or more than 15 places";
+    }
+    return is_named_like_id(name) ? "whole numbers, named like ids" : NULL;
+}
+
+static void decide(const sample *from, const census *found, inference *out)
+{
+    bins_method method;
+    const char *why_not = why_not_numbers(found, out->field.name);
+    if (why_not == NULL) {
+        choose_bins(found, out, &method);
+        if (found->fractions > 0 || method == BINS_EXACT) {
+            return;
+        }
+        if (!behaves_like_id(from, found)) {
+            EXPLAIN(out, "; read as amounts: if they are ids, use --categorical");
+            out->needs_a_look = method == BINS_QUANTILES;
+            return;
+        }
+        why_not = "whole numbers whose effect jumps from one to the next, like ids";
+        out->reason[0] = '\0';
+    }
+    out->field.kind = FIELD_CATEGORY;
+    out->field.edge_count = 0;
+    EXPLAIN(out, "%s", why_not);
+    if (why_not[0] == '\0' && found->numbers > found->texts) {
+        EXPLAIN(out, "mostly numbers, but %zu cells are text, such as \"%s\"", found->texts,
+                text_excerpt(found->first_text).text);
+        out->needs_a_look = true;
+    }
+    describe_category(from, found, out);
+}
+
+muster_status infer_column(const sample *from, size_t column, inference *out, muster_error *error)
+{
+    TRY(count_distinct(from, column, out, error));
+    if (out->is_given && out->field.kind != FIELD_NUMBER) {
+        return MUSTER_OK;
+    }
+    census found = {0};
+    const muster_status status = count_numbers(from, column, &found, error);
+    bins_method method;
+    if (status == MUSTER_OK && out->is_given) {
+        choose_bins(&found, out, &method);
+    } else if (status == MUSTER_OK) {
+        decide(from, &found, out);
+    }
+    free(found.order.at);
+    free(found.values.at);
+    return status;
+}

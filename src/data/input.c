@@ -1,0 +1,186 @@
+#include "data/input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_DEPTH 16
+#define STOP_POLL_MS 50
+
+static bool strip_suffix(span *name, const char *suffix)
+{
+    const size_t size = strlen(suffix);
+    const bool found =
+        name->size > size && span_is((span){name->data + name->size - size, size}, suffix);
+    name->size -= found ? size : 0;
+    return found;
+}
+
+/* Tables are named so, or have no extension at all, like Hadoop's part-00000. */
+static bool is_table_name(const char *entry)
+{
+    static const char *const extensions[] = {".csv", ".tsv", ".tab", ".psv", ".txt"};
+    span name = span_of(entry);
+    if (!strip_suffix(&name, ".gz")) {
+        strip_suffix(&name, ".zst");
+    }
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        if (strip_suffix(&name, extensions[i])) {
+            return true;
+        }
+    }
+    return memchr(name.data, '.', name.size) == NULL;
+}
+
+static muster_status add_path(input *self, const char *name, muster_error *error)
+{
+    const int no_copy = -1;
+    TRY(ARRAY_APPEND(&self->copies, &no_copy, 1, error));
+    return strings_add(&self->paths, span_of(name), error);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH */
+static muster_status add_directory(input *self, const char *name, int depth, muster_error *error)
+{
+    if (depth > MAX_DEPTH) {
+        return FAIL(error, MUSTER_INVALID, "directories nest more than %d deep at %s", MAX_DEPTH,
+                    name);
+    }
+    strings entries = {0};
+    muster_status status = directory_list(name, &entries, error);
+    for (size_t i = 0; status == MUSTER_OK && i < entries.count; i++) {
+        const char *entry = entries.items[i];
+        if (entry[0] == '.' || entry[0] == '_') { /* Hidden files, and markers like _SUCCESS. */
+            continue;
+        }
+        const path inner = path_join(name, entry);
+        if (path_is_directory(inner.text)) {
+            status = add_directory(self, inner.text, depth + 1, error);
+        } else if (is_table_name(entry)) {
+            status = add_path(self, inner.text, error);
+        } else {
+            watcher_note(self->settings.watcher, "left out %s: it is not named like a table",
+                         inner.text);
+        }
+    }
+    strings_free(&entries);
+    return status;
+}
+
+muster_status input_open(input *self, const strings *operands, input_settings settings,
+                         muster_error *error)
+{
+    self->settings = settings;
+    for (size_t i = 0; i < operands->count; i++) {
+        const char *name = operands->items[i];
+        const size_t before = self->paths.count;
+        if (strcmp(name, "-") == 0) {
+            if (strings_find(&self->paths, name) < before) {
+                return FAIL(error, MUSTER_INVALID, "standard input (-) can be given only once");
+            }
+        } else if (access(name, R_OK) != 0) {
+            error_format_system(error, "read", name);
+            return MUSTER_INVALID;
+        } else if (path_is_directory(name)) {
+            TRY(add_directory(self, name, 0, error));
+            if (self->paths.count == before) {
+                return FAIL(error, MUSTER_INVALID, "%s holds no .csv, .tsv or .txt file", name);
+            }
+            continue;
+        }
+        TRY(add_path(self, name, error));
+    }
+    return MUSTER_OK;
+}
+
+const char *input_name(const input *self, size_t index)
+{
+    const char *name = self->paths.items[index];
+    return strcmp(name, "-") == 0 ? "standard input" : name;
+}
+
+muster_status input_open_file(const input *self, size_t index, file *out, muster_error *error)
+{
+    const char *name = self->paths.items[index];
+    int shared = self->copies.at[index];
+    if (shared >= 0) {
+        lseek(shared, 0, SEEK_SET);
+    } else if (strcmp(name, "-") == 0) {
+        shared = STDIN_FILENO;
+    } else {
+        /* Without O_NONBLOCK, opening a named pipe would wait where no stop can reach. */
+        const bool opened = file_open(out, name, O_RDONLY | O_NONBLOCK, error) == MUSTER_OK;
+        return opened ? MUSTER_OK : MUSTER_INVALID;
+    }
+    out->name = path_format("%s", input_name(self, index));
+    out->descriptor = fcntl(shared, F_DUPFD_CLOEXEC, 0);
+    out->is_open = out->descriptor >= 0;
+    return out->is_open ? MUSTER_OK : FAIL_SYSTEM(error, "read", out->name.text);
+}
+
+muster_status input_read(const input *self, const file *from, char *data, size_t size,
+                         size_t *count, muster_error *error)
+{
+    for (*count = 0; *count < size;) {
+        TRY(watcher_check(self->settings.watcher, error));
+        struct pollfd readable = {.fd = from->descriptor, .events = POLLIN};
+        if (poll(&readable, 1, STOP_POLL_MS) <= 0) {
+            continue;
+        }
+        const ssize_t got = read(from->descriptor, data + *count, size - *count);
+        if (got == 0) {
+            break;
+        }
+        if (got < 0 && errno != EINTR && errno != EAGAIN) {
+            return FAIL_SYSTEM(error, "read", from->name.text);
+        }
+        *count += got > 0 ? (size_t)got : 0;
+    }
+    /* Ctrl-C also ends the pipe's writer, and that must not pass for the end of the data. */
+    return watcher_check(self->settings.watcher, error);
+}
+
+static muster_status copy_file(input *self, size_t index, const file *from, const char *directory,
+                               muster_error *error)
+{
+    file copy;
+    TRY(file_scratch(&copy, directory, error));
+    self->copies.at[index] = copy.descriptor;
+    char block[1 << 16];
+    for (size_t count = sizeof block; count == sizeof block;) {
+        TRY(input_read(self, from, block, sizeof block, &count, error));
+        TRY(file_write(&copy, block, count, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status input_make_rereadable(input *self, const char *directory, muster_error *error)
+{
+    for (size_t i = 0; i < self->paths.count; i++) {
+        const char *name = self->paths.items[i];
+        struct stat facts;
+        if (strcmp(name, "-") != 0 && stat(name, &facts) == 0 && S_ISREG(facts.st_mode)) {
+            continue;
+        }
+        file from;
+        TRY(input_open_file(self, i, &from, error));
+        const muster_status status = copy_file(self, i, &from, directory, error);
+        file_close(&from);
+        TRY(status);
+    }
+    return MUSTER_OK;
+}
+
+void input_close(input *self)
+{
+    for (size_t i = 0; i < self->copies.count; i++) {
+        if (self->copies.at[i] >= 0) {
+            close(self->copies.at[i]);
+        }
+    }
+    free(self->copies.at);
+    strings_free(&self->paths);
+    *self = (input){0};
+}

@@ -1,0 +1,50 @@
+/* The files that a job reads, and how to read them. */
+#ifndef MUSTER_DATA_INPUT_H
+#define MUSTER_DATA_INPUT_H
+
+#include "base/file.h"
+#include "base/pool.h"
+#include "base/watcher.h"
+#include "kernel/kernel.h"
+
+/* All borrowed. */
+typedef struct {
+    const char *encoding;   /* An iconv name, or NULL for UTF-8. */
+    const strings *columns; /* Names for files with no header row; empty if they have one. */
+    char decimal;           /* '.' or ',', or 0 to take it from each file. */
+    bool skip_bad_rows;
+    const kernel *kernel;
+    pool *threads;
+    watcher *watcher;
+} input_settings;
+
+/* Starts as all zeros. */
+typedef struct {
+    input_settings settings;
+    strings paths;     /* "-" is standard input. */
+    ARRAY(int) copies; /* For each path, a scratch file to read in its place, or -1. */
+} input;
+
+/* Lists the files that `operands` name. A directory gives its tables, at any depth, in byte order
+ * of their names. */
+MUST_USE muster_status input_open(input *self, const strings *operands, input_settings settings,
+                                  muster_error *error);
+
+/* Copies standard input and pipes into `directory`, so that the input can be read again. */
+MUST_USE muster_status input_make_rereadable(input *self, const char *directory,
+                                             muster_error *error);
+
+/* What messages call file number `index`. */
+const char *input_name(const input *self, size_t index);
+
+/* Opens file number `index` at its first byte. */
+MUST_USE muster_status input_open_file(const input *self, size_t index, file *out,
+                                       muster_error *error);
+
+/* Reads `size` bytes, or fewer at the end. Waits for a pipe, but not past a request to stop. */
+MUST_USE muster_status input_read(const input *self, const file *from, char *data, size_t size,
+                                  size_t *count, muster_error *error);
+
+void input_close(input *self);
+
+#endif

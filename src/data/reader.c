@@ -1,0 +1,94 @@
+#include "data/reader.h"
+
+#define SPARE (1 + CSV_SLACK) /* For a last newline, and what the splitter reads past it. */
+
+muster_status reader_next_file(reader *self, muster_error *error)
+{
+    header_free(&self->header);
+    while (self->header.names.count == 0 && self->next_file < self->input->paths.count) {
+        const size_t index = self->next_file++;
+        source_close(self->source);
+        TRY(source_open(self->input, index, &self->source, error));
+        TRY(ARRAY_RESERVE(&self->ahead, HEADER_MAX_BYTES + SPARE, error));
+        self->ahead.count = 0;
+        TRY(source_read(self->source, &self->ahead, HEADER_MAX_BYTES, &self->source_ended, error));
+        memset(self->ahead.at + self->ahead.count, 0, SPARE);
+        TRY(header_read(&self->header, &self->ahead, self->source_ended,
+                        input_name(self->input, index), self->wanted, &self->input->settings,
+                        error));
+    }
+    self->ahead_from = self->header.names.count > 0 ? self->header.size : self->ahead.count;
+    self->at_first_row = true;
+    return MUSTER_OK;
+}
+
+static bool file_is_over(const reader *self)
+{
+    return (self->source == NULL || self->source_ended) && self->ahead_from == self->ahead.count;
+}
+
+/* Adds about `size` bytes to `text`: first those read ahead, then straight from the file. */
+static muster_status extend(reader *self, byte_array *text, size_t size, muster_error *error)
+{
+    TRY(ARRAY_RESERVE(text, text->count + size + SPARE, error));
+    const size_t held = MIN(size, self->ahead.count - self->ahead_from);
+    TRY(ARRAY_APPEND(text, self->ahead.at + self->ahead_from, held, error));
+    self->ahead_from += held;
+    if (held < size && !self->source_ended) {
+        TRY(source_read(self->source, text, size - held, &self->source_ended, error));
+    }
+    memset(text->at + text->count, 0, SPARE);
+    return MUSTER_OK;
+}
+
+/* Returns the bytes from `size` on, which begin a row, to be the start of the next chunk. */
+static muster_status put_back(reader *self, byte_array *text, size_t size, muster_error *error)
+{
+    const size_t rest = text->count - size;
+    text->count = size;
+    if (self->ahead_from < self->ahead.count) { /* They all came from there, and still are. */
+        self->ahead_from -= rest;
+        return MUSTER_OK;
+    }
+    self->ahead.count = self->ahead_from = 0;
+    return ARRAY_APPEND(&self->ahead, text->at + size, rest, error);
+}
+
+muster_status reader_next(reader *self, reader_chunk *out, muster_error *error)
+{
+    byte_array *text = &out->text;
+    text->count = 0;
+    out->is_overlong = false;
+    while (file_is_over(self)) {
+        if (self->next_file == self->input->paths.count) {
+            return MUSTER_OK;
+        }
+        TRY(reader_next_file(self, error));
+    }
+    out->is_first = self->at_first_row;
+    self->at_first_row = false;
+    const csv_dialect dialect = self->header.facts.dialect;
+    while (text->count <= CSV_MAX_ROW) {
+        const size_t room = CSV_MAX_ROW + 8 - text->count;
+        TRY(extend(self, text, MIN(room, MAX(READER_CHUNK_BYTES, text->count)), error));
+        if (file_is_over(self)) {
+            if (text->count == 0 || text->at[text->count - 1] != dialect.newline) {
+                text->at[text->count++] = dialect.newline;
+            }
+            return MUSTER_OK;
+        }
+        const size_t size = csv_whole_rows((span){text->at, text->count}, dialect);
+        if (size > 0) {
+            return put_back(self, text, size, error);
+        }
+    }
+    out->is_overlong = true;
+    return MUSTER_OK;
+}
+
+void reader_close(reader *self)
+{
+    source_close(self->source);
+    header_free(&self->header);
+    free(self->ahead.at);
+}

@@ -1,0 +1,42 @@
+/* An encoded row is a run of 64-bit words: a head, a key for each single-valued field, then for
+ * each multi field a count (at least 1) and that many keys. */
+#ifndef MUSTER_DATA_ROW_H
+#define MUSTER_DATA_ROW_H
+
+#include "base/array.h"
+
+#include <string.h>
+
+typedef struct {
+    size_t singles;
+    size_t multis;
+} row_layout;
+
+typedef ARRAY(const uint64_t *) row_list;
+
+/* The head: the weight's bits, the label in bit 32, and above it the row's length in words. */
+static inline uint64_t row_head(size_t words, bool label, float weight)
+{
+    uint32_t bits;
+    memcpy(&bits, &weight, sizeof bits);
+    return (uint64_t)words << 33 | (uint64_t)label << 32 | bits;
+}
+
+static inline size_t row_words(const uint64_t *row)
+{
+    return row[0] >> 33;
+}
+
+static inline bool row_label(const uint64_t *row)
+{
+    return row[0] >> 32 & 1;
+}
+
+static inline float row_weight(const uint64_t *row)
+{
+    float weight;
+    memcpy(&weight, row, sizeof weight);
+    return weight;
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* An even sample of the input's rows, from which column kinds and bins are chosen.
+ *
+ * Whether a row is in it depends only on the row's number and the count of rows, so a sorted file
+ * is sampled as fairly as a shuffled one, and the same on any number of threads. */
+#ifndef MUSTER_DATA_SAMPLE_H
+#define MUSTER_DATA_SAMPLE_H
+
+#include "data/scan.h"
+
+/* Cells are trimmed and cut to this length. */
+#define SAMPLE_CELL_BYTES 48
+
+typedef struct {
+    uint64_t draw; /* Random; the rows with the lowest stay. */
+    size_t offset; /* Of its cells in `text`. */
+    number_style style;
+    bool label;
+    bool is_copy; /* An earlier row in the sample has the same cells. */
+} sample_row;
+
+/* Starts as all zeros. */
+typedef struct {
+    uint64_t total_rows; /* In the whole input, bad ones too. */
+    size_t columns;
+    ARRAY(sample_row) rows;
+    byte_array text;  /* Each cell is a byte of length and the text. */
+    u32_array starts; /* [columns][rows] offsets in `text`. */
+} sample;
+
+/* Reads the whole input, and so also checks its rows and labels. The last wanted name is the label
+ * and the others are the sample's columns. */
+MUST_USE muster_status sample_take(sample *self, const input *from, const header_wishes *wanted,
+                                   const char *positive, muster_error *error);
+
+static inline span sample_cell(const sample *self, size_t column, size_t row)
+{
+    const char *cell = self->text.at + self->starts.at[column * self->rows.count + row];
+    return (span){cell + 1, (uint8_t)cell[0]};
+}
+
+void sample_free(sample *self);
+
+#endif

@@ -1,0 +1,206 @@
+#include "data/source.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#define STAGE_BYTES ((size_t)128 << 10)
+
+/* Bytes that one stage has produced and the next has not yet taken. */
+typedef struct {
+    char data[STAGE_BYTES];
+    size_t from;
+    size_t to;
+} stage;
+
+struct source {
+    const input *input;
+    file file;
+    stage stored;
+
+    bool is_gzip;
+    z_stream gzip;
+    ZSTD_DStream *zstd;
+    bool inside_frame; /* The stream may not end here. */
+
+    bool converts;
+    iconv_t converter;
+    stage foreign;
+};
+
+static muster_status refill_stored(source *self, muster_error *error)
+{
+    self->stored.from = 0;
+    return input_read(self->input, &self->file, self->stored.data, STAGE_BYTES, &self->stored.to,
+                      error);
+}
+
+static bool starts_with(const stage *bytes, const char *magic)
+{
+    return bytes->to >= strlen(magic) && memcmp(bytes->data, magic, strlen(magic)) == 0;
+}
+
+muster_status source_open(const input *from, size_t index, source **out, muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    source *self = *out;
+    self->input = from;
+    const char *encoding = from->settings.encoding;
+    if (encoding != NULL) {
+        self->converter = iconv_open("UTF-8", encoding);
+        self->converts = (intptr_t)self->converter != -1;
+        if (!self->converts) {
+            return FAIL(error, MUSTER_INVALID, "--encoding %s is not one that `iconv -l` lists",
+                        encoding);
+        }
+    }
+    TRY(input_open_file(from, index, &self->file, error));
+    TRY(refill_stored(self, error));
+    if (starts_with(&self->stored, "\x1f\x8b")) {
+        self->is_gzip = inflateInit2(&self->gzip, 16 + MAX_WBITS) == Z_OK;
+        return self->is_gzip ? MUSTER_OK : FAIL_MEMORY(error);
+    }
+    /* The second is the skippable frame that pzstd writes first. */
+    if (starts_with(&self->stored, "\x28\xb5\x2f\xfd") ||
+        starts_with(&self->stored, "\x50\x2a\x4d\x18")) {
+        self->zstd = ZSTD_createDStream();
+        return self->zstd != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+    }
+    return MUSTER_OK;
+}
+
+/* These two decompress from `stored` into `out`, and return what is wrong or NULL. */
+
+static const char *expand_gzip(source *self, ZSTD_outBuffer *out)
+{
+    z_stream *stream = &self->gzip;
+    stream->next_in = (Bytef *)self->stored.data + self->stored.from;
+    stream->avail_in = (uInt)(self->stored.to - self->stored.from);
+    stream->next_out = (Bytef *)out->dst + out->pos;
+    stream->avail_out = (uInt)(out->size - out->pos);
+    const int result = inflate(stream, Z_NO_FLUSH);
+    self->stored.from = self->stored.to - stream->avail_in;
+    out->pos = out->size - stream->avail_out;
+    self->inside_frame = result != Z_STREAM_END;
+    if (result == Z_STREAM_END) {
+        inflateReset(stream); /* Another member may follow. */
+    } else if (result != Z_OK && result != Z_BUF_ERROR) {
+        return stream->msg != NULL ? stream->msg : zError(result);
+    }
+    return NULL;
+}
+
+static const char *expand_zstd(source *self, ZSTD_outBuffer *out)
+{
+    ZSTD_inBuffer in = {self->stored.data, self->stored.to, self->stored.from};
+    const size_t result = ZSTD_decompressStream(self->zstd, out, &in);
+    self->stored.from = in.pos;
+    self->inside_frame = result != 0;
+    return ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL;
+}
+
+static muster_status read_compressed(source *self, ZSTD_outBuffer *out, muster_error *error)
+{
+    while (out->pos < out->size) {
+        if (self->stored.from == self->stored.to) {
+            TRY(refill_stored(self, error));
+        }
+        const bool at_end = self->stored.to == 0;
+        if (at_end && !self->inside_frame) {
+            break;
+        }
+        const size_t before = out->pos;
+        const char *fault = self->is_gzip ? expand_gzip(self, out) : expand_zstd(self, out);
+        if (fault == NULL && at_end && self->inside_frame && out->pos == before) {
+            fault = "it is cut short";
+        }
+        if (fault != NULL) {
+            return FAIL(error, MUSTER_INVALID, "%s is a damaged %s file: %s", self->file.name.text,
+                        self->is_gzip ? "gzip" : "zstd", fault);
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* Gives `size` bytes, or fewer at the end. */
+static muster_status read_plain(source *self, char *data, size_t size, size_t *count,
+                                muster_error *error)
+{
+    if (self->is_gzip || self->zstd != NULL) {
+        ZSTD_outBuffer out = {data, size, 0};
+        const muster_status status = read_compressed(self, &out, error);
+        *count = out.pos;
+        return status;
+    }
+    const size_t held = MIN(size, self->stored.to - self->stored.from);
+    memcpy(data, self->stored.data + self->stored.from, held);
+    self->stored.from += held;
+    *count = 0;
+    /* A short first read was the end, and a terminal would wait again if asked. */
+    if (self->stored.to == STAGE_BYTES) {
+        TRY(input_read(self->input, &self->file, data + held, size - held, count, error));
+    }
+    *count += held;
+    return MUSTER_OK;
+}
+
+static muster_status read_converted(source *self, byte_array *text, size_t room, bool *ended,
+                                    muster_error *error)
+{
+    stage *foreign = &self->foreign;
+    for (;;) {
+        char *in = foreign->data + foreign->from;
+        char *out = text->at + text->count;
+        size_t left = foreign->to - foreign->from;
+        const int cause = iconv(self->converter, &in, &left, &out, &room) == SIZE_MAX ? errno : 0;
+        text->count = (size_t)(out - text->at);
+        foreign->from = foreign->to - left;
+        if (cause == E2BIG) {
+            return MUSTER_OK;
+        }
+        size_t count = 0;
+        if (cause != EILSEQ) {
+            memmove(foreign->data, in, left);
+            TRY(read_plain(self, foreign->data + left, STAGE_BYTES - left, &count, error));
+            foreign->from = 0;
+            foreign->to = left + count;
+        }
+        if (count == 0) {
+            *ended = true;
+            return left == 0 ? MUSTER_OK
+                             : FAIL(error, MUSTER_INVALID, "%s is not %s text; check --encoding",
+                                    self->file.name.text, self->input->settings.encoding);
+        }
+    }
+}
+
+muster_status source_read(source *self, byte_array *text, size_t size, bool *ended,
+                          muster_error *error)
+{
+    *ended = false;
+    if (self->converts) {
+        return read_converted(self, text, size, ended, error);
+    }
+    size_t count;
+    TRY(read_plain(self, text->at + text->count, size, &count, error));
+    text->count += count;
+    *ended = count < size;
+    return MUSTER_OK;
+}
+
+void source_close(source *self)
+{
+    if (self == NULL) {
+        return;
+    }
+    if (self->is_gzip) {
+        inflateEnd(&self->gzip);
+    }
+    if (self->converts) {
+        iconv_close(self->converter);
+    }
+    ZSTD_freeDStream(self->zstd);
+    file_close(&self->file);
+    free(self);
+}

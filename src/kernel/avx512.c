@@ -1,0 +1,33 @@
+/* The kernels for x86-64 with AVX-512 F and BW. The tests also build this file over SIMDe's
+ * emulation of the intrinsics, so that processors without them check it too. */
+#ifdef SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define KERNEL kernel_avx512_emulated
+#else
+#include <immintrin.h>
+#define KERNEL kernel_avx512
+#endif
+#include <stdint.h>
+
+#define KERNEL_NAME "avx512"
+#define LANES 16
+#define TILE_ROWS 8
+
+typedef __m512 vector;
+
+static inline vector multiply_add(float a, vector b, vector c)
+{
+    return _mm512_fmadd_ps(_mm512_set1_ps(a), b, c);
+}
+
+static inline uint64_t bytes_equal(const char *text, char byte)
+{
+    return _mm512_cmpeq_epi8_mask(_mm512_loadu_si512(text), _mm512_set1_epi8(byte));
+}
+
+static inline uint64_t bytes_unusual(const char *text)
+{
+    return _mm512_cmpgt_epi8_mask(_mm512_set1_epi8(1), _mm512_loadu_si512(text));
+}
+
+#include "kernel/loops.h"

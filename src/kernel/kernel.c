@@ -1,0 +1,34 @@
+#include "kernel/kernel.h"
+
+#include "base/text.h"
+
+extern const kernel kernel_portable;
+extern const kernel kernel_avx2;
+extern const kernel kernel_avx512;
+
+muster_status kernel_choose(const char *name, const kernel **out, muster_error *error)
+{
+    const kernel *usable[3];
+    size_t count = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("bmi")) {
+        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) {
+            usable[count++] = &kernel_avx512;
+        }
+        usable[count++] = &kernel_avx2;
+    }
+#endif
+    usable[count++] = &kernel_portable;
+
+    char offered[64] = "";
+    for (size_t i = 0; i < count; i++) {
+        if (name == NULL || strcmp(name, "auto") == 0 || strcmp(name, usable[i]->name) == 0) {
+            *out = usable[i];
+            return MUSTER_OK;
+        }
+        text_append(offered, sizeof offered, ", %s", usable[i]->name);
+    }
+    return FAIL(error, MUSTER_INVALID, "this processor cannot run --kernel %s; it offers auto%s",
+                name, offered);
+}

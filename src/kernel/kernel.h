@@ -1,0 +1,90 @@
+/* The inner loops, compiled once per instruction set and chosen at run time.
+ *
+ * Every floating-point sum runs in a fixed order that does not depend on the vector width. The
+ * kernels therefore differ in one way only: `multiply` fuses its multiply-adds except in
+ * "portable". tests/unit/kernel_test.c holds the scalar twin of each loop. */
+#ifndef MUSTER_KERNEL_KERNEL_H
+#define MUSTER_KERNEL_KERNEL_H
+
+#include "base/error.h"
+
+#define KERNEL_MAX_DIM 256
+/* Readable bytes that `find` needs after its text, and spare entries in each of its outputs. */
+#define KERNEL_FIND_SLACK 64
+
+typedef struct {
+    uint32_t *marks; /* Offsets of every separator, newline and quote, ascending. */
+    uint32_t *lines; /* For each newline, its index in `marks`. */
+    size_t mark_count;
+    size_t line_count;
+    bool has_quote;
+    bool has_unusual; /* NUL, or a byte outside ASCII. */
+} kernel_marks;
+
+/* Element (i, j) is at[i * row_step + j * column_step]. Swapping the steps transposes it. */
+typedef struct {
+    const float *at;
+    size_t row_step;
+    size_t column_step;
+} kernel_matrix;
+
+/* Rows that refer to values. A value is 1 + dim floats: a linear weight, then an embedding. */
+typedef struct {
+    const float *values;
+    const uint32_t *refs; /* [rows][fields] */
+    size_t rows;
+    size_t fields;
+    size_t dim;
+} kernel_rows;
+
+/* Per-row terms of a factorization machine, or their gradients. */
+typedef struct {
+    float *scalar; /* [rows] linear weights, less half the squares of the embeddings */
+    float *summed; /* [rows][dim] */
+    float *joined; /* [rows][fields * dim] the embeddings side by side; may be NULL */
+} kernel_terms;
+
+typedef struct {
+    float rate;
+    float l1; /* FTRL only, and only on a row's first weight. */
+    float l2;
+} kernel_rates;
+
+typedef struct {
+    float rate; /* With the correction for the moments' bias already in it. */
+    float epsilon;
+} kernel_adam;
+
+#define KERNEL_ADAM_BETA1 0.9f
+#define KERNEL_ADAM_BETA2 0.999f
+
+typedef struct {
+    const char *name;
+
+    void (*find)(const char *text, size_t size, char separator, char newline, kernel_marks *out);
+
+    /* c[m][n] = a[m][k] x b[k][n], each sum in order of k. */
+    void (*multiply)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);
+
+    void (*gather)(const kernel_rows *in, const kernel_terms *out);
+    /* Adds the gradients of the values to `out`, given those of gather's terms, in row order. */
+    void (*scatter)(const kernel_rows *in, const kernel_terms *gradients, float *out);
+
+    /* to[index[i]] += from[i], for rows of `width` floats, in order of i. */
+    void (*add_rows)(float *to, const uint32_t *index, const float *from, size_t count,
+                     size_t width);
+    void (*add)(float *to, const float *from, size_t count);
+
+    /* One step for each row: `width` weights, as many accumulators, and for FTRL as many duals. */
+    void (*adagrad)(float *const *rows, const float *gradients, size_t count, size_t width,
+                    kernel_rates rates);
+    void (*ftrl)(float *const *rows, const float *gradients, size_t count, size_t width,
+                 kernel_rates rates);
+    void (*adam)(float *weights, float *means, float *squares, const float *gradients, size_t count,
+                 kernel_adam step);
+} kernel;
+
+/* Finds "avx512", "avx2" or "portable" if this processor runs it. NULL or "auto" is the fastest. */
+MUST_USE muster_status kernel_choose(const char *name, const kernel **out, muster_error *error);
+
+#endif

@@ -1,0 +1,22 @@
+/* Defines one kernel from the primitives of the file that includes it: KERNEL, KERNEL_NAME, LANES,
+ * TILE_ROWS, vector, multiply_add(), bytes_equal() and bytes_unusual(). */
+#include "kernel/kernel.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+#include "kernel/loops_find.h"
+#include "kernel/loops_multiply.h"
+#include "kernel/loops_rows.h"
+
+const kernel KERNEL = {
+    .name = KERNEL_NAME,
+    .find = find,
+    .multiply = multiply,
+    .gather = gather,
+    .scatter = scatter,
+    .add_rows = add_rows,
+    .add = add,
+    .adagrad = adagrad,
+    .ftrl = ftrl,
+    .adam = adam,
+};

@@ -1,0 +1,54 @@
+#include "model/compute.h"
+
+#include "base/machine.h"
+#include "base/random.h"
+
+static void lap(slice_result *out, phase ended, uint64_t *since_ns)
+{
+    const uint64_t now_ns = clock_ns();
+    out->phase_ns[ended] = now_ns - *since_ns;
+    *since_ns = now_ns;
+}
+
+muster_status compute_slice(computer *self, const compute_plan *plan, const kernel *loops,
+                            params *source, const slice_job *job, slice_result *out,
+                            muster_error *error)
+{
+    network *pass = &self->network;
+    gradients *found = &self->gradients;
+    uint64_t since_ns = clock_ns();
+    *out = (slice_result){0};
+    pass->shape = &plan->shape;
+    pass->loops = loops;
+    TRY(slice_build(&self->slice, plan->shape.layout, job->rows, job->count, &found->list, error));
+    TRY(network_begin(pass, &self->slice, error));
+    lap(out, PHASE_DEDUPE, &since_ns);
+    TRY(source->pull(source, job->tag, &found->list, pass->values, &pass->dense, error));
+    lap(out, PHASE_PULL, &since_ns);
+
+    network_share(pass);
+    if (!job->tag.trains) {
+        network_head(pass, NULL, NULL);
+        lap(out, PHASE_COMPUTE, &since_ns);
+        return MUSTER_OK;
+    }
+    const size_t width = 1 + plan->shape.dim;
+    TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * width, error));
+    TRY(ARRAY_RESERVE(&found->dense, shape_dense_count(&plan->shape), error));
+    const head_training training = {plan->weight_scale, plan->dropout,
+                                    random_stream(plan->seed, RANDOM_DROPOUT, job->tag.step),
+                                    job->first_row};
+    out->loss = network_head(pass, &training, found->dense.at);
+    network_backward(pass, found->sparse.at, found->dense.at);
+    lap(out, PHASE_COMPUTE, &since_ns);
+    TRY(source->push(source, job->tag, found, error));
+    lap(out, PHASE_PUSH, &since_ns);
+    return MUSTER_OK;
+}
+
+void computer_free(computer *self)
+{
+    slice_free(&self->slice);
+    network_free(&self->network);
+    gradients_free(&self->gradients);
+}

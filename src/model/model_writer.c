@@ -1,0 +1,117 @@
+#include "model/model_writer.h"
+
+#include "base/checksum.h"
+
+#define IDS_AT_ONCE ((size_t)4096)
+
+static char *header_text(const shape *of, uint64_t ids, json_t *metadata)
+{
+    json_t *strings_only = json_pack("{ss ss ss}", "checksum", text_hex(0).text, "format",
+                                     MODEL_FORMAT, "version", text_count(MODEL_VERSION).text);
+    json_t *header = json_pack("{so}", "__metadata__", strings_only);
+    int failures = json_object_update_new(header, model_describe_tensors(of, ids));
+    const char *key;
+    json_t *value;
+    json_object_foreach (metadata, key, value) {
+        char *text = failures == 0 ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+        failures |= text == NULL || json_object_set_new(strings_only, key, json_string(text));
+        free(text);
+    }
+    char *text = failures == 0 ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    return text;
+}
+
+static muster_status write_header(model_writer *self, span text, muster_error *error)
+{
+    const uint64_t padded = round_up(text.size, 8); /* Aligns the tensors. */
+    if (padded > MODEL_MAX_HEADER) {
+        return FAIL(error, MUSTER_INVALID, "the columns' names and bins exceed a model's header");
+    }
+    self->header_end = sizeof padded + padded;
+    TRY(file_write(&self->file, &padded, sizeof padded, error));
+    TRY(file_write(&self->file, text.data, text.size, error));
+    return file_write(&self->file, "        ", padded - text.size, error);
+}
+
+muster_status model_writer_open(model_writer *self, const char *name, const shape *of, uint64_t ids,
+                                json_t *metadata, muster_error *error)
+{
+    self->layout = model_layout_of(of, ids);
+    TRY(file_create(&self->file, name, error));
+    char *text = header_text(of, ids, metadata);
+    const muster_status status =
+        text != NULL ? write_header(self, span_of(text), error) : FAIL_MEMORY(error);
+    free(text);
+    return status;
+}
+
+static muster_status check_finite(const float *values, size_t count, muster_error *error)
+{
+    int is_finite = 1;
+    for (size_t i = 0; i < count; i++) {
+        is_finite &= fabsf(values[i]) < INFINITY;
+    }
+    return is_finite ? MUSTER_OK
+                     : FAIL(error, MUSTER_INVALID,
+                            "training diverged: a weight is not finite; lower --learning-rate");
+}
+
+static muster_status write_some_ids(const model_writer *self, const entry_rules *rules,
+                                    uint64_t first, const entry *const *entries, size_t count,
+                                    char *scratch, muster_error *error)
+{
+    const size_t *row_bytes = self->layout.row_bytes;
+    char *tensors[ID_TENSOR_COUNT];
+    for (size_t t = 0; t < ID_TENSOR_COUNT; scratch += count * row_bytes[t++]) {
+        tensors[t] = scratch;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const entry *from = entries[i];
+        ((uint64_t *)tensors[ID_KEYS])[i] = from->key;
+        memcpy(tensors[ID_WEIGHTS] + i * row_bytes[ID_WEIGHTS], from->floats,
+               row_bytes[ID_WEIGHTS]);
+        entry_summarise(rules, from,
+                        (float *)(tensors[ID_ACCUMULATORS] + i * row_bytes[ID_ACCUMULATORS]));
+        ((uint32_t *)tensors[ID_IDLE_RUNS])[i] = from->idle_runs;
+    }
+    TRY(check_finite((float *)tensors[ID_WEIGHTS],
+                     (size_t)(tensors[ID_IDLE_RUNS] - tensors[ID_WEIGHTS]) / sizeof(float), error));
+    for (size_t t = 0; t < ID_TENSOR_COUNT; t++) {
+        const uint64_t offset = self->header_end + self->layout.starts[t] + first * row_bytes[t];
+        TRY(file_write_at(&self->file, offset, tensors[t], count * row_bytes[t], error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status model_writer_ids(const model_writer *self, const entry_rules *rules, uint64_t first,
+                               const entry *const *entries, size_t count, muster_error *error)
+{
+    char *scratch = malloc(IDS_AT_ONCE * entry_bytes(rules));
+    muster_status status = scratch != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+    for (size_t at = 0; status == MUSTER_OK && at < count; at += IDS_AT_ONCE) {
+        status = write_some_ids(self, rules, first + at, entries + at, MIN(IDS_AT_ONCE, count - at),
+                                scratch, error);
+    }
+    free(scratch);
+    return status;
+}
+
+muster_status model_writer_dense(const model_writer *self, size_t first, const float *weights,
+                                 size_t count, muster_error *error)
+{
+    TRY(check_finite(weights, count, error));
+    return file_write_at(&self->file,
+                         self->header_end + self->layout.dense_start + first * sizeof *weights,
+                         weights, count * sizeof *weights, error);
+}
+
+muster_status model_writer_finish(model_writer *self, muster_error *error)
+{
+    uint64_t checksum;
+    TRY(checksum_of_file(&self->file, MODEL_CHECKED_FROM,
+                         self->header_end + self->layout.size - MODEL_CHECKED_FROM, &checksum,
+                         error));
+    TRY(file_write_at(&self->file, MODEL_CHECKSUM_AT, text_hex(checksum).text, 16, error));
+    return file_finish(&self->file, error);
+}

@@ -1,0 +1,30 @@
+/* Writes a model file, piece by piece and from many threads. */
+#ifndef MUSTER_MODEL_MODEL_WRITER_H
+#define MUSTER_MODEL_MODEL_WRITER_H
+
+#include "model/model_format.h"
+#include "table/entry.h"
+
+/* Starts as all zeros. */
+typedef struct {
+    file file;
+    model_layout layout;
+    uint64_t header_end;
+} model_writer;
+
+/* Creates the file and writes its header. Each member of `metadata` is stored as its JSON text. */
+MUST_USE muster_status model_writer_open(model_writer *self, const char *name, const shape *of,
+                                         uint64_t ids, json_t *metadata, muster_error *error);
+
+/* Writes `count` ids from number `first` on. Keys must ascend over the whole file. These two refuse
+ * a weight that is not finite. */
+MUST_USE muster_status model_writer_ids(const model_writer *self, const entry_rules *rules,
+                                        uint64_t first, const entry *const *entries, size_t count,
+                                        muster_error *error);
+MUST_USE muster_status model_writer_dense(const model_writer *self, size_t first,
+                                          const float *weights, size_t count, muster_error *error);
+
+/* Adds the checksum, syncs and closes. After a failure, file_close() the writer's file. */
+MUST_USE muster_status model_writer_finish(model_writer *self, muster_error *error);
+
+#endif

@@ -1,0 +1,68 @@
+/* The three pure phases of a slice: share, head and backward.
+ *
+ * All that `head` knows of the features is three sums per row, each of which adds up over fields:
+ *
+ *     logit = scalar + |summed|^2 / 2 + layers(hidden)
+ *
+ * So whoever holds other columns of the same rows can add its sums between `share` and `head`, and
+ * needs only their gradients to run its own `backward`. */
+#ifndef MUSTER_MODEL_NETWORK_H
+#define MUSTER_MODEL_NETWORK_H
+
+#include "kernel/kernel.h"
+#include "model/shape.h"
+#include "model/slice.h"
+
+/* The sums, or their gradients. */
+typedef struct {
+    float *scalar; /* [rows] linear weights, less half the squares of the embeddings */
+    float *summed; /* [rows][dim] */
+    float *hidden; /* [rows][widths[0]] the first layer, before its bias and activation */
+} sums;
+
+/* How `head` trains. */
+typedef struct {
+    float weight_scale; /* Multiplies each row's weight. */
+    float dropout;
+    uint64_t dropout_stream;
+    size_t first_row; /* Of the slice within its batch. */
+} head_training;
+
+/* One thread's pass over a slice. Starts as {.shape = ..., .loops = ...}, and can be reused. */
+typedef struct {
+    const shape *shape;
+    const kernel *loops;
+
+    const slice *slice;
+    const float *dense; /* The caller sets this and fills the keys' `values` before `share`. */
+    float *values;
+    sums sums;
+    sums sum_gradients;
+    float *logits;
+
+    f32_array memory;
+    float *joined; /* The embeddings side by side, and later their gradients. */
+    float *activations[SHAPE_MAX_LAYERS];
+    float *deltas[SHAPE_MAX_LAYERS];
+} network;
+
+/* Makes room for a pass over `rows`, which it borrows. */
+MUST_USE muster_status network_begin(network *self, const slice *rows, muster_error *error);
+
+/* From values to `sums`. */
+void network_share(network *self);
+
+/* From `sums` to `logits`. With `training`, also to `sum_gradients` and all of `dense_gradients`
+ * but the first layer's weights; returns the rows' weighted loss. */
+double network_head(network *self, const head_training *training, float *dense_gradients);
+
+/* From `sum_gradients` to value_gradients[slice_value_count()][1 + dim], of which the keys' come
+ * first, and to the first layer's weights in `dense_gradients`. */
+void network_backward(network *self, float *value_gradients, float *dense_gradients);
+
+/* Floats that a pass uses for each row, apart from the values. */
+size_t network_floats_per_row(const shape *of);
+
+void network_free(network *self);
+
+#endif

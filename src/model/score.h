@@ -1,0 +1,51 @@
+/* Logloss, and exact AUC overall and by group. */
+#ifndef MUSTER_MODEL_SCORE_H
+#define MUSTER_MODEL_SCORE_H
+
+#include "base/sort.h"
+
+#include <math.h>
+
+/* Memory that scoring takes for each row, at its peak. */
+#define SCORE_BYTES_PER_ROW (2 * sizeof(sort_pair))
+
+typedef struct {
+    float probability;
+    double loss;
+} outcome;
+
+/* Computed in double and then rounded, so that libm's last bit does not reach the model. */
+static inline outcome score_logit(float logit, bool label)
+{
+    const double smaller = exp(-fabs((double)logit)); /* The odds of the less likely label. */
+    const double wrong_by = label ? -(double)logit : (double)logit;
+    return (outcome){(float)((logit >= 0 ? 1 : smaller) / (1 + smaller)),
+                     MAX(wrong_by, 0) + log(1 + smaller)};
+}
+
+/* Starts as all zeros. Rows are summed in the order in which they are added. */
+typedef struct {
+    pair_array rows;
+    double loss;
+    double weight;
+} scores;
+
+/* A figure that the rows do not define, such as AUC with one class, is NaN. */
+typedef struct {
+    uint64_t rows;
+    double logloss;
+    double auc;      /* Of the probabilities as floats; a tie counts half. */
+    double gauc;     /* The mean of the groups' AUCs by weight, over those with both classes. */
+    uint64_t groups; /* How many those are. */
+} score_report;
+
+/* `group` is a hash, and may be the same for every row. */
+MUST_USE muster_status scores_add(scores *self, float logit, bool label, float weight,
+                                  uint64_t group, muster_error *error);
+
+/* Empties `self`. */
+MUST_USE muster_status scores_finish(scores *self, score_report *out, muster_error *error);
+
+void scores_free(scores *self);
+
+#endif

@@ -1,0 +1,39 @@
+/* Some rows, arranged for computing: each key once, and each cell a reference to a value.
+ *
+ * Values are numbered as the keys are. After them comes one for each multi cell: the sum of its
+ * members' values over the square root of their count. */
+#ifndef MUSTER_MODEL_SLICE_H
+#define MUSTER_MODEL_SLICE_H
+
+#include "data/row.h"
+#include "table/distinct.h"
+#include "table/params.h"
+
+/* Starts as all zeros, and can be reused. */
+typedef struct {
+    size_t rows;
+    size_t key_count;
+    u64_array heads;     /* [rows] for row_label() and row_weight() */
+    u32_array refs;      /* [rows][fields] */
+    u32_array members;   /* The keys' numbers for all multi cells, */
+    u32_array pool_ends; /* and where those of each cell end. */
+    distinct seen;
+    u32_array places;
+} slice;
+
+MUST_USE muster_status slice_build(slice *self, row_layout layout, const uint64_t *const *rows,
+                                   size_t count, key_list *keys, muster_error *error);
+
+static inline size_t slice_value_count(const slice *self)
+{
+    return self->key_count + self->pool_ends.count;
+}
+
+/* Computes the multi cells' values from the keys'. */
+void slice_pool(const slice *self, float *values, size_t width);
+/* Adds the multi cells' gradients to their members'. */
+void slice_unpool(const slice *self, float *value_gradients, size_t width);
+
+void slice_free(slice *self);
+
+#endif

@@ -1,0 +1,21 @@
+/* Numbers the distinct keys of a stream in order of first appearance. */
+#ifndef MUSTER_TABLE_DISTINCT_H
+#define MUSTER_TABLE_DISTINCT_H
+
+#include "base/array.h"
+
+/* Starts as all zeros, and can be reused. */
+typedef struct {
+    u64_array keys;  /* The distinct keys so far. */
+    u32_array slots; /* A power of two of them: 0, or 1 + a key's number. */
+} distinct;
+
+/* Starts afresh, for a stream of at most `limit` keys. */
+MUST_USE muster_status distinct_reset(distinct *self, size_t limit, muster_error *error);
+
+/* Writes the number of each key. */
+void distinct_add(distinct *self, const uint64_t *keys, size_t count, uint32_t *numbers);
+
+void distinct_free(distinct *self);
+
+#endif

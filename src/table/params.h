@@ -1,0 +1,70 @@
+/* What a slice sees of the parameters: pull their values, push its gradients. Behind it may be this
+ * process's store, servers, or a model file. */
+#ifndef MUSTER_TABLE_PARAMS_H
+#define MUSTER_TABLE_PARAMS_H
+
+#include "base/array.h"
+
+/* Parameters are divided into a fixed number of shards, whatever the number of threads or servers.
+ * A key's shard is its top bits, so shards in order are keys in order. */
+#define SHARD_BITS 6
+#define SHARD_COUNT ((size_t)1 << SHARD_BITS)
+
+typedef struct {
+    size_t begin;
+    size_t end;
+} range;
+
+#define ALL_SHARDS ((range){0, SHARD_COUNT})
+
+static inline size_t shard_of(uint64_t key)
+{
+    return key >> (64 - SHARD_BITS);
+}
+
+/* The dense weights, out of `count`, that belong to `shards`. Cuts fall on cache lines. */
+static inline range shard_dense_range(range shards, size_t count)
+{
+    const size_t piece = round_up(divide_up(count, SHARD_COUNT), 16);
+    return (range){MIN(count, shards.begin * piece), MIN(count, shards.end * piece)};
+}
+
+/* Distinct keys, grouped by shard: those of shard s are from starts[s] to starts[s + 1]. */
+typedef struct {
+    u64_array keys;
+    uint32_t starts[SHARD_COUNT + 1];
+} key_list;
+
+/* Starts as all zeros. */
+typedef struct {
+    key_list list;
+    f32_array sparse; /* [keys][width] */
+    f32_array dense;
+} gradients;
+
+typedef struct {
+    uint64_t step;  /* Steps applied before this one. */
+    uint32_t index; /* Of the slice, among `count` in its step. */
+    uint32_t count;
+    bool trains; /* If so, a key with no entry has the value that its entry would start with. */
+} slice_tag;
+
+typedef struct params params;
+struct params {
+    /* Fills values[keys][width], with zeros for keys that have no value, and points `dense` at the
+     * dense weights until the step ends. Changes nothing. */
+    muster_status (*pull)(params *self, slice_tag tag, const key_list *list, float *values,
+                          const float **dense, muster_error *error);
+    /* May keep the arrays of `pushed`, and leave others of any content in their place. */
+    muster_status (*push)(params *self, slice_tag tag, gradients *pushed, muster_error *error);
+};
+
+static inline void gradients_free(gradients *self)
+{
+    free(self->list.keys.at);
+    free(self->sparse.at);
+    free(self->dense.at);
+    *self = (gradients){0};
+}
+
+#endif

@@ -1,0 +1,246 @@
+#include "table/store.h"
+
+#include "table/distinct.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define FIND_AT_ONCE ((size_t)128)
+#define ADAM_EPSILON 1e-8
+
+/* One thread's scratch for applying a shard. */
+struct merger {
+    distinct keys;
+    u32_array numbers;
+    f32_array sums;
+    char apart[64]; /* From the next thread's, in the cache. */
+};
+
+typedef struct {
+    store *store;
+    size_t slices;
+    kernel_adam adam;
+} application;
+
+static muster_status check_tag(const store *self, slice_tag tag, muster_error *error)
+{
+    if (tag.step == self->step && tag.index < STORE_MAX_SLICES) {
+        return MUSTER_OK;
+    }
+    return FAIL(error, MUSTER_INVALID,
+                "slice %" PRIu32 " of step %" PRIu64 " came at step %" PRIu64, tag.index, tag.step,
+                self->step);
+}
+
+static void copy_weights(const entry_rules *rules, bool starts, const uint64_t *keys,
+                         entry *const *found, size_t count, float *values)
+{
+    const size_t width = rules->width;
+    if (width == 1) { /* A linear weight starts at zero, so this needs no branch. */
+        static const float zero = 0;
+        for (size_t i = 0; i < count; i++) {
+            values[i] = *(found[i] != NULL ? found[i]->floats : &zero);
+        }
+        return;
+    }
+    for (size_t i = 0; i < count; i++, values += width) {
+        if (found[i] != NULL) {
+            memcpy(values, found[i]->floats, width * sizeof *values);
+        } else if (starts) {
+            entry_first_weights(rules, keys[i], values);
+        } else {
+            memset(values, 0, width * sizeof *values);
+        }
+    }
+}
+
+static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
+                          const float **dense, muster_error *error)
+{
+    const store *self = (store *)base;
+    const entry_rules *rules = &self->plan.rules;
+    TRY(check_tag(self, tag, error));
+    for (size_t at = 0; at < list->keys.count; at += FIND_AT_ONCE) {
+        const size_t count = MIN(FIND_AT_ONCE, list->keys.count - at);
+        entry *found[FIND_AT_ONCE];
+        table_find(&self->table, list->keys.at + at, count, found);
+        copy_weights(rules, tag.trains && !rules->is_closed, list->keys.at + at, found, count,
+                     values + at * rules->width);
+    }
+    *dense = self->weights;
+    return MUSTER_OK;
+}
+
+static muster_status push(params *base, slice_tag tag, gradients *pushed, muster_error *error)
+{
+    store *self = (store *)base;
+    TRY(check_tag(self, tag, error));
+    /* A slice is a pure function, so a repeat brings nothing new. */
+    if (!atomic_exchange(&self->has_pushed[tag.index], true)) {
+        const gradients spare = self->pushed[tag.index];
+        self->pushed[tag.index] = *pushed;
+        *pushed = spare;
+    }
+    return MUSTER_OK;
+}
+
+muster_status store_open(store *self, const store_plan *plan, range shards, size_t capacity,
+                         const kernel *loops, muster_error *error)
+{
+    *self = (store){
+        .params = {pull, push},
+        .plan = *plan,
+        .loops = loops,
+        .table = {.rules = plan->rules, .shards = shards, .max_bytes = plan->max_bytes},
+        .dense = shard_dense_range(shards, plan->dense_count),
+    };
+    const size_t count = self->dense.end - self->dense.begin;
+    TRY(ALLOCATE(&self->weights, count, error));
+    TRY(ALLOCATE(&self->means, count, error));
+    TRY(ALLOCATE(&self->squares, count, error));
+    TRY(ALLOCATE(&self->pushed, STORE_MAX_SLICES, error));
+    TRY(ALLOCATE(&self->has_pushed, STORE_MAX_SLICES, error));
+    return table_reserve(&self->table, capacity, error);
+}
+
+static size_t keys_pushed(const application *work, size_t shard)
+{
+    size_t count = 0;
+    for (size_t slice = 0; slice < work->slices; slice++) {
+        const uint32_t *starts = work->store->pushed[slice].list.starts;
+        count += starts[shard + 1] - starts[shard];
+    }
+    return count;
+}
+
+/* Leaves in `mine` each of the shard's keys once, with the sum of its gradients. */
+static muster_status merge_sparse(const application *work, size_t shard, merger *mine,
+                                  muster_error *error)
+{
+    const store *self = work->store;
+    const size_t width = self->plan.rules.width;
+    const size_t limit = keys_pushed(work, shard);
+    TRY(distinct_reset(&mine->keys, limit, error));
+    TRY(ARRAY_RESERVE(&mine->numbers, limit, error));
+    TRY(ARRAY_RESERVE(&mine->sums, limit * width, error));
+    for (size_t slice = 0; slice < work->slices; slice++) {
+        const gradients *from = &self->pushed[slice];
+        const size_t first = from->list.starts[shard];
+        const size_t count = from->list.starts[shard + 1] - first;
+        const size_t known = mine->keys.keys.count;
+        distinct_add(&mine->keys, from->list.keys.at + first, count, mine->numbers.at);
+        memset(mine->sums.at + known * width, 0,
+               (mine->keys.keys.count - known) * width * sizeof(float));
+        self->loops->add_rows(mine->sums.at, mine->numbers.at, from->sparse.at + first * width,
+                              count, width);
+    }
+    return MUSTER_OK;
+}
+
+static void step_entries(store *self, const uint64_t *keys, const float *sums, size_t count)
+{
+    const entry_rules *rules = &self->plan.rules;
+    entry *found[FIND_AT_ONCE];
+    float *rows[FIND_AT_ONCE];
+    float nowhere[3 * (1 + KERNEL_MAX_DIM)]; /* Takes the steps of ids that were not admitted. */
+    if (rules->is_closed) {
+        memset(nowhere, 0, 3 * rules->width * sizeof(float));
+    }
+    table_find(&self->table, keys, count, found);
+    for (size_t i = 0; i < count; i++) {
+        if (found[i] != NULL) {
+            __builtin_prefetch((char *)found[i] + self->table.stride - 1, 1);
+            found[i]->idle_runs = 0;
+            rows[i] = found[i]->floats;
+        } else {
+            rows[i] = rules->is_closed ? nowhere : table_add(&self->table, keys[i])->floats;
+        }
+    }
+    (rules->optimizer == OPTIMIZER_FTRL ? self->loops->ftrl : self->loops->adagrad)(
+        rows, sums, count, rules->width, rules->rates);
+}
+
+static void step_dense(const application *work, size_t shard)
+{
+    store *self = work->store;
+    const range piece = shard_dense_range((range){shard, shard + 1}, self->plan.dense_count);
+    const size_t at = piece.begin - self->dense.begin;
+    const size_t count = piece.end - piece.begin;
+    if (count == 0) {
+        return;
+    }
+    float *sum = self->pushed[0].dense.at + at;
+    for (size_t slice = 1; slice < work->slices; slice++) {
+        self->loops->add(sum, self->pushed[slice].dense.at + at, count);
+    }
+    self->loops->adam(self->weights + at, self->means + at, self->squares + at, sum, count,
+                      work->adam);
+}
+
+static muster_status apply_shard(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const application *work = context;
+    store *self = work->store;
+    const size_t shard = self->table.shards.begin + task;
+    merger *mine = &self->mergers.at[thread];
+    TRY(merge_sparse(work, shard, mine, error));
+    const u64_array *keys = &mine->keys.keys;
+    for (size_t at = 0; at < keys->count; at += FIND_AT_ONCE) {
+        step_entries(self, keys->at + at, mine->sums.at + at * self->plan.rules.width,
+                     MIN(FIND_AT_ONCE, keys->count - at));
+    }
+    step_dense(work, shard);
+    return MUSTER_OK;
+}
+
+static kernel_adam adam_at(double rate, uint64_t step)
+{
+    const double mean_bias = 1 - pow(KERNEL_ADAM_BETA1, (double)step + 1);
+    const double root_bias = sqrt(1 - pow(KERNEL_ADAM_BETA2, (double)step + 1));
+    return (kernel_adam){(float)(rate * root_bias / mean_bias), (float)(ADAM_EPSILON * root_bias)};
+}
+
+muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error)
+{
+    application work = {self, count, adam_at(self->plan.dense_rate, self->step)};
+    const range shards = self->table.shards;
+    for (size_t slice = 0; slice < MAX(count, 1); slice++) {
+        if (slice == STORE_MAX_SLICES || !self->has_pushed[slice]) {
+            return FAIL(error, MUSTER_INVALID, "step %" PRIu64 " lacks slice %zu", self->step,
+                        slice);
+        }
+    }
+    size_t needed = 0;
+    for (size_t shard = shards.begin; shard < shards.end && !self->plan.rules.is_closed; shard++) {
+        needed = MAX(needed, self->table.counts[shard] + keys_pushed(&work, shard));
+    }
+    TRY(table_reserve(&self->table, needed, error));
+    while (self->mergers.count < pool_threads(threads)) {
+        TRY(ARRAY_APPEND(&self->mergers, &(merger){0}, 1, error));
+    }
+    TRY(pool_run(threads, shards.end - shards.begin, apply_shard, &work, error));
+    memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
+    self->step++;
+    return MUSTER_OK;
+}
+
+void store_close(store *self)
+{
+    for (size_t i = 0; self->pushed != NULL && i < STORE_MAX_SLICES; i++) {
+        gradients_free(&self->pushed[i]);
+    }
+    for (size_t i = 0; i < self->mergers.count; i++) {
+        distinct_free(&self->mergers.at[i].keys);
+        free(self->mergers.at[i].numbers.at);
+        free(self->mergers.at[i].sums.at);
+    }
+    free(self->mergers.at);
+    free(self->pushed);
+    free(self->has_pushed);
+    free(self->weights);
+    free(self->means);
+    free(self->squares);
+    table_free(&self->table);
+    *self = (store){0};
+}

@@ -1,0 +1,53 @@
+/* The entries of some shards, found by key. Keys must be well mixed, as hashes are.
+ *
+ * A shard's entries lie side by side in order of arrival, so saving one is a single write and the
+ * frequent ids, which arrive first, share cache lines. Any number of threads may read while none
+ * writes; different threads may write different shards. */
+#ifndef MUSTER_TABLE_TABLE_H
+#define MUSTER_TABLE_TABLE_H
+
+#include "base/pages.h"
+#include "table/entry.h"
+#include "table/params.h"
+
+/* Starts as {.rules = ..., .shards = ..., .max_bytes = ...}, and then needs table_reserve(). */
+typedef struct {
+    entry_rules rules;
+    range shards;
+    uint64_t max_bytes;
+
+    size_t stride;
+    size_t capacity;      /* Entries that each shard has room for. */
+    uint32_t number_mask; /* A slot is 0, or 1 + an entry's number under this mask, with bits of */
+    pages slots;          /* its key above. */
+    pages entries;
+    size_t counts[SHARD_COUNT];
+} table;
+
+/* The memory that all shards take when made ready for about `ids` ids. */
+uint64_t table_bytes_for(const entry_rules *rules, uint64_t ids);
+/* Room in each shard for its part of about `ids` ids. */
+size_t table_capacity_for(uint64_t ids);
+
+/* Makes room for `capacity` entries in each shard. Entries may move. */
+MUST_USE muster_status table_reserve(table *self, size_t capacity, muster_error *error);
+
+static inline entry *table_entry(const table *self, size_t shard, size_t number)
+{
+    return (entry *)(self->entries.at +
+                     ((shard - self->shards.begin) * self->capacity + number) * self->stride);
+}
+
+/* Sets found[i] to the entry of keys[i], or NULL, and starts fetching it into the cache. */
+void table_find(const table *self, const uint64_t *keys, size_t count, entry **found);
+
+/* Adds a new entry for a key that has none. Its shard must have room. */
+entry *table_add(table *self, uint64_t key);
+
+/* Makes a shard's entries findable after they, and its count, were written in place. */
+void table_index(table *self, size_t shard);
+
+uint64_t table_count(const table *self);
+void table_free(table *self);
+
+#endif

@@ -1,0 +1,69 @@
+#include "train/budget.h"
+
+#include "base/machine.h"
+#include "model/score.h"
+
+/* Code, libraries, huge pages that are partly used, and what the allocator keeps. */
+#define BASE_BYTES ((uint64_t)24 << 20)
+#define THREAD_BYTES ((uint64_t)2 << 20)
+/* The survey's sample and the readers' buffers, which are gone before the table is made. */
+#define READING_BYTES ((uint64_t)24 << 20)
+
+static uint64_t limit_of(const options *given)
+{
+    const uint64_t machine = machine_memory() / 10 * 9;
+    return given->max_memory != UNSET ? MIN(machine, (uint64_t)given->max_memory) : machine;
+}
+
+uint64_t budget_for_rows(const options *given)
+{
+    const uint64_t limit = limit_of(given);
+    return (limit - MIN(limit, BASE_BYTES + READING_BYTES)) / 2;
+}
+
+static uint64_t step_bytes(const plan *steps, const corpus *data, size_t threads)
+{
+    const shape *sizes = &steps->compute.shape;
+    const uint64_t batch = MIN(steps->batch_rows, data->train_count + data->valid_count);
+    const uint64_t slices = divide_up(batch, steps->slice_rows);
+    const uint64_t rows = MIN(batch, steps->slice_rows);
+    const uint64_t keys = rows * divide_up(data->rows.words, data->rows.rows);
+    const uint64_t values = MIN(keys, data->rows.distinct_keys + rows * sizes->layout.multis) *
+                            (sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
+    const uint64_t dense = steps->store.dense_count * sizeof(float);
+    const uint64_t pass = keys * 40 + values + rows * network_floats_per_row(sizes) * sizeof(float);
+    return 3 * dense + (slices + threads) * (values + dense) + threads * pass;
+}
+
+muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *steps,
+                            muster_error *error)
+{
+    const uint64_t limit = limit_of(&job->options);
+    const size_t threads = pool_threads(job->threads);
+    const uint64_t validation = data->valid_count > 0 ? order_bytes(data->valid.data) +
+                                                            data->valid_count * SCORE_BYTES_PER_ROW
+                                                      : 0;
+    const uint64_t working = BASE_BYTES + threads * THREAD_BYTES + order_bytes(&data->rows) +
+                             validation + step_bytes(steps, data, threads);
+    const uint64_t table_bytes = table_bytes_for(&steps->store.rules, steps->expected_ids);
+    if (working + table_bytes > limit) {
+        return FAIL(
+            error, MUSTER_NO_MEMORY,
+            "training needs about %s of memory (%s for %s ids, %s for layers and steps), but "
+            "%s %s; shrink the model with --min-count, --dim, --hidden or --ignore",
+            text_size(working + table_bytes).text, text_size(table_bytes).text,
+            text_count(steps->expected_ids).text, text_size(working).text,
+            limit == (uint64_t)job->options.max_memory ? "--max-memory is" : "this machine allows",
+            text_size(limit).text);
+    }
+    const uint64_t roomy = table_bytes_for(&steps->store.rules, most_ids + most_ids / 4);
+    if (working + roomy + corpus_resident_bytes(data) > limit) {
+        TRY(corpus_spill(data, job->options.out, error));
+    }
+    if (data->rows.spill.is_open) {
+        watcher_note(&job->watcher, "keeping %s of encoded rows on disk, in %s",
+                     text_size(data->rows.words * sizeof(uint64_t)).text, job->options.out);
+    }
+    steps->store.max_bytes = limit - working - corpus_resident_bytes(data);
+    return MUSTER_OK;
+}

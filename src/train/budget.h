@@ -1,0 +1,16 @@
+/* Divides memory among rows, the table and everything else, and refuses what cannot fit. */
+#ifndef MUSTER_TRAIN_BUDGET_H
+#define MUSTER_TRAIN_BUDGET_H
+
+#include "train/corpus.h"
+#include "train/plan.h"
+
+/* What encoded rows may take while the table's size is still unknown. */
+uint64_t budget_for_rows(const options *given);
+
+/* Sets steps->store.max_bytes, moving the rows to disk if the table needs their room. The table may
+ * grow to `most_ids`. Fails with an estimate if even steps->expected_ids do not fit. */
+MUST_USE muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *steps,
+                                     muster_error *error);
+
+#endif

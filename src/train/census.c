@@ -1,0 +1,144 @@
+#include "train/census.h"
+
+#include "table/distinct.h"
+#include "table/table.h"
+
+#define ROWS_AT_ONCE 16384
+#define KEYS_AT_ONCE ((size_t)1024)
+
+/* A count is kept in the smallest entry there is, as its idle_runs. */
+static const entry_rules COUNTING = {.width = 1};
+
+/* Counts the keys of some shards. Each reads all the rows. */
+typedef struct {
+    table counts;
+    distinct seen;
+    size_t held;
+    uint64_t keys[KEYS_AT_ONCE];
+} counter;
+
+typedef struct {
+    const corpus *data;
+    order rows;
+    counter *counters;
+    size_t count;
+} census;
+
+static muster_status count_held(counter *self, muster_error *error)
+{
+    uint32_t numbers[KEYS_AT_ONCE];
+    entry *found[KEYS_AT_ONCE];
+    size_t fullest = 0;
+    for (size_t shard = self->counts.shards.begin; shard < self->counts.shards.end; shard++) {
+        fullest = MAX(fullest, self->counts.counts[shard]);
+    }
+    TRY(table_reserve(&self->counts, fullest + self->held, error));
+    TRY(distinct_reset(&self->seen, self->held, error));
+    distinct_add(&self->seen, self->keys, self->held, numbers);
+    table_find(&self->counts, self->seen.keys.at, self->seen.keys.count, found);
+    for (size_t i = 0; i < self->held; i++) {
+        entry **slot = &found[numbers[i]];
+        *slot = *slot != NULL ? *slot : table_add(&self->counts, self->keys[i]);
+        (*slot)->idle_runs += (*slot)->idle_runs < UINT32_MAX;
+    }
+    self->held = 0;
+    return MUSTER_OK;
+}
+
+/* A multi cell's keys are sorted, so one that it repeats follows itself, and counts once. */
+static muster_status count_keys(counter *self, const uint64_t *keys, size_t count,
+                                muster_error *error)
+{
+    const range shards = self->counts.shards;
+    for (size_t i = 0; i < count; i++) {
+        self->keys[self->held] = keys[i];
+        self->held += (shard_of(keys[i]) - shards.begin < shards.end - shards.begin) &
+                      (i == 0 || keys[i] != keys[i - 1]);
+        if (self->held == KEYS_AT_ONCE) {
+            TRY(count_held(self, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status count_batch(void *context, size_t index, size_t thread, muster_error *error)
+{
+    const census *work = context;
+    counter *self = &work->counters[index];
+    const row_layout layout = work->data->rows.layout;
+    for (size_t i = 0; i < work->rows.batch.count; i++) {
+        const uint64_t *word = work->rows.batch.at[i] + 1;
+        TRY(count_keys(self, word, layout.singles, error));
+        word += layout.singles;
+        for (size_t cell = 0; cell < layout.multis; cell++, word += 1 + *word) {
+            TRY(count_keys(self, word + 1, *word, error));
+        }
+    }
+    return count_held(self, error);
+}
+
+static muster_status collect(const table *counts, uint64_t least, u64_array *admitted,
+                             muster_error *error)
+{
+    for (size_t shard = counts->shards.begin; shard < counts->shards.end; shard++) {
+        for (size_t i = 0; i < counts->counts[shard]; i++) {
+            const entry *counted = table_entry(counts, shard, i);
+            const uint64_t key = counted->key;
+            if (counted->idle_runs >= least) {
+                TRY(ARRAY_APPEND(&admitted[shard], &key, 1, error));
+            }
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status take_pass(census *self, task *job, range shards, uint64_t least,
+                               u64_array *admitted, muster_error *error)
+{
+    const size_t width = shards.end - shards.begin;
+    self->count = MIN(width, pool_threads(job->threads));
+    for (size_t i = 0; i < self->count; i++) {
+        table *counts = &self->counters[i].counts;
+        const range part = {shards.begin + width * i / self->count,
+                            shards.begin + width * (i + 1) / self->count};
+        table_free(counts);
+        *counts = (table){.rules = COUNTING, .shards = part, .max_bytes = UINT64_MAX};
+        TRY(table_reserve(counts, table_capacity_for(self->data->rows.distinct_keys) + KEYS_AT_ONCE,
+                          error));
+    }
+    TRY(order_seek(&self->rows, 0, 0, error));
+    for (uint64_t done = 0; done < self->data->train_count; done += self->rows.batch.count) {
+        watcher_progress(&job->watcher, "counting", done, self->data->train_count);
+        TRY(watcher_check(&job->watcher, error));
+        TRY(order_next(&self->rows, ROWS_AT_ONCE, error));
+        TRY(pool_run(job->threads, self->count, count_batch, self, error));
+    }
+    for (size_t i = 0; i < self->count; i++) {
+        TRY(collect(&self->counters[i].counts, least, admitted, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status census_admit(task *job, const corpus *data, uint64_t least, uint64_t max_bytes,
+                           u64_array *admitted, muster_error *error)
+{
+    /* Half is left for the keys admitted. */
+    const uint64_t bytes = table_bytes_for(&COUNTING, data->rows.distinct_keys);
+    size_t width = SHARD_COUNT;
+    while (width > 1 && bytes / SHARD_COUNT * width > max_bytes / 2) {
+        width /= 2;
+    }
+    census self = {.data = data, .rows = {.set = data->train, .threads = job->threads}};
+    TRY(ALLOCATE(&self.counters, SHARD_COUNT, error));
+    muster_status status = MUSTER_OK;
+    for (size_t shard = 0; status == MUSTER_OK && shard < SHARD_COUNT; shard += width) {
+        status = take_pass(&self, job, (range){shard, shard + width}, least, admitted, error);
+    }
+    for (size_t i = 0; i < SHARD_COUNT; i++) {
+        table_free(&self.counters[i].counts);
+        distinct_free(&self.counters[i].seen);
+    }
+    free(self.counters);
+    order_free(&self.rows);
+    return status;
+}

@@ -1,0 +1,11 @@
+/* The commands. Each has been given enough operands, and sets job->result if it succeeds. */
+#ifndef MUSTER_TRAIN_COMMANDS_H
+#define MUSTER_TRAIN_COMMANDS_H
+
+#include "train/task.h"
+
+MUST_USE muster_status command_train(task *job, muster_error *error);
+MUST_USE muster_status command_predict(task *job, muster_error *error);
+MUST_USE muster_status command_eval(task *job, muster_error *error);
+
+#endif

@@ -1,0 +1,133 @@
+#include "train/corpus.h"
+
+#include "data/survey.h"
+
+#define ROWS_AT_ONCE 4096
+#define ROWS_AHEAD 16
+
+static muster_status read_training_rows(corpus *self, task *job, input *from, const schema *parent,
+                                        uint64_t memory_bytes, muster_error *error)
+{
+    const options *given = &job->options;
+    const survey_wishes wishes = {given->label,        given->positive, given->weight,
+                                  &given->categorical, &given->numeric, &given->multi,
+                                  &given->ignore};
+    dataset_plan plan = {
+        .scope = ENCODE_WEIGHTS, .memory_bytes = memory_bytes, .directory = given->out};
+    TRY(input_make_rereadable(from, given->out, error));
+    TRY(survey_run(from, &wishes, parent, &self->schema, &plan.expected_rows, error));
+    return dataset_load(&self->rows, from, &self->schema, &plan, error);
+}
+
+static muster_status read_files(corpus *self, task *job, input *train, input *valid,
+                                const schema *parent, uint64_t memory_bytes, muster_error *error)
+{
+    const options *given = &job->options;
+    TRY(input_open(train, &job->operands, task_input_settings(job), error));
+    TRY(input_open(valid, &given->valid, task_input_settings(job), error));
+    TRY(read_training_rows(self, job, train, parent, memory_bytes, error));
+    if (given->valid.count == 0) {
+        return MUSTER_OK;
+    }
+    const uint64_t left = memory_bytes - MIN(memory_bytes, corpus_resident_bytes(self));
+    const dataset_plan plan = {
+        .scope = ENCODE_ANY_WEIGHTS, .memory_bytes = left, .directory = given->out};
+    TRY(dataset_load(&self->valid_rows, valid, &self->schema, &plan, error));
+    return self->valid_rows.rows > 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "--valid %s has no rows", input_name(valid, 0));
+}
+
+static void divide(corpus *self, const options *given)
+{
+    const uint64_t rows = self->rows.rows;
+    self->train = (row_set){.data = &self->rows, .end = rows, .seed = (uint64_t)given->seed};
+    self->valid = self->train;
+    if (given->valid.count > 0) {
+        self->valid.data = &self->valid_rows;
+        self->valid.end = self->valid_rows.rows;
+    } else if (given->holdout_last >= 0) {
+        self->valid.begin = rows - (uint64_t)llround((double)rows * given->holdout_last);
+        self->train.end = self->valid.begin;
+    } else {
+        self->train.drawn_share = self->valid.drawn_share = given->holdout;
+        self->valid.takes_drawn = true;
+    }
+    self->train_count = row_set_count(&self->train);
+    self->valid_count = row_set_count(&self->valid);
+}
+
+static muster_status weigh(corpus *self, order *rows, muster_error *error)
+{
+    TRY(order_seek(rows, 0, 0, error));
+    double by_label[2] = {0};
+    do {
+        TRY(order_next(rows, ROWS_AT_ONCE, error));
+        for (size_t i = 0; i < rows->batch.count; i++) {
+            __builtin_prefetch(rows->batch.at[MIN(i + ROWS_AHEAD, rows->batch.count - 1)]);
+            by_label[row_label(rows->batch.at[i])] += row_weight(rows->batch.at[i]);
+        }
+    } while (rows->batch.count > 0);
+    self->weight = by_label[0] + by_label[1];
+    self->positive_weight = by_label[1];
+    return MUSTER_OK;
+}
+
+static muster_status check_classes(const corpus *self, muster_error *error)
+{
+    const schema *layout = &self->schema;
+    if (self->train_count == 0) {
+        return FAIL(error, MUSTER_INVALID, "no rows are left to train on; try --holdout 0");
+    }
+    if (self->weight < 1e-30) {
+        return FAIL(error, MUSTER_INVALID, "the weights in column \"%s\" add up to zero",
+                    layout->weight);
+    }
+    if (self->positive_weight == 0 && layout->positive != NULL) {
+        return FAIL(error, MUSTER_INVALID, "no training row has --positive \"%s\" in column \"%s\"",
+                    layout->positive, layout->label);
+    }
+    if (self->positive_weight == 0 || self->positive_weight == self->weight) {
+        return FAIL(error, MUSTER_INVALID,
+                    "every training row's label in column \"%s\" is %s; a model needs both classes",
+                    layout->label, self->positive_weight == 0 ? "negative" : "positive");
+    }
+    return MUSTER_OK;
+}
+
+muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_t memory_bytes,
+                          muster_error *error)
+{
+    input train = {0};
+    input valid = {0};
+    muster_status status = read_files(self, job, &train, &valid, parent, memory_bytes, error);
+    input_close(&train);
+    input_close(&valid);
+    TRY(status);
+
+    divide(self, &job->options);
+    order rows = {.set = self->train, .threads = job->threads};
+    status = weigh(self, &rows, error);
+    order_free(&rows);
+    TRY(status);
+    return check_classes(self, error);
+}
+
+uint64_t corpus_resident_bytes(const corpus *self)
+{
+    return self->rows.memory.size + self->valid_rows.memory.size;
+}
+
+muster_status corpus_spill(corpus *self, const char *directory, muster_error *error)
+{
+    TRY(dataset_spill(&self->rows, directory, error));
+    return self->valid_rows.rows > 0 ? dataset_spill(&self->valid_rows, directory, error)
+                                     : MUSTER_OK;
+}
+
+void corpus_free(corpus *self)
+{
+    schema_free(&self->schema);
+    dataset_free(&self->rows);
+    dataset_free(&self->valid_rows);
+}

@@ -1,0 +1,32 @@
+/* Everything that training reads: the schema, and the encoded rows to train and validate on. */
+#ifndef MUSTER_TRAIN_CORPUS_H
+#define MUSTER_TRAIN_CORPUS_H
+
+#include "data/order.h"
+#include "train/task.h"
+
+/* Starts as all zeros. */
+typedef struct {
+    schema schema;
+    dataset rows;
+    dataset valid_rows; /* From --valid. */
+    row_set train;
+    row_set valid;
+    uint64_t train_count;
+    uint64_t valid_count;
+    double weight; /* These two sum over the training rows. */
+    double positive_weight;
+} corpus;
+
+/* Reads the task's files under `parent`'s schema, or infers one if that is NULL. Rows beyond
+ * `memory_bytes` go to disk. `self` must not move. */
+MUST_USE muster_status corpus_read(corpus *self, task *job, const schema *parent,
+                                   uint64_t memory_bytes, muster_error *error);
+
+/* Bytes of rows that are in memory. */
+uint64_t corpus_resident_bytes(const corpus *self);
+MUST_USE muster_status corpus_spill(corpus *self, const char *directory, muster_error *error);
+
+void corpus_free(corpus *self);
+
+#endif

@@ -1,0 +1,37 @@
+/* Whoever computes slices and owns the parameters. The step loop sees nothing else of them. */
+#ifndef MUSTER_TRAIN_CREW_H
+#define MUSTER_TRAIN_CREW_H
+
+#include "checkpoint/manifest.h"
+#include "train/plan.h"
+
+typedef struct {
+    slice_result slices; /* Summed in slice order. */
+    uint64_t apply_ns;
+    uint64_t ids;
+} step_report;
+
+typedef struct crew crew;
+struct crew {
+    /* Sets the parameters to those of a checkpoint, or to their first values if it is NULL. */
+    muster_status (*begin)(crew *self, const manifest *from, muster_error *error);
+    /* Takes the parameters from `step` to `step` + 1. */
+    muster_status (*train)(crew *self, uint64_t step, const row_list *batch, step_report *out,
+                           muster_error *error);
+    /* Gives a logit for each of at most STORE_MAX_SLICES slices of rows. */
+    muster_status (*score)(crew *self, uint64_t step, const row_list *batch, float *logits,
+                           muster_error *error);
+    /* Writes and syncs every shard in draft->directory, and fills draft->shards. */
+    muster_status (*save)(crew *self, manifest *draft, muster_error *error);
+    void (*free)(crew *self);
+};
+
+static inline void step_report_add(step_report *self, const slice_result *added)
+{
+    self->slices.loss += added->loss;
+    for (size_t i = 0; i < PHASE_COUNT; i++) {
+        self->slices.phase_ns[i] += added->phase_ns[i];
+    }
+}
+
+#endif

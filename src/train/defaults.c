@@ -1,0 +1,196 @@
+#include "train/defaults.h"
+
+#define LARGE_ROWS 100000
+#define LARGE_BATCH 1024
+#define MAX_SLICE 256
+
+typedef struct {
+    const char *name;
+    const char *text;
+} setting;
+
+static muster_status set_all(options *given, const setting *settings, size_t count,
+                             muster_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (settings[i].text != NULL && settings[i].text[0] != '\0') {
+            TRY(options_default(given, settings[i].name, settings[i].text, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status inherit(options *given, const model *parent, muster_error *error)
+{
+    static const char *const names[] = {
+        "model",       "dim",        "hidden", "optimizer", "learning-rate", "dense-rate",
+        "accumulator", "init-scale", "l1",     "l2",        "dropout"};
+    const json_t *settings = json_object_get(parent->metadata, "settings");
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        TRY(set_all(given, &(setting){names[i], json_text_at(settings, names[i])}, 1, error));
+    }
+    const setting roles[] = {{"label", parent->schema.label},
+                             {"positive", parent->schema.positive}};
+    return set_all(given, roles, COUNT_OF(roles), error);
+}
+
+static muster_status check_parent(const options *given, const model *parent, muster_error *error)
+{
+    static const char *const fixed[] = {"model", "dim", "hidden"};
+    json_t *ours = options_settings(given);
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; i < COUNT_OF(fixed) && status == MUSTER_OK; i++) {
+        const char *theirs = json_text_at(json_object_get(parent->metadata, "settings"), fixed[i]);
+        if (strcmp(json_text_at(ours, fixed[i]), theirs) != 0) {
+            status = FAIL(error, MUSTER_INVALID, "--%s %s: the model of --init-from has %s",
+                          fixed[i], json_text_at(ours, fixed[i]), theirs);
+        }
+    }
+    json_decref(ours);
+    return status;
+}
+
+/* Unsets what the chosen model has no use for, so that it is not stored or compared. */
+static void drop_unused(task *job, bool warns)
+{
+    options *given = &job->options;
+    const bool has_layers = strcmp(given->model, "deepfm") == 0;
+    const bool has_embeddings = strcmp(given->model, "lr") != 0;
+    const bool is_ftrl = strcmp(given->optimizer, "ftrl") == 0;
+    const struct {
+        bool is_unused;
+        const char *name;
+        const char *because;
+    } checks[] = {
+        {!has_embeddings && given->dim != UNSET, "dim", given->model},
+        {!has_embeddings && given->init_scale >= 0, "init-scale", given->model},
+        {!has_layers && given->hidden.count != UNSET, "hidden", given->model},
+        {!has_layers && given->dropout > 0, "dropout", given->model},
+        {!is_ftrl && given->l1 > 0, "l1", given->optimizer},
+    };
+    for (size_t i = 0; warns && i < COUNT_OF(checks); i++) {
+        if (checks[i].is_unused) {
+            watcher_warn(&job->watcher, "--%s has no effect with %s", checks[i].name,
+                         checks[i].because);
+        }
+    }
+    if (!has_embeddings) {
+        given->dim = UNSET;
+        given->init_scale = UNSET;
+    }
+    if (!has_layers) {
+        given->hidden.count = UNSET;
+        given->dropout = UNSET;
+    }
+    given->l1 = is_ftrl ? given->l1 : UNSET;
+}
+
+muster_status defaults_before_reading(task *job, const model *parent, muster_error *error)
+{
+    static const setting kinds[] = {{"model", "deepfm"}, {"optimizer", "adagrad"}};
+    static const setting usual[] = {
+        {"dim", "16"},      {"hidden", "64,32"},     {"dropout", "0"}, {"l1", "0.1"},
+        {"min-count", "1"}, {"dense-rate", "0.001"}, {"seed", "1"},    {"keep-checkpoints", "2"},
+        {"timeout", "30s"}, {"metrics-every", "1s"},
+    };
+    options *given = &job->options;
+    const int validations =
+        (given->valid.count > 0) + (given->holdout > 0) + (given->holdout_last >= 0);
+    if (validations > 1) {
+        return FAIL(error, MUSTER_INVALID,
+                    "give only one of --valid, --holdout and --holdout-last");
+    }
+    if (given->valid.count > 0 || given->holdout_last >= 0) {
+        given->holdout = UNSET;
+    } else {
+        TRY(options_default(given, "holdout", "0.1", error));
+    }
+    if (given->checkpoint_every.steps == UNSET && given->checkpoint_every.milliseconds == UNSET) {
+        given->checkpoint_every.milliseconds = 30000;
+    }
+    given->min_count = given->min_count == 0 ? 1 : given->min_count;
+    if (parent != NULL) {
+        TRY(inherit(given, parent, error));
+    }
+    if (given->label == NULL) {
+        return FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
+    }
+    TRY(set_all(given, kinds, COUNT_OF(kinds), error));
+    drop_unused(job, parent == NULL);
+    TRY(set_all(given, usual, COUNT_OF(usual), error));
+    drop_unused(job, false);
+    return parent != NULL ? check_parent(given, parent, error) : MUSTER_OK;
+}
+
+static muster_status choose_rates(options *given, const corpus *data, muster_error *error)
+{
+    static const setting linear[] = {{"learning-rate", "0.1"}, {"accumulator", "10"}, {"l2", "0"}};
+    static const setting factored[] = {
+        {"learning-rate", "0.025"}, {"accumulator", "1.25"}, {"init-scale", "0.005"}, {"l2", "0"}};
+    return given->dim == UNSET ? set_all(given, linear, COUNT_OF(linear), error)
+                               : set_all(given, factored, COUNT_OF(factored), error);
+}
+
+static muster_status choose_step_sizes(options *given, uint64_t rows, muster_error *error)
+{
+    if (given->batch == UNSET) {
+        given->batch = rows >= LARGE_ROWS ? LARGE_BATCH : LARGE_BATCH / 4;
+        while (given->batch > 32 && rows < 32 * (uint64_t)given->batch) {
+            given->batch /= 2;
+        }
+        given->batch = MAX(given->batch, given->slice);
+    }
+    if (given->slice == UNSET) {
+        const int64_t fewest = (int64_t)divide_up((size_t)given->batch, STORE_MAX_SLICES);
+        given->slice = MAX(MAX(MIN(given->batch / 4, MAX_SLICE), 32), fewest);
+    }
+    given->slice = MIN(given->slice, given->batch);
+    if (divide_up((size_t)given->batch, (size_t)given->slice) > STORE_MAX_SLICES) {
+        return FAIL(error, MUSTER_INVALID, "a step may have at most %s slices; raise --slice",
+                    text_count(STORE_MAX_SLICES).text);
+    }
+    return MUSTER_OK;
+}
+
+static shape shape_of(const options *given, row_layout layout)
+{
+    shape out = {.layout = layout,
+                 .dim = (size_t)MAX(given->dim, 0),
+                 .layer_count = (size_t)MAX(given->hidden.count, 0)};
+    memcpy(out.widths, given->hidden.at, out.layer_count * sizeof *out.widths);
+    return out;
+}
+
+muster_status defaults_after_reading(task *job, const corpus *data, const model *parent, plan *out,
+                                     muster_error *error)
+{
+    options *given = &job->options;
+    TRY(choose_rates(given, data, error));
+    TRY(choose_step_sizes(given, data->train_count, error));
+    const shape sizes = shape_of(given, data->rows.layout);
+    if (parent != NULL && memcmp(&sizes, &parent->shape, sizeof sizes) != 0) {
+        return FAIL(error, MUSTER_DAMAGED, "the tensors of %s do not fit its settings",
+                    parent->name.text);
+    }
+    const entry_rules rules = {
+        .width = 1 + sizes.dim,
+        .optimizer = strcmp(given->optimizer, "ftrl") == 0 ? OPTIMIZER_FTRL : OPTIMIZER_ADAGRAD,
+        .rates = {(float)given->learning_rate, (float)MAX(given->l1, 0), (float)given->l2},
+        .accumulator = (float)given->accumulator,
+        .deviation = (float)MAX(given->init_scale, 0),
+        .seed = (uint64_t)given->seed,
+        .is_closed = given->min_count > 1,
+    };
+    *out = (plan){
+        /* Weights are scaled to a mean of 1, so that their unit does not act as a learning rate. */
+        .compute = {sizes, rules.seed, (float)MAX(given->dropout, 0),
+                    (float)((double)data->train_count / data->weight)},
+        .store = {rules, shape_dense_count(&sizes), (float)given->dense_rate, 0},
+        .first_bias = (float)log(data->positive_weight / (data->weight - data->positive_weight)),
+        .batch_rows = (size_t)given->batch,
+        .slice_rows = (size_t)given->slice,
+        .expected_ids =
+            rules.is_closed ? 0 : MAX(data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
+    };
+    return MUSTER_OK;
+}

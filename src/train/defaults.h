@@ -1,0 +1,19 @@
+/* Fills in the training options that the user left out, and turns the result into a plan.
+ *
+ * No default that shapes the model may depend on threads, memory or the time. */
+#ifndef MUSTER_TRAIN_DEFAULTS_H
+#define MUSTER_TRAIN_DEFAULTS_H
+
+#include "model/model.h"
+#include "train/corpus.h"
+#include "train/plan.h"
+
+/* Those that need no data, and refuses options that contradict each other or `parent`, the model
+ * of --init-from or NULL. */
+MUST_USE muster_status defaults_before_reading(task *job, const model *parent, muster_error *error);
+
+/* The rest. Leaves out->store.max_bytes to the budget. */
+MUST_USE muster_status defaults_after_reading(task *job, const corpus *data, const model *parent,
+                                              plan *out, muster_error *error);
+
+#endif

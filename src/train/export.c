@@ -1,0 +1,134 @@
+#include "train/export.h"
+
+#include "base/sort.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/shards.h"
+#include "model/model.h"
+#include "model/model_writer.h"
+
+/* One thread's shard, and the ids in it that stay. */
+typedef struct {
+    store store;
+    pair_array order;
+    ARRAY(const entry *) entries;
+} shard_reader;
+
+typedef struct {
+    task *job;
+    const plan *plan;
+    manifest from;
+    shard_reader *readers;
+    uint64_t counts[SHARD_COUNT];
+    uint64_t firsts[SHARD_COUNT + 1];
+    model_writer writer;
+} export;
+
+static muster_status read_shard(const export *self, size_t shard, shard_reader *out,
+                                muster_error *error)
+{
+    const uint64_t expire_after = (uint64_t)self->job->options.expire_after;
+    store_close(&out->store);
+    TRY(store_open(&out->store, &self->plan->store, (range){shard, shard + 1},
+                   self->from.shards[shard].entries, self->job->loops, error));
+    TRY(shards_load(&out->store, &self->from, false, NULL, error));
+    const table *all = &out->store.table;
+    TRY(ARRAY_RESERVE(&out->order, all->counts[shard], error));
+    out->order.count = 0;
+    for (size_t i = 0; i < all->counts[shard]; i++) {
+        const entry *next = table_entry(all, shard, i);
+        out->order.at[out->order.count] = (sort_pair){next->key, i};
+        out->order.count += next->idle_runs < expire_after; /* UNSET has become the largest. */
+    }
+    return MUSTER_OK;
+}
+
+static muster_status count_shard(void *context, size_t shard, size_t thread, muster_error *error)
+{
+    export *self = context;
+    self->counts[shard] = self->from.shards[shard].entries;
+    if (self->job->options.expire_after != UNSET) {
+        TRY(read_shard(self, shard, &self->readers[thread], error));
+        self->counts[shard] = self->readers[thread].order.count;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status write_shard(void *context, size_t shard, size_t thread, muster_error *error)
+{
+    const export *self = context;
+    shard_reader *mine = &self->readers[thread];
+    const store *held = &mine->store;
+    TRY(read_shard(self, shard, mine, error));
+    TRY(sort_pairs(mine->order.at, mine->order.count, error));
+    TRY(ARRAY_RESERVE(&mine->entries, mine->order.count, error));
+    for (size_t i = 0; i < mine->order.count; i++) {
+        mine->entries.at[i] = table_entry(&held->table, shard, mine->order.at[i].value);
+    }
+    TRY(model_writer_ids(&self->writer, &held->plan.rules, self->firsts[shard], mine->entries.at,
+                         mine->order.count, error));
+    return model_writer_dense(&self->writer, held->dense.begin, held->weights,
+                              held->dense.end - held->dense.begin, error);
+}
+
+static muster_status write_draft(export *self, const char *name, json_t *metadata,
+                                 muster_error *error)
+{
+    pool *threads = self->job->threads;
+    TRY(ALLOCATE(&self->readers, pool_threads(threads), error));
+    TRY(pool_run(threads, SHARD_COUNT, count_shard, self, error));
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        self->firsts[shard + 1] = self->firsts[shard] + self->counts[shard];
+    }
+    TRY(model_writer_open(&self->writer, name, &self->plan->compute.shape,
+                          self->firsts[SHARD_COUNT], metadata, error));
+    TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
+    return model_writer_finish(&self->writer, error);
+}
+
+static muster_status write_model(export *self, const claim *owner, json_t *metadata, uint64_t step,
+                                 muster_error *error)
+{
+    TRY(checkpoint_read(owner->run.text, step, &self->from, error));
+    const path draft = claim_draft(owner, MODEL_FILE_NAME);
+    muster_status status = write_draft(self, draft.text, metadata, error);
+    file_close(&self->writer.file);
+    if (status == MUSTER_OK) {
+        status = claim_commit(owner, draft.text, MODEL_FILE_NAME, error);
+    }
+    path_remove(draft.text);
+    return status;
+}
+
+static bool is_exported(const char *run, json_t *metadata, uint64_t *ids)
+{
+    model existing;
+    muster_error ignored;
+    const bool is_same = model_open(&existing, run, &ignored) == MUSTER_OK &&
+                         json_equal(existing.metadata, metadata);
+    *ids = existing.ids;
+    model_close(&existing);
+    return is_same;
+}
+
+muster_status export_model(task *job, const claim *owner, const plan *steps, json_t *identity,
+                           uint64_t step, uint64_t *ids, muster_error *error)
+{
+    json_t *metadata = json_copy(identity);
+    export self = {.job = job, .plan = steps};
+    muster_status status = MUSTER_OK;
+    if (json_object_set_new(metadata, "step", json_integer((json_int_t)step)) != 0) {
+        status = FAIL_MEMORY(error);
+    } else if (!is_exported(owner->run.text, metadata, ids)) {
+        status = write_model(&self, owner, metadata, step, error);
+        *ids = self.firsts[SHARD_COUNT];
+    }
+    for (size_t i = 0; self.readers != NULL && i < pool_threads(job->threads); i++) {
+        store_close(&self.readers[i].store);
+        free(self.readers[i].order.at);
+        free(self.readers[i].entries.at);
+    }
+    free(self.readers);
+    manifest_free(&self.from);
+    json_decref(metadata);
+    return status;
+}
