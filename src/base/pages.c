@@ -5,22 +5,21 @@
 
 #include <sys/mman.h>
 
-#define HUGE_PAGE ((size_t)2 << 20)
 #define SMALL_GRAIN ((size_t)64 << 10)
 
 /* Only an aligned range gets huge pages, so map more than needed and trim both ends. */
 static char *map_aligned(size_t size)
 {
     char *wide =
-        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, size + PAGES_HUGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (wide == MAP_FAILED) {
         return NULL;
     }
-    const size_t lead = round_up((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
+    const size_t lead = round_up((uintptr_t)wide, PAGES_HUGE) - (uintptr_t)wide;
     if (lead > 0) {
         munmap(wide, lead);
     }
-    munmap(wide + lead + size, HUGE_PAGE - lead);
+    munmap(wide + lead + size, PAGES_HUGE - lead);
     return wide + lead;
 }
 
@@ -29,7 +28,7 @@ muster_status pages_reserve(pages *region, size_t size, muster_error *error)
     if (size <= region->size) {
         return MUSTER_OK;
     }
-    size = round_up(size, size < HUGE_PAGE ? SMALL_GRAIN : HUGE_PAGE);
+    size = round_up(size, size < PAGES_HUGE ? SMALL_GRAIN : PAGES_HUGE);
     char *at = map_aligned(size);
     if (at != NULL && region->at != NULL &&
         mremap(region->at, region->size, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) == MAP_FAILED) {
@@ -43,6 +42,13 @@ muster_status pages_reserve(pages *region, size_t size, muster_error *error)
     madvise(at, size, MADV_HUGEPAGE); /* Advice: without it the region is only slower. */
     *region = (pages){at, size};
     return MUSTER_OK;
+}
+
+void pages_touch(pages part)
+{
+    if (part.size > 0) {
+        madvise(part.at, part.size, MADV_POPULATE_WRITE);
+    }
 }
 
 void pages_free(pages *region)

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#define PAGES_HUGE ((size_t)2 << 20)
+
 /* Starts as all zeros. */
 typedef struct {
     char *at;
@@ -12,6 +14,11 @@ typedef struct {
 
 /* Grows the region to at least `size` bytes without copying. It may move. New bytes are zero. */
 MUST_USE muster_status pages_reserve(pages *region, size_t size, muster_error *error);
+
+/* A hint to back part of a region with memory now. It changes no byte, so it is harmless even if
+ * the region has since moved or been freed. */
+void pages_touch(pages part);
+
 void pages_free(pages *region);
 
 #endif

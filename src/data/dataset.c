@@ -4,10 +4,12 @@
 
 /* Keys are counted by the highest that falls in each of these buckets: the more, the higher. */
 #define BUCKETS 4096
+#define LOOK_AHEAD_BYTES (4 * PAGES_HUGE)
 
 typedef struct {
     encoded rows;
-    uint32_t highest[BUCKETS];
+    pages ahead; /* A part of the dataset's memory that this thread will have the system clear. */
+    uint64_t highest[BUCKETS];
 } loader_thread;
 
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
     const dataset_plan *plan;
     encoder encoder;
     loader_thread *threads;
+    size_t touched; /* Bytes of the dataset's memory handed out as `ahead`. */
 } loader;
 
 static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error *error)
@@ -23,12 +26,15 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     loader *self = context;
     loader_thread *mine = &self->threads[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->rows, error));
+    pages_touch(mine->ahead);
+    mine->ahead = (pages){0};
     /* Heads and counts go in too. They fall in few buckets, and with few values. */
     const uint64_t *words = mine->rows.words.at;
-    for (size_t i = 0, count = mine->rows.words.count; i < count; i++) {
-        const uint32_t draw = (uint32_t)(words[i] >> 32);
-        if (__builtin_expect(draw > mine->highest[words[i] % BUCKETS], 0)) {
-            mine->highest[words[i] % BUCKETS] = draw;
+    const size_t count = mine->rows.words.count;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        if (__builtin_expect(words[i] > mine->highest[words[i] % BUCKETS], 0)) {
+            mine->highest[words[i] % BUCKETS] = words[i];
         }
     }
     return MUSTER_OK;
@@ -38,11 +44,11 @@ static uint64_t estimate_keys(const loader *self, size_t threads)
 {
     double gaps = 0;
     for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-        uint32_t highest = 0;
+        uint64_t highest = 0;
         for (size_t i = 0; i < threads; i++) {
             highest = MAX(highest, self->threads[i].highest[bucket]);
         }
-        gaps += 1 - ldexp(highest, -32);
+        gaps += 1 - ldexp((double)highest, -64);
     }
     return (uint64_t)((double)BUCKETS * BUCKETS / gaps);
 }
@@ -79,6 +85,19 @@ static muster_status store_words(loader *self, const u64_array *words, muster_er
     return MUSTER_OK;
 }
 
+/* Clearing new pages costs more than copying rows into them, and would be done one chunk at a time.
+ * So each thread in turn clears some ahead, while it is not holding up the others. */
+static void look_ahead(loader *self, loader_thread *mine)
+{
+    const dataset *out = self->out;
+    const size_t used = out->words * sizeof(uint64_t);
+    if (self->touched < MIN(out->memory.size, used + LOOK_AHEAD_BYTES)) {
+        mine->ahead = (pages){out->memory.at + self->touched,
+                              MIN(PAGES_HUGE, out->memory.size - self->touched)};
+        self->touched += mine->ahead.size;
+    }
+}
+
 static muster_status append_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     loader *self = context;
@@ -89,6 +108,7 @@ static muster_status append_chunk(void *context, scan_chunk *chunk, muster_error
         return MUSTER_OK;
     }
     TRY(store_words(self, &rows->words, error));
+    look_ahead(self, &self->threads[chunk->thread]);
     XXH3_64bits_update(&self->hash, rows->words.at, rows->words.count * sizeof(uint64_t));
     for (size_t at = 0; at < rows->words.count; at += row_words(rows->words.at + at)) {
         if (out->rows++ % DATASET_BLOCK_ROWS == 0) {

@@ -4,16 +4,16 @@
 
 #include <stdio.h>
 
-#define SMALL_COUNTS 512
-#define MISSING_BIN (SCHEMA_MAX_EDGES + 1)
+#define ROWS_AT_ONCE ((size_t)128)
+#define SMALL_COUNTS 1024
 
 struct field_coder {
     const field *field;
     field_kind kind;
     uint64_t seed;
     uint64_t missing_key;
-    uint8_t small_bins[SMALL_COUNTS]; /* Most numbers in a click log are small counts. */
-    uint64_t bin_keys[MISSING_BIN + 1];
+    uint8_t small_bins[SMALL_COUNTS];        /* Most numbers in a click log are small counts. */
+    uint64_t bin_keys[SCHEMA_MAX_EDGES + 2]; /* That of a missing number, then the bins'. */
 };
 
 static inline uint64_t key_of(const field_coder *coder, span text)
@@ -28,7 +28,7 @@ static size_t bin_of(const field *of, double value)
     }
     size_t low = 0;
     for (size_t count = of->edge_count; count > 1; count -= count / 2) {
-        low += of->edges[low + count / 2 - 1] <= value ? count / 2 : 0;
+        low += (of->edges[low + count / 2 - 1] <= value) * (count / 2);
     }
     return low + (of->edges[low] <= value);
 }
@@ -38,14 +38,14 @@ static void prepare_coder(field_coder *coder, const field *of)
     coder->field = of;
     coder->kind = of->kind;
     coder->seed = XXH3_64bits(of->name, strlen(of->name));
-    coder->missing_key = coder->bin_keys[MISSING_BIN] = key_of(coder, span_of(""));
+    coder->missing_key = coder->bin_keys[0] = key_of(coder, span_of(""));
     if (of->kind != FIELD_NUMBER) {
         return;
     }
     for (size_t bin = 0; bin <= of->edge_count; bin++) {
         char digits[24];
         snprintf(digits, sizeof digits, "%zu", bin);
-        coder->bin_keys[bin] = key_of(coder, span_of(digits));
+        coder->bin_keys[1 + bin] = key_of(coder, span_of(digits));
     }
     for (size_t count = 0; count < SMALL_COUNTS; count++) {
         coder->small_bins[count] = (uint8_t)bin_of(of, (double)count);
@@ -149,9 +149,8 @@ static muster_status read_number(const field_coder *coder, scan_chunk *chunk, si
         return fail_ambiguous(chunk, row, column, error);
     }
     if (read.kind != NUMBER_TEXT) {
-        const size_t bin =
-            read.kind == NUMBER_VALID ? bin_of(coder->field, read.value) : MISSING_BIN;
-        *key = coder->bin_keys[bin];
+        *key =
+            coder->bin_keys[read.kind == NUMBER_VALID ? 1 + bin_of(coder->field, read.value) : 0];
         return MUSTER_OK;
     }
     return scan_skip(chunk, row,
@@ -201,53 +200,121 @@ static muster_status read_multi(const field_coder *coder, span text, encoded *ou
     return MUSTER_OK;
 }
 
-/* Whether cell_category() would leave an ASCII cell without quotes as it is. May wrongly say no. */
-static inline bool is_plain_category(span raw)
+/* Cells of the usual sort are done first, a column at a time, in short loops whose branches are
+ * easy to predict. Any other cell is left as UNUSUAL for the readers above, which give the same key
+ * if a real one happens to be that too. */
+#define UNUSUAL 0
+
+/* Some rows of one column, and where their keys go. */
+typedef struct {
+    const char *text;
+    const uint32_t *bounds;
+    const scan_row *rows;
+    size_t count;
+    uint64_t *keys;
+    size_t stride;
+    char *has_unusual; /* For each row. */
+} column_part;
+
+static inline span part_cell(const column_part *part, size_t row)
 {
-    const char *end = raw.data + raw.size;
-    if (raw.size == 0) {
-        return true;
+    const uint32_t *bound = part->bounds + part->rows[row].first_cell;
+    return (span){part->text + (uint32_t)(bound[0] + 1), bound[1] - bound[0] - 1};
+}
+
+/* Whether cell_category() would leave an ASCII cell of two or more bytes, without quotes, as it is,
+ * unless it spells "missing". May wrongly say no. */
+static inline bool is_bare(span raw)
+{
+    /* One test for the endings ",0" to "00", since a last digit alone cannot be predicted. */
+    uint16_t ending;
+    memcpy(&ending, raw.data + raw.size - 2, sizeof ending);
+    return (uint16_t)(ending - ('0' << 8 | ',')) > '0' - ',' && ending >> 8 > ' ' &&
+           raw.data[0] > ' ';
+}
+
+__attribute__((flatten, noinline)) static void hash_column(const field_coder *coder,
+                                                           column_part part)
+{
+    const uint64_t seed = coder->seed;
+    for (size_t row = 0; row < part.count; row++) {
+        const span raw = part_cell(&part, row);
+        uint64_t *key = &part.keys[row * part.stride];
+        if (raw.size > 4 && raw.size <= 8 && is_bare(raw)) { /* Lets the hash skip its own tests. */
+            *key = XXH3_64bits_withSeed(raw.data, raw.size, seed);
+        } else if (raw.size == 0) {
+            *key = coder->missing_key;
+        } else if (raw.size == 1 ? raw.data[0] > ' ' : is_bare(raw) && !cell_is_missing(raw)) {
+            *key = key_of(coder, raw);
+        } else {
+            *key = UNUSUAL;
+            part.has_unusual[row] = true;
+        }
     }
-    if (raw.data[0] <= ' ' || end[-1] <= ' ') {
-        return false;
+}
+
+__attribute__((noinline)) static void bin_column(const field_coder *coder, column_part part)
+{
+    for (size_t row = 0; row < part.count; row++) {
+        const span raw = part_cell(&part, row);
+        uint64_t *key = &part.keys[row * part.stride];
+        uint64_t value;
+        if (raw.size <= 8 && number_read_digits(raw, &value)) {
+            const size_t bin = value < SMALL_COUNTS ? coder->small_bins[value]
+                                                    : bin_of(coder->field, (double)value);
+            /* Empty cells come at random, so they take no branch. */
+            *key = coder->bin_keys[(bin + 1) * (raw.size > 0)];
+        } else {
+            *key = UNUSUAL;
+            part.has_unusual[row] = true;
+        }
     }
-    if (raw.size <= 4 && ((raw.data[0] | ' ') == 'n' || (raw.data[1] | ' ') == 'n')) {
-        return false;
+}
+
+/* A bad row may lack cells, so a chunk that has one gets no shortcut. */
+static muster_status read_usual_cells(const encoder *self, const scan_chunk *chunk, encoded *out,
+                                      muster_error *error)
+{
+    const size_t singles = self->layout.singles;
+    const size_t rows = chunk->rows.count;
+    const bool is_plain =
+        !chunk->table.has_quote && !chunk->table.has_unusual && chunk->bad_rows == 0;
+    TRY(ARRAY_RESERVE(&out->usual, rows * singles, error));
+    TRY(ARRAY_RESERVE(&out->has_unusual, rows, error));
+    memset(out->has_unusual.at, !is_plain, rows);
+    if (!is_plain) {
+        memset(out->usual.at, UNUSUAL, rows * singles * sizeof *out->usual.at);
     }
-    while (end > raw.data + 1 && end[-1] == '0') {
-        end--;
+    for (size_t first = 0; first < rows && chunk->bad_rows == 0; first += ROWS_AT_ONCE) {
+        for (size_t i = 0; i < singles; i++) {
+            const column_part part = {chunk->table.text,
+                                      chunk->table.bounds.at + chunk->positions.at[i],
+                                      chunk->rows.at + first,
+                                      MIN(ROWS_AT_ONCE, rows - first),
+                                      out->usual.at + first * singles + i,
+                                      singles,
+                                      out->has_unusual.at + first};
+            if (self->coders[i].kind == FIELD_NUMBER) {
+                bin_column(&self->coders[i], part);
+            } else if (is_plain) {
+                hash_column(&self->coders[i], part);
+            }
+        }
     }
-    return (end[-1] | 2) != '.'; /* Nor ',', which differs in that bit. */
+    return MUSTER_OK;
 }
 
 static muster_status read_singles(const encoder *self, scan_chunk *chunk, size_t row,
-                                  uint64_t *restrict keys, byte_array *scratch, muster_error *error)
+                                  uint64_t *keys, encoded *out, muster_error *error)
 {
-    const bool is_plain = !chunk->table.has_quote && !chunk->table.has_unusual;
-    const char *text = chunk->table.text;
-    const uint32_t *bounds = chunk->table.bounds.at + chunk->rows.at[row].first_cell;
-    const uint32_t *positions = chunk->positions.at;
-    const size_t count = self->layout.singles;
-    for (size_t i = 0; i < count; i++) {
-        const field_coder *coder = &self->coders[i];
-        const uint32_t start = bounds[positions[i]] + 1;
-        const span raw = {text + start, bounds[positions[i] + 1] - start};
-        uint64_t value;
-        if (coder->kind == FIELD_CATEGORY) {
-            if (is_plain && is_plain_category(raw)) {
-                keys[i] = key_of(coder, raw);
-            } else {
-                TRY(read_category(coder, scan_text(chunk, row, i), scratch, &keys[i], error));
-            }
-        } else if (raw.size <= 8 && number_read_digits(raw, &value)) {
-            const size_t bin = value < SMALL_COUNTS ? coder->small_bins[value]
-                                                    : bin_of(coder->field, (double)value);
-            keys[i] = coder->bin_keys[MAX(bin, (size_t)(raw.size == 0) * MISSING_BIN)];
-        } else {
-            TRY(read_number(coder, chunk, row, i, &keys[i], error));
-            if (chunk->rows.at[row].is_bad) {
-                break;
-            }
+    const size_t singles = self->layout.singles;
+    memcpy(keys, out->usual.at + row * singles, singles * sizeof *keys);
+    for (size_t i = 0; out->has_unusual.at[row] && i < singles; i++) {
+        if (keys[i] == UNUSUAL && !chunk->rows.at[row].is_bad) {
+            const field_coder *coder = &self->coders[i];
+            TRY(coder->kind == FIELD_CATEGORY
+                    ? read_category(coder, scan_text(chunk, row, i), &out->scratch, &keys[i], error)
+                    : read_number(coder, chunk, row, i, &keys[i], error));
         }
     }
     return MUSTER_OK;
@@ -272,7 +339,7 @@ static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t r
     const size_t start = out->words.count;
     if (!*is_bad) {
         TRY(ARRAY_RESERVE(&out->words, start + 1 + self->layout.singles, error));
-        TRY(read_singles(self, chunk, row, out->words.at + start + 1, &out->scratch, error));
+        TRY(read_singles(self, chunk, row, out->words.at + start + 1, out, error));
     }
     if (*is_bad) {
         return MUSTER_OK;
@@ -292,6 +359,7 @@ muster_status encoder_work(const encoder *self, scan_chunk *chunk, encoded *out,
 {
     out->words.count = out->count = 0;
     memset(out->first_with_label, 0xff, sizeof out->first_with_label);
+    TRY(read_usual_cells(self, chunk, out, error));
     for (size_t row = 0; row < chunk->rows.count; row++) {
         if (!chunk->rows.at[row].is_bad) {
             TRY(encode_row(self, chunk, row, out, error));
@@ -322,6 +390,8 @@ muster_status encoder_commit(encoder *self, scan_chunk *chunk, const encoded *ro
 void encoded_free(encoded *self)
 {
     free(self->words.at);
+    free(self->usual.at);
+    free(self->has_unusual.at);
     free(self->scratch.at);
     *self = (encoded){0};
 }

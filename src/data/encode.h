@@ -36,6 +36,8 @@ typedef struct {
 typedef struct {
     u64_array words;
     size_t count;
+    u64_array usual;
+    byte_array has_unusual;
     byte_array scratch;
     size_t first_with_label[LABEL_UNKNOWN + 1]; /* A row of the chunk, or SIZE_MAX. */
 } encoded;

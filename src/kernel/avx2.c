@@ -38,4 +38,9 @@ static inline uint64_t bytes_unusual(const char *text)
                    _mm256_cmpgt_epi8(one, load_half(text + 32)));
 }
 
+static inline uint32_t lowest_bit(uint64_t bits)
+{
+    return (uint32_t)_tzcnt_u64(bits);
+}
+
 #include "kernel/loops.h"

@@ -30,4 +30,9 @@ static inline uint64_t bytes_unusual(const char *text)
     return _mm512_cmpgt_epi8_mask(_mm512_set1_epi8(1), _mm512_loadu_si512(text));
 }
 
+static inline uint32_t lowest_bit(uint64_t bits)
+{
+    return (uint32_t)(bits != 0 ? __builtin_ctzll(bits) : 64);
+}
+
 #include "kernel/loops.h"

@@ -1,5 +1,6 @@
 /* Defines one kernel from the primitives of the file that includes it: KERNEL, KERNEL_NAME, LANES,
- * TILE_ROWS, vector, multiply_add(), bytes_equal() and bytes_unusual(). */
+ * TILE_ROWS, vector, multiply_add(), bytes_equal(), bytes_unusual() and lowest_bit(), which may
+ * give anything for 0. */
 #include "kernel/kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))

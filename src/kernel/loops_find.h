@@ -1,15 +1,17 @@
 /* Finds the bytes that give CSV its structure, 64 at a time. Part of loops.h. */
 
-/* Writes offsets eight at a time, past the last one if need be: a branch for each would be
+#define OFFSETS_AT_ONCE 10
+
+/* Writes offsets several at a time, past the last one if need be: a branch for each would be
  * mispredicted in every block. */
 INLINE void write_offsets(uint32_t *out, uint32_t base, uint64_t bits)
 {
     do {
-        for (int i = 0; i < 8; i++) {
-            out[i] = base + (uint32_t)__builtin_ctzll(bits | UINT64_C(1) << 63);
+        for (int i = 0; i < OFFSETS_AT_ONCE; i++) {
+            out[i] = base + lowest_bit(bits);
             bits &= bits - 1;
         }
-        out += 8;
+        out += OFFSETS_AT_ONCE;
     } while (bits != 0);
 }
 

@@ -22,40 +22,53 @@
 /* Loops over one embedding stay loops until they are vectorised; unrolled first, they are not. */
 #define EACH(k, count) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < (count); (k)++)
 
-INLINE void gather_rows(const kernel_rows *in, const kernel_terms *out, size_t dim)
+/* Sums elements k and up of a row's embeddings, and their squares, as many as `type` holds at a
+ * time. */
+#define SUM_FIELDS(type)                                                                           \
+    for (; k + sizeof(type) / sizeof(float) <= dim; k += sizeof(type) / sizeof(float)) {           \
+        type sum = {0};                                                                            \
+        type square = {0};                                                                         \
+        for (size_t field = 0; field < in.fields; field++) {                                       \
+            type part;                                                                             \
+            memcpy(&part, in.values + refs[field] * (dim + 1) + 1 + k, sizeof part);               \
+            sum += part;                                                                           \
+            square += part * part;                                                                 \
+        }                                                                                          \
+        memcpy(out.summed + row * dim + k, &sum, sizeof sum);                                      \
+        memcpy(squared + k, &square, sizeof square);                                               \
+    }
+
+typedef float four_floats __attribute__((vector_size(16)));
+
+INLINE void gather_rows(kernel_rows in, kernel_terms out, size_t dim)
 {
-    for (size_t row = 0; row < in->rows; row++) {
-        const uint32_t *refs = in->refs + row * in->fields;
+    for (size_t row = 0; row < in.rows; row++) {
+        const uint32_t *refs = in.refs + row * in.fields;
         float linear = 0;
-        float summed[KERNEL_MAX_DIM];
+#pragma GCC unroll 4
+        for (size_t field = 0; field < in.fields; field++) {
+            linear += in.values[refs[field] * (dim + 1)];
+        }
         float squared[KERNEL_MAX_DIM];
-        EACH (k, dim) {
-            summed[k] = squared[k] = 0;
-        }
-        for (size_t field = 0; field < in->fields; field++) {
-            const float *value = in->values + refs[field] * (dim + 1);
-            linear += value[0];
-            EACH (k, dim) {
-                summed[k] += value[1 + k];
-                squared[k] += value[1 + k] * value[1 + k];
-            }
-        }
+        size_t k = 0;
+        SUM_FIELDS(vector)
+        SUM_FIELDS(four_floats)
+        SUM_FIELDS(float)
         float squares = 0;
-        for (size_t k = 0; k < dim; k++) {
+        for (k = 0; k < dim; k++) {
             squares += squared[k];
         }
-        out->scalar[row] = linear - 0.5f * squares;
-        memcpy(out->summed + row * dim, summed, dim * sizeof *summed);
-        for (size_t field = 0; out->joined != NULL && field < in->fields; field++) {
-            memcpy(out->joined + (row * in->fields + field) * dim,
-                   in->values + refs[field] * (dim + 1) + 1, dim * sizeof(float));
+        out.scalar[row] = linear - 0.5f * squares;
+        for (size_t field = 0; out.joined != NULL && field < in.fields; field++) {
+            memcpy(out.joined + (row * in.fields + field) * dim,
+                   in.values + refs[field] * (dim + 1) + 1, dim * sizeof(float));
         }
     }
 }
 
 static void gather(const kernel_rows *in, const kernel_terms *out)
 {
-#define GATHER(dim) gather_rows(in, out, dim)
+#define GATHER(dim) gather_rows(*in, *out, dim)
     WITH_DIM(in->dim, GATHER);
 }
 
@@ -78,6 +91,7 @@ INLINE void scatter_rows(kernel_rows in, kernel_terms gradients, float *out, siz
 {
     for (size_t row = 0; row < in.rows; row++) {
         const float scalar = gradients.scalar[row];
+#pragma GCC unroll 4
         for (size_t cell = row * in.fields; cell < (row + 1) * in.fields; cell++) {
             const size_t at = in.refs[cell] * (dim + 1);
             scatter_value(out + at, in.values + at, scalar, gradients.summed + row * dim,

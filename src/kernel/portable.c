@@ -42,4 +42,9 @@ static inline uint64_t bytes_unusual(const char *text)
     return bytes_within(text, INT8_MIN, 0);
 }
 
+static inline uint32_t lowest_bit(uint64_t bits)
+{
+    return (uint32_t)__builtin_ctzll(bits | UINT64_C(1) << 63);
+}
+
 #include "kernel/loops.h"

@@ -62,6 +62,7 @@ static void group_by_shard(slice *self, key_list *out)
 
 static void renumber(uint32_t *restrict numbers, size_t count, const uint32_t *restrict places)
 {
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
         numbers[i] = places[numbers[i]];
     }

@@ -15,7 +15,7 @@ muster_status distinct_reset(distinct *self, size_t limit, muster_error *error)
     }
     TRY(ARRAY_RESERVE(&self->slots, slots, error));
     TRY(ARRAY_RESERVE(&self->keys, limit + 1, error));
-    memset(self->slots.at, 0, slots * sizeof *self->slots.at);
+    memset(self->slots.at, 0xff, slots * sizeof *self->slots.at);
     self->slots.count = slots;
     self->keys.count = 0;
     return MUSTER_OK;
@@ -26,20 +26,20 @@ void distinct_add(distinct *self, const uint64_t *keys, size_t count, uint32_t *
     uint32_t *const slots = self->slots.at;
     uint64_t *const seen = self->keys.at;
     const size_t mask = self->slots.count - 1;
-    uint32_t next = (uint32_t)self->keys.count;
+    size_t next = self->keys.count;
+#pragma GCC unroll 2
     for (size_t i = 0; i < count; i++) {
         /* Whether a key is new cannot be predicted, so nothing branches on it: the key is written
          * where it would go if it were, and an empty slot reads as pointing there. */
         const uint64_t key = keys[i];
         seen[next] = key;
         size_t slot = key & mask;
-        uint32_t number = MIN(slots[slot] - 1, next);
+        size_t number = MIN(slots[slot], next);
         while (__builtin_expect(seen[number] != key, 0)) {
             slot = (slot + 1) & mask;
-            number = MIN(slots[slot] - 1, next);
+            number = MIN(slots[slot], next);
         }
-        slots[slot] = number + 1;
-        numbers[i] = number;
+        slots[slot] = numbers[i] = (uint32_t)number;
         next += number == next;
     }
     self->keys.count = next;

@@ -7,7 +7,7 @@
 /* Starts as all zeros, and can be reused. */
 typedef struct {
     u64_array keys;  /* The distinct keys so far. */
-    u32_array slots; /* A power of two of them: 0, or 1 + a key's number. */
+    u32_array slots; /* A power of two of them: a key's number, or all ones. */
 } distinct;
 
 /* Starts afresh, for a stream of at most `limit` keys. */

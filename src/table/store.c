@@ -6,7 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-#define FIND_AT_ONCE ((size_t)128)
 #define ADAM_EPSILON 1e-8
 
 /* One thread's scratch for applying a shard. */
@@ -61,12 +60,15 @@ static muster_status pull(params *base, slice_tag tag, const key_list *list, flo
     const store *self = (store *)base;
     const entry_rules *rules = &self->plan.rules;
     TRY(check_tag(self, tag, error));
-    for (size_t at = 0; at < list->keys.count; at += FIND_AT_ONCE) {
-        const size_t count = MIN(FIND_AT_ONCE, list->keys.count - at);
-        entry *found[FIND_AT_ONCE];
-        table_find(&self->table, list->keys.at + at, count, found);
-        copy_weights(rules, tag.trains && !rules->is_closed, list->keys.at + at, found, count,
-                     values + at * rules->width);
+    for (size_t shard = self->table.shards.begin; shard < self->table.shards.end; shard++) {
+        for (size_t at = list->starts[shard]; at < list->starts[shard + 1];
+             at += TABLE_FIND_AT_ONCE) {
+            const size_t count = MIN(TABLE_FIND_AT_ONCE, list->starts[shard + 1] - at);
+            entry *found[TABLE_FIND_AT_ONCE];
+            table_find(&self->table, shard, list->keys.at + at, count, found);
+            copy_weights(rules, tag.trains && !rules->is_closed, list->keys.at + at, found, count,
+                         values + at * rules->width);
+        }
     }
     *dense = self->weights;
     return MUSTER_OK;
@@ -141,13 +143,13 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
 static void step_entries(store *self, const uint64_t *keys, const float *sums, size_t count)
 {
     const entry_rules *rules = &self->plan.rules;
-    entry *found[FIND_AT_ONCE];
-    float *rows[FIND_AT_ONCE];
+    entry *found[TABLE_FIND_AT_ONCE];
+    float *rows[TABLE_FIND_AT_ONCE];
     float nowhere[3 * (1 + KERNEL_MAX_DIM)]; /* Takes the steps of ids that were not admitted. */
     if (rules->is_closed) {
         memset(nowhere, 0, 3 * rules->width * sizeof(float));
     }
-    table_find(&self->table, keys, count, found);
+    table_find(&self->table, shard_of(keys[0]), keys, count, found);
     for (size_t i = 0; i < count; i++) {
         if (found[i] != NULL) {
             __builtin_prefetch((char *)found[i] + self->table.stride - 1, 1);
@@ -186,9 +188,9 @@ static muster_status apply_shard(void *context, size_t task, size_t thread, must
     merger *mine = &self->mergers.at[thread];
     TRY(merge_sparse(work, shard, mine, error));
     const u64_array *keys = &mine->keys.keys;
-    for (size_t at = 0; at < keys->count; at += FIND_AT_ONCE) {
+    for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
         step_entries(self, keys->at + at, mine->sums.at + at * self->plan.rules.width,
-                     MIN(FIND_AT_ONCE, keys->count - at));
+                     MIN(TABLE_FIND_AT_ONCE, keys->count - at));
     }
     step_dense(work, shard);
     return MUSTER_OK;

@@ -34,15 +34,15 @@ static uint32_t *slots_of(const table *self, size_t shard)
     return (uint32_t *)self->slots.at + (shard - self->shards.begin) * slot_count(self);
 }
 
-static size_t home_of(const table *self, uint64_t key)
+static size_t home_of(uint64_t key, size_t slots)
 {
-    return (key << SHARD_BITS >> 32) * slot_count(self) >> 32;
+    return (key << SHARD_BITS >> 32) * slots >> 32;
 }
 
 static void link_entry(table *self, size_t shard, size_t number, uint64_t key)
 {
     uint32_t *slots = slots_of(self, shard);
-    size_t slot = home_of(self, key);
+    size_t slot = home_of(key, slot_count(self));
     while (slots[slot] != 0) {
         slot = slot + 1 < slot_count(self) ? slot + 1 : 0;
     }
@@ -90,14 +90,22 @@ muster_status table_reserve(table *self, size_t capacity, muster_error *error)
     return MUSTER_OK;
 }
 
-/* The first entry from `key`'s home whose slot has its bits, and with `verifies` has the key. */
-static inline entry *probe(const table *self, uint64_t key, bool verifies)
+/* One shard's part of the table, in few enough words to stay in registers. */
+typedef struct {
+    const uint32_t *slots;
+    size_t slot_count;
+    char *entries;
+    size_t stride;
+    uint32_t number_mask;
+} shard_view;
+
+/* The first entry from `slot` on whose slot has the key's bits, and with `verifies` has the key. */
+static inline entry *probe(shard_view in, size_t slot, uint64_t key, bool verifies)
 {
-    const uint32_t *slots = slots_of(self, shard_of(key));
-    for (size_t slot = home_of(self, key); slots[slot] != 0;
-         slot = slot + 1 < slot_count(self) ? slot + 1 : 0) {
-        if ((slots[slot] ^ (uint32_t)key) <= self->number_mask) {
-            entry *found = table_entry(self, shard_of(key), (slots[slot] & self->number_mask) - 1);
+    for (; in.slots[slot] != 0; slot = slot + 1 < in.slot_count ? slot + 1 : 0) {
+        const uint32_t differing = in.slots[slot] ^ ((uint32_t)key & ~in.number_mask);
+        if (__builtin_expect(differing <= in.number_mask, 1)) {
+            entry *found = (entry *)(in.entries + (differing - 1) * in.stride);
             if (!verifies || found->key == key) {
                 return found;
             }
@@ -106,29 +114,28 @@ static inline entry *probe(const table *self, uint64_t key, bool verifies)
     return NULL;
 }
 
-void table_find(const table *self, const uint64_t *keys, size_t count, entry **found)
+void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found)
 {
+    assert(count <= TABLE_FIND_AT_ONCE);
+    const shard_view in = {slots_of(self, shard), slot_count(self),
+                           (char *)table_entry(self, shard, 0), self->stride, self->number_mask};
+    const size_t last_weight = sizeof(entry) + (self->rules.width - 1) * sizeof(float);
     /* Each loop asks for the memory that the next one reads, so the misses overlap. */
-    const table copy = {.shards = self->shards,
-                        .stride = self->stride,
-                        .capacity = self->capacity,
-                        .number_mask = self->number_mask,
-                        .slots = self->slots,
-                        .entries = self->entries};
-    const size_t weights_end = sizeof(entry) + self->rules.width * sizeof(float);
+    size_t homes[TABLE_FIND_AT_ONCE];
     for (size_t i = 0; i < count; i++) {
-        __builtin_prefetch(slots_of(&copy, shard_of(keys[i])) + home_of(&copy, keys[i]));
+        homes[i] = home_of(keys[i], in.slot_count);
+        __builtin_prefetch(in.slots + homes[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        found[i] = probe(&copy, keys[i], false);
+        found[i] = probe(in, homes[i], keys[i], false);
         if (found[i] != NULL) {
             __builtin_prefetch(found[i]);
-            __builtin_prefetch((char *)found[i] + weights_end - 1);
+            __builtin_prefetch((char *)found[i] + last_weight);
         }
     }
     for (size_t i = 0; i < count; i++) {
-        if (found[i] != NULL && found[i]->key != keys[i]) {
-            found[i] = probe(&copy, keys[i], true);
+        if (found[i] != NULL && __builtin_expect(found[i]->key != keys[i], 0)) {
+            found[i] = probe(in, homes[i], keys[i], true);
         }
     }
 }

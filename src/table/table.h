@@ -38,8 +38,10 @@ static inline entry *table_entry(const table *self, size_t shard, size_t number)
                      ((shard - self->shards.begin) * self->capacity + number) * self->stride);
 }
 
-/* Sets found[i] to the entry of keys[i], or NULL, and starts fetching it into the cache. */
-void table_find(const table *self, const uint64_t *keys, size_t count, entry **found);
+#define TABLE_FIND_AT_ONCE ((size_t)128)
+
+/* For up to so many keys of one shard, sets found[i] to the entry of keys[i], or NULL. */
+void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found);
 
 /* Adds a new entry for a key that has none. Its shard must have room. */
 entry *table_add(table *self, uint64_t key);

@@ -4,7 +4,6 @@
 #include "table/table.h"
 
 #define ROWS_AT_ONCE 16384
-#define KEYS_AT_ONCE ((size_t)1024)
 
 /* A count is kept in the smallest entry there is, as its idle_runs. */
 static const entry_rules COUNTING = {.width = 1};
@@ -13,9 +12,13 @@ static const entry_rules COUNTING = {.width = 1};
 typedef struct {
     table counts;
     distinct seen;
-    size_t held;
-    uint64_t keys[KEYS_AT_ONCE];
 } counter;
+
+/* Keys of one shard that wait to be counted. */
+typedef struct {
+    size_t count;
+    uint64_t keys[TABLE_FIND_AT_ONCE];
+} backlog;
 
 typedef struct {
     const corpus *data;
@@ -24,38 +27,36 @@ typedef struct {
     size_t count;
 } census;
 
-static muster_status count_held(counter *self, muster_error *error)
+static muster_status count_backlog(counter *self, size_t shard, backlog *held, muster_error *error)
 {
-    uint32_t numbers[KEYS_AT_ONCE];
-    entry *found[KEYS_AT_ONCE];
-    size_t fullest = 0;
-    for (size_t shard = self->counts.shards.begin; shard < self->counts.shards.end; shard++) {
-        fullest = MAX(fullest, self->counts.counts[shard]);
-    }
-    TRY(table_reserve(&self->counts, fullest + self->held, error));
-    TRY(distinct_reset(&self->seen, self->held, error));
-    distinct_add(&self->seen, self->keys, self->held, numbers);
-    table_find(&self->counts, self->seen.keys.at, self->seen.keys.count, found);
-    for (size_t i = 0; i < self->held; i++) {
+    uint32_t numbers[TABLE_FIND_AT_ONCE];
+    entry *found[TABLE_FIND_AT_ONCE];
+    TRY(table_reserve(&self->counts, self->counts.counts[shard] + held->count, error));
+    TRY(distinct_reset(&self->seen, held->count, error));
+    distinct_add(&self->seen, held->keys, held->count, numbers);
+    table_find(&self->counts, shard, self->seen.keys.at, self->seen.keys.count, found);
+    for (size_t i = 0; i < held->count; i++) {
         entry **slot = &found[numbers[i]];
-        *slot = *slot != NULL ? *slot : table_add(&self->counts, self->keys[i]);
+        *slot = *slot != NULL ? *slot : table_add(&self->counts, held->keys[i]);
         (*slot)->idle_runs += (*slot)->idle_runs < UINT32_MAX;
     }
-    self->held = 0;
+    held->count = 0;
     return MUSTER_OK;
 }
 
 /* A multi cell's keys are sorted, so one that it repeats follows itself, and counts once. */
-static muster_status count_keys(counter *self, const uint64_t *keys, size_t count,
-                                muster_error *error)
+static muster_status count_keys(counter *self, backlog *backlogs, const uint64_t *keys,
+                                size_t count, muster_error *error)
 {
     const range shards = self->counts.shards;
     for (size_t i = 0; i < count; i++) {
-        self->keys[self->held] = keys[i];
-        self->held += (shard_of(keys[i]) - shards.begin < shards.end - shards.begin) &
-                      (i == 0 || keys[i] != keys[i - 1]);
-        if (self->held == KEYS_AT_ONCE) {
-            TRY(count_held(self, error));
+        const size_t shard = shard_of(keys[i]);
+        backlog *held = &backlogs[shard];
+        held->keys[held->count] = keys[i];
+        held->count +=
+            (shard - shards.begin < shards.end - shards.begin) & (i == 0 || keys[i] != keys[i - 1]);
+        if (held->count == TABLE_FIND_AT_ONCE) {
+            TRY(count_backlog(self, shard, held, error));
         }
     }
     return MUSTER_OK;
@@ -66,15 +67,19 @@ static muster_status count_batch(void *context, size_t index, size_t thread, mus
     const census *work = context;
     counter *self = &work->counters[index];
     const row_layout layout = work->data->rows.layout;
+    backlog backlogs[SHARD_COUNT] = {0};
     for (size_t i = 0; i < work->rows.batch.count; i++) {
         const uint64_t *word = work->rows.batch.at[i] + 1;
-        TRY(count_keys(self, word, layout.singles, error));
+        TRY(count_keys(self, backlogs, word, layout.singles, error));
         word += layout.singles;
         for (size_t cell = 0; cell < layout.multis; cell++, word += 1 + *word) {
-            TRY(count_keys(self, word + 1, *word, error));
+            TRY(count_keys(self, backlogs, word + 1, *word, error));
         }
     }
-    return count_held(self, error);
+    for (size_t shard = self->counts.shards.begin; shard < self->counts.shards.end; shard++) {
+        TRY(count_backlog(self, shard, &backlogs[shard], error));
+    }
+    return MUSTER_OK;
 }
 
 static muster_status collect(const table *counts, uint64_t least, u64_array *admitted,
@@ -103,8 +108,7 @@ static muster_status take_pass(census *self, task *job, range shards, uint64_t l
                             shards.begin + width * (i + 1) / self->count};
         table_free(counts);
         *counts = (table){.rules = COUNTING, .shards = part, .max_bytes = UINT64_MAX};
-        TRY(table_reserve(counts, table_capacity_for(self->data->rows.distinct_keys) + KEYS_AT_ONCE,
-                          error));
+        TRY(table_reserve(counts, table_capacity_for(self->data->rows.distinct_keys), error));
     }
     TRY(order_seek(&self->rows, 0, 0, error));
     for (uint64_t done = 0; done < self->data->train_count; done += self->rows.batch.count) {

@@ -1,5 +1,6 @@
 #include "train/defaults.h"
 
+#define NARROW_FIELDS 16
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
 #define MAX_SLICE 256
@@ -122,13 +123,22 @@ muster_status defaults_before_reading(task *job, const model *parent, muster_err
     return parent != NULL ? check_parent(given, parent, error) : MUSTER_OK;
 }
 
+/* Each field's step moves the same logit, and pairs of fields grow with their square. So a wide
+ * table needs small steps. A narrow one can take large ones, which it needs for its embeddings to
+ * grow before the linear weights have memorised the rows; L2 then keeps them in check. */
 static muster_status choose_rates(options *given, const corpus *data, muster_error *error)
 {
-    static const setting linear[] = {{"learning-rate", "0.1"}, {"accumulator", "10"}, {"l2", "0"}};
-    static const setting factored[] = {
-        {"learning-rate", "0.025"}, {"accumulator", "1.25"}, {"init-scale", "0.005"}, {"l2", "0"}};
-    return given->dim == UNSET ? set_all(given, linear, COUNT_OF(linear), error)
-                               : set_all(given, factored, COUNT_OF(factored), error);
+    static const char *const names[] = {"learning-rate", "accumulator", "init-scale", "l2"};
+    static const char *const values[2][2][COUNT_OF(names)] = {
+        {{"0.1", "1", NULL, "0"}, {"0.1", "10", NULL, "0"}},               /* lr: narrow, wide */
+        {{"0.07", "0.5", "0.02", "0.1"}, {"0.025", "1.25", "0.005", "0"}}, /* fm and deepfm */
+    };
+    const char *const *chosen =
+        values[given->dim != UNSET][data->schema.fields.count > NARROW_FIELDS];
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        TRY(set_all(given, &(setting){names[i], chosen[i]}, 1, error));
+    }
+    return MUSTER_OK;
 }
 
 static muster_status choose_step_sizes(options *given, uint64_t rows, muster_error *error)
