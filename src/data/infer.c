@@ -49,8 +49,8 @@ static muster_status count_numbers(const sample *from, size_t column, census *ou
     for (size_t row = 0; row < rows; row++) {
         const span text = sample_cell(from, column, row);
         /* Most text can be told at its first byte, which is far cheaper. */
-        const bool is_word =
-            text.size > 4 && (text.data[0] | ' ') >= 'a' && (text.data[0] | ' ') != 'i';
+        const int first = text.size > 4 ? text.data[0] | ' ' : 0;
+        const bool is_word = first >= 'a' && first <= 'z' && first != 'i';
         const numeral read =
             is_word ? (numeral){.kind = NUMBER_TEXT} : number_read(text, from->rows.at[row].style);
         if (read.kind == NUMBER_TEXT) {

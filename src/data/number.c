@@ -45,7 +45,8 @@ static bool take_decoration(span *text)
     span inner = *text;
     const bool bracketed = take(&inner, "(") && take_suffix(&inner, ")");
     *text = bracketed ? inner : *text;
-    const bool negative = bracketed || (!take(text, "+") && take_minus(text));
+    const bool negative =
+        bracketed || (!take(text, "+") && (take_minus(text) || take_suffix(text, "-")));
     for (size_t i = 0; i < COUNT_OF(currencies); i++) {
         if (take(text, currencies[i]) || take_suffix(text, currencies[i])) {
             *text = cell_trim(*text);

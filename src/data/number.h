@@ -1,4 +1,4 @@
-/* Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 1e3, $12, 12%, (12).
+/* Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, 1e3, $12, 12%, (12), 12-.
  *
  * Nearly every spelling has one reading. The exception is one mark followed by exactly three
  * digits, as in 1,234: there the file's style decides, and if it cannot, the cell is ambiguous. */
