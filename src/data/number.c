@@ -128,6 +128,7 @@ static size_t place_point(const digit_runs *runs, number_style style, numeral *o
     }
     if (last_is_point) {
         out->shows_mark = mark;
+        out->is_code = runs->mark_count == 1 && runs->first_run > EXACT_DIGITS;
         return runs->last_run;
     }
     if (!all_group) {
