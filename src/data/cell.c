@@ -1,5 +1,8 @@
 #include "data/cell.h"
 
+#include "data/number.h"
+
+#include <math.h>
 #include <utf8proc.h>
 
 static bool is_space(char byte)
@@ -70,8 +73,8 @@ static span without_zero_fraction(span text)
 
 cell_label cell_read_label(span text, const char *positive)
 {
-    static const char *const yes[] = {"1", "+1", "true", "yes", "t", "y", "+1.0", "1.000"};
-    static const char *const no[] = {"0", "-0", "false", "no", "f", "n", "0.000"};
+    static const char *const yes[] = {"true", "yes", "t", "y"};
+    static const char *const no[] = {"false", "no", "f", "n"};
     if (positive == NULL && text.size == 1 && (text.data[0] | 1) == '1') {
         return text.data[0] == '1' ? LABEL_POSITIVE : LABEL_ZERO;
     }
@@ -81,9 +84,8 @@ cell_label cell_read_label(span text, const char *positive)
     if (cell_is_missing(text)) {
         return LABEL_UNKNOWN;
     }
-    text = without_zero_fraction(text);
     if (positive != NULL) {
-        return span_is(text, positive) ? LABEL_POSITIVE : LABEL_ZERO;
+        return span_is(without_zero_fraction(text), positive) ? LABEL_POSITIVE : LABEL_ZERO;
     }
     if (is_any(text, yes, COUNT_OF(yes))) {
         return LABEL_POSITIVE;
@@ -91,7 +93,11 @@ cell_label cell_read_label(span text, const char *positive)
     if (is_any(text, no, COUNT_OF(no))) {
         return LABEL_ZERO;
     }
-    return span_is(text, "-1") || span_is(text, "-1.000") ? LABEL_MINUS_ONE : LABEL_UNKNOWN;
+    const numeral read = number_read(text, STYLE_POINT);
+    if (read.kind != NUMBER_VALID || (read.value != 0 && fabs(read.value) != 1)) {
+        return LABEL_UNKNOWN;
+    }
+    return read.value > 0 ? LABEL_POSITIVE : read.value < 0 ? LABEL_MINUS_ONE : LABEL_ZERO;
 }
 
 muster_status cell_category(span *text, byte_array *scratch, muster_error *error)
