@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+#define NUMBERS_PER_TEXT 10 /* In a column of numbers with a few mistakes. */
+
 static const char SEPARATORS[] = ",\t;|";
 
 typedef struct {
@@ -212,7 +214,29 @@ static muster_status place_wishes(header *self, const header_wishes *wanted, jso
     return MUSTER_OK;
 }
 
-/* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. */
+/* What the cells of one column say of the decimal mark. */
+typedef struct {
+    size_t numbers;
+    size_t texts;
+    bool shows_point;
+    bool shows_comma;
+} mark_votes;
+
+static void add_vote(mark_votes *votes, span text)
+{
+    if (memchr(text.data, ',', text.size) == NULL && memchr(text.data, '.', text.size) == NULL) {
+        return;
+    }
+    const numeral read = number_read(text, STYLE_UNKNOWN);
+    votes->numbers += read.kind != NUMBER_TEXT;
+    votes->texts += read.kind == NUMBER_TEXT;
+    votes->shows_point |= read.shows_mark == '.';
+    votes->shows_comma |= read.shows_mark == ',';
+}
+
+/* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. A
+ * column of text has no say, though it may hold an address like 192.168.100.200 or a list like 1,2.
+ */
 static muster_status find_style(header *self, search *work, span rows, muster_error *error)
 {
     header_facts *facts = &self->facts;
@@ -222,18 +246,23 @@ static muster_status find_style(header *self, search *work, span rows, muster_er
         facts->style = given == ',' ? STYLE_COMMA : STYLE_POINT;
         return MUSTER_OK;
     }
+    const csv_table *table = &work->table;
     TRY(csv_split(&work->table, rows, facts->dialect, work->settings->kernel, error));
-    bool shows_point = false;
-    bool shows_comma = false;
-    for (size_t cell = 0; cell < csv_first_cell(&work->table, work->table.ends.count); cell++) {
-        const span text = cell_at(work, cell);
-        const bool has_comma = memchr(text.data, ',', text.size) != NULL;
-        if (has_comma || memchr(text.data, '.', text.size) != NULL) {
-            const char mark = number_read(text, STYLE_UNKNOWN).shows_mark;
-            shows_point |= mark == '.';
-            shows_comma |= mark == ',' && (has_comma || separator != ',');
+    mark_votes *votes;
+    TRY(ALLOCATE(&votes, facts->cells, error));
+    for (size_t row = 0; row < table->ends.count; row++) {
+        for (size_t i = 0; i < MIN(facts->cells, csv_cell_count(table, row)); i++) {
+            add_vote(&votes[i], cell_at(work, csv_first_cell(table, row) + i));
         }
     }
+    bool shows_point = false;
+    bool shows_comma = false;
+    for (size_t i = 0; i < facts->cells; i++) {
+        const bool has_say = votes[i].numbers > NUMBERS_PER_TEXT * votes[i].texts;
+        shows_point |= has_say && votes[i].shows_point;
+        shows_comma |= has_say && votes[i].shows_comma;
+    }
+    free(votes);
     if (shows_point != shows_comma) {
         facts->style = shows_point ? STYLE_POINT : STYLE_COMMA;
     } else if (separator == ',') {
