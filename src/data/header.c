@@ -286,6 +286,22 @@ static span first_lines(span text, char newline, size_t limit)
     return (span){text.data, size};
 }
 
+/* Among rows of the right length, a longer one was shifted by a separator inside a cell. */
+static muster_status find_padding(header *self, search *work, span rows, muster_error *error)
+{
+    header_facts *facts = &self->facts;
+    rows = first_lines(rows, facts->dialect.newline, HEADER_MAX_LINES);
+    TRY(csv_split(&work->table, rows, facts->dialect, work->settings->kernel, error));
+    size_t longer = 0;
+    size_t fitting = 0;
+    for (size_t row = 0; row < work->table.ends.count; row++) {
+        longer += csv_cell_count(&work->table, row) > facts->cells;
+        fitting += csv_cell_count(&work->table, row) == facts->cells;
+    }
+    facts->is_padded = longer > fitting;
+    return MUSTER_OK;
+}
+
 static muster_status read_head(header *self, search *work, span head, const header_wishes *wanted,
                                json_t *columns, muster_error *error)
 {
@@ -306,6 +322,7 @@ static muster_status read_head(header *self, search *work, span head, const head
     TRY(place_wishes(self, wanted, columns, error));
     span rows = {head.data + self->size - mark_size, head.size - (self->size - mark_size)};
     rows.size = csv_whole_rows(rows, *dialect);
+    TRY(find_padding(self, work, rows, error));
     return find_style(self, work, rows, error);
 }
 

@@ -18,6 +18,7 @@ typedef struct {
     number_style style;
     size_t cells;       /* In the header row. */
     size_t named_cells; /* Up to the last that has a name. */
+    bool is_padded;     /* Most rows end in more separators than the header row does. */
     size_t row_size;    /* Length and hash of the header row's text, to know it if it recurs. */
     uint64_t row_hash;
 } header_facts;

@@ -170,7 +170,8 @@ static muster_status list_rows(scanner *self, const kernel *loops, muster_error 
         }
         chunk->rows.at[chunk->rows.count++] = (scan_row){.first_cell = (uint32_t)first};
         if (fault.flaw != NULL || fault.cell < cells || cells < chunk->file.named_cells ||
-            !cells_are_blank(chunk, first + chunk->file.cells, end)) {
+            (cells > chunk->file.cells &&
+             !(chunk->file.is_padded && cells_are_blank(chunk, first + chunk->file.cells, end)))) {
             TRY(ARRAY_APPEND(&self->misfits, &fault, 1, error));
         }
     }
