@@ -123,6 +123,13 @@ static bool cells_are_blank(scan_chunk *chunk, size_t cell, size_t end)
     return true;
 }
 
+/* In a table of one column, "" is how writers tell a missing value from a blank line. */
+static bool is_lone_empty_cell(const scan_chunk *chunk, size_t cell)
+{
+    const span raw = csv_raw(&chunk->table, cell, 1);
+    return chunk->file.cells == 1 && memchr(raw.data, '"', raw.size) != NULL;
+}
+
 /* Files that were joined with `cat` have the header again, perhaps after a byte-order mark. */
 static bool repeats_header(const header_facts *facts, span row)
 {
@@ -164,7 +171,7 @@ static muster_status list_rows(scanner *self, const kernel *loops, muster_error 
                 fault.flaw = &table->flaws.at[next_flaw];
             }
         }
-        if (cells_are_blank(chunk, first, end) ||
+        if ((cells_are_blank(chunk, first, end) && !is_lone_empty_cell(chunk, first)) ||
             repeats_header(&chunk->file, csv_raw(table, first, cells))) {
             continue;
         }
