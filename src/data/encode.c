@@ -58,6 +58,7 @@ muster_status encoder_open(encoder *self, const schema *layout, encode_scope sco
     const size_t count = layout->fields.count;
     *self = (encoder){.schema = layout,
                       .layout = {count - layout->multi_count, layout->multi_count},
+                      .wanted = {.warns = true},
                       .first_extra = count,
                       .label = SCAN_NO_COLUMN,
                       .weight = SCAN_NO_COLUMN};

@@ -122,6 +122,20 @@ static muster_status find_header(search *self, csv_dialect dialect, candidate *b
     return MUSTER_OK;
 }
 
+static size_t count_rows_above(search *self, size_t header_row)
+{
+    const size_t cells = csv_cell_count(&self->table, header_row);
+    size_t count = 0;
+    for (size_t row = 0; row < header_row; row++) {
+        size_t filled = 0;
+        for (size_t i = 0; i < cells && csv_cell_count(&self->table, row) == cells; i++) {
+            filled += cell_at(self, csv_first_cell(&self->table, row) + i).size > 0;
+        }
+        count += filled * 2 > cells;
+    }
+    return count;
+}
+
 static muster_status take_header_row(header *self, search *work, muster_error *error)
 {
     header_facts *facts = &self->facts;
@@ -144,6 +158,7 @@ static muster_status take_header_row(header *self, search *work, muster_error *e
                         facts->name);
         }
     }
+    self->rows_above = count_rows_above(work, best.row);
     facts->row_size = row.size;
     facts->row_hash = XXH3_64bits(row.data, row.size);
     return read_names(work, best.row, &self->names, error);

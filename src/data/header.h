@@ -30,12 +30,14 @@ typedef struct {
     u32_array positions; /* For each wanted name, its column or HEADER_ABSENT. */
     size_t size;         /* Bytes and lines up to the first row of data. */
     size_t lines;
+    size_t rows_above; /* Rows above the header that are as wide and as full as data. */
 } header;
 
 /* The names to look for, as cell_add_name() spells them. A name may repeat. */
 typedef struct {
     strings names;
     size_t required; /* The first so many must be there. */
+    bool warns;      /* Of doubts about a file. Set for one of the passes over it. */
 } header_wishes;
 
 /* `head` is the start of the file called `name`, and has room for a newline and CSV_SLACK. If it is

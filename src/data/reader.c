@@ -17,6 +17,13 @@ muster_status reader_next_file(reader *self, muster_error *error)
                         input_name(self->input, index), self->wanted, &self->input->settings,
                         error));
     }
+    if (self->wanted->warns && self->header.rows_above > 0) {
+        watcher_warn(self->input->settings.watcher,
+                     "%s: left out %zu full row%s above the header on line %zu; if there is data "
+                     "there, move the header to the top",
+                     self->header.facts.name, self->header.rows_above,
+                     self->header.rows_above == 1 ? "" : "s", self->header.lines);
+    }
     self->ahead_from = self->header.names.count > 0 ? self->header.size : self->ahead.count;
     self->at_first_row = true;
     return MUSTER_OK;
