@@ -154,8 +154,13 @@ static muster_status take_header_row(header *self, search *work, muster_error *e
     self->lines = header_count_lines(facts, above);
     for (size_t i = 0; i < work->table.flaws.count; i++) {
         if (work->table.flaws.at[i].row == best.row) {
-            return FAIL(error, MUSTER_INVALID, "%s: a quote in the header row is not closed",
-                        facts->name);
+            const size_t cell = work->table.flaws.at[i].cell;
+            const span before = {above.data, (size_t)(row.data - above.data)};
+            return FAIL(error, MUSTER_INVALID,
+                        "%s, line %zu, column %zu: the quote that opens this name is not closed "
+                        "at its end",
+                        facts->name, header_count_lines(facts, before) + 1,
+                        cell - csv_first_cell(&work->table, best.row) + 1);
         }
     }
     self->rows_above = count_rows_above(work, best.row);

@@ -27,6 +27,8 @@ struct source {
     bool converts;
     iconv_t converter;
     stage foreign;
+    size_t lines; /* Converted so far, and the last byte of them. */
+    char last;
 };
 
 static muster_status refill_stored(source *self, muster_error *error)
@@ -145,16 +147,27 @@ static muster_status read_plain(source *self, char *data, size_t size, size_t *c
     return MUSTER_OK;
 }
 
+/* Appends the conversion of `*in`, or with NULL whatever iconv still holds. Returns errno or 0. */
+static int convert(source *self, char **in, size_t *left, byte_array *text, size_t *room)
+{
+    char *out = text->at + text->count;
+    const int cause = iconv(self->converter, in, left, &out, room) == SIZE_MAX ? errno : 0;
+    for (; text->at + text->count < out; text->count++) {
+        const char byte = text->at[text->count];
+        self->lines += byte == '\r' || (byte == '\n' && self->last != '\r');
+        self->last = byte;
+    }
+    return cause;
+}
+
 static muster_status read_converted(source *self, byte_array *text, size_t room, bool *ended,
                                     muster_error *error)
 {
     stage *foreign = &self->foreign;
     for (;;) {
         char *in = foreign->data + foreign->from;
-        char *out = text->at + text->count;
         size_t left = foreign->to - foreign->from;
-        const int cause = iconv(self->converter, &in, &left, &out, &room) == SIZE_MAX ? errno : 0;
-        text->count = (size_t)(out - text->at);
+        const int cause = convert(self, &in, &left, text, &room);
         foreign->from = foreign->to - left;
         if (cause == E2BIG) {
             return MUSTER_OK;
@@ -166,11 +179,14 @@ static muster_status read_converted(source *self, byte_array *text, size_t room,
             foreign->from = 0;
             foreign->to = left + count;
         }
-        if (count == 0) {
-            *ended = true;
-            return left == 0 ? MUSTER_OK
-                             : FAIL(error, MUSTER_INVALID, "%s is not %s text; check --encoding",
-                                    self->file.name.text, self->input->settings.encoding);
+        if (count == 0 && left > 0) {
+            return FAIL(error, MUSTER_INVALID,
+                        "%s, line %zu: this is not %s text; check --encoding", self->file.name.text,
+                        self->lines + 1, self->input->settings.encoding);
+        }
+        if (count == 0) { /* Some encodings hold a letter back in case an accent follows. */
+            *ended = convert(self, NULL, NULL, text, &room) == 0;
+            return MUSTER_OK;
         }
     }
 }
