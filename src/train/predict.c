@@ -70,6 +70,9 @@ static muster_status write_all(predictor *self, scorer *rows, muster_error *erro
     }
     TRY(ARRAY_APPEND(&self->header, "probability\n", strlen("probability\n"), error));
     TRY(scorer_run(rows, error));
+    if (rows->totals.rows == 0) {
+        watcher_warn(&rows->job->watcher, "%s has no rows", input_name(&rows->input, 0));
+    }
     return write_header(self, error);
 }
 

@@ -63,14 +63,13 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     return self->sink.commit(self, chunk, mine, error);
 }
 
-muster_status scorer_run(scorer *self, muster_error *error)
+/* New ids are normal. A column of hardly anything else is usually spelled another way. */
+static void report_unknown_values(const scorer *self)
 {
-    const scan_sink sink = {"scoring", 0, self, score_chunk, commit_chunk};
     watcher *watch = &self->job->watcher;
-    TRY(scan_run(&self->input, &self->encoder.wanted, &sink, &self->totals, error));
-    scan_report_bad_rows(&self->totals, watch);
-    /* New ids are normal. A column of hardly anything else is usually spelled another way. */
+    char list[400] = "";
     for (size_t column = 0; column < self->encoder.layout.singles; column++) {
+        const field *of = &self->model.schema.fields.at[column];
         const uint32_t present = self->probes[column].present;
         const uint32_t known = self->probes[column].known;
         if (present >= FEWEST_TO_JUDGE && known * 5 < present) {
@@ -78,9 +77,25 @@ muster_status scorer_run(scorer *self, muster_error *error)
                 watch,
                 "column \"%s\": the model does not know %u of the first %u values, and they "
                 "count for nothing; are they spelled as in training, letter case too?",
-                self->model.schema.fields.at[column].name, present - known, present);
+                of->name, present - known, present);
+        } else if (known < present && of->kind == FIELD_CATEGORY) {
+            text_append(list, sizeof list, "%s%u in %s", list[0] != '\0' ? ", " : "",
+                        present - known, text_excerpt(span_of(of->name)).text);
         }
     }
+    if (list[0] != '\0') {
+        watcher_note(
+            watch, "values new to the model count for nothing; the first %s rows have %s%s",
+            text_count(self->rows_probed).text, list, strlen(list) + 1 == sizeof list ? "..." : "");
+    }
+}
+
+muster_status scorer_run(scorer *self, muster_error *error)
+{
+    const scan_sink sink = {"scoring", 0, self, score_chunk, commit_chunk};
+    TRY(scan_run(&self->input, &self->encoder.wanted, &sink, &self->totals, error));
+    scan_report_bad_rows(&self->totals, &self->job->watcher);
+    report_unknown_values(self);
     return MUSTER_OK;
 }
 
