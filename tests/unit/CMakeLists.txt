@@ -1,0 +1,15 @@
+# One cmocka executable for each *_test.c.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(unit_support STATIC support.c)
+target_include_directories(unit_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(unit_support PUBLIC muster_static PkgConfig::CMOCKA)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS *_test.c)
+foreach(source ${unit_tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE unit_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300) # Ends a deadlock.
+endforeach()

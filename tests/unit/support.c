@@ -1,0 +1,50 @@
+#include "support.h"
+
+muster_error last_error;
+
+void fail_at(const char *source, int line, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    vprint_error(format, arguments);
+    va_end(arguments);
+    print_error("\n");
+    _fail(source, line);
+    abort();
+}
+
+bool same_bytes(const void *one, const void *other, size_t size)
+{
+    return size == 0 || memcmp(one, other, size) == 0;
+}
+
+void *zeroed(size_t count, size_t size)
+{
+    void *memory = calloc(MAX(count * size, 1), 1);
+    EXPECT(memory != NULL, "out of memory");
+    return memory;
+}
+
+float *roll_floats(dice *self, size_t count)
+{
+    float *values = zeroed(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        values[i] = roll_float(self);
+    }
+    return values;
+}
+
+int scratch_make(void **state)
+{
+    const char *parent = getenv("TMPDIR");
+    path name = path_join(parent != NULL ? parent : "/tmp", "muster-test-XXXXXX");
+    *state = mkdtemp(name.text) != NULL ? strdup(name.text) : NULL;
+    return *state != NULL ? 0 : -1;
+}
+
+int scratch_remove(void **state)
+{
+    path_remove(*state);
+    free(*state);
+    return 0;
+}
