@@ -38,6 +38,11 @@ static muster_status newest_generation(const char *run, uint64_t *newest, muster
     return status;
 }
 
+static path owner_path(const char *run, uint64_t generation)
+{
+    return path_join(claim_path(run, generation).text, "owner");
+}
+
 /* A beat of 0 means that the owner has left. */
 static muster_status write_owner(const file *out, uint64_t beat, muster_error *error)
 {
@@ -55,8 +60,9 @@ static bool rewrite_owner(const claim *self, uint64_t beat)
 {
     file out;
     muster_error ignored;
-    if (file_open(&out, path_join(self->directory.text, "owner").text, O_WRONLY, &ignored) !=
-        MUSTER_OK) {
+    const path name = owner_path(self->run.text, self->generation);
+    if (!path_exists(self->directory.text) ||
+        file_open(&out, name.text, O_WRONLY, &ignored) != MUSTER_OK) {
         return false;
     }
     const muster_status status = write_owner(&out, beat, &ignored);
@@ -75,8 +81,7 @@ static sighting look(const char *run, uint64_t generation)
     sighting seen = {.who = {"an unknown process"}};
     file in;
     muster_error ignored;
-    if (file_open(&in, path_join(claim_path(run, generation).text, "owner").text, O_RDONLY,
-                  &ignored) != MUSTER_OK) {
+    if (file_open(&in, owner_path(run, generation).text, O_RDONLY, &ignored) != MUSTER_OK) {
         seen.is_gone = true;
         return seen;
     }
@@ -166,15 +171,15 @@ static muster_status start_beating(claim *self, muster_error *error)
 
 /* The claim appears whole, with its owner already locked. A directory cannot be renamed over one
  * that has anything in it, which is what makes it exclusive. */
-static muster_status create(claim *self, const char *draft, muster_error *error)
+static muster_status create(claim *self, const char *draft, const char *inner, muster_error *error)
 {
-    if (mkdir(draft, 0777) != 0) {
+    if (mkdir(draft, 0777) != 0 || mkdir(path_join(draft, inner).text, 0777) != 0) {
         return FAIL_SYSTEM(error, "write in", self->run.text);
     }
     TRY(file_create(&self->owner, path_join(draft, "owner").text, error));
     flock(self->owner.descriptor, LOCK_EX | LOCK_NB);
     TRY(write_owner(&self->owner, 1, error));
-    return file_commit(draft, self->directory.text, error);
+    return file_commit(draft, claim_path(self->run.text, self->generation).text, error);
 }
 
 static muster_status evict_others(const claim *self, muster_error *error)
@@ -197,16 +202,18 @@ muster_status claim_take(claim *self, const char *run, uint64_t probed, muster_e
 {
     self->run = path_format("%s", run);
     self->generation = probed + 1;
-    self->directory = claim_path(run, self->generation);
-    const path draft = path_format("%s-%s-%d", self->directory.text, machine_host().text, getpid());
-    path_remove(draft.text);
-    const muster_status status = create(self, draft.text, error);
+    const path outer = claim_path(run, self->generation);
+    const path inner = path_format("%s-%d-%" PRIu64, machine_host().text, getpid(), clock_ns());
+    const path draft = path_format("%s-%s", outer.text, inner.text);
+    self->directory = path_join(outer.text, inner.text);
+    const muster_status status = create(self, draft.text, inner.text, error);
     path_remove(draft.text);
 
+    /* The claim may be ours despite a failure, if only its sync failed. */
+    const bool is_ours = path_exists(self->directory.text);
     uint64_t newest;
     muster_error unlisted;
-    if (newest_generation(run, &newest, &unlisted) == MUSTER_OK &&
-        newest > probed + (status == MUSTER_OK)) {
+    if (newest_generation(run, &newest, &unlisted) == MUSTER_OK && newest > probed + is_ours) {
         return fail_busy(run, look(run, newest).who.text, error);
     }
     TRY(status);

@@ -1,8 +1,10 @@
 /* The right to change a run directory, which one process holds at a time.
  *
  * A claim is a directory, .claim-GENERATION, that only one process can create. Every change to the
- * run is a rename into or out of it, and a new owner first moves older claims away. So a process
- * that was replaced while frozen can commit nothing when it wakes: its renames fail. */
+ * run is a rename into or out of a directory within it, and a new owner first moves older claims
+ * away. So a process that was replaced while frozen can commit nothing when it wakes: its renames
+ * fail. The inner name is unique, since a run that is deleted and begun again repeats generations.
+ */
 #ifndef MUSTER_CHECKPOINT_CLAIM_H
 #define MUSTER_CHECKPOINT_CLAIM_H
 
@@ -12,7 +14,7 @@
 /* Starts as all zeros. */
 typedef struct {
     path run;
-    path directory;
+    path directory; /* The inner one, which exists for as long as the claim holds. */
     uint64_t generation;
     atomic_bool is_lost;
 
