@@ -57,10 +57,9 @@ static void divide(corpus *self, const options *given)
     self->valid_count = row_set_count(&self->valid);
 }
 
-static muster_status weigh(corpus *self, order *rows, muster_error *error)
+static muster_status add_weights(order *rows, double by_label[2], muster_error *error)
 {
     TRY(order_seek(rows, 0, 0, error));
-    double by_label[2] = {0};
     do {
         TRY(order_next(rows, ROWS_AT_ONCE, error));
         for (size_t i = 0; i < rows->batch.count; i++) {
@@ -68,9 +67,29 @@ static muster_status weigh(corpus *self, order *rows, muster_error *error)
             by_label[row_label(rows->batch.at[i])] += row_weight(rows->batch.at[i]);
         }
     } while (rows->batch.count > 0);
-    self->weight = by_label[0] + by_label[1];
-    self->positive_weight = by_label[1];
     return MUSTER_OK;
+}
+
+static muster_status weigh(row_set set, pool *threads, double by_label[2], muster_error *error)
+{
+    order rows = {.set = set, .threads = threads};
+    const muster_status status = add_weights(&rows, by_label, error);
+    order_free(&rows);
+    return status;
+}
+
+static muster_status check_validation(const corpus *self, pool *threads, muster_error *error)
+{
+    if (self->schema.weight == NULL || self->valid_count == 0) {
+        return MUSTER_OK;
+    }
+    double by_label[2] = {0};
+    TRY(weigh(self->valid, threads, by_label, error));
+    return by_label[0] + by_label[1] > 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "the validation rows' weights in column \"%s\" add up to zero",
+                      self->schema.weight);
 }
 
 static muster_status check_classes(const corpus *self, muster_error *error)
@@ -100,17 +119,18 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_
 {
     input train = {0};
     input valid = {0};
-    muster_status status = read_files(self, job, &train, &valid, parent, memory_bytes, error);
+    const muster_status status = read_files(self, job, &train, &valid, parent, memory_bytes, error);
     input_close(&train);
     input_close(&valid);
     TRY(status);
 
     divide(self, &job->options);
-    order rows = {.set = self->train, .threads = job->threads};
-    status = weigh(self, &rows, error);
-    order_free(&rows);
-    TRY(status);
-    return check_classes(self, error);
+    double by_label[2] = {0};
+    TRY(weigh(self->train, job->threads, by_label, error));
+    self->weight = by_label[0] + by_label[1];
+    self->positive_weight = by_label[1];
+    TRY(check_classes(self, error));
+    return check_validation(self, job->threads, error);
 }
 
 uint64_t corpus_resident_bytes(const corpus *self)
