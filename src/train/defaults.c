@@ -21,14 +21,20 @@ static muster_status set_all(options *given, const setting *settings, size_t cou
     return MUSTER_OK;
 }
 
-static muster_status inherit(options *given, const model *parent, muster_error *error)
+static muster_status inherit_one(options *given, const model *parent, const char *name,
+                                 muster_error *error)
 {
-    static const char *const names[] = {
-        "model",       "dim",        "hidden", "optimizer", "learning-rate", "dense-rate",
-        "accumulator", "init-scale", "l1",     "l2",        "dropout"};
     const json_t *settings = json_object_get(parent->metadata, "settings");
+    return set_all(given, &(setting){name, json_text_at(settings, name)}, 1, error);
+}
+
+static muster_status inherit_rest(options *given, const model *parent, muster_error *error)
+{
+    static const char *const names[] = {"dim",        "hidden",      "learning-rate",
+                                        "dense-rate", "accumulator", "init-scale",
+                                        "l1",         "l2",          "dropout"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        TRY(set_all(given, &(setting){names[i], json_text_at(settings, names[i])}, 1, error));
+        TRY(inherit_one(given, parent, names[i], error));
     }
     const setting roles[] = {{"label", parent->schema.label},
                              {"positive", parent->schema.positive}};
@@ -110,14 +116,17 @@ muster_status defaults_before_reading(task *job, const model *parent, muster_err
         given->checkpoint_every.milliseconds = 30000;
     }
     given->min_count = given->min_count == 0 ? 1 : given->min_count;
+    for (size_t i = 0; parent != NULL && i < COUNT_OF(kinds); i++) {
+        TRY(inherit_one(given, parent, kinds[i].name, error));
+    }
+    TRY(set_all(given, kinds, COUNT_OF(kinds), error));
+    drop_unused(job, true); /* What is set so far, the user gave. */
     if (parent != NULL) {
-        TRY(inherit(given, parent, error));
+        TRY(inherit_rest(given, parent, error));
     }
     if (given->label == NULL) {
         return FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
     }
-    TRY(set_all(given, kinds, COUNT_OF(kinds), error));
-    drop_unused(job, parent == NULL);
     TRY(set_all(given, usual, COUNT_OF(usual), error));
     drop_unused(job, false);
     return parent != NULL ? check_parent(given, parent, error) : MUSTER_OK;
@@ -162,6 +171,15 @@ static muster_status choose_step_sizes(options *given, uint64_t rows, muster_err
     return MUSTER_OK;
 }
 
+static void warn_if_unvalidated(task *job, const corpus *data)
+{
+    const options *given = &job->options;
+    if (data->valid_count == 0 && (given->patience != UNSET || given->eval_every != UNSET)) {
+        watcher_warn(&job->watcher, "--%s has no effect with no rows to validate on",
+                     given->patience != UNSET ? "patience" : "eval-every");
+    }
+}
+
 static shape shape_of(const options *given, row_layout layout)
 {
     shape out = {.layout = layout,
@@ -175,6 +193,7 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
                                      muster_error *error)
 {
     options *given = &job->options;
+    warn_if_unvalidated(job, data);
     TRY(choose_rates(given, data, error));
     TRY(choose_step_sizes(given, data->train_count, error));
     const shape sizes = shape_of(given, data->rows.layout);
