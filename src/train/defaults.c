@@ -219,7 +219,7 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
         .batch_rows = (size_t)given->batch,
         .slice_rows = (size_t)given->slice,
         .expected_ids =
-            rules.is_closed ? 0 : MAX(data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
+            MAX(rules.is_closed ? 0 : data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
     };
     return MUSTER_OK;
 }
