@@ -34,7 +34,9 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libutf8proc libuv>=1.44 libxxhash>=0.8 libzstd zlib)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c libutf8proc libuv>=1.44
+                  libxxhash>=0.8 libzstd openssl>=3.0 zlib)
+find_program(PROTOC_C protoc-c REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -45,9 +47,21 @@ else()
   list(FILTER sources EXCLUDE REGEX "kernel/avx")
 endif()
 
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+file(GLOB protocols RELATIVE ${PROJECT_SOURCE_DIR}/src CONFIGURE_DEPENDS src/*/*.proto)
+foreach(protocol ${protocols})
+  string(REPLACE .proto .pb-c stem ${generated}/${protocol})
+  add_custom_command(OUTPUT ${stem}.c ${stem}.h DEPENDS src/${protocol}
+                     COMMAND ${PROTOC_C} --c_out=${generated} ${protocol}
+                     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/src)
+  list(APPEND sources ${stem}.c)
+endforeach()
+
 # Compiled once. The command and the tests link it statically; libmuster exports the public part.
 add_library(muster_objects OBJECT ${sources})
 target_include_directories(muster_objects PUBLIC include PRIVATE src)
+target_include_directories(muster_objects SYSTEM PUBLIC ${generated})
 target_compile_definitions(muster_objects PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(muster_objects PUBLIC PkgConfig::JANSSON PkgConfig::LIBRARIES Threads::Threads m)
 

@@ -188,6 +188,21 @@ void display_event(void *user, const char *kind, const char *json)
     json_decref(event);
 }
 
+static void show_members(const json_t *members)
+{
+    static const char *const format = "  %-12s %-18s %-16s %8s  %s\n";
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        const json_t *member = json_array_get(members, i);
+        figure pid;
+        snprintf(pid.text, sizeof pid.text, "%.0f", number_at(member, "pid"));
+        if (i == 0) {
+            printf(format, "role", "name", "host", "pid", "waiting for");
+        }
+        printf(format, text_at(member, "role"), text_at(member, "name"), text_at(member, "host"),
+               pid.text, text_at(member, "waiting_for"));
+    }
+}
+
 void display_result(const char *json)
 {
     json_t *result = json_loads(json, 0, NULL);
@@ -201,5 +216,6 @@ void display_result(const char *json)
             printf("%-18s %.*f\n", key, json_is_integer(value) || number >= 1000 ? 0 : 5, number);
         }
     }
+    show_members(json_object_get(result, "members"));
     json_decref(result);
 }

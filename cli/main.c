@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <getopt.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,12 +110,19 @@ static muster_status run(const invocation *self, muster_error *error)
                           isatty(STDERR_FILENO) && !(prints_rows && isatty(STDOUT_FILENO))};
     muster_job_listen(self->job, display_event, &screen);
     muster_job_output(self->job, STDOUT_FILENO);
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) {
+        muster_job_program(self->job, program);
+    }
     const muster_status status = muster_job_run(self->job, error);
     handle_stop_signals(SIG_IGN);
     display_clear(&screen);
-    if (status == MUSTER_OK && self->wants_json) {
+    if (status != MUSTER_OK || strcmp(muster_job_result(self->job), "{}") == 0) {
+        return status; /* Under a launcher, only one rank has a result. */
+    }
+    if (self->wants_json) {
         puts(muster_job_result(self->job));
-    } else if (status == MUSTER_OK && !prints_rows) {
+    } else if (!prints_rows) {
         display_result(muster_job_result(self->job));
     }
     return status;
@@ -144,7 +152,7 @@ static int run_command(const muster_command_info *command, int count, char **wor
     } else if (status == MUSTER_OK) {
         status = run(&self, &error);
     }
-    if (status != MUSTER_OK) {
+    if (status != MUSTER_OK && error.text[0] != '\0') {
         fprintf(stderr, "muster: %s\n", error.text);
     }
     muster_job_free(self.job);

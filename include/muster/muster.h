@@ -32,9 +32,12 @@ typedef enum {
     MUSTER_STOPPED = 4,   /* muster_job_stop() ended the job; the same job resumes it. */
     MUSTER_DAMAGED = 5,   /* A stored file fails its checksum or is malformed. */
     MUSTER_BUSY = 6,      /* Another live process owns the run directory. */
+    MUSTER_LOST = 7,      /* A process that the job needs went away. */
+    MUSTER_TIMEOUT = 8,   /* A deadline passed; the message says who was awaited. */
 } muster_status;
 
-/* Caller-owned. Holds one line of printable UTF-8 after a failure. */
+/* Caller-owned. Holds one line of printable UTF-8 after a failure; empty if another process says
+ * why. */
 typedef struct {
     char text[1024];
 } muster_error;
@@ -85,6 +88,10 @@ MUSTER_API void muster_job_listen(muster_job *job, muster_listener listener, voi
 
 /* Lends the descriptor that "predict" writes to when its "out" option is not set. */
 MUSTER_API void muster_job_output(muster_job *job, int descriptor);
+
+/* Names the `muster` command, for jobs that start local workers or servers. Borrowed. Without it
+ * they look on PATH. Such jobs handle SIGCHLD, and a job with any member needs SIGPIPE ignored. */
+MUSTER_API void muster_job_program(muster_job *job, const char *program);
 
 /* Runs the job to its end. A job runs once. */
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_run(muster_job *job, muster_error *error);

@@ -1,5 +1,4 @@
 /* The public functions, and the checks on their arguments. */
-#include "base/machine.h"
 #include "train/commands.h"
 
 #include <locale.h>
@@ -28,6 +27,26 @@ static const command COMMANDS[] = {
      2,
      SIZE_MAX,
      command_eval},
+    {{"status", "RUN", "show a run's state, step and members, and what each waits for"},
+     FOR_CONTROL,
+     1,
+     1,
+     command_status},
+    {{"stop", "RUN", "save a checkpoint, end the run's processes, and wait for that"},
+     FOR_CONTROL,
+     1,
+     1,
+     command_stop},
+    {{"worker", "RUN", "add workers to a run, before or after it starts"},
+     FOR_WORKER,
+     0,
+     1,
+     command_worker},
+    {{"server", "RUN", "add a parameter server to a run, or a spare"},
+     FOR_SERVER,
+     0,
+     1,
+     command_server},
 };
 
 struct muster_job {
@@ -102,7 +121,10 @@ muster_status muster_job_set(muster_job *job, const char *name, const char *valu
     const muster_status status = options_set(&job->task.options, job->command->bit,
                                              name != NULL ? name : "", value, OR_UNREAD(error));
     uselocale(callers);
-    return status;
+    TRY(status);
+    const path flag =
+        value != NULL ? path_format("--%s=%s", name, value) : path_format("--%s", name);
+    return strings_add(&job->task.flags, span_of(flag.text), OR_UNREAD(error));
 }
 
 void muster_job_listen(muster_job *job, muster_listener listener, void *user)
@@ -116,6 +138,11 @@ void muster_job_output(muster_job *job, int descriptor)
     job->task.output = descriptor;
 }
 
+void muster_job_program(muster_job *job, const char *program)
+{
+    job->task.program = program;
+}
+
 static muster_status run(muster_job *job, muster_error *error)
 {
     task *work = &job->task;
@@ -125,10 +152,9 @@ static muster_status run(muster_job *job, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "expected: muster %s %s", chosen->info.name,
                     chosen->info.operands);
     }
-    const int64_t threads = work->options.threads;
+
     TRY(kernel_choose(work->options.kernel, &work->loops, error));
-    TRY(pool_create(threads != UNSET ? (size_t)threads : MIN(machine_cores(), POOL_MAX_THREADS),
-                    &work->threads, error));
+
     TRY(chosen->run(work, error));
     job->result = json_dumps(work->result, JSON_REAL_PRECISION(12));
     return job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
@@ -165,6 +191,7 @@ void muster_job_free(muster_job *job)
     }
     options_free(&job->task.options);
     strings_free(&job->task.operands);
+    strings_free(&job->task.flags);
     json_decref(job->task.result);
     pthread_mutex_destroy(&job->task.watcher.lock);
     freelocale(job->plain);

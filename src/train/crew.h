@@ -5,12 +5,16 @@
 #include "checkpoint/manifest.h"
 #include "train/plan.h"
 
+/* Of the work that a call saw finished. */
 typedef struct {
+    size_t rows;
     slice_result slices; /* Summed in slice order. */
     uint64_t apply_ns;
     uint64_t ids;
 } step_report;
 
+/* Any call may fail with MUSTER_LOST: the parameters are gone, and `begin` must come next. After
+ * MUSTER_STOPPED they are as they were before the call. */
 typedef struct crew crew;
 struct crew {
     /* Sets the parameters to those of a checkpoint, or to their first values if it is NULL. */
@@ -18,6 +22,9 @@ struct crew {
     /* Takes the parameters from `step` to `step` + 1. */
     muster_status (*train)(crew *self, uint64_t step, const row_list *batch, step_report *out,
                            muster_error *error);
+    /* NULL, unless `train` returns before its step is applied. Then this waits for all the steps
+     * before `step`, and must precede the next two. */
+    muster_status (*drain)(crew *self, uint64_t step, step_report *out, muster_error *error);
     /* Gives a logit for each of at most STORE_MAX_SLICES slices of rows. */
     muster_status (*score)(crew *self, uint64_t step, const row_list *batch, float *logits,
                            muster_error *error);
@@ -26,8 +33,9 @@ struct crew {
     void (*free)(crew *self);
 };
 
-static inline void step_report_add(step_report *self, const slice_result *added)
+static inline void step_report_add(step_report *self, const slice_result *added, size_t rows)
 {
+    self->rows += rows;
     self->slices.loss += added->loss;
     for (size_t i = 0; i < PHASE_COUNT; i++) {
         self->slices.phase_ns[i] += added->phase_ns[i];

@@ -5,64 +5,79 @@
 
 #include <inttypes.h>
 
-#define PATIENCE 2
-#define PATIENCE_STEPS 200 /* With short epochs, two of them are too little to judge by. */
-#define LEAST_GAIN 2e-4    /* Of the logloss of always guessing the base rate. */
 #define SLICES_SCORED_AT_ONCE 128
-
-schedule schedule_of(const options *given, const corpus *data, const plan *steps)
-{
-    const double rate = data->positive_weight / data->weight;
-    const bool validates = data->valid_count > 0;
-    schedule out = {
-        .steps_per_epoch = divide_up(data->train_count, steps->batch_rows),
-        .last_step = given->max_steps != UNSET ? (uint64_t)given->max_steps : LOOP_NEVER,
-        .validate_every = LOOP_NEVER,
-        .patience = LOOP_NEVER,
-        .least_gain = (float)(-LEAST_GAIN * (rate * log(rate) + (1 - rate) * log(1 - rate))),
-    };
-    if (given->epochs != UNSET) {
-        out.last_step = MIN(out.last_step, (uint64_t)given->epochs * out.steps_per_epoch);
-    } else if (!validates && given->max_steps == UNSET) {
-        out.last_step = out.steps_per_epoch;
-    }
-    if (!validates) {
-        return out;
-    }
-    out.validate_every =
-        given->eval_every != UNSET ? (uint64_t)given->eval_every : out.steps_per_epoch;
-    if (given->patience != UNSET) {
-        out.patience = (uint64_t)given->patience;
-    } else if (given->epochs == UNSET) {
-        out.patience = MAX(PATIENCE, divide_up(PATIENCE_STEPS, out.validate_every));
-    }
-    return out;
-}
-
-static stopping stopping_in(const manifest *saved)
-{
-    return stopping_from_json(json_object_get(saved->state, "stopping"), saved->best_step);
-}
-
-muster_status schedule_check(const schedule *planned, const manifest *saved, const char *run,
-                             muster_error *error)
-{
-    const bool is_too_long = saved->step > planned->last_step;
-    if (!is_too_long && stopping_in(saved).most_stale < planned->patience) {
-        return MUSTER_OK;
-    }
-    return FAIL(
-        error, MUSTER_INVALID,
-        "%s has trained for %s steps (%.3g epochs), past where %s would stop it. Raise that, "
-        "choose another --out, or replace the run with --fresh",
-        run, text_count(saved->step).text, (double)saved->step / (double)planned->steps_per_epoch,
-        is_too_long ? "this --epochs or --max-steps" : "this --patience");
-}
+#define LEAST_FUTILE_ROLLBACKS 10
 
 json_t *loop_state(const loop *self)
 {
-    return json_pack("{sO ss so}", "identity", self->identity, "kernel", self->job->loops->name,
-                     "stopping", stopping_to_json(&self->stopping));
+    return json_pack("{sO ss so s{sI so so}}", "identity", self->identity, "kernel",
+                     self->job->loops->name, "stopping", stopping_to_json(&self->stopping),
+                     "validation", "step", (json_int_t)self->validated_step, "logloss",
+                     json_figure(self->validation.logloss), "auc",
+                     json_figure(self->validation.auc));
+}
+
+static uint64_t rows_before(const loop *self, uint64_t step)
+{
+    const uint64_t per_epoch = self->schedule.steps_per_epoch;
+    return step / per_epoch * self->data->train_count + step % per_epoch * self->plan->batch_rows;
+}
+
+static muster_status seek(loop *self, muster_error *error)
+{
+    const uint64_t per_epoch = self->schedule.steps_per_epoch;
+    return order_seek(&self->train_rows, self->step / per_epoch,
+                      rows_before(self, self->step % per_epoch), error);
+}
+
+static void go_to(loop *self, const manifest *from)
+{
+    const json_t *validation = from != NULL ? json_object_get(from->state, "validation") : NULL;
+    self->start = from;
+    self->has_begun = false;
+    self->step = self->saved_step = from != NULL ? from->step : 0;
+    self->stopping = from != NULL ? schedule_stopping_in(from) : STOPPING_START;
+    self->validated_step = json_count_at(validation, "step");
+    self->validation = (score_report){.logloss = json_real_at(validation, "logloss"),
+                                      .auc = json_real_at(validation, "auc")};
+}
+
+static muster_status begin(loop *self, muster_error *error)
+{
+    if (self->has_begun) {
+        return MUSTER_OK;
+    }
+    TRY(self->crew->begin(self->crew, self->start, error));
+    self->has_begun = true;
+    self->saved_at_ns = clock_ns();
+    return seek(self, error);
+}
+
+static muster_status fail_diverged(const loop *self, muster_error *error)
+{
+    return FAIL(error, MUSTER_INVALID,
+                "training diverged at step %" PRIu64
+                ": the loss is not finite; lower --learning-rate",
+                (uint64_t)self->step);
+}
+
+static muster_status record(loop *self, const step_report *report, uint64_t start_ns,
+                            muster_error *error)
+{
+    meters_record_step(self->meters, report, clock_ns() - start_ns);
+    return isfinite(report->slices.loss) ? MUSTER_OK : fail_diverged(self, error);
+}
+
+/* Waits until the parameters are those of `step`. */
+static muster_status drain(loop *self, muster_error *error)
+{
+    const uint64_t start_ns = clock_ns();
+    step_report report;
+    if (!self->has_begun || self->crew->drain == NULL) {
+        return MUSTER_OK;
+    }
+    TRY(self->crew->drain(self->crew, self->step, &report, error));
+    return record(self, &report, start_ns, error);
 }
 
 static muster_status save(loop *self, muster_error *error)
@@ -70,6 +85,7 @@ static muster_status save(loop *self, muster_error *error)
     if (self->saved_step == self->step) {
         return MUSTER_OK;
     }
+    TRY(drain(self, error));
     const uint64_t start_ns = clock_ns();
     manifest draft = {.step = self->step, .best_step = self->stopping.best_step};
     TRY(checkpoint_begin(self->owner, &draft, error));
@@ -96,24 +112,17 @@ static bool is_save_due(const loop *self)
                : clock_ns() - self->saved_at_ns >= (uint64_t)every.milliseconds * NS_PER_MS;
 }
 
-static muster_status fail_diverged(const loop *self, muster_error *error)
+static muster_status score_rows(loop *self, muster_error *error)
 {
-    return FAIL(error, MUSTER_INVALID,
-                "training diverged at step %" PRIu64
-                ": the loss is not finite; lower --learning-rate",
-                self->step);
-}
-
-static muster_status validate(loop *self, score_report *out, muster_error *error)
-{
-    const uint64_t start_ns = clock_ns();
     const size_t at_once = SLICES_SCORED_AT_ONCE * self->plan->slice_rows;
     const row_list *batch = &self->valid_rows.batch;
+    scores_free(&self->scores); /* Of a validation that was cut short. */
     TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count), error));
     TRY(ARRAY_RESERVE(&self->scores.rows, self->data->valid_count, error));
     TRY(order_seek(&self->valid_rows, 0, 0, error));
     for (uint64_t done = 0; done < self->data->valid_count; done += batch->count) {
         watcher_progress(&self->job->watcher, "validating", done, self->data->valid_count);
+        TRY(watcher_check(&self->job->watcher, error));
         TRY(order_next(&self->valid_rows, at_once, error));
         TRY(self->crew->score(self->crew, self->step, batch, self->logits.at, error));
         for (size_t i = 0; i < batch->count; i++) {
@@ -121,50 +130,47 @@ static muster_status validate(loop *self, score_report *out, muster_error *error
                            row_weight(batch->at[i]), 0, error));
         }
     }
-    if (self->scores.weight == 0) {
-        return FAIL(error, MUSTER_INVALID, "the validation rows' weights add up to zero");
-    }
-    TRY(scores_finish(&self->scores, out, error));
-    meters_record_validation(self->meters, out, clock_ns() - start_ns);
-    return isfinite(out->logloss) ? MUSTER_OK : fail_diverged(self, error);
+    return MUSTER_OK;
 }
 
-/* Validates if asked to, and gives a line of the table. */
-static muster_status review(loop *self, bool validates, muster_error *error)
+static muster_status validate(loop *self, muster_error *error)
 {
-    score_report scored = {.logloss = NAN, .auc = NAN};
-    if (validates) {
-        TRY(validate(self, &scored, error));
-        stopping_record(&self->stopping, self->step, &scored, self->schedule.least_gain);
-    }
+    TRY(begin(self, error));
+    TRY(drain(self, error));
+    const uint64_t start_ns = clock_ns();
+    TRY(score_rows(self, error));
+    TRY(scores_finish(&self->scores, &self->validation, error));
+    self->validated_step = self->step;
+    meters_record_validation(self->meters, &self->validation, clock_ns() - start_ns);
+    return isfinite(self->validation.logloss) ? MUSTER_OK : fail_diverged(self, error);
+}
+
+/* A line of the table, for the rows trained since the last one. */
+static void show_epoch(loop *self)
+{
     const tally trained = self->meters->since_report;
-    self->meters->since_report = (tally){0};
+    const bool has_validated = self->validated_step == self->step;
     if (trained.rows == 0) {
-        return MUSTER_OK;
+        return;
     }
+    self->meters->since_report = (tally){0};
     watcher_event(&self->job->watcher, "epoch",
                   json_pack("{sf sI so so so so sb}", "epoch",
                             (double)self->step / (double)self->schedule.steps_per_epoch, "step",
                             (json_int_t)self->step, "train_logloss",
                             json_figure(trained.loss / (double)trained.rows), "valid_logloss",
-                            json_figure(scored.logloss), "valid_auc", json_figure(scored.auc),
+                            json_figure(has_validated ? self->validation.logloss : NAN),
+                            "valid_auc", json_figure(has_validated ? self->validation.auc : NAN),
                             "rows_per_second",
                             json_figure((double)trained.rows * 1e9 / (double)trained.duration_ns),
                             "best", self->stopping.best_step == self->step));
     meters_write(self->meters, self->step, true);
-    return MUSTER_OK;
-}
-
-static uint64_t rows_before(const loop *self, uint64_t step)
-{
-    const uint64_t per_epoch = self->schedule.steps_per_epoch;
-    return step / per_epoch * self->data->train_count + step % per_epoch * self->plan->batch_rows;
 }
 
 static void show_progress(const loop *self)
 {
     const schedule *planned = &self->schedule;
-    if (planned->patience == LOOP_NEVER) { /* The end is known. */
+    if (planned->patience == SCHEDULE_NEVER) { /* The end is known. */
         watcher_progress(&self->job->watcher, "training", rows_before(self, self->step),
                          rows_before(self, planned->last_step));
         return;
@@ -176,81 +182,127 @@ static void show_progress(const loop *self)
                      self->data->train_count);
 }
 
-static muster_status seek(loop *self, muster_error *error)
-{
-    const uint64_t per_epoch = self->schedule.steps_per_epoch;
-    return order_seek(&self->train_rows, self->step / per_epoch,
-                      rows_before(self, self->step % per_epoch), error);
-}
-
 static muster_status take_step(loop *self, muster_error *error)
 {
+    TRY(claim_explain(self->owner, MUSTER_OK, error));
+    TRY(watcher_check(&self->job->watcher, error));
+    TRY(begin(self, error));
     const uint64_t start_ns = clock_ns();
     step_report report;
     show_progress(self);
-    stopping_go_on(&self->stopping);
     TRY(order_next(&self->train_rows, self->plan->batch_rows, error));
     TRY(self->crew->train(self->crew, self->step, &self->train_rows.batch, &report, error));
-    if (!isfinite(report.slices.loss)) {
-        return fail_diverged(self, error);
-    }
+    TRY(record(self, &report, start_ns, error));
+    stopping_go_on(&self->stopping);
     self->step++;
-    meters_record_step(self->meters, self->train_rows.batch.count, &report, clock_ns() - start_ns);
-
-    const bool ends_epoch = self->step % self->schedule.steps_per_epoch == 0;
-    const bool validates = self->step % self->schedule.validate_every == 0;
-    if (ends_epoch) {
-        TRY(seek(self, error));
-    }
-    if (validates || (ends_epoch && self->step < self->schedule.last_step)) {
-        TRY(review(self, validates, error));
-    }
-    meters_write(self->meters, self->step, false);
-    return is_save_due(self) ? save(self, error) : MUSTER_OK;
+    return self->step % self->schedule.steps_per_epoch == 0 ? seek(self, error) : MUSTER_OK;
 }
 
-static muster_status begin(loop *self, const manifest *from, muster_error *error)
+/* A last validation off the schedule is saved beside `stopping`, and enters it only afterwards. A
+ * longer run would not have made it, so it must not sway a run that resumes from here. */
+static muster_status conclude(loop *self, muster_error *error)
 {
-    self->step = from != NULL ? from->step : 0;
-    self->stopping = from != NULL ? stopping_in(from) : STOPPING_START;
-    self->saved_step = self->step;
-    self->saved_at_ns = clock_ns();
-    TRY(self->crew->begin(self->crew, from, error));
-    return seek(self, error);
-}
-
-muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_error *error)
-{
-    pool *threads = self->job->threads;
-    self->crew = hands;
-    self->train_rows = (order){
-        .set = self->data->train, .shuffles = !self->job->options.no_shuffle, .threads = threads};
-    self->valid_rows = (order){.set = self->data->valid, .threads = threads};
-    TRY(begin(self, from, error));
-    while (self->step < self->schedule.last_step &&
-           self->stopping.stale < self->schedule.patience) {
-        TRY(claim_explain(self->owner, MUSTER_OK, error));
-        if (self->job->watcher.stop_wanted) {
-            TRY(save(self, error));
-            return FAIL(error, MUSTER_STOPPED,
-                        "stopped and saved at step %" PRIu64 "; run the same command to go on",
-                        self->step);
-        }
-        TRY(take_step(self, error));
-    }
-    /* A last validation off the schedule comes after the save. A longer run would not have made it,
-     * so it must leave no trace in what such a run resumes from. */
-    TRY(save(self, error));
     const uint64_t every = self->schedule.validate_every;
-    TRY(review(self, every != LOOP_NEVER && self->step % every != 0, error));
-    if (every == LOOP_NEVER) {
+    if (every != SCHEDULE_NEVER && self->validated_step != self->step) {
+        TRY(validate(self, error));
+    }
+    TRY(save(self, error));
+    if (every != SCHEDULE_NEVER && self->step % every != 0) {
+        stopping_record(&self->stopping, self->step, &self->validation, self->schedule.least_gain);
+    }
+    show_epoch(self);
+    if (every == SCHEDULE_NEVER) {
         self->stopping.best_step = self->step;
     }
     return MUSTER_OK;
 }
 
+/* Each turn first does what is due at this step, since a stop may have been saved before that. */
+static muster_status advance(loop *self, muster_error *error)
+{
+    const schedule *planned = &self->schedule;
+    for (;;) {
+        const bool validates =
+            self->step % planned->validate_every == 0 && self->validated_step != self->step;
+        if (validates) {
+            TRY(validate(self, error));
+            stopping_record(&self->stopping, self->step, &self->validation, planned->least_gain);
+        }
+        if (self->step >= planned->last_step || self->stopping.stale >= planned->patience) {
+            return conclude(self, error);
+        }
+        if (validates || self->step % planned->steps_per_epoch == 0) {
+            show_epoch(self);
+        }
+        if (is_save_due(self)) {
+            TRY(save(self, error));
+        }
+        meters_write(self->meters, self->step, false);
+        TRY(take_step(self, error));
+    }
+}
+
+static muster_status roll_back(loop *self, muster_error *error)
+{
+    const muster_error cause = *error;
+    const bool needs_checkpoint = self->start != NULL || self->saved_step > 0;
+    TRY(checkpoint_recover(self->owner, self->job->threads, &self->job->watcher, &self->recovered,
+                           error));
+    if (self->recovered.state == NULL && needs_checkpoint) {
+        return FAIL(error, MUSTER_IO,
+                    "%s, and no checkpoint is whole; run the same command to start over",
+                    cause.text);
+    }
+    go_to(self, self->recovered.state != NULL ? &self->recovered : NULL);
+    self->rollbacks++;
+    watcher_warn(&self->job->watcher, "%s; going back to step %" PRIu64, cause.text,
+                 self->saved_step);
+    return meters_rewind(self->meters, self->step, error);
+}
+
+static muster_status stop(loop *self, muster_error *error)
+{
+    const muster_status status = save(self, error);
+    if (status != MUSTER_OK && status != MUSTER_LOST && status != MUSTER_STOPPED &&
+        status != MUSTER_TIMEOUT) {
+        return status;
+    }
+    return FAIL(error, MUSTER_STOPPED,
+                status == MUSTER_OK ? "stopped and saved at step %" PRIu64
+                                      "; run the same command to go on"
+                                    : "stopped with too few members left to save; the same command "
+                                      "goes on from step %" PRIu64,
+                self->saved_step);
+}
+
+muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_error *error)
+{
+    const options *given = &self->job->options;
+    self->crew = hands;
+    self->train_rows = (order){
+        .set = self->data->train, .shuffles = !given->no_shuffle, .threads = self->job->threads};
+    self->valid_rows = (order){.set = self->data->valid, .threads = self->job->threads};
+    go_to(self, from);
+    uint64_t furthest_step = 0;
+    int64_t futile = 0;
+    muster_status status;
+    while ((status = advance(self, error)) == MUSTER_LOST) {
+        futile = self->step > furthest_step ? 0 : futile + 1;
+        furthest_step = MAX(furthest_step, self->step);
+        if (futile > MAX(given->max_restarts, LEAST_FUTILE_ROLLBACKS)) {
+            return FAIL(error, MUSTER_IO,
+                        "went back %" PRId64
+                        " times without getting further; the last cause was %s",
+                        futile, error->text);
+        }
+        TRY(roll_back(self, error));
+    }
+    return status == MUSTER_STOPPED ? stop(self, error) : status;
+}
+
 void loop_free(loop *self)
 {
+    manifest_free(&self->recovered);
     order_free(&self->train_rows);
     order_free(&self->valid_rows);
     scores_free(&self->scores);

@@ -23,18 +23,28 @@ muster_status meters_open(meters *self, task *job, const plan *steps, uint64_t s
     }
     self->ids = find(self, METRIC_GAUGE, "table_ids", NULL, NULL);
     self->table_bytes = find(self, METRIC_GAUGE, "table_bytes", NULL, NULL);
-    return jsonl_open(&self->out, path_join(job->options.out, "metrics.jsonl").text, step, error);
+    return meters_rewind(self, step, error);
 }
 
-void meters_record_step(meters *self, size_t rows, const step_report *report, uint64_t duration_ns)
+muster_status meters_rewind(meters *self, uint64_t step, muster_error *error)
+{
+    json_decref(registry_collect(self->registry));
+    self->since_report = self->since_write = (tally){0};
+    self->written_step = step;
+    file_close(&self->out);
+    return jsonl_open(&self->out, path_join(self->job->options.out, "metrics.jsonl").text, step,
+                      error);
+}
+
+void meters_record_step(meters *self, const step_report *report, uint64_t duration_ns)
 {
     tally *const tallies[] = {&self->total, &self->since_report, &self->since_write};
     for (size_t i = 0; i < COUNT_OF(tallies); i++) {
-        tallies[i]->rows += rows;
+        tallies[i]->rows += report->rows;
         tallies[i]->loss += report->slices.loss;
         tallies[i]->duration_ns += duration_ns;
     }
-    metric_add(self->rows, rows);
+    metric_add(self->rows, report->rows);
     metric_time(self->step_time, duration_ns);
     for (size_t i = 0; i < PHASE_COUNT; i++) {
         metric_time(self->phase_times[i], report->slices.phase_ns[i]);
@@ -59,10 +69,12 @@ void meters_record_checkpoint(meters *self, uint64_t duration_ns)
 void meters_write(meters *self, uint64_t step, bool at_once)
 {
     const uint64_t now_ns = clock_ns();
-    if (!self->out.is_open || (!at_once && now_ns < self->next_write_ns)) {
+    if (!self->out.is_open ||
+        (!at_once && (now_ns < self->next_write_ns || step == self->written_step))) {
         return;
     }
     self->next_write_ns = now_ns + (uint64_t)self->job->options.metrics_every_ms * NS_PER_MS;
+    self->written_step = step;
     const tally recent = self->since_write;
     self->since_write = (tally){0};
     if (recent.rows > 0) {

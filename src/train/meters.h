@@ -24,6 +24,7 @@ typedef struct {
     file out;
     size_t entry_bytes;
     uint64_t next_write_ns;
+    uint64_t written_step; /* A step is written once. */
     tally since_write;
     metric *rows;
     metric *step_time;
@@ -36,7 +37,10 @@ typedef struct {
 MUST_USE muster_status meters_open(meters *self, task *job, const plan *steps, uint64_t step,
                                    muster_error *error);
 
-void meters_record_step(meters *self, size_t rows, const step_report *report, uint64_t duration_ns);
+/* Forgets what was written after `step`, to which the run has gone back. */
+MUST_USE muster_status meters_rewind(meters *self, uint64_t step, muster_error *error);
+
+void meters_record_step(meters *self, const step_report *report, uint64_t duration_ns);
 void meters_record_validation(meters *self, const score_report *scored, uint64_t duration_ns);
 void meters_record_checkpoint(meters *self, uint64_t duration_ns);
 

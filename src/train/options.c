@@ -2,6 +2,7 @@
 
 #include "base/pool.h"
 #include "kernel/kernel.h"
+#include "table/params.h"
 #include "train/quantity.h"
 
 #include <inttypes.h>
@@ -33,6 +34,8 @@ typedef struct {
 #define SHAPES (1U << 16)
 #define LEARNING (FOR_TRAIN | SHAPES)
 #define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL)
+#define MEMBERS (FOR_WORKER | FOR_SERVER)
+#define MAX_WORKERS 4096
 #define AT(member) offsetof(options, member)
 #define MANY 1e15
 
@@ -124,18 +127,41 @@ static const option TABLE[] = {
     {{"expire-after", "N", "length", "drop ids that N such runs in a row have not trained"},
      LEARNING, COUNT, AT(expire_after), 1, 1e9},
 
-    {{"threads", "N", "machine", "threads to use; never changes the result (all cores)"},
-     READING, COUNT, AT(threads), 1, POOL_MAX_THREADS},
+    {{"threads", "N", "machine", "threads of a process (all cores; 1 for a worker)"},
+     READING | MEMBERS, COUNT, AT(threads), 1, POOL_MAX_THREADS},
     {{"max-memory", "SIZE", "machine", "such as 4G; rows that do not fit go to disk"},
-     FOR_TRAIN, SIZE, AT(max_memory), 1, 0x1p60},
+     FOR_TRAIN | FOR_SERVER, SIZE, AT(max_memory), 1, 0x1p60},
     {{"kernel", "auto|avx512|avx2|portable", "machine", "the instruction set (auto)"},
-     READING, CHOICE, AT(kernel), 0, 0},
+     READING | MEMBERS, CHOICE, AT(kernel), 0, 0},
     {{"checkpoint-every", "30s|500steps", "machine", "how often to save (30s)"},
      FOR_TRAIN, INTERVAL, AT(checkpoint_every), 1, 1e12},
     {{"keep-checkpoints", "N", "machine", "how many to keep beside the best (2)"},
      FOR_TRAIN, COUNT, AT(keep_checkpoints), 1, 1e9},
-    {{"timeout", "30s", "machine", "silence after which a process counts as lost (30s)"},
-     FOR_TRAIN, DURATION, AT(timeout_ms), 100, 1e9},
+
+    {{"servers", "N", "cluster", "parameter servers (0: the coordinator holds the table)"},
+     FOR_TRAIN, COUNT, AT(servers), 0, SHARD_COUNT},
+    {{"workers", "N", "cluster", "worker processes; srun and mpirun say how many"},
+     FOR_TRAIN, COUNT, AT(workers), 0, MAX_WORKERS},
+    {{"cpu-workers", "N", "cluster", "worker processes to run here (1)"},
+     FOR_WORKER, COUNT, AT(cpu_workers), 1, MAX_WORKERS},
+    {{"wait-for", "N", "cluster", "hold the first step until N workers have joined"},
+     FOR_TRAIN, COUNT, AT(wait_for), 0, MAX_WORKERS},
+    {{"mode", "exact|async", "cluster", "async uses more workers, but not the same bytes (exact)"},
+     LEARNING, CHOICE, AT(mode), 0, 0},
+    {{"coordinator", "HOST:PORT", "cluster", "with --key, in place of RUN"},
+     MEMBERS, TEXT, AT(coordinator), 0, 0},
+    {{"key", "FILE", "cluster", "a copy of the run's run.key"},
+     MEMBERS, TEXT, AT(key), 0, 0},
+    {{"bind", "HOST[:PORT]", "cluster", "where to listen (loopback, unless the job spans hosts)"},
+     FOR_TRAIN | FOR_SERVER, TEXT, AT(bind), 0, 0},
+    {{"advertise", "HOST", "cluster", "the address by which others reach this process"},
+     FOR_TRAIN | FOR_SERVER, TEXT, AT(advertise), 0, 0},
+    {{"timeout", "30s", "cluster", "silence after which a process counts as lost (30s)"},
+     FOR_TRAIN | MEMBERS, DURATION, AT(timeout_ms), 100, 1e9},
+    {{"start-timeout", "10m", "cluster", "how long to wait for the others at the start (10m)"},
+     FOR_TRAIN | MEMBERS, DURATION, AT(start_timeout_ms), 100, 1e12},
+    {{"max-restarts", "N", "cluster", "restarts of local processes, in all (100)"},
+     FOR_TRAIN | FOR_WORKER, COUNT, AT(max_restarts), 0, 1e9},
 
     {{"metrics-every", "1s", "watching", "how often to write metrics.jsonl (1s)"},
      FOR_TRAIN, DURATION, AT(metrics_every_ms), 1, 1e12},

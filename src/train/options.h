@@ -11,6 +11,9 @@ typedef enum {
     FOR_TRAIN = 1 << 0,
     FOR_PREDICT = 1 << 1,
     FOR_EVAL = 1 << 2,
+    FOR_WORKER = 1 << 3,
+    FOR_SERVER = 1 << 4,
+    FOR_CONTROL = 1 << 5,
 } command_bit;
 
 /* What a number is until it is set. No option takes a negative value. */
@@ -78,7 +81,19 @@ typedef struct {
     char *kernel;
     interval checkpoint_every;
     int64_t keep_checkpoints;
+
+    int64_t servers;
+    int64_t workers;
+    int64_t cpu_workers;
+    int64_t wait_for;
+    char *mode;
+    char *bind;
+    char *advertise;
+    char *coordinator;
+    char *key;
     int64_t timeout_ms;
+    int64_t start_timeout_ms;
+    int64_t max_restarts;
 
     int64_t metrics_every_ms;
 } options;

@@ -8,6 +8,7 @@ muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_erro
 {
     self->job = job;
     self->sink = sink;
+    TRY(task_start_threads(job, error));
     TRY(model_open(&self->model, job->operands.items[0], error));
     TRY(schema_set_roles(&self->model.schema, NULL, job->options.positive, NULL, error));
     self->plan.shape = self->model.shape;

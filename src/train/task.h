@@ -2,19 +2,34 @@
 #ifndef MUSTER_TRAIN_TASK_H
 #define MUSTER_TRAIN_TASK_H
 
+#include "base/machine.h"
 #include "data/input.h"
 #include "train/options.h"
 
 typedef struct {
     options options;
     strings operands;
+    strings flags;       /* The options that were set, as --NAME=VALUE. */
+    const char *program; /* Borrowed, or NULL. */
     watcher watcher;
     int output; /* A borrowed descriptor, or -1. */
 
-    const kernel *loops; /* These two are set before the command starts. */
-    pool *threads;
-    json_t *result; /* Set by a command that succeeds. */
+    const kernel *loops; /* Set before the command starts. */
+    pool *threads;       /* NULL until task_start_threads(). */
+    json_t *result;      /* Set by a command that succeeds. */
 } task;
+
+static inline const char *task_program(const task *self)
+{
+    return self->program != NULL ? self->program : "muster";
+}
+
+MUST_USE static inline muster_status task_start_threads(task *self, muster_error *error)
+{
+    const int64_t given = self->options.threads;
+    return pool_create(given != UNSET ? (size_t)given : MIN(machine_cores(), POOL_MAX_THREADS),
+                       &self->threads, error);
+}
 
 static inline input_settings task_input_settings(task *self)
 {

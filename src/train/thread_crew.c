@@ -65,7 +65,7 @@ static muster_status train(crew *base, uint64_t step, const row_list *batch, ste
     TRY(store_apply(&self->store, slices, self->threads, error));
     *out = (step_report){.apply_ns = clock_ns() - start_ns, .ids = table_count(&self->store.table)};
     for (size_t i = 0; i < slices; i++) {
-        step_report_add(out, &self->results[i]);
+        step_report_add(out, &self->results[i], plan_slice(self->plan, batch, step, i, true).count);
     }
     return MUSTER_OK;
 }
@@ -92,7 +92,7 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
 {
     thread_crew *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->crew = (crew){begin, train, run_round, save, free_crew};
+    self->crew = (crew){begin, train, NULL, run_round, save, free_crew};
     self->plan = steps;
     self->loops = loops;
     self->threads = threads;

@@ -1,12 +1,13 @@
 /* `muster train`, from reading the input to exporting the model.
  *
- * The run directory is not changed until the input has been read and found to be the same run, so
- * neither bad input nor a mistyped flag can cost what is there. */
+ * Checkpoints and the model are not touched until the input has been read and found to be the same
+ * run, so neither bad input nor a mistyped flag can cost what is there. */
 #include "train/commands.h"
 
 #include "base/machine.h"
 #include "checkpoint/checkpoint.h"
 #include "train/budget.h"
+#include "train/cluster_crew.h"
 #include "train/defaults.h"
 #include "train/export.h"
 #include "train/identity.h"
@@ -20,11 +21,14 @@
 typedef struct {
     task *job;
     const char *run;
+    topology layout;
+    bool is_accepted; /* The input is good, and the run is this directory's. */
     model parent_file;
     const model *parent; /* Of --init-from, or NULL. */
     corpus data;
     plan plan;
     claim owner;
+    hub *hub;
     manifest start; /* Its state is NULL if there is no checkpoint. */
     meters meters;
     crew *crew;
@@ -46,6 +50,20 @@ static muster_status open_parent(trainer *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* A table on servers is theirs to find room for. */
+static muster_status settle_budget(trainer *self, muster_error *error)
+{
+    plan here = self->plan;
+    uint64_t most_ids =
+        self->data.rows.distinct_keys + (self->parent != NULL ? self->parent->ids : 0);
+    if (self->layout.servers > 0) {
+        here.expected_ids = most_ids = 0;
+    }
+    TRY(budget_settle(self->job, &self->data, most_ids, &here, error));
+    self->plan.store.max_bytes = here.store.max_bytes;
+    return MUSTER_OK;
+}
+
 static muster_status prepare(trainer *self, muster_error *error)
 {
     task *job = self->job;
@@ -53,16 +71,8 @@ static muster_status prepare(trainer *self, muster_error *error)
     TRY(corpus_read(&self->data, job, parent != NULL ? &parent->schema : NULL,
                     budget_for_rows(&job->options), error));
     TRY(defaults_after_reading(job, &self->data, parent, &self->plan, error));
-    TRY(budget_settle(job, &self->data,
-                      self->data.rows.distinct_keys + (parent != NULL ? parent->ids : 0),
-                      &self->plan, error));
-    self->loop = (loop){.job = job,
-                        .data = &self->data,
-                        .plan = &self->plan,
-                        .owner = &self->owner,
-                        .meters = &self->meters,
-                        .schedule = schedule_of(&job->options, &self->data, &self->plan),
-                        .stopping = STOPPING_START};
+    TRY(settle_budget(self, error));
+    self->loop.schedule = schedule_of(&job->options, &self->data, &self->plan);
     return identity_of(&job->options, &self->data, parent, &self->loop.identity, error);
 }
 
@@ -141,7 +151,7 @@ static void announce(const trainer *self)
                  job->options.model, text_count(self->data.train_count).text,
                  self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
                  self->plan.batch_rows, threads, threads == 1 ? "" : "s", job->loops->name);
-    if (threads > slices && self->loop.schedule.steps_per_epoch > 100) {
+    if (!self->layout.is_cluster && threads > slices && self->loop.schedule.steps_per_epoch > 100) {
         watcher_note(
             &job->watcher,
             "a step has %zu slices, so only that many threads compute at once; lower --slice "
@@ -150,7 +160,8 @@ static void announce(const trainer *self)
     }
 }
 
-static muster_status report(const trainer *self, uint64_t ids, double seconds, muster_error *error)
+static muster_status report(const trainer *self, uint64_t ids, uint64_t skipped_rows,
+                            double seconds, muster_error *error)
 {
     const loop *done = &self->loop;
     const tally *trained = &self->meters.total;
@@ -159,14 +170,21 @@ static muster_status report(const trainer *self, uint64_t ids, double seconds, m
     self->job->result = json_pack(
         "{ss sI sI sI sI sI sI sI sI so so sf so}", "model", model_name.text, "rows",
         (json_int_t)self->data.train_count, "valid_rows", (json_int_t)self->data.valid_count,
-        "skipped_rows",
-        (json_int_t)(self->data.rows.skipped_rows + self->data.valid_rows.skipped_rows), "ids",
-        (json_int_t)ids, "epochs",
+        "skipped_rows", (json_int_t)skipped_rows, "ids", (json_int_t)ids, "epochs",
         (json_int_t)divide_up(done->step, done->schedule.steps_per_epoch), "steps",
         (json_int_t)done->step, "resumed_from_step", (json_int_t)self->start.step, "best_step",
         (json_int_t)done->stopping.best_step, "valid_auc", json_figure(done->stopping.best_auc),
         "valid_logloss", json_figure(done->stopping.best_logloss), "train_seconds", seconds,
         "rows_per_second", json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns));
+    if (self->layout.is_cluster) {
+        const hub_figures figures = hub_count(self->hub);
+        json_object_update_new(self->job->result,
+                               json_pack("{sI sI sI sI sI}", "workers", (json_int_t)figures.workers,
+                                         "servers", (json_int_t)figures.servers, "restarts",
+                                         (json_int_t)figures.restarts, "leases_reissued",
+                                         (json_int_t)figures.leases_reissued, "rollbacks",
+                                         (json_int_t)done->rollbacks));
+    }
     return self->job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
@@ -177,7 +195,11 @@ static muster_status train_and_export(trainer *self, muster_error *error)
     TRY(find_start(self, error));
     model_close(&self->parent_file);
     TRY(meters_open(&self->meters, job, &self->plan, self->start.step, error));
-    TRY(thread_crew_create(&self->plan, job->loops, job->threads, &self->crew, error));
+    TRY(self->layout.is_cluster
+            ? cluster_crew_create(job, &self->layout, &self->plan, &self->owner, self->hub,
+                                  &self->crew, error)
+            : thread_crew_create(&self->plan, job->loops, job->threads, &self->crew, error));
+    hub_set_activity(self->hub, "nothing: it is training");
     announce(self);
 
     const uint64_t start_ns = clock_ns();
@@ -193,11 +215,26 @@ static muster_status train_and_export(trainer *self, muster_error *error)
     self->crew->free(self->crew);
     self->crew = NULL;
     loop_free(&self->loop);
+    const uint64_t skipped_rows = self->data.rows.skipped_rows + self->data.valid_rows.skipped_rows;
     corpus_free(&self->data);
+    hub_set_activity(self->hub, "the model to be written");
     uint64_t ids;
     TRY(export_model(job, &self->owner, &self->plan, self->loop.identity,
                      self->loop.stopping.best_step, &ids, error));
-    return report(self, ids, seconds, error);
+    return report(self, ids, skipped_rows, seconds, error);
+}
+
+static muster_status take_directory(trainer *self, uint64_t probed, muster_error *error)
+{
+    hub_settings settings;
+    TRY(topology_plan_hub(self->job, &self->layout, &settings, error));
+    settings.owner = &self->owner;
+    settings.step = &self->loop.step;
+    settings.is_new_run = self->job->options.fresh;
+    TRY(claim_take(&self->owner, self->run, probed, error));
+    TRY(hub_open(&settings, &self->hub, error));
+    hub_set_activity(self->hub, "its input to be read");
+    return MUSTER_OK;
 }
 
 static muster_status run(trainer *self, muster_error *error)
@@ -205,32 +242,41 @@ static muster_status run(trainer *self, muster_error *error)
     task *job = self->job;
     const options *given = &job->options;
     uint64_t generation;
-    TRY(open_parent(self, error));
-    TRY(defaults_before_reading(job, self->parent, error));
+    TRY(task_start_threads(job, error));
+    TRY(options_default(&job->options, "timeout", "30s", error));
     TRY(directory_make(self->run, error));
     TRY(claim_probe(self->run, (uint64_t)given->timeout_ms, &job->watcher, &generation, error));
+    /* Members must be able to join, and to hear of a refusal, while the input is read. Alone, a run
+     * that is refused leaves no trace at all. */
+    if (self->layout.is_cluster) {
+        TRY(take_directory(self, generation, error));
+    }
+    TRY(open_parent(self, error));
+    TRY(defaults_before_reading(job, self->parent, error));
     TRY(prepare(self, error));
     if (!given->fresh) {
         TRY(check_same_run(self, error));
     }
-    TRY(claim_take(&self->owner, self->run, generation, error));
+    self->is_accepted = true;
+    if (!self->layout.is_cluster) {
+        TRY(take_directory(self, generation, error));
+    }
     return claim_explain(&self->owner, train_and_export(self, error), error);
 }
 
-muster_status command_train(task *job, muster_error *error)
+static muster_status coordinate(task *job, const topology *layout, muster_error *error)
 {
-    if (job->options.out == NULL) {
-        return FAIL(error, MUSTER_INVALID, "name a directory for the run with --out RUN");
-    }
-    const bool existed = path_exists(job->options.out);
-    if (existed && !path_is_directory(job->options.out)) {
-        return FAIL(error, MUSTER_INVALID, "--out %s is a file, and a run needs a directory",
-                    job->options.out);
-    }
     trainer *self;
     TRY(ALLOCATE(&self, 1, error));
     self->job = job;
     self->run = job->options.out;
+    self->layout = *layout;
+    self->loop = (loop){.job = job,
+                        .data = &self->data,
+                        .plan = &self->plan,
+                        .owner = &self->owner,
+                        .meters = &self->meters,
+                        .stopping = STOPPING_START};
     const muster_status status = run(self, error);
 
     if (self->crew != NULL) {
@@ -240,12 +286,33 @@ muster_status command_train(task *job, muster_error *error)
     json_decref(self->loop.identity);
     meters_close(&self->meters);
     manifest_free(&self->start);
-    claim_release(&self->owner);
     corpus_free(&self->data);
     model_close(&self->parent_file);
-    if (!existed && status == MUSTER_INVALID) {
-        rmdir(self->run); /* Succeeds only if nothing was put there. */
-    }
+    hub_close(self->hub, status, error->text, !self->is_accepted);
+    claim_release(&self->owner);
     free(self);
+    return status;
+}
+
+muster_status command_train(task *job, muster_error *error)
+{
+    const char *directory = job->options.out;
+    if (directory == NULL) {
+        return FAIL(error, MUSTER_INVALID, "name a directory for the run with --out RUN");
+    }
+    topology layout;
+    TRY(topology_find(&job->options, &layout, error));
+    const bool existed = path_exists(directory);
+    if (existed && !path_is_directory(directory)) {
+        return FAIL(error, MUSTER_INVALID, "--out %s is a file, and a run needs a directory",
+                    directory);
+    }
+    if (layout.role != ROLE_COORDINATOR) {
+        return topology_run_member(job, &layout, error);
+    }
+    const muster_status status = coordinate(job, &layout, error);
+    if (!existed && status == MUSTER_INVALID) {
+        rmdir(directory); /* Succeeds only if nothing was put there. */
+    }
     return status;
 }

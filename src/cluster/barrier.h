@@ -1,0 +1,28 @@
+/* A meeting of all the members on a roster, by name and generation. No I/O.
+ *
+ * Arrivals are kept by seat. So a repeat counts once, a member that is lost stops counting whether
+ * or not it had arrived, and one that is restarted must arrive again. */
+#ifndef MUSTER_CLUSTER_BARRIER_H
+#define MUSTER_CLUSTER_BARRIER_H
+
+#include "cluster/roster.h"
+
+/* Starts as {.name = ..., .generation = ...}. The name is borrowed. */
+typedef struct {
+    const char *name;
+    uint64_t generation;
+    u64_array arrivals;
+} barrier;
+
+/* An arrival for another name or generation is ignored. */
+MUST_USE muster_status barrier_arrive(barrier *self, const char *name, uint64_t generation,
+                                      uint64_t seat_number, muster_error *error);
+
+bool barrier_has(const barrier *self, uint64_t seat_number);
+
+/* How many members have not arrived. Writes their names to `names`, as far as they fit. */
+size_t barrier_missing(const barrier *self, const roster *members, char *names, size_t capacity);
+
+void barrier_free(barrier *self);
+
+#endif

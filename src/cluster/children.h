@@ -1,0 +1,52 @@
+/* Local processes that a loop starts, and starts again when they die. */
+#ifndef MUSTER_CLUSTER_CHILDREN_H
+#define MUSTER_CLUSTER_CHILDREN_H
+
+#include "base/watcher.h"
+#include "cluster/roster.h"
+
+#include <uv.h>
+
+typedef struct child child;
+
+/* The owner sets the first group, and zeros the rest. It must outlive the loop. */
+typedef struct {
+    uv_loop_t *loop;
+    const char *program;
+    const strings *arguments; /* They follow the role's name, which is the command. */
+    const char *name_prefix;
+    bool shares_stop;      /* A signal to a child stops the whole run. */
+    uint64_t max_restarts; /* Of all children together. */
+    watcher *watcher;
+
+    bool is_ending; /* The owner sets this to have nobody restarted. */
+    _Atomic uint64_t restarts;
+    size_t alive[ROLE_SERVER + 1]; /* By role, without those that were given up. */
+    size_t processes;
+    int worst_exit; /* Of those that were not restarted: the highest code, or 128 + signal. */
+    size_t named[ROLE_SERVER + 1];
+    child *first;
+} children;
+
+/* One that is killed by a signal is restarted under the same name. One that exits has said why. */
+MUST_USE muster_status children_start(children *self, member_role role, size_t count,
+                                      muster_error *error);
+
+/* Starts another in place of the child with that name and pid, if there is one. A server is killed,
+ * for its memory; a worker may yet wake, and rejoin. */
+void children_replace(children *self, const char *name, uint64_t pid);
+
+bool children_include(const children *self, const char *name, uint64_t pid);
+
+void children_signal(children *self, int signal_number);
+
+/* What a child is told through its environment. */
+typedef struct {
+    phrase name; /* Empty if this process is not such a child. */
+    bool shares_stop;
+} parentage;
+
+/* Also arranges for this process to be killed when its parent is. */
+parentage children_find_parent(void);
+
+#endif

@@ -1,0 +1,336 @@
+/* The hub's thread, from listening to the last child's exit. */
+#include "cluster/hub_state.h"
+
+#include "base/pool.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#define TICK_MS 100
+#define PAUSE_MS 100
+#define MAX_RESULT_BYTES ((uint64_t)64 << 20)
+/* The end waits little for a member that is stuck: the model is already safe. */
+#define MEETING_MS 2000
+#define PARTING_MS 2000
+#define LATECOMERS_MS 10000
+
+void hub_pause(hub *self)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    const long nanoseconds = until.tv_nsec + PAUSE_MS * (long)NS_PER_MS;
+    until.tv_sec += nanoseconds / (long)NS_PER_SECOND;
+    until.tv_nsec = nanoseconds % (long)NS_PER_SECOND;
+    pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until);
+}
+
+static void ask_to_stop(hub *self, const guest *from)
+{
+    const peer *member = from->user;
+    if (!atomic_exchange(&self->settings.watcher->stop_wanted, true)) {
+        watcher_note(self->settings.watcher, "stopping, as %s asks",
+                     member != NULL ? member->name.text : "`muster stop`");
+    }
+    pthread_cond_broadcast(&self->changed);
+}
+
+static bool take_from_seated(hub *self, peer *from, const Wire__ToCoordinator *message,
+                             span payload)
+{
+    muster_error ignored; /* Without memory, the barrier's deadline ends the wait instead. */
+    switch (message->body_case) {
+    case WIRE__TO_COORDINATOR__BODY_RESULT:
+        hub_on_result(self, from, message->result, payload);
+        return true;
+    case WIRE__TO_COORDINATOR__BODY_LEAVING:
+        roster_find(&self->roster, from->seat)->is_leaving = true;
+        return true;
+    case WIRE__TO_COORDINATOR__BODY_ARRIVAL:
+        return barrier_arrive(&self->exit, message->arrival->name, message->arrival->generation,
+                              from->seat, &ignored) == MUSTER_OK;
+    default:
+        return false;
+    }
+}
+
+static void on_message(void *context, guest *from, const ProtobufCMessage *base, span payload)
+{
+    hub *self = context;
+    const Wire__ToCoordinator *message = (const Wire__ToCoordinator *)base;
+    peer *member = from->user;
+    pthread_mutex_lock(&self->lock);
+    if (message->body_case == WIRE__TO_COORDINATOR__BODY_STOP) {
+        ask_to_stop(self, from);
+        channel_watch(from->channel, self->settings.timeout_ms);
+    } else if (message->body_case == WIRE__TO_COORDINATOR__BODY_ASK_STATUS) {
+        hub_on_ask_status(self, from);
+    } else if (message->body_case == WIRE__TO_COORDINATOR__BODY_HELLO && member == NULL) {
+        hub_on_hello(self, from, message->hello);
+    } else if (member == NULL) {
+        listener_drop(from, "it did not begin with a hello");
+    } else if (message->body_case == WIRE__TO_COORDINATOR__BODY_READY && member->seat == 0) {
+        hub_on_ready(self, member, message->ready);
+    } else if (member->seat == 0 || !take_from_seated(self, member, message, payload)) {
+        hub_dismiss(self, member, MUSTER_IO, "it sent a message out of turn");
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void on_leave(void *context, guest *from, const char *why)
+{
+    hub *self = context;
+    pthread_mutex_lock(&self->lock);
+    hub_on_lost(self, from->user, why);
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void summon(hub *self)
+{
+    Wire__Barrier summons = WIRE__BARRIER__INIT;
+    summons.name = (char *)self->exit.name;
+    summons.generation = self->exit.generation;
+    for (size_t i = 0; i < self->roster.seats.count; i++) {
+        peer *member = self->roster.seats.at[i].user;
+        if (!member->is_summoned) {
+            member->is_summoned = true;
+            SEND_TO_MEMBER(member->guest->channel, SUMMONS, summons, &summons, NULL);
+        }
+    }
+}
+
+static void dismiss_all(hub *self)
+{
+    for (size_t i = self->listener.guests.count; i-- > 0;) {
+        guest *next = self->listener.guests.at[i];
+        if (next->user != NULL) {
+            hub_dismiss(self, next->user, self->outcome, self->reason.text);
+        }
+    }
+}
+
+static void meet(hub *self)
+{
+    char missing[256];
+    summon(self);
+    const uint64_t now_ms = hub_now_ms();
+    const bool is_late = now_ms >= self->phase_deadline_ms;
+    /* A rank that has not found the run yet would otherwise wait for it in vain. */
+    const bool awaits_ranks =
+        self->names_seen.count < self->settings.launched && self->outcome != MUSTER_STOPPED &&
+        now_ms < self->phase_deadline_ms + MIN(LATECOMERS_MS, self->settings.timeout_ms);
+    const size_t absent = barrier_missing(&self->exit, &self->roster, missing, sizeof missing);
+    if (awaits_ranks || (absent > 0 && !is_late)) {
+        return;
+    }
+    if (absent > 0) {
+        watcher_warn(self->settings.watcher,
+                     "%s did not reach the exit barrier; ending without them", missing);
+    }
+    self->phase = HUB_PARTING;
+    self->phase_deadline_ms = now_ms + PARTING_MS;
+    dismiss_all(self);
+}
+
+static muster_status start_children(hub *self, muster_error *error)
+{
+    TRY(children_start(&self->children, ROLE_SERVER, self->settings.local_servers, error));
+    return children_start(&self->children, ROLE_WORKER, self->settings.local_workers, error);
+}
+
+/* Everything that the state calls for, after any event. */
+static void act(hub *self)
+{
+    if (!self->has_started_children) {
+        /* From this thread, because children are killed when the thread that started them ends. */
+        self->start_status = start_children(self, &self->start_error);
+        self->has_started_children = true;
+    }
+    if (self->phase == HUB_SERVING) {
+        hub_count_starting(self);
+        hub_dispatch(self);
+    }
+    if (self->phase == HUB_MEETING) {
+        self->children.is_ending = true;
+        meet(self);
+    }
+    if (self->phase == HUB_PARTING && self->children.processes == 0) {
+        self->phase = HUB_CLOSED;
+    } else if (self->phase == HUB_PARTING && hub_now_ms() >= self->phase_deadline_ms) {
+        children_signal(&self->children, SIGKILL);
+    }
+    if (!self->is_collecting || hub_is_collected(self) || self->roster.has_lost_shards) {
+        pthread_cond_broadcast(&self->changed);
+    }
+}
+
+static void serve(void *context)
+{
+    hub *self = context;
+    if (self->settings.takes_members) {
+        events_tick(&self->events, TICK_MS);
+    }
+    pthread_mutex_lock(&self->lock);
+    for (act(self); self->phase != HUB_CLOSED; act(self)) {
+        pthread_mutex_unlock(&self->lock);
+        events_turn(&self->events);
+        pthread_mutex_lock(&self->lock);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* A name by which other hosts can reach this one. Pods, for one, cannot look up each other's. */
+static void name_this_host(endpoint *out)
+{
+    struct sockaddr_storage address;
+    muster_error ignored;
+    snprintf(out->host, sizeof out->host, "%s", machine_host().text);
+    if (endpoint_resolve(out, &address, &ignored) == MUSTER_OK && !address_is_loopback(&address)) {
+        memcpy(out->host, endpoint_of(&address).host, sizeof out->host);
+    }
+}
+
+static muster_status publish(hub *self, muster_error *error)
+{
+    const hub_settings *settings = &self->settings;
+    const muster_status found = run_file_read(settings->owner->run.text, &self->previous, error);
+    if (found == MUSTER_INVALID) {
+        return found;
+    }
+    self->previous.generation = found == MUSTER_OK ? self->previous.generation : 0;
+    self->record = (run_record){
+        .id = found == MUSTER_OK && !settings->is_new_run ? self->previous.id : random_name(),
+        .generation = settings->owner->generation,
+        .address = self->listener.bound,
+        .host = machine_host(),
+        .pid = (uint64_t)getpid()};
+    if (settings->advertise != NULL) {
+        TRY(endpoint_advertise(settings->advertise, &self->record.address, error));
+    } else if (self->listener.is_wildcard) {
+        name_this_host(&self->record.address);
+    }
+    return run_file_write(settings->owner, &self->record, error);
+}
+
+/* Children are given the socket, not the directory, so that they can never join another run. */
+static muster_status plan_children(hub *self, muster_error *error)
+{
+    const hub_settings *settings = &self->settings;
+    const path socket_name = path_format("@%s", self->listener.bound.socket);
+    const path key_name = path_join(self->directory.text, RUN_KEY_NAME);
+    const char *const words[] = {"--coordinator", socket_name.text, "--key", key_name.text};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        TRY(strings_add(&self->child_arguments, span_of(words[i]), error));
+    }
+    self->children = (children){.loop = &self->events.loop,
+                                .program = settings->program,
+                                .arguments = &self->child_arguments,
+                                .name_prefix = "",
+                                .shares_stop = true,
+                                .max_restarts = settings->max_restarts,
+                                .watcher = settings->watcher};
+    return MUSTER_OK;
+}
+
+muster_status hub_open(const hub_settings *settings, hub **out, muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    hub *self = *out;
+    self->settings = *settings;
+    self->leases.ttl_ms = settings->timeout_ms;
+    self->exit = (barrier){.name = "exit", .generation = settings->owner->generation};
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->changed, NULL);
+    if (realpath(settings->owner->run.text, self->directory.text) == NULL) {
+        return FAIL_SYSTEM(error, "find", settings->owner->run.text);
+    }
+    TRY(run_key_provide(settings->owner, &self->key, error));
+    TRY(events_open(&self->events, NULL, NULL, error));
+    const listener_rules rules = {self->key,
+                                  &wire__to_coordinator__descriptor,
+                                  MAX_RESULT_BYTES,
+                                  settings->watcher,
+                                  self,
+                                  on_message,
+                                  on_leave};
+    TRY(listener_open(&self->listener, &self->events.loop, &settings->bind, &rules, error));
+    TRY(publish(self, error));
+    TRY(plan_children(self, error));
+    TRY(thread_start(&self->thread, serve, self, error));
+    self->has_thread = true;
+
+    pthread_mutex_lock(&self->lock);
+    while (!self->has_started_children) {
+        hub_pause(self);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return self->start_status == MUSTER_OK
+               ? MUSTER_OK
+               : FAIL(error, self->start_status, "%s", self->start_error.text);
+}
+
+const secret_key *hub_key(const hub *self)
+{
+    return &self->key;
+}
+
+const endpoint *hub_address(const hub *self)
+{
+    return &self->listener.bound;
+}
+
+static void record_end(hub *self, muster_status outcome, bool was_refused)
+{
+    run_record record = self->record;
+    record.step = *self->settings.step;
+    record.state = outcome == MUSTER_OK ? RUN_FINISHED : RUN_FAILED;
+    if (was_refused && self->previous.generation > 0) {
+        record = self->previous;
+    } else if (outcome == MUSTER_STOPPED) {
+        record.state = RUN_STOPPED;
+    }
+    muster_error error;
+    if (run_file_write(self->settings.owner, &record, &error) != MUSTER_OK &&
+        outcome == MUSTER_OK) {
+        watcher_warn(self->settings.watcher, "%s", error.text);
+    }
+}
+
+void hub_close(hub *self, muster_status outcome, const char *reason, bool was_refused)
+{
+    if (self == NULL) {
+        return;
+    }
+    if (self->has_thread) {
+        record_end(self, outcome, was_refused);
+        pthread_mutex_lock(&self->lock);
+        self->outcome = outcome;
+        error_format(&self->reason, "%s", outcome != MUSTER_OK ? reason : "");
+        self->phase = HUB_MEETING;
+        self->phase_deadline_ms = hub_now_ms() + MEETING_MS;
+        pthread_mutex_unlock(&self->lock);
+        events_wake(&self->events);
+        pthread_join(self->thread, NULL);
+    }
+    listener_close(&self->listener);
+    events_close(&self->events);
+    for (size_t i = 0; i < LEASES_WINDOW; i++) {
+        free(self->jobs[i].body.at);
+        free(self->jobs[i].payload.at);
+        for (size_t list = 0; list < COUNT_OF(self->results); list++) {
+            free(self->results[list].at[i].body.at);
+            free(self->results[list].at[i].payload.at);
+        }
+    }
+    for (size_t i = 0; i < self->spare.count; i++) {
+        free(self->spare.at[i].body.at);
+        free(self->spare.at[i].payload.at);
+    }
+    free(self->briefing.at);
+    barrier_free(&self->exit);
+    roster_free(&self->roster);
+    strings_free(&self->names_seen);
+    strings_free(&self->child_arguments);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}

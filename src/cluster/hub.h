@@ -1,0 +1,112 @@
+/* The coordinator's side of a run's links: members, jobs, status, and the end.
+ *
+ * A hub has a thread of its own, so heartbeats and `muster status` do not wait for the caller's
+ * work. All of these functions are for the one thread that opened it. */
+#ifndef MUSTER_CLUSTER_HUB_H
+#define MUSTER_CLUSTER_HUB_H
+
+#include "cluster/roster.h"
+#include "cluster/run_file.h"
+
+typedef struct hub hub;
+
+/* Strings and pointers are borrowed until hub_close(). */
+typedef struct {
+    const claim *owner;
+    watcher *watcher;
+    const _Atomic uint64_t *step;
+    bool is_new_run;       /* It gets a new id. */
+    bool takes_members;    /* If not, the hub only answers `status` and `stop`. */
+    endpoint bind;         /* With no host, there is only a Unix socket. */
+    const char *advertise; /* Or NULL. */
+    uint64_t timeout_ms;
+
+    const char *kernel;
+    bool needs_same_kernel;
+    uint32_t threads; /* These two are passed to members; 0 leaves it to them. */
+    uint64_t max_memory;
+
+    const char *program; /* The muster command, to start these. */
+    size_t local_servers;
+    size_t local_workers;
+    uint64_t max_restarts;
+    size_t launched; /* Members that a launcher starts, which must all hear how the run ends. */
+} hub_settings;
+
+typedef struct {
+    size_t workers;
+    size_t servers;
+    size_t slots;
+    uint64_t leases_reissued;
+    uint64_t restarts;
+} hub_figures;
+
+/* Whom to wait for. After `patience_ms`, fewer will do if there are at least `least_...`. */
+typedef struct {
+    size_t servers;
+    size_t workers;
+    size_t least_servers;
+    size_t least_workers;
+    uint64_t patience_ms;
+    uint64_t deadline_ms;
+    const char *deadline_flag;
+} hub_quorum;
+
+typedef struct {
+    phrase name;
+    endpoint address; /* An empty host is the coordinator's. */
+} server_card;
+
+typedef struct {
+    uint64_t id;
+    byte_array body;
+    byte_array payload;
+} job_result;
+
+/* Listens, writes run.key and run.json, and starts the local members. If *out is set, close it even
+ * after a failure. */
+MUST_USE muster_status hub_open(const hub_settings *settings, hub **out, muster_error *error);
+
+const secret_key *hub_key(const hub *self);
+/* Where it listens, with the host that it bound. */
+const endpoint *hub_address(const hub *self);
+hub_figures hub_count(hub *self);
+
+/* What `muster status` says that the coordinator is waiting for, while it is not for members. */
+void hub_set_activity(hub *self, const char *activity);
+
+/* Also waits for every local server that is being started. MUSTER_TIMEOUT says who is missing. */
+MUST_USE muster_status hub_await(hub *self, const hub_quorum *wanted, muster_error *error);
+
+/* Makes up to `capacity` of the servers present the holders of shards, and the rest spares. Cancels
+ * all jobs. Returns how many hold shards. */
+size_t hub_enlist(hub *self, server_card *out, size_t capacity);
+
+/* MUSTER_LOST, naming it, once one of those has been lost. */
+MUST_USE muster_status hub_check_servers(hub *self, muster_error *error);
+
+/* Cancels all jobs, and sends `body` to every worker, now and as they join. */
+MUST_USE muster_status hub_brief(hub *self, span body, muster_error *error);
+
+/* Queues a job and returns its id; ids rise by one. It takes the content of both arrays, and leaves
+ * spare ones in their place. At most 1,024 may be queued between two calls of hub_collect(). */
+uint64_t hub_submit(hub *self, byte_array *body, byte_array *payload);
+
+typedef enum {
+    COLLECT_ALL,           /* Until every job has its result, or a stop is asked for. */
+    COLLECT_ALL_THEN_STOP, /* The same, but a stop waits for as long as there are workers. */
+    COLLECT_UNTIL_ROOM,    /* Until a new job would find a free worker, or a stop is asked for. */
+} collect_goal;
+
+/* Waits, and then points at the results that came since the last call, one for each job, in any
+ * order. They last until the next call. Fails with MUSTER_LOST as hub_check_servers() does, and
+ * with MUSTER_TIMEOUT if there has been no worker for the hub's timeout. */
+MUST_USE muster_status hub_collect(hub *self, collect_goal goal, const job_result **results,
+                                   size_t *count, muster_error *error);
+
+/* Meets the members at the exit barrier, tells them the run's outcome, records it in run.json, and
+ * ends the local processes. If `was_refused`, the run never began, and run.json keeps its last
+ * state. Consumes `self`. Accepts NULL. */
+void hub_close(hub *self, muster_status outcome, const char *reason, bool was_refused);
+
+#endif

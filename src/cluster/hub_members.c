@@ -1,0 +1,300 @@
+/* Members coming and going, and the caller's waits for them. */
+#include "cluster/hub_state.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#define MAX_SLOTS 1024
+#define QUIET_WAIT_MS 1000
+
+static void send_verdict(channel *to, muster_status status, const char *reason, bool may_retry)
+{
+    Wire__Verdict verdict = WIRE__VERDICT__INIT;
+    verdict.status = status;
+    verdict.reason = (char *)reason;
+    verdict.may_retry = may_retry;
+    SEND_TO_MEMBER(to, VERDICT, verdict, &verdict, NULL);
+}
+
+static void unseat(hub *self, peer *member, const char *why)
+{
+    const seat *held = roster_find(&self->roster, member->seat);
+    if (held != NULL && held->holds_shards && !self->roster.has_lost_shards) {
+        snprintf(self->lost_server, sizeof self->lost_server, "%s (%s)", member->name.text, why);
+    }
+    leases_revoke(&self->leases, member->seat);
+    roster_leave(&self->roster, member->seat);
+    member->guest->user = NULL;
+    free(member);
+}
+
+void hub_dismiss(hub *self, peer *member, muster_status status, const char *reason)
+{
+    guest *leaving = member->guest;
+    if (self->phase == HUB_SERVING) {
+        watcher_warn(self->settings.watcher, "refused %s: %s", member->name.text, reason);
+    }
+    /* A coordinator that has been replaced sends its members on to the new one. */
+    send_verdict(leaving->channel, status, reason, status == MUSTER_BUSY);
+    unseat(self, member, reason);
+    listener_dismiss(leaving, true);
+}
+
+void hub_on_lost(hub *self, peer *lost, const char *why)
+{
+    const seat *held = roster_find(&self->roster, lost->seat);
+    watcher *watch = self->settings.watcher;
+    if (held != NULL && held->is_leaving) {
+        watcher_note(watch, "%s has left", lost->name.text);
+    } else if (held != NULL) {
+        watcher_warn(watch, "lost %s (process %" PRIu64 " on %s)%s: %s", lost->name.text, lost->pid,
+                     lost->host.text, self->phase == HUB_MEETING ? " at the exit barrier" : "",
+                     why);
+    }
+    if (channel_fell_silent(lost->guest->channel)) {
+        children_replace(&self->children, lost->name.text, lost->pid);
+    }
+    unseat(self, lost, why);
+    hub_count_starting(self);
+}
+
+static phrase printable(const char *text)
+{
+    phrase out;
+    snprintf(out.text, sizeof out.text, "%s", text);
+    text_make_printable(out.text);
+    return out;
+}
+
+static void welcome(const hub *self, channel *to)
+{
+    const hub_settings *settings = &self->settings;
+    Wire__Welcome message = WIRE__WELCOME__INIT;
+    message.claim = (char *)claim_within_run(settings->owner, settings->owner->directory.text);
+    message.directory = (char *)self->directory.text;
+    message.host = (char *)self->record.host.text;
+    message.pid = (uint32_t)self->record.pid;
+    message.bind_host = (char *)self->listener.bound.host;
+    message.timeout_ms = settings->timeout_ms;
+    message.kernel = (char *)settings->kernel;
+    message.threads = settings->threads;
+    message.max_memory = settings->max_memory;
+    SEND_TO_MEMBER(to, WELCOME, welcome, &message, NULL);
+    channel_watch(to, settings->timeout_ms);
+}
+
+void hub_on_hello(hub *self, guest *from, const Wire__Hello *hello)
+{
+    const bool is_stale =
+        hello->run_id[0] != '\0' && (strcmp(hello->run_id, self->record.id.text) != 0 ||
+                                     hello->generation != self->record.generation);
+    const char *refusal = NULL;
+    muster_error ignored;
+    peer *member = NULL;
+    if (is_stale) {
+        refusal = "its run.json is of another run, or of an earlier start of this one";
+    } else if (!self->settings.takes_members) {
+        refusal =
+            "this run trains in one process; start it with --workers or --wait-for to take members";
+    } else if (hello->role != ROLE_WORKER && hello->role != ROLE_SERVER) {
+        refusal = "its role is unknown";
+    } else if (self->phase >= HUB_PARTING) {
+        send_verdict(from->channel, self->outcome, self->reason.text, false);
+        listener_dismiss(from, true);
+        return;
+    } else if (ALLOCATE(&member, 1, &ignored) != MUSTER_OK) {
+        refusal = "the coordinator is out of memory";
+    }
+    if (refusal != NULL) {
+        send_verdict(from->channel, MUSTER_IO, refusal, is_stale);
+        listener_drop(from, refusal);
+        return;
+    }
+    *member = (peer){.guest = from,
+                     .role = hello->role,
+                     .name = printable(hello->name),
+                     .host = printable(hello->host),
+                     .pid = hello->pid};
+    from->user = member;
+    welcome(self, from->channel);
+}
+
+/* A copy of the directory would pass any test of reading, so the server has written to it. */
+static bool shares_directory(const hub *self, const char *probe)
+{
+    const path name = path_join(self->settings.owner->directory.text, probe);
+    return strncmp(probe, "probe-", strlen("probe-")) == 0 && strchr(probe, '/') == NULL &&
+           unlink(name.text) == 0;
+}
+
+static muster_status check_ready(const hub *self, const peer *from, const Wire__Ready *ready,
+                                 muster_error *error)
+{
+    const hub_settings *settings = &self->settings;
+    if (from->role == ROLE_SERVER) {
+        return ready->address != NULL && shares_directory(self, ready->probe)
+                   ? MUSTER_OK
+                   : FAIL(error, MUSTER_INVALID,
+                          "its run directory is not shared with the coordinator's, %s on %s; "
+                          "servers write checkpoints "
+                          "there, so both need the same directory on a shared file system",
+                          self->directory.text, self->record.host.text);
+    }
+    if (settings->needs_same_kernel && strcmp(ready->kernel, settings->kernel) != 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "it computes with the %s kernel and the run with %s, and exact mode needs one "
+                    "kind; train with a "
+                    "--kernel that every machine has, or with --mode async",
+                    printable(ready->kernel).text, settings->kernel);
+    }
+    return ready->slots > 0 && ready->slots <= MAX_SLOTS
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "it offers no threads");
+}
+
+static muster_status seat_member(hub *self, peer *from, const Wire__Ready *ready,
+                                 muster_error *error)
+{
+    TRY(check_ready(self, from, ready, error));
+    const seat *twin = roster_find_name(&self->roster, from->name.text);
+    if (twin != NULL) {
+        hub_dismiss(self, twin->user, MUSTER_IO, "a newer process has joined under the same name");
+    }
+    if (strings_find(&self->names_seen, from->name.text) == self->names_seen.count) {
+        TRY(strings_add(&self->names_seen, span_of(from->name.text), error));
+    }
+    seat joining = {.role = from->role,
+                    .name = from->name,
+                    .user = from,
+                    .slots = from->role == ROLE_WORKER ? ready->slots : 0};
+    TRY(roster_join(&self->roster, &joining, error));
+    from->seat = joining.number;
+    if (from->role == ROLE_SERVER) {
+        from->address = wire_endpoint(ready->address, "");
+    }
+    if (self->briefing_number > 0 && self->phase == HUB_SERVING) {
+        watcher_note(self->settings.watcher, "%s has joined (process %" PRIu64 " on %s)",
+                     from->name.text, from->pid, from->host.text);
+    }
+    return MUSTER_OK;
+}
+
+void hub_on_ready(hub *self, peer *from, const Wire__Ready *ready)
+{
+    muster_error error;
+    const muster_status status = seat_member(self, from, ready, &error);
+    if (status != MUSTER_OK) {
+        hub_dismiss(self, from, MUSTER_IO, error.text);
+    }
+}
+
+hub_figures hub_count(hub *self)
+{
+    pthread_mutex_lock(&self->lock);
+    const hub_figures figures = {
+        roster_count(&self->roster, ROLE_WORKER), roster_count(&self->roster, ROLE_SERVER),
+        roster_slots(&self->roster), self->leases.reissued, self->children.restarts};
+    pthread_mutex_unlock(&self->lock);
+    return figures;
+}
+
+void hub_set_activity(hub *self, const char *activity)
+{
+    pthread_mutex_lock(&self->lock);
+    snprintf(self->activity, sizeof self->activity, "%s", activity);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void hub_count_starting(hub *self)
+{
+    self->servers_starting = self->children.alive[ROLE_SERVER];
+    for (size_t i = 0; i < self->roster.seats.count; i++) {
+        const peer *member = self->roster.seats.at[i].user;
+        if (member->role == ROLE_SERVER &&
+            children_include(&self->children, member->name.text, member->pid)) {
+            self->servers_starting--;
+        }
+    }
+}
+
+/* Describes who is missing in `activity`, and returns whether anyone is. */
+static bool lacks_members(hub *self, const hub_quorum *wanted, uint64_t waited_ms)
+{
+    const bool is_patient = waited_ms < wanted->patience_ms;
+    const size_t least[] = {0, wanted->least_workers, wanted->least_servers};
+    const size_t most[] = {0, wanted->workers, wanted->servers};
+    self->activity[0] = '\0';
+    for (member_role role = ROLE_SERVER; role >= ROLE_WORKER; role--) {
+        const size_t present = roster_count(&self->roster, role);
+        const size_t starting = role == ROLE_SERVER ? self->servers_starting : 0;
+        const size_t needed = MAX(is_patient ? most[role] : least[role], present + starting);
+        if (present < needed) {
+            text_append(self->activity, sizeof self->activity,
+                        "%s%zu more %s%s (%zu of %zu have joined)",
+                        self->activity[0] != '\0' ? " and " : "", needed - present, role_name(role),
+                        needed - present == 1 ? "" : "s", present, needed);
+        }
+    }
+    return self->activity[0] != '\0';
+}
+
+static muster_status await(hub *self, const hub_quorum *wanted, muster_error *error)
+{
+    const uint64_t start_ms = hub_now_ms();
+    for (bool has_said = false; lacks_members(self, wanted, hub_now_ms() - start_ms);
+         hub_pause(self)) {
+        const uint64_t waited_ms = hub_now_ms() - start_ms;
+        TRY(watcher_check(self->settings.watcher, error));
+        TRY(claim_explain(self->settings.owner, MUSTER_OK, error));
+        if (waited_ms >= wanted->deadline_ms) {
+            return FAIL(
+                error, MUSTER_TIMEOUT,
+                "gave up waiting for %s after %g s (%s); every process must see %s as the same "
+                "shared directory. The same command resumes the run",
+                self->activity, (double)wanted->deadline_ms / 1000, wanted->deadline_flag,
+                self->directory.text);
+        }
+        if (!has_said && waited_ms >= QUIET_WAIT_MS) {
+            has_said = true;
+            watcher_note(self->settings.watcher, "waiting for %s at %s", self->activity,
+                         endpoint_format(&self->record.address).text);
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status hub_await(hub *self, const hub_quorum *wanted, muster_error *error)
+{
+    pthread_mutex_lock(&self->lock);
+    const muster_status status = await(self, wanted, error);
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+size_t hub_enlist(hub *self, server_card *out, size_t capacity)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&self->lock);
+    leases_cancel(&self->leases);
+    self->roster.has_lost_shards = false;
+    for (size_t i = 0; i < self->roster.seats.count; i++) {
+        seat *next = &self->roster.seats.at[i];
+        next->holds_shards = next->role == ROLE_SERVER && count < capacity;
+        next->failures = 0;
+        if (next->holds_shards) {
+            out[count++] = (server_card){next->name, ((peer *)next->user)->address};
+        }
+    }
+    pthread_mutex_unlock(&self->lock);
+    return count;
+}
+
+muster_status hub_check_servers(hub *self, muster_error *error)
+{
+    pthread_mutex_lock(&self->lock);
+    const muster_status status = self->roster.has_lost_shards
+                                     ? FAIL(error, MUSTER_LOST, "lost %s", self->lost_server)
+                                     : MUSTER_OK;
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}

@@ -1,0 +1,149 @@
+#include "cluster/member.h"
+
+#include "base/machine.h"
+#include "cluster/session.h"
+
+#define FIRST_PAUSE_MS 5
+#define LONGEST_PAUSE_MS 200
+#define QUIET_WAIT_MS 2000
+/* A run that had finished before this member started may be about to start again. */
+#define FINISHED_GRACE_MS 10000
+
+typedef struct {
+    const member_settings *settings;
+    uint64_t start_ns;
+    uint64_t deadline_ns;
+    uint64_t first_generation; /* That run.json showed, if it showed one at once. */
+    bool has_looked;
+    session_end lost; /* The last link that was up. */
+    muster_error obstacle;
+} seeker;
+
+static muster_status find_by_flags(const member_settings *settings, run_record *target,
+                                   secret_key *key, muster_error *error)
+{
+    *target = (run_record){.state = RUN_RUNNING};
+    TRY(endpoint_parse(settings->coordinator, "--coordinator", &target->address, error));
+    if (target->address.port == 0 && target->address.socket[0] == '\0') {
+        return FAIL(error, MUSTER_INVALID, "--coordinator takes HOST:PORT, and \"%s\" has no port",
+                    settings->coordinator);
+    }
+    if (!path_exists(settings->key_file)) { /* The coordinator may be about to make it. */
+        return FAIL(error, MUSTER_DAMAGED, "%s does not exist", settings->key_file);
+    }
+    return key_read(settings->key_file, key, error);
+}
+
+/* MUSTER_DAMAGED if there is nothing to try yet. */
+static muster_status find(seeker *self, run_record *target, secret_key *key, muster_error *error)
+{
+    const member_settings *settings = self->settings;
+    if (settings->coordinator != NULL) {
+        return find_by_flags(settings, target, key, error);
+    }
+    const muster_status status = run_file_read(settings->run, target, error);
+    if (!self->has_looked && status == MUSTER_OK && target->state != RUN_RUNNING) {
+        self->first_generation = target->generation;
+    }
+    self->has_looked = true;
+    TRY(status);
+    return key_read(path_join(settings->run, RUN_KEY_NAME).text, key, error) == MUSTER_OK
+               ? MUSTER_OK
+               : MUSTER_DAMAGED;
+}
+
+/* Whether run.json tells of an end that is this member's too. If so, *status is the outcome. */
+static bool has_ended(const seeker *self, const run_record *target, muster_status *status,
+                      muster_error *error)
+{
+    const member_settings *settings = self->settings;
+    const bool is_news = target->generation != self->first_generation;
+    const uint64_t grace_ms = MIN(FINISHED_GRACE_MS, settings->start_timeout_ms);
+    if (target->state == RUN_FINISHED &&
+        (is_news || clock_ns() - self->start_ns >= grace_ms * NS_PER_MS)) {
+        watcher_note(settings->watcher, "%s has finished, so %s has nothing to do", settings->run,
+                     settings->name.text);
+        *status = MUSTER_OK;
+        return true;
+    }
+    if (target->state == RUN_RUNNING || !is_news) {
+        return false;
+    }
+    *status = FAIL(error, target->state == RUN_STOPPED ? MUSTER_STOPPED : MUSTER_IO,
+                   "the run in %s has %s; its coordinator says why", settings->run,
+                   run_state_name(target->state));
+    return true;
+}
+
+/* Returns whether the member is done. If not, `obstacle` says why. */
+static bool attempt(seeker *self, muster_status *status, muster_error *error)
+{
+    const member_settings *settings = self->settings;
+    run_record target;
+    secret_key key;
+    *status = find(self, &target, &key, error);
+    if (*status == MUSTER_OK && has_ended(self, &target, status, error)) {
+        return true;
+    }
+    if (*status != MUSTER_OK) {
+        self->obstacle = *error;
+        return *status != MUSTER_DAMAGED;
+    }
+    session_end end;
+    *status = session_run(settings, &target, &key, self->deadline_ns, &end, error);
+    if (end.is_final) {
+        return true;
+    }
+    error_format(&self->obstacle, "at %s, %s", endpoint_format(&target.address).text, error->text);
+    if (end.was_welcomed) {
+        self->lost = end;
+        self->deadline_ns = clock_ns() + end.timeout_ms * NS_PER_MS;
+        watcher_warn(
+            settings->watcher, "%s lost the coordinator (%s): %s; waiting %g s for it or a new one",
+            settings->name.text, end.coordinator.text, error->text, (double)end.timeout_ms / 1000);
+    }
+    return false;
+}
+
+static muster_status give_up(const seeker *self, muster_error *error)
+{
+    const member_settings *settings = self->settings;
+    if (self->lost.was_welcomed) {
+        return FAIL(error, MUSTER_TIMEOUT,
+                    "%s lost the coordinator (%s), and none came back within %g s (--timeout): %s",
+                    settings->name.text, self->lost.coordinator.text,
+                    (double)self->lost.timeout_ms / 1000, self->obstacle.text);
+    }
+    return FAIL(
+        error, MUSTER_TIMEOUT, "%s found no coordinator within %g s (--start-timeout): %s%s",
+        settings->name.text, (double)settings->start_timeout_ms / 1000, self->obstacle.text,
+        settings->coordinator == NULL ? ". Is the directory really shared with the coordinator's?"
+                                      : "");
+}
+
+muster_status member_run(const member_settings *settings, muster_error *error)
+{
+    seeker self = {.settings = settings, .start_ns = clock_ns()};
+    self.deadline_ns = self.start_ns + settings->start_timeout_ms * NS_PER_MS;
+    bool has_said = false;
+    for (uint64_t pause_ms = FIRST_PAUSE_MS;;
+         pause_ms = MIN(LONGEST_PAUSE_MS, pause_ms + pause_ms / 4 + 1)) {
+        muster_status status;
+        if (attempt(&self, &status, error)) {
+            return status;
+        }
+        TRY(watcher_check(settings->watcher, error));
+        if (clock_ns() >= self.deadline_ns) {
+            return give_up(&self, error);
+        }
+        if (!has_said && !self.lost.was_welcomed &&
+            clock_ns() - self.start_ns >= QUIET_WAIT_MS * NS_PER_MS) {
+            has_said = true;
+            watcher_note(settings->watcher, "%s is waiting for the coordinator: %s%s",
+                         settings->name.text, self.obstacle.text,
+                         settings->coordinator == NULL ? ". The directory must be shared with it"
+                                                       : "");
+        }
+        clock_sleep_ms(pause_ms);
+    }
+}

@@ -1,0 +1,66 @@
+/* A member's side of a run: finding the coordinator, staying in touch, and finding it again.
+ *
+ * The link runs on the calling thread, and the role's work on threads of its own. So a member that
+ * is busy still sends heartbeats. A role keeps nothing from one link to the next. */
+#ifndef MUSTER_CLUSTER_MEMBER_H
+#define MUSTER_CLUSTER_MEMBER_H
+
+#include "base/watcher.h"
+#include "cluster/roster.h"
+#include "cluster/wire.h"
+
+/* One link to a coordinator. */
+typedef struct session session;
+
+/* What a role is told when a link is up. All borrowed until its `end`, but for the last two. */
+typedef struct {
+    session *session;
+    const secret_key *key;
+    const char *coordinator_host; /* As this process reaches it. */
+    const char *directory;        /* The run's, as this process sees it. */
+    uint64_t timeout_ms;
+    const Wire__Welcome *welcome;
+    const channel *link;
+} link_facts;
+
+typedef struct {
+    uint32_t slots;
+    const char *kernel;
+    endpoint address;
+} role_offer;
+
+/* Called on the link's thread. Only `begin` and `end` may block. */
+typedef struct {
+    void *context;
+    muster_status (*begin)(void *context, const link_facts *facts, role_offer *out,
+                           muster_error *error);
+    /* These two are NULL for a server. Each job must get one session_answer(). */
+    muster_status (*on_briefing)(void *context, span body, muster_error *error);
+    muster_status (*on_job)(void *context, uint64_t id, span body, span payload,
+                            muster_error *error);
+    /* Whether a signal to this member should stop the run. If not, the member just leaves. */
+    bool (*shares_stop)(void *context);
+    /* After every `begin`, even one that failed. Returns once the role's threads are gone. */
+    void (*end)(void *context);
+} role_hooks;
+
+typedef struct {
+    member_role role;
+    phrase name;
+    const char *run; /* May be NULL if the next two are not. They come before its run.json. */
+    const char *coordinator;
+    const char *key_file;
+    uint64_t timeout_ms; /* 0 to take the coordinator's. */
+    uint64_t start_timeout_ms;
+    watcher *watcher;
+    role_hooks hooks;
+} member_settings;
+
+/* Serves until the run ends, and returns its outcome. */
+MUST_USE muster_status member_run(const member_settings *settings, muster_error *error);
+
+/* Safe from any thread. Copies its arguments. `failure` is read only if `status` is one. */
+void session_answer(session *self, uint64_t id, muster_status status, const char *failure,
+                    span body, span payload);
+
+#endif

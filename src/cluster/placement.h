@@ -1,0 +1,25 @@
+/* Where a launcher has put this process, read from the environment. */
+#ifndef MUSTER_CLUSTER_PLACEMENT_H
+#define MUSTER_CLUSTER_PLACEMENT_H
+
+#include "base/error.h"
+
+typedef enum {
+    LAUNCHER_NONE,
+    LAUNCHER_MPI,
+    LAUNCHER_SLURM,
+    LAUNCHER_KUBERNETES,
+} launcher_kind;
+
+typedef struct {
+    launcher_kind launcher;
+    size_t rank;
+    size_t size;  /* 0 under Kubernetes, which does not say. */
+    size_t cores; /* That the launcher gave this task, or 0. */
+    bool spans_hosts;
+} placement;
+
+/* A launcher of a single task counts as none. */
+placement placement_find(void);
+
+#endif

@@ -1,0 +1,49 @@
+/* RUN/run.json and RUN/run.key, by which others find a run's coordinator and prove that they may.
+ */
+#ifndef MUSTER_CLUSTER_RUN_FILE_H
+#define MUSTER_CLUSTER_RUN_FILE_H
+
+#include "checkpoint/claim.h"
+#include "net/address.h"
+#include "net/key.h"
+
+#define RUN_FILE_NAME "run.json"
+#define RUN_KEY_NAME "run.key"
+
+typedef enum {
+    RUN_RUNNING, /* Or it was, when its coordinator was killed. */
+    RUN_FINISHED,
+    RUN_STOPPED,
+    RUN_FAILED,
+} run_state;
+
+typedef struct {
+    phrase id;
+    uint64_t generation;
+    run_state state;
+    uint64_t step; /* At the end. */
+    endpoint address;
+    phrase host;
+    uint64_t pid;
+} run_record;
+
+/* The part of `name`, a path under the claim's directory, that follows the run's own. Other hosts
+ * may have the run mounted elsewhere. */
+static inline const char *claim_within_run(const claim *owner, const char *name)
+{
+    return name + strlen(owner->run.text) + strspn(name + strlen(owner->run.text), "/");
+}
+
+const char *run_state_name(run_state state);
+
+/* A file that is missing or not whole is MUSTER_DAMAGED, and one of a later format MUSTER_INVALID.
+ */
+MUST_USE muster_status run_file_read(const char *run, run_record *out, muster_error *error);
+MUST_USE muster_status run_file_write(const claim *owner, const run_record *record,
+                                      muster_error *error);
+
+/* Reads the run's key, making it first if there is none. It outlasts resumes and --fresh, so that
+ * copies of it on other machines stay good. */
+MUST_USE muster_status run_key_provide(const claim *owner, secret_key *out, muster_error *error);
+
+#endif

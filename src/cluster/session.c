@@ -1,0 +1,283 @@
+#include "cluster/session.h"
+
+#include "base/machine.h"
+#include "net/events.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#define STOP_POLL_MS 100
+
+typedef struct answer {
+    struct answer *next;
+    Wire__Result result;
+    span payload;
+    char bytes[]; /* The payload, the body and the failure. */
+} answer;
+
+struct session {
+    const member_settings *settings;
+    const run_record *target;
+    uint64_t deadline_ns;
+    channel_rules rules;
+    events events;
+    channel *link;
+    path directory;
+    bool has_begun;
+    bool has_taken_stop;
+    bool is_leaving;
+    size_t jobs_open;
+
+    bool is_over;
+    muster_status status;
+    muster_error *error;
+    session_end *end;
+
+    pthread_mutex_t lock; /* For these two. */
+    answer *answers;
+    bool has_lost_answer;
+};
+
+static void finish(session *self, muster_status status, bool is_final)
+{
+    self->is_over = true;
+    self->status = status;
+    self->end->is_final = is_final;
+    if (self->link != NULL) {
+        channel_close(self->link);
+    }
+    self->link = NULL;
+}
+
+void session_answer(session *self, uint64_t id, muster_status status, const char *failure,
+                    span body, span payload)
+{
+    const span reason = span_of(status != MUSTER_OK ? failure : "");
+    answer *made = malloc(sizeof *made + payload.size + body.size + reason.size + 1);
+    pthread_mutex_lock(&self->lock);
+    self->has_lost_answer |= made == NULL;
+    if (made != NULL) {
+        *made = (answer){self->answers, WIRE__RESULT__INIT, {made->bytes, payload.size}};
+        made->result.id = id;
+        made->result.status = status;
+        made->result.body =
+            (ProtobufCBinaryData){body.size, mempcpy(made->bytes, payload.data, payload.size)};
+        made->result.failure = mempcpy(made->result.body.data, body.data, body.size);
+        memcpy(made->result.failure, reason.data, reason.size + 1);
+        self->answers = made;
+    }
+    pthread_mutex_unlock(&self->lock);
+    events_wake(&self->events);
+}
+
+static void send_answers(session *self)
+{
+    pthread_mutex_lock(&self->lock);
+    answer *next = self->answers;
+    const bool has_lost_answer = self->has_lost_answer;
+    self->answers = NULL;
+    pthread_mutex_unlock(&self->lock);
+    while (next != NULL) {
+        answer *sent = next;
+        next = sent->next;
+        if (self->link != NULL) {
+            SEND_TO_COORDINATOR(self->link, RESULT, result, &sent->result, &sent->payload);
+        }
+        self->jobs_open--;
+        free(sent);
+    }
+    if (has_lost_answer && !self->is_over) {
+        finish(self, FAIL_MEMORY(self->error), true);
+    }
+}
+
+/* A member that shares the stop stays until the verdict: the checkpoint needs the servers. */
+static void take_stop(session *self)
+{
+    const role_hooks *hooks = &self->settings->hooks;
+    Wire__Nothing nothing = WIRE__NOTHING__INIT;
+    if (self->has_begun && !self->has_taken_stop) {
+        self->has_taken_stop = true;
+        self->is_leaving = !hooks->shares_stop(hooks->context);
+        if (self->is_leaving) {
+            SEND_TO_COORDINATOR(self->link, LEAVING, leaving, &nothing, NULL);
+        } else {
+            SEND_TO_COORDINATOR(self->link, STOP, stop, &nothing, NULL);
+        }
+    }
+    if (!self->has_begun || (self->is_leaving && self->jobs_open == 0)) {
+        finish(self,
+               FAIL(self->error, MUSTER_STOPPED, "%s has left the run", self->settings->name.text),
+               true);
+    }
+}
+
+static void on_wake(void *user)
+{
+    session *self = user;
+    send_answers(self);
+    if (!self->is_over && self->settings->watcher->stop_wanted) {
+        take_stop(self);
+    }
+    if (!self->is_over && !self->has_begun && clock_ns() >= self->deadline_ns) {
+        finish(self, FAIL(self->error, MUSTER_LOST, "it does not answer"), false);
+    }
+}
+
+/* The coordinator will look for this file. If it cannot be made, the coordinator says why that
+ * matters. */
+static phrase make_probe(const session *self, const char *claim_name)
+{
+    phrase name = {"probe-"};
+    muster_error ignored;
+    text_append(name.text, sizeof name.text, "%s", random_name().text);
+    const path place = path_format("%s/%s/%s", self->directory.text, claim_name, name.text);
+    return file_save(place.text, span_of(""), &ignored) == MUSTER_OK ? name : (phrase){""};
+}
+
+static muster_status begin(session *self, const Wire__Welcome *welcome)
+{
+    const member_settings *settings = self->settings;
+    session_end *end = self->end;
+    end->was_welcomed = self->has_begun = true;
+    end->timeout_ms = settings->timeout_ms > 0 ? settings->timeout_ms : welcome->timeout_ms;
+    snprintf(end->coordinator.text, sizeof end->coordinator.text, "process %" PRIu32 " on %s",
+             welcome->pid, welcome->host);
+    self->directory = path_format("%s", settings->run != NULL ? settings->run : welcome->directory);
+    /* Heartbeats must come at the coordinator's pace, whatever this member's own patience. */
+    channel_watch(self->link, welcome->timeout_ms);
+
+    const link_facts facts = {self,
+                              &self->rules.key,
+                              self->target->address.host,
+                              self->directory.text,
+                              end->timeout_ms,
+                              welcome,
+                              self->link};
+    role_offer offer = {.kernel = ""};
+    TRY(settings->hooks.begin(settings->hooks.context, &facts, &offer, self->error));
+    phrase probe = settings->role == ROLE_SERVER ? make_probe(self, welcome->claim) : (phrase){""};
+    Wire__Address address = wire_address(&offer.address);
+    Wire__Ready ready = WIRE__READY__INIT;
+    ready.slots = offer.slots;
+    ready.kernel = (char *)offer.kernel;
+    ready.address = &address;
+    ready.probe = probe.text;
+    SEND_TO_COORDINATOR(self->link, READY, ready, &ready, NULL);
+    return MUSTER_OK;
+}
+
+static void take_verdict(session *self, const Wire__Verdict *verdict)
+{
+    const char *name = self->settings->name.text;
+    muster_status status = MUSTER_OK;
+    if (verdict->may_retry) {
+        status = FAIL(self->error, MUSTER_LOST, "%s", verdict->reason);
+    } else if (verdict->status == MUSTER_STOPPED) {
+        status =
+            FAIL(self->error, MUSTER_STOPPED, "%s", ""); /* The coordinator says it once for all. */
+    } else if (verdict->status != MUSTER_OK) {
+        status = FAIL(self->error, MUSTER_IO, "%s was sent away by the coordinator: %s", name,
+                      verdict->reason);
+    }
+    finish(self, status, !verdict->may_retry);
+}
+
+static span span_of_bytes(ProtobufCBinaryData bytes)
+{
+    return (span){(const char *)bytes.data, bytes.len};
+}
+
+static muster_status take(session *self, const Wire__ToMember *message, span payload)
+{
+    const role_hooks *hooks = &self->settings->hooks;
+    const bool takes_jobs = self->has_begun && hooks->on_job != NULL;
+    if (message->body_case == WIRE__TO_MEMBER__BODY_VERDICT) {
+        take_verdict(self, message->verdict);
+    } else if (message->body_case == WIRE__TO_MEMBER__BODY_WELCOME && !self->has_begun) {
+        return begin(self, message->welcome);
+    } else if (message->body_case == WIRE__TO_MEMBER__BODY_SUMMONS) {
+        SEND_TO_COORDINATOR(self->link, ARRIVAL, arrival, message->summons, NULL);
+    } else if (message->body_case == WIRE__TO_MEMBER__BODY_BRIEFING && takes_jobs) {
+        return hooks->on_briefing(hooks->context, span_of_bytes(message->briefing->body),
+                                  self->error);
+    } else if (message->body_case == WIRE__TO_MEMBER__BODY_JOB && takes_jobs) {
+        self->jobs_open++;
+        return hooks->on_job(hooks->context, message->job->id, span_of_bytes(message->job->body),
+                             payload, self->error);
+    } else {
+        return FAIL(self->error, MUSTER_IO, "the coordinator sent a message out of turn");
+    }
+    return MUSTER_OK;
+}
+
+static void on_message(channel *from, const ProtobufCMessage *message, span payload)
+{
+    session *self = channel_user(from);
+    const muster_status status = take(self, (const Wire__ToMember *)message, payload);
+    if (status != MUSTER_OK) {
+        finish(self, status, true);
+    }
+}
+
+static void on_close(channel *from, muster_status status, const char *why)
+{
+    session *self = channel_user(from);
+    /* The port in an old run.json may be another run's by now. A socket's name never is. */
+    const bool is_certain =
+        self->settings->coordinator != NULL || channel_is_unix(from) || channel_is_trusted(from);
+    if (status == MUSTER_INVALID && is_certain) {
+        finish(self,
+               FAIL(self->error, MUSTER_IO, "cannot join the coordinator at %s: %s",
+                    channel_peer(from), why),
+               true);
+    } else {
+        finish(self, FAIL(self->error, MUSTER_LOST, "%s", why), false);
+    }
+}
+
+static muster_status serve(session *self, muster_error *error)
+{
+    const member_settings *settings = self->settings;
+    TRY(events_open(&self->events, on_wake, self, error));
+    TRY(channel_dial(&self->events.loop, &self->target->address, &self->rules, self, &self->link,
+                     error));
+    phrase host = machine_host();
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.role = settings->role;
+    hello.name = (char *)settings->name.text;
+    hello.host = host.text;
+    hello.pid = (uint32_t)getpid();
+    hello.run_id = (char *)self->target->id.text;
+    hello.generation = self->target->generation;
+    SEND_TO_COORDINATOR(self->link, HELLO, hello, &hello, NULL);
+    channel_watch(self->link, CHANNEL_HANDSHAKE_MS);
+    events_tick(&self->events, STOP_POLL_MS);
+    while (!self->is_over) {
+        events_turn(&self->events);
+    }
+    return self->status;
+}
+
+muster_status session_run(const member_settings *settings, const run_record *target,
+                          const secret_key *key, uint64_t deadline_ns, session_end *out,
+                          muster_error *error)
+{
+    *out = (session_end){.is_final = true};
+    session self = {
+        .settings = settings,
+        .target = target,
+        .deadline_ns = deadline_ns,
+        .rules = {*key, &wire__to_member__descriptor, FRAME_MAX_PAYLOAD, on_message, on_close},
+        .error = error,
+        .end = out,
+        .lock = PTHREAD_MUTEX_INITIALIZER};
+    const muster_status status = serve(&self, error);
+    if (self.has_begun) {
+        settings->hooks.end(settings->hooks.context);
+    }
+    self.is_over = true;
+    send_answers(&self);
+    events_close(&self.events);
+    return status;
+}

@@ -1,0 +1,52 @@
+/* Builds the messages of cluster.proto in place. */
+#ifndef MUSTER_CLUSTER_WIRE_H
+#define MUSTER_CLUSTER_WIRE_H
+
+#include "cluster/cluster.pb-c.h"
+#include "net/channel.h"
+
+#include <stdio.h>
+
+/* Sends a Wire__ToMember or Wire__ToCoordinator whose `member` is `value`, and a payload of one
+ * span or NULL. */
+#define SEND_TO_MEMBER(to, CASE, member, value, payload)                                           \
+    channel_send(to,                                                                               \
+                 &(Wire__ToMember){.base = PROTOBUF_C_MESSAGE_INIT(&wire__to_member__descriptor),  \
+                                   .body_case = WIRE__TO_MEMBER__BODY_##CASE,                      \
+                                   .member = (value)}                                              \
+                      .base,                                                                       \
+                 payload, (payload) != NULL)
+#define SEND_TO_COORDINATOR(to, CASE, member, value, payload)                                      \
+    channel_send(                                                                                  \
+        to,                                                                                        \
+        &(Wire__ToCoordinator){.base = PROTOBUF_C_MESSAGE_INIT(&wire__to_coordinator__descriptor), \
+                               .body_case = WIRE__TO_COORDINATOR__BODY_##CASE,                     \
+                               .member = (value)}                                                  \
+             .base,                                                                                \
+        payload, (payload) != NULL)
+
+static inline ProtobufCBinaryData wire_bytes(const byte_array *bytes)
+{
+    return (ProtobufCBinaryData){bytes->count, (uint8_t *)bytes->at};
+}
+
+/* Borrows `from`. */
+static inline Wire__Address wire_address(const endpoint *from)
+{
+    Wire__Address out = WIRE__ADDRESS__INIT;
+    out.socket = (char *)from->socket;
+    out.host = (char *)from->host;
+    out.port = from->port;
+    return out;
+}
+
+/* `same_host` stands in for an empty host. */
+static inline endpoint wire_endpoint(const Wire__Address *from, const char *same_host)
+{
+    endpoint out = {.port = (uint16_t)from->port};
+    snprintf(out.socket, sizeof out.socket, "%s", from->socket);
+    snprintf(out.host, sizeof out.host, "%s", from->host[0] != '\0' ? from->host : same_host);
+    return out;
+}
+
+#endif

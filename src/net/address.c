@@ -1,0 +1,104 @@
+#include "net/address.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+muster_status endpoint_parse(const char *text, const char *flag, endpoint *out, muster_error *error)
+{
+    if (text[0] == '@') {
+        snprintf(out->socket, sizeof out->socket, "%s", text + 1);
+        return MUSTER_OK;
+    }
+    span host = span_of(text);
+    const char *colon = strrchr(text, ':');
+    const bool is_bracketed = text[0] == '[';
+    const bool has_port =
+        colon != NULL && (is_bracketed ? colon[-1] == ']' : colon == strchr(text, ':'));
+    char *end = "";
+    const unsigned long port = has_port ? strtoul(colon + 1, &end, 10) : 0;
+    host.size = has_port ? (size_t)(colon - text) : host.size;
+    if (is_bracketed && host.size >= 2) {
+        host = (span){text + 1, host.size - 2};
+    }
+    if (host.size == 0 || host.size >= sizeof out->host || port > UINT16_MAX || *end != '\0' ||
+        (has_port && end == colon + 1)) {
+        return FAIL(error, MUSTER_INVALID, "%s takes HOST or HOST:PORT, not \"%s\"", flag, text);
+    }
+    snprintf(out->host, sizeof out->host, "%.*s", (int)host.size, host.data);
+    out->port = (uint16_t)port;
+    return MUSTER_OK;
+}
+
+muster_status endpoint_advertise(const char *text, endpoint *self, muster_error *error)
+{
+    endpoint given = {.port = 0};
+    TRY(endpoint_parse(text, "--advertise", &given, error));
+    memcpy(self->host, given.host, sizeof given.host);
+    self->port = given.port != 0 ? given.port : self->port;
+    return MUSTER_OK;
+}
+
+endpoint_text endpoint_format(const endpoint *self)
+{
+    endpoint_text out;
+    if (self->port == 0) {
+        snprintf(out.text, sizeof out.text, "@%s", self->socket);
+    } else {
+        snprintf(out.text, sizeof out.text, strchr(self->host, ':') != NULL ? "[%s]:%u" : "%s:%u",
+                 self->host, self->port);
+    }
+    return out;
+}
+
+muster_status endpoint_resolve(const endpoint *self, struct sockaddr_storage *out,
+                               muster_error *error)
+{
+    char port[8];
+    snprintf(port, sizeof port, "%u", self->port);
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    struct addrinfo *found;
+    const int cause = getaddrinfo(self->host, port, &hints, &found);
+    if (cause != 0) {
+        return FAIL(error, MUSTER_IO, "cannot find the host %s: %s", self->host,
+                    gai_strerror(cause));
+    }
+    const struct addrinfo *chosen = found;
+    while (chosen->ai_family != AF_INET && chosen->ai_next != NULL) {
+        chosen = chosen->ai_next;
+    }
+    chosen = chosen->ai_family == AF_INET ? chosen : found;
+    memcpy(out, chosen->ai_addr, chosen->ai_addrlen);
+    freeaddrinfo(found);
+    return MUSTER_OK;
+}
+
+socklen_t endpoint_socket_address(const endpoint *self, struct sockaddr_un *out)
+{
+    *out = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(out->sun_path + 1, self->socket, strlen(self->socket));
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(self->socket));
+}
+
+endpoint endpoint_of(const struct sockaddr_storage *address)
+{
+    endpoint out = {.port = 0};
+    char port[8] = "0";
+    getnameinfo((const struct sockaddr *)address, sizeof *address, out.host, sizeof out.host, port,
+                sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
+    out.port = (uint16_t)strtoul(port, NULL, 10);
+    return out;
+}
+
+bool address_is_loopback(const struct sockaddr_storage *address)
+{
+    const endpoint named = endpoint_of(address);
+    return strncmp(named.host, "127.", 4) == 0 || strcmp(named.host, "::1") == 0;
+}
+
+bool address_is_wildcard(const struct sockaddr_storage *address)
+{
+    const endpoint named = endpoint_of(address);
+    return strcmp(named.host, "0.0.0.0") == 0 || strcmp(named.host, "::") == 0;
+}

@@ -1,0 +1,59 @@
+#include "net/key.h"
+
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <unistd.h>
+
+#define DIGITS (2 * sizeof(secret_key))
+
+phrase random_name(void)
+{
+    uint64_t bits;
+    if (getentropy(&bits, sizeof bits) != 0) {
+        abort(); /* No kernel since 2014 refuses, and a guessable key must never be made. */
+    }
+    return text_hex(bits);
+}
+
+muster_status key_read(const char *name, secret_key *out, muster_error *error)
+{
+    byte_array text = {0};
+    muster_status status = file_load(name, 2 * DIGITS, &text, error);
+    if (status == MUSTER_OK) {
+        status = ARRAY_APPEND(&text, "", 1, error);
+    }
+    size_t size = 0;
+    if (status == MUSTER_OK) {
+        text.at[strcspn(text.at, " \r\n")] = '\0';
+        if (OPENSSL_hexstr2buf_ex(out->bytes, sizeof out->bytes, &size, text.at, '\0') != 1 ||
+            size != sizeof out->bytes) {
+            status = FAIL(error, MUSTER_INVALID,
+                          "%s is not a key: it must hold %zu hexadecimal digits", name, DIGITS);
+        }
+    }
+    free(text.at);
+    return status == MUSTER_OK ? MUSTER_OK : MUSTER_INVALID;
+}
+
+muster_status key_create(const char *name, muster_error *error)
+{
+    char text[DIGITS + 2] = "";
+    while (strlen(text) < DIGITS) {
+        text_append(text, sizeof text, "%s", random_name().text);
+    }
+    text[DIGITS] = '\n';
+    file out = {.descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
+                .name = path_format("%s", name)};
+    out.is_open = out.descriptor >= 0;
+    if (!out.is_open) {
+        return FAIL_SYSTEM(error, "create", name);
+    }
+    muster_status status = file_write(&out, text, DIGITS + 1, error);
+    if (status == MUSTER_OK) {
+        status = file_finish(&out, error);
+    }
+    file_close(&out);
+    return status;
+}

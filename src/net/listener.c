@@ -1,0 +1,156 @@
+#include "net/listener.h"
+
+#include <stdio.h>
+
+#define BACKLOG 1024
+#define DROPS_LOGGED_IN_FULL 100
+
+static void forget(guest *leaving)
+{
+    listener *self = leaving->listener;
+    size_t at = 0;
+    while (self->guests.at[at] != leaving) {
+        at++;
+    }
+    memmove(self->guests.at + at, self->guests.at + at + 1,
+            (--self->guests.count - at) * sizeof(guest *));
+    free(leaving);
+}
+
+static void log_drop(const guest *leaving, const char *why)
+{
+    listener *self = leaving->listener;
+    /* A flood must not fill the log: after the first few, say it each time the count doubles. */
+    const uint64_t count = ++self->dropped;
+    if (count <= DROPS_LOGGED_IN_FULL || (count & (count - 1)) == 0) {
+        watcher_warn(self->rules.watcher, "dropped a connection from %s (%s so far): %s",
+                     channel_peer(leaving->channel), text_count(count).text, why);
+    }
+}
+
+void listener_dismiss(guest *leaving, bool parts)
+{
+    if (parts) {
+        channel_part(leaving->channel);
+    } else {
+        channel_close(leaving->channel);
+    }
+    forget(leaving);
+}
+
+void listener_drop(guest *leaving, const char *why)
+{
+    log_drop(leaving, why);
+    listener_dismiss(leaving, true);
+}
+
+static void on_message(channel *from, const ProtobufCMessage *message, span payload)
+{
+    guest *sender = channel_user(from);
+    const listener_rules *rules = &sender->listener->rules;
+    rules->on_message(rules->context, sender, message, payload);
+}
+
+static void on_close(channel *from, muster_status status, const char *why)
+{
+    guest *leaving = channel_user(from);
+    const listener_rules *rules = &leaving->listener->rules;
+    if (leaving->user != NULL && rules->on_leave != NULL) {
+        rules->on_leave(rules->context, leaving, why);
+    } else if (!channel_is_trusted(from) || status != MUSTER_LOST) {
+        log_drop(leaving, why);
+    }
+    forget(leaving);
+}
+
+static void bound_strangers(listener *self)
+{
+    size_t strangers = 0;
+    for (size_t i = self->guests.count; i-- > 0;) {
+        if (!channel_is_trusted(self->guests.at[i]->channel) &&
+            ++strangers > LISTENER_MAX_STRANGERS) {
+            listener_drop(self->guests.at[i], "too many connections have not yet proved the key");
+        }
+    }
+}
+
+static void on_connection(uv_stream_t *server, int result)
+{
+    listener *self = server->data;
+    muster_error error;
+    channel *accepted;
+    guest *arrival;
+    if (result != 0) {
+        watcher_warn(self->rules.watcher, "cannot accept a connection: %s", uv_strerror(result));
+    } else if (channel_accept(server, &self->for_channels, &accepted, &error) != MUSTER_OK) {
+        watcher_warn(self->rules.watcher, "cannot accept a connection: %s", error.text);
+    } else if (ARRAY_RESERVE(&self->guests, self->guests.count + 1, &error) != MUSTER_OK ||
+               ALLOCATE(&arrival, 1, &error) != MUSTER_OK) {
+        channel_close(accepted);
+    } else {
+        *arrival = (guest){.channel = accepted, .listener = self};
+        channel_set_user(accepted, arrival);
+        self->guests.at[self->guests.count++] = arrival;
+        bound_strangers(self);
+    }
+}
+
+static muster_status listen_locally(listener *self, muster_error *error)
+{
+    snprintf(self->bound.socket, sizeof self->bound.socket, "muster-%s", random_name().text);
+    struct sockaddr_un address;
+    const socklen_t size = endpoint_socket_address(&self->bound, &address);
+    const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (descriptor < 0 || uv_pipe_open(&self->local, descriptor) != 0 ||
+        bind(descriptor, (struct sockaddr *)&address, size) != 0 ||
+        uv_listen((uv_stream_t *)&self->local, BACKLOG, on_connection) != 0) {
+        return FAIL_SYSTEM(error, "listen on", "a Unix socket");
+    }
+    return MUSTER_OK;
+}
+
+static muster_status listen_on_tcp(listener *self, muster_error *error)
+{
+    struct sockaddr_storage address;
+    TRY(endpoint_resolve(&self->bound, &address, error));
+    self->is_wildcard = address_is_wildcard(&address);
+    int result = uv_tcp_bind(&self->tcp, (struct sockaddr *)&address, 0);
+    if (result == 0) {
+        result = uv_listen((uv_stream_t *)&self->tcp, BACKLOG, on_connection);
+    }
+    if (result != 0) {
+        return FAIL(error, MUSTER_IO, "cannot listen on %s, port %u: %s", self->bound.host,
+                    self->bound.port, uv_strerror(result));
+    }
+    uv_tcp_getsockname(&self->tcp, (struct sockaddr *)&address, &(int){sizeof address});
+    self->bound.port = endpoint_of(&address).port;
+    return MUSTER_OK;
+}
+
+muster_status listener_open(listener *self, uv_loop_t *loop, const endpoint *at,
+                            const listener_rules *rules, muster_error *error)
+{
+    self->rules = *rules;
+    self->for_channels =
+        (channel_rules){rules->key, rules->incoming, rules->max_payload, on_message, on_close};
+    self->bound = *at;
+    uv_pipe_init(loop, &self->local, 0);
+    uv_tcp_init(loop, &self->tcp);
+    self->local.data = self->tcp.data = self;
+    TRY(listen_locally(self, error));
+    return at->host[0] != '\0' ? listen_on_tcp(self, error) : MUSTER_OK;
+}
+
+void listener_close(listener *self)
+{
+    if (self->local.data == NULL) {
+        return;
+    }
+    while (self->guests.count > 0) {
+        listener_dismiss(self->guests.at[self->guests.count - 1], false);
+    }
+    free(self->guests.at);
+    self->local.data = NULL;
+    uv_close((uv_handle_t *)&self->local, NULL);
+    uv_close((uv_handle_t *)&self->tcp, NULL);
+}

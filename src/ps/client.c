@@ -1,0 +1,250 @@
+#include "ps/client.h"
+
+#include "base/machine.h"
+#include "ps/ps.pb-c.h"
+
+#define CHECK_MS 20
+
+static range shards_of(const ps_team *team, size_t server)
+{
+    return (range){SHARD_COUNT * server / team->count, SHARD_COUNT * (server + 1) / team->count};
+}
+
+static range dense_of(const ps_team *team, size_t server)
+{
+    return shard_dense_range(shards_of(team, server), team->dense_count);
+}
+
+static range keys_of(const ps_team *team, size_t server, const key_list *list)
+{
+    const range shards = shards_of(team, server);
+    return (range){list->starts[shards.begin], list->starts[shards.end]};
+}
+
+static span part_of(const void *items, range part, size_t item_size)
+{
+    return (span){(const char *)items + part.begin * item_size,
+                  (part.end - part.begin) * item_size};
+}
+
+static void settle(ps_link *link, muster_status status, const char *why)
+{
+    ps_client *self = link->client;
+    if (link->is_awaited && status != MUSTER_OK && self->status == MUSTER_OK) {
+        self->status =
+            FAIL(&self->error, status, "%s: %s", self->team.names[link - self->links].text, why);
+    }
+    self->awaited -= link->is_awaited;
+    link->is_awaited = false;
+}
+
+static void on_reply(channel *from, const ProtobufCMessage *message, span payload)
+{
+    ps_link *link = channel_user(from);
+    const Wire__Reply *reply = (const Wire__Reply *)message;
+    if (reply->status != MUSTER_OK) {
+        settle(link, (muster_status)reply->status, reply->failure);
+    } else if (!link->is_awaited || payload.size != link->into[0].size + link->into[1].size) {
+        settle(link, MUSTER_IO, "its reply is malformed");
+    } else {
+        for (size_t i = 0; i < COUNT_OF(link->into); payload.data += link->into[i++].size) {
+            if (link->into[i].size > 0) {
+                memcpy(link->into[i].at, payload.data, link->into[i].size);
+            }
+        }
+        link->client->ids += reply->ids;
+        settle(link, MUSTER_OK, "");
+    }
+}
+
+static void on_close(channel *from, muster_status status, const char *why)
+{
+    ps_link *link = channel_user(from);
+    muster_error located;
+    error_format(&located, "at %s, %s", channel_peer(from), why);
+    link->channel = NULL;
+    settle(link, MUSTER_LOST, located.text);
+}
+
+muster_status ps_client_open(ps_client *self, const secret_key *key, muster_error *error)
+{
+    self->rules =
+        (channel_rules){*key, &wire__reply__descriptor, FRAME_MAX_PAYLOAD, on_reply, on_close};
+    return events_open(&self->events, NULL, NULL, error);
+}
+
+static void hang_up(ps_client *self)
+{
+    for (size_t i = 0; i < SHARD_COUNT; i++) {
+        if (self->links[i].channel != NULL) {
+            channel_close(self->links[i].channel);
+        }
+        self->links[i] = (ps_link){.client = self};
+    }
+    self->awaited = 0;
+}
+
+void ps_client_close(ps_client *self)
+{
+    hang_up(self);
+    events_close(&self->events);
+}
+
+void ps_client_use(ps_client *self, const ps_team *team)
+{
+    hang_up(self);
+    self->team = *team;
+}
+
+/* Starts one server's part of a call. Its reply has no payload unless expect() follows. */
+static void ask(ps_client *self, size_t server, Wire__Request *request, const span *parts,
+                size_t count)
+{
+    ps_link *link = &self->links[server];
+    *link = (ps_link){.client = self, .channel = link->channel, .is_awaited = true};
+    self->awaited++;
+    muster_error error;
+    if (link->channel == NULL &&
+        channel_dial(&self->events.loop, &self->team.addresses[server], &self->rules, link,
+                     &link->channel, &error) != MUSTER_OK) {
+        settle(link, MUSTER_NO_MEMORY, error.text);
+        return;
+    }
+    request->term = self->team.term;
+    channel_send(link->channel, &request->base, parts, count);
+}
+
+static void expect(ps_client *self, size_t server, size_t index, span place)
+{
+    self->links[server].into[index].at = (char *)place.data;
+    self->links[server].into[index].size = place.size;
+}
+
+static muster_status await(ps_client *self, muster_error *error)
+{
+    const uint64_t deadline_ns = clock_ns() + self->timeout_ms * NS_PER_MS;
+    while (self->awaited > 0 && self->status == MUSTER_OK) {
+        TRY(self->check(self->context, error));
+        for (size_t i = 0; i < self->team.count && clock_ns() >= deadline_ns; i++) {
+            settle(&self->links[i], MUSTER_LOST, "it does not answer");
+        }
+        events_turn(&self->events);
+    }
+    return self->status == MUSTER_OK ? MUSTER_OK
+                                     : FAIL(error, self->status, "%s", self->error.text);
+}
+
+static muster_status finish_call(ps_client *self, muster_error *error)
+{
+    self->ids = 0;
+    events_tick(&self->events, CHECK_MS);
+    const muster_status status = await(self, error);
+    events_tick(&self->events, 0);
+    self->status = MUSTER_OK;
+    if (status != MUSTER_OK) { /* Replies still on their way must not answer the next call. */
+        hang_up(self);
+    }
+    return status;
+}
+
+#define REQUEST(CASE, member, body, at_step)                                                       \
+    (Wire__Request)                                                                                \
+    {                                                                                              \
+        .base = PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor), .step = (at_step),            \
+        .body_case = WIRE__REQUEST__BODY_##CASE, .member = (body)                                  \
+    }
+
+muster_status ps_client_assign(ps_client *self, const store_plan *plan, uint64_t expected_ids,
+                               bool applies_on_arrival, const uint64_t *from_step,
+                               const float *first_dense, muster_error *error)
+{
+    const entry_rules *rules = &plan->rules;
+    Wire__Open open = {
+        .base = PROTOBUF_C_MESSAGE_INIT(&wire__open__descriptor),
+        .applies_on_arrival = applies_on_arrival,
+        .has_checkpoint = from_step != NULL,
+        .expected_ids = expected_ids,
+        .max_bytes = plan->max_bytes,
+        .dense_count = plan->dense_count,
+        .dense_rate = plan->dense_rate,
+        .width = (uint32_t)rules->width,
+        .optimizer = rules->optimizer,
+        .rate = rules->rates.rate,
+        .l1 = rules->rates.l1,
+        .l2 = rules->rates.l2,
+        .accumulator = rules->accumulator,
+        .deviation = rules->deviation,
+        .seed = rules->seed,
+        .is_closed = rules->is_closed,
+    };
+    for (size_t i = 0; i < self->team.count; i++) {
+        open.first_shard = (uint32_t)shards_of(&self->team, i).begin;
+        open.end_shard = (uint32_t)shards_of(&self->team, i).end;
+        const span dense = from_step == NULL
+                               ? part_of(first_dense, dense_of(&self->team, i), sizeof(float))
+                               : span_of("");
+        ask(self, i, &REQUEST(OPEN, open, &open, from_step != NULL ? *from_step : 0), &dense, 1);
+    }
+    return finish_call(self, error);
+}
+
+muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, uint64_t *ids,
+                              muster_error *error)
+{
+    Wire__Apply apply = WIRE__APPLY__INIT;
+    apply.slices = (uint32_t)slices;
+    for (size_t i = 0; i < self->team.count; i++) {
+        ask(self, i, &REQUEST(APPLY, apply, &apply, step), NULL, 0);
+    }
+    TRY(finish_call(self, error));
+    *ids = self->ids;
+    return MUSTER_OK;
+}
+
+muster_status ps_client_save(ps_client *self, uint64_t step, const char *directory,
+                             shard_record *records, muster_error *error)
+{
+    Wire__Save save = WIRE__SAVE__INIT;
+    save.directory = (char *)directory;
+    for (size_t i = 0; i < self->team.count; i++) {
+        ask(self, i, &REQUEST(SAVE, save, &save, step), NULL, 0);
+        expect(self, i, 0, part_of(records, shards_of(&self->team, i), sizeof *records));
+    }
+    return finish_call(self, error);
+}
+
+muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *list, float *values,
+                             float *dense, muster_error *error)
+{
+    const ps_team *team = &self->team;
+    Wire__Pull pull = WIRE__PULL__INIT;
+    pull.trains = tag.trains;
+    pull.wants_dense = dense != NULL;
+    for (size_t i = 0; i < team->count; i++) {
+        const range keys = keys_of(team, i, list);
+        const span asked = part_of(list->keys.at, keys, sizeof(uint64_t));
+        ask(self, i, &REQUEST(PULL, pull, &pull, tag.step), &asked, 1);
+        expect(self, i, 0, part_of(values, keys, team->width * sizeof(float)));
+        if (dense != NULL) {
+            expect(self, i, 1, part_of(dense, dense_of(team, i), sizeof(float)));
+        }
+    }
+    return finish_call(self, error);
+}
+
+muster_status ps_client_push(ps_client *self, slice_tag tag, const gradients *pushed,
+                             muster_error *error)
+{
+    const ps_team *team = &self->team;
+    Wire__Push push = WIRE__PUSH__INIT;
+    push.slice = tag.index;
+    for (size_t i = 0; i < team->count; i++) {
+        const range keys = keys_of(team, i, &pushed->list);
+        const span parts[] = {part_of(pushed->list.keys.at, keys, sizeof(uint64_t)),
+                              part_of(pushed->sparse.at, keys, team->width * sizeof(float)),
+                              part_of(pushed->dense.at, dense_of(team, i), sizeof(float))};
+        push.keys = (uint32_t)(keys.end - keys.begin);
+        ask(self, i, &REQUEST(PUSH, push, &push, tag.step), parts, COUNT_OF(parts));
+    }
+    return finish_call(self, error);
+}

@@ -1,0 +1,77 @@
+/* One thread's links to the parameter servers. Each call asks all of them at once, and waits. */
+#ifndef MUSTER_PS_CLIENT_H
+#define MUSTER_PS_CLIENT_H
+
+#include "checkpoint/manifest.h"
+#include "net/channel.h"
+#include "net/events.h"
+#include "table/store.h"
+
+/* Who holds the parameters in one term. The shards are divided evenly, in this order. */
+typedef struct {
+    uint64_t term;
+    size_t width;
+    size_t dense_count;
+    size_t count;
+    endpoint addresses[SHARD_COUNT];
+    phrase names[SHARD_COUNT];
+} ps_team;
+
+typedef struct ps_client ps_client;
+
+typedef struct {
+    ps_client *client;
+    channel *channel;
+    bool is_awaited;
+    struct {
+        char *at;
+        size_t size;
+    } into[2]; /* Where the reply's payload goes. */
+} ps_link;
+
+/* The owner sets the first group and zeros the rest, and then calls ps_client_open(). It must not
+ * move. */
+struct ps_client {
+    uint64_t timeout_ms; /* For each call. */
+    /* Asked now and then during a wait, which ends with any failure that it returns. */
+    muster_status (*check)(void *context, muster_error *error);
+    void *context;
+
+    channel_rules rules;
+    events events;
+    ps_team team;
+    ps_link links[SHARD_COUNT];
+    size_t awaited;
+    uint64_t ids;
+    muster_status status; /* The first failure of the call in progress. */
+    muster_error error;
+};
+
+/* Close it even after a failure. */
+MUST_USE muster_status ps_client_open(ps_client *self, const secret_key *key, muster_error *error);
+void ps_client_close(ps_client *self);
+
+/* Copies `team`. Links are made when they are first needed, and again after a failure. */
+void ps_client_use(ps_client *self, const ps_team *team);
+
+/* A server that cannot be reached, or is not at that term and step, makes each of these
+ * MUSTER_LOST. */
+
+/* For the coordinator. The first gives each server its shards: from the checkpoint at *from_step,
+ * or if that is NULL empty, with `first_dense`. plan->max_bytes may be 0. */
+MUST_USE muster_status ps_client_assign(ps_client *self, const store_plan *plan,
+                                        uint64_t expected_ids, bool applies_on_arrival,
+                                        const uint64_t *from_step, const float *first_dense,
+                                        muster_error *error);
+MUST_USE muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, uint64_t *ids,
+                                       muster_error *error);
+MUST_USE muster_status ps_client_save(ps_client *self, uint64_t step, const char *directory,
+                                      shard_record *records, muster_error *error);
+
+/* For workers, as in params.h. `dense` may be NULL. */
+MUST_USE muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *list,
+                                      float *values, float *dense, muster_error *error);
+MUST_USE muster_status ps_client_push(ps_client *self, slice_tag tag, const gradients *pushed,
+                                      muster_error *error);
+
+#endif

@@ -1,0 +1,75 @@
+#include "ps/remote.h"
+
+muster_status dense_shelf_open(dense_shelf *self, size_t threads, muster_error *error)
+{
+    TRY(ALLOCATE(&self->copies, threads, error));
+    self->count = threads;
+    return MUSTER_OK;
+}
+
+void dense_shelf_close(dense_shelf *self)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        free(self->copies[i].weights.at);
+    }
+    free(self->copies);
+}
+
+/* Holds the copy of that step if there is one, and otherwise one that nobody reads. */
+static bool hold(remote *self, uint64_t step)
+{
+    const dense_shelf *shelf = self->shelf;
+    if (self->held != NULL) {
+        self->held->readers--;
+    }
+    bool is_current = false;
+    for (size_t i = shelf->count; i-- > 0 && !is_current;) {
+        dense_copy *next = &shelf->copies[i];
+        is_current = next->term == self->client.team.term && next->step == step;
+        self->held = is_current || next->readers == 0 ? next : self->held;
+    }
+    self->held->readers++;
+    self->held->term = is_current ? self->held->term : 0;
+    return is_current;
+}
+
+static muster_status fetch_all(remote *self, slice_tag tag, const key_list *list, float *values,
+                               muster_error *error)
+{
+    TRY(ARRAY_RESERVE(&self->held->weights, self->client.team.dense_count, error));
+    return ps_client_pull(&self->client, tag, list, values, self->held->weights.at, error);
+}
+
+static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
+                          const float **dense, muster_error *error)
+{
+    remote *self = (remote *)base;
+    muster_status status = MUSTER_OK;
+    pthread_mutex_lock(&self->shelf->lock);
+    const bool is_current = hold(self, tag.step);
+    if (!is_current &&
+        self->is_exact) { /* The other threads wait at the lock for this very copy. */
+        status = fetch_all(self, tag, list, values, error);
+        self->held->term = status == MUSTER_OK ? self->client.team.term : 0;
+        self->held->step = tag.step;
+    }
+    pthread_mutex_unlock(&self->shelf->lock);
+    if (is_current) {
+        status = ps_client_pull(&self->client, tag, list, values, NULL, error);
+    } else if (!self->is_exact) {
+        status = fetch_all(self, tag, list, values, error);
+    }
+    *dense = self->held->weights.at;
+    return status;
+}
+
+static muster_status push(params *base, slice_tag tag, gradients *pushed, muster_error *error)
+{
+    return ps_client_push(&((remote *)base)->client, tag, pushed, error);
+}
+
+void remote_init(remote *self, dense_shelf *shelf)
+{
+    self->params = (params){pull, push};
+    self->shelf = shelf;
+}

@@ -1,0 +1,94 @@
+#include "ps/server.h"
+
+#include "net/events.h"
+#include "net/listener.h"
+#include "ps/service.h"
+
+struct ps_server {
+    service service;
+    events events;
+    listener listener;
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool should_end;
+    atomic_bool is_in_use;
+};
+
+static void on_request(void *context, guest *from, const ProtobufCMessage *message, span payload)
+{
+    ps_server *self = context;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    span parts[2];
+    muster_error error;
+    self->is_in_use = true;
+    reply.status =
+        service_answer(&self->service, (const Wire__Request *)message, payload, parts, &error);
+    if (reply.status != MUSTER_OK) {
+        reply.failure = error.text;
+    }
+    reply.ids = table_count(&self->service.store.table);
+    channel_send(from->channel, &reply.base, parts,
+                 reply.status == MUSTER_OK ? COUNT_OF(parts) : 0);
+}
+
+static void serve(void *context)
+{
+    ps_server *self = context;
+    while (!self->should_end) {
+        events_turn(&self->events);
+    }
+}
+
+muster_status ps_server_start(const ps_server_settings *settings, ps_server **out,
+                              muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    ps_server *self = *out;
+    self->service.run = settings->run;
+    self->service.loops = settings->loops;
+    self->service.max_bytes = settings->max_bytes;
+    TRY(pool_create(settings->threads, &self->service.threads, error));
+    TRY(events_open(&self->events, NULL, NULL, error));
+    const listener_rules rules = {*settings->key,
+                                  &wire__request__descriptor,
+                                  FRAME_MAX_PAYLOAD,
+                                  settings->watcher,
+                                  self,
+                                  on_request,
+                                  NULL};
+    TRY(listener_open(&self->listener, &self->events.loop, &settings->bind, &rules, error));
+    TRY(thread_start(&self->thread, serve, self, error));
+    self->has_thread = true;
+    return MUSTER_OK;
+}
+
+endpoint ps_server_address(const ps_server *self)
+{
+    endpoint address = self->listener.bound;
+    if (self->listener.is_wildcard) {
+        address.host[0] = '\0';
+    }
+    return address;
+}
+
+bool ps_server_is_in_use(const ps_server *self)
+{
+    return self->is_in_use;
+}
+
+void ps_server_stop(ps_server *self)
+{
+    if (self == NULL) {
+        return;
+    }
+    if (self->has_thread) {
+        self->should_end = true;
+        events_wake(&self->events);
+        pthread_join(self->thread, NULL);
+    }
+    listener_close(&self->listener);
+    events_close(&self->events);
+    service_close(&self->service);
+    pool_free(self->service.threads);
+    free(self);
+}

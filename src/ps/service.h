@@ -1,0 +1,35 @@
+/* A parameter server's answers to requests. It knows nothing of sockets. */
+#ifndef MUSTER_PS_SERVICE_H
+#define MUSTER_PS_SERVICE_H
+
+#include "base/text.h"
+#include "checkpoint/manifest.h"
+#include "ps/arrivals.h"
+#include "ps/ps.pb-c.h"
+#include "table/store.h"
+
+/* The owner sets the first group, which is borrowed, and zeros the rest. It must not move. */
+typedef struct {
+    const char *run;
+    const kernel *loops;
+    pool *threads;
+    uint64_t max_bytes;
+
+    uint64_t term; /* 0 while it holds nothing, so a new server can never serve an empty shard. */
+    uint64_t newest_term;
+    bool applies_on_arrival;
+    arrivals arrivals;
+    store store;
+    gradients incoming;
+    f32_array values;
+    shard_record records[SHARD_COUNT];
+} service;
+
+/* Sets the two parts of the reply's payload, which last until the next call. A request for another
+ * term or step is MUSTER_LOST, and changes nothing. */
+MUST_USE muster_status service_answer(service *self, const Wire__Request *request, span payload,
+                                      span reply[2], muster_error *error);
+
+void service_close(service *self);
+
+#endif

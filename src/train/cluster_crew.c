@@ -1,0 +1,298 @@
+#include "train/cluster_crew.h"
+
+#include "base/machine.h"
+#include "ps/server.h"
+#include "train/slice_wire.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#define TERM_BITS 24 /* A term is the claim's generation, above a count of beginnings. */
+#define NOTICE_MS 50 /* Lets the hub see a death that a link to the server showed first. */
+
+typedef struct {
+    crew crew;
+    task *job;
+    const topology *layout;
+    const plan *plan;
+    const claim *owner;
+    hub *hub;
+
+    ps_server *own_server; /* Holds the table when no other server does. */
+    ps_client servers;
+    briefing briefing;
+    uint64_t beginnings;
+    uint64_t ids;
+    byte_array body;
+    byte_array payload;
+} cluster_crew;
+
+static muster_status check_servers(void *context, muster_error *error)
+{
+    cluster_crew *self = context;
+    TRY(claim_explain(self->owner, MUSTER_OK, error));
+    return hub_check_servers(self->hub, error);
+}
+
+static muster_status serve_here(cluster_crew *self, server_card *out, muster_error *error)
+{
+    task *job = self->job;
+    ps_server_settings settings = {self->owner->run.text,
+                                   hub_key(self->hub),
+                                   *hub_address(self->hub),
+                                   job->loops,
+                                   pool_threads(job->threads),
+                                   self->plan->store.max_bytes,
+                                   &job->watcher};
+    settings.bind.port = 0;
+    if (self->own_server == NULL) {
+        TRY(ps_server_start(&settings, &self->own_server, error));
+    }
+    *out = (server_card){{"the coordinator's table"}, ps_server_address(self->own_server)};
+    out->address.host[0] = '\0';
+    return MUSTER_OK;
+}
+
+static muster_status form_team(cluster_crew *self, muster_error *error)
+{
+    server_card cards[SHARD_COUNT];
+    ps_team *team = &self->briefing.team;
+    team->term = self->owner->generation << TERM_BITS | ++self->beginnings;
+    team->count = hub_enlist(self->hub, cards, SHARD_COUNT);
+    if (team->count == 0 && self->layout->servers > 0) {
+        return FAIL(error, MUSTER_LOST, "lost every server");
+    }
+    if (team->count == 0) {
+        TRY(serve_here(self, &cards[team->count++], error));
+    }
+    for (size_t i = 0; i < team->count; i++) {
+        team->names[i] = cards[i].name;
+        team->addresses[i] = cards[i].address;
+    }
+    ps_client_use(&self->servers, team);
+    for (size_t i = 0; i < team->count; i++) {
+        char *host = self->servers.team.addresses[i].host;
+        if (host[0] == '\0') {
+            memcpy(host, hub_address(self->hub)->host, sizeof cards[i].address.host);
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status assign(cluster_crew *self, const manifest *from, muster_error *error)
+{
+    const plan *steps = self->plan;
+    store_plan stores = steps->store;
+    stores.max_bytes = 0;
+    float *dense = NULL;
+    if (from == NULL) {
+        TRY(ALLOCATE(&dense, stores.dense_count, error));
+        shape_first_weights(&steps->compute.shape, steps->compute.seed, steps->first_bias, 0,
+                            stores.dense_count, dense);
+    }
+    hub_set_activity(self->hub, "the servers to load their shards");
+    const muster_status status =
+        ps_client_assign(&self->servers, &stores, steps->expected_ids, !self->briefing.is_exact,
+                         from != NULL ? &from->step : NULL, dense, error);
+    free(dense);
+    return status;
+}
+
+static muster_status begin(crew *base, const manifest *from, muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    const hub_quorum wanted =
+        topology_quorum(&self->job->options, self->layout, self->beginnings == 0);
+    if (self->beginnings > 0) {
+        clock_sleep_ms(NOTICE_MS);
+    }
+    TRY(hub_await(self->hub, &wanted, error));
+    TRY(form_team(self, error));
+    TRY(assign(self, from, error));
+    TRY(briefing_write(&self->briefing, &self->body, error));
+    const hub_figures present = hub_count(self->hub);
+    const size_t slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
+    const size_t servers = self->briefing.team.count;
+    watcher_note(&self->job->watcher, "%zu worker%s, and the table on %zu server%s",
+                 present.workers, present.workers == 1 ? "" : "s", servers,
+                 servers == 1 ? "" : "s");
+    if (self->beginnings == 1 && self->briefing.is_exact && present.slots > slices) {
+        watcher_note(&self->job->watcher,
+                     "a step has %zu slices, so only that many compute at once; lower --slice, "
+                     "raise --batch "
+                     "or use --mode async",
+                     slices);
+    }
+    return hub_brief(self->hub, (span){self->body.at, self->body.count}, error);
+}
+
+static muster_status submit(cluster_crew *self, const slice_job *job, uint64_t *id,
+                            muster_error *error)
+{
+    TRY(slice_job_write(job, &self->body, &self->payload, error));
+    *id = hub_submit(self->hub, &self->body, &self->payload);
+    return MUSTER_OK;
+}
+
+static muster_status add_result(const job_result *from, step_report *out, muster_error *error)
+{
+    slice_result result;
+    size_t rows;
+    TRY(slice_result_read((span){from->body.at, from->body.count}, &result, &rows, error));
+    step_report_add(out, &result, rows);
+    return MUSTER_OK;
+}
+
+/* Has every slice of a batch computed, and lists the results in slice order. */
+static muster_status run_round(cluster_crew *self, uint64_t step, const row_list *batch,
+                               bool trains, const job_result **ordered, muster_error *error)
+{
+    const size_t slices = divide_up(batch->count, self->plan->slice_rows);
+    uint64_t last_id = 0;
+    for (size_t i = 0; i < slices; i++) {
+        const slice_job job = plan_slice(self->plan, batch, step, i, trains);
+        TRY(submit(self, &job, &last_id, error));
+    }
+    const job_result *results;
+    size_t count;
+    TRY(hub_collect(self->hub, COLLECT_ALL, &results, &count, error));
+    assert(count == slices);
+    for (size_t i = 0; i < count; i++) {
+        ordered[slices - 1 - (last_id - results[i].id)] = &results[i];
+    }
+    return MUSTER_OK;
+}
+
+static muster_status train_exactly(crew *base, uint64_t step, const row_list *batch,
+                                   step_report *out, muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    const size_t slices = divide_up(batch->count, self->plan->slice_rows);
+    const job_result *results[STORE_MAX_SLICES];
+    TRY(run_round(self, step, batch, true, results, error));
+    *out = (step_report){0};
+    for (size_t i = 0; i < slices; i++) {
+        TRY(add_result(results[i], out, error));
+    }
+    const uint64_t start_ns = clock_ns();
+    hub_set_activity(self->hub, "the servers to apply a step");
+    TRY(ps_client_apply(&self->servers, step, slices, &out->ids, error));
+    out->apply_ns = clock_ns() - start_ns;
+    return MUSTER_OK;
+}
+
+static muster_status collect_batches(cluster_crew *self, collect_goal goal, step_report *out,
+                                     muster_error *error)
+{
+    const job_result *results;
+    size_t count;
+    *out = (step_report){.ids = self->ids};
+    TRY(hub_collect(self->hub, goal, &results, &count, error));
+    for (size_t i = 0; i < count; i++) {
+        TRY(add_result(&results[i], out, error));
+    }
+    return MUSTER_OK;
+}
+
+/* The whole batch is one job, which goes out as soon as a worker is free. */
+static muster_status train_on_arrival(crew *base, uint64_t step, const row_list *batch,
+                                      step_report *out, muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    uint64_t id;
+    TRY(collect_batches(self, COLLECT_UNTIL_ROOM, out, error));
+    return submit(self, &(slice_job){{step, 0, 1, true}, batch->at, batch->count, 0}, &id, error);
+}
+
+static muster_status drain(crew *base, uint64_t step, step_report *out, muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, out, error));
+    TRY(ps_client_apply(&self->servers, step, 0, &self->ids, error));
+    out->ids = self->ids;
+    return MUSTER_OK;
+}
+
+static muster_status score(crew *base, uint64_t step, const row_list *batch, float *logits,
+                           muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    const job_result *results[STORE_MAX_SLICES];
+    TRY(run_round(self, step, batch, false, results, error));
+    for (size_t i = 0; i < divide_up(batch->count, self->plan->slice_rows); i++) {
+        const slice_job job = plan_slice(self->plan, batch, step, i, false);
+        if (results[i]->payload.count != job.count * sizeof *logits) {
+            return FAIL(error, MUSTER_IO, "a worker's result is malformed");
+        }
+        memcpy(logits + job.first_row, results[i]->payload.at, results[i]->payload.count);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status move_files(const char *from, const char *to, muster_error *error)
+{
+    strings names = {0};
+    muster_status status = directory_list(from, &names, error);
+    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+        const path name = path_join(to, names.items[i]);
+        if (rename(path_join(from, names.items[i]).text, name.text) != 0 &&
+            !path_exists(name.text)) {
+            status = FAIL_SYSTEM(error, "commit", name.text);
+        }
+    }
+    strings_free(&names);
+    path_remove(from);
+    return status;
+}
+
+/* Servers write into a directory of this term's. One that froze in an earlier term's save, and
+ * wakes during this one, finds its own gone. */
+static muster_status save(crew *base, manifest *draft, muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    const path inner = path_format("%s/term-%" PRIu64, draft->directory.text, self->beginnings);
+    if (mkdir(inner.text, 0777) != 0) {
+        return FAIL_SYSTEM(error, "create the directory", inner.text);
+    }
+    hub_set_activity(self->hub, "the servers to save their shards");
+    TRY(ps_client_save(&self->servers, draft->step, claim_within_run(self->owner, inner.text),
+                       draft->shards, error));
+    return move_files(inner.text, draft->directory.text, error);
+}
+
+static void free_crew(crew *base)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    ps_client_close(&self->servers);
+    ps_server_stop(self->own_server);
+    free(self->body.at);
+    free(self->payload.at);
+    free(self);
+}
+
+muster_status cluster_crew_create(task *job, const topology *layout, const plan *steps,
+                                  const claim *owner, hub *links, crew **out, muster_error *error)
+{
+    cluster_crew *self;
+    TRY(ALLOCATE(&self, 1, error));
+    const bool is_exact = job->options.mode == NULL;
+    self->crew = (crew){
+        begin,    is_exact ? train_exactly : train_on_arrival, is_exact ? NULL : drain, score, save,
+        free_crew};
+    self->job = job;
+    self->layout = layout;
+    self->plan = steps;
+    self->owner = owner;
+    self->hub = links;
+    self->briefing.plan = steps->compute;
+    self->briefing.is_exact = is_exact;
+    self->briefing.team.width = steps->store.rules.width;
+    self->briefing.team.dense_count = steps->store.dense_count;
+    /* Loading or saving a large table takes long. A server that is gone is noticed sooner. */
+    self->servers.timeout_ms =
+        (uint64_t)MAX(job->options.start_timeout_ms, 2 * job->options.timeout_ms);
+    self->servers.check = check_servers;
+    self->servers.context = self;
+    *out = &self->crew;
+    return ps_client_open(&self->servers, hub_key(links), error);
+}

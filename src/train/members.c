@@ -1,0 +1,129 @@
+/* `muster worker` and `muster server`: members that are started by hand, or as local children. */
+#include "train/commands.h"
+
+#include "base/machine.h"
+#include "cluster/children.h"
+#include "net/events.h"
+#include "train/roles.h"
+#include "train/topology.h"
+
+#include <signal.h>
+
+#define STOP_POLL_MS 100
+
+static muster_status check_target(const task *job, muster_error *error)
+{
+    const options *given = &job->options;
+    const bool by_flags = given->coordinator != NULL && given->key != NULL;
+    const bool by_directory =
+        job->operands.count > 0 && given->coordinator == NULL && given->key == NULL;
+    return by_flags || by_directory
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "give the run's directory, or --coordinator HOST:PORT --key FILE");
+}
+
+/* Tells this process's members from those of every other. */
+static phrase unique_prefix(void)
+{
+    phrase prefix = {{0}};
+    text_append(prefix.text, sizeof prefix.text, "%.6s-", random_name().text);
+    return prefix;
+}
+
+static muster_status join(task *job, member_role role, muster_error *error)
+{
+    const options *given = &job->options;
+    const parentage parent = children_find_parent();
+    const bool is_by_hand = parent.name.text[0] == '\0';
+    role_settings settings = {
+        .member = {.role = role,
+                   .name = is_by_hand ? unique_prefix() : parent.name,
+                   .run = job->operands.count > 0 ? job->operands.items[0] : NULL,
+                   .coordinator = given->coordinator,
+                   .key_file = given->key,
+                   .timeout_ms = (uint64_t)MAX(given->timeout_ms, 0),
+                   .start_timeout_ms = (uint64_t)given->start_timeout_ms,
+                   .watcher = &job->watcher},
+        .shares_stop = parent.shares_stop,
+        .takes_own_address = true,
+        .default_threads = role == ROLE_SERVER && is_by_hand ? machine_cores() : 1,
+    };
+    if (is_by_hand) {
+        text_append(settings.member.name.text, sizeof settings.member.name.text, "%s",
+                    role_name(role));
+    }
+    job->result = json_pack("{ss ss}", "role", role_name(role), "name", settings.member.name.text);
+    return role == ROLE_SERVER ? role_serve(job, settings, error) : role_work(job, settings, error);
+}
+
+static muster_status watch_children(task *job, events *loop, children *family, muster_error *error)
+{
+    muster_status status =
+        children_start(family, ROLE_WORKER, (size_t)job->options.cpu_workers, error);
+    events_tick(loop, STOP_POLL_MS);
+    while (family->processes > 0) {
+        if (!family->is_ending && (status != MUSTER_OK || job->watcher.stop_wanted)) {
+            family->is_ending = true;
+            children_signal(family, SIGTERM);
+            children_signal(family, SIGCONT);
+        }
+        events_turn(loop);
+    }
+    TRY(status);
+    const int code = family->worst_exit;
+    if (job->watcher.stop_wanted || code == 128 + SIGTERM || code == 128 + SIGINT ||
+        code == 128 + SIGUSR1) {
+        return FAIL(error, MUSTER_STOPPED, "%s", "");
+    }
+    job->result =
+        json_pack("{ss sI sI}", "role", "worker", "workers", (json_int_t)job->options.cpu_workers,
+                  "restarts", (json_int_t)family->restarts);
+    return code == 0 ? MUSTER_OK : FAIL(error, MUSTER_IO, "a worker ended with status %d", code);
+}
+
+/* Each worker is a process of its own, so that one can die alone. */
+static muster_status supervise(task *job, strings *arguments, muster_error *error)
+{
+    for (size_t i = 0; i < job->flags.count; i++) {
+        if (strncmp(job->flags.items[i], "--cpu-workers=", strlen("--cpu-workers=")) != 0) {
+            TRY(strings_add(arguments, span_of(job->flags.items[i]), error));
+        }
+    }
+    TRY(strings_add(arguments, span_of("--"), error));
+    if (job->operands.count > 0) {
+        TRY(strings_add(arguments, span_of(job->operands.items[0]), error));
+    }
+    const phrase prefix = unique_prefix();
+    events loop = {0};
+    TRY(events_open(&loop, NULL, NULL, error));
+    children family = {.loop = &loop.loop,
+                       .program = task_program(job),
+                       .arguments = arguments,
+                       .name_prefix = prefix.text,
+                       .max_restarts = (uint64_t)job->options.max_restarts,
+                       .watcher = &job->watcher};
+    const muster_status status = watch_children(job, &loop, &family, error);
+    events_close(&loop);
+    return status;
+}
+
+muster_status command_worker(task *job, muster_error *error)
+{
+    TRY(check_target(job, error));
+    TRY(topology_set_limits(&job->options, error));
+    if (job->options.cpu_workers <= 1) {
+        return join(job, ROLE_WORKER, error);
+    }
+    strings arguments = {0};
+    const muster_status status = supervise(job, &arguments, error);
+    strings_free(&arguments);
+    return status;
+}
+
+muster_status command_server(task *job, muster_error *error)
+{
+    TRY(check_target(job, error));
+    TRY(topology_set_limits(&job->options, error));
+    return join(job, ROLE_SERVER, error);
+}

@@ -1,0 +1,28 @@
+/* When a run validates, and when it ends. */
+#ifndef MUSTER_TRAIN_SCHEDULE_H
+#define MUSTER_TRAIN_SCHEDULE_H
+
+#include "train/corpus.h"
+#include "train/plan.h"
+#include "train/stopping.h"
+
+#define SCHEDULE_NEVER UINT64_MAX
+
+typedef struct {
+    uint64_t steps_per_epoch;
+    uint64_t last_step; /* These three may be SCHEDULE_NEVER. */
+    uint64_t validate_every;
+    uint64_t patience;
+    double least_gain;
+} schedule;
+
+schedule schedule_of(const options *given, const corpus *data, const plan *steps);
+
+/* Fails if the run in `saved` has gone past where `planned` would have stopped it. */
+MUST_USE muster_status schedule_check(const schedule *planned, const manifest *saved,
+                                      const char *run, muster_error *error);
+
+/* The early-stopping state of a checkpoint. */
+stopping schedule_stopping_in(const manifest *saved);
+
+#endif

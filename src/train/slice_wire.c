@@ -1,0 +1,168 @@
+#include "train/slice_wire.h"
+
+#include "cluster/wire.h"
+#include "data/csv.h"
+#include "train/slices.pb-c.h"
+
+static muster_status fail_malformed(const char *what, muster_error *error)
+{
+    return FAIL(error, MUSTER_IO, "%s is malformed", what);
+}
+
+muster_status briefing_write(const briefing *from, byte_array *out, muster_error *error)
+{
+    const shape *sizes = &from->plan.shape;
+    Wire__Address addresses[SHARD_COUNT];
+    Wire__Server servers[SHARD_COUNT];
+    Wire__Server *listed[SHARD_COUNT];
+    uint32_t widths[SHAPE_MAX_LAYERS];
+    for (size_t i = 0; i < from->team.count; i++) {
+        addresses[i] = wire_address(&from->team.addresses[i]);
+        servers[i] = (Wire__Server){PROTOBUF_C_MESSAGE_INIT(&wire__server__descriptor),
+                                    (char *)from->team.names[i].text, &addresses[i]};
+        listed[i] = &servers[i];
+    }
+    for (size_t i = 0; i < sizes->layer_count; i++) {
+        widths[i] = (uint32_t)sizes->widths[i];
+    }
+    const Wire__SliceBriefing message = {
+        .base = PROTOBUF_C_MESSAGE_INIT(&wire__slice_briefing__descriptor),
+        .term = from->team.term,
+        .n_servers = from->team.count,
+        .servers = listed,
+        .is_exact = from->is_exact,
+        .singles = (uint32_t)sizes->layout.singles,
+        .multis = (uint32_t)sizes->layout.multis,
+        .dim = (uint32_t)sizes->dim,
+        .n_widths = sizes->layer_count,
+        .widths = widths,
+        .seed = from->plan.seed,
+        .dropout = from->plan.dropout,
+        .weight_scale = from->plan.weight_scale,
+    };
+    return message_pack(out, &message.base, error);
+}
+
+static bool take_briefing(const Wire__SliceBriefing *from, const char *same_host, briefing *out)
+{
+    if (from->n_servers == 0 || from->n_servers > SHARD_COUNT ||
+        from->n_widths > SHAPE_MAX_LAYERS || from->dim > KERNEL_MAX_DIM ||
+        (size_t)from->singles + from->multis > CSV_MAX_COLUMNS ||
+        (from->n_widths > 0 && from->dim == 0)) {
+        return false;
+    }
+    out->is_exact = from->is_exact;
+    out->plan =
+        (compute_plan){.shape = {{from->singles, from->multis}, from->dim, from->n_widths, {0}},
+                       .seed = from->seed,
+                       .dropout = from->dropout,
+                       .weight_scale = from->weight_scale};
+    for (size_t i = 0; i < from->n_widths; i++) {
+        out->plan.shape.widths[i] = from->widths[i];
+        if (from->widths[i] == 0 || from->widths[i] > SHAPE_MAX_WIDTH) {
+            return false;
+        }
+    }
+    out->team.term = from->term;
+    out->team.width = 1 + from->dim;
+    out->team.dense_count = shape_dense_count(&out->plan.shape);
+    out->team.count = from->n_servers;
+    for (size_t i = 0; i < from->n_servers; i++) {
+        if (from->servers[i]->address == NULL) {
+            return false;
+        }
+        out->team.names[i] = text_excerpt(span_of(from->servers[i]->name));
+        out->team.addresses[i] = wire_endpoint(from->servers[i]->address, same_host);
+    }
+    return true;
+}
+
+muster_status briefing_read(span bytes, const char *same_host, briefing *out, muster_error *error)
+{
+    Wire__SliceBriefing *message =
+        wire__slice_briefing__unpack(NULL, bytes.size, (const uint8_t *)bytes.data);
+    const bool is_sound = message != NULL && take_briefing(message, same_host, out);
+    wire__slice_briefing__free_unpacked(message, NULL);
+    return is_sound ? MUSTER_OK : fail_malformed("the coordinator's briefing", error);
+}
+
+muster_status slice_job_write(const slice_job *from, byte_array *body, byte_array *payload,
+                              muster_error *error)
+{
+    const Wire__SliceJob message = {PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
+                                    from->tag.step,
+                                    from->tag.index,
+                                    from->tag.count,
+                                    (uint32_t)from->first_row,
+                                    from->tag.trains};
+    payload->count = 0;
+    for (size_t i = 0; i < from->count; i++) {
+        __builtin_prefetch(from->rows[MIN(i + 8, from->count - 1)]);
+        TRY(ARRAY_APPEND(payload, (const char *)from->rows[i],
+                         row_words(from->rows[i]) * sizeof(uint64_t), error));
+    }
+    if (payload->count > FRAME_MAX_PAYLOAD) {
+        return FAIL(error, MUSTER_INVALID, "a slice's rows take over %s; lower --slice",
+                    text_size(FRAME_MAX_PAYLOAD).text);
+    }
+    return message_pack(body, &message.base, error);
+}
+
+static bool is_whole_row(const uint64_t *row, size_t available, row_layout layout)
+{
+    const size_t words = row_words(row);
+    size_t at = 1 + layout.singles;
+    for (size_t cell = 0; cell < layout.multis; cell++, at += 1 + row[at]) {
+        if (at >= MIN(words, available) || row[at] == 0 || row[at] > words) {
+            return false;
+        }
+    }
+    return at == words && words <= available;
+}
+
+muster_status slice_job_read(span body, span payload, row_layout layout, row_list *rows,
+                             slice_job *out, muster_error *error)
+{
+    Wire__SliceJob *message = wire__slice_job__unpack(NULL, body.size, (const uint8_t *)body.data);
+    if (message == NULL) {
+        return fail_malformed("a job", error);
+    }
+    *out = (slice_job){.tag = {message->step, message->index, message->count, message->trains},
+                       .first_row = message->first_row};
+    wire__slice_job__free_unpacked(message, NULL);
+    const uint64_t *row = (const uint64_t *)payload.data;
+    rows->count = 0;
+    for (size_t left = payload.size / sizeof *row; left > 0;
+         left -= row_words(row), row += row_words(row)) {
+        if (!is_whole_row(row, left, layout)) {
+            return fail_malformed("a job's row", error);
+        }
+        TRY(ARRAY_APPEND(rows, &row, 1, error));
+    }
+    out->rows = rows->at;
+    out->count = rows->count;
+    return rows->count > 0 ? MUSTER_OK : fail_malformed("a job", error);
+}
+
+muster_status slice_result_write(const slice_result *from, size_t rows, byte_array *out,
+                                 muster_error *error)
+{
+    const Wire__SliceResult message = {PROTOBUF_C_MESSAGE_INIT(&wire__slice_result__descriptor),
+                                       (uint32_t)rows, from->loss, PHASE_COUNT,
+                                       (uint64_t *)from->phase_ns};
+    return message_pack(out, &message.base, error);
+}
+
+muster_status slice_result_read(span bytes, slice_result *out, size_t *rows, muster_error *error)
+{
+    Wire__SliceResult *message =
+        wire__slice_result__unpack(NULL, bytes.size, (const uint8_t *)bytes.data);
+    const bool is_sound = message != NULL && message->n_phase_ns == PHASE_COUNT;
+    if (is_sound) {
+        *rows = message->rows;
+        out->loss = message->loss;
+        memcpy(out->phase_ns, message->phase_ns, sizeof out->phase_ns);
+    }
+    wire__slice_result__free_unpacked(message, NULL);
+    return is_sound ? MUSTER_OK : fail_malformed("a worker's result", error);
+}

@@ -1,0 +1,33 @@
+/* Which processes a `muster train` is made of, and which of them this one is. */
+#ifndef MUSTER_TRAIN_TOPOLOGY_H
+#define MUSTER_TRAIN_TOPOLOGY_H
+
+#include "cluster/hub.h"
+#include "cluster/placement.h"
+#include "train/task.h"
+
+typedef struct {
+    placement place;
+    member_role role;
+    bool is_cluster;
+    size_t
+        servers; /* That the launcher or this process starts. With none, the coordinator serves. */
+    size_t workers;
+} topology;
+
+/* The defaults of --start-timeout and --max-restarts. */
+MUST_USE muster_status topology_set_limits(options *given, muster_error *error);
+
+MUST_USE muster_status topology_find(options *given, topology *out, muster_error *error);
+
+/* For a rank that is not the coordinator: serves or works until the run ends. */
+MUST_USE muster_status topology_run_member(task *job, const topology *layout, muster_error *error);
+
+/* All but `owner`, `step` and `is_new_run`. */
+MUST_USE muster_status topology_plan_hub(task *job, const topology *layout, hub_settings *out,
+                                         muster_error *error);
+
+/* Whom to wait for before the first step, or after a server was lost. */
+hub_quorum topology_quorum(const options *given, const topology *layout, bool is_first);
+
+#endif

@@ -1,0 +1,224 @@
+/* A worker: threads that take slices from the link and compute them against the servers. */
+#include "train/roles.h"
+
+#include "ps/remote.h"
+#include "train/slice_wire.h"
+
+typedef struct queued_slice {
+    struct queued_slice *next;
+    uint64_t id;
+    uint64_t term;
+    span body;
+    span payload;
+    uint64_t words[]; /* Holds both. */
+} queued_slice;
+
+typedef struct worker worker;
+
+/* One thread's. */
+typedef struct {
+    worker *worker;
+    remote remote;
+    compute_plan plan;
+    computer computer;
+    row_list rows;
+    byte_array result;
+} bench;
+
+struct worker {
+    task *job;
+    const role_settings *settings;
+    session *session;
+    const char *coordinator_host;
+    const kernel *loops;
+    dense_shelf shelf;
+    bench *benches;
+    size_t bench_count;
+    pool *threads;
+    pthread_t foreman;
+    bool has_foreman;
+
+    pthread_mutex_t lock; /* For these three. */
+    pthread_cond_t changed;
+    briefing briefing;
+    queued_slice *queue;
+    _Atomic uint64_t term; /* The briefing's; 0 when the link has ended. */
+    atomic_bool should_end;
+};
+
+static muster_status check_term(void *context, muster_error *error)
+{
+    const bench *self = context;
+    return self->remote.client.team.term == self->worker->term
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_LOST, "the slice was cancelled");
+}
+
+/* Waits for a slice, and takes up the briefing that goes with it. NULL at the end. */
+static queued_slice *next_slice(worker *self, bench *mine)
+{
+    pthread_mutex_lock(&self->lock);
+    while (self->queue == NULL && !self->should_end) {
+        pthread_cond_wait(&self->changed, &self->lock);
+    }
+    queued_slice *next = self->queue;
+    self->queue = next != NULL ? next->next : NULL;
+    if (mine->remote.client.team.term != self->briefing.team.term) {
+        ps_client_use(&mine->remote.client, &self->briefing.team);
+        mine->remote.is_exact = self->briefing.is_exact;
+        mine->plan = self->briefing.plan;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return next;
+}
+
+static muster_status compute(bench *mine, const queued_slice *queued, span *logits,
+                             muster_error *error)
+{
+    slice_job job;
+    slice_result result;
+    /* A slice from an earlier term must not reach this one's servers, where its step is yet to
+     * come. */
+    if (queued->term != mine->remote.client.team.term || queued->term != mine->worker->term) {
+        return FAIL(error, MUSTER_LOST, "the slice was cancelled");
+    }
+    TRY(slice_job_read(queued->body, queued->payload, mine->plan.shape.layout, &mine->rows, &job,
+                       error));
+    TRY(compute_slice(&mine->computer, &mine->plan, mine->worker->loops, &mine->remote.params, &job,
+                      &result, error));
+    *logits = (span){(char *)mine->computer.network.logits,
+                     job.tag.trains ? 0 : job.count * sizeof(float)};
+    return slice_result_write(&result, job.count, &mine->result, error);
+}
+
+static muster_status work(void *context, size_t index, size_t thread, muster_error *error)
+{
+    worker *self = context;
+    bench *mine = &self->benches[index];
+    for (queued_slice *next; (next = next_slice(self, mine)) != NULL; free(next)) {
+        span logits = span_of("");
+        const muster_status status = compute(mine, next, &logits, error);
+        const span body =
+            status == MUSTER_OK ? (span){mine->result.at, mine->result.count} : span_of("");
+        session_answer(self->session, next->id, status, error->text, body, logits);
+    }
+    return MUSTER_OK;
+}
+
+/* The work runs in a pool, for the floating-point mode that a pool sets. */
+static void oversee(void *context)
+{
+    worker *self = context;
+    muster_error never;
+    if (pool_run(self->threads, self->bench_count, work, self, &never) != MUSTER_OK) {
+        abort();
+    }
+}
+
+static muster_status begin(void *context, const link_facts *facts, role_offer *out,
+                           muster_error *error)
+{
+    worker *self = context;
+    *self = (worker){.job = self->job,
+                     .settings = self->settings,
+                     .session = facts->session,
+                     .coordinator_host = facts->coordinator_host,
+                     .loops = self->job->loops,
+                     .shelf = {.lock = PTHREAD_MUTEX_INITIALIZER},
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .changed = PTHREAD_COND_INITIALIZER};
+    /* Unless one is pinned here, take the run's kernel. If that cannot be, the coordinator decides.
+     */
+    const char *pinned = self->job->options.kernel;
+    if ((pinned == NULL || strcmp(pinned, "auto") == 0) &&
+        kernel_choose(facts->welcome->kernel, &self->loops, error) != MUSTER_OK) {
+        self->loops = self->job->loops;
+    }
+    const size_t threads = role_threads(self->job, self->settings, facts->welcome);
+    TRY(dense_shelf_open(&self->shelf, threads, error));
+    TRY(ALLOCATE(&self->benches, threads, error));
+    while (self->bench_count < threads) {
+        bench *next = &self->benches[self->bench_count++];
+        next->worker = self;
+        remote_init(&next->remote, &self->shelf);
+        next->remote.client.timeout_ms = 2 * facts->timeout_ms; /* The coordinator notices first. */
+        next->remote.client.check = check_term;
+        next->remote.client.context = next;
+        TRY(ps_client_open(&next->remote.client, facts->key, error));
+    }
+    TRY(pool_create(threads, &self->threads, error));
+    TRY(thread_start(&self->foreman, oversee, self, error));
+    self->has_foreman = true;
+    *out = (role_offer){.slots = (uint32_t)threads, .kernel = self->loops->name};
+    return MUSTER_OK;
+}
+
+static muster_status on_briefing(void *context, span body, muster_error *error)
+{
+    worker *self = context;
+    pthread_mutex_lock(&self->lock);
+    const muster_status status =
+        briefing_read(body, self->coordinator_host, &self->briefing, error);
+    self->term = status == MUSTER_OK ? self->briefing.team.term : 0;
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+static muster_status on_job(void *context, uint64_t id, span body, span payload,
+                            muster_error *error)
+{
+    worker *self = context;
+    if (self->term == 0) {
+        return FAIL(error, MUSTER_IO, "the coordinator sent a job before its briefing");
+    }
+    queued_slice *queued = malloc(sizeof *queued + payload.size + body.size);
+    if (queued == NULL) {
+        return FAIL_MEMORY(error);
+    }
+    char *body_at = mempcpy(queued->words, payload.data, payload.size);
+    if (body.size > 0) {
+        memcpy(body_at, body.data, body.size);
+    }
+    pthread_mutex_lock(&self->lock);
+    *queued = (queued_slice){
+        self->queue, id, self->term, {body_at, body.size}, {(char *)queued->words, payload.size}};
+    self->queue = queued;
+    pthread_mutex_unlock(&self->lock);
+    pthread_cond_signal(&self->changed);
+    return MUSTER_OK;
+}
+
+static bool shares_stop(void *context)
+{
+    const worker *self = context;
+    return self->settings->shares_stop;
+}
+
+static void end(void *context)
+{
+    worker *self = context;
+    pthread_mutex_lock(&self->lock);
+    self->should_end = true;
+    self->term = 0;
+    pthread_cond_broadcast(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    if (self->has_foreman) {
+        pthread_join(self->foreman, NULL);
+    }
+    pool_free(self->threads);
+    for (size_t i = 0; i < self->bench_count; i++) {
+        ps_client_close(&self->benches[i].remote.client);
+        computer_free(&self->benches[i].computer);
+        free(self->benches[i].rows.at);
+        free(self->benches[i].result.at);
+    }
+    free(self->benches);
+    dense_shelf_close(&self->shelf);
+}
+
+muster_status role_work(task *job, role_settings settings, muster_error *error)
+{
+    worker self = {.job = job, .settings = &settings};
+    settings.member.hooks = (role_hooks){&self, begin, on_briefing, on_job, shares_stop, end};
+    return member_run(&settings.member, error);
+}
