@@ -88,6 +88,9 @@ static void multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_
 {
     _Alignas(64) float panel[PANEL_DEPTH * PANEL_WIDTH];
     const size_t passes = (k + PANEL_DEPTH - 1) / PANEL_DEPTH;
+    if (k == 0) {
+        memset(c, 0, m * n * sizeof *c);
+    }
     for (size_t pass = 0; pass < passes; pass++) {
         const size_t p = k * pass / passes;
         const size_t depth = k * (pass + 1) / passes - p;

@@ -22,10 +22,10 @@
 /* Loops over one embedding stay loops until they are vectorised; unrolled first, they are not. */
 #define EACH(k, count) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < (count); (k)++)
 
-/* Sums elements k and up of a row's embeddings, and their squares, as many as `type` holds at a
+/* Sums elements k and up of a row's embeddings, and their squares, a `type` of `lanes` floats at a
  * time. */
-#define SUM_FIELDS(type)                                                                           \
-    for (; k + sizeof(type) / sizeof(float) <= dim; k += sizeof(type) / sizeof(float)) {           \
+#define SUM_FIELDS(type, lanes)                                                                    \
+    for (; k + (lanes) <= dim; k += (lanes)) {                                                     \
         type sum = {0};                                                                            \
         type square = {0};                                                                         \
         for (size_t field = 0; field < in.fields; field++) {                                       \
@@ -51,9 +51,9 @@ INLINE void gather_rows(kernel_rows in, kernel_terms out, size_t dim)
         }
         float squared[KERNEL_MAX_DIM];
         size_t k = 0;
-        SUM_FIELDS(vector)
-        SUM_FIELDS(four_floats)
-        SUM_FIELDS(float)
+        SUM_FIELDS(vector, LANES)
+        SUM_FIELDS(four_floats, 4)
+        SUM_FIELDS(float, 1)
         float squares = 0;
         for (k = 0; k < dim; k++) {
             squares += squared[k];

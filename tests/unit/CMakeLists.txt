@@ -13,3 +13,9 @@ foreach(source ${unit_tests})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300) # Ends a deadlock.
 endforeach()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # With these, SIMDe builds a wide multiply-add from two fused ones, as exact as the real one.
+  set_source_files_properties(avx512_emulated.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-Wno-psabi")
+  target_sources(kernel_test PRIVATE avx512_emulated.c)
+endif()

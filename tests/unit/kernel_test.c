@@ -1,0 +1,396 @@
+/* The scalar twin of each loop in kernel.h. Every kernel must match it bit for bit. */
+#include "support.h"
+
+#include "kernel/kernel.h"
+
+extern const kernel kernel_avx512_emulated;
+
+static const size_t DIMS[] = {0, 1, 3, 4, 7, 8, 9, 15, 16, 17, 21, 37, KERNEL_MAX_DIM};
+
+static float *copy_of(const float *values, size_t count)
+{
+    return memcpy(zeroed(count, sizeof *values), values, count * sizeof *values);
+}
+
+/* Frees both. */
+static bool consume_equal(float *got, float *want, size_t count)
+{
+    const bool is_equal = same_bytes(got, want, count * sizeof *got);
+    free(got);
+    free(want);
+    return is_equal;
+}
+
+static const kernel *kernel_under_test(void **state)
+{
+    if (*state == NULL) {
+        skip();
+        abort();
+    }
+    return *state;
+}
+
+static void twin_find(const char *text, size_t size, char separator, char newline,
+                      kernel_marks *out)
+{
+    for (size_t at = 0; at < size; at++) {
+        if (text[at] == newline) {
+            out->lines[out->line_count++] = (uint32_t)out->mark_count;
+        }
+        if (text[at] == separator || text[at] == newline || text[at] == '"') {
+            out->marks[out->mark_count++] = (uint32_t)at;
+        }
+        out->has_quote |= text[at] == '"';
+        out->has_unusual |= text[at] == 0 || (unsigned char)text[at] > 127;
+    }
+}
+
+static kernel_marks room_for_marks(size_t count)
+{
+    return (kernel_marks){.marks = zeroed(count, sizeof(uint32_t)),
+                          .lines = zeroed(count, sizeof(uint32_t))};
+}
+
+static void check_find(const kernel *loops, span alphabet, size_t size, dice *luck)
+{
+    char *text = zeroed(size + KERNEL_FIND_SLACK, 1);
+    for (size_t at = 0; at < size + KERNEL_FIND_SLACK; at++) {
+        const span from = at < size ? alphabet : (span){",\t\n\r\"\xff", 6};
+        text[at] = from.data[roll_below(luck, from.size)];
+    }
+    const char *dialect = size % 3 == 0 ? "\t\r" : ",\n";
+    kernel_marks want = room_for_marks(size);
+    kernel_marks got = room_for_marks(size + KERNEL_FIND_SLACK);
+    twin_find(text, size, dialect[0], dialect[1], &want);
+    loops->find(text, size, dialect[0], dialect[1], &got);
+    EXPECT(got.mark_count == want.mark_count && got.line_count == want.line_count &&
+               got.has_quote == want.has_quote && got.has_unusual == want.has_unusual &&
+               same_bytes(got.marks, want.marks, want.mark_count * sizeof(uint32_t)) &&
+               same_bytes(got.lines, want.lines, want.line_count * sizeof(uint32_t)),
+           "%zu bytes from an alphabet of %zu", size, alphabet.size);
+    free(got.marks);
+    free(got.lines);
+    free(want.marks);
+    free(want.lines);
+    free(text);
+}
+
+static void find_matches_its_twin(void **state)
+{
+    static const span alphabets[] = {
+        {"a", 1},          {",\n", 2},         {"ab\0", 3},
+        {"a,\t\"\n\r", 6}, {"abcd,\n\x80", 7}, {"abcdefghijklm\x01\x7f,\n", 17},
+    };
+    dice luck = {.seed = 1};
+    for (size_t i = 0; i < COUNT_OF(alphabets); i++) {
+        for (size_t size = 0; size < 270; size++) {
+            check_find(kernel_under_test(state), alphabets[i], size, &luck);
+        }
+    }
+}
+
+static void twin_multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
+                          bool fuses)
+{
+    for (size_t i = 0; i < m; i++) {
+        for (size_t j = 0; j < n; j++) {
+            float sum = 0;
+            for (size_t p = 0; p < k; p++) {
+                const float left = a.at[i * a.row_step + p * a.column_step];
+                const float right = b.at[p * b.row_step + j * b.column_step];
+                sum = fuses ? fmaf(left, right, sum) : left * right + sum;
+            }
+            c[i * n + j] = sum;
+        }
+    }
+}
+
+/* Layouts 0 to 2: by rows, by columns, and with gaps both ways. */
+static kernel_matrix roll_matrix(dice *luck, size_t rows, size_t columns, size_t layout)
+{
+    const size_t steps[][2] = {{columns, 1}, {1, rows}, {2 * columns + 3, 2}};
+    const size_t *step = steps[layout];
+    const size_t count =
+        rows * columns > 0 ? (rows - 1) * step[0] + (columns - 1) * step[1] + 1 : 0;
+    return (kernel_matrix){roll_floats(luck, count), step[0], step[1]};
+}
+
+static void multiply_matches_its_twin(void **state)
+{
+    static const size_t sizes[][3] = {
+        {1, 1, 1},    {0, 3, 3},     {3, 3, 0},    {5, 0, 9},    {3, 5, 7},   {4, 2, 8},
+        {6, 3, 16},   {8, 4, 32},    {9, 17, 33},  {25, 31, 63}, {37, 64, 1}, {1, 255, 65},
+        {7, 256, 15}, {17, 257, 35}, {8, 513, 32}, {5, 771, 3},
+    };
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 2};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        const size_t m = sizes[i][0];
+        const size_t k = sizes[i][1];
+        const size_t n = sizes[i][2];
+        for (size_t layouts = 0; layouts < 9; layouts++) {
+            const kernel_matrix a = roll_matrix(&luck, m, k, layouts / 3);
+            const kernel_matrix b = roll_matrix(&luck, k, n, layouts % 3);
+            float *got = roll_floats(&luck, m * n);
+            float *want = roll_floats(&luck, m * n);
+            loops->multiply(a, b, got, m, k, n);
+            twin_multiply(a, b, want, m, k, n, strcmp(loops->name, "portable") != 0);
+            EXPECT(consume_equal(got, want, m * n), "%zu x %zu x %zu, layouts %zu and %zu", m, k, n,
+                   layouts / 3, layouts % 3);
+            free((void *)a.at);
+            free((void *)b.at);
+        }
+    }
+}
+
+static void twin_gather(const kernel_rows *in, const kernel_terms *out)
+{
+    for (size_t row = 0; row < in->rows; row++) {
+        const size_t first = row * in->fields;
+        float linear = 0;
+        for (size_t cell = first; cell < first + in->fields; cell++) {
+            linear += in->values[in->refs[cell] * (1 + in->dim)];
+        }
+        float squares = 0;
+        for (size_t k = 0; k < in->dim; k++) {
+            float sum = 0;
+            float square = 0;
+            for (size_t cell = first; cell < first + in->fields; cell++) {
+                const float part = in->values[in->refs[cell] * (1 + in->dim) + 1 + k];
+                sum += part;
+                square += part * part;
+                if (out->joined != NULL) {
+                    out->joined[cell * in->dim + k] = part;
+                }
+            }
+            out->summed[row * in->dim + k] = sum;
+            squares += square;
+        }
+        out->scalar[row] = linear - 0.5f * squares;
+    }
+}
+
+static void twin_scatter(const kernel_rows *in, const kernel_terms *gradients, float *out)
+{
+    for (size_t cell = 0; cell < in->rows * in->fields; cell++) {
+        const size_t row = cell / in->fields;
+        const size_t at = in->refs[cell] * (1 + in->dim);
+        out[at] += gradients->scalar[row];
+        for (size_t k = 0; k < in->dim; k++) {
+            float gradient = gradients->summed[row * in->dim + k] -
+                             gradients->scalar[row] * in->values[at + 1 + k];
+            if (gradients->joined != NULL) {
+                gradient += gradients->joined[cell * in->dim + k];
+            }
+            out[at + 1 + k] += gradient;
+        }
+    }
+}
+
+#define ROWS ((size_t)11)
+#define VALUES ((size_t)7) /* Few, so that they repeat within a row and across rows. */
+#define MOST_FIELDS ((size_t)9)
+
+static kernel_terms roll_terms(dice *luck, const kernel_rows *in, bool joins)
+{
+    float *scalar = roll_floats(luck, in->rows);
+    float *summed = roll_floats(luck, in->rows * in->dim);
+    return (kernel_terms){scalar, summed,
+                          joins ? roll_floats(luck, in->rows * in->fields * in->dim) : NULL};
+}
+
+static void gather_and_scatter_match_their_twins(void **state)
+{
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 3};
+    for (size_t i = 0; i < COUNT_OF(DIMS) * MOST_FIELDS * 2; i++) {
+        const size_t dim = DIMS[i % COUNT_OF(DIMS)];
+        const size_t fields = 1 + i / COUNT_OF(DIMS) / 2;
+        const bool joins = i / COUNT_OF(DIMS) % 2 == 0;
+        uint32_t refs[ROWS * MOST_FIELDS];
+        for (size_t cell = 0; cell < COUNT_OF(refs); cell++) {
+            refs[cell] = (uint32_t)roll_below(&luck, VALUES);
+        }
+        const size_t floats = VALUES * (1 + dim);
+        float *values = roll_floats(&luck, floats);
+        const kernel_rows in = {values, refs, ROWS, fields, dim};
+        const kernel_terms got = roll_terms(&luck, &in, joins);
+        const kernel_terms want = roll_terms(&luck, &in, joins);
+
+        float *scattered = roll_floats(&luck, floats);
+        float *expected = copy_of(scattered, floats);
+        loops->scatter(&in, &got, scattered);
+        twin_scatter(&in, &got, expected);
+        EXPECT(consume_equal(scattered, expected, floats), "scatter: dim %zu, %zu fields", dim,
+               fields);
+
+        loops->gather(&in, &got);
+        twin_gather(&in, &want);
+        EXPECT(consume_equal(got.scalar, want.scalar, ROWS) &&
+                   consume_equal(got.summed, want.summed, ROWS * dim) &&
+                   consume_equal(got.joined, want.joined, joins ? ROWS * fields * dim : 0),
+               "gather: dim %zu, %zu fields", dim, fields);
+        free(values);
+    }
+}
+
+static void twin_add(float *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        to[i] += from[i];
+    }
+}
+
+static void add_and_add_rows_match_their_twins(void **state)
+{
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 4};
+    for (size_t width = 1; width < 70; width++) {
+        uint32_t index[ROWS];
+        float *from = roll_floats(&luck, ROWS * width);
+        float *got = roll_floats(&luck, VALUES * width);
+        float *want = copy_of(got, VALUES * width);
+        for (size_t i = 0; i < ROWS; i++) {
+            index[i] = (uint32_t)roll_below(&luck, VALUES);
+            twin_add(want + index[i] * width, from + i * width, width);
+        }
+        loops->add_rows(got, index, from, ROWS, width);
+        EXPECT(same_bytes(got, want, VALUES * width * sizeof *got), "add_rows: width %zu", width);
+        loops->add(got + 1, from + 3, width - 1);
+        twin_add(want + 1, from + 3, width - 1);
+        EXPECT(consume_equal(got, want, VALUES * width), "add: %zu floats", width - 1);
+        free(from);
+    }
+}
+
+static void twin_adagrad(float *row, const float *gradients, size_t width, kernel_rates rates)
+{
+    for (size_t k = 0; k < width; k++) {
+        const float gradient = gradients[k] + rates.l2 * row[k];
+        row[width + k] += gradient * gradient;
+        row[k] -= rates.rate * gradient / sqrtf(row[width + k]);
+    }
+}
+
+static void twin_ftrl(float *row, const float *gradients, size_t width, kernel_rates rates)
+{
+    for (size_t k = 0; k < width; k++) {
+        const float before = sqrtf(row[width + k]);
+        row[width + k] += gradients[k] * gradients[k];
+        const float after = sqrtf(row[width + k]);
+        row[2 * width + k] += gradients[k] - (after - before) / rates.rate * row[k];
+        const float dual = row[2 * width + k];
+        const float l1 = k == 0 ? rates.l1 : 0;
+        row[k] =
+            fabsf(dual) > l1 ? (copysignf(l1, dual) - dual) / (after / rates.rate + rates.l2) : 0;
+    }
+}
+
+static void adagrad_and_ftrl_match_their_twins(void **state)
+{
+    const kernel *loops = kernel_under_test(state);
+    const kernel_rates rates = {.rate = 0.3f, .l1 = 0.6f, .l2 = 0.02f};
+    dice luck = {.seed = 5};
+    for (size_t i = 0; i < 2 * COUNT_OF(DIMS); i++) {
+        const bool is_ftrl = i % 2 == 1;
+        const size_t width = 1 + DIMS[i / 2];
+        const size_t floats = (is_ftrl ? 3 : 2) * width;
+        float *gradients = roll_floats(&luck, ROWS * width);
+        float *got[ROWS];
+        float *want[ROWS];
+        for (size_t row = 0; row < ROWS; row++) {
+            got[row] = roll_floats(&luck, floats);
+            for (size_t k = 0; k < width; k++) {
+                got[row][width + k] += 1.01f;
+            }
+            want[row] = copy_of(got[row], floats);
+            (is_ftrl ? twin_ftrl : twin_adagrad)(want[row], gradients + row * width, width, rates);
+        }
+        (is_ftrl ? loops->ftrl : loops->adagrad)(got, gradients, ROWS, width, rates);
+        for (size_t row = 0; row < ROWS; row++) {
+            EXPECT(consume_equal(got[row], want[row], floats), "%s: width %zu, row %zu",
+                   is_ftrl ? "ftrl" : "adagrad", width, row);
+        }
+        free(gradients);
+    }
+}
+
+static void twin_adam(float *weights, float *means, float *squares, const float *gradients,
+                      size_t count, kernel_adam step)
+{
+    for (size_t i = 0; i < count; i++) {
+        means[i] += (1 - KERNEL_ADAM_BETA1) * (gradients[i] - means[i]);
+        squares[i] += (1 - KERNEL_ADAM_BETA2) * (gradients[i] * gradients[i] - squares[i]);
+        weights[i] -= step.rate * means[i] / (sqrtf(squares[i]) + step.epsilon);
+    }
+}
+
+static void adam_matches_its_twin(void **state)
+{
+    const kernel *loops = kernel_under_test(state);
+    const kernel_adam step = {.rate = 0.01f, .epsilon = 1e-3f};
+    dice luck = {.seed = 6};
+    for (size_t count = 0; count < 70; count++) {
+        float *gradients = roll_floats(&luck, count);
+        float *got = roll_floats(&luck, 3 * count);
+        for (size_t i = 0; i < count; i++) {
+            got[2 * count + i] += 1;
+        }
+        float *want = copy_of(got, 3 * count);
+        loops->adam(got, got + count, got + 2 * count, gradients, count, step);
+        twin_adam(want, want + count, want + 2 * count, gradients, count, step);
+        EXPECT(consume_equal(got, want, 3 * count), "%zu weights", count);
+        free(gradients);
+    }
+}
+
+/* NULL if this processor cannot run it. */
+static const kernel *find_kernel(const char *name)
+{
+    const kernel *found;
+    return kernel_choose(name, &found, &last_error) == MUSTER_OK ? found : NULL;
+}
+
+static void the_widest_kernel_is_chosen_unless_another_is_named(void **state)
+{
+    static const char *const names[] = {"portable", "avx2", "avx512"};
+    const kernel *widest = NULL;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const kernel *found = find_kernel(names[i]);
+        EXPECT(found != NULL ? strcmp(found->name, names[i]) == 0 : i > 0, "%s", names[i]);
+        widest = found != NULL ? found : widest;
+    }
+    assert_ptr_equal(find_kernel(NULL), widest);
+    assert_ptr_equal(find_kernel("auto"), widest);
+    EXPECT_FAILURE(kernel_choose("sse", &widest, &last_error), MUSTER_INVALID, "portable");
+}
+
+static int test_kernel(const char *name, const kernel *loops)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(find_matches_its_twin, (void *)loops),
+        cmocka_unit_test_prestate(multiply_matches_its_twin, (void *)loops),
+        cmocka_unit_test_prestate(gather_and_scatter_match_their_twins, (void *)loops),
+        cmocka_unit_test_prestate(add_and_add_rows_match_their_twins, (void *)loops),
+        cmocka_unit_test_prestate(adagrad_and_ftrl_match_their_twins, (void *)loops),
+        cmocka_unit_test_prestate(adam_matches_its_twin, (void *)loops),
+    };
+    print_message("Kernel: %s\n", name);
+    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_widest_kernel_is_chosen_unless_another_is_named),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    failures += test_kernel("portable", find_kernel("portable"));
+#ifdef __x86_64__
+    failures += test_kernel("avx2", find_kernel("avx2"));
+    failures += test_kernel("avx512", find_kernel("avx512"));
+    failures += test_kernel("avx512 over SIMDe",
+                            find_kernel("avx2") != NULL ? &kernel_avx512_emulated : NULL);
+#endif
+    return failures;
+}
