@@ -24,7 +24,12 @@ typedef struct {
 
 static muster_status check_tag(const store *self, slice_tag tag, muster_error *error)
 {
-    if (tag.step == self->step && tag.index < STORE_MAX_SLICES) {
+    if (tag.index >= STORE_MAX_SLICES) {
+        return FAIL(error, MUSTER_INVALID,
+                    "slice %" PRIu32 " came, but a step has at most %d slices", tag.index,
+                    STORE_MAX_SLICES);
+    }
+    if (tag.step == self->step) {
         return MUSTER_OK;
     }
     return FAIL(error, MUSTER_INVALID,
@@ -196,6 +201,46 @@ static muster_status apply_shard(void *context, size_t task, size_t thread, must
     return MUSTER_OK;
 }
 
+/* The entries that a shard will have after this step. */
+static muster_status count_entries_after(const application *work, size_t shard, size_t *entries,
+                                         muster_error *error)
+{
+    const store *self = work->store;
+    merger *mine = self->mergers.at;
+    TRY(merge_sparse(work, shard, mine, error));
+    const u64_array *keys = &mine->keys.keys;
+    *entries = self->table.counts[shard];
+    for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
+        const size_t count = MIN(TABLE_FIND_AT_ONCE, keys->count - at);
+        entry *found[TABLE_FIND_AT_ONCE];
+        table_find(&self->table, shard, keys->at + at, count, found);
+        for (size_t i = 0; i < count; i++) {
+            *entries += found[i] == NULL;
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* Assumes that every pushed key is new, which is quick, and counts only if that would not fit. */
+static muster_status make_room(const application *work, muster_error *error)
+{
+    table *ids = &work->store->table;
+    size_t needed = 0;
+    for (size_t shard = ids->shards.begin; shard < ids->shards.end; shard++) {
+        needed = MAX(needed, ids->counts[shard] + keys_pushed(work, shard));
+    }
+    if (table_reserve(ids, needed, error) == MUSTER_OK) {
+        return MUSTER_OK;
+    }
+    needed = 0;
+    for (size_t shard = ids->shards.begin; shard < ids->shards.end; shard++) {
+        size_t entries;
+        TRY(count_entries_after(work, shard, &entries, error));
+        needed = MAX(needed, entries);
+    }
+    return table_reserve(ids, needed, error);
+}
+
 static kernel_adam adam_at(double rate, uint64_t step)
 {
     const double mean_bias = 1 - pow(KERNEL_ADAM_BETA1, (double)step + 1);
@@ -213,13 +258,11 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
                         slice);
         }
     }
-    size_t needed = 0;
-    for (size_t shard = shards.begin; shard < shards.end && !self->plan.rules.is_closed; shard++) {
-        needed = MAX(needed, self->table.counts[shard] + keys_pushed(&work, shard));
-    }
-    TRY(table_reserve(&self->table, needed, error));
     while (self->mergers.count < pool_threads(threads)) {
         TRY(ARRAY_APPEND(&self->mergers, &(merger){0}, 1, error));
+    }
+    if (!self->plan.rules.is_closed) {
+        TRY(make_room(&work, error));
     }
     TRY(pool_run(threads, shards.end - shards.begin, apply_shard, &work, error));
     memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
