@@ -221,7 +221,8 @@ muster_status directory_make(const char *name, muster_error *error)
         }
         *end = '/';
     }
-    return MUSTER_OK;
+    /* The loop never reaches the end of a name that is empty or too long. */
+    return path_is_directory(name) ? MUSTER_OK : FAIL_SYSTEM(error, "create the directory", name);
 }
 
 muster_status directory_sync(const char *name, muster_error *error)
