@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The length of the whole lines up to the first that is past `step`. */
@@ -28,6 +29,10 @@ static off_t length_to_keep(FILE *in, uint64_t step)
 muster_status jsonl_open(file *out, const char *name, uint64_t step, muster_error *error)
 {
     TRY(file_open(out, name, O_WRONLY | O_CREAT | O_APPEND, error));
+    struct stat facts;
+    if (fstat(out->descriptor, &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        return MUSTER_OK; /* A device or a pipe has no past, and reading one might never end. */
+    }
     FILE *in = fopen(name, "re");
     if (in == NULL) {
         return FAIL_SYSTEM(error, "read", name);
