@@ -1,0 +1,138 @@
+/* The scores against their definitions, pair by pair. */
+#include "support.h"
+
+#include "model/score.h"
+
+#define MOST_ROWS 400
+#define ANY_GROUP UINT64_MAX
+
+typedef struct {
+    float logit;
+    bool label;
+    float weight;
+    uint64_t group;
+} example;
+
+static uint64_t group_at(size_t number)
+{
+    return random_at(3, number);
+}
+
+static bool is_in(const example *row, uint64_t group)
+{
+    return group == ANY_GROUP || row->group == group;
+}
+
+static double define_auc(const example *rows, size_t count, uint64_t group)
+{
+    double right = 0;
+    double all = 0;
+    for (const example *yes = rows; yes < rows + count; yes++) {
+        for (const example *no = rows; no < rows + count; no++) {
+            if (yes->label && !no->label && is_in(yes, group) && is_in(no, group)) {
+                const double weight = (double)yes->weight * no->weight;
+                right += weight * ((yes->logit > no->logit) + (yes->logit >= no->logit)) / 2;
+                all += weight;
+            }
+        }
+    }
+    return all > 0 ? right / all : NAN;
+}
+
+static score_report define_report(const example *rows, size_t count, size_t groups)
+{
+    score_report out = {.rows = count, .auc = define_auc(rows, count, ANY_GROUP)};
+    double weight = 0;
+    for (size_t i = 0; i < count; i++) {
+        const double probability = 1 / (1 + exp(-(double)rows[i].logit));
+        out.logloss -= rows[i].weight * log(rows[i].label ? probability : 1 - probability);
+        weight += rows[i].weight;
+    }
+    out.logloss = weight > 0 ? out.logloss / weight : NAN;
+    weight = 0;
+    for (size_t g = 0; g < groups; g++) {
+        const double auc = define_auc(rows, count, group_at(g));
+        out.groups += isnan(auc) ? 0 : 1;
+        for (size_t i = 0; i < count && !isnan(auc); i++) {
+            const double share = is_in(&rows[i], group_at(g)) ? rows[i].weight : 0;
+            out.gauc += share * auc;
+            weight += share;
+        }
+    }
+    out.gauc = weight > 0 ? out.gauc / weight : NAN;
+    return out;
+}
+
+static void scores_equal_their_definitions(void **state)
+{
+    static const struct {
+        const char *claim;
+        size_t count;
+        size_t levels; /* Of the logits. */
+        size_t groups;
+        size_t positives_in_ten;
+        bool is_weighted;
+    } cases[] = {
+        {"plain rows", MOST_ROWS, 5000, 1, 4, false},
+        {"a tie counts half", MOST_ROWS, 5, 1, 4, false},
+        {"all rows tied", 50, 1, 1, 4, false},
+        {"weights, some zero", MOST_ROWS, 5000, 1, 4, true},
+        {"a few groups, with weights and ties", MOST_ROWS, 9, 6, 4, true},
+        {"groups with one class are left out", MOST_ROWS, 5000, 120, 2, false},
+        {"only negatives", 30, 9, 2, 0, false},
+        {"only positives", 30, 9, 2, 10, true},
+        {"no rows", 0, 1, 1, 4, false},
+    };
+    scores all = {0};
+    dice luck = {.seed = 1};
+    for (size_t c = 0; c < COUNT_OF(cases); c++) {
+        example rows[MOST_ROWS];
+        for (example *row = rows; row < rows + cases[c].count; row++) {
+            row->label = roll_below(&luck, 10) < cases[c].positives_in_ten;
+            const size_t one = roll_below(&luck, cases[c].levels);
+            const size_t other = roll_below(&luck, cases[c].levels);
+            row->logit =
+                8 * (float)(row->label ? MAX(one, other) : one) / (float)cases[c].levels - 4;
+            row->weight = cases[c].is_weighted ? 0.7f * (float)roll_below(&luck, 9) : 1;
+            row->group = group_at(roll_below(&luck, cases[c].groups));
+            EXPECT_OK(
+                scores_add(&all, row->logit, row->label, row->weight, row->group, &last_error));
+        }
+        score_report got;
+        EXPECT_OK(scores_finish(&all, &got, &last_error));
+        const score_report want = define_report(rows, cases[c].count, cases[c].groups);
+        EXPECT(got.rows == want.rows && got.groups == want.groups &&
+                   is_near(got.logloss, want.logloss, 1e-12) && is_near(got.auc, want.auc, 1e-12) &&
+                   is_near(got.gauc, want.gauc, 1e-12),
+               "%s: logloss %g, auc %g, gauc %g; not %g, %g, %g", cases[c].claim, got.logloss,
+               got.auc, got.gauc, want.logloss, want.auc, want.gauc);
+    }
+    scores_free(&all);
+}
+
+static void extreme_logits_have_a_finite_loss(void **state)
+{
+    static const struct {
+        float logit;
+        bool label;
+        outcome want;
+    } rows[] = {
+        {0, true, {0.5f, M_LN2}}, {1e4f, true, {1, 0}},   {1e4f, false, {1, 1e4}},
+        {-1e4f, true, {0, 1e4}},  {-1e4f, false, {0, 0}},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const outcome got = score_logit(rows[i].logit, rows[i].label);
+        EXPECT(got.probability == rows[i].want.probability &&
+                   is_near(got.loss, rows[i].want.loss, 1e-15),
+               "row %zu", i);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(scores_equal_their_definitions),
+        cmocka_unit_test(extreme_logits_have_a_finite_loss),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
