@@ -133,7 +133,7 @@ static void textbook_ftrl(textbook *it, double gradient, kernel_rates rates)
     it->first += gradient - sigma * it->weight;
     it->second += gradient * gradient;
     it->weight = fabs(it->first) <= rates.l1 ? 0
-                                             : -(it->first - (it->first < 0 ? -1 : 1) * rates.l1) /
+                                             : -(it->first - copysign(rates.l1, it->first)) /
                                                    (sqrt(it->second) / rates.rate + rates.l2);
 }
 
