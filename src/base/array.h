@@ -18,6 +18,8 @@ typedef ARRAY(float) f32_array;
 typedef ARRAY(uint32_t) u32_array;
 typedef ARRAY(uint64_t) u64_array;
 
+/* NOLINTBEGIN(bugprone-sizeof-expression): an item may be a pointer. */
+
 /* Makes room for `wanted` items in all. `at` is never NULL afterwards; `count` is unchanged. */
 #define ARRAY_RESERVE(array, wanted, error)                                                        \
     array_reserve(&(array)->at, &(array)->capacity, wanted, sizeof *(array)->at, error)
@@ -33,6 +35,8 @@ typedef ARRAY(uint64_t) u64_array;
          ? MUSTER_OK                                                                               \
          : FAIL_MEMORY(error))
 
+/* NOLINTEND(bugprone-sizeof-expression) */
+
 MUST_USE muster_status array_reserve(void *at_field, size_t *capacity, size_t wanted,
                                      size_t item_size, muster_error *error);
 MUST_USE muster_status array_append(void *at_field, size_t *count, size_t *capacity,
@@ -41,6 +45,7 @@ MUST_USE muster_status array_append(void *at_field, size_t *count, size_t *capac
 
 static inline size_t divide_up(size_t amount, size_t unit)
 {
+    assert(unit > 0);
     return (amount + unit - 1) / unit;
 }
 
