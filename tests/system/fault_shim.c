@@ -1,0 +1,121 @@
+/* Loaded with LD_PRELOAD, numbers the calls that change a directory and disturbs a chosen one.
+ *
+ *   FAULT_DIRECTORY  only calls on paths that begin with this count
+ *   FAULT_LOG        gets a line for each: its name, a tab, and its path (a rename's target)
+ *   FAULT_FIRST      the number of the first call to disturb, from 1
+ *   FAULT_LAST       and of the last
+ *   FAULT_SIGNAL     sent to the process after such a call
+ *   FAULT_ERRNO      with which such a call fails instead
+ *
+ * A claim's heartbeats come by the clock and do not count, so numbers repeat from run to run. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+typedef struct {
+    int signal;
+    int error;
+} fault;
+
+static atomic_long calls;
+
+static long setting(const char *name)
+{
+    const char *text = getenv(name);
+    return text != NULL ? strtol(text, NULL, 10) : 0;
+}
+
+static void record(const char *call, const char *path)
+{
+    char line[PATH_MAX + 16];
+    const int size = snprintf(line, sizeof line, "%s\t%s\n", call, path);
+    const int log = open(getenv("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0666);
+    syscall(SYS_write, log, line, size);
+    syscall(SYS_close, log);
+}
+
+static fault on_path(const char *call, const char *path)
+{
+    const char *directory = getenv("FAULT_DIRECTORY");
+    if (strncmp(path, directory, strlen(directory)) != 0 ||
+        (gettid() != getpid() && strcmp(strrchr(path, '/'), "/owner") == 0)) {
+        return (fault){0};
+    }
+    record(call, path);
+    const long number = ++calls;
+    return number >= setting("FAULT_FIRST") && number <= setting("FAULT_LAST")
+               ? (fault){(int)setting("FAULT_SIGNAL"), (int)setting("FAULT_ERRNO")}
+               : (fault){0};
+}
+
+static fault on_descriptor(const char *call, int descriptor)
+{
+    char link[32];
+    char path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    return readlink(link, path, sizeof path - 1) > 0 ? on_path(call, path) : (fault){0};
+}
+
+static long finish(fault planned, long result)
+{
+    if (planned.signal != 0) {
+        raise(planned.signal);
+    }
+    errno = planned.error != 0 ? planned.error : errno;
+    return planned.error != 0 ? -1 : result;
+}
+
+#define CALL(planned, ...) finish(planned, (planned).error != 0 ? -1 : syscall(__VA_ARGS__))
+
+ssize_t write(int descriptor, const void *data, size_t size)
+{
+    const fault planned = on_descriptor("write", descriptor);
+    return CALL(planned, SYS_write, descriptor, data, size);
+}
+
+ssize_t pwrite64(int descriptor, const void *data, size_t size, off64_t offset)
+{
+    const fault planned = on_descriptor("pwrite", descriptor);
+    return CALL(planned, SYS_pwrite64, descriptor, data, size, offset);
+}
+
+ssize_t pwrite(int descriptor, const void *data, size_t size, off_t offset)
+{
+    return pwrite64(descriptor, data, size, offset);
+}
+
+int fsync(int descriptor)
+{
+    const fault planned = on_descriptor("fsync", descriptor);
+    return (int)CALL(planned, SYS_fsync, descriptor);
+}
+
+/* As in the kernel, a close that fails has still closed, and only a writer's can fail. */
+int close(int descriptor)
+{
+    const bool has_written = (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY;
+    const fault planned = has_written ? on_descriptor("close", descriptor) : (fault){0};
+    return (int)finish(planned, syscall(SYS_close, descriptor));
+}
+
+int rename(const char *from, const char *to)
+{
+    const fault planned = on_path("rename", to);
+    return (int)CALL(planned, SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+int mkdir(const char *path, mode_t mode)
+{
+    const fault planned = access(path, F_OK) != 0 ? on_path("mkdir", path) : (fault){0};
+    return (int)CALL(planned, SYS_mkdirat, AT_FDCWD, path, mode);
+}
