@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+#define NUMBERS_PER_TEXT 10 /* In a column of numbers with a few mistakes. */
+
 static const char SEPARATORS[] = ",\t;|";
 
 typedef struct {
@@ -120,6 +122,20 @@ static muster_status find_header(search *self, csv_dialect dialect, candidate *b
     return MUSTER_OK;
 }
 
+static size_t count_rows_above(search *self, size_t header_row)
+{
+    const size_t cells = csv_cell_count(&self->table, header_row);
+    size_t count = 0;
+    for (size_t row = 0; row < header_row; row++) {
+        size_t filled = 0;
+        for (size_t i = 0; i < cells && csv_cell_count(&self->table, row) == cells; i++) {
+            filled += cell_at(self, csv_first_cell(&self->table, row) + i).size > 0;
+        }
+        count += filled * 2 > cells;
+    }
+    return count;
+}
+
 static muster_status take_header_row(header *self, search *work, muster_error *error)
 {
     header_facts *facts = &self->facts;
@@ -138,10 +154,16 @@ static muster_status take_header_row(header *self, search *work, muster_error *e
     self->lines = header_count_lines(facts, above);
     for (size_t i = 0; i < work->table.flaws.count; i++) {
         if (work->table.flaws.at[i].row == best.row) {
-            return FAIL(error, MUSTER_INVALID, "%s: a quote in the header row is not closed",
-                        facts->name);
+            const size_t cell = work->table.flaws.at[i].cell;
+            const span before = {above.data, (size_t)(row.data - above.data)};
+            return FAIL(error, MUSTER_INVALID,
+                        "%s, line %zu, column %zu: the quote that opens this name is not closed "
+                        "at its end",
+                        facts->name, header_count_lines(facts, before) + 1,
+                        cell - csv_first_cell(&work->table, best.row) + 1);
         }
     }
+    self->rows_above = count_rows_above(work, best.row);
     facts->row_size = row.size;
     facts->row_hash = XXH3_64bits(row.data, row.size);
     return read_names(work, best.row, &self->names, error);
@@ -212,7 +234,29 @@ static muster_status place_wishes(header *self, const header_wishes *wanted, jso
     return MUSTER_OK;
 }
 
-/* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. */
+/* What the cells of one column say of the decimal mark. */
+typedef struct {
+    size_t numbers;
+    size_t texts;
+    bool shows_point;
+    bool shows_comma;
+} mark_votes;
+
+static void add_vote(mark_votes *votes, span text)
+{
+    if (memchr(text.data, ',', text.size) == NULL && memchr(text.data, '.', text.size) == NULL) {
+        return;
+    }
+    const numeral read = number_read(text, STYLE_UNKNOWN);
+    votes->numbers += read.kind != NUMBER_TEXT;
+    votes->texts += read.kind == NUMBER_TEXT;
+    votes->shows_point |= read.shows_mark == '.';
+    votes->shows_comma |= read.shows_mark == ',';
+}
+
+/* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. A
+ * column of text has no say, though it may hold an address like 192.168.100.200 or a list like 1,2.
+ */
 static muster_status find_style(header *self, search *work, span rows, muster_error *error)
 {
     header_facts *facts = &self->facts;
@@ -222,18 +266,23 @@ static muster_status find_style(header *self, search *work, span rows, muster_er
         facts->style = given == ',' ? STYLE_COMMA : STYLE_POINT;
         return MUSTER_OK;
     }
+    const csv_table *table = &work->table;
     TRY(csv_split(&work->table, rows, facts->dialect, work->settings->kernel, error));
-    bool shows_point = false;
-    bool shows_comma = false;
-    for (size_t cell = 0; cell < csv_first_cell(&work->table, work->table.ends.count); cell++) {
-        const span text = cell_at(work, cell);
-        const bool has_comma = memchr(text.data, ',', text.size) != NULL;
-        if (has_comma || memchr(text.data, '.', text.size) != NULL) {
-            const char mark = number_read(text, STYLE_UNKNOWN).shows_mark;
-            shows_point |= mark == '.';
-            shows_comma |= mark == ',' && (has_comma || separator != ',');
+    mark_votes *votes;
+    TRY(ALLOCATE(&votes, facts->cells, error));
+    for (size_t row = 0; row < table->ends.count; row++) {
+        for (size_t i = 0; i < MIN(facts->cells, csv_cell_count(table, row)); i++) {
+            add_vote(&votes[i], cell_at(work, csv_first_cell(table, row) + i));
         }
     }
+    bool shows_point = false;
+    bool shows_comma = false;
+    for (size_t i = 0; i < facts->cells; i++) {
+        const bool has_say = votes[i].numbers > NUMBERS_PER_TEXT * votes[i].texts;
+        shows_point |= has_say && votes[i].shows_point;
+        shows_comma |= has_say && votes[i].shows_comma;
+    }
+    free(votes);
     if (shows_point != shows_comma) {
         facts->style = shows_point ? STYLE_POINT : STYLE_COMMA;
     } else if (separator == ',') {
@@ -257,6 +306,22 @@ static span first_lines(span text, char newline, size_t limit)
     return (span){text.data, size};
 }
 
+/* Among rows of the right length, a longer one was shifted by a separator inside a cell. */
+static muster_status find_padding(header *self, search *work, span rows, muster_error *error)
+{
+    header_facts *facts = &self->facts;
+    rows = first_lines(rows, facts->dialect.newline, HEADER_MAX_LINES);
+    TRY(csv_split(&work->table, rows, facts->dialect, work->settings->kernel, error));
+    size_t longer = 0;
+    size_t fitting = 0;
+    for (size_t row = 0; row < work->table.ends.count; row++) {
+        longer += csv_cell_count(&work->table, row) > facts->cells;
+        fitting += csv_cell_count(&work->table, row) == facts->cells;
+    }
+    facts->is_padded = longer > fitting;
+    return MUSTER_OK;
+}
+
 static muster_status read_head(header *self, search *work, span head, const header_wishes *wanted,
                                json_t *columns, muster_error *error)
 {
@@ -277,6 +342,7 @@ static muster_status read_head(header *self, search *work, span head, const head
     TRY(place_wishes(self, wanted, columns, error));
     span rows = {head.data + self->size - mark_size, head.size - (self->size - mark_size)};
     rows.size = csv_whole_rows(rows, *dialect);
+    TRY(find_padding(self, work, rows, error));
     return find_style(self, work, rows, error);
 }
 
