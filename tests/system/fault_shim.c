@@ -8,7 +8,6 @@
  *   FAULT_ERRNO      with which such a call fails instead
  *
  * A claim's heartbeats come by the clock and do not count, so numbers repeat from run to run. */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -29,24 +28,29 @@ typedef struct {
 
 static atomic_long calls;
 
-static long setting(const char *name)
+static const char *text_of(const char *name)
 {
     const char *text = getenv(name);
-    return text != NULL ? strtol(text, NULL, 10) : 0;
+    return text != NULL ? text : "";
+}
+
+static long setting(const char *name)
+{
+    return strtol(text_of(name), NULL, 10);
 }
 
 static void record(const char *call, const char *path)
 {
     char line[PATH_MAX + 16];
     const int size = snprintf(line, sizeof line, "%s\t%s\n", call, path);
-    const int log = open(getenv("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0666);
+    const int log = open(text_of("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0666);
     syscall(SYS_write, log, line, size);
     syscall(SYS_close, log);
 }
 
 static fault on_path(const char *call, const char *path)
 {
-    const char *directory = getenv("FAULT_DIRECTORY");
+    const char *directory = text_of("FAULT_DIRECTORY");
     if (strncmp(path, directory, strlen(directory)) != 0 ||
         (gettid() != getpid() && strcmp(strrchr(path, '/'), "/owner") == 0)) {
         return (fault){0};
@@ -60,10 +64,10 @@ static fault on_path(const char *call, const char *path)
 
 static fault on_descriptor(const char *call, int descriptor)
 {
-    char link[32];
-    char path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    return readlink(link, path, sizeof path - 1) > 0 ? on_path(call, path) : (fault){0};
+    char path[32];
+    char target[PATH_MAX] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    return readlink(path, target, sizeof target - 1) > 0 ? on_path(call, target) : (fault){0};
 }
 
 static long finish(fault planned, long result)
@@ -77,6 +81,7 @@ static long finish(fault planned, long result)
 
 #define CALL(planned, ...) finish(planned, (planned).error != 0 ? -1 : syscall(__VA_ARGS__))
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved. */
 ssize_t write(int descriptor, const void *data, size_t size)
 {
     const fault planned = on_descriptor("write", descriptor);
@@ -119,3 +124,4 @@ int mkdir(const char *path, mode_t mode)
     const fault planned = access(path, F_OK) != 0 ? on_path("mkdir", path) : (fault){0};
     return (int)CALL(planned, SYS_mkdirat, AT_FDCWD, path, mode);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

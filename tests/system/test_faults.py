@@ -76,7 +76,7 @@ class Scene:
 def shim(tmp_path_factory):
     library = tmp_path_factory.mktemp("shim") / "fault_shim.so"
     source = Path(__file__).with_name("fault_shim.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, source], check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
     return library
 
 
