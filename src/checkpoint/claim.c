@@ -82,7 +82,7 @@ static sighting look(const char *run, uint64_t generation)
     file in;
     muster_error ignored;
     if (file_open(&in, owner_path(run, generation).text, O_RDONLY, &ignored) != MUSTER_OK) {
-        seen.is_gone = true;
+        seen.is_gone = !path_exists(owner_path(run, generation).text);
         return seen;
     }
     const bool is_unlocked = flock(in.descriptor, LOCK_SH | LOCK_NB) == 0;

@@ -57,7 +57,7 @@ static muster_status fail_diverged(const loop *self, muster_error *error)
 {
     return FAIL(error, MUSTER_INVALID,
                 "training diverged at step %" PRIu64
-                ": the loss is not finite; lower --learning-rate",
+                ": the loss is not finite; lower --learning-rate or --dense-rate, and add --fresh",
                 (uint64_t)self->step);
 }
 

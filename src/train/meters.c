@@ -8,11 +8,12 @@ static metric *find(meters *self, metric_type type, const char *name, const char
     return registry_metric(self->registry, type, name, (const char *[]){key, value, NULL});
 }
 
-muster_status meters_open(meters *self, task *job, const plan *steps, uint64_t step,
-                          muster_error *error)
+muster_status meters_open(meters *self, task *job, const claim *owner, const plan *steps,
+                          uint64_t step, muster_error *error)
 {
     static const char *const phases[] = {"dedupe", "pull", "compute", "push", "apply"};
     self->job = job;
+    self->owner = owner;
     self->entry_bytes = entry_bytes(&steps->store.rules);
     self->next_write_ns = clock_ns() + (uint64_t)job->options.metrics_every_ms * NS_PER_MS;
     TRY(registry_create(&self->registry, error));
@@ -71,6 +72,9 @@ void meters_write(meters *self, uint64_t step, bool at_once)
     const uint64_t now_ns = clock_ns();
     if (!self->out.is_open ||
         (!at_once && (now_ns < self->next_write_ns || step == self->written_step))) {
+        return;
+    }
+    if (!path_exists(self->owner->directory.text)) { /* The file is a newer run's now. */
         return;
     }
     self->next_write_ns = now_ns + (uint64_t)self->job->options.metrics_every_ms * NS_PER_MS;

@@ -2,6 +2,7 @@
 #ifndef MUSTER_TRAIN_METERS_H
 #define MUSTER_TRAIN_METERS_H
 
+#include "checkpoint/claim.h"
 #include "metrics/jsonl.h"
 #include "model/score.h"
 #include "train/crew.h"
@@ -21,6 +22,7 @@ typedef struct {
     tally since_report; /* The caller resets this one. */
 
     task *job;
+    const claim *owner;
     file out;
     size_t entry_bytes;
     uint64_t next_write_ns;
@@ -34,8 +36,8 @@ typedef struct {
 } meters;
 
 /* Opens the run's metrics.jsonl for a process that starts at `step`. */
-MUST_USE muster_status meters_open(meters *self, task *job, const plan *steps, uint64_t step,
-                                   muster_error *error);
+MUST_USE muster_status meters_open(meters *self, task *job, const claim *owner, const plan *steps,
+                                   uint64_t step, muster_error *error);
 
 /* Forgets what was written after `step`, to which the run has gone back. */
 MUST_USE muster_status meters_rewind(meters *self, uint64_t step, muster_error *error);

@@ -235,6 +235,10 @@ static muster_status add_names(strings *list, const char *text, muster_error *er
         const char *close = *at == '"' ? strchr(at + 1, '"') : NULL;
         const span name =
             close != NULL ? (span){at + 1, (size_t)(close - at) - 1} : (span){at, strcspn(at, ",")};
+        if (close != NULL && close[1] != ',' && close[1] != '\0') {
+            return FAIL(error, MUSTER_INVALID,
+                        "in the list %s, a comma must follow a closing quote", text);
+        }
         TRY(strings_add(list, name, error));
         at = strchr(name.data + name.size, ',');
         if (at == NULL) {

@@ -2,18 +2,23 @@
 
 #define PATIENCE 2
 #define PATIENCE_STEPS 200 /* With short epochs, two of them are too little to judge by. */
-#define LEAST_GAIN 2e-4    /* Of the logloss of always guessing the base rate. */
+#define LEAST_GAIN 2e-4    /* Of the base logloss. */
+
+double schedule_base_logloss(const corpus *data)
+{
+    const double rate = data->positive_weight / data->weight;
+    return -rate * log(rate) - (1 - rate) * log(1 - rate);
+}
 
 schedule schedule_of(const options *given, const corpus *data, const plan *steps)
 {
-    const double rate = data->positive_weight / data->weight;
     const bool validates = data->valid_count > 0;
     schedule out = {
         .steps_per_epoch = divide_up(data->train_count, steps->batch_rows),
         .last_step = given->max_steps != UNSET ? (uint64_t)given->max_steps : SCHEDULE_NEVER,
         .validate_every = SCHEDULE_NEVER,
         .patience = SCHEDULE_NEVER,
-        .least_gain = (float)(-LEAST_GAIN * (rate * log(rate) + (1 - rate) * log(1 - rate))),
+        .least_gain = (float)(LEAST_GAIN * schedule_base_logloss(data)),
     };
     if (given->epochs != UNSET) {
         out.last_step = MIN(out.last_step, (uint64_t)given->epochs * out.steps_per_epoch);

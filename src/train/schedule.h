@@ -16,6 +16,9 @@ typedef struct {
     double least_gain;
 } schedule;
 
+/* Of always guessing the share of positive training rows. */
+double schedule_base_logloss(const corpus *data);
+
 schedule schedule_of(const options *given, const corpus *data, const plan *steps);
 
 /* Fails if the run in `saved` has gone past where `planned` would have stopped it. */

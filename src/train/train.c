@@ -188,13 +188,25 @@ static muster_status report(const trainer *self, uint64_t ids, uint64_t skipped_
     return self->job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
+static void warn_if_useless(const trainer *self)
+{
+    const double guessing = schedule_base_logloss(&self->data);
+    if (self->loop.stopping.best_logloss > 2 * guessing) {
+        watcher_warn(&self->job->watcher,
+                     "the best validation logloss is %.3g, and always guessing the base rate gives "
+                     "about %.3g; "
+                     "is --learning-rate too high, or the validation data unlike the rest?",
+                     self->loop.stopping.best_logloss, guessing);
+    }
+}
+
 /* Everything that needs the claim. */
 static muster_status train_and_export(trainer *self, muster_error *error)
 {
     task *job = self->job;
     TRY(find_start(self, error));
     model_close(&self->parent_file);
-    TRY(meters_open(&self->meters, job, &self->plan, self->start.step, error));
+    TRY(meters_open(&self->meters, job, &self->owner, &self->plan, self->start.step, error));
     TRY(self->layout.is_cluster
             ? cluster_crew_create(job, &self->layout, &self->plan, &self->owner, self->hub,
                                   &self->crew, error)
@@ -210,6 +222,8 @@ static muster_status train_and_export(trainer *self, muster_error *error)
         meters_write(&self->meters, self->loop.step, true);
     }
     TRY(status);
+
+    warn_if_useless(self);
 
     /* The export reads a checkpoint, and may have the memory of both rows and table. */
     self->crew->free(self->crew);
@@ -311,7 +325,7 @@ muster_status command_train(task *job, muster_error *error)
         return topology_run_member(job, &layout, error);
     }
     const muster_status status = coordinate(job, &layout, error);
-    if (!existed && status == MUSTER_INVALID) {
+    if (!existed && status != MUSTER_OK) {
         rmdir(directory); /* Succeeds only if nothing was put there. */
     }
     return status;

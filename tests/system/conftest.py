@@ -30,7 +30,7 @@ class Started(subprocess.Popen):
 
 @pytest.fixture
 def start(tmp_path_factory):
-    """Starts muster in the background, after the words of `under`. Kills what is left at the end."""
+    """Starts muster in the background, after the words of `under`. Kills what is left."""
     started, logs = [], tmp_path_factory.mktemp("logs")
 
     def starter(*args, under=(), **keywords):

@@ -95,6 +95,7 @@ def test_a_bad_row_in_the_second_file_is_named_or_skipped(fault, model, tmp_path
     done = fit(tmp_path / "run", first, second, "--skip-bad-rows", "--json")
     assert f"skipped 1 bad row, such as {message}" in done.stderr
     assert json.loads(done.stdout)["rows"] == 799
+    assert json.loads(done.stdout)["skipped_rows"] == 1
 
 
 def test_skipping_bad_rows_gives_the_model_of_the_file_without_them(model, tmp_path):
