@@ -1,4 +1,4 @@
-/* What training measures, and when that is written. docs/metrics.md lists it. */
+/* What training measures, and when that is written. docs/training.md lists it. */
 #ifndef MUSTER_TRAIN_METERS_H
 #define MUSTER_TRAIN_METERS_H
 

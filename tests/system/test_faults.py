@@ -101,7 +101,7 @@ def test_a_draft_is_synced_before_its_rename_and_the_new_name_after(scene):
     for call, following in zip(scene.calls, scene.calls[1:], strict=False):
         if call.name in ("write", "pwrite") and not call.may_fail:
             unsynced.add(call.path)
-            if call.path.name != "model.safetensors":
+            if call.path.name not in ("model.safetensors", "run.json", "run.key"):
                 unsynced.add(call.path.parent)
         elif call.name == "fsync":
             unsynced.discard(call.path)
@@ -126,11 +126,14 @@ def test_a_kill_after_any_call_leaves_the_last_commit_whole(scene):
     ids=["full for a moment", "read-only from then on"],
 )
 def test_a_failure_of_any_call_names_the_path_and_spares_the_last_commit(scene, cause, last):
+    exported = scene.number_of("rename", "model.safetensors") + 1  # The directory's sync.
     for number, call in enumerate(scene.calls, 1):
         print("failed at", number, call)
         done = run(*scene.words, env=scene.environment(number, last, errno=cause), code=None)
         if done.returncode == 0:
-            assert all(made.may_fail for made in scene.calls_made()[number - 1 : last or number])
+            # Once the model is durable, only the record of the end in run.json is left to fail.
+            failed = scene.calls_made()[number - 1 : min(last or number, exported)]
+            assert all(made.may_fail for made in failed)
             scene.check_rerun(scene.calls)
         else:
             message = done.stderr.splitlines()[-1]

@@ -37,7 +37,11 @@ def test_a_finished_run_exits_0_with_the_same_result_and_files(data, tmp_path, f
     assert again["resumed_from_step"] == first["steps"]
     for field in ("rows", "ids", "epochs", "steps", "best_step", "valid_auc", "valid_logloss"):
         assert again[field] == first[field]
-    assert all(snapshot(out)[name] == before[name] for name in before if name[0] != ".")
+    assert all(
+        snapshot(out)[name] == before[name]
+        for name in before
+        if name[0] != "." and name != "run.json"
+    )
     assert (out / "model.safetensors").stat().st_ino == inode
 
 

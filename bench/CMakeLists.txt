@@ -1,0 +1,10 @@
+add_executable(pull_push pull_push.c)
+target_include_directories(pull_push PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(pull_push PRIVATE muster_static)
+
+pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
+if(OPENBLAS_FOUND)
+  add_executable(multiply multiply.c)
+  target_include_directories(multiply PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(multiply PRIVATE muster_static PkgConfig::OPENBLAS)
+endif()

@@ -1,0 +1,151 @@
+"""A cluster on one host: starting, recovering, idling, and its speed beside threads."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from common import (
+    BUILD,
+    MUSTER,
+    ONE_EPOCH,
+    RUN,
+    auc_on,
+    click_log,
+    show,
+    timed,
+    train,
+    train_words,
+)
+
+KILLS = 10
+AFTER_KILL_S = 0.5
+IDLE_S = 5
+DEADLINE_S = 120
+
+
+@contextmanager
+def running(data: Path, *flags: object) -> Iterator[None]:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(train_words(data, *flags), stdout=quiet, stderr=quiet) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+def status_with(workers: int, least_step: int = 0) -> Any:
+    deadline = time.monotonic() + DEADLINE_S
+    while time.monotonic() < deadline:
+        asked = subprocess.run([MUSTER, "status", RUN, "--json"], capture_output=True)
+        status = json.loads(asked.stdout or '{"members": [], "step": 0}')
+        present = sum(member["role"] == "worker" for member in status["members"])
+        if present == workers and status["step"] >= least_step:
+            return status
+        time.sleep(0.05)
+    raise TimeoutError(f"the run did not get {workers} workers")
+
+
+def step_times() -> list[float]:
+    samples = map(json.loads, (RUN / "metrics.jsonl").read_text().splitlines())
+    return [datetime.fromisoformat(s["time"]).timestamp() for s in samples if s["name"] == "rows"]
+
+
+def measure_recovery(data: Path, workers: int) -> None:
+    """The longest time between two steps in the half second after each kill."""
+    flags = ["--servers", 1, "--workers", workers, "--model", "fm", "--metrics-every", "1ms"]
+    kills = []
+    with running(data, *flags, "--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h"):
+        for _ in range(KILLS):
+            victim = status_with(workers, least_step=10)["members"][-1]["pid"]
+            kills.append(time.time())
+            os.kill(victim, signal.SIGKILL)
+            time.sleep(2 * AFTER_KILL_S)
+    steps = list(pairwise(step_times()))
+    pauses_ms = [
+        1000 * max(end - start for start, end in steps if end > at and start < at + AFTER_KILL_S)
+        for at in kills
+    ]
+    usual_ms = 1000 * median(end - start for start, end in steps)
+    what = f"pause after kill -9 of 1 of {workers} workers (a step takes {usual_ms:.0f} ms)"
+    figure = f"{median(pauses_ms):.0f} ms, worst {max(pauses_ms):.0f} ms"
+    show(what, figure, "100 ms", max(pauses_ms) <= 100)
+
+
+def measure_start(data: Path) -> None:
+    flags = ["--model", "lr", "--max-steps", 1, "--holdout", 0]
+    alone = median(train(data, *flags).seconds for _ in range(9))
+    seconds = median(train(data, *flags, "--servers", 2, "--workers", 5).seconds for _ in range(9))
+    what = f"8 processes start, take a step and exit (1 process: {alone:.3f} s)"
+    show(what, f"{seconds:.3f} s", "0.3 s", seconds <= 0.3)
+
+
+def measure_pull_and_push() -> None:
+    rates = [float(timed(BUILD / "bench" / "pull_push").output) for _ in range(5)]
+    figure = f"{median(rates):,.0f} keys/s"
+    show("pull, push and apply 10,000 keys x 16 floats", figure, "4,000,000", median(rates) >= 4e6)
+
+
+def measure_against_threads(data: Path) -> None:
+    flags = ["--hidden", "400,400,400", "--batch", 1024, "--slice", 256, *ONE_EPOCH]
+    layouts = [["--threads", 2], ["--servers", 1, "--workers", 2]]
+    rounds = [
+        [train(data, *flags, *layout).result()["rows_per_second"] for layout in layouts]
+        for _ in range(5)
+    ]
+    threads, cluster = (median(rates) for rates in zip(*rounds, strict=True))
+    show("deepfm 400,400,400: 2 threads", f"{threads:,.0f} rows/s")
+    show("deepfm 400,400,400: 1 server and 2 workers", f"{cluster:,.0f} rows/s")
+    show("  share kept", f"{cluster / threads:.0%}", "70%", cluster / threads >= 0.7)
+
+
+def measure_async(data: Path, test: Path) -> None:
+    aucs = []
+    for mode in ("exact", "async"):
+        done = train(data, *ONE_EPOCH, "--servers", 2, "--workers", 4, "--mode", mode)
+        aucs.append(auc_on(test))
+        figure = f"{done.result()['rows_per_second']:,.0f} rows/s, AUC {aucs[-1]:.4f}"
+        show(f"deepfm on 2 servers and 4 workers, {mode}", figure)
+    show("  AUC lost by async", f"{aucs[0] - aucs[1]:.4f}", "0.003", aucs[0] - aucs[1] <= 0.003)
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def measure_many_workers(data: Path) -> None:
+    flags = ["--servers", 2, "--workers", 64, "--slice", 16, *ONE_EPOCH]
+    done = train(data, *flags)
+    workers = done.result()["workers"]
+    show("64 workers train 100,000 rows", f"{done.seconds:.2f} s", "all finish", workers == 64)
+    with running(data, *flags, "--wait-for", 65):
+        pids = [member["pid"] for member in status_with(64)["members"]]
+        time.sleep(1)
+        before = cpu_seconds(pids)
+        time.sleep(IDLE_S)
+        share = (cpu_seconds(pids) - before) / IDLE_S / len(pids)
+    show("CPU of an idle member", f"{share:.3%} of a core", "under 0.1%", share < 0.001)
+
+
+def main() -> None:
+    medium = click_log(100_000)
+    measure_start(click_log(1000))
+    measure_pull_and_push()
+    measure_recovery(medium, workers=2)
+    measure_recovery(medium, workers=1)
+    measure_against_threads(medium)
+    measure_async(click_log(1_000_000), click_log(200_000, part=2))
+    measure_many_workers(medium)
+
+
+if __name__ == "__main__":
+    main()

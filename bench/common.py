@@ -1,0 +1,77 @@
+"""What the benchmarks share: their data, timing a whole process, and the table of results."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from make_clicks import write_log
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build"
+MUSTER = BUILD / "muster"
+WORK = BUILD / "bench-data"
+RUN = WORK / "run"
+ONE_EPOCH = ("--epochs", 1, "--holdout", 0)
+
+
+@dataclass
+class Timing:
+    seconds: float
+    peak_mb: float
+    output: str
+
+    def result(self) -> Any:
+        return json.loads(self.output)
+
+
+def click_log(rows: int, part: int = 1) -> Path:
+    path = WORK / f"clicks-{part}-{rows}.csv"
+    if not path.exists():
+        print(f"writing {path.name}", file=sys.stderr)
+        WORK.mkdir(parents=True, exist_ok=True)
+        write_log(path, rows, part)
+    return path
+
+
+def timed(*words: object) -> Timing:
+    """Runs a process to its end. Fails with its messages unless it succeeds."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
+        # A child's peak starts from its parent's, so a small program in between measures it.
+        meter = ["/usr/bin/time", "--format", "%M"]
+        start = time.perf_counter()
+        code = subprocess.call([*meter, *map(str, words)], stdout=out, stderr=log)
+        seconds = time.perf_counter() - start
+        out.seek(0)
+        log.seek(0)
+        messages = log.read()
+        if code != 0:
+            raise RuntimeError(f"{words} failed:\n{messages}")
+        return Timing(seconds, int(messages.split()[-1]) * 1024 / 1e6, out.read())
+
+
+def train_words(data: Path, *flags: object) -> list[str]:
+    """The command for a new run in RUN, which this empties."""
+    shutil.rmtree(RUN, ignore_errors=True)
+    os.sync()  # So that no earlier run's writes are charged to this one.
+    words = [MUSTER, "train", data, "--label", "label", "--out", RUN, "--json", *flags]
+    return [str(word) for word in words]
+
+
+def train(data: Path, *flags: object) -> Timing:
+    return timed(*train_words(data, *flags))
+
+
+def auc_on(data: Path) -> float:
+    return float(timed(MUSTER, "eval", RUN, data, "--json").result()["auc"])
+
+
+def show(what: str, figure: str, target: str = "", is_met: bool = True) -> None:
+    verdict = f"{target}: {'met' if is_met else 'MISSED'}" if target else ""
+    print(f"{what:<62} {figure:>24}  {verdict}".rstrip(), flush=True)
