@@ -5,9 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static muster_status fail_form(const char *text, const char *flag, muster_error *error)
+{
+    return FAIL(error, MUSTER_INVALID, "%s takes HOST or HOST:PORT, not \"%s\"", flag, text);
+}
+
 muster_status endpoint_parse(const char *text, const char *flag, endpoint *out, muster_error *error)
 {
     if (text[0] == '@') {
+        if (text[1] == '\0' || strlen(text + 1) >= sizeof out->socket) {
+            return fail_form(text, flag, error);
+        }
         snprintf(out->socket, sizeof out->socket, "%s", text + 1);
         return MUSTER_OK;
     }
@@ -16,15 +24,15 @@ muster_status endpoint_parse(const char *text, const char *flag, endpoint *out, 
     const bool is_bracketed = text[0] == '[';
     const bool has_port =
         colon != NULL && (is_bracketed ? colon[-1] == ']' : colon == strchr(text, ':'));
-    char *end = "";
-    const unsigned long port = has_port ? strtoul(colon + 1, &end, 10) : 0;
+    const char *digits = has_port ? colon + 1 : "0";
+    const unsigned long port = strtoul(digits, NULL, 10);
     host.size = has_port ? (size_t)(colon - text) : host.size;
-    if (is_bracketed && host.size >= 2) {
-        host = (span){text + 1, host.size - 2};
+    if (is_bracketed) {
+        host = (span){text + 1, text[host.size - 1] == ']' ? host.size - 2 : 0};
     }
-    if (host.size == 0 || host.size >= sizeof out->host || port > UINT16_MAX || *end != '\0' ||
-        (has_port && end == colon + 1)) {
-        return FAIL(error, MUSTER_INVALID, "%s takes HOST or HOST:PORT, not \"%s\"", flag, text);
+    if (host.size == 0 || host.size >= sizeof out->host || port > UINT16_MAX || digits[0] == '\0' ||
+        digits[strspn(digits, "0123456789")] != '\0') {
+        return fail_form(text, flag, error);
     }
     snprintf(out->host, sizeof out->host, "%.*s", (int)host.size, host.data);
     out->port = (uint16_t)port;
@@ -35,6 +43,9 @@ muster_status endpoint_advertise(const char *text, endpoint *self, muster_error 
 {
     endpoint given = {.port = 0};
     TRY(endpoint_parse(text, "--advertise", &given, error));
+    if (given.host[0] == '\0') {
+        return fail_form(text, "--advertise", error);
+    }
     memcpy(self->host, given.host, sizeof given.host);
     self->port = given.port != 0 ? given.port : self->port;
     return MUSTER_OK;
@@ -94,7 +105,8 @@ endpoint endpoint_of(const struct sockaddr_storage *address)
 bool address_is_loopback(const struct sockaddr_storage *address)
 {
     const endpoint named = endpoint_of(address);
-    return strncmp(named.host, "127.", 4) == 0 || strcmp(named.host, "::1") == 0;
+    return strncmp(named.host, "127.", 4) == 0 || strcmp(named.host, "::1") == 0 ||
+           strncmp(named.host, "::ffff:127.", 11) == 0;
 }
 
 bool address_is_wildcard(const struct sockaddr_storage *address)
