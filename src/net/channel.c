@@ -270,10 +270,13 @@ static muster_status take(channel *self, size_t size, muster_error *error)
         TRY(shake(self, received, error));
         received.size = 0;
     }
-    if (self->is_trusted && !channel_is_unix(self)) {
-        TRY(tls_decrypt(&self->tls, received, &self->inbox, error));
+    if (!self->is_trusted) {
+        return MUSTER_OK;
     }
-    return self->is_trusted ? deliver(self, error) : MUSTER_OK;
+    const muster_status status =
+        channel_is_unix(self) ? MUSTER_OK : tls_decrypt(&self->tls, received, &self->inbox, error);
+    TRY(deliver(self, error)); /* What came before the session's end is still good. */
+    return status;
 }
 
 /* Memory follows the bytes that have come, never a length that was announced. */

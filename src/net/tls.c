@@ -111,11 +111,17 @@ muster_status tls_shake(tls *self, span received, byte_array *wire, muster_error
 muster_status tls_decrypt(tls *self, span received, byte_array *plain, muster_error *error)
 {
     TRY(feed(self, received, error));
+    ERR_clear_error(); /* Or SSL_get_error() would report what another caller left on this thread.
+                        */
     for (;;) {
         size_t size;
         TRY(ARRAY_RESERVE(plain, plain->count + PIECE_BYTES, error));
         if (SSL_read_ex(self->session, plain->at + plain->count, PIECE_BYTES, &size) != 1) {
-            return SSL_get_error(self->session, 0) == SSL_ERROR_WANT_READ ? MUSTER_OK : fail(error);
+            const int cause = SSL_get_error(self->session, 0);
+            if (cause == SSL_ERROR_ZERO_RETURN) {
+                return FAIL(error, MUSTER_LOST, "its connection closed");
+            }
+            return cause == SSL_ERROR_WANT_READ ? MUSTER_OK : fail(error);
         }
         plain->count += size;
     }

@@ -22,7 +22,8 @@ MUST_USE muster_status tls_open(tls *self, const secret_key *key, bool is_client
  * after it for one of the next two. */
 MUST_USE muster_status tls_shake(tls *self, span received, byte_array *wire, muster_error *error);
 
-/* Appends the plain text of what has been received. */
+/* Appends the plain text of what has been received, even on failure. A peer that has ended
+ * the session is MUSTER_LOST. */
 MUST_USE muster_status tls_decrypt(tls *self, span received, byte_array *plain,
                                    muster_error *error);
 
