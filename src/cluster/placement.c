@@ -1,6 +1,8 @@
 #include "cluster/placement.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define ABSENT SIZE_MAX
 #define SLURM_FIRST_SPECIAL_STEP 0xfffffff0 /* The batch script, and salloc's shell. */
@@ -22,6 +24,18 @@ static placement under(launcher_kind launcher, size_t rank, size_t size, bool sp
                : (placement){.launcher = LAUNCHER_NONE};
 }
 
+/* Tasks that are started from the shell of `srun --pty` inherit its variable, but not its terminal.
+ */
+static bool is_in_slurm_shell(void)
+{
+    const int terminal =
+        getenv("SLURM_PTY_PORT") != NULL ? open("/dev/tty", O_RDONLY | O_CLOEXEC) : -1;
+    if (terminal >= 0) {
+        close(terminal);
+    }
+    return terminal >= 0;
+}
+
 /* The innermost launcher wins: mpirun runs inside Slurm, and either may run inside a pod. */
 placement placement_find(void)
 {
@@ -34,7 +48,7 @@ placement placement_find(void)
     size = number_in("SLURM_STEP_NUM_TASKS");
     const size_t step = number_in("SLURM_STEP_ID");
     if (size != ABSENT && (step == ABSENT || step < SLURM_FIRST_SPECIAL_STEP) &&
-        getenv("SLURM_PTY_PORT") == NULL) {
+        !is_in_slurm_shell()) {
         const size_t hosts = number_in("SLURM_STEP_NUM_NODES");
         return under(LAUNCHER_SLURM, number_in("SLURM_PROCID"), size, hosts != ABSENT && hosts > 1);
     }
