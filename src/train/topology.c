@@ -2,8 +2,8 @@
 
 #include "train/roles.h"
 
-#define LEAST_PATIENCE_MS                                                                          \
-    10000 /* For members that are on their way, before starting without them. */
+/* For members that are on their way, before starting without them. */
+#define LEAST_PATIENCE_MS 10000
 
 muster_status topology_set_limits(options *given, muster_error *error)
 {
@@ -24,8 +24,7 @@ static muster_status divide_ranks(const options *given, topology *out, muster_er
     if (place->size <= out->servers + (given->wait_for <= 0) || place->rank >= place->size) {
         return FAIL(error, MUSTER_INVALID,
                     "rank %zu of %zu tasks does not fit: the run needs one coordinator, %zu "
-                    "servers and at least one worker, "
-                    "and no more than that",
+                    "servers and at least one worker, and no more than that",
                     place->rank, place->size, out->servers);
     }
     out->workers = place->size - 1 - out->servers;

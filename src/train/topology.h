@@ -10,8 +10,8 @@ typedef struct {
     placement place;
     member_role role;
     bool is_cluster;
-    size_t
-        servers; /* That the launcher or this process starts. With none, the coordinator serves. */
+    /* Those that the launcher or this process starts. With no servers, the coordinator serves. */
+    size_t servers;
     size_t workers;
 } topology;
 
