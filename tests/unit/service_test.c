@@ -1,0 +1,323 @@
+/* A parameter server's answers, with no sockets. */
+#include "support.h"
+
+#include "ps/service.h"
+
+#define TERM 5
+#define WIDTH 2
+#define HELD_SHARDS 2
+#define DENSE 32 /* All of it falls in the shards that are held. */
+#define SECOND_SHARD ((uint64_t)1 << (64 - SHARD_BITS))
+
+typedef struct {
+    uint64_t keys[2];
+    float sparse[2 * WIDTH];
+    float dense[DENSE];
+} push_payload;
+
+typedef struct {
+    float values[2 * WIDTH + DENSE];
+} weights;
+
+static const uint64_t KEYS[] = {11, SECOND_SHARD + 3};
+
+static void test_each_step_arrives_first_once_in_any_order(void **state)
+{
+    enum {
+        START = 1000,
+        STEPS = 3 * ARRIVALS_WINDOW
+    };
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        dice luck = {.seed = seed};
+        arrivals seen = {.complete = START};
+        bool *has_come = zeroed(STEPS + 2 * ARRIVALS_WINDOW, sizeof *has_come);
+        for (uint64_t gap = START; gap < STEPS;) {
+            const size_t reach = roll_below(&luck, 2) == 0 ? 12 : ARRIVALS_WINDOW + 100;
+            const uint64_t step = gap - 8 + roll_below(&luck, reach);
+            const arrival_kind known =
+                step < START || has_come[step] ? ARRIVAL_REPEAT : ARRIVAL_FIRST;
+            const arrival_kind want = step >= gap + ARRIVALS_WINDOW ? ARRIVAL_TOO_EARLY : known;
+            assert_int_equal(arrivals_judge(&seen, step), want);
+            if (want == ARRIVAL_FIRST) {
+                arrivals_note(&seen, step);
+                has_come[step] = true;
+            }
+            while (has_come[gap]) {
+                gap++;
+            }
+            assert_int_equal(seen.complete, gap);
+        }
+        free(has_come);
+    }
+}
+
+static service *new_service(const char *run)
+{
+    service *self = zeroed(1, sizeof *self);
+    self->run = run;
+    self->max_bytes = (uint64_t)1 << 30;
+    EXPECT_OK(kernel_choose("portable", &self->loops, &last_error));
+    EXPECT_OK(pool_create(1, &self->threads, &last_error));
+    return self;
+}
+
+static void free_service(service *self)
+{
+    service_close(self);
+    pool_free(self->threads);
+    free(self);
+}
+
+#define REQUEST(CASE, member, value, at_term, at_step)                                             \
+    (&(Wire__Request){.term = (at_term),                                                           \
+                      .step = (at_step),                                                           \
+                      .body_case = WIRE__REQUEST__BODY_##CASE,                                     \
+                      .member = (value)})
+
+static muster_status ask(service *self, const Wire__Request *request, const void *payload,
+                         size_t size)
+{
+    span reply[2];
+    return service_answer(self, request, (span){payload, size}, reply, &last_error);
+}
+
+static Wire__Open opening(bool applies_on_arrival)
+{
+    return (Wire__Open){.end_shard = HELD_SHARDS,
+                        .applies_on_arrival = applies_on_arrival,
+                        .dense_count = DENSE,
+                        .dense_rate = 0.1F,
+                        .width = WIDTH,
+                        .rate = 0.1F,
+                        .accumulator = 1,
+                        .deviation = 0.1F};
+}
+
+static muster_status open_with(service *self, uint64_t term, uint64_t step, Wire__Open asked)
+{
+    static const float first[DENSE];
+    return ask(self, REQUEST(OPEN, open, &asked, term, step), first, sizeof first);
+}
+
+static service *opened(const char *run, bool applies_on_arrival)
+{
+    service *self = new_service(run);
+    EXPECT_OK(open_with(self, TERM, 0, opening(applies_on_arrival)));
+    return self;
+}
+
+static muster_status pull(service *self, uint64_t term, uint64_t step, weights *out)
+{
+    Wire__Pull asked = {.trains = true, .wants_dense = true};
+    span reply[2];
+    TRY(service_answer(self, REQUEST(PULL, pull, &asked, term, step),
+                       (span){(const char *)KEYS, sizeof KEYS}, reply, &last_error));
+    assert_int_equal(reply[0].size + reply[1].size, sizeof *out);
+    memcpy(mempcpy(out, reply[0].data, reply[0].size), reply[1].data, reply[1].size);
+    return MUSTER_OK;
+}
+
+static muster_status push(service *self, uint64_t term, uint64_t step, uint32_t slice, float slope)
+{
+    const push_payload sent = {{KEYS[0], KEYS[1]}, {slope, slope, slope, slope}, {slope}};
+    Wire__Push asked = {.slice = slice, .keys = 2};
+    return ask(self, REQUEST(PUSH, push, &asked, term, step), &sent, sizeof sent);
+}
+
+static muster_status apply(service *self, uint64_t term, uint64_t step, uint32_t slices)
+{
+    return ask(self, REQUEST(APPLY, apply, &(Wire__Apply){.slices = slices}, term, step), "", 0);
+}
+
+static muster_status save(service *self, uint64_t term, uint64_t step, char *directory)
+{
+    Wire__Save asked = {.directory = directory};
+    return ask(self, REQUEST(SAVE, save, &asked, term, step), "", 0);
+}
+
+static void expect_refusals(service *self, uint64_t term, uint64_t step, const char *words)
+{
+    weights ignored;
+    EXPECT_FAILURE(pull(self, term, step, &ignored), MUSTER_LOST, words);
+    EXPECT_FAILURE(push(self, term, step, 0, 9), MUSTER_LOST, words);
+    EXPECT_FAILURE(apply(self, term, step, 1), MUSTER_LOST, words);
+    EXPECT_FAILURE(save(self, term, step, "."), MUSTER_LOST, words);
+}
+
+static bool agree(service *one, service *other, uint64_t step)
+{
+    weights first;
+    weights second;
+    EXPECT_OK(pull(one, TERM, step, &first));
+    EXPECT_OK(pull(other, TERM, step, &second));
+    return same_bytes(&first, &second, sizeof first);
+}
+
+static void test_a_server_that_holds_nothing_serves_nothing(void **state)
+{
+    service *self = new_service(*state);
+    expect_refusals(self, 0, 0, "does not hold");
+    expect_refusals(self, TERM, 0, "does not hold");
+
+    EXPECT_OK(open_with(self, TERM, 0, opening(false)));
+    Wire__Open restoring = opening(false);
+    restoring.has_checkpoint = true;
+    assert_int_not_equal(open_with(self, TERM + 1, 40, restoring), MUSTER_OK);
+    expect_refusals(self, TERM, 0, "does not hold");
+    expect_refusals(self, TERM + 1, 0, "does not hold");
+    expect_refusals(self, TERM + 1, 40, "does not hold");
+
+    EXPECT_FAILURE(open_with(self, TERM + 2, 40, opening(false)), MUSTER_IO, "malformed");
+    expect_refusals(self, TERM + 2, 0, "does not hold");
+    free_service(self);
+}
+
+static void test_another_term_or_step_is_refused_and_changes_nothing(void **state)
+{
+    service *calm = opened(*state, false);
+    service *pestered = opened(*state, false);
+    for (uint64_t step = 0; step < 3; step++) {
+        expect_refusals(pestered, TERM - 1, step, "that term");
+        expect_refusals(pestered, TERM + 1, step, "that term");
+        expect_refusals(pestered, TERM, step - 1, "about step");
+        expect_refusals(pestered, TERM, step + 1, "about step");
+        EXPECT_FAILURE(open_with(pestered, TERM - step, 0, opening(false)), MUSTER_LOST, "later");
+        EXPECT_OK(push(calm, TERM, step, 0, 1));
+        EXPECT_OK(push(pestered, TERM, step, 0, 1));
+        EXPECT_OK(apply(calm, TERM, step, 1));
+        EXPECT_OK(apply(pestered, TERM, step, 1));
+    }
+    assert_true(agree(calm, pestered, 3));
+    free_service(calm);
+    free_service(pestered);
+}
+
+static void test_a_repeated_slice_is_dropped(void **state)
+{
+    service *once = opened(*state, false);
+    service *twice = opened(*state, false);
+    EXPECT_OK(push(once, TERM, 0, 0, 1));
+    EXPECT_OK(push(once, TERM, 0, 1, 2));
+    EXPECT_OK(push(twice, TERM, 0, 1, 2));
+    EXPECT_OK(push(twice, TERM, 0, 1, 9));
+    EXPECT_OK(push(twice, TERM, 0, 0, 1));
+    EXPECT_OK(apply(once, TERM, 0, 2));
+    EXPECT_OK(apply(twice, TERM, 0, 2));
+    assert_int_equal(table_count(&twice->store.table), 2);
+    assert_true(agree(once, twice, 1));
+    free_service(once);
+    free_service(twice);
+}
+
+static void test_a_repeated_batch_is_dropped_in_async_mode(void **state)
+{
+    service *once = opened(*state, true);
+    service *twice = opened(*state, true);
+    const uint64_t order[] = {1, 2, 0};
+    for (size_t i = 0; i < COUNT_OF(order); i++) {
+        EXPECT_OK(push(once, TERM, order[i], 0, 1));
+        assert_false(agree(once, twice, 0));
+        for (size_t earlier = 0; earlier <= i; earlier++) {
+            EXPECT_OK(push(twice, TERM, order[i], 0, 1));
+            EXPECT_OK(push(twice, TERM, order[earlier], 0, 9));
+        }
+        assert_true(agree(once, twice, 0));
+        /* With a step missing, there is no point at which it could be saved. */
+        assert_int_equal(apply(twice, TERM, i + 1, 0), order[i] == 0 ? MUSTER_OK : MUSTER_LOST);
+    }
+    expect_refusals(twice, TERM - 1, 3, "that term");
+    EXPECT_FAILURE(push(twice, TERM, 3 + ARRIVALS_WINDOW, 0, 1), MUSTER_IO, "malformed");
+    free_service(once);
+    free_service(twice);
+}
+
+static void test_malformed_pushes_are_refused_and_take_no_slices_place(void **state)
+{
+    const struct {
+        const char *claim;
+        uint64_t keys[2];
+        uint32_t count;
+        size_t size;
+    } rows[] = {
+        {"short", {1, 2}, 2, sizeof(push_payload) - 4},
+        {"empty", {1, 2}, 2, 0},
+        {"long", {1, 2}, 1, sizeof(push_payload)},
+        {"a huge count", {1, 2}, UINT32_MAX, sizeof(push_payload)},
+        {"shards out of order", {SECOND_SHARD, 1}, 2, sizeof(push_payload)},
+        {"another server's key", {1, HELD_SHARDS * SECOND_SHARD}, 2, sizeof(push_payload)},
+    };
+    for (int is_async = 0; is_async < 2; is_async++) {
+        service *self = opened(*state, is_async);
+        for (size_t i = 0; i < COUNT_OF(rows); i++) {
+            const push_payload sent = {.keys = {rows[i].keys[0], rows[i].keys[1]}};
+            Wire__Push asked = {.keys = rows[i].count};
+            EXPECT(ask(self, REQUEST(PUSH, push, &asked, TERM, 0), &sent, rows[i].size) ==
+                       MUSTER_IO,
+                   "%s", rows[i].claim);
+        }
+        EXPECT_OK(push(self, TERM, 0, 0, 1));
+        EXPECT_OK(apply(self, TERM, (uint64_t)is_async, 1));
+        assert_int_equal(table_count(&self->store.table), 2);
+        free_service(self);
+    }
+}
+
+static void test_other_malformed_requests_are_refused(void **state)
+{
+    service *self = opened(*state, false);
+    Wire__Open bad[] = {opening(false), opening(false), opening(false), opening(false)};
+    bad[0].first_shard = HELD_SHARDS;
+    bad[1].end_shard = SHARD_COUNT + 1;
+    bad[2].width = 0;
+    bad[3].optimizer = OPTIMIZER_FTRL + 1;
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        EXPECT_FAILURE(open_with(self, TERM + 1, 0, bad[i]), MUSTER_IO, "malformed");
+    }
+    const uint64_t foreign = UINT64_MAX;
+    const Wire__Request *pulling = REQUEST(PULL, pull, &(Wire__Pull){.trains = true}, TERM, 0);
+    EXPECT_FAILURE(ask(self, pulling, &foreign, sizeof foreign), MUSTER_IO, "malformed");
+    EXPECT_FAILURE(ask(self, &(Wire__Request){.term = TERM}, "", 0), MUSTER_IO, "malformed");
+    EXPECT_FAILURE(push(self, TERM, 0, STORE_MAX_SLICES, 1), MUSTER_INVALID, "at most");
+    EXPECT_FAILURE(apply(self, TERM, 0, 1), MUSTER_INVALID, "lacks slice 0");
+    free_service(self);
+}
+
+static void test_a_pull_of_part_of_a_key_is_refused(void **state)
+{
+    service *self = opened(*state, false);
+    const Wire__Request *pulling = REQUEST(PULL, pull, &(Wire__Pull){.trains = true}, TERM, 0);
+    const muster_status status = ask(self, pulling, KEYS, sizeof KEYS - 1);
+    free_service(self);
+    assert_int_equal(status, MUSTER_IO);
+}
+
+static void test_shards_are_saved_only_within_the_run(void **state)
+{
+    const path run = path_join(*state, "run");
+    EXPECT_OK(directory_make(path_join(run.text, "inner").text, &last_error));
+    service *self = opened(run.text, false);
+    char *const outside[] = {*state, "../run", "inner/../..", "..", "./.."};
+    size_t refused = 0;
+    while (refused < COUNT_OF(outside) && save(self, TERM, 0, outside[refused]) == MUSTER_IO) {
+        refused++;
+    }
+    EXPECT_OK(save(self, TERM, 0, "inner"));
+    free_service(self);
+    EXPECT(refused == COUNT_OF(outside), "it saved to \"%s\"", outside[refused]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_each_step_arrives_first_once_in_any_order),
+        TEST_IN_DIRECTORY(test_a_server_that_holds_nothing_serves_nothing),
+        TEST_IN_DIRECTORY(test_another_term_or_step_is_refused_and_changes_nothing),
+        TEST_IN_DIRECTORY(test_a_repeated_slice_is_dropped),
+        TEST_IN_DIRECTORY(test_a_repeated_batch_is_dropped_in_async_mode),
+        TEST_IN_DIRECTORY(test_malformed_pushes_are_refused_and_take_no_slices_place),
+        TEST_IN_DIRECTORY(test_other_malformed_requests_are_refused),
+        TEST_IN_DIRECTORY(test_a_pull_of_part_of_a_key_is_refused),
+        TEST_IN_DIRECTORY(test_shards_are_saved_only_within_the_run),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
