@@ -1,0 +1,64 @@
+"""Hosts made of network namespaces, which can reach each other and nothing else."""
+
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from harness import DEADLINE_S
+
+
+class Host:
+    """A namespace with only loopback. It has no name, and goes when its last process does."""
+
+    def __init__(self):
+        self.holder = subprocess.Popen(
+            ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        if (answer := self.holder.stdout.readline().strip()) != "up":
+            self.holder.communicate()
+            pytest.skip(f"cannot make a network namespace, which needs root: {answer}")
+        self.enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.holder.communicate()
+
+    def run(self, *words, check=True, **keywords):
+        words = [*self.enter, *map(str, words)]
+        done = subprocess.run(words, capture_output=True, text=True, timeout=DEADLINE_S, **keywords)
+        assert not check or done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+
+class Network(ExitStack):
+    """Hosts on one bridge, with addresses from a range that is reserved for examples."""
+
+    def __init__(self):
+        super().__init__()
+        self.switch, self.count = self.enter_context(Host()), 0
+        self.switch.run("ip", "link", "add", "name", "switch", "up", "type", "bridge")
+
+    def add_host(self):
+        self.count += 1
+        host = self.enter_context(Host())
+        host.address, host.port = f"192.0.2.{self.count}", f"port{self.count}"
+        far_end = ["peer", "name", "eth0", "netns", host.holder.pid]
+        self.switch.run("ip", "link", "add", host.port, "type", "veth", *far_end)
+        self.switch.run("ip", "link", "set", host.port, "up")
+        host.run("ip", "address", "add", f"{host.address}/24", "dev", "eth0")
+        host.run("ip", "link", "set", "eth0", "up")
+        self.connect(host)
+        return host
+
+    def connect(self, host):
+        self.switch.run("ip", "link", "set", host.port, "master", "switch")
+
+    def cut(self, host):
+        """Packets vanish, and neither end is told."""
+        self.switch.run("ip", "link", "set", host.port, "nomaster")
