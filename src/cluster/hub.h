@@ -72,7 +72,8 @@ const secret_key *hub_key(const hub *self);
 const endpoint *hub_address(const hub *self);
 hub_figures hub_count(hub *self);
 
-/* What `muster status` says that the coordinator is waiting for, while it is not for members. */
+/* What `muster status` says that the coordinator is waiting for, while it is not for members to
+ * join. During hub_collect() it names the jobs, and the workers that have them are added. */
 void hub_set_activity(hub *self, const char *activity);
 
 /* Also waits for every local server that is being started. MUSTER_TIMEOUT says who is missing. */

@@ -7,18 +7,18 @@ typedef struct {
 
 static wish coordinator_wish(const hub *self)
 {
-    wish out = {"slices from "};
+    wish out;
     if (self->phase != HUB_SERVING) {
         return (wish){"the members to exit"};
     }
+    snprintf(out.text, sizeof out.text, "%s", self->activity);
     if (!self->is_collecting) {
-        snprintf(out.text, sizeof out.text, "%s", self->activity);
         return out;
     }
     size_t busy = 0;
     for (size_t i = 0; i < self->roster.seats.count; i++) {
         if (self->roster.seats.at[i].busy > 0) {
-            text_append(out.text, sizeof out.text, busy++ > 0 ? ", %s" : "%s",
+            text_append(out.text, sizeof out.text, busy++ > 0 ? ", %s" : " from %s",
                         self->roster.seats.at[i].name.text);
         }
     }

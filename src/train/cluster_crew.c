@@ -149,6 +149,7 @@ static muster_status run_round(cluster_crew *self, uint64_t step, const row_list
 {
     const size_t slices = divide_up(batch->count, self->plan->slice_rows);
     uint64_t last_id = 0;
+    hub_set_activity(self->hub, trains ? "slices" : "validation slices");
     for (size_t i = 0; i < slices; i++) {
         const slice_job job = plan_slice(self->plan, batch, step, i, trains);
         TRY(submit(self, &job, &last_id, error));
@@ -187,6 +188,7 @@ static muster_status collect_batches(cluster_crew *self, collect_goal goal, step
     const job_result *results;
     size_t count;
     *out = (step_report){.ids = self->ids};
+    hub_set_activity(self->hub, "slices");
     TRY(hub_collect(self->hub, goal, &results, &count, error));
     for (size_t i = 0; i < count; i++) {
         TRY(add_result(&results[i], out, error));
@@ -257,6 +259,7 @@ static muster_status save(crew *base, manifest *draft, muster_error *error)
     hub_set_activity(self->hub, "the servers to save their shards");
     TRY(ps_client_save(&self->servers, draft->step, claim_within_run(self->owner, inner.text),
                        draft->shards, error));
+    hub_set_activity(self->hub, "the checkpoint to be committed");
     return move_files(inner.text, draft->directory.text, error);
 }
 
