@@ -246,6 +246,10 @@ static muster_status roll_back(loop *self, muster_error *error)
 {
     const muster_error cause = *error;
     const bool needs_checkpoint = self->start != NULL || self->saved_step > 0;
+    /* A coordinator that was replaced loses its servers too, and must not rewind the metrics. */
+    if (claim_explain(self->owner, MUSTER_LOST, error) == MUSTER_BUSY) {
+        return MUSTER_BUSY;
+    }
     TRY(checkpoint_recover(self->owner, self->job->threads, &self->job->watcher, &self->recovered,
                            error));
     if (self->recovered.state == NULL && needs_checkpoint) {
