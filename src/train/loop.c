@@ -279,6 +279,18 @@ static muster_status stop(loop *self, muster_error *error)
                 self->saved_step);
 }
 
+/* The servers are still there, so the steps so far need not be lost. Batches that are applied on
+ * arrival cannot be drained without a worker, and go back to the last checkpoint. */
+static muster_status give_up(loop *self, muster_error *error)
+{
+    muster_error unsaved;
+    if (self->crew->drain == NULL && save(self, &unsaved) != MUSTER_OK) {
+        watcher_warn(&self->job->watcher, "cannot save: %s", unsaved.text);
+    }
+    return FAIL(error, MUSTER_TIMEOUT, "%s; the same command goes on from step %" PRIu64,
+                error->text, self->saved_step);
+}
+
 muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_error *error)
 {
     const options *given = &self->job->options;
@@ -300,6 +312,9 @@ muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_err
                         futile, error->text);
         }
         TRY(roll_back(self, error));
+    }
+    if (status == MUSTER_TIMEOUT && self->has_begun) {
+        return give_up(self, error);
     }
     return status == MUSTER_STOPPED ? stop(self, error) : status;
 }
