@@ -1,5 +1,7 @@
 #include "cluster/children.h"
 
+#include "base/machine.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -14,6 +16,7 @@ struct child {
     member_role role;
     phrase name;
     bool is_given_up;
+    bool was_deserted; /* This process has been frozen for longer than the child waits. */
 };
 
 static muster_status spawn(children *self, member_role role, phrase name, muster_error *error);
@@ -45,10 +48,33 @@ static bool restart(children *self, const child *lost, phrase name, const char *
     return true;
 }
 
+void children_attend(children *self)
+{
+    const uint64_t now_ms = clock_ns() / NS_PER_MS;
+    if (self->patience_ms > 0 && now_ms - self->attended_ms > self->patience_ms) {
+        for (child *next = self->first; next != NULL; next = next->next) {
+            next->was_deserted = true;
+        }
+    }
+    self->attended_ms = now_ms;
+}
+
+/* Returns whether another was started. */
+static bool succeed(children *self, const child *ended, int code, int signal_number)
+{
+    char what_happened[64] = "gave up while this process was frozen";
+    if (signal_number != 0) {
+        snprintf(what_happened, sizeof what_happened, "was killed by signal %d", signal_number);
+    }
+    return (signal_number != 0 || (code != 0 && ended->was_deserted)) &&
+           restart(self, ended, ended->name, what_happened);
+}
+
 static void on_child_exit(uv_process_t *process, int64_t code, int signal_number)
 {
     child *ended = process->data;
     children *self = ended->family;
+    children_attend(self);
     child **link = &self->first;
     while (*link != ended) {
         link = &(*link)->next;
@@ -56,12 +82,10 @@ static void on_child_exit(uv_process_t *process, int64_t code, int signal_number
     *link = ended->next;
     self->processes--;
     if (!ended->is_given_up) {
-        char what_happened[40];
-        snprintf(what_happened, sizeof what_happened, "was killed by signal %d", signal_number);
+        const int status = signal_number != 0 ? 128 + signal_number : (int)code;
         self->alive[ended->role]--;
-        if (signal_number == 0 || !restart(self, ended, ended->name, what_happened)) {
-            self->worst_exit =
-                MAX(self->worst_exit, signal_number != 0 ? 128 + signal_number : (int)code);
+        if (!succeed(self, ended, status, signal_number)) {
+            self->worst_exit = MAX(self->worst_exit, status);
         }
     }
     uv_close((uv_handle_t *)process, free_child);

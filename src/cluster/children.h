@@ -17,6 +17,7 @@ typedef struct {
     const char *name_prefix;
     bool shares_stop;      /* A signal to a child stops the whole run. */
     uint64_t max_restarts; /* Of all children together. */
+    uint64_t patience_ms;  /* How long a child waits for this process; 0 if it does not need it. */
     watcher *watcher;
 
     bool is_ending; /* The owner sets this to have nobody restarted. */
@@ -25,12 +26,16 @@ typedef struct {
     size_t processes;
     int worst_exit; /* Of those that were not restarted: the highest code, or 128 + signal. */
     size_t named[ROLE_SERVER + 1];
+    uint64_t attended_ms;
     child *first;
 } children;
 
 /* One that is killed by a signal is restarted under the same name. One that exits has said why. */
 MUST_USE muster_status children_start(children *self, member_role role, size_t count,
                                       muster_error *error);
+
+/* With a patience, call this often. A child that fails after a longer gap is restarted too. */
+void children_attend(children *self);
 
 /* Starts another in place of the child with that name and pid, if there is one. A server is killed,
  * for its memory; a worker may yet wake, and rejoin. */

@@ -140,6 +140,7 @@ static muster_status start_children(hub *self, muster_error *error)
 /* Everything that the state calls for, after any event. */
 static void act(hub *self)
 {
+    children_attend(&self->children);
     if (!self->has_started_children) {
         /* From this thread, because children are killed when the thread that started them ends. */
         self->start_status = start_children(self, &self->start_error);
@@ -227,6 +228,7 @@ static muster_status plan_children(hub *self, muster_error *error)
                                 .name_prefix = "",
                                 .shares_stop = true,
                                 .max_restarts = settings->max_restarts,
+                                .patience_ms = settings->timeout_ms + TICK_MS,
                                 .watcher = settings->watcher};
     return MUSTER_OK;
 }

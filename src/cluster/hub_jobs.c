@@ -127,7 +127,7 @@ bool hub_is_collected(const hub *self)
 static muster_status collect(hub *self, muster_error *error)
 {
     const hub_settings *settings = &self->settings;
-    for (uint64_t staffed_ms = hub_now_ms();; hub_pause(self)) {
+    for (uint64_t deadline_ms = UINT64_MAX;; hub_pause(self)) {
         if (self->roster.has_lost_shards) {
             return FAIL(error, MUSTER_LOST, "lost %s", self->lost_server);
         }
@@ -140,8 +140,10 @@ static muster_status collect(hub *self, muster_error *error)
         if (self->goal != COLLECT_ALL_THEN_STOP || !is_staffed) {
             TRY(watcher_check(settings->watcher, error));
         }
-        staffed_ms = is_staffed ? hub_now_ms() : staffed_ms;
-        if (hub_now_ms() - staffed_ms >= settings->timeout_ms) {
+        /* From when the lack was seen, since this process may have been frozen before that. */
+        deadline_ms =
+            is_staffed ? UINT64_MAX : MIN(deadline_ms, hub_now_ms() + settings->timeout_ms);
+        if (hub_now_ms() >= deadline_ms) {
             return FAIL(error, MUSTER_TIMEOUT,
                         "no worker is left, and none joined within %g s (--timeout)%s%s",
                         (double)settings->timeout_ms / 1000,
