@@ -59,9 +59,19 @@ void children_attend(children *self)
     self->attended_ms = now_ms;
 }
 
+bool children_is_stop(int status)
+{
+    return status == 128 + SIGTERM || status == 128 + SIGINT || status == 128 + SIGUSR1;
+}
+
 /* Returns whether another was started. */
 static bool succeed(children *self, const child *ended, int code, int signal_number)
 {
+    /* With no link yet, or not even a handler, the child could not ask for the stop itself. */
+    if (self->shares_stop && !self->is_ending && children_is_stop(code) &&
+        !atomic_exchange(&self->watcher->stop_wanted, true)) {
+        watcher_note(self->watcher, "stopping, as %s was told to", ended->name.text);
+    }
     char what_happened[64] = "gave up while this process was frozen";
     if (signal_number != 0) {
         snprintf(what_happened, sizeof what_happened, "was killed by signal %d", signal_number);

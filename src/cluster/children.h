@@ -41,6 +41,9 @@ void children_attend(children *self);
  * for its memory; a worker may yet wake, and rejoin. */
 void children_replace(children *self, const char *name, uint64_t pid);
 
+/* Whether an exit status is that of a process that a signal told to stop. */
+bool children_is_stop(int status);
+
 bool children_include(const children *self, const char *name, uint64_t pid);
 
 void children_signal(children *self, int signal_number);

@@ -72,8 +72,7 @@ static muster_status watch_children(task *job, events *loop, children *family, m
     }
     TRY(status);
     const int code = family->worst_exit;
-    if (job->watcher.stop_wanted || code == 128 + SIGTERM || code == 128 + SIGINT ||
-        code == 128 + SIGUSR1) {
+    if (job->watcher.stop_wanted || children_is_stop(code)) {
         return FAIL(error, MUSTER_STOPPED, "%s", "");
     }
     job->result =
