@@ -147,9 +147,10 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
     /* Heartbeats must come at the coordinator's pace, whatever this member's own patience. */
     channel_watch(self->link, welcome->timeout_ms);
 
+    const char *host = self->target->address.host; /* Empty if only a socket was named. */
     const link_facts facts = {self,
                               &self->rules.key,
-                              self->target->address.host,
+                              host[0] != '\0' ? host : welcome->bind_host,
                               self->directory.text,
                               end->timeout_ms,
                               welcome,

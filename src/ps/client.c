@@ -63,6 +63,7 @@ static void on_close(channel *from, muster_status status, const char *why)
     muster_error located;
     error_format(&located, "at %s, %s", channel_peer(from), why);
     link->channel = NULL;
+    link->client->met_silence |= channel_fell_silent(from);
     settle(link, MUSTER_LOST, located.text);
 }
 

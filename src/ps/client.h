@@ -43,6 +43,7 @@ struct ps_client {
     ps_link links[SHARD_COUNT];
     size_t awaited;
     uint64_t ids;
+    bool met_silence;     /* A server did not answer a handshake. The owner resets it. */
     muster_status status; /* The first failure of the call in progress. */
     muster_error error;
 };

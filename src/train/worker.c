@@ -1,6 +1,7 @@
 /* A worker: threads that take slices from the link and compute them against the servers. */
 #include "train/roles.h"
 
+#include "base/machine.h"
 #include "ps/remote.h"
 #include "train/slice_wire.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     computer computer;
     row_list rows;
     byte_array result;
+    uint64_t silent_since_ns; /* 0 unless the last slice of this term met a silent server. */
 } bench;
 
 struct worker {
@@ -67,6 +69,7 @@ static queued_slice *next_slice(worker *self, bench *mine)
         ps_client_use(&mine->remote.client, &self->briefing.team);
         mine->remote.is_exact = self->briefing.is_exact;
         mine->plan = self->briefing.plan;
+        mine->silent_since_ns = 0;
     }
     pthread_mutex_unlock(&self->lock);
     return next;
@@ -91,13 +94,34 @@ static muster_status compute(bench *mine, const queued_slice *queued, span *logi
     return slice_result_write(&result, job.count, &mine->result, error);
 }
 
+/* A handshake gives up on a frozen server long before the coordinator does. Until the coordinator
+ * has had its time, that is no failure of this worker's, which would be sent away for it. */
+static muster_status compute_patiently(bench *mine, const queued_slice *queued, span *logits,
+                                       muster_error *error)
+{
+    ps_client *client = &mine->remote.client;
+    for (;;) {
+        const uint64_t start_ns = clock_ns();
+        client->met_silence = false;
+        const muster_status status = compute(mine, queued, logits, error);
+        if (status == MUSTER_OK || !client->met_silence) {
+            mine->silent_since_ns = 0;
+            return status;
+        }
+        mine->silent_since_ns = mine->silent_since_ns != 0 ? mine->silent_since_ns : start_ns;
+        if (clock_ns() - mine->silent_since_ns >= client->timeout_ms * NS_PER_MS) {
+            return status;
+        }
+    }
+}
+
 static muster_status work(void *context, size_t index, size_t thread, muster_error *error)
 {
     worker *self = context;
     bench *mine = &self->benches[index];
     for (queued_slice *next; (next = next_slice(self, mine)) != NULL; free(next)) {
         span logits = span_of("");
-        const muster_status status = compute(mine, next, &logits, error);
+        const muster_status status = compute_patiently(mine, next, &logits, error);
         const span body =
             status == MUSTER_OK ? (span){mine->result.at, mine->result.count} : span_of("");
         session_answer(self->session, next->id, status, error->text, body, logits);
