@@ -23,6 +23,7 @@ typedef struct {
     briefing briefing;
     uint64_t beginnings;
     uint64_t ids;
+    bool is_drained; /* If so, any jobs are of a validation that was cut short. */
     byte_array body;
     byte_array payload;
 } cluster_crew;
@@ -109,6 +110,7 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
     TRY(hub_await(self->hub, &wanted, error));
     TRY(form_team(self, error));
     TRY(assign(self, from, error));
+    self->is_drained = true;
     TRY(briefing_write(&self->briefing, &self->body, error));
     const hub_figures present = hub_count(self->hub);
     const size_t slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
@@ -203,13 +205,18 @@ static muster_status train_on_arrival(crew *base, uint64_t step, const row_list 
     cluster_crew *self = (cluster_crew *)base;
     uint64_t id;
     TRY(collect_batches(self, COLLECT_UNTIL_ROOM, out, error));
+    self->is_drained = false;
     return submit(self, &(slice_job){{step, 0, 1, true}, batch->at, batch->count, 0}, &id, error);
 }
 
 static muster_status drain(crew *base, uint64_t step, step_report *out, muster_error *error)
 {
     cluster_crew *self = (cluster_crew *)base;
-    TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, out, error));
+    *out = (step_report){0};
+    if (!self->is_drained) {
+        TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, out, error));
+    }
+    self->is_drained = true;
     TRY(ps_client_apply(&self->servers, step, 0, &self->ids, error));
     out->ids = self->ids;
     return MUSTER_OK;
