@@ -43,7 +43,7 @@ static bool take_from_seated(hub *self, peer *from, const Wire__ToCoordinator *m
         hub_on_result(self, from, message->result, payload);
         return true;
     case WIRE__TO_COORDINATOR__BODY_LEAVING:
-        roster_find(&self->roster, from->seat)->is_leaving = true;
+        from->wants_to_leave = true;
         return true;
     case WIRE__TO_COORDINATOR__BODY_ARRIVAL:
         return barrier_arrive(&self->exit, message->arrival->name, message->arrival->generation,
@@ -149,6 +149,7 @@ static void act(hub *self)
     if (self->phase == HUB_SERVING) {
         hub_count_starting(self);
         hub_dispatch(self);
+        hub_release_leavers(self);
     }
     if (self->phase == HUB_MEETING) {
         self->children.is_ending = true;

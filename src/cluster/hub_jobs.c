@@ -103,6 +103,7 @@ uint64_t hub_submit(hub *self, byte_array *body, byte_array *payload)
 {
     pthread_mutex_lock(&self->lock);
     const uint64_t id = leases_add(&self->leases);
+    self->has_promised_room = false;
     queued_job *queued = &self->jobs[id % LEASES_WINDOW];
     if (queued->body.at == NULL && queued->payload.at == NULL && self->spare.count > 0) {
         *queued = self->spare.at[--self->spare.count];
@@ -160,6 +161,7 @@ muster_status hub_collect(hub *self, collect_goal goal, const job_result **resul
     self->is_collecting = true;
     const muster_status status = collect(self, error);
     self->is_collecting = false;
+    self->has_promised_room = status == MUSTER_OK && goal == COLLECT_UNTIL_ROOM;
     *count = 0;
     if (status == MUSTER_OK) {
         *results = self->results[self->filling].at;

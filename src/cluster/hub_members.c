@@ -44,7 +44,7 @@ void hub_on_lost(hub *self, peer *lost, const char *why)
 {
     const seat *held = roster_find(&self->roster, lost->seat);
     watcher *watch = self->settings.watcher;
-    if (held != NULL && held->is_leaving) {
+    if (lost->wants_to_leave) {
         watcher_note(watch, "%s has left", lost->name.text);
     } else if (held != NULL) {
         watcher_warn(watch, "lost %s (process %" PRIu64 " on %s)%s: %s", lost->name.text, lost->pid,
@@ -56,6 +56,28 @@ void hub_on_lost(hub *self, peer *lost, const char *why)
     }
     unseat(self, lost, why);
     hub_count_starting(self);
+}
+
+/* The last worker stays for the jobs that are queued. If all were signalled at once, the checkpoint
+ * may need them done. */
+void hub_release_leavers(hub *self)
+{
+    const bool has_work =
+        (self->leases.waiting > 0 || self->has_promised_room) && !self->roster.has_lost_shards;
+    for (size_t i = self->roster.seats.count; i-- > 0;) {
+        seat *held = &self->roster.seats.at[i];
+        peer *member = held->user;
+        if (member->wants_to_leave && (held->role != ROLE_WORKER || !has_work ||
+                                       roster_count(&self->roster, ROLE_WORKER) > 1)) {
+            held->is_leaving = true;
+        }
+        if (held->is_leaving && held->busy == 0) {
+            guest *leaving = member->guest;
+            send_verdict(leaving->channel, MUSTER_STOPPED, "", false);
+            hub_on_lost(self, member, "it left");
+            listener_dismiss(leaving, true);
+        }
+    }
 }
 
 static phrase printable(const char *text)

@@ -23,6 +23,7 @@ typedef struct {
     uint64_t seat; /* 0 until it is ready. */
     uint64_t briefing;
     bool is_summoned;
+    bool wants_to_leave;
 } peer;
 
 typedef struct {
@@ -80,6 +81,7 @@ struct hub {
     size_t filling;
     collect_goal goal;
     bool is_collecting;
+    bool has_promised_room;    /* For a job that the caller is about to submit. */
     muster_error last_failure; /* Of a job. */
 
     hub_phase phase;
@@ -102,6 +104,8 @@ void hub_on_hello(hub *self, guest *from, const Wire__Hello *hello);
 void hub_on_ready(hub *self, peer *from, const Wire__Ready *ready);
 void hub_on_lost(hub *self, peer *lost, const char *why);
 void hub_count_starting(hub *self);
+/* Lets go of those that want to leave and are not needed for a job any more. */
+void hub_release_leavers(hub *self);
 /* Tells a member why it must go, and forgets it. */
 void hub_dismiss(hub *self, peer *member, muster_status status, const char *reason);
 

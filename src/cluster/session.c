@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define STOP_POLL_MS 100
+#define LEAVING_MS 2000 /* For which an idle member waits to be let go. */
 
 typedef struct answer {
     struct answer *next;
@@ -26,6 +27,7 @@ struct session {
     bool has_begun;
     bool has_taken_stop;
     bool is_leaving;
+    uint64_t needed_ns; /* When a member that is leaving last had a job. */
     size_t jobs_open;
 
     bool is_over;
@@ -84,11 +86,19 @@ static void send_answers(session *self)
             SEND_TO_COORDINATOR(self->link, RESULT, result, &sent->result, &sent->payload);
         }
         self->jobs_open--;
+        self->needed_ns = clock_ns();
         free(sent);
     }
     if (has_lost_answer && !self->is_over) {
         finish(self, FAIL_MEMORY(self->error), true);
     }
+}
+
+static void leave(session *self)
+{
+    finish(self,
+           FAIL(self->error, MUSTER_STOPPED, "%s has left the run", self->settings->name.text),
+           true);
 }
 
 /* A member that shares the stop stays until the verdict: the checkpoint needs the servers. */
@@ -97,6 +107,7 @@ static void take_stop(session *self)
     const role_hooks *hooks = &self->settings->hooks;
     Wire__Nothing nothing = WIRE__NOTHING__INIT;
     if (self->has_begun && !self->has_taken_stop) {
+        self->needed_ns = clock_ns();
         self->has_taken_stop = true;
         self->is_leaving = !hooks->shares_stop(hooks->context);
         if (self->is_leaving) {
@@ -105,10 +116,9 @@ static void take_stop(session *self)
             SEND_TO_COORDINATOR(self->link, STOP, stop, &nothing, NULL);
         }
     }
-    if (!self->has_begun || (self->is_leaving && self->jobs_open == 0)) {
-        finish(self,
-               FAIL(self->error, MUSTER_STOPPED, "%s has left the run", self->settings->name.text),
-               true);
+    if (!self->has_begun || (self->is_leaving && self->jobs_open == 0 &&
+                             clock_ns() - self->needed_ns >= LEAVING_MS * NS_PER_MS)) {
+        leave(self);
     }
 }
 
@@ -171,6 +181,10 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
 static void take_verdict(session *self, const Wire__Verdict *verdict)
 {
     const char *name = self->settings->name.text;
+    if (self->is_leaving && verdict->status == MUSTER_STOPPED) {
+        leave(self);
+        return;
+    }
     muster_status status = MUSTER_OK;
     if (verdict->may_retry) {
         status = FAIL(self->error, MUSTER_LOST, "%s", verdict->reason);
