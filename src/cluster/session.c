@@ -23,6 +23,7 @@ struct session {
     channel_rules rules;
     events events;
     channel *link;
+    endpoint coordinator;
     path directory;
     bool has_begun;
     bool has_taken_stop;
@@ -157,14 +158,13 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
     /* Heartbeats must come at the coordinator's pace, whatever this member's own patience. */
     channel_watch(self->link, welcome->timeout_ms);
 
-    const char *host = self->target->address.host; /* Empty if only a socket was named. */
-    const link_facts facts = {self,
-                              &self->rules.key,
-                              host[0] != '\0' ? host : welcome->bind_host,
-                              self->directory.text,
-                              end->timeout_ms,
-                              welcome,
-                              self->link};
+    self->coordinator = self->target->address;
+    if (self->coordinator.host[0] == '\0') { /* Only a socket was named. */
+        snprintf(self->coordinator.host, sizeof self->coordinator.host, "%s", welcome->bind_host);
+    }
+    const link_facts facts = {
+        self,    &self->rules.key, self->coordinator.host, self->directory.text, end->timeout_ms,
+        welcome, self->link};
     role_offer offer = {.kernel = ""};
     TRY(settings->hooks.begin(settings->hooks.context, &facts, &offer, self->error));
     phrase probe = settings->role == ROLE_SERVER ? make_probe(self, welcome->claim) : (phrase){""};
