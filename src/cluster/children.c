@@ -87,6 +87,7 @@ static void on_child_exit(uv_process_t *process, int64_t code, int signal_number
     children_attend(self);
     child **link = &self->first;
     while (*link != ended) {
+        assert(*link != NULL);
         link = &(*link)->next;
     }
     *link = ended->next;
