@@ -43,7 +43,7 @@ static bool take_from_seated(hub *self, peer *from, const Wire__ToCoordinator *m
         hub_on_result(self, from, message->result, payload);
         return true;
     case WIRE__TO_COORDINATOR__BODY_LEAVING:
-        roster_find(&self->roster, from->seat)->is_leaving = true;
+        from->wants_to_leave = true;
         return true;
     case WIRE__TO_COORDINATOR__BODY_ARRIVAL:
         return barrier_arrive(&self->exit, message->arrival->name, message->arrival->generation,
@@ -140,6 +140,7 @@ static muster_status start_children(hub *self, muster_error *error)
 /* Everything that the state calls for, after any event. */
 static void act(hub *self)
 {
+    children_attend(&self->children);
     if (!self->has_started_children) {
         /* From this thread, because children are killed when the thread that started them ends. */
         self->start_status = start_children(self, &self->start_error);
@@ -148,6 +149,7 @@ static void act(hub *self)
     if (self->phase == HUB_SERVING) {
         hub_count_starting(self);
         hub_dispatch(self);
+        hub_release_leavers(self);
     }
     if (self->phase == HUB_MEETING) {
         self->children.is_ending = true;
@@ -227,6 +229,7 @@ static muster_status plan_children(hub *self, muster_error *error)
                                 .name_prefix = "",
                                 .shares_stop = true,
                                 .max_restarts = settings->max_restarts,
+                                .patience_ms = settings->timeout_ms + TICK_MS,
                                 .watcher = settings->watcher};
     return MUSTER_OK;
 }

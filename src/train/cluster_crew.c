@@ -23,6 +23,7 @@ typedef struct {
     briefing briefing;
     uint64_t beginnings;
     uint64_t ids;
+    bool is_drained; /* If so, any jobs are of a validation that was cut short. */
     byte_array body;
     byte_array payload;
 } cluster_crew;
@@ -109,6 +110,7 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
     TRY(hub_await(self->hub, &wanted, error));
     TRY(form_team(self, error));
     TRY(assign(self, from, error));
+    self->is_drained = true;
     TRY(briefing_write(&self->briefing, &self->body, error));
     const hub_figures present = hub_count(self->hub);
     const size_t slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
@@ -149,6 +151,7 @@ static muster_status run_round(cluster_crew *self, uint64_t step, const row_list
 {
     const size_t slices = divide_up(batch->count, self->plan->slice_rows);
     uint64_t last_id = 0;
+    hub_set_activity(self->hub, trains ? "slices" : "validation slices");
     for (size_t i = 0; i < slices; i++) {
         const slice_job job = plan_slice(self->plan, batch, step, i, trains);
         TRY(submit(self, &job, &last_id, error));
@@ -187,6 +190,7 @@ static muster_status collect_batches(cluster_crew *self, collect_goal goal, step
     const job_result *results;
     size_t count;
     *out = (step_report){.ids = self->ids};
+    hub_set_activity(self->hub, "slices");
     TRY(hub_collect(self->hub, goal, &results, &count, error));
     for (size_t i = 0; i < count; i++) {
         TRY(add_result(&results[i], out, error));
@@ -201,13 +205,18 @@ static muster_status train_on_arrival(crew *base, uint64_t step, const row_list 
     cluster_crew *self = (cluster_crew *)base;
     uint64_t id;
     TRY(collect_batches(self, COLLECT_UNTIL_ROOM, out, error));
+    self->is_drained = false;
     return submit(self, &(slice_job){{step, 0, 1, true}, batch->at, batch->count, 0}, &id, error);
 }
 
 static muster_status drain(crew *base, uint64_t step, step_report *out, muster_error *error)
 {
     cluster_crew *self = (cluster_crew *)base;
-    TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, out, error));
+    *out = (step_report){0};
+    if (!self->is_drained) {
+        TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, out, error));
+    }
+    self->is_drained = true;
     TRY(ps_client_apply(&self->servers, step, 0, &self->ids, error));
     out->ids = self->ids;
     return MUSTER_OK;
@@ -257,6 +266,7 @@ static muster_status save(crew *base, manifest *draft, muster_error *error)
     hub_set_activity(self->hub, "the servers to save their shards");
     TRY(ps_client_save(&self->servers, draft->step, claim_within_run(self->owner, inner.text),
                        draft->shards, error));
+    hub_set_activity(self->hub, "the checkpoint to be committed");
     return move_files(inner.text, draft->directory.text, error);
 }
 

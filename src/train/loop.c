@@ -246,6 +246,10 @@ static muster_status roll_back(loop *self, muster_error *error)
 {
     const muster_error cause = *error;
     const bool needs_checkpoint = self->start != NULL || self->saved_step > 0;
+    /* A coordinator that was replaced loses its servers too, and must not rewind the metrics. */
+    if (claim_explain(self->owner, MUSTER_LOST, error) == MUSTER_BUSY) {
+        return MUSTER_BUSY;
+    }
     TRY(checkpoint_recover(self->owner, self->job->threads, &self->job->watcher, &self->recovered,
                            error));
     if (self->recovered.state == NULL && needs_checkpoint) {
@@ -275,6 +279,18 @@ static muster_status stop(loop *self, muster_error *error)
                 self->saved_step);
 }
 
+/* The servers are still there, so the steps so far need not be lost. Batches that are applied on
+ * arrival cannot be drained without a worker, and go back to the last checkpoint. */
+static muster_status give_up(loop *self, muster_error *error)
+{
+    muster_error unsaved;
+    if (self->crew->drain == NULL && save(self, &unsaved) != MUSTER_OK) {
+        watcher_warn(&self->job->watcher, "cannot save: %s", unsaved.text);
+    }
+    return FAIL(error, MUSTER_TIMEOUT, "%s; the same command goes on from step %" PRIu64,
+                error->text, self->saved_step);
+}
+
 muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_error *error)
 {
     const options *given = &self->job->options;
@@ -296,6 +312,9 @@ muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_err
                         futile, error->text);
         }
         TRY(roll_back(self, error));
+    }
+    if (status == MUSTER_TIMEOUT && self->has_begun) {
+        return give_up(self, error);
     }
     return status == MUSTER_STOPPED ? stop(self, error) : status;
 }
