@@ -34,7 +34,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c libutf8proc libuv>=1.44
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c libsodium libutf8proc libuv>=1.44
                   libxxhash>=0.8 libzstd openssl>=3.0 zlib)
 find_program(PROTOC_C protoc-c REQUIRED)
 

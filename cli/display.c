@@ -203,6 +203,28 @@ static void show_members(const json_t *members)
     }
 }
 
+static void show_join(const json_t *result)
+{
+    const json_t *examples = json_object_get(result, "unjoined_ids");
+    for (size_t i = 0; i < json_array_size(examples); i++) {
+        printf("%-18s %s\n", i == 0 ? "some unjoined ids" : "",
+               json_string_value(json_array_get(examples, i)));
+    }
+    const char *column;
+    json_t *values;
+    json_object_foreach (json_object_get(result, "by"), column, values) {
+        const char *value;
+        json_t *tally;
+        printf("\n%10s %10s %10s %10s  %s\n", "joined", "unjoined", "negatives", "join rate",
+               column);
+        json_object_foreach (values, value, tally) {
+            printf("%10.0f %10.0f %10.0f %10.3f  %s\n", number_at(tally, "joined"),
+                   number_at(tally, "unjoined"), number_at(tally, "negatives"),
+                   number_at(tally, "join_rate"), value);
+        }
+    }
+}
+
 void display_result(const char *json)
 {
     json_t *result = json_loads(json, 0, NULL);
@@ -217,5 +239,6 @@ void display_result(const char *json)
         }
     }
     show_members(json_object_get(result, "members"));
+    show_join(result);
     json_decref(result);
 }

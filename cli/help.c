@@ -21,6 +21,10 @@ static const struct {
     {"worker", "  muster worker run --cpu-workers 8\n"
                "  muster worker --coordinator node1:7300 --key run.key\n"},
     {"server", "  muster server run\n"},
+    {"keygen", "  muster keygen pair.key\n"},
+    {"join",
+     "  muster join a.csv --id id --role leader --listen 0.0.0.0:7400 --key pair.key --out a\n"
+     "  muster join b.csv --id id --role follower --connect hosta:7400 --key pair.key --out b\n"},
 };
 
 static void print_examples(FILE *out, const char *command)

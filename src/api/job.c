@@ -47,6 +47,13 @@ static const command COMMANDS[] = {
      0,
      1,
      command_server},
+    {{"keygen", "FILE", "make a key for two parties to share"}, FOR_CONTROL, 1, 1, command_keygen},
+    {{"join", "DATA... --id COL --role ROLE --key FILE --out DIR",
+      "find the rows that two parties share, without showing the rest"},
+     FOR_JOIN,
+     1,
+     SIZE_MAX,
+     command_join},
 };
 
 struct muster_job {

@@ -29,4 +29,7 @@ void pool_free(pool *self);
 MUST_USE muster_status thread_start(pthread_t *thread, void (*body)(void *), void *context,
                                     muster_error *error);
 
+/* Waits on a condition for at most so long. */
+void thread_pause(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t duration_ms);
+
 #endif

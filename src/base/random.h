@@ -13,6 +13,7 @@ typedef enum {
     RANDOM_EMBEDDING,
     RANDOM_LAYER,
     RANDOM_DROPOUT,
+    RANDOM_NEGATIVE,
 } random_purpose;
 
 /* Output number `position` of the SplitMix64 generator seeded with `stream`. */

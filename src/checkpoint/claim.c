@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #define PREFIX ".claim-"
@@ -144,12 +143,7 @@ static void beat(void *context)
     claim *self = context;
     pthread_mutex_lock(&self->lock);
     for (uint64_t count = 2; !self->should_end; count++) {
-        struct timespec until;
-        clock_gettime(CLOCK_MONOTONIC, &until);
-        const long nanoseconds = until.tv_nsec + BEAT_MS * (long)NS_PER_MS;
-        until.tv_sec += nanoseconds / (long)NS_PER_SECOND;
-        until.tv_nsec = nanoseconds % (long)NS_PER_SECOND;
-        pthread_cond_timedwait(&self->ending, &self->lock, &until);
+        thread_pause(&self->ending, &self->lock, BEAT_MS);
         if (!self->should_end && !rewrite_owner(self, count)) {
             self->is_lost = !path_exists(self->directory.text);
         }
@@ -159,10 +153,7 @@ static void beat(void *context)
 
 static muster_status start_beating(claim *self, muster_error *error)
 {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->ending, &monotonic);
+    pthread_cond_init(&self->ending, NULL);
     pthread_mutex_init(&self->lock, NULL);
     TRY(thread_start(&self->beater, beat, self, error));
     self->is_beating = true;

@@ -16,12 +16,7 @@
 
 void hub_pause(hub *self)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    const long nanoseconds = until.tv_nsec + PAUSE_MS * (long)NS_PER_MS;
-    until.tv_sec += nanoseconds / (long)NS_PER_SECOND;
-    until.tv_nsec = nanoseconds % (long)NS_PER_SECOND;
-    pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until);
+    thread_pause(&self->changed, &self->lock, PAUSE_MS);
 }
 
 static void ask_to_stop(hub *self, const guest *from)

@@ -70,13 +70,8 @@ muster_status run_file_write(const claim *owner, const run_record *record, muste
                   STATE_NAMES[record->state], "step", (json_int_t)record->step, "address",
                   endpoint_format(&record->address).text, "socket", record->address.socket, "host",
                   record->host.text, "pid", (json_int_t)record->pid);
-    char *text = json_dumps(root, JSON_INDENT(2));
-    json_decref(root);
     const path draft = claim_draft(owner, RUN_FILE_NAME);
-    const muster_status status =
-        text != NULL ? file_save(draft.text, span_of(text), error) : FAIL_MEMORY(error);
-    free(text);
-    TRY(status);
+    TRY(file_save_json(draft.text, root, error));
     return claim_commit(owner, draft.text, RUN_FILE_NAME, error);
 }
 

@@ -110,16 +110,6 @@ muster_status encoder_read_label(scan_chunk *chunk, size_t row, size_t column, c
         cell_is_missing(text) ? "" : "; for other labels, train with --positive VALUE");
 }
 
-static muster_status fail_ambiguous(scan_chunk *chunk, size_t row, size_t column,
-                                    muster_error *error)
-{
-    chunk->bad_rows = 0; /* The file is at fault, not the row, so say it in full. */
-    return scan_fail(chunk, row, column, error,
-                     "\"%s\" is ambiguous, since its mark may be decimal or may group thousands; "
-                     "name the file's decimal mark with --decimal point or --decimal comma",
-                     text_excerpt(scan_text(chunk, row, column)).text);
-}
-
 /* These readers mark the row bad where that is allowed, and then succeed. */
 
 static muster_status read_weight(const encoder *self, scan_chunk *chunk, size_t row, float *out,
@@ -128,7 +118,7 @@ static muster_status read_weight(const encoder *self, scan_chunk *chunk, size_t 
     const span text = scan_text(chunk, row, self->weight);
     const numeral read = number_read(text, chunk->file.style);
     if (read.kind == NUMBER_AMBIGUOUS) {
-        return fail_ambiguous(chunk, row, self->weight, error);
+        return scan_fail_ambiguous(chunk, row, self->weight, error);
     }
     if (read.kind == NUMBER_VALID && read.value >= 0 && read.value <= ENCODE_MAX_WEIGHT) {
         *out = (float)read.value;
@@ -147,7 +137,7 @@ static muster_status read_number(const field_coder *coder, scan_chunk *chunk, si
     const span text = scan_text(chunk, row, column);
     const numeral read = number_read(text, chunk->file.style);
     if (read.kind == NUMBER_AMBIGUOUS) {
-        return fail_ambiguous(chunk, row, column, error);
+        return scan_fail_ambiguous(chunk, row, column, error);
     }
     if (read.kind != NUMBER_TEXT) {
         *key =

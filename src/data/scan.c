@@ -99,6 +99,15 @@ muster_status scan_fail(const scan_chunk *chunk, size_t row, size_t column, must
                 text_excerpt(span_of(chunk->wanted->names.items[column])).text, cause);
 }
 
+muster_status scan_fail_ambiguous(scan_chunk *chunk, size_t row, size_t column, muster_error *error)
+{
+    chunk->bad_rows = 0; /* The file is at fault, not the row, so say it in full. */
+    return scan_fail(chunk, row, column, error,
+                     "\"%s\" is ambiguous, since its mark may be decimal or may group thousands; "
+                     "name the file's decimal mark with --decimal point or --decimal comma",
+                     text_excerpt(scan_text(chunk, row, column)).text);
+}
+
 muster_status scan_skip(scan_chunk *chunk, size_t row, muster_status status, muster_error *error)
 {
     if (!chunk->skips_bad_rows) {

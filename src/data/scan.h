@@ -18,6 +18,7 @@ typedef struct {
     size_t thread;
     ARRAY(scan_row) rows; /* Blank rows and repeats of the header are left out. */
     uint64_t first_row;   /* Rows in all earlier chunks. */
+    uint64_t first_line;  /* Of its file. */
     header_facts file;
     u32_array positions; /* The column of each wanted name, or HEADER_ABSENT. */
     csv_table table;
@@ -26,7 +27,6 @@ typedef struct {
     const header_wishes *wanted;
     bool skips_bad_rows;
     reader_chunk read;
-    uint64_t first_line;
     byte_array unquoted;
     uint64_t bad_rows;
     muster_error first_bad;
@@ -68,6 +68,11 @@ span scan_text(scan_chunk *chunk, size_t row, size_t column);
 PRINTF_LIKE(5)
 MUST_USE muster_status scan_fail(const scan_chunk *chunk, size_t row, size_t column,
                                  muster_error *error, const char *format, ...);
+
+/* For a number that could be read two ways. It is the file's fault, so the row cannot be skipped.
+ */
+MUST_USE muster_status scan_fail_ambiguous(scan_chunk *chunk, size_t row, size_t column,
+                                           muster_error *error);
 
 /* Takes a failure of scan_fail(). With skip_bad_rows, marks and counts the row and succeeds. */
 MUST_USE muster_status scan_skip(scan_chunk *chunk, size_t row, muster_status status,

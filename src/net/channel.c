@@ -112,7 +112,15 @@ static void on_written(uv_write_t *request, int result)
 
 static void flush(channel *self)
 {
-    if (self->is_closed || self->in_flight.count > 0 || self->queued.count == 0) {
+    if (self->is_closed || self->in_flight.count > 0) {
+        return;
+    }
+    if (self->queued.count == 0) {
+        /* Says that nothing more comes, so that two who part at once do not wait for each other. */
+        int descriptor;
+        if (self->is_parting && uv_fileno(&self->io.handle, &descriptor) == 0) {
+            shutdown(descriptor, SHUT_WR);
+        }
         return;
     }
     const byte_array spare = self->in_flight;
@@ -208,6 +216,7 @@ void channel_part(channel *self)
         channel_close(self);
     } else {
         uv_timer_start(&self->timer, on_tick, PARTING_MS, 0);
+        flush(self);
     }
 }
 

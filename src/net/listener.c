@@ -55,6 +55,9 @@ static void on_close(channel *from, muster_status status, const char *why)
 {
     guest *leaving = channel_user(from);
     const listener_rules *rules = &leaving->listener->rules;
+    if (status == MUSTER_INVALID) {
+        error_format(&leaving->listener->mismatch, "%s", why);
+    }
     if (leaving->user != NULL && rules->on_leave != NULL) {
         rules->on_leave(rules->context, leaving, why);
     } else if (!channel_is_trusted(from) || status != MUSTER_LOST) {

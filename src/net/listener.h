@@ -38,6 +38,8 @@ struct listener {
     uv_tcp_t tcp;
     ARRAY(guest *) guests;
     uint64_t dropped;
+    muster_error
+        mismatch; /* Why a caller with another key or protocol was last dropped, or empty. */
 };
 
 /* Listens on a Unix socket with a new name, and also on TCP if at->host is set. Close the listener

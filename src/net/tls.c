@@ -52,7 +52,7 @@ static muster_status fail(muster_error *error)
     if (ERR_GET_REASON(code) == SSL_R_BINDER_DOES_NOT_VERIFY ||
         ERR_GET_REASON(code) == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER ||
         ERR_GET_REASON(code) == SSL_R_TLSV1_ALERT_DECRYPT_ERROR) {
-        return FAIL(error, MUSTER_INVALID, "it has another key, so it belongs to another run");
+        return FAIL(error, MUSTER_INVALID, "it has another key");
     }
     return FAIL(error, MUSTER_IO, "TLS failed: %s", reason != NULL ? reason : "no reason given");
 }

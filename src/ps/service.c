@@ -94,6 +94,9 @@ static muster_status pull(service *self, const Wire__Request *request, span payl
     const size_t count = payload.size / sizeof(uint64_t);
     const size_t floats = count * held->plan.rules.width;
     const float *dense;
+    if (payload.size % sizeof(uint64_t) != 0) {
+        return fail_malformed(error);
+    }
     TRY(take_keys(held, payload.data, count, &self->incoming.list, error));
     TRY(ARRAY_RESERVE(&self->values, floats, error));
     const slice_tag tag = {.step = held->step, .trains = request->pull->trains};
@@ -149,8 +152,7 @@ static muster_status push(service *self, const Wire__Request *request, span payl
 static muster_status save(service *self, const char *directory, span reply[2], muster_error *error)
 {
     const range shards = self->store.table.shards;
-    if (directory[0] == '/' || strstr(directory, "/../") != NULL ||
-        strncmp(directory, "../", 3) == 0) {
+    if (directory[0] == '/' || strstr(path_format("/%s/", directory).text, "/../") != NULL) {
         return fail_malformed(error);
     }
     TRY(shards_save(&self->store, path_join(self->run, directory).text, self->threads,

@@ -9,7 +9,7 @@
 /* The survey's sample and the readers' buffers, which are gone before the table is made. */
 #define READING_BYTES ((uint64_t)24 << 20)
 
-static uint64_t limit_of(const options *given)
+uint64_t budget_limit(const options *given)
 {
     const uint64_t machine = machine_memory() / 10 * 9;
     return given->max_memory != UNSET ? MIN(machine, (uint64_t)given->max_memory) : machine;
@@ -17,7 +17,7 @@ static uint64_t limit_of(const options *given)
 
 uint64_t budget_for_rows(const options *given)
 {
-    const uint64_t limit = limit_of(given);
+    const uint64_t limit = budget_limit(given);
     return (limit - MIN(limit, BASE_BYTES + READING_BYTES)) / 2;
 }
 
@@ -38,7 +38,7 @@ static uint64_t step_bytes(const plan *steps, const corpus *data, size_t threads
 muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *steps,
                             muster_error *error)
 {
-    const uint64_t limit = limit_of(&job->options);
+    const uint64_t limit = budget_limit(&job->options);
     const size_t threads = pool_threads(job->threads);
     const uint64_t validation = data->valid_count > 0 ? order_bytes(data->valid.data) +
                                                             data->valid_count * SCORE_BYTES_PER_ROW

@@ -5,6 +5,9 @@
 #include "train/corpus.h"
 #include "train/plan.h"
 
+/* --max-memory, or most of the machine's if that is less. */
+uint64_t budget_limit(const options *given);
+
 /* What encoded rows may take while the table's size is still unknown. */
 uint64_t budget_for_rows(const options *given);
 

@@ -12,7 +12,7 @@ typedef enum {
     TEXT,
     CHOICE, /* One of the words in the placeholder. */
     NAMES,  /* Separated by commas; quote a name that holds one. */
-    PATHS,  /* One for each use. */
+    PATHS,  /* Or other texts: one for each use. */
     COUNT,
     REAL,
     SIZE,
@@ -33,7 +33,7 @@ typedef struct {
 /* Beside the command bits: marks an option as one of options_settings(). */
 #define SHAPES (1U << 16)
 #define LEARNING (FOR_TRAIN | SHAPES)
-#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL)
+#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_JOIN)
 #define MEMBERS (FOR_WORKER | FOR_SERVER)
 #define MAX_WORKERS 4096
 #define AT(member) offsetof(options, member)
@@ -53,6 +53,44 @@ static const option TABLE[] = {
      FOR_PREDICT, NAMES, AT(keep), 0, 0},
     {{"group", "COL", "main", "also give the AUC within each value of this column"},
      FOR_EVAL, TEXT, AT(group), 0, 0},
+
+    {{"id", "COL", "main", "the column to match on"},
+     FOR_JOIN, TEXT, AT(id), 0, 0},
+    {{"role", "leader|follower", "main", "one party is each; only the leader has negatives"},
+     FOR_JOIN, CHOICE, AT(role), 0, 0},
+    {{"out", "DIR", "main", "the directory for the joined rows"},
+     FOR_JOIN, TEXT, AT(out), 0, 0},
+    {{"fresh", NULL, "main", "replace what is in DIR instead of resuming it"},
+     FOR_JOIN, SWITCH, AT(fresh), 0, 0},
+    {{"match", "private|plain", "main", "plain is faster, but reveals the follower's ids (private)"},
+     FOR_JOIN, CHOICE, AT(match), 0, 0},
+    {{"duplicates", "refuse|first", "main", "what to do with an id that repeats (refuse)"},
+     FOR_JOIN, CHOICE, AT(duplicates), 0, 0},
+    {{"stats-by", "A,B", "main", "also give the join rate for each value of these columns"},
+     FOR_JOIN, NAMES, AT(stats_by), 0, 0},
+    {{"time", "COL", "main", "join events: epoch or ISO times, and ids may repeat"},
+     FOR_JOIN, TEXT, AT(time), 0, 0},
+    {{"within", "7d", "main", "how long after a leader's event a follower's may be"},
+     FOR_JOIN, DURATION, AT(within_ms), 0, 1e15},
+    {{"negatives", "RATE", "main", "keep this share of the leader's unjoined rows (0)"},
+     FOR_JOIN, REAL, AT(negatives), 0, 1},
+    {{"negative-fill", "COL=VALUE", "main", "the follower's cell in those rows; may repeat"},
+     FOR_JOIN, PATHS, AT(negative_fill), 0, 0},
+    {{"seed", "N", "main", "the leader's decides which negatives are kept (1)"},
+     FOR_JOIN, COUNT, AT(seed), 0, 0x1p63},
+
+    {{"listen", "HOST:PORT", "link", "wait for the other party here"},
+     FOR_JOIN, TEXT, AT(listen), 0, 0},
+    {{"connect", "HOST:PORT", "link", "or reach it there"},
+     FOR_JOIN, TEXT, AT(connect), 0, 0},
+    {{"key", "FILE", "link", "made by `muster keygen`, and the same at both parties"},
+     FOR_JOIN, TEXT, AT(key), 0, 0},
+    {{"compress", NULL, "link", "compress what this party sends, with zstd"},
+     FOR_JOIN, SWITCH, AT(compress), 0, 0},
+    {{"timeout", "30s", "link", "how long the link may be silent, and then down (30s)"},
+     FOR_JOIN, DURATION, AT(timeout_ms), 100, 1e9},
+    {{"start-timeout", "10m", "link", "how long to wait for the other party at first (10m)"},
+     FOR_JOIN, DURATION, AT(start_timeout_ms), 100, 1e12},
 
     {{"categorical", "A,B", "input", "read these columns as categories or ids"},
      FOR_TRAIN, NAMES, AT(categorical), 0, 0},
@@ -130,7 +168,7 @@ static const option TABLE[] = {
     {{"threads", "N", "machine", "threads of a process (all cores; 1 for a worker)"},
      READING | MEMBERS, COUNT, AT(threads), 1, POOL_MAX_THREADS},
     {{"max-memory", "SIZE", "machine", "such as 4G; rows that do not fit go to disk"},
-     FOR_TRAIN | FOR_SERVER, SIZE, AT(max_memory), 1, 0x1p60},
+     FOR_TRAIN | FOR_SERVER | FOR_JOIN, SIZE, AT(max_memory), 1, 0x1p60},
     {{"kernel", "auto|avx512|avx2|portable", "machine", "the instruction set (auto)"},
      READING | MEMBERS, CHOICE, AT(kernel), 0, 0},
     {{"checkpoint-every", "30s|500steps", "machine", "how often to save (30s)"},
@@ -381,7 +419,7 @@ static phrase spell(const options *self, const option *of)
 muster_status options_default(options *self, const char *name, const char *text,
                               muster_error *error)
 {
-    const option *of = find(FOR_TRAIN, name);
+    const option *of = find(FOR_TRAIN | FOR_JOIN, name);
     assert(of != NULL && of->type != NAMES && of->type != PATHS && of->type != INTERVAL);
     return spell(self, of).text[0] == '\0' ? set(self, of, text, error) : MUSTER_OK;
 }

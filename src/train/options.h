@@ -13,7 +13,8 @@ typedef enum {
     FOR_EVAL = 1 << 2,
     FOR_WORKER = 1 << 3,
     FOR_SERVER = 1 << 4,
-    FOR_CONTROL = 1 << 5,
+    FOR_CONTROL = 1 << 5, /* Commands with no options. */
+    FOR_JOIN = 1 << 6,
 } command_bit;
 
 /* What a number is until it is set. No option takes a negative value. */
@@ -95,6 +96,19 @@ typedef struct {
     int64_t start_timeout_ms;
     int64_t max_restarts;
 
+    char *id;
+    char *role;
+    char *match;
+    char *duplicates;
+    strings stats_by;
+    char *time;
+    int64_t within_ms;
+    double negatives;
+    strings negative_fill;
+    char *listen;
+    char *connect;
+    bool compress;
+
     int64_t metrics_every_ms;
 } options;
 
@@ -107,7 +121,7 @@ const muster_option_info *options_describe(command_bit command, size_t index);
 MUST_USE muster_status options_set(options *self, command_bit command, const char *name,
                                    const char *text, muster_error *error);
 
-/* Sets a training option unless it has been set. */
+/* Sets an option of `train` or `join` unless it has been set. */
 MUST_USE muster_status options_default(options *self, const char *name, const char *text,
                                        muster_error *error);
 

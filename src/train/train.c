@@ -11,6 +11,7 @@
 #include "train/defaults.h"
 #include "train/export.h"
 #include "train/identity.h"
+#include "train/joined_input.h"
 #include "train/loop.h"
 #include "train/origin.h"
 #include "train/thread_crew.h"
@@ -68,6 +69,7 @@ static muster_status prepare(trainer *self, muster_error *error)
 {
     task *job = self->job;
     const model *parent = self->parent;
+    TRY(joined_input_check(job, error));
     TRY(corpus_read(&self->data, job, parent != NULL ? &parent->schema : NULL,
                     budget_for_rows(&job->options), error));
     TRY(defaults_after_reading(job, &self->data, parent, &self->plan, error));

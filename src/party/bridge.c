@@ -1,0 +1,251 @@
+/* The caller's side of the bridge. */
+#include "party/bridge_state.h"
+
+#include "base/pool.h"
+
+#include <zstd.h>
+
+#define PAUSE_MS 100
+#define QUIET_WAIT_MS 2000
+/* A caller with another key is most likely the peer, which will not call again. */
+#define AFTER_OTHER_KEY_MS 5000
+#define LAST_WORDS_MS 3000
+/* Once the peer has finished, only its last acknowledgement can be missing. */
+#define LAST_ACKNOWLEDGEMENT_MS 2000
+
+/* A message's first byte. */
+enum {
+    KIND_PLAIN,
+    KIND_COMPRESSED,
+    KIND_END,
+};
+
+muster_status bridge_open(const bridge_settings *settings, bridge **out, muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    bridge *self = *out;
+    self->settings = *settings;
+    self->session = random_name();
+    self->down_since_ns = clock_ns();
+    error_format(&self->obstacle, "it has not connected");
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->changed, NULL);
+    TRY(bridge_link_open(self, error));
+    TRY(thread_start(&self->thread, bridge_link_run, self, error));
+    self->has_thread = true;
+    return MUSTER_OK;
+}
+
+static uint64_t ms_since(uint64_t start_ns)
+{
+    return (clock_ns() - start_ns) / NS_PER_MS;
+}
+
+/* Waits for a change, unless there is a reason to wait no more. The caller holds the lock. */
+static muster_status pause_or_fail(bridge *self, muster_error *error)
+{
+    const bridge_settings *settings = &self->settings;
+    const endpoint_text address = endpoint_format(&settings->address);
+    TRY(watcher_check(settings->watcher, error));
+    if (self->has_failed) {
+        return FAIL(error, MUSTER_INVALID, "%s", self->failure.text);
+    }
+    if (self->is_peer_new) {
+        return FAIL(error, MUSTER_LOST, "the other party was restarted");
+    }
+    if (!self->was_ever_up && self->other_key_at_ns != 0 &&
+        ms_since(self->other_key_at_ns) >= AFTER_OTHER_KEY_MS) {
+        return FAIL(error, MUSTER_INVALID, "cannot work with the party that called %s: %s",
+                    address.text, self->obstacle.text);
+    }
+    const uint64_t down_ms = self->is_up ? 0 : ms_since(self->down_since_ns);
+    const uint64_t limit_ms = self->was_ever_up ? settings->timeout_ms : settings->start_timeout_ms;
+    if (down_ms >= limit_ms) {
+        return FAIL(
+            error, MUSTER_TIMEOUT,
+            "no link to the other party at %s for %g s (%s): %s. The same commands go on from here",
+            address.text, (double)limit_ms / 1000,
+            self->was_ever_up ? "--timeout" : "--start-timeout", self->obstacle.text);
+    }
+    if (down_ms >= QUIET_WAIT_MS && !self->was_ever_up && !self->has_said_waiting) {
+        self->has_said_waiting = true;
+        watcher_note(settings->watcher, "waiting for the other party at %s: %s", address.text,
+                     self->obstacle.text);
+    }
+    thread_pause(&self->changed, &self->lock, PAUSE_MS);
+    return MUSTER_OK;
+}
+
+static muster_status write_when_there_is_room(bridge *self, byte_array *message,
+                                              muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    pthread_mutex_lock(&self->lock);
+    while (status == MUSTER_OK && !stream_has_room(&self->stream)) {
+        status = pause_or_fail(self, error);
+    }
+    if (status == MUSTER_OK) {
+        stream_write(&self->stream, message);
+    }
+    pthread_mutex_unlock(&self->lock);
+    events_wake(&self->events);
+    free(message->at);
+    return status;
+}
+
+muster_status bridge_send(bridge *self, span message, muster_error *error)
+{
+    if (message.size > BRIDGE_MAX_MESSAGE) {
+        return FAIL(error, MUSTER_INVALID, "a message to the other party is over the limit of %s",
+                    text_size(BRIDGE_MAX_MESSAGE).text);
+    }
+    byte_array packed = {0};
+    TRY(ARRAY_RESERVE(&packed, 1 + message.size, error));
+    /* Given no more room than the message takes, zstd fails on one that it cannot shrink. */
+    const size_t size = self->settings.compresses ? ZSTD_compress(packed.at + 1, message.size,
+                                                                  message.data, message.size, 1)
+                                                  : 0;
+    const bool is_compressed = size > 0 && !ZSTD_isError(size);
+    packed.at[0] = is_compressed ? KIND_COMPRESSED : KIND_PLAIN;
+    packed.count = 1 + (is_compressed ? size : message.size);
+    if (!is_compressed && message.size > 0) {
+        memcpy(packed.at + 1, message.data, message.size);
+    }
+    return write_when_there_is_room(self, &packed, error);
+}
+
+static muster_status take(bridge *self, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    pthread_mutex_lock(&self->lock);
+    while (status == MUSTER_OK && !stream_take(&self->stream, &self->packed)) {
+        status = pause_or_fail(self, error);
+    }
+    pthread_mutex_unlock(&self->lock);
+    events_wake(&self->events);
+    return status;
+}
+
+muster_status bridge_fail_malformed(muster_error *error)
+{
+    return FAIL(error, MUSTER_IO,
+                "the other party sent a message that is malformed or out of turn");
+}
+
+muster_status bridge_receive(bridge *self, byte_array *out, muster_error *error)
+{
+    TRY(take(self, error));
+    const byte_array *packed = &self->packed;
+    out->count = 0;
+    if (packed->count > 0 && packed->at[0] == KIND_PLAIN) {
+        return ARRAY_APPEND(out, packed->at + 1, packed->count - 1, error);
+    }
+    if (packed->count == 0 || packed->at[0] != KIND_COMPRESSED) {
+        return bridge_fail_malformed(error);
+    }
+    const uint64_t size = ZSTD_getFrameContentSize(packed->at + 1, packed->count - 1);
+    if (size > BRIDGE_MAX_MESSAGE) {
+        return bridge_fail_malformed(error);
+    }
+    TRY(ARRAY_RESERVE(out, size, error));
+    if (ZSTD_decompress(out->at, size, packed->at + 1, packed->count - 1) != size) {
+        return bridge_fail_malformed(error);
+    }
+    out->count = size;
+    return MUSTER_OK;
+}
+
+muster_status bridge_swap_json(bridge *self, json_t *ours, json_t **theirs, muster_error *error)
+{
+    char *text = json_dumps(ours, JSON_COMPACT);
+    json_decref(ours);
+    byte_array answer = {0};
+    muster_status status =
+        text != NULL ? bridge_send(self, span_of(text), error) : FAIL_MEMORY(error);
+    if (status == MUSTER_OK) {
+        status = bridge_receive(self, &answer, error);
+    }
+    *theirs = status == MUSTER_OK ? json_loadb(answer.at, answer.count, 0, NULL) : NULL;
+    free(text);
+    free(answer.at);
+    return status == MUSTER_OK && !json_is_object(*theirs) ? bridge_fail_malformed(error) : status;
+}
+
+void bridge_restart(bridge *self)
+{
+    pthread_mutex_lock(&self->lock);
+    self->resent_before += self->stream.resent;
+    stream_reset(&self->stream);
+    self->session = random_name();
+    self->peer_session = (phrase){""};
+    self->is_peer_new = self->is_finishing = self->is_up = false;
+    self->is_link_stale = true;
+    self->down_since_ns = clock_ns();
+    pthread_mutex_unlock(&self->lock);
+    events_wake(&self->events);
+}
+
+muster_status bridge_finish(bridge *self, muster_error *error)
+{
+    byte_array end = {0};
+    TRY(ARRAY_APPEND(&end, &(char){KIND_END}, 1, error));
+    pthread_mutex_lock(&self->lock);
+    self->is_finishing = true;
+    pthread_mutex_unlock(&self->lock);
+    TRY(write_when_there_is_room(self, &end, error));
+    TRY(take(self, error));
+    if (self->packed.count != 1 || self->packed.at[0] != KIND_END) {
+        return bridge_fail_malformed(error);
+    }
+    muster_status status = MUSTER_OK;
+    pthread_mutex_lock(&self->lock);
+    while (status == MUSTER_OK && self->stream.acknowledged < self->stream.written &&
+           (self->is_up || ms_since(self->down_since_ns) < LAST_ACKNOWLEDGEMENT_MS)) {
+        status = pause_or_fail(self, error);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+bridge_figures bridge_count(bridge *self)
+{
+    pthread_mutex_lock(&self->lock);
+    const bridge_figures figures = {self->reconnections, self->resent_before + self->stream.resent};
+    pthread_mutex_unlock(&self->lock);
+    return figures;
+}
+
+static void say_last_words(bridge *self, const char *failure)
+{
+    const uint64_t start_ns = clock_ns();
+    self->last_words = failure;
+    events_wake(&self->events);
+    while (!self->has_said_last_words && !self->has_failed && !self->is_peer_new &&
+           ms_since(start_ns) < LAST_WORDS_MS) {
+        thread_pause(&self->changed, &self->lock, PAUSE_MS);
+    }
+}
+
+void bridge_close(bridge *self, const char *failure)
+{
+    if (self == NULL) {
+        return;
+    }
+    if (self->has_thread) {
+        pthread_mutex_lock(&self->lock);
+        if (failure != NULL) {
+            say_last_words(self, failure);
+        }
+        self->should_end = true;
+        pthread_mutex_unlock(&self->lock);
+        events_wake(&self->events);
+        pthread_join(self->thread, NULL);
+    }
+    listener_close(&self->listener);
+    events_close(&self->events);
+    stream_reset(&self->stream);
+    free(self->packed.at);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}

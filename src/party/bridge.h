@@ -1,0 +1,65 @@
+/* The link between two parties: an ordered stream of messages that loses nothing when a connection
+ * breaks, and that tells a broken connection from a restarted peer.
+ *
+ * It has a thread of its own, so heartbeats and reconnection go on while the caller works. All of
+ * these functions are for the one thread that opened it. Any that waits may fail with:
+ *   MUSTER_LOST     the peer was restarted. Call bridge_restart(), and agree on where to go on
+ * from. MUSTER_TIMEOUT  there has been no connection for too long. MUSTER_INVALID  the peer has
+ * another key or protocol, or has given up. */
+#ifndef MUSTER_PARTY_BRIDGE_H
+#define MUSTER_PARTY_BRIDGE_H
+
+#include "base/array.h"
+#include "base/watcher.h"
+#include "net/address.h"
+#include "net/key.h"
+
+#define BRIDGE_MAX_MESSAGE ((size_t)256 << 20)
+
+typedef struct bridge bridge;
+
+typedef struct {
+    endpoint address;
+    bool listens;
+    secret_key key;
+    bool compresses; /* What this side sends. */
+    uint64_t timeout_ms;
+    uint64_t start_timeout_ms; /* For the first connection. */
+    watcher *watcher;          /* Borrowed. */
+} bridge_settings;
+
+typedef struct {
+    uint64_t reconnections;
+    uint64_t resent;
+} bridge_figures;
+
+/* Returns before the peer is there. If *out is set, close it even after a failure. */
+MUST_USE muster_status bridge_open(const bridge_settings *settings, bridge **out,
+                                   muster_error *error);
+
+/* Waits only while too much is unacknowledged. So two parties that both send much more than 32 MiB
+ * before receiving would wait for each other. */
+MUST_USE muster_status bridge_send(bridge *self, span message, muster_error *error);
+MUST_USE muster_status bridge_receive(bridge *self, byte_array *out, muster_error *error);
+
+/* Sends an object, which it consumes, and sets *theirs to the peer's. */
+MUST_USE muster_status bridge_swap_json(bridge *self, json_t *ours, json_t **theirs,
+                                        muster_error *error);
+
+/* The error for a message that is not what the protocol has next. */
+MUST_USE muster_status bridge_fail_malformed(muster_error *error);
+
+/* Drops all that was sent and received, to begin again with the peer's new session. */
+void bridge_restart(bridge *self);
+
+/* Says that this side is done, and waits until the peer has said so too and has taken everything.
+ */
+MUST_USE muster_status bridge_finish(bridge *self, muster_error *error);
+
+bridge_figures bridge_count(bridge *self);
+
+/* With a `failure`, first tells the peer, waiting a little for it if it has not connected yet. The
+ * text crosses to the other company. Consumes `self`. Accepts NULL. */
+void bridge_close(bridge *self, const char *failure);
+
+#endif

@@ -1,0 +1,57 @@
+/* What the bridge's two threads share. Both hold `lock` whenever they use it. */
+#ifndef MUSTER_PARTY_BRIDGE_STATE_H
+#define MUSTER_PARTY_BRIDGE_STATE_H
+
+#include "base/machine.h"
+#include "net/events.h"
+#include "net/listener.h"
+#include "net/stream.h"
+#include "party/bridge.h"
+
+struct bridge {
+    bridge_settings settings;
+    pthread_t thread;
+    bool has_thread;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+
+    stream stream;
+    phrase session;
+    phrase peer_session; /* Empty until paired. */
+    bool is_peer_new;    /* It has another session than the one paired with. */
+    bool is_up;          /* Greetings agree on the current connection. */
+    bool was_ever_up;
+    bool is_link_stale; /* It was made before bridge_restart(). */
+    bool is_finishing;
+    uint64_t resent_before; /* In earlier sessions. */
+    uint64_t down_since_ns;
+    uint64_t reconnections;
+    uint64_t other_key_at_ns; /* When a caller with another key was first turned away, or 0. */
+    muster_error obstacle;    /* Why there is no connection. */
+    bool has_failed;
+    muster_error failure;
+    const char *last_words;
+    bool has_said_last_words;
+    bool should_end;
+
+    /* The caller's own. */
+    byte_array packed;
+    bool has_said_waiting;
+
+    /* The bridge thread's own. */
+    events events;
+    listener listener;
+    channel_rules rules;
+    channel *link;
+    guest *caller; /* Who `link` is, on the side that listens. */
+    bool is_ticking;
+    uint64_t taken_told;
+    uint64_t dial_at_ns;
+    uint64_t pause_ms;
+};
+
+/* bridge_link.c. The first listens if it should; the second is the thread. */
+MUST_USE muster_status bridge_link_open(bridge *self, muster_error *error);
+void bridge_link_run(void *context);
+
+#endif

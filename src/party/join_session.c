@@ -1,0 +1,209 @@
+#include "party/join_session.h"
+
+#include "party/attribution.h"
+#include "party/join_output.h"
+#include "party/joined.h"
+
+#include <sys/stat.h>
+
+#define PROTOCOL 1
+#define MAX_IDS (UINT64_C(1) << 40)
+
+typedef struct {
+    block_writer blocks;
+    const join_terms *terms;
+    bool *is_mutual;
+    matching found;
+    double negative_rate;
+    u32_array uses;
+    join_stats stats;
+    json_t *theirs;
+} join_session;
+
+static phrase spell_window(int64_t window_ms)
+{
+    phrase out = {{0}};
+    text_append(out.text, sizeof out.text, window_ms < 0 ? "not given" : "%.15gs",
+                (double)window_ms / 1000);
+    return out;
+}
+
+static muster_status check_same(const json_t *theirs, const char *flag, const char *ours,
+                                muster_error *error)
+{
+    return strcmp(json_text_at(theirs, flag), ours) == 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "--%s is %s here and %s at the other party; both need the same", flag, ours,
+                      text_excerpt(span_of(json_text_at(theirs, flag))).text);
+}
+
+static muster_status check_terms(join_session *self, const char *role, const char *match,
+                                 muster_error *error)
+{
+    const join_terms *terms = self->terms;
+    const json_t *theirs = self->theirs;
+    if (strcmp(json_text_at(theirs, "command"), "join") != 0 ||
+        json_count_at(theirs, "protocol") != PROTOCOL) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the other party is not running this release's `muster join`");
+    }
+    if (strcmp(json_text_at(theirs, "role"), role) == 0) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            "both parties have --role %s; one must be the leader and the other the follower", role);
+    }
+    TRY(check_same(theirs, "match", match, error));
+    TRY(check_same(theirs, "within", spell_window(terms->window_ms).text, error));
+    const double their_rate = json_real_at(theirs, "negatives");
+    const double followers = terms->is_leader ? their_rate : terms->negative_rate;
+    self->negative_rate = fmax(terms->is_leader ? terms->negative_rate : their_rate, 0);
+    if (followers >= 0 && followers != self->negative_rate) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            "--negatives is %g at the leader and %g at the follower; the follower may leave it out",
+            self->negative_rate, followers);
+    }
+    self->found.their_ids = json_count_at(theirs, "ids");
+    return self->found.their_ids > 0 && self->found.their_ids < MAX_IDS
+               ? MUSTER_OK
+               : bridge_fail_malformed(error);
+}
+
+static muster_status agree(join_session *self, muster_error *error)
+{
+    const join_terms *terms = self->terms;
+    const char *role = terms->is_leader ? "leader" : "follower";
+    const char *match = terms->is_private ? "private" : "plain";
+    TRY(bridge_swap_json(terms->bridge,
+                         json_pack("{ss si ss ss ss sf sI}", "command", "join", "protocol",
+                                   PROTOCOL, "role", role, "match", match, "within",
+                                   spell_window(terms->window_ms).text, "negatives",
+                                   terms->negative_rate, "ids", (json_int_t)terms->ours->ids),
+                         &self->theirs, error));
+    const muster_status status = check_terms(self, role, match, error);
+    *self->is_mutual = status != MUSTER_OK;
+    return status;
+}
+
+static muster_status fail_empty(const join_session *self, const join_output *output,
+                                muster_error *error)
+{
+    *self->is_mutual = true;
+    if (output->matched_ids > 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the join is empty: %s ids match, but no follower event is within --within "
+                    "after a leader "
+                    "event of its id; are the roles and the times right?",
+                    text_count(output->matched_ids).text);
+    }
+    return FAIL(error, MUSTER_INVALID,
+                "the join is empty: none of the %s ids here, such as \"%s\", is among the other "
+                "party's %s; "
+                "are they spelled alike, letter case too?",
+                text_count(self->terms->ours->ids).text,
+                json_string_value(json_array_get(self->stats.examples, 0)),
+                text_count(self->found.their_ids).text);
+}
+
+/* The join's id comes from both sides' content, so it is the same on every run. */
+static muster_status name_join(join_session *self, phrase *id, muster_error *error)
+{
+    uint64_t contents[2];
+    const size_t own = !self->terms->is_leader;
+    TRY(block_writer_finish(&self->blocks, &contents[own], error));
+    json_decref(self->theirs);
+    TRY(bridge_swap_json(self->terms->bridge,
+                         json_pack("{ss}", "content", text_hex(contents[own]).text), &self->theirs,
+                         error));
+    contents[!own] = json_hex_at(self->theirs, "content");
+    *id = text_hex(XXH3_64bits(contents, sizeof contents));
+    return MUSTER_OK;
+}
+
+static json_t *make_report(const join_session *self, const join_output *output, const char *id)
+{
+    const ledger *ours = self->terms->ours;
+    const uint64_t *counts = self->stats.counts;
+    json_t *report =
+        json_pack("{ss sI sI sI sI sI sI sI sI sI sf}", "join_id", id, "rows",
+                  (json_int_t)self->blocks.rows, "joined", (json_int_t)output->joined, "negatives",
+                  (json_int_t)output->negatives, "input_rows", (json_int_t)ours->rows_read,
+                  "skipped_rows", (json_int_t)ours->skipped_rows, "duplicates",
+                  (json_int_t)(ours->rows_read - counts[FATE_JOINED] - counts[FATE_UNJOINED] -
+                               counts[FATE_NEGATIVE]),
+                  "ids", (json_int_t)ours->ids, "peer_ids", (json_int_t)self->found.their_ids,
+                  "matched_ids", (json_int_t)output->matched_ids, "peer_join_rate",
+                  (double)output->matched_ids / (double)self->found.their_ids);
+    json_object_update_new(report, join_stats_report(&self->stats));
+    return report;
+}
+
+static muster_status write_and_commit(join_session *self, json_t **report, muster_error *error)
+{
+    const join_terms *terms = self->terms;
+    const path drafts = claim_draft(terms->owner, "blocks");
+    if (mkdir(drafts.text, 0777) != 0) {
+        return FAIL_SYSTEM(error, "create the directory", drafts.text);
+    }
+    join_output output = {.found = &self->found,
+                          .uses = terms->window_ms >= 0 ? &self->uses : NULL,
+                          .negative_rate = self->negative_rate,
+                          .seed = terms->seed,
+                          .filler = terms->filler,
+                          .blocks = &self->blocks,
+                          .stats = &self->stats};
+    TRY(block_writer_open(&self->blocks, drafts.text, &terms->ours->columns, error));
+    TRY(join_output_write(&output, error));
+    if (output.joined == 0) {
+        return fail_empty(self, &output, error);
+    }
+    phrase id;
+    TRY(name_join(self, &id, error));
+    *report = make_report(self, &output, id.text);
+    json_t *manifest = json_pack("{ss ss sf sO sO sO}", "join_id", id.text, "id_column",
+                                 terms->ours->columns.items[terms->ours->id_column],
+                                 "negative_rate", self->negative_rate, "identity", terms->identity,
+                                 "report", *report, "blocks", self->blocks.written);
+    muster_status status =
+        manifest != NULL ? joined_clear(terms->owner, error) : FAIL_MEMORY(error);
+    if (status == MUSTER_OK) {
+        status = joined_commit(terms->owner, drafts.text, manifest, error);
+    }
+    json_decref(manifest);
+    return status;
+}
+
+static muster_status run(join_session *self, json_t **report, muster_error *error)
+{
+    const join_terms *terms = self->terms;
+    TRY(agree(self, error));
+    TRY(ALLOCATE(&self->found.matched, divide_up(terms->ours->ids, 8), error));
+    TRY(terms->is_private ? match_private(&self->found, &terms->means, error)
+                          : match_plain(&self->found, error));
+    if (terms->window_ms >= 0) {
+        TRY(attribution_find(&self->found, terms->window_ms * 1000, &self->uses, error));
+    }
+    return write_and_commit(self, report, error);
+}
+
+muster_status join_session_run(const join_terms *terms, json_t **report, bool *is_mutual,
+                               muster_error *error)
+{
+    join_session self = {.terms = terms,
+                         .is_mutual = is_mutual,
+                         .found = {.ours = terms->ours,
+                                   .is_leader = terms->is_leader,
+                                   .bridge = terms->bridge,
+                                   .watcher = terms->watcher},
+                         .stats = {.columns = terms->stats_by}};
+    *report = NULL;
+    const muster_status status = run(&self, report, error);
+    block_writer_close(&self.blocks);
+    path_remove(path_join(terms->owner->directory.text, "blocks").text);
+    join_stats_free(&self.stats);
+    json_decref(self.theirs);
+    free(self.found.matched);
+    free(self.uses.at);
+    return status;
+}

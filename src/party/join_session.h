@@ -1,0 +1,32 @@
+/* A join's conversation with one start of the other party, from the terms to the committed blocks.
+ */
+#ifndef MUSTER_PARTY_JOIN_SESSION_H
+#define MUSTER_PARTY_JOIN_SESSION_H
+
+#include "checkpoint/claim.h"
+#include "party/match.h"
+
+/* All borrowed. */
+typedef struct {
+    bool is_leader;
+    bool is_private;
+    int64_t window_ms;    /* Negative if ids are joined without times. */
+    double negative_rate; /* Negative if not given. The follower may leave it to the leader. */
+    uint64_t seed;
+    span filler;
+    const strings *stats_by;
+    json_t *identity; /* For the manifest. */
+
+    ledger *ours;
+    bridge *bridge;
+    const claim *owner;
+    private_means means;
+    watcher *watcher;
+} join_terms;
+
+/* Sets *report, which the manifest keeps too. Any failure of the bridge is passed on. Failures that
+ * the other party finds for itself set *is_mutual. */
+MUST_USE muster_status join_session_run(const join_terms *terms, json_t **report, bool *is_mutual,
+                                        muster_error *error);
+
+#endif

@@ -1,0 +1,267 @@
+#include "party/ledger.h"
+
+#include "base/hash.h"
+#include "data/scan.h"
+#include "party/moment.h"
+
+#include <inttypes.h>
+
+/* One thread's rows from one chunk: each a ledger_row, padded to 8 bytes. */
+typedef struct {
+    byte_array rows;
+    byte_array scratch;
+} row_maker;
+
+typedef struct {
+    XXH3_state_t hash;
+    ledger *out;
+    const ledger_plan *plan;
+    header_wishes wanted; /* Every named column, then the id, the time if any, and `stats_by`. */
+    row_maker *makers;
+} loader;
+
+static size_t row_bytes(const ledger_row *row)
+{
+    return sizeof *row + row->id_size + row->stats_size + row->csv_size;
+}
+
+/* The blocks are one file format, so a decimal comma becomes a point. Other text stays as it is. */
+static muster_status write_cell(scan_chunk *chunk, size_t row, size_t column, byte_array *out,
+                                muster_error *error)
+{
+    const span content = scan_content(chunk, row, column);
+    const span text = cell_trim(content);
+    const char *point = chunk->file.style != STYLE_POINT ? memchr(text.data, '.', text.size) : NULL;
+    const bool may_group = point != NULL && point + 4 == text.data + text.size;
+    if (chunk->file.style == STYLE_POINT ||
+        (!may_group && memchr(text.data, ',', text.size) == NULL)) {
+        return csv_write_cell(out, content, error);
+    }
+    const numeral read = number_read(text, chunk->file.style);
+    if (read.kind == NUMBER_AMBIGUOUS) {
+        return scan_fail_ambiguous(chunk, row, column, error);
+    }
+    const phrase plain = text_real(read.value);
+    return csv_write_cell(out, read.kind == NUMBER_VALID ? span_of(plain.text) : content, error);
+}
+
+static muster_status write_text(const loader *self, scan_chunk *chunk, size_t row, ledger_row *head,
+                                byte_array *out, muster_error *error)
+{
+    const size_t columns = self->out->columns.count;
+    const size_t start = out->count;
+    for (size_t i = self->wanted.names.count - self->plan->stats_by->count;
+         i < self->wanted.names.count; i++) {
+        const phrase value = text_excerpt(scan_text(chunk, row, i));
+        TRY(ARRAY_APPEND(out, value.text, strlen(value.text) + 1, error));
+    }
+    head->stats_size = (uint32_t)(out->count - start);
+    for (size_t i = 0; i < columns; i++) {
+        TRY(i == self->out->id_column ? csv_write_cell(out, scan_content(chunk, row, i), error)
+                                      : write_cell(chunk, row, i, out, error));
+        TRY(ARRAY_APPEND(out, i + 1 < columns ? "," : "\n", 1, error));
+    }
+    head->csv_size = out->count - start - head->stats_size;
+    return MUSTER_OK;
+}
+
+static muster_status make_row(const loader *self, scan_chunk *chunk, size_t row, uint64_t line,
+                              row_maker *mine, muster_error *error)
+{
+    const size_t id_column = self->out->columns.count;
+    ledger_row head = {.line = line, .file = chunk->file.name};
+    if (self->plan->time != NULL &&
+        !moment_read(scan_text(chunk, row, id_column + 1), &head.time)) {
+        return scan_skip(
+            chunk, row,
+            scan_fail(chunk, row, id_column + 1, error,
+                      "expected a time such as 2030-01-31T12:00:00Z or 1896091200, found \"%s\"",
+                      text_excerpt(scan_text(chunk, row, id_column + 1)).text),
+            error);
+    }
+    span id = scan_text(chunk, row, id_column);
+    TRY(cell_category(&id, &mine->scratch, error));
+    if (id.size == 0) {
+        return scan_skip(chunk, row, scan_fail(chunk, row, id_column, error, "the id is missing"),
+                         error);
+    }
+    byte_array *out = &mine->rows;
+    const size_t start = out->count;
+    head.id_size = (uint32_t)id.size;
+    TRY(ARRAY_APPEND(out, (char *)&head, sizeof head, error));
+    TRY(ARRAY_APPEND(out, id.data, id.size, error));
+    TRY(write_text(self, chunk, row, &head, out, error));
+    memcpy(out->at + start, &head, sizeof head);
+    TRY(ARRAY_RESERVE(out, round_up(out->count, 8), error));
+    out->count = round_up(out->count, 8);
+    return MUSTER_OK;
+}
+
+static muster_status make_rows(void *context, scan_chunk *chunk, muster_error *error)
+{
+    const loader *self = context;
+    row_maker *mine = &self->makers[chunk->thread];
+    const char *counted_to = chunk->table.text;
+    uint64_t line = chunk->first_line;
+    mine->rows.count = 0;
+    for (size_t row = 0; row < chunk->rows.count; row++) {
+        const char *start = csv_raw(&chunk->table, chunk->rows.at[row].first_cell, 1).data;
+        line += header_count_lines(&chunk->file, (span){counted_to, (size_t)(start - counted_to)});
+        counted_to = start;
+        if (!chunk->rows.at[row].is_bad) {
+            TRY(make_row(self, chunk, row, line, mine, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *error)
+{
+    loader *self = context;
+    const byte_array *rows = &self->makers[chunk->thread].rows;
+    for (size_t at = 0; at < rows->count; self->out->rows_read++) {
+        const ledger_row *row = (const ledger_row *)(rows->at + at);
+        const XXH128_hash_t hash = XXH3_128bits(row->text, row->id_size);
+        XXH3_64bits_update(&self->hash, ledger_row_csv(row).data, row->csv_size);
+        TRY(sorter_add(&self->out->sorter, (wide_key){hash.high64, hash.low64},
+                       (span){rows->at + at, row_bytes(row)}, error));
+        at += round_up(row_bytes(row), 8);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status list_columns(loader *self, reader *first_file, muster_error *error)
+{
+    const ledger_plan *plan = self->plan;
+    strings *columns = &self->out->columns;
+    strings *wanted = &self->wanted.names;
+    TRY(reader_next_file(first_file, error));
+    if (first_file->header.names.count == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s is empty", input_name(first_file->input, 0));
+    }
+    for (size_t i = 0; i < first_file->header.names.count; i++) {
+        const span name = span_of(first_file->header.names.items[i]);
+        if (name.size > 0) {
+            TRY(strings_add(columns, name, error));
+            TRY(strings_add(wanted, name, error));
+            XXH3_64bits_update(&self->hash, name.data, name.size + 1);
+        }
+    }
+    TRY(cell_add_name(wanted, span_of(plan->id), error));
+    self->out->id_column = strings_find(columns, wanted->items[columns->count]);
+    if (plan->time != NULL) {
+        TRY(cell_add_name(wanted, span_of(plan->time), error));
+    }
+    for (size_t i = 0; i < plan->stats_by->count; i++) {
+        TRY(cell_add_name(wanted, span_of(plan->stats_by->items[i]), error));
+    }
+    self->wanted.required = wanted->count;
+    return MUSTER_OK;
+}
+
+static muster_status load(loader *self, const input *from, muster_error *error)
+{
+    header_wishes id = {.required = 1};
+    reader first_file = {.input = from, .wanted = &id};
+    XXH3_64bits_reset(&self->hash);
+    muster_status status = cell_add_name(&id.names, span_of(self->plan->id), error);
+    if (status == MUSTER_OK) {
+        status = list_columns(self, &first_file, error);
+    }
+    reader_close(&first_file);
+    strings_free(&id.names);
+    TRY(status);
+
+    scan_totals totals;
+    TRY(scan_run(from, &self->wanted, &(scan_sink){"reading", 0, self, make_rows, add_rows},
+                 &totals, error));
+    scan_report_bad_rows(&totals, from->settings.watcher);
+    self->out->skipped_rows = totals.bad_rows;
+    self->out->fingerprint = XXH3_64bits_digest(&self->hash);
+    return self->out->rows_read > 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "%s has no rows to join", input_name(from, 0));
+}
+
+static muster_status count_ids(ledger *self, muster_error *error)
+{
+    const sorter *rows = &self->sorter;
+    for (;; self->ids++) {
+        TRY(sorter_next(&self->sorter, error));
+        if (rows->group.count == 0) {
+            return MUSTER_OK;
+        }
+        if (rows->group.count > 1 && self->repeats == REPEATS_REFUSED) {
+            const ledger_row *first = (const ledger_row *)rows->group.at[0]->bytes;
+            const ledger_row *second = (const ledger_row *)rows->group.at[1]->bytes;
+            return FAIL(
+                error, MUSTER_INVALID,
+                "%s, line %" PRIu64 ": the id \"%s\" is a duplicate of that in %s, line %" PRIu64
+                "; keep each id's first row with --duplicates first, or join events with --time",
+                second->file, second->line, text_excerpt(ledger_row_id(second)).text, first->file,
+                first->line);
+        }
+    }
+}
+
+muster_status ledger_read(ledger *self, const input *from, const ledger_plan *plan,
+                          muster_error *error)
+{
+    self->repeats = plan->repeats;
+    self->sorter = (sorter){.directory = plan->directory, .max_bytes = plan->max_bytes};
+    loader work = {.out = self, .plan = plan};
+    const size_t threads = pool_threads(from->settings.threads);
+    TRY(ALLOCATE(&work.makers, threads, error));
+    const muster_status status = load(&work, from, error);
+    for (size_t i = 0; i < threads; i++) {
+        free(work.makers[i].rows.at);
+        free(work.makers[i].scratch.at);
+    }
+    free(work.makers);
+    strings_free(&work.wanted.names);
+    return status == MUSTER_OK ? count_ids(self, error) : status;
+}
+
+void ledger_rewind(ledger *self)
+{
+    sorter_rewind(&self->sorter);
+    self->number = UINT64_MAX;
+}
+
+static int by_time(const void *one, const void *other)
+{
+    const ledger_row *a = *(const ledger_row *const *)one;
+    const ledger_row *b = *(const ledger_row *const *)other;
+    if (a->time != b->time) {
+        return a->time < b->time ? -1 : 1;
+    }
+    const int by_text =
+        memcmp(ledger_row_csv(a).data, ledger_row_csv(b).data, MIN(a->csv_size, b->csv_size));
+    return by_text != 0 ? by_text : (a->csv_size > b->csv_size) - (a->csv_size < b->csv_size);
+}
+
+muster_status ledger_next(ledger *self, muster_error *error)
+{
+    const sorter *rows = &self->sorter;
+    TRY(sorter_next(&self->sorter, error));
+    assert(rows->group.count > 0);
+    self->key = rows->group.at[0]->key;
+    self->number++;
+    const size_t count = self->repeats == REPEATS_TIMED ? rows->group.count : 1;
+    TRY(ARRAY_RESERVE(&self->rows, count, error));
+    for (self->rows.count = 0; self->rows.count < count; self->rows.count++) {
+        self->rows.at[self->rows.count] =
+            (const ledger_row *)rows->group.at[self->rows.count]->bytes;
+    }
+    if (count > 1) {
+        qsort(self->rows.at, count, sizeof(const ledger_row *), by_time);
+    }
+    return MUSTER_OK;
+}
+
+void ledger_free(ledger *self)
+{
+    strings_free(&self->columns);
+    sorter_free(&self->sorter);
+    free(self->rows.at);
+}

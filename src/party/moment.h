@@ -1,0 +1,12 @@
+/* The time of an event. */
+#ifndef MUSTER_PARTY_MOMENT_H
+#define MUSTER_PARTY_MOMENT_H
+
+#include "base/text.h"
+
+/* Reads trimmed text as microseconds since 1970. It is ISO 8601 (2030-01-31, or that with a time
+ * and perhaps a zone; UTC without one), or a count since 1970. A count's size tells its unit:
+ * seconds up to 11 digits, then milliseconds, microseconds and nanoseconds. */
+bool moment_read(span text, int64_t *microseconds);
+
+#endif

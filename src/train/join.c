@@ -1,0 +1,273 @@
+/* `muster keygen` and `muster join`. */
+#include "train/commands.h"
+
+#include "party/join_output.h"
+#include "party/join_session.h"
+#include "party/joined.h"
+#include "train/budget.h"
+
+#include <unistd.h>
+
+#define BASE_BYTES ((uint64_t)64 << 20) /* Code, the readers' buffers and the bridge's queues. */
+#define LEAST_SORTING_BYTES ((uint64_t)8 << 20)
+
+typedef struct {
+    task *job;
+    const char *directory;
+    path work;
+    input input;
+    ledger ours;
+    byte_array filler;
+    json_t *identity;
+    claim owner;
+    bridge *bridge;
+    bool is_committed;
+    bool is_mutual; /* The other party knows of the failure without being told. */
+} joiner;
+
+muster_status command_keygen(task *job, muster_error *error)
+{
+    path name = path_format("%s", job->operands.items[0]);
+    if (path_exists(name.text)) {
+        return FAIL(error, MUSTER_INVALID, "%s exists, and a key is never overwritten", name.text);
+    }
+    TRY(key_create(name.text, error));
+    text_make_printable(name.text);
+    job->result = json_pack("{ss}", "key", name.text);
+    return MUSTER_OK;
+}
+
+static muster_status check_options(options *given, muster_error *error)
+{
+    static const char *const usual[][2] = {
+        {"timeout", "30s"}, {"start-timeout", "10m"}, {"seed", "1"}, {"match", "private"}};
+    if (given->out == NULL || given->id == NULL || given->role == NULL || given->key == NULL ||
+        (given->listen == NULL) == (given->connect == NULL)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "a join needs --id COL, --role leader|follower, --out DIR, --key FILE, and one "
+                    "of --listen and --connect");
+    }
+    if ((given->time == NULL) != (given->within_ms == UNSET)) {
+        return FAIL(error, MUSTER_INVALID, "--time COL and --within go together");
+    }
+    if (given->time != NULL && given->duplicates != NULL) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            "with --time each row is an event and ids may repeat, so leave --duplicates out");
+    }
+    if (given->negative_fill.count > 0 && strcmp(given->role, "leader") == 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--negative-fill is for the follower; the leader's negatives are its own rows");
+    }
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        TRY(options_default(given, usual[i][0], usual[i][1], error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status open_bridge(joiner *self, bool has_manifest, muster_error *error)
+{
+    task *job = self->job;
+    const options *given = &job->options;
+    const bool listens = given->listen != NULL;
+    /* A party that has committed waits only briefly for one that may have finished and gone. */
+    const int64_t patience_ms =
+        has_manifest ? MIN(given->timeout_ms, given->start_timeout_ms) : given->start_timeout_ms;
+    bridge_settings settings = {.listens = listens,
+                                .compresses = given->compress,
+                                .timeout_ms = (uint64_t)given->timeout_ms,
+                                .start_timeout_ms = (uint64_t)patience_ms,
+                                .watcher = &job->watcher};
+    const char *flag = listens ? "--listen" : "--connect";
+    TRY(endpoint_parse(listens ? given->listen : given->connect, flag, &settings.address, error));
+    if (settings.address.port == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s takes HOST:PORT", flag);
+    }
+    TRY(key_read(given->key, &settings.key, error));
+    return bridge_open(&settings, &self->bridge, error);
+}
+
+/* The ledger gets half, and the private match's two lists the rest. */
+static muster_status sorting_bytes(const options *given, uint64_t *bytes, muster_error *error)
+{
+    const uint64_t limit = budget_limit(given);
+    *bytes = (limit - MIN(limit, BASE_BYTES)) / 2;
+    return 2 * *bytes >= LEAST_SORTING_BYTES
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_NO_MEMORY, "a join needs at least %s of memory",
+                      text_size(BASE_BYTES + LEAST_SORTING_BYTES).text);
+}
+
+static muster_status read_rows(joiner *self, uint64_t max_bytes, muster_error *error)
+{
+    task *job = self->job;
+    const options *given = &job->options;
+    const repeat_rule untimed = given->duplicates != NULL && strcmp(given->duplicates, "first") == 0
+                                    ? REPEATS_DROPPED
+                                    : REPEATS_REFUSED;
+    const ledger_plan plan = {given->id,        given->time,
+                              &given->stats_by, given->time != NULL ? REPEATS_TIMED : untimed,
+                              self->directory,  max_bytes};
+    TRY(input_open(&self->input, &job->operands, task_input_settings(job), error));
+    TRY(input_make_rereadable(&self->input, self->directory, error));
+    TRY(ledger_read(&self->ours, &self->input, &plan, error));
+    TRY(join_output_make_filler(&self->ours, &given->negative_fill, &self->filler, error));
+    self->identity = json_pack(
+        "{ss ss ss ss* sI sf sI ss%}", "data", text_hex(self->ours.fingerprint).text, "--id",
+        self->ours.columns.items[self->ours.id_column], "--role", given->role, "--time",
+        given->time, "--within", (json_int_t)given->within_ms, "--negatives", given->negatives,
+        "--seed", (json_int_t)given->seed, "--negative-fill", self->filler.at, self->filler.count);
+    return self->identity != NULL
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "--time and --negative-fill must be UTF-8 text");
+}
+
+static muster_status check_same_join(const joiner *self, const json_t *manifest,
+                                     muster_error *error)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (self->identity, key, value) {
+        if (!json_equal(value, json_object_get(json_object_get(manifest, "identity"), key))) {
+            return FAIL(error, MUSTER_INVALID,
+                        "%s holds a different join: its %s differs. Choose another --out, or "
+                        "replace it with --fresh",
+                        self->directory, key);
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* Neither party leaves before both have committed, since a restarted one needs the other. */
+static muster_status converse(joiner *self, const join_terms *terms, muster_error *error)
+{
+    task *job = self->job;
+    for (;;) {
+        json_t *report;
+        muster_status status = join_session_run(terms, &report, &self->is_mutual, error);
+        if (status == MUSTER_OK) {
+            self->is_committed = true;
+            json_decref(job->result);
+            job->result = json_incref(report);
+            status = bridge_finish(self->bridge, error);
+        }
+        json_decref(report);
+        if (status != MUSTER_LOST) {
+            return claim_explain(&self->owner, status, error);
+        }
+        watcher_note(&job->watcher, "%s; going back to what both have", error->text);
+        bridge_restart(self->bridge);
+    }
+}
+
+static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_error *error)
+{
+    task *job = self->job;
+    const options *given = &job->options;
+    const join_terms terms = {
+        .is_leader = strcmp(given->role, "leader") == 0,
+        .is_private = strcmp(given->match, "private") == 0,
+        .window_ms = given->within_ms,
+        .negative_rate = given->negatives,
+        .seed = (uint64_t)given->seed,
+        .filler = {self->filler.at, self->filler.count},
+        .stats_by = &given->stats_by,
+        .identity = self->identity,
+        .ours = &self->ours,
+        .bridge = self->bridge,
+        .owner = &self->owner,
+        .means = {self->work.text, self->directory, max_bytes, job->threads},
+        .watcher = &job->watcher,
+    };
+    TRY(directory_make(self->work.text, error));
+    const muster_status status = converse(self, &terms, error);
+    if (self->is_mutual && !self->is_committed) { /* There is nothing to resume. */
+        path_remove(self->work.text);
+    }
+    /* The peer may have finished and gone. If it has not, it will need this side again. */
+    if (self->is_committed && status == MUSTER_TIMEOUT) {
+        watcher_warn(&job->watcher, "this side of the join is complete, but the other party did "
+                                    "not say that its side is; if it is not, "
+                                    "run both again with --fresh");
+    } else if (status != MUSTER_OK && !(self->is_committed && status == MUSTER_INVALID)) {
+        return status;
+    }
+    const bridge_figures figures = bridge_count(self->bridge);
+    json_object_update_new(job->result,
+                           json_pack("{sI sI}", "reconnections", (json_int_t)figures.reconnections,
+                                     "resent", (json_int_t)figures.resent));
+    TRY(claim_remove(&self->owner, JOINED_WORK, error));
+    return directory_sync(self->directory, error);
+}
+
+static muster_status run(joiner *self, json_t **manifest, muster_error *error)
+{
+    task *job = self->job;
+    const options *given = &job->options;
+    uint64_t max_bytes;
+    uint64_t generation;
+    TRY(sorting_bytes(given, &max_bytes, error));
+    TRY(task_start_threads(job, error));
+    TRY(directory_make(self->directory, error));
+    TRY(claim_probe(self->directory, (uint64_t)given->timeout_ms, &job->watcher, &generation,
+                    error));
+    if (!given->fresh && joined_read(self->directory, manifest, error) != MUSTER_OK) {
+        return FAIL(error, MUSTER_INVALID, "%s; both parties can join again with --fresh",
+                    error->text);
+    }
+    self->is_committed = *manifest != NULL;
+    const bool is_finished = self->is_committed && !path_exists(self->work.text);
+    if (!is_finished) { /* Before reading, so that a peer that is waiting sees life. */
+        TRY(open_bridge(self, self->is_committed, error));
+    }
+    TRY(read_rows(self, max_bytes, error));
+    if (self->is_committed) {
+        TRY(check_same_join(self, *manifest, error));
+        job->result = json_incref(json_object_get(*manifest, "report"));
+    }
+    if (is_finished) {
+        watcher_note(
+            &job->watcher,
+            "%s holds this join already; if the other party's data has changed, both need --fresh",
+            self->directory);
+        return MUSTER_OK;
+    }
+    TRY(claim_take(&self->owner, self->directory, generation, error));
+    if (given->fresh) {
+        TRY(claim_remove(&self->owner, JOINED_WORK, error));
+    }
+    return join_with_peer(self, max_bytes, error);
+}
+
+/* What the other company is told. A message may quote cells, ids and paths, so it stays here. */
+static const char *last_words(const joiner *self, muster_status status)
+{
+    if (status == MUSTER_OK || status == MUSTER_STOPPED || status == MUSTER_TIMEOUT ||
+        self->is_mutual) {
+        return NULL;
+    }
+    return status == MUSTER_INVALID ? "its input or flags were refused, and its own log says why"
+                                    : "it failed, and its own log says why";
+}
+
+muster_status command_join(task *job, muster_error *error)
+{
+    TRY(check_options(&job->options, error));
+    const char *directory = job->options.out;
+    const bool existed = path_exists(directory);
+    joiner self = {.job = job, .directory = directory, .work = path_join(directory, JOINED_WORK)};
+    json_t *manifest = NULL;
+    const muster_status status = run(&self, &manifest, error);
+    bridge_close(self.bridge, last_words(&self, status));
+    claim_release(&self.owner);
+    ledger_free(&self.ours);
+    input_close(&self.input);
+    json_decref(manifest);
+    json_decref(self.identity);
+    free(self.filler.at);
+    if (!existed && status != MUSTER_OK) {
+        rmdir(directory); /* Succeeds only if nothing was put there. */
+    }
+    return status == MUSTER_STOPPED ? FAIL(error, status, "stopped; run the same command to go on")
+                                    : status;
+}
