@@ -164,7 +164,7 @@ def cluster_fixture(start, clicks, tmp_path, monkeypatch):
     # libuv closes descriptors where ThreadSanitizer cannot see, so reusing one looks like a race.
     makers = ["accept4", "epoll_create1", "eventfd", "pipe2", "socket"]
     known = tmp_path / "suppressions"
-    known.write_text("".join(f"race:^{call}$\n" for call in makers))
+    known.write_text("".join(f"race:^__interceptor_{call}$\n" for call in makers))
     monkeypatch.setenv("TSAN_OPTIONS", f"io_sync=0 suppressions={known}", prepend=" ")
     made = Cluster(start, clicks, tmp_path)
     yield made
