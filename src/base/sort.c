@@ -2,19 +2,9 @@
 
 #include <string.h>
 
-muster_status sort_pairs(sort_pair *pairs, size_t count, muster_error *error)
+/* Sorts by those bytes of the keys in which `varying` has a bit. */
+static void sort_by_bytes(sort_pair *pairs, sort_pair *spare, size_t count, uint64_t varying)
 {
-    if (count < 2) {
-        return MUSTER_OK;
-    }
-    sort_pair *spare = malloc(count * sizeof *spare);
-    if (spare == NULL) {
-        return FAIL_MEMORY(error);
-    }
-    uint64_t varying = 0;
-    for (size_t i = 0; i < count; i++) {
-        varying |= pairs[i].key ^ pairs[0].key;
-    }
     sort_pair *from = pairs;
     for (unsigned shift = 0; shift < 64; shift += 8) {
         if ((uint8_t)(varying >> shift) == 0) {
@@ -35,6 +25,42 @@ muster_status sort_pairs(sort_pair *pairs, size_t count, muster_error *error)
     }
     if (from != pairs) {
         memcpy(pairs, from, count * sizeof *pairs);
+    }
+}
+
+/* Gives up, with equal keys still in their order, if it takes more moves than there are pairs. */
+static bool finish_by_insertion(sort_pair *pairs, size_t count)
+{
+    size_t moves = 0;
+    for (size_t i = 1; i < count && moves <= count; i++) {
+        for (size_t j = i; j > 0 && pairs[j].key < pairs[j - 1].key; j--, moves++) {
+            const sort_pair lower = pairs[j];
+            pairs[j] = pairs[j - 1];
+            pairs[j - 1] = lower;
+        }
+    }
+    return moves <= count;
+}
+
+muster_status sort_pairs(sort_pair *pairs, size_t count, muster_error *error)
+{
+    if (count < 2) {
+        return MUSTER_OK;
+    }
+    sort_pair *spare = malloc(count * sizeof *spare);
+    if (spare == NULL) {
+        return FAIL_MEMORY(error);
+    }
+    uint64_t varying = 0;
+    for (size_t i = 0; i < count; i++) {
+        varying |= pairs[i].key ^ pairs[0].key;
+    }
+    /* Hashes differ in every byte, yet their top four nearly always settle the order. */
+    const uint64_t top = varying & ~(uint64_t)UINT32_MAX;
+    const bool tries_top = top != 0 && top != varying;
+    sort_by_bytes(pairs, spare, count, tries_top ? top : varying);
+    if (tries_top && !finish_by_insertion(pairs, count)) {
+        sort_by_bytes(pairs, spare, count, varying);
     }
     free(spare);
     return MUSTER_OK;

@@ -4,11 +4,11 @@
 
 /* Keys are counted by the highest that falls in each of these buckets: the more, the higher. */
 #define BUCKETS 4096
-#define LOOK_AHEAD_BYTES (4 * PAGES_HUGE)
+#define LEARNING_ROWS 200000 /* After these, the dictionary has the frequent keys or is full. */
 
 typedef struct {
     encoded rows;
-    pages ahead; /* A part of the dataset's memory that this thread will have the system clear. */
+    packed packed;
     uint64_t highest[BUCKETS];
 } loader_thread;
 
@@ -18,7 +18,6 @@ typedef struct {
     const dataset_plan *plan;
     encoder encoder;
     loader_thread *threads;
-    size_t touched; /* Bytes of the dataset's memory handed out as `ahead`. */
 } loader;
 
 static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error *error)
@@ -26,12 +25,11 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     loader *self = context;
     loader_thread *mine = &self->threads[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->rows, error));
-    pages_touch(mine->ahead);
-    mine->ahead = (pages){0};
-    /* Heads and counts go in too. They fall in few buckets, and with few values. */
-    const uint64_t *words = mine->rows.words.at;
-    const size_t count = mine->rows.words.count;
-#pragma GCC unroll 8
+    TRY(packing_pack(self->out->dictionary, &mine->rows.words, &mine->packed, error));
+    /* Every key is a literal at least once. Heads and counts go in too, but are too small to
+     * matter. */
+    const uint64_t *words = mine->packed.literals.at;
+    const size_t count = mine->packed.literals.count;
     for (size_t i = 0; i < count; i++) {
         if (__builtin_expect(words[i] > mine->highest[words[i] % BUCKETS], 0)) {
             mine->highest[words[i] % BUCKETS] = words[i];
@@ -55,68 +53,81 @@ static uint64_t estimate_keys(const loader *self, size_t threads)
 
 muster_status dataset_spill(dataset *self, const char *directory, muster_error *error)
 {
-    if (self->spill.is_open) {
-        return MUSTER_OK;
-    }
-    TRY(file_scratch(&self->spill, directory, error));
-    TRY(file_write(&self->spill, self->memory.at, self->words * sizeof(uint64_t), error));
-    pages_free(&self->memory);
-    return MUSTER_OK;
+    TRY(spool_spill(&self->codes, directory, error));
+    return spool_spill(&self->literals, directory, error);
 }
 
-static muster_status store_words(loader *self, const u64_array *words, muster_error *error)
+static muster_status begin_block(dataset *self, uint64_t word, uint64_t literal,
+                                 muster_error *error)
 {
-    dataset *out = self->out;
-    const size_t used = out->words * sizeof(uint64_t);
-    const size_t added = words->count * sizeof(uint64_t);
-    const size_t least = self->plan->expected_rows * sizeof(uint64_t) *
-                         (1 + out->layout.singles + 2 * out->layout.multis);
-    const size_t needed = MAX(used + added, least);
-    if (needed > self->plan->memory_bytes) {
-        TRY(dataset_spill(out, self->plan->directory, error));
-    }
-    if (out->spill.is_open) {
-        return file_write(&out->spill, words->at, added, error);
-    }
-    if (needed > out->memory.size) {
-        TRY(pages_reserve(&out->memory, MAX(needed, used + used / 4), error));
-    }
-    memcpy(out->memory.at + used, words->at, added);
-    return MUSTER_OK;
+    static const char no_labels[DATASET_BLOCK_ROWS / 8];
+    TRY(ARRAY_APPEND(&self->block_starts, &word, 1, error));
+    TRY(ARRAY_APPEND(&self->literal_starts, &literal, 1, error));
+    return ARRAY_APPEND(&self->labels, no_labels, sizeof no_labels, error);
 }
 
-/* Clearing new pages costs more than copying rows into them, and would be done one chunk at a time.
- * So each thread in turn clears some ahead, while it is not holding up the others. */
-static void look_ahead(loader *self, loader_thread *mine)
+muster_status dataset_append(dataset *self, const u64_array *words, const packed *rows,
+                             muster_error *error)
 {
-    const dataset *out = self->out;
-    const size_t used = out->words * sizeof(uint64_t);
-    if (self->touched < MIN(out->memory.size, used + LOOK_AHEAD_BYTES)) {
-        mine->ahead = (pages){out->memory.at + self->touched,
-                              MIN(PAGES_HUGE, out->memory.size - self->touched)};
-        self->touched += mine->ahead.size;
+    uint64_t literal = self->literals.size / sizeof(uint64_t);
+    for (size_t at = 0, counted = 0; at < words->count;
+         at += row_words(words->at + at), self->rows++) {
+        if (self->rows % DATASET_BLOCK_ROWS == 0) {
+            literal += packing_count_literals(rows->codes.at + counted, at - counted);
+            counted = at;
+            TRY(begin_block(self, self->words + at, literal, error));
+        }
+        ((uint8_t *)self->labels.at)[self->rows / 8] |=
+            (uint8_t)(row_label(words->at + at) << (self->rows % 8));
     }
+    if (self->rows <= LEARNING_ROWS) {
+        packing_learn(self->dictionary, &rows->literals);
+    }
+    self->words += words->count;
+    TRY(spool_append(&self->codes, rows->codes.at, rows->codes.count * sizeof(uint16_t), error));
+    return spool_append(&self->literals, rows->literals.at, rows->literals.count * sizeof(uint64_t),
+                        error);
+}
+
+muster_status dataset_seal(dataset *self, muster_error *error)
+{
+    return begin_block(self, self->words, self->literals.size / sizeof(uint64_t), error);
+}
+
+muster_status dataset_read_block(const dataset *self, uint64_t block, byte_array *scratch,
+                                 uint64_t *out, muster_error *error)
+{
+    const uint64_t *word = self->block_starts.at + block;
+    const uint64_t *literal = self->literal_starts.at + block;
+    const void *codes;
+    const void *literals;
+    TRY(spool_read(&self->codes, word[0] * sizeof(uint16_t), (word[1] - word[0]) * sizeof(uint16_t),
+                   &scratch[0], &codes, error));
+    TRY(spool_read(&self->literals, literal[0] * sizeof(uint64_t),
+                   (literal[1] - literal[0]) * sizeof(uint64_t), &scratch[1], &literals, error));
+    packing_unpack(self->dictionary, codes, literals, word[1] - word[0], out);
+    return MUSTER_OK;
 }
 
 static muster_status append_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     loader *self = context;
     dataset *out = self->out;
-    const encoded *rows = &self->threads[chunk->thread].rows;
-    TRY(encoder_commit(&self->encoder, chunk, rows, error));
-    if (rows->count == 0) {
+    const loader_thread *mine = &self->threads[chunk->thread];
+    const u64_array *words = &mine->rows.words;
+    TRY(encoder_commit(&self->encoder, chunk, &mine->rows, error));
+    if (words->count == 0) {
         return MUSTER_OK;
     }
-    TRY(store_words(self, &rows->words, error));
-    look_ahead(self, &self->threads[chunk->thread]);
-    XXH3_64bits_update(&self->hash, rows->words.at, rows->words.count * sizeof(uint64_t));
-    for (size_t at = 0; at < rows->words.count; at += row_words(rows->words.at + at)) {
-        if (out->rows++ % DATASET_BLOCK_ROWS == 0) {
-            const uint64_t start = out->words + at;
-            TRY(ARRAY_APPEND(&out->block_starts, &start, 1, error));
-        }
+    XXH3_64bits_update(&self->hash, words->at, words->count * sizeof(uint64_t));
+    TRY(dataset_append(out, words, &mine->packed, error));
+    if (dataset_resident_bytes(out) > self->plan->memory_bytes) {
+        return dataset_spill(out, self->plan->directory, error);
     }
-    out->words += rows->words.count;
+    chunk->to_touch = spool_upcoming(&out->codes);
+    if (chunk->to_touch.size == 0) {
+        chunk->to_touch = spool_upcoming(&out->literals);
+    }
     return MUSTER_OK;
 }
 
@@ -127,6 +138,7 @@ static muster_status load(loader *self, const input *from, const schema *layout,
     const dataset_plan *plan = self->plan;
     TRY(encoder_open(&self->encoder, layout, plan->scope, NULL, error));
     out->layout = self->encoder.layout;
+    TRY(ALLOCATE(&out->dictionary, 1, error));
     XXH3_64bits_reset(&self->hash);
     const scan_sink sink = {"reading", plan->expected_rows, self, encode_chunk, append_chunk};
     scan_totals totals;
@@ -140,7 +152,7 @@ static muster_status load(loader *self, const input *from, const schema *layout,
     out->skipped_rows = totals.bad_rows;
     out->fingerprint = XXH3_64bits_digest(&self->hash);
     out->distinct_keys = estimate_keys(self, pool_threads(from->settings.threads));
-    return ARRAY_APPEND(&out->block_starts, &out->words, 1, error);
+    return dataset_seal(out, error);
 }
 
 muster_status dataset_load(dataset *self, const input *from, const schema *layout,
@@ -152,6 +164,7 @@ muster_status dataset_load(dataset *self, const input *from, const schema *layou
     const muster_status status = load(&work, from, layout, error);
     for (size_t i = 0; i < threads; i++) {
         encoded_free(&work.threads[i].rows);
+        packed_free(&work.threads[i].packed);
     }
     free(work.threads);
     encoder_close(&work.encoder);
@@ -161,7 +174,10 @@ muster_status dataset_load(dataset *self, const input *from, const schema *layou
 void dataset_free(dataset *self)
 {
     free(self->block_starts.at);
-    pages_free(&self->memory);
-    file_close(&self->spill);
+    free(self->literal_starts.at);
+    free(self->labels.at);
+    free(self->dictionary);
+    spool_free(&self->codes);
+    spool_free(&self->literals);
     *self = (dataset){0};
 }

@@ -1,12 +1,13 @@
-/* Encoded rows in input order, in memory or, when they do not fit, in a scratch file.
+/* Encoded rows in input order, packed, in memory or, when they do not fit, in scratch files.
  *
- * The scratch file has no name and dies with the process. So there is no cache to go stale: a rerun
- * must read its input anyway to know that it is the same, and encodes it while it does. */
+ * There is no cache to go stale: a rerun must read its input anyway to know that it is the same,
+ * and encodes it while it does. */
 #ifndef MUSTER_DATA_DATASET_H
 #define MUSTER_DATA_DATASET_H
 
-#include "base/pages.h"
 #include "data/encode.h"
+#include "data/packing.h"
+#include "data/spool.h"
 
 /* Rows are fetched in blocks of this many, counted from the first row. */
 #define DATASET_BLOCK_ROWS ((uint64_t)128)
@@ -17,11 +18,14 @@ typedef struct {
     uint64_t rows;
     uint64_t skipped_rows;
     uint64_t words;
-    uint64_t fingerprint;   /* Of the encoded rows, so the way a file was saved does not count. */
-    uint64_t distinct_keys; /* An estimate, within a few percent and never below 4,096. */
-    u64_array block_starts; /* In words, and one more for the end. */
-    pages memory;
-    file spill; /* Holds the rows if it is open. */
+    uint64_t fingerprint;     /* Of the encoded rows, so the way a file was saved does not count. */
+    uint64_t distinct_keys;   /* An estimate, within a few percent and never below 4,096. */
+    u64_array block_starts;   /* In words, and one more for the end. */
+    u64_array literal_starts; /* Likewise. */
+    byte_array labels;        /* A bit for each row. */
+    dictionary *dictionary;
+    spool codes;
+    spool literals;
 } dataset;
 
 typedef struct {
@@ -33,6 +37,32 @@ typedef struct {
 
 MUST_USE muster_status dataset_load(dataset *self, const input *from, const schema *layout,
                                     const dataset_plan *plan, muster_error *error);
+
+/* The steps of loading: for each part of the rows in order, packed with the dataset's dictionary,
+ * and then at the end. */
+MUST_USE muster_status dataset_append(dataset *self, const u64_array *words, const packed *rows,
+                                      muster_error *error);
+MUST_USE muster_status dataset_seal(dataset *self, muster_error *error);
+
+/* Unpacks a block into `out`. `scratch` is two arrays. */
+MUST_USE muster_status dataset_read_block(const dataset *self, uint64_t block, byte_array *scratch,
+                                          uint64_t *out, muster_error *error);
+
+static inline bool dataset_label(const dataset *self, uint64_t row)
+{
+    return self->labels.at[row / 8] >> (row % 8) & 1;
+}
+
+static inline uint64_t dataset_resident_bytes(const dataset *self)
+{
+    return self->codes.memory.size + self->literals.memory.size;
+}
+
+/* 0 if the rows are in memory. */
+static inline uint64_t dataset_spilled_bytes(const dataset *self)
+{
+    return self->codes.disk.is_open ? self->codes.size + self->literals.size : 0;
+}
 
 /* Moves the rows out of memory. */
 MUST_USE muster_status dataset_spill(dataset *self, const char *directory, muster_error *error);

@@ -34,6 +34,14 @@ size_t header_count_lines(const header_facts *facts, span text)
     return lines;
 }
 
+bool header_is_repeated(const header_facts *facts, span row)
+{
+    if (row.size == facts->row_size + 3 && memcmp(row.data, "\xef\xbb\xbf", 3) == 0) {
+        row = (span){row.data + 3, facts->row_size};
+    }
+    return row.size == facts->row_size && XXH3_64bits(row.data, row.size) == facts->row_hash;
+}
+
 muster_status header_check_text(const header_facts *facts, span text, uint64_t line,
                                 muster_error *error)
 {

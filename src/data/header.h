@@ -52,6 +52,9 @@ void header_free(header *self);
 MUST_USE muster_status header_check_text(const header_facts *facts, span text, uint64_t line,
                                          muster_error *error);
 
+/* Files that were joined with `cat` have the header again, perhaps after a byte-order mark. */
+bool header_is_repeated(const header_facts *facts, span row);
+
 /* How many lines of the file end in `text`. */
 size_t header_count_lines(const header_facts *facts, span text);
 

@@ -9,6 +9,7 @@
 #define MIN_ROWS_TO_JUDGE 20
 #define ID_SIGNIFICANCE 4.0 /* In standard errors. */
 #define MIN_COMPANIONS 3    /* Other rows with the same value, on average. */
+#define PLAINLY_TEXT 1024   /* Cells; over a hundredth of the largest sample. */
 #define WIDE_ROW 5
 
 #define EXPLAIN(out, ...) text_append((out)->reason, sizeof(out)->reason, __VA_ARGS__)
@@ -40,19 +41,19 @@ static double unsortable(uint64_t bits)
     return value;
 }
 
-static muster_status count_numbers(const sample *from, size_t column, census *out,
+static muster_status count_numbers(const sample *from, size_t column, bool may_be_text, census *out,
                                    muster_error *error)
 {
     const size_t rows = from->rows.count;
     TRY(ARRAY_RESERVE(&out->order, rows, error));
     TRY(ARRAY_RESERVE(&out->values, rows, error));
     for (size_t row = 0; row < rows; row++) {
+        /* Far too much text for the rest to make it a column of numbers. */
+        if (may_be_text && out->texts >= PLAINLY_TEXT && out->texts > out->numbers) {
+            return MUSTER_OK;
+        }
         const span text = sample_cell(from, column, row);
-        /* Most text can be told at its first byte, which is far cheaper. */
-        const int first = text.size > 4 ? text.data[0] | ' ' : 0;
-        const bool is_word = first >= 'a' && first <= 'z' && first != 'i';
-        const numeral read =
-            is_word ? (numeral){.kind = NUMBER_TEXT} : number_read(text, from->rows.at[row].style);
+        const numeral read = number_read(text, from->rows.at[row].style);
         if (read.kind == NUMBER_TEXT) {
             out->first_text = out->texts++ == 0 ? text : out->first_text;
             out->with_bars += memchr(text.data, '|', text.size) != NULL;
@@ -185,7 +186,7 @@ static void describe_category(const sample *from, const census *found, inference
     const char *gap = out->reason[0] != '\0' ? "; " : "";
     /* Had each value come twice, the sample would hold about this many pairs. */
     const double pairs = (double)present * (double)from->rows.count / 2 / (double)from->total_rows;
-    if (found->with_bars * 4 > present) {
+    if (found->with_bars * 4 > found->texts + found->numbers) {
         EXPLAIN(out, "%scells hold \"|\": if they are lists, use --multi", gap);
         out->needs_a_look = true;
     } else if (out->distinct == present && pairs >= MIN_ROWS_TO_JUDGE) {
@@ -254,7 +255,7 @@ muster_status infer_column(const sample *from, size_t column, inference *out, mu
         return MUSTER_OK;
     }
     census found = {0};
-    const muster_status status = count_numbers(from, column, &found, error);
+    const muster_status status = count_numbers(from, column, !out->is_given, &found, error);
     bins_method method;
     if (status == MUSTER_OK && out->is_given) {
         choose_bins(&found, out, &method);

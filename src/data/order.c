@@ -2,9 +2,10 @@
 
 #include "base/random.h"
 
-#define WINDOW_BYTES ((uint64_t)32 << 20)
+#define BLOCKS_PER_TASK 8
+#define WINDOW_BYTES ((uint64_t)8 << 20) /* Unpacked, it stays in the last-level cache. */
 #define WINDOW_MAX_BLOCKS ((uint64_t)2048)
-#define WINDOW_MIN_BLOCKS ((uint64_t)16)
+#define WINDOW_MIN_BLOCKS ((uint64_t)32)
 
 static uint64_t block_count(const dataset *data)
 {
@@ -65,6 +66,16 @@ uint64_t row_set_count(const row_set *set)
     return count_between(filter_of(set), set->begin, set->end);
 }
 
+uint64_t row_set_count_positive(const row_set *set)
+{
+    const row_filter filter = filter_of(set);
+    uint64_t count = 0;
+    for (uint64_t row = set->begin; row < set->end; row++) {
+        count += includes(filter, row) & dataset_label(set->data, row);
+    }
+    return count;
+}
+
 /* Lists the blocks of the next window that may hold rows of the set. */
 static muster_status plan_window(order *self, muster_error *error)
 {
@@ -86,33 +97,33 @@ static muster_status plan_window(order *self, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status fetch_block(void *context, size_t task, size_t thread, muster_error *error)
+static muster_status fetch_blocks(void *context, size_t task, size_t thread, muster_error *error)
 {
     const order *self = context;
-    const dataset *data = self->set.data;
-    const uint64_t *start = data->block_starts.at + self->blocks.at[task];
-    return file_read_at(&data->spill, start[0] * sizeof(uint64_t),
-                        self->fetched.at + self->offsets.at[task] * sizeof(uint64_t),
-                        (start[1] - start[0]) * sizeof(uint64_t), error);
+    byte_array scratch[2] = {0};
+    muster_status status = MUSTER_OK;
+    for (size_t i = task * BLOCKS_PER_TASK;
+         status == MUSTER_OK && i < MIN(self->blocks.count, (task + 1) * BLOCKS_PER_TASK); i++) {
+        status = dataset_read_block(self->set.data, self->blocks.at[i], scratch,
+                                    (uint64_t *)self->fetched.at + self->offsets.at[i], error);
+    }
+    free(scratch[0].at);
+    free(scratch[1].at);
+    return status;
 }
 
-static muster_status fetch_window(order *self, const uint64_t **base, muster_error *error)
+static muster_status fetch_window(order *self, muster_error *error)
 {
-    const dataset *data = self->set.data;
-    const bool on_disk = data->spill.is_open;
     TRY(ARRAY_RESERVE(&self->offsets, self->blocks.count, error));
     uint64_t words = 0;
     for (size_t i = 0; i < self->blocks.count; i++) {
-        const uint64_t *start = data->block_starts.at + self->blocks.at[i];
-        self->offsets.at[i] = on_disk ? words : start[0];
+        const uint64_t *start = self->set.data->block_starts.at + self->blocks.at[i];
+        self->offsets.at[i] = words;
         words += start[1] - start[0];
     }
-    if (on_disk) {
-        TRY(pages_reserve(&self->fetched, words * sizeof(uint64_t), error));
-        TRY(pool_run(self->threads, self->blocks.count, fetch_block, self, error));
-    }
-    *base = (const uint64_t *)(on_disk ? self->fetched.at : data->memory.at);
-    return MUSTER_OK;
+    TRY(pages_reserve(&self->fetched, words * sizeof(uint64_t), error));
+    return pool_run(self->threads, divide_up(self->blocks.count, BLOCKS_PER_TASK), fetch_blocks,
+                    self, error);
 }
 
 /* Fills `window` from the planned blocks. */
@@ -120,13 +131,12 @@ static muster_status load_window(order *self, muster_error *error)
 {
     const dataset *data = self->set.data;
     const row_filter filter = filter_of(&self->set);
-    const uint64_t *base;
-    TRY(fetch_window(self, &base, error));
+    TRY(fetch_window(self, error));
     TRY(ARRAY_RESERVE(&self->window, self->blocks.count * DATASET_BLOCK_ROWS, error));
     const uint64_t **rows = self->window.at;
     size_t count = 0;
     for (size_t i = 0; i < self->blocks.count; i++) {
-        const uint64_t *at = base + self->offsets.at[i];
+        const uint64_t *at = (uint64_t *)self->fetched.at + self->offsets.at[i];
         const uint64_t first = self->blocks.at[i] * DATASET_BLOCK_ROWS;
         for (uint64_t row = first; row < MIN(first + DATASET_BLOCK_ROWS, data->rows); row++) {
             rows[count] = at;
@@ -196,9 +206,7 @@ muster_status order_next(order *self, size_t count, muster_error *error)
         if (self->batch.count == count || self->next_window == window_count(self->set.data)) {
             return MUSTER_OK;
         }
-        if (self->set.data->spill.is_open) {
-            TRY(carry(self, &carried_rows, error));
-        }
+        TRY(carry(self, &carried_rows, error));
         TRY(plan_window(self, error));
         TRY(load_window(self, error));
     }

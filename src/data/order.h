@@ -19,6 +19,7 @@ typedef struct {
 } row_set;
 
 uint64_t row_set_count(const row_set *set);
+uint64_t row_set_count_positive(const row_set *set);
 
 /* Starts as {.set = ..., .shuffles = ..., .threads = ...}, and then needs order_seek(). */
 typedef struct {
@@ -29,7 +30,7 @@ typedef struct {
     uint64_t epoch;
     uint64_t next_window;
     u64_array blocks;  /* Of the current window, */
-    u64_array offsets; /* and where each is in `fetched` if they are on disk. */
+    u64_array offsets; /* and where each is in `fetched`. */
     pages fetched;
     row_list window;
     size_t taken;

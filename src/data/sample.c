@@ -1,9 +1,9 @@
 #include "data/sample.h"
 
 #include "base/hash.h"
-#include "base/random.h"
 #include "base/sort.h"
 #include "data/encode.h"
+#include "data/skim.h"
 
 #define MAX_ROWS ((size_t)1 << 15)
 #define MAX_CELLS ((size_t)1 << 21)
@@ -45,7 +45,8 @@ static muster_status sample_chunk(void *context, scan_chunk *chunk, muster_error
         cell_label label;
         const muster_status status =
             encoder_read_label(chunk, row, columns, self->positive, &label, error);
-        const uint64_t draw = random_at(random_stream(0, RANDOM_SAMPLE, 0), chunk->first_row + row);
+        const uint64_t draw = skim_draw(chunk->row_numbers != NULL ? chunk->row_numbers[row]
+                                                                   : chunk->first_row + row);
         if (status != MUSTER_OK) {
             TRY(scan_skip(chunk, row, status, error));
         } else if (draw <= highest_draw) {
@@ -145,7 +146,8 @@ muster_status sample_take(sample *self, const input *from, const header_wishes *
     TRY(ALLOCATE(&work.parts, threads, error));
     const scan_sink sink = {"surveying", 0, &work, sample_chunk, merge_chunk};
     scan_totals totals;
-    const muster_status status = scan_run(from, wanted, &sink, &totals, error);
+    const muster_status status =
+        scan_sample(from, wanted, &sink, &work.highest_draw, &totals, error);
     for (size_t i = 0; i < threads; i++) {
         sample_free(&work.parts[i]);
     }

@@ -27,7 +27,7 @@ typedef struct {
     u32_array starts; /* [columns][rows] offsets in `text`. */
 } sample;
 
-/* Reads the whole input, and so also checks its rows and labels. The last wanted name is the label
+/* Reads the whole input, and checks some of its rows and labels. The last wanted name is the label
  * and the others are the sample's columns. */
 MUST_USE muster_status sample_take(sample *self, const input *from, const header_wishes *wanted,
                                    const char *positive, muster_error *error);

@@ -1,21 +1,27 @@
 #include "data/scan.h"
 
-#include "base/hash.h"
+#include "data/skim.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+#define CHUNKS_NEVER_SKIMMED                                                                       \
+    64 /* So that a mistake near the start is named before the columns are. */
+#define TRIES_BEFORE_SLEEP 300 /* Most waits here are shorter than a wake-up. */
 
 /* A gate that chunks pass one at a time, in the order in which they were read. */
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t moved;
-    uint64_t next;
+    _Atomic uint64_t next;
 } turnstile;
 
 typedef struct {
     const scan_sink *sink;
-    atomic_bool is_over; /* The input ended or something failed: read no more. */
+    const _Atomic uint64_t *highest_draw; /* NULL if every row is wanted. */
+    atomic_bool is_over;                  /* The input ended or something failed: read no more. */
 
     pthread_mutex_t reading;
     reader reader;
@@ -43,11 +49,28 @@ typedef struct {
     scan_chunk chunk;
     ARRAY(misfit) misfits;
     size_t header_lines;
+    size_t row_count;
+    bool is_skimmed;
+    skim skim;
 } scanner;
+
+static void lock_soon(pthread_mutex_t *lock)
+{
+    for (int tries = 0; tries < TRIES_BEFORE_SLEEP; tries++) {
+        if (pthread_mutex_trylock(lock) == 0) {
+            return;
+        }
+        sched_yield();
+    }
+    pthread_mutex_lock(lock);
+}
 
 static void turnstile_enter(turnstile *gate, uint64_t ticket)
 {
-    pthread_mutex_lock(&gate->lock);
+    for (int tries = 0; tries < TRIES_BEFORE_SLEEP && gate->next != ticket; tries++) {
+        sched_yield();
+    }
+    lock_soon(&gate->lock);
     while (gate->next != ticket) {
         pthread_cond_wait(&gate->moved, &gate->lock);
     }
@@ -139,15 +162,6 @@ static bool is_lone_empty_cell(const scan_chunk *chunk, size_t cell)
     return chunk->file.cells == 1 && memchr(raw.data, '"', raw.size) != NULL;
 }
 
-/* Files that were joined with `cat` have the header again, perhaps after a byte-order mark. */
-static bool repeats_header(const header_facts *facts, span row)
-{
-    if (row.size == facts->row_size + 3 && memcmp(row.data, "\xef\xbb\xbf", 3) == 0) {
-        row = (span){row.data + 3, facts->row_size};
-    }
-    return row.size == facts->row_size && XXH3_64bits(row.data, row.size) == facts->row_hash;
-}
-
 /* The first cell that is past the limit, or `end`. */
 static size_t oversized_cell(const csv_table *table, size_t cell, size_t end)
 {
@@ -181,7 +195,7 @@ static muster_status list_rows(scanner *self, const kernel *loops, muster_error 
             }
         }
         if ((cells_are_blank(chunk, first, end) && !is_lone_empty_cell(chunk, first)) ||
-            repeats_header(&chunk->file, csv_raw(table, first, cells))) {
+            header_is_repeated(&chunk->file, csv_raw(table, first, cells))) {
             continue;
         }
         chunk->rows.at[chunk->rows.count++] = (scan_row){.first_cell = (uint32_t)first};
@@ -250,6 +264,10 @@ static muster_status read_chunk(scan *shared, scanner *self, muster_error *error
     const header *top = &shared->reader.header;
     chunk->rows.count = chunk->positions.count = self->misfits.count = 0;
     chunk->bad_rows = chunk->table.newlines = chunk->read.text.count = 0;
+    chunk->row_numbers = NULL;
+    chunk->skips_bad_rows = shared->reader.input->settings.skip_bad_rows;
+    self->row_count = 0;
+    self->is_skimmed = false;
     if (shared->is_over) {
         return MUSTER_OK;
     }
@@ -260,17 +278,50 @@ static muster_status read_chunk(scan *shared, scanner *self, muster_error *error
     return ARRAY_APPEND(&chunk->positions, top->positions.at, top->positions.count, error);
 }
 
-static muster_status commit_chunk(scan *shared, scan_chunk *chunk, muster_error *error)
+static muster_status commit_chunk(scan *shared, scanner *self, muster_error *error)
 {
+    scan_chunk *chunk = &self->chunk;
     scan_totals *totals = shared->totals;
     TRY(shared->sink->commit(shared->sink->context, chunk, error));
     if (totals->bad_rows == 0 && chunk->bad_rows > 0) {
         totals->first_bad = chunk->first_bad;
     }
-    totals->rows += chunk->rows.count;
+    totals->rows += self->row_count;
     totals->bad_rows += chunk->bad_rows;
     watcher_progress(shared->reader.input->settings.watcher, shared->sink->stage, totals->rows,
                      shared->sink->total);
+    return MUSTER_OK;
+}
+
+/* A skimmed chunk has lost its line numbers. Its bad rows are left to the pass that reads them all.
+ */
+static muster_status thin_out(scan *shared, scanner *self, muster_error *error)
+{
+    scan_chunk *chunk = &self->chunk;
+    TRY(skim_keep(&self->skim, &chunk->read.text, chunk->first_row, *shared->highest_draw, error));
+    TRY(list_rows(self, shared->reader.input->settings.kernel, error));
+    assert(chunk->rows.count == self->skim.kept.count);
+    chunk->row_numbers = self->skim.kept.at;
+    chunk->skips_bad_rows = true;
+    for (size_t i = 0; i < self->misfits.count; i++) {
+        chunk->rows.at[self->misfits.at[i].row].is_bad = true;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status count_rows(scan *shared, scanner *self, uint64_t ticket, muster_error *error)
+{
+    scan_chunk *chunk = &self->chunk;
+    if (shared->highest_draw != NULL && ticket >= CHUNKS_NEVER_SKIMMED) {
+        const span text = {chunk->read.text.at, chunk->read.text.count};
+        TRY(skim_count(&self->skim, text, &chunk->file, &self->is_skimmed, error));
+    }
+    if (self->is_skimmed) {
+        self->row_count = chunk->table.newlines = self->skim.line_ends.count;
+        return MUSTER_OK;
+    }
+    TRY(list_rows(self, shared->reader.input->settings.kernel, error));
+    self->row_count = chunk->rows.count;
     return MUSTER_OK;
 }
 
@@ -279,7 +330,7 @@ static bool scan_one(scan *shared, scanner *self)
 {
     scan_chunk *chunk = &self->chunk;
     muster_error error;
-    pthread_mutex_lock(&shared->reading);
+    lock_soon(&shared->reading);
     muster_status status = read_chunk(shared, self, &error);
     const bool has_text = status == MUSTER_OK && chunk->read.text.count > 0;
     if (!has_text || chunk->read.is_overlong) {
@@ -289,24 +340,24 @@ static bool scan_one(scan *shared, scanner *self)
     pthread_mutex_unlock(&shared->reading);
 
     if (has_text && !chunk->read.is_overlong) {
-        status = list_rows(self, shared->reader.input->settings.kernel, &error);
+        status = count_rows(shared, self, ticket, &error);
     }
     turnstile_enter(&shared->numbering, ticket);
     chunk->first_row = shared->next_row;
     chunk->first_line = chunk->read.is_first ? self->header_lines + 1 : shared->next_line;
-    shared->next_row += chunk->rows.count;
+    shared->next_row += self->row_count;
     shared->next_line = chunk->first_line + chunk->table.newlines;
     turnstile_leave(&shared->numbering);
 
     if (has_text && status == MUSTER_OK) {
-        status = check_rows(self, &error);
+        status = self->is_skimmed ? thin_out(shared, self, &error) : check_rows(self, &error);
     }
     if (has_text && status == MUSTER_OK) {
         status = shared->sink->work(shared->sink->context, chunk, &error);
     }
     turnstile_enter(&shared->committing, ticket);
     if (has_text && status == MUSTER_OK && shared->status == MUSTER_OK) {
-        status = commit_chunk(shared, chunk, &error);
+        status = commit_chunk(shared, self, &error);
     }
     if (status != MUSTER_OK && shared->status == MUSTER_OK) {
         shared->status = status;
@@ -314,15 +365,15 @@ static bool scan_one(scan *shared, scanner *self)
         shared->is_over = true;
     }
     turnstile_leave(&shared->committing);
+    pages_touch(chunk->to_touch);
+    chunk->to_touch = (pages){0};
     return has_text;
 }
 
 static muster_status scan_task(void *context, size_t task, size_t thread, muster_error *error)
 {
     scan *shared = context;
-    scanner self = {.chunk = {.thread = thread,
-                              .wanted = shared->reader.wanted,
-                              .skips_bad_rows = shared->reader.input->settings.skip_bad_rows}};
+    scanner self = {.chunk = {.thread = thread, .wanted = shared->reader.wanted}};
     while (scan_one(shared, &self)) {
     }
     csv_free(&self.chunk.table);
@@ -331,15 +382,24 @@ static muster_status scan_task(void *context, size_t task, size_t thread, muster
     free(self.chunk.read.text.at);
     free(self.chunk.unquoted.at);
     free(self.misfits.at);
+    skim_free(&self.skim);
     return MUSTER_OK;
 }
 
 muster_status scan_run(const input *from, const header_wishes *wanted, const scan_sink *sink,
                        scan_totals *totals, muster_error *error)
 {
+    return scan_sample(from, wanted, sink, NULL, totals, error);
+}
+
+muster_status scan_sample(const input *from, const header_wishes *wanted, const scan_sink *sink,
+                          const _Atomic uint64_t *highest_draw, scan_totals *totals,
+                          muster_error *error)
+{
     *totals = (scan_totals){0};
     scan shared = {
         .sink = sink,
+        .highest_draw = highest_draw,
         .reading = PTHREAD_MUTEX_INITIALIZER,
         .reader = {.input = from, .wanted = wanted},
         .numbering = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0},

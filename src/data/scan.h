@@ -3,6 +3,7 @@
 #ifndef MUSTER_DATA_SCAN_H
 #define MUSTER_DATA_SCAN_H
 
+#include "base/pages.h"
 #include "data/cell.h"
 #include "data/reader.h"
 
@@ -16,12 +17,17 @@ typedef struct {
 typedef struct {
     /* For the sink to read. */
     size_t thread;
-    ARRAY(scan_row) rows; /* Blank rows and repeats of the header are left out. */
-    uint64_t first_row;   /* Rows in all earlier chunks. */
-    uint64_t first_line;  /* Of its file. */
+    ARRAY(scan_row) rows;        /* Blank rows and repeats of the header are left out. */
+    uint64_t first_row;          /* Rows in all earlier chunks. */
+    uint64_t first_line;         /* Of its file. */
+    const uint64_t *row_numbers; /* NULL, unless scan_sample() has left rows out. */
     header_facts file;
     u32_array positions; /* The column of each wanted name, or HEADER_ABSENT. */
     csv_table table;
+
+    /* `commit` may set this to memory that later commits will fill. Clearing new pages costs more
+     * than filling them, so the thread does that next, when no other waits for it. */
+    pages to_touch;
 
     /* The scan's own. */
     const header_wishes *wanted;
@@ -50,6 +56,12 @@ typedef struct {
 
 MUST_USE muster_status scan_run(const input *from, const header_wishes *wanted,
                                 const scan_sink *sink, scan_totals *totals, muster_error *error);
+
+/* The same, but may leave out rows whose skim_draw() is above *highest_draw, unchecked. The sink
+ * may lower that as it goes. Totals count every row, but only some of the bad ones. */
+MUST_USE muster_status scan_sample(const input *from, const header_wishes *wanted,
+                                   const scan_sink *sink, const _Atomic uint64_t *highest_draw,
+                                   scan_totals *totals, muster_error *error);
 
 /* Warns of the rows that were skipped, if any. */
 void scan_report_bad_rows(const scan_totals *totals, watcher *watch);

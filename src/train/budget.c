@@ -60,9 +60,9 @@ muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *st
     if (working + roomy + corpus_resident_bytes(data) > limit) {
         TRY(corpus_spill(data, job->options.out, error));
     }
-    if (data->rows.spill.is_open) {
+    if (dataset_spilled_bytes(&data->rows) > 0) {
         watcher_note(&job->watcher, "keeping %s of encoded rows on disk, in %s",
-                     text_size(data->rows.words * sizeof(uint64_t)).text, job->options.out);
+                     text_size(dataset_spilled_bytes(&data->rows)).text, job->options.out);
     }
     steps->store.max_bytes = limit - working - corpus_resident_bytes(data);
     return MUSTER_OK;

@@ -126,7 +126,12 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_
 
     divide(self, &job->options);
     double by_label[2] = {0};
-    TRY(weigh(self->train, job->threads, by_label, error));
+    if (self->schema.weight != NULL) {
+        TRY(weigh(self->train, job->threads, by_label, error));
+    } else {
+        by_label[1] = (double)row_set_count_positive(&self->train);
+        by_label[0] = (double)self->train_count - by_label[1];
+    }
     self->weight = by_label[0] + by_label[1];
     self->positive_weight = by_label[1];
     TRY(check_classes(self, error));
@@ -135,7 +140,7 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_
 
 uint64_t corpus_resident_bytes(const corpus *self)
 {
-    return self->rows.memory.size + self->valid_rows.memory.size;
+    return dataset_resident_bytes(&self->rows) + dataset_resident_bytes(&self->valid_rows);
 }
 
 muster_status corpus_spill(corpus *self, const char *directory, muster_error *error)

@@ -15,20 +15,18 @@ typedef struct {
 
 static void fill(dataset *out)
 {
-    *out = (dataset){.layout = {1, 1}, .rows = ROWS};
-    EXPECT_OK(pages_reserve(&out->memory, ROWS * 6 * sizeof(uint64_t), &last_error));
+    *out = (dataset){.layout = {1, 1}, .dictionary = zeroed(1, sizeof(dictionary))};
+    packed small = {0};
     for (uint64_t number = 0; number < ROWS; number++) {
-        if (number % DATASET_BLOCK_ROWS == 0) {
-            EXPECT_OK(ARRAY_APPEND(&out->block_starts, &out->words, 1, &last_error));
-        }
-        uint64_t *row = (uint64_t *)out->memory.at + out->words;
         const size_t members = 1 + number % 3;
-        row[0] = row_head(3 + members, false, 1);
-        row[1] = row[2 + members] = number;
-        row[2] = members;
-        out->words += 3 + members;
+        uint64_t row[6] = {row_head(3 + members, false, 1), number, members};
+        row[2 + members] = number;
+        const u64_array words = {row, 3 + members, COUNT_OF(row)};
+        EXPECT_OK(packing_pack(out->dictionary, &words, &small, &last_error));
+        EXPECT_OK(dataset_append(out, &words, &small, &last_error));
     }
-    EXPECT_OK(ARRAY_APPEND(&out->block_starts, &out->words, 1, &last_error));
+    EXPECT_OK(dataset_seal(out, &last_error));
+    packed_free(&small);
 }
 
 static int set_up(void **state)
