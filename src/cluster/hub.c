@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #define TICK_MS 100
-#define PAUSE_MS 100
 #define MAX_RESULT_BYTES ((uint64_t)64 << 20)
 /* The end waits little for a member that is stuck: the model is already safe. */
 #define MEETING_MS 2000
@@ -16,7 +15,7 @@
 
 void hub_pause(hub *self)
 {
-    thread_pause(&self->changed, &self->lock, PAUSE_MS);
+    thread_pause(&self->changed, &self->lock, HUB_PAUSE_MS);
 }
 
 static void ask_to_stop(hub *self, const guest *from)

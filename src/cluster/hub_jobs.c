@@ -1,6 +1,9 @@
 /* Jobs on their way to workers, and results on their way back. */
 #include "cluster/hub_state.h"
 
+#define STUCK_TIMEOUTS 20
+#define STUCK_MS 60000
+
 static void swap(byte_array *one, byte_array *other)
 {
     const byte_array held = *one;
@@ -128,7 +131,9 @@ bool hub_is_collected(const hub *self)
 static muster_status collect(hub *self, muster_error *error)
 {
     const hub_settings *settings = &self->settings;
-    for (uint64_t deadline_ms = UINT64_MAX;; hub_pause(self)) {
+    const uint64_t unfinished = self->leases.unfinished;
+    uint64_t pauses = 0; /* Counted, since this process may be frozen for part of the time. */
+    for (uint64_t deadline_ms = UINT64_MAX;; hub_pause(self), pauses++) {
         if (self->roster.has_lost_shards) {
             return FAIL(error, MUSTER_LOST, "lost %s", self->lost_server);
         }
@@ -140,6 +145,14 @@ static muster_status collect(hub *self, muster_error *error)
                                 self->leases.waiting < self->leases.unfinished;
         if (self->goal != COLLECT_ALL_THEN_STOP || !is_staffed) {
             TRY(watcher_check(settings->watcher, error));
+        }
+        /* A worker may be stuck and still send heartbeats, with no other to take its job. */
+        if (self->leases.unfinished == unfinished &&
+            pauses * HUB_PAUSE_MS >= MAX(STUCK_TIMEOUTS * settings->timeout_ms, STUCK_MS)) {
+            return FAIL(
+                error, MUSTER_TIMEOUT,
+                "no worker has finished a slice in %g s; if slices take that long, raise --timeout",
+                (double)(pauses * HUB_PAUSE_MS) / 1000);
         }
         /* From when the lack was seen, since this process may have been frozen before that. */
         deadline_ms =

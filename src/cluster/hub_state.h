@@ -12,6 +12,8 @@
 #include "net/events.h"
 #include "net/listener.h"
 
+#define HUB_PAUSE_MS 100
+
 /* A guest that has said hello. */
 typedef struct {
     guest *guest;

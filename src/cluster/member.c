@@ -82,9 +82,6 @@ static bool attempt(seeker *self, muster_status *status, muster_error *error)
     run_record target;
     secret_key key;
     *status = find(self, &target, &key, error);
-    if (*status == MUSTER_OK && has_ended(self, &target, status, error)) {
-        return true;
-    }
     if (*status != MUSTER_OK) {
         self->obstacle = *error;
         return *status != MUSTER_DAMAGED;
@@ -92,6 +89,10 @@ static bool attempt(seeker *self, muster_status *status, muster_error *error)
     session_end end;
     *status = session_run(settings, &target, &key, self->deadline_ns, &end, error);
     if (end.is_final) {
+        return true;
+    }
+    /* Only now, since a coordinator that has ended may still be waiting to tell this member so. */
+    if (has_ended(self, &target, status, error)) {
         return true;
     }
     error_format(&self->obstacle, "at %s, %s", endpoint_format(&target.address).text, error->text);

@@ -262,6 +262,13 @@ __attribute__((noinline)) static void bin_column(const field_coder *coder, colum
     }
 }
 
+/* Where the usual cells' keys go, as rows of a head and the single fields. With no multi fields
+ * those are the encoded rows themselves, which then move only to close the gap of a bad row. */
+static u64_array *usual_keys(const encoder *self, encoded *out)
+{
+    return self->layout.multis > 0 ? &out->usual : &out->words;
+}
+
 /* A bad row may lack cells, so a chunk that has one gets no shortcut. */
 static muster_status read_usual_cells(const encoder *self, const scan_chunk *chunk, encoded *out,
                                       muster_error *error)
@@ -270,11 +277,13 @@ static muster_status read_usual_cells(const encoder *self, const scan_chunk *chu
     const size_t rows = chunk->rows.count;
     const bool is_plain =
         !chunk->table.has_quote && !chunk->table.has_unusual && chunk->bad_rows == 0;
-    TRY(ARRAY_RESERVE(&out->usual, rows * singles, error));
+    const size_t stride = 1 + singles;
+    u64_array *keys = usual_keys(self, out);
+    TRY(ARRAY_RESERVE(keys, rows * stride, error));
     TRY(ARRAY_RESERVE(&out->has_unusual, rows, error));
     memset(out->has_unusual.at, !is_plain, rows);
     if (!is_plain) {
-        memset(out->usual.at, UNUSUAL, rows * singles * sizeof *out->usual.at);
+        memset(keys->at, UNUSUAL, rows * stride * sizeof *keys->at);
     }
     for (size_t first = 0; first < rows && chunk->bad_rows == 0; first += ROWS_AT_ONCE) {
         for (size_t i = 0; i < singles; i++) {
@@ -282,8 +291,8 @@ static muster_status read_usual_cells(const encoder *self, const scan_chunk *chu
                                       chunk->table.bounds.at + chunk->positions.at[i],
                                       chunk->rows.at + first,
                                       MIN(ROWS_AT_ONCE, rows - first),
-                                      out->usual.at + first * singles + i,
-                                      singles,
+                                      keys->at + first * stride + 1 + i,
+                                      stride,
                                       out->has_unusual.at + first};
             if (self->coders[i].kind == FIELD_NUMBER) {
                 bin_column(&self->coders[i], part);
@@ -299,7 +308,10 @@ static muster_status read_singles(const encoder *self, scan_chunk *chunk, size_t
                                   uint64_t *keys, encoded *out, muster_error *error)
 {
     const size_t singles = self->layout.singles;
-    memcpy(keys, out->usual.at + row * singles, singles * sizeof *keys);
+    const uint64_t *usual = usual_keys(self, out)->at + row * (1 + singles) + 1;
+    if (keys != usual) {
+        memcpy(keys, usual, singles * sizeof *keys);
+    }
     for (size_t i = 0; out->has_unusual.at[row] && i < singles; i++) {
         if (keys[i] == UNUSUAL && !chunk->rows.at[row].is_bad) {
             const field_coder *coder = &self->coders[i];

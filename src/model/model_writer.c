@@ -109,7 +109,6 @@ muster_status model_writer_dense(const model_writer *self, size_t first, const f
 muster_status model_writer_finish(model_writer *self, muster_error *error)
 {
     uint64_t checksum;
-    file_start_writeback(&self->file, self->header_end, self->layout.size);
     TRY(checksum_of_file(&self->file, MODEL_CHECKED_FROM,
                          self->header_end + self->layout.size - MODEL_CHECKED_FROM, &checksum,
                          error));

@@ -10,7 +10,7 @@ muster_status distinct_reset(distinct *self, size_t limit, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "a step has over 2^30 keys; lower --batch");
     }
     size_t slots = 64;
-    while (slots < 3 * limit) {
+    while (slots < limit + limit / 2) {
         slots *= 2;
     }
     TRY(ARRAY_RESERVE(&self->slots, slots, error));

@@ -13,6 +13,7 @@ struct merger {
     distinct keys;
     u32_array numbers;
     f32_array sums;
+    entry_list entries;
     char apart[64]; /* From the next thread's, in the cache. */
 };
 
@@ -20,6 +21,7 @@ typedef struct {
     store *store;
     size_t slices;
     kernel_adam adam;
+    bool has_entries; /* Those that the pulls found are still in place. */
 } application;
 
 static muster_status check_tag(const store *self, slice_tag tag, muster_error *error)
@@ -65,11 +67,16 @@ static muster_status pull(params *base, slice_tag tag, const key_list *list, flo
     const store *self = (store *)base;
     const entry_rules *rules = &self->plan.rules;
     TRY(check_tag(self, tag, error));
+    entry_list *kept = self->trusts_pulls && tag.trains ? &self->pulled[tag.index] : NULL;
+    if (kept != NULL) {
+        TRY(ARRAY_RESERVE(kept, list->keys.count, error));
+    }
     for (size_t shard = self->table.shards.begin; shard < self->table.shards.end; shard++) {
         for (size_t at = list->starts[shard]; at < list->starts[shard + 1];
              at += TABLE_FIND_AT_ONCE) {
             const size_t count = MIN(TABLE_FIND_AT_ONCE, list->starts[shard + 1] - at);
-            entry *found[TABLE_FIND_AT_ONCE];
+            entry *unkept[TABLE_FIND_AT_ONCE];
+            entry **found = kept != NULL ? kept->at + at : unkept;
             table_find(&self->table, shard, list->keys.at + at, count, found);
             copy_weights(rules, tag.trains && !rules->is_closed, list->keys.at + at, found, count,
                          values + at * rules->width);
@@ -106,6 +113,7 @@ muster_status store_open(store *self, const store_plan *plan, range shards, size
     TRY(ALLOCATE(&self->weights, count, error));
     TRY(ALLOCATE(&self->means, count, error));
     TRY(ALLOCATE(&self->squares, count, error));
+    TRY(ALLOCATE(&self->pulled, STORE_MAX_SLICES, error));
     TRY(ALLOCATE(&self->pushed, STORE_MAX_SLICES, error));
     TRY(ALLOCATE(&self->has_pushed, STORE_MAX_SLICES, error));
     return table_reserve(&self->table, capacity, error);
@@ -130,6 +138,7 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
     const size_t limit = keys_pushed(work, shard);
     TRY(distinct_reset(&mine->keys, limit, error));
     TRY(ARRAY_RESERVE(&mine->numbers, limit, error));
+    TRY(ARRAY_RESERVE(&mine->entries, limit, error));
     TRY(ARRAY_RESERVE(&mine->sums, limit * width, error));
     for (size_t slice = 0; slice < work->slices; slice++) {
         const gradients *from = &self->pushed[slice];
@@ -137,6 +146,11 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
         const size_t count = from->list.starts[shard + 1] - first;
         const size_t known = mine->keys.keys.count;
         distinct_add(&mine->keys, from->list.keys.at + first, count, mine->numbers.at);
+        for (size_t i = 0; work->has_entries && i < count; i++) {
+            entry *found = self->pulled[slice].at[first + i];
+            __builtin_prefetch(found, 1);
+            mine->entries.at[mine->numbers.at[i]] = found;
+        }
         memset(mine->sums.at + known * width, 0,
                (mine->keys.keys.count - known) * width * sizeof(float));
         self->loops->add_rows(mine->sums.at, mine->numbers.at, from->sparse.at + first * width,
@@ -145,16 +159,15 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
     return MUSTER_OK;
 }
 
-static void step_entries(store *self, const uint64_t *keys, const float *sums, size_t count)
+static void step_entries(store *self, const uint64_t *keys, entry *const *found, const float *sums,
+                         size_t count)
 {
     const entry_rules *rules = &self->plan.rules;
-    entry *found[TABLE_FIND_AT_ONCE];
     float *rows[TABLE_FIND_AT_ONCE];
     float nowhere[3 * (1 + KERNEL_MAX_DIM)]; /* Takes the steps of ids that were not admitted. */
     if (rules->is_closed) {
         memset(nowhere, 0, 3 * rules->width * sizeof(float));
     }
-    table_find(&self->table, shard_of(keys[0]), keys, count, found);
     for (size_t i = 0; i < count; i++) {
         if (found[i] != NULL) {
             __builtin_prefetch((char *)found[i] + self->table.stride - 1, 1);
@@ -194,8 +207,12 @@ static muster_status apply_shard(void *context, size_t task, size_t thread, must
     TRY(merge_sparse(work, shard, mine, error));
     const u64_array *keys = &mine->keys.keys;
     for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
-        step_entries(self, keys->at + at, mine->sums.at + at * self->plan.rules.width,
-                     MIN(TABLE_FIND_AT_ONCE, keys->count - at));
+        const size_t count = MIN(TABLE_FIND_AT_ONCE, keys->count - at);
+        if (!work->has_entries) {
+            table_find(&self->table, shard, keys->at + at, count, mine->entries.at + at);
+        }
+        step_entries(self, keys->at + at, mine->entries.at + at,
+                     mine->sums.at + at * self->plan.rules.width, count);
     }
     step_dense(work, shard);
     return MUSTER_OK;
@@ -250,7 +267,8 @@ static kernel_adam adam_at(double rate, uint64_t step)
 
 muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error)
 {
-    application work = {self, count, adam_at(self->plan.dense_rate, self->step)};
+    application work = {self, count, adam_at(self->plan.dense_rate, self->step), false};
+    const size_t capacity = self->table.capacity;
     const range shards = self->table.shards;
     for (size_t slice = 0; slice < MAX(count, 1); slice++) {
         if (slice == STORE_MAX_SLICES || !self->has_pushed[slice]) {
@@ -264,6 +282,7 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
     if (!self->plan.rules.is_closed) {
         TRY(make_room(&work, error));
     }
+    work.has_entries = self->trusts_pulls && self->table.capacity == capacity;
     TRY(pool_run(threads, shards.end - shards.begin, apply_shard, &work, error));
     memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
     self->step++;
@@ -274,13 +293,16 @@ void store_close(store *self)
 {
     for (size_t i = 0; self->pushed != NULL && i < STORE_MAX_SLICES; i++) {
         gradients_free(&self->pushed[i]);
+        free(self->pulled[i].at);
     }
     for (size_t i = 0; i < self->mergers.count; i++) {
         distinct_free(&self->mergers.at[i].keys);
         free(self->mergers.at[i].numbers.at);
         free(self->mergers.at[i].sums.at);
+        free(self->mergers.at[i].entries.at);
     }
     free(self->mergers.at);
+    free(self->pulled);
     free(self->pushed);
     free(self->has_pushed);
     free(self->weights);

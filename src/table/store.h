@@ -20,6 +20,7 @@ typedef struct {
 } store_plan;
 
 typedef struct merger merger;
+typedef ARRAY(entry *) entry_list;
 
 typedef struct {
     params params; /* Its dense weights and gradients are those of `dense`, from index 0. */
@@ -31,6 +32,11 @@ typedef struct {
     float *weights; /* These three hold the dense weights of `dense`, and Adam's moments. */
     float *means;
     float *squares;
+
+    /* The owner may set this if each slice is pulled once, just before its push and with the same
+     * keys. Then applying need not look its entries up again. */
+    bool trusts_pulls;
+    entry_list *pulled; /* [STORE_MAX_SLICES] */
 
     gradients *pushed; /* [STORE_MAX_SLICES] */
     atomic_bool *has_pushed;

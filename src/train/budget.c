@@ -29,7 +29,7 @@ static uint64_t step_bytes(const plan *steps, const corpus *data, size_t threads
     const uint64_t rows = MIN(batch, steps->slice_rows);
     const uint64_t keys = rows * divide_up(data->rows.words, data->rows.rows);
     const uint64_t values = MIN(keys, data->rows.distinct_keys + rows * sizes->layout.multis) *
-                            (sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
+                            (2 * sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
     const uint64_t dense = steps->store.dense_count * sizeof(float);
     const uint64_t pass = keys * 40 + values + rows * network_floats_per_row(sizes) * sizeof(float);
     return 3 * dense + (slices + threads) * (values + dense) + threads * pass;

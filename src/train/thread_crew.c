@@ -23,6 +23,7 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
     store_close(&self->store);
     TRY(store_open(&self->store, &self->plan->store, ALL_SHARDS,
                    table_capacity_for(self->plan->expected_ids), self->loops, error));
+    self->store.trusts_pulls = true;
     if (from != NULL) {
         return shards_load(&self->store, from, true, self->threads, error);
     }

@@ -1,11 +1,12 @@
 """However a table is saved, it gives the clean file's model and predictions."""
 
+import csv
 import gzip
 import os
 import subprocess
 
 import pytest
-from harness import DEADLINE_S, click_rows, model_bytes, run
+from harness import DEADLINE_S, click_rows, model_bytes, run, train, write_csv
 from tables import ROWS, fit, fitted, save, spell, with_column, zstd
 
 HEADER, BODY = ROWS[0], ROWS[1:]
@@ -190,3 +191,19 @@ def test_rows_above_the_header_are_not_dropped_in_silence(tmp_path):
     data = save(tmp_path / "data.csv", [*BODY[:30], HEADER, *BODY[30:]])
     log = fit(tmp_path / "run", data).stderr
     assert log.count(f"{data}: left out 30 full rows above the header on line 31") == 1
+
+
+def test_a_file_large_enough_to_be_skimmed_gives_the_model_of_one_that_is_not(tmp_path):
+    """Past its first megabytes the survey splits only sampled rows, unless a chunk has quotes."""
+    rows = [[*row, "x" * 100] for row in click_rows(100_000)]
+    models = []
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL):
+        data = write_csv(tmp_path / "data.csv", rows, quoting=quoting)
+        train(data, tmp_path / "run", "--model", "lr", "--max-steps", 5, "--fresh")
+        models.append(model_bytes(tmp_path / "run"))
+    assert models[0] == models[1]
+
+    rows[90_000][0] = "z"
+    data = write_csv(tmp_path / "data.csv", rows)
+    refused = run("train", data, "--label", "label", "--out", tmp_path / "other", code=2)
+    assert "line 90001, column 1 (label)" in refused.stderr

@@ -2,7 +2,7 @@
 
 #include "data/order.h"
 
-#define ROWS ((uint64_t)530001) /* Three windows, the last block not full. */
+#define ROWS ((uint64_t)530001) /* Several windows, the last block not full. */
 #define SEED 5
 
 /* The same rows twice. A row's first key is its number, and so is its last. */
@@ -97,7 +97,8 @@ static void the_two_sides_of_a_split_visit_each_row_once(void **state)
     for (size_t r = 0; r < COUNT_OF(rows); r++) {
         uint8_t *visits = zeroed(ROWS, 1);
         for (size_t side = 0; side < 2; side++) {
-            const order it = {.set = rows[r].sides[side], .shuffles = side == 0};
+            const order it = {
+                .set = rows[r].sides[side], .shuffles = side == 0, .threads = in->threads};
             const u64_array seen = visit(it, (walk){2, 0, 1000, ROWS});
             size_t ascents = 0;
             for (size_t i = 0; i < seen.count; i++) {
