@@ -139,7 +139,7 @@ def test_a_member_of_another_run_is_turned_away(training, start, clicks, tmp_pat
         for count, role in enumerate(["worker", "server"], 1):
             stranger = start(role, "--coordinator", port.address, "--key", other.out / "run.key")
             stranger.finish(1)
-            assert "belongs to another run" in stranger.log()
+            assert "it has another key" in stranger.log()
             wait_until(lambda port=port, count=count: port.drops("another key") == count, "the log")
     assert len(training.run.status()["members"]) == 3
     check_unharmed(training)
