@@ -7,6 +7,7 @@
 
 #define PAUSE_MS 100
 #define QUIET_WAIT_MS 2000
+#define QUIET_WORK_MS 10000
 /* A caller with another key is most likely the peer, which will not call again. */
 #define AFTER_OTHER_KEY_MS 5000
 #define LAST_WORDS_MS 3000
@@ -99,6 +100,7 @@ muster_status bridge_send(bridge *self, span message, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "a message to the other party is over the limit of %s",
                     text_size(BRIDGE_MAX_MESSAGE).text);
     }
+    TRY(watcher_check(self->settings.watcher, error)); /* A fast peer never makes this side wait. */
     byte_array packed = {0};
     TRY(ARRAY_RESERVE(&packed, 1 + message.size, error));
     /* Given no more room than the message takes, zstd fails on one that it cannot shrink. */
@@ -117,8 +119,14 @@ muster_status bridge_send(bridge *self, span message, muster_error *error)
 static muster_status take(bridge *self, muster_error *error)
 {
     muster_status status = MUSTER_OK;
+    const uint64_t start_ns = clock_ns();
+    bool has_said = false;
     pthread_mutex_lock(&self->lock);
     while (status == MUSTER_OK && !stream_take(&self->stream, &self->packed)) {
+        if (!has_said && self->is_up && ms_since(start_ns) >= QUIET_WORK_MS) {
+            has_said = true;
+            watcher_note(self->settings.watcher, "the other party is connected, and still working");
+        }
         status = pause_or_fail(self, error);
     }
     pthread_mutex_unlock(&self->lock);
@@ -204,13 +212,14 @@ muster_status bridge_finish(bridge *self, muster_error *error)
         status = pause_or_fail(self, error);
     }
     pthread_mutex_unlock(&self->lock);
-    return status;
+    return status == MUSTER_TIMEOUT ? MUSTER_OK : status;
 }
 
 bridge_figures bridge_count(bridge *self)
 {
     pthread_mutex_lock(&self->lock);
-    const bridge_figures figures = {self->reconnections, self->resent_before + self->stream.resent};
+    const bridge_figures figures = {self->was_ever_up, self->reconnections,
+                                    self->resent_before + self->stream.resent};
     pthread_mutex_unlock(&self->lock);
     return figures;
 }

@@ -3,9 +3,9 @@
  *
  * It has a thread of its own, so heartbeats and reconnection go on while the caller works. All of
  * these functions are for the one thread that opened it. Any that waits may fail with:
- *   MUSTER_LOST     the peer was restarted. Call bridge_restart(), and agree on where to go on
- * from. MUSTER_TIMEOUT  there has been no connection for too long. MUSTER_INVALID  the peer has
- * another key or protocol, or has given up. */
+ * - MUSTER_LOST: the peer was restarted. Call bridge_restart(), and agree on where to go on from.
+ * - MUSTER_TIMEOUT: there has been no connection for too long.
+ * - MUSTER_INVALID: the peer has another key or protocol, or has given up. */
 #ifndef MUSTER_PARTY_BRIDGE_H
 #define MUSTER_PARTY_BRIDGE_H
 
@@ -29,6 +29,7 @@ typedef struct {
 } bridge_settings;
 
 typedef struct {
+    bool was_ever_up;
     uint64_t reconnections;
     uint64_t resent;
 } bridge_figures;
@@ -52,8 +53,7 @@ MUST_USE muster_status bridge_fail_malformed(muster_error *error);
 /* Drops all that was sent and received, to begin again with the peer's new session. */
 void bridge_restart(bridge *self);
 
-/* Says that this side is done, and waits until the peer has said so too and has taken everything.
- */
+/* Says that this side is done, and waits until the peer has said so too and taken everything. */
 MUST_USE muster_status bridge_finish(bridge *self, muster_error *error);
 
 bridge_figures bridge_count(bridge *self);

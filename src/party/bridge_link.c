@@ -144,8 +144,8 @@ static void on_call(void *context, guest *from, const ProtobufCMessage *message,
 {
     bridge *self = context;
     pthread_mutex_lock(&self->lock);
-    if (from !=
-        self->caller) { /* The peer would not call again unless the old connection were dead. */
+    /* The peer would not call again unless the old connection were dead. */
+    if (from != self->caller) {
         self->is_link_stale = false;
         hang_up(self, "it has connected again");
         from->user = self;
