@@ -3,6 +3,7 @@
 #include "party/attribution.h"
 #include "party/join_output.h"
 #include "party/joined.h"
+#include "party/journal.h"
 
 #include <sys/stat.h>
 
@@ -12,7 +13,7 @@
 typedef struct {
     block_writer blocks;
     const join_terms *terms;
-    bool *is_mutual;
+    join_standing *standing;
     matching found;
     double negative_rate;
     u32_array uses;
@@ -82,25 +83,37 @@ static muster_status agree(join_session *self, muster_error *error)
                                    terms->negative_rate, "ids", (json_int_t)terms->ours->ids),
                          &self->theirs, error));
     const muster_status status = check_terms(self, role, match, error);
-    *self->is_mutual = status != MUSTER_OK;
+    self->standing->is_mutual = status != MUSTER_OK;
     return status;
+}
+
+static muster_status begin_work(join_session *self, muster_error *error)
+{
+    const join_terms *terms = self->terms;
+    TRY(directory_make(terms->means.directory, error));
+    if (self->standing->must_replace) {
+        journal_forget(terms->means.directory);
+        TRY(joined_clear(terms->owner, error));
+        self->standing->must_replace = false;
+    }
+    return MUSTER_OK;
 }
 
 static muster_status fail_empty(const join_session *self, const join_output *output,
                                 muster_error *error)
 {
-    *self->is_mutual = true;
+    TRY(joined_clear(self->terms->owner, error));
+    TRY(joined_end_work(self->terms->owner, error)); /* There is nothing to resume. */
+    self->standing->is_mutual = true;
     if (output->matched_ids > 0) {
         return FAIL(error, MUSTER_INVALID,
                     "the join is empty: %s ids match, but no follower event is within --within "
-                    "after a leader "
-                    "event of its id; are the roles and the times right?",
+                    "after a leader event of its id; are the roles and the times right?",
                     text_count(output->matched_ids).text);
     }
     return FAIL(error, MUSTER_INVALID,
                 "the join is empty: none of the %s ids here, such as \"%s\", is among the other "
-                "party's %s; "
-                "are they spelled alike, letter case too?",
+                "party's %s; are they spelled alike, letter case too?",
                 text_count(self->terms->ours->ids).text,
                 json_string_value(json_array_get(self->stats.examples, 0)),
                 text_count(self->found.their_ids).text);
@@ -178,6 +191,7 @@ static muster_status run(join_session *self, json_t **report, muster_error *erro
 {
     const join_terms *terms = self->terms;
     TRY(agree(self, error));
+    TRY(begin_work(self, error));
     TRY(ALLOCATE(&self->found.matched, divide_up(terms->ours->ids, 8), error));
     TRY(terms->is_private ? match_private(&self->found, &terms->means, error)
                           : match_plain(&self->found, error));
@@ -187,11 +201,11 @@ static muster_status run(join_session *self, json_t **report, muster_error *erro
     return write_and_commit(self, report, error);
 }
 
-muster_status join_session_run(const join_terms *terms, json_t **report, bool *is_mutual,
+muster_status join_session_run(const join_terms *terms, join_standing *standing, json_t **report,
                                muster_error *error)
 {
     join_session self = {.terms = terms,
-                         .is_mutual = is_mutual,
+                         .standing = standing,
                          .found = {.ours = terms->ours,
                                    .is_leader = terms->is_leader,
                                    .bridge = terms->bridge,

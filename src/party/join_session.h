@@ -1,5 +1,4 @@
-/* A join's conversation with one start of the other party, from the terms to the committed blocks.
- */
+/* A join's conversation with one start of the other party, from the terms to the commit. */
 #ifndef MUSTER_PARTY_JOIN_SESSION_H
 #define MUSTER_PARTY_JOIN_SESSION_H
 
@@ -24,9 +23,14 @@ typedef struct {
     watcher *watcher;
 } join_terms;
 
-/* Sets *report, which the manifest keeps too. Any failure of the bridge is passed on. Failures that
- * the other party finds for itself set *is_mutual. */
-MUST_USE muster_status join_session_run(const join_terms *terms, json_t **report, bool *is_mutual,
-                                        muster_error *error);
+/* What lasts from one session to the next. */
+typedef struct {
+    bool must_replace; /* What the directory holds goes, once the terms are agreed. */
+    bool is_mutual;    /* The other party finds the failure for itself. */
+} join_standing;
+
+/* Sets *report, which the manifest keeps too. Any failure of the bridge is passed on. */
+MUST_USE muster_status join_session_run(const join_terms *terms, join_standing *standing,
+                                        json_t **report, muster_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "party/joined.h"
 
 #include "base/checksum.h"
+#include "party/journal.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -85,6 +86,14 @@ muster_status joined_commit(const claim *owner, const char *drafts, json_t *mani
     const path draft = claim_draft(owner, MANIFEST_NAME);
     TRY(file_save_json(draft.text, whole, error));
     return claim_commit(owner, draft.text, MANIFEST_NAME, error);
+}
+
+muster_status joined_end_work(const claim *owner, muster_error *error)
+{
+    /* A kill after the rename would leave the secret where no rerun looks. */
+    journal_forget(path_join(owner->run.text, JOINED_WORK).text);
+    TRY(claim_remove(owner, JOINED_WORK, error));
+    return directory_sync(owner->run.text, error);
 }
 
 muster_status joined_clear(const claim *owner, muster_error *error)

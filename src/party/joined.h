@@ -5,20 +5,22 @@
 
 #include "checkpoint/claim.h"
 
-/* Holds the private join's secret. It is there from a join's start until both parties have
- * committed. */
+/* Holds the private join's secret. It is there from when the parties agree on the terms until both
+ * have committed. */
 #define JOINED_WORK "_work"
 
 /* Sets *out to the directory's manifest, or to NULL if it has none. Checks every block against it.
  * A later format is MUSTER_INVALID. */
 MUST_USE muster_status joined_read(const char *directory, json_t **out, muster_error *error);
 
-/* Moves the blocks that manifest["blocks"] lists from `drafts` into place, and then the manifest.
- */
+/* Moves the blocks that the manifest lists from `drafts` into place, and then the manifest. */
 MUST_USE muster_status joined_commit(const claim *owner, const char *drafts, json_t *manifest,
                                      muster_error *error);
 
 /* Removes the manifest, and then every block. */
 MUST_USE muster_status joined_clear(const claim *owner, muster_error *error);
+
+/* Deletes the secret, and then JOINED_WORK. */
+MUST_USE muster_status joined_end_work(const claim *owner, muster_error *error);
 
 #endif

@@ -27,12 +27,17 @@ static bool resumes(journal *self)
     return is_same;
 }
 
+void journal_forget(const char *directory)
+{
+    path_remove(path_join(directory, STATE_NAME).text);
+    path_remove(path_join(directory, SECRET_NAME).text);
+}
+
 static muster_status start_afresh(journal *self, muster_error *error)
 {
     const path secret = path_join(self->directory.text, SECRET_NAME);
     /* The old record must be gone for good before a new secret could be taken for its own. */
-    path_remove(path_join(self->directory.text, STATE_NAME).text);
-    path_remove(secret.text);
+    journal_forget(self->directory.text);
     TRY(directory_sync(self->directory.text, error));
     TRY(key_create(secret.text, error));
     self->attempt = random_name();

@@ -32,4 +32,7 @@ MUST_USE muster_status journal_save(journal *self, muster_error *error);
 
 void journal_close(journal *self);
 
+/* Deletes the secret in `directory`, if there is one, and with it all use of the rest. */
+void journal_forget(const char *directory);
+
 #endif

@@ -10,6 +10,7 @@
 
 #define BASE_BYTES ((uint64_t)64 << 20) /* Code, the readers' buffers and the bridge's queues. */
 #define LEAST_SORTING_BYTES ((uint64_t)8 << 20)
+#define MAX_PEER_RESTARTS 100
 
 typedef struct {
     task *job;
@@ -21,8 +22,8 @@ typedef struct {
     json_t *identity;
     claim owner;
     bridge *bridge;
-    bool is_committed;
-    bool is_mutual; /* The other party knows of the failure without being told. */
+    bool had_committed; /* Before this start. */
+    join_standing standing;
 } joiner;
 
 muster_status command_keygen(task *job, muster_error *error)
@@ -65,14 +66,15 @@ static muster_status check_options(options *given, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status open_bridge(joiner *self, bool has_manifest, muster_error *error)
+static muster_status open_bridge(joiner *self, muster_error *error)
 {
     task *job = self->job;
     const options *given = &job->options;
     const bool listens = given->listen != NULL;
     /* A party that has committed waits only briefly for one that may have finished and gone. */
-    const int64_t patience_ms =
-        has_manifest ? MIN(given->timeout_ms, given->start_timeout_ms) : given->start_timeout_ms;
+    const int64_t patience_ms = self->had_committed
+                                    ? MIN(given->timeout_ms, given->start_timeout_ms)
+                                    : given->start_timeout_ms;
     bridge_settings settings = {.listens = listens,
                                 .compresses = given->compress,
                                 .timeout_ms = (uint64_t)given->timeout_ms,
@@ -142,11 +144,10 @@ static muster_status check_same_join(const joiner *self, const json_t *manifest,
 static muster_status converse(joiner *self, const join_terms *terms, muster_error *error)
 {
     task *job = self->job;
-    for (;;) {
+    for (int restarts = 0; restarts <= MAX_PEER_RESTARTS; restarts++) {
         json_t *report;
-        muster_status status = join_session_run(terms, &report, &self->is_mutual, error);
+        muster_status status = join_session_run(terms, &self->standing, &report, error);
         if (status == MUSTER_OK) {
-            self->is_committed = true;
             json_decref(job->result);
             job->result = json_incref(report);
             status = bridge_finish(self->bridge, error);
@@ -158,6 +159,16 @@ static muster_status converse(joiner *self, const join_terms *terms, muster_erro
         watcher_note(&job->watcher, "%s; going back to what both have", error->text);
         bridge_restart(self->bridge);
     }
+    return FAIL(error, MUSTER_LOST,
+                "the other party was restarted more than %d times; are two of it running?",
+                MAX_PEER_RESTARTS);
+}
+
+static void report_link(task *job, bridge_figures figures)
+{
+    json_object_update_new(job->result,
+                           json_pack("{sI sI}", "reconnections", (json_int_t)figures.reconnections,
+                                     "resent", (json_int_t)figures.resent));
 }
 
 static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_error *error)
@@ -179,25 +190,25 @@ static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_err
         .means = {self->work.text, self->directory, max_bytes, job->threads},
         .watcher = &job->watcher,
     };
-    TRY(directory_make(self->work.text, error));
     const muster_status status = converse(self, &terms, error);
-    if (self->is_mutual && !self->is_committed) { /* There is nothing to resume. */
-        path_remove(self->work.text);
-    }
-    /* The peer may have finished and gone. If it has not, it will need this side again. */
-    if (self->is_committed && status == MUSTER_TIMEOUT) {
-        watcher_warn(&job->watcher, "this side of the join is complete, but the other party did "
-                                    "not say that its side is; if it is not, "
-                                    "run both again with --fresh");
-    } else if (status != MUSTER_OK && !(self->is_committed && status == MUSTER_INVALID)) {
-        return status;
+    if (self->standing.is_mutual) {
+        /* The peer finds the failure in this side's last message, which a cut must not lose. */
+        muster_error ignored;
+        const muster_status drained = bridge_finish(self->bridge, &ignored);
+        (void)drained;
     }
     const bridge_figures figures = bridge_count(self->bridge);
-    json_object_update_new(job->result,
-                           json_pack("{sI sI}", "reconnections", (json_int_t)figures.reconnections,
-                                     "resent", (json_int_t)figures.resent));
-    TRY(claim_remove(&self->owner, JOINED_WORK, error));
-    return directory_sync(self->directory, error);
+    /* A peer that was here and left without a word still needs this side. One that never came has
+     * most likely finished and gone. */
+    if (status == MUSTER_TIMEOUT && self->had_committed && !figures.was_ever_up) {
+        watcher_warn(&job->watcher,
+                     "this side of the join is complete, but the other party did not say that its "
+                     "side is; if it is not, run both again with --fresh");
+    } else {
+        TRY(status);
+    }
+    report_link(job, figures);
+    return joined_end_work(&self->owner, error);
 }
 
 static muster_status run(joiner *self, json_t **manifest, muster_error *error)
@@ -215,13 +226,14 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "%s; both parties can join again with --fresh",
                     error->text);
     }
-    self->is_committed = *manifest != NULL;
-    const bool is_finished = self->is_committed && !path_exists(self->work.text);
+    self->had_committed = *manifest != NULL;
+    self->standing.must_replace = given->fresh;
+    const bool is_finished = self->had_committed && !path_exists(self->work.text);
     if (!is_finished) { /* Before reading, so that a peer that is waiting sees life. */
-        TRY(open_bridge(self, self->is_committed, error));
+        TRY(open_bridge(self, error));
     }
     TRY(read_rows(self, max_bytes, error));
-    if (self->is_committed) {
+    if (self->had_committed) {
         TRY(check_same_join(self, *manifest, error));
         job->result = json_incref(json_object_get(*manifest, "report"));
     }
@@ -230,12 +242,10 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
             &job->watcher,
             "%s holds this join already; if the other party's data has changed, both need --fresh",
             self->directory);
+        report_link(job, (bridge_figures){0});
         return MUSTER_OK;
     }
     TRY(claim_take(&self->owner, self->directory, generation, error));
-    if (given->fresh) {
-        TRY(claim_remove(&self->owner, JOINED_WORK, error));
-    }
     return join_with_peer(self, max_bytes, error);
 }
 
@@ -243,7 +253,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
 static const char *last_words(const joiner *self, muster_status status)
 {
     if (status == MUSTER_OK || status == MUSTER_STOPPED || status == MUSTER_TIMEOUT ||
-        self->is_mutual) {
+        self->standing.is_mutual) {
         return NULL;
     }
     return status == MUSTER_INVALID ? "its input or flags were refused, and its own log says why"
