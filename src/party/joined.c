@@ -36,6 +36,23 @@ static muster_status check_block(const char *directory, const json_t *block, mus
                : FAIL(error, MUSTER_DAMAGED, "%s does not match its checksum", name.text);
 }
 
+static muster_status check_no_extra_blocks(const char *directory, size_t listed,
+                                           muster_error *error)
+{
+    strings names = {0};
+    const muster_status status = directory_list(directory, &names, error);
+    size_t found = 0;
+    for (size_t i = 0; i < names.count; i++) {
+        found += is_block_name(names.items[i]);
+    }
+    strings_free(&names);
+    TRY(status);
+    return found == listed ? MUSTER_OK
+                           : FAIL(error, MUSTER_DAMAGED,
+                                  "%s holds %zu blocks, and its " MANIFEST_NAME " lists %zu",
+                                  directory, found, listed);
+}
+
 static muster_status check(const char *directory, const char *name, const json_t *manifest,
                            muster_error *error)
 {
@@ -51,7 +68,28 @@ static muster_status check(const char *directory, const char *name, const json_t
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         TRY(check_block(directory, json_array_get(blocks, i), error));
     }
-    return MUSTER_OK;
+    return check_no_extra_blocks(directory, json_array_size(blocks), error);
+}
+
+muster_status joined_check_place(const char *directory, muster_error *error)
+{
+    if (path_exists(path_join(directory, MANIFEST_NAME).text) ||
+        path_exists(path_join(directory, JOINED_WORK).text)) {
+        return MUSTER_OK;
+    }
+    strings names = {0};
+    muster_status status = directory_list(directory, &names, error);
+    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+        const char *name = names.items[i];
+        if (name[0] != '.' && name[0] != '_' && !is_block_name(name)) {
+            status =
+                FAIL(error, MUSTER_INVALID,
+                     "%s holds %s, which is not part of a join; give --out a directory of its own",
+                     directory, name);
+        }
+    }
+    strings_free(&names);
+    return status;
 }
 
 muster_status joined_read(const char *directory, json_t **out, muster_error *error)

@@ -13,6 +13,9 @@
  * A later format is MUSTER_INVALID. */
 MUST_USE muster_status joined_read(const char *directory, json_t **out, muster_error *error);
 
+/* Refuses to begin a join among other files, which would later be read as part of it. */
+MUST_USE muster_status joined_check_place(const char *directory, muster_error *error);
+
 /* Moves the blocks that the manifest lists from `drafts` into place, and then the manifest. */
 MUST_USE muster_status joined_commit(const claim *owner, const char *drafts, json_t *manifest,
                                      muster_error *error);

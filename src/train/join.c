@@ -220,6 +220,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
     TRY(sorting_bytes(given, &max_bytes, error));
     TRY(task_start_threads(job, error));
     TRY(directory_make(self->directory, error));
+    TRY(joined_check_place(self->directory, error));
     TRY(claim_probe(self->directory, (uint64_t)given->timeout_ms, &job->watcher, &generation,
                     error));
     if (!given->fresh && joined_read(self->directory, manifest, error) != MUSTER_OK) {
