@@ -30,6 +30,9 @@ muster_status join_stats_add(join_stats *self, const ledger_row *row, row_fate f
     }
     const char *value = row->text + row->id_size;
     for (size_t i = 0; i < self->columns->count; i++, value += strlen(value) + 1) {
+        if (strings_find(self->columns, self->columns->items[i]) < i) {
+            continue;
+        }
         json_t *values = member(self->by_column, self->columns->items[i]);
         const bool has_room = json_object_size(values) < JOIN_STATS_MAX_VALUES ||
                               json_object_get(values, value) != NULL;

@@ -114,11 +114,16 @@ static muster_status read_rows(joiner *self, uint64_t max_bytes, muster_error *e
     TRY(input_make_rereadable(&self->input, self->directory, error));
     TRY(ledger_read(&self->ours, &self->input, &plan, error));
     TRY(join_output_make_filler(&self->ours, &given->negative_fill, &self->filler, error));
-    self->identity = json_pack(
-        "{ss ss ss ss* sI sf sI ss%}", "data", text_hex(self->ours.fingerprint).text, "--id",
-        self->ours.columns.items[self->ours.id_column], "--role", given->role, "--time",
-        given->time, "--within", (json_int_t)given->within_ms, "--negatives", given->negatives,
-        "--seed", (json_int_t)given->seed, "--negative-fill", self->filler.at, self->filler.count);
+    json_t *stats_by = json_array();
+    for (size_t i = 0; i < given->stats_by.count; i++) {
+        json_array_append_new(stats_by, json_string(given->stats_by.items[i]));
+    }
+    self->identity =
+        json_pack("{ss ss ss ss* sI sf sI ss% so}", "data", text_hex(self->ours.fingerprint).text,
+                  "--id", self->ours.columns.items[self->ours.id_column], "--role", given->role,
+                  "--time", given->time, "--within", (json_int_t)given->within_ms, "--negatives",
+                  given->negatives, "--seed", (json_int_t)given->seed, "--negative-fill",
+                  self->filler.at, self->filler.count, "--stats-by", stats_by);
     return self->identity != NULL
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID, "--time and --negative-fill must be UTF-8 text");
