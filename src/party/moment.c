@@ -22,6 +22,16 @@ static int64_t take_fraction(const char **text)
     return millionths;
 }
 
+/* 20300131, 203001311200 or 20300131120000, which as a count would be a very different time. */
+static bool may_be_date(uint64_t count, size_t digits)
+{
+    const uint64_t date = count / (digits == 14 ? 1000000 : digits == 12 ? 10000 : 1);
+    const uint64_t month = date / 100 % 100;
+    const uint64_t day = date % 100;
+    return date >= 19700101 && date <= 20991231 && month >= 1 && month <= 12 && day >= 1 &&
+           day <= 31;
+}
+
 static bool read_count(const char *text, size_t digits, int64_t *out)
 {
     const uint64_t count = strtoull(text, NULL, 10);
@@ -34,7 +44,7 @@ static bool read_count(const char *text, size_t digits, int64_t *out)
     } else {
         *out = (int64_t)(digits <= 17 ? count : count / 1000);
     }
-    return *text == '\0' && digits <= 19;
+    return *text == '\0' && digits <= 19 && !may_be_date(count, digits);
 }
 
 static bool read_iso(const char *text, int64_t *out)
@@ -44,8 +54,10 @@ static bool read_iso(const char *text, int64_t *out)
     const char *rest = strptime(text, "%Y-%m-%d", &parts);
     if (rest != NULL && (*rest == 'T' || *rest == ' ')) {
         rest = strptime(rest + 1, "%H:%M", &parts);
-        rest = rest != NULL && *rest == ':' ? strptime(rest + 1, "%S", &parts) : rest;
-        fraction = rest != NULL ? take_fraction(&rest) : 0;
+        if (rest != NULL && *rest == ':') {
+            rest = strptime(rest + 1, "%S", &parts);
+            fraction = rest != NULL ? take_fraction(&rest) : 0;
+        }
         if (rest != NULL && *rest != '\0') {
             rest = strcmp(rest, " UTC") == 0 ? "" : strptime(rest, " %z", &parts);
         }
