@@ -107,12 +107,15 @@ static muster_status read_rows(joiner *self, uint64_t max_bytes, muster_error *e
     const repeat_rule untimed = given->duplicates != NULL && strcmp(given->duplicates, "first") == 0
                                     ? REPEATS_DROPPED
                                     : REPEATS_REFUSED;
-    const ledger_plan plan = {given->id,        given->time,
-                              &given->stats_by, given->time != NULL ? REPEATS_TIMED : untimed,
-                              self->directory,  max_bytes};
+    const ledger_plan wanted = {.id = given->id,
+                                .time = given->time,
+                                .stats_by = &given->stats_by,
+                                .repeats = given->time != NULL ? REPEATS_TIMED : untimed,
+                                .directory = self->directory,
+                                .max_bytes = max_bytes};
     TRY(input_open(&self->input, &job->operands, task_input_settings(job), error));
     TRY(input_make_rereadable(&self->input, self->directory, error));
-    TRY(ledger_read(&self->ours, &self->input, &plan, error));
+    TRY(ledger_read(&self->ours, &self->input, &wanted, error));
     TRY(join_output_make_filler(&self->ours, &given->negative_fill, &self->filler, error));
     json_t *stats_by = json_array();
     for (size_t i = 0; i < given->stats_by.count; i++) {
