@@ -242,7 +242,8 @@ void bridge_close(bridge *self, const char *failure)
     }
     if (self->has_thread) {
         pthread_mutex_lock(&self->lock);
-        if (failure != NULL) {
+        /* A peer with another key has left, and could not be told anyway. */
+        if (failure != NULL && (self->was_ever_up || self->other_key_at_ns == 0)) {
             say_last_words(self, failure);
         }
         self->should_end = true;
