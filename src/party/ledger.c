@@ -6,6 +6,10 @@
 
 #include <inttypes.h>
 
+/* A spreadsheet counts days from 1900. These are 1982 and 2119, when read as seconds. */
+#define FIRST_DAY_NUMBER_US (INT64_C(30000) * 1000000)
+#define LAST_DAY_NUMBER_US (INT64_C(80000) * 1000000)
+
 /* One thread's rows from one chunk: each a ledger_row, padded to 8 bytes. */
 typedef struct {
     byte_array rows;
@@ -18,6 +22,7 @@ typedef struct {
     const ledger_plan *plan;
     header_wishes wanted; /* Every named column, then the id, the time if any, and `stats_by`. */
     row_maker *makers;
+    uint64_t day_numbers; /* Rows whose time looks like one. */
 } loader;
 
 static size_t row_bytes(const ledger_row *row)
@@ -125,6 +130,7 @@ static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *er
         XXH3_64bits_update(&self->hash, ledger_row_csv(row).data, row->csv_size);
         TRY(sorter_add(&self->out->sorter, (wide_key){hash.high64, hash.low64},
                        (span){rows->at + at, row_bytes(row)}, error));
+        self->day_numbers += row->time >= FIRST_DAY_NUMBER_US && row->time <= LAST_DAY_NUMBER_US;
         at += round_up(row_bytes(row), 8);
     }
     return MUSTER_OK;
@@ -176,6 +182,12 @@ static muster_status load(loader *self, const input *from, muster_error *error)
     TRY(scan_run(from, &self->wanted, &(scan_sink){"reading", 0, self, make_rows, add_rows},
                  &totals, error));
     scan_report_bad_rows(&totals, from->settings.watcher);
+    if (self->day_numbers > 0 && self->day_numbers == self->out->rows_read) {
+        watcher_warn(from->settings.watcher,
+                     "the times in %s are read as seconds since 1970, but look like a "
+                     "spreadsheet's day numbers; if they are, save them as 2030-01-31 12:00:00",
+                     self->plan->time);
+    }
     self->out->skipped_rows = totals.bad_rows;
     self->out->fingerprint = XXH3_64bits_digest(&self->hash);
     return self->out->rows_read > 0

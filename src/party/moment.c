@@ -51,7 +51,7 @@ static bool read_iso(const char *text, int64_t *out)
 {
     struct tm parts = {0};
     int64_t fraction = 0;
-    const char *rest = strptime(text, "%Y-%m-%d", &parts);
+    const char *rest = strptime(text, text[4] == '/' ? "%Y/%m/%d" : "%Y-%m-%d", &parts);
     if (rest != NULL && (*rest == 'T' || *rest == ' ')) {
         rest = strptime(rest + 1, "%H:%M", &parts);
         if (rest != NULL && *rest == ':') {
@@ -77,6 +77,8 @@ bool moment_read(span text, int64_t *microseconds)
     }
     snprintf(copy, sizeof copy, "%.*s", (int)text.size, text.data);
     const size_t digits = strspn(copy, DIGITS);
-    return digits > 0 && (digits == 4 && copy[4] == '-' ? read_iso(copy, microseconds)
-                                                        : read_count(copy, digits, microseconds));
+    if (digits == 4 && (copy[4] == '-' || copy[4] == '/')) {
+        return read_iso(copy, microseconds);
+    }
+    return digits > 0 && read_count(copy, digits, microseconds);
 }

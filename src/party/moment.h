@@ -4,10 +4,10 @@
 
 #include "base/text.h"
 
-/* Reads trimmed text as microseconds since 1970. It is ISO 8601 (2030-01-31, or that with a time
- * and perhaps a zone; UTC without one), or a count since 1970. A count's size tells its unit:
- * seconds up to 11 digits, then milliseconds, microseconds and nanoseconds. One that could be a
- * date without its hyphens is refused. */
+/* Reads trimmed text as microseconds since 1970. It is ISO 8601 (2030-01-31 or 2030/01/31, or that
+ * with a time and perhaps a zone; UTC without one), or a count since 1970. A count's size tells its
+ * unit: seconds up to 11 digits, then milliseconds, microseconds and nanoseconds. One that could be
+ * a date without its hyphens is refused. */
 bool moment_read(span text, int64_t *microseconds);
 
 #endif

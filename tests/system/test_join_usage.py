@@ -7,7 +7,7 @@ import stat
 
 import pytest
 from harness import model_bytes, run, write_csv
-from parties import PLAIN, ROLES, Pair, other, overlapping
+from parties import PLAIN, ROLES, Pair, finish, other, overlapping
 from tables import fields, fit, with_cell
 
 FIRST_BLOCK = "block-000000.csv.zst"
@@ -70,6 +70,14 @@ def test_bad_input_ends_the_other_party_without_showing_it_anything(pair, role):
         "muster: the other party gave up: its input or flags were refused, and its own log says why"
     )
     assert "confidential" not in logs[other(role)]
+
+
+def test_times_that_all_look_like_a_spreadsheets_day_numbers_get_a_warning(pair):
+    pair.write([["id", "at"], ["a", 47514.5]], [["id", "at"], ["a", 47515], ["b", 5]])
+    started = pair.start_both(*EVENTS, "1d")
+    finish(started)
+    assert "day numbers" in started["leader"].log()
+    assert "day numbers" not in started["follower"].log()
 
 
 def test_a_row_without_an_id_is_refused_or_counted(pair):

@@ -25,6 +25,7 @@ static void every_spelling_of_a_time_gives_its_microseconds(void **state)
         {"1896091200123456789", NOON + 123456},
         {"2030-01-31", NOON - 12 * 3600 * SECOND},
         {"2030-01-31T12:00", NOON},
+        {"2030/01/31 12:00", NOON},
         {"2030-01-31 12:00:00", NOON},
         {"2030-01-31T12:00:00Z", NOON},
         {"2030-01-31 12:00:00 UTC", NOON},
