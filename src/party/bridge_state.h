@@ -11,7 +11,6 @@
 struct bridge {
     bridge_settings settings;
     pthread_t thread;
-    bool has_thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
 
@@ -28,14 +27,15 @@ struct bridge {
     uint64_t reconnections;
     uint64_t other_key_at_ns; /* When a caller with another key was first turned away, or 0. */
     muster_error obstacle;    /* Why there is no connection. */
-    bool has_failed;
     muster_error failure;
     const char *last_words;
+    bool has_failed;
     bool has_said_last_words;
     bool should_end;
 
     /* The caller's own. */
     byte_array packed;
+    bool has_thread;
     bool has_said_waiting;
 
     /* The bridge thread's own. */
