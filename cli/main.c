@@ -57,6 +57,8 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
     struct option known[MAX_OPTIONS];
     list_options(self->command->name, known);
     muster_status status = MUSTER_OK;
+    bool has_operand = false;
+    const char *last_option = "";
     for (int found, index = 0, at = 1; status == MUSTER_OK; at = optind) {
         found = getopt_long(count, words, "-:h", known, &index);
         if (found == -1) {
@@ -66,7 +68,15 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
         /* An abbreviation would stop working when a later release adds a flag. */
         const bool is_whole =
             (found == 0 || found == 'j') && strlen(known[index].name) + 2 == (size_t)size;
-        if (found == 1) {
+        if (found == 1 && has_operand && strcmp(last_option, "valid") == 0) {
+            /* As from --valid *.csv, which would otherwise train on the validation files. */
+            snprintf(error->text, sizeof error->text,
+                     "--valid takes one path, and %s follows it; repeat --valid for each file, "
+                     "or give their directory",
+                     optarg);
+            status = MUSTER_INVALID;
+        } else if (found == 1) {
+            has_operand = true;
             status = muster_job_add(self->job, optarg, error);
         } else if (found == 'h') {
             self->wants_help = true;
@@ -82,6 +92,7 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
                      words[at], self->command->name);
             status = MUSTER_INVALID;
         }
+        last_option = is_whole ? known[index].name : "";
     }
     for (; status == MUSTER_OK && optind < count; optind++) {
         status = muster_job_add(self->job, words[optind], error);

@@ -90,7 +90,8 @@ MUSTER_API void muster_job_listen(muster_job *job, muster_listener listener, voi
 MUSTER_API void muster_job_output(muster_job *job, int descriptor);
 
 /* Names the `muster` command, for jobs that start local workers or servers. Borrowed. Without it
- * they look on PATH. Such jobs handle SIGCHLD, and a job with any member needs SIGPIPE ignored. */
+ * they look on PATH. Such jobs handle SIGCHLD, and a job with any member, or a join, needs SIGPIPE
+ * ignored. */
 MUSTER_API void muster_job_program(muster_job *job, const char *program);
 
 /* Runs the job to its end. A job runs once. */

@@ -269,12 +269,12 @@ static muster_status await(hub *self, const hub_quorum *wanted, muster_error *er
         TRY(watcher_check(self->settings.watcher, error));
         TRY(claim_explain(self->settings.owner, MUSTER_OK, error));
         if (waited_ms >= wanted->deadline_ms) {
-            return FAIL(
-                error, MUSTER_TIMEOUT,
-                "gave up waiting for %s after %g s (%s); every process must see %s as the same "
-                "shared directory. The same command resumes the run",
-                self->activity, (double)wanted->deadline_ms / 1000, wanted->deadline_flag,
-                self->directory.text);
+            return FAIL(error, MUSTER_TIMEOUT,
+                        "gave up waiting for %s after %g s (%s). `muster worker` and `muster "
+                        "server` add members, which must see %s as the same "
+                        "shared directory. The same command resumes the run",
+                        self->activity, (double)wanted->deadline_ms / 1000, wanted->deadline_flag,
+                        self->directory.text);
         }
         if (!has_said && waited_ms >= QUIET_WAIT_MS) {
             has_said = true;

@@ -200,7 +200,8 @@ static void choose_bins(const census *found, inference *out, bins_method *method
     static const char *const methods[] = {"one for each value", "doubling in width", "by quantile"};
     out->field.kind = FIELD_NUMBER;
     *method = bins_choose(found->values.at, found->order.count, &out->field);
-    EXPLAIN(out, "%zu bins, %s", out->field.edge_count + 1, methods[*method]);
+    EXPLAIN(out, "%zu bin%s, %s", out->field.edge_count + 1, out->field.edge_count > 0 ? "s" : "",
+            methods[*method]);
 }
 
 /* Why the column is not one of numbers, or NULL. A little text among numbers is taken for mistakes,
@@ -261,6 +262,12 @@ muster_status infer_column(const sample *from, size_t column, inference *out, mu
         choose_bins(&found, out, &method);
     } else if (status == MUSTER_OK) {
         decide(from, &found, out);
+    }
+    const size_t present = from->rows.count - out->missing;
+    if (present < MIN_ROWS_TO_JUDGE && from->rows.count < from->total_rows / 2) {
+        EXPLAIN(out, "%stoo rarely filled to judge: the sample has only %zu of its values",
+                out->reason[0] != '\0' ? "; " : "", present);
+        out->needs_a_look = true;
     }
     free(found.order.at);
     free(found.values.at);

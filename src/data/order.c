@@ -27,10 +27,31 @@ static uint64_t window_count(const dataset *data)
     return divide_up(block_count(data), blocks_per_window(data));
 }
 
-uint64_t order_bytes(const dataset *data)
+static uint64_t words_between(const dataset *data, uint64_t first_block, uint64_t end_block)
 {
-    const uint64_t blocks = MIN(blocks_per_window(data), block_count(data));
-    return blocks * (block_bytes(data) + DATASET_BLOCK_ROWS * sizeof(void *));
+    const uint64_t *starts = data->block_starts.at;
+    return starts[MIN(end_block, block_count(data))] - starts[MIN(first_block, block_count(data))];
+}
+
+order_needs order_needs_of(const dataset *data, bool shuffles)
+{
+    const uint64_t windows = window_count(data);
+    const uint64_t stretches = divide_up(block_count(data), windows);
+    uint64_t words = 0;
+    for (uint64_t i = 0; shuffles && i < stretches; i++) { /* The largest block of each stretch. */
+        uint64_t largest = 0;
+        for (uint64_t block = i * windows; block < (i + 1) * windows; block++) {
+            largest = MAX(largest, words_between(data, block, block + 1));
+        }
+        words += largest;
+    }
+    uint64_t longest = words / stretches;
+    for (uint64_t block = 0; !shuffles && block < block_count(data); block++) {
+        words = MAX(words, words_between(data, block, block + stretches));
+        longest = MAX(longest, words_between(data, block, block + 1));
+    }
+    return (order_needs){(words + stretches * DATASET_BLOCK_ROWS) * sizeof(uint64_t),
+                         divide_up(longest, MIN(DATASET_BLOCK_ROWS, data->rows))};
 }
 
 /* A row set, ready to be asked about single rows. */

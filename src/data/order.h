@@ -46,8 +46,13 @@ MUST_USE muster_status order_seek(order *self, uint64_t epoch, uint64_t position
  * call. */
 MUST_USE muster_status order_next(order *self, size_t count, muster_error *error);
 
-/* About the most memory that an order over `data` uses. */
-uint64_t order_bytes(const dataset *data);
+/* The worst that an order over `data` meets, where long rows cluster. */
+typedef struct {
+    uint64_t bytes;
+    uint64_t row_words; /* The mean in a batch. */
+} order_needs;
+
+order_needs order_needs_of(const dataset *data, bool shuffles);
 
 void order_free(order *self);
 

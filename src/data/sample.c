@@ -6,6 +6,7 @@
 #include "data/skim.h"
 
 #define MAX_ROWS ((size_t)1 << 15)
+#define MAX_TEXT_BYTES ((size_t)16 << 20)
 #define MAX_CELLS ((size_t)1 << 21)
 
 typedef struct {
@@ -96,7 +97,7 @@ static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error 
             TRY(ARRAY_APPEND(&whole->rows, &kept, 1, error));
             TRY(ARRAY_APPEND(&whole->text, text.data, text.size, error));
         }
-        while (whole->rows.count > self->capacity) {
+        while (whole->rows.count > self->capacity || whole->text.count > MAX_TEXT_BYTES) {
             self->highest_draw = self->highest_draw / 2;
             thin(whole, self->highest_draw);
         }

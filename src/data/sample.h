@@ -1,7 +1,7 @@
 /* An even sample of the input's rows, from which column kinds and bins are chosen.
  *
- * Whether a row is in it depends only on the row's number and the count of rows, so a sorted file
- * is sampled as fairly as a shuffled one, and the same on any number of threads. */
+ * Whether a row is in it depends only on the row's number and on how much there is, so a sorted
+ * file is sampled as fairly as a shuffled one, and the same on any number of threads. */
 #ifndef MUSTER_DATA_SAMPLE_H
 #define MUSTER_DATA_SAMPLE_H
 

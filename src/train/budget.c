@@ -21,13 +21,14 @@ uint64_t budget_for_rows(const options *given)
     return (limit - MIN(limit, BASE_BYTES + READING_BYTES)) / 2;
 }
 
-static uint64_t step_bytes(const plan *steps, const corpus *data, size_t threads)
+static uint64_t step_bytes(const plan *steps, const corpus *data, uint64_t row_words,
+                           size_t threads)
 {
     const shape *sizes = &steps->compute.shape;
     const uint64_t batch = MIN(steps->batch_rows, data->train_count + data->valid_count);
     const uint64_t slices = divide_up(batch, steps->slice_rows);
     const uint64_t rows = MIN(batch, steps->slice_rows);
-    const uint64_t keys = rows * divide_up(data->rows.words, data->rows.rows);
+    const uint64_t keys = rows * row_words;
     const uint64_t values = MIN(keys, data->rows.distinct_keys + rows * sizes->layout.multis) *
                             (2 * sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
     const uint64_t dense = steps->store.dense_count * sizeof(float);
@@ -40,21 +41,25 @@ muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *st
 {
     const uint64_t limit = budget_limit(&job->options);
     const size_t threads = pool_threads(job->threads);
-    const uint64_t validation = data->valid_count > 0 ? order_bytes(data->valid.data) +
-                                                            data->valid_count * SCORE_BYTES_PER_ROW
-                                                      : 0;
-    const uint64_t working = BASE_BYTES + threads * THREAD_BYTES + order_bytes(&data->rows) +
-                             validation + step_bytes(steps, data, threads);
+    const order_needs training = order_needs_of(&data->rows, !job->options.no_shuffle);
+    const order_needs validating =
+        data->valid_count > 0 ? order_needs_of(data->valid.data, false) : (order_needs){0};
+    const uint64_t validation = validating.bytes + data->valid_count * SCORE_BYTES_PER_ROW;
+    const uint64_t working =
+        BASE_BYTES + threads * THREAD_BYTES + training.bytes + validation +
+        step_bytes(steps, data, MAX(training.row_words, validating.row_words), threads);
     const uint64_t table_bytes = table_bytes_for(&steps->store.rules, steps->expected_ids);
     if (working + table_bytes > limit) {
-        return FAIL(
-            error, MUSTER_NO_MEMORY,
-            "training needs about %s of memory (%s for %s ids, %s for layers and steps), but "
-            "%s %s; shrink the model with --min-count, --dim, --hidden or --ignore",
-            text_size(working + table_bytes).text, text_size(table_bytes).text,
-            text_count(steps->expected_ids).text, text_size(working).text,
-            limit == (uint64_t)job->options.max_memory ? "--max-memory is" : "this machine allows",
-            text_size(limit).text);
+        return FAIL(error, MUSTER_NO_MEMORY,
+                    "training needs about %s of memory (%s for %s ids, %s for layers, steps and "
+                    "their rows), but "
+                    "%s %s; shrink the model with --min-count, --dim, --hidden or --ignore, or "
+                    "lower --slice",
+                    text_size(working + table_bytes).text, text_size(table_bytes).text,
+                    text_count(steps->expected_ids).text, text_size(working).text,
+                    limit == (uint64_t)job->options.max_memory ? "--max-memory is"
+                                                               : "this machine allows",
+                    text_size(limit).text);
     }
     const uint64_t roomy = table_bytes_for(&steps->store.rules, most_ids + most_ids / 4);
     if (working + roomy + corpus_resident_bytes(data) > limit) {

@@ -25,6 +25,12 @@ static muster_status read_files(corpus *self, task *job, input *train, input *va
     const options *given = &job->options;
     TRY(input_open(train, &job->operands, task_input_settings(job), error));
     TRY(input_open(valid, &given->valid, task_input_settings(job), error));
+    for (size_t i = 0; i < valid->paths.count * train->paths.count; i++) {
+        const char *name = valid->paths.items[i / train->paths.count];
+        if (strcmp(name, train->paths.items[i % train->paths.count]) == 0) {
+            watcher_warn(&job->watcher, "%s is both trained and validated on", name);
+        }
+    }
     TRY(read_training_rows(self, job, train, parent, memory_bytes, error));
     if (given->valid.count == 0) {
         return MUSTER_OK;
@@ -92,6 +98,22 @@ static muster_status check_validation(const corpus *self, pool *threads, muster_
                       self->schema.weight);
 }
 
+static void warn_of_poor_validation(const corpus *self, task *job)
+{
+    const uint64_t positives = row_set_count_positive(&self->valid);
+    if (self->valid_count == 0 && (job->options.holdout > 0 || job->options.holdout_last > 0)) {
+        watcher_warn(
+            &job->watcher,
+            "the holdout has no rows, so nothing is validated; --epochs says how long to train");
+    } else if (self->valid_count > 0 && (positives == 0 || positives == self->valid_count)) {
+        watcher_warn(&job->watcher,
+                     "every validation row is %s, which misleads early stopping; are the rows "
+                     "sorted by label, or "
+                     "the labels spelled another way?",
+                     positives == 0 ? "negative" : "positive");
+    }
+}
+
 static muster_status check_classes(const corpus *self, muster_error *error)
 {
     const schema *layout = &self->schema;
@@ -135,6 +157,7 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_
     self->weight = by_label[0] + by_label[1];
     self->positive_weight = by_label[1];
     TRY(check_classes(self, error));
+    warn_of_poor_validation(self, job);
     return check_validation(self, job->threads, error);
 }
 

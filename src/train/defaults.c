@@ -194,6 +194,9 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
 {
     options *given = &job->options;
     warn_if_unvalidated(job, data);
+    if (given->expire_after != UNSET && parent == NULL) {
+        watcher_note(&job->watcher, "--expire-after has no effect until a run has --init-from");
+    }
     TRY(choose_rates(given, data, error));
     TRY(choose_step_sizes(given, data->train_count, error));
     const shape sizes = shape_of(given, data->rows.layout);

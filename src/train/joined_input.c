@@ -26,10 +26,10 @@ static muster_status check_one(task *job, const char *name, bool trains, muster_
     return status;
 }
 
-muster_status joined_input_check(task *job, muster_error *error)
+muster_status joined_input_check(task *job, bool trains, muster_error *error)
 {
-    for (size_t i = 0; i < job->operands.count; i++) {
-        TRY(check_one(job, job->operands.items[i], true, error));
+    for (size_t i = trains ? 0 : 1; i < job->operands.count; i++) {
+        TRY(check_one(job, job->operands.items[i], trains, error));
     }
     for (size_t i = 0; i < job->options.valid.count; i++) {
         TRY(check_one(job, job->options.valid.items[i], false, error));

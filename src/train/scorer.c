@@ -1,5 +1,7 @@
 #include "train/scorer.h"
 
+#include "train/joined_input.h"
+
 #define SLICE_ROWS ((size_t)256)
 #define ROWS_TO_PROBE 1000
 #define FEWEST_TO_JUDGE 10
@@ -12,6 +14,7 @@ muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_erro
     TRY(model_open(&self->model, job->operands.items[0], error));
     TRY(schema_set_roles(&self->model.schema, NULL, job->options.positive, NULL, error));
     self->plan.shape = self->model.shape;
+    TRY(joined_input_check(job, false, error));
     const strings files = {job->operands.items + 1, job->operands.count - 1};
     TRY(input_open(&self->input, &files, task_input_settings(job), error));
     TRY(encoder_open(&self->encoder, &self->model.schema, sink.scope, sink.extras, error));

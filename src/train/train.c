@@ -69,7 +69,7 @@ static muster_status prepare(trainer *self, muster_error *error)
 {
     task *job = self->job;
     const model *parent = self->parent;
-    TRY(joined_input_check(job, error));
+    TRY(joined_input_check(job, true, error));
     TRY(corpus_read(&self->data, job, parent != NULL ? &parent->schema : NULL,
                     budget_for_rows(&job->options), error));
     TRY(defaults_after_reading(job, &self->data, parent, &self->plan, error));
@@ -154,11 +154,10 @@ static void announce(const trainer *self)
                  self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
                  self->plan.batch_rows, threads, threads == 1 ? "" : "s", job->loops->name);
     if (!self->layout.is_cluster && threads > slices && self->loop.schedule.steps_per_epoch > 100) {
-        watcher_note(
-            &job->watcher,
-            "a step has %zu slices, so only that many threads compute at once; lower --slice "
-            "or raise --batch to use more",
-            slices);
+        watcher_note(&job->watcher,
+                     "a step has slices for only %zu of the threads; lower --slice or raise "
+                     "--batch to use more",
+                     slices);
     }
 }
 
@@ -237,6 +236,11 @@ static muster_status train_and_export(trainer *self, muster_error *error)
     uint64_t ids;
     TRY(export_model(job, &self->owner, &self->plan, self->loop.identity,
                      self->loop.stopping.best_step, &ids, error));
+    if (ids == 0) {
+        watcher_warn(
+            &job->watcher,
+            "the model has no ids, so it predicts the same for every row; lower --min-count");
+    }
     return report(self, ids, skipped_rows, seconds, error);
 }
 
