@@ -3,6 +3,7 @@
 #define NARROW_FIELDS 16
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
+#define LINEAR_SCALE 4
 #define MAX_SLICE 256
 
 typedef struct {
@@ -152,8 +153,12 @@ static muster_status choose_rates(options *given, const corpus *data, muster_err
 
 static muster_status choose_step_sizes(options *given, uint64_t rows, muster_error *error)
 {
+    /* Larger steps look up a frequent id less often. Embeddings lose accuracy by them; lr does not.
+     */
+    const int64_t scale =
+        given->dim == UNSET && rows >= LINEAR_SCALE * (uint64_t)LARGE_ROWS ? LINEAR_SCALE : 1;
     if (given->batch == UNSET) {
-        given->batch = rows >= LARGE_ROWS ? LARGE_BATCH : LARGE_BATCH / 4;
+        given->batch = rows >= LARGE_ROWS ? scale * LARGE_BATCH : LARGE_BATCH / 4;
         while (given->batch > 32 && rows < 32 * (uint64_t)given->batch) {
             given->batch /= 2;
         }
@@ -161,7 +166,8 @@ static muster_status choose_step_sizes(options *given, uint64_t rows, muster_err
     }
     if (given->slice == UNSET) {
         const int64_t fewest = (int64_t)divide_up((size_t)given->batch, STORE_MAX_SLICES);
-        given->slice = MAX(MAX(MIN(given->batch / 4, MAX_SLICE), 32), fewest);
+        given->slice =
+            MAX(MAX(MIN(given->batch / 4, scale > 1 ? 2 * MAX_SLICE : MAX_SLICE), 32), fewest);
     }
     given->slice = MIN(given->slice, given->batch);
     if (divide_up((size_t)given->batch, (size_t)given->slice) > STORE_MAX_SLICES) {

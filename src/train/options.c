@@ -141,9 +141,9 @@ static const option TABLE[] = {
      LEARNING, REAL, AT(l2), 0, 1e9},
     {{"dropout", "X", "model", "share of deepfm's hidden units dropped in training (0)"},
      LEARNING, REAL, AT(dropout), 0, 0.99},
-    {{"batch", "N", "model", "rows in a step (1024; fewer under 100,000 rows)"},
+    {{"batch", "N", "model", "rows in a step (from the data; usually 1024)"},
      LEARNING, COUNT, AT(batch), 1, 1 << 20},
-    {{"slice", "N", "model", "rows in one thread's piece of a step (up to 256)"},
+    {{"slice", "N", "model", "rows in one thread's piece of a step (usually 256)"},
      LEARNING, COUNT, AT(slice), 1, 1 << 20},
 
     {{"epochs", "N", "length", "passes over the data (until validation stops improving)"},
