@@ -11,7 +11,7 @@ import numpy as np
 from common import ONE_EPOCH, WORK, Timing, auc_on, click_log, show, timed, train
 
 ROWS = 1_000_000
-ROUNDS = 7
+ROUNDS = 9
 AUC_TARGETS = {"lr": 0.76, "fm": 0.817, "deepfm": 0.818}
 WABBIT = (sys.executable, "-m", "vowpalwabbit", "--quiet", "--loss_function", "logistic")
 WABBIT_MODEL = WORK / "wabbit.model"

@@ -44,6 +44,11 @@ muster_status pages_reserve(pages *region, size_t size, muster_error *error)
     return MUSTER_OK;
 }
 
+void pages_prefer_small(const pages *region)
+{
+    madvise(region->at, region->size, MADV_NOHUGEPAGE);
+}
+
 void pages_touch(pages part)
 {
     if (part.size > 0) {

@@ -15,6 +15,9 @@ typedef struct {
 /* Grows the region to at least `size` bytes without copying. It may move. New bytes are zero. */
 MUST_USE muster_status pages_reserve(pages *region, size_t size, muster_error *error);
 
+/* For a region that is only read in long runs, which gains nothing from huge pages. */
+void pages_prefer_small(const pages *region);
+
 /* A hint to back part of a region with memory now. It changes no byte, so it is harmless even if
  * the region has since moved or been freed. */
 void pages_touch(pages part);

@@ -99,6 +99,9 @@ typedef enum {
     COLLECT_UNTIL_ROOM,    /* Until a new job would find a free worker, or a stop is asked for. */
 } collect_goal;
 
+/* Makes COLLECT_UNTIL_ROOM also wait until fewer than so many jobs are unfinished. */
+void hub_limit_jobs(hub *self, size_t most);
+
 /* Waits, and then points at the results that came since the last call, one for each job, in any
  * order. They last until the next call. Fails with MUSTER_LOST as hub_check_servers() does, and
  * with MUSTER_TIMEOUT if there has been no worker for the hub's timeout. */

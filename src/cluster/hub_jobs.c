@@ -118,6 +118,13 @@ uint64_t hub_submit(hub *self, byte_array *body, byte_array *payload)
     return id;
 }
 
+void hub_limit_jobs(hub *self, size_t most)
+{
+    pthread_mutex_lock(&self->lock);
+    self->most_jobs = most;
+    pthread_mutex_unlock(&self->lock);
+}
+
 bool hub_is_collected(const hub *self)
 {
     const leases *jobs = &self->leases;
@@ -125,6 +132,7 @@ bool hub_is_collected(const hub *self)
         return jobs->unfinished == 0;
     }
     return jobs->unfinished < roster_slots(&self->roster) &&
+           (self->most_jobs == 0 || jobs->unfinished < self->most_jobs) &&
            jobs->next - jobs->oldest < LEASES_WINDOW / 2;
 }
 

@@ -82,6 +82,7 @@ struct hub {
     result_list results[2];   /* One fills while the caller reads the other. */
     size_t filling;
     collect_goal goal;
+    size_t most_jobs; /* 0 for no limit. */
     bool is_collecting;
     bool has_promised_room;    /* For a job that the caller is about to submit. */
     muster_error last_failure; /* Of a job. */

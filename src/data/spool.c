@@ -13,6 +13,7 @@ muster_status spool_append(spool *self, const void *data, size_t size, muster_er
     if (self->size + SLACK + MIN(used, AHEAD_BYTES) > self->memory.size) {
         TRY(pages_reserve(&self->memory, self->size + SLACK + MIN(used, 2 * AHEAD_BYTES) + used / 8,
                           error));
+        pages_prefer_small(&self->memory);
     }
     memcpy(self->memory.at + used, data, size);
     return MUSTER_OK;

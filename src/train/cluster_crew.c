@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #define TERM_BITS 24 /* A term is the claim's generation, above a count of beginnings. */
+#define ROOT_STEPS_PER_BATCH 5
 #define NOTICE_MS 50 /* Lets the hub see a death that a link to the server showed first. */
 
 typedef struct {
@@ -204,6 +205,9 @@ static muster_status train_on_arrival(crew *base, uint64_t step, const row_list 
 {
     cluster_crew *self = (cluster_crew *)base;
     uint64_t id;
+    /* Batches in flight all correct the same error, and together overshoot it. Adagrad's steps
+     * shrink with the square root of their count, so the number that is safe grows with it. */
+    hub_limit_jobs(self->hub, 1 + (size_t)sqrt((double)step) / ROOT_STEPS_PER_BATCH);
     TRY(collect_batches(self, COLLECT_UNTIL_ROOM, out, error));
     self->is_drained = false;
     return submit(self, &(slice_job){{step, 0, 1, true}, batch->at, batch->count, 0}, &id, error);
