@@ -37,6 +37,7 @@ order_needs order_needs_of(const dataset *data, bool shuffles)
 {
     const uint64_t windows = window_count(data);
     const uint64_t stretches = divide_up(block_count(data), windows);
+    assert(stretches > 0 && data->rows > 0);
     uint64_t words = 0;
     for (uint64_t i = 0; shuffles && i < stretches; i++) { /* The largest block of each stretch. */
         uint64_t largest = 0;

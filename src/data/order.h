@@ -46,7 +46,7 @@ MUST_USE muster_status order_seek(order *self, uint64_t epoch, uint64_t position
  * call. */
 MUST_USE muster_status order_next(order *self, size_t count, muster_error *error);
 
-/* The worst that an order over `data` meets, where long rows cluster. */
+/* The worst that an order over `data`, which has rows, meets where long rows cluster. */
 typedef struct {
     uint64_t bytes;
     uint64_t row_words; /* The mean in a batch. */
