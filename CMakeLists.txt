@@ -3,6 +3,7 @@ project(muster VERSION 0.1.0 LANGUAGES C)
 
 option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
+option(MUSTER_PLAIN_LINKS "For tests only: send frames unencrypted after the handshake" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 set(CMAKE_C_STANDARD 11)
@@ -21,7 +22,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wvla -Wstrict-prototypes
                     -Wmissing-prototypes -Wno-unused-parameter)
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>) # Messages are cut on purpose.
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE MUSTER_PLAIN_LINKS=$<BOOL:${MUSTER_PLAIN_LINKS}>)
 if(MUSTER_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -34,8 +35,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libprotobuf-c libsodium libutf8proc libuv>=1.44
-                  libxxhash>=0.8 libzstd openssl>=3.0 zlib)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libcurl libmicrohttpd libprotobuf-c libsodium
+                  libutf8proc libuv>=1.44 libxxhash>=0.8 libzstd openssl>=3.0 zlib)
 find_program(PROTOC_C protoc-c REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
@@ -64,6 +65,8 @@ target_include_directories(muster_objects PUBLIC include PRIVATE src)
 target_include_directories(muster_objects SYSTEM PUBLIC ${generated})
 target_compile_definitions(muster_objects PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(muster_objects PUBLIC PkgConfig::JANSSON PkgConfig::LIBRARIES Threads::Threads m)
+
+include(cmake/page.cmake OPTIONAL)
 
 add_library(muster_static STATIC)
 add_library(muster_shared SHARED)

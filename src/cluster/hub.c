@@ -36,6 +36,12 @@ static bool take_from_seated(hub *self, peer *from, const Wire__ToCoordinator *m
     case WIRE__TO_COORDINATOR__BODY_RESULT:
         hub_on_result(self, from, message->result, payload);
         return true;
+    case WIRE__TO_COORDINATOR__BODY_METRICS:
+        if (self->settings.on_metrics != NULL) {
+            self->settings.on_metrics(self->settings.metrics_context, from->role, from->name.text,
+                                      payload);
+        }
+        return true;
     case WIRE__TO_COORDINATOR__BODY_LEAVING:
         from->wants_to_leave = true;
         return true;

@@ -31,6 +31,10 @@ typedef struct {
     size_t local_workers;
     uint64_t max_restarts;
     size_t launched; /* Members that a launcher starts, which must all hear how the run ends. */
+
+    /* May be NULL. Hears what a member has measured, on the hub's thread and under its lock. */
+    void (*on_metrics)(void *context, member_role role, const char *name, span measured);
+    void *metrics_context;
 } hub_settings;
 
 typedef struct {
@@ -70,7 +74,9 @@ MUST_USE muster_status hub_open(const hub_settings *settings, hub **out, muster_
 const secret_key *hub_key(const hub *self);
 /* Where it listens, with the host that it bound. */
 const endpoint *hub_address(const hub *self);
+/* These two are safe from any thread. The second is what `muster status` shows. */
 hub_figures hub_count(hub *self);
+json_t *hub_describe(hub *self);
 
 /* What `muster status` says that the coordinator is waiting for, while it is not for members to
  * join. During hub_collect() it names the jobs, and the workers that have them are added. */

@@ -47,7 +47,7 @@ static json_t *describe(member_role role, const char *name, const char *host, ui
                      (json_int_t)pid, "waiting_for", waiting_for);
 }
 
-void hub_on_ask_status(const hub *self, guest *from)
+static json_t *describe_run(const hub *self)
 {
     json_t *members = json_array();
     json_array_append_new(members, describe(ROLE_COORDINATOR, "coordinator", self->record.host.text,
@@ -62,11 +62,24 @@ void hub_on_ask_status(const hub *self, guest *from)
             }
         }
     }
-    json_t *status = json_pack("{ss sI sI ss sI so}", "state", run_state_name(RUN_RUNNING), "step",
-                               (json_int_t)*self->settings.step, "generation",
-                               (json_int_t)self->record.generation, "address",
-                               endpoint_format(&self->record.address).text, "timeout_ms",
-                               (json_int_t)self->settings.timeout_ms, "members", members);
+    return json_pack("{ss sI sI ss sI so}", "state", run_state_name(RUN_RUNNING), "step",
+                     (json_int_t)*self->settings.step, "generation",
+                     (json_int_t)self->record.generation, "address",
+                     endpoint_format(&self->record.address).text, "timeout_ms",
+                     (json_int_t)self->settings.timeout_ms, "members", members);
+}
+
+json_t *hub_describe(hub *self)
+{
+    pthread_mutex_lock(&self->lock);
+    json_t *status = describe_run(self);
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+void hub_on_ask_status(const hub *self, guest *from)
+{
+    json_t *status = describe_run(self);
     char *text = json_dumps(status, JSON_COMPACT);
     const span payload = span_of(text != NULL ? text : "");
     SEND_TO_MEMBER(from->channel, STATUS, status, &(Wire__Nothing)WIRE__NOTHING__INIT, &payload);

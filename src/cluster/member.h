@@ -54,6 +54,10 @@ typedef struct {
     uint64_t start_timeout_ms;
     watcher *watcher;
     role_hooks hooks;
+    /* May be NULL. Asked ten times a second, and at the exit barrier with `is_last`. What it leaves
+     * in `out`, which is empty, goes to the hub's `on_metrics`. */
+    void (*measure)(void *context, bool is_last, byte_array *out);
+    void *measure_context;
 } member_settings;
 
 /* Serves until the run ends, and returns its outcome. */

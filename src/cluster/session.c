@@ -30,6 +30,7 @@ struct session {
     bool is_leaving;
     uint64_t needed_ns; /* When a member that is leaving last had a job. */
     size_t jobs_open;
+    uint64_t next_metrics_ns;
 
     bool is_over;
     muster_status status;
@@ -123,10 +124,29 @@ static void take_stop(session *self)
     }
 }
 
+static void send_metrics(session *self, bool is_last)
+{
+    const member_settings *settings = self->settings;
+    if (settings->measure == NULL || !self->has_begun || self->is_over ||
+        (!is_last && clock_ns() < self->next_metrics_ns)) {
+        return;
+    }
+    self->next_metrics_ns = clock_ns() + STOP_POLL_MS / 2 * NS_PER_MS;
+    byte_array measured = {0};
+    settings->measure(settings->measure_context, is_last, &measured);
+    const span payload = {measured.at, measured.count};
+    if (payload.size > 0) {
+        SEND_TO_COORDINATOR(self->link, METRICS, metrics, &(Wire__Nothing)WIRE__NOTHING__INIT,
+                            &payload);
+    }
+    free(measured.at);
+}
+
 static void on_wake(void *user)
 {
     session *self = user;
     send_answers(self);
+    send_metrics(self, false);
     if (!self->is_over && self->settings->watcher->stop_wanted) {
         take_stop(self);
     }
@@ -212,6 +232,7 @@ static muster_status take(session *self, const Wire__ToMember *message, span pay
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_WELCOME && !self->has_begun) {
         return begin(self, message->welcome);
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_SUMMONS) {
+        send_metrics(self, true);
         SEND_TO_COORDINATOR(self->link, ARRIVAL, arrival, message->summons, NULL);
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_BRIEFING && takes_jobs) {
         return hooks->on_briefing(hooks->context, span_of_bytes(message->briefing->body),

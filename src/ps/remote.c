@@ -28,6 +28,7 @@ static bool hold(remote *self, uint64_t step)
         is_current = next->term == self->client.team.term && next->step == step;
         self->held = is_current || next->readers == 0 ? next : self->held;
     }
+    assert(self->held != NULL); /* There is a copy for each thread. */
     self->held->readers++;
     self->held->term = is_current ? self->held->term : 0;
     return is_current;

@@ -34,7 +34,10 @@ typedef struct {
 #define SHAPES (1U << 16)
 #define LEARNING (FOR_TRAIN | SHAPES)
 #define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_JOIN)
+#define SCORING (FOR_PREDICT | FOR_EVAL)
+#define LINKED (FOR_TRAIN | SCORING | FOR_JOIN)
 #define MEMBERS (FOR_WORKER | FOR_SERVER)
+#define WATCHED (FOR_TRAIN | FOR_JOIN)
 #define MAX_WORKERS 4096
 #define AT(member) offsetof(options, member)
 #define MANY 1e15
@@ -80,17 +83,23 @@ static const option TABLE[] = {
      FOR_JOIN, COUNT, AT(seed), 0, 0x1p63},
 
     {{"listen", "HOST:PORT", "link", "wait for the other party here"},
-     FOR_JOIN, TEXT, AT(listen), 0, 0},
+     LINKED, TEXT, AT(listen), 0, 0},
     {{"connect", "HOST:PORT", "link", "or reach it there"},
-     FOR_JOIN, TEXT, AT(connect), 0, 0},
+     LINKED, TEXT, AT(connect), 0, 0},
     {{"key", "FILE", "link", "made by `muster keygen`, and the same at both parties"},
-     FOR_JOIN, TEXT, AT(key), 0, 0},
+     LINKED, TEXT, AT(key), 0, 0},
     {{"compress", NULL, "link", "compress what this party sends, with zstd"},
-     FOR_JOIN, SWITCH, AT(compress), 0, 0},
+     LINKED, SWITCH, AT(compress), 0, 0},
+    {{"secret", "FILE", "link", "this party's own, from `muster keygen` (made in RUN)"},
+     FOR_TRAIN, TEXT, AT(secret), 0, 0},
+    {{"pipeline", "N", "link", "batches in flight, for slow links; the same at both (1)"},
+     LEARNING, COUNT, AT(pipeline), 1, MAX_PIPELINE},
+    {{"label-epsilon", "E", "link", "flip labels at random to protect them; lower is safer"},
+     LEARNING, REAL, AT(label_epsilon), 0.05, 20},
     {{"timeout", "30s", "link", "how long the link may be silent, and then down (30s)"},
-     FOR_JOIN, DURATION, AT(timeout_ms), 100, 1e9},
+     FOR_JOIN | SCORING, DURATION, AT(timeout_ms), 100, 1e9},
     {{"start-timeout", "10m", "link", "how long to wait for the other party at first (10m)"},
-     FOR_JOIN, DURATION, AT(start_timeout_ms), 100, 1e12},
+     FOR_JOIN | SCORING, DURATION, AT(start_timeout_ms), 100, 1e12},
 
     {{"categorical", "A,B", "input", "read these columns as categories or ids"},
      FOR_TRAIN, NAMES, AT(categorical), 0, 0},
@@ -201,8 +210,18 @@ static const option TABLE[] = {
     {{"max-restarts", "N", "cluster", "restarts of local processes, in all (100)"},
      FOR_TRAIN | FOR_WORKER, COUNT, AT(max_restarts), 0, 1e9},
 
-    {{"metrics-every", "1s", "watching", "how often to write metrics.jsonl (1s)"},
-     FOR_TRAIN, DURATION, AT(metrics_every_ms), 1, 1e12},
+    {{"metrics", "URL", "watching", "statsd://, elasticsearch+http(s):// or tensorboard://; may repeat"},
+     WATCHED, PATHS, AT(metrics), 0, 0},
+    {{"metrics-every", "1s", "watching", "how often to write and send metrics (1s)"},
+     WATCHED, DURATION, AT(metrics_every_ms), 1, 1e12},
+    {{"sample-events", "RATE", "watching", "send an event for this share of the rows (0)"},
+     WATCHED, REAL, AT(sample_events), 0, 1},
+    {{"event-columns", "A,B", "watching", "put these columns' cells in those events"},
+     WATCHED, NAMES, AT(event_columns), 0, 0},
+    {{"event-time", "COL", "watching", "the column that says when each row happened"},
+     WATCHED, TEXT, AT(event_time), 0, 0},
+    {{"http", "HOST:PORT", "watching", "serve a status page, and /metrics for Prometheus"},
+     WATCHED, TEXT, AT(http), 0, 0},
 };
 /* clang-format on */
 

@@ -19,6 +19,7 @@ typedef enum {
 
 /* What a number is until it is set. No option takes a negative value. */
 #define UNSET (-1)
+#define MAX_PIPELINE 64
 
 typedef struct {
     int64_t count;
@@ -108,8 +109,16 @@ typedef struct {
     char *listen;
     char *connect;
     bool compress;
+    char *secret;
+    int64_t pipeline;
+    double label_epsilon;
 
+    strings metrics;
     int64_t metrics_every_ms;
+    double sample_events;
+    strings event_columns;
+    char *event_time;
+    char *http;
 } options;
 
 void options_init(options *self);
