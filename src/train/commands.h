@@ -11,6 +11,7 @@ MUST_USE muster_status command_status(task *job, muster_error *error);
 MUST_USE muster_status command_stop(task *job, muster_error *error);
 MUST_USE muster_status command_worker(task *job, muster_error *error);
 MUST_USE muster_status command_server(task *job, muster_error *error);
+MUST_USE muster_status command_run(task *job, muster_error *error);
 MUST_USE muster_status command_keygen(task *job, muster_error *error);
 MUST_USE muster_status command_join(task *job, muster_error *error);
 

@@ -126,3 +126,9 @@ muster_status command_server(task *job, muster_error *error)
     TRY(topology_set_limits(&job->options, error));
     return join(job, ROLE_SERVER, error);
 }
+
+muster_status command_run(task *job, muster_error *error)
+{
+    (void)job;
+    return FAIL(error, MUSTER_INVALID, "this build cannot start programs yet");
+}

@@ -15,6 +15,7 @@ typedef enum {
     FOR_SERVER = 1 << 4,
     FOR_CONTROL = 1 << 5, /* Commands with no options. */
     FOR_JOIN = 1 << 6,
+    FOR_RUN = 1 << 7,
 } command_bit;
 
 /* What a number is until it is set. No option takes a negative value. */
