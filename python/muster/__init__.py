@@ -1,0 +1,28 @@
+"""Muster trains click and recommendation models, and lends its runtime to your own programs."""
+
+from ._errors import (
+    BusyError,
+    DamagedError,
+    Error,
+    InvalidError,
+    IoError,
+    LostError,
+    NoMemoryError,
+    StoppedError,
+    TimedOutError,
+)
+from ._library import VERSION
+
+__version__ = VERSION
+
+__all__ = [
+    "BusyError",
+    "DamagedError",
+    "Error",
+    "InvalidError",
+    "IoError",
+    "LostError",
+    "NoMemoryError",
+    "StoppedError",
+    "TimedOutError",
+]
