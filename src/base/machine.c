@@ -69,13 +69,25 @@ void clock_sleep_ms(uint64_t duration_ms)
     uv_sleep((unsigned)duration_ms);
 }
 
-phrase clock_utc(void)
+int64_t clock_microseconds(void)
 {
     struct timespec now;
-    struct tm parts;
     clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+phrase clock_spell(int64_t microseconds)
+{
+    const int64_t fraction = (microseconds % 1000000 + 1000000) % 1000000;
+    const time_t seconds = (microseconds - fraction) / 1000000;
+    struct tm parts;
     phrase out;
-    strftime(out.text, sizeof out.text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &parts));
-    text_append(out.text, sizeof out.text, ".%03ldZ", now.tv_nsec / 1000000);
+    strftime(out.text, sizeof out.text, "%04Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+    text_append(out.text, sizeof out.text, ".%03dZ", (int)(fraction / 1000));
     return out;
+}
+
+phrase clock_utc(void)
+{
+    return clock_spell(clock_microseconds());
 }

@@ -19,7 +19,11 @@ phrase machine_host(void);
 uint64_t clock_ns(void);
 void clock_sleep_ms(uint64_t duration_ms);
 
-/* Now, as "2030-01-31T12:00:00.000Z". */
+/* Since 1970. */
+int64_t clock_microseconds(void);
+
+/* Such a time, or the present, as "2030-01-31T12:00:00.000Z". */
+phrase clock_spell(int64_t microseconds);
 phrase clock_utc(void);
 
 #endif

@@ -1,8 +1,15 @@
-/* Named counters, gauges and timers. Recording is lock-free and safe from any thread. */
+/* Named counters, gauges, timers and events. Every function is safe from any thread, and recording
+ * through a metric takes no lock. A NULL registry or metric records nothing.
+ *
+ * A sample is a JSON object with `name`, `type` and `tags`, and the fields that docs/metrics.md
+ * gives for its type. */
 #ifndef MUSTER_METRICS_REGISTRY_H
 #define MUSTER_METRICS_REGISTRY_H
 
 #include "base/json.h"
+
+#define REGISTRY_MAX_METRICS 16384
+#define REGISTRY_MAX_EVENTS 16384 /* Between two collections. */
 
 typedef enum {
     METRIC_COUNTER, /* A total that only grows. */
@@ -13,21 +20,45 @@ typedef enum {
 typedef struct registry registry;
 typedef struct metric metric;
 
+/* Tags alternate keys and values and end in NULL, or are NULL. */
+#define TAGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 MUST_USE muster_status registry_create(registry **out, muster_error *error);
 /* Accepts NULL. */
 void registry_free(registry *self);
 
-/* Finds or adds a metric, which lives as long as the registry. `tags` alternates keys and values
- * and ends in NULL, or is NULL. If memory runs out the result is NULL, which records nothing. */
+/* Finds or adds a metric, which lives as long as the registry. It takes about a microsecond. Past
+ * the limit, without memory, or for text that is not UTF-8, the result is NULL and a drop is
+ * counted. */
 metric *registry_metric(registry *self, metric_type type, const char *name,
                         const char *const *tags);
 
 void metric_add(metric *counter, uint64_t amount);
+/* For a total that is kept elsewhere. */
+void metric_reach(metric *counter, uint64_t total);
 void metric_set(metric *gauge, double value);
 void metric_time(metric *timer, uint64_t duration_ns);
 
-/* An array with an object for each metric that was recorded since the last call. A timer covers
- * only that interval. The caller owns the array. */
+/* Leaves the metric out of registry_collect_unpaced(), so that its curve has one point a step at
+ * most. Returns its argument. */
+metric *metric_pace(metric *self);
+
+/* Records that something happened now. Consumes `fields`, an object. */
+void registry_event(registry *self, const char *name, const char *const *tags, json_t *fields);
+
+/* Whether item number `position` is among a share `rate` of all items. */
+bool event_is_sampled(double rate, uint64_t position);
+
+size_t registry_events_waiting(registry *self);
+/* The events and metrics that there was no room for, here or in a registry that was merged in. */
+uint64_t registry_dropped(registry *self);
+
+/* An array with a sample for each metric that was recorded since the last call, and for each event.
+ * A timer covers only that interval. The caller owns the array. */
 json_t *registry_collect(registry *self);
+json_t *registry_collect_unpaced(registry *self);
+
+/* Forgets what paced metrics have recorded since they were last collected. Totals stay. */
+void registry_forget_paced(registry *self);
 
 #endif

@@ -1,0 +1,100 @@
+/* The sink that keeps a run's samples in a file, one JSON object a line. */
+#include "metrics/sink.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define STEP_KEY "\"step\":"
+
+typedef struct {
+    sink sink;
+    path name;
+    file out;
+    byte_array lines;
+} jsonl;
+
+/* The length of the whole lines up to the first that is past `step`. A day's file has millions, so
+ * they are not parsed: the step comes before any text of a user's. */
+static off_t length_to_keep(FILE *in, uint64_t step)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    off_t kept = 0;
+    for (ssize_t size; (size = getline(&line, &capacity, in)) > 0; kept += size) {
+        const char *key = strstr(line, STEP_KEY);
+        if (key == NULL || strcmp(line + size - 2, "}\n") != 0 ||
+            strtoull(key + strlen(STEP_KEY), NULL, 10) > step) {
+            break;
+        }
+    }
+    free(line);
+    return kept;
+}
+
+static muster_status trim(const file *out, uint64_t step, muster_error *error)
+{
+    const char *name = out->name.text;
+    struct stat facts;
+    if (fstat(out->descriptor, &facts) == 0 && !S_ISREG(facts.st_mode)) {
+        return MUSTER_OK; /* A device or a pipe has no past, and reading one might never end. */
+    }
+    FILE *in = fopen(name, "re");
+    if (in == NULL) {
+        return FAIL_SYSTEM(error, "read", name);
+    }
+    const off_t kept = step > 0 ? length_to_keep(in, step) : 0;
+    fclose(in);
+    return ftruncate(out->descriptor, kept) == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "trim", name);
+}
+
+static muster_status reopen(sink *base, const run_place *run, uint64_t step, muster_error *error)
+{
+    jsonl *self = (jsonl *)base;
+    file_close(&self->out);
+    TRY(file_open(&self->out, self->name.text, O_WRONLY | O_CREAT | O_APPEND, error));
+    const muster_status status = trim(&self->out, step, error);
+    if (status != MUSTER_OK) {
+        file_close(&self->out);
+    }
+    return status;
+}
+
+static muster_status append(sink *base, delivery *given, muster_error *error)
+{
+    jsonl *self = (jsonl *)base;
+    if (!self->out.is_open) {
+        delivery_give_up(given);
+        return MUSTER_OK;
+    }
+    self->lines.count = 0;
+    for (size_t i = 0; i < json_array_size(given->samples); i++) {
+        given->lost += !sample_append_line(&self->lines, json_array_get(given->samples, i));
+    }
+    const muster_status status = file_write(&self->out, self->lines.at, self->lines.count, error);
+    if (status != MUSTER_OK) { /* The last line may be cut short, and nothing may follow that. */
+        file_close(&self->out);
+        delivery_give_up(given);
+    }
+    json_array_clear(given->samples);
+    return status;
+}
+
+static void release(sink *base)
+{
+    jsonl *self = (jsonl *)base;
+    file_close(&self->out);
+    free(self->lines.at);
+    free(self);
+}
+
+muster_status jsonl_create(const char *name, sink **out, muster_error *error)
+{
+    jsonl *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->sink = (sink){"metrics.jsonl", true, reopen, append, release};
+    self->name = path_format("%s", name);
+    *out = &self->sink;
+    return MUSTER_OK;
+}

@@ -1,0 +1,23 @@
+/* What everything that handles samples needs of them. */
+#ifndef MUSTER_METRICS_SAMPLE_H
+#define MUSTER_METRICS_SAMPLE_H
+
+#include "base/array.h"
+#include "base/json.h"
+#include "base/text.h"
+
+static inline bool sample_is(const json_t *sample, const char *type)
+{
+    return strcmp(json_text_at(sample, "type"), type) == 0;
+}
+
+/* A hash of its name, type and tags, the same in every process. */
+phrase sample_series(const json_t *sample);
+
+/* Its time, in seconds since 1970. */
+double sample_seconds(const json_t *sample);
+
+/* Appends any JSON value and a newline. If memory runs out, appends nothing and returns false. */
+bool sample_append_line(byte_array *out, const json_t *value);
+
+#endif

@@ -1,0 +1,48 @@
+/* A place that samples go to. Once made, a sink is used by one thread of its own, and may block. */
+#ifndef MUSTER_METRICS_SINK_H
+#define MUSTER_METRICS_SINK_H
+
+#include "base/file.h"
+#include "metrics/sample.h"
+
+#include <stdatomic.h>
+
+/* Which run the samples are of. */
+typedef struct {
+    phrase id;  /* The same after a resume. */
+    path guard; /* Once this is gone, the run's files are a newer process's. May be "". */
+} run_place;
+
+typedef struct {
+    json_t *samples; /* Each has `time` and `step`. The sink leaves those to be offered again. */
+    uint64_t lost;   /* The sink adds those that it has given up on. */
+    const atomic_bool *is_abandoned; /* Once set, nobody waits for the outcome. */
+} delivery;
+
+typedef struct sink sink;
+struct sink {
+    char name[320];    /* For messages and tags. It holds no credentials. */
+    bool writes_files; /* Then it gets nothing before the first `rewind`, or without the guard. */
+    /* Forgets the samples of steps after `step`, which will come again. May be NULL. */
+    muster_status (*rewind)(sink *self, const run_place *run, uint64_t step, muster_error *error);
+    /* Success with samples left means that the other side asks for a pause. */
+    muster_status (*write)(sink *self, delivery *given, muster_error *error);
+    void (*free)(sink *self);
+};
+
+static inline void delivery_give_up(delivery *self)
+{
+    self->lost += json_array_size(self->samples);
+    json_array_clear(self->samples);
+}
+
+/* None of these touches the network or a file, or repeats a URL that it refuses: there might be a
+ * password in it. `run` is the name by which a shared service tells runs apart. */
+MUST_USE muster_status jsonl_create(const char *name, sink **out, muster_error *error);
+MUST_USE muster_status statsd_create(const char *url, const char *run, sink **out,
+                                     muster_error *error);
+MUST_USE muster_status elasticsearch_create(const char *url, const char *run, sink **out,
+                                            muster_error *error);
+MUST_USE muster_status tensorboard_create(const char *directory, sink **out, muster_error *error);
+
+#endif
