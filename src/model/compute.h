@@ -9,14 +9,41 @@ typedef struct {
     uint64_t seed;
     float dropout;
     float weight_scale;
+    float flip; /* The chance that each label was flipped. */
 } compute_plan;
+
+/* Which of the phases a job is. All but the first are for two parties. */
+typedef enum {
+    PART_WHOLE,
+    PART_SHARE,    /* Makes sums, and pushes nothing. */
+    PART_HEAD,     /* The whole, with another party's sums. If it trains, makes their gradients. */
+    PART_BACKWARD, /* Receives the gradients of its sums. */
+    PART_COUNT,
+} slice_part;
 
 typedef struct {
     slice_tag tag;
     const uint64_t *const *rows;
     size_t count;
     size_t first_row; /* Within the batch. */
+    slice_part part;
+    const float *received; /* [count][part_received()] */
+    float *made;           /* [count][part_made()] */
 } slice_job;
+
+static inline size_t part_received(slice_part part, const shape *of)
+{
+    return part == PART_HEAD || part == PART_BACKWARD ? sums_width(of) : 0;
+}
+
+/* A job that gets as far as logits, and does not train, makes them. */
+static inline size_t part_made(slice_part part, bool trains, const shape *of)
+{
+    if (part == PART_SHARE || (part == PART_HEAD && trains)) {
+        return sums_width(of);
+    }
+    return trains ? 0 : 1;
+}
 
 /* Where slices spend their time. */
 typedef enum {
@@ -39,7 +66,7 @@ typedef struct {
     gradients gradients;
 } computer;
 
-/* A pure function of the job and the parameters. Afterwards network.logits holds the rows'. */
+/* A pure function of the job and the parameters. */
 MUST_USE muster_status compute_slice(computer *self, const compute_plan *plan, const kernel *loops,
                                      params *source, const slice_job *job, slice_result *out,
                                      muster_error *error);

@@ -67,11 +67,22 @@ static kernel_rows rows_of(const network *self)
                          shape_fields(self->shape), self->shape->dim};
 }
 
+void network_recall(network *self)
+{
+    const kernel_rows rows = rows_of(self);
+    slice_pool(self->slice, self->values, 1 + rows.dim);
+    if (self->joined != NULL) {
+        self->loops->gather(&rows,
+                            &(kernel_terms){self->sums.scalar, self->sums.summed, self->joined});
+    }
+}
+
 void network_share(network *self)
 {
     const kernel_rows rows = rows_of(self);
     slice_pool(self->slice, self->values, 1 + rows.dim);
     self->loops->gather(&rows, &(kernel_terms){self->sums.scalar, self->sums.summed, self->joined});
+
     if (self->joined != NULL) {
         const layer first = shape_layer(self->shape, 0);
         self->loops->multiply(as_is(self->joined, first.inputs), as_is(self->dense, first.outputs),
@@ -204,8 +215,8 @@ double network_head(network *self, const head_training *training, float *dense_g
     for (size_t row = 0; row < rows; row++) {
         const uint64_t *head = &self->slice->heads.at[row];
         const float weight = row_weight(head) * training->weight_scale;
-        const outcome judged = score_logit(self->logits[row], row_label(head));
-        const float gradient = weight * (judged.probability - (float)row_label(head));
+        const outcome judged = score_flipped(self->logits[row], row_label(head), training->flip);
+        const float gradient = weight * judged.slope;
         loss += weight * judged.loss;
         self->sum_gradients.scalar[row] = gradient;
         for (size_t k = row * dim; k < (row + 1) * dim; k++) {

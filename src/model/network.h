@@ -10,15 +10,8 @@
 #define MUSTER_MODEL_NETWORK_H
 
 #include "kernel/kernel.h"
-#include "model/shape.h"
 #include "model/slice.h"
-
-/* The sums, or their gradients. */
-typedef struct {
-    float *scalar; /* [rows] linear weights, less half the squares of the embeddings */
-    float *summed; /* [rows][dim] */
-    float *hidden; /* [rows][widths[0]] the first layer, before its bias and activation */
-} sums;
+#include "model/sums.h"
 
 /* How `head` trains. */
 typedef struct {
@@ -26,6 +19,7 @@ typedef struct {
     float dropout;
     uint64_t dropout_stream;
     size_t first_row; /* Of the slice within its batch. */
+    float flip;       /* The chance that each label was flipped. */
 } head_training;
 
 /* One thread's pass over a slice. Starts as {.shape = ..., .loops = ...}, and can be reused. */
@@ -51,6 +45,9 @@ MUST_USE muster_status network_begin(network *self, const slice *rows, muster_er
 
 /* From values to `sums`. */
 void network_share(network *self);
+
+/* In place of `share`, when only `backward` follows. */
+void network_recall(network *self);
 
 /* From `sums` to `logits`. With `training`, also to `sum_gradients` and all of `dense_gradients`
  * but the first layer's weights; returns the rows' weighted loss. */

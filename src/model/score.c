@@ -15,7 +15,7 @@ static uint64_t bits_of(float value)
 muster_status scores_add(scores *self, float logit, bool label, float weight, uint64_t group,
                          muster_error *error)
 {
-    const outcome judged = score_logit(logit, label);
+    const outcome judged = score_flipped(logit, label, self->flip);
     const sort_pair row = {
         bits_of(judged.probability) << 32 | (uint64_t)label << 31 | bits_of(weight), group};
     self->loss += weight * judged.loss;

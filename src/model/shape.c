@@ -27,7 +27,8 @@ void shape_first_weights(const shape *self, uint64_t seed, float bias, size_t be
     for (size_t index = 0; index <= self->layer_count; index++) {
         const layer at = shape_layer(self, index);
         const uint64_t stream = random_stream(seed, RANDOM_LAYER, index);
-        const float deviation = sqrtf(2 / (float)(at.inputs + at.outputs)); /* Glorot's. */
+        const size_t inputs = at.inputs + (index == 0 ? self->other_fields * self->dim : 0);
+        const float deviation = sqrtf(2 / (float)(inputs + at.outputs)); /* Glorot's. */
         const float first_bias = index == self->layer_count ? bias : 0;
         for (size_t i = MAX(begin, at.weights); i < MIN(end, at.biases + at.outputs); i++) {
             out[i - begin] = i < at.biases

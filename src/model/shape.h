@@ -14,6 +14,7 @@ typedef struct {
     size_t dim;
     size_t layer_count; /* Hidden layers. The output layer comes after them. */
     size_t widths[SHAPE_MAX_LAYERS];
+    size_t other_fields; /* Another party's, which also feed the first layer. */
 } shape;
 
 /* Offsets in the dense weights: first weights[inputs][outputs], then biases[outputs]. */

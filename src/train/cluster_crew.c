@@ -132,7 +132,7 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
 static muster_status submit(cluster_crew *self, const slice_job *job, uint64_t *id,
                             muster_error *error)
 {
-    TRY(slice_job_write(job, &self->body, &self->payload, error));
+    TRY(slice_job_write(job, &self->plan->compute.shape, &self->body, &self->payload, error));
     *id = hub_submit(self->hub, &self->body, &self->payload);
     return MUSTER_OK;
 }
@@ -146,42 +146,53 @@ static muster_status add_result(const job_result *from, step_report *out, muster
     return MUSTER_OK;
 }
 
-/* Has every slice of a batch computed, and lists the results in slice order. */
-static muster_status run_round(cluster_crew *self, uint64_t step, const row_list *batch,
-                               bool trains, const job_result **ordered, muster_error *error)
+/* Has every slice of a batch computed, and takes the results in slice order. */
+static muster_status compute_exactly(cluster_crew *self, const batch_job *job, step_report *report,
+                                     muster_error *error)
 {
-    const size_t slices = divide_up(batch->count, self->plan->slice_rows);
+    const size_t slices = plan_slice_count(self->plan, job);
     uint64_t last_id = 0;
-    hub_set_activity(self->hub, trains ? "slices" : "validation slices");
+    hub_set_activity(self->hub, job->trains ? "slices" : "validation slices");
     for (size_t i = 0; i < slices; i++) {
-        const slice_job job = plan_slice(self->plan, batch, step, i, trains);
-        TRY(submit(self, &job, &last_id, error));
+        const slice_job next = plan_slice(self->plan, job, i);
+        TRY(submit(self, &next, &last_id, error));
     }
     const job_result *results;
     size_t count;
-    TRY(hub_collect(self->hub, COLLECT_ALL, &results, &count, error));
+    /* Two parties stop together, at a step that they agree on. */
+    const collect_goal goal = job->part == PART_WHOLE ? COLLECT_ALL : COLLECT_ALL_THEN_STOP;
+    TRY(hub_collect(self->hub, goal, &results, &count, error));
     assert(count == slices);
+    const job_result *ordered[STORE_MAX_SLICES];
     for (size_t i = 0; i < count; i++) {
         ordered[slices - 1 - (last_id - results[i].id)] = &results[i];
+    }
+    const size_t width = part_made(job->part, job->trains, &self->plan->compute.shape);
+    for (size_t i = 0; i < slices; i++) {
+        const slice_job done = plan_slice(self->plan, job, i);
+        if (ordered[i]->payload.count != done.count * width * sizeof(float)) {
+            return FAIL(error, MUSTER_IO, "a worker's result is malformed");
+        }
+        if (width > 0) {
+            memcpy(done.made, ordered[i]->payload.at, ordered[i]->payload.count);
+        }
+        TRY(add_result(ordered[i], report, error));
     }
     return MUSTER_OK;
 }
 
-static muster_status train_exactly(crew *base, uint64_t step, const row_list *batch,
-                                   step_report *out, muster_error *error)
+static muster_status apply(crew *base, const batch_job *job, step_report *report,
+                           muster_error *error)
 {
     cluster_crew *self = (cluster_crew *)base;
-    const size_t slices = divide_up(batch->count, self->plan->slice_rows);
-    const job_result *results[STORE_MAX_SLICES];
-    TRY(run_round(self, step, batch, true, results, error));
-    *out = (step_report){0};
-    for (size_t i = 0; i < slices; i++) {
-        TRY(add_result(results[i], out, error));
+    if (!self->briefing.is_exact) {
+        return MUSTER_OK; /* The servers apply each batch as it arrives. */
     }
     const uint64_t start_ns = clock_ns();
     hub_set_activity(self->hub, "the servers to apply a step");
-    TRY(ps_client_apply(&self->servers, step, slices, &out->ids, error));
-    out->apply_ns = clock_ns() - start_ns;
+    TRY(ps_client_apply(&self->servers, job->step, plan_slice_count(self->plan, job), &report->ids,
+                        error));
+    report->apply_ns += clock_ns() - start_ns;
     return MUSTER_OK;
 }
 
@@ -190,7 +201,7 @@ static muster_status collect_batches(cluster_crew *self, collect_goal goal, step
 {
     const job_result *results;
     size_t count;
-    *out = (step_report){.ids = self->ids};
+    out->ids = self->ids;
     hub_set_activity(self->hub, "slices");
     TRY(hub_collect(self->hub, goal, &results, &count, error));
     for (size_t i = 0; i < count; i++) {
@@ -200,45 +211,37 @@ static muster_status collect_batches(cluster_crew *self, collect_goal goal, step
 }
 
 /* The whole batch is one job, which goes out as soon as a worker is free. */
-static muster_status train_on_arrival(crew *base, uint64_t step, const row_list *batch,
+static muster_status train_on_arrival(cluster_crew *self, uint64_t step, const row_list *batch,
                                       step_report *out, muster_error *error)
 {
-    cluster_crew *self = (cluster_crew *)base;
     uint64_t id;
     /* Batches in flight all correct the same error, and together overshoot it. Adagrad's steps
      * shrink with the square root of their count, so the number that is safe grows with it. */
     hub_limit_jobs(self->hub, 1 + (size_t)sqrt((double)step) / ROOT_STEPS_PER_BATCH);
     TRY(collect_batches(self, COLLECT_UNTIL_ROOM, out, error));
     self->is_drained = false;
-    return submit(self, &(slice_job){{step, 0, 1, true}, batch->at, batch->count, 0}, &id, error);
+    const slice_job job = {.tag = {step, 0, 1, true}, .rows = batch->at, .count = batch->count};
+    return submit(self, &job, &id, error);
+}
+
+static muster_status compute(crew *base, const batch_job *job, step_report *report,
+                             muster_error *error)
+{
+    cluster_crew *self = (cluster_crew *)base;
+    return job->trains && !self->briefing.is_exact
+               ? train_on_arrival(self, job->step, job->batch, report, error)
+               : compute_exactly(self, job, report, error);
 }
 
 static muster_status drain(crew *base, uint64_t step, step_report *out, muster_error *error)
 {
     cluster_crew *self = (cluster_crew *)base;
-    *out = (step_report){0};
     if (!self->is_drained) {
         TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, out, error));
     }
     self->is_drained = true;
     TRY(ps_client_apply(&self->servers, step, 0, &self->ids, error));
     out->ids = self->ids;
-    return MUSTER_OK;
-}
-
-static muster_status score(crew *base, uint64_t step, const row_list *batch, float *logits,
-                           muster_error *error)
-{
-    cluster_crew *self = (cluster_crew *)base;
-    const job_result *results[STORE_MAX_SLICES];
-    TRY(run_round(self, step, batch, false, results, error));
-    for (size_t i = 0; i < divide_up(batch->count, self->plan->slice_rows); i++) {
-        const slice_job job = plan_slice(self->plan, batch, step, i, false);
-        if (results[i]->payload.count != job.count * sizeof *logits) {
-            return FAIL(error, MUSTER_IO, "a worker's result is malformed");
-        }
-        memcpy(logits + job.first_row, results[i]->payload.at, results[i]->payload.count);
-    }
     return MUSTER_OK;
 }
 
@@ -290,9 +293,7 @@ muster_status cluster_crew_create(task *job, const topology *layout, const plan 
     cluster_crew *self;
     TRY(ALLOCATE(&self, 1, error));
     const bool is_exact = job->options.mode == NULL;
-    self->crew = (crew){
-        begin,    is_exact ? train_exactly : train_on_arrival, is_exact ? NULL : drain, score, save,
-        free_crew};
+    self->crew = (crew){begin, compute, apply, is_exact ? NULL : drain, save, free_crew};
     self->job = job;
     self->layout = layout;
     self->plan = steps;

@@ -10,6 +10,7 @@ typedef struct {
     size_t rows;
     slice_result slices; /* Summed in slice order. */
     uint64_t apply_ns;
+    uint64_t wait_ns; /* For the other party. */
     uint64_t ids;
 } step_report;
 
@@ -19,15 +20,15 @@ typedef struct crew crew;
 struct crew {
     /* Sets the parameters to those of a checkpoint, or to their first values if it is NULL. */
     muster_status (*begin)(crew *self, const manifest *from, muster_error *error);
-    /* Takes the parameters from `step` to `step` + 1. */
-    muster_status (*train)(crew *self, uint64_t step, const row_list *batch, step_report *out,
+    /* Changes no parameter. Adds to `report`, as the next two do. */
+    muster_status (*compute)(crew *self, const batch_job *job, step_report *report,
+                             muster_error *error);
+    /* Takes the parameters to the next step, with the gradients of the job just computed. */
+    muster_status (*apply)(crew *self, const batch_job *job, step_report *report,
                            muster_error *error);
-    /* NULL, unless `train` returns before its step is applied. Then this waits for all the steps
-     * before `step`, and must precede the next two. */
-    muster_status (*drain)(crew *self, uint64_t step, step_report *out, muster_error *error);
-    /* Gives a logit for each of at most STORE_MAX_SLICES slices of rows. */
-    muster_status (*score)(crew *self, uint64_t step, const row_list *batch, float *logits,
-                           muster_error *error);
+    /* NULL, unless `apply` returns before its step is applied. Then this waits for all the steps
+     * before `step`, and must precede a save or a job that does not train. */
+    muster_status (*drain)(crew *self, uint64_t step, step_report *report, muster_error *error);
     /* Writes and syncs every shard in draft->directory, and fills draft->shards. */
     muster_status (*save)(crew *self, manifest *draft, muster_error *error);
     void (*free)(crew *self);

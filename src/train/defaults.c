@@ -222,7 +222,7 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
     *out = (plan){
         /* Weights are scaled to a mean of 1, so that their unit does not act as a learning rate. */
         .compute = {sizes, rules.seed, (float)MAX(given->dropout, 0),
-                    (float)((double)data->train_count / data->weight)},
+                    (float)((double)data->train_count / data->weight), 0},
         .store = {rules, shape_dense_count(&sizes), (float)given->dense_rate, 0},
         .first_bias = (float)log(data->positive_weight / (data->weight - data->positive_weight)),
         .batch_rows = (size_t)given->batch,

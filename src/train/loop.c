@@ -72,7 +72,7 @@ static muster_status record(loop *self, const step_report *report, uint64_t star
 static muster_status drain(loop *self, muster_error *error)
 {
     const uint64_t start_ns = clock_ns();
-    step_report report;
+    step_report report = {0};
     if (!self->has_begun || self->crew->drain == NULL) {
         return MUSTER_OK;
     }
@@ -124,7 +124,8 @@ static muster_status score_rows(loop *self, muster_error *error)
         watcher_progress(&self->job->watcher, "validating", done, self->data->valid_count);
         TRY(watcher_check(&self->job->watcher, error));
         TRY(order_next(&self->valid_rows, at_once, error));
-        TRY(self->crew->score(self->crew, self->step, batch, self->logits.at, error));
+        const batch_job job = {.step = self->step, .batch = batch, .made = self->logits.at};
+        TRY(self->crew->compute(self->crew, &job, &(step_report){0}, error));
         for (size_t i = 0; i < batch->count; i++) {
             TRY(scores_add(&self->scores, self->logits.at[i], row_label(batch->at[i]),
                            row_weight(batch->at[i]), 0, error));
@@ -188,10 +189,12 @@ static muster_status take_step(loop *self, muster_error *error)
     TRY(watcher_check(&self->job->watcher, error));
     TRY(begin(self, error));
     const uint64_t start_ns = clock_ns();
-    step_report report;
+    step_report report = {0};
     show_progress(self);
     TRY(order_next(&self->train_rows, self->plan->batch_rows, error));
-    TRY(self->crew->train(self->crew, self->step, &self->train_rows.batch, &report, error));
+    const batch_job job = {.step = self->step, .batch = &self->train_rows.batch, .trains = true};
+    TRY(self->crew->compute(self->crew, &job, &report, error));
+    TRY(self->crew->apply(self->crew, &job, &report, error));
     TRY(record(self, &report, start_ns, error));
     stopping_go_on(&self->stopping);
     self->step++;

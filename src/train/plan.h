@@ -21,14 +21,34 @@ static inline void plan_first_weights(const plan *self, store *fresh)
                         fresh->dense.begin, fresh->dense.end, fresh->weights);
 }
 
-/* Slice number `index` of a batch. */
-static inline slice_job plan_slice(const plan *self, const row_list *batch, uint64_t step,
-                                   size_t index, bool trains)
+/* One pass over a batch of at most STORE_MAX_SLICES slices: a slice_job for all its rows. */
+typedef struct {
+    uint64_t step; /* Steps applied so far. */
+    const row_list *batch;
+    bool trains;
+    slice_part part;
+    const float *received;
+    float *made;
+} batch_job;
+
+static inline size_t plan_slice_count(const plan *self, const batch_job *of)
 {
+    return divide_up(of->batch->count, self->slice_rows);
+}
+
+/* Slice number `index` of a batch. */
+static inline slice_job plan_slice(const plan *self, const batch_job *of, size_t index)
+{
+    const shape *sizes = &self->compute.shape;
     const size_t first = index * self->slice_rows;
-    const slice_tag tag = {step, (uint32_t)index,
-                           (uint32_t)divide_up(batch->count, self->slice_rows), trains};
-    return (slice_job){tag, batch->at + first, MIN(self->slice_rows, batch->count - first), first};
+    return (slice_job){
+        .tag = {of->step, (uint32_t)index, (uint32_t)plan_slice_count(self, of), of->trains},
+        .rows = of->batch->at + first,
+        .count = MIN(self->slice_rows, of->batch->count - first),
+        .first_row = first,
+        .part = of->part,
+        .received = of->received ? of->received + first * part_received(of->part, sizes) : NULL,
+        .made = of->made ? of->made + first * part_made(of->part, of->trains, sizes) : NULL};
 }
 
 #endif

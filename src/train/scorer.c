@@ -35,11 +35,12 @@ static muster_status score_chunk(void *context, scan_chunk *chunk, muster_error 
         mine->rows.at[mine->rows.count++] = row;
     }
     for (size_t at = 0; at < count; at += SLICE_ROWS) {
-        const slice_job job = {.rows = mine->rows.at + at, .count = MIN(SLICE_ROWS, count - at)};
+        const slice_job job = {.rows = mine->rows.at + at,
+                               .count = MIN(SLICE_ROWS, count - at),
+                               .made = mine->logits.at + at};
         slice_result unused;
         TRY(compute_slice(&mine->computer, &self->plan, self->job->loops, &self->model.params, &job,
                           &unused, error));
-        memcpy(mine->logits.at + at, mine->computer.network.logits, job.count * sizeof(float));
     }
     return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
 }

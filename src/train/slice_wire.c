@@ -39,6 +39,7 @@ muster_status briefing_write(const briefing *from, byte_array *out, muster_error
         .seed = from->plan.seed,
         .dropout = from->plan.dropout,
         .weight_scale = from->plan.weight_scale,
+        .flip = from->plan.flip,
     };
     return message_pack(out, &message.base, error);
 }
@@ -52,11 +53,13 @@ static bool take_briefing(const Wire__SliceBriefing *from, const char *same_host
         return false;
     }
     out->is_exact = from->is_exact;
-    out->plan =
-        (compute_plan){.shape = {{from->singles, from->multis}, from->dim, from->n_widths, {0}},
-                       .seed = from->seed,
-                       .dropout = from->dropout,
-                       .weight_scale = from->weight_scale};
+    out->plan = (compute_plan){.shape = {.layout = {from->singles, from->multis},
+                                         .dim = from->dim,
+                                         .layer_count = from->n_widths},
+                               .seed = from->seed,
+                               .dropout = from->dropout,
+                               .weight_scale = from->weight_scale,
+                               .flip = from->flip};
     for (size_t i = 0; i < from->n_widths; i++) {
         out->plan.shape.widths[i] = from->widths[i];
         if (from->widths[i] == 0 || from->widths[i] > SHAPE_MAX_WIDTH) {
@@ -86,22 +89,29 @@ muster_status briefing_read(span bytes, const char *same_host, briefing *out, mu
     return is_sound ? MUSTER_OK : fail_malformed("the coordinator's briefing", error);
 }
 
-muster_status slice_job_write(const slice_job *from, byte_array *body, byte_array *payload,
-                              muster_error *error)
+muster_status slice_job_write(const slice_job *from, const shape *of, byte_array *body,
+                              byte_array *payload, muster_error *error)
 {
     const Wire__SliceJob message = {PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
                                     from->tag.step,
                                     from->tag.index,
                                     from->tag.count,
                                     (uint32_t)from->first_row,
-                                    from->tag.trains};
+                                    from->tag.trains,
+                                    from->part,
+                                    (uint32_t)from->count};
     payload->count = 0;
     for (size_t i = 0; i < from->count; i++) {
         __builtin_prefetch(from->rows[MIN(i + 8, from->count - 1)]);
         TRY(ARRAY_APPEND(payload, (const char *)from->rows[i],
                          row_words(from->rows[i]) * sizeof(uint64_t), error));
     }
-    if (payload->count > FRAME_MAX_PAYLOAD) {
+    const size_t made = from->count * part_made(from->part, from->tag.trains, of) * sizeof(float);
+    if (from->received != NULL) {
+        TRY(ARRAY_APPEND(payload, (const char *)from->received,
+                         from->count * part_received(from->part, of) * sizeof(float), error));
+    }
+    if (MAX(payload->count, made) > FRAME_MAX_PAYLOAD) {
         return FAIL(error, MUSTER_INVALID, "a slice's rows take over %s; lower --slice",
                     text_size(FRAME_MAX_PAYLOAD).text);
     }
@@ -120,7 +130,7 @@ static bool is_whole_row(const uint64_t *row, size_t available, row_layout layou
     return at == words && words <= available;
 }
 
-muster_status slice_job_read(span body, span payload, row_layout layout, row_list *rows,
+muster_status slice_job_read(span body, span payload, const shape *of, row_list *rows,
                              slice_job *out, muster_error *error)
 {
     Wire__SliceJob *message = wire__slice_job__unpack(NULL, body.size, (const uint8_t *)body.data);
@@ -128,20 +138,28 @@ muster_status slice_job_read(span body, span payload, row_layout layout, row_lis
         return fail_malformed("a job", error);
     }
     *out = (slice_job){.tag = {message->step, message->index, message->count, message->trains},
-                       .first_row = message->first_row};
+                       .count = message->rows,
+                       .first_row = message->first_row,
+                       .part = MIN(message->part, PART_COUNT)};
     wire__slice_job__free_unpacked(message, NULL);
+    const size_t received = out->count * part_received(out->part, of) * sizeof(float);
+    if (out->part == PART_COUNT || out->count == 0 || received > payload.size ||
+        (payload.size - received) % sizeof(uint64_t) != 0 ||
+        (out->part == PART_BACKWARD && !out->tag.trains)) {
+        return fail_malformed("a job", error);
+    }
     const uint64_t *row = (const uint64_t *)payload.data;
     rows->count = 0;
-    for (size_t left = payload.size / sizeof *row; left > 0;
+    for (size_t left = (payload.size - received) / sizeof *row; left > 0;
          left -= row_words(row), row += row_words(row)) {
-        if (!is_whole_row(row, left, layout)) {
+        if (!is_whole_row(row, left, of->layout)) {
             return fail_malformed("a job's row", error);
         }
         TRY(ARRAY_APPEND(rows, &row, 1, error));
     }
     out->rows = rows->at;
-    out->count = rows->count;
-    return rows->count > 0 ? MUSTER_OK : fail_malformed("a job", error);
+    out->received = (const float *)row;
+    return rows->count == out->count ? MUSTER_OK : fail_malformed("a job", error);
 }
 
 muster_status slice_result_write(const slice_result *from, size_t rows, byte_array *out,

@@ -17,10 +17,10 @@ MUST_USE muster_status briefing_write(const briefing *from, byte_array *out, mus
 MUST_USE muster_status briefing_read(span bytes, const char *same_host, briefing *out,
                                      muster_error *error);
 
-MUST_USE muster_status slice_job_write(const slice_job *from, byte_array *body, byte_array *payload,
-                                       muster_error *error);
-/* Lists the payload's rows in `rows`, which the job borrows. */
-MUST_USE muster_status slice_job_read(span body, span payload, row_layout layout, row_list *rows,
+MUST_USE muster_status slice_job_write(const slice_job *from, const shape *of, byte_array *body,
+                                       byte_array *payload, muster_error *error);
+/* Lists the payload's rows in `rows`, which the job borrows. Leaves `made` to the caller. */
+MUST_USE muster_status slice_job_read(span body, span payload, const shape *of, row_list *rows,
                                       slice_job *out, muster_error *error);
 
 MUST_USE muster_status slice_result_write(const slice_result *from, size_t rows, byte_array *out,

@@ -11,9 +11,7 @@ typedef struct {
     store store;
     computer *computers; /* One for each thread. */
 
-    const row_list *batch; /* The round in progress. It trains if `logits` is NULL. */
-    uint64_t step;
-    float *logits;
+    const batch_job *job; /* In progress. */
     slice_result results[STORE_MAX_SLICES];
 } thread_crew;
 
@@ -34,40 +32,32 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
 static muster_status run_slice(void *context, size_t index, size_t thread, muster_error *error)
 {
     thread_crew *self = context;
-    computer *mine = &self->computers[thread];
-    const slice_job job =
-        plan_slice(self->plan, self->batch, self->step, index, self->logits == NULL);
-    TRY(compute_slice(mine, &self->plan->compute, self->loops, &self->store.params, &job,
-                      &self->results[index], error));
-    if (self->logits != NULL) {
-        memcpy(self->logits + job.first_row, mine->network.logits, job.count * sizeof(float));
+    const slice_job job = plan_slice(self->plan, self->job, index);
+    return compute_slice(&self->computers[thread], &self->plan->compute, self->loops,
+                         &self->store.params, &job, &self->results[index], error);
+}
+
+static muster_status compute(crew *base, const batch_job *job, step_report *report,
+                             muster_error *error)
+{
+    thread_crew *self = (thread_crew *)base;
+    const size_t slices = plan_slice_count(self->plan, job);
+    self->job = job;
+    TRY(pool_run(self->threads, slices, run_slice, self, error));
+    for (size_t i = 0; i < slices; i++) {
+        step_report_add(report, &self->results[i], plan_slice(self->plan, job, i).count);
     }
     return MUSTER_OK;
 }
 
-static muster_status run_round(crew *base, uint64_t step, const row_list *batch, float *logits,
-                               muster_error *error)
-{
-    thread_crew *self = (thread_crew *)base;
-    self->batch = batch;
-    self->step = step;
-    self->logits = logits;
-    return pool_run(self->threads, divide_up(batch->count, self->plan->slice_rows), run_slice, self,
-                    error);
-}
-
-static muster_status train(crew *base, uint64_t step, const row_list *batch, step_report *out,
+static muster_status apply(crew *base, const batch_job *job, step_report *report,
                            muster_error *error)
 {
     thread_crew *self = (thread_crew *)base;
-    const size_t slices = divide_up(batch->count, self->plan->slice_rows);
-    TRY(run_round(base, step, batch, NULL, error));
     const uint64_t start_ns = clock_ns();
-    TRY(store_apply(&self->store, slices, self->threads, error));
-    *out = (step_report){.apply_ns = clock_ns() - start_ns, .ids = table_count(&self->store.table)};
-    for (size_t i = 0; i < slices; i++) {
-        step_report_add(out, &self->results[i], plan_slice(self->plan, batch, step, i, true).count);
-    }
+    TRY(store_apply(&self->store, plan_slice_count(self->plan, job), self->threads, error));
+    report->apply_ns += clock_ns() - start_ns;
+    report->ids = table_count(&self->store.table);
     return MUSTER_OK;
 }
 
@@ -93,7 +83,7 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
 {
     thread_crew *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->crew = (crew){begin, train, NULL, run_round, save, free_crew};
+    self->crew = (crew){begin, compute, apply, NULL, save, free_crew};
     self->plan = steps;
     self->loops = loops;
     self->threads = threads;

@@ -23,6 +23,7 @@ typedef struct {
     compute_plan plan;
     computer computer;
     row_list rows;
+    f32_array made;
     byte_array result;
     uint64_t silent_since_ns; /* 0 unless the last slice of this term met a silent server. */
 } bench;
@@ -75,7 +76,7 @@ static queued_slice *next_slice(worker *self, bench *mine)
     return next;
 }
 
-static muster_status compute(bench *mine, const queued_slice *queued, span *logits,
+static muster_status compute(bench *mine, const queued_slice *queued, span *made,
                              muster_error *error)
 {
     slice_job job;
@@ -85,25 +86,26 @@ static muster_status compute(bench *mine, const queued_slice *queued, span *logi
     if (queued->term != mine->remote.client.team.term || queued->term != mine->worker->term) {
         return FAIL(error, MUSTER_LOST, "the slice was cancelled");
     }
-    TRY(slice_job_read(queued->body, queued->payload, mine->plan.shape.layout, &mine->rows, &job,
-                       error));
+    TRY(slice_job_read(queued->body, queued->payload, &mine->plan.shape, &mine->rows, &job, error));
+    const size_t floats = job.count * part_made(job.part, job.tag.trains, &mine->plan.shape);
+    TRY(ARRAY_RESERVE(&mine->made, floats + 1, error));
+    job.made = mine->made.at;
     TRY(compute_slice(&mine->computer, &mine->plan, mine->worker->loops, &mine->remote.params, &job,
                       &result, error));
-    *logits = (span){(char *)mine->computer.network.logits,
-                     job.tag.trains ? 0 : job.count * sizeof(float)};
+    *made = (span){(char *)job.made, floats * sizeof(float)};
     return slice_result_write(&result, job.count, &mine->result, error);
 }
 
 /* A handshake gives up on a frozen server long before the coordinator does. Until the coordinator
  * has had its time, that is no failure of this worker's, which would be sent away for it. */
-static muster_status compute_patiently(bench *mine, const queued_slice *queued, span *logits,
+static muster_status compute_patiently(bench *mine, const queued_slice *queued, span *made,
                                        muster_error *error)
 {
     ps_client *client = &mine->remote.client;
     for (;;) {
         const uint64_t start_ns = clock_ns();
         client->met_silence = false;
-        const muster_status status = compute(mine, queued, logits, error);
+        const muster_status status = compute(mine, queued, made, error);
         if (status == MUSTER_OK || !client->met_silence) {
             mine->silent_since_ns = 0;
             return status;
@@ -120,11 +122,11 @@ static muster_status work(void *context, size_t index, size_t thread, muster_err
     worker *self = context;
     bench *mine = &self->benches[index];
     for (queued_slice *next; (next = next_slice(self, mine)) != NULL; free(next)) {
-        span logits = span_of("");
-        const muster_status status = compute_patiently(mine, next, &logits, error);
+        span made = span_of("");
+        const muster_status status = compute_patiently(mine, next, &made, error);
         const span body =
             status == MUSTER_OK ? (span){mine->result.at, mine->result.count} : span_of("");
-        session_answer(self->session, next->id, status, error->text, body, logits);
+        session_answer(self->session, next->id, status, error->text, body, made);
     }
     return MUSTER_OK;
 }
@@ -234,6 +236,7 @@ static void end(void *context)
         ps_client_close(&self->benches[i].remote.client);
         computer_free(&self->benches[i].computer);
         free(self->benches[i].rows.at);
+        free(self->benches[i].made.at);
         free(self->benches[i].result.at);
     }
     free(self->benches);

@@ -59,7 +59,7 @@ static muster_status push(params *base, slice_tag tag, gradients *pushed, muster
 static void problem_roll(problem *self, shape of, float dropout)
 {
     dice luck = {.seed = 7};
-    *self = (problem){.params = {pull, push}, .plan = {of, 5, dropout, 0.7f}};
+    *self = (problem){.params = {pull, push}, .plan = {of, 5, dropout, 0.7f, 0}};
     assert_true(shape_dense_count(&of) <= MOST_DENSE);
     for (size_t row = 0; row < ROWS; row++) {
         uint64_t *word = self->words[row] + 1;
@@ -94,7 +94,8 @@ static const kernel *fastest(void)
 /* Computes rows from `first` on as one slice. Returns their loss. */
 static double compute(problem *self, slice_tag tag, size_t first)
 {
-    const slice_job job = {tag, self->rows + first, ROWS - first, first};
+    float logits[ROWS];
+    const slice_job job = {tag, self->rows + first, ROWS - first, first, PART_WHOLE, NULL, logits};
     slice_result result;
     EXPECT_OK(compute_slice(&self->computer, &self->plan, fastest(), &self->params, &job, &result,
                             &last_error));
@@ -196,14 +197,14 @@ static const struct {
     shape shape;
     float dropout;
 } MODELS[] = {
-    {"lr", {{4, 0}, 0, 0, {0}}, 0},
-    {"lr with multi cells", {{2, 2}, 0, 0, {0}}, 0},
-    {"fm", {{4, 0}, 16, 0, {0}}, 0},
-    {"fm with multi cells", {{2, 2}, 5, 0, {0}}, 0},
-    {"fm with only multi cells", {{0, 3}, 8, 0, {0}}, 0},
-    {"deepfm with one layer", {{3, 0}, 8, 1, {5}}, 0},
-    {"deepfm with multi cells", {{3, 2}, 3, 3, {9, 6, 5}}, 0},
-    {"deepfm with dropout", {{3, 1}, 4, 2, {18, 7}}, 0.3f},
+    {"lr", {{4, 0}, 0, 0, {0}, 0}, 0},
+    {"lr with multi cells", {{2, 2}, 0, 0, {0}, 0}, 0},
+    {"fm", {{4, 0}, 16, 0, {0}, 0}, 0},
+    {"fm with multi cells", {{2, 2}, 5, 0, {0}, 0}, 0},
+    {"fm with only multi cells", {{0, 3}, 8, 0, {0}, 0}, 0},
+    {"deepfm with one layer", {{3, 0}, 8, 1, {5}, 0}, 0},
+    {"deepfm with multi cells", {{3, 2}, 3, 3, {9, 6, 5}, 0}, 0},
+    {"deepfm with dropout", {{3, 1}, 4, 2, {18, 7}, 0}, 0.3f},
 };
 
 static void scoring_follows_the_definition_and_drops_nothing(void **state)
@@ -254,7 +255,7 @@ static void dropout_depends_on_the_step_and_row_but_not_the_slice(void **state)
         UNITS = 64,
         FIRST = 5
     };
-    const shape of = {{2, 0}, 2, 1, {UNITS}};
+    const shape of = {{2, 0}, 2, 1, {UNITS}, 0};
     problem it;
     problem_roll(&it, of, 0.25f);
     for (size_t j = 0; j < UNITS; j++) {
@@ -279,8 +280,8 @@ static void dropout_depends_on_the_step_and_row_but_not_the_slice(void **state)
 }
 
 /* Gives `part` the fields of `layout`, from number `first` on, with their weights in the first
- * layer and all those of the later layers. Runs its `share`. */
-static network *share_columns(problem *part, const problem *whole, size_t first, row_layout layout)
+ * layer and all those of the later layers. */
+static void take_columns(problem *part, const problem *whole, size_t first, row_layout layout)
 {
     const shape *pooled = &whole->plan.shape;
     shape *of = &part->plan.shape;
@@ -298,44 +299,57 @@ static network *share_columns(problem *part, const problem *whole, size_t first,
     memcpy(part->dense, whole->dense + first * of->dim * of->widths[0], own * sizeof(float));
     memcpy(part->dense + own, whole->dense + shape_layer(pooled, 0).biases,
            (shape_dense_count(of) - own) * sizeof(float));
-
-    computer *mine = &part->computer;
-    network *pass = &mine->network;
-    *pass = (network){.shape = of, .loops = fastest()};
-    key_list *keys = &mine->gradients.list;
-    EXPECT_OK(slice_build(&mine->slice, layout, part->rows, ROWS, keys, &last_error));
-    EXPECT_OK(network_begin(pass, &mine->slice, &last_error));
-    EXPECT_OK(pull(&part->params, (slice_tag){0}, keys, pass->values, &pass->dense, &last_error));
-    network_share(pass);
-    return pass;
 }
 
-static void the_sums_of_two_column_sets_add_up_to_the_pooled_logit(void **state)
+static void compute_part(problem *self, slice_part part, const float *received, float *made)
+{
+    const slice_job job = {{.trains = true}, self->rows, ROWS, 0, part, received, made};
+    EXPECT_OK(compute_slice(&self->computer, &self->plan, fastest(), &self->params, &job,
+                            &(slice_result){0}, &last_error));
+}
+
+static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
 {
     static const shape shapes[] = {
-        {{4, 1}, 0, 0, {0}}, {{4, 1}, 8, 0, {0}}, {{4, 1}, 5, 2, {11, 6}}};
+        {{4, 1}, 0, 0, {0}, 0}, {{4, 1}, 8, 0, {0}, 0}, {{4, 1}, 5, 2, {11, 6}, 0}};
     for (size_t m = 0; m < COUNT_OF(shapes); m++) {
         problem whole;
-        problem parts[2];
+        problem holder;
+        problem other;
+        float shares[ROWS * (1 + MOST_DIM + MOST_UNITS)];
+        float slopes[COUNT_OF(shares)];
         problem_roll(&whole, shapes[m], 0);
-        network *leader = share_columns(&parts[0], &whole, 0, (row_layout){3, 0});
-        const network *follower = share_columns(&parts[1], &whole, 3, (row_layout){1, 1});
-        fastest()->add(leader->sums.scalar, follower->sums.scalar, ROWS);
-        fastest()->add(leader->sums.summed, follower->sums.summed, ROWS * shapes[m].dim);
-        fastest()->add(leader->sums.hidden, follower->sums.hidden, ROWS * shapes[m].widths[0]);
-        network_head(leader, NULL, NULL);
-        for (size_t row = 0; row < ROWS; row++) {
-            EXPECT(is_close(leader->logits[row], define_logit(&whole, row, 0)),
-                   "shape %zu, row %zu", m, row);
+        take_columns(&holder, &whole, 0, (row_layout){3, 0});
+        take_columns(&other, &whole, 3, (row_layout){1, 1});
+        compute(&whole, (slice_tag){.trains = true}, 0);
+        compute_part(&other, PART_SHARE, NULL, shares);
+        compute_part(&holder, PART_HEAD, shares, slopes);
+        computer_free(&other.computer); /* Another worker may get the backward pass. */
+        compute_part(&other, PART_BACKWARD, slopes, NULL);
+        for (size_t i = 0; i < KEYS * (1 + shapes[m].dim); i++) {
+            const size_t key = i % KEYS;
+            const size_t k = i / KEYS;
+            EXPECT(is_close(holder.sparse_gradients[key][k] + other.sparse_gradients[key][k],
+                            whole.sparse_gradients[key][k]),
+                   "shape %zu, key %zu[%zu]", m, key, k);
         }
-        computer_free(&parts[0].computer);
-        computer_free(&parts[1].computer);
+        const size_t holders = shape_layer(&holder.plan.shape, 0).biases;
+        const size_t both = shape_layer(&shapes[m], 0).biases;
+        for (size_t i = 0; i < shape_dense_count(&shapes[m]); i++) {
+            const float found = i < holders ? holder.dense_gradients[i]
+                                : i < both  ? other.dense_gradients[i - holders]
+                                            : holder.dense_gradients[i - both + holders];
+            EXPECT(is_close(found, whole.dense_gradients[i]), "shape %zu, dense weight %zu", m, i);
+        }
+        computer_free(&whole.computer);
+        computer_free(&holder.computer);
+        computer_free(&other.computer);
     }
 }
 
 static void first_weights_do_not_depend_on_how_they_are_divided(void **state)
 {
-    const shape of = {{3, 2}, 3, 3, {9, 6, 5}};
+    const shape of = {{3, 2}, 3, 3, {9, 6, 5}, 0};
     const size_t count = shape_dense_count(&of);
     assert_int_equal(count, 16 * 9 + 10 * 6 + 7 * 5 + 6);
     float whole[MOST_DENSE] = {0};
@@ -355,7 +369,7 @@ int main(void)
         cmocka_unit_test(scoring_follows_the_definition_and_drops_nothing),
         cmocka_unit_test(gradients_are_the_slopes_of_the_loss),
         cmocka_unit_test(dropout_depends_on_the_step_and_row_but_not_the_slice),
-        cmocka_unit_test(the_sums_of_two_column_sets_add_up_to_the_pooled_logit),
+        cmocka_unit_test(two_column_sets_get_the_gradients_of_the_pooled_table),
         cmocka_unit_test(first_weights_do_not_depend_on_how_they_are_divided),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

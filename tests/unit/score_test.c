@@ -117,8 +117,8 @@ static void extreme_logits_have_a_finite_loss(void **state)
         bool label;
         outcome want;
     } rows[] = {
-        {0, true, {0.5f, M_LN2}}, {1e4f, true, {1, 0}},   {1e4f, false, {1, 1e4}},
-        {-1e4f, true, {0, 1e4}},  {-1e4f, false, {0, 0}},
+        {0, true, {0.5f, -0.5f, M_LN2}}, {1e4f, true, {1, 0, 0}},   {1e4f, false, {1, 1, 1e4}},
+        {-1e4f, true, {0, -1, 1e4}},     {-1e4f, false, {0, 0, 0}},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const outcome got = score_logit(rows[i].logit, rows[i].label);
@@ -128,11 +128,32 @@ static void extreme_logits_have_a_finite_loss(void **state)
     }
 }
 
+static void over_the_flips_the_loss_and_its_slope_are_the_true_labels(void **state)
+{
+    const float flip = 0.2f;
+    for (int i = -12; i <= 12; i++) {
+        const float logit = (float)i / 2;
+        const bool label = i % 3 == 0;
+        const outcome truth = score_logit(logit, label);
+        const outcome kept = score_flipped(logit, label, flip);
+        const outcome flipped = score_flipped(logit, !label, flip);
+        EXPECT(fabs((1 - flip) * kept.loss + flip * flipped.loss - truth.loss) < 1e-5, "loss at %g",
+               logit);
+        EXPECT(fabsf((1 - flip) * kept.slope + flip * flipped.slope -
+                     (1 - 2 * flip) * truth.slope) < 1e-6f,
+               "slope at %g", logit);
+    }
+    assert_true(score_flipped(50, true, flip).loss == score_flipped(SCORE_CLIP, true, flip).loss);
+    assert_true(score_flipped(50, true, flip).slope == 0);
+    assert_true(score_flipped(50, false, flip).slope > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(scores_equal_their_definitions),
         cmocka_unit_test(extreme_logits_have_a_finite_loss),
+        cmocka_unit_test(over_the_flips_the_loss_and_its_slope_are_the_true_labels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
