@@ -7,6 +7,7 @@
 
 #define PANEL_WIDTH ((size_t)2 * LANES)
 #define PANEL_DEPTH ((size_t)256)
+#define ROW_VECTORS ((size_t)4)
 
 INLINE vector load_vector(const float *from)
 {
@@ -84,8 +85,34 @@ INLINE kernel_matrix matrix_from(kernel_matrix whole, size_t row, size_t column)
     return whole;
 }
 
+/* One row uses each element of b once, so a panel would only add a copy. `n` is a multiple of
+ * `vectors` * LANES. */
+INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, size_t n,
+                         size_t vectors)
+{
+    for (size_t j = 0; j < n; j += vectors * LANES) {
+        vector sums[ROW_VECTORS] = {0};
+        for (size_t p = 0; p < k; p++) {
+#pragma GCC unroll 4
+            for (size_t i = 0; i < vectors; i++) {
+                const vector part = load_vector(b.at + p * b.row_step + j + i * LANES);
+                sums[i] = multiply_add(a.at[p * a.column_step], part, sums[i]);
+            }
+        }
+        memcpy(c + j, sums, vectors * sizeof *sums);
+    }
+}
+
 static void multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n)
 {
+    if (m == 1 && b.column_step == 1 && n % (ROW_VECTORS * LANES) == 0) {
+        multiply_row(a, b, c, k, n, ROW_VECTORS);
+        return;
+    }
+    if (m == 1 && b.column_step == 1 && n % PANEL_WIDTH == 0) {
+        multiply_row(a, b, c, k, n, PANEL_WIDTH / LANES);
+        return;
+    }
     _Alignas(64) float panel[PANEL_DEPTH * PANEL_WIDTH];
     const size_t passes = (k + PANEL_DEPTH - 1) / PANEL_DEPTH;
     if (k == 0) {
