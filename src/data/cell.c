@@ -1,6 +1,7 @@
 #include "data/cell.h"
 
 #include "data/number.h"
+#include "data/spelling.h"
 
 #include <math.h>
 #include <utf8proc.h>
@@ -105,6 +106,9 @@ muster_status cell_category(span *text, byte_array *scratch, muster_error *error
     if (cell_is_missing(*text)) {
         text->size = 0;
         return MUSTER_OK;
+    }
+    if (spelling_may_vary(*text)) {
+        TRY(spelling_settle(text, scratch, error));
     }
     *text = without_zero_fraction(*text);
     bool is_plain = true;

@@ -24,7 +24,8 @@ bool cell_is_missing(span text);
 cell_label cell_read_label(span text, const char *positive);
 
 /* The one spelling of a category, which is what gets hashed: "" if missing, "7" for "7.0", LF for
- * CRLF, and accents composed (NFC). May borrow from `scratch`. `text` must be UTF-8. */
+ * CRLF, accents composed (NFC), and truth values and times as data/spelling.h has them. May borrow
+ * from `scratch`. `text` must be UTF-8. */
 MUST_USE muster_status cell_category(span *text, byte_array *scratch, muster_error *error);
 
 /* The one spelling of a column's name: case folded (NFKC), and each run of spaces, hyphens and

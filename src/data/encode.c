@@ -1,6 +1,7 @@
 #include "data/encode.h"
 
 #include "base/hash.h"
+#include "data/spelling.h"
 
 #include <stdio.h>
 
@@ -191,6 +192,46 @@ static muster_status read_multi(const field_coder *coder, span text, encoded *ou
     return MUSTER_OK;
 }
 
+static muster_status read_cell(const field_coder *coder, span text, encoded *out,
+                               muster_error *error)
+{
+    const char *name = coder->field->name;
+    if (text.size > CSV_MAX_CELL) {
+        return FAIL(error, MUSTER_INVALID, "column \"%s\": the cell is longer than the limit of %s",
+                    name, text_size(CSV_MAX_CELL).text);
+    }
+    if (text_valid_prefix(text) < text.size) {
+        return FAIL(error, MUSTER_INVALID, "column \"%s\": the cell is not UTF-8 text", name);
+    }
+    text = cell_trim(text);
+    if (coder->kind == FIELD_MULTI) {
+        return read_multi(coder, text, out, error);
+    }
+    uint64_t *key = &out->words.at[out->words.count++];
+    if (coder->kind == FIELD_CATEGORY) {
+        return read_category(coder, text, &out->scratch, key, error);
+    }
+    const numeral read = number_read(text, STYLE_POINT);
+    *key = coder->bin_keys[read.kind == NUMBER_VALID ? 1 + bin_of(coder->field, read.value) : 0];
+    return read.kind != NUMBER_TEXT
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "column \"%s\": expected a number, found \"%s\"", name,
+                      text_excerpt(text).text);
+}
+
+muster_status encoder_cells(const encoder *self, const char *const *cells, encoded *out,
+                            muster_error *error)
+{
+    const size_t start = out->words.count++;
+    TRY(ARRAY_RESERVE(&out->words, start + 1 + self->layout.singles, error));
+    for (size_t i = 0; i < self->first_extra; i++) {
+        TRY(read_cell(&self->coders[i], span_of(cells[i] != NULL ? cells[i] : ""), out, error));
+    }
+    out->words.at[start] = row_head(out->words.count - start, false, 1);
+    out->count++;
+    return MUSTER_OK;
+}
+
 /* Cells of the usual sort are done first, a column at a time, in short loops whose branches are
  * easy to predict. Any other cell is left as UNUSUAL for the readers above, which give the same key
  * if a real one happens to be that too. */
@@ -214,7 +255,7 @@ static inline span part_cell(const column_part *part, size_t row)
 }
 
 /* Whether cell_category() would leave an ASCII cell of two or more bytes, without quotes, as it is,
- * unless it spells "missing". May wrongly say no. */
+ * unless it spells "missing" or spelling_may_vary(). May wrongly say no. */
 static inline bool is_bare(span raw)
 {
     /* One test for the endings ",0" to "00", since a last digit alone cannot be predicted. */
@@ -231,11 +272,13 @@ __attribute__((flatten, noinline)) static void hash_column(const field_coder *co
     for (size_t row = 0; row < part.count; row++) {
         const span raw = part_cell(&part, row);
         uint64_t *key = &part.keys[row * part.stride];
-        if (raw.size > 4 && raw.size <= 8 && is_bare(raw)) { /* Lets the hash skip its own tests. */
+        if (raw.size > 5 && raw.size <= 8 && is_bare(raw)) { /* Lets the hash skip its own tests. */
             *key = XXH3_64bits_withSeed(raw.data, raw.size, seed);
         } else if (raw.size == 0) {
             *key = coder->missing_key;
-        } else if (raw.size == 1 ? raw.data[0] > ' ' : is_bare(raw) && !cell_is_missing(raw)) {
+        } else if (raw.size == 1
+                       ? raw.data[0] > ' '
+                       : is_bare(raw) && !cell_is_missing(raw) && !spelling_may_vary(raw)) {
             *key = key_of(coder, raw);
         } else {
             *key = UNUSUAL;

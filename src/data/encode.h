@@ -55,6 +55,11 @@ MUST_USE muster_status encoder_work(const encoder *self, scan_chunk *chunk, enco
 MUST_USE muster_status encoder_commit(encoder *self, scan_chunk *chunk, const encoded *rows,
                                       muster_error *error);
 
+/* Appends one row of features, given each field's text, or NULL where it is missing. Numbers are in
+ * STYLE_POINT. A failure names the column. */
+MUST_USE muster_status encoder_cells(const encoder *self, const char *const *cells, encoded *out,
+                                     muster_error *error);
+
 /* Reads a row's label. If there is none, fails as scan_fail() does. */
 MUST_USE muster_status encoder_read_label(scan_chunk *chunk, size_t row, size_t column,
                                           const char *positive, cell_label *out,
