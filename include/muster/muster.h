@@ -64,6 +64,9 @@ typedef void (*muster_listener)(void *user, const char *kind, const char *json);
 
 typedef struct muster_job muster_job;
 
+/* Of Apache Arrow's C stream interface. Any Arrow library's header defines it. */
+struct ArrowArrayStream;
+
 /* The release, such as "0.1.0". */
 MUSTER_API const char *muster_version(void);
 
@@ -78,6 +81,14 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_job_create(const char *name, mus
 /* Appends an operand, in the order of muster_command_info.operands. Copies it. */
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_add(muster_job *job, const char *operand,
                                                         muster_error *error);
+
+/* Appends a table where DATA could be a file. `option` is NULL for an operand, or "valid". Takes
+ * the stream, even on failure, and leaves *stream released. Reads the schema now and the batches
+ * when the job runs, from any of its threads but never two at once. docs/input.md lists the types.
+ */
+MUSTER_API MUSTER_MUST_USE muster_status muster_job_add_table(muster_job *job, const char *option,
+                                                              struct ArrowArrayStream *stream,
+                                                              muster_error *error);
 
 /* Sets an option from its text, which is copied. A switch takes NULL. Lists grow with each call. */
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_set(muster_job *job, const char *name,

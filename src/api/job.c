@@ -1,9 +1,9 @@
-/* The public functions, and the checks on their arguments. */
+/* The public functions of jobs, and the checks on their arguments. */
+#include "api/job.h"
+
 #include "train/commands.h"
 
-#include <locale.h>
-
-typedef struct {
+typedef struct command {
     muster_command_info info;
     command_bit bit;
     size_t least_operands;
@@ -61,17 +61,6 @@ static const command COMMANDS[] = {
      command_join},
 };
 
-struct muster_job {
-    const command *command;
-    task task;
-    locale_t plain; /* Numbers are read and written alike, whatever the caller's locale. */
-    bool has_run;
-    char *result;
-};
-
-/* Lets the caller pass NULL for an error that it will not read. */
-#define OR_UNREAD(error) ((error) != NULL ? (error) : &(muster_error){{0}})
-
 const char *muster_version(void)
 {
     return MUSTER_VERSION;
@@ -109,6 +98,7 @@ muster_status muster_job_create(const char *name, muster_job **out, muster_error
     muster_job *job;
     TRY(ALLOCATE(&job, 1, error));
     job->command = found;
+    job->run = found->run;
     job->task.output = -1;
     job->plain = newlocale(LC_ALL_MASK, "C", NULL);
     pthread_mutex_init(&job->task.watcher.lock, NULL);
@@ -124,6 +114,28 @@ muster_status muster_job_add(muster_job *job, const char *operand, muster_error 
         return FAIL(error, MUSTER_INVALID, "a path is empty");
     }
     return strings_add(&job->task.operands, span_of(operand), error);
+}
+
+muster_status muster_job_add_table(muster_job *job, const char *option,
+                                   struct ArrowArrayStream *stream, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    arrow_tables *tables = &job->task.tables;
+    TRY(arrow_tables_add(tables, stream, error));
+    arrow_table *added = tables->at[tables->count - 1];
+    added->keeps_blank_rows = job->command->bit == FOR_PREDICT;
+    if (option != NULL) {
+        return strcmp(option, "valid") == 0
+                   ? muster_job_set(job, option, added->name.text, error)
+                   : FAIL(error, MUSTER_INVALID, "--%s cannot take a table", option);
+    }
+    const char *operands = job->command->info.operands;
+    const char *data = strstr(operands, "DATA");
+    if (data == NULL || (data != operands && job->task.operands.count == 0)) {
+        return FAIL(error, MUSTER_INVALID, "a table can only be DATA, in: muster %s %s",
+                    job->command->info.name, operands);
+    }
+    return muster_job_add(job, added->name.text, error);
 }
 
 muster_status muster_job_set(muster_job *job, const char *name, const char *value,
@@ -167,7 +179,7 @@ static muster_status run(muster_job *job, muster_error *error)
 
     TRY(kernel_choose(work->options.kernel, &work->loops, error));
 
-    TRY(chosen->run(work, error));
+    TRY(job->run(work, error));
     job->result = json_dumps(work->result, JSON_REAL_PRECISION(12));
     return job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
@@ -204,6 +216,8 @@ void muster_job_free(muster_job *job)
     options_free(&job->task.options);
     strings_free(&job->task.operands);
     strings_free(&job->task.flags);
+    arrow_tables_free(&job->task.tables);
+    free(job->task.probabilities.at);
     json_decref(job->task.result);
     pthread_mutex_destroy(&job->task.watcher.lock);
     freelocale(job->plain);

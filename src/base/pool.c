@@ -91,12 +91,26 @@ static void run_task(pool *self, size_t task, size_t thread)
     }
 }
 
-static void work(pool *self, size_t thread)
+unsigned float_mode_enter(void)
 {
+    unsigned before = 0;
 #ifdef __x86_64__
-    const unsigned callers_mode = _mm_getcsr();
+    before = _mm_getcsr();
     _mm_setcsr(0x9fc0); /* Exceptions masked, round to nearest, subnormals are zero. */
 #endif
+    return before;
+}
+
+void float_mode_leave(unsigned before)
+{
+#ifdef __x86_64__
+    _mm_setcsr(before);
+#endif
+}
+
+static void work(pool *self, size_t thread)
+{
+    const unsigned callers_mode = float_mode_enter();
     for (size_t left = self->unclaimed; left > 0;) {
         if (atomic_compare_exchange_weak(&self->unclaimed, &left, left - 1)) {
             run_task(self, self->count - left, thread);
@@ -106,9 +120,7 @@ static void work(pool *self, size_t thread)
             left = self->unclaimed;
         }
     }
-#ifdef __x86_64__
-    _mm_setcsr(callers_mode);
-#endif
+    float_mode_leave(callers_mode);
 }
 
 static void help(void *context)

@@ -25,6 +25,10 @@ MUST_USE muster_status pool_run(pool *self, size_t count, pool_task task, void *
 /* Accepts NULL. */
 void pool_free(pool *self);
 
+/* Gives this thread the tasks' floating-point mode, and then its own back. */
+unsigned float_mode_enter(void);
+void float_mode_leave(unsigned before);
+
 /* Starts a thread that takes no signals and has the caller's locale. */
 MUST_USE muster_status thread_start(pthread_t *thread, void (*body)(void *), void *context,
                                     muster_error *error);

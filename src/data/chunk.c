@@ -33,13 +33,14 @@ muster_status scan_fail(const scan_chunk *chunk, size_t row, size_t column, must
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     const size_t cell = chunk->rows.at[row].first_cell;
+    const char *unit = header_unit(&chunk->file);
     if (column == SCAN_NO_COLUMN) {
-        return FAIL(error, MUSTER_INVALID, "%s, line %" PRIu64 "%s", chunk->file.name,
+        return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 "%s", chunk->file.name, unit,
                     line_of(chunk, cell), cause);
     }
     const uint32_t position = chunk->positions.at[column];
-    return FAIL(error, MUSTER_INVALID, "%s, line %" PRIu64 ", column %" PRIu32 " (%s): %s",
-                chunk->file.name, line_of(chunk, cell + position), position + 1,
+    return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 ", column %" PRIu32 " (%s): %s",
+                chunk->file.name, unit, line_of(chunk, cell + position), position + 1,
                 text_excerpt(span_of(chunk->wanted->names.items[column])).text, cause);
 }
 
@@ -114,7 +115,8 @@ muster_status chunk_list_rows(scan_chunk *chunk, const kernel *loops, muster_err
                 fault.flaw = &table->flaws.at[next_flaw];
             }
         }
-        if ((cells_are_blank(chunk, first, end) && !is_lone_empty_cell(chunk, first)) ||
+        if ((cells_are_blank(chunk, first, end) && !is_lone_empty_cell(chunk, first) &&
+             !chunk->file.keeps_blank_rows) ||
             header_is_repeated(&chunk->file, csv_raw(table, first, cells))) {
             continue;
         }
@@ -164,8 +166,9 @@ muster_status chunk_check_rows(scan_chunk *chunk, muster_error *error)
     const span text = {chunk->read.text.at, chunk->read.text.count};
     if (chunk->read.is_overlong) {
         return FAIL(error, MUSTER_INVALID,
-                    "%s, line %" PRIu64 ": the row is longer than the limit of %s%s",
-                    chunk->file.name, chunk->first_line, text_size(CSV_MAX_ROW).text,
+                    "%s, %s %" PRIu64 ": the row is longer than the limit of %s%s",
+                    chunk->file.name, header_unit(&chunk->file), chunk->first_line,
+                    text_size(CSV_MAX_ROW).text,
                     memchr(text.data, '"', text.size) != NULL ? "; is a quote not closed?" : "");
     }
     if (chunk->table.has_unusual) {

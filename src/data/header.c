@@ -49,11 +49,13 @@ muster_status header_check_text(const header_facts *facts, span text, uint64_t l
     if (valid == text.size) {
         return MUSTER_OK;
     }
-    return FAIL(error, MUSTER_INVALID,
-                "%s, line %" PRIu64 ": byte 0x%02x is not UTF-8 text; if this is a text file, name "
-                "its encoding, as in --encoding windows-1252 or --encoding utf-16",
-                facts->name, line + header_count_lines(facts, (span){text.data, valid}),
-                (uint8_t)text.data[valid]);
+    return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 ": byte 0x%02x is not UTF-8 text%s",
+                facts->name, header_unit(facts),
+                line + header_count_lines(facts, (span){text.data, valid}),
+                (uint8_t)text.data[valid],
+                facts->is_table ? ""
+                                : "; if this is a text file, name its encoding, as in --encoding "
+                                  "windows-1252 or --encoding utf-16");
 }
 
 muster_status header_fail_absent(const char *file_name, const strings *names, const char *wanted,
@@ -200,14 +202,24 @@ static muster_status take_given_names(header *self, search *work, muster_error *
     return MUSTER_OK;
 }
 
+/* What follows the file's name in a message: nothing, if the names came from elsewhere. */
+static phrase where_names_are(const header *self)
+{
+    phrase out = {{0}};
+    if (self->lines > 0) {
+        text_append(out.text, sizeof out.text, ", line %zu", self->lines);
+    }
+    return out;
+}
+
 static muster_status place_wishes(header *self, const header_wishes *wanted, json_t *columns,
                                   muster_error *error)
 {
     header_facts *facts = &self->facts;
     facts->cells = self->names.count;
     if (facts->cells > CSV_MAX_COLUMNS) {
-        return FAIL(error, MUSTER_INVALID, "%s, line %zu: more than the limit of %s columns",
-                    facts->name, self->lines, text_count(CSV_MAX_COLUMNS).text);
+        return FAIL(error, MUSTER_INVALID, "%s%s: more than the limit of %s columns", facts->name,
+                    where_names_are(self).text, text_count(CSV_MAX_COLUMNS).text);
     }
     for (size_t i = facts->cells; i-- > 0;) {
         const char *name = self->names.items[i];
@@ -231,9 +243,9 @@ static muster_status place_wishes(header *self, const header_wishes *wanted, jso
         }
         if (twin > 0) {
             return FAIL(error, MUSTER_INVALID,
-                        "%s, line %zu: columns %d and %d are both named \"%s\" (case and spacing "
+                        "%s%s: columns %d and %d are both named \"%s\" (case and spacing "
                         "do not count); rename one",
-                        facts->name, self->lines, (int)first + 1, (int)twin + 1,
+                        facts->name, where_names_are(self).text, (int)first + 1, (int)twin + 1,
                         text_excerpt(span_of(name)).text);
         }
         self->positions.at[i] = found != NULL ? (uint32_t)first : HEADER_ABSENT;

@@ -21,7 +21,14 @@ typedef struct {
     bool is_padded;     /* Most rows end in more separators than the header row does. */
     size_t row_size;    /* Length and hash of the header row's text, to know it if it recurs. */
     uint64_t row_hash;
+    bool is_table; /* Not a file, so messages count rows and not lines. */
+    bool keeps_blank_rows;
 } header_facts;
+
+static inline const char *header_unit(const header_facts *facts)
+{
+    return facts->is_table ? "row" : "line";
+}
 
 /* Starts as all zeros. A file with nothing in it has no names. */
 typedef struct {

@@ -80,6 +80,9 @@ muster_status input_open(input *self, const strings *operands, input_settings se
             if (strings_find(&self->paths, name) < before) {
                 return FAIL(error, MUSTER_INVALID, "standard input (-) can be given only once");
             }
+        } else if (arrow_tables_find(settings.tables, name) != NULL) {
+            TRY(add_path(self, name, error));
+            continue;
         } else if (access(name, R_OK) != 0) {
             error_format_system(error, "read", name);
             return MUSTER_INVALID;
@@ -142,6 +145,7 @@ muster_status input_read(const input *self, const file *from, char *data, size_t
     return watcher_check(self->settings.watcher, error);
 }
 
+/* With no `from`, copies the table. */
 static muster_status copy_file(input *self, size_t index, const file *from, const char *directory,
                                muster_error *error)
 {
@@ -150,7 +154,9 @@ static muster_status copy_file(input *self, size_t index, const file *from, cons
     self->copies.at[index] = copy.descriptor;
     char block[1 << 16];
     for (size_t count = sizeof block; count == sizeof block;) {
-        TRY(input_read(self, from, block, sizeof block, &count, error));
+        TRY(from != NULL ? input_read(self, from, block, sizeof block, &count, error)
+                         : arrow_table_read(input_table(self, index), self->settings.watcher, block,
+                                            sizeof block, &count, error));
         TRY(file_write(&copy, block, count, error));
     }
     return MUSTER_OK;
@@ -160,6 +166,11 @@ muster_status input_make_rereadable(input *self, const char *directory, muster_e
 {
     for (size_t i = 0; i < self->paths.count; i++) {
         const char *name = self->paths.items[i];
+        if (input_table(self, i) != NULL) {
+            TRY(arrow_table_begin(input_table(self, i), error));
+            TRY(copy_file(self, i, NULL, directory, error));
+            continue;
+        }
         struct stat facts;
         if (strcmp(name, "-") != 0 && stat(name, &facts) == 0 && S_ISREG(facts.st_mode)) {
             continue;

@@ -1,10 +1,11 @@
-/* The files that a job reads, and how to read them. */
+/* The files and tables that a job reads, and how to read them. */
 #ifndef MUSTER_DATA_INPUT_H
 #define MUSTER_DATA_INPUT_H
 
 #include "base/file.h"
 #include "base/pool.h"
 #include "base/watcher.h"
+#include "data/arrow_table.h"
 #include "kernel/kernel.h"
 
 /* All borrowed. */
@@ -16,6 +17,7 @@ typedef struct {
     const kernel *kernel;
     pool *threads;
     watcher *watcher;
+    const arrow_tables *tables; /* What some paths may name instead of files, or NULL. */
 } input_settings;
 
 /* Starts as all zeros. */
@@ -30,14 +32,20 @@ typedef struct {
 MUST_USE muster_status input_open(input *self, const strings *operands, input_settings settings,
                                   muster_error *error);
 
-/* Copies standard input and pipes into `directory`, so that the input can be read again. */
+/* Copies standard input, pipes and tables into `directory`, so that the input can be read again. */
 MUST_USE muster_status input_make_rereadable(input *self, const char *directory,
                                              muster_error *error);
 
 /* What messages call file number `index`. */
 const char *input_name(const input *self, size_t index);
 
-/* Opens file number `index` at its first byte. */
+/* The table that stands as file number `index`, or NULL. */
+static inline arrow_table *input_table(const input *self, size_t index)
+{
+    return arrow_tables_find(self->settings.tables, self->paths.items[index]);
+}
+
+/* Opens file number `index` at its first byte. A table must have been copied. */
 MUST_USE muster_status input_open_file(const input *self, size_t index, file *out,
                                        muster_error *error);
 

@@ -2,6 +2,37 @@
 
 #define SPARE (1 + CSV_SLACK) /* For a last newline, and what the splitter reads past it. */
 
+/* A column's faults show as its rows are read, and matter only if it is wanted. */
+static muster_status check_table(const reader *self, muster_error *error)
+{
+    const u32_array *positions = &self->header.positions;
+    for (size_t i = 0; self->table != NULL && i < positions->count; i++) {
+        if (positions->at[i] != HEADER_ABSENT) {
+            TRY(arrow_table_check(self->table, positions->at[i], self->input->settings.watcher,
+                                  error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* Nothing about a table is guessed: its header is that of an empty file with its columns. */
+static muster_status read_table_header(reader *self, muster_error *error)
+{
+    input_settings settings = self->input->settings;
+    settings.columns = &self->table->names;
+    settings.decimal = '.';
+    memset(self->ahead.at, 0, SPARE);
+    TRY(header_read(&self->header, &self->ahead, true, self->table->name.text, self->wanted,
+                    &settings, error));
+    self->ahead.count = 0;
+    self->source_ended = false;
+    header_facts *facts = &self->header.facts;
+    facts->dialect = ARROW_DIALECT;
+    facts->is_table = true;
+    facts->keeps_blank_rows = self->table->keeps_blank_rows;
+    return check_table(self, error);
+}
+
 muster_status reader_next_file(reader *self, muster_error *error)
 {
     header_free(&self->header);
@@ -11,6 +42,11 @@ muster_status reader_next_file(reader *self, muster_error *error)
         TRY(source_open(self->input, index, &self->source, error));
         TRY(ARRAY_RESERVE(&self->ahead, HEADER_MAX_BYTES + SPARE, error));
         self->ahead.count = 0;
+        self->table = input_table(self->input, index);
+        if (self->table != NULL) {
+            TRY(read_table_header(self, error));
+            break;
+        }
         TRY(source_read(self->source, &self->ahead, HEADER_MAX_BYTES, &self->source_ended, error));
         memset(self->ahead.at + self->ahead.count, 0, SPARE);
         TRY(header_read(&self->header, &self->ahead, self->source_ended,
@@ -45,7 +81,7 @@ static muster_status extend(reader *self, byte_array *text, size_t size, muster_
         TRY(source_read(self->source, text, size - held, &self->source_ended, error));
     }
     memset(text->at + text->count, 0, SPARE);
-    return MUSTER_OK;
+    return check_table(self, error);
 }
 
 /* Returns the bytes from `size` on, which begin a row, to be the start of the next chunk. */
@@ -61,17 +97,10 @@ static muster_status put_back(reader *self, byte_array *text, size_t size, muste
     return ARRAY_APPEND(&self->ahead, text->at + size, rest, error);
 }
 
-muster_status reader_next(reader *self, reader_chunk *out, muster_error *error)
+/* Gives no text only if the file turns out to be over. */
+static muster_status cut_chunk(reader *self, reader_chunk *out, muster_error *error)
 {
     byte_array *text = &out->text;
-    text->count = 0;
-    out->is_overlong = false;
-    while (file_is_over(self)) {
-        if (self->next_file == self->input->paths.count) {
-            return MUSTER_OK;
-        }
-        TRY(reader_next_file(self, error));
-    }
     out->is_first = self->at_first_row;
     self->at_first_row = false;
     const csv_dialect dialect = self->header.facts.dialect;
@@ -79,7 +108,7 @@ muster_status reader_next(reader *self, reader_chunk *out, muster_error *error)
         const size_t room = CSV_MAX_ROW + 8 - text->count;
         TRY(extend(self, text, MIN(room, MAX(READER_CHUNK_BYTES, text->count)), error));
         if (file_is_over(self)) {
-            if (text->count == 0 || text->at[text->count - 1] != dialect.newline) {
+            if (text->count > 0 && text->at[text->count - 1] != dialect.newline) {
                 text->at[text->count++] = dialect.newline;
             }
             return MUSTER_OK;
@@ -90,6 +119,19 @@ muster_status reader_next(reader *self, reader_chunk *out, muster_error *error)
         }
     }
     out->is_overlong = true;
+    return MUSTER_OK;
+}
+
+muster_status reader_next(reader *self, reader_chunk *out, muster_error *error)
+{
+    out->text.count = 0;
+    out->is_overlong = false;
+    while (out->text.count == 0) {
+        if (file_is_over(self) && self->next_file == self->input->paths.count) {
+            break;
+        }
+        TRY(file_is_over(self) ? reader_next_file(self, error) : cut_chunk(self, out, error));
+    }
     return MUSTER_OK;
 }
 

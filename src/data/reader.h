@@ -16,6 +16,7 @@ typedef struct {
 
     size_t next_file;
     source *source;
+    arrow_table *table; /* If the file is one. */
     bool source_ended;
     bool at_first_row;
     byte_array ahead; /* Read, and from `ahead_from` on not yet handed out. */

@@ -16,6 +16,7 @@ typedef struct {
 
 struct source {
     const input *input;
+    arrow_table *table; /* Read in place of `file`, unless it has been copied there. */
     file file;
     stage stored;
 
@@ -43,11 +44,24 @@ static bool starts_with(const stage *bytes, const char *magic)
     return bytes->to >= strlen(magic) && memcmp(bytes->data, magic, strlen(magic)) == 0;
 }
 
+static muster_status open_table(source *self, size_t index, muster_error *error)
+{
+    if (self->input->copies.at[index] < 0) {
+        self->table = input_table(self->input, index);
+        return arrow_table_begin(self->table, error);
+    }
+    TRY(input_open_file(self->input, index, &self->file, error));
+    return refill_stored(self, error);
+}
+
 muster_status source_open(const input *from, size_t index, source **out, muster_error *error)
 {
     TRY(ALLOCATE(out, 1, error));
     source *self = *out;
     self->input = from;
+    if (input_table(from, index) != NULL) {
+        return open_table(self, index, error);
+    }
     const char *encoding = from->settings.encoding;
     if (encoding != NULL) {
         self->converter = iconv_open("UTF-8", encoding);
@@ -59,6 +73,11 @@ muster_status source_open(const input *from, size_t index, source **out, muster_
     }
     TRY(input_open_file(from, index, &self->file, error));
     TRY(refill_stored(self, error));
+    if (starts_with(&self->stored, "PAR1\x15")) {
+        return FAIL(error, MUSTER_INVALID,
+                    "%s is Parquet; convert it to CSV, or give it to Muster's Python package",
+                    input_name(from, index));
+    }
     if (starts_with(&self->stored, "\x1f\x8b")) {
         self->is_gzip = inflateInit2(&self->gzip, 16 + MAX_WBITS) == Z_OK;
         return self->is_gzip ? MUSTER_OK : FAIL_MEMORY(error);
@@ -129,6 +148,10 @@ static muster_status read_compressed(source *self, ZSTD_outBuffer *out, muster_e
 static muster_status read_plain(source *self, char *data, size_t size, size_t *count,
                                 muster_error *error)
 {
+    if (self->table != NULL) {
+        return arrow_table_read(self->table, self->input->settings.watcher, data, size, count,
+                                error);
+    }
     if (self->is_gzip || self->zstd != NULL) {
         ZSTD_outBuffer out = {data, size, 0};
         const muster_status status = read_compressed(self, &out, error);

@@ -1,4 +1,5 @@
-/* One input file as UTF-8 bytes: decompressed if it is gzip or zstd, converted if asked. */
+/* One input file as UTF-8 bytes: decompressed if it is gzip or zstd, converted if asked.
+ * A table gives its text as it is. */
 #ifndef MUSTER_DATA_SOURCE_H
 #define MUSTER_DATA_SOURCE_H
 

@@ -7,7 +7,7 @@
 #include "table/params.h"
 
 /* Starts as all zeros. */
-typedef struct {
+typedef struct model {
     params params; /* For slices that do not train. */
     path name;
     uint64_t checksum;

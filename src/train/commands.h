@@ -6,6 +6,7 @@
 
 MUST_USE muster_status command_train(task *job, muster_error *error);
 MUST_USE muster_status command_predict(task *job, muster_error *error);
+MUST_USE muster_status command_collect(task *job, muster_error *error);
 MUST_USE muster_status command_eval(task *job, muster_error *error);
 MUST_USE muster_status command_status(task *job, muster_error *error);
 MUST_USE muster_status command_stop(task *job, muster_error *error);

@@ -11,8 +11,14 @@ muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_erro
     self->job = job;
     self->sink = sink;
     TRY(task_start_threads(job, error));
-    TRY(model_open(&self->model, job->operands.items[0], error));
-    TRY(schema_set_roles(&self->model.schema, NULL, job->options.positive, NULL, error));
+    char *positive = job->options.positive;
+    if (job->loaded != NULL) { /* A copy that owns nothing. */
+        self->model = *job->loaded;
+        self->model.schema.positive = positive != NULL ? positive : job->loaded->schema.positive;
+    } else {
+        TRY(model_open(&self->model, job->operands.items[0], error));
+        TRY(schema_set_roles(&self->model.schema, NULL, positive, NULL, error));
+    }
     self->plan.shape = self->model.shape;
     TRY(joined_input_check(job, false, error));
     const strings files = {job->operands.items + 1, job->operands.count - 1};
@@ -117,5 +123,7 @@ void scorer_close(scorer *self)
     free(self->probes);
     encoder_close(&self->encoder);
     input_close(&self->input);
-    model_close(&self->model);
+    if (self->job == NULL || self->job->loaded == NULL) {
+        model_close(&self->model);
+    }
 }

@@ -9,14 +9,17 @@
 typedef struct {
     options options;
     strings operands;
-    strings flags;       /* The options that were set, as --NAME=VALUE. */
-    const char *program; /* Borrowed, or NULL. */
+    arrow_tables tables;        /* Operands and options name them as they would files. */
+    const struct model *loaded; /* Borrowed: what the first operand names, already open. Or NULL. */
+    strings flags;              /* The options that were set, as --NAME=VALUE. */
+    const char *program;        /* Borrowed, or NULL. */
     watcher watcher;
     int output; /* A borrowed descriptor, or -1. */
 
-    const kernel *loops; /* Set before the command starts. */
-    pool *threads;       /* NULL until task_start_threads(). */
-    json_t *result;      /* Set by a command that succeeds. */
+    const kernel *loops;     /* Set before the command starts. */
+    pool *threads;           /* NULL until task_start_threads(). */
+    json_t *result;          /* Set by a command that succeeds. */
+    f32_array probabilities; /* The rest of the result of command_collect(). */
 } task;
 
 static inline const char *task_program(const task *self)
@@ -43,6 +46,7 @@ static inline input_settings task_input_settings(task *self)
         .kernel = self->loops,
         .threads = self->threads,
         .watcher = &self->watcher,
+        .tables = &self->tables,
     };
 }
 

@@ -3,9 +3,13 @@
 #include "support.h"
 
 #include "base/json.h"
+#include "data/arrow_abi.h"
+
+#include <muster/model.h>
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #define ROWS 24000
@@ -213,6 +217,159 @@ static void a_damaged_model_is_refused(void **state)
     free(model.at);
 }
 
+#define SCORED_ROWS 300
+
+static const char *const COLUMN_NAMES[] = {"User", "item", "price", "tags"};
+
+/* Rows as the cells of muster_model_score(), and as an Arrow stream of one batch. */
+typedef struct {
+    muster_model *model;
+    char texts[SCORED_ROWS][4][16];
+    const char *cells[SCORED_ROWS * 4];
+    float wanted[SCORED_ROWS];
+    atomic_size_t mismatches;
+
+    struct {
+        arrow_schema schema;
+        arrow_array array;
+        const void *buffers[3];
+        int32_t offsets[SCORED_ROWS + 1];
+        char bytes[SCORED_ROWS * 16];
+    } columns[4];
+    arrow_schema *schemas[4];
+    arrow_array *arrays[4];
+    size_t batches_given;
+    size_t releases;
+} request;
+
+static void release_schema(arrow_schema *schema)
+{
+    ((request *)schema->private_data)->releases++;
+    schema->release = NULL;
+}
+
+static void release_array(arrow_array *array)
+{
+    ((request *)array->private_data)->releases++;
+    array->release = NULL;
+}
+
+static void release_stream(arrow_stream *stream)
+{
+    ((request *)stream->private_data)->releases++;
+    stream->release = NULL;
+}
+
+static int give_schema(arrow_stream *stream, arrow_schema *out)
+{
+    request *self = stream->private_data;
+    *out = (arrow_schema){"+s", .n_children = 4, .children = self->schemas,
+                          .release = release_schema, .private_data = self};
+    return 0;
+}
+
+static int give_batch(arrow_stream *stream, arrow_array *out)
+{
+    static const void *no_nulls[1];
+    request *self = stream->private_data;
+    *out = (arrow_array){SCORED_ROWS,         .n_buffers = 1,           .n_children = 4,
+                         .buffers = no_nulls, .children = self->arrays, .private_data = self};
+    out->release = self->batches_given++ == 0 ? release_array : NULL;
+    return 0;
+}
+
+static request *new_request(const fixture *in)
+{
+    request *self = zeroed(1, sizeof *self);
+    EXPECT_OK(muster_model_open(in->run.text, &self->model, &last_error));
+    assert_int_equal(muster_model_column_count(self->model), 4);
+    for (size_t i = 0; i < 4; i++) {
+        const size_t place = muster_model_find_column(self->model, COLUMN_NAMES[i]);
+        char *end = self->columns[i].bytes;
+        for (size_t row = 0; row < SCORED_ROWS; row++) {
+            const char *const starts[] = {"u", "i", "", "t1|t"};
+            snprintf(self->texts[row][i], 16, "%s%zu", starts[i], i == 0 ? row : row % 37);
+            self->cells[row * 4 + place] = self->texts[row][i];
+            end = stpcpy(end, self->texts[row][i]);
+            self->columns[i].offsets[row + 1] = (int32_t)(end - self->columns[i].bytes);
+        }
+        self->columns[i].buffers[1] = self->columns[i].offsets;
+        self->columns[i].buffers[2] = self->columns[i].bytes;
+        self->columns[i].schema = (arrow_schema){.format = "u", .name = COLUMN_NAMES[i]};
+        self->columns[i].array =
+            (arrow_array){SCORED_ROWS, .n_buffers = 3, .buffers = self->columns[i].buffers};
+        self->schemas[i] = &self->columns[i].schema;
+        self->arrays[i] = &self->columns[i].array;
+    }
+    return self;
+}
+
+static arrow_stream stream_of(request *self)
+{
+    return (arrow_stream){give_schema, give_batch, NULL, release_stream, self};
+}
+
+static void *score_one_by_one(void *context)
+{
+    request *self = context;
+    for (size_t i = 0; i < (size_t)10 * SCORED_ROWS; i++) {
+        const size_t row = i % SCORED_ROWS;
+        float found;
+        self->mismatches +=
+            muster_model_score(self->model, self->cells + row * 4, 1, &found, NULL) != MUSTER_OK ||
+            found != self->wanted[row];
+    }
+    return NULL;
+}
+
+static void threads_that_score_cells_get_what_a_job_gets_from_a_table(void **state)
+{
+    request *it = new_request(*state);
+    EXPECT_OK(muster_model_score(it->model, it->cells, SCORED_ROWS, it->wanted, &last_error));
+    assert_true(it->wanted[0] < 0.3 && it->wanted[1] > 0.6); /* Odd items get the clicks. */
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        assert_int_equal(pthread_create(&threads[i], NULL, score_one_by_one, it), 0);
+    }
+    muster_job *job;
+    arrow_stream stream = stream_of(it);
+    EXPECT_OK(muster_model_job(it->model, &job, &last_error));
+    EXPECT_OK(muster_job_add_table(job, NULL, &stream, &last_error));
+    EXPECT_OK(muster_job_run(job, &last_error));
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        pthread_join(threads[i], NULL);
+    }
+    size_t count;
+    const float *found = muster_job_probabilities(job, &count);
+    assert_true(count == SCORED_ROWS && same_bytes(found, it->wanted, sizeof it->wanted));
+    assert_int_equal(it->mismatches, 0);
+    muster_job_free(job);
+    assert_int_equal(it->releases, 3);
+    muster_model_free(it->model);
+    free(it);
+}
+
+static void a_refused_table_is_still_released_once(void **state)
+{
+    request *it = new_request(*state);
+    const char *const cases[][3] = {{"eval", NULL, "only be DATA"},
+                                    {"status", NULL, "only be DATA"},
+                                    {"train", "out", "--out"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        muster_job *job;
+        arrow_stream stream = stream_of(it);
+        EXPECT_OK(muster_job_create(cases[i][0], &job, &last_error));
+        EXPECT_FAILURE(muster_job_add_table(job, cases[i][1], &stream, &last_error), MUSTER_INVALID,
+                       cases[i][2]);
+        EXPECT_FAILURE(muster_job_add_table(job, NULL, &stream, &last_error), MUSTER_INVALID,
+                       "already been taken");
+        muster_job_free(job);
+        assert_int_equal(it->releases, 2 * (i + 1));
+    }
+    muster_model_free(it->model);
+    free(it);
+}
+
 static void misuse_is_an_error(void **state)
 {
     muster_job *job;
@@ -233,6 +390,8 @@ int main(void)
         cmocka_unit_test(predictions_in_input_order_give_the_evaluated_logloss),
         cmocka_unit_test(a_job_stopped_from_another_thread_resumes_to_the_same_bytes),
         cmocka_unit_test(a_damaged_model_is_refused),
+        cmocka_unit_test(threads_that_score_cells_get_what_a_job_gets_from_a_table),
+        cmocka_unit_test(a_refused_table_is_still_released_once),
         cmocka_unit_test(misuse_is_an_error),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

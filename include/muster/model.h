@@ -1,0 +1,68 @@
+/* A trained model, loaded once, that scores rows in this process. Its probabilities are those of
+ * `muster predict`, bit for bit.
+ *
+ *     muster_model *model;
+ *     muster_model_open("run", &model, &error);
+ *     const char *cells[] = {"Oslo", "12.5", "u17"}; // In the order of muster_model_column_at().
+ *     muster_model_score(model, cells, 1, &probability, &error);
+ *     muster_model_free(model);
+ *
+ * Any number of threads may use one model at once. */
+#ifndef MUSTER_MODEL_H
+#define MUSTER_MODEL_H
+
+#include <muster/muster.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MUSTER_NO_COLUMN ((size_t)-1)
+
+/* A column that the model reads. Owned by the model; later releases may append fields. */
+typedef struct {
+    const char *name; /* In lower case, with underscores for spaces and hyphens. */
+    const char *kind; /* "category", "number" or "multi". */
+} muster_column_info;
+
+typedef struct muster_model muster_model;
+
+/* `name` is a run directory or a model file. The file is mapped, so it may be renamed over or
+ * removed afterwards, as training does, but not written in place. One party's half of a two-party
+ * model is MUSTER_INVALID. On success the caller owns *out. On failure it is NULL. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_model_open(const char *name, muster_model **out,
+                                                           muster_error *error);
+
+MUSTER_API size_t muster_model_column_count(const muster_model *self);
+
+/* NULL past the last. The order is the model's own, not that of the training data. */
+MUSTER_API const muster_column_info *muster_model_column_at(const muster_model *self, size_t index);
+
+/* The index of the column that a header would call `name`, or MUSTER_NO_COLUMN. */
+MUSTER_API size_t muster_model_find_column(const muster_model *self, const char *name);
+
+/* Writes `rows` probabilities, on the calling thread. `cells` holds one row after another, each of
+ * muster_model_column_count() texts: UTF-8, unquoted, with a decimal point, and NULL or "" where a
+ * value is missing. A cell that cannot be read fails the call, and the message names it. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_model_score(const muster_model *self,
+                                                            const char *const *cells, size_t rows,
+                                                            float *probabilities,
+                                                            muster_error *error);
+
+/* Creates a "predict" job that has this model as its RUN and keeps its probabilities in memory. Add
+ * files or tables, set input and machine options, and run it. Free it before the model. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_model_job(const muster_model *self,
+                                                          muster_job **out, muster_error *error);
+
+/* After such a job has succeeded: one for each row in input order, and NaN for a row that
+ * "skip-bad-rows" left out. Valid until the job is freed. Otherwise NULL, with a count of 0. */
+MUSTER_API const float *muster_job_probabilities(const muster_job *job, size_t *count);
+
+/* Consumes `self`, which no other thread may be using. Accepts NULL. */
+MUSTER_API void muster_model_free(muster_model *self);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

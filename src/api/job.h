@@ -1,0 +1,21 @@
+/* A job as the public functions see it. */
+#ifndef MUSTER_API_JOB_H
+#define MUSTER_API_JOB_H
+
+#include "train/task.h"
+
+#include <locale.h>
+
+/* Lets the caller pass NULL for an error that it will not read. */
+#define OR_UNREAD(error) ((error) != NULL ? (error) : &(muster_error){{0}})
+
+struct muster_job {
+    const struct command *command;
+    muster_status (*run)(task *job, muster_error *error);
+    task task;
+    locale_t plain; /* Numbers are read and written alike, whatever the caller's locale. */
+    bool has_run;
+    char *result;
+};
+
+#endif
