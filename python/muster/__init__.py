@@ -1,5 +1,6 @@
 """Muster trains click and recommendation models, and lends its runtime to your own programs."""
 
+from ._commands import evaluate, train
 from ._errors import (
     BusyError,
     DamagedError,
@@ -12,6 +13,7 @@ from ._errors import (
     TimedOutError,
 )
 from ._library import VERSION
+from ._model import Model
 
 __version__ = VERSION
 
@@ -22,7 +24,10 @@ __all__ = [
     "InvalidError",
     "IoError",
     "LostError",
+    "Model",
     "NoMemoryError",
     "StoppedError",
     "TimedOutError",
+    "evaluate",
+    "train",
 ]
