@@ -102,11 +102,8 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
 
 static muster_status run(const invocation *self, muster_error *error)
 {
-    const bool prints_rows = strcmp(self->command->name, "predict") == 0 && !self->has_out;
-    if (prints_rows && self->wants_json) {
-        snprintf(error->text, sizeof error->text, "predict --json needs --out FILE for the rows");
-        return MUSTER_INVALID;
-    }
+    const bool prints_rows =
+        strcmp(self->command->name, "predict") == 0 && !self->has_out && !self->wants_json;
     if (prints_rows) {
         signal(SIGPIPE, SIG_DFL); /* End quietly under `| head`, like any filter. */
     } else {
@@ -120,7 +117,9 @@ static muster_status run(const invocation *self, muster_error *error)
     display screen = {.is_terminal =
                           isatty(STDERR_FILENO) && !(prints_rows && isatty(STDOUT_FILENO))};
     muster_job_listen(self->job, display_event, &screen);
-    muster_job_output(self->job, STDOUT_FILENO);
+    if (!self->wants_json) {
+        muster_job_output(self->job, STDOUT_FILENO);
+    }
     char program[PATH_MAX] = "";
     if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) {
         muster_job_program(self->job, program);

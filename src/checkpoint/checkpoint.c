@@ -12,8 +12,8 @@ static path name_of(uint64_t step)
     return path_format(CHECKPOINT_DIRECTORY "/" PREFIX "%012" PRIu64, step);
 }
 
-/* Oldest first. Other files in the directory are not ours, and are left alone. */
-static muster_status list_steps(const char *run, u64_array *steps, muster_error *error)
+/* Other files in the directory are not ours, and are left alone. */
+muster_status checkpoint_list(const char *run, u64_array *steps, muster_error *error)
 {
     strings names = {0};
     muster_status status = directory_list(path_join(run, CHECKPOINT_DIRECTORY).text, &names, error);
@@ -41,7 +41,7 @@ muster_status checkpoint_read(const char *run, uint64_t step, manifest *out, mus
 muster_status checkpoint_peek(const char *run, manifest *out, muster_error *error)
 {
     u64_array steps = {0};
-    muster_status status = list_steps(run, &steps, error);
+    muster_status status = checkpoint_list(run, &steps, error);
     manifest_free(out);
     while (status == MUSTER_OK && out->state == NULL && steps.count > 0) {
         status = checkpoint_read(run, steps.at[--steps.count], out, error);
@@ -72,7 +72,7 @@ muster_status checkpoint_recover(const claim *owner, pool *threads, watcher *wat
                                  muster_error *error)
 {
     u64_array steps = {0};
-    muster_status status = list_steps(owner->run.text, &steps, error);
+    muster_status status = checkpoint_list(owner->run.text, &steps, error);
     manifest_free(out);
     while (status == MUSTER_OK && out->state == NULL && steps.count > 0) {
         const uint64_t step = steps.at[--steps.count];
@@ -89,13 +89,13 @@ muster_status checkpoint_recover(const claim *owner, pool *threads, watcher *wat
     return status;
 }
 
-muster_status checkpoint_clear(const claim *owner, muster_error *error)
+muster_status checkpoint_clear(const claim *owner, uint64_t first_step, muster_error *error)
 {
     u64_array steps = {0};
-    muster_status status = list_steps(owner->run.text, &steps, error);
+    muster_status status = checkpoint_list(owner->run.text, &steps, error);
     /* Newest first, so that a crash leaves none without its best. */
-    while (status == MUSTER_OK && steps.count > 0) {
-        status = claim_remove(owner, name_of(steps.at[--steps.count]).text, error);
+    while (status == MUSTER_OK && steps.count > 0 && steps.at[steps.count - 1] >= first_step) {
+ status = claim_remove(owner, name_of(steps.at[--steps.count]).text, error);
     }
     free(steps.at);
     const path directory = path_join(owner->run.text, CHECKPOINT_DIRECTORY);
@@ -116,12 +116,12 @@ muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error
 
 /* A new best is always saved, so the best of each kept checkpoint is either kept anyway or is the
  * best of the oldest one. */
-static muster_status prune(const claim *owner, const manifest *newest, size_t keep,
+muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep,
                            muster_error *error)
 {
     u64_array steps = {0};
     manifest oldest = {.best_step = newest->best_step};
-    muster_status status = list_steps(owner->run.text, &steps, error);
+    muster_status status = checkpoint_list(owner->run.text, &steps, error);
     const size_t spare = steps.count > keep ? steps.count - keep : 0;
     if (status == MUSTER_OK && spare > 0) {
         status = checkpoint_read(owner->run.text, steps.at[spare], &oldest, error);
@@ -154,5 +154,5 @@ muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_stat
         return status;
     }
     draft->directory = path_join(owner->run.text, name_of(draft->step).text);
-    return prune(owner, draft, keep, error);
+    return checkpoint_prune(owner, draft, keep, error);
 }

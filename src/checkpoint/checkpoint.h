@@ -9,6 +9,9 @@
 
 #define CHECKPOINT_DIRECTORY "checkpoints"
 
+/* Appends their steps, oldest first. */
+MUST_USE muster_status checkpoint_list(const char *run, u64_array *steps, muster_error *error);
+
 /* Reads the manifest of the checkpoint at `step`. */
 MUST_USE muster_status checkpoint_read(const char *run, uint64_t step, manifest *out,
                                        muster_error *error);
@@ -22,15 +25,18 @@ MUST_USE muster_status checkpoint_peek(const char *run, manifest *out, muster_er
 MUST_USE muster_status checkpoint_recover(const claim *owner, pool *threads, watcher *watch,
                                           manifest *out, muster_error *error);
 
-/* Removes them all. */
-MUST_USE muster_status checkpoint_clear(const claim *owner, muster_error *error);
+/* Removes those from `first_step` on. */
+MUST_USE muster_status checkpoint_clear(const claim *owner, uint64_t first_step, muster_error *error);
 
 /* Makes an empty directory for the shards, and sets draft->directory. */
 MUST_USE muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error *error);
 
 /* Given the outcome of writing the shards, makes the checkpoint durable and sets draft->directory
- * to its place, or removes the draft. Then keeps only the newest `keep` and their best ones. */
+ * to its place, or removes the draft. Then prunes. */
 MUST_USE muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_status written,
-                                         size_t keep, muster_error *error);
+size_t keep, muster_error *error);
+
+/* Keeps only the newest `keep` and their best ones. */
+MUST_USE muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep, muster_error *error);
 
 #endif

@@ -25,6 +25,7 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     loader *self = context;
     loader_thread *mine = &self->threads[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->rows, error));
+row_editor_apply(&self->plan->editor, chunk, self->encoder.first_extra, &mine->rows);
     TRY(packing_pack(self->out->dictionary, &mine->rows.words, &mine->packed, error));
     /* Every key is a literal at least once. Heads and counts go in too, but are too small to
      * matter. */
@@ -136,7 +137,7 @@ static muster_status load(loader *self, const input *from, const schema *layout,
 {
     dataset *out = self->out;
     const dataset_plan *plan = self->plan;
-    TRY(encoder_open(&self->encoder, layout, plan->scope, NULL, error));
+    TRY(encoder_open(&self->encoder, layout, plan->scope, plan->editor.columns, error));
     out->layout = self->encoder.layout;
     TRY(ALLOCATE(&out->dictionary, 1, error));
     XXH3_64bits_reset(&self->hash);

@@ -5,8 +5,8 @@
 #ifndef MUSTER_DATA_DATASET_H
 #define MUSTER_DATA_DATASET_H
 
-#include "data/encode.h"
 #include "data/packing.h"
+#include "data/row_editor.h"
 #include "data/spool.h"
 
 /* Rows are fetched in blocks of this many, counted from the first row. */
@@ -18,6 +18,7 @@ typedef struct {
     uint64_t rows;
     uint64_t skipped_rows;
     uint64_t words;
+ uint64_t pooled_row_words; /* If not 0, sizes an order's windows in place of these rows' mean. */
     uint64_t fingerprint;     /* Of the encoded rows, so the way a file was saved does not count. */
     uint64_t distinct_keys;   /* An estimate, within a few percent and never below 4,096. */
     u64_array block_starts;   /* In words, and one more for the end. */
@@ -33,6 +34,7 @@ typedef struct {
     uint64_t expected_rows; /* Bad ones too; 0 if unknown. */
     uint64_t memory_bytes;  /* More than this go to a scratch file in `directory`. */
     const char *directory;
+ row_editor editor;
 } dataset_plan;
 
 MUST_USE muster_status dataset_load(dataset *self, const input *from, const schema *layout,
@@ -51,6 +53,11 @@ MUST_USE muster_status dataset_read_block(const dataset *self, uint64_t block, b
 static inline bool dataset_label(const dataset *self, uint64_t row)
 {
     return self->labels.at[row / 8] >> (row % 8) & 1;
+}
+
+static inline uint64_t dataset_row_words(const dataset *self)
+{
+    return MAX(1, self->words / MAX(1, self->rows));
 }
 
 static inline uint64_t dataset_resident_bytes(const dataset *self)

@@ -12,8 +12,9 @@
 typedef struct {
     sample *whole;
     sample *parts; /* One for each thread. */
-    const char *positive;
-    size_t capacity;
+    bool has_labels;
+ const char *positive;
+ size_t capacity;
     _Atomic uint64_t highest_draw; /* Halved whenever the sample is too full. */
 } sampler;
 
@@ -43,9 +44,9 @@ static muster_status sample_chunk(void *context, scan_chunk *chunk, muster_error
         if (chunk->rows.at[row].is_bad) {
             continue;
         }
-        cell_label label;
+        cell_label label = LABEL_UNKNOWN;
         const muster_status status =
-            encoder_read_label(chunk, row, columns, self->positive, &label, error);
+            self->has_labels ? encoder_read_label(chunk, row, columns, self->positive, &label, error) : MUSTER_OK;
         const uint64_t draw = skim_draw(chunk->row_numbers != NULL ? chunk->row_numbers[row]
                                                                    : chunk->first_row + row);
         if (status != MUSTER_OK) {
@@ -135,13 +136,14 @@ static muster_status index_cells(sample *self, muster_error *error)
     return mark_copies(self, error);
 }
 
-muster_status sample_take(sample *self, const input *from, const header_wishes *wanted,
+muster_status sample_take(sample *self, const input *from, const header_wishes *wanted, size_t columns,
                           const char *positive, muster_error *error)
 {
-    self->columns = wanted->names.count - 1;
+    self->columns = columns;
     sampler work = {.whole = self,
-                    .positive = positive,
-                    .capacity = MIN(MAX_ROWS, MAX_CELLS / wanted->names.count),
+                    .has_labels = wanted->names.count > columns,
+.positive = positive,
+                    .capacity = MIN(MAX_ROWS, MAX_CELLS / (columns + 1)),
                     .highest_draw = UINT64_MAX};
     const size_t threads = pool_threads(from->settings.threads);
     TRY(ALLOCATE(&work.parts, threads, error));

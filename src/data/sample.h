@@ -27,9 +27,9 @@ typedef struct {
     u32_array starts; /* [columns][rows] offsets in `text`. */
 } sample;
 
-/* Reads the whole input, and checks some of its rows and labels. The last wanted name is the label
- * and the others are the sample's columns. */
-MUST_USE muster_status sample_take(sample *self, const input *from, const header_wishes *wanted,
+/* Reads the whole input, and checks some of its rows and labels. The first `columns` wanted names
+ * are the sample's columns. If one more follows it is the label, and if not, all labels are false. */
+MUST_USE muster_status sample_take(sample *self, const input *from, const header_wishes *wanted, size_t columns,
                                    const char *positive, muster_error *error);
 
 static inline span sample_cell(const sample *self, size_t column, size_t row)

@@ -77,7 +77,7 @@ json_t *schema_to_json(const schema *self)
         json_decref(fields);
         return NULL;
     }
-    return json_pack("{ss ss* ss* so}", "label", self->label, "positive", self->positive, "weight",
+    return json_pack("{ss* ss* ss* so}", "label", self->label, "positive", self->positive, "weight",
                      self->weight, "fields", fields);
 }
 
@@ -107,7 +107,7 @@ muster_status schema_from_json(schema *self, const json_t *from, muster_error *e
 {
     const json_t *fields = json_object_get(from, "fields");
     const size_t count = json_array_size(fields);
-    bool is_valid = count > 0 && count <= CSV_MAX_COLUMNS && json_text_at(from, "label")[0] != '\0';
+    bool is_valid = count <= CSV_MAX_COLUMNS && json_is_array(fields);
     for (size_t i = 0; is_valid && i < count; i++) {
         field next;
         is_valid = read_field(json_array_get(fields, i), &next) &&
@@ -119,7 +119,7 @@ muster_status schema_from_json(schema *self, const json_t *from, muster_error *e
     if (!is_valid) {
         return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
     }
-    return schema_set_roles(self, json_text_at(from, "label"),
+    return schema_set_roles(self, json_string_value(json_object_get(from, "label")),
                             json_string_value(json_object_get(from, "positive")),
                             json_string_value(json_object_get(from, "weight")), error);
 }

@@ -72,6 +72,11 @@ static muster_status read_metadata(model *self, const json_t *stored, muster_err
         }
     }
     TRY(schema_from_json(&self->schema, json_object_get(self->metadata, "schema"), error));
+    json_t *party = json_loads(json_text_at(stored, "party"), 0, NULL);
+    self->is_half = json_object_set_new(self->metadata, "party", party) == 0;
+    if (!self->is_half && (self->schema.label == NULL || self->schema.fields.count == 0)) {
+        return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
+    }
     self->shape.layout = (row_layout){self->schema.fields.count - self->schema.multi_count,
                                       self->schema.multi_count};
     return MUSTER_OK;

@@ -44,6 +44,12 @@ struct channel {
     byte_array in_flight; /* these, which libuv is writing. */
 };
 
+/* Whether bytes go plain once the key is proved. MUSTER_PLAIN_LINKS is for tests that read them. */
+static bool leaves_tls(const channel *self)
+{
+    return MUSTER_PLAIN_LINKS || channel_is_unix(self);
+}
+
 static void on_handle_closed(uv_handle_t *handle)
 {
     channel *self = handle->data;
@@ -135,7 +141,7 @@ static void flush(channel *self)
 static muster_status transmit(channel *self, const span *parts, size_t count, muster_error *error)
 {
     ssize_t sent = 0;
-    if (self->is_trusted && channel_is_unix(self) && self->in_flight.count == 0 &&
+    if (self->is_trusted && leaves_tls(self) && self->in_flight.count == 0 &&
         self->queued.count == 0) {
         uv_buf_t buffers[MAX_PARTS];
         for (size_t i = 0; i < count; i++) {
@@ -149,7 +155,7 @@ static muster_status transmit(channel *self, const span *parts, size_t count, mu
             continue;
         }
         const span rest = {parts[i].data + done, parts[i].size - done};
-        if (self->is_trusted && !channel_is_unix(self)) {
+        if (self->is_trusted && !leaves_tls(self)) {
             TRY(tls_encrypt(&self->tls, rest, &self->queued, error));
         } else {
             TRY(ARRAY_APPEND(self->is_trusted ? &self->queued : &self->early, rest.data, rest.size,
@@ -258,8 +264,8 @@ static muster_status shake(channel *self, span received, muster_error *error)
     }
     self->is_trusted = true;
     channel_watch(self, self->watch_ms);
-    if (channel_is_unix(self)) {
-        TRY(tls_leave(&self->tls, &self->inbox, error));
+    if (leaves_tls(self)) {
+ TRY(tls_leave(&self->tls, &self->inbox, error));
     }
     channel_send(self, NULL, NULL, 0); /* Shows the protocol version, whoever speaks first. */
     return transmit(self, &(span){self->early.at, self->early.count}, 1, error);
@@ -267,7 +273,7 @@ static muster_status shake(channel *self, span received, muster_error *error)
 
 static bool reads_plain(const channel *self)
 {
-    return self->is_trusted && channel_is_unix(self);
+    return self->is_trusted && leaves_tls(self);
 }
 
 static muster_status take(channel *self, size_t size, muster_error *error)
@@ -283,7 +289,7 @@ static muster_status take(channel *self, size_t size, muster_error *error)
         return MUSTER_OK;
     }
     const muster_status status =
-        channel_is_unix(self) ? MUSTER_OK : tls_decrypt(&self->tls, received, &self->inbox, error);
+        leaves_tls(self) ? MUSTER_OK : tls_decrypt(&self->tls, received, &self->inbox, error);
     TRY(deliver(self, error)); /* What came before the session's end is still good. */
     return status;
 }

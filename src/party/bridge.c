@@ -42,12 +42,28 @@ static uint64_t ms_since(uint64_t start_ns)
     return (clock_ns() - start_ns) / NS_PER_MS;
 }
 
+void bridge_set_stop_grace(bridge *self, uint64_t grace_ms)
+{
+    self->stop_grace_ms = grace_ms;
+    self->stop_seen_ns = 0;
+}
+
+static muster_status check_stop(bridge *self, bool is_up, muster_error *error)
+{
+    const muster_status status = watcher_check(self->settings.watcher, error);
+    if (status == MUSTER_OK || !is_up) {
+        return status;
+    }
+    self->stop_seen_ns = self->stop_seen_ns != 0 ? self->stop_seen_ns : clock_ns();
+    return ms_since(self->stop_seen_ns) < self->stop_grace_ms ? MUSTER_OK : status;
+}
+
 /* Waits for a change, unless there is a reason to wait no more. The caller holds the lock. */
 static muster_status pause_or_fail(bridge *self, muster_error *error)
 {
     const bridge_settings *settings = &self->settings;
     const endpoint_text address = endpoint_format(&settings->address);
-    TRY(watcher_check(settings->watcher, error));
+    TRY(check_stop(self, self->is_up, error));
     if (self->has_failed) {
         return FAIL(error, MUSTER_INVALID, "%s", self->failure.text);
     }
@@ -100,7 +116,7 @@ muster_status bridge_send(bridge *self, span message, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "a message to the other party is over the limit of %s",
                     text_size(BRIDGE_MAX_MESSAGE).text);
     }
-    TRY(watcher_check(self->settings.watcher, error)); /* A fast peer never makes this side wait. */
+    TRY(check_stop(self, true, error)); /* A fast peer never makes this side wait. */
     byte_array packed = {0};
     TRY(ARRAY_RESERVE(&packed, 1 + message.size, error));
     /* Given no more room than the message takes, zstd fails on one that it cannot shrink. */

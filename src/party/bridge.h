@@ -50,6 +50,10 @@ MUST_USE muster_status bridge_swap_json(bridge *self, json_t *ours, json_t **the
 /* The error for a message that is not what the protocol has next. */
 MUST_USE muster_status bridge_fail_malformed(muster_error *error);
 
+/* From now on, a stop that is asked for ends a call only after this long, or once the link is down.
+ * That gives the parties time to stop together. At first there is no grace. */
+void bridge_set_stop_grace(bridge *self, uint64_t grace_ms);
+
 /* Drops all that was sent and received, to begin again with the peer's new session. */
 void bridge_restart(bridge *self);
 

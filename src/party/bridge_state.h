@@ -10,6 +10,8 @@
 
 struct bridge {
     bridge_settings settings;
+ uint64_t stop_grace_ms; /* These two are the caller's thread's. */
+ uint64_t stop_seen_ns;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;

@@ -41,9 +41,6 @@ muster_status command_collect(task *job, muster_error *error)
     if (status == MUSTER_OK) {
         status = scorer_run(&rows, error);
     }
-    job->result =
-        json_pack("{sI sI}", "rows", (json_int_t)(rows.totals.rows - rows.totals.bad_rows),
-                  "skipped_rows", (json_int_t)rows.totals.bad_rows);
-    scorer_close(&rows);
+    scorer_close(&rows, status, NULL);
     return status;
 }

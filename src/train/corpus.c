@@ -4,6 +4,36 @@
 
 #define ROWS_AT_ONCE 4096
 #define ROWS_AHEAD 16
+#define LEAST_RATE 1e-3 /* Of a class, as estimated from flipped labels. */
+
+static muster_status read_joins(corpus *self, task *job, const secret_key *secret, muster_error *error)
+{
+    options *given = &job->options;
+    self->flip = given->label_epsilon > 0 ? (float)(1 / (1 + exp(given->label_epsilon))) : 0;
+    self->joins = self->valid_joins = (joined_input){.secret = secret, .flip = self->flip};
+    TRY(joined_input_read(&self->joins, &job->operands, error));
+    TRY(joined_input_read(&self->valid_joins, &given->valid, error));
+    if (secret != NULL) {
+        TRY(joined_input_require(&self->joins, given->skip_bad_rows, error));
+        TRY(joined_input_require(&self->valid_joins, false, error));
+    }
+    for (size_t i = 0; i < self->joins.id_columns.count; i++) {
+        TRY(strings_add(&given->ignore, span_of(self->joins.id_columns.items[i]), error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status load(const corpus *self, const joined_input *joins, const input *from,
+                          dataset_plan plan, dataset *out, muster_error *error)
+{
+    if (self->schema.label != NULL) {
+        TRY(joined_input_editor(joins, &plan.editor, error));
+    } else {
+        plan.scope = ENCODE_FEATURES;
+    }
+    TRY(dataset_load(out, from, &self->schema, &plan, error));
+    return joined_input_check_count(joins, out->rows + out->skipped_rows, error);
+}
 
 static muster_status read_training_rows(corpus *self, task *job, input *from, const schema *parent,
                                         uint64_t memory_bytes, muster_error *error)
@@ -11,12 +41,13 @@ static muster_status read_training_rows(corpus *self, task *job, input *from, co
     const options *given = &job->options;
     const survey_wishes wishes = {given->label,        given->positive, given->weight,
                                   &given->categorical, &given->numeric, &given->multi,
-                                  &given->ignore};
+                                  &given->ignore, .hides_labels = self->flip > 0,
+                                  .allows_label_alone = self->joins.secret != NULL};
     dataset_plan plan = {
         .scope = ENCODE_WEIGHTS, .memory_bytes = memory_bytes, .directory = given->out};
     TRY(input_make_rereadable(from, given->out, error));
     TRY(survey_run(from, &wishes, parent, &self->schema, &plan.expected_rows, error));
-    return dataset_load(&self->rows, from, &self->schema, &plan, error);
+    return load(self, &self->joins, from, plan, &self->rows, error);
 }
 
 static muster_status read_files(corpus *self, task *job, input *train, input *valid,
@@ -38,7 +69,7 @@ static muster_status read_files(corpus *self, task *job, input *train, input *va
     const uint64_t left = memory_bytes - MIN(memory_bytes, corpus_resident_bytes(self));
     const dataset_plan plan = {
         .scope = ENCODE_ANY_WEIGHTS, .memory_bytes = left, .directory = given->out};
-    TRY(dataset_load(&self->valid_rows, valid, &self->schema, &plan, error));
+    TRY(load(self, &self->valid_joins, valid, plan, &self->valid_rows, error));
     return self->valid_rows.rows > 0
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID, "--valid %s has no rows", input_name(valid, 0));
@@ -105,7 +136,7 @@ static void warn_of_poor_validation(const corpus *self, task *job)
         watcher_warn(
             &job->watcher,
             "the holdout has no rows, so nothing is validated; --epochs says how long to train");
-    } else if (self->valid_count > 0 && (positives == 0 || positives == self->valid_count)) {
+    } else if (self->schema.label != NULL && self->valid_count > 0 && (positives == 0 || positives == self->valid_count)) {
         watcher_warn(&job->watcher,
                      "every validation row is %s, which misleads early stopping; are the rows "
                      "sorted by label, or "
@@ -136,19 +167,25 @@ static muster_status check_classes(const corpus *self, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_t memory_bytes,
-                          muster_error *error)
+muster_status corpus_read(corpus *self, task *job, const schema *parent, const secret_key *secret, uint64_t memory_bytes,
+ muster_error *error)
 {
-    input train = {0};
+TRY(read_joins(self, job, secret, error));
+ input train = {0};
     input valid = {0};
     const muster_status status = read_files(self, job, &train, &valid, parent, memory_bytes, error);
     input_close(&train);
     input_close(&valid);
-    TRY(status);
+    return status;
+}
 
+muster_status corpus_divide(corpus *self, task *job, muster_error *error)
+{
     divide(self, &job->options);
     double by_label[2] = {0};
-    if (self->schema.weight != NULL) {
+    if (self->schema.label == NULL) {
+        by_label[0] = by_label[1] = (double)self->train_count / 2; /* For a first bias of 0. */
+    } else if (self->schema.weight != NULL || self->joins.is_sampled) {
         TRY(weigh(self->train, job->threads, by_label, error));
     } else {
         by_label[1] = (double)row_set_count_positive(&self->train);
@@ -157,6 +194,10 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, uint64_
     self->weight = by_label[0] + by_label[1];
     self->positive_weight = by_label[1];
     TRY(check_classes(self, error));
+    if (self->flip > 0) {
+        const double rate = (self->positive_weight / self->weight - self->flip) / (1 - 2 * self->flip);
+        self->positive_weight = self->weight * MAX(LEAST_RATE, MIN(rate, 1 - LEAST_RATE));
+    }
     warn_of_poor_validation(self, job);
     return check_validation(self, job->threads, error);
 }
@@ -175,7 +216,9 @@ muster_status corpus_spill(corpus *self, const char *directory, muster_error *er
 
 void corpus_free(corpus *self)
 {
-    schema_free(&self->schema);
+    joined_input_free(&self->joins);
+joined_input_free(&self->valid_joins);
+schema_free(&self->schema);
     dataset_free(&self->rows);
     dataset_free(&self->valid_rows);
 }

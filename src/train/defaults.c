@@ -1,5 +1,7 @@
 #include "train/defaults.h"
 
+#include "train/link.h"
+
 #define NARROW_FIELDS 16
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
@@ -37,9 +39,7 @@ static muster_status inherit_rest(options *given, const model *parent, muster_er
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         TRY(inherit_one(given, parent, names[i], error));
     }
-    const setting roles[] = {{"label", parent->schema.label},
-                             {"positive", parent->schema.positive}};
-    return set_all(given, roles, COUNT_OF(roles), error);
+    return MUSTER_OK;
 }
 
 static muster_status check_parent(const options *given, const model *parent, muster_error *error)
@@ -93,7 +93,39 @@ static void drop_unused(task *job, bool warns)
     given->l1 = is_ftrl ? given->l1 : UNSET;
 }
 
-muster_status defaults_before_reading(task *job, const model *parent, muster_error *error)
+static muster_status inherit_roles(options *given, const model *parent, muster_error *error)
+{
+    if (parent->is_half != link_is_wanted(given)) {
+        return FAIL(error, MUSTER_INVALID, "--init-from %s %s", given->init_from,
+                    parent->is_half ? "is one half of two parties' model, and needs --listen or --connect"
+                                    : "is a whole model, and two parties go on from the halves of one");
+    }
+    if (parent->schema.label == NULL && given->label != NULL) {
+        return FAIL(error, MUSTER_INVALID, "--label: in the model of --init-from, the other party holds it");
+    }
+    const setting roles[] = {{"label", parent->schema.label}, {"positive", parent->schema.positive}};
+    return set_all(given, roles, COUNT_OF(roles), error);
+}
+
+muster_status defaults_of_input(task *job, const model *parent, muster_error *error)
+{
+    options *given = &job->options;
+    if (parent != NULL) {
+        TRY(inherit_roles(given, parent, error));
+    }
+    if (!link_is_wanted(given)) {
+        return given->label != NULL ? MUSTER_OK : FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
+    }
+    if (given->mode != NULL && strcmp(given->mode, "async") == 0) {
+        return FAIL(error, MUSTER_INVALID, "two parties step together, so --mode async cannot be; on a slow link, use --pipeline");
+    }
+    if (given->label == NULL && (given->weight != NULL || given->positive != NULL || given->label_epsilon > 0)) {
+        return FAIL(error, MUSTER_INVALID, "--weight, --positive and --label-epsilon are for the party that gives --label");
+    }
+    return MUSTER_OK;
+}
+
+muster_status defaults_of_model(task *job, const model *parent, muster_error *error)
 {
     static const setting kinds[] = {{"model", "deepfm"}, {"optimizer", "adagrad"}};
     static const setting usual[] = {
@@ -125,9 +157,7 @@ muster_status defaults_before_reading(task *job, const model *parent, muster_err
     if (parent != NULL) {
         TRY(inherit_rest(given, parent, error));
     }
-    if (given->label == NULL) {
-        return FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
-    }
+    if (link_is_wanted(given)) { TRY(options_default(given, "pipeline", "1", error)); }
     TRY(set_all(given, usual, COUNT_OF(usual), error));
     drop_unused(job, false);
     return parent != NULL ? check_parent(given, parent, error) : MUSTER_OK;
@@ -144,7 +174,7 @@ static muster_status choose_rates(options *given, const corpus *data, muster_err
         {{"0.07", "0.5", "0.02", "0.1"}, {"0.025", "1.25", "0.005", "0"}}, /* fm and deepfm */
     };
     const char *const *chosen =
-        values[given->dim != UNSET][data->schema.fields.count > NARROW_FIELDS];
+        values[given->dim != UNSET][data->schema.fields.count + data->other_fields > NARROW_FIELDS];
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         TRY(set_all(given, &(setting){names[i], chosen[i]}, 1, error));
     }
@@ -191,7 +221,10 @@ static shape shape_of(const options *given, row_layout layout)
     shape out = {.layout = layout,
                  .dim = (size_t)MAX(given->dim, 0),
                  .layer_count = (size_t)MAX(given->hidden.count, 0)};
-    memcpy(out.widths, given->hidden.at, out.layer_count * sizeof *out.widths);
+    if (given->label == NULL) { /* The later layers are the label holder's. */
+out.layer_count = MIN(out.layer_count, 1);
+}
+memcpy(out.widths, given->hidden.at, out.layer_count * sizeof *out.widths);
     return out;
 }
 
@@ -205,12 +238,13 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
     }
     TRY(choose_rates(given, data, error));
     TRY(choose_step_sizes(given, data->train_count, error));
-    const shape sizes = shape_of(given, data->rows.layout);
+    shape sizes = shape_of(given, data->rows.layout);
     if (parent != NULL && memcmp(&sizes, &parent->shape, sizeof sizes) != 0) {
         return FAIL(error, MUSTER_DAMAGED, "the tensors of %s do not fit its settings",
                     parent->name.text);
     }
-    const entry_rules rules = {
+    sizes.other_fields = data->other_fields;
+const entry_rules rules = {
         .width = 1 + sizes.dim,
         .optimizer = strcmp(given->optimizer, "ftrl") == 0 ? OPTIMIZER_FTRL : OPTIMIZER_ADAGRAD,
         .rates = {(float)given->learning_rate, (float)MAX(given->l1, 0), (float)given->l2},
@@ -222,11 +256,12 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
     *out = (plan){
         /* Weights are scaled to a mean of 1, so that their unit does not act as a learning rate. */
         .compute = {sizes, rules.seed, (float)MAX(given->dropout, 0),
-                    (float)((double)data->train_count / data->weight), 0},
+                    (float)((double)data->train_count / data->weight), (float)data->flip},
         .store = {rules, shape_dense_count(&sizes), (float)given->dense_rate, 0},
         .first_bias = (float)log(data->positive_weight / (data->weight - data->positive_weight)),
         .batch_rows = (size_t)given->batch,
         .slice_rows = (size_t)given->slice,
+.pipeline = (size_t)MAX(given->pipeline, 0),
         .expected_ids =
             MAX(rules.is_closed ? 0 : data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
     };

@@ -8,9 +8,10 @@
 #include "train/corpus.h"
 #include "train/plan.h"
 
-/* Those that need no data, and refuses options that contradict each other or `parent`, the model
- * of --init-from or NULL. */
-MUST_USE muster_status defaults_before_reading(task *job, const model *parent, muster_error *error);
+/* The next two need no data, and refuse options that contradict each other or `parent`, the model
+ * of --init-from or NULL. Two parties agree on their settings between them. */
+MUST_USE muster_status defaults_of_input(task *job, const model *parent, muster_error *error);
+MUST_USE muster_status defaults_of_model(task *job, const model *parent, muster_error *error);
 
 /* The rest. Leaves out->store.max_bytes to the budget. */
 MUST_USE muster_status defaults_after_reading(task *job, const corpus *data, const model *parent,

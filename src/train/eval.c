@@ -19,17 +19,21 @@ static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chu
             group = XXH3_64bits(text.data, text.size);
         }
         TRY(scores_add(from->sink.context, scored->logits.at[good],
-                       row_label(scored->rows.at[good]), 1, group, error));
+                       row_label(scored->rows.at[good]), row_weight(scored->rows.at[good]), group,
+                       error));
         good++;
     }
     return MUSTER_OK;
 }
 
-static muster_status evaluate(scorer *rows, scores *all, muster_error *error)
+static muster_status evaluate(scorer *rows, scores *all, json_t **figures, muster_error *error)
 {
     task *job = rows->job;
     score_report scored;
     TRY(scorer_run(rows, error));
+    if (!scorer_gets_scores(rows)) {
+        return MUSTER_OK;
+    }
     TRY(scores_finish(all, &scored, error));
     if (scored.rows == 0) {
         return FAIL(error, MUSTER_INVALID, "%s has no rows to evaluate",
@@ -41,12 +45,11 @@ static muster_status evaluate(scorer *rows, scores *all, muster_error *error)
                      positive != NULL ? "; the positive label is " : "",
                      positive != NULL ? positive : "");
     }
-    job->result = json_pack("{sI sI so so}", "rows", (json_int_t)scored.rows, "skipped_rows",
-                            (json_int_t)rows->totals.bad_rows, "auc", json_figure(scored.auc),
-                            "logloss", json_figure(scored.logloss));
+    *figures = json_pack("{so so}", "auc", json_figure(scored.auc), "logloss",
+                         json_figure(scored.logloss));
     if (job->options.group != NULL) {
-        json_object_update_new(job->result, json_pack("{so sI}", "gauc", json_figure(scored.gauc),
-                                                      "groups", (json_int_t)scored.groups));
+        json_object_update_new(*figures, json_pack("{so sI}", "gauc", json_figure(scored.gauc),
+                                                   "groups", (json_int_t)scored.groups));
     }
     return MUSTER_OK;
 }
@@ -56,13 +59,14 @@ muster_status command_eval(task *job, muster_error *error)
     const strings group = {&job->options.group, 1};
     scores all = {0};
     scorer rows = {0};
+    json_t *figures = NULL;
     const scorer_sink sink = {ENCODE_LABELS, job->options.group != NULL ? &group : NULL, &all, NULL,
                               add_chunk};
     muster_status status = scorer_open(&rows, job, sink, error);
     if (status == MUSTER_OK) {
-        status = evaluate(&rows, &all, error);
+        status = evaluate(&rows, &all, &figures, error);
     }
-    scorer_close(&rows);
+    scorer_close(&rows, status, figures);
     scores_free(&all);
     return status;
 }

@@ -8,7 +8,7 @@
 
 /* Sets *ids to the number in the model. A sound model of that very step is left as it is. */
 MUST_USE muster_status export_model(task *job, const claim *owner, const plan *steps,
-                                    json_t *identity, uint64_t step, uint64_t *ids,
+                                    json_t *identity, json_t *party, uint64_t step, uint64_t *ids,
                                     muster_error *error);
 
 #endif

@@ -99,6 +99,13 @@ muster_status identity_check(json_t *stored, json_t *ours, const char *run, must
     if (!is_same(had, has, "init-from")) {
         DIFFER(&found, "%s", "--init-from does not give the same model");
     }
+    if (!is_same(had, has, "other-party")) {
+        const bool are_linked = json_object_get(had, "secret") != NULL && json_object_get(has, "secret") != NULL;
+        DIFFER(&found, "%s", are_linked ? "the other party's data, columns or secret have changed"
+                                        : "only one of the two has another party");
+    } else if (!is_same(had, has, "secret")) {
+        DIFFER(&found, "%s", "its --secret was another");
+    }
     const bool is_read_alike = found.text[0] == '\0'; /* If not, fingerprints differ anyway. */
     compare_rows(had, has, "train", "input data", is_read_alike, &found);
     compare_rows(had, has, "valid", "--valid data", is_read_alike && is_same(had, has, "train"),

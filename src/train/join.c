@@ -5,12 +5,13 @@
 #include "party/join_session.h"
 #include "party/joined.h"
 #include "train/budget.h"
+#include "train/link.h"
 
 #include <unistd.h>
 
 #define BASE_BYTES ((uint64_t)64 << 20) /* Code, the readers' buffers and the bridge's queues. */
 #define LEAST_SORTING_BYTES ((uint64_t)8 << 20)
-#define MAX_PEER_RESTARTS 100
+
 
 typedef struct {
     task *job;
@@ -22,6 +23,7 @@ typedef struct {
     json_t *identity;
     claim owner;
     bridge *bridge;
+ const join_terms *terms;
     bool had_committed; /* Before this start. */
     join_standing standing;
 } joiner;
@@ -41,7 +43,7 @@ muster_status command_keygen(task *job, muster_error *error)
 static muster_status check_options(options *given, muster_error *error)
 {
     static const char *const usual[][2] = {
-        {"timeout", "30s"}, {"start-timeout", "10m"}, {"seed", "1"}, {"match", "private"}};
+        {"seed", "1"}, {"match", "private"}};
     if (given->out == NULL || given->id == NULL || given->role == NULL || given->key == NULL ||
         (given->listen == NULL) == (given->connect == NULL)) {
         return FAIL(error, MUSTER_INVALID,
@@ -63,30 +65,7 @@ static muster_status check_options(options *given, muster_error *error)
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
         TRY(options_default(given, usual[i][0], usual[i][1], error));
     }
-    return MUSTER_OK;
-}
-
-static muster_status open_bridge(joiner *self, muster_error *error)
-{
-    task *job = self->job;
-    const options *given = &job->options;
-    const bool listens = given->listen != NULL;
-    /* A party that has committed waits only briefly for one that may have finished and gone. */
-    const int64_t patience_ms = self->had_committed
-                                    ? MIN(given->timeout_ms, given->start_timeout_ms)
-                                    : given->start_timeout_ms;
-    bridge_settings settings = {.listens = listens,
-                                .compresses = given->compress,
-                                .timeout_ms = (uint64_t)given->timeout_ms,
-                                .start_timeout_ms = (uint64_t)patience_ms,
-                                .watcher = &job->watcher};
-    const char *flag = listens ? "--listen" : "--connect";
-    TRY(endpoint_parse(listens ? given->listen : given->connect, flag, &settings.address, error));
-    if (settings.address.port == 0) {
-        return FAIL(error, MUSTER_INVALID, "%s takes HOST:PORT", flag);
-    }
-    TRY(key_read(given->key, &settings.key, error));
-    return bridge_open(&settings, &self->bridge, error);
+    return link_check_options(given, error);
 }
 
 /* The ledger gets half, and the private match's two lists the rest. */
@@ -149,34 +128,18 @@ static muster_status check_same_join(const joiner *self, const json_t *manifest,
 }
 
 /* Neither party leaves before both have committed, since a restarted one needs the other. */
-static muster_status converse(joiner *self, const join_terms *terms, muster_error *error)
+static muster_status converse(void *context, muster_error *error)
 {
-    task *job = self->job;
-    for (int restarts = 0; restarts <= MAX_PEER_RESTARTS; restarts++) {
-        json_t *report;
-        muster_status status = join_session_run(terms, &self->standing, &report, error);
-        if (status == MUSTER_OK) {
-            json_decref(job->result);
-            job->result = json_incref(report);
-            status = bridge_finish(self->bridge, error);
-        }
-        json_decref(report);
-        if (status != MUSTER_LOST) {
-            return claim_explain(&self->owner, status, error);
-        }
-        watcher_note(&job->watcher, "%s; going back to what both have", error->text);
-        bridge_restart(self->bridge);
+    joiner *self = context;
+    json_t *report;
+    muster_status status = join_session_run(self->terms, &self->standing, &report, error);
+    if (status == MUSTER_OK) {
+        json_decref(self->job->result);
+        self->job->result = json_incref(report);
+        status = bridge_finish(self->bridge, error);
     }
-    return FAIL(error, MUSTER_LOST,
-                "the other party was restarted more than %d times; are two of it running?",
-                MAX_PEER_RESTARTS);
-}
-
-static void report_link(task *job, bridge_figures figures)
-{
-    json_object_update_new(job->result,
-                           json_pack("{sI sI}", "reconnections", (json_int_t)figures.reconnections,
-                                     "resent", (json_int_t)figures.resent));
+    json_decref(report);
+    return claim_explain(&self->owner, status, error);
 }
 
 static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_error *error)
@@ -198,13 +161,9 @@ static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_err
         .means = {self->work.text, self->directory, max_bytes, job->threads},
         .watcher = &job->watcher,
     };
-    const muster_status status = converse(self, &terms, error);
-    if (self->standing.is_mutual) {
-        /* The peer finds the failure in this side's last message, which a cut must not lose. */
-        muster_error ignored;
-        const muster_status drained = bridge_finish(self->bridge, &ignored);
-        (void)drained;
-    }
+    self->terms = &terms;
+    const muster_status status = link_converse(job, self->bridge, (conversation){self, converse, NULL}, error);
+    self->terms = NULL;
     const bridge_figures figures = bridge_count(self->bridge);
     /* A peer that was here and left without a word still needs this side. One that never came has
      * most likely finished and gone. */
@@ -215,7 +174,7 @@ static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_err
     } else {
         TRY(status);
     }
-    report_link(job, figures);
+    link_report(job, self->bridge);
     return joined_end_work(&self->owner, error);
 }
 
@@ -239,7 +198,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
     self->standing.must_replace = given->fresh;
     const bool is_finished = self->had_committed && !path_exists(self->work.text);
     if (!is_finished) { /* Before reading, so that a peer that is waiting sees life. */
-        TRY(open_bridge(self, error));
+        TRY(link_open(job, self->had_committed, &self->bridge, error));
     }
     TRY(read_rows(self, max_bytes, error));
     if (self->had_committed) {
@@ -251,22 +210,11 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
             &job->watcher,
             "%s holds this join already; if the other party's data has changed, both need --fresh",
             self->directory);
-        report_link(job, (bridge_figures){0});
+        link_report(job, NULL);
         return MUSTER_OK;
     }
     TRY(claim_take(&self->owner, self->directory, generation, error));
     return join_with_peer(self, max_bytes, error);
-}
-
-/* What the other company is told. A message may quote cells, ids and paths, so it stays here. */
-static const char *last_words(const joiner *self, muster_status status)
-{
-    if (status == MUSTER_OK || status == MUSTER_STOPPED || status == MUSTER_TIMEOUT ||
-        self->standing.is_mutual) {
-        return NULL;
-    }
-    return status == MUSTER_INVALID ? "its input or flags were refused, and its own log says why"
-                                    : "it failed, and its own log says why";
 }
 
 muster_status command_join(task *job, muster_error *error)
@@ -277,7 +225,7 @@ muster_status command_join(task *job, muster_error *error)
     joiner self = {.job = job, .directory = directory, .work = path_join(directory, JOINED_WORK)};
     json_t *manifest = NULL;
     const muster_status status = run(&self, &manifest, error);
-    bridge_close(self.bridge, last_words(&self, status));
+    link_close(self.bridge, status, self.standing.is_mutual);
     claim_release(&self.owner);
     ledger_free(&self.ours);
     input_close(&self.input);

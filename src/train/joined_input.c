@@ -1,38 +1,130 @@
 #include "train/joined_input.h"
 
 #include "party/joined.h"
+#include "party/secret.h"
 
-static muster_status check_one(task *job, const char *name, bool trains, muster_error *error)
+static muster_status add_join(joined_input *self, const json_t *manifest, muster_error *error)
+{
+    const json_t *identity = json_object_get(manifest, "identity");
+    const json_t *report = json_object_get(manifest, "report");
+    const span id = span_of(json_text_at(manifest, "id_column"));
+    const span time = span_of(json_text_at(identity, "--time"));
+    TRY(strings_add(&self->id_columns, id, error));
+    if (self->row_name.count == 0) {
+        TRY(strings_add(&self->row_name, id, error));
+        TRY(time.size > 0 ? strings_add(&self->row_name, time, error) : MUSTER_OK);
+    }
+    const uint64_t rows = json_count_at(report, "rows");
+    if (json_count_at(report, "negatives") > 0) { /* They come after the joined rows. */
+        const negatives added = {self->rows + json_count_at(report, "joined"), self->rows + rows,
+                                 (float)(1 / json_real_at(manifest, "negative_rate"))};
+        self->is_sampled |= added.weight > 1;
+        TRY(ARRAY_APPEND(&self->negatives, &added, 1, error));
+    }
+    self->rows += rows;
+    json_t *join = json_pack("{ss ss sI}", "id", json_text_at(manifest, "join_id"), "role",
+                             json_text_at(identity, "--role"), "rows", (json_int_t)rows);
+    return json_array_append_new(self->joins, join) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
+static muster_status read_one(joined_input *self, const char *name, muster_error *error)
 {
     json_t *manifest;
     TRY(joined_read(name, &manifest, error));
     if (manifest == NULL && path_exists(path_join(name, JOINED_WORK).text)) {
         return FAIL(error, MUSTER_INVALID, "the join in %s has not finished; run it again", name);
     }
-    if (manifest == NULL || !trains) {
-        json_decref(manifest);
+    if (manifest == NULL) {
+        self->first_plain = self->first_plain != NULL ? self->first_plain : name;
         return MUSTER_OK;
     }
-    if (json_real_at(manifest, "negative_rate") > 0 &&
-        json_real_at(manifest, "negative_rate") < 1) {
-        watcher_warn(&job->watcher,
-                     "%s keeps only a share of %g of the unjoined rows, and the probabilities are "
-                     "not corrected for that",
-                     name, json_real_at(manifest, "negative_rate"));
-    }
-    const muster_status status =
-        strings_add(&job->options.ignore, span_of(json_text_at(manifest, "id_column")), error);
+    const muster_status status = add_join(self, manifest, error);
     json_decref(manifest);
     return status;
 }
 
-muster_status joined_input_check(task *job, bool trains, muster_error *error)
+muster_status joined_input_read(joined_input *self, const strings *names, muster_error *error)
 {
-    for (size_t i = trains ? 0 : 1; i < job->operands.count; i++) {
-        TRY(check_one(job, job->operands.items[i], trains, error));
-    }
-    for (size_t i = 0; i < job->options.valid.count; i++) {
-        TRY(check_one(job, job->options.valid.items[i], false, error));
+    self->joins = json_array();
+    for (size_t i = 0; i < names->count; i++) {
+        TRY(read_one(self, names->items[i], error));
     }
     return MUSTER_OK;
+}
+
+/* The draw depends on the row and on nothing about the run, so every epoch and every run with this
+ * secret shows the other party the same label. */
+static bool is_flipped(const joined_input *self, scan_chunk *chunk, size_t row, size_t first_column, bool label)
+{
+    uint64_t draw = label;
+    for (size_t i = 0; i < self->row_name.count; i++) {
+        const span parts[] = {{(const char *)&draw, sizeof draw}, scan_content(chunk, row, first_column + i)};
+        draw = secret_hash(self->secret, "flip", parts, COUNT_OF(parts));
+    }
+    return draw < (uint64_t)ldexp(self->flip, 64);
+}
+
+static void edit(const void *context, scan_chunk *chunk, size_t row, size_t first_column, uint64_t *head)
+{
+    const joined_input *self = context;
+    const uint64_t number = chunk->first_row + row;
+    for (size_t i = 0; i < self->negatives.count; i++) {
+        const negatives *sample = &self->negatives.at[i];
+        if (number >= sample->begin && number < sample->end) {
+            *head = row_head(row_words(head), row_label(head), row_weight(head) * sample->weight);
+        }
+    }
+    if (self->flip > 0 && is_flipped(self, chunk, row, first_column, row_label(head))) {
+        row_flip(head);
+    }
+}
+
+muster_status joined_input_editor(const joined_input *self, row_editor *out, muster_error *error)
+{
+    if (self->flip > 0 && self->negatives.count > 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--label-epsilon cannot protect a join with --negatives: both parties know which "
+                    "rows had no match, and that gives their labels away");
+    }
+    if (self->is_sampled && self->first_plain != NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    "a join with sampled --negatives can be read only with other joins, and %s is none",
+                    self->first_plain);
+    }
+    *out = (row_editor){self->flip > 0 ? &self->row_name : NULL, self,
+                        self->flip > 0 || self->is_sampled ? edit : NULL};
+    return MUSTER_OK;
+}
+
+muster_status joined_input_require(const joined_input *self, bool skips_bad_rows, muster_error *error)
+{
+    if (self->first_plain != NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    path_exists(self->first_plain)
+                        ? "%s is not a joined directory; two parties first line up their rows with `muster join`"
+                        : "%s does not exist",
+                    self->first_plain);
+    }
+    return skips_bad_rows ? FAIL(error, MUSTER_INVALID,
+                                 "--skip-bad-rows would put the two parties' rows out of line; mend "
+                                 "the rows and join again")
+                          : MUSTER_OK;
+}
+
+muster_status joined_input_check_count(const joined_input *self, uint64_t rows, muster_error *error)
+{
+    return self->first_plain != NULL || json_array_size(self->joins) == 0 || rows == self->rows
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "the join made %s rows, and its directory now has %s; remove any other files from it",
+                      text_count(self->rows).text, text_count(rows).text);
+}
+
+void joined_input_free(joined_input *self)
+{
+    json_decref(self->joins);
+    strings_free(&self->id_columns);
+    strings_free(&self->row_name);
+    free(self->negatives.at);
+    *self = (joined_input){0};
 }

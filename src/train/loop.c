@@ -1,20 +1,37 @@
 #include "train/loop.h"
 
 #include "base/machine.h"
-#include "checkpoint/checkpoint.h"
+#include "party/generation.h"
 
 #include <inttypes.h>
 
 #define SLICES_SCORED_AT_ONCE 128
 #define LEAST_FUTILE_ROLLBACKS 10
+#define STOP_GRACE_MS 4000 /* For two parties to reach a step at which they can stop. */
 
 json_t *loop_state(const loop *self)
 {
-    return json_pack("{sO ss so s{sI so so}}", "identity", self->identity, "kernel",
+    json_t *state = json_pack("{sO ss so s{sI so so}}", "identity", self->identity, "kernel",
                      self->job->loops->name, "stopping", stopping_to_json(&self->stopping),
                      "validation", "step", (json_int_t)self->validated_step, "logloss",
                      json_figure(self->validation.logloss), "auc",
                      json_figure(self->validation.auc));
+    if (self->partner != NULL) {
+        json_object_update_new(state, json_pack("{sI so}", GENERATION_PREVIOUS, (json_int_t)self->saved_step,
+                                                "leak", leak_to_json(&self->partner->leak)));
+    }
+    return state;
+}
+
+static bool has_labels(const loop *self)
+{
+    return self->partner == NULL || self->partner->has_labels;
+}
+
+/* Two parties stop only where the label holder says so. */
+static muster_status check_stop(const loop *self, muster_error *error)
+{
+    return self->partner == NULL ? watcher_check(&self->job->watcher, error) : MUSTER_OK;
 }
 
 static uint64_t rows_before(const loop *self, uint64_t step)
@@ -30,7 +47,7 @@ static muster_status seek(loop *self, muster_error *error)
                       rows_before(self, self->step % per_epoch), error);
 }
 
-static void go_to(loop *self, const manifest *from)
+void loop_go_to(loop *self, const manifest *from)
 {
     const json_t *validation = from != NULL ? json_object_get(from->state, "validation") : NULL;
     self->start = from;
@@ -40,6 +57,9 @@ static void go_to(loop *self, const manifest *from)
     self->validated_step = json_count_at(validation, "step");
     self->validation = (score_report){.logloss = json_real_at(validation, "logloss"),
                                       .auc = json_real_at(validation, "auc")};
+if (self->partner != NULL) {
+leak_from_json(&self->partner->leak, from != NULL ? json_object_get(from->state, "leak") : NULL);
+}
 }
 
 static muster_status begin(loop *self, muster_error *error)
@@ -65,7 +85,7 @@ static muster_status record(loop *self, const step_report *report, uint64_t star
                             muster_error *error)
 {
     meters_record_step(self->meters, report, clock_ns() - start_ns);
-    return isfinite(report->slices.loss) ? MUSTER_OK : fail_diverged(self, error);
+    return isfinite(report->slices.loss) || !has_labels(self) ? MUSTER_OK : fail_diverged(self, error);
 }
 
 /* Waits until the parameters are those of `step`. */
@@ -90,11 +110,15 @@ static muster_status save(loop *self, muster_error *error)
     manifest draft = {.step = self->step, .best_step = self->stopping.best_step};
     TRY(checkpoint_begin(self->owner, &draft, error));
     draft.state = loop_state(self);
-    const muster_status status =
+    const size_t keep = (size_t)self->job->options.keep_checkpoints;
+const muster_status status =
         checkpoint_commit(self->owner, &draft, self->crew->save(self->crew, &draft, error),
-                          (size_t)self->job->options.keep_checkpoints, error);
+                          self->partner == NULL ? keep : SIZE_MAX, error);
     manifest_free(&draft);
     TRY(status);
+    if (self->partner != NULL) {
+    TRY(generation_confirm(&self->partner->exchange, self->owner, &draft, keep, error));
+    }
     self->saved_step = self->step;
     self->saved_at_ns = clock_ns();
     meters_record_checkpoint(self->meters, self->saved_at_ns - start_ns);
@@ -108,25 +132,26 @@ static bool is_save_due(const loop *self)
         return true;
     }
     return every.steps != UNSET
-               ? self->step % (uint64_t)every.steps == 0
+               ? self->step / (uint64_t)every.steps > self->saved_step / (uint64_t)every.steps
                : clock_ns() - self->saved_at_ns >= (uint64_t)every.milliseconds * NS_PER_MS;
 }
 
 static muster_status score_rows(loop *self, muster_error *error)
 {
-    const size_t at_once = SLICES_SCORED_AT_ONCE * self->plan->slice_rows;
+    const size_t at_once = self->partner != NULL ? self->plan->batch_rows : SLICES_SCORED_AT_ONCE * self->plan->slice_rows;
     const row_list *batch = &self->valid_rows.batch;
     scores_free(&self->scores); /* Of a validation that was cut short. */
     TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count), error));
-    TRY(ARRAY_RESERVE(&self->scores.rows, self->data->valid_count, error));
+    self->scores.flip = self->plan->compute.flip;
+TRY(ARRAY_RESERVE(&self->scores.rows, has_labels(self) ? self->data->valid_count : 0, error));
     TRY(order_seek(&self->valid_rows, 0, 0, error));
     for (uint64_t done = 0; done < self->data->valid_count; done += batch->count) {
         watcher_progress(&self->job->watcher, "validating", done, self->data->valid_count);
-        TRY(watcher_check(&self->job->watcher, error));
+        TRY(check_stop(self, error));
         TRY(order_next(&self->valid_rows, at_once, error));
         const batch_job job = {.step = self->step, .batch = batch, .made = self->logits.at};
         TRY(self->crew->compute(self->crew, &job, &(step_report){0}, error));
-        for (size_t i = 0; i < batch->count; i++) {
+        for (size_t i = 0; has_labels(self) && i < batch->count; i++) {
             TRY(scores_add(&self->scores, self->logits.at[i], row_label(batch->at[i]),
                            row_weight(batch->at[i]), 0, error));
         }
@@ -140,8 +165,9 @@ static muster_status validate(loop *self, muster_error *error)
     TRY(drain(self, error));
     const uint64_t start_ns = clock_ns();
     TRY(score_rows(self, error));
-    TRY(scores_finish(&self->scores, &self->validation, error));
     self->validated_step = self->step;
+    if (!has_labels(self)) { return MUSTER_OK; }
+    TRY(scores_finish(&self->scores, &self->validation, error));
     meters_record_validation(self->meters, &self->validation, clock_ns() - start_ns);
     return isfinite(self->validation.logloss) ? MUSTER_OK : fail_diverged(self, error);
 }
@@ -186,7 +212,7 @@ static void show_progress(const loop *self)
 static muster_status take_step(loop *self, muster_error *error)
 {
     TRY(claim_explain(self->owner, MUSTER_OK, error));
-    TRY(watcher_check(&self->job->watcher, error));
+    TRY(check_stop(self, error));
     TRY(begin(self, error));
     const uint64_t start_ns = clock_ns();
     step_report report = {0};
@@ -210,7 +236,7 @@ static muster_status conclude(loop *self, muster_error *error)
         TRY(validate(self, error));
     }
     TRY(save(self, error));
-    if (every != SCHEDULE_NEVER && self->step % every != 0) {
+    if (every != SCHEDULE_NEVER && self->step % every != 0 && has_labels(self)) {
         stopping_record(&self->stopping, self->step, &self->validation, self->schedule.least_gain);
     }
     show_epoch(self);
@@ -220,25 +246,66 @@ static muster_status conclude(loop *self, muster_error *error)
     return MUSTER_OK;
 }
 
-/* Each turn first does what is due at this step, since a stop may have been saved before that. */
-static muster_status advance(loop *self, muster_error *error)
+static muster_status decide(loop *self, verdict *out, muster_error *error)
 {
     const schedule *planned = &self->schedule;
+    *out = (verdict){.is_best = self->stopping.best_step == self->step,
+                     .ends = self->step >= planned->last_step || self->stopping.stale >= planned->patience,
+                     .saves = is_save_due(self)};
+    if (self->partner == NULL) {
+        return MUSTER_OK;
+    }
+    out->stops = self->job->watcher.stop_wanted;
+    TRY(partner_decide(self->partner, self->step, out, error));
+    self->stopping.best_step = out->is_best ? self->step : self->stopping.best_step;
+    return MUSTER_OK;
+}
+
+static muster_status stop_together(loop *self, muster_error *error)
+{
+    bridge *link = self->partner->exchange.bridge;
+    bridge_set_stop_grace(link, (uint64_t)self->job->options.timeout_ms);
+    TRY(save(self, error));
+    const muster_status status = bridge_finish(link, error);
+    (void)status; /* Both have saved, and that is all that matters. */
+    return MUSTER_STOPPED;
+}
+
+/* Does what is due at this step. That comes before the step, since a stop may have been saved before it was done. */
+static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
+{
+    const schedule *planned = &self->schedule;
+    const bool validates = self->step % planned->validate_every == 0 && self->validated_step != self->step;
+    if (validates) {
+        TRY(validate(self, error));
+    }
+    if (validates && has_labels(self)) {
+        stopping_record(&self->stopping, self->step, &self->validation, planned->least_gain);
+    }
+    verdict decided;
+    TRY(decide(self, &decided, error));
+    *ends = decided.ends;
+    if (decided.ends) {
+        return conclude(self, error);
+    }
+    if (validates || self->step % planned->steps_per_epoch == 0) {
+        show_epoch(self);
+    }
+    if (decided.stops) {
+        return stop_together(self, error);
+    }
+    return decided.saves ? save(self, error) : MUSTER_OK;
+}
+
+static muster_status advance(loop *self, muster_error *error)
+{
     for (;;) {
-        const bool validates =
-            self->step % planned->validate_every == 0 && self->validated_step != self->step;
-        if (validates) {
-            TRY(validate(self, error));
-            stopping_record(&self->stopping, self->step, &self->validation, planned->least_gain);
+        bool ends = false;
+        if (schedule_pauses_at(&self->schedule, self->step)) {
+            TRY(pause_at_step(self, &ends, error));
         }
-        if (self->step >= planned->last_step || self->stopping.stale >= planned->patience) {
-            return conclude(self, error);
-        }
-        if (validates || self->step % planned->steps_per_epoch == 0) {
-            show_epoch(self);
-        }
-        if (is_save_due(self)) {
-            TRY(save(self, error));
+        if (ends) {
+            return MUSTER_OK;
         }
         meters_write(self->meters, self->step, false);
         TRY(take_step(self, error));
@@ -260,7 +327,7 @@ static muster_status roll_back(loop *self, muster_error *error)
                     "%s, and no checkpoint is whole; run the same command to start over",
                     cause.text);
     }
-    go_to(self, self->recovered.state != NULL ? &self->recovered : NULL);
+    loop_go_to(self, self->recovered.state != NULL ? &self->recovered : NULL);
     self->rollbacks++;
     watcher_warn(&self->job->watcher, "%s; going back to step %" PRIu64, cause.text,
                  self->saved_step);
@@ -294,14 +361,31 @@ static muster_status give_up(loop *self, muster_error *error)
                 error->text, self->saved_step);
 }
 
-muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_error *error)
+static muster_status run_with_partner(loop *self, muster_error *error)
+{
+    bridge_set_stop_grace(self->partner->exchange.bridge, STOP_GRACE_MS);
+    const muster_status status = advance(self, error);
+    if (status != MUSTER_STOPPED) {
+        return status;
+    }
+    return FAIL(error, status, "%s step %" PRIu64 "; the same commands at both parties go on from there",
+                !self->job->watcher.stop_wanted ? "the other party stopped the run, which is saved at"
+                : self->saved_step == self->step ? "stopped and saved at"
+                                                 : "stopped without the other party; the last save was at",
+                self->saved_step);
+}
+
+muster_status loop_run(loop *self, crew *hands, muster_error *error)
 {
     const options *given = &self->job->options;
     self->crew = hands;
-    self->train_rows = (order){
-        .set = self->data->train, .shuffles = !given->no_shuffle, .threads = self->job->threads};
-    self->valid_rows = (order){.set = self->data->valid, .threads = self->job->threads};
-    go_to(self, from);
+    self->train_rows.set = self->data->train;
+    self->train_rows.shuffles = !given->no_shuffle;
+    self->valid_rows.set = self->data->valid;
+    self->train_rows.threads = self->valid_rows.threads = self->job->threads;
+    if (self->partner != NULL) {
+        return run_with_partner(self, error);
+    }
     uint64_t furthest_step = 0;
     int64_t futile = 0;
     muster_status status;

@@ -7,6 +7,7 @@
 
 #include "checkpoint/claim.h"
 #include "train/meters.h"
+#include "train/partner.h"
 #include "train/schedule.h"
 
 /* The caller sets the first group, all borrowed but the last two, and zeros the rest. */
@@ -17,6 +18,7 @@ typedef struct {
     json_t *identity;
     const claim *owner;
     meters *meters;
+ partner *partner; /* Or NULL. */
     schedule schedule;
     stopping stopping;
 
@@ -39,10 +41,14 @@ typedef struct {
 /* A manifest's state for the loop as it stands. NULL if memory runs out. */
 json_t *loop_state(const loop *self);
 
-/* Trains from a checkpoint, or from the start if it is NULL, to the end of the schedule. Then the
- * last step is saved, and stopping.best_step is the checkpoint to export. A stop is saved too. The
- * crew is not begun if there is nothing left for it to do. */
-MUST_USE muster_status loop_run(loop *self, crew *hands, const manifest *from, muster_error *error);
+/* Goes to a checkpoint, which it borrows, or to the very start if that is NULL. */
+void loop_go_to(loop *self, const manifest *from);
+
+/* Trains to the end of the schedule. Then the last step is saved, and stopping.best_step is the
+ * checkpoint to export, though only a label holder knows it. A stop is saved too. The crew is not
+ * begun if there is nothing left for it to do. With a partner, MUSTER_LOST is left to the caller,
+ * since both parties must go back. */
+MUST_USE muster_status loop_run(loop *self, crew *hands, muster_error *error);
 
 void loop_free(loop *self);
 

@@ -32,7 +32,8 @@ typedef struct {
 
 /* Beside the command bits: marks an option as one of options_settings(). */
 #define SHAPES (1U << 16)
-#define LEARNING (FOR_TRAIN | SHAPES)
+#define AGREED (1U << 17) /* Two parties must have the same value. */
+#define LEARNING (FOR_TRAIN | SHAPES | AGREED)
 #define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_JOIN)
 #define SCORING (FOR_PREDICT | FOR_EVAL)
 #define LINKED (FOR_TRAIN | SCORING | FOR_JOIN)
@@ -95,7 +96,7 @@ static const option TABLE[] = {
     {{"pipeline", "N", "link", "batches in flight, for slow links; the same at both (1)"},
      LEARNING, COUNT, AT(pipeline), 1, MAX_PIPELINE},
     {{"label-epsilon", "E", "link", "flip labels at random to protect them; lower is safer"},
-     LEARNING, REAL, AT(label_epsilon), 0.05, 20},
+     FOR_TRAIN | SHAPES, REAL, AT(label_epsilon), 0.05, 20},
     {{"timeout", "30s", "link", "how long the link may be silent, and then down (30s)"},
      FOR_JOIN | SCORING, DURATION, AT(timeout_ms), 100, 1e9},
     {{"start-timeout", "10m", "link", "how long to wait for the other party at first (10m)"},
@@ -156,11 +157,11 @@ static const option TABLE[] = {
      LEARNING, COUNT, AT(slice), 1, 1 << 20},
 
     {{"epochs", "N", "length", "passes over the data (until validation stops improving)"},
-     FOR_TRAIN, COUNT, AT(epochs), 1, 1e6},
+     FOR_TRAIN | AGREED, COUNT, AT(epochs), 1, 1e6},
     {{"max-steps", "N", "length", "stop after this many steps"},
-     FOR_TRAIN, COUNT, AT(max_steps), 1, MANY},
+     FOR_TRAIN | AGREED, COUNT, AT(max_steps), 1, MANY},
     {{"patience", "N", "length", "stop after N validations with no gain (2; more if short)"},
-     FOR_TRAIN, COUNT, AT(patience), 1, 1e9},
+     FOR_TRAIN | AGREED, COUNT, AT(patience), 1, 1e9},
     {{"valid", "DATA", "length", "validate on these files; may repeat"},
      FOR_TRAIN, PATHS, AT(valid), 0, 0},
     {{"holdout", "FRACTION", "length", "validate on a random share of the rows (0.1; 0 for none)"},
@@ -194,7 +195,7 @@ static const option TABLE[] = {
     {{"wait-for", "N", "cluster", "hold the first step until N workers have joined"},
      FOR_TRAIN, COUNT, AT(wait_for), 0, MAX_WORKERS},
     {{"mode", "exact|async", "cluster", "async uses more workers, but not the same bytes (exact)"},
-     LEARNING, CHOICE, AT(mode), 0, 0},
+     FOR_TRAIN | SHAPES, CHOICE, AT(mode), 0, 0},
     {{"coordinator", "HOST:PORT", "cluster", "with --key, in place of RUN"},
      MEMBERS, TEXT, AT(coordinator), 0, 0},
     {{"key", "FILE", "cluster", "a copy of the run's run.key"},
@@ -443,11 +444,11 @@ muster_status options_default(options *self, const char *name, const char *text,
     return spell(self, of).text[0] == '\0' ? set(self, of, text, error) : MUSTER_OK;
 }
 
-json_t *options_settings(const options *self)
+static json_t *spell_all(const options *self, unsigned mark)
 {
     json_t *settings = json_object();
     for (const option *of = TABLE; of < TABLE + COUNT_OF(TABLE); of++) {
-        const phrase text = (of->commands & SHAPES) != 0 ? spell(self, of) : (phrase){{0}};
+        const phrase text = (of->commands & mark) != 0 ? spell(self, of) : (phrase){{0}};
         if (text.text[0] != '\0' &&
             json_object_set_new(settings, of->info.name, json_string(text.text)) != 0) {
             json_decref(settings);
@@ -455,4 +456,25 @@ json_t *options_settings(const options *self)
         }
     }
     return settings;
+}
+
+json_t *options_settings(const options *self)
+{
+    return spell_all(self, SHAPES);
+}
+
+json_t *options_agreed(const options *self)
+{
+    return spell_all(self, AGREED);
+}
+
+muster_status options_adopt(options *self, const json_t *agreed, muster_error *error)
+{
+    for (const option *of = TABLE; of < TABLE + COUNT_OF(TABLE); of++) {
+        const char *text = json_text_at(agreed, of->info.name);
+        if ((of->commands & AGREED) != 0 && text[0] != '\0') {
+            TRY(set(self, of, of->type == SWITCH ? NULL : text, error));
+        }
+    }
+    return MUSTER_OK;
 }

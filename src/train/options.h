@@ -138,4 +138,8 @@ MUST_USE muster_status options_default(options *self, const char *name, const ch
 /* The options that decide a model's bytes at a given step and are set, each as its text. */
 json_t *options_settings(const options *self);
 
+/* Likewise those that two parties must agree on, and the way back. */
+json_t *options_agreed(const options *self);
+MUST_USE muster_status options_adopt(options *self, const json_t *agreed, muster_error *error);
+
 #endif

@@ -112,22 +112,21 @@ muster_status command_predict(task *job, muster_error *error)
 {
     const char *name = job->options.out;
     const bool has_file = name != NULL && strcmp(name, "-") != 0;
-    if (!has_file && job->output < 0) {
-        return FAIL(error, MUSTER_INVALID, "name a file for the predictions with --out FILE");
-    }
+
     predictor self = {.out = {.descriptor = job->output, .name = {"the output"}}};
     scorer rows = {0};
     const scorer_sink sink = {ENCODE_FEATURES, &job->options.keep, &self, format_chunk,
                               write_chunk};
     muster_status status = scorer_open(&rows, job, sink, error);
-    if (status == MUSTER_OK) {
+    if (status == MUSTER_OK && !scorer_gets_scores(&rows)) {
+        status = scorer_run(&rows, error);
+    } else if (status == MUSTER_OK && !has_file && job->output < 0) {
+        status = FAIL(error, MUSTER_INVALID, "name a file for the predictions with --out FILE");
+    } else if (status == MUSTER_OK) {
         status =
             has_file ? write_to_file(&self, &rows, name, error) : write_all(&self, &rows, error);
     }
-    job->result =
-        json_pack("{sI sI}", "rows", (json_int_t)(rows.totals.rows - rows.totals.bad_rows),
-                  "skipped_rows", (json_int_t)rows.totals.bad_rows);
-    scorer_close(&rows);
+    scorer_close(&rows, status, NULL);
     free(self.header.at);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "train/schedule.h"
 
+#define PIPELINES_PER_PAUSE 16 /* A pause costs one round trip, as a full pipeline does. */
 #define PATIENCE 2
 #define PATIENCE_STEPS 200 /* With short epochs, two of them are too little to judge by. */
 #define LEAST_GAIN 2e-4    /* Of the base logloss. */
@@ -19,6 +20,7 @@ schedule schedule_of(const options *given, const corpus *data, const plan *steps
         .validate_every = SCHEDULE_NEVER,
         .patience = SCHEDULE_NEVER,
         .least_gain = (float)(LEAST_GAIN * schedule_base_logloss(data)),
+.pause_every = steps->pipeline > 1 ? PIPELINES_PER_PAUSE * steps->pipeline : 1,
     };
     if (given->epochs != UNSET) {
         out.last_step = MIN(out.last_step, (uint64_t)given->epochs * out.steps_per_epoch);

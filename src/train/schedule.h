@@ -14,7 +14,15 @@ typedef struct {
     uint64_t validate_every;
     uint64_t patience;
     double least_gain;
+    uint64_t pause_every;
 } schedule;
+
+/* Whether no batch is in flight at this step. Only then can a run validate, save or stop. */
+static inline bool schedule_pauses_at(const schedule *self, uint64_t step)
+{
+    return step % self->pause_every == 0 || step % self->validate_every == 0 ||
+           step % self->steps_per_epoch == 0 || step >= self->last_step;
+}
 
 /* Of always guessing the share of positive training rows. */
 double schedule_base_logloss(const corpus *data);

@@ -1,15 +1,37 @@
 #include "train/scorer.h"
 
-#include "train/joined_input.h"
-
 #define SLICE_ROWS ((size_t)256)
 #define ROWS_TO_PROBE 1000
 #define FEWEST_TO_JUDGE 10
+
+static muster_status check_half(scorer *self, muster_error *error)
+{
+    const options *given = &self->job->options;
+    if (self->model.is_half != link_is_wanted(given)) {
+        return FAIL(
+            error, MUSTER_INVALID, "%s %s", self->job->operands.items[0],
+            self->model.is_half
+                ? "is one half of two parties' model; both run this command, with --key and one of "
+                  "--listen and --connect"
+                : "is a whole model, and needs no other party; leave out --listen and --connect");
+    }
+    if (!scorer_gets_scores(self)) {
+        watcher_note(&self->job->watcher, "only the label holder gets the scores");
+        self->sink = (scorer_sink){.scope = ENCODE_FEATURES};
+    }
+    return self->model.is_half
+               ? share_stream_propose(&self->shares, &self->model, &self->joins, error)
+               : MUSTER_OK;
+}
 
 muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_error *error)
 {
     self->job = job;
     self->sink = sink;
+    TRY(link_check_options(&job->options, error));
+    if (link_is_wanted(&job->options)) {
+        TRY(share_stream_open(&self->shares, job, error));
+    }
     TRY(task_start_threads(job, error));
     char *positive = job->options.positive;
     if (job->loaded != NULL) { /* A copy that owns nothing. */
@@ -20,19 +42,66 @@ muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_erro
         TRY(schema_set_roles(&self->model.schema, NULL, positive, NULL, error));
     }
     self->plan.shape = self->model.shape;
-    TRY(joined_input_check(job, false, error));
+
     const strings files = {job->operands.items + 1, job->operands.count - 1};
+    TRY(joined_input_read(&self->joins, &files, error));
+    TRY(check_half(self, error));
+    if (self->sink.scope != ENCODE_FEATURES) {
+        TRY(joined_input_editor(&self->joins, &self->editor, error));
+    }
     TRY(input_open(&self->input, &files, task_input_settings(job), error));
-    TRY(encoder_open(&self->encoder, &self->model.schema, sink.scope, sink.extras, error));
+    TRY(encoder_open(&self->encoder, &self->model.schema, self->sink.scope, self->sink.extras,
+                     error));
     TRY(ALLOCATE(&self->probes, self->encoder.layout.singles, error));
     return ALLOCATE(&self->chunks, pool_threads(job->threads), error);
 }
 
-static muster_status score_chunk(void *context, scan_chunk *chunk, muster_error *error)
+static muster_status compute(scorer *self, scored_chunk *mine, const slice_job *job,
+                             muster_error *error)
+{
+    slice_result unused;
+    return compute_slice(&mine->computer, &self->plan, self->job->loops, &self->model.params, job,
+                         &unused, error);
+}
+
+static muster_status score_rows(scorer *self, scan_chunk *chunk, scored_chunk *mine,
+                                muster_error *error)
+{
+    slice_job job = {.part = self->model.is_half ? PART_HEAD : PART_WHOLE};
+    for (size_t at = 0; at < mine->rows.count; at += job.count) {
+        job.rows = mine->rows.at + at;
+        job.count = MIN(SLICE_ROWS, mine->rows.count - at);
+        job.made = mine->logits.at + at;
+        if (self->model.is_half) {
+            TRY(share_stream_take(&self->shares, &job.count, &job.received, error));
+        }
+        TRY(compute(self, mine, &job, error));
+    }
+    return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
+}
+
+static muster_status share_rows(scorer *self, const scan_chunk *chunk, scored_chunk *mine,
+                                muster_error *error)
+{
+    share_stream *out = &self->shares;
+    while (out->next_row < chunk->first_row + mine->rows.count) {
+        const size_t at = out->next_row - chunk->first_row;
+        slice_job job = {.rows = mine->rows.at + at,
+                         .count = MIN(SLICE_ROWS, mine->rows.count - at),
+                         .part = PART_SHARE};
+        TRY(exchange_draft(&out->exchange, job.count, &job.made, error));
+        TRY(compute(self, mine, &job, error));
+        TRY(share_stream_send(out, job.count, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status work_on_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     scorer *self = context;
     scored_chunk *mine = &self->chunks[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->encoded, error));
+    row_editor_apply(&self->editor, chunk, self->encoder.first_extra, &mine->encoded);
     const size_t count = mine->encoded.count;
     TRY(ARRAY_RESERVE(&mine->rows, count, error));
     TRY(ARRAY_RESERVE(&mine->logits, count, error));
@@ -40,15 +109,8 @@ static muster_status score_chunk(void *context, scan_chunk *chunk, muster_error 
     for (mine->rows.count = 0; mine->rows.count < count; row += row_words(row)) {
         mine->rows.at[mine->rows.count++] = row;
     }
-    for (size_t at = 0; at < count; at += SLICE_ROWS) {
-        const slice_job job = {.rows = mine->rows.at + at,
-                               .count = MIN(SLICE_ROWS, count - at),
-                               .made = mine->logits.at + at};
-        slice_result unused;
-        TRY(compute_slice(&mine->computer, &self->plan, self->job->loops, &self->model.params, &job,
-                          &unused, error));
-    }
-    return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
+    /* Sums cross the link in order, so a half does the rest as it commits. */
+    return self->model.is_half ? MUSTER_OK : score_rows(self, chunk, mine, error);
 }
 
 static void probe(scorer *self, const row_list *rows)
@@ -71,6 +133,12 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     scored_chunk *mine = &self->chunks[chunk->thread];
     TRY(encoder_commit(&self->encoder, chunk, &mine->encoded, error));
     probe(self, &mine->rows);
+    if (!scorer_gets_scores(self)) {
+        return share_rows(self, chunk, mine, error);
+    }
+    if (self->model.is_half) {
+        TRY(score_rows(self, chunk, mine, error));
+    }
     return self->sink.commit(self, chunk, mine, error);
 }
 
@@ -101,17 +169,45 @@ static void report_unknown_values(const scorer *self)
     }
 }
 
+static muster_status scan_all(void *context, muster_error *error)
+{
+    scorer *self = context;
+    const scan_sink sink = {"scoring", 0, self, work_on_chunk, commit_chunk};
+    TRY(scan_run(&self->input, &self->encoder.wanted, &sink, &self->totals, error));
+    return joined_input_check_count(&self->joins, self->totals.rows, error);
+}
+
 muster_status scorer_run(scorer *self, muster_error *error)
 {
-    const scan_sink sink = {"scoring", 0, self, score_chunk, commit_chunk};
-    TRY(scan_run(&self->input, &self->encoder.wanted, &sink, &self->totals, error));
+    if (!self->model.is_half) {
+        TRY(scan_all(self, error));
+    } else if (scorer_gets_scores(self)) {
+        TRY(share_stream_greet(&self->shares, error));
+        TRY(scan_all(self, error));
+    } else {
+        TRY(share_stream_serve(&self->shares, (conversation){self, scan_all, NULL}, error));
+    }
     scan_report_bad_rows(&self->totals, &self->job->watcher);
     report_unknown_values(self);
     return MUSTER_OK;
 }
 
-void scorer_close(scorer *self)
+void scorer_close(scorer *self, muster_status status, json_t *figures)
 {
+    task *job = self->job;
+    job->result =
+        json_pack("{sI sI}", "rows", (json_int_t)(self->totals.rows - self->totals.bad_rows),
+                  "skipped_rows", (json_int_t)self->totals.bad_rows);
+    json_object_update_new(job->result, figures);
+    if (status == MUSTER_OK && self->model.is_half) {
+        if (scorer_gets_scores(
+                self)) { /* Only now, so that the other party stays until the scores are safe. */
+            share_stream_finish(&self->shares);
+        }
+        link_report(job, self->shares.exchange.bridge);
+    }
+    share_stream_close(&self->shares, status);
+    joined_input_free(&self->joins);
     for (size_t i = 0; self->chunks != NULL && i < pool_threads(self->job->threads); i++) {
         encoded_free(&self->chunks[i].encoded);
         computer_free(&self->chunks[i].computer);
@@ -123,7 +219,7 @@ void scorer_close(scorer *self)
     free(self->probes);
     encoder_close(&self->encoder);
     input_close(&self->input);
-    if (self->job == NULL || self->job->loaded == NULL) {
+    if (job->loaded == NULL) {
         model_close(&self->model);
     }
 }

@@ -5,8 +5,7 @@
 
 #include "data/encode.h"
 #include "model/compute.h"
-#include "model/model.h"
-#include "train/task.h"
+#include "train/share_stream.h"
 
 /* One thread's current chunk. */
 typedef struct {
@@ -35,6 +34,9 @@ struct scorer {
     task *job;
     scorer_sink sink;
     model model;
+    joined_input joins;
+    row_editor editor;
+    share_stream shares; /* Open if the model is a half. */
     input input;
     encoder encoder;
     compute_plan plan;
@@ -50,7 +52,17 @@ struct scorer {
 
 /* Opens the model of the first operand and the files of the rest. Close it even after a failure. */
 MUST_USE muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_error *error);
+
+/* If not, the other party gets the scores, and scorer_run() leaves the sink alone. */
+static inline bool scorer_gets_scores(const scorer *self)
+{
+    return self->model.schema.label != NULL;
+}
+
 MUST_USE muster_status scorer_run(scorer *self, muster_error *error);
-void scorer_close(scorer *self);
+
+/* `status` is how the command ended. Sets the job's result, to which `figures` may add; it consumes
+ * them. */
+void scorer_close(scorer *self, muster_status status, json_t *figures);
 
 #endif

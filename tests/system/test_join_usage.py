@@ -146,11 +146,6 @@ def test_training_on_a_joined_directory_is_training_on_its_rows_without_the_id(p
     assert model_bytes(tmp_path / "joined") == model_bytes(tmp_path / "plain")
 
 
-def test_training_warns_that_sampled_negatives_are_not_corrected_for(pair, tmp_path):
-    pair.join(*PLAIN, "--negatives", 0.5)
-    assert "not corrected" in fit(tmp_path / "run", pair.out("leader")).stderr
-
-
 def flip_a_bit(out):
     content = bytearray((out / FIRST_BLOCK).read_bytes())
     content[len(content) // 2] ^= 1

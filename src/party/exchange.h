@@ -1,0 +1,53 @@
+/* The messages of training and scoring: a head of 16 bytes, and `width` floats for each row. */
+#ifndef MUSTER_PARTY_EXCHANGE_H
+#define MUSTER_PARTY_EXCHANGE_H
+
+#include "party/bridge.h"
+
+typedef enum {
+    EXCHANGE_SHARES = 1, /* Numbered by step. */
+    EXCHANGE_GRADIENTS,
+    EXCHANGE_VERDICT, /* Has no rows. */
+    EXCHANGE_SAVED,   /* Likewise. */
+    EXCHANGE_ROWS,    /* Shares to score, numbered by their first row. */
+} exchange_kind;
+
+typedef struct {
+    uint16_t kind;
+    uint16_t flags; /* The caller's. */
+    uint32_t rows;
+    uint64_t number;
+} exchange_head;
+
+/* Starts as {.bridge = ..., .width = ...}. */
+typedef struct {
+    bridge *bridge;
+    size_t width;
+    byte_array outgoing;
+    byte_array incoming;
+    uint64_t wait_ns; /* Spent on the bridge. The caller resets it. */
+} exchange;
+
+static inline size_t exchange_bytes(size_t width, size_t rows)
+{
+    return sizeof(exchange_head) + rows * width * sizeof(float);
+}
+
+/* Makes room for the floats of the next message. */
+MUST_USE muster_status exchange_draft(exchange *self, size_t rows, float **floats, muster_error *error);
+
+/* Its rows are those of the draft, or none. */
+MUST_USE muster_status exchange_send(exchange *self, exchange_head head, muster_error *error);
+
+/* Takes the next message, which must have the kind and number of `head`, and its rows unless the
+ * kind is EXCHANGE_ROWS. Fills in the rest. Its floats stay until the next call. */
+MUST_USE muster_status exchange_receive(exchange *self, exchange_head *head, muster_error *error);
+
+static inline const float *exchange_floats(const exchange *self)
+{
+    return (const float *)(self->incoming.at + sizeof(exchange_head));
+}
+
+void exchange_free(exchange *self);
+
+#endif

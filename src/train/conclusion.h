@@ -1,0 +1,33 @@
+/* How two parties' training ended: RUN/party.json. It is written before they say goodbye, so a
+ * party that is killed after the other has left can still write its half of the model. */
+#ifndef MUSTER_TRAIN_CONCLUSION_H
+#define MUSTER_TRAIN_CONCLUSION_H
+
+#include "checkpoint/claim.h"
+#include "train/partner.h"
+#include "train/stopping.h"
+
+#define CONCLUSION_FILE_NAME "party.json"
+
+/* Starts as all zeros. */
+typedef struct {
+    json_t *ours; /* The terms, both owned. NULL if there is no conclusion. */
+    json_t *theirs;
+    uint64_t step;
+    stopping stopping;
+    phrase model_id;
+    bool is_mutual; /* The other party is known to have written its own. */
+} conclusion;
+
+/* Agrees on the best step, which the label holder knows, and on the model's id. */
+MUST_USE muster_status conclusion_reach(conclusion *self, partner *other, const char *run, uint64_t step,
+                                        stopping stopped, muster_error *error);
+
+MUST_USE muster_status conclusion_write(const conclusion *self, const claim *owner, muster_error *error);
+
+/* One that is missing or damaged is none. A later format is MUSTER_INVALID. */
+MUST_USE muster_status conclusion_read(conclusion *self, const char *run, muster_error *error);
+
+void conclusion_free(conclusion *self);
+
+#endif

@@ -1,0 +1,162 @@
+#include "train/party_crew.h"
+
+/* A batch whose shares have been sent, and whose gradients have not come back. */
+typedef struct {
+    u64_array words;
+    row_list copy;
+    const row_list *rows;
+} flight;
+
+typedef struct {
+    crew crew;
+    crew *inner;
+    partner *partner;
+    const plan *plan;
+    const schedule *schedule;
+    hub *hub;
+
+    uint64_t applied; /* Steps, at the party without labels, which sends ahead of them. */
+    flight flights[MAX_PIPELINE]; /* By step, round and round. */
+} party_crew;
+
+static muster_status begin(crew *base, const manifest *from, muster_error *error)
+{
+    party_crew *self = (party_crew *)base;
+    self->applied = from != NULL ? from->step : 0;
+    return self->inner->begin(self->inner, from, error);
+}
+
+static muster_status receive(party_crew *self, exchange_head *head, step_report *report, muster_error *error)
+{
+    exchange *link = &self->partner->exchange;
+    hub_set_activity(self->hub, "the other party");
+    TRY(exchange_receive(link, head, error));
+    hub_set_activity(self->hub, "nothing: it is training");
+    report->wait_ns += link->wait_ns;
+    link->wait_ns = 0;
+    return MUSTER_OK;
+}
+
+static exchange_head head_of(exchange_kind kind, uint64_t step, const row_list *batch)
+{
+    return (exchange_head){.kind = (uint16_t)kind, .rows = (uint32_t)batch->count, .number = step};
+}
+
+static muster_status compute_with_labels(crew *base, const batch_job *job, step_report *report, muster_error *error)
+{
+    party_crew *self = (party_crew *)base;
+    partner *other = self->partner;
+    exchange_head head = head_of(EXCHANGE_SHARES, job->step, job->batch);
+    TRY(receive(self, &head, report, error));
+    other->wants_stop |= (head.flags & SHARES_WANT_STOP) != 0;
+    batch_job joint = *job;
+    joint.part = PART_HEAD;
+    joint.received = exchange_floats(&other->exchange);
+    if (!job->trains) {
+        return self->inner->compute(self->inner, &joint, report, error);
+    }
+    TRY(exchange_draft(&other->exchange, job->batch->count, &joint.made, error));
+    TRY(self->inner->compute(self->inner, &joint, report, error));
+    TRY(exchange_send(&other->exchange, head_of(EXCHANGE_GRADIENTS, job->step, job->batch), error));
+    leak_record(&other->leak, job->batch, joint.made, other->exchange.width);
+    return MUSTER_OK;
+}
+
+static muster_status apply_with_labels(crew *base, const batch_job *job, step_report *report, muster_error *error)
+{
+    party_crew *self = (party_crew *)base;
+    return self->inner->apply(self->inner, job, report, error);
+}
+
+static muster_status send_shares(crew *base, const batch_job *job, step_report *report, muster_error *error)
+{
+    party_crew *self = (party_crew *)base;
+    exchange *link = &self->partner->exchange;
+    batch_job share = {self->applied, job->batch, job->trains, PART_SHARE, NULL, NULL};
+    TRY(exchange_draft(link, job->batch->count, &share.made, error));
+    const size_t rows = report->rows;
+    TRY(self->inner->compute(self->inner, &share, report, error));
+    report->rows = rows; /* They count when their gradients are applied. */
+    exchange_head head = head_of(EXCHANGE_SHARES, job->step, job->batch);
+    head.flags = self->partner->job->watcher.stop_wanted ? SHARES_WANT_STOP : 0;
+    return exchange_send(link, head, error);
+}
+
+static muster_status keep_rows(flight *self, muster_error *error)
+{
+    const row_list *batch = self->rows;
+    self->words.count = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        TRY(ARRAY_APPEND(&self->words, batch->at[i], row_words(batch->at[i]), error));
+    }
+    TRY(ARRAY_RESERVE(&self->copy, batch->count, error));
+    const uint64_t *row = self->words.at;
+    for (self->copy.count = 0; self->copy.count < batch->count; row += row_words(row)) {
+        self->copy.at[self->copy.count++] = row;
+    }
+    self->rows = &self->copy;
+    return MUSTER_OK;
+}
+
+static muster_status apply_oldest(party_crew *self, step_report *report, muster_error *error)
+{
+    const row_list *batch = self->flights[self->applied % self->plan->pipeline].rows;
+    exchange_head head = head_of(EXCHANGE_GRADIENTS, self->applied, batch);
+    TRY(receive(self, &head, report, error));
+    const batch_job backward = {self->applied, batch, true, PART_BACKWARD, exchange_floats(&self->partner->exchange), NULL};
+    TRY(self->inner->compute(self->inner, &backward, report, error));
+    TRY(self->inner->apply(self->inner, &backward, report, error));
+    self->applied++;
+    return MUSTER_OK;
+}
+
+/* How many gradients to wait for depends on the step alone, and never on which have arrived. */
+static muster_status take_gradients(crew *base, const batch_job *job, step_report *report, muster_error *error)
+{
+    party_crew *self = (party_crew *)base;
+    const uint64_t sent = job->step + 1;
+    const size_t ahead = schedule_pauses_at(self->schedule, sent) ? 0 : self->plan->pipeline - 1;
+    flight *newest = &self->flights[job->step % self->plan->pipeline];
+    newest->rows = job->batch;
+    if (ahead > 0) {
+        TRY(keep_rows(newest, error));
+    }
+    while (self->applied + ahead < sent) {
+        TRY(apply_oldest(self, report, error));
+    }
+    report->slices.loss = NAN;
+    return MUSTER_OK;
+}
+
+static muster_status save(crew *base, manifest *draft, muster_error *error)
+{
+    party_crew *self = (party_crew *)base;
+    return self->inner->save(self->inner, draft, error);
+}
+
+static void free_crew(crew *base)
+{
+    party_crew *self = (party_crew *)base;
+    self->inner->free(self->inner);
+    for (size_t i = 0; i < COUNT_OF(self->flights); i++) {
+        free(self->flights[i].words.at);
+        free(self->flights[i].copy.at);
+    }
+    free(self);
+}
+
+muster_status party_crew_wrap(partner *other, const plan *steps, const schedule *planned, hub *links,
+                              crew **inner, muster_error *error)
+{
+    party_crew *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->crew = other->has_labels ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew}
+                                   : (crew){begin, send_shares, take_gradients, NULL, save, free_crew};
+    self->inner = *inner;
+    self->partner = other;
+    self->plan = steps;
+    self->schedule = planned;
+    self->hub = links;
+    *inner = &self->crew;
+    return MUSTER_OK;
+}

@@ -1,0 +1,12 @@
+/* What a training run tells its user before it trains, and at its end. */
+#ifndef MUSTER_TRAIN_SUMMARY_H
+#define MUSTER_TRAIN_SUMMARY_H
+
+#include "train/trainer.h"
+
+void summary_announce(const trainer *self);
+
+/* Sets the job's result, and warns of what looks wrong in it. */
+MUST_USE muster_status summary_report(const trainer *self, uint64_t ids, uint64_t skipped_rows, muster_error *error);
+
+#endif

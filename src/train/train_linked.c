@@ -1,0 +1,174 @@
+#include "train/train_linked.h"
+
+#include "party/generation.h"
+#include "party/secret.h"
+#include "train/conclusion.h"
+#include "train/defaults.h"
+#include "train/link.h"
+
+typedef struct {
+    trainer *run;
+    partner partner;
+    conclusion conclusion;
+    bool must_clear; /* --fresh has yet to be done. */
+} linked;
+
+static muster_status open_secret(linked *self, muster_error *error)
+{
+    const options *given = &self->run->job->options;
+    secret_key shared;
+    TRY(key_read(given->key, &shared, error));
+    TRY(secret_open(given->secret, &self->run->owner, &self->partner.secret, error));
+    return memcmp(&shared, &self->partner.secret, sizeof shared) != 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "--secret is the same as --key, which the other party has; make another with `muster keygen`");
+}
+
+static muster_status plan_run(linked *self, muster_error *error)
+{
+    trainer *run = self->run;
+    TRY(partner_adopt(&self->partner, &run->data, error));
+    TRY(defaults_of_model(run->job, run->parent, error));
+    return trainer_plan(run, error);
+}
+
+static muster_status find_start(linked *self, muster_error *error)
+{
+    trainer *run = self->run;
+    task *job = run->job;
+    const generation_search search = {self->partner.exchange.bridge, &run->owner, job->threads, &job->watcher,
+                                      self->must_clear, job->options.fresh};
+    TRY(generation_find(&search, &run->start, &self->partner.is_mutual, error));
+    TRY(claim_remove(&run->owner, CONCLUSION_FILE_NAME, error));
+    if (self->must_clear) {
+        TRY(claim_remove(&run->owner, MODEL_FILE_NAME, error));
+    }
+    self->must_clear = false;
+    return MUSTER_OK;
+}
+
+static muster_status train_together(linked *self, muster_error *error)
+{
+    trainer *run = self->run;
+    hub_set_activity(run->hub, "the other party");
+    TRY(partner_agree(&self->partner, error));
+    if (!run->is_accepted) {
+        TRY(plan_run(self, error));
+    }
+    TRY(find_start(self, error));
+    TRY(trainer_train(run, error));
+    hub_set_activity(run->hub, "the other party");
+    TRY(conclusion_reach(&self->conclusion, &self->partner, run->run, run->loop.step, run->loop.stopping, error));
+    TRY(conclusion_write(&self->conclusion, &run->owner, error));
+    TRY(bridge_finish(self->partner.exchange.bridge, error));
+    self->conclusion.is_mutual = true;
+    return conclusion_write(&self->conclusion, &run->owner, error);
+}
+
+static muster_status converse(void *context, muster_error *error)
+{
+    linked *self = context;
+    return claim_explain(&self->run->owner, train_together(self, error), error);
+}
+
+/* Whether the directory holds the end of this very run. */
+static muster_status check_concluded(linked *self, bool *is_concluded, muster_error *error)
+{
+    trainer *run = self->run;
+    TRY(checkpoint_peek(run->run, &run->start, error));
+    *is_concluded = json_equal(self->conclusion.ours, self->partner.ours) && run->start.state != NULL &&
+                    run->start.step == self->conclusion.step;
+    return MUSTER_OK;
+}
+
+static muster_status recall(linked *self, muster_error *error)
+{
+    trainer *run = self->run;
+    if (self->conclusion.is_mutual) {
+        watcher_note(&run->job->watcher, "%s has finished this run; to go further, both parties give the new --epochs, "
+                     "and if the other's data has changed, both give --fresh", run->run);
+    } else {
+        watcher_warn(&run->job->watcher, "training is complete here, but the other party did not say that it is "
+                     "there; if it is not, run both commands again");
+    }
+    TRY(partner_recall(&self->partner, self->conclusion.theirs, error));
+    TRY(plan_run(self, error));
+    loop_go_to(&run->loop, &run->start);
+    run->first_step = run->start.step;
+    return MUSTER_OK;
+}
+
+static muster_status reach_conclusion(linked *self, muster_error *error)
+{
+    task *job = self->run->job;
+    bridge **link = &self->partner.exchange.bridge;
+    bool is_concluded;
+    TRY(check_concluded(self, &is_concluded, error));
+    if (is_concluded && self->conclusion.is_mutual) {
+        return recall(self, error);
+    }
+    if (*link == NULL) {
+        TRY(link_open(job, is_concluded, link, error));
+    }
+    const muster_status status = link_converse(job, *link, (conversation){self, converse, &self->run->loop.step}, error);
+    /* A peer that was here and left without a word still needs this side. One that never came has
+     * most likely finished and gone. */
+    const bool has_left = status == MUSTER_TIMEOUT && is_concluded && !bridge_count(*link).was_ever_up;
+    return has_left ? recall(self, error) : status;
+}
+
+static muster_status prepare(linked *self, uint64_t probed, muster_error *error)
+{
+    trainer *run = self->run;
+    task *job = run->job;
+    TRY(trainer_take_directory(run, probed, error));
+    if (!job->options.fresh) {
+        TRY(conclusion_read(&self->conclusion, run->run, error));
+    }
+    if (self->conclusion.ours == NULL) { /* Before reading, so that a peer that is waiting sees life. */
+        TRY(link_open(job, false, &self->partner.exchange.bridge, error));
+    }
+    TRY(open_secret(self, error));
+    TRY(trainer_open_parent(run, error));
+    TRY(defaults_of_input(job, run->parent, error));
+    TRY(trainer_read(run, error));
+    return partner_propose(&self->partner, &run->data, run->parent, error);
+}
+
+static muster_status export_half(linked *self, muster_error *error)
+{
+    trainer *run = self->run;
+    const char *id = self->conclusion.model_id.text;
+    json_t *party = json_pack("{ss sb}", "id", id, "has_labels", self->partner.has_labels);
+    run->loop.stopping = self->conclusion.stopping;
+    const muster_status status = party != NULL ? trainer_export(run, party, error) : FAIL_MEMORY(error);
+    json_decref(party);
+    json_object_set_new(run->job->result, "model_id", json_string(id));
+    link_report(run->job, self->partner.exchange.bridge);
+    return claim_explain(&run->owner, status, error);
+}
+
+muster_status train_linked(trainer *run, uint64_t probed, muster_error *error)
+{
+    linked *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->run = run;
+    self->partner.job = run->job;
+    self->must_clear = run->job->options.fresh;
+    run->partner = run->loop.partner = &self->partner;
+    muster_status status = prepare(self, probed, error);
+    if (status == MUSTER_OK) {
+        status = reach_conclusion(self, error);
+    }
+    const muster_status together = status;
+    if (status == MUSTER_OK) {
+        status = export_half(self, error);
+    }
+    link_close(self->partner.exchange.bridge, together, self->partner.is_mutual);
+    run->partner = run->loop.partner = NULL;
+    conclusion_free(&self->conclusion);
+    partner_free(&self->partner);
+    free(self);
+    return status;
+}

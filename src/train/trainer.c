@@ -1,0 +1,213 @@
+#include "train/trainer.h"
+
+#include "base/machine.h"
+#include "checkpoint/checkpoint.h"
+#include "train/budget.h"
+#include "train/cluster_crew.h"
+#include "train/defaults.h"
+#include "train/export.h"
+#include "train/identity.h"
+#include "train/origin.h"
+#include "train/party_crew.h"
+#include "train/summary.h"
+#include "train/thread_crew.h"
+
+#include <inttypes.h>
+
+muster_status trainer_take_directory(trainer *self, uint64_t probed, muster_error *error)
+{
+    hub_settings settings;
+    TRY(topology_plan_hub(self->job, &self->layout, &settings, error));
+    settings.owner = &self->owner;
+    settings.step = &self->loop.step;
+    settings.is_new_run = self->job->options.fresh;
+    TRY(claim_take(&self->owner, self->run, probed, error));
+    TRY(hub_open(&settings, &self->hub, error));
+    hub_set_activity(self->hub, "its input to be read");
+    return MUSTER_OK;
+}
+
+muster_status trainer_open_parent(trainer *self, muster_error *error)
+{
+    const char *name = self->job->options.init_from;
+    if (name == NULL) {
+        return MUSTER_OK;
+    }
+    TRY(model_open(&self->parent_file, name, error));
+    self->parent = &self->parent_file;
+    if (path_is_same(self->parent->name.text, path_join(self->run, MODEL_FILE_NAME).text)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--init-from and --out are the same run; a rerun needs the first as it was");
+    }
+    return MUSTER_OK;
+}
+
+muster_status trainer_read(trainer *self, muster_error *error)
+{
+    return corpus_read(&self->data, self->job, self->parent != NULL ? &self->parent->schema : NULL,
+                       self->partner != NULL ? &self->partner->secret : NULL, budget_for_rows(&self->job->options), error);
+}
+
+/* A table on servers is theirs to find room for. */
+static muster_status settle_budget(trainer *self, muster_error *error)
+{
+    plan here = self->plan;
+    uint64_t most_ids =
+        self->data.rows.distinct_keys + (self->parent != NULL ? self->parent->ids : 0);
+    if (self->layout.servers > 0) {
+        here.expected_ids = most_ids = 0;
+    }
+    TRY(budget_settle(self->job, &self->data, most_ids, &here, error));
+    self->plan.store.max_bytes = here.store.max_bytes;
+    return MUSTER_OK;
+}
+
+static muster_status check_checkpoint(const trainer *self, muster_error *error)
+{
+    TRY(identity_check(json_object_get(self->start.state, "identity"), self->loop.identity,
+                       self->run, error));
+    return schedule_check(&self->loop.schedule, &self->start, self->run, error);
+}
+
+/* With no checkpoint, a model that is there may be replaced only by one of the same run. */
+static muster_status check_same_run(trainer *self, muster_error *error)
+{
+    TRY(checkpoint_peek(self->run, &self->start, error));
+    if (self->start.state != NULL) {
+        return check_checkpoint(self, error);
+    }
+    if (!path_exists(path_join(self->run, MODEL_FILE_NAME).text)) {
+        return MUSTER_OK;
+    }
+    model existing;
+    muster_status status = model_open(&existing, self->run, error);
+    if (status == MUSTER_OK) {
+        status = identity_check(existing.metadata, self->loop.identity, self->run, error);
+    } else {
+        status = FAIL(error, status, "%s. Choose another --out, or replace it with --fresh",
+                      error->text);
+    }
+    model_close(&existing);
+    return status;
+}
+
+muster_status trainer_plan(trainer *self, muster_error *error)
+{
+    task *job = self->job;
+    TRY(corpus_divide(&self->data, job, error));
+    TRY(defaults_after_reading(job, &self->data, self->parent, &self->plan, error));
+    TRY(identity_of(&job->options, &self->data, self->parent, &self->loop.identity, error));
+    if (self->partner != NULL) {
+        TRY(partner_fit_plan(self->partner, &self->plan, error));
+        TRY(partner_add_identity(self->partner, self->loop.identity, error));
+    }
+    TRY(settle_budget(self, error));
+    self->loop.schedule = schedule_of(&job->options, &self->data, &self->plan);
+    if (!job->options.fresh) {
+        TRY(check_same_run(self, error));
+    }
+    self->is_accepted = true;
+    return MUSTER_OK;
+}
+
+static muster_status write_origin(trainer *self, muster_error *error)
+{
+    manifest *draft = &self->start;
+    *draft = (manifest){.best_step = MANIFEST_NO_STEP, .state = loop_state(&self->loop)};
+    TRY(checkpoint_begin(&self->owner, draft, error));
+    const muster_status written =
+        origin_write(self->job, &self->data, self->parent, &self->plan, draft, error);
+    return checkpoint_commit(&self->owner, draft, written, SIZE_MAX, error);
+}
+
+static muster_status take_start(trainer *self, muster_error *error)
+{
+task *job = self->job;
+if (self->start.state == NULL) {
+        self->start.step = 0;
+loop_go_to(&self->loop, NULL);
+        const bool starts_empty = self->parent == NULL && !self->plan.store.rules.is_closed;
+        return starts_empty ? MUSTER_OK : write_origin(self, error);
+    }
+    TRY(check_checkpoint(self, error));
+    watcher_note(&job->watcher, "resuming %s from step %" PRIu64, self->run, self->start.step);
+    const char *kernel_before = json_text_at(self->start.state, "kernel");
+    if (strcmp(kernel_before, job->loops->name) != 0) {
+        watcher_warn(
+            &job->watcher,
+            "this run began with the %s kernel and goes on with %s, so its bytes may differ "
+            "from an unbroken run's; --kernel pins one",
+            kernel_before, job->loops->name);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status hire(trainer *self, muster_error *error)
+{
+    task *job = self->job;
+    self->first_step = self->start.step;
+    TRY(meters_open(&self->meters, job, &self->owner, &self->plan, self->start.step, error));
+    TRY(self->layout.is_cluster
+            ? cluster_crew_create(job, &self->layout, &self->plan, &self->owner, self->hub,
+                                  &self->crew, error)
+            : thread_crew_create(&self->plan, job->loops, job->threads, &self->crew, error));
+    summary_announce(self);
+    if (self->partner == NULL) {
+        model_close(&self->parent_file); /* Two parties may yet have to start over. */
+        return MUSTER_OK;
+    }
+    return party_crew_wrap(self->partner, &self->plan, &self->loop.schedule, self->hub, &self->crew, error);
+}
+
+muster_status trainer_train(trainer *self, muster_error *error)
+{
+    TRY(take_start(self, error));
+    loop_go_to(&self->loop, self->start.state != NULL ? &self->start : NULL);
+    if (self->crew == NULL) {
+        TRY(hire(self, error));
+    } else {
+        self->loop.rollbacks++;
+        TRY(meters_rewind(&self->meters, self->start.step, error));
+    }
+    hub_set_activity(self->hub, "nothing: it is training");
+    const uint64_t start_ns = clock_ns();
+    const muster_status status = loop_run(&self->loop, self->crew, error);
+    self->train_ns += clock_ns() - start_ns;
+    if (self->loop.step > self->start.step) {
+        meters_write(&self->meters, self->loop.step, true);
+    }
+    return status;
+}
+
+static void dismiss(trainer *self)
+{
+    if (self->crew != NULL) {
+        self->crew->free(self->crew);
+    }
+    self->crew = NULL;
+    loop_free(&self->loop);
+    corpus_free(&self->data);
+}
+
+muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
+{
+    const uint64_t skipped_rows = self->data.rows.skipped_rows + self->data.valid_rows.skipped_rows;
+    dismiss(self); /* The export reads a checkpoint, and may have the memory of both rows and table. */
+    hub_set_activity(self->hub, "the model to be written");
+    uint64_t ids;
+    TRY(export_model(self->job, &self->owner, &self->plan, self->loop.identity, party,
+                     self->loop.stopping.best_step, &ids, error));
+    return summary_report(self, ids, skipped_rows, error);
+}
+
+void trainer_free(trainer *self, muster_status status, const muster_error *error)
+{
+    dismiss(self);
+    json_decref(self->loop.identity);
+    meters_close(&self->meters);
+    manifest_free(&self->start);
+    model_close(&self->parent_file);
+    hub_close(self->hub, status, error->text, !self->is_accepted);
+    claim_release(&self->owner);
+    free(self);
+}
