@@ -129,13 +129,13 @@ static muster_status score_some(const muster_model *self, scratch *work, const c
     for (size_t i = 0; i < count; i++, next += row_words(next)) {
         rows[i] = next;
     }
-    const slice_job job = {.rows = rows, .count = count};
+    const slice_job job = {.rows = rows, .count = count, .made = probabilities + first};
     slice_result unused;
     /* Pulling from a model file changes nothing. */
     TRY(compute_slice(&work->computer, &self->plan, self->loops, (params *)&self->file.params, &job,
                       &unused, error));
-    for (size_t i = 0; i < count; i++) {
-        probabilities[first + i] = score_logit(work->computer.network.logits[i], true).probability;
+    for (size_t row = first; row < first + count; row++) {
+        probabilities[row] = score_logit(probabilities[row], true).probability;
     }
     return MUSTER_OK;
 }
