@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
-project(muster VERSION 0.1.0 LANGUAGES C)
+project(muster VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Trainer for click and recommendation models, and its runtime")
 
 option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
@@ -15,7 +16,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-set(CMAKE_C_FLAGS_RELEASE "-O3 -g") # Assertions stay in: they guard invariants, not inner loops.
+set(CMAKE_C_FLAGS_RELEASE -O3) # Assertions stay in: they guard invariants, not inner loops.
+if(NOT SKBUILD) # A wheel is stripped.
+  add_compile_options(-g)
+endif()
 
 # Equal bytes depend on -ffp-contract=off: no compiler may fuse what the source keeps apart.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
@@ -33,11 +37,19 @@ if(MUSTER_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libcurl libmicrohttpd libprotobuf-c libsodium
-                  libutf8proc libuv>=1.44 libxxhash>=0.8 libzstd openssl>=3.0 zlib)
-find_program(PROTOC_C protoc-c REQUIRED)
+find_package(PkgConfig)
+find_program(PROTOC_C protoc-c)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(JANSSON IMPORTED_TARGET jansson>=2.13)
+  pkg_check_modules(LIBRARIES IMPORTED_TARGET libcurl libmicrohttpd libprotobuf-c libsodium
+                    libutf8proc libuv>=1.44 libxxhash>=0.8 libzstd openssl>=3.0 zlib)
+endif()
+if(NOT (JANSSON_FOUND AND LIBRARIES_FOUND AND PROTOC_C)) # Someone in pip has no checkout to read.
+  file(STRINGS packaging/build-packages.txt packages)
+  list(JOIN packages " " packages)
+  message(FATAL_ERROR "A library or protoc-c is missing. On Debian or Ubuntu:\n"
+                      "  sudo apt install ${packages}")
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -72,7 +84,9 @@ add_library(muster_static STATIC)
 add_library(muster_shared SHARED)
 target_link_libraries(muster_static PUBLIC muster_objects)
 target_link_libraries(muster_shared PRIVATE muster_objects)
-target_include_directories(muster_shared PUBLIC include)
+target_include_directories(muster_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(muster_shared PRIVATE LINKER:--no-undefined
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/libmuster.map)
 set_target_properties(muster_static muster_shared PROPERTIES OUTPUT_NAME muster)
 set_target_properties(muster_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
@@ -80,8 +94,12 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(muster ${cli_sources})
 target_link_libraries(muster PRIVATE muster_static)
 
+include(cmake/install.cmake)
+
 if(MUSTER_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
-  add_subdirectory(bench)
+    add_subdirectory(bench)
+  add_executable(score_example examples/score.c) # Gives the linters its flags.
+  target_link_libraries(score_example PRIVATE muster_shared)
 endif()

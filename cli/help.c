@@ -27,17 +27,14 @@ static const struct {
      "  muster join b.csv --id id --role follower --connect hosta:7400 --key pair.key --out b\n"},
 };
 
-static void print_examples(FILE *out, const char *command)
+const char *help_examples(const char *command)
 {
-    fputs("\nExamples:\n", out);
     for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
-        const char *text = EXAMPLES[i].text;
-        if (command == NULL) {
-            fprintf(out, "%.*s\n", (int)strcspn(text, "\n"), text);
-        } else if (strcmp(EXAMPLES[i].command, command) == 0) {
-            fputs(text, out);
+        if (strcmp(EXAMPLES[i].command, command) == 0) {
+            return EXAMPLES[i].text;
         }
     }
+    return "";
 }
 
 void help_overview(FILE *out)
@@ -49,7 +46,10 @@ void help_overview(FILE *out)
     for (size_t i = 0; (command = muster_command_at(i)) != NULL; i++) {
         fprintf(out, "  %-9s%s\n", command->name, command->summary);
     }
-    print_examples(out, NULL);
+    fputs("\nExamples:\n", out);
+    for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
+        fprintf(out, "%.*s\n", (int)strcspn(EXAMPLES[i].text, "\n"), EXAMPLES[i].text);
+    }
     fputs("\n`muster COMMAND --help` lists its options; `muster --version` gives the release.\n"
           "Exit codes: 0 finished, 1 failed, 2 bad usage or input, 128 + signal stopped and "
           "resumable.\n",
@@ -85,5 +85,5 @@ void help_command(FILE *out, const muster_command_info *command)
         }
         print_option(out, option->name, option->value, option->help);
     }
-    print_examples(out, command->name);
+    fprintf(out, "\nExamples:\n%s", help_examples(command->name));
 }

@@ -9,4 +9,7 @@
 void help_overview(FILE *out);
 void help_command(FILE *out, const muster_command_info *command);
 
+/* Whole lines, each indented. */
+const char *help_examples(const char *command);
+
 #endif

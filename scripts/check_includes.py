@@ -31,7 +31,7 @@ LAYERS = (
     "src/api",
 )
 FRONT_ENDS = ("cli", "python")
-UNRESTRICTED = ("tests", "bench", "examples", "docs", "scripts")
+UNRESTRICTED = ("tests", "bench", "examples", "docs", "packaging", "scripts")
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 

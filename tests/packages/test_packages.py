@@ -1,0 +1,167 @@
+"""Each way of installing Muster gives one that works away from the checkout."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import harness
+import pytest
+from harness import ROOT
+
+BUILD = ROOT / "build"
+BUILD_DEADLINE_S = 900
+ALONE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def sh(*words, cwd=None, **variables):
+    done = subprocess.run(
+        [str(word) for word in words],
+        cwd=cwd,
+        env=ALONE | {name: str(value) for name, value in variables.items()},
+        capture_output=True,
+        text=True,
+        timeout=BUILD_DEADLINE_S,
+    )
+    assert done.returncode == 0, f"{words}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wanted(tmp_path_factory):
+    """The checkout's own run on the sample."""
+    out = tmp_path_factory.mktemp("wanted")
+    assert harness.train(harness.ADULT, out, "--epochs", 1)["valid_auc"] > 0.89
+    return out
+
+
+def check_command(command, sample, place, wanted):
+    """With a worker, which the command has to find as well."""
+    flags = ["--label", "label", "--out", "run", "--epochs", 1, "--workers", 1, "--fresh", "--json"]
+    assert json.loads(sh(*command, "train", sample, *flags, cwd=place))["workers"] == 1
+    assert harness.model_bytes(place / "run") == harness.model_bytes(wanted)
+
+
+def test_the_library_exports_the_listed_functions_which_are_the_headers():
+    listed = [
+        name for file in ROOT.glob("packaging/symbols/*") for name in file.read_text().split()
+    ]
+    exported = sh("nm", "--dynamic", "--defined-only", "--just-symbols", BUILD / "libmuster.so")
+    assert sorted(exported.split()) == sorted(["MUSTER_0.1", *(f"{n}@@MUSTER_0.1" for n in listed)])
+    headers = "".join(file.read_text() for file in ROOT.glob("include/muster/*.h"))
+    assert sorted(re.findall(r"^MUSTER_API[^(]*?(\w+)\(", headers, re.M)) == sorted(listed)
+    assert re.search(r"SONAME +libmuster\.so\.0\n", sh("objdump", "-p", BUILD / "libmuster.so"))
+
+
+@pytest.mark.parametrize("compiler", ["cc -x c -std=c99", "c++ -x c++ -std=c++11"])
+def test_each_header_compiles_alone(compiler):
+    flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-pedantic", "-I", ROOT / "include"]
+    sh(*compiler.split(), *flags, *ROOT.glob("include/muster/*.h"))
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installed tree that has since been moved."""
+    place = tmp_path_factory.mktemp("installed")
+    sh("cmake", "--install", BUILD, "--prefix", place / "first")
+    return (place / "first").rename(place / "moved")
+
+
+def check_example(program, wanted, tmp_path, **variables):
+    names = re.findall(r"[\w-]+", sh("zstd", "-dc", harness.ADULT).partition("\n")[0])
+    given = {"age": "52", "education": "Masters"}
+    row = harness.write_csv(tmp_path / "row.csv", [names, [given.get(name) for name in names]])
+    printed = sh(program, wanted, "Age=52", "education=Masters", **variables)
+    assert [float(printed)] == harness.predict(wanted, row)
+
+
+def test_a_program_builds_with_pkg_config(prefix, wanted, tmp_path):
+    folder = next(prefix.rglob("muster.pc")).parent
+    flags = sh("pkg-config", "--cflags", "--libs", "muster >= 0.1", PKG_CONFIG_PATH=folder).split()
+    sh("cc", prefix / "share/doc/muster/examples/score.c", *flags, "-o", tmp_path / "score")
+    check_example(tmp_path / "score", wanted, tmp_path, LD_LIBRARY_PATH=folder.parent)
+
+
+def test_a_program_builds_with_cmake(prefix, wanted, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.20)
+        project(user C)
+        find_package(muster 0.1 REQUIRED)
+        add_executable(score {prefix}/share/doc/muster/examples/score.c)
+        target_link_libraries(score muster::muster)
+    """)
+    sh("cmake", "-G", "Ninja", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    sh("cmake", "--build", "build", cwd=tmp_path)
+    check_example(tmp_path / "build/score", wanted, tmp_path)
+
+
+def test_the_man_page_has_every_flag_that_help_has(prefix):
+    source = gzip.decompress((prefix / "share/man/man1/muster.1.gz").read_bytes())
+    page = subprocess.run(
+        ["groff", "-man", "-ww", "-Tascii", "-P-cbou"], input=source, capture_output=True
+    )
+    assert (page.returncode, page.stderr) == (0, b"")
+    sections = dict(re.findall(r"^   muster (\w+)\n((?: {4}.*\n|\n)*)", page.stdout.decode(), re.M))
+    assert list(sections) == re.findall(r"^  (\w+)  ", harness.run("--help").stdout, re.M)
+    for command, section in sections.items():
+        flags = set(re.findall(r"^  (--[\w-]+)", harness.run(command, "--help").stdout, re.M))
+        assert flags - {"--json"} == set(re.findall(r"^ {7}(--[\w-]+)", section, re.M))
+
+
+def test_the_deb_names_what_it_needs_and_trains_the_sample(wanted, tmp_path):
+    sh("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    (deb,) = tmp_path.glob("muster_*.deb")
+    assert {"libuv1", "libjansson4"} <= set(sh("dpkg-deb", "--field", deb, "Depends").split())
+    assert "Inst muster" in sh("apt-get", "install", "--simulate", "--reinstall", deb, LC_ALL="C")
+    sh("dpkg-deb", "--extract", deb, tmp_path)
+    sample = tmp_path / "usr/share/doc/muster/examples/adult/train.csv.zst"
+    check_command([tmp_path / "usr/bin/muster"], sample, tmp_path, wanted)
+    assert list(tmp_path.glob("usr/lib/**/libmuster.so.0"))
+
+
+def test_a_missing_library_is_answered_with_the_packages_to_install(tmp_path):
+    with pytest.raises(AssertionError, match=r"sudo apt install cmake .* zlib1g-dev"):
+        sh("cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, PKG_CONFIG_LIBDIR=tmp_path)
+
+
+TRAIN_IN_PYTHON = """
+import sys, importlib.metadata, importlib.resources, muster
+assert muster.__file__.startswith(sys.prefix)
+assert muster.__version__ == importlib.metadata.version("muster")
+assert (importlib.resources.files("muster") / "py.typed").is_file()
+muster.train(sys.argv[1], label="label", out="python-run", epochs=1, workers=1)
+assert len(muster.Model("python-run").predict(sys.argv[1])) == 32561
+"""
+
+
+def check_pip_install(place, wanted, *words):
+    python = place / "venv/bin/python"
+    sh(sys.executable, "-m", "venv", "--without-pip", place / "venv")
+    sh(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *words)
+    sample = shutil.copy(harness.ADULT, place)
+    check_command([place / "venv/bin/muster"], sample, place, wanted)
+    check_command([python, "-m", "muster"], sample, place, wanted)
+    sh(python, "-c", TRAIN_IN_PYTHON, sample, cwd=place)
+    assert harness.model_bytes(place / "python-run") == harness.model_bytes(wanted)
+
+
+def test_pip_installs_from_git_and_from_the_wheel_that_it_built(wanted, tmp_path):
+    """One test, since the build is slow. pip keeps the wheel of a URL that names a commit."""
+    source = tmp_path / "source"
+    for name in sh("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, source / name)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    sh(*git, "init")
+    sh(*git, "add", ".")
+    sh(*git, "commit", "--no-gpg-sign", "--no-verify", "--message", "The working tree")
+    url = f"git+file://{source}@{sh(*git, 'rev-parse', 'HEAD').strip()}"
+    check_pip_install(tmp_path / "git", wanted, "--cache-dir", tmp_path / "cache", url)
+
+    shutil.rmtree(source)
+    (wheel,) = (tmp_path / "cache").rglob("muster-*-py3-none-linux_*.whl")
+    check_pip_install(tmp_path / "wheel", wanted, "--cache-dir", tmp_path / "cache", wheel)
