@@ -116,6 +116,8 @@ def cell_text(value: object) -> str:
     """A Python value as a CSV file would hold it. Muster reads "nan" and "<NA>" as missing."""
     if isinstance(value, str):
         return value
+    if type(value) in (int, float):
+        return str(value)
     if value is None or type(value).__name__ == "NaTType":
         return ""
     if isinstance(value, list | tuple | set | frozenset) or getattr(value, "ndim", 0) == 1:
