@@ -4,7 +4,6 @@ project(muster VERSION 0.1.0 LANGUAGES C
 
 option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
-option(MUSTER_PLAIN_LINKS "For tests only: send frames unencrypted after the handshake" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 set(CMAKE_C_STANDARD 11)
@@ -26,7 +25,7 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wvla -Wstrict-prototypes
                     -Wmissing-prototypes -Wno-unused-parameter)
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>) # Messages are cut on purpose.
-add_compile_definitions(_GNU_SOURCE MUSTER_PLAIN_LINKS=$<BOOL:${MUSTER_PLAIN_LINKS}>)
+add_compile_definitions(_GNU_SOURCE)
 if(MUSTER_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -99,7 +98,12 @@ include(cmake/install.cmake)
 if(MUSTER_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
-    add_subdirectory(bench)
+  add_subdirectory(bench)
+  # For the tests that read what crosses a link. Its own channel.c takes the library's place.
+  add_executable(muster_without_tls ${cli_sources} src/net/channel.c)
+  target_include_directories(muster_without_tls PRIVATE src)
+  target_compile_definitions(muster_without_tls PRIVATE MUSTER_PLAIN_LINKS=1)
+  target_link_libraries(muster_without_tls PRIVATE muster_static)
   add_executable(score_example examples/score.c) # Gives the linters its flags.
   target_link_libraries(score_example PRIVATE muster_shared)
 endif()

@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,7 @@ BUILD = ROOT / "build"
 MUSTER = BUILD / "muster"
 WORK = BUILD / "bench-data"
 RUN = WORK / "run"
+KEY = WORK / "pair.key"
 ONE_EPOCH = ("--epochs", 1, "--holdout", 0)
 
 
@@ -54,6 +58,23 @@ def timed(*words: object) -> Timing:
         if code != 0:
             raise RuntimeError(f"{words} failed:\n{messages}")
         return Timing(seconds, int(messages.split()[-1]) * 1024 / 1e6, out.read())
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def timed_pair(
+    sides: Sequence[Sequence[object]], ports: tuple[int, int] | None = None
+) -> list[Timing]:
+    """Runs two parties at once. The first listens on one port, and the second dials the other."""
+    if not KEY.exists():
+        timed(MUSTER, "keygen", KEY)
+    ends = zip(sides, ("--listen", "--connect"), ports or [free_port()] * 2, strict=True)
+    commands = [[*words, way, f"127.0.0.1:{port}", "--key", KEY] for words, way, port in ends]
+    with ThreadPoolExecutor(len(commands)) as threads:
+        return list(threads.map(lambda words: timed(MUSTER, *words, "--json"), commands))
 
 
 def train_words(data: Path, *flags: object) -> list[str]:

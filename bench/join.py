@@ -2,14 +2,11 @@
 
 import random
 import shutil
-import socket
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from common import BUILD, MUSTER, WORK, Timing, show, timed
+from common import BUILD, WORK, Timing, show, timed, timed_pair
 
-KEY = WORK / "pair.key"
 PRIVATE_IDS = 30_000
 ROLES = ("leader", "follower")
 
@@ -29,16 +26,14 @@ def table(role: str, ids: int) -> Path:
 
 def join(ids: int, *flags: object) -> Timing:
     """Runs both parties at once. Gives the longer time and the higher peak."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
     commands = []
-    for role, way in zip(ROLES, ("--listen", "--connect"), strict=True):
+    for role in ROLES:
         out = WORK / f"{role}.joined"
         shutil.rmtree(out, ignore_errors=True)
-        words = [MUSTER, "join", table(role, ids), "--id", "id", "--role", role, "--out", out]
-        commands.append([*words, way, address, "--key", KEY, "--json", *flags])
-    with ThreadPoolExecutor(len(commands)) as threads:
-        both = list(threads.map(lambda words: timed(*words), commands))
+        commands.append(
+            ["join", table(role, ids), "--id", "id", "--role", role, "--out", out, *flags]
+        )
+    both = timed_pair(commands)
     if any(side.result()["joined"] != ids - ids // 10 for side in both):
         raise RuntimeError("the join is wrong")
     return Timing(max(side.seconds for side in both), max(side.peak_mb for side in both), "")
@@ -46,8 +41,6 @@ def join(ids: int, *flags: object) -> Timing:
 
 def main() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
-    if not KEY.exists():
-        timed(MUSTER, "keygen", KEY)
     rounds = [
         (timed(BUILD / "bench" / "curve", 2 * PRIVATE_IDS).seconds, join(PRIVATE_IDS).seconds)
         for _ in range(3)

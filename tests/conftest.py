@@ -1,7 +1,8 @@
 import subprocess
 
 import pytest
-from harness import DEADLINE_S, click_rows, command, write_csv
+from halves import Halves
+from harness import DEADLINE_S, ROOT, click_rows, command, write_csv
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +43,17 @@ def start(tmp_path_factory):
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    library = tmp_path_factory.mktemp("shim") / "fault_shim.so"
+    source = ROOT / "tests" / "system" / "fault_shim.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
+    return library
+
+
+@pytest.fixture
+def halves(tmp_path, start):
+    with Halves(tmp_path, start) as made:
+        yield made

@@ -44,7 +44,11 @@ struct channel {
     byte_array in_flight; /* these, which libuv is writing. */
 };
 
-/* Whether bytes go plain once the key is proved. MUSTER_PLAIN_LINKS is for tests that read them. */
+#ifndef MUSTER_PLAIN_LINKS /* For the tests that read what crosses a link. */
+#define MUSTER_PLAIN_LINKS 0
+#endif
+
+/* Whether bytes go plain once the key is proved. */
 static bool leaves_tls(const channel *self)
 {
     return MUSTER_PLAIN_LINKS || channel_is_unix(self);
@@ -265,7 +269,7 @@ static muster_status shake(channel *self, span received, muster_error *error)
     self->is_trusted = true;
     channel_watch(self, self->watch_ms);
     if (leaves_tls(self)) {
- TRY(tls_leave(&self->tls, &self->inbox, error));
+        TRY(tls_leave(&self->tls, &self->inbox, error));
     }
     channel_send(self, NULL, NULL, 0); /* Shows the protocol version, whoever speaks first. */
     return transmit(self, &(span){self->early.at, self->early.count}, 1, error);

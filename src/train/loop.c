@@ -11,14 +11,15 @@
 
 json_t *loop_state(const loop *self)
 {
-    json_t *state = json_pack("{sO ss so s{sI so so}}", "identity", self->identity, "kernel",
-                     self->job->loops->name, "stopping", stopping_to_json(&self->stopping),
-                     "validation", "step", (json_int_t)self->validated_step, "logloss",
-                     json_figure(self->validation.logloss), "auc",
-                     json_figure(self->validation.auc));
+    json_t *state =
+        json_pack("{sO ss so s{sI so so}}", "identity", self->identity, "kernel",
+                  self->job->loops->name, "stopping", stopping_to_json(&self->stopping),
+                  "validation", "step", (json_int_t)self->validated_step, "logloss",
+                  json_figure(self->validation.logloss), "auc", json_figure(self->validation.auc));
     if (self->partner != NULL) {
-        json_object_update_new(state, json_pack("{sI so}", GENERATION_PREVIOUS, (json_int_t)self->saved_step,
-                                                "leak", leak_to_json(&self->partner->leak)));
+        json_object_update_new(state, json_pack("{sI so}", GENERATION_PREVIOUS,
+                                                (json_int_t)self->saved_step, "leak",
+                                                leak_to_json(&self->partner->leak)));
     }
     return state;
 }
@@ -57,9 +58,10 @@ void loop_go_to(loop *self, const manifest *from)
     self->validated_step = json_count_at(validation, "step");
     self->validation = (score_report){.logloss = json_real_at(validation, "logloss"),
                                       .auc = json_real_at(validation, "auc")};
-if (self->partner != NULL) {
-leak_from_json(&self->partner->leak, from != NULL ? json_object_get(from->state, "leak") : NULL);
-}
+    if (self->partner != NULL) {
+        leak_from_json(&self->partner->leak,
+                       from != NULL ? json_object_get(from->state, "leak") : NULL);
+    }
 }
 
 static muster_status begin(loop *self, muster_error *error)
@@ -85,7 +87,8 @@ static muster_status record(loop *self, const step_report *report, uint64_t star
                             muster_error *error)
 {
     meters_record_step(self->meters, report, clock_ns() - start_ns);
-    return isfinite(report->slices.loss) || !has_labels(self) ? MUSTER_OK : fail_diverged(self, error);
+    return isfinite(report->slices.loss) || !has_labels(self) ? MUSTER_OK
+                                                              : fail_diverged(self, error);
 }
 
 /* Waits until the parameters are those of `step`. */
@@ -111,13 +114,15 @@ static muster_status save(loop *self, muster_error *error)
     TRY(checkpoint_begin(self->owner, &draft, error));
     draft.state = loop_state(self);
     const size_t keep = (size_t)self->job->options.keep_checkpoints;
-const muster_status status =
+    const muster_status status =
         checkpoint_commit(self->owner, &draft, self->crew->save(self->crew, &draft, error),
                           self->partner == NULL ? keep : SIZE_MAX, error);
     manifest_free(&draft);
     TRY(status);
     if (self->partner != NULL) {
-    TRY(generation_confirm(&self->partner->exchange, self->owner, &draft, keep, error));
+        bridge_set_stop_grace(self->partner->exchange.bridge,
+                              STOP_GRACE_MS); /* Anew: saving takes time. */
+        TRY(generation_confirm(&self->partner->exchange, self->owner, &draft, keep, error));
     }
     self->saved_step = self->step;
     self->saved_at_ns = clock_ns();
@@ -138,12 +143,13 @@ static bool is_save_due(const loop *self)
 
 static muster_status score_rows(loop *self, muster_error *error)
 {
-    const size_t at_once = self->partner != NULL ? self->plan->batch_rows : SLICES_SCORED_AT_ONCE * self->plan->slice_rows;
+    const size_t at_once = self->partner != NULL ? self->plan->batch_rows
+                                                 : SLICES_SCORED_AT_ONCE * self->plan->slice_rows;
     const row_list *batch = &self->valid_rows.batch;
     scores_free(&self->scores); /* Of a validation that was cut short. */
     TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count), error));
     self->scores.flip = self->plan->compute.flip;
-TRY(ARRAY_RESERVE(&self->scores.rows, has_labels(self) ? self->data->valid_count : 0, error));
+    TRY(ARRAY_RESERVE(&self->scores.rows, has_labels(self) ? self->data->valid_count : 0, error));
     TRY(order_seek(&self->valid_rows, 0, 0, error));
     for (uint64_t done = 0; done < self->data->valid_count; done += batch->count) {
         watcher_progress(&self->job->watcher, "validating", done, self->data->valid_count);
@@ -166,7 +172,9 @@ static muster_status validate(loop *self, muster_error *error)
     const uint64_t start_ns = clock_ns();
     TRY(score_rows(self, error));
     self->validated_step = self->step;
-    if (!has_labels(self)) { return MUSTER_OK; }
+    if (!has_labels(self)) {
+        return MUSTER_OK;
+    }
     TRY(scores_finish(&self->scores, &self->validation, error));
     meters_record_validation(self->meters, &self->validation, clock_ns() - start_ns);
     return isfinite(self->validation.logloss) ? MUSTER_OK : fail_diverged(self, error);
@@ -250,7 +258,8 @@ static muster_status decide(loop *self, verdict *out, muster_error *error)
 {
     const schedule *planned = &self->schedule;
     *out = (verdict){.is_best = self->stopping.best_step == self->step,
-                     .ends = self->step >= planned->last_step || self->stopping.stale >= planned->patience,
+                     .ends = self->step >= planned->last_step ||
+                             self->stopping.stale >= planned->patience,
                      .saves = is_save_due(self)};
     if (self->partner == NULL) {
         return MUSTER_OK;
@@ -263,19 +272,20 @@ static muster_status decide(loop *self, verdict *out, muster_error *error)
 
 static muster_status stop_together(loop *self, muster_error *error)
 {
-    bridge *link = self->partner->exchange.bridge;
-    bridge_set_stop_grace(link, (uint64_t)self->job->options.timeout_ms);
+
     TRY(save(self, error));
-    const muster_status status = bridge_finish(link, error);
+    const muster_status status = bridge_finish(self->partner->exchange.bridge, error);
     (void)status; /* Both have saved, and that is all that matters. */
     return MUSTER_STOPPED;
 }
 
-/* Does what is due at this step. That comes before the step, since a stop may have been saved before it was done. */
+/* Does what is due at this step. That comes before the step, since a stop may have been saved
+ * before it was done. */
 static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
 {
     const schedule *planned = &self->schedule;
-    const bool validates = self->step % planned->validate_every == 0 && self->validated_step != self->step;
+    const bool validates =
+        self->step % planned->validate_every == 0 && self->validated_step != self->step;
     if (validates) {
         TRY(validate(self, error));
     }
@@ -368,11 +378,12 @@ static muster_status run_with_partner(loop *self, muster_error *error)
     if (status != MUSTER_STOPPED) {
         return status;
     }
-    return FAIL(error, status, "%s step %" PRIu64 "; the same commands at both parties go on from there",
-                !self->job->watcher.stop_wanted ? "the other party stopped the run, which is saved at"
-                : self->saved_step == self->step ? "stopped and saved at"
-                                                 : "stopped without the other party; the last save was at",
-                self->saved_step);
+    return FAIL(
+        error, status, "%s step %" PRIu64 "; the same commands at both parties go on from there",
+        !self->job->watcher.stop_wanted  ? "the other party stopped the run, which is saved at"
+        : self->saved_step == self->step ? "stopped and saved at"
+                                         : "stopped without the other party; the last save was at",
+        self->saved_step);
 }
 
 muster_status loop_run(loop *self, crew *hands, muster_error *error)

@@ -64,12 +64,14 @@ class Pair:
         for role, rows in self.tables.items():
             write_csv(self.data(role), rows)
 
+    def link(self, role):
+        if role == self.listener:
+            return ["--listen", f"127.0.0.1:{self.port}", "--key", self.key]
+        return ["--connect", f"127.0.0.1:{self.dialled_port}", "--key", self.key]
+
     def words(self, role, *flags):
         """Later flags replace these."""
-        link = ["--listen", f"127.0.0.1:{self.port}"]
-        if role != self.listener:
-            link = ["--connect", f"127.0.0.1:{self.dialled_port}"]
-        files = ["--key", self.key, "--out", self.out(role), "--json"]
+        link, files = self.link(role), ["--out", self.out(role), "--json"]
         return ["join", self.data(role), "--id", "id", "--role", role, *link, *files, *flags]
 
     def start(self, role, *flags, **keywords):
@@ -154,6 +156,7 @@ class Proxy(threading.Thread):
         super().__init__()
         self.port, self.cuts, self.holds = port, list(cuts), holds
         self.carried = 0
+        self.captured = []
         self.server = socket.create_server(("127.0.0.1", 0))
         self.should_end = threading.Event()
         self.deadline = time.monotonic() + DEADLINE_S
@@ -188,6 +191,7 @@ class Proxy(threading.Thread):
                 continue
             onward[ready[0]].sendall(data)
             self.carried += len(data)
+            self.captured.append((ready[0].fileno(), data))
             if self.cuts:
                 self.cuts[0] -= len(data)
                 if self.cuts[0] == 0:

@@ -6,7 +6,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,14 +69,6 @@ class Scene:
         assert model_bytes(self.out) == self.model
         assert len(list(self.out.glob(".*"))) == 1, "one claim, and no drafts"
         self.clear()
-
-
-@pytest.fixture(scope="session")
-def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "fault_shim.so"
-    source = Path(__file__).with_name("fault_shim.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
-    return library
 
 
 @pytest.fixture

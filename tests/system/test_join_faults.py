@@ -24,14 +24,6 @@ def pair(tmp_path, start):
         yield made
 
 
-@pytest.fixture(scope="module")
-def shim(tmp_path_factory):
-    library = tmp_path_factory.mktemp("shim") / "fault_shim.so"
-    source = Path(__file__).with_name("fault_shim.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
-    return library
-
-
 class Victim:
     """A party under fault_shim.c. It first joins undisturbed, to list its calls."""
 
