@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #define READ_BYTES ((size_t)256 << 10)
+#define PIECE_BYTES ((size_t)64 << 10)
 #define HANDSHAKE_READ_BYTES ((size_t)4 << 10)
 #define SOCKET_BUFFER_BYTES (4 << 20)
 #define TICKS_PER_TIMEOUT 8
@@ -142,6 +143,27 @@ static void flush(channel *self)
     }
 }
 
+/* Writes a long message piece by piece, so that the peer decrypts one while the next is encrypted.
+ */
+static muster_status encrypt_and_write(channel *self, span plain, muster_error *error)
+{
+    byte_array *queued = &self->queued;
+    bool has_room = self->in_flight.count == 0;
+    for (size_t at = 0; at < plain.size; at += PIECE_BYTES) {
+        TRY(tls_encrypt(&self->tls, (span){plain.data + at, MIN(PIECE_BYTES, plain.size - at)},
+                        queued, error));
+        if (has_room && at + PIECE_BYTES < plain.size) {
+            const int result =
+                uv_try_write(&self->io.stream, &(uv_buf_t){queued->at, queued->count}, 1);
+            const size_t sent = (size_t)MAX(result, 0);
+            queued->count -= sent;
+            memmove(queued->at, queued->at + sent, queued->count);
+            has_room = queued->count == 0;
+        }
+    }
+    return MUSTER_OK;
+}
+
 static muster_status transmit(channel *self, const span *parts, size_t count, muster_error *error)
 {
     ssize_t sent = 0;
@@ -160,7 +182,7 @@ static muster_status transmit(channel *self, const span *parts, size_t count, mu
         }
         const span rest = {parts[i].data + done, parts[i].size - done};
         if (self->is_trusted && !leaves_tls(self)) {
-            TRY(tls_encrypt(&self->tls, rest, &self->queued, error));
+            TRY(encrypt_and_write(self, rest, error));
         } else {
             TRY(ARRAY_APPEND(self->is_trusted ? &self->queued : &self->early, rest.data, rest.size,
                              error));

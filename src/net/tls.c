@@ -5,10 +5,39 @@
 #include <pthread.h>
 
 #define IDENTITY "muster"
-#define PIECE_BYTES ((size_t)64 << 10)
+#define RECORD_BYTES ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
 
 /* It holds no key and never changes, and making one takes milliseconds. */
 static SSL_CTX *context;
+static BIO_METHOD *in_place;
+
+static int read_input(BIO *from, char *out, size_t wanted, size_t *size)
+{
+    span *input = &((tls *)BIO_get_data(from))->input;
+    BIO_clear_retry_flags(from);
+    *size = MIN(wanted, input->size);
+    if (*size == 0) {
+        BIO_set_retry_read(from);
+        return 0;
+    }
+    memcpy(out, input->data, *size);
+    *input = (span){input->data + *size, input->size - *size};
+    return 1;
+}
+
+static int write_output(BIO *to, const char *bytes, size_t count, size_t *size)
+{
+    tls *self = BIO_get_data(to);
+    byte_array *output = self->output != NULL ? self->output : &self->unsent;
+    muster_error ignored;
+    *size = count;
+    return ARRAY_APPEND(output, bytes, count, &ignored) == MUSTER_OK;
+}
+
+static long control(BIO *of, int command, long number, void *pointer)
+{
+    return command == BIO_CTRL_FLUSH;
+}
 
 static unsigned give_key(SSL *session, const char *identity, unsigned char *out, unsigned capacity)
 {
@@ -30,7 +59,11 @@ static unsigned offer_key(SSL *session, const char *hint, char *identity,
 static void make_context(void)
 {
     SSL_CTX *made = SSL_CTX_new(TLS_method());
-    if (made == NULL || SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) != 1 ||
+    in_place = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "muster");
+    if (made == NULL || in_place == NULL || BIO_meth_set_read_ex(in_place, read_input) != 1 ||
+        BIO_meth_set_write_ex(in_place, write_output) != 1 ||
+        BIO_meth_set_ctrl(in_place, control) != 1 ||
+        SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) != 1 ||
         SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") != 1 ||
         SSL_CTX_set1_groups_list(made, "X25519") != 1 || SSL_CTX_set_num_tickets(made, 0) != 1) {
         SSL_CTX_free(made);
@@ -63,60 +96,55 @@ muster_status tls_open(tls *self, const secret_key *key, bool is_client, muster_
     pthread_once(&once, make_context);
     self->key = *key;
     self->session = context != NULL ? SSL_new(context) : NULL;
-    if (self->session == NULL) {
+    BIO *ends = self->session != NULL ? BIO_new(in_place) : NULL;
+    if (ends == NULL) {
         return fail(error);
     }
     SSL_set_app_data(self->session, self);
-    SSL_set_bio(self->session, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    BIO_set_data(ends, self);
+    BIO_set_init(ends, 1);
+    SSL_set_bio(self->session, ends, ends);
     if (is_client) {
         SSL_set_verify(self->session, SSL_VERIFY_PEER, NULL); /* No certificate is trusted. */
         SSL_set_connect_state(self->session);
     } else {
         SSL_set_accept_state(self->session);
     }
-    return SSL_get_rbio(self->session) != NULL && SSL_get_wbio(self->session) != NULL
-               ? MUSTER_OK
-               : FAIL_MEMORY(error);
-}
-
-static muster_status feed(tls *self, span received, muster_error *error)
-{
-    const bool is_fed = received.size == 0 || BIO_write(SSL_get_rbio(self->session), received.data,
-                                                        (int)received.size) > 0;
-    return is_fed ? MUSTER_OK : FAIL_MEMORY(error);
-}
-
-static muster_status drain(BIO *from, byte_array *out, muster_error *error)
-{
-    const size_t size = BIO_ctrl_pending(from);
-    TRY(ARRAY_RESERVE(out, out->count + size, error));
-    if (size > 0) {
-        out->count += (size_t)BIO_read(from, out->at + out->count, (int)size);
-    }
     return MUSTER_OK;
+}
+
+static muster_status move_bytes(byte_array *from, byte_array *to, muster_error *error)
+{
+    const size_t count = from->count;
+    from->count = 0;
+    return count > 0 ? ARRAY_APPEND(to, from->at, count, error) : MUSTER_OK;
 }
 
 muster_status tls_shake(tls *self, span received, byte_array *wire, muster_error *error)
 {
-    TRY(feed(self, received, error));
+    self->input = received;
+    self->output = wire;
     ERR_clear_error();
     const int result = SSL_do_handshake(self->session);
+    self->output = NULL;
     const bool goes_on = result != 1 && SSL_get_error(self->session, result) == SSL_ERROR_WANT_READ;
-    TRY(drain(SSL_get_wbio(self->session), wire, error));
+    if (self->input.size > 0) {
+        TRY(ARRAY_APPEND(&self->kept, self->input.data, self->input.size, error));
+    }
     /* OpenSSL reports a handshake by pre-shared key as a reused session. */
     self->is_established = result == 1 && SSL_session_reused(self->session);
     return self->is_established || goes_on ? MUSTER_OK : fail(error);
 }
 
-muster_status tls_decrypt(tls *self, span received, byte_array *plain, muster_error *error)
+static muster_status decrypt(tls *self, span received, byte_array *plain, muster_error *error)
 {
-    TRY(feed(self, received, error));
+    self->input = received;
     ERR_clear_error(); /* Or SSL_get_error() would report what another caller left on this thread.
                         */
     for (;;) {
         size_t size;
-        TRY(ARRAY_RESERVE(plain, plain->count + PIECE_BYTES, error));
-        if (SSL_read_ex(self->session, plain->at + plain->count, PIECE_BYTES, &size) != 1) {
+        TRY(ARRAY_RESERVE(plain, plain->count + RECORD_BYTES, error));
+        if (SSL_read_ex(self->session, plain->at + plain->count, RECORD_BYTES, &size) != 1) {
             const int cause = SSL_get_error(self->session, 0);
             if (cause == SSL_ERROR_ZERO_RETURN) {
                 return FAIL(error, MUSTER_LOST, "its connection closed");
@@ -127,28 +155,38 @@ muster_status tls_decrypt(tls *self, span received, byte_array *plain, muster_er
     }
 }
 
+muster_status tls_decrypt(tls *self, span received, byte_array *plain, muster_error *error)
+{
+    const span kept = {self->kept.at, self->kept.count};
+    self->kept.count = 0;
+    TRY(kept.size > 0 ? decrypt(self, kept, plain, error) : MUSTER_OK);
+    return decrypt(self, received, plain, error);
+}
+
 muster_status tls_leave(tls *self, byte_array *plain, muster_error *error)
 {
-    const muster_status status = drain(SSL_get_rbio(self->session), plain, error);
+    const muster_status status = move_bytes(&self->kept, plain, error);
     tls_close(self);
     return status;
 }
 
 muster_status tls_encrypt(tls *self, span plain, byte_array *wire, muster_error *error)
 {
-    for (size_t at = 0; at < plain.size; at += PIECE_BYTES) {
-        if (SSL_write(self->session, plain.data + at, (int)MIN(PIECE_BYTES, plain.size - at)) <=
-            0) {
-            return fail(error);
-        }
-        TRY(drain(SSL_get_wbio(self->session), wire, error));
-    }
-    return MUSTER_OK;
+    TRY(move_bytes(&self->unsent, wire, error));
+    self->output = wire;
+    size_t written;
+    const bool is_written =
+        plain.size == 0 || SSL_write_ex(self->session, plain.data, plain.size, &written) == 1;
+    self->output = NULL;
+    return is_written ? MUSTER_OK : fail(error);
 }
 
 void tls_close(tls *self)
 {
     SSL_free(self->session);
     self->session = NULL;
+    free(self->unsent.at);
+    free(self->kept.at);
+    self->unsent = self->kept = (byte_array){0};
     OPENSSL_cleanse(&self->key, sizeof self->key);
 }

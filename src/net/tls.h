@@ -12,6 +12,12 @@ typedef struct {
     SSL *session;
     secret_key key;
     bool is_established;
+
+    /* OpenSSL reads and writes the caller's bytes in place, which saves two copies of each. */
+    span input;
+    byte_array *output; /* NULL while it is not expected to write. */
+    byte_array unsent;  /* What it wrote all the same. */
+    byte_array kept;    /* Came after the handshake's end. */
 } tls;
 
 MUST_USE muster_status tls_open(tls *self, const secret_key *key, bool is_client,
