@@ -218,8 +218,7 @@ static void test_a_polite_close_is_a_close(void **state)
     pair link = {0};
     shake_hands(&link, 1, 1);
     SSL_shutdown(link.ends[0].session);
-    EXPECT_OK(ARRAY_RESERVE(&link.wire, 100, &last_error));
-    link.wire.count = (size_t)BIO_read(SSL_get_wbio(link.ends[0].session), link.wire.at, 100);
+    EXPECT_OK(tls_encrypt(&link.ends[0], span_of(""), &link.wire, &last_error));
     EXPECT_FAILURE(receive(&link), MUSTER_LOST, "closed");
     pair_free(&link);
 }
