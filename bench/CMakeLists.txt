@@ -1,4 +1,4 @@
-set(benchmarks curve pull_push score)
+set(benchmarks curve recording pull_push score)
 pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
 if(OPENBLAS_FOUND)
   list(APPEND benchmarks multiply)

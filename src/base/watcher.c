@@ -8,6 +8,9 @@
 
 void watcher_event(watcher *self, const char *kind, json_t *fields)
 {
+    if (self->tap != NULL) {
+        self->tap(self->tap_context, kind, fields);
+    }
     char *text = self->listener != NULL ? json_dumps(fields, JSON_COMPACT) : NULL;
     if (text != NULL) {
         pthread_mutex_lock(&self->lock);

@@ -14,6 +14,11 @@ typedef struct {
     atomic_bool stop_wanted;
     pthread_mutex_t lock;
     uint64_t next_progress_ns;
+
+    /* These may be NULL, and change only while no other thread could be recording. */
+    struct registry *metrics; /* Where the job's parts record what they measure. */
+    void (*tap)(void *context, const char *kind, const json_t *fields); /* Also hears each event. */
+    void *tap_context;
 } watcher;
 
 /* Consumes `fields`, a JSON object. */

@@ -1,6 +1,8 @@
 #include "data/scan.h"
 
+#include "base/machine.h"
 #include "data/skim.h"
+#include "metrics/registry.h"
 
 #include <sched.h>
 
@@ -32,6 +34,8 @@ typedef struct {
     scan_totals *totals;
     muster_status status;
     muster_error *error;
+    metric *index;
+    metric *latency;
 } scan;
 
 typedef struct {
@@ -40,6 +44,7 @@ typedef struct {
     size_t row_count;
     bool is_skimmed;
     skim skim;
+    uint64_t start_ns;
 } scanner;
 
 static void lock_soon(pthread_mutex_t *lock)
@@ -101,6 +106,8 @@ static muster_status commit_chunk(scan *shared, scanner *self, muster_error *err
     }
     totals->rows += self->row_count;
     totals->bad_rows += chunk->bad_rows;
+    metric_set(shared->index, (double)totals->rows);
+    metric_time(shared->latency, clock_ns() - self->start_ns);
     watcher_progress(shared->reader.input->settings.watcher, shared->sink->stage, totals->rows,
                      shared->sink->total);
     return MUSTER_OK;
@@ -143,6 +150,7 @@ static bool scan_one(scan *shared, scanner *self)
 {
     scan_chunk *chunk = &self->chunk;
     muster_error error;
+    self->start_ns = clock_ns();
     lock_soon(&shared->reading);
     muster_status status = read_chunk(shared, self, &error);
     const bool has_text = status == MUSTER_OK && chunk->read.text.count > 0;
@@ -206,6 +214,7 @@ muster_status scan_sample(const input *from, const header_wishes *wanted, const 
                           muster_error *error)
 {
     *totals = (scan_totals){0};
+    registry *metrics = from->settings.watcher->metrics;
     scan shared = {
         .sink = sink,
         .highest_draw = highest_draw,
@@ -215,6 +224,9 @@ muster_status scan_sample(const input *from, const header_wishes *wanted, const 
         .committing = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0},
         .totals = totals,
         .error = error,
+        .index = registry_metric(metrics, METRIC_GAUGE, "input_index", TAGS("stage", sink->stage)),
+        .latency =
+            registry_metric(metrics, METRIC_TIMER, "input_seconds", TAGS("stage", sink->stage)),
     };
     pool *threads = from->settings.threads;
     const muster_status status =

@@ -124,6 +124,9 @@ static bool append_request(elasticsearch *self, json_t *sample)
     json_t *document = escape_keys(sample);
     json_object_set(document, "@timestamp", json_object_get(sample, "time"));
     json_object_set_new(document, "run", json_string(self->run.text));
+    if (self->run_id.text[0] != '\0') {
+        json_object_set_new(document, "run_id", json_string(self->run_id.text));
+    }
     json_object_del(document, "time");
     json_object_del(document, "_id");
     const bool is_whole =

@@ -11,9 +11,10 @@ static json_t *take_buckets(metric *timer)
 {
     json_t *pairs = json_array();
     for (size_t i = 0; i < TIMER_BUCKETS; i++) {
-        if (timer->buckets[i] > 0) {
+        if (timer->cells[i] > 0) {
             json_array_append_new(pairs, json_integer((json_int_t)i));
-            json_array_append_new(pairs, json_integer(atomic_exchange(&timer->buckets[i], 0)));
+            json_array_append_new(pairs,
+                                  json_integer((json_int_t)atomic_exchange(&timer->cells[i], 0)));
         }
     }
     return pairs;
@@ -29,6 +30,7 @@ static json_t *take(metric *item)
     if (item->type == METRIC_TIMER) {
         json_object_set_new(sample, "buckets", take_buckets(item));
     }
+    metric_fold(item);
     json_object_set_new(sample, "total",
                         json_integer((json_int_t)atomic_exchange(&item->total, 0)));
     return sample;
@@ -66,7 +68,7 @@ static void merge_metric(metric *into, const json_t *sample)
     for (size_t i = 0; i + 1 < json_array_size(pairs); i += 2) {
         const uint64_t bucket = (uint64_t)json_integer_value(json_array_get(pairs, i));
         if (bucket < TIMER_BUCKETS) {
-            into->buckets[bucket] += (uint32_t)json_integer_value(json_array_get(pairs, i + 1));
+            into->cells[bucket] += (uint64_t)json_integer_value(json_array_get(pairs, i + 1));
         }
     }
     metric_add(into, json_count_at(sample, "total"));

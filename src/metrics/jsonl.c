@@ -1,24 +1,32 @@
-#include "metrics/jsonl.h"
-
-#include "base/machine.h"
+/* The sink that keeps a run's samples in a file, one JSON object a line. */
+#include "metrics/sink.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The length of the whole lines up to the first that is past `step`. */
+#define STEP_KEY "\"step\":"
+
+typedef struct {
+    sink sink;
+    path name;
+    file out;
+    byte_array lines;
+} jsonl;
+
+/* The length of the whole lines up to the first that is past `step`. A day's file has millions, so
+ * they are not parsed: the step comes before any text of a user's. */
 static off_t length_to_keep(FILE *in, uint64_t step)
 {
     char *line = NULL;
     size_t capacity = 0;
     off_t kept = 0;
     for (ssize_t size; (size = getline(&line, &capacity, in)) > 0; kept += size) {
-        json_t *sample = json_loadb(line, (size_t)size, 0, NULL);
-        const bool stays =
-            sample != NULL && line[size - 1] == '\n' && json_count_at(sample, "step") <= step;
-        json_decref(sample);
-        if (!stays) {
+        const char *key = strstr(line, STEP_KEY);
+        if (key == NULL || strcmp(line + size - 2, "}\n") != 0 ||
+            strtoull(key + strlen(STEP_KEY), NULL, 10) > step) {
             break;
         }
     }
@@ -26,45 +34,107 @@ static off_t length_to_keep(FILE *in, uint64_t step)
     return kept;
 }
 
-muster_status jsonl_open(file *out, const char *name, uint64_t step, muster_error *error)
+/* A device or a pipe has no past, and reading one might never end. */
+static muster_status trim(const file *out, uint64_t step, muster_error *error)
 {
-    TRY(file_open(out, name, O_WRONLY | O_CREAT | O_APPEND, error));
     struct stat facts;
+
     if (fstat(out->descriptor, &facts) == 0 && !S_ISREG(facts.st_mode)) {
-        return MUSTER_OK; /* A device or a pipe has no past, and reading one might never end. */
+        return MUSTER_OK;
     }
-    FILE *in = fopen(name, "re");
+    FILE *in = fdopen(fcntl(out->descriptor, F_DUPFD_CLOEXEC, 0), "r");
     if (in == NULL) {
-        return FAIL_SYSTEM(error, "read", name);
+        return FAIL_SYSTEM(error, "read", out->name.text);
     }
-    const off_t kept = length_to_keep(in, step);
+    const off_t kept = step > 0 && fseek(in, 0, SEEK_SET) == 0 ? length_to_keep(in, step) : 0;
     fclose(in);
-    return ftruncate(out->descriptor, kept) == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "trim", name);
+    return ftruncate(out->descriptor, kept) == 0 && lseek(out->descriptor, kept, SEEK_SET) == kept
+               ? MUSTER_OK
+               : FAIL_SYSTEM(error, "trim", out->name.text);
 }
 
-static int append_text(const char *text, size_t size, void *lines)
+static muster_status copy_past(const char *name, const file *to, muster_error *error)
 {
-    muster_error ignored;
-    return ARRAY_APPEND((byte_array *)lines, text, size, &ignored) == MUSTER_OK ? 0 : -1;
-}
-
-muster_status jsonl_write(const file *out, registry *from, uint64_t step, muster_error *error)
-{
-    const phrase now = clock_utc();
-    json_t *samples = registry_collect(from);
-    byte_array lines = {0};
-    int failures = 0;
-    for (size_t i = 0; i < json_array_size(samples); i++) {
-        json_t *line = json_pack("{ss sI}", "time", now.text, "step", (json_int_t)step);
-        failures |= json_object_update(line, json_array_get(samples, i));
-        failures |=
-            json_dump_callback(line, append_text, &lines, JSON_COMPACT | JSON_REAL_PRECISION(12));
-        failures |= append_text("\n", 1, &lines);
-        json_decref(line);
-    }
-    const muster_status status =
-        failures == 0 ? file_write(out, lines.at, lines.count, error) : FAIL_MEMORY(error);
-    json_decref(samples);
-    free(lines.at);
+    file from;
+    TRY(file_open(&from, name, O_RDONLY, error));
+    ssize_t copied;
+    do {
+        copied = sendfile(to->descriptor, from.descriptor, NULL, (size_t)1 << 30);
+    } while (copied > 0);
+    const muster_status status = copied == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "copy", name);
+    file_close(&from);
     return status;
+}
+
+/* Each process writes to a copy of its own, which it moves into place from its guard. So one that
+ * was replaced while frozen can spoil nothing when it wakes. A link is the user's, and stays. */
+static muster_status take_over(jsonl *self, const char *guard, uint64_t step, muster_error *error)
+{
+    struct stat facts;
+    const bool exists = lstat(self->name.text, &facts) == 0;
+    if (guard[0] == '\0' || (exists && !S_ISREG(facts.st_mode))) {
+        return file_open(&self->out, self->name.text, O_RDWR | O_CREAT, error);
+    }
+    const path draft = path_join(guard, self->sink.name);
+    TRY(file_create(&self->out, draft.text, error));
+    self->out.name = self->name;
+    if (exists && step > 0) {
+        TRY(copy_past(self->name.text, &self->out, error));
+    }
+    return rename(draft.text, self->name.text) == 0
+               ? MUSTER_OK
+               : FAIL_SYSTEM(error, "replace", self->name.text);
+}
+
+static muster_status reopen(sink *base, const run_place *run, uint64_t step, muster_error *error)
+{
+    jsonl *self = (jsonl *)base;
+    muster_status status =
+        self->out.is_open ? MUSTER_OK : take_over(self, run->guard.text, step, error);
+    if (status == MUSTER_OK) {
+        status = trim(&self->out, step, error);
+    }
+    if (status != MUSTER_OK) {
+        file_close(&self->out);
+    }
+    return status;
+}
+
+static muster_status append(sink *base, delivery *given, muster_error *error)
+{
+    jsonl *self = (jsonl *)base;
+    if (!self->out.is_open) {
+        delivery_give_up(given);
+        return MUSTER_OK;
+    }
+    self->lines.count = 0;
+    for (size_t i = 0; i < json_array_size(given->samples); i++) {
+        given->lost += !sample_append_line(&self->lines, json_array_get(given->samples, i));
+    }
+    const muster_status status = file_write(&self->out, self->lines.at, self->lines.count, error);
+    if (status != MUSTER_OK) { /* The last line may be cut short, and nothing may follow that. */
+        file_close(&self->out);
+        delivery_give_up(given);
+    }
+    json_array_clear(given->samples);
+    return status;
+}
+
+static void release(sink *base)
+{
+    jsonl *self = (jsonl *)base;
+    file_close(&self->out);
+    free(self->lines.at);
+    free(self);
+}
+
+muster_status jsonl_create(const char *name, sink **out, muster_error *error)
+{
+    jsonl *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->sink = (sink){.writes_files = true, .rewind = reopen, .write = append, .free = release};
+    snprintf(self->sink.name, sizeof self->sink.name, "%s", basename(name));
+    self->name = path_format("%s", name);
+    *out = &self->sink;
+    return MUSTER_OK;
 }

@@ -41,7 +41,7 @@ registry *publisher_registry(publisher *self);
 
 /* Says that the run is accepted and goes on from `step`, 0 for a new one. Sinks that write files
  * hold their samples until now, so a run that is refused leaves no trace. `id` is the same after a
- * resume. Files are left alone once the path `guard`, which may be NULL, is gone. */
+ * resume. `guard` may be NULL, or is a claim's directory: files are left alone once it is gone. */
 void publisher_begin(publisher *self, const char *id, const char *guard, uint64_t step);
 
 /* Says that the run has gone back to `step`. Sinks forget the later ones. */

@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "base/random.h"
 
+#define LONGEST_CELL 256
 #define SAMPLING_STREAM UINT64_C(0x6576656e7473) /* Any that no model draws from. */
 
 const char *const metric_type_names[] = {"counter", "gauge", "timer"};
@@ -52,8 +53,9 @@ static metric *add(registry *self, metric_type type, const json_t *identity, con
         ARRAY_RESERVE(&self->metrics, place + 1, &ignored) != MUSTER_OK) {
         return NULL;
     }
-    metric *added =
-        calloc(1, sizeof(metric) + (type == METRIC_TIMER ? TIMER_BUCKETS * sizeof(uint32_t) : 0));
+    static const size_t cells[] = {
+        [METRIC_COUNTER] = (COUNTER_LANES + 1) * LANE_WORDS, [METRIC_TIMER] = TIMER_BUCKETS};
+    metric *added = calloc(1, sizeof(metric) + cells[type] * sizeof(uint64_t));
     if (added == NULL ||
         json_object_set_new(self->places, key, json_integer((json_int_t)place)) != 0) {
         free(added);
@@ -91,20 +93,49 @@ metric *registry_metric(registry *self, metric_type type, const char *name, cons
 
 static void touch(metric *self)
 {
-    atomic_store_explicit(&self->is_fresh, true, memory_order_release);
+    if (!self->is_fresh) { /* A store would take the line from every other core. */
+        self->is_fresh = true;
+    }
+}
+
+static _Atomic uint64_t *lane_of(metric *counter, size_t lane)
+{
+    return &counter->cells[(lane % COUNTER_LANES + 1) * LANE_WORDS];
+}
+
+static size_t own_lane(void)
+{
+    static atomic_size_t threads;
+    static _Thread_local size_t lane;
+    if (lane == 0) {
+        lane = ++threads;
+    }
+    return lane;
+}
+
+void metric_fold(metric *self)
+{
+    for (size_t lane = 0; self->type == METRIC_COUNTER && lane < COUNTER_LANES; lane++) {
+        self->total += atomic_exchange(lane_of(self, lane), 0);
+    }
 }
 
 void metric_add(metric *counter, uint64_t amount)
 {
     if (counter != NULL) {
-        atomic_fetch_add_explicit(&counter->total, amount, memory_order_relaxed);
+        *(counter->type == METRIC_COUNTER ? lane_of(counter, own_lane()) : &counter->total) +=
+            amount;
         touch(counter);
     }
 }
 
 void metric_reach(metric *counter, uint64_t total)
 {
-    if (counter != NULL && atomic_exchange(&counter->total, total) != total) {
+    if (counter == NULL) {
+        return;
+    }
+    const bool was_reached = atomic_exchange(&counter->was_reached, true);
+    if (atomic_exchange(&counter->total, total) != total || !was_reached) {
         touch(counter);
     }
 }
@@ -112,7 +143,7 @@ void metric_reach(metric *counter, uint64_t total)
 void metric_set(metric *gauge, double value)
 {
     if (gauge != NULL) {
-        atomic_store_explicit(&gauge->value, value, memory_order_relaxed);
+        gauge->value = value;
         touch(gauge);
     }
 }
@@ -123,7 +154,7 @@ void metric_time(metric *timer, uint64_t duration_ns)
         const int shift =
             63 - TIMER_STEP_BITS - __builtin_clzll(duration_ns | 1 << TIMER_STEP_BITS);
         const size_t bucket = ((size_t)shift << TIMER_STEP_BITS) + (duration_ns >> shift);
-        atomic_fetch_add_explicit(&timer->buckets[bucket], 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&timer->cells[bucket], 1, memory_order_relaxed);
         metric_add(timer, duration_ns);
     }
 }
@@ -163,6 +194,12 @@ bool event_is_sampled(double rate, uint64_t position)
     return (double)(random_at(SAMPLING_STREAM, position) >> 11) * 0x1p-53 < rate;
 }
 
+json_t *event_cell(span text)
+{
+    const size_t size = text_valid_prefix((span){text.data, MIN(text.size, LONGEST_CELL)});
+    return json_stringn(size > 0 ? text.data : "", size);
+}
+
 size_t registry_events_waiting(registry *self)
 {
     pthread_mutex_lock(&self->lock);
@@ -194,11 +231,10 @@ static json_t *collect_timer(metric *timer)
         const char *name;
         double share;
     } ranks[] = {{"p50", 0.5}, {"p90", 0.9}, {"p99", 0.99}, {"max", 1}};
-    uint32_t counts[TIMER_BUCKETS];
+    uint64_t counts[TIMER_BUCKETS];
     uint64_t count = 0;
     for (size_t bucket = 0; bucket < TIMER_BUCKETS; bucket++) {
-        counts[bucket] =
-            timer->buckets[bucket] > 0 ? atomic_exchange(&timer->buckets[bucket], 0) : 0;
+        counts[bucket] = timer->cells[bucket] > 0 ? atomic_exchange(&timer->cells[bucket], 0) : 0;
         count += counts[bucket];
     }
     json_t *fields = json_pack("{sI sf}", "count", (json_int_t)count, "sum",
@@ -219,6 +255,7 @@ static json_t *collect(metric *item)
     if (item->type == METRIC_TIMER) {
         return collect_timer(item);
     }
+    metric_fold(item);
     return json_pack("{so}", "value",
                      item->type == METRIC_GAUGE ? json_figure(item->value)
                                                 : json_integer((json_int_t)item->total));

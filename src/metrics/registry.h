@@ -1,12 +1,13 @@
 /* Named counters, gauges, timers and events. Every function is safe from any thread, and recording
  * through a metric takes no lock. A NULL registry or metric records nothing.
  *
- * A sample is a JSON object with `name`, `type` and `tags`, and the fields that docs/metrics.md
+ * A sample is a JSON object with `name`, `type` and `tags`, and the fields that docs/watching.md
  * gives for its type. */
 #ifndef MUSTER_METRICS_REGISTRY_H
 #define MUSTER_METRICS_REGISTRY_H
 
 #include "base/json.h"
+#include "base/text.h"
 
 #define REGISTRY_MAX_METRICS 16384
 #define REGISTRY_MAX_EVENTS 16384 /* Between two collections. */
@@ -34,10 +35,23 @@ metric *registry_metric(registry *self, metric_type type, const char *name,
                         const char *const *tags);
 
 void metric_add(metric *counter, uint64_t amount);
-/* For a total that is kept elsewhere. */
+/* For a total that is kept elsewhere. It has a sample the first time, and when it changes. */
 void metric_reach(metric *counter, uint64_t total);
 void metric_set(metric *gauge, double value);
 void metric_time(metric *timer, uint64_t duration_ns);
+
+/* For what is recorded too seldom to keep its metric at hand. */
+static inline void registry_set(registry *self, const char *name, const char *const *tags,
+                                double value)
+{
+    metric_set(registry_metric(self, METRIC_GAUGE, name, tags), value);
+}
+
+static inline void registry_time(registry *self, const char *name, const char *const *tags,
+                                 uint64_t duration_ns)
+{
+    metric_time(registry_metric(self, METRIC_TIMER, name, tags), duration_ns);
+}
 
 /* Leaves the metric out of registry_collect_unpaced(), so that its curve has one point a step at
  * most. Returns its argument. */
@@ -48,6 +62,9 @@ void registry_event(registry *self, const char *name, const char *const *tags, j
 
 /* Whether item number `position` is among a share `rate` of all items. */
 bool event_is_sampled(double rate, uint64_t position);
+
+/* A cell as a field of an event: a string of at most its first 256 bytes. */
+json_t *event_cell(span text);
 
 size_t registry_events_waiting(registry *self);
 /* The events and metrics that there was no room for, here or in a registry that was merged in. */

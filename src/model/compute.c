@@ -3,6 +3,8 @@
 #include "base/machine.h"
 #include "base/random.h"
 
+#define STEPS_PER_PAIR_COUNT 4 /* Keeps the count under 1% of even a linear model's time. */
+
 static void lap(slice_result *out, phase ended, uint64_t *since_ns)
 {
     const uint64_t now_ns = clock_ns();
@@ -74,6 +76,10 @@ muster_status compute_slice(computer *self, const compute_plan *plan, const kern
     TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * width, error));
     TRY(ARRAY_RESERVE(&found->dense, shape_dense_count(&plan->shape), error));
     out->loss = find_sum_gradients(pass, plan, job, found->dense.at);
+    if (job->part != PART_BACKWARD && job->first_row == 0 &&
+        job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
+        out->pairs = pairs_count(job->rows, pass->logits, job->count);
+    }
     network_backward(pass, found->sparse.at, found->dense.at);
     lap(out, PHASE_COMPUTE, &since_ns);
     TRY(source->push(source, job->tag, found, error));

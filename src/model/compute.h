@@ -3,6 +3,7 @@
 #define MUSTER_MODEL_COMPUTE_H
 
 #include "model/network.h"
+#include "model/pairs.h"
 
 typedef struct {
     shape shape;
@@ -57,6 +58,7 @@ typedef enum {
 typedef struct {
     double loss; /* Summed over the rows, if the slice trains. */
     uint64_t phase_ns[PHASE_COUNT];
+    pair_count pairs; /* Of a few training slices, for an estimate of their AUC. */
 } slice_result;
 
 /* One thread's scratch. Starts as all zeros. */

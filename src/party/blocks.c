@@ -1,6 +1,7 @@
 #include "party/blocks.h"
 
 #include "base/checksum.h"
+#include "base/machine.h"
 #include "data/csv.h"
 
 #define PENDING_BYTES ((size_t)128 << 10)
@@ -57,6 +58,8 @@ static muster_status end_block(block_writer *self, muster_error *error)
     TRY(file_size(&self->out, &size, error));
     TRY(checksum_of_file(&self->out, 0, size, &checksum, error));
     TRY(file_finish(&self->out, error));
+    registry_set(self->metrics, "join_block_index", NULL, (double)index + 1);
+    registry_time(self->metrics, "join_block_seconds", NULL, clock_ns() - self->begun_ns);
     json_t *record = json_pack("{ss sI sI ss}", "name", block_name(index).text, "rows",
                                (json_int_t)(self->rows - index * BLOCK_ROWS), "size",
                                (json_int_t)size, "checksum", text_hex(checksum).text);
@@ -66,6 +69,7 @@ static muster_status end_block(block_writer *self, muster_error *error)
 muster_status block_writer_add(block_writer *self, span line, muster_error *error)
 {
     if (!self->out.is_open) {
+        self->begun_ns = clock_ns();
         TRY(file_create(
             &self->out,
             path_join(self->directory.text, block_name(json_array_size(self->written)).text).text,

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
-#include "base/json.h"
+#include "metrics/registry.h"
 
 #include <zstd.h>
 
@@ -13,6 +13,8 @@
 /* Starts as all zeros. */
 typedef struct {
     XXH3_state_t content; /* Of all the rows, which does not depend on zstd's release. */
+    registry *metrics;    /* The caller may set it. */
+    uint64_t begun_ns;
     path directory;
     byte_array header;
     ZSTD_CCtx *compressor;

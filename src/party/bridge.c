@@ -26,6 +26,8 @@ muster_status bridge_open(const bridge_settings *settings, bridge **out, muster_
     TRY(ALLOCATE(out, 1, error));
     bridge *self = *out;
     self->settings = *settings;
+    self->wait_time =
+        registry_metric(settings->watcher->metrics, METRIC_TIMER, "bridge_wait_seconds", NULL);
     self->session = random_name();
     self->down_since_ns = clock_ns();
     error_format(&self->obstacle, "it has not connected");
@@ -138,6 +140,7 @@ static muster_status take(bridge *self, muster_error *error)
     const uint64_t start_ns = clock_ns();
     bool has_said = false;
     pthread_mutex_lock(&self->lock);
+    self->waiting_since_ns = start_ns;
     while (status == MUSTER_OK && !stream_take(&self->stream, &self->packed)) {
         if (!has_said && self->is_up && ms_since(start_ns) >= QUIET_WORK_MS) {
             has_said = true;
@@ -145,8 +148,10 @@ static muster_status take(bridge *self, muster_error *error)
         }
         status = pause_or_fail(self, error);
     }
+    self->waiting_since_ns = 0;
     pthread_mutex_unlock(&self->lock);
     events_wake(&self->events);
+    metric_time(self->wait_time, clock_ns() - start_ns);
     return status;
 }
 
@@ -199,6 +204,8 @@ void bridge_restart(bridge *self)
 {
     pthread_mutex_lock(&self->lock);
     self->resent_before += self->stream.resent;
+    self->sent_before += self->stream.written;
+    self->received_before += self->stream.received;
     stream_reset(&self->stream);
     self->session = random_name();
     self->peer_session = (phrase){""};
@@ -211,6 +218,7 @@ void bridge_restart(bridge *self)
 
 muster_status bridge_finish(bridge *self, muster_error *error)
 {
+    const uint64_t start_ns = clock_ns();
     byte_array end = {0};
     TRY(ARRAY_APPEND(&end, &(char){KIND_END}, 1, error));
     pthread_mutex_lock(&self->lock);
@@ -228,14 +236,25 @@ muster_status bridge_finish(bridge *self, muster_error *error)
         status = pause_or_fail(self, error);
     }
     pthread_mutex_unlock(&self->lock);
+    registry_time(self->settings.watcher->metrics, "bridge_drain_seconds", NULL,
+                  clock_ns() - start_ns);
     return status == MUSTER_TIMEOUT ? MUSTER_OK : status;
 }
 
 bridge_figures bridge_count(bridge *self)
 {
     pthread_mutex_lock(&self->lock);
-    const bridge_figures figures = {self->was_ever_up, self->reconnections,
-                                    self->resent_before + self->stream.resent};
+    const bridge_figures figures = {
+        .was_ever_up = self->was_ever_up,
+        .reconnections = self->reconnections,
+        .resent = self->resent_before + self->stream.resent,
+        .sent = self->sent_before + self->stream.written,
+        .received = self->received_before + self->stream.received,
+        .unacknowledged = self->stream.written - self->stream.acknowledged,
+        .waiting_ns = self->waiting_since_ns != 0 ? clock_ns() - self->waiting_since_ns : 0,
+        .is_up = self->is_up,
+        .obstacle = self->obstacle,
+    };
     pthread_mutex_unlock(&self->lock);
     return figures;
 }

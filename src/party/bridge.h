@@ -32,6 +32,12 @@ typedef struct {
     bool was_ever_up;
     uint64_t reconnections;
     uint64_t resent;
+    uint64_t sent; /* These two count messages, over all sessions. */
+    uint64_t received;
+    uint64_t unacknowledged;
+    uint64_t waiting_ns; /* How long the caller has been waiting for a message, or 0. */
+    bool is_up;
+    muster_error obstacle; /* Why it is not. */
 } bridge_figures;
 
 /* Returns before the peer is there. If *out is set, close it even after a failure. */
@@ -60,6 +66,7 @@ void bridge_restart(bridge *self);
 /* Says that this side is done, and waits until the peer has said so too and taken everything. */
 MUST_USE muster_status bridge_finish(bridge *self, muster_error *error);
 
+/* Safe from any thread. */
 bridge_figures bridge_count(bridge *self);
 
 /* With a `failure`, first tells the peer, waiting a little for it if it has not connected yet. The

@@ -61,6 +61,8 @@ static void on_greeting(bridge *self, const Wire__Greeting *theirs)
         return;
     }
     self->peer_session = text_excerpt(span_of(theirs->session));
+    registry_time(self->settings.watcher->metrics, "bridge_connect_seconds", NULL,
+                  clock_ns() - self->down_since_ns);
     self->reconnections += self->was_ever_up;
     self->is_up = self->was_ever_up = true;
     self->pause_ms = FIRST_PAUSE_MS;

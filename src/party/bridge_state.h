@@ -3,6 +3,7 @@
 #define MUSTER_PARTY_BRIDGE_STATE_H
 
 #include "base/machine.h"
+#include "metrics/registry.h"
 #include "net/events.h"
 #include "net/listener.h"
 #include "net/stream.h"
@@ -10,8 +11,8 @@
 
 struct bridge {
     bridge_settings settings;
- uint64_t stop_grace_ms; /* These two are the caller's thread's. */
- uint64_t stop_seen_ns;
+    uint64_t stop_grace_ms; /* These two are the caller's thread's. */
+    uint64_t stop_seen_ns;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -24,7 +25,10 @@ struct bridge {
     bool was_ever_up;
     bool is_link_stale; /* It was made before bridge_restart(). */
     bool is_finishing;
-    uint64_t resent_before; /* In earlier sessions. */
+    uint64_t resent_before; /* These three are of earlier sessions. */
+    uint64_t sent_before;
+    uint64_t received_before;
+    uint64_t waiting_since_ns;
     uint64_t down_since_ns;
     uint64_t reconnections;
     uint64_t other_key_at_ns; /* When a caller with another key was first turned away, or 0. */
@@ -37,6 +41,7 @@ struct bridge {
 
     /* The caller's own. */
     byte_array packed;
+    metric *wait_time;
     bool has_thread;
     bool has_said_waiting;
 

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "data/cell.h"
 #include "data/header.h"
+#include "metrics/registry.h"
 
 #define IDS_PER_REPORT 4096
 
@@ -32,7 +33,9 @@ static muster_status write_id(join_output *self, bool writes_joined, size_t *nex
         }
         if (writes_joined) {
             const row_fate if_unjoined = is_negative ? FATE_NEGATIVE : FATE_UNJOINED;
-            TRY(join_stats_add(self->stats, row, uses > 0 ? FATE_JOINED : if_unjoined, error));
+            const row_fate fate = uses > 0 ? FATE_JOINED : if_unjoined;
+            TRY(join_stats_add(self->stats, row, fate, error));
+            join_meters_row(self->found->watcher, self->sampling, row, fate, ours->key.low + event);
         }
     }
     return MUSTER_OK;
@@ -50,6 +53,7 @@ static muster_status write_pass(join_output *self, bool writes_joined, uint64_t 
         if (number % IDS_PER_REPORT == 0) {
             watcher_progress(found->watcher, "writing", number, found->ours->ids);
             TRY(watcher_check(found->watcher, error));
+            join_meters_totals(found->watcher, self->stats);
         }
         TRY(ledger_next(found->ours, error));
         TRY(write_id(self, writes_joined, &next_use, error));
@@ -65,6 +69,11 @@ muster_status join_output_write(join_output *self, muster_error *error)
     uint64_t digest;
     json_t *theirs;
     TRY(write_pass(self, true, &digest, error));
+    watcher *watch = self->found->watcher;
+    join_meters_totals(watch, self->stats);
+    join_meters_by_column(watch, self->stats);
+    registry_set(watch->metrics, "join_rate", TAGS("side", "peer"),
+                 (double)self->matched_ids / (double)self->found->their_ids);
     self->joined = self->blocks->rows;
     self->negatives = self->stats->counts[FATE_NEGATIVE];
     TRY(bridge_swap_json(self->found->bridge,

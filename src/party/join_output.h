@@ -5,7 +5,7 @@
 #define MUSTER_PARTY_JOIN_OUTPUT_H
 
 #include "party/blocks.h"
-#include "party/join_stats.h"
+#include "party/join_meters.h"
 #include "party/match.h"
 
 /* The caller sets the first group, which is borrowed. */
@@ -17,6 +17,7 @@ typedef struct {
     span filler; /* The follower's line for a negative. */
     block_writer *blocks;
     join_stats *stats;
+    const join_sampling *sampling;
 
     uint64_t matched_ids;
     uint64_t joined;

@@ -165,7 +165,9 @@ static muster_status write_and_commit(join_session *self, json_t **report, muste
                           .seed = terms->seed,
                           .filler = terms->filler,
                           .blocks = &self->blocks,
-                          .stats = &self->stats};
+                          .stats = &self->stats,
+                          .sampling = &terms->sampling};
+    self->blocks.metrics = terms->watcher->metrics;
     TRY(block_writer_open(&self->blocks, drafts.text, &terms->ours->columns, error));
     TRY(join_output_write(&output, error));
     if (output.joined == 0) {
@@ -195,6 +197,8 @@ static muster_status run(join_session *self, json_t **report, muster_error *erro
     TRY(ALLOCATE(&self->found.matched, divide_up(terms->ours->ids, 8), error));
     TRY(terms->is_private ? match_private(&self->found, &terms->means, error)
                           : match_plain(&self->found, error));
+    join_meters_sides(terms->watcher, "join_read_index", (double)terms->ours->ids,
+                      (double)self->found.their_ids);
     if (terms->window_ms >= 0) {
         TRY(attribution_find(&self->found, terms->window_ms * 1000, &self->uses, error));
     }

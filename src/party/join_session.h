@@ -3,6 +3,7 @@
 #define MUSTER_PARTY_JOIN_SESSION_H
 
 #include "checkpoint/claim.h"
+#include "party/join_meters.h"
 #include "party/match.h"
 
 /* All borrowed. */
@@ -14,6 +15,7 @@ typedef struct {
     uint64_t seed;
     span filler;
     const strings *stats_by;
+    join_sampling sampling;
     json_t *identity; /* For the manifest. */
 
     ledger *ours;

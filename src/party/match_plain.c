@@ -1,5 +1,8 @@
 #include "party/match.h"
 
+#include "metrics/registry.h"
+#include "party/join_meters.h"
+
 #define IDS_AT_ONCE ((uint64_t)1 << 16) /* A multiple of 8, so that answers are whole bytes. */
 #define BATCHES_AHEAD 8
 
@@ -13,6 +16,7 @@ static muster_status receive_answer(const matching *self, uint64_t batch, byte_a
     }
     memcpy(self->matched + first / 8, message->at, message->count);
     watcher_progress(self->watcher, "matching", first, self->ours->ids);
+    registry_set(self->watcher->metrics, "join_read_index", TAGS("side", "own"), (double)first);
     return MUSTER_OK;
 }
 
@@ -60,6 +64,8 @@ static muster_status answer(const matching *self, byte_array *message, muster_er
         }
         TRY(bridge_send(self->bridge, (span){(char *)found, divide_up(count, 8)}, error));
         watcher_progress(self->watcher, "matching", first, self->their_ids);
+        join_meters_sides(self->watcher, "join_read_index", (double)ours->number,
+                          (double)(first + count));
     }
     return MUSTER_OK;
 }

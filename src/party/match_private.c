@@ -5,6 +5,7 @@
 
 #include "base/machine.h"
 #include "party/blinding.h"
+#include "party/join_meters.h"
 #include "party/journal.h"
 #include "table/params.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     journal journal;
     blinding keys;
     uint64_t rounds;
+    uint64_t durable[LIST_COUNT]; /* The rounds that each party has saved. */
     sorter shuffled;
     sorter blinded;
     byte_array message;
@@ -40,6 +42,31 @@ static range part_of(const exchange *self, list_side side, uint64_t round)
     const __uint128_t count = side == LIST_OURS ? self->job->ours->ids : self->job->their_ids;
     return (range){(size_t)(count * round / self->rounds),
                    (size_t)(count * (round + 1) / self->rounds)};
+}
+
+static muster_status save(exchange *self, muster_error *error)
+{
+    TRY(journal_save(&self->journal, error));
+    self->durable[LIST_OURS] = self->journal.rounds;
+    return MUSTER_OK;
+}
+
+static void show_progress(const exchange *self)
+{
+    watcher *watch = self->job->watcher;
+    const size_t ours = part_of(self, LIST_OURS, self->journal.rounds).begin;
+    const size_t theirs = part_of(self, LIST_THEIRS, self->journal.rounds).begin;
+    watcher_progress(watch, "matching", ours, self->job->ours->ids);
+    join_meters_sides(watch, "join_read_index", (double)ours, (double)theirs);
+    join_meters_sides(watch, "durable_index", (double)self->durable[LIST_OURS],
+                      (double)self->durable[LIST_THEIRS]);
+}
+
+/* Only so that each party can show how far the other has saved. */
+static muster_status tell_durable(const exchange *self, muster_error *error)
+{
+    return bridge_send(self->job->bridge,
+                       (span){(const char *)&self->durable[LIST_OURS], sizeof(uint64_t)}, error);
 }
 
 static muster_status shuffle(exchange *self, muster_error *error)
@@ -84,7 +111,8 @@ static muster_status agree_on_round(exchange *self, muster_error *error)
         watcher_note(self->job->watcher, "resuming the match after %s of %s rounds",
                      text_count(kept->rounds).text, text_count(self->rounds).text);
     }
-    return journal_save(kept, error);
+    self->durable[LIST_THEIRS] = kept->rounds;
+    return save(self, error);
 }
 
 static muster_status send_ours(exchange *self, uint64_t round, muster_error *error)
@@ -108,6 +136,13 @@ static muster_status receive_part(exchange *self, range part, size_t item_size, 
     return self->message.count == (part.end - part.begin) * item_size
                ? MUSTER_OK
                : bridge_fail_malformed(error);
+}
+
+static muster_status hear_durable(exchange *self, muster_error *error)
+{
+    TRY(receive_part(self, (range){0, 1}, sizeof(uint64_t), error));
+    memcpy(&self->durable[LIST_THEIRS], self->message.at, sizeof(uint64_t));
+    return MUSTER_OK;
 }
 
 static muster_status answer_theirs(exchange *self, uint64_t round, muster_error *error)
@@ -143,24 +178,28 @@ static muster_status run_rounds(exchange *self, muster_error *error)
     uint64_t saved_ns = clock_ns();
     for (uint64_t turn = first; turn < self->rounds + 2; turn++) {
         TRY(watcher_check(self->job->watcher, error));
-        watcher_progress(self->job->watcher, "matching",
-                         part_of(self, LIST_OURS, self->journal.rounds).begin,
-                         self->job->ours->ids);
+        show_progress(self);
         if (turn < self->rounds) {
             TRY(send_ours(self, turn, error));
+            TRY(tell_durable(self, error));
         }
         if (turn > first && turn <= self->rounds) {
             TRY(answer_theirs(self, turn - 1, error));
+            TRY(hear_durable(self, error));
         }
         if (turn > first + 1) {
             TRY(keep_answer(self, turn - 2, error));
         }
         if (clock_ns() - saved_ns >= SAVE_EVERY_MS * NS_PER_MS) {
-            TRY(journal_save(&self->journal, error));
+            TRY(save(self, error));
             saved_ns = clock_ns();
         }
     }
-    return journal_save(&self->journal, error);
+    TRY(save(self, error));
+    TRY(tell_durable(self, error));
+    TRY(hear_durable(self, error));
+    show_progress(self);
+    return MUSTER_OK;
 }
 
 static muster_status add_list(exchange *self, list_side side, muster_error *error)

@@ -1,6 +1,7 @@
 #include "train/cluster_crew.h"
 
 #include "base/machine.h"
+#include "metrics/registry.h"
 #include "ps/server.h"
 #include "train/slice_wire.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     ps_server *own_server; /* Holds the table when no other server does. */
     ps_client servers;
     briefing briefing;
+    metric *step_barrier;
     uint64_t beginnings;
     uint64_t ids;
     bool is_drained; /* If so, any jobs are of a validation that was cut short. */
@@ -108,7 +110,10 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
     if (self->beginnings > 0) {
         clock_sleep_ms(NOTICE_MS);
     }
+    const uint64_t start_ns = clock_ns();
     TRY(hub_await(self->hub, &wanted, error));
+    registry_time(self->job->watcher.metrics, "barrier_seconds", TAGS("barrier", "start"),
+                  clock_ns() - start_ns);
     TRY(form_team(self, error));
     TRY(assign(self, from, error));
     self->is_drained = true;
@@ -161,7 +166,9 @@ static muster_status compute_exactly(cluster_crew *self, const batch_job *job, s
     size_t count;
     /* Two parties stop together, at a step that they agree on. */
     const collect_goal goal = job->part == PART_WHOLE ? COLLECT_ALL : COLLECT_ALL_THEN_STOP;
+    const uint64_t start_ns = clock_ns();
     TRY(hub_collect(self->hub, goal, &results, &count, error));
+    metric_time(job->trains ? self->step_barrier : NULL, clock_ns() - start_ns);
     assert(count == slices);
     const job_result *ordered[STORE_MAX_SLICES];
     for (size_t i = 0; i < count; i++) {
@@ -299,6 +306,8 @@ muster_status cluster_crew_create(task *job, const topology *layout, const plan 
     self->plan = steps;
     self->owner = owner;
     self->hub = links;
+    self->step_barrier = registry_metric(job->watcher.metrics, METRIC_TIMER, "barrier_seconds",
+                                         TAGS("barrier", "step"));
     self->briefing.plan = steps->compute;
     self->briefing.is_exact = is_exact;
     self->briefing.team.width = steps->store.rules.width;

@@ -1,12 +1,14 @@
 #include "train/corpus.h"
 
 #include "data/survey.h"
+#include "train/watching.h"
 
 #define ROWS_AT_ONCE 4096
 #define ROWS_AHEAD 16
 #define LEAST_RATE 1e-3 /* Of a class, as estimated from flipped labels. */
 
-static muster_status read_joins(corpus *self, task *job, const secret_key *secret, muster_error *error)
+static muster_status read_joins(corpus *self, task *job, const secret_key *secret,
+                                muster_error *error)
 {
     options *given = &job->options;
     self->flip = given->label_epsilon > 0 ? (float)(1 / (1 + exp(given->label_epsilon))) : 0;
@@ -39,14 +41,20 @@ static muster_status read_training_rows(corpus *self, task *job, input *from, co
                                         uint64_t memory_bytes, muster_error *error)
 {
     const options *given = &job->options;
-    const survey_wishes wishes = {given->label,        given->positive, given->weight,
-                                  &given->categorical, &given->numeric, &given->multi,
-                                  &given->ignore, .hides_labels = self->flip > 0,
+    const survey_wishes wishes = {given->label,
+                                  given->positive,
+                                  given->weight,
+                                  &given->categorical,
+                                  &given->numeric,
+                                  &given->multi,
+                                  &given->ignore,
+                                  .hides_labels = self->flip > 0,
                                   .allows_label_alone = self->joins.secret != NULL};
     dataset_plan plan = {
         .scope = ENCODE_WEIGHTS, .memory_bytes = memory_bytes, .directory = given->out};
     TRY(input_make_rereadable(from, given->out, error));
     TRY(survey_run(from, &wishes, parent, &self->schema, &plan.expected_rows, error));
+    TRY(watching_read_rows(job, from, &self->times, error));
     return load(self, &self->joins, from, plan, &self->rows, error);
 }
 
@@ -136,7 +144,8 @@ static void warn_of_poor_validation(const corpus *self, task *job)
         watcher_warn(
             &job->watcher,
             "the holdout has no rows, so nothing is validated; --epochs says how long to train");
-    } else if (self->schema.label != NULL && self->valid_count > 0 && (positives == 0 || positives == self->valid_count)) {
+    } else if (self->schema.label != NULL && self->valid_count > 0 &&
+               (positives == 0 || positives == self->valid_count)) {
         watcher_warn(&job->watcher,
                      "every validation row is %s, which misleads early stopping; are the rows "
                      "sorted by label, or "
@@ -167,11 +176,11 @@ static muster_status check_classes(const corpus *self, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status corpus_read(corpus *self, task *job, const schema *parent, const secret_key *secret, uint64_t memory_bytes,
- muster_error *error)
+muster_status corpus_read(corpus *self, task *job, const schema *parent, const secret_key *secret,
+                          uint64_t memory_bytes, muster_error *error)
 {
-TRY(read_joins(self, job, secret, error));
- input train = {0};
+    TRY(read_joins(self, job, secret, error));
+    input train = {0};
     input valid = {0};
     const muster_status status = read_files(self, job, &train, &valid, parent, memory_bytes, error);
     input_close(&train);
@@ -195,7 +204,8 @@ muster_status corpus_divide(corpus *self, task *job, muster_error *error)
     self->positive_weight = by_label[1];
     TRY(check_classes(self, error));
     if (self->flip > 0) {
-        const double rate = (self->positive_weight / self->weight - self->flip) / (1 - 2 * self->flip);
+        const double rate =
+            (self->positive_weight / self->weight - self->flip) / (1 - 2 * self->flip);
         self->positive_weight = self->weight * MAX(LEAST_RATE, MIN(rate, 1 - LEAST_RATE));
     }
     warn_of_poor_validation(self, job);
@@ -217,8 +227,10 @@ muster_status corpus_spill(corpus *self, const char *directory, muster_error *er
 void corpus_free(corpus *self)
 {
     joined_input_free(&self->joins);
-joined_input_free(&self->valid_joins);
-schema_free(&self->schema);
+    joined_input_free(&self->valid_joins);
+    schema_free(&self->schema);
     dataset_free(&self->rows);
     dataset_free(&self->valid_rows);
+    free(self->times.at);
+    self->times = (timeline){0};
 }

@@ -3,18 +3,20 @@
 #define MUSTER_TRAIN_CORPUS_H
 
 #include "data/order.h"
+#include "status/row_events.h"
 #include "train/joined_input.h"
 #include "train/task.h"
 
 /* Starts as all zeros. */
 typedef struct {
     joined_input joins;
- joined_input valid_joins;
- double flip; /* The chance that each label was flipped. */
- size_t other_fields; /* Another party's. */
- schema schema;
+    joined_input valid_joins;
+    double flip;         /* The chance that each label was flipped. */
+    size_t other_fields; /* Another party's. */
+    schema schema;
     dataset rows;
     dataset valid_rows; /* From --valid. */
+    timeline times;     /* Of `rows`, with --event-time. */
     row_set train;
     row_set valid;
     uint64_t train_count;
@@ -24,9 +26,11 @@ typedef struct {
 } corpus;
 
 /* Reads the task's files under `parent`'s schema, or infers one if that is NULL. Rows beyond
- * `memory_bytes` go to disk. `secret` is NULL unless there is another party. `self` must not move. */
-MUST_USE muster_status corpus_read(corpus *self, task *job, const schema *parent, const secret_key *secret,
- uint64_t memory_bytes, muster_error *error);
+ * `memory_bytes` go to disk. `secret` is NULL unless there is another party. `self` must not move.
+ */
+MUST_USE muster_status corpus_read(corpus *self, task *job, const schema *parent,
+                                   const secret_key *secret, uint64_t memory_bytes,
+                                   muster_error *error);
 
 /* Sets the validation rows aside, and weighs the rest. */
 MUST_USE muster_status corpus_divide(corpus *self, task *job, muster_error *error);

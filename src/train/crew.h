@@ -9,6 +9,7 @@
 typedef struct {
     size_t rows;
     slice_result slices; /* Summed in slice order. */
+    uint64_t feed_ns;    /* To put the batch together. */
     uint64_t apply_ns;
     uint64_t wait_ns; /* For the other party. */
     uint64_t ids;
@@ -38,6 +39,7 @@ static inline void step_report_add(step_report *self, const slice_result *added,
 {
     self->rows += rows;
     self->slices.loss += added->loss;
+    pairs_add(&self->slices.pairs, added->pairs);
     for (size_t i = 0; i < PHASE_COUNT; i++) {
         self->slices.phase_ns[i] += added->phase_ns[i];
     }

@@ -97,13 +97,16 @@ static muster_status inherit_roles(options *given, const model *parent, muster_e
 {
     if (parent->is_half != link_is_wanted(given)) {
         return FAIL(error, MUSTER_INVALID, "--init-from %s %s", given->init_from,
-                    parent->is_half ? "is one half of two parties' model, and needs --listen or --connect"
-                                    : "is a whole model, and two parties go on from the halves of one");
+                    parent->is_half
+                        ? "is one half of two parties' model, and needs --listen or --connect"
+                        : "is a whole model, and two parties go on from the halves of one");
     }
     if (parent->schema.label == NULL && given->label != NULL) {
-        return FAIL(error, MUSTER_INVALID, "--label: in the model of --init-from, the other party holds it");
+        return FAIL(error, MUSTER_INVALID,
+                    "--label: in the model of --init-from, the other party holds it");
     }
-    const setting roles[] = {{"label", parent->schema.label}, {"positive", parent->schema.positive}};
+    const setting roles[] = {{"label", parent->schema.label},
+                             {"positive", parent->schema.positive}};
     return set_all(given, roles, COUNT_OF(roles), error);
 }
 
@@ -114,13 +117,20 @@ muster_status defaults_of_input(task *job, const model *parent, muster_error *er
         TRY(inherit_roles(given, parent, error));
     }
     if (!link_is_wanted(given)) {
-        return given->label != NULL ? MUSTER_OK : FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
+        return given->label != NULL
+                   ? MUSTER_OK
+                   : FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
     }
     if (given->mode != NULL && strcmp(given->mode, "async") == 0) {
-        return FAIL(error, MUSTER_INVALID, "two parties step together, so --mode async cannot be; on a slow link, use --pipeline");
+        return FAIL(
+            error, MUSTER_INVALID,
+            "two parties step together, so --mode async cannot be; on a slow link, use --pipeline");
     }
-    if (given->label == NULL && (given->weight != NULL || given->positive != NULL || given->label_epsilon > 0)) {
-        return FAIL(error, MUSTER_INVALID, "--weight, --positive and --label-epsilon are for the party that gives --label");
+    if (given->label == NULL &&
+        (given->weight != NULL || given->positive != NULL || given->label_epsilon > 0)) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            "--weight, --positive and --label-epsilon are for the party that gives --label");
     }
     return MUSTER_OK;
 }
@@ -129,9 +139,9 @@ muster_status defaults_of_model(task *job, const model *parent, muster_error *er
 {
     static const setting kinds[] = {{"model", "deepfm"}, {"optimizer", "adagrad"}};
     static const setting usual[] = {
-        {"dim", "16"},      {"hidden", "64,32"},     {"dropout", "0"}, {"l1", "0.1"},
-        {"min-count", "1"}, {"dense-rate", "0.001"}, {"seed", "1"},    {"keep-checkpoints", "2"},
-        {"timeout", "30s"}, {"metrics-every", "1s"},
+        {"dim", "16"}, {"hidden", "64,32"},       {"dropout", "0"},
+        {"l1", "0.1"}, {"min-count", "1"},        {"dense-rate", "0.001"},
+        {"seed", "1"}, {"keep-checkpoints", "2"}, {"timeout", "30s"},
     };
     options *given = &job->options;
     const int validations =
@@ -157,7 +167,9 @@ muster_status defaults_of_model(task *job, const model *parent, muster_error *er
     if (parent != NULL) {
         TRY(inherit_rest(given, parent, error));
     }
-    if (link_is_wanted(given)) { TRY(options_default(given, "pipeline", "1", error)); }
+    if (link_is_wanted(given)) {
+        TRY(options_default(given, "pipeline", "1", error));
+    }
     TRY(set_all(given, usual, COUNT_OF(usual), error));
     drop_unused(job, false);
     return parent != NULL ? check_parent(given, parent, error) : MUSTER_OK;
@@ -222,9 +234,9 @@ static shape shape_of(const options *given, row_layout layout)
                  .dim = (size_t)MAX(given->dim, 0),
                  .layer_count = (size_t)MAX(given->hidden.count, 0)};
     if (given->label == NULL) { /* The later layers are the label holder's. */
-out.layer_count = MIN(out.layer_count, 1);
-}
-memcpy(out.widths, given->hidden.at, out.layer_count * sizeof *out.widths);
+        out.layer_count = MIN(out.layer_count, 1);
+    }
+    memcpy(out.widths, given->hidden.at, out.layer_count * sizeof *out.widths);
     return out;
 }
 
@@ -244,7 +256,7 @@ muster_status defaults_after_reading(task *job, const corpus *data, const model 
                     parent->name.text);
     }
     sizes.other_fields = data->other_fields;
-const entry_rules rules = {
+    const entry_rules rules = {
         .width = 1 + sizes.dim,
         .optimizer = strcmp(given->optimizer, "ftrl") == 0 ? OPTIMIZER_FTRL : OPTIMIZER_ADAGRAD,
         .rates = {(float)given->learning_rate, (float)MAX(given->l1, 0), (float)given->l2},
@@ -261,7 +273,7 @@ const entry_rules rules = {
         .first_bias = (float)log(data->positive_weight / (data->weight - data->positive_weight)),
         .batch_rows = (size_t)given->batch,
         .slice_rows = (size_t)given->slice,
-.pipeline = (size_t)MAX(given->pipeline, 0),
+        .pipeline = (size_t)MAX(given->pipeline, 0),
         .expected_ids =
             MAX(rules.is_closed ? 0 : data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
     };

@@ -4,26 +4,29 @@
 #include "party/join_output.h"
 #include "party/join_session.h"
 #include "party/joined.h"
+#include "status/link_source.h"
 #include "train/budget.h"
 #include "train/link.h"
+#include "train/watching.h"
 
 #include <unistd.h>
 
 #define BASE_BYTES ((uint64_t)64 << 20) /* Code, the readers' buffers and the bridge's queues. */
 #define LEAST_SORTING_BYTES ((uint64_t)8 << 20)
 
-
 typedef struct {
     task *job;
     const char *directory;
     path work;
     input input;
+    monitor *monitor;
+    strings carried; /* The columns of --stats-by, and then of --event-columns. */
     ledger ours;
     byte_array filler;
     json_t *identity;
     claim owner;
     bridge *bridge;
- const join_terms *terms;
+    const join_terms *terms;
     bool had_committed; /* Before this start. */
     join_standing standing;
 } joiner;
@@ -42,8 +45,7 @@ muster_status command_keygen(task *job, muster_error *error)
 
 static muster_status check_options(options *given, muster_error *error)
 {
-    static const char *const usual[][2] = {
-        {"seed", "1"}, {"match", "private"}};
+    static const char *const usual[][2] = {{"seed", "1"}, {"match", "private"}};
     if (given->out == NULL || given->id == NULL || given->role == NULL || given->key == NULL ||
         (given->listen == NULL) == (given->connect == NULL)) {
         return FAIL(error, MUSTER_INVALID,
@@ -79,6 +81,25 @@ static muster_status sorting_bytes(const options *given, uint64_t *bytes, muster
                       text_size(BASE_BYTES + LEAST_SORTING_BYTES).text);
 }
 
+static muster_status watch_rows(joiner *self, muster_error *error)
+{
+    const options *given = &self->job->options;
+    const strings *const lists[] = {&given->stats_by, &given->event_columns};
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        for (size_t i = 0; i < lists[list]->count; i++) {
+            TRY(strings_add(&self->carried, span_of(lists[list]->items[i]), error));
+        }
+    }
+    timeline times = {0};
+    const muster_status status = watching_read_rows(self->job, &self->input, &times, error);
+    const int64_t newest = timeline_at(&times, UINT64_MAX);
+    if (newest != TIMELINE_UNKNOWN) {
+        publisher_set_event_time(monitor_publisher(self->monitor), newest);
+    }
+    free(times.at);
+    return status;
+}
+
 static muster_status read_rows(joiner *self, uint64_t max_bytes, muster_error *error)
 {
     task *job = self->job;
@@ -88,12 +109,13 @@ static muster_status read_rows(joiner *self, uint64_t max_bytes, muster_error *e
                                     : REPEATS_REFUSED;
     const ledger_plan wanted = {.id = given->id,
                                 .time = given->time,
-                                .stats_by = &given->stats_by,
+                                .stats_by = &self->carried,
                                 .repeats = given->time != NULL ? REPEATS_TIMED : untimed,
                                 .directory = self->directory,
                                 .max_bytes = max_bytes};
     TRY(input_open(&self->input, &job->operands, task_input_settings(job), error));
     TRY(input_make_rereadable(&self->input, self->directory, error));
+    TRY(watch_rows(self, error));
     TRY(ledger_read(&self->ours, &self->input, &wanted, error));
     TRY(join_output_make_filler(&self->ours, &given->negative_fill, &self->filler, error));
     json_t *stats_by = json_array();
@@ -154,6 +176,7 @@ static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_err
         .seed = (uint64_t)given->seed,
         .filler = {self->filler.at, self->filler.count},
         .stats_by = &given->stats_by,
+        .sampling = {given->sample_events, &self->carried, given->time != NULL},
         .identity = self->identity,
         .ours = &self->ours,
         .bridge = self->bridge,
@@ -162,7 +185,8 @@ static muster_status join_with_peer(joiner *self, uint64_t max_bytes, muster_err
         .watcher = &job->watcher,
     };
     self->terms = &terms;
-    const muster_status status = link_converse(job, self->bridge, (conversation){self, converse, NULL}, error);
+    const muster_status status =
+        link_converse(job, self->bridge, (conversation){self, converse, NULL}, error);
     self->terms = NULL;
     const bridge_figures figures = bridge_count(self->bridge);
     /* A peer that was here and left without a word still needs this side. One that never came has
@@ -190,6 +214,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
     TRY(joined_check_place(self->directory, error));
     TRY(claim_probe(self->directory, (uint64_t)given->timeout_ms, &job->watcher, &generation,
                     error));
+    TRY(watching_open(job, "join", &self->monitor, error));
     if (!given->fresh && joined_read(self->directory, manifest, error) != MUSTER_OK) {
         return FAIL(error, MUSTER_INVALID, "%s; both parties can join again with --fresh",
                     error->text);
@@ -199,6 +224,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
     const bool is_finished = self->had_committed && !path_exists(self->work.text);
     if (!is_finished) { /* Before reading, so that a peer that is waiting sees life. */
         TRY(link_open(job, self->had_committed, &self->bridge, error));
+        monitor_attach(self->monitor, SOURCE_LINK, link_source(self->bridge));
     }
     TRY(read_rows(self, max_bytes, error));
     if (self->had_committed) {
@@ -214,6 +240,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
         return MUSTER_OK;
     }
     TRY(claim_take(&self->owner, self->directory, generation, error));
+    monitor_begin(self->monitor, &self->owner, "", 0);
     return join_with_peer(self, max_bytes, error);
 }
 
@@ -225,13 +252,16 @@ muster_status command_join(task *job, muster_error *error)
     joiner self = {.job = job, .directory = directory, .work = path_join(directory, JOINED_WORK)};
     json_t *manifest = NULL;
     const muster_status status = run(&self, &manifest, error);
+    monitor_detach(self.monitor, SOURCE_LINK);
     link_close(self.bridge, status, self.standing.is_mutual);
+    monitor_close(self.monitor, status, error->text, job->result);
     claim_release(&self.owner);
     ledger_free(&self.ours);
     input_close(&self.input);
     json_decref(manifest);
     json_decref(self.identity);
     free(self.filler.at);
+    strings_free(&self.carried);
     if (!existed && status != MUSTER_OK) {
         rmdir(directory); /* Succeeds only if nothing was put there. */
     }

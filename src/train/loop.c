@@ -119,6 +119,7 @@ static muster_status save(loop *self, muster_error *error)
                           self->partner == NULL ? keep : SIZE_MAX, error);
     manifest_free(&draft);
     TRY(status);
+    meters_record_durable(self->meters, "own", self->step);
     if (self->partner != NULL) {
         bridge_set_stop_grace(self->partner->exchange.bridge,
                               STOP_GRACE_MS); /* Anew: saving takes time. */
@@ -126,7 +127,7 @@ static muster_status save(loop *self, muster_error *error)
     }
     self->saved_step = self->step;
     self->saved_at_ns = clock_ns();
-    meters_record_checkpoint(self->meters, self->saved_at_ns - start_ns);
+    meters_record_checkpoint(self->meters, self->step, self->saved_at_ns - start_ns);
     return MUSTER_OK;
 }
 
@@ -147,6 +148,7 @@ static muster_status score_rows(loop *self, muster_error *error)
                                                  : SLICES_SCORED_AT_ONCE * self->plan->slice_rows;
     const row_list *batch = &self->valid_rows.batch;
     scores_free(&self->scores); /* Of a validation that was cut short. */
+    memset(&self->meters->plots, 0, sizeof self->meters->plots);
     TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count), error));
     self->scores.flip = self->plan->compute.flip;
     TRY(ARRAY_RESERVE(&self->scores.rows, has_labels(self) ? self->data->valid_count : 0, error));
@@ -160,6 +162,8 @@ static muster_status score_rows(loop *self, muster_error *error)
         for (size_t i = 0; has_labels(self) && i < batch->count; i++) {
             TRY(scores_add(&self->scores, self->logits.at[i], row_label(batch->at[i]),
                            row_weight(batch->at[i]), 0, error));
+            plots_add(&self->meters->plots, self->logits.at[i], row_label(batch->at[i]),
+                      row_weight(batch->at[i]));
         }
     }
     return MUSTER_OK;
@@ -173,11 +177,20 @@ static muster_status validate(loop *self, muster_error *error)
     TRY(score_rows(self, error));
     self->validated_step = self->step;
     if (!has_labels(self)) {
+        meters_record_validation(self->meters, self->step, NULL, clock_ns() - start_ns);
         return MUSTER_OK;
     }
     TRY(scores_finish(&self->scores, &self->validation, error));
-    meters_record_validation(self->meters, &self->validation, clock_ns() - start_ns);
+    meters_record_validation(self->meters, self->step, &self->validation, clock_ns() - start_ns);
     return isfinite(self->validation.logloss) ? MUSTER_OK : fail_diverged(self, error);
+}
+
+static void judge(loop *self)
+{
+    stopping_record(&self->stopping, self->step, &self->validation, self->schedule.least_gain);
+    if (self->stopping.best_step == self->step) {
+        meters_record_best(self->meters, self->step, &self->validation);
+    }
 }
 
 /* A line of the table, for the rows trained since the last one. */
@@ -226,6 +239,7 @@ static muster_status take_step(loop *self, muster_error *error)
     step_report report = {0};
     show_progress(self);
     TRY(order_next(&self->train_rows, self->plan->batch_rows, error));
+    report.feed_ns = clock_ns() - start_ns;
     const batch_job job = {.step = self->step, .batch = &self->train_rows.batch, .trains = true};
     TRY(self->crew->compute(self->crew, &job, &report, error));
     TRY(self->crew->apply(self->crew, &job, &report, error));
@@ -245,7 +259,7 @@ static muster_status conclude(loop *self, muster_error *error)
     }
     TRY(save(self, error));
     if (every != SCHEDULE_NEVER && self->step % every != 0 && has_labels(self)) {
-        stopping_record(&self->stopping, self->step, &self->validation, self->schedule.least_gain);
+        judge(self);
     }
     show_epoch(self);
     if (every == SCHEDULE_NEVER) {
@@ -254,12 +268,22 @@ static muster_status conclude(loop *self, muster_error *error)
     return MUSTER_OK;
 }
 
+static bool is_at_end(const loop *self)
+{
+    return self->step >= self->schedule.last_step ||
+           self->stopping.stale >= self->schedule.patience;
+}
+
+bool loop_is_over(const loop *self)
+{
+    return is_at_end(self) &&
+           (self->schedule.validate_every == SCHEDULE_NEVER || self->validated_step == self->step);
+}
+
 static muster_status decide(loop *self, verdict *out, muster_error *error)
 {
-    const schedule *planned = &self->schedule;
     *out = (verdict){.is_best = self->stopping.best_step == self->step,
-                     .ends = self->step >= planned->last_step ||
-                             self->stopping.stale >= planned->patience,
+                     .ends = is_at_end(self),
                      .saves = is_save_due(self)};
     if (self->partner == NULL) {
         return MUSTER_OK;
@@ -290,7 +314,7 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
         TRY(validate(self, error));
     }
     if (validates && has_labels(self)) {
-        stopping_record(&self->stopping, self->step, &self->validation, planned->least_gain);
+        judge(self);
     }
     verdict decided;
     TRY(decide(self, &decided, error));
@@ -341,7 +365,8 @@ static muster_status roll_back(loop *self, muster_error *error)
     self->rollbacks++;
     watcher_warn(&self->job->watcher, "%s; going back to step %" PRIu64, cause.text,
                  self->saved_step);
-    return meters_rewind(self->meters, self->step, error);
+    meters_rewind(self->meters, self->step);
+    return MUSTER_OK;
 }
 
 static muster_status stop(loop *self, muster_error *error)

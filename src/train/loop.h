@@ -18,7 +18,7 @@ typedef struct {
     json_t *identity;
     const claim *owner;
     meters *meters;
- partner *partner; /* Or NULL. */
+    partner *partner; /* Or NULL. */
     schedule schedule;
     stopping stopping;
 
@@ -43,6 +43,9 @@ json_t *loop_state(const loop *self);
 
 /* Goes to a checkpoint, which it borrows, or to the very start if that is NULL. */
 void loop_go_to(loop *self, const manifest *from);
+
+/* Whether it stands at the end of its schedule, with nothing left to validate. */
+bool loop_is_over(const loop *self);
 
 /* Trains to the end of the schedule. Then the last step is saved, and stopping.best_step is the
  * checkpoint to export, though only a label holder knows it. A stop is saved too. The crew is not

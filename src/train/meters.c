@@ -1,40 +1,83 @@
 #include "train/meters.h"
 
-#include "base/machine.h"
-
-static metric *find(meters *self, metric_type type, const char *name, const char *key,
-                    const char *value)
+static registry *registry_of(const meters *self)
 {
-    return registry_metric(self->registry, type, name, (const char *[]){key, value, NULL});
+    return publisher_registry(self->publisher);
 }
 
-muster_status meters_open(meters *self, task *job, const claim *owner, const plan *steps,
-                          uint64_t step, muster_error *error)
+static metric *paced(const meters *self, metric_type type, const char *name,
+                     const char *const *tags)
 {
-    static const char *const phases[] = {"dedupe", "pull", "compute", "push", "apply"};
-    self->job = job;
-    self->owner = owner;
-    self->entry_bytes = entry_bytes(&steps->store.rules);
-    self->next_write_ns = clock_ns() + (uint64_t)job->options.metrics_every_ms * NS_PER_MS;
-    TRY(registry_create(&self->registry, error));
-    self->rows = find(self, METRIC_COUNTER, "rows", NULL, NULL);
-    self->step_time = find(self, METRIC_TIMER, "step_seconds", NULL, NULL);
-    for (size_t i = 0; i <= PHASE_COUNT; i++) {
-        self->phase_times[i] = find(self, METRIC_TIMER, "phase_seconds", "phase", phases[i]);
+    return metric_pace(registry_metric(registry_of(self), type, name, tags));
+}
+
+static void set(const meters *self, const char *name, const char *const *tags, double value)
+{
+    if (isfinite(value)) {
+        metric_set(paced(self, METRIC_GAUGE, name, tags), value);
     }
-    self->ids = find(self, METRIC_GAUGE, "table_ids", NULL, NULL);
-    self->table_bytes = find(self, METRIC_GAUGE, "table_bytes", NULL, NULL);
-    return meters_rewind(self, step, error);
 }
 
-muster_status meters_rewind(meters *self, uint64_t step, muster_error *error)
+static void start_at(meters *self, uint64_t step, bool is_rollback)
 {
-    json_decref(registry_collect(self->registry));
     self->since_report = self->since_write = (tally){0};
     self->written_step = step;
-    file_close(&self->out);
-    return jsonl_open(&self->out, path_join(self->job->options.out, "metrics.jsonl").text, step,
-                      error);
+    self->plotted_step = UINT64_MAX;
+    if (self->cluster != NULL || self->has_partner) {
+        metric_add(registry_metric(registry_of(self), METRIC_COUNTER, "rollbacks", NULL),
+                   is_rollback);
+    }
+    meters_record_durable(self, "own", step);
+    meters_record_durable(self, "peer", step);
+}
+
+void meters_open(meters *self, uint64_t step)
+{
+    static const char *const parts[SPENT_COUNT] = {"dedupe", "pull",  "compute", "push",
+                                                   "feed",   "apply", "peer",    "waiting"};
+    self->rows = paced(self, METRIC_COUNTER, "rows", NULL);
+    self->step_time = paced(self, METRIC_TIMER, "step_seconds", NULL);
+    for (size_t i = 0; i < SPENT_COUNT; i++) {
+        if (i != SPENT_PEER || self->has_partner) {
+            self->spent[i] = paced(self, METRIC_TIMER, "phase_seconds", TAGS("phase", parts[i]));
+        }
+    }
+    self->ids = paced(self, METRIC_GAUGE, "table_ids", NULL);
+    self->table_bytes = paced(self, METRIC_GAUGE, "table_bytes", NULL);
+    start_at(self, step, false);
+}
+
+void meters_rewind(meters *self, uint64_t step)
+{
+    publisher_rewind(self->publisher, step);
+    start_at(self, step, true);
+}
+
+/* How many slices can be computed at once. */
+static size_t count_lanes(const meters *self)
+{
+    const size_t slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
+    const size_t hands =
+        self->cluster != NULL ? hub_count(self->cluster).slots : pool_threads(self->job->threads);
+    const bool is_exact = self->cluster == NULL || self->job->options.mode == NULL;
+    return MAX(is_exact ? MIN(hands, slices) : hands, 1);
+}
+
+/* A phase is charged with its time on the average lane, so that the parts add up to the step. */
+static void divide_time(meters *self, const step_report *report, uint64_t duration_ns)
+{
+    uint64_t parts[SPENT_COUNT] = {[SPENT_FEED] = report->feed_ns,
+                                   [SPENT_APPLY] = report->apply_ns,
+                                   [SPENT_PEER] = report->wait_ns};
+    const size_t lanes = count_lanes(self);
+    self->idle_ns += (int64_t)duration_ns;
+    for (size_t i = 0; i < SPENT_WAITING; i++) {
+        parts[i] = i < PHASE_COUNT ? report->slices.phase_ns[i] / lanes : parts[i];
+        self->idle_ns -= (int64_t)parts[i];
+        metric_time(self->spent[i], parts[i]);
+    }
+    metric_time(self->spent[SPENT_WAITING], (uint64_t)MAX(self->idle_ns, 0));
+    self->idle_ns = MIN(self->idle_ns, 0);
 }
 
 void meters_record_step(meters *self, const step_report *report, uint64_t duration_ns)
@@ -44,58 +87,86 @@ void meters_record_step(meters *self, const step_report *report, uint64_t durati
         tallies[i]->rows += report->rows;
         tallies[i]->loss += report->slices.loss;
         tallies[i]->duration_ns += duration_ns;
+        pairs_add(&tallies[i]->pairs, report->slices.pairs);
     }
     metric_add(self->rows, report->rows);
     metric_time(self->step_time, duration_ns);
-    for (size_t i = 0; i < PHASE_COUNT; i++) {
-        metric_time(self->phase_times[i], report->slices.phase_ns[i]);
+    divide_time(self, report, duration_ns);
+    if (report->ids > 0) {
+        metric_set(self->ids, (double)report->ids);
+        metric_set(self->table_bytes,
+                   (double)(report->ids * entry_bytes(&self->plan->store.rules)));
     }
-    metric_time(self->phase_times[PHASE_COUNT], report->apply_ns);
-    metric_set(self->ids, (double)report->ids);
-    metric_set(self->table_bytes, (double)(report->ids * self->entry_bytes));
 }
 
-void meters_record_validation(meters *self, const score_report *scored, uint64_t duration_ns)
+void meters_record_validation(meters *self, uint64_t step, const score_report *scored,
+                              uint64_t duration_ns)
 {
-    metric_set(find(self, METRIC_GAUGE, "logloss", "split", "valid"), scored->logloss);
-    metric_set(find(self, METRIC_GAUGE, "auc", "split", "valid"), scored->auc);
-    metric_time(find(self, METRIC_TIMER, "validation_seconds", NULL, NULL), duration_ns);
+    metric_time(paced(self, METRIC_TIMER, "validation_seconds", NULL), duration_ns);
+    if (scored != NULL) {
+        set(self, "logloss", TAGS("split", "valid"), scored->logloss);
+        set(self, "auc", TAGS("split", "valid"), scored->auc);
+        self->plotted_step = step;
+    }
 }
 
-void meters_record_checkpoint(meters *self, uint64_t duration_ns)
+void meters_record_best(meters *self, uint64_t step, const score_report *scored)
 {
-    metric_time(find(self, METRIC_TIMER, "checkpoint_seconds", NULL, NULL), duration_ns);
+    if (self->plotted_step == step) {
+        json_t *fields =
+            json_pack("{sI so}", "step", (json_int_t)step, "auc", json_figure(scored->auc));
+        json_object_update_new(fields, plots_to_json(&self->plots));
+        registry_event(registry_of(self), "best_validation", NULL, fields);
+    }
+}
+
+void meters_record_durable(meters *self, const char *side, uint64_t step)
+{
+    if (self->has_partner || strcmp(side, "own") == 0) {
+        registry_set(registry_of(self), "durable_index", TAGS("side", side), (double)step);
+    }
+}
+
+void meters_record_checkpoint(meters *self, uint64_t step, uint64_t duration_ns)
+{
+    meters_record_durable(self, "peer", step);
+    registry_time(registry_of(self), "checkpoint_seconds", NULL, duration_ns);
+    registry_event(registry_of(self), "checkpoint", NULL,
+                   json_pack("{sI}", "step", (json_int_t)step));
+}
+
+/* The newest of the rows that this epoch has trained on. A shuffled batch may hold any row. */
+static void record_event_time(const meters *self, uint64_t step)
+{
+    const corpus *data = self->data;
+    const uint64_t per_epoch = divide_up(data->train_count, self->plan->batch_rows);
+    const uint64_t passed = self->job->options.no_shuffle ? (step - 1) % per_epoch + 1 : per_epoch;
+    const double share =
+        fmin((double)(passed * self->plan->batch_rows) / (double)data->train_count, 1);
+    const int64_t time =
+        timeline_at(&data->times, (uint64_t)llround(share * (double)data->train.end));
+    if (time != TIMELINE_UNKNOWN) {
+        publisher_set_event_time(self->publisher, time);
+        set(self, "event_time_seconds", NULL, (double)time / 1e6);
+    }
 }
 
 void meters_write(meters *self, uint64_t step, bool at_once)
 {
-    const uint64_t now_ns = clock_ns();
-    if (!self->out.is_open ||
-        (!at_once && (now_ns < self->next_write_ns || step == self->written_step))) {
+    publisher_set_step(self->publisher, step);
+    const bool is_due = publisher_is_due(self->publisher) && step != self->written_step;
+    if (!at_once && !is_due) {
         return;
     }
-    if (!path_exists(self->owner->directory.text)) { /* The file is a newer run's now. */
-        return;
+    if (step != self->written_step) {
+        const tally recent = self->since_write;
+        self->since_write = (tally){0};
+        self->written_step = step;
+        set(self, "step", NULL, (double)step);
+        set(self, "logloss", TAGS("split", "train"), recent.loss / (double)recent.rows);
+        set(self, "auc", TAGS("split", "train"), recent.pairs.ordered / recent.pairs.all);
+        set(self, "rows_per_second", NULL, (double)recent.rows * 1e9 / (double)recent.duration_ns);
+        record_event_time(self, step);
     }
-    self->next_write_ns = now_ns + (uint64_t)self->job->options.metrics_every_ms * NS_PER_MS;
-    self->written_step = step;
-    const tally recent = self->since_write;
-    self->since_write = (tally){0};
-    if (recent.rows > 0) {
-        metric_set(find(self, METRIC_GAUGE, "logloss", "split", "train"),
-                   recent.loss / (double)recent.rows);
-        metric_set(find(self, METRIC_GAUGE, "rows_per_second", NULL, NULL),
-                   (double)recent.rows * 1e9 / (double)recent.duration_ns);
-    }
-    muster_error error;
-    if (jsonl_write(&self->out, self->registry, step, &error) != MUSTER_OK) {
-        watcher_warn(&self->job->watcher, "%s; training goes on without it", error.text);
-        file_close(&self->out);
-    }
-}
-
-void meters_close(meters *self)
-{
-    registry_free(self->registry);
-    file_close(&self->out);
+    publisher_publish(self->publisher);
 }

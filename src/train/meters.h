@@ -1,54 +1,72 @@
-/* What training measures, and when that is written. docs/training.md lists it. */
+/* What the step loop measures, and when that is published. docs/watching.md lists it. */
 #ifndef MUSTER_TRAIN_METERS_H
 #define MUSTER_TRAIN_METERS_H
 
-#include "checkpoint/claim.h"
-#include "metrics/jsonl.h"
+#include "cluster/hub.h"
+#include "metrics/publisher.h"
 #include "model/score.h"
+#include "status/plots.h"
+#include "train/corpus.h"
 #include "train/crew.h"
-#include "train/task.h"
 
 /* Rows trained, their loss and the time that took, since some point. */
 typedef struct {
     uint64_t rows;
     double loss;
+    pair_count pairs;
     uint64_t duration_ns;
 } tally;
 
-/* Starts as all zeros. */
+/* The parts of a step besides its slices' phases. */
+enum {
+    SPENT_FEED = PHASE_COUNT,
+    SPENT_APPLY,
+    SPENT_PEER,
+    SPENT_WAITING,
+    SPENT_COUNT,
+};
+
+/* The caller sets the first group, all borrowed, and zeros the rest. */
 typedef struct {
-    registry *registry;
+    task *job;
+    publisher *publisher;
+    const corpus *data;
+    const plan *plan;
+    hub *cluster; /* NULL if threads here compute. */
+    bool has_partner;
+
     tally total;        /* By this process. */
     tally since_report; /* The caller resets this one. */
+    plots plots;        /* The caller fills these while it validates. */
 
-    task *job;
-    const claim *owner;
-    file out;
-    size_t entry_bytes;
-    uint64_t next_write_ns;
+    uint64_t plotted_step;
     uint64_t written_step; /* A step is written once. */
     tally since_write;
+    int64_t idle_ns; /* Negative while results have come in ahead of their time. */
     metric *rows;
     metric *step_time;
-    metric *phase_times[PHASE_COUNT + 1];
+    metric *spent[SPENT_COUNT];
     metric *ids;
     metric *table_bytes;
 } meters;
 
-/* Opens the run's metrics.jsonl for a process that starts at `step`. */
-MUST_USE muster_status meters_open(meters *self, task *job, const claim *owner, const plan *steps,
-                                   uint64_t step, muster_error *error);
+/* For a process that starts at `step`. */
+void meters_open(meters *self, uint64_t step);
 
 /* Forgets what was written after `step`, to which the run has gone back. */
-MUST_USE muster_status meters_rewind(meters *self, uint64_t step, muster_error *error);
+void meters_rewind(meters *self, uint64_t step);
 
 void meters_record_step(meters *self, const step_report *report, uint64_t duration_ns);
-void meters_record_validation(meters *self, const score_report *scored, uint64_t duration_ns);
-void meters_record_checkpoint(meters *self, uint64_t duration_ns);
+/* `scored` is NULL for a party without labels. */
+void meters_record_validation(meters *self, uint64_t step, const score_report *scored,
+                              uint64_t duration_ns);
+/* For a validation that is the best so far. Does nothing if another process made it. */
+void meters_record_best(meters *self, uint64_t step, const score_report *scored);
+/* `side` is "own" or "peer". */
+void meters_record_durable(meters *self, const char *side, uint64_t step);
+void meters_record_checkpoint(meters *self, uint64_t step, uint64_t duration_ns);
 
-/* Writes what is new, if that is due or `at_once`. A failure is a warning, given once. */
+/* Publishes what is new, if that is due or `at_once`. */
 void meters_write(meters *self, uint64_t step, bool at_once);
-
-void meters_close(meters *self);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "ps/server.h"
+#include "status/cluster_source.h"
 
 /* Beside the table: code, dense weights with their moments, and gradients in flight. */
 #define LEAST_WORKING_BYTES ((uint64_t)24 << 20)
@@ -75,5 +76,5 @@ muster_status role_serve(task *job, role_settings settings, muster_error *error)
 {
     server_role self = {.job = job, .settings = &settings};
     settings.member.hooks = (role_hooks){&self, begin, NULL, NULL, shares_stop, end};
-    return member_run(&settings.member, error);
+    return member_run_measured(settings.member, error);
 }

@@ -166,8 +166,12 @@ muster_status slice_result_write(const slice_result *from, size_t rows, byte_arr
                                  muster_error *error)
 {
     const Wire__SliceResult message = {PROTOBUF_C_MESSAGE_INIT(&wire__slice_result__descriptor),
-                                       (uint32_t)rows, from->loss, PHASE_COUNT,
-                                       (uint64_t *)from->phase_ns};
+                                       (uint32_t)rows,
+                                       from->loss,
+                                       PHASE_COUNT,
+                                       (uint64_t *)from->phase_ns,
+                                       from->pairs.all,
+                                       from->pairs.ordered};
     return message_pack(out, &message.base, error);
 }
 
@@ -179,6 +183,7 @@ muster_status slice_result_read(span bytes, slice_result *out, size_t *rows, mus
     if (is_sound) {
         *rows = message->rows;
         out->loss = message->loss;
+        out->pairs = (pair_count){message->pairs, message->ordered_pairs};
         memcpy(out->phase_ns, message->phase_ns, sizeof out->phase_ns);
     }
     wire__slice_result__free_unpacked(message, NULL);

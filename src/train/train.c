@@ -5,6 +5,7 @@
 #include "train/defaults.h"
 #include "train/link.h"
 #include "train/train_linked.h"
+#include "train/watching.h"
 
 #include <unistd.h>
 
@@ -48,7 +49,9 @@ static muster_status run(trainer *self, muster_error *error)
     TRY(options_default(&job->options, "timeout", "30s", error));
     TRY(directory_make(self->run, error));
     TRY(claim_probe(self->run, (uint64_t)given->timeout_ms, &job->watcher, &generation, error));
-    return link_is_wanted(given) ? train_linked(self, generation, error) : train_alone(self, generation, error);
+    TRY(watching_open(job, "train", &self->monitor, error));
+    return link_is_wanted(given) ? train_linked(self, generation, error)
+                                 : train_alone(self, generation, error);
 }
 
 static muster_status coordinate(task *job, const topology *layout, muster_error *error)
@@ -67,7 +70,7 @@ static muster_status coordinate(task *job, const topology *layout, muster_error 
     const muster_status status = run(self, error);
 
     trainer_free(self, status, error);
-return status;
+    return status;
 }
 
 muster_status command_train(task *job, muster_error *error)
@@ -78,7 +81,7 @@ muster_status command_train(task *job, muster_error *error)
     }
     topology layout;
     TRY(topology_find(&job->options, &layout, error));
-TRY(link_check_options(&job->options, error));
+    TRY(link_check_options(&job->options, error));
     const bool existed = path_exists(directory);
     if (existed && !path_is_directory(directory)) {
         return FAIL(error, MUSTER_INVALID, "--out %s is a file, and a run needs a directory",

@@ -2,6 +2,7 @@
 
 #include "party/generation.h"
 #include "party/secret.h"
+#include "status/link_source.h"
 #include "train/conclusion.h"
 #include "train/defaults.h"
 #include "train/link.h"
@@ -22,7 +23,15 @@ static muster_status open_secret(linked *self, muster_error *error)
     return memcmp(&shared, &self->partner.secret, sizeof shared) != 0
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID,
-                      "--secret is the same as --key, which the other party has; make another with `muster keygen`");
+                      "--secret is the same as --key, which the other party has; make another with "
+                      "`muster keygen`");
+}
+
+static muster_status open_link(linked *self, bool has_committed, muster_error *error)
+{
+    TRY(link_open(self->run->job, has_committed, &self->partner.exchange.bridge, error));
+    monitor_attach(self->run->monitor, SOURCE_LINK, link_source(self->partner.exchange.bridge));
+    return MUSTER_OK;
 }
 
 static muster_status plan_run(linked *self, muster_error *error)
@@ -37,8 +46,12 @@ static muster_status find_start(linked *self, muster_error *error)
 {
     trainer *run = self->run;
     task *job = run->job;
-    const generation_search search = {self->partner.exchange.bridge, &run->owner, job->threads, &job->watcher,
-                                      self->must_clear, job->options.fresh};
+    const generation_search search = {self->partner.exchange.bridge,
+                                      &run->owner,
+                                      job->threads,
+                                      &job->watcher,
+                                      self->must_clear,
+                                      job->options.fresh};
     TRY(generation_find(&search, &run->start, &self->partner.is_mutual, error));
     TRY(claim_remove(&run->owner, CONCLUSION_FILE_NAME, error));
     if (self->must_clear) {
@@ -59,7 +72,8 @@ static muster_status train_together(linked *self, muster_error *error)
     TRY(find_start(self, error));
     TRY(trainer_train(run, error));
     hub_set_activity(run->hub, "the other party");
-    TRY(conclusion_reach(&self->conclusion, &self->partner, run->run, run->loop.step, run->loop.stopping, error));
+    TRY(conclusion_reach(&self->conclusion, &self->partner, run->run, run->loop.step,
+                         run->loop.stopping, error));
     TRY(conclusion_write(&self->conclusion, &run->owner, error));
     TRY(bridge_finish(self->partner.exchange.bridge, error));
     self->conclusion.is_mutual = true;
@@ -77,8 +91,8 @@ static muster_status check_concluded(linked *self, bool *is_concluded, muster_er
 {
     trainer *run = self->run;
     TRY(checkpoint_peek(run->run, &run->start, error));
-    *is_concluded = json_equal(self->conclusion.ours, self->partner.ours) && run->start.state != NULL &&
-                    run->start.step == self->conclusion.step;
+    *is_concluded = json_equal(self->conclusion.ours, self->partner.ours) &&
+                    run->start.state != NULL && run->start.step == self->conclusion.step;
     return MUSTER_OK;
 }
 
@@ -86,16 +100,19 @@ static muster_status recall(linked *self, muster_error *error)
 {
     trainer *run = self->run;
     if (self->conclusion.is_mutual) {
-        watcher_note(&run->job->watcher, "%s has finished this run; to go further, both parties give the new --epochs, "
-                     "and if the other's data has changed, both give --fresh", run->run);
+        watcher_note(&run->job->watcher,
+                     "%s has finished this run; to go further, both parties give the new --epochs, "
+                     "and if the other's data has changed, both give --fresh",
+                     run->run);
     } else {
-        watcher_warn(&run->job->watcher, "training is complete here, but the other party did not say that it is "
+        watcher_warn(&run->job->watcher,
+                     "training is complete here, but the other party did not say that it is "
                      "there; if it is not, run both commands again");
     }
     TRY(partner_recall(&self->partner, self->conclusion.theirs, error));
     TRY(plan_run(self, error));
     loop_go_to(&run->loop, &run->start);
-    run->first_step = run->start.step;
+    trainer_recall(run);
     return MUSTER_OK;
 }
 
@@ -109,12 +126,14 @@ static muster_status reach_conclusion(linked *self, muster_error *error)
         return recall(self, error);
     }
     if (*link == NULL) {
-        TRY(link_open(job, is_concluded, link, error));
+        TRY(open_link(self, is_concluded, error));
     }
-    const muster_status status = link_converse(job, *link, (conversation){self, converse, &self->run->loop.step}, error);
+    const muster_status status =
+        link_converse(job, *link, (conversation){self, converse, &self->run->loop.step}, error);
     /* A peer that was here and left without a word still needs this side. One that never came has
      * most likely finished and gone. */
-    const bool has_left = status == MUSTER_TIMEOUT && is_concluded && !bridge_count(*link).was_ever_up;
+    const bool has_left =
+        status == MUSTER_TIMEOUT && is_concluded && !bridge_count(*link).was_ever_up;
     return has_left ? recall(self, error) : status;
 }
 
@@ -126,8 +145,9 @@ static muster_status prepare(linked *self, uint64_t probed, muster_error *error)
     if (!job->options.fresh) {
         TRY(conclusion_read(&self->conclusion, run->run, error));
     }
-    if (self->conclusion.ours == NULL) { /* Before reading, so that a peer that is waiting sees life. */
-        TRY(link_open(job, false, &self->partner.exchange.bridge, error));
+    if (self->conclusion.ours ==
+        NULL) { /* Before reading, so that a peer that is waiting sees life. */
+        TRY(open_link(self, false, error));
     }
     TRY(open_secret(self, error));
     TRY(trainer_open_parent(run, error));
@@ -142,7 +162,8 @@ static muster_status export_half(linked *self, muster_error *error)
     const char *id = self->conclusion.model_id.text;
     json_t *party = json_pack("{ss sb}", "id", id, "has_labels", self->partner.has_labels);
     run->loop.stopping = self->conclusion.stopping;
-    const muster_status status = party != NULL ? trainer_export(run, party, error) : FAIL_MEMORY(error);
+    const muster_status status =
+        party != NULL ? trainer_export(run, party, error) : FAIL_MEMORY(error);
     json_decref(party);
     json_object_set_new(run->job->result, "model_id", json_string(id));
     link_report(run->job, self->partner.exchange.bridge);
@@ -165,6 +186,7 @@ muster_status train_linked(trainer *run, uint64_t probed, muster_error *error)
     if (status == MUSTER_OK) {
         status = export_half(self, error);
     }
+    monitor_detach(run->monitor, SOURCE_LINK);
     link_close(self->partner.exchange.bridge, together, self->partner.is_mutual);
     run->partner = run->loop.partner = NULL;
     conclusion_free(&self->conclusion);

@@ -1,7 +1,9 @@
 #include "train/trainer.h"
 
+#include "base/checksum.h"
 #include "base/machine.h"
 #include "checkpoint/checkpoint.h"
+#include "status/cluster_source.h"
 #include "train/budget.h"
 #include "train/cluster_crew.h"
 #include "train/defaults.h"
@@ -11,6 +13,7 @@
 #include "train/party_crew.h"
 #include "train/summary.h"
 #include "train/thread_crew.h"
+#include "train/watching.h"
 
 #include <inttypes.h>
 
@@ -21,9 +24,12 @@ muster_status trainer_take_directory(trainer *self, uint64_t probed, muster_erro
     settings.owner = &self->owner;
     settings.step = &self->loop.step;
     settings.is_new_run = self->job->options.fresh;
+    cluster_gather(&settings, self->job->watcher.metrics);
     TRY(claim_take(&self->owner, self->run, probed, error));
     TRY(hub_open(&settings, &self->hub, error));
     hub_set_activity(self->hub, "its input to be read");
+    monitor_attach(self->monitor, SOURCE_CLUSTER,
+                   cluster_source(self->hub, self->layout.is_cluster));
     return MUSTER_OK;
 }
 
@@ -45,7 +51,8 @@ muster_status trainer_open_parent(trainer *self, muster_error *error)
 muster_status trainer_read(trainer *self, muster_error *error)
 {
     return corpus_read(&self->data, self->job, self->parent != NULL ? &self->parent->schema : NULL,
-                       self->partner != NULL ? &self->partner->secret : NULL, budget_for_rows(&self->job->options), error);
+                       self->partner != NULL ? &self->partner->secret : NULL,
+                       budget_for_rows(&self->job->options), error);
 }
 
 /* A table on servers is theirs to find room for. */
@@ -122,10 +129,10 @@ static muster_status write_origin(trainer *self, muster_error *error)
 
 static muster_status take_start(trainer *self, muster_error *error)
 {
-task *job = self->job;
-if (self->start.state == NULL) {
+    task *job = self->job;
+    if (self->start.state == NULL) {
         self->start.step = 0;
-loop_go_to(&self->loop, NULL);
+        loop_go_to(&self->loop, NULL);
         const bool starts_empty = self->parent == NULL && !self->plan.store.rules.is_closed;
         return starts_empty ? MUSTER_OK : write_origin(self, error);
     }
@@ -142,11 +149,59 @@ loop_go_to(&self->loop, NULL);
     return MUSTER_OK;
 }
 
+/* Sinks take steps under one id for replays. A run that has saved nothing may be started again with
+ * other settings, and keeps its id in run.json. */
+static muster_status name_history(const trainer *self, phrase *id, muster_error *error)
+{
+    run_record record;
+    TRY(run_file_read(self->run, &record, error));
+    char *identity = json_dumps(self->loop.identity, JSON_SORT_KEYS);
+    if (identity == NULL) {
+        return FAIL_MEMORY(error);
+    }
+    *id = text_hex(checksum_of((span[]){span_of(record.id.text), span_of(identity)}, 2));
+    free(identity);
+    return MUSTER_OK;
+}
+
+static void show_settings(trainer *self)
+{
+    watching_show_settings(self->monitor, self->job,
+                           json_object_get(self->loop.identity, "settings"));
+}
+
+void trainer_recall(trainer *self)
+{
+    self->first_step = self->start.step;
+    show_settings(self);
+    monitor_recall(self->monitor, &self->owner, self->start.step);
+}
+
+static muster_status begin_watching(trainer *self, muster_error *error)
+{
+    if (self->partner == NULL && loop_is_over(&self->loop)) {
+        trainer_recall(self);
+    } else {
+        phrase id;
+        TRY(name_history(self, &id, error));
+        show_settings(self);
+        monitor_begin(self->monitor, &self->owner, id.text, self->start.step);
+    }
+    self->meters = (meters){self->job,
+                            monitor_publisher(self->monitor),
+                            &self->data,
+                            &self->plan,
+                            self->layout.is_cluster ? self->hub : NULL,
+                            .has_partner = self->partner != NULL};
+    meters_open(&self->meters, self->start.step);
+    return MUSTER_OK;
+}
+
 static muster_status hire(trainer *self, muster_error *error)
 {
     task *job = self->job;
     self->first_step = self->start.step;
-    TRY(meters_open(&self->meters, job, &self->owner, &self->plan, self->start.step, error));
+    TRY(begin_watching(self, error));
     TRY(self->layout.is_cluster
             ? cluster_crew_create(job, &self->layout, &self->plan, &self->owner, self->hub,
                                   &self->crew, error)
@@ -156,7 +211,8 @@ static muster_status hire(trainer *self, muster_error *error)
         model_close(&self->parent_file); /* Two parties may yet have to start over. */
         return MUSTER_OK;
     }
-    return party_crew_wrap(self->partner, &self->plan, &self->loop.schedule, self->hub, &self->crew, error);
+    return party_crew_wrap(self->partner, &self->plan, &self->loop.schedule, self->hub, &self->crew,
+                           error);
 }
 
 muster_status trainer_train(trainer *self, muster_error *error)
@@ -167,7 +223,7 @@ muster_status trainer_train(trainer *self, muster_error *error)
         TRY(hire(self, error));
     } else {
         self->loop.rollbacks++;
-        TRY(meters_rewind(&self->meters, self->start.step, error));
+        meters_rewind(&self->meters, self->start.step);
     }
     hub_set_activity(self->hub, "nothing: it is training");
     const uint64_t start_ns = clock_ns();
@@ -192,7 +248,8 @@ static void dismiss(trainer *self)
 muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
 {
     const uint64_t skipped_rows = self->data.rows.skipped_rows + self->data.valid_rows.skipped_rows;
-    dismiss(self); /* The export reads a checkpoint, and may have the memory of both rows and table. */
+    dismiss(
+        self); /* The export reads a checkpoint, and may have the memory of both rows and table. */
     hub_set_activity(self->hub, "the model to be written");
     uint64_t ids;
     TRY(export_model(self->job, &self->owner, &self->plan, self->loop.identity, party,
@@ -204,10 +261,17 @@ void trainer_free(trainer *self, muster_status status, const muster_error *error
 {
     dismiss(self);
     json_decref(self->loop.identity);
-    meters_close(&self->meters);
+
     manifest_free(&self->start);
     model_close(&self->parent_file);
+    monitor_detach(self->monitor, SOURCE_CLUSTER);
+    const uint64_t start_ns = clock_ns();
     hub_close(self->hub, status, error->text, !self->is_accepted);
+    if (self->layout.is_cluster) {
+        registry_time(self->job->watcher.metrics, "barrier_seconds", TAGS("barrier", "exit"),
+                      clock_ns() - start_ns);
+    }
+    monitor_close(self->monitor, status, error->text, self->job->result);
     claim_release(&self->owner);
     free(self);
 }

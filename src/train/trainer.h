@@ -5,6 +5,7 @@
 #ifndef MUSTER_TRAIN_TRAINER_H
 #define MUSTER_TRAIN_TRAINER_H
 
+#include "status/monitor.h"
 #include "train/loop.h"
 #include "train/topology.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     claim owner;
     hub *hub;
     manifest start; /* Its state is NULL if there is no checkpoint. */
+    monitor *monitor;
     meters meters;
     crew *crew;
     loop loop;
@@ -37,10 +39,14 @@ MUST_USE muster_status trainer_read(trainer *self, muster_error *error);
 /* Settles everything about the run, and unless it is --fresh, checks it against the directory. */
 MUST_USE muster_status trainer_plan(trainer *self, muster_error *error);
 
+/* For a run that had ended at `start`, in place of training. */
+void trainer_recall(trainer *self);
+
 /* Trains from `start`, which the caller has recovered. May be called again after MUSTER_LOST. */
 MUST_USE muster_status trainer_train(trainer *self, muster_error *error);
 
-/* Writes the model, with `party` among its metadata unless that is NULL, and sets the job's result. */
+/* Writes the model, with `party` among its metadata unless that is NULL, and sets the job's result.
+ */
 MUST_USE muster_status trainer_export(trainer *self, json_t *party, muster_error *error);
 
 /* `status` is how the run ended. Consumes `self`. */

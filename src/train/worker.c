@@ -3,6 +3,7 @@
 
 #include "base/machine.h"
 #include "ps/remote.h"
+#include "status/cluster_source.h"
 #include "train/slice_wire.h"
 
 typedef struct queued_slice {
@@ -121,9 +122,13 @@ static muster_status work(void *context, size_t index, size_t thread, muster_err
 {
     worker *self = context;
     bench *mine = &self->benches[index];
+    metric *slice_time =
+        registry_metric(self->job->watcher.metrics, METRIC_TIMER, "slice_seconds", NULL);
     for (queued_slice *next; (next = next_slice(self, mine)) != NULL; free(next)) {
         span made = span_of("");
+        const uint64_t start_ns = clock_ns();
         const muster_status status = compute_patiently(mine, next, &made, error);
+        metric_time(status == MUSTER_OK ? slice_time : NULL, clock_ns() - start_ns);
         const span body =
             status == MUSTER_OK ? (span){mine->result.at, mine->result.count} : span_of("");
         session_answer(self->session, next->id, status, error->text, body, made);
@@ -247,5 +252,5 @@ muster_status role_work(task *job, role_settings settings, muster_error *error)
 {
     worker self = {.job = job, .settings = &settings};
     settings.member.hooks = (role_hooks){&self, begin, on_briefing, on_job, shares_stop, end};
-    return member_run(&settings.member, error);
+    return member_run_measured(settings.member, error);
 }

@@ -7,7 +7,7 @@
  *   FAULT_SIGNAL     sent to the process after such a call
  *   FAULT_ERRNO      with which such a call fails instead
  *
- * A claim's heartbeats come by the clock and do not count, so numbers repeat from run to run. */
+ * Heartbeats and metrics come by the clock and do not count, so numbers repeat from run to run. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -51,8 +51,11 @@ static void record(const char *call, const char *path)
 static fault on_path(const char *call, const char *path)
 {
     const char *directory = text_of("FAULT_DIRECTORY");
+    const char *name = strrchr(path, '/');
+    const bool is_by_the_clock =
+        name != NULL && (strcmp(name, "/owner") == 0 || strstr(name, "metrics.jsonl") != NULL);
     if (strncmp(path, directory, strlen(directory)) != 0 ||
-        (gettid() != getpid() && strcmp(strrchr(path, '/'), "/owner") == 0)) {
+        (gettid() != getpid() && is_by_the_clock)) {
         return (fault){0};
     }
     record(call, path);

@@ -27,8 +27,8 @@ class Call(NamedTuple):
 
     @property
     def may_fail(self):
-        """Metrics and the claim's sign of life are not worth ending a run for."""
-        return self.path.name in ("metrics.jsonl", "owner")
+        """The report and the claim's sign of life are not worth ending a run for."""
+        return self.path.name in ("report.html", "owner")
 
 
 class Scene:

@@ -161,5 +161,6 @@ def test_steps_that_are_replayed_appear_once_in_the_metrics(clicks, tmp_path):
     with open(tmp_path / "metrics.jsonl", "a") as file:
         file.write('{"time":"cut sho')
     assert 20 <= train(clicks, tmp_path, *flags, "--max-steps", 60)["resumed_from_step"] < 40
-    for name in ("rows", "auc"):
-        assert [line["step"] for line in metrics(tmp_path, name)] == list(range(5, 61, 5))
+    validated = [line for line in metrics(tmp_path, "auc") if line["tags"]["split"] == "valid"]
+    for lines in (metrics(tmp_path, "rows"), validated):
+        assert [line["step"] for line in lines] == list(range(5, 61, 5))

@@ -100,11 +100,12 @@ def test_repeated_ids_are_refused_with_their_line_or_stand_as_their_first_row(pa
     assert sorted(pair.rows("follower")) == [["a", "1"], ["b", "2"]]
 
 
-def test_an_empty_join_says_so_on_both_sides_and_leaves_nothing(pair):
+def test_an_empty_join_says_so_on_both_sides_and_leaves_only_its_report(pair):
     pair.write([["id"], ["ann"]], [["id"], ["ANN"]])
     for role, log, own in zip(ROLES, pair.refuse(), ("ann", "ANN"), strict=True):
         assert f'the join is empty: none of the 1 ids here, such as "{own}"' in log
-        assert [path for path in pair.out(role).iterdir() if path.name[0] != "."] == []
+        left = {path.name for path in pair.out(role).iterdir() if path.name[0] != "."}
+        assert left == {"_metrics.jsonl", "_report.html"}
 
 
 def events(draw, ids, count, spell):

@@ -1,11 +1,10 @@
-/* The registry, and the file that it is written to. */
+/* The registry. */
 #include "support.h"
 
 #include "base/pool.h"
-#include "metrics/jsonl.h"
+#include "metrics/registry.h"
 
 #include <stdatomic.h>
-#include <unistd.h>
 
 static registry *new_registry(void)
 {
@@ -129,58 +128,6 @@ static void nothing_is_lost_while_threads_record_and_collect(void **state)
     registry_free(seen.registry);
 }
 
-#define LINE(step) "{\"step\":" #step "}\n"
-
-static void a_resumed_file_keeps_whole_lines_up_to_its_step(void **state)
-{
-    static const struct {
-        const char *claim;
-        const char *before; /* NULL for no file. */
-        const char *kept;
-    } rows[] = {
-        {"a new file starts empty", NULL, ""},
-        {"lines up to the step stay", LINE(1) LINE(5) LINE(5), LINE(1) LINE(5) LINE(5)},
-        {"later lines go", LINE(5) LINE(6) LINE(7), LINE(5)},
-        {"a line cut short goes", LINE(1) "{\"step\":2,\"na", LINE(1)},
-        {"a line without its newline goes", LINE(1) "{\"step\":2}", LINE(1)},
-        {"everything may go", LINE(9), ""},
-    };
-    const path name = path_join(*state, "metrics.jsonl");
-    registry *it = new_registry();
-    byte_array text = {0};
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (rows[i].before != NULL) {
-            EXPECT_OK(file_save(name.text, span_of(rows[i].before), &last_error));
-        }
-        file out;
-        EXPECT_OK(jsonl_open(&out, name.text, 5, &last_error));
-        metric_set(registry_metric(it, METRIC_GAUGE, "loss", NULL), 0.5);
-        EXPECT_OK(jsonl_write(&out, it, 8, &last_error));
-        file_close(&out);
-
-        EXPECT_OK(file_load(name.text, 1000, &text, &last_error));
-        const size_t kept = strlen(rows[i].kept);
-        EXPECT(text.count > kept && same_bytes(text.at, rows[i].kept, kept), "%s", rows[i].claim);
-        json_t *added = json_loadb(text.at + kept, text.count - kept, 0, NULL);
-        EXPECT(json_count_at(added, "step") == 8 && json_real_at(added, "value") == 0.5 &&
-                   strlen(json_text_at(added, "time")) == 24 && text.at[text.count - 1] == '\n',
-               "%s: the new line", rows[i].claim);
-        json_decref(added);
-    }
-    free(text.at);
-    registry_free(it);
-}
-
-static void a_link_to_a_device_is_written_without_trimming(void **state)
-{
-    const path name = path_join(*state, "metrics.jsonl");
-    assert_int_equal(symlink("/dev/null", name.text), 0);
-    file out;
-    EXPECT_OK(jsonl_open(&out, name.text, 0, &last_error));
-    EXPECT_OK(file_write(&out, "\n", 1, &last_error));
-    file_close(&out);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -188,8 +135,7 @@ int main(void)
         cmocka_unit_test(only_what_was_recorded_since_is_collected),
         cmocka_unit_test(percentiles_are_within_seven_percent),
         cmocka_unit_test(nothing_is_lost_while_threads_record_and_collect),
-        TEST_IN_DIRECTORY(a_resumed_file_keeps_whole_lines_up_to_its_step),
-        TEST_IN_DIRECTORY(a_link_to_a_device_is_written_without_trimming),
+
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

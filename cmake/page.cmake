@@ -1,0 +1,20 @@
+# Joins the status page's files into one, as the bytes that src/status/page.c includes.
+function(embed_page)
+  set(folder ${PROJECT_SOURCE_DIR}/src/status/page)
+  file(GLOB parts ${folder}/*)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
+
+  file(READ ${folder}/page.css STYLE)
+  set(SCRIPT "")
+  foreach(name elements chart findings cards page)
+    file(READ ${folder}/${name}.js text)
+    string(APPEND SCRIPT "${text}")
+  endforeach()
+  file(READ ${folder}/page.html page)
+  string(CONFIGURE "${page}" page @ONLY)
+
+  string(HEX "${page}" bytes)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  file(CONFIGURE OUTPUT ${generated}/page_text.inc CONTENT "${bytes}0\n")
+endfunction()
+embed_page()

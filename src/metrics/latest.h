@@ -1,0 +1,14 @@
+/* The latest of every series, for those who come and ask. */
+#ifndef MUSTER_METRICS_LATEST_H
+#define MUSTER_METRICS_LATEST_H
+
+#include "metrics/sample.h"
+
+/* `table` is an object of samples by series. A timer's `count` and `sum` add up there, and an
+ * event's `value` is how many there have been. */
+void latest_add(json_t *table, const json_t *sample);
+
+/* Appends the table in Prometheus's text format. */
+MUST_USE muster_status latest_to_prometheus(json_t *table, byte_array *out, muster_error *error);
+
+#endif

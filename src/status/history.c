@@ -1,0 +1,229 @@
+#include "status/history.h"
+
+#include "base/machine.h"
+#include "metrics/sample.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+#define MAX_MESSAGES 200
+#define MAX_CHECKPOINTS 200
+#define MAX_PLOTS 16
+
+static const char *const step_curves[HISTORY_STEP_CURVES] = {"train_logloss", "valid_logloss",
+                                                             "train_auc", "valid_auc"};
+
+static double now_seconds(void)
+{
+    return (double)clock_microseconds() / 1e6;
+}
+
+void history_init(history *self)
+{
+    *self = (history){.messages = json_array(),
+                      .checkpoints = json_array(),
+                      .plots = json_array(),
+                      .spent = json_object(),
+                      .origin = now_seconds()};
+}
+
+static const char *tag_of(const json_t *sample, const char *key)
+{
+    return json_text_at(json_object_get(sample, "tags"), key);
+}
+
+static double time_of(history *self, const json_t *sample)
+{
+    const double at = fmax(sample_seconds(sample) - self->origin, 0);
+    self->latest = fmax(self->latest, at);
+    return at;
+}
+
+static void keep_newest(json_t *list, size_t most, json_t *added)
+{
+    json_array_append_new(list, added);
+    if (json_array_size(list) > most) {
+        json_array_remove(list, 0);
+    }
+}
+
+static void add_score(history *self, const json_t *sample)
+{
+    phrase name = {""};
+    text_append(name.text, sizeof name.text, "%s_%s", tag_of(sample, "split"),
+                json_text_at(sample, "name"));
+    for (size_t i = 0; i < HISTORY_STEP_CURVES; i++) {
+        if (strcmp(name.text, step_curves[i]) == 0) {
+            curve_add(&self->by_step[i], (double)json_count_at(sample, "step"),
+                      json_real_at(sample, "value"));
+        }
+    }
+}
+
+static void add_throughput(history *self, const json_t *sample)
+{
+    curve_add(&self->throughput, time_of(self, sample), json_real_at(sample, "value"));
+}
+
+static void spend(history *self, const char *purpose, const json_t *sample)
+{
+    const double before = fmax(json_real_at(self->spent, purpose), 0);
+    json_object_set_new(self->spent, purpose, json_real(before + json_real_at(sample, "sum")));
+}
+
+static void add_phase(history *self, const json_t *sample)
+{
+    spend(self, tag_of(sample, "phase"), sample);
+}
+
+static void add_validation(history *self, const json_t *sample)
+{
+    spend(self, "validation", sample);
+}
+
+static void add_saving(history *self, const json_t *sample)
+{
+    spend(self, "checkpoints", sample);
+}
+
+static void add_checkpoint(history *self, const json_t *sample)
+{
+    const uint64_t step = json_count_at(json_object_get(sample, "fields"), "step");
+    keep_newest(self->checkpoints, MAX_CHECKPOINTS,
+                json_pack("{sf sI}", "at", time_of(self, sample), "step", (json_int_t)step));
+}
+
+static void add_message(history *self, const json_t *sample)
+{
+    keep_newest(self->messages, MAX_MESSAGES,
+                json_pack("{sf ss ss ss}", "at", time_of(self, sample), "time",
+                          json_text_at(sample, "time"), "level", tag_of(sample, "level"), "text",
+                          json_text_at(json_object_get(sample, "fields"), "text")));
+}
+
+static void add_start(history *self, const json_t *sample)
+{
+    const json_t *fields = json_object_get(sample, "fields");
+    if (json_count_at(fields, "step") > 0) {
+        keep_newest(self->messages, MAX_MESSAGES,
+                    json_pack("{sf ss ss ss+}", "at", time_of(self, sample), "time",
+                              json_text_at(sample, "time"), "level", "resume", "text",
+                              "resumed from step ",
+                              text_count(json_count_at(fields, "step")).text));
+    }
+}
+
+static void add_plots(history *self, const json_t *sample)
+{
+    keep_newest(self->plots, MAX_PLOTS, json_deep_copy(json_object_get(sample, "fields")));
+}
+
+static const struct {
+    const char *name;
+    void (*add)(history *self, const json_t *sample);
+} readers[] = {
+    {"logloss", add_score},
+    {"auc", add_score},
+    {"rows_per_second", add_throughput},
+    {"phase_seconds", add_phase},
+    {"validation_seconds", add_validation},
+    {"checkpoint_seconds", add_saving},
+    {"checkpoint", add_checkpoint},
+    {"message", add_message},
+    {"start", add_start},
+    {"best_validation", add_plots},
+};
+
+static size_t find_reader(span name)
+{
+    size_t index = 0;
+    while (index < COUNT_OF(readers) && !span_is(name, readers[index].name)) {
+        index++;
+    }
+    return index;
+}
+
+void history_add(history *self, const json_t *sample)
+{
+    const size_t index = find_reader(span_of(json_text_at(sample, "name")));
+    if (index < COUNT_OF(readers)) {
+        readers[index].add(self, sample);
+    }
+}
+
+void history_rewind(history *self, uint64_t step)
+{
+    for (size_t i = 0; i < HISTORY_STEP_CURVES; i++) {
+        curve_cut_after(&self->by_step[i], (double)step);
+    }
+    for (size_t i = json_array_size(self->plots); i-- > 0;) {
+        if (json_count_at(json_array_get(self->plots, i), "step") > step) {
+            json_array_remove(self->plots, i);
+        }
+    }
+}
+
+/* Most lines are of no use here, and are not parsed. The name comes before any text of a user's. */
+static span name_in(const char *line)
+{
+    static const char key[] = "\"name\":\"";
+    const char *found = strstr(line, key);
+    const char *name = found != NULL ? found + strlen(key) : "";
+    return (span){name, strcspn(name, "\"")};
+}
+
+static void read_lines(history *self, FILE *in, uint64_t step)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    for (bool is_past = false; !is_past && getline(&line, &capacity, in) > 0;) {
+        if (find_reader(name_in(line)) == COUNT_OF(readers)) {
+            continue;
+        }
+        json_t *sample = json_loads(line, 0, NULL);
+        is_past = sample == NULL || json_count_at(sample, "step") > step;
+        if (!is_past && span_is(name_in(line), "start")) {
+            self->origin = json_real_at(json_object_get(sample, "fields"), "opened") - self->latest;
+        }
+        if (!is_past) {
+            history_add(self, sample);
+        }
+        json_decref(sample);
+    }
+    free(line);
+}
+
+void history_load(history *self, const char *name, uint64_t step)
+{
+    struct stat facts;
+    FILE *in = stat(name, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(name, "re") : NULL;
+    if (in != NULL) {
+        const double opened = self->origin;
+        history_free(self);
+        history_init(self);
+        read_lines(self, in, step);
+        self->origin = opened - self->latest;
+        fclose(in);
+    }
+}
+
+json_t *history_to_json(const history *self)
+{
+    json_t *curves = json_pack("{so}", "rows_per_second", curve_to_json(&self->throughput));
+    for (size_t i = 0; i < HISTORY_STEP_CURVES; i++) {
+        json_object_set_new(curves, step_curves[i], curve_to_json(&self->by_step[i]));
+    }
+    const json_t *plots = json_array_get(self->plots, json_array_size(self->plots) - 1);
+    return json_pack("{sf so so so so so*}", "seconds", now_seconds() - self->origin, "curves",
+                     curves, "messages", json_deep_copy(self->messages), "checkpoints",
+                     json_deep_copy(self->checkpoints), "spent", json_deep_copy(self->spent),
+                     "plots", json_deep_copy(plots));
+}
+
+void history_free(history *self)
+{
+    json_decref(self->messages);
+    json_decref(self->checkpoints);
+    json_decref(self->plots);
+    json_decref(self->spent);
+}

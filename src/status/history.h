@@ -1,0 +1,34 @@
+/* What the page shows of a run's past, drawn from its samples, in bounded memory.
+ *
+ * Loss and AUC go by step, and are cut back when the run is. Throughput and its marks go by running
+ * time, which leaves out the pauses between processes; that time was spent, so they stay. */
+#ifndef MUSTER_STATUS_HISTORY_H
+#define MUSTER_STATUS_HISTORY_H
+
+#include "status/curve.h"
+
+#define HISTORY_STEP_CURVES 4
+
+typedef struct {
+    curve by_step[HISTORY_STEP_CURVES];
+    curve throughput;
+    json_t *messages;
+    json_t *checkpoints;
+    json_t *plots; /* Of the last few best validations. */
+    json_t *spent; /* Seconds, by what they went on. */
+    double origin; /* The time that running time counts from. */
+    double latest; /* In running time. */
+} history;
+
+void history_init(history *self);
+void history_add(history *self, const json_t *sample);
+void history_rewind(history *self, uint64_t step);
+
+/* Replaces the history with that of the lines of a metrics.jsonl up to `step`, as far as they can
+ * be read. */
+void history_load(history *self, const char *name, uint64_t step);
+
+json_t *history_to_json(const history *self);
+void history_free(history *self);
+
+#endif

@@ -1,0 +1,342 @@
+#include "status/monitor.h"
+
+#include "base/machine.h"
+#include "metrics/vitals.h"
+#include "status/board.h"
+#include "status/http_server.h"
+#include "status/page.h"
+#include "status/progress.h"
+
+#define STATE_VERSION 1
+#define LONGEST_REPORT ((size_t)64 << 20)
+
+struct monitor {
+    watcher *watcher;
+    bool has_steps;
+    path metrics_file;
+    const char *report_name;
+    board *board;
+    publisher *publisher;
+    http_server *server;
+    const claim *_Atomic owner;
+
+    pthread_mutex_t sources_lock; /* Sources take locks under which events are sent. */
+    monitor_source sources[SOURCE_COUNT];
+
+    pthread_mutex_t lock; /* For these two. Nothing waits while holding it. */
+    json_t *facts;
+    progress progress;
+
+    /* The publisher's own. */
+    vitals vitals;
+    uint64_t refreshed_rows;
+    uint64_t refreshed_ns;
+};
+
+static json_t *without_quotations(const char *message)
+{
+    path text = path_format("%s", message);
+    char *quote = strchr(text.text, '"');
+    if (quote != NULL) {
+        *quote = '\0';
+    }
+    text_make_printable(text.text);
+    return json_sprintf("%s%s", text.text, quote != NULL ? "…" : "");
+}
+
+static json_t *without_reasons(const json_t *event)
+{
+    json_t *copy = json_deep_copy(event);
+    const json_t *columns = json_object_get(copy, "columns");
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        json_object_del(json_array_get(columns, i), "reason");
+    }
+    return copy;
+}
+
+static void hear(void *context, const char *kind, const json_t *fields)
+{
+    monitor *self = context;
+    const char *text = json_text_at(fields, "text");
+    if (strcmp(kind, "progress") == 0) {
+        pthread_mutex_lock(&self->lock);
+        progress_hear(&self->progress, fields, clock_ns());
+        pthread_mutex_unlock(&self->lock);
+    } else if (strcmp(kind, "columns") == 0) {
+        monitor_show(self, "schema", without_reasons(fields));
+    } else if (text[0] != '\0' && self->owner != NULL) {
+        registry_event(self->watcher->metrics, "message", TAGS("level", kind),
+                       json_pack("{so}", "text", without_quotations(text)));
+    } else if (strcmp(kind, "warning") == 0) {
+        metric_add(registry_metric(self->watcher->metrics, METRIC_COUNTER, "early_warnings", NULL),
+                   1);
+    }
+}
+
+/* Work that has no steps goes as fast as its stages do. */
+static void measure_throughput(monitor *self, registry *into)
+{
+    pthread_mutex_lock(&self->lock);
+    const uint64_t rows = self->progress.rows;
+    pthread_mutex_unlock(&self->lock);
+    const uint64_t now_ns = clock_ns();
+    registry_set(into, "rows_per_second", NULL,
+                 (double)(rows - self->refreshed_rows) * 1e9 /
+                     (double)(now_ns - self->refreshed_ns));
+    self->refreshed_rows = rows;
+    self->refreshed_ns = now_ns;
+}
+
+static void refresh(void *context, registry *into)
+{
+    monitor *self = context;
+    const bool is_due =
+        vitals_record(&self->vitals, into, TAGS("role", "coordinator", "member", "coordinator"));
+    if (is_due && !self->has_steps) {
+        measure_throughput(self, into);
+    }
+    pthread_mutex_lock(&self->sources_lock);
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        if (self->sources[i].measure != NULL) {
+            self->sources[i].measure(self->sources[i].subject, into);
+        }
+    }
+    pthread_mutex_unlock(&self->sources_lock);
+}
+
+/* Consumes `sinks`. */
+static json_t *describe(monitor *self, json_t *sinks)
+{
+    json_t *state = board_describe(self->board);
+    pthread_mutex_lock(&self->lock);
+    json_object_update_new(state, json_deep_copy(self->facts));
+    json_object_set_new(state, "progress", progress_to_json(&self->progress, clock_ns()));
+    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_lock(&self->sources_lock);
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        if (self->sources[i].subject != NULL) {
+            self->sources[i].describe(self->sources[i].subject, state);
+        }
+    }
+    pthread_mutex_unlock(&self->sources_lock);
+    json_object_set_new(state, "time", json_string(clock_utc().text));
+    json_object_set_new(state, "sinks", sinks);
+    return state;
+}
+
+static muster_status serve_page(void *context, byte_array *out, muster_error *error)
+{
+    monitor *self = context;
+    json_t *state = describe(self, publisher_describe(self->publisher));
+    const muster_status status = page_write(state, out, error);
+    json_decref(state);
+    return status;
+}
+
+static muster_status serve_state(void *context, byte_array *out, muster_error *error)
+{
+    monitor *self = context;
+    json_t *state = describe(self, publisher_describe(self->publisher));
+    const bool is_whole = sample_append_line(out, state);
+    json_decref(state);
+    return is_whole ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
+static muster_status serve_metrics(void *context, byte_array *out, muster_error *error)
+{
+    const monitor *self = context;
+    return board_to_prometheus(self->board, out, error);
+}
+
+static const http_route routes[] = {
+    {"/", "text/html; charset=utf-8", serve_page},
+    {"/state.json", "application/json", serve_state},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", serve_metrics},
+    {NULL, NULL, NULL},
+};
+
+/* The directory's own name. The way to it is nobody else's business. */
+static path name_of(const char *directory)
+{
+    path whole = path_format("%s", directory);
+    char real[PATH_MAX];
+    path name = path_format("%s", basename(realpath(directory, real) != NULL ? real : whole.text));
+    text_make_printable(name.text);
+    return name;
+}
+
+static muster_status start(monitor *self, const monitor_settings *settings, muster_error *error)
+{
+    const path name = name_of(settings->directory);
+    self->metrics_file =
+        path_join(settings->directory, settings->holds_tables ? "_metrics.jsonl" : "metrics.jsonl");
+    self->report_name = settings->holds_tables ? "_report.html" : "report.html";
+    publisher_settings wanted = {.run = name.text,
+                                 .every_ms = settings->every_ms,
+                                 .watcher = self->watcher,
+                                 .urls = settings->urls,
+                                 .file = self->metrics_file.text,
+                                 .counts_steps = !settings->has_steps,
+                                 .refresh = refresh,
+                                 .context = self};
+    self->facts = json_pack("{si ss ss ss ss}", "version", STATE_VERSION, "release", MUSTER_VERSION,
+                            "command", settings->command, "name", name.text, "state", "running");
+    TRY(board_create(&self->board, &wanted.extra, error));
+    TRY(publisher_open(&wanted, &self->publisher, error));
+    self->watcher->metrics = publisher_registry(self->publisher);
+    if (settings->http != NULL) {
+        TRY(http_server_start(settings->http, routes, self, &self->server, error));
+        const endpoint address = http_server_address(self->server);
+        watcher_note(self->watcher, "watch this run at http://%s/", endpoint_format(&address).text);
+    }
+    return MUSTER_OK;
+}
+
+muster_status monitor_open(const monitor_settings *settings, monitor **out, muster_error *error)
+{
+    monitor *self;
+    TRY(ALLOCATE(&self, 1, error));
+    *self = (monitor){.watcher = settings->watcher,
+                      .has_steps = settings->has_steps,
+                      .sources_lock = PTHREAD_MUTEX_INITIALIZER,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .progress = {.moved_ns = clock_ns()},
+                      .refreshed_ns = clock_ns()};
+    self->watcher->tap = hear;
+    self->watcher->tap_context = self;
+    const muster_status status = start(self, settings, error);
+    if (status != MUSTER_OK) {
+        monitor_close(self, status, "", NULL);
+        return status;
+    }
+    *out = self;
+    return MUSTER_OK;
+}
+
+publisher *monitor_publisher(monitor *self)
+{
+    return self->publisher;
+}
+
+void monitor_show(monitor *self, const char *key, json_t *value)
+{
+    pthread_mutex_lock(&self->lock);
+    json_object_set_new(self->facts, key, value);
+    pthread_mutex_unlock(&self->lock);
+}
+
+void monitor_attach(monitor *self, source_slot slot, monitor_source source)
+{
+    pthread_mutex_lock(&self->sources_lock);
+    self->sources[slot] = source;
+    pthread_mutex_unlock(&self->sources_lock);
+}
+
+void monitor_detach(monitor *self, source_slot slot)
+{
+    if (self == NULL || self->sources[slot].subject == NULL) {
+        return;
+    }
+    const monitor_source leaving = self->sources[slot];
+    json_t *last = json_object();
+    leaving.describe(leaving.subject, last);
+    pthread_mutex_lock(&self->lock);
+    json_object_update_new(self->facts, last);
+    pthread_mutex_unlock(&self->lock);
+    monitor_attach(self, slot, (monitor_source){0});
+    if (leaving.measure != NULL) {
+        leaving.measure(leaving.subject, self->watcher->metrics);
+    }
+}
+
+void monitor_recall(monitor *self, const claim *owner, uint64_t step)
+{
+    static const char finished[] = "\"state\":\"finished\"";
+    byte_array text = {0};
+    muster_error ignored;
+    const bool is_reported = file_load(path_join(owner->run.text, self->report_name).text,
+                                       LONGEST_REPORT, &text, &ignored) == MUSTER_OK &&
+                             memmem(text.at, text.count, finished, strlen(finished)) != NULL;
+    free(text.at);
+    if (!is_reported) {
+        board_recall(self->board, self->metrics_file.text, step);
+        self->owner = owner;
+    }
+}
+
+void monitor_begin(monitor *self, const claim *owner, const char *id, uint64_t step)
+{
+    muster_error ignored;
+    if (path_exists(path_join(owner->run.text, self->report_name).text)) {
+        /* After a kill it would pass for this process's. If it cannot go, later writes will say
+         * why. */
+        const muster_status removed = claim_remove(owner, self->report_name, &ignored);
+        (void)removed;
+    }
+    if (step > 0) {
+        board_recall(self->board, self->metrics_file.text, step);
+    }
+    publisher_begin(self->publisher, id, owner->directory.text, step);
+    registry_event(self->watcher->metrics, "start", NULL,
+                   json_pack("{sI sI sf}", "step", (json_int_t)step, "generation",
+                             (json_int_t)owner->generation, "opened", board_opened(self->board)));
+    publisher_publish(self->publisher); /* That event comes before all that is timed from it. */
+    self->owner = owner;
+}
+
+static muster_status save_report(const monitor *self, const json_t *state, byte_array *text,
+                                 muster_error *error)
+{
+    const path draft = claim_draft(self->owner, self->report_name);
+    TRY(page_write(state, text, error));
+    TRY(file_save(draft.text, (span){text->at, text->count}, error));
+    return claim_commit(self->owner, draft.text, self->report_name, error);
+}
+
+static void write_report(monitor *self, json_t *sinks, muster_status outcome, const char *reason,
+                         const json_t *result)
+{
+    const char *ending = outcome == MUSTER_STOPPED ? "stopped" : "failed";
+    json_t *shown = outcome == MUSTER_OK ? json_deep_copy(result) : NULL;
+    json_object_del(shown, "unjoined_ids");
+    json_t *state = describe(self, json_incref(sinks));
+    json_object_update_new(
+        state,
+        json_pack("{ss so* so*}", "state", outcome == MUSTER_OK ? "finished" : ending, "result",
+                  shown, "reason", outcome != MUSTER_OK ? without_quotations(reason) : NULL));
+    byte_array text = {0};
+    muster_error error;
+    const muster_status status = save_report(self, state, &text, &error);
+    if (status != MUSTER_OK && outcome == MUSTER_OK) {
+        watcher_warn(self->watcher, "%s; the run has no report", error.text);
+    }
+    free(text.at);
+    json_decref(state);
+}
+
+void monitor_close(monitor *self, muster_status outcome, const char *reason, json_t *result)
+{
+    if (self == NULL) {
+        return;
+    }
+    http_server_stop(self->server);
+    json_t *sinks = publisher_close(self->publisher);
+    self->watcher->tap = NULL;
+    self->watcher->metrics = NULL;
+    uint64_t dropped = 0;
+    for (size_t i = 0; i < json_array_size(sinks); i++) {
+        dropped += json_count_at(json_array_get(sinks, i), "dropped");
+    }
+    if (dropped > 0) {
+        json_object_set_new(result, "metrics_dropped", json_integer((json_int_t)dropped));
+    }
+    if (self->owner != NULL) {
+        write_report(self, sinks, outcome, reason, result);
+    }
+    json_decref(sinks);
+    json_decref(self->facts);
+    board_release(self->board);
+    pthread_mutex_destroy(&self->sources_lock);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}

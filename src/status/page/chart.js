@@ -1,0 +1,101 @@
+// Line charts, as SVG.
+
+/** @typedef {[number, number]} Point */
+/** @typedef {{name: string, style: string, points: Point[]}} Line */
+/** @typedef {{at: number, style: string, text: string}} Mark */
+/** @typedef {{name: string, spell: Spelling, from?: number, to?: number}} Axis */
+/** @typedef {{lines: Line[], x: Axis, y: Axis, marks?: Mark[], hasDiagonal?: boolean}} Plan */
+
+const FRAME = { width: 580, height: 200, left: 52, right: 566, top: 8, bottom: 164 };
+const MOST_DOTS = 40;
+
+/**
+ * Round ticks over the values, and where a value falls between two pixels.
+ * @param {Axis} axis
+ * @param {number[]} values
+ * @param {number} first
+ * @param {number} last
+ */
+function scale(axis, values, first, last) {
+  let low = axis.from ?? Math.min(...values);
+  let high = axis.to ?? Math.max(...values);
+  const margin = high > low ? (high - low) / 25 : Math.abs(high) / 50 || 1;
+  low -= axis.from === undefined ? margin : 0;
+  high += axis.to === undefined || high <= low ? margin : 0;
+  const power = 10 ** Math.floor(Math.log10((high - low) / 5));
+  const stride = power * ([1, 2, 5].find((times) => (high - low) / (times * power) <= 6) ?? 10);
+  const ticks = [];
+  for (let i = Math.ceil(low / stride); i * stride <= high && ticks.length < 8; i++) {
+    ticks.push(i * stride);
+  }
+  /** @type {(value: number) => number} */
+  const place = (value) => Number((first + ((value - low) / (high - low)) * (last - first)).toFixed(1));
+  return { ticks, place };
+}
+
+/** @typedef {ReturnType<typeof scale>} Scale */
+
+/** @type {(plan: Plan, across: Scale, up: Scale) => SVGElement[]} */
+const drawAxes = (plan, across, up) => [
+  ...up.ticks.flatMap((tick) => [
+    shape("path", { class: "grid", d: `M${FRAME.left} ${up.place(tick)}H${FRAME.right}` }),
+    shape("text", { x: FRAME.left - 6, y: up.place(tick) + 4, "text-anchor": "end" },
+      plan.y.spell(tick)),
+  ]),
+  ...across.ticks.map((tick) =>
+    shape("text", { x: across.place(tick), y: FRAME.bottom + 16, "text-anchor": "middle" },
+      plan.x.spell(tick))),
+  shape("text", { x: FRAME.right, y: FRAME.height - 3, "text-anchor": "end" },
+    plan.y.name ? `${plan.y.name} against ${plan.x.name}` : plan.x.name),
+];
+
+/**
+ * Every point can be hovered over for its value, but only those of a short line are shown.
+ * @type {(plan: Plan, line: Line, across: Scale, up: Scale) => SVGElement}
+ */
+function drawLine(plan, line, across, up) {
+  const corners = line.points.map(([x, y]) => `${across.place(x)},${up.place(y)}`);
+  const look = line.points.length <= MOST_DOTS ? { r: 2.5, opacity: 1 } : { r: 4, opacity: 0 };
+  const dots = line.points.map(([x, y]) =>
+    shape("circle", { class: "dot", cx: across.place(x), cy: up.place(y), ...look },
+      shape("title", {}, `${line.name}: ${plan.y.spell(y)} at ${plan.x.name} ${plan.x.spell(x)}`)));
+  return shape("g", { class: line.style, "data-name": line.name },
+    shape("polyline", { class: "line", points: corners.join(" ") }), ...dots);
+}
+
+/** @type {(mark: Mark, across: Scale) => SVGElement} */
+function drawMark(mark, across) {
+  const top = mark.style === "checkpoint" ? FRAME.bottom - 9 : FRAME.top;
+  return shape("path", { class: `mark ${mark.style}`, d: `M${across.place(mark.at)} ${FRAME.bottom}V${top}` },
+    shape("title", {}, mark.text));
+}
+
+/**
+ * A title, a legend and the chart. Null if no line has a point.
+ * @type {(title: string, plan: Plan) => Child[] | null}
+ */
+function chart(title, plan) {
+  const lines = plan.lines.filter((line) => line.points.length > 0);
+  const points = lines.flatMap((line) => line.points);
+  const marks = plan.marks ?? [];
+  if (points.length === 0) {
+    return null;
+  }
+  const across = scale(plan.x, points.map(([x]) => x), FRAME.left, FRAME.right);
+  const up = scale(plan.y, points.map(([, y]) => y), FRAME.bottom, FRAME.top);
+  const keys = [
+    ...lines.map((line) => element("span", { class: line.style }, `━ ${line.name}`)),
+    ...[...new Set(marks.map((mark) => mark.style))].map((style) =>
+      element("span", { class: style }, `┃ ${style === "warning" ? "fault" : style}`)),
+  ];
+  const diagonal = `M${FRAME.left} ${FRAME.bottom}L${FRAME.right} ${FRAME.top}`;
+  return [
+    element("div", { class: "legend" }, ...keys),
+    element("h2", {}, title),
+    shape("svg", { viewBox: `0 0 ${FRAME.width} ${FRAME.height}`, role: "img", "aria-label": title },
+      ...drawAxes(plan, across, up),
+      plan.hasDiagonal && shape("path", { class: "guide", d: diagonal }),
+      ...lines.map((line) => drawLine(plan, line, across, up)),
+      ...marks.map((mark) => drawMark(mark, across))),
+  ];
+}

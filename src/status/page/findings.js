@@ -1,0 +1,126 @@
+// The state that the page draws, and what in it needs a look.
+
+/**
+ * @typedef {{name: string, tags: Record<string, string>, value?: number | null, count?: number,
+ *            sum?: number, p50?: number, p99?: number}} Sample
+ * @typedef {{role: string, name: string, host: string, pid: number, waiting_for: string}} Member
+ * @typedef {{sink: string, sent: number, queued: number, dropped: number, trouble: string,
+ *            failing: boolean}} Sink
+ * @typedef {{name: string, kind: string, distinct?: number, missing?: number}} Column
+ *
+ * @typedef {object} State
+ * @property {string} release
+ * @property {string} command
+ * @property {string} name
+ * @property {string} state
+ * @property {string} [reason]
+ * @property {string} time
+ * @property {number} seconds
+ * @property {{stage: string, done: number, total: number, idle_seconds: number,
+ *             seconds_left: number | null}} progress
+ * @property {Record<string, Point[]>} curves
+ * @property {{at: number, time: string, level: string, text: string}[]} messages
+ * @property {{at: number, step: number}[]} checkpoints
+ * @property {Record<string, number>} spent
+ * @property {{step: number, auc: number | null, false_positives: number[], true_positives: number[],
+ *             predicted: number[], observed: number[]}} [plots]
+ * @property {Sample[]} series
+ * @property {Sink[]} sinks
+ * @property {Member[]} [members]
+ * @property {{up: boolean, obstacle: string, waiting_seconds: number}} [link]
+ * @property {[string, string][]} [settings]
+ * @property {{rows: number, sampled: number, columns: Column[]}} [schema]
+ * @property {Record<string, unknown>} [result]
+ */
+
+const STUCK_SECONDS = 5;
+const SLOW_WORKER = 2; // Times the others' median.
+const LOW_JOIN_RATE = 0.1;
+
+/** @type {(state: State, name: string, tags?: Record<string, string>) => Sample[]} */
+const seriesOf = (state, name, tags = {}) =>
+  state.series.filter((sample) =>
+    sample.name === name && Object.entries(tags).every(([key, value]) => sample.tags[key] === value));
+
+/** @type {(state: State, name: string, tags?: Record<string, string>) => number | undefined} */
+const valueOf = (state, name, tags) => seriesOf(state, name, tags)[0]?.value ?? undefined;
+
+/** @typedef {(state: State) => string[]} Finder */
+
+/** @type {Finder} */
+function findStall({ state, progress, members, link }) {
+  if (state !== "running") {
+    return [];
+  }
+  if (link && !link.up) {
+    return [`There is no link to the other party: ${link.obstacle}.`];
+  }
+  if (link && link.waiting_seconds >= STUCK_SECONDS) {
+    return [`The other party is connected, and has kept this one waiting for ${duration(link.waiting_seconds)}.`];
+  }
+  const wish = members?.[0]?.waiting_for;
+  const cause = wish ? ` The coordinator is waiting for ${wish}.` : "";
+  return progress.idle_seconds >= STUCK_SECONDS
+    ? [`No progress for ${duration(progress.idle_seconds)}.${cause}`]
+    : [];
+}
+
+/** @type {Finder} */
+function findSlowWorkers(state) {
+  const present = new Set(state.members?.map((member) => member.name));
+  const times = seriesOf(state, "slice_seconds")
+    .filter((sample) => present.has(sample.tags.member))
+    .map((sample) => ({ name: sample.tags.member, usual: sample.p50 ?? 0 }))
+    .sort((one, other) => one.usual - other.usual);
+  const median = times[Math.floor((times.length - 1) / 2)]?.usual;
+  return times
+    .filter(({ usual }) => usual > SLOW_WORKER * median)
+    .map(({ name, usual }) => `${name} takes ${duration(usual)} for a slice, and others ${duration(median)}.`);
+}
+
+/** @type {Finder} */
+function findOverhead({ spent }) {
+  const total = Object.values(spent).reduce((sum, seconds) => sum + seconds, 0);
+  const advice = { checkpoints: "--checkpoint-every", validation: "--eval-every" };
+  return Object.entries(advice)
+    .filter(([purpose]) => total >= 10 && spent[purpose] > total / 3)
+    .map(([purpose, flag]) =>
+      `${percent(spent[purpose] / total)} of the time goes on ${purpose}; raise ${flag}.`);
+}
+
+/** @type {Finder} */
+function findPoorJoin(state) {
+  const own = valueOf(state, "join_rate", { side: "own" }) ?? 1;
+  const peer = valueOf(state, "join_rate", { side: "peer" }) ?? 1;
+  const barren = seriesOf(state, "join_rows_by", { fate: "joined" })
+    .filter((sample) => sample.value === 0)
+    .map(({ tags }) => `${tags.column} = ${tags.value}`);
+  const more = barren.length > 5 ? `, and ${barren.length - 5} more` : "";
+  if (Math.max(own, peer) < LOW_JOIN_RATE) {
+    return [`Only ${percent(own)} of the rows here and ${percent(peer)} of the other party's ids are joined.`];
+  }
+  return barren.length > 0 ? [`No row is joined where ${barren.slice(0, 5).join(", ")}${more}.`] : [];
+}
+
+/** @type {Finder} */
+const findLostMetrics = ({ sinks }) =>
+  sinks
+    .filter((sink) => sink.failing || sink.dropped > 0)
+    .map((sink) => `Metrics for ${sink.sink}: ${sink.trouble}; ${whole(sink.dropped)} dropped.`);
+
+/** @type {Finder} */
+const findEarlyWarnings = (state) =>
+  valueOf(state, "early_warnings") ? ["There were warnings before the work began; see standard error."] : [];
+
+/** @type {Finder} */
+const findEnding = ({ state, reason }) => {
+  if (state === "unreachable") {
+    return ["The run does not answer. If it has ended, the report in its directory says how."];
+  }
+  return reason ? [reason] : [];
+};
+
+/** @type {Finder} */
+const findings = (state) =>
+  [findEnding, findStall, findSlowWorkers, findOverhead, findPoorJoin, findLostMetrics, findEarlyWarnings]
+    .flatMap((find) => find(state));

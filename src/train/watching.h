@@ -1,0 +1,21 @@
+/* The watching flags of `train` and `join`. */
+#ifndef MUSTER_TRAIN_WATCHING_H
+#define MUSTER_TRAIN_WATCHING_H
+
+#include "status/monitor.h"
+#include "status/row_events.h"
+#include "train/task.h"
+
+/* --out must exist. */
+MUST_USE muster_status watching_open(task *job, const char *command, monitor **out,
+                                     muster_error *error);
+
+/* Shows the data's names, the flags as given, and then the rest of `resolved`: an object of text by
+ * flag name, or NULL. */
+void watching_show_settings(monitor *self, const task *job, json_t *resolved);
+
+/* Reads the input once more if --sample-events or --event-time asks for that. */
+MUST_USE muster_status watching_read_rows(const task *job, const input *from, timeline *times,
+                                          muster_error *error);
+
+#endif

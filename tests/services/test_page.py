@@ -1,0 +1,129 @@
+"""The live page and the report, in Chromium."""
+
+import os
+import signal
+
+import pytest
+from browser import Browser
+from endless import Run
+from harness import run, train, wait_until
+from parties import Pair, finish, table
+from runs import EVERY_ROW
+from watching import HTTP, MARKUP, OFTEN, SYNTAX, own_file, page_url, write_awkward
+
+from cluster import freeze, thaw
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    opened = Browser(tmp_path_factory.mktemp("chromium"))
+    yield opened
+    opened.close()
+
+
+def open_report(browser, out):
+    url = own_file(out, "report.html").as_uri()
+    browser.open(url)
+    assert not browser.complaints()
+    assert len(browser.requests()) == 1, "only the file itself"
+    for broken in ("NaN", "undefined", "Infinity", "[object"):
+        assert broken not in browser.text("main")
+
+
+def test_the_report_shows_the_run_and_keeps_names_as_text(browser, tmp_path):
+    data, out = write_awkward(tmp_path / "<b>data.csv"), tmp_path / "<img src=y>&amp;"
+    done = train(data, out, "--epochs", 4, "--ignore", "when", "--event-time", "when")
+    open_report(browser, out)
+    assert browser.cards() >= {"loss", "auc", "throughput", "time", "roc", "calibration", "result"}
+    assert "findings" not in browser.cards()
+    assert (browser.text("h1"), browser.text(".badge")) == (out.name, "finished")
+    figures = browser.figures("summary")
+    assert figures["validation AUC"] == f"{done['valid_auc']:.4f}"
+    assert figures["event time"] == "2030-01-03T18:39:00"
+    assert browser.text("#roc h2") == f"ROC at step {done['best_step']}"
+    assert len(browser.each("#auc [data-name=validation] circle")) == 4
+    assert browser.each("#throughput .mark.checkpoint")
+    shares = [float(row[2].rstrip("%")) for row in browser.rows("time")]
+    assert sum(shares) == pytest.approx(100, abs=0.5)
+    assert [row[0] for row in browser.rows("schema")] == ["label", "user", MARKUP, SYNTAX, "when"]
+    settings = dict(browser.rows("settings"))
+    assert (settings["data"], settings["--epochs"], settings["--model"]) == (
+        str(data),
+        "4",
+        "deepfm",
+    )
+    assert not browser.each("img, b")
+
+    browser.resize(400, 800)
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 400
+    browser.resize(1280, 900)
+
+
+def test_the_report_of_one_step_without_validation_has_no_empty_charts(browser, clicks, tmp_path):
+    train(clicks, tmp_path, "--max-steps", 1, *EVERY_ROW)
+    open_report(browser, tmp_path)
+    assert "loss" in browser.cards()
+    assert not browser.cards() & {"roc", "calibration", "link", "join"}
+
+
+def test_the_report_of_a_failed_run_says_why(browser, clicks, tmp_path):
+    flags = ["--learning-rate", 1e30, "--model", "fm"]
+    run("train", clicks, "--label", "label", "--out", tmp_path, *flags, code=2)
+    open_report(browser, tmp_path)
+    assert browser.text(".badge") == "failed"
+    assert "diverged" in browser.text("#findings")
+
+
+def test_the_live_page_follows_a_cluster_names_who_holds_it_up_and_marks_the_fault(
+    browser, clicks, tmp_path, start
+):
+    endless = Run(clicks, tmp_path)
+    process = start(
+        *endless.words("--workers", 2, "--servers", 1, "--timeout", "5m", *HTTP, *OFTEN)
+    )
+    url = page_url(process)
+    browser.open(url)
+    browser.wait_for_text("#progress", " left")
+    first = wait_until(lambda: browser.figures("summary").get("step"), "a step")
+    wait_until(lambda: browser.figures("summary")["step"] != first, "the page to move on")
+    shown = {row[0]: int(row[3]) for row in browser.rows("members")}
+    assert shown.items() >= endless.members("worker").items()
+
+    [(name, pid)] = endless.members("server").items()
+    freeze(pid)
+    try:
+        browser.wait_for_text("#findings", "No progress for")
+        assert "The coordinator is waiting for" in browser.text("#findings")
+        os.kill(pid, signal.SIGKILL)
+    except BaseException:
+        thaw(pid)
+        raise
+    browser.wait_for_text("#throughput .mark.warning", name)
+    wait_until(lambda: browser.figures("members").get("rollbacks") == "1", "the rollback")
+    wait_until(lambda: "No progress" not in browser.text("#findings"), "the finding to go")
+    assert not browser.complaints()
+    assert browser.requests() == {url, url + "state.json"}
+
+    endless.stop()
+    browser.wait_for_text(".badge", "unreachable")
+    open_report(browser, endless.out)
+    assert browser.text(".badge") == "stopped"
+    assert "going back to step" in browser.text("#throughput .mark.warning")
+
+
+def test_a_join_shows_its_missing_peer_and_then_where_rows_do_not_join(browser, tmp_path, start):
+    with Pair(tmp_path, start) as pair:
+        rows = ([f"u{i}", MARKUP if i >= 300 else "plain"] for i in range(400))
+        pair.write([["id", SYNTAX], *rows], table(range(300), "shop"))
+        leader = pair.start("leader", "--stats-by", SYNTAX, *HTTP, *OFTEN)
+        browser.open(page_url(leader))
+        browser.wait_for_text("#findings", "no link to the other party")
+        assert browser.figures("link")["link"] == "down"
+        finish({"leader": leader, "follower": pair.start("follower")})
+    open_report(browser, pair.out("leader"))
+    figures = browser.figures("join")
+    assert (figures["joined"], figures["unjoined"]) == ("300", "100")
+    assert (figures["join rate here"], figures["join rate there"]) == ("75.0%", "100.0%")
+    assert browser.rows("join-by")[0][:6] == [SYNTAX, MARKUP, "0", "100", "0", "0.0%"]
+    assert f"No row is joined where {SYNTAX} = {MARKUP}" in browser.text("#findings")
+    assert not browser.each("img")

@@ -1,0 +1,122 @@
+/* How samples are spelled for StatsD and Prometheus. */
+#include "support.h"
+
+#include "metrics/latest.h"
+#include "metrics/sink.h"
+
+#include <arpa/inet.h>
+#include <unistd.h>
+
+#define GAUGE(value, tags)                                                                         \
+    "{\"name\":\"g\",\"type\":\"gauge\",\"tags\":" tags ",\"value\":" value "}"
+#define COUNTER(value) "{\"name\":\"c\",\"type\":\"counter\",\"tags\":{},\"value\":" value "}"
+#define TIMER                                                                                      \
+    "{\"name\":\"t\",\"type\":\"timer\",\"tags\":{},\"count\":4,\"sum\":2,\"p50\":0.25,"           \
+    "\"p90\":0.5,\"p99\":0.75,\"max\":1}"
+#define EVENT "{\"name\":\"e\",\"type\":\"event\",\"tags\":{},\"fields\":{\"cell\":\"secret\"}}"
+#define HOSTILE "{\"a b\":\"x|c\\n:1,k=#\\\"\\\\é\"}"
+
+/* Sends the samples, which it consumes, and returns a socket with the datagrams waiting. */
+static int send_to_statsd(const char *query, json_t *samples)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    const int listener = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+    assert_int_equal(bind(listener, (struct sockaddr *)&address, sizeof address), 0);
+    getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    sink *it;
+    const path url = path_format("statsd://127.0.0.1:%d%s", ntohs(address.sin_port), query);
+    EXPECT_OK(statsd_create(url.text, "r", &it, &last_error));
+    delivery given = {samples, 0, &(atomic_bool){false}};
+    EXPECT_OK(it->write(it, &given, &last_error));
+    it->free(it);
+    json_decref(samples);
+    return listener;
+}
+
+static void statsd_lines_follow_their_dialect(void **state)
+{
+    static const char *const rows[][3] = {
+        {"", GAUGE("1.5", "{\"k\":\"v\"}"), "muster.g:1.5|g|#run:r,k:v"},
+        {"?tags=influx", GAUGE("1.5", "{\"k\":\"v\"}"), "muster.g,run=r,k=v:1.5|g"},
+        {"?tags=none", GAUGE("1.5", "{\"k\":\"v\"}"), "muster.g.v:1.5|g"},
+        {"?tags=none", GAUGE("-2", "{}"), "muster.g:0|g\nmuster.g:-2|g"},
+        {"?tags=none", GAUGE("null", "{}") "," GAUGE("1", "{}"), "muster.g:1|g"},
+        {"?tags=none", COUNTER("5") "," COUNTER("12"), "muster.c:5|c\nmuster.c:7|c"},
+        {"?tags=none", EVENT, "muster.e.events:1|c"},
+        {"?tags=none", TIMER,
+         "muster.t.count:4|c\nmuster.t.mean:0.5|g\nmuster.t.p50:0.25|g\nmuster.t.p90:0.5|g\n"
+         "muster.t.p99:0.75|g\nmuster.t.max:1|g"},
+        {"", GAUGE("1", HOSTILE), "muster.g:1|g|#run:r,a_b:x_c__1_k____é"},
+        {"?tags=influx", GAUGE("1", HOSTILE), "muster.g,run=r,a_b=x_c__1_k____é:1|g"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const int listener =
+            send_to_statsd(rows[i][0], json_loads(path_format("[%s]", rows[i][1]).text, 0, NULL));
+        char got[2000] = "";
+        assert_true(recv(listener, got, sizeof got - 1, 0) > 0);
+        assert_string_equal(got, rows[i][2]);
+        close(listener);
+    }
+}
+
+static void statsd_datagrams_are_full_and_hold_whole_lines(void **state)
+{
+    json_t *samples = json_array();
+    for (size_t i = 0; i < 500; i++) {
+        json_array_append_new(samples, json_loads(GAUGE("1", "{}"), 0, NULL));
+    }
+    const int listener = send_to_statsd("?tags=none", samples);
+    const size_t line = sizeof "muster.g:1|g";
+    size_t lines = 0;
+    char got[2000];
+    for (ssize_t size; (size = recv(listener, got, sizeof got, 0)) > 0;) {
+        lines += ((size_t)size + 1) / line;
+        assert_int_equal(((size_t)size + 1) % line, 0);
+        assert_in_range(size, lines < 500 ? 1432 - line : 1, 1432);
+    }
+    assert_int_equal(lines, 500);
+    close(listener);
+}
+
+#define HEAD(name, type)                                                                           \
+    "# HELP " name " See docs/watching.md in Muster.\n# TYPE " name " " type "\n"
+
+static void prometheus_gets_families_totals_and_escaped_labels(void **state)
+{
+    static const char *const rows[][2] = {
+        {GAUGE("1", HOSTILE),
+         HEAD("muster_g", "gauge") "muster_g{a_b=\"x|c\\n:1,k=#\\\"\\\\é\"} 1\n"},
+        {GAUGE("1", "{\"k\":\"a\"}") "," COUNTER("5") "," COUNTER("12") "," GAUGE("null", "{}"),
+         HEAD("muster_g", "gauge") "muster_g{k=\"a\"} 1\nmuster_g NaN\n" HEAD(
+             "muster_c_total", "counter") "muster_c_total 12\n"},
+        {EVENT "," EVENT, HEAD("muster_e_events_total", "counter") "muster_e_events_total 2\n"},
+        {TIMER "," TIMER,
+         HEAD("muster_t",
+              "summary") "muster_t{quantile=\"0.5\"} 0.25\nmuster_t{quantile=\"0.9\"} 0.5\n"
+                         "muster_t{quantile=\"0.99\"} 0.75\nmuster_t_sum 4\nmuster_t_count 8\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        json_t *samples = json_loads(path_format("[%s]", rows[i][0]).text, 0, NULL);
+        json_t *table = json_object();
+        for (size_t next = 0; next < json_array_size(samples); next++) {
+            latest_add(table, json_array_get(samples, next));
+        }
+        byte_array text = {0};
+        EXPECT_OK(latest_to_prometheus(table, &text, &last_error));
+        EXPECT_OK(ARRAY_APPEND(&text, "", 1, &last_error));
+        assert_string_equal(text.at, rows[i][1]);
+        free(text.at);
+        json_decref(table);
+        json_decref(samples);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(statsd_lines_follow_their_dialect),
+        cmocka_unit_test(statsd_datagrams_are_full_and_hold_whole_lines),
+        cmocka_unit_test(prometheus_gets_families_totals_and_escaped_labels),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
