@@ -1,5 +1,9 @@
 #include "data/packing.h"
 
+#include <string.h>
+
+#define WORDS_AHEAD 48 /* The dictionary does not stay in the nearer caches. */
+
 /* The low bits of a key are random, and what varies in a row's head is in its upper half. Entries 0
  * and 1 stay empty: code 0 marks a literal, and code 1 is how the word 0 finds itself. */
 static uint16_t code_of(uint64_t word)
@@ -18,16 +22,21 @@ muster_status packing_pack(const dictionary *known, const u64_array *words, pack
                            muster_error *error)
 {
     const size_t count = words->count;
-    TRY(ARRAY_RESERVE(&out->codes, count, error));
+    TRY(ARRAY_RESERVE(&out->codes, count + WORDS_AHEAD, error));
     TRY(ARRAY_RESERVE(&out->literals, count, error));
     const uint64_t *from = words->at;
     uint16_t *codes = out->codes.at;
     uint64_t *literals = out->literals.at;
-    /* Two loops, because a load behind a store whose address is not yet known may have to wait. */
+    /* Separate loops, because a load behind a store whose address is not yet known may have to
+     * wait. */
+    for (size_t i = 0; i < count; i++) {
+        codes[i] = code_of(from[i]);
+    }
+    memset(codes + count, 0, WORDS_AHEAD * sizeof *codes);
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
-        const uint16_t code = code_of(from[i]);
-        codes[i] = code & (uint16_t) - (entry_of(known, code) == from[i]);
+        __builtin_prefetch(&known->words[codes[i + WORDS_AHEAD]]);
+        codes[i] &= (uint16_t) - (entry_of(known, codes[i]) == from[i]);
     }
     size_t kept = 0;
 #pragma GCC unroll 4
@@ -50,14 +59,26 @@ void packing_learn(dictionary *known, const u64_array *literals)
     }
 }
 
+static inline uint64_t unpack_word(const dictionary *known, uint16_t code,
+                                   const uint64_t **literals)
+{
+    const uint64_t if_literal = -(uint64_t)(code == 0);
+    const uint64_t word = entry_of(known, code) | (**literals & if_literal);
+    *literals -= (int64_t)if_literal;
+    return word;
+}
+
 void packing_unpack(const dictionary *known, const uint16_t *codes, const uint64_t *literals,
                     size_t count, uint64_t *out)
 {
+    size_t i = 0;
 #pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++) {
-        const uint64_t if_literal = -(uint64_t)(codes[i] == 0);
-        out[i] = entry_of(known, codes[i]) | (*literals & if_literal);
-        literals += if_literal & 1;
+    for (; i + WORDS_AHEAD < count; i++) {
+        __builtin_prefetch(&known->words[codes[i + WORDS_AHEAD]]);
+        out[i] = unpack_word(known, codes[i], &literals);
+    }
+    for (; i < count; i++) {
+        out[i] = unpack_word(known, codes[i], &literals);
     }
 }
 

@@ -6,6 +6,7 @@
 #define KERNEL_NAME "avx2"
 #define LANES 8
 #define TILE_ROWS 6
+#define TILE_VECTORS 2
 
 typedef __m256 vector;
 

@@ -11,7 +11,8 @@
 
 #define KERNEL_NAME "avx512"
 #define LANES 16
-#define TILE_ROWS 8
+#define TILE_ROWS 6
+#define TILE_VECTORS 4
 
 typedef __m512 vector;
 

@@ -41,8 +41,14 @@ typedef struct {
 typedef struct {
     float *scalar; /* [rows] linear weights, less half the squares of the embeddings */
     float *summed; /* [rows][dim] */
-    float *joined; /* [rows][fields * dim] the embeddings side by side; may be NULL */
 } kernel_terms;
+
+/* Some of the fields, and their embeddings side by side or the gradients of those. */
+typedef struct {
+    size_t first;
+    size_t count;
+    float *joined; /* [rows][count * dim] */
+} kernel_group;
 
 typedef struct {
     float rate;
@@ -65,11 +71,20 @@ typedef struct {
 
     /* c[m][n] = a[m][k] x b[k][n], each sum in order of k. */
     void (*multiply)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);
+    /* Goes on with the sums that c holds. */
+    void (*multiply_onto)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);
 
     void (*gather)(const kernel_rows *in, const kernel_terms *out);
-    /* Adds the gradients of the values to `out`, given those of gather's terms, in row order. */
-    void (*scatter)(const kernel_rows *in, const kernel_terms *gradients, float *out);
+    void (*join)(const kernel_rows *in, kernel_group out);
+    /* Adds to each value's row of `out`, in row order, the gradients of the terms of the group's
+     * cells that refer to it. `joined` may be NULL. */
+    void (*scatter)(const kernel_rows *in, const kernel_terms *gradients, kernel_group group,
+                    float *out);
+    /* Turns those sums into the values' gradients: an embedding makes no pair with itself. */
+    void (*unpair)(float *sums, const float *values, size_t count, size_t dim);
 
+    /* to[i] = *from[i], for rows of `width` floats. */
+    void (*copy_rows)(float *to, const float *const *from, size_t count, size_t width);
     /* to[index[i]] += from[i], for rows of `width` floats, in order of i. */
     void (*add_rows)(float *to, const uint32_t *index, const float *from, size_t count,
                      size_t width);

@@ -1,6 +1,6 @@
 /* Defines one kernel from the primitives of the file that includes it: KERNEL, KERNEL_NAME, LANES,
- * TILE_ROWS, vector, multiply_add(), bytes_equal(), bytes_unusual() and lowest_bit(), which may
- * give anything for 0. */
+ * TILE_ROWS, TILE_VECTORS, vector, multiply_add(), bytes_equal(), bytes_unusual() and lowest_bit(),
+ * which may give anything for 0. */
 #include "kernel/kernel.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -13,8 +13,12 @@ const kernel KERNEL = {
     .name = KERNEL_NAME,
     .find = find,
     .multiply = multiply,
+    .multiply_onto = multiply_onto,
     .gather = gather,
+    .join = join,
     .scatter = scatter,
+    .unpair = unpair,
+    .copy_rows = copy_rows,
     .add_rows = add_rows,
     .add = add,
     .adagrad = adagrad,

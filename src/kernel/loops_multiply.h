@@ -1,13 +1,17 @@
 /* The matrix product. Part of loops.h.
  *
- * A panel of b, two vectors wide, is copied to fit the first-level cache. Each tile of c then stays
- * in registers while the panel streams by. An element of c is one running sum in order of k, so a
- * row's result does not depend on the rows around it or on the sizes below. */
+ * A block of b is copied, as panels a few vectors wide, to stay in the second-level cache. A strip
+ * of a few rows of a then stays in the first while the panels stream by, and each tile of c in
+ * registers. An element of c is one running sum in order of k, so a row's result does not depend on
+ * the rows around it or on the sizes below. */
 #include <string.h>
 
-#define PANEL_WIDTH ((size_t)2 * LANES)
-#define PANEL_DEPTH ((size_t)256)
+#define BLOCK_FLOATS ((size_t)56 << 10)
+#define LEAST_DEPTH ((size_t)128) /* A tile's loads and stores are paid once for each block. */
 #define ROW_VECTORS ((size_t)4)
+#define UNROLLED(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; (i) < (count); (i)++)
+
+typedef float four_floats __attribute__((vector_size(16)));
 
 INLINE vector load_vector(const float *from)
 {
@@ -16,67 +20,9 @@ INLINE vector load_vector(const float *from)
     return loaded;
 }
 
-static void pack_panel(float *restrict panel, kernel_matrix b, size_t depth, size_t width)
+INLINE void store_vector(float *to, vector stored)
 {
-    if (width < PANEL_WIDTH) {
-        memset(panel, 0, depth * PANEL_WIDTH * sizeof *panel);
-    } else if (b.column_step == 1) {
-        for (size_t p = 0; p < depth; p++) {
-            memcpy(panel + p * PANEL_WIDTH, b.at + p * b.row_step, PANEL_WIDTH * sizeof *panel);
-        }
-        return;
-    }
-    for (size_t j = 0; j < width; j++) {
-        for (size_t p = 0; p < depth; p++) {
-            panel[p * PANEL_WIDTH + j] = b.at[p * b.row_step + j * b.column_step];
-        }
-    }
-}
-
-/* Adds to a whole tile of c, or overwrites it. Where a has too few rows, the last is read again. */
-static void multiply_tile(kernel_matrix a, size_t rows, const float *panel, size_t depth, float *c,
-                          size_t c_step, bool adds)
-{
-    const float *a_row[TILE_ROWS];
-    vector sums[TILE_ROWS][2];
-#pragma GCC unroll 8
-    for (size_t i = 0; i < TILE_ROWS; i++) {
-        a_row[i] = a.at + MIN(i, rows - 1) * a.row_step;
-        sums[i][0] = adds ? load_vector(c + i * c_step) : (vector){0};
-        sums[i][1] = adds ? load_vector(c + i * c_step + LANES) : (vector){0};
-    }
-#pragma GCC unroll 4
-    for (size_t p = 0; p < depth; p++) {
-        const vector left = load_vector(panel + p * PANEL_WIDTH);
-        const vector right = load_vector(panel + p * PANEL_WIDTH + LANES);
-#pragma GCC unroll 8
-        for (size_t i = 0; i < TILE_ROWS; i++) {
-            const float factor = a_row[i][p * a.column_step];
-            sums[i][0] = multiply_add(factor, left, sums[i][0]);
-            sums[i][1] = multiply_add(factor, right, sums[i][1]);
-        }
-    }
-#pragma GCC unroll 8
-    for (size_t i = 0; i < TILE_ROWS; i++) {
-        const vector left = sums[i][0];
-        const vector right = sums[i][1];
-        memcpy(c + i * c_step, &left, sizeof left);
-        memcpy(c + i * c_step + LANES, &right, sizeof right);
-    }
-}
-
-/* A tile that hangs over the edge of c goes through a whole one. */
-static void multiply_edge(kernel_matrix a, size_t rows, const float *panel, size_t depth, float *c,
-                          size_t c_step, size_t width, bool adds)
-{
-    float whole[TILE_ROWS * PANEL_WIDTH] = {0};
-    for (size_t i = 0; adds && i < rows; i++) {
-        memcpy(whole + i * PANEL_WIDTH, c + i * c_step, width * sizeof *c);
-    }
-    multiply_tile(a, rows, panel, depth, whole, PANEL_WIDTH, adds);
-    for (size_t i = 0; i < rows; i++) {
-        memcpy(c + i * c_step, whole + i * PANEL_WIDTH, width * sizeof *c);
-    }
+    memcpy(to, &stored, sizeof stored);
 }
 
 INLINE kernel_matrix matrix_from(kernel_matrix whole, size_t row, size_t column)
@@ -85,54 +31,224 @@ INLINE kernel_matrix matrix_from(kernel_matrix whole, size_t row, size_t column)
     return whole;
 }
 
+INLINE void transpose_four(float *to, size_t to_step, const float *from, size_t from_step)
+{
+    four_floats in[4];
+    UNROLLED (i, 4) {
+        memcpy(&in[i], from + i * from_step, sizeof *in);
+    }
+    const four_floats mixed[4] = {__builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
+                                  __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5),
+                                  __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7),
+                                  __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7)};
+    UNROLLED (i, 2) {
+        const four_floats low = __builtin_shufflevector(mixed[2 * i], mixed[2 * i + 1], 0, 1, 4, 5);
+        const four_floats high =
+            __builtin_shufflevector(mixed[2 * i], mixed[2 * i + 1], 2, 3, 6, 7);
+        memcpy(to + 2 * i * to_step, &low, sizeof low);
+        memcpy(to + (2 * i + 1) * to_step, &high, sizeof high);
+    }
+}
+
+/* Fills panel[depth][width], with zeros up to a whole number of vectors. */
+static void pack_panel(float *restrict panel, kernel_matrix b, size_t depth, size_t width)
+{
+    const size_t step = (width + LANES - 1) / LANES * LANES;
+    size_t done = 0;
+    if (width < step) {
+        memset(panel, 0, depth * step * sizeof *panel);
+    } else if (b.column_step == 1) {
+        for (; done < depth; done++) {
+            for (size_t j = 0; j < step; j += LANES) {
+                store_vector(panel + done * step + j, load_vector(matrix_from(b, done, j).at));
+                __asm__(""); /* Keeps this from becoming a call to memcpy. */
+            }
+        }
+    } else if (b.row_step == 1) {
+        done = depth - depth % 4;
+        for (size_t j = 0; j < step; j += LANES) {
+            for (size_t p = 0; p < done; p += 4) {
+                UNROLLED (i, LANES / 4) {
+                    transpose_four(panel + p * step + j + 4 * i, step,
+                                   matrix_from(b, p, j + 4 * i).at, b.column_step);
+                }
+            }
+        }
+    }
+    for (size_t p = done; p < depth; p++) {
+        for (size_t j = 0; j < width; j++) {
+            panel[p * step + j] = *matrix_from(b, p, j).at;
+        }
+    }
+}
+
+/* Some rows of a, and where their products go. */
+typedef struct {
+    kernel_matrix a;
+    size_t rows; /* If fewer than a tile's, the last is done again. */
+    size_t depth;
+    bool adds;
+    const float *ahead; /* What the next strip will read: a place for each step of the depth. */
+    size_t ahead_step;
+} strip;
+
+INLINE void multiply_tile(const strip *in, const float *panel, float *c, size_t c_step,
+                          size_t vectors)
+{
+    const float *a_row[TILE_ROWS];
+    vector sums[TILE_ROWS][TILE_VECTORS];
+    UNROLLED (i, TILE_ROWS) {
+        const size_t row = MIN(i, in->rows - 1);
+        a_row[i] = in->a.at + row * in->a.row_step;
+        UNROLLED (j, vectors) {
+            __builtin_prefetch(c + row * c_step + (vectors + j) * LANES, 1);
+            sums[i][j] = in->adds ? load_vector(c + row * c_step + j * LANES) : (vector){0};
+        }
+    }
+    const float *ahead = in->ahead;
+    const float *const end = panel + in->depth * vectors * LANES;
+#pragma GCC unroll 2
+    for (size_t at = 0; panel < end; at += in->a.column_step, panel += vectors * LANES) {
+        vector parts[TILE_VECTORS];
+        UNROLLED (j, vectors) {
+            parts[j] = load_vector(panel + j * LANES);
+        }
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += in->ahead_step;
+        UNROLLED (i, TILE_ROWS) {
+            UNROLLED (j, vectors) {
+                sums[i][j] = multiply_add(a_row[i][at], parts[j], sums[i][j]);
+            }
+        }
+    }
+    UNROLLED (i, TILE_ROWS) {
+        UNROLLED (j, vectors) {
+            store_vector(c + MIN(i, in->rows - 1) * c_step + j * LANES, sums[i][j]);
+        }
+    }
+}
+
+__attribute__((noinline)) static void multiply_vectors(const strip *in, const float *panel,
+                                                       float *c, size_t c_step, size_t vectors)
+{
+#pragma GCC unroll 4
+    for (size_t known = 1; known <= TILE_VECTORS; known++) {
+        if (vectors == known) {
+            multiply_tile(in, panel, c, c_step, known);
+        }
+    }
+}
+
+/* A tile that ends inside a vector goes through a whole one. */
+static void multiply_panel(const strip *in, const float *panel, float *c, size_t c_step,
+                           size_t width)
+{
+    if (width % LANES == 0) {
+        multiply_vectors(in, panel, c, c_step, width / LANES);
+        return;
+    }
+    float whole[TILE_ROWS][TILE_VECTORS * LANES] = {0};
+    for (size_t i = 0; in->adds && i < in->rows; i++) {
+        memcpy(whole[i], c + i * c_step, width * sizeof *c);
+    }
+    multiply_vectors(in, panel, (float *)whole, COUNT_OF(whole[0]), width / LANES + 1);
+    for (size_t i = 0; i < in->rows; i++) {
+        memcpy(c + i * c_step, whole[i], width * sizeof *c);
+    }
+}
+
+/* The width of the next panel. The last two share what is left, since a narrow tile is slow. */
+INLINE size_t panel_width(size_t left)
+{
+    const size_t vectors = (left + LANES - 1) / LANES;
+    return vectors <= TILE_VECTORS ? left : MIN(TILE_VECTORS, (vectors + 1) / 2) * LANES;
+}
+
+typedef struct {
+    size_t m;
+    size_t depth;
+    size_t width;
+    size_t c_step;
+    bool adds;
+} block_sizes;
+
+static void multiply_block(kernel_matrix a, kernel_matrix b, float *c, block_sizes of)
+{
+    _Alignas(64) float block[BLOCK_FLOATS];
+    for (size_t j = 0; j < of.width; j += panel_width(of.width - j)) {
+        pack_panel(block + j * of.depth, matrix_from(b, 0, j), of.depth, panel_width(of.width - j));
+    }
+    for (size_t i = 0; i < of.m; i += TILE_ROWS) {
+        strip rows = {matrix_from(a, i, 0), MIN(TILE_ROWS, of.m - i), of.depth, of.adds, a.at, 0};
+        if (a.row_step == 1 && i + 16 + TILE_ROWS < of.m) {
+            rows.ahead = matrix_from(a, i + 16 + TILE_ROWS, 0).at;
+            rows.ahead_step = a.column_step;
+        }
+        for (size_t j = 0; j < of.width; j += panel_width(of.width - j)) {
+            multiply_panel(&rows, block + j * of.depth, c + i * of.c_step + j, of.c_step,
+                           panel_width(of.width - j));
+        }
+    }
+}
+
 /* One row uses each element of b once, so a panel would only add a copy. `n` is a multiple of
  * `vectors` * LANES. */
-INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, size_t n,
+INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, size_t n, bool adds,
                          size_t vectors)
 {
     for (size_t j = 0; j < n; j += vectors * LANES) {
-        vector sums[ROW_VECTORS] = {0};
+        vector sums[ROW_VECTORS];
+        UNROLLED (i, vectors) {
+            sums[i] = adds ? load_vector(c + j + i * LANES) : (vector){0};
+        }
         for (size_t p = 0; p < k; p++) {
-#pragma GCC unroll 4
-            for (size_t i = 0; i < vectors; i++) {
+            UNROLLED (i, vectors) {
                 const vector part = load_vector(b.at + p * b.row_step + j + i * LANES);
                 sums[i] = multiply_add(a.at[p * a.column_step], part, sums[i]);
             }
         }
-        memcpy(c + j, sums, vectors * sizeof *sums);
+        UNROLLED (i, vectors) {
+            store_vector(c + j + i * LANES, sums[i]);
+        }
+    }
+}
+
+/* The size of each of the fewest equal parts that are at most `most`. */
+INLINE size_t even_part(size_t whole, size_t most)
+{
+    const size_t parts = (whole + most - 1) / most;
+    return (whole + parts - 1) / parts;
+}
+
+static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
+                         bool adds)
+{
+    if (k == 0 || n == 0) {
+        memset(c, 0, adds ? 0 : m * n * sizeof *c);
+    } else if (m == 1 && b.column_step == 1 && n % (ROW_VECTORS * LANES) == 0) {
+        multiply_row(a, b, c, k, n, adds, ROW_VECTORS);
+    } else if (m == 1 && b.column_step == 1 && n % ((size_t)2 * LANES) == 0) {
+        multiply_row(a, b, c, k, n, adds, 2);
+    } else {
+        const size_t vectors = (n + LANES - 1) / LANES;
+        const size_t depth = even_part(k, MAX(LEAST_DEPTH, BLOCK_FLOATS / LANES / vectors));
+        const size_t width = even_part(vectors, BLOCK_FLOATS / LANES / depth) * LANES;
+        for (size_t j = 0; j < n; j += width) {
+            for (size_t p = 0; p < k; p += depth) {
+                multiply_block(
+                    matrix_from(a, 0, p), matrix_from(b, p, j), c + j,
+                    (block_sizes){m, MIN(depth, k - p), MIN(width, n - j), n, adds || p > 0});
+            }
+        }
     }
 }
 
 static void multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n)
 {
-    if (m == 1 && b.column_step == 1 && n % (ROW_VECTORS * LANES) == 0) {
-        multiply_row(a, b, c, k, n, ROW_VECTORS);
-        return;
-    }
-    if (m == 1 && b.column_step == 1 && n % PANEL_WIDTH == 0) {
-        multiply_row(a, b, c, k, n, PANEL_WIDTH / LANES);
-        return;
-    }
-    _Alignas(64) float panel[PANEL_DEPTH * PANEL_WIDTH];
-    const size_t passes = (k + PANEL_DEPTH - 1) / PANEL_DEPTH;
-    if (k == 0) {
-        memset(c, 0, m * n * sizeof *c);
-    }
-    for (size_t pass = 0; pass < passes; pass++) {
-        const size_t p = k * pass / passes;
-        const size_t depth = k * (pass + 1) / passes - p;
-        for (size_t j = 0; j < n; j += PANEL_WIDTH) {
-            const size_t width = MIN(PANEL_WIDTH, n - j);
-            pack_panel(panel, matrix_from(b, p, j), depth, width);
-            for (size_t i = 0; i < m; i += TILE_ROWS) {
-                const size_t rows = MIN(TILE_ROWS, m - i);
-                const kernel_matrix strip = matrix_from(a, i, p);
-                if (rows == TILE_ROWS && width == PANEL_WIDTH) {
-                    multiply_tile(strip, rows, panel, depth, c + i * n + j, n, p > 0);
-                } else {
-                    multiply_edge(strip, rows, panel, depth, c + i * n + j, n, width, p > 0);
-                }
-            }
-        }
-    }
+    multiply_any(a, b, c, m, k, n, false);
+}
+
+static void multiply_onto(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n)
+{
+    multiply_any(a, b, c, m, k, n, true);
 }

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#define ROWS_AHEAD 12
+
 /* Runs `body` with `dim` as a constant where it is a usual one, which removes the loops' tails. */
 #define WITH_DIM(value, body)                                                                      \
     do {                                                                                           \
@@ -38,8 +40,6 @@
         memcpy(squared + k, &square, sizeof square);                                               \
     }
 
-typedef float four_floats __attribute__((vector_size(16)));
-
 INLINE void gather_rows(kernel_rows in, kernel_terms out, size_t dim)
 {
     for (size_t row = 0; row < in.rows; row++) {
@@ -59,10 +59,6 @@ INLINE void gather_rows(kernel_rows in, kernel_terms out, size_t dim)
             squares += squared[k];
         }
         out.scalar[row] = linear - 0.5f * squares;
-        for (size_t field = 0; out.joined != NULL && field < in.fields; field++) {
-            memcpy(out.joined + (row * in.fields + field) * dim,
-                   in.values + refs[field] * (dim + 1) + 1, dim * sizeof(float));
-        }
     }
 }
 
@@ -72,38 +68,98 @@ static void gather(const kernel_rows *in, const kernel_terms *out)
     WITH_DIM(in->dim, GATHER);
 }
 
-INLINE void scatter_value(float *restrict out, const float *restrict value, float scalar,
-                          const float *restrict summed, const float *restrict joined, size_t dim)
+/* Compilers copy in 16-byte pieces unless they are given vectors. */
+INLINE void copy_floats(float *restrict to, const float *restrict from, size_t count)
 {
-    out[0] += scalar;
-    if (joined == NULL) {
-        EACH (k, dim) {
-            out[1 + k] += summed[k] - scalar * value[1 + k];
+    if (__builtin_constant_p(count) && count % LANES == 0) {
+        for (size_t k = 0; k < count; k += LANES) {
+            store_vector(to + k, load_vector(from + k));
         }
     } else {
-        EACH (k, dim) {
-            out[1 + k] += summed[k] - scalar * value[1 + k] + joined[k];
+        memcpy(to, from, count * sizeof *to);
+    }
+}
+
+INLINE void join_rows(kernel_rows in, kernel_group out, size_t dim)
+{
+    for (size_t row = 0; row < in.rows; row++) {
+        const uint32_t *refs = in.refs + row * in.fields + out.first;
+        for (size_t i = 0; i < out.count; i++, out.joined += dim) {
+            copy_floats(out.joined, in.values + refs[i] * (dim + 1) + 1, dim);
         }
     }
 }
 
-INLINE void scatter_rows(kernel_rows in, kernel_terms gradients, float *out, size_t dim)
+static void join(const kernel_rows *in, kernel_group out)
+{
+#define JOIN(dim) join_rows(*in, out, dim)
+    WITH_DIM(in->dim, JOIN);
+}
+
+INLINE void scatter_cell(float *restrict out, float scalar, const float *restrict summed,
+                         const float *restrict joined, size_t dim)
+{
+    out[0] += scalar;
+    EACH (k, dim) {
+        out[1 + k] += joined != NULL ? summed[k] + joined[k] : summed[k];
+    }
+}
+
+INLINE void scatter_rows(kernel_rows in, kernel_terms gradients, kernel_group group, float *out,
+                         size_t dim)
 {
     for (size_t row = 0; row < in.rows; row++) {
         const float scalar = gradients.scalar[row];
-#pragma GCC unroll 4
-        for (size_t cell = row * in.fields; cell < (row + 1) * in.fields; cell++) {
-            const size_t at = in.refs[cell] * (dim + 1);
-            scatter_value(out + at, in.values + at, scalar, gradients.summed + row * dim,
-                          gradients.joined != NULL ? gradients.joined + cell * dim : NULL, dim);
+        const float *summed = gradients.summed + row * dim;
+        const uint32_t *refs = in.refs + row * in.fields + group.first;
+        if (group.joined == NULL) {
+            EACH (i, group.count) {
+                scatter_cell(out + refs[i] * (dim + 1), scalar, summed, NULL, dim);
+            }
+            continue;
+        }
+        for (size_t i = 0; i < group.count; i++) {
+            scatter_cell(out + refs[i] * (dim + 1), scalar, summed,
+                         group.joined + (row * group.count + i) * dim, dim);
         }
     }
 }
 
-static void scatter(const kernel_rows *in, const kernel_terms *gradients, float *out)
+static void scatter(const kernel_rows *in, const kernel_terms *gradients, kernel_group group,
+                    float *out)
 {
-#define SCATTER(dim) scatter_rows(*in, *gradients, out, dim)
+#define SCATTER(dim) scatter_rows(*in, *gradients, group, out, dim)
     WITH_DIM(in->dim, SCATTER);
+}
+
+INLINE void unpair_row(float *restrict sum, const float *restrict value, size_t dim)
+{
+    const float scalar = sum[0];
+    EACH (k, dim) {
+        sum[1 + k] -= scalar * value[1 + k];
+    }
+}
+
+static void unpair(float *sums, const float *values, size_t count, size_t any_dim)
+{
+#define UNPAIR(dim)                                                                                \
+    for (size_t at = 0; at < count * ((dim) + 1); at += (dim) + 1)                                 \
+    unpair_row(sums + at, values + at, dim)
+    WITH_DIM(any_dim, UNPAIR);
+}
+
+INLINE void copy_row(float *restrict to, const float *restrict from, size_t dim)
+{
+    to[0] = from[0];
+    copy_floats(to + 1, from + 1, dim);
+}
+
+static void copy_rows(float *to, const float *const *from, size_t count, size_t width)
+{
+#define COPY_ROWS(dim)                                                                             \
+    for (size_t i = 0; i < count; i++)                                                             \
+    copy_row(to + i * ((dim) + 1), from[i], dim)
+    WITH_DIM(width - 1, COPY_ROWS);
 }
 
 INLINE void add(float *restrict to, const float *restrict from, size_t count)
@@ -132,12 +188,31 @@ INLINE void adagrad_row(float *restrict row, const float *restrict gradients, si
     }
 }
 
+/* Asks for rows `first` to `end`, of `floats` each. */
+INLINE void prefetch_rows(float *const *rows, size_t first, size_t end, size_t floats)
+{
+    for (size_t i = first; i < end; i++) {
+        for (size_t k = 0; k < floats - 1; k += 16) {
+            __builtin_prefetch(rows[i] + k, 1);
+        }
+        if (floats > 3) {
+            __builtin_prefetch(rows[i] + floats - 1, 1);
+        }
+    }
+}
+
+/* Calls `step` for each row, while the rows after it are on their way from memory. */
+#define STEP_ROWS(step, dim, floats_per_weight)                                                    \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        prefetch_rows(rows, i > 0 ? i + ROWS_AHEAD - 1 : 0, MIN(count, i + ROWS_AHEAD),            \
+                      ((size_t)(dim) + 1) * (floats_per_weight));                                  \
+        step(rows[i], gradients + i * ((dim) + 1), (dim) + 1, rates);                              \
+    }
+
 static void adagrad(float *const *rows, const float *gradients, size_t count, size_t width,
                     kernel_rates rates)
 {
-#define ADAGRAD(dim)                                                                               \
-    for (size_t i = 0; i < count; i++)                                                             \
-    adagrad_row(rows[i], gradients + i * ((dim) + 1), (dim) + 1, rates)
+#define ADAGRAD(dim) STEP_ROWS(adagrad_row, dim, 2)
     WITH_DIM(width - 1, ADAGRAD);
 }
 
@@ -162,9 +237,7 @@ INLINE void ftrl_row(float *restrict row, const float *restrict gradients, size_
 static void ftrl(float *const *rows, const float *gradients, size_t count, size_t width,
                  kernel_rates rates)
 {
-#define FTRL(dim)                                                                                  \
-    for (size_t i = 0; i < count; i++)                                                             \
-    ftrl_row(rows[i], gradients + i * ((dim) + 1), (dim) + 1, rates)
+#define FTRL(dim) STEP_ROWS(ftrl_row, dim, 3)
     WITH_DIM(width - 1, FTRL);
 }
 

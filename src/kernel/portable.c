@@ -6,6 +6,7 @@
 #define KERNEL_NAME "portable"
 #define LANES 4
 #define TILE_ROWS 4
+#define TILE_VECTORS 2
 
 typedef float vector __attribute__((vector_size(16)));
 typedef signed char byte_vector __attribute__((vector_size(16)));

@@ -4,6 +4,7 @@
 #include "model/score.h"
 
 #define LINE_FLOATS 16
+#define GROUP_FLOATS ((size_t)32 << 10)
 
 static kernel_matrix as_is(const float *at, size_t columns)
 {
@@ -15,14 +16,18 @@ static kernel_matrix transposed(const float *at, size_t columns)
     return (kernel_matrix){at, 1, columns};
 }
 
-static size_t joined_width(const shape *of)
+/* The first layer takes the fields a few at a time, so that their embeddings, side by side, stay in
+ * the cache. A wide layer needs more of them to pay for its pass over the outputs. No sum's order
+ * depends on this. */
+static size_t fields_at_once(const shape *of, size_t rows)
 {
-    return of->layer_count > 0 ? shape_fields(of) * of->dim : 0;
+    const size_t columns = MAX(GROUP_FLOATS / MAX(rows, 1), of->widths[0] / 2);
+    return of->layer_count > 0 ? MIN(shape_fields(of), divide_up(columns, of->dim)) : 0;
 }
 
-size_t network_floats_per_row(const shape *of)
+size_t network_floats_per_row(const shape *of, size_t rows)
 {
-    size_t floats = 3 + 2 * of->dim + joined_width(of);
+    size_t floats = 3 + 2 * of->dim + fields_at_once(of, rows) * of->dim;
     for (size_t i = 0; i < of->layer_count; i++) {
         floats += 2 * of->widths[i];
     }
@@ -42,11 +47,13 @@ muster_status network_begin(network *self, const slice *rows, muster_error *erro
     const size_t count = rows->rows;
     const size_t values = slice_value_count(rows) * (1 + of->dim);
     const size_t padding = (size_t)(8 + 2 * SHAPE_MAX_LAYERS) * LINE_FLOATS;
-    TRY(ARRAY_RESERVE(&self->memory, values + count * network_floats_per_row(of) + padding, error));
+    TRY(ARRAY_RESERVE(&self->memory, values + count * network_floats_per_row(of, count) + padding,
+                      error));
     float *next = self->memory.at;
     self->slice = rows;
     self->logits = carve(&next, count);
-    self->joined = of->layer_count > 0 ? carve(&next, count * joined_width(of)) : NULL;
+    self->joined =
+        of->layer_count > 0 ? carve(&next, count * fields_at_once(of, count) * of->dim) : NULL;
     for (size_t i = 0; i < of->layer_count; i++) {
         self->activations[i] = carve(&next, count * of->widths[i]);
         self->deltas[i] = carve(&next, count * of->widths[i]);
@@ -67,27 +74,47 @@ static kernel_rows rows_of(const network *self)
                          shape_fields(self->shape), self->shape->dim};
 }
 
-void network_recall(network *self)
+/* The group that begins with field `first`, joined. */
+static kernel_group join_from(const network *self, size_t first)
 {
     const kernel_rows rows = rows_of(self);
-    slice_pool(self->slice, self->values, 1 + rows.dim);
-    if (self->joined != NULL) {
-        self->loops->gather(&rows,
-                            &(kernel_terms){self->sums.scalar, self->sums.summed, self->joined});
-    }
+    const kernel_group group = {
+        first, MIN(fields_at_once(self->shape, rows.rows), rows.fields - first), self->joined};
+    self->loops->join(&rows, group);
+    return group;
+}
+
+/* The part of the first layer that reads a group. */
+static layer layer_of(const network *self, kernel_group group)
+{
+    const size_t dim = self->shape->dim;
+    const size_t outputs = self->shape->widths[0];
+    return (layer){
+        .inputs = group.count * dim, .outputs = outputs, .weights = group.first * dim * outputs};
+}
+
+void network_recall(network *self)
+{
+    slice_pool(self->slice, self->values, 1 + self->shape->dim);
 }
 
 void network_share(network *self)
 {
     const kernel_rows rows = rows_of(self);
-    slice_pool(self->slice, self->values, 1 + rows.dim);
-    self->loops->gather(&rows, &(kernel_terms){self->sums.scalar, self->sums.summed, self->joined});
-
-    if (self->joined != NULL) {
-        const layer first = shape_layer(self->shape, 0);
-        self->loops->multiply(as_is(self->joined, first.inputs), as_is(self->dense, first.outputs),
-                              self->sums.hidden, rows.rows, first.inputs, first.outputs);
+    network_recall(self);
+    self->loops->gather(&rows, &(kernel_terms){self->sums.scalar, self->sums.summed});
+    if (self->joined == NULL) {
+        return;
     }
+    size_t first = 0;
+    do { /* A party may have no fields, and then its sums are zero. */
+        const kernel_group group = join_from(self, first);
+        const layer part = layer_of(self, group);
+        (first == 0 ? self->loops->multiply : self->loops->multiply_onto)(
+            as_is(group.joined, part.inputs), as_is(self->dense + part.weights, part.outputs),
+            self->sums.hidden, rows.rows, part.inputs, part.outputs);
+        first += group.count;
+    } while (first < rows.fields);
 }
 
 static void add_bias_and_rectify(float *restrict units, const float *restrict biases, size_t rows,
@@ -231,14 +258,20 @@ void network_backward(network *self, float *value_gradients, float *dense_gradie
 {
     const kernel_rows rows = rows_of(self);
     const size_t width = 1 + rows.dim;
-    if (self->joined != NULL) {
-        backward_layer(self, shape_layer(self->shape, 0), self->joined, self->sum_gradients.hidden,
-                       self->joined, dense_gradients);
+    const size_t value_count = slice_value_count(self->slice);
+    const kernel_terms terms = {self->sum_gradients.scalar, self->sum_gradients.summed};
+    memset(value_gradients, 0, value_count * width * sizeof(float));
+    for (size_t first = 0; first < rows.fields;) {
+        kernel_group group = {0, rows.fields, NULL};
+        if (self->joined != NULL) {
+            group = join_from(self, first);
+            backward_layer(self, layer_of(self, group), group.joined, self->sum_gradients.hidden,
+                           group.joined, dense_gradients);
+        }
+        self->loops->scatter(&rows, &terms, group, value_gradients);
+        first += group.count;
     }
-    memset(value_gradients, 0, slice_value_count(self->slice) * width * sizeof(float));
-    const kernel_terms terms = {self->sum_gradients.scalar, self->sum_gradients.summed,
-                                self->joined};
-    self->loops->scatter(&rows, &terms, value_gradients);
+    self->loops->unpair(value_gradients, self->values, value_count, rows.dim);
     slice_unpool(self->slice, value_gradients, width);
 }
 

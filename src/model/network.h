@@ -35,7 +35,7 @@ typedef struct {
     float *logits;
 
     f32_array memory;
-    float *joined; /* The embeddings side by side, and later their gradients. */
+    float *joined; /* Some fields' embeddings side by side, or their gradients. */
     float *activations[SHAPE_MAX_LAYERS];
     float *deltas[SHAPE_MAX_LAYERS];
 } network;
@@ -57,8 +57,8 @@ double network_head(network *self, const head_training *training, float *dense_g
  * first, and to the first layer's weights in `dense_gradients`. */
 void network_backward(network *self, float *value_gradients, float *dense_gradients);
 
-/* Floats that a pass uses for each row, apart from the values. */
-size_t network_floats_per_row(const shape *of);
+/* Floats that a pass over so many rows uses for each, apart from the values. */
+size_t network_floats_per_row(const shape *of, size_t rows);
 
 void network_free(network *self);
 

@@ -39,25 +39,32 @@ static muster_status check_tag(const store *self, slice_tag tag, muster_error *e
                 self->step);
 }
 
-static void copy_weights(const entry_rules *rules, bool starts, const uint64_t *keys,
-                         entry *const *found, size_t count, float *values)
+/* Which keys are new cannot be predicted, so they are listed without a branch and done together. */
+static size_t list_absent(entry *const *found, size_t count, uint32_t *absent)
 {
-    const size_t width = rules->width;
-    if (width == 1) { /* A linear weight starts at zero, so this needs no branch. */
-        static const float zero = 0;
-        for (size_t i = 0; i < count; i++) {
-            values[i] = *(found[i] != NULL ? found[i]->floats : &zero);
-        }
-        return;
+    size_t listed = 0;
+    for (size_t i = 0; i < count; i++) {
+        absent[listed] = (uint32_t)i;
+        listed += found[i] == NULL;
     }
-    for (size_t i = 0; i < count; i++, values += width) {
-        if (found[i] != NULL) {
-            memcpy(values, found[i]->floats, width * sizeof *values);
-        } else if (starts) {
-            entry_first_weights(rules, keys[i], values);
-        } else {
-            memset(values, 0, width * sizeof *values);
-        }
+    return listed;
+}
+
+static void copy_weights(const store *self, bool starts, const uint64_t *keys, entry *const *found,
+                         size_t count, float *values)
+{
+    static const float zeros[1 + KERNEL_MAX_DIM];
+    const entry_rules *rules = &self->plan.rules;
+    const float *rows[TABLE_FIND_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        rows[i] = found[i] != NULL ? found[i]->floats : zeros;
+    }
+    self->loops->copy_rows(values, rows, count, rules->width);
+    uint32_t absent[TABLE_FIND_AT_ONCE];
+    /* A linear weight starts at zero. */
+    const size_t absent_count = starts && rules->width > 1 ? list_absent(found, count, absent) : 0;
+    for (size_t i = 0; i < absent_count; i++) {
+        entry_first_weights(rules, keys[absent[i]], values + absent[i] * rules->width);
     }
 }
 
@@ -78,7 +85,7 @@ static muster_status pull(params *base, slice_tag tag, const key_list *list, flo
             entry *unkept[TABLE_FIND_AT_ONCE];
             entry **found = kept != NULL ? kept->at + at : unkept;
             table_find(&self->table, shard, list->keys.at + at, count, found);
-            copy_weights(rules, tag.trains && !rules->is_closed, list->keys.at + at, found, count,
+            copy_weights(self, tag.trains && !rules->is_closed, list->keys.at + at, found, count,
                          values + at * rules->width);
         }
     }
@@ -147,9 +154,7 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
         const size_t known = mine->keys.keys.count;
         distinct_add(&mine->keys, from->list.keys.at + first, count, mine->numbers.at);
         for (size_t i = 0; work->has_entries && i < count; i++) {
-            entry *found = self->pulled[slice].at[first + i];
-            __builtin_prefetch(found, 1);
-            mine->entries.at[mine->numbers.at[i]] = found;
+            mine->entries.at[mine->numbers.at[i]] = self->pulled[slice].at[first + i];
         }
         memset(mine->sums.at + known * width, 0,
                (mine->keys.keys.count - known) * width * sizeof(float));
@@ -159,26 +164,41 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
     return MUSTER_OK;
 }
 
-static void step_entries(store *self, const uint64_t *keys, entry *const *found, const float *sums,
+/* Gives an entry to each key that has none, or `nowhere` if it may not have one. */
+static void add_entries(store *self, const uint64_t *keys, entry **found, size_t count,
+                        entry *nowhere)
+{
+    uint32_t absent[TABLE_FIND_AT_ONCE];
+    const size_t absent_count = list_absent(found, count, absent);
+    for (size_t i = 0; nowhere == NULL && i < absent_count; i++) {
+        table_expect(&self->table, keys[absent[i]]);
+    }
+    for (size_t i = 0; i < absent_count; i++) {
+        found[absent[i]] = nowhere != NULL ? nowhere : table_add(&self->table, keys[absent[i]]);
+    }
+}
+
+static void step_entries(store *self, const uint64_t *keys, entry **found, const float *sums,
                          size_t count)
 {
     const entry_rules *rules = &self->plan.rules;
-    float *rows[TABLE_FIND_AT_ONCE];
-    float nowhere[3 * (1 + KERNEL_MAX_DIM)]; /* Takes the steps of ids that were not admitted. */
+    union {
+        entry as_entry;
+        char bytes[sizeof(entry) + sizeof(float[3][1 + KERNEL_MAX_DIM])];
+    } nowhere; /* Takes the steps of ids that were not admitted. */
     if (rules->is_closed) {
-        memset(nowhere, 0, 3 * rules->width * sizeof(float));
+        memset(&nowhere, 0, self->table.stride);
     }
+    add_entries(self, keys, found, count, rules->is_closed ? &nowhere.as_entry : NULL);
+    float *rows[TABLE_FIND_AT_ONCE];
     for (size_t i = 0; i < count; i++) {
-        if (found[i] != NULL) {
-            __builtin_prefetch((char *)found[i] + self->table.stride - 1, 1);
-            found[i]->idle_runs = 0;
-            rows[i] = found[i]->floats;
-        } else {
-            rows[i] = rules->is_closed ? nowhere : table_add(&self->table, keys[i])->floats;
-        }
+        rows[i] = found[i]->floats;
     }
     (rules->optimizer == OPTIMIZER_FTRL ? self->loops->ftrl : self->loops->adagrad)(
         rows, sums, count, rules->width, rules->rates);
+    for (size_t i = 0; i < count; i++) {
+        found[i]->idle_runs = 0;
+    }
 }
 
 static void step_dense(const application *work, size_t shard)

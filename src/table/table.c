@@ -140,6 +140,11 @@ void table_find(const table *self, size_t shard, const uint64_t *keys, size_t co
     }
 }
 
+void table_expect(const table *self, uint64_t key)
+{
+    __builtin_prefetch(slots_of(self, shard_of(key)) + home_of(key, slot_count(self)), 1);
+}
+
 entry *table_add(table *self, uint64_t key)
 {
     const size_t shard = shard_of(key);
@@ -147,6 +152,9 @@ entry *table_add(table *self, uint64_t key)
     assert(number < self->capacity);
     link_entry(self, shard, number, key);
     entry *added = table_entry(self, shard, number);
+    for (size_t at = 0; at < self->stride; at += 64) { /* For an entry that is added soon after. */
+        __builtin_prefetch((char *)added + 4 * self->stride + at, 1);
+    }
     entry_start(&self->rules, key, added);
     return added;
 }

@@ -43,6 +43,9 @@ static inline entry *table_entry(const table *self, size_t shard, size_t number)
 /* For up to so many keys of one shard, sets found[i] to the entry of keys[i], or NULL. */
 void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found);
 
+/* Asks for the memory that table_add() will need for this key. */
+void table_expect(const table *self, uint64_t key);
+
 /* Adds a new entry for a key that has none. Its shard must have room. */
 entry *table_add(table *self, uint64_t key);
 

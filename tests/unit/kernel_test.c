@@ -90,11 +90,11 @@ static void find_matches_its_twin(void **state)
 }
 
 static void twin_multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
-                          bool fuses)
+                          bool fuses, bool adds)
 {
     for (size_t i = 0; i < m; i++) {
         for (size_t j = 0; j < n; j++) {
-            float sum = 0;
+            float sum = adds ? c[i * n + j] : 0;
             for (size_t p = 0; p < k; p++) {
                 const float left = a.at[i * a.row_step + p * a.column_step];
                 const float right = b.at[p * b.row_step + j * b.column_step];
@@ -118,10 +118,11 @@ static kernel_matrix roll_matrix(dice *luck, size_t rows, size_t columns, size_t
 static void multiply_matches_its_twin(void **state)
 {
     static const size_t sizes[][3] = {
-        {1, 1, 1},    {0, 3, 3},     {3, 3, 0},    {5, 0, 9},    {3, 5, 7},    {4, 2, 8},
-        {6, 3, 16},   {8, 4, 32},    {9, 17, 33},  {25, 31, 63}, {37, 64, 1},  {1, 255, 65},
-        {7, 256, 15}, {17, 257, 35}, {8, 513, 32}, {5, 771, 3},  {1, 624, 64}, {1, 64, 32},
-        {1, 9, 48},   {1, 0, 64},    {1, 300, 8},  {1, 5, 128},
+        {1, 1, 1},   {0, 3, 3},    {3, 3, 0},     {5, 0, 9},     {3, 5, 7},
+        {4, 2, 8},   {6, 3, 16},   {8, 4, 32},    {9, 17, 33},   {25, 31, 63},
+        {37, 64, 1}, {1, 255, 65}, {7, 256, 15},  {17, 257, 35}, {8, 513, 32},
+        {5, 771, 3}, {1, 624, 64}, {1, 64, 32},   {1, 9, 48},    {1, 0, 64},
+        {1, 300, 8}, {1, 5, 128},  {31, 13, 112}, {7, 130, 470}, {2, 3, 7200},
     };
     const kernel *loops = kernel_under_test(state);
     dice luck = {.seed = 2};
@@ -129,13 +130,14 @@ static void multiply_matches_its_twin(void **state)
         const size_t m = sizes[i][0];
         const size_t k = sizes[i][1];
         const size_t n = sizes[i][2];
-        for (size_t layouts = 0; layouts < 9; layouts++) {
-            const kernel_matrix a = roll_matrix(&luck, m, k, layouts / 3);
+        for (size_t layouts = 0; layouts < 18; layouts++) {
+            const kernel_matrix a = roll_matrix(&luck, m, k, layouts / 3 % 3);
             const kernel_matrix b = roll_matrix(&luck, k, n, layouts % 3);
             float *got = roll_floats(&luck, m * n);
-            float *want = roll_floats(&luck, m * n);
-            loops->multiply(a, b, got, m, k, n);
-            twin_multiply(a, b, want, m, k, n, strcmp(loops->name, "portable") != 0);
+            float *want = copy_of(got, m * n);
+            const bool adds = layouts >= 9;
+            (adds ? loops->multiply_onto : loops->multiply)(a, b, got, m, k, n);
+            twin_multiply(a, b, want, m, k, n, strcmp(loops->name, "portable") != 0, adds);
             EXPECT(consume_equal(got, want, m * n), "%zu x %zu x %zu, layouts %zu and %zu", m, k, n,
                    layouts / 3, layouts % 3);
             free((void *)a.at);
@@ -160,9 +162,6 @@ static void twin_gather(const kernel_rows *in, const kernel_terms *out)
                 const float part = in->values[in->refs[cell] * (1 + in->dim) + 1 + k];
                 sum += part;
                 square += part * part;
-                if (out->joined != NULL) {
-                    out->joined[cell * in->dim + k] = part;
-                }
             }
             out->summed[row * in->dim + k] = sum;
             squares += square;
@@ -171,20 +170,39 @@ static void twin_gather(const kernel_rows *in, const kernel_terms *out)
     }
 }
 
-static void twin_scatter(const kernel_rows *in, const kernel_terms *gradients, float *out)
+static void twin_join(const kernel_rows *in, kernel_group out)
 {
-    for (size_t cell = 0; cell < in->rows * in->fields; cell++) {
-        const size_t row = cell / in->fields;
-        const size_t at = in->refs[cell] * (1 + in->dim);
+    for (size_t at = 0; at < in->rows * out.count * in->dim; at++) {
+        const size_t row = at / in->dim / out.count;
+        const size_t field = out.first + at / in->dim % out.count;
+        out.joined[at] =
+            in->values[in->refs[row * in->fields + field] * (1 + in->dim) + 1 + at % in->dim];
+    }
+}
+
+static void twin_scatter(const kernel_rows *in, const kernel_terms *gradients, kernel_group group,
+                         float *out)
+{
+    for (size_t cell = 0; cell < in->rows * group.count; cell++) {
+        const size_t row = cell / group.count;
+        const size_t at =
+            in->refs[row * in->fields + group.first + cell % group.count] * (1 + in->dim);
         out[at] += gradients->scalar[row];
         for (size_t k = 0; k < in->dim; k++) {
-            float gradient = gradients->summed[row * in->dim + k] -
-                             gradients->scalar[row] * in->values[at + 1 + k];
-            if (gradients->joined != NULL) {
-                gradient += gradients->joined[cell * in->dim + k];
+            float gradient = gradients->summed[row * in->dim + k];
+            if (group.joined != NULL) {
+                gradient += group.joined[cell * in->dim + k];
             }
             out[at + 1 + k] += gradient;
         }
+    }
+}
+
+static void twin_unpair(float *sums, const float *values, size_t count, size_t dim)
+{
+    for (size_t at = 0; at < count * (1 + dim); at++) {
+        const size_t k = at % (1 + dim);
+        sums[at] -= k > 0 ? sums[at - k] * values[at] : 0;
     }
 }
 
@@ -192,12 +210,19 @@ static void twin_scatter(const kernel_rows *in, const kernel_terms *gradients, f
 #define VALUES ((size_t)7) /* Few, so that they repeat within a row and across rows. */
 #define MOST_FIELDS ((size_t)9)
 
-static kernel_terms roll_terms(dice *luck, const kernel_rows *in, bool joins)
+static kernel_terms roll_terms(dice *luck, const kernel_rows *in)
 {
     float *scalar = roll_floats(luck, in->rows);
-    float *summed = roll_floats(luck, in->rows * in->dim);
-    return (kernel_terms){scalar, summed,
-                          joins ? roll_floats(luck, in->rows * in->fields * in->dim) : NULL};
+    return (kernel_terms){scalar, roll_floats(luck, in->rows * in->dim)};
+}
+
+static void check_join(const kernel *loops, const kernel_rows *in, kernel_group got)
+{
+    const size_t floats = in->rows * got.count * in->dim;
+    const kernel_group want = {got.first, got.count, copy_of(got.joined, floats)};
+    loops->join(in, got);
+    twin_join(in, want);
+    EXPECT(consume_equal(got.joined, want.joined, floats), "join: dim %zu", in->dim);
 }
 
 static void gather_and_scatter_match_their_twins(void **state)
@@ -215,22 +240,28 @@ static void gather_and_scatter_match_their_twins(void **state)
         const size_t floats = VALUES * (1 + dim);
         float *values = roll_floats(&luck, floats);
         const kernel_rows in = {values, refs, ROWS, fields, dim};
-        const kernel_terms got = roll_terms(&luck, &in, joins);
-        const kernel_terms want = roll_terms(&luck, &in, joins);
+        const kernel_terms got = roll_terms(&luck, &in);
+        const kernel_terms want = roll_terms(&luck, &in);
+        kernel_group group = {fields / 3, (fields + 1) / 2, NULL};
+        group.joined = joins ? roll_floats(&luck, ROWS * group.count * dim) : NULL;
 
         float *scattered = roll_floats(&luck, floats);
         float *expected = copy_of(scattered, floats);
-        loops->scatter(&in, &got, scattered);
-        twin_scatter(&in, &got, expected);
+        loops->scatter(&in, &got, group, scattered);
+        loops->unpair(scattered, values, VALUES, dim);
+        twin_scatter(&in, &got, group, expected);
+        twin_unpair(expected, values, VALUES, dim);
         EXPECT(consume_equal(scattered, expected, floats), "scatter: dim %zu, %zu fields", dim,
                fields);
 
         loops->gather(&in, &got);
         twin_gather(&in, &want);
         EXPECT(consume_equal(got.scalar, want.scalar, ROWS) &&
-                   consume_equal(got.summed, want.summed, ROWS * dim) &&
-                   consume_equal(got.joined, want.joined, joins ? ROWS * fields * dim : 0),
+                   consume_equal(got.summed, want.summed, ROWS * dim),
                "gather: dim %zu, %zu fields", dim, fields);
+        if (joins) {
+            check_join(loops, &in, group);
+        }
         free(values);
     }
 }
@@ -242,7 +273,7 @@ static void twin_add(float *to, const float *from, size_t count)
     }
 }
 
-static void add_and_add_rows_match_their_twins(void **state)
+static void copying_and_adding_match_their_twins(void **state)
 {
     const kernel *loops = kernel_under_test(state);
     dice luck = {.seed = 4};
@@ -260,6 +291,12 @@ static void add_and_add_rows_match_their_twins(void **state)
         loops->add(got + 1, from + 3, width - 1);
         twin_add(want + 1, from + 3, width - 1);
         EXPECT(consume_equal(got, want, VALUES * width), "add: %zu floats", width - 1);
+        float *copied = roll_floats(&luck, 2 * width);
+        loops->copy_rows(copied, (const float *[]){from + 3, from}, 2, width);
+        EXPECT(same_bytes(copied, from + 3, width * sizeof *from) &&
+                   same_bytes(copied + width, from, width * sizeof *from),
+               "copy_rows: width %zu", width);
+        free(copied);
         free(from);
     }
 }
@@ -372,7 +409,7 @@ static int test_kernel(const char *name, const kernel *loops)
         cmocka_unit_test_prestate(find_matches_its_twin, (void *)loops),
         cmocka_unit_test_prestate(multiply_matches_its_twin, (void *)loops),
         cmocka_unit_test_prestate(gather_and_scatter_match_their_twins, (void *)loops),
-        cmocka_unit_test_prestate(add_and_add_rows_match_their_twins, (void *)loops),
+        cmocka_unit_test_prestate(copying_and_adding_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(adagrad_and_ftrl_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(adam_matches_its_twin, (void *)loops),
     };
