@@ -11,6 +11,7 @@ typedef struct {
     store *store;
     const manifest *from;
     bool indexes;
+    bool hurries; /* Starts the disk on each shard, which may block. */
     file out;
     shard_record *records;
 } transfer;
@@ -54,12 +55,14 @@ static muster_status save_shard(void *context, size_t task, size_t thread, muste
     for (uint64_t i = 0, offset = record->offset; i < PARTS; offset += parts[i++].size) {
         TRY(file_write_at(&work->out, offset, parts[i].data, parts[i].size, error));
     }
-    file_start_writeback(&work->out, record->offset, record->size);
+    if (work->hurries) {
+        file_start_writeback(&work->out, record->offset, record->size);
+    }
     return MUSTER_OK;
 }
 
-muster_status shards_save(store *from, const char *directory, pool *threads, shard_record *records,
-                          muster_error *error)
+muster_status shards_write(store *from, const char *directory, pool *threads, shard_record *records,
+                           file *unsynced, muster_error *error)
 {
     const range shards = from->table.shards;
     uint64_t offset = 0;
@@ -70,14 +73,24 @@ muster_status shards_save(store *from, const char *directory, pool *threads, sha
                                         .size = find_parts(from, shard, parts),
                                         .entries = from->table.counts[shard]};
     }
-    transfer work = {.store = from, .records = records};
+    transfer work = {.store = from, .hurries = unsynced == NULL, .records = records};
     TRY(file_create(&work.out, file_name(directory, shards.begin).text, error));
     muster_status status = for_each(threads, shards.end - shards.begin, save_shard, &work, error);
+    if (status == MUSTER_OK && unsynced != NULL) {
+        *unsynced = work.out;
+        return MUSTER_OK;
+    }
     if (status == MUSTER_OK) {
         status = file_finish(&work.out, error);
     }
     file_close(&work.out);
     return status;
+}
+
+muster_status shards_save(store *from, const char *directory, pool *threads, shard_record *records,
+                          muster_error *error)
+{
+    return shards_write(from, directory, threads, records, NULL, error);
 }
 
 static muster_status open_shard(const manifest *from, size_t shard, file *out, muster_error *error)

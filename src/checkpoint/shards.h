@@ -11,6 +11,9 @@
 /* Writes and syncs one file in `directory`, and fills the store's shards among `records`. */
 MUST_USE muster_status shards_save(store *from, const char *directory, pool *threads,
                                    shard_record *records, muster_error *error);
+/* The same, but on success leaves the file open in `unsynced` for the caller to finish. */
+MUST_USE muster_status shards_write(store *from, const char *directory, pool *threads,
+                                    shard_record *records, file *unsynced, muster_error *error);
 
 /* Fills an empty store and sets its step. Entries can be found by key only if `indexes`. */
 MUST_USE muster_status shards_load(store *to, const manifest *from, bool indexes, pool *threads,

@@ -90,6 +90,15 @@ muster_status table_reserve(table *self, size_t capacity, muster_error *error)
     return MUSTER_OK;
 }
 
+void table_touch(const table *self, size_t shard)
+{
+    const size_t size = self->capacity * self->stride;
+    const size_t start = (shard - self->shards.begin) * size;
+    const size_t first = MIN(round_up(start, PAGES_HUGE), self->entries.size);
+    const size_t end = MIN(round_up(start + size, PAGES_HUGE), self->entries.size);
+    pages_touch((pages){self->entries.at + first, end - first});
+}
+
 /* One shard's part of the table, in few enough words to stay in registers. */
 typedef struct {
     const uint32_t *slots;

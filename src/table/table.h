@@ -32,6 +32,9 @@ size_t table_capacity_for(uint64_t ids);
 /* Makes room for `capacity` entries in each shard. Entries may move. */
 MUST_USE muster_status table_reserve(table *self, size_t capacity, muster_error *error);
 
+/* Has the system supply the memory of a shard's entries now, instead of as they are added. */
+void table_touch(const table *self, size_t shard);
+
 static inline entry *table_entry(const table *self, size_t shard, size_t number)
 {
     return (entry *)(self->entries.at +

@@ -33,6 +33,8 @@ struct crew {
     /* Writes and syncs every shard in draft->directory, and fills draft->shards. */
     muster_status (*save)(crew *self, manifest *draft, muster_error *error);
     void (*free)(crew *self);
+    /* NULL, or `save` without the sync, as in shards_write(). */
+    muster_status (*write)(crew *self, manifest *draft, file *unsynced, muster_error *error);
 };
 
 static inline void step_report_add(step_report *self, const slice_result *added, size_t rows)

@@ -103,8 +103,23 @@ static muster_status drain(loop *self, muster_error *error)
     return record(self, &report, start_ns, error);
 }
 
-static muster_status save(loop *self, muster_error *error)
+/* Consumes `draft`. */
+static muster_status write_and_go_on(loop *self, manifest *draft, size_t keep, muster_error *error)
 {
+    file unsynced;
+    muster_status status = self->crew->write(self->crew, draft, &unsynced, error);
+    if (status == MUSTER_OK) {
+        return committer_start(&self->committer, self->owner, draft, &unsynced, keep, error);
+    }
+    status = checkpoint_commit(self->owner, draft, status, keep, error);
+    manifest_free(draft);
+    return status;
+}
+
+/* The checkpoint is durable on return, unless training `goes_on`. */
+static muster_status save(loop *self, bool goes_on, muster_error *error)
+{
+    TRY(committer_finish(&self->committer, error));
     if (self->saved_step == self->step) {
         return MUSTER_OK;
     }
@@ -114,12 +129,15 @@ static muster_status save(loop *self, muster_error *error)
     TRY(checkpoint_begin(self->owner, &draft, error));
     draft.state = loop_state(self);
     const size_t keep = (size_t)self->job->options.keep_checkpoints;
-    const muster_status status =
-        checkpoint_commit(self->owner, &draft, self->crew->save(self->crew, &draft, error),
-                          self->partner == NULL ? keep : SIZE_MAX, error);
-    manifest_free(&draft);
-    TRY(status);
-    meters_record_durable(self->meters, "own", self->step);
+    if (goes_on && self->partner == NULL && self->crew->write != NULL) {
+        TRY(write_and_go_on(self, &draft, keep, error));
+    } else {
+        const muster_status status =
+            checkpoint_commit(self->owner, &draft, self->crew->save(self->crew, &draft, error),
+                              self->partner == NULL ? keep : SIZE_MAX, error);
+        manifest_free(&draft);
+        TRY(status);
+    }
     if (self->partner != NULL) {
         bridge_set_stop_grace(self->partner->exchange.bridge,
                               STOP_GRACE_MS); /* Anew: saving takes time. */
@@ -139,7 +157,8 @@ static bool is_save_due(const loop *self)
     }
     return every.steps != UNSET
                ? self->step / (uint64_t)every.steps > self->saved_step / (uint64_t)every.steps
-               : clock_ns() - self->saved_at_ns >= (uint64_t)every.milliseconds * NS_PER_MS;
+               : !committer_is_busy(&self->committer) &&
+                     clock_ns() - self->saved_at_ns >= (uint64_t)every.milliseconds * NS_PER_MS;
 }
 
 static muster_status score_rows(loop *self, muster_error *error)
@@ -233,6 +252,9 @@ static void show_progress(const loop *self)
 static muster_status take_step(loop *self, muster_error *error)
 {
     TRY(claim_explain(self->owner, MUSTER_OK, error));
+    if (!committer_is_busy(&self->committer)) {
+        TRY(committer_finish(&self->committer, error));
+    }
     TRY(check_stop(self, error));
     TRY(begin(self, error));
     const uint64_t start_ns = clock_ns();
@@ -257,7 +279,7 @@ static muster_status conclude(loop *self, muster_error *error)
     if (every != SCHEDULE_NEVER && self->validated_step != self->step) {
         TRY(validate(self, error));
     }
-    TRY(save(self, error));
+    TRY(save(self, false, error));
     if (every != SCHEDULE_NEVER && self->step % every != 0 && has_labels(self)) {
         judge(self);
     }
@@ -297,7 +319,7 @@ static muster_status decide(loop *self, verdict *out, muster_error *error)
 static muster_status stop_together(loop *self, muster_error *error)
 {
 
-    TRY(save(self, error));
+    TRY(save(self, false, error));
     const muster_status status = bridge_finish(self->partner->exchange.bridge, error);
     (void)status; /* Both have saved, and that is all that matters. */
     return MUSTER_STOPPED;
@@ -328,7 +350,7 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
     if (decided.stops) {
         return stop_together(self, error);
     }
-    return decided.saves ? save(self, error) : MUSTER_OK;
+    return decided.saves ? save(self, true, error) : MUSTER_OK;
 }
 
 static muster_status advance(loop *self, muster_error *error)
@@ -371,7 +393,7 @@ static muster_status roll_back(loop *self, muster_error *error)
 
 static muster_status stop(loop *self, muster_error *error)
 {
-    const muster_status status = save(self, error);
+    const muster_status status = save(self, false, error);
     if (status != MUSTER_OK && status != MUSTER_LOST && status != MUSTER_STOPPED &&
         status != MUSTER_TIMEOUT) {
         return status;
@@ -389,7 +411,7 @@ static muster_status stop(loop *self, muster_error *error)
 static muster_status give_up(loop *self, muster_error *error)
 {
     muster_error unsaved;
-    if (self->crew->drain == NULL && save(self, &unsaved) != MUSTER_OK) {
+    if (self->crew->drain == NULL && save(self, false, &unsaved) != MUSTER_OK) {
         watcher_warn(&self->job->watcher, "cannot save: %s", unsaved.text);
     }
     return FAIL(error, MUSTER_TIMEOUT, "%s; the same command goes on from step %" PRIu64,
@@ -444,6 +466,8 @@ muster_status loop_run(loop *self, crew *hands, muster_error *error)
 
 void loop_free(loop *self)
 {
+    const muster_status unread = committer_finish(&self->committer, &(muster_error){{0}});
+    (void)unread; /* Only a run that has failed for another cause leaves one at work. */
     manifest_free(&self->recovered);
     order_free(&self->train_rows);
     order_free(&self->valid_rows);

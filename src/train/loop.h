@@ -5,7 +5,7 @@
 #ifndef MUSTER_TRAIN_LOOP_H
 #define MUSTER_TRAIN_LOOP_H
 
-#include "checkpoint/claim.h"
+#include "checkpoint/committer.h"
 #include "train/meters.h"
 #include "train/partner.h"
 #include "train/schedule.h"
@@ -31,6 +31,7 @@ typedef struct {
     score_report validation;
     uint64_t saved_step;
     uint64_t saved_at_ns;
+    committer committer; /* While it is at work, `saved_step` is not yet durable. */
     uint64_t rollbacks;
     order train_rows;
     order valid_rows;

@@ -26,7 +26,8 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
     return self->inner->begin(self->inner, from, error);
 }
 
-static muster_status receive(party_crew *self, exchange_head *head, step_report *report, muster_error *error)
+static muster_status receive(party_crew *self, exchange_head *head, step_report *report,
+                             muster_error *error)
 {
     exchange *link = &self->partner->exchange;
     hub_set_activity(self->hub, "the other party");
@@ -42,7 +43,8 @@ static exchange_head head_of(exchange_kind kind, uint64_t step, const row_list *
     return (exchange_head){.kind = (uint16_t)kind, .rows = (uint32_t)batch->count, .number = step};
 }
 
-static muster_status compute_with_labels(crew *base, const batch_job *job, step_report *report, muster_error *error)
+static muster_status compute_with_labels(crew *base, const batch_job *job, step_report *report,
+                                         muster_error *error)
 {
     party_crew *self = (party_crew *)base;
     partner *other = self->partner;
@@ -62,13 +64,15 @@ static muster_status compute_with_labels(crew *base, const batch_job *job, step_
     return MUSTER_OK;
 }
 
-static muster_status apply_with_labels(crew *base, const batch_job *job, step_report *report, muster_error *error)
+static muster_status apply_with_labels(crew *base, const batch_job *job, step_report *report,
+                                       muster_error *error)
 {
     party_crew *self = (party_crew *)base;
     return self->inner->apply(self->inner, job, report, error);
 }
 
-static muster_status send_shares(crew *base, const batch_job *job, step_report *report, muster_error *error)
+static muster_status send_shares(crew *base, const batch_job *job, step_report *report,
+                                 muster_error *error)
 {
     party_crew *self = (party_crew *)base;
     exchange *link = &self->partner->exchange;
@@ -103,7 +107,8 @@ static muster_status apply_oldest(party_crew *self, step_report *report, muster_
     const row_list *batch = self->flights[self->applied % self->plan->pipeline].rows;
     exchange_head head = head_of(EXCHANGE_GRADIENTS, self->applied, batch);
     TRY(receive(self, &head, report, error));
-    const batch_job backward = {self->applied, batch, true, PART_BACKWARD, exchange_floats(&self->partner->exchange), NULL};
+    const batch_job backward = {
+        self->applied, batch, true, PART_BACKWARD, exchange_floats(&self->partner->exchange), NULL};
     TRY(self->inner->compute(self->inner, &backward, report, error));
     TRY(self->inner->apply(self->inner, &backward, report, error));
     self->applied++;
@@ -111,7 +116,8 @@ static muster_status apply_oldest(party_crew *self, step_report *report, muster_
 }
 
 /* How many gradients to wait for depends on the step alone, and never on which have arrived. */
-static muster_status take_gradients(crew *base, const batch_job *job, step_report *report, muster_error *error)
+static muster_status take_gradients(crew *base, const batch_job *job, step_report *report,
+                                    muster_error *error)
 {
     party_crew *self = (party_crew *)base;
     const uint64_t sent = job->step + 1;
@@ -145,13 +151,15 @@ static void free_crew(crew *base)
     free(self);
 }
 
-muster_status party_crew_wrap(partner *other, const plan *steps, const schedule *planned, hub *links,
-                              crew **inner, muster_error *error)
+muster_status party_crew_wrap(partner *other, const plan *steps, const schedule *planned,
+                              hub *links, crew **inner, muster_error *error)
 {
     party_crew *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->crew = other->has_labels ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew}
-                                   : (crew){begin, send_shares, take_gradients, NULL, save, free_crew};
+    self->crew =
+        other->has_labels
+            ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew, NULL}
+            : (crew){begin, send_shares, take_gradients, NULL, save, free_crew, NULL};
     self->inner = *inner;
     self->partner = other;
     self->plan = steps;

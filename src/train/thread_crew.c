@@ -15,6 +15,12 @@ typedef struct {
     slice_result results[STORE_MAX_SLICES];
 } thread_crew;
 
+static muster_status touch_shard(void *context, size_t shard, size_t thread, muster_error *error)
+{
+    table_touch(context, shard);
+    return MUSTER_OK;
+}
+
 static muster_status begin(crew *base, const manifest *from, muster_error *error)
 {
     thread_crew *self = (thread_crew *)base;
@@ -22,6 +28,8 @@ static muster_status begin(crew *base, const manifest *from, muster_error *error
     TRY(store_open(&self->store, &self->plan->store, ALL_SHARDS,
                    table_capacity_for(self->plan->expected_ids), self->loops, error));
     self->store.trusts_pulls = true;
+    /* A page that is first cleared within a step keeps every other thread waiting. */
+    TRY(pool_run(self->threads, SHARD_COUNT, touch_shard, &self->store.table, error));
     if (from != NULL) {
         return shards_load(&self->store, from, true, self->threads, error);
     }
@@ -61,10 +69,17 @@ static muster_status apply(crew *base, const batch_job *job, step_report *report
     return MUSTER_OK;
 }
 
-static muster_status save(crew *base, manifest *draft, muster_error *error)
+static muster_status write_unsynced(crew *base, manifest *draft, file *unsynced,
+                                    muster_error *error)
 {
     thread_crew *self = (thread_crew *)base;
-    return shards_save(&self->store, draft->directory.text, self->threads, draft->shards, error);
+    return shards_write(&self->store, draft->directory.text, self->threads, draft->shards, unsynced,
+                        error);
+}
+
+static muster_status save(crew *base, manifest *draft, muster_error *error)
+{
+    return write_unsynced(base, draft, NULL, error);
 }
 
 static void free_crew(crew *base)
@@ -83,7 +98,7 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
 {
     thread_crew *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->crew = (crew){begin, compute, apply, NULL, save, free_crew};
+    self->crew = (crew){begin, compute, apply, NULL, save, free_crew, write_unsynced};
     self->plan = steps;
     self->loops = loops;
     self->threads = threads;
