@@ -4,6 +4,7 @@ project(muster VERSION 0.1.0 LANGUAGES C
 
 option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
+option(MUSTER_FUZZ "Build libFuzzer targets, with clang" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 set(CMAKE_C_STANDARD 11)
@@ -28,6 +29,10 @@ add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>) # Messages a
 add_compile_definitions(_GNU_SOURCE)
 if(MUSTER_WERROR)
   add_compile_options(-Werror)
+endif()
+if(MUSTER_FUZZ)
+  set(MUSTER_SANITIZE address,undefined)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 if(MUSTER_SANITIZE)
   add_compile_options(-O1 -fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all
@@ -106,4 +111,7 @@ if(MUSTER_TESTS)
   target_link_libraries(muster_without_tls PRIVATE muster_static)
   add_executable(score_example examples/score.c) # Gives the linters its flags.
   target_link_libraries(score_example PRIVATE muster_shared)
+endif()
+if(MUSTER_TESTS OR MUSTER_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -8,17 +8,20 @@
 #define VERSION 1
 
 /* Both are {key: 64 bits}. */
-static muster_status swap_word(bridge *link, const char *key, uint64_t ours, uint64_t *theirs, muster_error *error)
+static muster_status swap_word(bridge *link, const char *key, uint64_t ours, uint64_t *theirs,
+                               muster_error *error)
 {
     json_t *answer;
-    const muster_status status = bridge_swap_json(link, json_pack("{ss}", key, text_hex(ours).text), &answer, error);
+    const muster_status status =
+        bridge_swap_json(link, json_pack("{ss}", key, text_hex(ours).text), &answer, error);
     const bool has_key = json_text_at(answer, key)[0] != '\0';
     *theirs = json_hex_at(answer, key);
     json_decref(answer);
     return status != MUSTER_OK || has_key ? status : bridge_fail_malformed(error);
 }
 
-static muster_status digest(const partner *other, const char *run, uint64_t step, uint64_t *out, muster_error *error)
+static muster_status digest(const partner *other, const char *run, uint64_t step, uint64_t *out,
+                            muster_error *error)
 {
     manifest best = {0};
     uint64_t checksums[SHARD_COUNT];
@@ -27,7 +30,8 @@ static muster_status digest(const partner *other, const char *run, uint64_t step
         checksums[shard] = best.shards[shard].checksum;
     }
     manifest_free(&best);
-    const span parts[] = {{(const char *)checksums, sizeof checksums}, span_of(json_text_at(other->ours, "mark"))};
+    const span parts[] = {{(const char *)checksums, sizeof checksums},
+                          span_of(json_text_at(other->ours, "mark"))};
     *out = secret_hash(&other->secret, "model", parts, COUNT_OF(parts));
     return MUSTER_OK;
 }
@@ -44,18 +48,23 @@ muster_status conclusion_reach(conclusion *self, partner *other, const char *run
     TRY(digest(other, run, stopped.best_step, ours, error));
     TRY(swap_word(link, "digest", *ours, &digests[!other->has_labels], error));
     conclusion_free(self);
-    *self = (conclusion){json_incref(other->ours), json_incref(other->theirs), step, stopped,
-                         text_hex(XXH3_64bits(digests, sizeof digests)), false};
+    *self = (conclusion){json_incref(other->ours),
+                         json_incref(other->theirs),
+                         step,
+                         stopped,
+                         text_hex(XXH3_64bits(digests, sizeof digests)),
+                         false};
     return MUSTER_OK;
 }
 
 muster_status conclusion_write(const conclusion *self, const claim *owner, muster_error *error)
 {
     const path draft = claim_draft(owner, CONCLUSION_FILE_NAME);
-    json_t *whole = json_pack("{ss si sO sO sI sI so ss sb}", "format", FORMAT, "version", VERSION, "ours", self->ours,
-                              "theirs", self->theirs, "step", (json_int_t)self->step, "best_step",
-                              (json_int_t)self->stopping.best_step, "stopping", stopping_to_json(&self->stopping),
-                              "model_id", self->model_id.text, "is_mutual", self->is_mutual);
+    json_t *whole = json_pack(
+        "{ss si sO sO sI sI so ss sb}", "format", FORMAT, "version", VERSION, "ours", self->ours,
+        "theirs", self->theirs, "step", (json_int_t)self->step, "best_step",
+        (json_int_t)self->stopping.best_step, "stopping", stopping_to_json(&self->stopping),
+        "model_id", self->model_id.text, "is_mutual", self->is_mutual);
     TRY(file_save_json(draft.text, whole, error));
     return claim_commit(owner, draft.text, CONCLUSION_FILE_NAME, error);
 }
@@ -69,13 +78,17 @@ muster_status conclusion_read(conclusion *self, const char *run, muster_error *e
         *self = (conclusion){json_incref(json_object_get(whole, "ours")),
                              json_incref(json_object_get(whole, "theirs")),
                              json_count_at(whole, "step"),
-                             stopping_from_json(json_object_get(whole, "stopping"), json_count_at(whole, "best_step")),
+                             stopping_from_json(json_object_get(whole, "stopping"),
+                                                json_count_at(whole, "best_step")),
                              text_hex(json_hex_at(whole, "model_id")),
                              json_is_true(json_object_get(whole, "is_mutual"))};
     }
     json_decref(whole);
-    return version <= VERSION ? MUSTER_OK
-                              : FAIL(error, MUSTER_INVALID, "%s was written by a later version of Muster", name.text);
+    return version <= VERSION
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "%s has party format %s, and this Muster reads up to %d; upgrade Muster",
+                      name.text, text_count(version).text, VERSION);
 }
 
 void conclusion_free(conclusion *self)

@@ -6,6 +6,7 @@
  *   FAULT_LAST       and of the last
  *   FAULT_SIGNAL     sent to the process after such a call
  *   FAULT_ERRNO      with which such a call fails instead
+ *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC
  *
  * Heartbeats and metrics come by the clock and do not count, so numbers repeat from run to run. */
 #include <errno.h>
@@ -57,6 +58,10 @@ static fault on_path(const char *call, const char *path)
     if (strncmp(path, directory, strlen(directory)) != 0 ||
         (gettid() != getpid() && is_by_the_clock)) {
         return (fault){0};
+    }
+    const bool needs_space = strstr(call, "write") != NULL || strcmp(call, "mkdir") == 0;
+    if (needs_space && access(text_of("FAULT_FULL"), F_OK) == 0) {
+        return (fault){0, ENOSPC};
     }
     record(call, path);
     const long number = ++calls;

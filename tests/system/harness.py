@@ -28,6 +28,24 @@ def run(*args, code=0, **keywords):
     return done
 
 
+class Started(subprocess.Popen):
+    """A process whose output goes to files, so that it never blocks on a pipe."""
+
+    def __init__(self, words, stem, **keywords):
+        self.out_path, self.log_path = stem.with_suffix(".out"), stem.with_suffix(".log")
+        with open(self.out_path, "wb") as out, open(self.log_path, "wb") as log:
+            super().__init__(words, stdout=out, stderr=log, **keywords)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def finish(self, code=0):
+        """Waits for the end, checks the exit code unless it is None, and gives standard output."""
+        self.wait(DEADLINE_S)
+        assert code is None or self.returncode == code, f"exit {self.returncode}\n{self.log()}"
+        return self.out_path.read_text()
+
+
 def result(*args, **keywords):
     return json.loads(run(*args, "--json", **keywords).stdout)
 
@@ -55,6 +73,12 @@ def wait_until(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.005)
     return value
+
+
+def build_shim(directory):
+    library, source = directory / "fault_shim.so", Path(__file__).with_name("fault_shim.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library, source], check=True)
+    return library
 
 
 def click_rows(count, seed=1):

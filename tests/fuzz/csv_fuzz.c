@@ -1,0 +1,46 @@
+/* A byte whose bits choose flags, and then a table, which is read for training or for a join. */
+#include "support.h"
+
+#include "party/ledger.h"
+
+#define FOR_A_JOIN 0x80
+
+static muster_status read_ledger(const char *name, bool has_times, muster_error *error)
+{
+    task *job = fuzz_task();
+    input files = {0};
+    ledger rows = {0};
+    const ledger_plan wanted = {"id",
+                                has_times ? "at" : NULL,
+                                &job->options.multi,
+                                has_times ? REPEATS_TIMED : REPEATS_DROPPED,
+                                fuzz_directory(),
+                                FUZZ_MAX_BYTES};
+    TRY(strings_add(&job->operands, span_of(name), error));
+    muster_status status = input_open(&files, &job->operands, task_input_settings(job), error);
+    if (status == MUSTER_OK) {
+        status = ledger_read(&rows, &files, &wanted, error);
+    }
+    ledger_free(&rows);
+    input_close(&files);
+    return status;
+}
+
+muster_status fuzz_one(span bytes, muster_error *error)
+{
+    static const char *const flags[][2] = {{"weight", "weight"},    {"multi", "tags"},
+                                           {"skip-bad-rows", NULL}, {"decimal", "comma"},
+                                           {"encoding", "latin1"},  {"positive", "yes"}};
+    if (bytes.size == 0) {
+        return MUSTER_OK;
+    }
+    const uint8_t choices = (uint8_t)bytes.data[0];
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (choices >> i & 1) {
+            TRY(options_set(&fuzz_task()->options, FOR_TRAIN, flags[i][0], flags[i][1], error));
+        }
+    }
+    const path name = fuzz_save("table.csv", (span){bytes.data + 1, bytes.size - 1});
+    return choices & FOR_A_JOIN ? read_ledger(name.text, choices & 1, error)
+                                : fuzz_read_corpus(name.text, error);
+}

@@ -1,0 +1,106 @@
+/* The bytes of a link. Each frame goes to a parameter server, to a worker and to a bridge's stream,
+ * and is unpacked as every other kind of message. It is accepted if the first two take any frame.
+ */
+#include "support.h"
+
+#include "cluster/cluster.pb-c.h"
+#include "net/frame.h"
+#include "net/stream.h"
+#include "party/bridge.pb-c.h"
+#include "ps/service.h"
+#include "train/slice_wire.h"
+
+typedef struct {
+    service server;
+    briefing briefing;
+    row_list rows;
+    slice slice;
+    key_list keys;
+    stream stream;
+    size_t taken;
+} readers;
+
+static void *unpack(const ProtobufCMessageDescriptor *kind, const frame *from)
+{
+    return protobuf_c_message_unpack(kind, NULL, from->message.size,
+                                     (const uint8_t *)from->message.data);
+}
+
+static void give_to_server(readers *self, const frame *next, muster_error *error)
+{
+    Wire__Request *request = unpack(&wire__request__descriptor, next);
+    if (request != NULL && request->body_case == WIRE__REQUEST__BODY_OPEN) {
+        request->open->max_bytes = 0; /* A coordinator may ask for more than a fuzzer has. */
+    }
+    span reply[2];
+    self->taken += request != NULL &&
+                   service_answer(&self->server, request, next->payload, reply, error) == MUSTER_OK;
+    wire__request__free_unpacked(request, NULL);
+}
+
+static void give_to_worker(readers *self, const frame *next, muster_error *error)
+{
+    const shape *of = &self->briefing.plan.shape;
+    briefing offered = {0};
+    if (briefing_read(next->message, "localhost", &offered, error) == MUSTER_OK) {
+        self->briefing = offered;
+    }
+    slice_job job;
+    self->taken +=
+        slice_job_read(next->message, next->payload, of, &self->rows, &job, error) == MUSTER_OK &&
+        slice_build(&self->slice, of->layout, job.rows, job.count, &self->keys, error) == MUSTER_OK;
+    slice_result result;
+    size_t rows;
+    const muster_status status = slice_result_read(next->message, &result, &rows, error);
+    (void)status;
+}
+
+static void give_to_stream(readers *self, const frame *next, muster_error *error)
+{
+    Wire__Crossing *message = unpack(&wire__crossing__descriptor, next);
+    if (message != NULL && message->body_case == WIRE__CROSSING__BODY_NUMBER &&
+        (stream_on_acknowledgement(&self->stream, message->taken, error) != MUSTER_OK ||
+         stream_on_message(&self->stream, message->number, next->payload, error) != MUSTER_OK)) {
+        stream_reconnect(&self->stream);
+    }
+    wire__crossing__free_unpacked(message, NULL);
+}
+
+static muster_status read_all(readers *self, span bytes, muster_error *error)
+{
+    const ProtobufCMessageDescriptor *const others[] = {
+        &wire__to_coordinator__descriptor, &wire__to_member__descriptor, &wire__reply__descriptor};
+    for (frame next;; bytes = (span){bytes.data + next.size, bytes.size - next.size}) {
+        TRY(frame_decode(bytes, FUZZ_MAX_BYTES, &next, error));
+        if (next.size == 0) {
+            return self->taken > 1 ? MUSTER_OK : FAIL(error, MUSTER_IO, "nobody took two frames");
+        }
+        if (next.is_heartbeat) {
+            continue;
+        }
+        give_to_server(self, &next, error);
+        give_to_worker(self, &next, error);
+        give_to_stream(self, &next, error);
+        for (size_t i = 0; i < COUNT_OF(others); i++) {
+            protobuf_c_message_free_unpacked(unpack(others[i], &next), NULL);
+        }
+    }
+}
+
+muster_status fuzz_one(span bytes, muster_error *error)
+{
+    readers *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->server = (service){.run = fuzz_directory(),
+                             .loops = fuzz_task()->loops,
+                             .threads = fuzz_task()->threads,
+                             .max_bytes = FUZZ_MAX_BYTES};
+    const muster_status status = read_all(self, bytes, error);
+    service_close(&self->server);
+    stream_reset(&self->stream);
+    slice_free(&self->slice);
+    free(self->rows.at);
+    free(self->keys.keys.at);
+    free(self);
+    return status;
+}

@@ -1,0 +1,100 @@
+#include "support.h"
+
+#include "base/checksum.h"
+
+#include <unistd.h>
+
+static path directory;
+static task job;
+
+uint64_t checksum_of(const span *parts, size_t count)
+{
+    return 0;
+}
+
+muster_status checksum_of_file(const file *from, uint64_t offset, uint64_t size, uint64_t *out,
+                               muster_error *error)
+{
+    *out = 0;
+    return MUSTER_OK;
+}
+
+static void insist(muster_status status)
+{
+    if (status != MUSTER_OK) {
+        abort();
+    }
+}
+
+const char *fuzz_directory(void)
+{
+    return directory.text;
+}
+
+path fuzz_save(const char *name, span content)
+{
+    muster_error error;
+    const path saved = path_join(directory.text, name);
+    insist(file_save(saved.text, content, &error));
+    return saved;
+}
+
+span fuzz_take_text(span *bytes)
+{
+    const span text = {bytes->data, strnlen(bytes->data, bytes->size)};
+    const size_t taken = MIN(text.size + 1, bytes->size);
+    *bytes = (span){bytes->data + taken, bytes->size - taken};
+    return text;
+}
+
+task *fuzz_task(void)
+{
+    return &job;
+}
+
+static muster_status read_corpus(corpus *data, muster_error *error)
+{
+    TRY(options_default(&job.options, "label", "label", error));
+    TRY(options_default(&job.options, "holdout", "0.1", error));
+    TRY(corpus_read(data, &job, NULL, NULL, FUZZ_MAX_BYTES, error));
+    return corpus_divide(data, &job, error);
+}
+
+muster_status fuzz_read_corpus(const char *name, muster_error *error)
+{
+    corpus data = {0};
+    TRY(strings_add(&job.operands, span_of(name), error));
+    const muster_status status = read_corpus(&data, error);
+    corpus_free(&data);
+    return status;
+}
+
+muster_status fuzz_run(span bytes, muster_error *error)
+{
+    directory = path_format("/dev/shm/muster-fuzz-%d", getpid());
+    job = (task){.watcher = {.lock = PTHREAD_MUTEX_INITIALIZER}, .output = -1};
+    options_init(&job.options);
+    job.options.threads = 1;
+    insist(directory_make(directory.text, error));
+    insist(options_default(&job.options, "out", directory.text, error));
+    insist(kernel_choose(NULL, &job.loops, error));
+    insist(task_start_threads(&job, error));
+    const muster_status status = fuzz_one(bytes, error);
+    pool_free(job.threads);
+    strings_free(&job.operands);
+    options_free(&job.options);
+    path_remove(directory.text);
+    return status;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    muster_error error = {""};
+    const muster_status status = fuzz_run((span){(const char *)data, size}, &error);
+    /* A refusal must say why. */
+    if (status != MUSTER_OK && error.text[0] == '\0') {
+        abort();
+    }
+    return 0;
+}
