@@ -25,7 +25,8 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     loader *self = context;
     loader_thread *mine = &self->threads[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->rows, error));
-row_editor_apply(&self->plan->editor, chunk, self->encoder.first_extra, &mine->rows);
+    TRY(row_editor_apply(&self->plan->editor, chunk, self->encoder.first_extra, &mine->rows,
+                         error));
     TRY(packing_pack(self->out->dictionary, &mine->rows.words, &mine->packed, error));
     /* Every key is a literal at least once. Heads and counts go in too, but are too small to
      * matter. */

@@ -46,7 +46,9 @@ static int by_place(const void *one, const void *other)
 
 void schema_sort(schema *self)
 {
-    qsort(self->fields.at, self->fields.count, sizeof(field), by_place);
+    if (self->fields.count > 0) {
+        qsort(self->fields.at, self->fields.count, sizeof(field), by_place);
+    }
 }
 
 const field *schema_find(const schema *self, const char *name)

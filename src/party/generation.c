@@ -16,7 +16,8 @@ static muster_status take_stock(const generation_search *search, manifest *newes
         TRY(checkpoint_recover(search->owner, search->threads, search->watcher, newest, error));
         TRY(checkpoint_list(search->owner->run.text, &out->steps, error));
     }
-    out->may_start_over = search->may_start_over || json_count_at(newest->state, GENERATION_PREVIOUS) == 0;
+    out->may_start_over =
+        search->may_start_over || json_count_at(newest->state, GENERATION_PREVIOUS) == 0;
     return MUSTER_OK;
 }
 
@@ -28,7 +29,8 @@ static muster_status swap(bridge *link, const holding *ours, holding *theirs, mu
     }
     json_t *answer;
     muster_status status = bridge_swap_json(
-        link, json_pack("{so sb}", "steps", steps, "may_start_over", ours->may_start_over), &answer, error);
+        link, json_pack("{so sb}", "steps", steps, "may_start_over", ours->may_start_over), &answer,
+        error);
     steps = json_object_get(answer, "steps");
     for (size_t i = 0; status == MUSTER_OK && i < json_array_size(steps); i++) {
         const uint64_t step = (uint64_t)json_integer_value(json_array_get(steps, i));
@@ -59,12 +61,14 @@ static uint64_t end_of_common(const holding *ours, const holding *theirs)
 static phrase describe(const holding *held)
 {
     phrase out = {""};
-    text_append(out.text, sizeof out.text, end_of(held) > 0 ? "step %" PRIu64 : "none", end_of(held) - 1);
+    text_append(out.text, sizeof out.text, end_of(held) > 0 ? "step %" PRIu64 : "none",
+                end_of(held) - 1);
     return out;
 }
 
 static muster_status compare(const generation_search *search, const holding *ours,
-                             const holding *theirs, bool *is_found, bool *is_mutual, muster_error *error)
+                             const holding *theirs, bool *is_found, bool *is_mutual,
+                             muster_error *error)
 {
     const uint64_t end = end_of_common(ours, theirs);
     *is_found = end == end_of(ours) && end == end_of(theirs);
@@ -73,7 +77,8 @@ static muster_status compare(const generation_search *search, const holding *our
         *is_mutual = true;
         return FAIL(error, MUSTER_INVALID,
                     "the parties have no checkpoint in common: the newest is %s here and %s at the "
-                    "other party. Check each --out, or start over with --fresh at both",
+                    "other party. Check each --out. To go on, neither gives --fresh; to start "
+                    "over, both do",
                     describe(ours).text, describe(theirs).text);
     }
     return checkpoint_clear(search->owner, end, error);

@@ -19,10 +19,9 @@ static muster_status read_joins(corpus *self, task *job, const secret_key *secre
         TRY(joined_input_require(&self->joins, given->skip_bad_rows, error));
         TRY(joined_input_require(&self->valid_joins, false, error));
     }
-    for (size_t i = 0; i < self->joins.id_columns.count; i++) {
-        TRY(strings_add(&given->ignore, span_of(self->joins.id_columns.items[i]), error));
-    }
-    return MUSTER_OK;
+    const strings *names = &self->joins.row_name;
+    return names->count > 0 ? strings_add(&given->ignore, span_of(names->items[0]), error)
+                            : MUSTER_OK;
 }
 
 static muster_status load(const corpus *self, const joined_input *joins, const input *from,
@@ -191,6 +190,13 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, const s
 muster_status corpus_divide(corpus *self, task *job, muster_error *error)
 {
     divide(self, &job->options);
+    if (self->joins.rows > 0 && (job->options.holdout_last > 0 || job->options.no_shuffle)) {
+        watcher_warn(&job->watcher,
+                     "joined rows are not in order of time, but of their ids' hashes, so --%s; to "
+                     "validate on later rows, join them apart and give them to --valid",
+                     job->options.no_shuffle ? "no-shuffle follows no time"
+                                             : "holdout-last is a random sample");
+    }
     double by_label[2] = {0};
     if (self->schema.label == NULL) {
         by_label[0] = by_label[1] = (double)self->train_count / 2; /* For a first bias of 0. */

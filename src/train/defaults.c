@@ -107,7 +107,8 @@ static muster_status inherit_roles(options *given, const model *parent, muster_e
     }
     const setting roles[] = {{"label", parent->schema.label},
                              {"positive", parent->schema.positive}};
-    return set_all(given, roles, COUNT_OF(roles), error);
+    TRY(set_all(given, roles, COUNT_OF(roles), error));
+    return inherit_one(given, parent, "label-epsilon", error);
 }
 
 muster_status defaults_of_input(task *job, const model *parent, muster_error *error)

@@ -1,6 +1,7 @@
 #include "train/joined_input.h"
 
 #include "party/joined.h"
+#include "party/moment.h"
 #include "party/secret.h"
 
 static muster_status add_join(joined_input *self, const json_t *manifest, muster_error *error)
@@ -9,7 +10,7 @@ static muster_status add_join(joined_input *self, const json_t *manifest, muster
     const json_t *report = json_object_get(manifest, "report");
     const span id = span_of(json_text_at(manifest, "id_column"));
     const span time = span_of(json_text_at(identity, "--time"));
-    TRY(strings_add(&self->id_columns, id, error));
+
     if (self->row_name.count == 0) {
         TRY(strings_add(&self->row_name, id, error));
         TRY(time.size > 0 ? strings_add(&self->row_name, time, error) : MUSTER_OK);
@@ -52,19 +53,31 @@ muster_status joined_input_read(joined_input *self, const strings *names, muster
     return MUSTER_OK;
 }
 
-/* The draw depends on the row and on nothing about the run, so every epoch and every run with this
- * secret shows the other party the same label. */
-static bool is_flipped(const joined_input *self, scan_chunk *chunk, size_t row, size_t first_column, bool label)
+/* The draw depends on the row as a join reads it, and on nothing about the run, so every epoch and
+ * every run with this secret shows the other party the same label. Another chance draws anew: with
+ * one draw for both, the rows on which two runs differ would show their true labels. */
+static muster_status flip_label(const joined_input *self, scan_chunk *chunk, size_t row,
+                                size_t first_column, uint64_t *head, muster_error *error)
 {
-    uint64_t draw = label;
-    for (size_t i = 0; i < self->row_name.count; i++) {
-        const span parts[] = {{(const char *)&draw, sizeof draw}, scan_content(chunk, row, first_column + i)};
-        draw = secret_hash(self->secret, "flip", parts, COUNT_OF(parts));
+    const uint64_t threshold = (uint64_t)ldexp(self->flip, 64);
+    int64_t facts[] = {(int64_t)threshold, row_label(head), 0};
+    if (self->row_name.count > 1 &&
+        !moment_read(scan_text(chunk, row, first_column + 1), &facts[2])) {
+        return scan_fail(chunk, row, first_column + 1, error, "expected a time");
     }
-    return draw < (uint64_t)ldexp(self->flip, 64);
+    span parts[] = {{(const char *)facts, sizeof facts}, scan_text(chunk, row, first_column)};
+    byte_array scratch = {0};
+    const muster_status status = cell_category(&parts[1], &scratch, error);
+    if (status == MUSTER_OK &&
+        secret_hash(self->secret, "flip", parts, COUNT_OF(parts)) < threshold) {
+        row_flip(head);
+    }
+    free(scratch.at);
+    return status;
 }
 
-static void edit(const void *context, scan_chunk *chunk, size_t row, size_t first_column, uint64_t *head)
+static muster_status edit(const void *context, scan_chunk *chunk, size_t row, size_t first_column,
+                          uint64_t *head, muster_error *error)
 {
     const joined_input *self = context;
     const uint64_t number = chunk->first_row + row;
@@ -74,41 +87,43 @@ static void edit(const void *context, scan_chunk *chunk, size_t row, size_t firs
             *head = row_head(row_words(head), row_label(head), row_weight(head) * sample->weight);
         }
     }
-    if (self->flip > 0 && is_flipped(self, chunk, row, first_column, row_label(head))) {
-        row_flip(head);
-    }
+    return self->flip > 0 ? flip_label(self, chunk, row, first_column, head, error) : MUSTER_OK;
 }
 
 muster_status joined_input_editor(const joined_input *self, row_editor *out, muster_error *error)
 {
     if (self->flip > 0 && self->negatives.count > 0) {
-        return FAIL(error, MUSTER_INVALID,
-                    "--label-epsilon cannot protect a join with --negatives: both parties know which "
-                    "rows had no match, and that gives their labels away");
+        return FAIL(
+            error, MUSTER_INVALID,
+            "--label-epsilon cannot protect a join with --negatives: both parties know which "
+            "rows had no match, and that gives their labels away");
     }
     if (self->is_sampled && self->first_plain != NULL) {
-        return FAIL(error, MUSTER_INVALID,
-                    "a join with sampled --negatives can be read only with other joins, and %s is none",
-                    self->first_plain);
+        return FAIL(
+            error, MUSTER_INVALID,
+            "a join with sampled --negatives can be read only with other joins, and %s is none",
+            self->first_plain);
     }
     *out = (row_editor){self->flip > 0 ? &self->row_name : NULL, self,
                         self->flip > 0 || self->is_sampled ? edit : NULL};
     return MUSTER_OK;
 }
 
-muster_status joined_input_require(const joined_input *self, bool skips_bad_rows, muster_error *error)
+muster_status joined_input_require(const joined_input *self, bool skips_bad_rows,
+                                   muster_error *error)
 {
     if (self->first_plain != NULL) {
         return FAIL(error, MUSTER_INVALID,
-                    path_exists(self->first_plain)
-                        ? "%s is not a joined directory; two parties first line up their rows with `muster join`"
-                        : "%s does not exist",
+                    path_exists(self->first_plain) ? "%s is not a joined directory; two parties "
+                                                     "first line up their rows with `muster join`"
+                                                   : "%s does not exist",
                     self->first_plain);
     }
-    return skips_bad_rows ? FAIL(error, MUSTER_INVALID,
-                                 "--skip-bad-rows would put the two parties' rows out of line; mend "
-                                 "the rows and join again")
-                          : MUSTER_OK;
+    return skips_bad_rows
+               ? FAIL(error, MUSTER_INVALID,
+                      "--skip-bad-rows would put the two parties' rows out of line; mend "
+                      "the rows and join again")
+               : MUSTER_OK;
 }
 
 muster_status joined_input_check_count(const joined_input *self, uint64_t rows, muster_error *error)
@@ -116,14 +131,15 @@ muster_status joined_input_check_count(const joined_input *self, uint64_t rows, 
     return self->first_plain != NULL || json_array_size(self->joins) == 0 || rows == self->rows
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID,
-                      "the join made %s rows, and its directory now has %s; remove any other files from it",
+                      "the join made %s rows, and its directory now has %s; remove any other files "
+                      "from it",
                       text_count(self->rows).text, text_count(rows).text);
 }
 
 void joined_input_free(joined_input *self)
 {
     json_decref(self->joins);
-    strings_free(&self->id_columns);
+
     strings_free(&self->row_name);
     free(self->negatives.at);
     *self = (joined_input){0};

@@ -426,7 +426,8 @@ static muster_status run_with_partner(loop *self, muster_error *error)
         return status;
     }
     return FAIL(
-        error, status, "%s step %" PRIu64 "; the same commands at both parties go on from there",
+        error, status,
+        "%s step %" PRIu64 "; the same commands at both parties, without --fresh, go on from there",
         !self->job->watcher.stop_wanted  ? "the other party stopped the run, which is saved at"
         : self->saved_step == self->step ? "stopped and saved at"
                                          : "stopped without the other party; the last save was at",

@@ -101,7 +101,7 @@ static muster_status work_on_chunk(void *context, scan_chunk *chunk, muster_erro
     scorer *self = context;
     scored_chunk *mine = &self->chunks[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->encoded, error));
-    row_editor_apply(&self->editor, chunk, self->encoder.first_extra, &mine->encoded);
+    TRY(row_editor_apply(&self->editor, chunk, self->encoder.first_extra, &mine->encoded, error));
     const size_t count = mine->encoded.count;
     TRY(ARRAY_RESERVE(&mine->rows, count, error));
     TRY(ARRAY_RESERVE(&mine->logits, count, error));

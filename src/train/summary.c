@@ -1,5 +1,13 @@
 #include "train/summary.h"
 
+static void warn_if_unprotected(const trainer *self)
+{
+    if (self->partner != NULL && self->partner->has_labels && self->data.flip == 0) {
+        watcher_warn(&self->job->watcher, "the labels are unprotected: the other party can read "
+                                          "them from their gradients; --label-epsilon limits that");
+    }
+}
+
 void summary_announce(const trainer *self)
 {
     task *job = self->job;
@@ -10,6 +18,7 @@ void summary_announce(const trainer *self)
                  job->options.model, text_count(self->data.train_count).text,
                  self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
                  self->plan.batch_rows, threads, threads == 1 ? "" : "s", job->loops->name);
+    warn_if_unprotected(self);
     if (!self->layout.is_cluster && threads > slices && self->loop.schedule.steps_per_epoch > 100) {
         watcher_note(&job->watcher,
                      "a step has slices for only %zu of the threads; lower --slice or raise "
@@ -35,23 +44,26 @@ static void report_leak(const trainer *self)
     task *job = self->job;
     const double by_norm = leak_auc(&self->partner->leak, LEAK_BY_NORM);
     const double by_direction = leak_auc(&self->partner->leak, LEAK_BY_DIRECTION);
-    json_object_update_new(job->result, json_pack("{so so}", "leak_auc_by_norm", json_figure(by_norm),
-                                                  "leak_auc_by_direction", json_figure(by_direction)));
+    json_object_update_new(job->result,
+                           json_pack("{so so}", "leak_auc_by_norm", json_figure(by_norm),
+                                     "leak_auc_by_direction", json_figure(by_direction)));
     if (self->data.flip > 0) {
-        watcher_note(&job->watcher, "%.3g%% of the labels were flipped, the validation rows' too, which "
-                     "lowers their AUC; `muster eval` uses the true ones", 100 * self->data.flip);
-    } else {
-        watcher_warn(&job->watcher, "the labels are unprotected: the other party can read them from the "
-                     "gradients that it was sent; --label-epsilon limits that");
+        watcher_note(&job->watcher,
+                     "%.3g%% of the labels were flipped, the validation rows' too, which "
+                     "lowers their AUC; `muster eval` uses the true ones",
+                     100 * self->data.flip);
     }
+    warn_if_unprotected(self);
 }
 
 muster_status summary_report(const trainer *self, uint64_t ids, uint64_t skipped_rows,
-                            muster_error *error)
+                             muster_error *error)
 {
     warn_if_useless(self);
     if (ids == 0 && shape_fields(&self->plan.compute.shape) > 0) {
-        watcher_warn(&self->job->watcher, "the model has no ids, so it predicts the same for every row; lower --min-count");
+        watcher_warn(
+            &self->job->watcher,
+            "the model has no ids, so it predicts the same for every row; lower --min-count");
     }
     const loop *done = &self->loop;
     const tally *trained = &self->meters.total;
@@ -64,8 +76,9 @@ muster_status summary_report(const trainer *self, uint64_t ids, uint64_t skipped
         (json_int_t)divide_up(done->step, done->schedule.steps_per_epoch), "steps",
         (json_int_t)done->step, "resumed_from_step", (json_int_t)self->first_step, "best_step",
         (json_int_t)done->stopping.best_step, "valid_auc", json_figure(done->stopping.best_auc),
-        "valid_logloss", json_figure(done->stopping.best_logloss), "train_seconds", (double)self->train_ns / 1e9,
-        "rows_per_second", json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns));
+        "valid_logloss", json_figure(done->stopping.best_logloss), "train_seconds",
+        (double)self->train_ns / 1e9, "rows_per_second",
+        json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns));
     if (self->layout.is_cluster) {
         const hub_figures figures = hub_count(self->hub);
         json_object_update_new(self->job->result,
@@ -75,7 +88,8 @@ muster_status summary_report(const trainer *self, uint64_t ids, uint64_t skipped
                                          (json_int_t)figures.leases_reissued, "rollbacks",
                                          (json_int_t)done->rollbacks));
     }
-    if (self->partner != NULL && self->partner->has_labels) { report_leak(self); }
-return self->job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+    if (self->partner != NULL && self->partner->has_labels) {
+        report_leak(self);
+    }
+    return self->job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
-

@@ -90,9 +90,17 @@ static muster_status converse(void *context, muster_error *error)
 static muster_status check_concluded(linked *self, bool *is_concluded, muster_error *error)
 {
     trainer *run = self->run;
-    TRY(checkpoint_peek(run->run, &run->start, error));
-    *is_concluded = json_equal(self->conclusion.ours, self->partner.ours) &&
-                    run->start.state != NULL && run->start.step == self->conclusion.step;
+    *is_concluded = json_equal(self->conclusion.ours, self->partner.ours);
+    if (!*is_concluded) {
+        return MUSTER_OK;
+    }
+    TRY(checkpoint_recover(&run->owner, run->job->threads, &run->job->watcher, &run->start, error));
+    *is_concluded = run->start.state != NULL && run->start.step == self->conclusion.step;
+    if (!*is_concluded) {
+        watcher_warn(&run->job->watcher, "the finished run's last checkpoint is gone; to make it "
+                                         "again, the other party removes " CONCLUSION_FILE_NAME
+                                         " from its run, and runs its command too");
+    }
     return MUSTER_OK;
 }
 

@@ -119,16 +119,17 @@ def test_parties_killed_between_checkpoints_go_back_to_one_that_both_have(
     assert all(30 <= results[role]["resumed_from_step"] < 88 for role in victims)
 
 
+@pytest.mark.parametrize("member", ["server", "worker"])
 @pytest.mark.parametrize("role", ROLES)
-def test_a_lost_server_takes_both_parties_back(joined, role):
+def test_a_lost_server_takes_both_parties_back_and_a_worker_neither(joined, role, member):
     whole = joined.unbroken(*BRIEF)
     own = {role: ["--servers", 2, "--workers", 1]}
     with held_at(joined, 30, *BRIEF, **own) as (started, release):
         members = result("status", joined.run(role))["members"]
-        os.kill(next(it["pid"] for it in members if it["role"] == "server"), signal.SIGKILL)
+        os.kill(next(it["pid"] for it in members if it["role"] == member), signal.SIGKILL)
         release()
         results = dict(zip(ROLES, finish(started), strict=True))
-    assert (results[role]["rollbacks"], joined.models()) == (1, whole)
+    assert (results[role]["rollbacks"], joined.models()) == (member == "server", whole)
 
 
 @pytest.mark.parametrize(("role", "pipeline"), [("leader", 2), ("follower", 1), ("follower", 2)])
@@ -192,6 +193,19 @@ def test_damage_at_one_party_takes_both_to_the_generation_before(joined, role):
     flip_bit(next(checkpoint_path(joined.run(role), 24).glob("shards-*")), 9)
     assert [done["resumed_from_step"] for done in joined.train(*flags, "--epochs", 2)] == [20, 20]
     assert joined.models() == joined.unbroken(*flags, "--epochs", 2)
+
+
+def test_a_finished_run_whose_last_checkpoint_is_damaged_says_how_to_make_it_again(joined):
+    flags = [*SMALL, "--holdout", 0, "--checkpoint-every", "10steps", "--epochs", 1]
+    joined.train(*flags)
+    whole = joined.models()
+    flip_bit(next(checkpoint_path(joined.run("follower"), 24).glob("shards-*")), 9)
+    (joined.run("follower") / "model.safetensors").unlink()
+    follower = joined.start_training("follower", *flags)
+    wait_for_log(follower, "the other party removes party.json")
+    (joined.run("leader") / "party.json").unlink()
+    finish({"leader": joined.start_training("leader", *flags), "follower": follower})
+    assert joined.models() == whole
 
 
 def test_a_party_that_has_lost_its_run_cannot_cost_the_other_its_own(joined):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from halves import SMALL, divide
 from harness import ROOT, click_rows, predict, result, train, write_csv
-from parties import ROLES
+from parties import ROLES, finish
 from runs import MODELS, auc, logloss, metadata, tensors
 from tables import parse
 
@@ -71,6 +71,24 @@ def test_halves_go_on_from_halves(halves):
     halves.train("--epochs", 1, **own)
     assert metadata(halves.run("follower"), "settings")["hidden"] == "8,4"
     assert halves.evaluate()["auc"] > halves.evaluate(name="cold")["auc"] + 0.05
+
+
+def test_several_timed_joins_with_lists_and_weights_train_as_one(halves):
+    for name, day in (("joined", 1), ("test", 2)):
+        rows = [(f"u{i % 300}", f"2030-01-0{day} {i // 300:02}:00", i % 7) for i in range(3000)]
+        leader = [
+            ["id", "at", "label", "worth"],
+            *([u, at, int(k < 3), 1 + k] for u, at, k in rows),
+        ]
+        follower = [["id", "at", "tags"], *([u, at, f"all|k{k}"] for u, at, k in rows)]
+        halves.join_as(name, [leader, follower], "--time", "at", "--within", "1m")
+    own = {role: [halves.run(role, "test"), "--ignore", "at"] for role in ROLES}
+    own["leader"] += ["--weight", "worth", "--label-epsilon", 5]
+    own["follower"] += ["--multi", "tags"]
+    started = halves.start_both_training("--optimizer", "ftrl", "--holdout-last", 0.1, **own)
+    assert [done["rows"] for done in finish(started)] == [5400, 5400]
+    assert "joined rows are not in order of time" in started["leader"].log()
+    assert halves.evaluate()["auc"] == 1
 
 
 def purchases(count):

@@ -69,7 +69,9 @@ def test_unprotected_labels_are_reported_as_such(halves):
     started = halves.join_clicks(5000).start_both_training(*SMALL, "--epochs", 2)
     leader, follower = finish(started)
     assert leader["leak_auc_by_direction"] == 1 > leader["leak_auc_by_norm"] > 0.55
-    assert "the labels are unprotected" in started["leader"].log()
+    before, _, after = started["leader"].log().partition("train logloss")
+    assert "the labels are unprotected" in before
+    assert "the labels are unprotected" in after
     assert "leak_auc_by_norm" not in follower
 
 
@@ -92,31 +94,47 @@ def test_epsilon_bounds_the_leak_and_keeps_probabilities_true(halves, epsilon):
     assert np.mean(halves.probabilities()) == pytest.approx(rate, abs=0.02)
 
 
-def seen_labels(halves, *flags):
+def seen_labels(halves, *flags, epsilon=1):
     """What the follower learns of each row's label. The leader has no feature, and the follower
     one value for each row, whose weight moves the way of the label that it was shown."""
     flags = ["--model", "lr", "--holdout", 0, "--learning-rate", 0.001, "--fresh", *flags]
-    halves.train(*flags, leader=["--label-epsilon", 1])
+    halves.train(*flags, leader=["--label-epsilon", epsilon])
     found = tensors(halves.run("follower"))
     weights = dict(zip(found["ids.keys"].tolist(), found["ids.weights"].ravel(), strict=True))
     return {row[0]: weights[key_of("own", row[1])] > 0 for row in halves.tables["follower"][1:]}
 
 
-def test_each_row_shows_one_label_in_every_epoch_run_and_join(halves):
-    def join(numbers):
-        leader = [["id", "label"], *([f"r{i}", i % 2] for i in numbers)]
-        follower = [["id", "own"], *([f"r{i}", f"v{i}"] for i in numbers)]
-        halves.join_as("joined", [leader, follower], "--fresh")
+def join_rows(halves, numbers, spelling="{}"):
+    leader = [["id", "label"], *([spelling.format(i), i % 2] for i in numbers)]
+    follower = [["id", "own"], *([i, f"v{i}"] for i in numbers)]
+    halves.join_as("joined", [leader, follower], "--fresh")
 
-    join(range(2000))
+
+def test_each_row_shows_one_label_in_every_epoch_run_and_join(halves):
+    join_rows(halves, range(2000))
     first = seen_labels(halves, "--epochs", 1)
-    flipped = np.mean([seen != int(name[1:]) % 2 for name, seen in first.items()])
+    flipped = np.mean([seen != name % 2 for name, seen in first.items()])
     assert flipped == pytest.approx(1 / (1 + math.e), abs=0.03)
     assert seen_labels(halves, "--epochs", 3, "--seed", 9) == first
-    join(range(500, 1500))
+    join_rows(halves, range(500, 1500), " {}.0")
     assert seen_labels(halves, "--epochs", 1).items() <= first.items()
     halves.new_secret("leader")
     assert not seen_labels(halves, "--epochs", 1).items() <= first.items()
+
+
+def test_where_two_epsilons_show_different_labels_either_may_be_the_true_one(halves):
+    join_rows(halves, range(2000))
+    low, high = (seen_labels(halves, "--epochs", 1, epsilon=epsilon) for epsilon in (0.5, 1))
+    is_true = [high[name] == name % 2 for name in low if low[name] != high[name]]
+    assert np.mean(is_true) == pytest.approx(1 / (1 + math.exp(-0.5)), abs=0.06)
+
+
+def test_a_run_that_goes_on_from_a_protected_one_is_protected(halves):
+    halves.join_clicks(5000).train(
+        *SMALL, "--epochs", 1, leader=["--label-epsilon", 1], name="first"
+    )
+    own = {role: ["--init-from", halves.run(role, "first")] for role in ROLES}
+    assert halves.train("--epochs", 1, **own)[0]["leak_auc_by_direction"] < 0.8
 
 
 def test_under_epsilon_the_true_labels_do_not_choose_a_columns_kind(halves):
