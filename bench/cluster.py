@@ -29,6 +29,7 @@ from common import (
 KILLS = 10
 AFTER_KILL_S = 0.5
 IDLE_S = 5
+KILL_EVERY_S = 5
 DEADLINE_S = 120
 
 
@@ -78,6 +79,25 @@ def measure_recovery(data: Path, workers: int) -> None:
     what = f"pause after kill -9 of 1 of {workers} workers (a step takes {usual_ms:.0f} ms)"
     figure = f"{median(pauses_ms):.0f} ms, worst {max(pauses_ms):.0f} ms"
     show(what, figure, "100 ms", max(pauses_ms) <= 100)
+
+
+def step_rate(kills: bool) -> float:
+    """Over the next KILL_EVERY_S of a run with two workers, of which it may first kill one."""
+    before, start = status_with(2), time.monotonic()
+    if kills:
+        os.kill(before["members"][-1]["pid"], signal.SIGKILL)
+    time.sleep(KILL_EVERY_S)
+    return float(status_with(2)["step"] - before["step"]) / (time.monotonic() - start)
+
+
+def measure_speed_under_kills(data: Path) -> None:
+    """Calm stretches and others take turns in one run, so that the machine's drift cancels."""
+    with running(data, "--servers", 1, "--workers", 2, "--holdout", 0, "--epochs", 10_000):
+        status_with(2, least_step=200)
+        rounds = [[step_rate(kills) for kills in (False, True)] for _ in range(KILLS)]
+    calm, disturbed = (sum(rates) for rates in zip(*rounds, strict=True))
+    kept = disturbed / calm
+    show("speed kept with a worker killed every 5 s", f"{kept:.1%}", "95%", kept >= 0.95)
 
 
 def measure_start(data: Path) -> None:
@@ -142,6 +162,7 @@ def main() -> None:
     measure_pull_and_push()
     measure_recovery(medium, workers=2)
     measure_recovery(medium, workers=1)
+    measure_speed_under_kills(medium)
     measure_against_threads(medium)
     measure_async(click_log(1_000_000), click_log(200_000, part=2))
     measure_many_workers(medium)

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/sort.h"
 #include "data/bins.h"
+#include "data/lookalikes.h"
 
 #include <stdio.h>
 
@@ -74,7 +75,7 @@ static muster_status count_numbers(const sample *from, size_t column, bool may_b
 }
 
 static muster_status count_distinct(const sample *from, size_t column, inference *out,
-                                    muster_error *error)
+                                    span first_values[LOOKALIKES_MOST_VALUES], muster_error *error)
 {
     const size_t size = 2 * from->rows.count + 1;
     uint64_t *seen;
@@ -90,7 +91,9 @@ static muster_status count_distinct(const sample *from, size_t column, inference
         while (seen[slot] != 0 && seen[slot] != hash) {
             slot = slot + 1 < size ? slot + 1 : 0;
         }
-        out->distinct += seen[slot] == 0;
+        if (seen[slot] == 0 && out->distinct++ < LOOKALIKES_MOST_VALUES) {
+            first_values[out->distinct - 1] = text;
+        }
         seen[slot] = hash;
     }
     free(seen);
@@ -249,9 +252,9 @@ static void decide(const sample *from, const census *found, inference *out)
     describe_category(from, found, out);
 }
 
-muster_status infer_column(const sample *from, size_t column, inference *out, muster_error *error)
+static muster_status choose_kind(const sample *from, size_t column, inference *out,
+                                 muster_error *error)
 {
-    TRY(count_distinct(from, column, out, error));
     if (out->is_given && out->field.kind != FIELD_NUMBER) {
         return MUSTER_OK;
     }
@@ -272,4 +275,22 @@ muster_status infer_column(const sample *from, size_t column, inference *out, mu
     free(found.order.at);
     free(found.values.at);
     return status;
+}
+
+muster_status infer_column(const sample *from, size_t column, inference *out, muster_error *error)
+{
+    span values[LOOKALIKES_MOST_VALUES];
+    span alike[2] = {0};
+    TRY(count_distinct(from, column, out, values, error));
+    TRY(choose_kind(from, column, out, error));
+    if (out->field.kind == FIELD_CATEGORY && out->distinct <= LOOKALIKES_MOST_VALUES) {
+        TRY(lookalikes_find(values, out->distinct, alike, error));
+    }
+    if (alike[0].size > 0) {
+        EXPLAIN(out, "%s\"%s\" and \"%s\" are two values: letter case and spacing count",
+                out->reason[0] != '\0' ? "; " : "", text_excerpt(alike[0]).text,
+                text_excerpt(alike[1]).text);
+        out->needs_a_look = true;
+    }
+    return MUSTER_OK;
 }

@@ -36,6 +36,21 @@ def test_a_column_that_the_sample_hardly_meets_is_marked(tmp_path):
     assert [line.split()[1] for line in table if "too rarely filled" in line] == ["amount"]
 
 
+@pytest.mark.parametrize(
+    ("values", "is_marked"),
+    [
+        (["Évora", "ÉVORA"], True),
+        (["New York", "New  York"], True),
+        (["True", "true", "7", "7.0", "x"], False),
+    ],
+)
+def test_values_that_differ_only_by_case_or_spacing_are_marked(tmp_path, values, is_marked):
+    rows = [[i % 2, values[i % len(values)]] for i in range(60)]
+    data = write_csv(tmp_path / "data.csv", [["label", "city"], *rows])
+    table = run(*train_words(data, tmp_path / "run", *QUICK)).stderr
+    assert ("! city" in table) == (f'"{values[0]}" and "{values[1]}" are two' in table) == is_marked
+
+
 def test_long_rows_that_cluster_count_in_full_against_max_memory(tmp_path):
     long = "|".join(map(str, range(4000)))
     rows = [[i % 2, long if i >= 100_000 else "a"] for i in range(101_000)]

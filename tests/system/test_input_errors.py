@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import resource
 
 import pytest
 from harness import click_rows, model_bytes, run
@@ -198,6 +199,11 @@ def test_a_compressed_file_cut_far_from_its_start_is_refused(pack, tmp_path):
     assert "it is cut short" in refusal(tmp_path, "-", input=data)
 
 
+def cap_memory_and_time():
+    resource.setrlimit(resource.RLIMIT_DATA, (256 * MIB, 256 * MIB))
+    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+
+
 @pytest.mark.parametrize(
     ("start", "message"),
     [
@@ -214,8 +220,12 @@ def test_a_limit_is_enforced_without_reading_on(start, message, model, tmp_path)
     data = save(tmp_path / "data.csv", start)
     os.truncate(data, 2**40)  # A hole, which takes no disk and could not be read in time.
     try:
-        assert f"{data}, {message}" in refusal(tmp_path, data)
-        assert f"{data}, {message}" in run("predict", model, data, code=2).stderr
+        for words in (
+            ["train", data, "--label", "label", "--out", tmp_path / "run"],
+            ["predict", model, data],
+        ):
+            done = run(*words, "--threads", 2, code=2, preexec_fn=cap_memory_and_time)
+            assert f"{data}, {message}" in done.stderr
     finally:
         data.unlink()
 
