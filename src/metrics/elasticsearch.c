@@ -35,14 +35,20 @@ typedef struct {
     uint64_t serial;
 } elasticsearch;
 
+#define KEYWORD "{\"type\": \"keyword\", \"ignore_above\": 1024}"
+#define DOUBLE "{\"type\": \"double\"}"
+
+/* The rules alone would do, but each field that they add costs the server a change of its state. */
 static const char mappings[] =
     "{\"date_detection\": false, \"dynamic_templates\": ["
-    "  {\"text\": {\"match_mapping_type\": \"string\","
-    "              \"mapping\": {\"type\": \"keyword\", \"ignore_above\": 1024}}},"
-    "  {\"counts\": {\"match_mapping_type\": \"long\", \"mapping\": {\"type\": \"double\"}}},"
-    "  {\"reals\": {\"match_mapping_type\": \"double\", \"mapping\": {\"type\": \"double\"}}}],"
+    "  {\"text\": {\"match_mapping_type\": \"string\", \"mapping\": " KEYWORD "}},"
+    "  {\"counts\": {\"match_mapping_type\": \"long\", \"mapping\": " DOUBLE "}},"
+    "  {\"reals\": {\"match_mapping_type\": \"double\", \"mapping\": " DOUBLE "}}],"
     " \"properties\": {\"@timestamp\": {\"type\": \"date\"}, \"event_time\": {\"type\": \"date\"},"
     "  \"step\": {\"type\": \"long\"}, \"count\": {\"type\": \"long\"},"
+    "  \"name\": " KEYWORD ", \"type\": " KEYWORD ", \"run\": " KEYWORD ", \"run_id\": " KEYWORD ","
+    "  \"value\": " DOUBLE ", \"sum\": " DOUBLE ", \"max\": " DOUBLE ","
+    "  \"p50\": " DOUBLE ", \"p90\": " DOUBLE ", \"p99\": " DOUBLE ","
     "  \"fields\": {\"properties\": {\"event_time\": {\"type\": \"date\"}}}}}";
 
 static bool is_passing(long status)

@@ -1,13 +1,17 @@
 """Real servers for the tests here. scripts/services installs them, and runs the tests where there
 is no network but loopback."""
 
+import contextlib
 import os
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from harness import DEADLINE_S, wait_until
+from harness import DEADLINE_S
+
+STARTING_S = 600  # OpenSearch takes minutes on a machine that is busy.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,15 +35,14 @@ def serve(tmp_path_factory):
             server = subprocess.Popen(list(map(str, words)), stdout=out, stderr=out, **keywords)
         started.append(server)
 
-        def answers():
+        deadline = time.monotonic() + STARTING_S
+        while True:
             assert server.poll() is None, log.read_text()
-            try:
-                return is_up(log)
-            except OSError:
-                return False
-
-        wait_until(answers, f"{words[0]} to start")
-        return server
+            assert time.monotonic() < deadline, log.read_text()
+            with contextlib.suppress(OSError):
+                if is_up(log):
+                    return server
+            time.sleep(0.2)
 
     yield starter
     for server in started:

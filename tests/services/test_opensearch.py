@@ -19,6 +19,7 @@ from watching import (
     SYNTAX,
     doubled_steps,
     fetch,
+    forget_checkpoints_after,
     samples_in,
     select,
     warnings_in,
@@ -27,6 +28,7 @@ from watching import (
 
 SERVER = "http://127.0.0.1:9200"
 NOBODY = 65534
+EVENTS = ["--sample-events", 0.05, "--event-time", "when", "--event-columns", f"{MARKUP},{SYNTAX}"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -61,50 +63,56 @@ def opensearch(serve, installed):
         group=NOBODY,
         extra_groups=[],
     )
-    # A cold server takes longer over its first document than the end of a short run waits.
-    fetch(f"{SERVER}/_index_template/warm", {"index_patterns": ["warm"]}, "PUT")
-    fetch(f"{SERVER}/warm/_doc?refresh", {"value": 1})
     yield server
     server.kill()
     server.wait()
     shutil.rmtree(home)
 
 
-def sink(index):
+def sink(index="runs"):
     return ["--metrics", f"elasticsearch+{SERVER}/{index}"]
 
 
-def documents(index, query=None):
-    fetch(f"{SERVER}/{index}/_refresh?ignore_unavailable", method="POST")
-    body = {"size": 10_000, "query": query or {"match_all": {}}, "sort": ["_doc"]}
-    found = json.loads(fetch(f"{SERVER}/{index}/_search?ignore_unavailable", body))
+def documents(out, query=None, index="runs"):
+    fetch(f"{SERVER}/{index}/_refresh", method="POST")
+    terms = [{"term": {"run": out.name}}, query or {"match_all": {}}]
+    body = {"size": 10_000, "query": {"bool": {"filter": terms}}, "sort": ["_doc"]}
+    found = json.loads(fetch(f"{SERVER}/{index}/_search", body))
     return [hit["_source"] for hit in found["hits"]["hits"]]
 
 
-def curves(index):
-    return documents(index, {"terms": {"name": ["logloss", "auc", "rows_per_second"]}})
+def curves(out):
+    return documents(out, {"terms": {"name": ["logloss", "auc", "rows_per_second"]}})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def awkward(opensearch, tmp_path_factory):
+    """The data of a first run, which makes the template and the index. That and its new fields can
+    take a cold server longer than the end of a short run waits."""
+    directory = tmp_path_factory.mktemp("first")
+    data = write_awkward(directory / "data.csv")
+    flags = ["--epochs", 1, "--fresh", *EVENTS, *sink()]
+    wait_until(lambda: "metrics_dropped" not in train(data, directory / "first", *flags), "a run")
+    return data
 
 
 def points(samples, name, **tags):
     return sorted((it["step"], it["value"]) for it in select(samples, name, **tags))
 
 
-def test_every_sample_becomes_one_document_that_can_be_queried(tmp_path):
-    data, out = write_awkward(tmp_path / "data.csv"), tmp_path / SYNTAX
-    events = ["--sample-events", 0.05, "--event-time", "when"]
-    events += ["--event-columns", MARKUP, "--event-columns", SYNTAX]
-    done = train(data, out, "--epochs", 3, "--ignore", "when", *sink("whole"), *events)
+def test_every_sample_becomes_one_document_that_can_be_queried(awkward, tmp_path):
+    out = tmp_path / SYNTAX
+    done = train(awkward, out, "--epochs", 3, "--ignore", "when", *sink(), *EVENTS)
     assert "metrics_dropped" not in done
-    stored, written = documents("whole"), samples_in(out)
+    stored, written = documents(out), samples_in(out)
     assert sorted(it["name"] for it in stored) == sorted(it["name"] for it in written)
     assert points(stored, "auc", split="valid") == points(written, "auc", split="valid") != []
-    assert {it["run"] for it in stored} == {SYNTAX}
     assert PRIVATE not in json.dumps(stored)
 
     # The template makes text exact, and times dates.
     column = "fields.columns." + SYNTAX.replace(".", "%2E")
     first_day = {"range": {"fields.event_time": {"lt": "2030-01-01||+1d"}}}
-    found = documents("whole", {"bool": {"filter": [{"term": {column: SYNTAX + "1"}}, first_day]}})
+    found = documents(out, {"bool": {"filter": [{"term": {column: SYNTAX + "1"}}, first_day]}})
     rows = [it["fields"]["index"] for it in select(written, "row")]
     wanted = [index for index in rows if index % 3 == 1 and index < 24 * 60]
     assert sorted(it["fields"]["index"] for it in found) == sorted(wanted) != []
@@ -112,27 +120,25 @@ def test_every_sample_becomes_one_document_that_can_be_queried(tmp_path):
 
 def test_steps_that_are_replayed_after_a_kill_add_no_documents(clicks, tmp_path, start):
     flags = ["--model", "lr", "--batch", 200, "--eval-every", 10, "--metrics-every", "1h"]
-    flags += ["--epochs", 1, "--keep-checkpoints", 100, *sink("replayed")]
+    flags += ["--epochs", 1, "--keep-checkpoints", 100, *sink()]
     train(clicks, tmp_path, *flags, "--max-steps", 60)
-    for saved in (tmp_path / "checkpoints").iterdir():  # As a kill before these saves leaves it.
-        if int(saved.name[5:]) > 20:
-            shutil.rmtree(saved)
+    forget_checkpoints_after(tmp_path, 20)
     assert train(clicks, tmp_path, *flags)["resumed_from_step"] == 20
-    stored = curves("replayed")
+    stored = curves(tmp_path)
     assert not doubled_steps(stored)
     assert [step for step, _ in points(stored, "auc", split="valid")] == list(range(10, 91, 10))
 
     train(clicks, tmp_path, *flags, "--fresh")
-    assert len(curves("replayed")) == 2 * len(stored)
-    assert len({it["run_id"] for it in curves("replayed")}) == 2
+    assert len(curves(tmp_path)) == 2 * len(stored)
+    assert len({it["run_id"] for it in curves(tmp_path)}) == 2
 
 
 def test_a_server_that_freezes_for_a_while_gets_every_point_once(
     opensearch, clicks, tmp_path, start
 ):
     endless = Run(clicks, tmp_path)
-    process = start(*endless.words("--metrics-every", "100ms", *sink("frozen")))
-    wait_until(lambda: curves("frozen"), "the first documents")
+    process = start(*endless.words("--metrics-every", "100ms", *sink()))
+    wait_until(lambda: curves(endless.out), "the first documents")
     opensearch.send_signal(signal.SIGSTOP)
     try:
         wait_for_log(process, "does not answer")
@@ -140,34 +146,34 @@ def test_a_server_that_freezes_for_a_while_gets_every_point_once(
     finally:
         opensearch.send_signal(signal.SIGCONT)
     thawed = newest_step(endless.out)
-    wait_until(lambda: max(it["step"] for it in curves("frozen")) > thawed, "the queue to empty")
+    wait_until(lambda: max(it["step"] for it in curves(endless.out)) > thawed, "the queue to empty")
     endless.stop()
     process.finish(None)
     assert len(warnings_in(process.log())) == 1
-    assert points(curves("frozen"), "logloss") == points(samples_in(endless.out), "logloss")
+    assert points(curves(endless.out), "logloss") == points(samples_in(endless.out), "logloss")
 
 
 def test_documents_that_the_server_refuses_are_counted_and_the_rest_arrive(clicks, tmp_path):
-    mapping = {"properties": {"tags": {"properties": {"split": {"type": "long"}}}}}
-    fetch(f"{SERVER}/picky", {"mappings": mapping}, "PUT")
+    fields = {"run": {"type": "keyword"}, "tags": {"properties": {"split": {"type": "long"}}}}
+    fetch(f"{SERVER}/picky", {"mappings": {"dynamic": False, "properties": fields}}, "PUT")
     done = train(clicks, tmp_path, "--model", "lr", "--epochs", 2, *sink("picky"))
     refused = [it for it in samples_in(tmp_path) if "split" in it["tags"]]
     assert done["metrics_dropped"] == len(refused) > 0
-    assert len(documents("picky")) == len(samples_in(tmp_path)) - len(refused)
+    assert len(documents(tmp_path, index="picky")) == len(samples_in(tmp_path)) - len(refused)
 
 
 def test_a_join_can_be_broken_down_by_a_column_in_the_index(tmp_path, start):
     with Pair(tmp_path, start) as pair:
         leader = [["id", MARKUP], *([f"{PRIVATE}{i}", f"{SYNTAX}{i % 2}"] for i in range(100))]
         pair.write(leader, [["id"], *([f"{PRIVATE}{i}"] for i in range(0, 100, 2))])
-        watched = ["--stats-by", MARKUP, "--sample-events", 1, *OFTEN, *sink("join")]
+        watched = ["--stats-by", MARKUP, "--sample-events", 1, *OFTEN, *sink()]
         pair.join(*PLAIN, leader=watched)
     terms = [{"term": {"tags.column": MARKUP}}, {"term": {"tags.fate": "unjoined"}}]
-    unjoined = documents("join", {"bool": {"filter": terms}})
+    unjoined = documents(pair.out("leader"), {"bool": {"filter": terms}})
     assert {it["tags"]["value"]: it["value"] for it in unjoined} == {
         SYNTAX + "0": 0,
         SYNTAX + "1": 50,
     }
-    events = select(documents("join"), "join_row", fate="unjoined")
+    events = select(documents(pair.out("leader")), "join_row", fate="unjoined")
     assert [it["fields"]["columns"] for it in events] == [{MARKUP: SYNTAX + "1"}] * 50
-    assert PRIVATE not in json.dumps(documents("join"))
+    assert PRIVATE not in json.dumps(documents(pair.out("leader")))

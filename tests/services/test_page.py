@@ -67,11 +67,11 @@ def test_the_report_of_one_step_without_validation_has_no_empty_charts(browser, 
 
 
 def test_the_report_of_a_failed_run_says_why(browser, clicks, tmp_path):
-    flags = ["--learning-rate", 1e30, "--model", "fm"]
-    run("train", clicks, "--label", "label", "--out", tmp_path, *flags, code=2)
+    flags = ["--workers", 1, "--wait-for", 2, "--start-timeout", "1s"]
+    run("train", clicks, "--label", "label", "--out", tmp_path, *flags, code=1)
     open_report(browser, tmp_path)
     assert browser.text(".badge") == "failed"
-    assert "diverged" in browser.text("#findings")
+    assert "--start-timeout" in browser.text("#findings")
 
 
 def test_the_live_page_follows_a_cluster_names_who_holds_it_up_and_marks_the_fault(

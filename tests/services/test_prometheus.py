@@ -6,7 +6,7 @@ import urllib.parse
 
 from endless import Run
 from harness import wait_until
-from parties import Pair, table
+from parties import Pair, overlapping
 from watching import HTTP, OFTEN, SYNTAX, fetch, page_url, select, wait_for_state
 
 SERVER = "127.0.0.1:9090"
@@ -53,11 +53,10 @@ def test_prometheus_scrapes_a_cluster_and_tells_its_members_apart(
 
 def test_promtool_accepts_a_join_whose_labels_hold_its_syntax(installed, start, tmp_path):
     with Pair(tmp_path, start) as pair:
-        leader = [["id", SYNTAX], *([f"u{i}", f"{SYNTAX}\n{i % 2}"] for i in range(100))]
-        pair.write(leader, table(range(50), "shop"))
-        with pair.proxied(holds=lambda: (pair.out("leader") / "_join.json").exists()):
-            started = pair.start_both(leader=["--stats-by", SYNTAX, *HTTP, *OFTEN])
-            url = page_url(started["leader"])
-            wait_for_state(url, lambda it: select(it["series"], "join_rows_by"), "the counts")
-            assert 'column="a\\"b\\\\c{d}=e|f:g#h.é"' in fetch(url + "metrics")
-            check(installed, url)
+        pair.write(*overlapping(10))
+        url = page_url(
+            pair.start("leader", "--metrics", f"tensorboard://{tmp_path / SYNTAX}", *HTTP)
+        )
+        wait_for_state(url, lambda it: select(it["series"], "bridge_up"), "the link's figures")
+        assert '/a\\"b\\\\c{d}=e|f:g#h.é"} 0' in fetch(url + "metrics")
+        check(installed, url)

@@ -1,14 +1,10 @@
 """tensorboard:// against TensorBoard's own reader."""
 
-import shutil
-
 import pytest
-from endless import Run
-from harness import train, wait_until
-from runs import newest_step
+from harness import train
 from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.util import tensor_util
-from watching import OFTEN, samples_in, select
+from watching import OFTEN, forget_checkpoints_after, samples_in, select
 
 
 def read_curve(directory, name):
@@ -36,22 +32,14 @@ def test_the_curves_are_those_of_the_run_and_a_fresh_run_replaces_them(clicks, t
         assert read_curve(board, "phase_seconds/compute/p99")
 
 
-def test_a_kill_and_a_resume_leave_no_step_twice(clicks, tmp_path, start):
-    endless, board = Run(clicks, tmp_path), tmp_path / "board"
-    flags = ["--metrics", f"tensorboard://{board}", *OFTEN]
-    killed = start(*endless.words(*flags, "--keep-checkpoints", 1000))
-    wait_until(lambda: newest_step(endless.out) >= 200, "two checkpoints")
-    wait_until(lambda: [it for it in read_curve(board, "step") if it[0] > 200], "later points")
-    killed.kill()
-    killed.wait()
-    for saved in (endless.out / "checkpoints").glob("step-*"):  # So that many steps are replayed.
-        if int(saved.name[5:]) > 100:
-            shutil.rmtree(saved)
-    last = read_curve(board, "step")[-1][0] + 50
-    start(*endless.words(*flags, "--max-steps", last)).finish()
-    curve = read_curve(board, "logloss/train")
-    steps = [step for step, _ in curve]
-    assert steps == sorted(set(steps))
-    assert steps[0] <= 100
-    assert steps[-1] == last
-    assert curve == written_curve(endless.out, "logloss", "train")
+def test_steps_that_are_replayed_replace_their_points(clicks, tmp_path):
+    out, board = tmp_path / "run", tmp_path / "board"
+    flags = ["--model", "lr", "--batch", 200, "--epochs", 1, "--eval-every", 10]
+    flags += ["--keep-checkpoints", 100, "--metrics", f"tensorboard://{board}", *OFTEN]
+    train(clicks, out, *flags, "--max-steps", 60)
+    forget_checkpoints_after(out, 20)
+    with open(next(board.iterdir()), "ab") as events:  # A kill may cut a record short.
+        events.write(b"\x40\0\0")
+    assert train(clicks, out, *flags)["resumed_from_step"] == 20
+    assert [step for step, _ in read_curve(board, "auc/valid")] == list(range(10, 91, 10))
+    assert read_curve(board, "logloss/train") == written_curve(out, "logloss", "train")

@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 import urllib.request
 from collections import Counter
 
-from harness import DEADLINE_S, click_rows, wait_until, write_csv
+from harness import DEADLINE_S, checkpoint_steps, click_rows, wait_until, write_csv
+from runs import checkpoint_path
 
 HTTP = ["--http", "127.0.0.1:0"]
 OFTEN = ["--metrics-every", "20ms"]
@@ -67,6 +69,13 @@ def doubled_steps(samples):
     curves = (it for it in samples if it["name"] in ("logloss", "auc", "rows_per_second"))
     counts = Counter((it["name"], it["tags"].get("split"), it["step"]) for it in curves)
     return [point for point, count in counts.items() if count > 1]
+
+
+def forget_checkpoints_after(out, step):
+    """Leaves the run as a kill before those saves would."""
+    for saved in checkpoint_steps(out):
+        if saved > step:
+            shutil.rmtree(checkpoint_path(out, saved))
 
 
 def warnings_in(log):
