@@ -63,5 +63,8 @@ void watcher_progress(watcher *self, const char *stage, uint64_t done, uint64_t 
 
 muster_status watcher_check(const watcher *self, muster_error *error)
 {
+    if (self->poll != NULL) {
+        self->poll(self->poll_context);
+    }
     return self->stop_wanted ? FAIL(error, MUSTER_STOPPED, "stopped") : MUSTER_OK;
 }

@@ -12,6 +12,10 @@ typedef struct {
     muster_listener listener;
     void *user;
     atomic_bool stop_wanted;
+    atomic_uint signals; /* A bit for each one that is yet to be passed on to a program. */
+    void (*poll)(
+        void *context); /* May be NULL. Runs before each check, and may ask for the stop. */
+    void *poll_context;
     pthread_mutex_t lock;
     uint64_t next_progress_ns;
 

@@ -16,21 +16,34 @@ static uint64_t checksum_of_text(span text)
     return checksum_of(&(span){text.data + CHECKED_FROM, text.size - CHECKED_FROM}, 1);
 }
 
+static json_t *record_to_json(const shard_record *at)
+{
+    return json_pack("{sI sI sI sI ss}", "file", (json_int_t)at->file, "offset",
+                     (json_int_t)at->offset, "size", (json_int_t)at->size, "entries",
+                     (json_int_t)at->entries, "checksum", text_hex(at->checksum).text);
+}
+
+static shard_record record_from_json(const json_t *at)
+{
+    return (shard_record){json_count_at(at, "file"), json_count_at(at, "offset"),
+                          json_count_at(at, "size"), json_count_at(at, "entries"),
+                          json_hex_at(at, "checksum")};
+}
+
 muster_status manifest_write(const manifest *self, muster_error *error)
 {
     json_t *shards = json_array();
     for (size_t i = 0; i < SHARD_COUNT; i++) {
-        const shard_record *at = &self->shards[i];
-        json_array_append_new(
-            shards, json_pack("{sI sI sI sI ss}", "file", (json_int_t)at->file, "offset",
-                              (json_int_t)at->offset, "size", (json_int_t)at->size, "entries",
-                              (json_int_t)at->entries, "checksum", text_hex(at->checksum).text));
+        json_array_append_new(shards, record_to_json(&self->shards[i]));
     }
-    const bool is_whole = json_array_size(shards) == SHARD_COUNT;
+    bool is_whole = json_array_size(shards) == SHARD_COUNT;
     json_t *root = json_pack("{ss ss si sI sI sI sO so}", "checksum", text_hex(0).text, "format",
                              FORMAT, "version", VERSION, "generation", (json_int_t)self->generation,
                              "step", (json_int_t)self->step, "best_step",
                              (json_int_t)self->best_step, "state", self->state, "shards", shards);
+    if (self->attachment.size > 0) {
+        is_whole &= json_object_set_new(root, "attachment", record_to_json(&self->attachment)) == 0;
+    }
     char *text = is_whole ? json_dumps(root, JSON_COMPACT) : NULL;
     json_decref(root);
     if (text == NULL) {
@@ -62,11 +75,9 @@ static muster_status parse(manifest *self, const char *name, span text, const js
     self->generation = json_count_at(root, "generation");
     self->state = json_incref(json_object_get(root, "state"));
     for (size_t i = 0; i < SHARD_COUNT; i++) {
-        const json_t *at = json_array_get(shards, i);
-        self->shards[i] = (shard_record){json_count_at(at, "file"), json_count_at(at, "offset"),
-                                         json_count_at(at, "size"), json_count_at(at, "entries"),
-                                         json_hex_at(at, "checksum")};
+        self->shards[i] = record_from_json(json_array_get(shards, i));
     }
+    self->attachment = record_from_json(json_object_get(root, "attachment"));
     return MUSTER_OK;
 }
 

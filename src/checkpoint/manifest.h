@@ -24,6 +24,7 @@ typedef struct {
     uint64_t generation;
     json_t *state; /* Owned. */
     shard_record shards[SHARD_COUNT];
+    shard_record attachment; /* Bytes that belong to no shard. Its size is 0 if there are none. */
 } manifest;
 
 /* Writes and syncs the manifest in self->directory. */

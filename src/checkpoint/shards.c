@@ -16,7 +16,7 @@ typedef struct {
     shard_record *records;
 } transfer;
 
-static path file_name(const char *directory, uint64_t number)
+path shards_file_name(const char *directory, uint64_t number)
 {
     return path_format("%s/shards-%02" PRIu64 ".bin", directory, number);
 }
@@ -48,13 +48,10 @@ static muster_status save_shard(void *context, size_t task, size_t thread, muste
 {
     const transfer *work = context;
     const size_t shard = work->store->table.shards.begin + task;
-    shard_record *record = &work->records[shard];
     span parts[PARTS];
     find_parts(work->store, shard, parts);
-    record->checksum = checksum_of(parts, PARTS);
-    for (uint64_t i = 0, offset = record->offset; i < PARTS; offset += parts[i++].size) {
-        TRY(file_write_at(&work->out, offset, parts[i].data, parts[i].size, error));
-    }
+    shard_record *record = &work->records[shard];
+    TRY(shards_append(&work->out, parts, PARTS, record, error));
     if (work->hurries) {
         file_start_writeback(&work->out, record->offset, record->size);
     }
@@ -74,7 +71,7 @@ muster_status shards_write(store *from, const char *directory, pool *threads, sh
                                         .entries = from->table.counts[shard]};
     }
     transfer work = {.store = from, .hurries = unsynced == NULL, .records = records};
-    TRY(file_create(&work.out, file_name(directory, shards.begin).text, error));
+    TRY(file_create(&work.out, shards_file_name(directory, shards.begin).text, error));
     muster_status status = for_each(threads, shards.end - shards.begin, save_shard, &work, error);
     if (status == MUSTER_OK && unsynced != NULL) {
         *unsynced = work.out;
@@ -93,9 +90,10 @@ muster_status shards_save(store *from, const char *directory, pool *threads, sha
     return shards_write(from, directory, threads, records, NULL, error);
 }
 
-static muster_status open_shard(const manifest *from, size_t shard, file *out, muster_error *error)
+static muster_status open_shard(const manifest *from, const shard_record *record, file *out,
+                                muster_error *error)
 {
-    const path name = file_name(from->directory.text, from->shards[shard].file);
+    const path name = shards_file_name(from->directory.text, record->file);
     const muster_status status = file_open(out, name.text, O_RDONLY, error);
     return status != MUSTER_OK && !path_exists(name.text) ? MUSTER_DAMAGED : status;
 }
@@ -127,7 +125,7 @@ static muster_status load_shard(void *context, size_t task, size_t thread, muste
     const transfer *work = context;
     const size_t shard = work->store->table.shards.begin + task;
     file in;
-    TRY(open_shard(work->from, shard, &in, error));
+    TRY(open_shard(work->from, &work->from->shards[shard], &in, error));
     const muster_status status =
         read_parts(&in, &work->from->shards[shard], work->store, shard, error);
     file_close(&in);
@@ -154,10 +152,11 @@ muster_status shards_load(store *to, const manifest *from, bool indexes, pool *t
 static muster_status verify_shard(void *context, size_t shard, size_t thread, muster_error *error)
 {
     const transfer *work = context;
-    const shard_record *record = &work->from->shards[shard];
+    const shard_record *record =
+        shard < SHARD_COUNT ? &work->from->shards[shard] : &work->from->attachment;
     file in;
     uint64_t checksum;
-    TRY(open_shard(work->from, shard, &in, error));
+    TRY(open_shard(work->from, record, &in, error));
     const muster_status status =
         checksum_of_file(&in, record->offset, record->size, &checksum, error);
     file_close(&in);
@@ -166,5 +165,32 @@ static muster_status verify_shard(void *context, size_t shard, size_t thread, mu
 
 muster_status shards_verify(const manifest *from, pool *threads, muster_error *error)
 {
-    return for_each(threads, SHARD_COUNT, verify_shard, &(transfer){.from = from}, error);
+    return for_each(threads, SHARD_COUNT + (from->attachment.size > 0), verify_shard,
+                    &(transfer){.from = from}, error);
+}
+
+muster_status shards_read(const manifest *from, const shard_record *record, byte_array *out,
+                          muster_error *error)
+{
+    file in;
+    TRY(ARRAY_RESERVE(out, record->size, error));
+    TRY(open_shard(from, record, &in, error));
+    out->count = record->size;
+    muster_status status = file_read_at(&in, record->offset, out->at, out->count, error);
+    if (status == MUSTER_OK) {
+        status = check(&in, record, checksum_of(&(span){out->at, out->count}, 1), error);
+    }
+    file_close(&in);
+    return status;
+}
+
+muster_status shards_append(const file *to, const span *parts, size_t count, shard_record *record,
+                            muster_error *error)
+{
+    record->checksum = checksum_of(parts, count);
+    record->size = 0;
+    for (size_t i = 0; i < count; record->size += parts[i++].size) {
+        TRY(file_write_at(to, record->offset + record->size, parts[i].data, parts[i].size, error));
+    }
+    return MUSTER_OK;
 }

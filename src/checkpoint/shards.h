@@ -22,4 +22,16 @@ MUST_USE muster_status shards_load(store *to, const manifest *from, bool indexes
 /* Reads every shard, and is MUSTER_DAMAGED unless all match their checksums. */
 MUST_USE muster_status shards_verify(const manifest *from, pool *threads, muster_error *error);
 
+/* For shards of any layout, and for the attachment, whose file's number is SHARD_COUNT. */
+
+path shards_file_name(const char *directory, uint64_t number);
+
+/* Writes `parts` at record->offset, and sets the record's size and checksum. */
+MUST_USE muster_status shards_append(const file *to, const span *parts, size_t count,
+                                     shard_record *record, muster_error *error);
+
+/* Replaces `out` with the bytes of one of the manifest's records, once they match. */
+MUST_USE muster_status shards_read(const manifest *from, const shard_record *record,
+                                   byte_array *out, muster_error *error);
+
 #endif

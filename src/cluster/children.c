@@ -102,6 +102,11 @@ static void on_child_exit(uv_process_t *process, int64_t code, int signal_number
     uv_close((uv_handle_t *)process, free_child);
 }
 
+path children_variable(const char *name, bool shares_stop)
+{
+    return path_format(VARIABLE "=%d:%d:%s", (int)getpid(), shares_stop, name);
+}
+
 static int start_process(children *self, child *started, char **words)
 {
     const size_t count = self->arguments->count;
@@ -109,12 +114,10 @@ static int start_process(children *self, child *started, char **words)
     words[1] = (char *)role_name(started->role);
     memcpy(words + 2, self->arguments->items, count * sizeof *words);
 
-    char setting[160];
-    snprintf(setting, sizeof setting, VARIABLE "=%d:%d:%s", (int)getpid(), self->shares_stop,
-             started->name.text);
+    path setting = children_variable(started->name.text, self->shares_stop);
     char **variables = words + count + 3;
     char **next = variables;
-    *next++ = setting;
+    *next++ = setting.text;
     for (char **inherited = environ; *inherited != NULL; inherited++) {
         if (strncmp(*inherited, VARIABLE "=", sizeof VARIABLE) != 0) {
             *next++ = *inherited;

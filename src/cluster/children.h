@@ -2,6 +2,7 @@
 #ifndef MUSTER_CLUSTER_CHILDREN_H
 #define MUSTER_CLUSTER_CHILDREN_H
 
+#include "base/file.h"
 #include "base/watcher.h"
 #include "cluster/roster.h"
 
@@ -53,6 +54,9 @@ typedef struct {
     phrase name; /* Empty if this process is not such a child. */
     bool shares_stop;
 } parentage;
+
+/* The NAME=VALUE that tells a child of this process. */
+path children_variable(const char *name, bool shares_stop);
 
 /* Also arranges for this process to be killed when its parent is. */
 parentage children_find_parent(void);

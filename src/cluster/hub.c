@@ -59,6 +59,10 @@ static void on_message(void *context, guest *from, const ProtobufCMessage *base,
     const Wire__ToCoordinator *message = (const Wire__ToCoordinator *)base;
     peer *member = from->user;
     pthread_mutex_lock(&self->lock);
+    if (hub_on_line_message(self, from, message, payload)) {
+        pthread_mutex_unlock(&self->lock);
+        return;
+    }
     if (message->body_case == WIRE__TO_COORDINATOR__BODY_STOP) {
         ask_to_stop(self, from);
         channel_watch(from->channel, self->settings.timeout_ms);
@@ -79,8 +83,13 @@ static void on_message(void *context, guest *from, const ProtobufCMessage *base,
 static void on_leave(void *context, guest *from, const char *why)
 {
     hub *self = context;
+    peer *member = from->user;
     pthread_mutex_lock(&self->lock);
-    hub_on_lost(self, from->user, why);
+    if (member->line == from) {
+        hub_close_line(self, member);
+    } else {
+        hub_on_lost(self, member, why);
+    }
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -101,8 +110,9 @@ static void summon(hub *self)
 static void dismiss_all(hub *self)
 {
     for (size_t i = self->listener.guests.count; i-- > 0;) {
-        guest *next = self->listener.guests.at[i];
-        if (next->user != NULL) {
+        /* A member takes its line with it, which is a later guest. */
+        const guest *next = self->listener.guests.at[i];
+        if (next->user != NULL && ((peer *)next->user)->guest == next) {
             hub_dismiss(self, next->user, self->outcome, self->reason.text);
         }
     }
@@ -148,6 +158,7 @@ static void act(hub *self)
     }
     if (self->phase == HUB_SERVING) {
         hub_count_starting(self);
+        hub_let_tenant_act(self);
         hub_dispatch(self);
         hub_release_leavers(self);
     }
@@ -250,7 +261,7 @@ muster_status hub_open(const hub_settings *settings, hub **out, muster_error *er
     TRY(events_open(&self->events, NULL, NULL, error));
     const listener_rules rules = {self->key,
                                   &wire__to_coordinator__descriptor,
-                                  MAX_RESULT_BYTES,
+                                  settings->tenant != NULL ? FRAME_MAX_PAYLOAD : MAX_RESULT_BYTES,
                                   settings->watcher,
                                   self,
                                   on_message,
@@ -274,6 +285,11 @@ muster_status hub_open(const hub_settings *settings, hub **out, muster_error *er
 const secret_key *hub_key(const hub *self)
 {
     return &self->key;
+}
+
+const char *hub_run_id(const hub *self)
+{
+    return self->record.id.text;
 }
 
 const endpoint *hub_address(const hub *self)

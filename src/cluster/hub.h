@@ -7,6 +7,7 @@
 
 #include "cluster/roster.h"
 #include "cluster/run_file.h"
+#include "cluster/tenant.h"
 
 typedef struct hub hub;
 
@@ -35,6 +36,8 @@ typedef struct {
     /* May be NULL. Hears what a member has measured, on the hub's thread and under its lock. */
     void (*on_metrics)(void *context, member_role role, const char *name, span measured);
     void *metrics_context;
+
+    const tenant *tenant; /* NULL for the trainer. */
 } hub_settings;
 
 typedef struct {
@@ -77,6 +80,10 @@ const endpoint *hub_address(const hub *self);
 /* These two are safe from any thread. The second is what `muster status` shows. */
 hub_figures hub_count(hub *self);
 json_t *hub_describe(hub *self);
+
+/* Has the tenant act soon. Safe from any thread. */
+void hub_wake(hub *self);
+const char *hub_run_id(const hub *self);
 
 /* What `muster status` says that the coordinator is waiting for, while it is not for members to
  * join. During hub_collect() it names the jobs, and the workers that have them are added. */

@@ -7,20 +7,39 @@
 #define MAX_SLOTS 1024
 #define QUIET_WAIT_MS 1000
 
-static void send_verdict(channel *to, muster_status status, const char *reason, bool may_retry)
+static void send_verdict(const hub *self, channel *to, muster_status status, const char *reason,
+                         bool may_retry)
 {
+    const tenant *program = self->settings.tenant;
+    const span farewell = program != NULL && self->phase == HUB_PARTING
+                              ? program->farewell(program->context)
+                              : span_of("");
     Wire__Verdict verdict = WIRE__VERDICT__INIT;
     verdict.status = status;
     verdict.reason = (char *)reason;
     verdict.may_retry = may_retry;
-    SEND_TO_MEMBER(to, VERDICT, verdict, &verdict, NULL);
+    SEND_TO_MEMBER(to, VERDICT, verdict, &verdict, &farewell);
 }
 
-static void unseat(hub *self, peer *member, const char *why)
+static void unseat(hub *self, peer *member, const char *why, bool is_lost)
 {
     const seat *held = roster_find(&self->roster, member->seat);
-    if (held != NULL && held->holds_shards && !self->roster.has_lost_shards) {
+    const bool holds_shards = held != NULL && held->holds_shards;
+    if (holds_shards && !self->roster.has_lost_shards) {
         snprintf(self->lost_server, sizeof self->lost_server, "%s (%s)", member->name.text, why);
+    }
+    guest *line = member->line;
+    if (line != NULL) {
+        hub_close_line(self, member);
+        listener_dismiss(line, true);
+    }
+    const tenant *program = self->settings.tenant;
+    if (program != NULL &&
+        (member->tenancy != NULL || (holds_shards && self->phase == HUB_SERVING))) {
+        const departure lost = {member->name.text, why, channel_fell_silent(member->guest->channel),
+                                member->wants_to_leave};
+        program->on_leave(program->context, member->tenancy,
+                          is_lost || holds_shards ? &lost : NULL);
     }
     leases_revoke(&self->leases, member->seat);
     roster_leave(&self->roster, member->seat);
@@ -28,15 +47,21 @@ static void unseat(hub *self, peer *member, const char *why)
     free(member);
 }
 
+static bool is_tenants(const hub *self, const peer *member)
+{
+    return self->settings.tenant != NULL && member->role == ROLE_WORKER;
+}
+
 void hub_dismiss(hub *self, peer *member, muster_status status, const char *reason)
 {
     guest *leaving = member->guest;
-    if (self->phase == HUB_SERVING) {
+    if (self->phase == HUB_SERVING && !is_tenants(self, member)) {
         watcher_warn(self->settings.watcher, "refused %s: %s", member->name.text, reason);
     }
     /* A coordinator that has been replaced sends its members on to the new one. */
-    send_verdict(leaving->channel, status, reason, status == MUSTER_BUSY);
-    unseat(self, member, reason);
+    send_verdict(self, leaving->channel, status, reason,
+                 status == MUSTER_BUSY || (status == MUSTER_LOST && is_tenants(self, member)));
+    unseat(self, member, reason, false);
     listener_dismiss(leaving, true);
 }
 
@@ -46,7 +71,7 @@ void hub_on_lost(hub *self, peer *lost, const char *why)
     watcher *watch = self->settings.watcher;
     if (lost->wants_to_leave) {
         watcher_note(watch, "%s has left", lost->name.text);
-    } else if (held != NULL) {
+    } else if (held != NULL && !is_tenants(self, lost)) {
         watcher_warn(watch, "lost %s (process %" PRIu64 " on %s)%s: %s", lost->name.text, lost->pid,
                      lost->host.text, self->phase == HUB_MEETING ? " at the exit barrier" : "",
                      why);
@@ -54,7 +79,7 @@ void hub_on_lost(hub *self, peer *lost, const char *why)
     if (channel_fell_silent(lost->guest->channel)) {
         children_replace(&self->children, lost->name.text, lost->pid);
     }
-    unseat(self, lost, why);
+    unseat(self, lost, why, true);
     hub_count_starting(self);
 }
 
@@ -73,7 +98,7 @@ void hub_release_leavers(hub *self)
         }
         if (held->is_leaving && held->busy == 0) {
             guest *leaving = member->guest;
-            send_verdict(leaving->channel, MUSTER_STOPPED, "", false);
+            send_verdict(self, leaving->channel, MUSTER_STOPPED, "", false);
             hub_on_lost(self, member, "it left");
             listener_dismiss(leaving, true);
         }
@@ -120,15 +145,19 @@ void hub_on_hello(hub *self, guest *from, const Wire__Hello *hello)
             "this run trains in one process; start it with --workers or --wait-for to take members";
     } else if (hello->role != ROLE_WORKER && hello->role != ROLE_SERVER) {
         refusal = "its role is unknown";
+    } else if (hello->role == ROLE_WORKER && hello->is_program != (self->settings.tenant != NULL)) {
+        refusal = hello->is_program
+                      ? "this run is of `muster train`, whose workers take no PROGRAM"
+                      : "this run is of a program; name it, as in `muster worker RUN -- PROGRAM`";
     } else if (self->phase >= HUB_PARTING) {
-        send_verdict(from->channel, self->outcome, self->reason.text, false);
+        send_verdict(self, from->channel, self->outcome, self->reason.text, false);
         listener_dismiss(from, true);
         return;
     } else if (ALLOCATE(&member, 1, &ignored) != MUSTER_OK) {
         refusal = "the coordinator is out of memory";
     }
     if (refusal != NULL) {
-        send_verdict(from->channel, MUSTER_IO, refusal, is_stale);
+        send_verdict(self, from->channel, MUSTER_IO, refusal, is_stale);
         listener_drop(from, refusal);
         return;
     }
@@ -177,7 +206,13 @@ static muster_status check_ready(const hub *self, const peer *from, const Wire__
 static muster_status seat_member(hub *self, peer *from, const Wire__Ready *ready,
                                  muster_error *error)
 {
-    TRY(check_ready(self, from, ready, error));
+    const tenant *program = self->settings.tenant;
+    if (is_tenants(self, from)) {
+        TRY(program->admit(program->context, self->roster.joined + 1, from->name.text,
+                           wire_span(ready->introduction), &from->tenancy, error));
+    } else {
+        TRY(check_ready(self, from, ready, error));
+    }
     const seat *twin = roster_find_name(&self->roster, from->name.text);
     if (twin != NULL) {
         hub_dismiss(self, twin->user, MUSTER_IO, "a newer process has joined under the same name");
@@ -194,7 +229,7 @@ static muster_status seat_member(hub *self, peer *from, const Wire__Ready *ready
     if (from->role == ROLE_SERVER) {
         from->address = wire_endpoint(ready->address, "");
     }
-    if (self->briefing_number > 0 && self->phase == HUB_SERVING) {
+    if (self->briefing_number > 0 && self->phase == HUB_SERVING && !is_tenants(self, from)) {
         watcher_note(self->settings.watcher, "%s has joined (process %" PRIu64 " on %s)",
                      from->name.text, from->pid, from->host.text);
     }
@@ -206,7 +241,7 @@ void hub_on_ready(hub *self, peer *from, const Wire__Ready *ready)
     muster_error error;
     const muster_status status = seat_member(self, from, ready, &error);
     if (status != MUSTER_OK) {
-        hub_dismiss(self, from, MUSTER_IO, error.text);
+        hub_dismiss(self, from, is_tenants(self, from) ? status : MUSTER_IO, error.text);
     }
 }
 

@@ -26,6 +26,8 @@ typedef struct {
     uint64_t briefing;
     bool is_summoned;
     bool wants_to_leave;
+    void *tenancy; /* What the tenant calls it, or NULL. */
+    guest *line;   /* Its `user` is this peer too. */
 } peer;
 
 typedef struct {
@@ -116,6 +118,12 @@ void hub_dismiss(hub *self, peer *member, muster_status status, const char *reas
 void hub_on_result(hub *self, peer *from, const Wire__Result *result, span payload);
 void hub_dispatch(hub *self);
 bool hub_is_collected(const hub *self);
+
+/* hub_tenant.c */
+/* Whether the message was one for a line. */
+bool hub_on_line_message(hub *self, guest *from, const Wire__ToCoordinator *message, span payload);
+void hub_close_line(hub *self, peer *member);
+void hub_let_tenant_act(hub *self);
 
 /* hub_status.c */
 void hub_on_ask_status(const hub *self, guest *from);

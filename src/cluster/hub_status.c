@@ -11,7 +11,11 @@ static wish coordinator_wish(const hub *self)
     if (self->phase != HUB_SERVING) {
         return (wish){"the members to exit"};
     }
-    snprintf(out.text, sizeof out.text, "%s", self->activity);
+    const tenant *program = self->settings.tenant;
+    snprintf(out.text, sizeof out.text, "%s",
+             program != NULL && self->briefing_number > 0
+                 ? program->wish(program->context, NULL).text
+                 : self->activity);
     if (!self->is_collecting) {
         return out;
     }
@@ -49,6 +53,7 @@ static json_t *describe(member_role role, const char *name, const char *host, ui
 
 static json_t *describe_run(const hub *self)
 {
+    const tenant *program = self->settings.tenant;
     json_t *members = json_array();
     json_array_append_new(members, describe(ROLE_COORDINATOR, "coordinator", self->record.host.text,
                                             self->record.pid, coordinator_wish(self).text));
@@ -56,9 +61,14 @@ static json_t *describe_run(const hub *self)
         for (size_t i = 0; i < self->roster.seats.count; i++) {
             const seat *next = &self->roster.seats.at[i];
             const peer *member = next->user;
-            if (next->role == role) {
-                json_array_append_new(members, describe(role, next->name.text, member->host.text,
-                                                        member->pid, member_wish(self, next)));
+            const phrase its = member->tenancy != NULL
+                                   ? program->wish(program->context, member->tenancy)
+                                   : (phrase){""};
+            if (next->role == role && (member->tenancy == NULL || its.text[0] != '\0')) {
+                json_array_append_new(
+                    members,
+                    describe(role, next->name.text, member->host.text, member->pid,
+                             member->tenancy != NULL ? its.text : member_wish(self, next)));
             }
         }
     }

@@ -60,7 +60,8 @@ static bool has_ended(const seeker *self, const run_record *target, muster_statu
     const bool is_news = target->generation != self->first_generation;
     const uint64_t grace_ms = MIN(FINISHED_GRACE_MS, settings->start_timeout_ms);
     if (target->state == RUN_FINISHED &&
-        (is_news || clock_ns() - self->start_ns >= grace_ms * NS_PER_MS)) {
+        (is_news ||
+         (!settings->expects_start && clock_ns() - self->start_ns >= grace_ms * NS_PER_MS))) {
         watcher_note(settings->watcher, "%s has finished, so %s has nothing to do", settings->run,
                      settings->name.text);
         *status = MUSTER_OK;
@@ -134,6 +135,9 @@ muster_status member_run(const member_settings *settings, muster_error *error)
             return status;
         }
         TRY(watcher_check(settings->watcher, error));
+        if (settings->should_quit != NULL && *settings->should_quit) {
+            return FAIL(error, MUSTER_STOPPED, "%s has left", settings->name.text);
+        }
         if (clock_ns() >= self.deadline_ns) {
             return give_up(&self, error);
         }

@@ -17,7 +17,8 @@ typedef struct {
     session *session;
     const secret_key *key;
     const char *coordinator_host; /* As this process reaches it. */
-    const char *directory;        /* The run's, as this process sees it. */
+    const endpoint *coordinator;
+    const char *directory; /* The run's, as this process sees it. */
     uint64_t timeout_ms;
     const Wire__Welcome *welcome;
     const channel *link;
@@ -27,6 +28,7 @@ typedef struct {
     uint32_t slots;
     const char *kernel;
     endpoint address;
+    span introduction; /* For the hub's tenant. */
 } role_offer;
 
 /* Called on the link's thread. Only `begin` and `end` may block. */
@@ -34,7 +36,7 @@ typedef struct {
     void *context;
     muster_status (*begin)(void *context, const link_facts *facts, role_offer *out,
                            muster_error *error);
-    /* These two are NULL for a server. Each job must get one session_answer(). */
+    /* NULL for a server, and the second for a program. Each job must get one session_answer(). */
     muster_status (*on_briefing)(void *context, span body, muster_error *error);
     muster_status (*on_job)(void *context, uint64_t id, span body, span payload,
                             muster_error *error);
@@ -42,6 +44,7 @@ typedef struct {
     bool (*shares_stop)(void *context);
     /* After every `begin`, even one that failed. Returns once the role's threads are gone. */
     void (*end)(void *context);
+
 } role_hooks;
 
 typedef struct {
@@ -52,12 +55,17 @@ typedef struct {
     const char *key_file;
     uint64_t timeout_ms; /* 0 to take the coordinator's. */
     uint64_t start_timeout_ms;
+    bool expects_start; /* A run that had finished before it came is certain to start again. */
     watcher *watcher;
     role_hooks hooks;
     /* May be NULL. Asked ten times a second, and at the exit barrier with `is_last`. What it leaves
      * in `out`, which is empty, goes to the hub's `on_metrics`. */
     void (*measure)(void *context, bool is_last, byte_array *out);
     void *measure_context;
+    /* Set only by a member of a hub's tenant, which joins once: the end of a link on which it was
+     * briefed is its own. Takes the hooks' context. */
+    void (*on_parting)(void *context, span farewell, bool fell_silent);
+    const atomic_bool *should_quit; /* May be NULL. Once set, it hangs up without a word. */
 } member_settings;
 
 /* Serves until the run ends, and returns its outcome. */

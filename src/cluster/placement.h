@@ -9,6 +9,7 @@ typedef enum {
     LAUNCHER_MPI,
     LAUNCHER_SLURM,
     LAUNCHER_KUBERNETES,
+    LAUNCHER_TORCHRUN, /* Only a program looks for it. */
 } launcher_kind;
 
 typedef struct {
@@ -21,5 +22,10 @@ typedef struct {
 
 /* A launcher of a single task counts as none. */
 placement placement_find(void);
+
+#define PLACEMENT_ABSENT SIZE_MAX
+
+/* The count in an environment variable, or PLACEMENT_ABSENT. */
+size_t placement_number(const char *variable);
 
 #endif

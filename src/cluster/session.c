@@ -26,6 +26,7 @@ struct session {
     endpoint coordinator;
     path directory;
     bool has_begun;
+    bool is_briefed;
     bool has_taken_stop;
     bool is_leaving;
     uint64_t needed_ns; /* When a member that is leaving last had a job. */
@@ -42,11 +43,16 @@ struct session {
     bool has_lost_answer;
 };
 
+static bool is_program(const session *self)
+{
+    return self->settings->on_parting != NULL;
+}
+
 static void finish(session *self, muster_status status, bool is_final)
 {
     self->is_over = true;
     self->status = status;
-    self->end->is_final = is_final;
+    self->end->is_final = is_final || (is_program(self) && self->is_briefed);
     if (self->link != NULL) {
         channel_close(self->link);
     }
@@ -150,6 +156,9 @@ static void on_wake(void *user)
     if (!self->is_over && self->settings->watcher->stop_wanted) {
         take_stop(self);
     }
+    if (!self->is_over && self->settings->should_quit != NULL && *self->settings->should_quit) {
+        leave(self);
+    }
     if (!self->is_over && !self->has_begun && clock_ns() >= self->deadline_ns) {
         finish(self, FAIL(self->error, MUSTER_LOST, "it does not answer"), false);
     }
@@ -182,9 +191,14 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
     if (self->coordinator.host[0] == '\0') { /* Only a socket was named. */
         snprintf(self->coordinator.host, sizeof self->coordinator.host, "%s", welcome->bind_host);
     }
-    const link_facts facts = {
-        self,    &self->rules.key, self->coordinator.host, self->directory.text, end->timeout_ms,
-        welcome, self->link};
+    const link_facts facts = {self,
+                              &self->rules.key,
+                              self->coordinator.host,
+                              &self->coordinator,
+                              self->directory.text,
+                              end->timeout_ms,
+                              welcome,
+                              self->link};
     role_offer offer = {.kernel = ""};
     TRY(settings->hooks.begin(settings->hooks.context, &facts, &offer, self->error));
     phrase probe = settings->role == ROLE_SERVER ? make_probe(self, welcome->claim) : (phrase){""};
@@ -194,11 +208,13 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
     ready.kernel = (char *)offer.kernel;
     ready.address = &address;
     ready.probe = probe.text;
+    ready.introduction =
+        (ProtobufCBinaryData){offer.introduction.size, (uint8_t *)offer.introduction.data};
     SEND_TO_COORDINATOR(self->link, READY, ready, &ready, NULL);
     return MUSTER_OK;
 }
 
-static void take_verdict(session *self, const Wire__Verdict *verdict)
+static void take_verdict(session *self, const Wire__Verdict *verdict, span farewell)
 {
     const char *name = self->settings->name.text;
     if (self->is_leaving && verdict->status == MUSTER_STOPPED) {
@@ -208,6 +224,9 @@ static void take_verdict(session *self, const Wire__Verdict *verdict)
     muster_status status = MUSTER_OK;
     if (verdict->may_retry) {
         status = FAIL(self->error, MUSTER_LOST, "%s", verdict->reason);
+    } else if (is_program(self)) {
+        self->settings->on_parting(self->settings->hooks.context, farewell, false);
+        status = FAIL(self->error, verdict->status, "%s", verdict->reason);
     } else if (verdict->status == MUSTER_STOPPED) {
         status =
             FAIL(self->error, MUSTER_STOPPED, "%s", ""); /* The coordinator says it once for all. */
@@ -218,28 +237,25 @@ static void take_verdict(session *self, const Wire__Verdict *verdict)
     finish(self, status, !verdict->may_retry);
 }
 
-static span span_of_bytes(ProtobufCBinaryData bytes)
-{
-    return (span){(const char *)bytes.data, bytes.len};
-}
-
 static muster_status take(session *self, const Wire__ToMember *message, span payload)
 {
     const role_hooks *hooks = &self->settings->hooks;
-    const bool takes_jobs = self->has_begun && hooks->on_job != NULL;
+
     if (message->body_case == WIRE__TO_MEMBER__BODY_VERDICT) {
-        take_verdict(self, message->verdict);
+        take_verdict(self, message->verdict, payload);
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_WELCOME && !self->has_begun) {
         return begin(self, message->welcome);
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_SUMMONS) {
         send_metrics(self, true);
         SEND_TO_COORDINATOR(self->link, ARRIVAL, arrival, message->summons, NULL);
-    } else if (message->body_case == WIRE__TO_MEMBER__BODY_BRIEFING && takes_jobs) {
-        return hooks->on_briefing(hooks->context, span_of_bytes(message->briefing->body),
-                                  self->error);
-    } else if (message->body_case == WIRE__TO_MEMBER__BODY_JOB && takes_jobs) {
+    } else if (message->body_case == WIRE__TO_MEMBER__BODY_BRIEFING && self->has_begun &&
+               hooks->on_briefing != NULL) {
+        self->is_briefed = true;
+        return hooks->on_briefing(hooks->context, wire_span(message->briefing->body), self->error);
+    } else if (message->body_case == WIRE__TO_MEMBER__BODY_JOB && self->has_begun &&
+               hooks->on_job != NULL) {
         self->jobs_open++;
-        return hooks->on_job(hooks->context, message->job->id, span_of_bytes(message->job->body),
+        return hooks->on_job(hooks->context, message->job->id, wire_span(message->job->body),
                              payload, self->error);
     } else {
         return FAIL(self->error, MUSTER_IO, "the coordinator sent a message out of turn");
@@ -267,6 +283,13 @@ static void on_close(channel *from, muster_status status, const char *why)
                FAIL(self->error, MUSTER_IO, "cannot join the coordinator at %s: %s",
                     channel_peer(from), why),
                true);
+    } else if (is_program(self) && self->is_briefed) {
+        self->settings->on_parting(self->settings->hooks.context, span_of(""),
+                                   channel_fell_silent(from));
+        finish(self,
+               FAIL(self->error, MUSTER_LOST, "%s lost the chief (%s): %s",
+                    self->settings->name.text, self->end->coordinator.text, why),
+               true);
     } else {
         finish(self, FAIL(self->error, MUSTER_LOST, "%s", why), false);
     }
@@ -281,6 +304,7 @@ static muster_status serve(session *self, muster_error *error)
     phrase host = machine_host();
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.role = settings->role;
+    hello.is_program = is_program(self);
     hello.name = (char *)settings->name.text;
     hello.host = host.text;
     hello.pid = (uint32_t)getpid();

@@ -30,6 +30,11 @@ static inline ProtobufCBinaryData wire_bytes(const byte_array *bytes)
     return (ProtobufCBinaryData){bytes->count, (uint8_t *)bytes->at};
 }
 
+static inline span wire_span(ProtobufCBinaryData bytes)
+{
+    return (span){(const char *)bytes.data, bytes.len};
+}
+
 /* Borrows `from`. */
 static inline Wire__Address wire_address(const endpoint *from)
 {
