@@ -19,8 +19,10 @@ static const struct {
     {"status", "  muster status run\n"},
     {"stop", "  muster stop run\n"},
     {"worker", "  muster worker run --cpu-workers 8\n"
+               "  muster worker run --cpu-workers 6 --gpu-workers 2 -- python sampler.py\n"
                "  muster worker --coordinator node1:7300 --key run.key\n"},
     {"server", "  muster server run\n"},
+    {"run", "  muster run -n 4 --servers 1 --out run -- python train.py\n"},
     {"keygen", "  muster keygen pair.key\n"},
     {"join",
      "  muster join a.csv --id id --role leader --listen 0.0.0.0:7400 --key pair.key --out a\n"

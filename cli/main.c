@@ -28,8 +28,10 @@ static volatile sig_atomic_t stop_signal;
 /* A repeated signal changes nothing: schedulers send SIGTERM twice, and the save must finish. */
 static void on_signal(int number)
 {
-    stop_signal = stop_signal != 0 ? stop_signal : number;
-    muster_job_stop(running);
+    if (number != SIGUSR2 && stop_signal == 0) {
+        stop_signal = number;
+    }
+    muster_job_signal(running, number);
 }
 
 static void handle_stop_signals(void (*handler)(int))
@@ -60,7 +62,8 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
     bool has_operand = false;
     const char *last_option = "";
     for (int found, index = 0, at = 1; status == MUSTER_OK; at = optind) {
-        found = getopt_long(count, words, "-:h", known, &index);
+        found = getopt_long(count, words, strcmp(self->command->name, "run") == 0 ? "-:hn:" : "-:h",
+                            known, &index);
         if (found == -1) {
             break;
         }
@@ -78,6 +81,8 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
         } else if (found == 1) {
             has_operand = true;
             status = muster_job_add(self->job, optarg, error);
+        } else if (found == 'n') {
+            status = muster_job_set(self->job, "processes", optarg, error);
         } else if (found == 'h') {
             self->wants_help = true;
         } else if (found == 'j' && is_whole) {
@@ -113,6 +118,10 @@ static muster_status run(const invocation *self, muster_error *error)
         signal(SIGXFSZ, SIG_IGN);
         running = self->job;
         handle_stop_signals(on_signal);
+        if (strcmp(self->command->name, "run") == 0) {
+            sigaction(SIGUSR2, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART},
+                      NULL);
+        }
     }
     display screen = {.is_terminal =
                           isatty(STDERR_FILENO) && !(prints_rows && isatty(STDOUT_FILENO))};
@@ -132,7 +141,7 @@ static muster_status run(const invocation *self, muster_error *error)
     }
     if (self->wants_json) {
         puts(muster_job_result(self->job));
-    } else if (!prints_rows) {
+    } else if (!prints_rows && strcmp(self->command->name, "run") != 0) {
         display_result(muster_job_result(self->job));
     }
     return status;

@@ -27,6 +27,7 @@ LAYERS = (
     "src/ps",
     "src/party",
     "src/status",
+    "src/runtime",
     "src/train",
     "src/api",
 )

@@ -34,6 +34,7 @@ typedef enum {
     MUSTER_BUSY = 6,      /* Another live process owns the run directory. */
     MUSTER_LOST = 7,      /* A process that the job needs went away. */
     MUSTER_TIMEOUT = 8,   /* A deadline passed; the message says who was awaited. */
+    MUSTER_FAILED = 9,    /* A rank or job of your own program failed; the message says which. */
 } muster_status;
 
 /* Caller-owned. Holds one line of printable UTF-8 after a failure; empty if another process says
@@ -97,7 +98,8 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_job_set(muster_job *job, const c
 /* Sends the job's events to `listener`, or nowhere if it is NULL. */
 MUSTER_API void muster_job_listen(muster_job *job, muster_listener listener, void *user);
 
-/* Lends the descriptor that "predict" writes to when its "out" option is not set. */
+/* Lends the descriptor that "predict" writes to when its "out" option is not set, and that gets
+ * a PROGRAM's standard output. Without one, that goes to standard error. */
 MUSTER_API void muster_job_output(muster_job *job, int descriptor);
 
 /* Names the `muster` command, for jobs that start local workers or servers. Borrowed. Without it
@@ -111,6 +113,10 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_job_run(muster_job *job, muster_
 /* Asks the job to end soon; training saves a checkpoint first. Returns at once. Safe from any
  * thread and from a signal handler. */
 MUSTER_API void muster_job_stop(muster_job *job);
+
+/* Has a job that runs a PROGRAM pass a signal on to it. SIGINT, SIGTERM and SIGUSR1 stop any other
+ * job. As safe as muster_job_stop(). */
+MUSTER_API void muster_job_signal(muster_job *job, int number);
 
 /* One JSON object after a successful run, else NULL. Valid until the job is freed. */
 MUSTER_API const char *muster_job_result(const muster_job *job);

@@ -37,6 +37,13 @@ class TimedOutError(Error, TimeoutError):
     """A deadline passed; the message says who was awaited."""
 
 
+class FailedError(Error):
+    """A rank or job of your own program failed; the message says which."""
+
+    job: int | None = None
+    """The id, if it was a job."""
+
+
 BY_STATUS: dict[int, type[Error]] = {
     1: InvalidError,
     2: IoError,
@@ -46,4 +53,5 @@ BY_STATUS: dict[int, type[Error]] = {
     6: BusyError,
     7: LostError,
     8: TimedOutError,
+    9: FailedError,
 }

@@ -3,6 +3,8 @@
 
 #include "train/commands.h"
 
+#include <signal.h>
+
 typedef struct command {
     muster_command_info info;
     command_bit bit;
@@ -37,7 +39,7 @@ static const command COMMANDS[] = {
      1,
      1,
      command_stop},
-    {{"worker", "RUN", "add workers to a run, before or after it starts"},
+    {{"worker", "RUN [-- PROGRAM ARGS...]", "add workers to a run, before or after it starts"},
      FOR_WORKER,
      0,
      SIZE_MAX,
@@ -110,7 +112,9 @@ muster_status muster_job_create(const char *name, muster_job **out, muster_error
 muster_status muster_job_add(muster_job *job, const char *operand, muster_error *error)
 {
     error = OR_UNREAD(error);
-    if (operand == NULL || operand[0] == '\0') {
+    const bool is_argument =
+        (job->command->bit & (FOR_RUN | FOR_WORKER)) != 0 && job->task.operands.count > 0;
+    if (operand == NULL || (operand[0] == '\0' && !is_argument)) {
         return FAIL(error, MUSTER_INVALID, "a path is empty");
     }
     return strings_add(&job->task.operands, span_of(operand), error);
@@ -201,6 +205,16 @@ muster_status muster_job_run(muster_job *job, muster_error *error)
 void muster_job_stop(muster_job *job)
 {
     job->task.watcher.stop_wanted = true;
+}
+
+void muster_job_signal(muster_job *job, int number)
+{
+    if (number > 0 && number < 32) {
+        job->task.watcher.signals |= 1U << number;
+    }
+    if (number == SIGINT || number == SIGTERM || number == SIGUSR1) {
+        muster_job_stop(job);
+    }
 }
 
 const char *muster_job_result(const muster_job *job)

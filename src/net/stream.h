@@ -48,6 +48,12 @@ MUST_USE muster_status stream_on_acknowledgement(stream *self, uint64_t taken, m
 MUST_USE muster_status stream_on_message(stream *self, uint64_t number, span message,
                                          muster_error *error);
 
+/* The next message, if one has come, or NULL. */
+static inline const byte_array *stream_peek(const stream *self)
+{
+    return self->taken < self->received ? &self->incoming[self->taken % STREAM_WINDOW] : NULL;
+}
+
 /* Replaces `out` with the next message, if one has come. */
 bool stream_take(stream *self, byte_array *out);
 

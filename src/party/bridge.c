@@ -155,6 +155,23 @@ static muster_status take(bridge *self, muster_error *error)
     return status;
 }
 
+muster_status bridge_await(bridge *self, uint64_t timeout_ms, bridge_news *out, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    const uint64_t start_ns = clock_ns();
+    const byte_array *next;
+    pthread_mutex_lock(&self->lock);
+    while ((next = stream_peek(&self->stream)) == NULL && status == MUSTER_OK &&
+           ms_since(start_ns) < timeout_ms) {
+        status = pause_or_fail(self, error);
+    }
+    *out = next == NULL                                  ? BRIDGE_NOTHING
+           : next->count == 1 && next->at[0] == KIND_END ? BRIDGE_END
+                                                         : BRIDGE_MESSAGE;
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
 muster_status bridge_fail_malformed(muster_error *error)
 {
     return FAIL(error, MUSTER_IO,
@@ -216,15 +233,23 @@ void bridge_restart(bridge *self)
     events_wake(&self->events);
 }
 
-muster_status bridge_finish(bridge *self, muster_error *error)
+muster_status bridge_say_end(bridge *self, muster_error *error)
 {
-    const uint64_t start_ns = clock_ns();
+    if (self->is_finishing) {
+        return MUSTER_OK;
+    }
     byte_array end = {0};
     TRY(ARRAY_APPEND(&end, &(char){KIND_END}, 1, error));
     pthread_mutex_lock(&self->lock);
     self->is_finishing = true;
     pthread_mutex_unlock(&self->lock);
-    TRY(write_when_there_is_room(self, &end, error));
+    return write_when_there_is_room(self, &end, error);
+}
+
+muster_status bridge_finish(bridge *self, muster_error *error)
+{
+    const uint64_t start_ns = clock_ns();
+    TRY(bridge_say_end(self, error));
     TRY(take(self, error));
     if (self->packed.count != 1 || self->packed.at[0] != KIND_END) {
         return bridge_fail_malformed(error);

@@ -49,6 +49,16 @@ MUST_USE muster_status bridge_open(const bridge_settings *settings, bridge **out
 MUST_USE muster_status bridge_send(bridge *self, span message, muster_error *error);
 MUST_USE muster_status bridge_receive(bridge *self, byte_array *out, muster_error *error);
 
+typedef enum {
+    BRIDGE_NOTHING,
+    BRIDGE_MESSAGE,
+    BRIDGE_END, /* The peer is finishing. */
+} bridge_news;
+
+/* Waits at most so long for what comes next, and leaves it there. */
+MUST_USE muster_status bridge_await(bridge *self, uint64_t timeout_ms, bridge_news *out,
+                                    muster_error *error);
+
 /* Sends an object, which it consumes, and sets *theirs to the peer's. */
 MUST_USE muster_status bridge_swap_json(bridge *self, json_t *ours, json_t **theirs,
                                         muster_error *error);
@@ -65,6 +75,8 @@ void bridge_restart(bridge *self);
 
 /* Says that this side is done, and waits until the peer has said so too and taken everything. */
 MUST_USE muster_status bridge_finish(bridge *self, muster_error *error);
+/* Only says so. bridge_finish() may follow. */
+MUST_USE muster_status bridge_say_end(bridge *self, muster_error *error);
 
 /* Safe from any thread. */
 bridge_figures bridge_count(bridge *self);

@@ -1,7 +1,6 @@
 #include "ps/client.h"
 
 #include "base/machine.h"
-#include "ps/ps.pb-c.h"
 
 #define CHECK_MS 20
 
@@ -246,6 +245,44 @@ muster_status ps_client_push(ps_client *self, slice_tag tag, const gradients *pu
                               part_of(pushed->dense.at, dense_of(team, i), sizeof(float))};
         push.keys = (uint32_t)(keys.end - keys.begin);
         ask(self, i, &REQUEST(PUSH, push, &push, tag.step), parts, COUNT_OF(parts));
+    }
+    return finish_call(self, error);
+}
+
+muster_status ps_client_assign_tables(ps_client *self, uint64_t step, muster_error *error)
+{
+    Wire__OpenTables open = WIRE__OPEN_TABLES__INIT;
+    open.has_checkpoint = step > 0;
+    for (size_t i = 0; i < self->team.count; i++) {
+        open.first_shard = (uint32_t)shards_of(&self->team, i).begin;
+        open.end_shard = (uint32_t)shards_of(&self->team, i).end;
+        ask(self, i, &REQUEST(OPEN_TABLES, open_tables, &open, step), NULL, 0);
+    }
+    return finish_call(self, error);
+}
+
+static span items_of(const ps_team *team, size_t server, ps_items all)
+{
+    const range shards = shards_of(team, server);
+    if (all.items == NULL) {
+        return span_of("");
+    }
+    return part_of(all.items,
+                   all.starts != NULL ? (range){all.starts[shards.begin], all.starts[shards.end]}
+                                      : (range){0, 1},
+                   all.item_size);
+}
+
+muster_status ps_client_call(ps_client *self, Wire__TableCall *call, uint64_t round,
+                             const ps_items sent[2], ps_items received, muster_error *error)
+{
+    for (size_t i = 0; i < self->team.count; i++) {
+        const span parts[] = {items_of(&self->team, i, sent[0]), items_of(&self->team, i, sent[1])};
+        const span reply = items_of(&self->team, i, received);
+        if (parts[0].size + reply.size > 0) {
+            ask(self, i, &REQUEST(TABLE, table, call, round), parts, COUNT_OF(parts));
+            expect(self, i, 0, reply);
+        }
     }
     return finish_call(self, error);
 }

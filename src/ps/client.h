@@ -5,6 +5,7 @@
 #include "checkpoint/manifest.h"
 #include "net/channel.h"
 #include "net/events.h"
+#include "ps/ps.pb-c.h"
 #include "table/store.h"
 
 /* Who holds the parameters in one term. The shards are divided evenly, in this order. */
@@ -73,6 +74,23 @@ MUST_USE muster_status ps_client_save(ps_client *self, uint64_t step, const char
 MUST_USE muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *list,
                                       float *values, float *dense, muster_error *error);
 MUST_USE muster_status ps_client_push(ps_client *self, slice_tag tag, const gradients *pushed,
+                                      muster_error *error);
+
+/* For a program's named tables. The first is as ps_client_assign(), from no checkpoint if `step` is
+ * 0. */
+MUST_USE muster_status ps_client_assign_tables(ps_client *self, uint64_t step, muster_error *error);
+
+/* Items that are grouped by shard: those of shard s are from starts[s] to starts[s + 1]. With no
+ * `starts`, every server has the one item. */
+typedef struct {
+    const void *items;
+    size_t item_size;
+    const size_t *starts;
+} ps_items;
+
+/* Sends each server its part of `sent`, and writes its reply over its part of `received`. */
+MUST_USE muster_status ps_client_call(ps_client *self, Wire__TableCall *call, uint64_t round,
+                                      const ps_items sent[2], ps_items received,
                                       muster_error *error);
 
 #endif

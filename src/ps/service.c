@@ -15,26 +15,58 @@ static size_t dense_bytes(const store *held)
     return (held->dense.end - held->dense.begin) * sizeof(float);
 }
 
+static bool holds_tables(const service *self)
+{
+    return self->catalog.shards.end > 0;
+}
+
 static muster_status restore(service *self, uint64_t step, muster_error *error)
 {
     manifest from = {0};
     muster_status status = checkpoint_read(self->run, step, &from, error);
     if (status == MUSTER_OK) {
-        status = shards_load(&self->store, &from, true, self->threads, error);
+        status = holds_tables(self) ? catalog_load(&self->catalog, &from, error)
+                                    : shards_load(&self->store, &from, true, self->threads, error);
     }
     manifest_free(&from);
     return status;
+}
+
+/* Drops all that it holds. */
+static muster_status begin_term(service *self, uint64_t term, range shards, muster_error *error)
+{
+    if (term <= self->newest_term) {
+        return FAIL(error, MUSTER_LOST, "it has already been opened for a later term");
+    }
+    if (shards.begin >= shards.end || shards.end > SHARD_COUNT) {
+        return fail_malformed(error);
+    }
+    self->term = 0;
+    self->newest_term = term;
+    store_close(&self->store);
+    catalog_close(&self->catalog);
+    return MUSTER_OK;
+}
+
+static muster_status open_tables(service *self, const Wire__Request *request, muster_error *error)
+{
+    const Wire__OpenTables *asked = request->open_tables;
+    const range shards = {asked->first_shard, asked->end_shard};
+    TRY(begin_term(self, request->term, shards, error));
+    self->catalog = (catalog){.shards = shards, .max_bytes = self->max_bytes, .loops = self->loops};
+    if (asked->has_checkpoint) {
+        TRY(restore(self, request->step, error));
+    }
+    self->term = request->term;
+    return MUSTER_OK;
 }
 
 static muster_status open_store(service *self, const Wire__Request *request, span payload,
                                 muster_error *error)
 {
     const Wire__Open *asked = request->open;
-    if (request->term <= self->newest_term) {
-        return FAIL(error, MUSTER_LOST, "it has already been opened for a later term");
-    }
-    if (asked->first_shard >= asked->end_shard || asked->end_shard > SHARD_COUNT ||
-        asked->width == 0 || asked->width > 1 + KERNEL_MAX_DIM ||
+    const range shards = {asked->first_shard, asked->end_shard};
+    if (asked->width == 0 || asked->width > 1 + KERNEL_MAX_DIM ||
         asked->optimizer > OPTIMIZER_FTRL) {
         return fail_malformed(error);
     }
@@ -50,11 +82,9 @@ static muster_status open_store(service *self, const Wire__Request *request, spa
         .dense_rate = asked->dense_rate,
         .max_bytes = asked->max_bytes > 0 ? asked->max_bytes : self->max_bytes,
     };
-    self->term = 0;
-    self->newest_term = request->term;
-    store_close(&self->store);
-    TRY(store_open(&self->store, &plan, (range){asked->first_shard, asked->end_shard},
-                   table_capacity_for(asked->expected_ids), self->loops, error));
+    TRY(begin_term(self, request->term, shards, error));
+    TRY(store_open(&self->store, &plan, shards, table_capacity_for(asked->expected_ids),
+                   self->loops, error));
     if (asked->has_checkpoint) {
         TRY(restore(self, request->step, error));
     } else if (payload.size == dense_bytes(&self->store) && request->step == 0) {
@@ -149,14 +179,18 @@ static muster_status push(service *self, const Wire__Request *request, span payl
     return MUSTER_OK;
 }
 
-static muster_status save(service *self, const char *directory, span reply[2], muster_error *error)
+static muster_status save(service *self, const Wire__Request *request, span reply[2],
+                          muster_error *error)
 {
-    const range shards = self->store.table.shards;
+    const char *directory = request->save->directory;
+    const range shards = holds_tables(self) ? self->catalog.shards : self->store.table.shards;
     if (directory[0] == '/' || strstr(path_format("/%s/", directory).text, "/../") != NULL) {
         return fail_malformed(error);
     }
-    TRY(shards_save(&self->store, path_join(self->run, directory).text, self->threads,
-                    self->records, error));
+    const path place = path_join(self->run, directory);
+    TRY(holds_tables(self)
+            ? catalog_save(&self->catalog, request->step, place.text, self->records, error)
+            : shards_save(&self->store, place.text, self->threads, self->records, error));
     reply[0] = (span){(char *)(self->records + shards.begin),
                       (shards.end - shards.begin) * sizeof(shard_record)};
     return MUSTER_OK;
@@ -167,6 +201,12 @@ static muster_status check_position(const service *self, const Wire__Request *re
 {
     if (self->term == 0 || request->term != self->term) {
         return FAIL(error, MUSTER_LOST, "it does not hold the shards of that term");
+    }
+    if (holds_tables(self)) {
+        return request->body_case == WIRE__REQUEST__BODY_TABLE ||
+                       request->body_case == WIRE__REQUEST__BODY_SAVE
+                   ? MUSTER_OK
+                   : fail_malformed(error);
     }
     const bool is_slice = request->body_case == WIRE__REQUEST__BODY_PULL ||
                           request->body_case == WIRE__REQUEST__BODY_PUSH;
@@ -190,6 +230,9 @@ muster_status service_answer(service *self, const Wire__Request *request, span p
     if (request->body_case == WIRE__REQUEST__BODY_OPEN) {
         return open_store(self, request, payload, error);
     }
+    if (request->body_case == WIRE__REQUEST__BODY_OPEN_TABLES) {
+        return open_tables(self, request, error);
+    }
     TRY(check_position(self, request, error));
     switch (request->body_case) {
     case WIRE__REQUEST__BODY_PULL:
@@ -199,7 +242,11 @@ muster_status service_answer(service *self, const Wire__Request *request, span p
     case WIRE__REQUEST__BODY_APPLY:
         return self->applies_on_arrival ? MUSTER_OK : apply(self, request->apply->slices, error);
     case WIRE__REQUEST__BODY_SAVE:
-        return save(self, request->save->directory, reply, error);
+        return save(self, request, reply, error);
+    case WIRE__REQUEST__BODY_TABLE:
+        return holds_tables(self) ? catalog_answer(&self->catalog, request->table, request->step,
+                                                   payload, reply, error)
+                                  : fail_malformed(error);
     default:
         return fail_malformed(error);
     }
@@ -208,6 +255,7 @@ muster_status service_answer(service *self, const Wire__Request *request, span p
 void service_close(service *self)
 {
     store_close(&self->store);
+    catalog_close(&self->catalog);
     gradients_free(&self->incoming);
     free(self->values.at);
 }

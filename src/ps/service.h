@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/manifest.h"
 #include "ps/arrivals.h"
-#include "ps/ps.pb-c.h"
+#include "ps/catalog.h"
 #include "table/store.h"
 
 /* The owner sets the first group, which is borrowed, and zeros the rest. It must not move. */
@@ -20,6 +20,7 @@ typedef struct {
     bool applies_on_arrival;
     arrivals arrivals;
     store store;
+    catalog catalog; /* A program's tables, in place of the store, if it has shards. */
     gradients incoming;
     f32_array values;
     shard_record records[SHARD_COUNT];

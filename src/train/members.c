@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "cluster/children.h"
 #include "net/events.h"
+#include "train/programs.h"
 #include "train/roles.h"
 #include "train/topology.h"
 
@@ -110,6 +111,17 @@ static muster_status supervise(task *job, strings *arguments, muster_error *erro
 muster_status command_worker(task *job, muster_error *error)
 {
     TRY(check_target(job, error));
+    const options *given = &job->options;
+    const strings *operands = &job->operands;
+    const size_t directories = operands->count > 0 && (given->coordinator == NULL ||
+                                                       path_is_directory(operands->items[0]));
+    if (operands->count > directories) {
+        return programs_add_workers(job, directories, error);
+    }
+    if (given->gpu || given->gpu_workers > 0 || given->cpu_workers == 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the trainer's workers use the CPU; GPU workers need a PROGRAM, after --");
+    }
     TRY(topology_set_limits(&job->options, error));
     if (job->options.cpu_workers <= 1) {
         return join(job, ROLE_WORKER, error);
@@ -125,10 +137,4 @@ muster_status command_server(task *job, muster_error *error)
     TRY(check_target(job, error));
     TRY(topology_set_limits(&job->options, error));
     return join(job, ROLE_SERVER, error);
-}
-
-muster_status command_run(task *job, muster_error *error)
-{
-    (void)job;
-    return FAIL(error, MUSTER_INVALID, "this build cannot start programs yet");
 }

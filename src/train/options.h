@@ -87,7 +87,10 @@ typedef struct {
 
     int64_t servers;
     int64_t workers;
+    int64_t processes;
     int64_t cpu_workers;
+    int64_t gpu_workers;
+    bool gpu;
     int64_t wait_for;
     char *mode;
     char *bind;

@@ -1,0 +1,165 @@
+/* The public functions of the bridge. */
+#include "api/arguments.h"
+
+#include "runtime/interrupts.h"
+#include "runtime/tensors.h"
+#include "train/link.h"
+
+#include <inttypes.h>
+
+struct muster_bridge {
+    muster_job *job; /* For its options and its watcher. */
+    interrupts interrupts;
+    bridge *link;
+    tensor_shelf early;
+    byte_array message;
+    bool has_finished;
+};
+
+static muster_status set_flag(muster_job *job, const char *flag, muster_error *error)
+{
+    const path name = path_format("%.*s", (int)strcspn(flag, "="), flag);
+    const char *value = strchr(flag, '=');
+    const muster_option_info *known;
+    for (size_t i = 0; (known = muster_option_at("join", i)) != NULL; i++) {
+        if (strcmp(known->name, name.text) == 0 && strcmp(known->group, "link") == 0) {
+            return muster_job_set(job, name.text, value != NULL ? value + 1 : NULL, error);
+        }
+    }
+    return FAIL(error, MUSTER_INVALID, "a bridge has no flag \"%s\"", name.text);
+}
+
+static muster_status start(muster_bridge *self, const muster_run_options *wanted,
+                           muster_error *error)
+{
+    muster_run_options known;
+    TRY(argument_options(wanted, &known, sizeof known, error));
+    TRY(muster_job_create("join", &self->job, error));
+    task *work = &self->job->task;
+    for (const char *const *flag = known.flags; flag != NULL && *flag != NULL; flag++) {
+        TRY(set_flag(self->job, *flag, error));
+    }
+    if (!link_is_wanted(&work->options)) {
+        return FAIL(error, MUSTER_INVALID, "a bridge needs `listen` or `connect`, with HOST:PORT");
+    }
+    TRY(link_check_options(&work->options, error));
+    muster_job_listen(self->job, known.listener, known.user);
+    interrupts_attach(&self->interrupts, &work->watcher, known.interrupt, known.user);
+    return link_open(work, false, &self->link, error);
+}
+
+muster_status muster_bridge_open(const muster_run_options *wanted, muster_bridge **out,
+                                 muster_error *error)
+{
+    error = OR_UNREAD(error);
+    TRY(ALLOCATE(out, 1, error));
+    const muster_status status = start(*out, wanted, error);
+    if (status != MUSTER_OK) {
+        (*out)->has_finished = true;
+        muster_bridge_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+static muster_status check_open(const muster_bridge *self, muster_error *error)
+{
+    return self->has_finished ? FAIL(error, MUSTER_INVALID, "this bridge has finished") : MUSTER_OK;
+}
+
+static muster_status renew_if_lost(muster_bridge *self, muster_status status)
+{
+    if (status == MUSTER_LOST) {
+        tensor_shelf_free(&self->early);
+        bridge_restart(self->link);
+    }
+    return status;
+}
+
+muster_status muster_bridge_send(muster_bridge *link, const char *name, uint64_t step,
+                                 const muster_tensor *tensor, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    TRY(check_open(link, error));
+    TRY(argument_name(name, "a tensor", error));
+    TRY(tensor_pack(name, step, tensor, &link->message, error));
+    return renew_if_lost(
+        link, bridge_send(link->link, (span){link->message.at, link->message.count}, error));
+}
+
+static muster_status receive(muster_bridge *self, const char *name, uint64_t step,
+                             uint64_t timeout_ms, muster_tensor *out, muster_error *error)
+{
+    const uint64_t start_ns = clock_ns();
+    while (!tensor_shelf_take(&self->early, name, step, out)) {
+        const uint64_t waited_ms = (clock_ns() - start_ns) / NS_PER_MS;
+        bridge_news news;
+        TRY(bridge_await(self->link, timeout_ms - MIN(waited_ms, timeout_ms), &news, error));
+        if (news != BRIDGE_MESSAGE) {
+            const phrase other = tensor_shelf_describe(&self->early);
+            return FAIL(error, news == BRIDGE_END ? MUSTER_INVALID : MUSTER_TIMEOUT,
+                        "the other party has %s \"%s\" of step %" PRIu64 "%s%s",
+                        news == BRIDGE_END ? "finished without sending" : "not sent", name, step,
+                        other.text[0] != '\0' ? "; it did send " : "", other.text);
+        }
+        TRY(bridge_receive(self->link, &self->message, error));
+        TRY(tensor_shelf_add(&self->early, &self->message, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status muster_bridge_receive(muster_bridge *link, const char *name, uint64_t step,
+                                    uint64_t timeout_ms, muster_tensor *out, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    *out = (muster_tensor){.axes = 0};
+    TRY(check_open(link, error));
+    TRY(argument_name(name, "a tensor", error));
+    timeout_ms = timeout_ms > 0 ? timeout_ms : (uint64_t)link->job->task.options.start_timeout_ms;
+    return renew_if_lost(link, receive(link, name, step, timeout_ms, out, error));
+}
+
+static muster_status finish(muster_bridge *self, muster_error *error)
+{
+    bridge_news news = BRIDGE_MESSAGE;
+    if (self->early.messages.count == 0) {
+        TRY(bridge_say_end(self->link, error));
+        TRY(bridge_await(self->link, UINT64_MAX, &news, error));
+    }
+    if (news == BRIDGE_END) {
+        return bridge_finish(self->link, error);
+    }
+    if (self->early.messages.count == 0) {
+        TRY(bridge_receive(self->link, &self->message, error));
+        TRY(tensor_shelf_add(&self->early, &self->message, error));
+    }
+    return FAIL(error, MUSTER_INVALID, "the other party sent %s, which was never received",
+                tensor_shelf_describe(&self->early).text);
+}
+
+muster_status muster_bridge_finish(muster_bridge *link, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    TRY(check_open(link, error));
+    TRY(renew_if_lost(link, finish(link, error)));
+    link->has_finished = true;
+    return MUSTER_OK;
+}
+
+void muster_bridge_stop(muster_bridge *link)
+{
+    muster_job_stop(link->job);
+}
+
+void muster_bridge_free(muster_bridge *link)
+{
+    if (link == NULL) {
+        return;
+    }
+    const bool is_quiet = link->has_finished || link->job->task.watcher.stop_wanted;
+    link_close(link->link, is_quiet ? MUSTER_OK : MUSTER_FAILED, false);
+    muster_job_free(link->job);
+    tensor_shelf_free(&link->early);
+    free(link->message.at);
+    free(link);
+}

@@ -1,0 +1,131 @@
+/* What the desk's files share. Every thread holds `lock` whenever it uses this, and only the hub's
+ * touches the lines. */
+#ifndef MUSTER_RUNTIME_DESK_STATE_H
+#define MUSTER_RUNTIME_DESK_STATE_H
+
+#include "base/machine.h"
+#include "base/pool.h"
+#include "runtime/desk.h"
+#include "runtime/desk.pb-c.h"
+#include "runtime/farm.h"
+
+#define DESK_PAUSE_MS 50
+
+typedef enum {
+    AWAITS_NOTHING,
+    AWAITS_SETTING,
+    AWAITS_BARRIER,
+    AWAITS_SAVERS,
+    AWAITS_COMMIT,
+    AWAITS_JOBS,
+    AWAITS_END, /* It has finished. */
+} awaited;
+
+/* One process of the program. */
+typedef struct {
+    uint64_t seat;
+    phrase name;
+    int rank;
+    bool has_gpu;
+    channel *line;
+
+    awaited awaits;
+    char subject[MUSTER_MAX_NAME + 1];
+    uint64_t number;
+    uint64_t most;
+    uint64_t since_ms;
+    uint64_t timeout_ms;
+    byte_array state;
+
+    bool is_enlisted;
+    bool has_no_more_jobs; /* And has been told so. */
+    farm_hand hand;
+    muster_error expulsion; /* Not empty once it is to be sent away. */
+} attendee;
+
+/* What outlasts the processes that have a rank. */
+typedef struct {
+    attendee *present;
+    bool is_worker; /* It takes jobs, so another process can take its place. */
+    bool is_bound;  /* If it is no worker, the others depend on where it had got to. */
+    bool has_finished;
+    uint64_t left_ms; /* 0 if it never has. */
+} rank_record;
+
+typedef struct {
+    char name[MUSTER_MAX_NAME + 1];
+    muster_bytes value;
+} setting;
+
+struct desk {
+    desk_settings settings;
+    tenant tenant;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    hub *hub; /* NULL before the beginning and after the finish. */
+
+    ARRAY(attendee *) attendees;
+    rank_record *ranks;
+    ARRAY(setting) published;
+    uint64_t barriers;
+    uint64_t passed; /* Barriers and checkpoints. */
+
+    uint64_t resumed_step;
+    byte_array resumed_states;
+    uint64_t saved_step;
+    uint64_t saving_step;
+    byte_array states;
+    bool has_ended_save;
+    muster_status save_status;
+    muster_error save_reason;
+
+    farm farm;
+    /* These two are by whether a job needs a GPU. */
+    bool is_idle[2]; /* A worker waits for such a job, and the hub has not been woken for it. */
+    bool has_had[2]; /* There has been a worker for it. */
+    byte_array batch;
+
+    bool is_closing; /* The chief has finished. */
+    muster_status status;
+    muster_error reason;
+
+    registry *totals;
+    char *farewell;
+};
+
+static inline uint64_t desk_now_ms(void)
+{
+    return clock_ns() / NS_PER_MS;
+}
+
+static inline bool desk_is_stopping(const desk *self)
+{
+    return self->settings.watcher->stop_wanted;
+}
+
+/* desk.c */
+/* Ends the attendee's wait. `reply` may be NULL for a plain success. */
+void desk_reply(const desk *self, attendee *to, Calls__Reply *reply, const span *parts,
+                size_t count);
+void desk_refuse(const desk *self, attendee *to, muster_status status, const char *why);
+/* The first failure is the run's. After a stop there is none. */
+void desk_fail(desk *self, muster_status status, const char *reason);
+/* The run's failure, or its stop. */
+MUST_USE muster_status desk_check(const desk *self, muster_error *error);
+/* For the chief's threads: waits a moment, in which a stop may be asked for. */
+void desk_pause(desk *self);
+phrase desk_wish(const attendee *member);
+
+/* desk_meetings.c */
+void desk_on_publish(desk *self, attendee *from, const char *name, span value);
+void desk_on_load(desk *self, attendee *from);
+void desk_on_save(desk *self, attendee *from, span state);
+/* Answers those whose wait for a setting, a barrier or a checkpoint is over. */
+void desk_attend_meetings(desk *self, uint64_t now_ms);
+
+/* desk_jobs.c */
+void desk_enlist(desk *self, attendee *worker);
+bool desk_on_answers(desk *self, attendee *from, span records);
+void desk_attend_workers(desk *self);
+
+#endif

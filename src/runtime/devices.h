@@ -1,0 +1,13 @@
+/* The GPUs that this process may hand out. */
+#ifndef MUSTER_RUNTIME_DEVICES_H
+#define MUSTER_RUNTIME_DEVICES_H
+
+#include "base/text.h"
+
+#define DEVICES_VARIABLE "CUDA_VISIBLE_DEVICES"
+
+/* Appends `count` different values for that variable, from the inherited one, or without one from
+ * the devices that can be opened. More than there are is MUSTER_INVALID. */
+MUST_USE muster_status devices_choose(size_t count, strings *out, muster_error *error);
+
+#endif

@@ -1,0 +1,47 @@
+#include "runtime/facts.h"
+
+#include "runtime/desk.pb-c.h"
+
+muster_status facts_write(const run_facts *from, byte_array *out, muster_error *error)
+{
+    Calls__Server servers[SHARD_COUNT];
+    Calls__Server *listed[SHARD_COUNT];
+    for (size_t i = 0; i < from->team.count; i++) {
+        const endpoint *address = &from->team.addresses[i];
+        servers[i] = (Calls__Server){PROTOBUF_C_MESSAGE_INIT(&calls__server__descriptor),
+                                     (char *)from->team.names[i].text, (char *)address->socket,
+                                     (char *)address->host, address->port};
+        listed[i] = &servers[i];
+    }
+    Calls__Facts message = CALLS__FACTS__INIT;
+    message.size = (uint32_t)from->size;
+    message.term = from->team.term;
+    message.n_servers = from->team.count;
+    message.servers = listed;
+    message.start_timeout_ms = from->start_timeout_ms;
+    return message_pack(out, &message.base, error);
+}
+
+muster_status facts_read(span from, const char *chief_host, run_facts *out, muster_error *error)
+{
+    Calls__Facts *message = calls__facts__unpack(NULL, from.size, (const uint8_t *)from.data);
+    const bool is_sound =
+        message != NULL && message->n_servers > 0 && message->n_servers <= SHARD_COUNT;
+    if (is_sound) {
+        out->size = message->size;
+        out->start_timeout_ms = message->start_timeout_ms;
+        out->team.term = message->term;
+        out->team.count = message->n_servers;
+    }
+    for (size_t i = 0; is_sound && i < message->n_servers; i++) {
+        const Calls__Server *server = message->servers[i];
+        endpoint *address = &out->team.addresses[i];
+        snprintf(out->team.names[i].text, sizeof out->team.names[i].text, "%s", server->name);
+        snprintf(address->socket, sizeof address->socket, "%s", server->socket);
+        snprintf(address->host, sizeof address->host, "%s",
+                 server->host[0] != '\0' ? server->host : chief_host);
+        address->port = (uint16_t)server->port;
+    }
+    calls__facts__free_unpacked(message, NULL);
+    return is_sound ? MUSTER_OK : FAIL(error, MUSTER_IO, "the chief's briefing is malformed");
+}

@@ -1,0 +1,89 @@
+/* One process's place in a run: a thread that joins, sends heartbeats and metrics, and hears the
+ * verdict, whatever the program is busy with. And the rules that every wait of the program's own
+ * threads goes by. */
+#ifndef MUSTER_RUNTIME_PRESENCE_H
+#define MUSTER_RUNTIME_PRESENCE_H
+
+#include "cluster/member.h"
+#include "metrics/registry.h"
+#include "runtime/facts.h"
+#include "runtime/interrupts.h"
+#include "runtime/reports.h"
+#include "runtime/settings.h"
+
+#define PRESENCE_PAUSE_MS 50
+/* After a stop, how long a wait still gives the chief to end it for all ranks alike. */
+#define PRESENCE_GRACE_MS 1500
+
+/* It must not move. */
+typedef struct {
+    watcher watcher;
+    interrupts interrupts;
+    reporter supervisor;
+    registry *measures;
+    int rank;
+    phrase name;
+
+    /* Set once it has joined. */
+    run_facts facts;
+    secret_key key;
+    endpoint chief;
+    uint64_t timeout_ms;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    atomic_bool has_joined;
+    atomic_bool has_ended; /* The next three are then final. */
+    muster_status outcome;
+    muster_error reason;
+    muster_bytes farewell;
+
+    atomic_bool should_quit;
+
+    /* The thread's own. */
+    member_settings member;
+    strings texts;
+    byte_array introduction;
+    uint64_t next_ping_ns;
+    pthread_t thread;
+    bool has_thread;
+} presence;
+
+/* Close it even after a failure. */
+MUST_USE muster_status presence_open(presence *self, const run_settings *settings,
+                                     muster_error *error);
+
+/* Starts the thread, and waits for the chief's briefing. */
+MUST_USE muster_status presence_join(presence *self, const run_settings *settings,
+                                     muster_error *error);
+
+/* The verdict if there is one. That of a run that has finished is MUSTER_STOPPED here. */
+MUST_USE muster_status presence_check(const presence *self, muster_error *error);
+
+/* One wait. Starts as {.presence = ..., .grace_ms = how long it may outlast a stop}. */
+typedef struct {
+    presence *presence;
+    uint64_t grace_ms;
+    bool has_begun;
+    uint64_t interrupts_before;
+    uint64_t give_up_ns;
+} presence_wait;
+
+/* Call often while waiting. `context` is the presence_wait. Any failure ends the wait. */
+MUST_USE muster_status presence_wait_check(void *context, muster_error *error);
+
+/* Waits for the verdict, and returns it as it is. */
+MUST_USE muster_status presence_await_end(presence *self, muster_error *error);
+
+/* For a connection that has closed without a reason, which may be about to come as the verdict.
+ * Returns that, or after `patience_ms` MUSTER_LOST with `error` as it was. */
+MUST_USE muster_status presence_explain(presence *self, uint64_t patience_ms, muster_error *error);
+
+/* Takes a lock that other threads may hold through a long wait of theirs. */
+MUST_USE muster_status presence_lock(presence *self, pthread_mutex_t *lock, muster_error *error);
+
+/* Leaves the run if it has not ended, and ends the thread. */
+void presence_leave(presence *self, bool expects_verdict);
+void presence_close(presence *self);
+
+#endif

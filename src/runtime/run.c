@@ -1,0 +1,270 @@
+#include "runtime/run.h"
+
+#include "runtime/bytes.h"
+
+static muster_status start(muster_run *self, const run_settings *settings, muster_error *error)
+{
+    presence *member = &self->presence;
+    TRY(presence_open(member, settings, error));
+    if (settings->rank == 0) {
+        const bool holds_signal = interrupts_hold_broken_pipes(&member->interrupts);
+        const muster_status status =
+            chief_open(settings, &member->watcher, &member->supervisor, &self->chief, error);
+        interrupts_drop_broken_pipes(holds_signal);
+        TRY(status);
+    }
+    TRY(presence_join(member, settings, error));
+    TRY(line_open(&self->line, member, error));
+    return tables_open(&self->tables, member, &self->line.passed, error);
+}
+
+/* The run is over for the others before the chief's sinks are flushed. */
+static muster_status end_as_chief(muster_run *self, muster_status own, const char *reason,
+                                  muster_error *error)
+{
+    const muster_status outcome = chief_end(self->chief, own, reason, error);
+    presence_leave(&self->presence, true);
+    chief_release(self->chief);
+    return outcome;
+}
+
+muster_status run_join(const run_settings *settings, muster_run **out, muster_error *error)
+{
+    muster_run *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->has_gpu = settings->has_gpu;
+    self->lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    const muster_status status = start(self, settings, error);
+    if (status == MUSTER_OK) {
+        *out = self;
+        return MUSTER_OK;
+    }
+    if (!self->presence.has_thread) {
+        reporter_send(&self->presence.supervisor, REPORT_ENDED, status, error->text);
+    }
+    muster_error ignored;
+    if (self->chief != NULL) {
+        end_as_chief(self, status, error->text, &ignored);
+    }
+    self->has_finished = true;
+    run_free(self);
+    return status;
+}
+
+static muster_status enter(muster_run *self, muster_error *error)
+{
+    return self->has_finished ? FAIL(error, MUSTER_INVALID, "this process has finished the run")
+                              : presence_lock(&self->presence, &self->lock, error);
+}
+
+static muster_status leave(muster_run *self, muster_status status)
+{
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+/* One call, whose reply's payload goes to `out` unless that is NULL. The caller has entered. */
+static muster_status call(muster_run *self, const Calls__Request *request, span payload,
+                          muster_bytes *out, muster_error *error)
+{
+    TRY(line_call(&self->line, request, payload, PRESENCE_GRACE_MS, error));
+    return out != NULL ? bytes_adopt(&self->line.payload, out, error) : MUSTER_OK;
+}
+
+muster_status run_publish(muster_run *self, const char *name, span value, muster_error *error)
+{
+    TRY(enter(self, error));
+    return leave(self, call(self, LINE_REQUEST(PUBLISH, .name = (char *)name), value, NULL, error));
+}
+
+muster_status run_setting(muster_run *self, const char *name, muster_bytes *out,
+                          muster_error *error)
+{
+    const uint64_t timeout_ms = self->presence.facts.start_timeout_ms;
+    TRY(enter(self, error));
+    return leave(self,
+                 call(self, LINE_REQUEST(SETTING, .name = (char *)name, .timeout_ms = timeout_ms),
+                      span_of(""), out, error));
+}
+
+muster_status run_check(muster_run *self, muster_error *error)
+{
+    TRY(presence_check(&self->presence, error));
+    if (self->presence.watcher.stop_wanted) {
+        return FAIL(error, MUSTER_STOPPED, "the run was stopped");
+    }
+    TRY(enter(self, error));
+    return leave(self, call(self, LINE_REQUEST(CHECK, .name = ""), span_of(""), NULL, error));
+}
+
+/* The supervisor hears first, so it never replaces alone a rank that the desk cannot do without. */
+static void report_bound(muster_run *self)
+{
+    if (!self->has_reported_bound) {
+        reporter_send(&self->presence.supervisor, REPORT_BOUND, MUSTER_OK, "");
+    }
+    self->has_reported_bound = true;
+}
+
+muster_status run_bind(muster_run *self, muster_error *error)
+{
+    if (self->is_bound || self->is_worker || self->presence.rank == MUSTER_NO_RANK) {
+        return MUSTER_OK;
+    }
+    TRY(enter(self, error));
+    report_bound(self);
+    const muster_status status =
+        call(self, LINE_REQUEST(BIND, .name = ""), span_of(""), NULL, error);
+    self->is_bound = status == MUSTER_OK;
+    return leave(self, status);
+}
+
+muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_ms,
+                          muster_error *error)
+{
+    if (self->presence.watcher.stop_wanted) {
+        return run_check(self, error);
+    }
+    timeout_ms = timeout_ms > 0 ? timeout_ms : self->presence.facts.start_timeout_ms;
+    TRY(enter(self, error));
+    report_bound(self);
+    const muster_status status =
+        call(self,
+             LINE_REQUEST(BARRIER, .name = (char *)name, .number = self->barriers,
+                          .timeout_ms = timeout_ms),
+             span_of(""), NULL, error);
+    self->barriers += status == MUSTER_OK;
+    self->is_bound |= status == MUSTER_OK;
+    return leave(self, status);
+}
+
+muster_status run_save(muster_run *self, uint64_t step, span state, muster_error *error)
+{
+    presence *member = &self->presence;
+    TRY(enter(self, error));
+    report_bound(self);
+    muster_status status = line_call(&self->line,
+                                     LINE_REQUEST(SAVE, .name = "", .number = step,
+                                                  .timeout_ms = member->facts.start_timeout_ms),
+                                     state, MAX(member->timeout_ms, PRESENCE_GRACE_MS), error);
+    if (status == MUSTER_OK && self->chief != NULL) {
+        const bool holds_signal = interrupts_hold_broken_pipes(&member->interrupts);
+        status = chief_save(self->chief, step, self->line.passed, error);
+        interrupts_drop_broken_pipes(holds_signal);
+    }
+    return leave(self, status);
+}
+
+muster_status run_load(muster_run *self, uint64_t *step, muster_bytes *state, muster_error *error)
+{
+    TRY(enter(self, error));
+    const muster_status status =
+        call(self, LINE_REQUEST(LOAD, .name = ""), span_of(""), state, error);
+    *step = status == MUSTER_OK ? self->line.number : 0;
+    return leave(self, status);
+}
+
+/* The desk hears first, for the same reason as above. */
+static muster_status enlist(muster_run *self, muster_error *error)
+{
+    if (!self->is_worker) {
+        TRY(call(self, LINE_REQUEST(ENLIST, .name = ""), span_of(""), NULL, error));
+        reporter_send(&self->presence.supervisor, REPORT_WORKING, MUSTER_OK, "");
+        self->is_worker = true;
+    }
+    return MUSTER_OK;
+}
+
+/* A worker may still be at a job that another has done, when the run finishes without it. */
+static muster_status unless_finished(const muster_run *self, muster_status status)
+{
+    return status == MUSTER_STOPPED && self->presence.has_ended &&
+                   self->presence.outcome == MUSTER_OK
+               ? MUSTER_OK
+               : status;
+}
+
+muster_status run_take(muster_run *self, size_t most, const muster_farm_batch **out,
+                       muster_error *error)
+{
+    TRY(enter(self, error));
+    muster_status status = enlist(self, error);
+    if (status == MUSTER_OK) {
+        status = shift_take(&self->shift, &self->line, most, out, error);
+    }
+    return leave(self, unless_finished(self, status));
+}
+
+muster_status run_answer(muster_run *self, record answer, muster_error *error)
+{
+    TRY(enter(self, error));
+    return leave(self,
+                 unless_finished(self, shift_answer(&self->shift, &self->line, answer, error)));
+}
+
+static muster_status end_as_member(muster_run *self, muster_status own, const char *failure,
+                                   muster_error *error)
+{
+    presence *member = &self->presence;
+    muster_error reason;
+    error_format(&reason, "%s", failure);
+    /* If either fails, the verdict says why. */
+    if (shift_flush(&self->shift, &self->line, error) == MUSTER_OK) {
+        const muster_status told =
+            call(self, LINE_REQUEST(FINISH, .name = reason.text, .number = own), span_of(""), NULL,
+                 error);
+        if (told != MUSTER_OK && !member->has_ended) {
+            presence_leave(member, false);
+            return told;
+        }
+    }
+    const muster_status outcome = presence_await_end(member, error);
+    presence_leave(member, false);
+    const bool is_only_expelled = own == MUSTER_FAILED && outcome == MUSTER_LOST &&
+                                  (self->is_worker || member->rank == MUSTER_NO_RANK);
+    return is_only_expelled ? MUSTER_FAILED : outcome;
+}
+
+muster_status run_finish(muster_run *self, const char *failure, muster_error *error)
+{
+    presence *member = &self->presence;
+
+    if (failure == NULL || self->has_finished) {
+        TRY(enter(self, error));
+    } else if (pthread_mutex_trylock(&self->lock) != 0) {
+        /* A failure does not queue behind another thread's wait: hanging up ends that. */
+        member->should_quit = true;
+        if (pthread_mutex_lock(&self->lock) != 0) {
+            return presence_lock(member, &self->lock, error);
+        }
+    }
+    self->has_finished = true;
+    const muster_status own = member->watcher.stop_wanted ? MUSTER_STOPPED
+                              : failure != NULL           ? MUSTER_FAILED
+                                                          : MUSTER_OK;
+    if (own == MUSTER_OK) {
+        reporter_send(&member->supervisor, REPORT_FINISHING, MUSTER_OK, "");
+    }
+    if (self->chief == NULL) {
+        return leave(self, end_as_member(self, own, failure != NULL ? failure : "", error));
+    }
+    muster_error reason;
+    error_format(&reason, "%s failed: %s", member->name.text, failure != NULL ? failure : "");
+    return leave(self,
+                 end_as_chief(self, own == MUSTER_FAILED ? own : MUSTER_OK, reason.text, error));
+}
+
+void run_free(muster_run *self)
+{
+    muster_error ignored;
+    if (!self->has_finished) {
+        (void)!run_finish(self, "it left without finishing the run", &ignored);
+    }
+    tables_close(&self->tables);
+    shift_free(&self->shift);
+    line_close(&self->line);
+    presence_close(&self->presence);
+    chief_free(self->chief);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}

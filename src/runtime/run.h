@@ -1,0 +1,51 @@
+/* A process's run, as the public functions see it. Their arguments have been checked, and
+ * muster/run.h has their contracts. */
+#ifndef MUSTER_RUNTIME_RUN_H
+#define MUSTER_RUNTIME_RUN_H
+
+#include "runtime/chief.h"
+#include "runtime/line.h"
+#include "runtime/shift.h"
+#include "runtime/tables.h"
+
+struct muster_run {
+    presence presence;
+    chief *chief; /* Or NULL. */
+    bool has_gpu;
+    tables tables;
+    atomic_bool is_bound;
+    atomic_bool is_worker;
+    atomic_bool has_finished;
+
+    pthread_mutex_t lock; /* For the rest. */
+    line line;
+    uint64_t barriers;
+    bool has_reported_bound;
+    shift shift;
+};
+
+MUST_USE muster_status run_join(const run_settings *settings, muster_run **out,
+                                muster_error *error);
+
+MUST_USE muster_status run_publish(muster_run *self, const char *name, span value,
+                                   muster_error *error);
+MUST_USE muster_status run_setting(muster_run *self, const char *name, muster_bytes *out,
+                                   muster_error *error);
+MUST_USE muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_ms,
+                                   muster_error *error);
+MUST_USE muster_status run_save(muster_run *self, uint64_t step, span state, muster_error *error);
+MUST_USE muster_status run_load(muster_run *self, uint64_t *step, muster_bytes *state,
+                                muster_error *error);
+MUST_USE muster_status run_check(muster_run *self, muster_error *error);
+
+MUST_USE muster_status run_take(muster_run *self, size_t most, const muster_farm_batch **out,
+                                muster_error *error);
+MUST_USE muster_status run_answer(muster_run *self, record answer, muster_error *error);
+
+/* Before a change to a table, which a rank's replacement would make a second time. */
+MUST_USE muster_status run_bind(muster_run *self, muster_error *error);
+
+MUST_USE muster_status run_finish(muster_run *self, const char *failure, muster_error *error);
+void run_free(muster_run *self);
+
+#endif

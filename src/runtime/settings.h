@@ -1,0 +1,35 @@
+/* How one process of a program is to join its run. */
+#ifndef MUSTER_RUNTIME_SETTINGS_H
+#define MUSTER_RUNTIME_SETTINGS_H
+
+#include "base/text.h"
+
+#include <muster/run.h>
+
+/* Text is needed only while joining, and may be NULL. */
+typedef struct {
+    phrase name;
+    int rank;
+    size_t size; /* 0 for an added worker. */
+    bool has_gpu;
+    const char *directory;
+    const char *coordinator; /* These two may stand in for the directory. */
+    const char *key_file;
+    uint64_t timeout_ms;
+    uint64_t start_timeout_ms;
+    muster_listener listener;
+    muster_interrupt interrupt;
+    void *user;
+
+    /* The chief's. */
+    bool is_fresh;
+    size_t servers;
+    size_t keep_checkpoints;
+    const char *bind;
+    const char *advertise;
+    const strings *metrics;
+    uint64_t metrics_every_ms;
+    const char *http;
+} run_settings;
+
+#endif

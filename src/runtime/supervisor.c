@@ -1,0 +1,253 @@
+#include "runtime/supervisor.h"
+
+#include "base/file.h"
+#include "base/machine.h"
+#include "cluster/children.h"
+#include "net/key.h"
+#include "runtime/crowd.h"
+#include "runtime/devices.h"
+#include "runtime/environment.h"
+
+#include <muster/run.h>
+
+#include <poll.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define TICK_MS 100
+#define EXIT_TICK_MS 5 /* While a process has closed its outputs, and so is about to end. */
+
+typedef struct {
+    process process;
+    phrase ticket;
+} holder;
+
+typedef struct {
+    const supervisor_plan *plan;
+    crowd crowd;
+    holder *holders; /* One for each post. */
+    struct pollfd *watched;
+    int reports;
+    phrase socket;
+    bool has_passed_signal;
+} supervisor;
+
+static uint64_t now_ms(void)
+{
+    return clock_ns() / NS_PER_MS;
+}
+
+static size_t device_count(const supervisor_plan *plan)
+{
+    return plan->devices != NULL ? plan->devices->count : 0;
+}
+
+static post plan_post(const supervisor_plan *plan, size_t index, phrase prefix)
+{
+    post made = {.kind = plan->ranks > 0 ? POST_SERVER : POST_ADDED};
+    if (index < plan->ranks) {
+        made.kind = plan->first_rank + index == 0 ? POST_CHIEF : POST_RANK;
+        made.name = environment_rank_name(plan->first_rank + index);
+    } else if (made.kind == POST_SERVER) {
+        text_append(made.name.text, sizeof made.name.text, "server-%zu", index - plan->ranks + 1);
+    } else {
+        text_append(made.name.text, sizeof made.name.text, "%.6s-%s-%zu", prefix.text,
+                    index < plan->cpu_workers ? "worker" : "gpu-worker", index + 1);
+    }
+    return made;
+}
+
+static muster_status add_all(strings *to, const strings *from, muster_error *error)
+{
+    for (size_t i = 0; i < from->count; i++) {
+        TRY(strings_add(to, span_of(from->items[i]), error));
+    }
+    return MUSTER_OK;
+}
+
+#define SET(list, error, ...) strings_add(list, span_of(path_format(__VA_ARGS__).text), error)
+
+static muster_status list_variables(const supervisor *self, size_t index, strings *out,
+                                    muster_error *error)
+{
+    const supervisor_plan *plan = self->plan;
+    const post *which = &self->crowd.posts[index];
+    if (which->kind == POST_SERVER) {
+        return strings_add(out, span_of(children_variable(which->name.text, false).text), error);
+    }
+    if (which->kind == POST_ADDED ? which->is_replacement && which->has_worked
+                                  : self->crowd.has_ever_listened) {
+        TRY(add_all(out, plan->later_variables, error));
+    }
+    TRY(SET(out, error, REPORTS_VARIABLE "=%s:%s", self->socket.text,
+            self->holders[index].ticket.text));
+    if (which->kind == POST_ADDED) {
+        const bool has_gpu = index >= plan->cpu_workers;
+        TRY(SET(out, error, NAME_VARIABLE "=%s", which->name.text));
+        TRY(SET(out, error, RANK_VARIABLE));
+        TRY(SET(out, error, "MUSTER_GPU=%d", has_gpu));
+        TRY(SET(out, error, DEVICES_VARIABLE "=%s",
+                has_gpu ? plan->devices->items[index - plan->cpu_workers] : ""));
+    } else {
+        TRY(SET(out, error, NAME_VARIABLE));
+        TRY(SET(out, error, RANK_VARIABLE "=%zu", plan->first_rank + index));
+        TRY(SET(out, error, SIZE_VARIABLE "=%zu", plan->size));
+    }
+    return add_all(out, plan->variables, error);
+}
+
+static void start(supervisor *self, size_t index)
+{
+    const supervisor_plan *plan = self->plan;
+    post *which = &self->crowd.posts[index];
+    const bool serves = which->kind == POST_SERVER;
+    strings variables = {0};
+    process_plan how = {.words = serves ? plan->server_words : plan->words,
+                        .variables = &variables,
+                        .keeps_input = which->kind == POST_CHIEF,
+                        .outputs = {serves ? -1 : plan->output, STDERR_FILENO}};
+    if (index < plan->ranks) {
+        text_append(how.label.text, sizeof how.label.text, "[%zu] ", plan->first_rank + index);
+    } else {
+        text_append(how.label.text, sizeof how.label.text, "[%s] ", which->name.text);
+    }
+    muster_error error;
+    self->holders[index].ticket = random_name();
+    muster_status status = list_variables(self, index, &variables, &error);
+    if (status == MUSTER_OK) {
+        status = process_start(&self->holders[index].process, &how, &error);
+    }
+    strings_free(&variables);
+    which->wants_start = false;
+    if (status == MUSTER_OK) {
+        crowd_on_start(which);
+    } else {
+        crowd_fail(&self->crowd, status, error.text, now_ms());
+    }
+}
+
+static void hear_reports(supervisor *self)
+{
+    for (report heard; reports_receive(self->reports, &heard);) {
+        for (size_t i = 0; heard.kind != REPORT_ALIVE && i < self->crowd.count; i++) {
+            if (self->crowd.posts[i].now.is_alive &&
+                memcmp(heard.ticket, self->holders[i].ticket.text, sizeof heard.ticket) == 0) {
+                crowd_on_report(&self->crowd, &self->crowd.posts[i], &heard, now_ms());
+            }
+        }
+    }
+}
+
+static void send_signal(const process *to, int number)
+{
+    process_signal(to, number);
+    if (number == SIGINT || number == SIGTERM) { /* One that is frozen would never see it. */
+        process_signal(to, SIGCONT);
+    }
+}
+
+/* Servers get none: a checkpoint on the way out needs them, and they end with the chief. */
+static void pass_signals_on(supervisor *self)
+{
+    watcher *watch = self->plan->watcher;
+    const bool wants_stop = watch->stop_wanted;
+    unsigned signals = atomic_exchange(&watch->signals, 0);
+    if (wants_stop && signals == 0 && !self->has_passed_signal) {
+        signals = 1U << SIGTERM;
+    }
+    self->has_passed_signal |= (signals & (1U << SIGINT | 1U << SIGTERM | 1U << SIGUSR1)) != 0;
+    if ((signals & (1U << SIGINT | 1U << SIGTERM)) != 0) {
+        crowd_on_stop(&self->crowd, now_ms());
+    }
+    for (; signals != 0; signals &= signals - 1) {
+        for (size_t i = 0; i < self->crowd.count; i++) {
+            if (self->crowd.posts[i].kind != POST_SERVER) {
+                send_signal(&self->holders[i].process, __builtin_ctz(signals));
+            }
+        }
+    }
+}
+
+static void wait_for_news(supervisor *self)
+{
+    const size_t count = 2 * self->crowd.count;
+    int patience_ms = TICK_MS;
+    for (size_t i = 0; i < count; i++) {
+        const process *next = &self->holders[i / 2].process;
+        self->watched[i] =
+            (struct pollfd){next->pid != 0 ? next->outputs[i % 2].from : -1, POLLIN, 0};
+        patience_ms = next->pid != 0 && self->watched[i].fd < 0 ? EXIT_TICK_MS : patience_ms;
+    }
+    self->watched[count] = (struct pollfd){self->reports, POLLIN, 0};
+    poll(self->watched, count + 1, patience_ms);
+    for (size_t i = 0; i < count; i++) {
+        if (self->watched[i].revents != 0) {
+            process_relay(&self->holders[i / 2].process, i % 2);
+        }
+    }
+}
+
+static void attend(supervisor *self, size_t index)
+{
+    post *which = &self->crowd.posts[index];
+    process *running = &self->holders[index].process;
+    process_end how;
+    if (process_reap(running, &how)) {
+        hear_reports(self); /* All that it sent is there by now. */
+        crowd_on_exit(&self->crowd, which, how, now_ms());
+    }
+    const int number = which->now.is_alive ? crowd_signal_for(&self->crowd, which, now_ms()) : 0;
+    if (number != 0) {
+        send_signal(running, number);
+    }
+}
+
+static muster_status supervise(supervisor *self, muster_error *error)
+{
+    const supervisor_plan *plan = self->plan;
+    crowd *all = &self->crowd;
+    const phrase prefix = random_name();
+    TRY(reports_listen(&self->reports, &self->socket, error));
+    TRY(ALLOCATE(&all->posts, all->count, error));
+    TRY(ALLOCATE(&self->holders, all->count, error));
+    TRY(ALLOCATE(&self->watched, 2 * all->count + 1, error));
+    for (size_t i = 0; i < all->count; i++) {
+        all->posts[i] = plan_post(plan, i, prefix);
+    }
+    for (crowd_begin(all); !crowd_is_over(all);) {
+        for (size_t i = 0; i < all->count; i++) {
+            if (all->posts[i].wants_start) {
+                start(self, i);
+            }
+        }
+        wait_for_news(self);
+        pass_signals_on(self);
+        hear_reports(self);
+        for (size_t i = 0; i < all->count; i++) {
+            attend(self, i);
+        }
+    }
+    *error = all->reason;
+    return all->outcome;
+}
+
+muster_status supervisor_run(const supervisor_plan *plan, uint64_t *restarts, muster_error *error)
+{
+    supervisor self = {
+        .plan = plan,
+        .crowd = {.count = plan->ranks + plan->servers + plan->cpu_workers + device_count(plan),
+                  .is_whole = plan->ranks > 0 && plan->ranks == plan->size,
+                  .max_restarts = plan->max_restarts,
+                  .timeout_ms = plan->timeout_ms,
+                  .watcher = plan->watcher},
+        .reports = -1};
+    const muster_status status = supervise(&self, error);
+    *restarts = self.crowd.restarts;
+    if (self.reports >= 0) {
+        close(self.reports);
+    }
+    free(self.crowd.posts);
+    free(self.holders);
+    free(self.watched);
+    return status;
+}

@@ -1,0 +1,179 @@
+#include "runtime/tables.h"
+
+#include "runtime/bytes.h"
+
+muster_status tables_open(tables *self, presence *member, const _Atomic uint64_t *round,
+                          muster_error *error)
+{
+    self->presence = member;
+    self->round = round;
+    self->lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    /* A server may be busy with a large checkpoint. One that is gone fails the run sooner. */
+    self->servers.timeout_ms = MAX(member->facts.start_timeout_ms, 2 * member->timeout_ms);
+    self->servers.check = presence_wait_check;
+    self->servers.context = &self->wait;
+    TRY(ps_client_open(&self->servers, &member->key, error));
+    ps_client_use(&self->servers, &member->facts.team);
+    return MUSTER_OK;
+}
+
+static muster_status call(tables *self, const muster_table *which, Wire__TableCall__Verb verb,
+                          const ps_items sent[2], ps_items received, muster_error *error)
+{
+    presence *member = self->presence;
+    Wire__TableCall request = WIRE__TABLE_CALL__INIT;
+    request.verb = verb;
+    request.name = (char *)which->spec.name;
+    request.rank = (uint32_t)member->rank;
+    TRY(presence_check(member, error));
+    self->wait =
+        (presence_wait){.presence = member, .grace_ms = MAX(member->timeout_ms, PRESENCE_GRACE_MS)};
+    const bool holds_signal = interrupts_hold_broken_pipes(&member->interrupts);
+    const muster_status status =
+        ps_client_call(&self->servers, &request, *self->round, sent, received, error);
+    interrupts_drop_broken_pipes(holds_signal);
+    return status == MUSTER_LOST ? presence_explain(member, PRESENCE_GRACE_MS, error) : status;
+}
+
+static muster_status unlock(tables *self, muster_status status)
+{
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+static muster_status define(tables *self, const muster_table *wanted, muster_table **out,
+                            muster_error *error)
+{
+    const ps_items sent[2] = {{&wanted->spec, sizeof wanted->spec, NULL}};
+    TRY(call(self, wanted, WIRE__TABLE_CALL__VERB__DEFINE, sent, (ps_items){0}, error));
+    for (size_t i = 0; i < self->handles.count; i++) {
+        if (strcmp(self->handles.at[i]->spec.name, wanted->spec.name) == 0) {
+            *out = self->handles.at[i];
+            return MUSTER_OK;
+        }
+    }
+    TRY(ARRAY_RESERVE(&self->handles, self->handles.count + 1, error));
+    TRY(ALLOCATE(out, 1, error));
+    **out = *wanted;
+    self->handles.at[self->handles.count++] = *out;
+    return MUSTER_OK;
+}
+
+muster_status tables_define(tables *self, const muster_table *wanted, muster_table **out,
+                            muster_error *error)
+{
+    TRY(presence_lock(self->presence, &self->lock, error));
+    return unlock(self, define(self, wanted, out, error));
+}
+
+/* A counting sort, which keeps the order of an id's repeats. With no `ids`, they count from 0. */
+static muster_status group(tables *self, const uint64_t *ids, size_t count, muster_error *error)
+{
+    TRY(ARRAY_RESERVE(&self->keys, count, error));
+    TRY(ARRAY_RESERVE(&self->places, count, error));
+    size_t ends[SHARD_COUNT] = {0};
+    for (size_t i = 0; i < count; i++) {
+        ends[shard_of(key_of_id(ids != NULL ? ids[i] : i))]++;
+    }
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        self->starts[shard + 1] = self->starts[shard] + ends[shard];
+        ends[shard] = self->starts[shard];
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t key = key_of_id(ids != NULL ? ids[i] : i);
+        self->places.at[i] = (uint32_t)ends[shard_of(key)]++;
+        self->keys.at[self->places.at[i]] = key;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status move(tables *self, const muster_table *which, Wire__TableCall__Verb verb,
+                          const uint64_t *ids, size_t count, float *floats, muster_error *error)
+{
+    const size_t width = which->spec.width;
+    const size_t total = ids != NULL ? count * width : count; /* A dense table's last row is cut. */
+    const size_t rows = divide_up(total, width);
+    TRY(group(self, ids, rows, error));
+    TRY(ARRAY_RESERVE(&self->rows, rows * width, error));
+    const ps_items keys = {self->keys.at, sizeof(uint64_t), self->starts};
+    const ps_items grouped = {self->rows.at, width * sizeof(float), self->starts};
+    const bool pulls = verb == WIRE__TABLE_CALL__VERB__PULL;
+    if (pulls) {
+        TRY(call(self, which, verb, (ps_items[2]){keys}, grouped, error));
+    }
+    for (size_t i = 0; i < rows; i++) {
+        float *own = self->rows.at + self->places.at[i] * width;
+        const size_t size = MIN(width, total - i * width);
+        memcpy(pulls ? floats + i * width : own, pulls ? own : floats + i * width,
+               size * sizeof(float));
+        memset(own + size, 0, (width - size) * sizeof(float));
+    }
+    return pulls ? MUSTER_OK
+                 : call(self, which, verb, (ps_items[2]){keys, grouped}, (ps_items){0}, error);
+}
+
+muster_status tables_move(tables *self, const muster_table *which, Wire__TableCall__Verb verb,
+                          const uint64_t *ids, size_t count, float *floats, muster_error *error)
+{
+    TRY(presence_lock(self->presence, &self->lock, error));
+    return unlock(self, move(self, which, verb, ids, count, floats, error));
+}
+
+static int by_value(const void *one, const void *other)
+{
+    const uint64_t a = *(const uint64_t *)one;
+    const uint64_t b = *(const uint64_t *)other;
+    return (a > b) - (a < b);
+}
+
+/* Rows are only ever added, so those that were counted are still there to be listed. */
+static muster_status list(tables *self, const muster_table *which, byte_array *out,
+                          muster_error *error)
+{
+    size_t each[SHARD_COUNT + 1];
+    uint64_t counts[SHARD_COUNT];
+    for (size_t shard = 0; shard <= SHARD_COUNT; shard++) {
+        each[shard] = shard;
+    }
+    const ps_items counted = {counts, sizeof *counts, each};
+    TRY(call(self, which, WIRE__TABLE_CALL__VERB__COUNT, (ps_items[2]){{0}}, counted, error));
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        self->starts[shard + 1] = self->starts[shard] + counts[shard];
+    }
+    const size_t total = self->starts[SHARD_COUNT];
+    TRY(ARRAY_RESERVE(out, total * sizeof(uint64_t) + 1, error));
+    uint64_t *ids = (uint64_t *)out->at;
+    TRY(call(self, which, WIRE__TABLE_CALL__VERB__LIST, (ps_items[2]){counted},
+             (ps_items){ids, sizeof *ids, self->starts}, error));
+    for (size_t i = 0; i < total; i++) {
+        ids[i] = id_of_key(ids[i]);
+    }
+    qsort(ids, total, sizeof *ids, by_value);
+    out->count = total * sizeof *ids;
+    return MUSTER_OK;
+}
+
+muster_status tables_list(tables *self, const muster_table *which, muster_bytes *out,
+                          muster_error *error)
+{
+    byte_array ids = {0};
+    TRY(presence_lock(self->presence, &self->lock, error));
+    muster_status status = unlock(self, list(self, which, &ids, error));
+    if (status == MUSTER_OK) {
+        status = bytes_adopt(&ids, out, error);
+    }
+    free(ids.at);
+    return status;
+}
+
+void tables_close(tables *self)
+{
+    ps_client_close(&self->servers);
+    for (size_t i = 0; i < self->handles.count; i++) {
+        free(self->handles.at[i]);
+    }
+    free(self->handles.at);
+    free(self->keys.at);
+    free(self->places.at);
+    free(self->rows.at);
+}

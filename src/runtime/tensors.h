@@ -1,0 +1,36 @@
+/* Named tensors as messages of the bridge, and those that have come before they were asked for. No
+ * I/O. */
+#ifndef MUSTER_RUNTIME_TENSORS_H
+#define MUSTER_RUNTIME_TENSORS_H
+
+#include "base/array.h"
+#include "base/text.h"
+
+#include <muster/bridge.h>
+
+#define TENSORS_MAX_EARLY 4096
+#define TENSORS_MAX_EARLY_BYTES ((size_t)1 << 30)
+
+/* Starts as all zeros. */
+typedef struct {
+    ARRAY(byte_array) messages; /* In order of arrival. */
+    size_t bytes;
+} tensor_shelf;
+
+/* Replaces `out` with the message. A type, shape or size that makes no sense is MUSTER_INVALID. */
+MUST_USE muster_status tensor_pack(const char *name, uint64_t step, const muster_tensor *tensor,
+                                   byte_array *out, muster_error *error);
+
+/* Checks a message from the peer, and takes its content. */
+MUST_USE muster_status tensor_shelf_add(tensor_shelf *self, byte_array *message,
+                                        muster_error *error);
+
+/* Gives the caller the first tensor of that name and step, if there is one. */
+bool tensor_shelf_take(tensor_shelf *self, const char *name, uint64_t step, muster_tensor *out);
+
+/* Names the first that is still there, or is empty. */
+phrase tensor_shelf_describe(const tensor_shelf *self);
+
+void tensor_shelf_free(tensor_shelf *self);
+
+#endif

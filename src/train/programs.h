@@ -1,0 +1,17 @@
+/* The flags of a user's program: how `muster run` and `muster worker` hand them to it, and how it
+ * reads them. */
+#ifndef MUSTER_TRAIN_PROGRAMS_H
+#define MUSTER_TRAIN_PROGRAMS_H
+
+#include "runtime/settings.h"
+#include "train/task.h"
+
+/* `muster worker` with a PROGRAM, which begins at operand number `first`. */
+MUST_USE muster_status programs_add_workers(task *job, size_t first, muster_error *error);
+
+/* Reads the environment, and then for what that leaves unset the program's own NAME=VALUE `flags`,
+ * which may be NULL. `out` borrows from `given`. */
+MUST_USE muster_status programs_read_flags(const char *const *flags, options *given,
+                                           run_settings *out, muster_error *error);
+
+#endif
