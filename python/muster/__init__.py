@@ -1,10 +1,12 @@
 """Muster trains click and recommendation models, and lends its runtime to your own programs."""
 
+from ._bridge import Bridge
 from ._commands import evaluate, train
 from ._errors import (
     BusyError,
     DamagedError,
     Error,
+    FailedError,
     InvalidError,
     IoError,
     LostError,
@@ -12,22 +14,36 @@ from ._errors import (
     StoppedError,
     TimedOutError,
 )
+from ._farm import Batch, Farm, Job, Result
 from ._library import VERSION
+from ._metrics import Metrics
 from ._model import Model
+from ._parameters import Table
+from ._run import Run, join
 
 __version__ = VERSION
 
 __all__ = [
+    "Batch",
+    "Bridge",
     "BusyError",
     "DamagedError",
     "Error",
+    "FailedError",
+    "Farm",
     "InvalidError",
     "IoError",
+    "Job",
     "LostError",
+    "Metrics",
     "Model",
     "NoMemoryError",
+    "Result",
+    "Run",
     "StoppedError",
+    "Table",
     "TimedOutError",
     "evaluate",
+    "join",
     "train",
 ]

@@ -49,7 +49,7 @@ def _options_of(command: str) -> dict[str, _OptionInfo]:
     return {info.name.decode().replace("-", "_"): info for info in found}
 
 
-def _spell(value: object) -> str:
+def spell(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         return f"{value // datetime.timedelta(milliseconds=1)}ms"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
@@ -62,8 +62,8 @@ def _texts(keyword: str, info: _OptionInfo, value: Option) -> list[str | None]:
             raise InvalidError(f"{keyword} takes True or False, not {value!r}")
         return [None] if value else []
     if isinstance(value, str) or not isinstance(value, Iterable):
-        return [_spell(value)]
-    items = [_spell(item) for item in value]
+        return [spell(value)]
+    items = [spell(item) for item in value]
     if info.value.startswith(b"N,"):
         return [",".join(items)]
     if info.value.startswith(b"A,"):
@@ -126,7 +126,7 @@ class Job:
         def hear(_: object, kind: bytes, text: bytes) -> None:
             try:
                 fields = json.loads(text)
-                _log(kind.decode(), fields)
+                log_event(kind.decode(), fields)
                 if on_event is not None and not failures:
                     on_event(kind.decode(), fields)
             except BaseException as raised:
@@ -144,7 +144,7 @@ class Job:
         return result
 
 
-def _log(kind: str, fields: dict[str, Any]) -> None:
+def log_event(kind: str, fields: dict[str, Any]) -> None:
     if kind in ("note", "warning"):
         _LOG.log(logging.INFO if kind == "note" else logging.WARNING, "%s", fields["text"])
     elif kind == "epoch":
