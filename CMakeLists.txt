@@ -111,6 +111,8 @@ if(MUSTER_TESTS)
   target_link_libraries(muster_without_tls PRIVATE muster_static)
   add_executable(score_example examples/score.c) # Gives the linters its flags.
   target_link_libraries(score_example PRIVATE muster_shared)
+  add_executable(farm_example examples/runtime/farm.c)
+  target_link_libraries(farm_example PRIVATE muster_shared)
 endif()
 if(MUSTER_TESTS OR MUSTER_FUZZ)
   add_subdirectory(tests/fuzz)
