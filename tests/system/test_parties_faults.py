@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -71,7 +72,7 @@ def test_a_link_cut_between_shares_and_gradients_applies_no_batch_twice(joined, 
 
 
 @pytest.mark.parametrize(("role", "pipeline"), [("leader", 1), ("follower", 2)])
-def test_a_party_killed_after_any_commit_or_removal_ends_the_same(shim, joined, role, pipeline):
+def test_a_party_killed_at_any_commit_or_removal_ends_the_same(shim, joined, role, pipeline):
     flags = [*SMALL, "--epochs", 2, "--pipeline", pipeline, "--keep-checkpoints", 1]
     flags += ["--checkpoint-every", "16steps", "--timeout", "3s"]
     log = joined.directory / "calls"
@@ -89,9 +90,10 @@ def test_a_party_killed_after_any_commit_or_removal_ends_the_same(shim, joined, 
 
     results, whole = finish(start_both(0)), joined.models()
     calls = log.read_text().splitlines()
-    renames = [number for number, call in enumerate(calls, 1) if call.startswith("rename")]
-    assert len(renames) > 8
-    for number in renames:
+    moments = re.compile(r"rename\t.*|fsync\t.*/checkpoint")  # The latter is just before a commit.
+    numbers = [number for number, call in enumerate(calls, 1) if moments.fullmatch(call)]
+    assert len(numbers) > 12
+    for number in numbers:
         started = start_both(number)
         started[role].finish(-signal.SIGKILL)
         started[role] = joined.start_training(role, *flags)
