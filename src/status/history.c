@@ -89,8 +89,12 @@ static void add_saving(history *self, const json_t *sample)
 static void add_checkpoint(history *self, const json_t *sample)
 {
     const uint64_t step = json_count_at(json_object_get(sample, "fields"), "step");
-    keep_newest(self->checkpoints, MAX_CHECKPOINTS,
-                json_pack("{sf sI}", "at", time_of(self, sample), "step", (json_int_t)step));
+    const bool is_full = json_array_size(self->checkpoints) == MAX_CHECKPOINTS;
+    for (size_t i = 0; is_full && i < MAX_CHECKPOINTS / 2; i++) { /* Every other one goes. */
+        json_array_remove(self->checkpoints, i);
+    }
+    json_array_append_new(self->checkpoints, json_pack("{sf sI}", "at", time_of(self, sample),
+                                                       "step", (json_int_t)step));
 }
 
 static void add_message(history *self, const json_t *sample)

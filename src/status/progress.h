@@ -5,14 +5,19 @@
 #include "base/json.h"
 #include "base/text.h"
 
+typedef struct {
+    phrase name;
+    uint64_t done;
+    uint64_t total;      /* 0 if it is not known. */
+    uint64_t first_done; /* When it was first heard of. */
+    uint64_t first_ns;
+} stretch;
+
 /* Starts as {.moved_ns = now}. */
 typedef struct {
-    phrase stage;
-    uint64_t done;
-    uint64_t total; /* 0 if it is not known. */
+    stretch stage;
+    stretch before; /* Training that goes on after a validation keeps its rate, pauses included. */
     uint64_t moved_ns;
-    uint64_t first_done; /* When this stretch of the stage was first heard of. */
-    uint64_t first_ns;
     uint64_t rows; /* Of all stages. */
 } progress;
 

@@ -1,5 +1,6 @@
 """The live page and the report, in Chromium."""
 
+import json
 import os
 import signal
 
@@ -127,3 +128,34 @@ def test_a_join_shows_its_missing_peer_and_then_where_rows_do_not_join(browser, 
     assert browser.rows("join-by")[0][:6] == [SYNTAX, MARKUP, "0", "100", "0", "0.0%"]
     assert f"No row is joined where {SYNTAX} = {MARKUP}" in browser.text("#findings")
     assert not browser.each("img")
+
+
+def slices(member, seconds):
+    figures = {"count": 200, "sum": 200 * seconds, "p50": seconds}
+    return {"name": "slice_seconds", "tags": {"member": member}, **figures}
+
+
+def rate(side, value):
+    return {"name": "join_rate", "tags": {"side": side}, "value": value}
+
+
+def test_each_finding_appears_only_past_its_threshold(browser, clicks, tmp_path):
+    train(clicks, tmp_path, "--max-steps", 1)
+    open_report(browser, tmp_path)
+    members = [{"name": name} for name in "abc"]
+    sink = {"sink": "s", "trouble": "it is down", "failing": False}
+    for change, finding in [
+        ({"series": [slices("a", 1), slices("b", 1), slices("c", 1.9)]}, None),
+        ({"series": [slices("a", 1), slices("b", 1), slices("gone", 9)]}, None),
+        ({"series": [slices("a", 1), slices("c", 3)]}, "c takes 3 s for a slice, and others 1 s."),
+        ({"spent": {"compute": 8, "checkpoints": 3}}, None),
+        ({"spent": {"compute": 6, "checkpoints": 6}}, "50.0% of the time goes on checkpoints"),
+        ({"series": [rate("own", 0.01), rate("peer", 0.9)]}, None),
+        ({"series": [rate("own", 0.01), rate("peer", 0.02)]}, "Only 1.0% of the rows here"),
+        ({"sinks": [{**sink, "dropped": 0}]}, None),
+        ({"sinks": [{**sink, "dropped": 7}]}, "Metrics for s: it is down; 7 dropped."),
+        ({"state": "running", "link": {"up": True, "waiting_seconds": 9}}, "waiting for 9 s"),
+    ]:
+        changed = json.dumps({"members": members, **change})
+        found = browser.evaluate(f"findings({{...firstState, ...{changed}}})")
+        assert [finding in text for text in found] == ([True] if finding else []), found

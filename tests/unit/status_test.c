@@ -127,9 +127,9 @@ static void time_left_follows_the_stage_and_standing_still_shows(void **state)
         double left;
         double idle;
     } rows[] = {
-        {1, "reading", 0, NAN, 0},     {2, "reading", 50, 1, 0},   {3, "training", 20, NAN, 0},
-        {5, "training", 40, 6, 0},     {9, "training", 40, 18, 4}, {10, "training", 10, NAN, 0},
-        {11, "training", 100, NAN, 0},
+        {1, "reading", 0, NAN, 0},     {2, "reading", 50, 1, 0},    {3, "training", 20, NAN, 0},
+        {5, "training", 40, 6, 0},     {9, "training", 40, 18, 4},  {10, "training", 10, NAN, 0},
+        {11, "validating", 0, NAN, 0}, {14, "training", 30, 14, 0}, {15, "training", 100, NAN, 0},
     };
     progress it = {0};
     for (size_t i = 0; i < COUNT_OF(rows); i++) {

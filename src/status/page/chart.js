@@ -6,7 +6,7 @@
 /** @typedef {{name: string, spell: Spelling, from?: number, to?: number}} Axis */
 /** @typedef {{lines: Line[], x: Axis, y: Axis, marks?: Mark[], hasDiagonal?: boolean}} Plan */
 
-const FRAME = { width: 580, height: 200, left: 52, right: 566, top: 8, bottom: 164 };
+const FRAME = { width: 580, height: 236, left: 52, right: 566, top: 8, bottom: 200 };
 const MOST_DOTS = 40;
 
 /**

@@ -35,6 +35,7 @@
 
 const STUCK_SECONDS = 5;
 const SLOW_WORKER = 2; // Times the others' median.
+const FEWEST_SLICES = 100;
 const LOW_JOIN_RATE = 0.1;
 
 /** @type {(state: State, name: string, tags?: Record<string, string>) => Sample[]} */
@@ -48,8 +49,9 @@ const valueOf = (state, name, tags) => seriesOf(state, name, tags)[0]?.value ?? 
 /** @typedef {(state: State) => string[]} Finder */
 
 /** @type {Finder} */
-function findStall({ state, progress, members, link }) {
-  if (state !== "running") {
+function findStall(state) {
+  const { progress, members, link } = state;
+  if (state.state !== "running") {
     return [];
   }
   if (link && !link.up) {
@@ -59,9 +61,12 @@ function findStall({ state, progress, members, link }) {
     return [`The other party is connected, and has kept this one waiting for ${duration(link.waiting_seconds)}.`];
   }
   const wish = members?.[0]?.waiting_for;
-  const cause = wish ? ` The coordinator is waiting for ${wish}.` : "";
+  const cores = valueOf(state, "busy_cores", { member: "coordinator" }) ?? 0;
+  const cause = wish
+    ? `The coordinator is waiting for ${wish}.`
+    : `The process keeps ${cores.toFixed(1)} cores busy.`;
   return progress.idle_seconds >= STUCK_SECONDS
-    ? [`No progress for ${duration(progress.idle_seconds)}.${cause}`]
+    ? [`No progress for ${duration(progress.idle_seconds)}. ${cause}`]
     : [];
 }
 
@@ -69,8 +74,9 @@ function findStall({ state, progress, members, link }) {
 function findSlowWorkers(state) {
   const present = new Set(state.members?.map((member) => member.name));
   const times = seriesOf(state, "slice_seconds")
-    .filter((sample) => present.has(sample.tags.member))
-    .map((sample) => ({ name: sample.tags.member, usual: sample.p50 ?? 0 }))
+    .filter((sample) => present.has(sample.tags.member) && (sample.count ?? 0) >= FEWEST_SLICES)
+    .map(({ tags, p50 = 0, sum = 0, count = 1 }) =>
+      ({ name: tags.member, usual: state.state === "running" ? p50 : sum / count }))
     .sort((one, other) => one.usual - other.usual);
   const median = times[Math.floor((times.length - 1) / 2)]?.usual;
   return times
