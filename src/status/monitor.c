@@ -8,6 +8,7 @@
 #include "status/progress.h"
 
 #define STATE_VERSION 1
+#define METRICS_VERSION 1
 #define LONGEST_REPORT ((size_t)64 << 20)
 
 struct monitor {
@@ -278,8 +279,9 @@ void monitor_begin(monitor *self, const claim *owner, const char *id, uint64_t s
     }
     publisher_begin(self->publisher, id, owner->directory.text, step);
     registry_event(self->watcher->metrics, "start", NULL,
-                   json_pack("{sI sI sf}", "step", (json_int_t)step, "generation",
-                             (json_int_t)owner->generation, "opened", board_opened(self->board)));
+                   json_pack("{si sI sI sf}", "version", METRICS_VERSION, "step", (json_int_t)step,
+                             "generation", (json_int_t)owner->generation, "opened",
+                             board_opened(self->board)));
     publisher_publish(self->publisher); /* That event comes before all that is timed from it. */
     self->owner = owner;
 }
