@@ -29,12 +29,20 @@ static word family_of(const json_t *sample)
     return safe_word("muster_", json_text_at(sample, "name"), ending);
 }
 
-static muster_status append_label(byte_array *out, bool is_first, const char *key,
+/* Prometheus keeps some names for itself, and refuses a whole scrape for one misuse. */
+static word label_of(const char *key)
+{
+    const word plain = safe_word("", key, "");
+    const bool is_taken = plain.text[0] == '_' || key[0] == '\0' || strcmp(key, "quantile") == 0;
+    return is_taken ? safe_word("tag_", key, "") : plain;
+}
+
+static muster_status append_label(byte_array *out, bool is_first, const char *name,
                                   const char *value, muster_error *error)
 {
-    const word name = safe_word("", key, "");
+
     TRY(TEXT(out, is_first ? "{" : ","));
-    TRY(TEXT(out, name.text));
+    TRY(TEXT(out, name));
     TRY(TEXT(out, "=\""));
     for (; *value != '\0'; value++) {
         TRY(ARRAY_APPEND(out, "\\", strchr("\\\"\n", *value) != NULL, error));
@@ -54,7 +62,8 @@ static muster_status append_line(byte_array *out, const json_t *sample, const ch
     TRY(TEXT(out, family.text));
     TRY(TEXT(out, ending));
     json_object_foreach (json_object_get(sample, "tags"), key, tag) {
-        TRY(append_label(out, labels++ == 0, key, json_string_value(tag), error));
+        const word name = label_of(key);
+        TRY(append_label(out, labels++ == 0, name.text, json_string_value(tag), error));
     }
     if (quantile != NULL) {
         TRY(append_label(out, labels++ == 0, "quantile", quantile, error));

@@ -147,10 +147,16 @@ static size_t find_reader(span name)
     return index;
 }
 
+/* A program's own metrics are its members', and may have any name and fields. */
+static bool is_foreign(const json_t *sample)
+{
+    return tag_of(sample, "member")[0] != '\0';
+}
+
 void history_add(history *self, const json_t *sample)
 {
     const size_t index = find_reader(span_of(json_text_at(sample, "name")));
-    if (index < COUNT_OF(readers)) {
+    if (index < COUNT_OF(readers) && !is_foreign(sample)) {
         readers[index].add(self, sample);
     }
 }
@@ -186,7 +192,7 @@ static void read_lines(history *self, FILE *in, uint64_t step)
         }
         json_t *sample = json_loads(line, 0, NULL);
         is_past = sample == NULL || json_count_at(sample, "step") > step;
-        if (!is_past && span_is(name_in(line), "start")) {
+        if (!is_past && span_is(name_in(line), "start") && !is_foreign(sample)) {
             self->origin = json_real_at(json_object_get(sample, "fields"), "opened") - self->latest;
         }
         if (!is_past) {

@@ -160,6 +160,9 @@ static const http_route routes[] = {
 static path name_of(const char *directory)
 {
     path whole = path_format("%s", directory);
+    for (size_t end = strlen(whole.text); end > 1 && whole.text[end - 1] == '/'; end--) {
+        whole.text[end - 1] = '\0';
+    }
     char real[PATH_MAX];
     path name = path_format("%s", basename(realpath(directory, real) != NULL ? real : whole.text));
     text_make_printable(name.text);

@@ -153,13 +153,12 @@ static muster_status take_start(trainer *self, muster_error *error)
  * other settings, and keeps its id in run.json. */
 static muster_status name_history(const trainer *self, phrase *id, muster_error *error)
 {
-    run_record record;
-    TRY(run_file_read(self->run, &record, error));
+
     char *identity = json_dumps(self->loop.identity, JSON_SORT_KEYS);
     if (identity == NULL) {
         return FAIL_MEMORY(error);
     }
-    *id = text_hex(checksum_of((span[]){span_of(record.id.text), span_of(identity)}, 2));
+    *id = text_hex(checksum_of((span[]){span_of(hub_run_id(self->hub)), span_of(identity)}, 2));
     free(identity);
     return MUSTER_OK;
 }

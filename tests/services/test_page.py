@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 from browser import Browser
 from endless import Run
-from harness import run, train, wait_until
+from harness import ROOT, run, train, wait_until
 from parties import Pair, finish, table
 from runs import EVERY_ROW
 from watching import HTTP, MARKUP, OFTEN, SYNTAX, own_file, page_url, write_awkward
@@ -159,3 +160,19 @@ def test_each_finding_appears_only_past_its_threshold(browser, clicks, tmp_path)
         changed = json.dumps({"members": members, **change})
         found = browser.evaluate(f"findings({{...firstState, ...{changed}}})")
         assert [finding in text for text in found] == ([True] if finding else []), found
+
+
+PROGRAM = """
+import muster, sys
+with muster.join() as run:
+    run.metrics.add(sys.argv[1], 7)
+    run.metrics.event("best_validation", {})
+"""
+
+
+def test_the_report_of_a_program_lists_its_own_metrics(browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    run("run", "-n", 1, "--out", tmp_path, "--", sys.executable, "-c", PROGRAM, MARKUP)
+    open_report(browser, tmp_path)
+    assert {row[0]: row[2] for row in browser.rows("series")}[MARKUP] == "7"
+    assert not browser.each("img")

@@ -89,6 +89,8 @@ static void prometheus_gets_families_totals_and_escaped_labels(void **state)
         {GAUGE("1", "{\"k\":\"a\"}") "," COUNTER("5") "," COUNTER("12") "," GAUGE("null", "{}"),
          HEAD("muster_g", "gauge") "muster_g{k=\"a\"} 1\nmuster_g NaN\n" HEAD(
              "muster_c_total", "counter") "muster_c_total 12\n"},
+        {GAUGE("1", "{\"quantile\":\"a\",\"__name__\":\"b\"}"),
+         HEAD("muster_g", "gauge") "muster_g{tag_quantile=\"a\",tag___name__=\"b\"} 1\n"},
         {EVENT "," EVENT, HEAD("muster_e_events_total", "counter") "muster_e_events_total 2\n"},
         {TIMER "," TIMER,
          HEAD("muster_t",

@@ -51,6 +51,7 @@ static void history_is_read_up_to_a_step_and_leaves_out_the_pause_between_proces
         LINE("1T00:00:11", 10, "rows_per_second", "\"value\":7")
         LINE("1T00:00:11", 10, "phase_seconds", "\"tags\":{\"phase\":\"pull\"},\"sum\":2")
         LINE("2T00:00:01", 10, "start", "\"fields\":{\"opened\":86400}")
+        LINE("2T00:00:02", 10, "start", "\"tags\":{\"member\":\"a\"},\"fields\":{}")
         LINE("2T00:00:05", 20, "rows_per_second", "\"value\":8")
         LINE("2T00:00:05", 20, "phase_seconds", "\"tags\":{\"phase\":\"pull\"},\"sum\":3")
         LINE("2T00:00:05", 20, "auc", "\"tags\":{\"split\":\"valid\"},\"value\":0.75")

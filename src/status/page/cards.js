@@ -193,6 +193,17 @@ const stagesCard = (state) =>
       [tags.stage, whole(valueOf(state, "input_index", tags)), duration(p50), duration(p99)])));
 
 /** @type {Card} */
+const seriesCard = ({ command, series }) =>
+  titled("Latest figures", command === "run" && table(["name", "tags", "#value", "#timings", "#median"],
+    series.map(({ name, tags, value, count, p50 }) => [
+      name,
+      Object.entries(tags).map(([key, text]) => `${key}=${text}`).join(" "),
+      Number.isInteger(value) ? whole(value) : brief(value),
+      whole(count),
+      duration(p50),
+    ])));
+
+/** @type {Card} */
 const sinksCard = ({ sinks }) =>
   titled("Metrics", table(["sink", "#sent", "#queued", "#dropped"], sinks.map((sink) =>
     [sink.sink, whole(sink.sent), whole(sink.queued), whole(sink.dropped)])));
@@ -228,6 +239,7 @@ const CARDS = [
   ["time", timeCard],
   ["join", joinCard],
   ["members", membersCard, true],
+  ["series", seriesCard, true],
   ["link", linkCard, true],
   ["join-by", joinByCard, true],
   ["roc", rocCard],

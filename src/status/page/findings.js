@@ -65,7 +65,8 @@ function findStall(state) {
   const cause = wish
     ? `The coordinator is waiting for ${wish}.`
     : `The process keeps ${cores.toFixed(1)} cores busy.`;
-  return progress.idle_seconds >= STUCK_SECONDS
+  const isMeasured = state.command !== "run"; // A program of the user's reports no progress.
+  return isMeasured && progress.idle_seconds >= STUCK_SECONDS
     ? [`No progress for ${duration(progress.idle_seconds)}. ${cause}`]
     : [];
 }
