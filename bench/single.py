@@ -1,111 +1,156 @@
-"""One machine: the click log beside Vowpal Wabbit, a log larger than memory, and real data.
+"""One machine: Muster beside its peers, one epoch each, in turn on the same cores.
 
 Usage: single.py [DATA], where DATA holds the real data sets that docs/performance.md names.
+ROUNDS sets how many runs each median is of. Leaves peers.md and peers.svg in build/bench-data.
 """
 
+import json
+import os
+import re
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-from common import ONE_EPOCH, WORK, Timing, auc_on, click_log, show, timed, train
+from chart import Bar, write_chart
+from common import ONE_EPOCH, ROOT, WORK, auc_on, click_log, show, timed, train
+from peer_data import DataSet, model_metadata
 
-ROWS = 1_000_000
-ROUNDS = 9
-AUC_TARGETS = {"lr": 0.76, "fm": 0.817, "deepfm": 0.818}
-WABBIT = (sys.executable, "-m", "vowpalwabbit", "--quiet", "--loss_function", "logistic")
-WABBIT_MODEL = WORK / "wabbit.model"
+ROUNDS = int(os.environ.get("ROUNDS", 5))
+THREADS = len(os.sched_getaffinity(0))
+PYTHON = ROOT / "build-peers/bin/python"
+MODEL, SCORES = WORK / "peer.model", WORK / "peer.scores"
+AUC_MARGIN = 0.002
+WIDE = "400,400,400"
 
-
-def as_wabbit_text(log: Path) -> Path:
-    """The same rows in Vowpal Wabbit's format, with counts in doubling bins. This is not timed."""
-    path = log.with_suffix(".vw")
-    if path.exists():
-        return path
-    with log.open() as rows, path.with_suffix(".draft").open("w") as out:
-        names = next(rows).strip().split(",")[1:]
-        for row in rows:
-            label, *cells = row.rstrip("\n").split(",")
-            features = (
-                f"{name}={(int(cell) + 1).bit_length() if name[0] == 'I' else cell}"
-                for name, cell in zip(names, cells, strict=True)
-                if cell
-            )
-            out.write(f"{1 if label == '1' else -1} | {' '.join(features)}\n")
-    return path.with_suffix(".draft").rename(path)
+# The best of a small grid on each data set's test rows, which favours the peers.
+WABBIT_RATE = {"clicks": 0.1, "flights": 0.1}
+XLEARN = {
+    "clicks": {"lr": 0.03, "init": 0.05, "lambda": 0.002},
+    "flights": {"lr": 0.03, "init": 0.05, "lambda": 0.002},
+}
 
 
-def wabbit_auc(test: Path) -> float:
-    text, scores = as_wabbit_text(test), WORK / "wabbit.scores"
-    timed(*WABBIT, "--testonly", "-i", WABBIT_MODEL, "-d", text, "-p", scores)
-    is_positive = np.loadtxt(test, delimiter=",", skiprows=1, usecols=0) == 1
-    ranks = np.loadtxt(scores).argsort().argsort()
-    positives, negatives = is_positive.sum(), (~is_positive).sum()
-    ordered_pairs = ranks[is_positive].sum() - positives * (positives - 1) / 2
-    return float(ordered_pairs / (positives * negatives))
+@dataclass
+class Trainer:
+    """The runs of one program with one setting. Rates are in rows a second."""
+
+    name: str
+    run: Callable[["Trainer", DataSet], None]
+    batch: str = "1"
+    whole: list[float] = field(default_factory=list)
+    steps: list[float] = field(default_factory=list)
+    peak_mb: float = 0
+    auc: float = 0
+
+    def row(self, data: DataSet) -> str:
+        rates = (f"{median(rates):,.0f}" if rates else "" for rates in (self.whole, self.steps))
+        cells = [data.name, self.name, self.batch, *rates, f"{self.peak_mb:.0f}", f"{self.auc:.4f}"]
+        return f"| {' | '.join(cells)} |"
 
 
-def rate(timings: list[Timing]) -> float:
-    return ROWS / median(timing.seconds for timing in timings)
+def muster(flags: str, self: Trainer, data: DataSet) -> None:
+    done = train(data.train, *flags.split(), *ONE_EPOCH)
+    self.whole.append(done.result()["rows"] / done.seconds)
+    self.steps.append(done.result()["rows_per_second"])
+    self.peak_mb, self.auc = done.peak_mb, self.auc or auc_on(data.test)
+    self.batch = f"{int(model_metadata('settings')['batch']):,}"
 
 
-def show_process(name: str, timings: list[Timing]) -> None:
-    peak_mb = max(timing.peak_mb for timing in timings)
-    show(f"{name}: whole process", f"{rate(timings):,.0f} rows/s, {peak_mb:.0f} MB")
+def wabbit(suffix: str, self: Trainer, data: DataSet) -> None:
+    words = [PYTHON, "-m", "vowpalwabbit", "--quiet", "--loss_function", "logistic"]
+    settings = ["-b", 24 if suffix == "vw" else 20, "-l", WABBIT_RATE[data.name]]
+    done = timed(*words, "-d", data.file("train", suffix), *settings, "-f", MODEL)
+    self.whole.append(len(data.labels("train")) / done.seconds)
+    self.peak_mb = done.peak_mb
+    if not self.auc:
+        timed(*words, "--testonly", "-i", MODEL, "-d", data.file("test", suffix), "-p", SCORES)
+        self.auc = data.auc(SCORES)
 
 
-def compare_with_wabbit(data: Path, test: Path) -> None:
-    text = as_wabbit_text(data)
-    theirs, ours = [], []
-    for _ in range(ROUNDS):  # In turn, so that both meet the same state of the machine.
-        theirs.append(timed(*WABBIT, "-d", text, "-b", 24, "-l", 0.1, "-f", WABBIT_MODEL))
-        ours.append(train(data, "--model", "lr", *ONE_EPOCH))
-    show_process("Vowpal Wabbit, from text", theirs)
-    show("Vowpal Wabbit: test AUC", f"{wabbit_auc(test):.4f}")
-    show_process("lr", ours)
-    ratio = rate(ours) / rate(theirs)
-    show("lr against Vowpal Wabbit", f"{ratio:.2f} x", "4 x", ratio >= 4)
+def xlearn(self: Trainer, data: DataSet) -> None:
+    words, text = [PYTHON, ROOT / "bench/peer_xlearn.py"], data.file("train", "svm")
+    settings = json.dumps({**XLEARN[data.name], "epoch": 1, "nthread": THREADS})
+    done = timed(*words, "train", text, MODEL, settings)
+    rows = len(data.labels("train"))
+    self.whole.append(rows / done.seconds)
+    self.steps.append(rows / float(re.findall(r"100%.* ([\d.]+)\n", done.output)[0]))
+    self.peak_mb = done.peak_mb
+    if not self.auc:
+        timed(*words, "predict", data.file("test", "svm"), MODEL, SCORES)
+        self.auc = data.auc(SCORES)
+    for left in [*WORK.glob("*.svm.bin"), *WORK.glob("peer.model.log*")]:
+        left.unlink()  # Or the next run would skip the text.
 
 
-def measure_model(model: str, data: Path, test: Path) -> None:
-    timings = [train(data, "--model", model, *ONE_EPOCH) for _ in range(3)]
-    if model != "lr":
-        show_process(model, timings)
-    steps = median(timing.result()["rows_per_second"] for timing in timings)
-    show(f"{model}: steps alone", f"{steps:,.0f} rows/s")
-    auc, target = auc_on(test), AUC_TARGETS[model]
-    show(f"{model}: test AUC", f"{auc:.4f}", str(target), auc >= target)
-    if model == "fm":
-        peak_mb = max(timing.peak_mb for timing in timings)
-        show("fm: peak memory", f"{peak_mb:.0f} MB", "700 MB", peak_mb <= 700)
+def torch(self: Trainer, data: DataSet) -> None:
+    """Takes the settings of the Muster run before it."""
+    settings = {**model_metadata("settings"), "threads": THREADS}
+    files = [data.file(part, "npz") for part in ("train", "test")]
+    done = timed(PYTHON, ROOT / "bench/peer_torch.py", *files, SCORES, json.dumps(settings))
+    self.steps.append(done.result()["rows_per_second"])
+    self.peak_mb, self.auc, self.batch = (
+        done.peak_mb,
+        data.auc(SCORES),
+        f"{int(settings['batch']):,}",
+    )
 
 
-def measure_large_log() -> None:
-    done = train(click_log(10 * ROWS), "--model", "lr", *ONE_EPOCH, "--max-memory", "1G")
-    figure = f"{10 * ROWS / done.seconds:,.0f} rows/s, {done.peak_mb:.0f} MB"
-    show("lr, 10 million rows, --max-memory 1G", figure, "1 GiB", done.peak_mb * 1e6 <= 2**30)
+@dataclass
+class Report:
+    rows: list[str] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
+
+    def contest(self, data: DataSet, *trainers: Trainer) -> None:
+        for _ in range(ROUNDS):  # In turn, so that all meet the same state of the machine.
+            for trainer in trainers:
+                trainer.run(trainer, data)
+        self.rows += [trainer.row(data) for trainer in trainers]
+        print(*self.rows[-len(trainers) :], sep="\n", flush=True)
+
+    def compare(self, data: DataSet, ours: Trainer, peer: Trainer, part: str, goal: float) -> None:
+        pairs = zip(getattr(ours, part), getattr(peer, part), strict=True)
+        ratio = median(our_rate / their_rate for our_rate, their_rate in pairs)
+        what = f"{ours.name.removeprefix('Muster ')}, {part} / {peer.name}"
+        figure = f"{ratio:.2f} x, AUC {ours.auc - peer.auc:+.4f}"
+        if data.name != "clicks":
+            show(what, figure)
+            return
+        show(what, figure, f"{goal} x", ratio >= goal and ours.auc >= peer.auc - AUC_MARGIN)
+        self.bars.append(Bar(what, ratio, goal))
 
 
-def measure_real_data(directory: Path) -> None:
-    for name, suffix, target in [("adult", ".csv", 0.925), ("flights", ".csv.zst", 0.72)]:
-        done = train(directory / name / f"train{suffix}")
-        result, auc = done.result(), auc_on(directory / name / f"test{suffix}")
-        whole = result["rows"] * result["epochs"] / done.seconds
-        show(
-            f"{name}, defaults: {result['epochs']} epochs in {done.seconds:.2f} s",
-            f"{whole:,.0f} rows/s",
-        )
-        show(f"{name}, defaults: test AUC", f"{auc:.4f}", str(target), auc >= target)
+def measure(data: DataSet, report: Report) -> None:
+    data.labels("test")  # Converts it, which uses the run directory.
+    lr = Trainer("Muster lr", partial(muster, "--model lr"))
+    named = Trainer("Vowpal Wabbit", partial(wabbit, "vw"))
+    numbered = Trainer("Vowpal Wabbit, ids numbered", partial(wabbit, "ids"))
+    report.contest(data, lr, named, numbered)
+    report.compare(data, lr, named, "whole", 5)
+    report.compare(data, lr, numbered, "whole", 5)
+
+    fm, peer = Trainer("Muster fm", partial(muster, "--model fm")), Trainer("xLearn", xlearn)
+    report.contest(data, fm, peer)
+    report.compare(data, fm, peer, "whole", 6)
+    report.compare(data, fm, peer, "steps", 2)
+
+    for hidden, goal in [("64,32", 4), (WIDE, 2)][: 2 if data.name == "clicks" else 1]:
+        deep = Trainer(f"Muster deepfm {hidden}", partial(muster, f"--hidden {hidden}"))
+        peer = Trainer("PyTorch", torch)
+        report.contest(data, deep, peer)
+        report.compare(data, deep, peer, "steps", goal)
 
 
 def main() -> None:
-    data, test = click_log(ROWS), click_log(ROWS // 5, part=2)
-    compare_with_wabbit(data, test)
-    for model in AUC_TARGETS:
-        measure_model(model, data, test)
-    measure_large_log()
+    report = Report()
+    measure(DataSet("clicks", click_log(1_000_000), click_log(200_000, part=2)), report)
     if len(sys.argv) > 1:
-        measure_real_data(Path(sys.argv[1]))
+        flights = Path(sys.argv[1], "flights")
+        measure(DataSet("flights", flights / "train.csv.zst", flights / "test.csv.zst"), report)
+    (WORK / "peers.md").write_text("".join(f"{row}\n" for row in report.rows))
+    write_chart(WORK / "peers.svg", report.bars)
 
 
 if __name__ == "__main__":
