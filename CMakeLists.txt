@@ -3,6 +3,7 @@ project(muster VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "Trainer for click and recommendation models, and its runtime")
 
 option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
+option(MUSTER_GPU "Build the module for GPU workers, if nvcc is there" ON)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
 option(MUSTER_FUZZ "Build libFuzzer targets, with clang" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
@@ -60,6 +61,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/kernel/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mbmi")
   set_source_files_properties(src/kernel/avx512.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mfma;-mbmi")
+set_source_files_properties(src/kernel/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512bw;-mavx512bf16;-mfma;-mbmi")
 else()
   list(FILTER sources EXCLUDE REGEX "kernel/avx")
 endif()
@@ -80,7 +83,8 @@ add_library(muster_objects OBJECT ${sources})
 target_include_directories(muster_objects PUBLIC include PRIVATE src)
 target_include_directories(muster_objects SYSTEM PUBLIC ${generated})
 target_compile_definitions(muster_objects PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
-target_link_libraries(muster_objects PUBLIC PkgConfig::JANSSON PkgConfig::LIBRARIES Threads::Threads m)
+target_link_libraries(muster_objects PUBLIC PkgConfig::JANSSON PkgConfig::LIBRARIES Threads::Threads m
+                      ${CMAKE_DL_LIBS})
 
 include(cmake/page.cmake OPTIONAL)
 
@@ -98,6 +102,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(muster ${cli_sources})
 target_link_libraries(muster PRIVATE muster_static)
 
+include(cmake/gpu.cmake)
 include(cmake/install.cmake)
 
 if(MUSTER_TESTS)

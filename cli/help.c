@@ -8,12 +8,14 @@ static const struct {
     const char *command;
     const char *text;
 } EXAMPLES[] = {
-    {"train", "  muster train clicks.csv --label clicked --out run\n"
-              "  muster train logs/ --label clicked --out run --model fm --epochs 1 --holdout 0\n"
-              "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
-              "  zcat a.tsv.gz | muster train - --label y --multi tags --ignore time --out run\n"
-              "  muster train clicks.csv --label clicked --out run --servers 2 --workers 4\n"
-              "  srun -n 8 muster train clicks.csv --label clicked --out run --servers 2\n"},
+    {"train",
+     "  muster train clicks.csv --label clicked --out run\n"
+     "  muster train logs/ --label clicked --out run --model fm --epochs 1 --holdout 0\n"
+     "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
+     "  zcat a.tsv.gz | muster train - --label y --multi tags --ignore time --out run\n"
+     "  muster train clicks.csv --label clicked --out run --servers 2 --workers 4\n"
+     "  muster train clicks.csv --label clicked --out run --gpu --batch 16384 --slice 2048\n"
+     "  srun -n 8 muster train clicks.csv --label clicked --out run --servers 2\n"},
     {"predict", "  muster predict run new.csv --keep id --out scores.csv\n"},
     {"eval", "  muster eval run test.csv --group user_id --json\n"},
     {"status", "  muster status run\n"},

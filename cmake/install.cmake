@@ -41,6 +41,8 @@ install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 
 set(CPACK_GENERATOR DEB)
+# Without the GPU module, which would make every user of the package install cuBLAS.
+set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} muster Unspecified /)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "Muster maintainers")
 set(CPACK_PACKAGE_DESCRIPTION "Trains logistic regression, FM and DeepFM from CSV, on one machine, on a

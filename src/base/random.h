@@ -16,8 +16,14 @@ typedef enum {
     RANDOM_NEGATIVE,
 } random_purpose;
 
+#ifdef __CUDACC__
+#define RANDOM_ANYWHERE __host__ __device__
+#else
+#define RANDOM_ANYWHERE
+#endif
+
 /* Output number `position` of the SplitMix64 generator seeded with `stream`. */
-static inline uint64_t random_at(uint64_t stream, uint64_t position)
+RANDOM_ANYWHERE static inline uint64_t random_at(uint64_t stream, uint64_t position)
 {
     uint64_t bits = stream + (position + 1) * UINT64_C(0x9e3779b97f4a7c15);
     bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);

@@ -9,17 +9,21 @@
 
 #define VARIABLE "MUSTER_CHILD" /* PARENT:SHARES_STOP:NAME */
 
+#define GPU_VARIABLE "MUSTER_CHILD_GPU"
+
 struct child {
     uv_process_t process;
     children *family;
     child *next;
     member_role role;
     phrase name;
+    size_t gpu; /* As in a parentage. */
     bool is_given_up;
     bool was_deserted; /* This process has been frozen for longer than the child waits. */
 };
 
-static muster_status spawn(children *self, member_role role, phrase name, muster_error *error);
+static muster_status spawn(children *self, member_role role, phrase name, size_t gpu,
+                           muster_error *error);
 
 static void free_child(uv_handle_t *process)
 {
@@ -38,7 +42,7 @@ static bool restart(children *self, const child *lost, phrase name, const char *
         return false;
     }
     muster_error error;
-    if (spawn(self, lost->role, name, &error) != MUSTER_OK) {
+    if (spawn(self, lost->role, name, lost->gpu, &error) != MUSTER_OK) {
         watcher_warn(self->watcher, "%s %s; %s", lost->name.text, what_happened, error.text);
         return false;
     }
@@ -118,8 +122,10 @@ static int start_process(children *self, child *started, char **words)
     char **variables = words + count + 3;
     char **next = variables;
     *next++ = setting.text;
+    path device = path_format(GPU_VARIABLE "=%zu", started->gpu);
+    *next++ = device.text;
     for (char **inherited = environ; *inherited != NULL; inherited++) {
-        if (strncmp(*inherited, VARIABLE "=", sizeof VARIABLE) != 0) {
+        if (strncmp(*inherited, VARIABLE, strlen(VARIABLE)) != 0) {
             *next++ = *inherited;
         }
     }
@@ -135,20 +141,21 @@ static int start_process(children *self, child *started, char **words)
     return uv_spawn(self->loop, &started->process, &how);
 }
 
-static muster_status spawn(children *self, member_role role, phrase name, muster_error *error)
+static muster_status spawn(children *self, member_role role, phrase name, size_t gpu,
+                           muster_error *error)
 {
     size_t variables = 0;
     while (environ[variables] != NULL) {
         variables++;
     }
-    char **words = calloc(self->arguments->count + variables + 5, sizeof *words);
+    char **words = calloc(self->arguments->count + variables + 6, sizeof *words);
     child *started = calloc(1, sizeof *started);
     if (words == NULL || started == NULL) {
         free(words);
         free(started);
         return FAIL_MEMORY(error);
     }
-    *started = (child){.family = self, .next = self->first, .role = role, .name = name};
+    *started = (child){.family = self, .next = self->first, .role = role, .name = name, .gpu = gpu};
     const int result = start_process(self, started, words);
     free(words);
     started->process.data = started;
@@ -173,7 +180,8 @@ static phrase new_name(children *self, member_role role)
 muster_status children_start(children *self, member_role role, size_t count, muster_error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        TRY(spawn(self, role, new_name(self, role), error));
+        const size_t gpu = role == ROLE_WORKER && i < self->gpus ? i + 1 : 0;
+        TRY(spawn(self, role, new_name(self, role), gpu, error));
     }
     return MUSTER_OK;
 }
@@ -224,6 +232,8 @@ parentage children_find_parent(void)
         return found;
     }
     found.shares_stop = rest[1] == '1';
+    const char *device = getenv(GPU_VARIABLE);
+    found.gpu = device != NULL ? strtoul(device, NULL, 10) : 0;
     snprintf(found.name.text, sizeof found.name.text, "%s", rest + strlen(":0:"));
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) { /* It died before the line above. */

@@ -19,6 +19,7 @@ typedef struct {
     bool shares_stop;      /* A signal to a child stops the whole run. */
     uint64_t max_restarts; /* Of all children together. */
     uint64_t patience_ms;  /* How long a child waits for this process; 0 if it does not need it. */
+    size_t gpus;           /* The first so many workers are each told to use one. */
     watcher *watcher;
 
     bool is_ending; /* The owner sets this to have nobody restarted. */
@@ -53,6 +54,7 @@ void children_signal(children *self, int signal_number);
 typedef struct {
     phrase name; /* Empty if this process is not such a child. */
     bool shares_stop;
+    size_t gpu; /* From 1; 0 for none. */
 } parentage;
 
 /* The NAME=VALUE that tells a child of this process. */

@@ -239,6 +239,7 @@ static muster_status plan_children(hub *self, muster_error *error)
                                 .arguments = &self->child_arguments,
                                 .name_prefix = "",
                                 .shares_stop = true,
+                                .gpus = settings->local_gpus,
                                 .max_restarts = settings->max_restarts,
                                 .patience_ms = settings->timeout_ms + TICK_MS,
                                 .watcher = settings->watcher};

@@ -30,6 +30,7 @@ typedef struct {
     const char *program; /* The muster command, to start these. */
     size_t local_servers;
     size_t local_workers;
+    size_t local_gpus; /* For the first so many of those workers. */
     uint64_t max_restarts;
     size_t launched; /* Members that a launcher starts, which must all hear how the run ends. */
 

@@ -194,8 +194,8 @@ static muster_status check_ready(const hub *self, const peer *from, const Wire__
     if (settings->needs_same_kernel && strcmp(ready->kernel, settings->kernel) != 0) {
         return FAIL(error, MUSTER_INVALID,
                     "it computes with the %s kernel and the run with %s, and exact mode needs one "
-                    "kind; train with a "
-                    "--kernel that every machine has, or with --mode async",
+                    "kind; train with a --kernel that every machine has, with --gpu on all or "
+                    "none, or with --mode async",
                     printable(ready->kernel).text, settings->kernel);
     }
     return ready->slots > 0 && ready->slots <= MAX_SLOTS

@@ -28,13 +28,17 @@ typedef struct {
 } sample;
 
 /* Reads the whole input, and checks some of its rows and labels. The first `columns` wanted names
- * are the sample's columns. If one more follows it is the label, and if not, all labels are false. */
-MUST_USE muster_status sample_take(sample *self, const input *from, const header_wishes *wanted, size_t columns,
-                                   const char *positive, muster_error *error);
+ * are the sample's columns. If one more follows it is the label, and if not, all labels are false.
+ */
+MUST_USE muster_status sample_take(sample *self, const input *from, const header_wishes *wanted,
+                                   size_t columns, const char *positive, muster_error *error);
 
+/* Also asks for a later row's, since a column is read from top to bottom. */
 static inline span sample_cell(const sample *self, size_t column, size_t row)
 {
-    const char *cell = self->text.at + self->starts.at[column * self->rows.count + row];
+    const uint32_t *starts = self->starts.at + column * self->rows.count;
+    __builtin_prefetch(self->text.at + starts[MIN(row + 16, self->rows.count - 1)]);
+    const char *cell = self->text.at + starts[row];
     return (span){cell + 1, (uint8_t)cell[0]};
 }
 

@@ -2,24 +2,36 @@
  * emulation of the intrinsics, so that processors without them check it too. */
 #ifdef SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
-#define KERNEL kernel_avx512_emulated
+#define SYMBOL(name) name##_emulated
 #else
 #include <immintrin.h>
-#define KERNEL kernel_avx512
+#define SYMBOL(name) name
 #endif
 #include <stdint.h>
 
-#define KERNEL_NAME "avx512"
 #define LANES 16
 #define TILE_ROWS 6
 #define TILE_VECTORS 4
 
 typedef __m512 vector;
 
+#ifdef KERNEL_PAIRS
+#define KERNEL SYMBOL(kernel_avx512_bf16)
+#define KERNEL_NAME KERNEL_BF16
+
+static inline vector multiply_add(float a, vector b, vector c)
+{
+    return _mm512_dpbf16_ps(c, (__m512bh)_mm512_set1_ps(a), (__m512bh)b);
+}
+#else
+#define KERNEL SYMBOL(kernel_avx512)
+#define KERNEL_NAME "avx512"
+
 static inline vector multiply_add(float a, vector b, vector c)
 {
     return _mm512_fmadd_ps(_mm512_set1_ps(a), b, c);
 }
+#endif
 
 static inline uint64_t bytes_equal(const char *text, char byte)
 {

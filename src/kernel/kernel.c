@@ -5,6 +5,19 @@
 extern const kernel kernel_portable;
 extern const kernel kernel_avx2;
 extern const kernel kernel_avx512;
+extern const kernel kernel_avx512_bf16;
+
+static muster_status choose_bf16(const kernel *fastest, const kernel **out, muster_error *error)
+{
+#ifdef __x86_64__
+    if (fastest == &kernel_avx512 && __builtin_cpu_supports("avx512bf16")) {
+        *out = &kernel_avx512_bf16;
+        return MUSTER_OK;
+    }
+#endif
+    return FAIL(error, MUSTER_INVALID,
+                "--precision bf16 needs a processor with AVX-512 BF16, and this one has none");
+}
 
 muster_status kernel_choose(const char *name, const kernel **out, muster_error *error)
 {
@@ -21,6 +34,9 @@ muster_status kernel_choose(const char *name, const kernel **out, muster_error *
 #endif
     usable[count++] = &kernel_portable;
 
+    if (name != NULL && strcmp(name, KERNEL_BF16) == 0) {
+        return choose_bf16(usable[0], out, error);
+    }
     char offered[64] = "";
     for (size_t i = 0; i < count; i++) {
         if (name == NULL || strcmp(name, "auto") == 0 || strcmp(name, usable[i]->name) == 0) {

@@ -2,13 +2,15 @@
  *
  * Every floating-point sum runs in a fixed order that does not depend on the vector width. The
  * kernels therefore differ in one way only: `multiply` fuses its multiply-adds except in
- * "portable". tests/unit/kernel_test.c holds the scalar twin of each loop. */
+ * "portable", and in KERNEL_BF16 rounds its factors and needs a step of 1 in each matrix.
+ * tests/unit/kernel_test.c holds the scalar twin of each loop. */
 #ifndef MUSTER_KERNEL_KERNEL_H
 #define MUSTER_KERNEL_KERNEL_H
 
 #include "base/error.h"
 
 #define KERNEL_MAX_DIM 256
+#define KERNEL_BF16 "avx512-bf16"
 /* Readable bytes that `find` needs after its text, and spare entries in each of its outputs. */
 #define KERNEL_FIND_SLACK 64
 
@@ -99,7 +101,8 @@ typedef struct {
                  kernel_adam step);
 } kernel;
 
-/* Finds "avx512", "avx2" or "portable" if this processor runs it. NULL or "auto" is the fastest. */
+/* Finds "avx512", "avx2", "portable" or KERNEL_BF16 if this processor runs it. NULL or "auto" is
+ * the fastest of the first three. */
 MUST_USE muster_status kernel_choose(const char *name, const kernel **out, muster_error *error);
 
 #endif

@@ -191,6 +191,16 @@ static void multiply_block(kernel_matrix a, kernel_matrix b, float *c, block_siz
     }
 }
 
+/* The size of each of the fewest equal parts that are at most `most`. */
+INLINE size_t even_part(size_t whole, size_t most)
+{
+    const size_t parts = (whole + most - 1) / most;
+    return (whole + parts - 1) / parts;
+}
+
+#ifdef KERNEL_PAIRS
+#include "kernel/loops_pairs.h"
+#else
 /* One row uses each element of b once, so a panel would only add a copy. `n` is a multiple of
  * `vectors` * LANES. */
 INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, size_t n, bool adds,
@@ -211,13 +221,6 @@ INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, s
             store_vector(c + j + i * LANES, sums[i]);
         }
     }
-}
-
-/* The size of each of the fewest equal parts that are at most `most`. */
-INLINE size_t even_part(size_t whole, size_t most)
-{
-    const size_t parts = (whole + most - 1) / most;
-    return (whole + parts - 1) / parts;
 }
 
 static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
@@ -242,6 +245,7 @@ static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, s
         }
     }
 }
+#endif
 
 static void multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n)
 {

@@ -22,6 +22,21 @@ static void finish_forward(network *pass, const slice_job *job)
     memcpy(job->made, pass->logits, job->count * sizeof *job->made);
 }
 
+static head_training training_of(const compute_plan *plan, const slice_job *job)
+{
+    return (head_training){plan->weight_scale, plan->dropout,
+                           random_stream(plan->seed, RANDOM_DROPOUT, job->tag.step), job->first_row,
+                           plan->flip};
+}
+
+static void count_pairs(const slice_job *job, const float *logits, slice_result *out)
+{
+    if (job->part != PART_BACKWARD && job->first_row == 0 &&
+        job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
+        out->pairs = pairs_count(job->rows, logits, job->count);
+    }
+}
+
 /* Also fills all of `dense` but the first layer's weights. Returns the loss. */
 static double find_sum_gradients(network *pass, const compute_plan *plan, const slice_job *job,
                                  float *dense)
@@ -33,9 +48,7 @@ static double find_sum_gradients(network *pass, const compute_plan *plan, const 
         sums_unpack(&pass->sum_gradients, of, job->count, job->received);
         return 0;
     }
-    const head_training training = {plan->weight_scale, plan->dropout,
-                                    random_stream(plan->seed, RANDOM_DROPOUT, job->tag.step),
-                                    job->first_row, plan->flip};
+    const head_training training = training_of(plan, job);
     const double loss = network_head(pass, &training, dense);
     if (job->part == PART_HEAD) {
         sums_pack(&pass->sum_gradients, of, job->count, job->made);
@@ -43,22 +56,10 @@ static double find_sum_gradients(network *pass, const compute_plan *plan, const 
     return loss;
 }
 
-muster_status compute_slice(computer *self, const compute_plan *plan, const kernel *loops,
-                            params *source, const slice_job *job, slice_result *out,
-                            muster_error *error)
+static void pass_here(computer *self, const compute_plan *plan, const slice_job *job,
+                      slice_result *out)
 {
     network *pass = &self->network;
-    gradients *found = &self->gradients;
-    uint64_t since_ns = clock_ns();
-    *out = (slice_result){0};
-    pass->shape = &plan->shape;
-    pass->loops = loops;
-    TRY(slice_build(&self->slice, plan->shape.layout, job->rows, job->count, &found->list, error));
-    TRY(network_begin(pass, &self->slice, error));
-    lap(out, PHASE_DEDUPE, &since_ns);
-    TRY(source->pull(source, job->tag, &found->list, pass->values, &pass->dense, error));
-    lap(out, PHASE_PULL, &since_ns);
-
     if (job->part == PART_BACKWARD) {
         network_recall(pass);
     } else {
@@ -69,21 +70,66 @@ muster_status compute_slice(computer *self, const compute_plan *plan, const kern
     }
     if (job->part == PART_SHARE || !job->tag.trains) {
         finish_forward(pass, job);
-        lap(out, PHASE_COMPUTE, &since_ns);
-        return MUSTER_OK;
+        return;
     }
-    const size_t width = 1 + plan->shape.dim;
-    TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * width, error));
-    TRY(ARRAY_RESERVE(&found->dense, shape_dense_count(&plan->shape), error));
-    out->loss = find_sum_gradients(pass, plan, job, found->dense.at);
-    if (job->part != PART_BACKWARD && job->first_row == 0 &&
-        job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
-        out->pairs = pairs_count(job->rows, pass->logits, job->count);
+    out->loss = find_sum_gradients(pass, plan, job, self->gradients.dense.at);
+    count_pairs(job, pass->logits, out);
+    network_backward(pass, self->gradients.sparse.at, self->gradients.dense.at);
+}
+
+static muster_status pass_on_device(computer *self, const compute_plan *plan, const slice_job *job,
+                                    slice_result *out, muster_error *error)
+{
+    accelerator *device = self->accelerator;
+    if (job->part != PART_WHOLE) {
+        return FAIL(error, MUSTER_INVALID, "two parties cannot train on a GPU");
     }
-    network_backward(pass, found->sparse.at, found->dense.at);
+    if (!job->tag.trains) {
+        return device->forward(device, self->network.dense, NULL, job->made, error);
+    }
+    TRY(ARRAY_RESERVE(&self->judged, 2 * job->count, error));
+    float *logits = self->judged.at;
+    float *slopes = logits + job->count;
+    const head_training training = training_of(plan, job);
+    TRY(device->forward(device, self->network.dense, &training, logits, error));
+    out->loss = network_judge(&self->slice, &training, logits, slopes);
+    count_pairs(job, logits, out);
+    return device->backward(device, slopes, &self->gradients, error);
+}
+
+muster_status compute_slice(computer *self, const compute_plan *plan, const kernel *loops,
+                            params *source, const slice_job *job, slice_result *out,
+                            muster_error *error)
+{
+    network *pass = &self->network;
+    gradients *found = &self->gradients;
+    accelerator *device = self->accelerator;
+    const bool pushes = job->tag.trains && job->part != PART_SHARE;
+    uint64_t since_ns = clock_ns();
+    *out = (slice_result){0};
+    pass->shape = &plan->shape;
+    pass->loops = loops;
+    TRY(slice_build(&self->slice, plan->shape.layout, job->rows, job->count, &found->list, error));
+    TRY(device != NULL ? device->begin(device, &plan->shape, &self->slice, &pass->values, error)
+                       : network_begin(pass, &self->slice, error));
+    lap(out, PHASE_DEDUPE, &since_ns);
+    TRY(source->pull(source, job->tag, &found->list, pass->values, &pass->dense, error));
+    lap(out, PHASE_PULL, &since_ns);
+    if (pushes) {
+        const size_t width = 1 + plan->shape.dim;
+        TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * width, error));
+        TRY(ARRAY_RESERVE(&found->dense, shape_dense_count(&plan->shape), error));
+    }
+    if (device != NULL) {
+        TRY(pass_on_device(self, plan, job, out, error));
+    } else {
+        pass_here(self, plan, job, out);
+    }
     lap(out, PHASE_COMPUTE, &since_ns);
-    TRY(source->push(source, job->tag, found, error));
-    lap(out, PHASE_PUSH, &since_ns);
+    if (pushes) {
+        TRY(source->push(source, job->tag, found, error));
+        lap(out, PHASE_PUSH, &since_ns);
+    }
     return MUSTER_OK;
 }
 
@@ -92,4 +138,10 @@ void computer_free(computer *self)
     slice_free(&self->slice);
     network_free(&self->network);
     gradients_free(&self->gradients);
+    free(self->judged.at);
+    self->judged = (f32_array){0};
+    if (self->accelerator != NULL) {
+        self->accelerator->free(self->accelerator);
+        self->accelerator = NULL;
+    }
 }

@@ -61,11 +61,28 @@ typedef struct {
     pair_count pairs; /* Of a few training slices, for an estimate of their AUC. */
 } slice_result;
 
+/* A device that takes the network's place, for whole slices. The loss is left to the host. */
+typedef struct accelerator accelerator;
+struct accelerator {
+    /* Borrows `rows`, and lends room for their values. */
+    muster_status (*begin)(accelerator *self, const shape *of, const slice *rows, float **values,
+                           muster_error *error);
+    /* `training` is NULL unless `backward` follows. */
+    muster_status (*forward)(accelerator *self, const float *dense, const head_training *training,
+                             float *logits, muster_error *error);
+    /* Fills `sparse` and `dense`, which have room. */
+    muster_status (*backward)(accelerator *self, const float *slopes, gradients *out,
+                              muster_error *error);
+    void (*free)(accelerator *self);
+};
+
 /* One thread's scratch. Starts as all zeros. */
 typedef struct {
     slice slice;
     network network;
     gradients gradients;
+    accelerator *accelerator; /* Owned, or NULL. */
+    f32_array judged;         /* With one: the logits, and then the slopes. */
 } computer;
 
 /* A pure function of the job and the parameters. */

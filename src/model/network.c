@@ -220,6 +220,20 @@ static void backward_layers(network *self, float gain, float *dense_gradients)
     }
 }
 
+double network_judge(const slice *rows, const head_training *training, const float *logits,
+                     float *slopes)
+{
+    double loss = 0;
+    for (size_t row = 0; row < rows->rows; row++) {
+        const uint64_t *head = &rows->heads.at[row];
+        const float weight = row_weight(head) * training->weight_scale;
+        const outcome judged = score_flipped(logits[row], row_label(head), training->flip);
+        slopes[row] = weight * judged.slope;
+        loss += weight * judged.loss;
+    }
+    return loss;
+}
+
 double network_head(network *self, const head_training *training, float *dense_gradients)
 {
     const size_t rows = self->slice->rows;
@@ -238,16 +252,12 @@ double network_head(network *self, const head_training *training, float *dense_g
     if (training == NULL) {
         return 0;
     }
-    double loss = 0;
+    const float *slopes = self->sum_gradients.scalar;
+    const double loss =
+        network_judge(self->slice, training, self->logits, self->sum_gradients.scalar);
     for (size_t row = 0; row < rows; row++) {
-        const uint64_t *head = &self->slice->heads.at[row];
-        const float weight = row_weight(head) * training->weight_scale;
-        const outcome judged = score_flipped(self->logits[row], row_label(head), training->flip);
-        const float gradient = weight * judged.slope;
-        loss += weight * judged.loss;
-        self->sum_gradients.scalar[row] = gradient;
         for (size_t k = row * dim; k < (row + 1) * dim; k++) {
-            self->sum_gradients.summed[k] = gradient * self->sums.summed[k];
+            self->sum_gradients.summed[k] = slopes[row] * self->sums.summed[k];
         }
     }
     backward_layers(self, dropout_gain(training), dense_gradients);

@@ -53,6 +53,10 @@ void network_recall(network *self);
  * but the first layer's weights; returns the rows' weighted loss. */
 double network_head(network *self, const head_training *training, float *dense_gradients);
 
+/* The part of `head` from the logits to the slopes of the loss. Returns the loss. */
+double network_judge(const slice *rows, const head_training *training, const float *logits,
+                     float *slopes);
+
 /* From `sum_gradients` to value_gradients[slice_value_count()][1 + dim], of which the keys' come
  * first, and to the first layer's weights in `dense_gradients`. */
 void network_backward(network *self, float *value_gradients, float *dense_gradients);

@@ -3,11 +3,13 @@
 
 #include "base/machine.h"
 #include "cluster/children.h"
+#include "gpu/gpu.h"
 #include "net/events.h"
 #include "train/programs.h"
 #include "train/roles.h"
 #include "train/topology.h"
 
+#include <fnmatch.h>
 #include <signal.h>
 
 #define STOP_POLL_MS 100
@@ -48,6 +50,8 @@ static muster_status join(task *job, member_role role, muster_error *error)
                    .watcher = &job->watcher},
         .shares_stop = parent.shares_stop,
         .takes_own_address = true,
+        .has_gpu = parent.gpu > 0 || given->gpu || given->gpu_workers > 0,
+        .device = parent.gpu > 0 ? parent.gpu - 1 : 0,
         .default_threads = role == ROLE_SERVER && is_by_hand ? machine_cores() : 1,
     };
     if (is_by_hand) {
@@ -58,10 +62,14 @@ static muster_status join(task *job, member_role role, muster_error *error)
     return role == ROLE_SERVER ? role_serve(job, settings, error) : role_work(job, settings, error);
 }
 
+static size_t count_workers(const options *given)
+{
+    return (size_t)(MAX(given->cpu_workers, 0) + MAX(given->gpu_workers, 0));
+}
+
 static muster_status watch_children(task *job, events *loop, children *family, muster_error *error)
 {
-    muster_status status =
-        children_start(family, ROLE_WORKER, (size_t)job->options.cpu_workers, error);
+    muster_status status = children_start(family, ROLE_WORKER, count_workers(&job->options), error);
     events_tick(loop, STOP_POLL_MS);
     while (family->processes > 0) {
         if (!family->is_ending && (status != MUSTER_OK || job->watcher.stop_wanted)) {
@@ -76,9 +84,9 @@ static muster_status watch_children(task *job, events *loop, children *family, m
     if (job->watcher.stop_wanted || children_is_stop(code)) {
         return FAIL(error, MUSTER_STOPPED, "%s", "");
     }
-    job->result =
-        json_pack("{ss sI sI}", "role", "worker", "workers", (json_int_t)job->options.cpu_workers,
-                  "restarts", (json_int_t)family->restarts);
+    job->result = json_pack("{ss sI sI}", "role", "worker", "workers",
+                            (json_int_t)count_workers(&job->options), "restarts",
+                            (json_int_t)family->restarts);
     return code == 0 ? MUSTER_OK : FAIL(error, MUSTER_IO, "a worker ended with status %d", code);
 }
 
@@ -86,7 +94,7 @@ static muster_status watch_children(task *job, events *loop, children *family, m
 static muster_status supervise(task *job, strings *arguments, muster_error *error)
 {
     for (size_t i = 0; i < job->flags.count; i++) {
-        if (strncmp(job->flags.items[i], "--cpu-workers=", strlen("--cpu-workers=")) != 0) {
+        if (fnmatch("--[cg]pu-workers=*", job->flags.items[i], 0) != 0) {
             TRY(strings_add(arguments, span_of(job->flags.items[i]), error));
         }
     }
@@ -101,6 +109,7 @@ static muster_status supervise(task *job, strings *arguments, muster_error *erro
                        .program = task_program(job),
                        .arguments = arguments,
                        .name_prefix = prefix.text,
+                       .gpus = (size_t)MAX(job->options.gpu_workers, 0),
                        .max_restarts = (uint64_t)job->options.max_restarts,
                        .watcher = &job->watcher};
     const muster_status status = watch_children(job, &loop, &family, error);
@@ -108,9 +117,23 @@ static muster_status supervise(task *job, strings *arguments, muster_error *erro
     return status;
 }
 
+static muster_status check_counts(const options *given, muster_error *error)
+{
+    const bool has_counts = given->gpu_workers != UNSET || given->cpu_workers != UNSET;
+    if (given->gpu && has_counts) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--gpu is for one worker; with counts, give --gpu-workers N");
+    }
+    return has_counts && count_workers(given) == 0
+               ? FAIL(error, MUSTER_INVALID,
+                      "--cpu-workers and --gpu-workers leave no worker to start")
+               : MUSTER_OK;
+}
+
 muster_status command_worker(task *job, muster_error *error)
 {
     TRY(check_target(job, error));
+    TRY(check_counts(&job->options, error));
     const options *given = &job->options;
     const strings *operands = &job->operands;
     const size_t directories = operands->count > 0 && (given->coordinator == NULL ||
@@ -118,14 +141,13 @@ muster_status command_worker(task *job, muster_error *error)
     if (operands->count > directories) {
         return programs_add_workers(job, directories, error);
     }
-    if (given->gpu || given->gpu_workers > 0 || given->cpu_workers == 0) {
-        return FAIL(error, MUSTER_INVALID,
-                    "the trainer's workers use the CPU; GPU workers need a PROGRAM, after --");
-    }
     TRY(topology_set_limits(&job->options, error));
-    if (job->options.cpu_workers <= 1) {
+    if (count_workers(given) <= 1) {
         return join(job, ROLE_WORKER, error);
     }
+    size_t visible;
+    TRY(given->gpu_workers > 0 ? gpu_count((size_t)given->gpu_workers, &visible, error)
+                               : MUSTER_OK);
     strings arguments = {0};
     const muster_status status = supervise(job, &arguments, error);
     strings_free(&arguments);

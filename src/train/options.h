@@ -82,6 +82,7 @@ typedef struct {
     int64_t threads;
     int64_t max_memory;
     char *kernel;
+    char *precision;
     interval checkpoint_every;
     int64_t keep_checkpoints;
 

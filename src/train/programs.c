@@ -274,18 +274,10 @@ muster_status command_run(task *job, muster_error *error)
 static muster_status add_workers(task *job, size_t first, launch *parts, muster_error *error)
 {
     const options *given = &job->options;
-    if (given->gpu && (given->gpu_workers != UNSET || given->cpu_workers != UNSET)) {
-        return FAIL(error, MUSTER_INVALID,
-                    "--gpu is for one worker; with counts, give --gpu-workers N");
-    }
     const size_t with_gpu = given->gpu ? 1 : (size_t)MAX(given->gpu_workers, 0);
     const bool has_counts =
         given->gpu || given->gpu_workers != UNSET || given->cpu_workers != UNSET;
     supervisor_plan plan = {.cpu_workers = has_counts ? (size_t)MAX(given->cpu_workers, 0) : 1};
-    if (plan.cpu_workers + with_gpu == 0) {
-        return FAIL(error, MUSTER_INVALID,
-                    "--cpu-workers and --gpu-workers leave no worker to start");
-    }
     TRY(devices_choose(with_gpu, &parts->devices, error));
     TRY(prepare(job, first, plan.cpu_workers + with_gpu, parts, error));
     if (first > 0) {

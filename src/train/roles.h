@@ -10,6 +10,8 @@ typedef struct {
     bool shares_stop;       /* It is part of the job, rather than added by hand. */
     bool takes_own_address; /* --bind and --advertise are meant for it, not for the coordinator. */
     size_t default_threads;
+    bool has_gpu;
+    size_t device; /* Counted round the visible ones. */
 } role_settings;
 
 MUST_USE muster_status role_work(task *job, role_settings settings, muster_error *error);

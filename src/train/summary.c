@@ -8,6 +8,8 @@ static void warn_if_unprotected(const trainer *self)
     }
 }
 
+#define LEAST_GPU_SLICE 1024
+
 void summary_announce(const trainer *self)
 {
     task *job = self->job;
@@ -19,7 +21,12 @@ void summary_announce(const trainer *self)
                  self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
                  self->plan.batch_rows, threads, threads == 1 ? "" : "s", job->loops->name);
     warn_if_unprotected(self);
-    if (!self->layout.is_cluster && threads > slices && self->loop.schedule.steps_per_epoch > 100) {
+    if (job->loops == &job->renamed && self->plan.slice_rows < LEAST_GPU_SLICE) {
+        watcher_note(&job->watcher,
+                     "slices of %zu rows leave a GPU mostly idle; try --batch 16384 --slice 2048",
+                     self->plan.slice_rows);
+    } else if (!self->layout.is_cluster && threads > slices &&
+               self->loop.schedule.steps_per_epoch > 100) {
         watcher_note(&job->watcher,
                      "a step has slices for only %zu of the threads; lower --slice or raise "
                      "--batch to use more",

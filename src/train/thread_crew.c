@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "checkpoint/shards.h"
+#include "gpu/gpu.h"
 
 typedef struct {
     crew crew;
@@ -93,8 +94,8 @@ static void free_crew(crew *base)
     free(self);
 }
 
-muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *threads, crew **out,
-                                 muster_error *error)
+muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *threads, size_t gpus,
+                                 crew **out, muster_error *error)
 {
     thread_crew *self;
     TRY(ALLOCATE(&self, 1, error));
@@ -103,5 +104,12 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
     self->loops = loops;
     self->threads = threads;
     *out = &self->crew;
-    return ALLOCATE(&self->computers, pool_threads(threads), error);
+    if (pool_threads(threads) < gpus) {
+        return FAIL(error, MUSTER_INVALID, "%zu GPUs need a thread each; raise --threads", gpus);
+    }
+    TRY(ALLOCATE(&self->computers, pool_threads(threads), error));
+    for (size_t i = 0; gpus > 0 && i < pool_threads(threads); i++) {
+        TRY(gpu_attach(&self->computers[i], i % gpus, error));
+    }
+    return MUSTER_OK;
 }

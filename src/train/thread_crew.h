@@ -6,6 +6,6 @@
 
 /* Borrows its arguments. If *out is set, free it even after a failure. */
 MUST_USE muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *threads,
-                                          crew **out, muster_error *error);
+                                          size_t gpus, crew **out, muster_error *error);
 
 #endif

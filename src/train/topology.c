@@ -55,13 +55,26 @@ muster_status topology_find(options *given, topology *out, muster_error *error)
         given->workers == UNSET) {
         out->place = (placement){.launcher = LAUNCHER_NONE};
     }
+    if (given->gpu_workers > 0 && (given->gpu || out->place.launcher != LAUNCHER_NONE)) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            given->gpu
+                ? "give only one of --gpu and --gpu-workers"
+                : "the launcher starts the workers, so give --gpu in place of --gpu-workers");
+    }
     if (out->place.launcher != LAUNCHER_NONE) {
         return divide_ranks(given, out, error);
     }
     out->is_cluster = out->servers > 0 || given->workers > 0 || given->wait_for > 0 ||
                       (given->workers == 0 && given->bind != NULL);
-    out->workers =
-        given->workers != UNSET ? (size_t)given->workers : out->is_cluster && given->wait_for <= 0;
+    out->gpus = (size_t)MAX(given->gpu_workers, 0);
+    out->workers = given->workers != UNSET
+                       ? (size_t)given->workers
+                       : out->is_cluster && given->wait_for <= 0 && out->gpus == 0;
+    out->workers += out->is_cluster ? out->gpus : 0;
+    if (given->gpu) {
+        out->gpus = out->is_cluster ? out->workers : 1;
+    }
     return MUSTER_OK;
 }
 
@@ -75,6 +88,8 @@ muster_status topology_run_member(task *job, const topology *layout, muster_erro
         /* Kubernetes evicts single pods, and starts them again. The others signal every task. */
         .shares_stop = layout->place.launcher != LAUNCHER_KUBERNETES,
         .default_threads = MAX(layout->place.cores, 1),
+        .has_gpu = job->options.gpu,
+        .device = layout->place.rank,
     };
     text_append(settings.member.name.text, sizeof settings.member.name.text, "rank-%zu",
                 layout->place.rank);
@@ -100,6 +115,7 @@ muster_status topology_plan_hub(task *job, const topology *layout, hub_settings 
         .program = task_program(job),
         .local_servers = is_launched ? 0 : layout->servers,
         .local_workers = is_launched ? 0 : layout->workers,
+        .local_gpus = layout->gpus,
         .max_restarts = (uint64_t)given->max_restarts,
         .launched = is_launched ? layout->servers + layout->workers : 0,
     };

@@ -13,6 +13,7 @@ typedef struct {
     /* Those that the launcher or this process starts. With no servers, the coordinator serves. */
     size_t servers;
     size_t workers;
+    size_t gpus; /* For so many of its own workers or, without a cluster, for its threads. */
 } topology;
 
 /* The defaults of --start-timeout and --max-restarts. */

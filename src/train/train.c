@@ -2,6 +2,7 @@
 #include "train/commands.h"
 
 #include "checkpoint/checkpoint.h"
+#include "train/arithmetic.h"
 #include "train/defaults.h"
 #include "train/link.h"
 #include "train/train_linked.h"
@@ -82,6 +83,7 @@ muster_status command_train(task *job, muster_error *error)
     topology layout;
     TRY(topology_find(&job->options, &layout, error));
     TRY(link_check_options(&job->options, error));
+    TRY(arithmetic_choose(job, &layout, error));
     const bool existed = path_exists(directory);
     if (existed && !path_is_directory(directory)) {
         return FAIL(error, MUSTER_INVALID, "--out %s is a file, and a run needs a directory",

@@ -201,10 +201,10 @@ static muster_status hire(trainer *self, muster_error *error)
     task *job = self->job;
     self->first_step = self->start.step;
     TRY(begin_watching(self, error));
-    TRY(self->layout.is_cluster
-            ? cluster_crew_create(job, &self->layout, &self->plan, &self->owner, self->hub,
-                                  &self->crew, error)
-            : thread_crew_create(&self->plan, job->loops, job->threads, &self->crew, error));
+    TRY(self->layout.is_cluster ? cluster_crew_create(job, &self->layout, &self->plan, &self->owner,
+                                                      self->hub, &self->crew, error)
+                                : thread_crew_create(&self->plan, job->loops, job->threads,
+                                                     self->layout.gpus, &self->crew, error));
     summary_announce(self);
     if (self->partner == NULL) {
         model_close(&self->parent_file); /* Two parties may yet have to start over. */

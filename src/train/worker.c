@@ -2,9 +2,13 @@
 #include "train/roles.h"
 
 #include "base/machine.h"
+#include "gpu/gpu.h"
 #include "ps/remote.h"
 #include "status/cluster_source.h"
 #include "train/slice_wire.h"
+
+/* So that some slices pull and push while others are on the device. */
+#define GPU_THREADS ((size_t)4)
 
 typedef struct queued_slice {
     struct queued_slice *next;
@@ -176,11 +180,15 @@ static muster_status begin(void *context, const link_facts *facts, role_offer *o
         next->remote.client.check = check_term;
         next->remote.client.context = next;
         TRY(ps_client_open(&next->remote.client, facts->key, error));
+        if (self->settings->has_gpu) {
+            TRY(gpu_attach(&next->computer, self->settings->device, error));
+        }
     }
     TRY(pool_create(threads, &self->threads, error));
     TRY(thread_start(&self->foreman, oversee, self, error));
     self->has_foreman = true;
-    *out = (role_offer){.slots = (uint32_t)threads, .kernel = self->loops->name};
+    *out = (role_offer){.slots = (uint32_t)threads,
+                        .kernel = self->settings->has_gpu ? GPU_KERNEL : self->loops->name};
     return MUSTER_OK;
 }
 
@@ -250,6 +258,12 @@ static void end(void *context)
 
 muster_status role_work(task *job, role_settings settings, muster_error *error)
 {
+    if (settings.has_gpu) {
+        size_t visible;
+        TRY(gpu_count(1, &visible, error));
+        settings.device %= visible;
+        settings.default_threads = MAX(settings.default_threads, GPU_THREADS);
+    }
     worker self = {.job = job, .settings = &settings};
     settings.member.hooks = (role_hooks){&self, begin, on_briefing, on_job, shares_stop, end};
     return member_run_measured(settings.member, error);

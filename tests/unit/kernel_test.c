@@ -4,6 +4,7 @@
 #include "kernel/kernel.h"
 
 extern const kernel kernel_avx512_emulated;
+extern const kernel kernel_avx512_bf16_emulated;
 
 static const size_t DIMS[] = {0, 1, 3, 4, 7, 8, 9, 15, 16, 17, 21, 37, KERNEL_MAX_DIM};
 
@@ -143,6 +144,47 @@ static void multiply_matches_its_twin(void **state)
             free((void *)a.at);
             free((void *)b.at);
         }
+    }
+}
+
+/* Rounds in place to 8 bits of precision. */
+static void round_matrix(kernel_matrix of, size_t count)
+{
+    for (float *at = (float *)of.at; at < of.at + count; at++) {
+        int exponent;
+        const float fraction = frexpf(*at, &exponent);
+        *at = ldexpf(nearbyintf(256 * fraction), exponent - 8);
+    }
+}
+
+/* Its sums are in another order, so it is only near. Unrounded factors would be a hundred times
+ * further. */
+static void bf16_multiplies_the_rounded_factors(void **state)
+{
+    static const size_t sizes[][3] = {{1, 1, 1},     {5, 0, 9},    {7, 3, 1},  {1, 64, 32},
+                                      {13, 131, 70}, {260, 5, 17}, {3, 6, 470}};
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 7};
+    for (size_t i = 0; i < 8 * COUNT_OF(sizes); i++) {
+        const size_t m = sizes[i / 8][0];
+        const size_t k = sizes[i / 8][1];
+        const size_t n = sizes[i / 8][2];
+        const bool adds = i % 8 >= 4;
+        const kernel_matrix a = roll_matrix(&luck, m, k, i % 2);
+        const kernel_matrix b = roll_matrix(&luck, k, n, i / 2 % 2);
+        float *got = roll_floats(&luck, m * n);
+        float *want = copy_of(got, m * n);
+        (adds ? loops->multiply_onto : loops->multiply)(a, b, got, m, k, n);
+        round_matrix(a, m * k);
+        round_matrix(b, k * n);
+        twin_multiply(a, b, want, m, k, n, true, adds);
+        for (size_t at = 0; at < m * n; at++) {
+            EXPECT(is_near(got[at], want[at], 2e-5), "case %zu: %g, not %g", i, got[at], want[at]);
+        }
+        free((void *)a.at);
+        free((void *)b.at);
+        free(got);
+        free(want);
     }
 }
 
@@ -429,6 +471,13 @@ int main(void)
     failures += test_kernel("avx512", find_kernel("avx512"));
     failures += test_kernel("avx512 over SIMDe",
                             find_kernel("avx2") != NULL ? &kernel_avx512_emulated : NULL);
+    const kernel *emulated = find_kernel("avx2") != NULL ? &kernel_avx512_bf16_emulated : NULL;
+    const struct CMUnitTest bf16_tests[] = {
+        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors,
+                                  (void *)find_kernel(KERNEL_BF16)),
+        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors, (void *)emulated),
+    };
+    failures += cmocka_run_group_tests(bf16_tests, NULL, NULL);
 #endif
     return failures;
 }

@@ -1,0 +1,34 @@
+# The module that computes on NVIDIA GPUs. Muster finds it at run time, beside itself or in ../lib.
+include(GNUInstallDirs)
+set_target_properties(muster muster_shared PROPERTIES BUILD_RPATH "$ORIGIN"
+                      INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+find_program(NVCC nvcc)
+if(NOT NVCC OR NOT MUSTER_GPU OR MUSTER_SANITIZE)
+  return()
+endif()
+
+find_package(CUDAToolkit 11.8 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
+  message(WARNING "GPU workers need CUDA 11.8 or later with cuBLAS, and are left out")
+  return()
+endif()
+
+# Code for Turing, from which the driver compiles that for any later GPU.
+set(gpu_module ${PROJECT_BINARY_DIR}/libmuster-gpu.so)
+add_custom_command(OUTPUT ${gpu_module}
+                   DEPENDS src/gpu/module.cu src/gpu/module.h src/gpu/kernels.cuh src/base/random.h
+                   COMMAND ${NVCC} -std=c++17 -O3 -arch=sm_75 --shared -I${PROJECT_SOURCE_DIR}/src
+                           -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
+                           $<$<BOOL:${MUSTER_WERROR}>:-Werror=all-warnings>
+                           ${PROJECT_SOURCE_DIR}/src/gpu/module.cu -o ${gpu_module}
+                           $<TARGET_FILE:CUDA::cublas> -Xlinker=-rpath,$<TARGET_FILE_DIR:CUDA::cublas>
+                   COMMAND_EXPAND_LISTS VERBATIM)
+add_custom_target(gpu_module ALL DEPENDS ${gpu_module})
+
+if(SKBUILD)
+  install(PROGRAMS ${gpu_module} DESTINATION muster/_native)
+  install(PROGRAMS ${gpu_module} DESTINATION ${SKBUILD_DATA_DIR}/lib)
+else()
+  install(PROGRAMS ${gpu_module} TYPE LIB COMPONENT gpu)
+endif()

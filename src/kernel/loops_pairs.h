@@ -1,0 +1,82 @@
+/* The matrix product with factors rounded to bfloat16, and sums that stay floats. Part of loops.h.
+ *
+ * Two factors that follow each other in a sum share the place of one float, and multiply_add() adds
+ * both their products. So this is the usual product, of matrices half as deep. */
+
+#define PAIRS_AT_ONCE ((size_t)64)
+#define ROWS_AT_ONCE ((size_t)256)
+#define COLUMNS_AT_ONCE ((size_t)448)
+
+/* To the nearest, and to even from halfway. A NaN stays one, so that divergence is noticed. */
+INLINE uint32_t round_to_bf16(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+INLINE float pair_of(float first, float second)
+{
+    const uint32_t bits = round_to_bf16(first) | round_to_bf16(second) << 16;
+    float pair;
+    memcpy(&pair, &bits, sizeof pair);
+    return pair;
+}
+
+/* Pairs the neighbours in each row of from[rows][depth]. The result lies the way that `from` does,
+ * so that both loops run along memory. */
+static kernel_matrix pair_up(float *restrict to, kernel_matrix from, size_t rows, size_t depth)
+{
+    assert(from.row_step == 1 || from.column_step == 1);
+    const size_t pairs = (depth + 1) / 2;
+    const kernel_matrix out =
+        from.column_step == 1 ? (kernel_matrix){to, pairs, 1} : (kernel_matrix){to, 1, rows};
+    for (size_t i = 0; from.column_step == 1 && i < rows; i++) {
+        const float *row = matrix_from(from, i, 0).at;
+        for (size_t p = 0; p < depth / 2; p++) {
+            to[i * pairs + p] = pair_of(row[2 * p], row[2 * p + 1]);
+        }
+    }
+    for (size_t p = 0; from.column_step != 1 && p < depth / 2; p++) {
+        const float *column = matrix_from(from, 0, 2 * p).at;
+        for (size_t i = 0; i < rows; i++) {
+            to[p * rows + i] = pair_of(column[i], column[i + from.column_step]);
+        }
+    }
+    for (size_t i = 0; depth % 2 == 1 && i < rows; i++) {
+        to[i * out.row_step + depth / 2 * out.column_step] =
+            pair_of(*matrix_from(from, i, depth - 1).at, 0);
+    }
+    return out;
+}
+
+INLINE kernel_matrix flipped(kernel_matrix from)
+{
+    return (kernel_matrix){from.at, from.column_step, from.row_step};
+}
+
+static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
+                         bool adds)
+{
+    _Alignas(64) float left[ROWS_AT_ONCE * PAIRS_AT_ONCE];
+    _Alignas(64) float right[PAIRS_AT_ONCE * COLUMNS_AT_ONCE];
+    if (k == 0 || n == 0) {
+        memset(c, 0, adds ? 0 : m * n * sizeof *c);
+        return;
+    }
+    const size_t depth = 2 * even_part((k + 1) / 2, PAIRS_AT_ONCE);
+    const size_t width = LANES * even_part((n + LANES - 1) / LANES, COLUMNS_AT_ONCE / LANES);
+    for (size_t p = 0; p < k; p += depth) {
+        const size_t deep = MIN(depth, k - p);
+        for (size_t j = 0; j < n; j += width) {
+            block_sizes of = {0, (deep + 1) / 2, MIN(width, n - j), n, adds || p > 0};
+            const kernel_matrix columns =
+                pair_up(right, flipped(matrix_from(b, p, j)), of.width, deep);
+            for (size_t i = 0; i < m; i += ROWS_AT_ONCE) {
+                of.m = MIN(ROWS_AT_ONCE, m - i);
+                multiply_block(pair_up(left, matrix_from(a, i, p), of.m, deep), flipped(columns),
+                               c + i * n + j, of);
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+"""GPU workers. Each test runs over tests/gpu's stand-in for CUDA, and where it can on a real GPU."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from harness import MUSTER, ROOT, click_rows, model_bytes, result, run, train, wait_until, write_csv
+from safetensors.numpy import load_file
+
+SMALL = ["--dim", 5, "--hidden", "12,7", "--batch", 600, "--slice", 256, "--max-steps", 8]
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """A copy of the command, with the module built over the stand-in beside it."""
+    place = tmp_path_factory.mktemp("stand-in")
+    flags = ["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+    sources = ["-Itests/gpu", "-Isrc", "-xc++", "src/gpu/module.cu"]
+    subprocess.run(
+        ["c++", *flags, *sources, "-o", place / "libmuster-gpu.so"], cwd=ROOT, check=True
+    )
+    return shutil.copy(MUSTER, place)
+
+
+@pytest.fixture
+def fake(stand_in, monkeypatch, tmp_path):
+    """Gives the devices that have done work, once for each stream."""
+    monkeypatch.setattr("harness.MUSTER", stand_in)
+    monkeypatch.setenv("STAND_IN_GPUS", "AA")
+    monkeypatch.setenv("STAND_IN_LOG", str(log := tmp_path / "streams"))
+    log.touch()
+    return lambda: log.read_text().split()
+
+
+@pytest.fixture(params=["stand-in", "real"])
+def gpu(request):
+    if request.param == "stand-in":
+        request.getfixturevalue("fake")
+    elif not (os.path.exists("/dev/nvidia0") and (MUSTER.parent / "libmuster-gpu.so").exists()):
+        pytest.skip("there is no GPU, or no nvcc")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    rows = click_rows(3000)
+    rows[0] += ["tags", "weight"]
+    for at, row in enumerate(rows[1:]):
+        row += ["|".join(f"t{(at + i) % 9}" for i in range(at % 4)), 1 + at % 3]
+    return write_csv(tmp_path_factory.mktemp("gpu") / "rows.csv", rows)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--model", "lr"], ["--model", "fm"], [], ["--hidden", 9, "--dropout", 0.3, "--slice", 599]],
+    ids=["lr", "fm", "deepfm", "dropout, and a slice of one row"],
+)
+def test_a_gpu_trains_the_cpus_weights_within_rounding(gpu, data, tmp_path, flags):
+    flags = [*SMALL, "--multi", "tags", "--weight", "weight", "--init-scale", 0.1, *flags]
+    on_cpu = train(data, tmp_path / "cpu", *flags)
+    on_gpu = train(data, tmp_path / "gpu", *flags, "--gpu-workers", 1)
+    assert on_gpu["valid_logloss"] == pytest.approx(on_cpu["valid_logloss"], abs=1e-5)
+    wanted, found = (load_file(tmp_path / out / "model.safetensors") for out in ("cpu", "gpu"))
+    for name in wanted:  # The accumulators are sums of squared gradients, so they show their scale.
+        np.testing.assert_allclose(found[name], wanted[name], rtol=1e-4, atol=2e-5, err_msg=name)
+    assert model_bytes(tmp_path / "gpu") != model_bytes(tmp_path / "cpu") or "lr" in flags
+
+
+def test_a_gpu_gives_the_same_bytes_on_any_threads_or_with_servers(gpu, data, tmp_path):
+    layouts = [["--threads", 1], ["--threads", 3], ["--servers", 2]]
+    for number, layout in enumerate(layouts):
+        train(data, tmp_path / str(number), *SMALL, "--dropout", 0.1, "--gpu", *layout)
+    assert len({model_bytes(tmp_path / str(number)) for number in range(len(layouts))}) == 1
+
+
+def test_a_resume_on_the_cpu_warns(gpu, data, tmp_path):
+    train(data, tmp_path / "run", *SMALL, "--gpu")
+    words = ["train", data, "--label", "label", "--out", tmp_path / "run", *SMALL]
+    assert "began with the cuda kernel" in run(*words, "--max-steps", 9).stderr
+
+
+LONG = [*SMALL, "--max-steps", 100_000, "--patience", 100_000]
+
+
+def start_training(start, data, out, *flags):
+    return start("train", data, "--label", "label", "--out", out, *LONG, *flags)
+
+
+def workers_of(out):
+    return [member for member in result("status", out)["members"] if member["role"] == "worker"]
+
+
+@pytest.mark.parametrize("layout", [["--threads", 2], ["--servers", 1, "--threads", 1]])
+def test_each_gpu_worker_has_its_own_device(fake, start, data, tmp_path, layout):
+    start_training(start, data, tmp_path / "run", "--gpu-workers", 2, *layout)
+    wait_until(lambda: sorted(fake()) == ["0", "1"], "both devices to work")
+
+
+def test_a_killed_gpu_worker_comes_back_on_its_device(fake, start, data, tmp_path):
+    start_training(start, data, tmp_path / "run", "--gpu", "--workers", 2, "--threads", 1)
+    wait_until(lambda: len(fake()) == 2, "both devices to work")
+    for worker in workers_of(tmp_path / "run"):
+        os.kill(worker["pid"], signal.SIGKILL)
+    wait_until(lambda: sorted(fake()) == ["0", "0", "1", "1"], "both to work again")
+
+
+def test_an_exact_run_takes_gpu_workers_by_hand_and_refuses_a_cpu_one(fake, start, data, tmp_path):
+    out = tmp_path / "run"
+    start_training(start, data, out, "--gpu", "--wait-for", 2)
+    start("worker", out, "--gpu-workers", 2, "--threads", 1)
+    wait_until(lambda: sorted(fake()) == ["0", "1"], "both devices to work")
+    assert "and the run with cuda" in run("worker", out, code=1).stderr
+
+
+def test_async_mode_mixes_cpu_and_gpu_workers(fake, start, data, tmp_path):
+    flags = ["--gpu-workers", 1, "--workers", 1, "--threads", 1, "--mode", "async"]
+    start_training(start, data, tmp_path / "run", *flags)
+    wait_until(fake, "the device to work")
+    wait_until(lambda: len(workers_of(tmp_path / "run")) == 2, "both workers")
+    assert fake() == ["0"]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "words"),
+    [
+        ("", ["--gpu"], "no CUDA-capable device"),
+        ("AA", ["--gpu-workers", 3], "3 GPU workers need a GPU each, and this process can see 2"),
+        ("AB", ["--gpu-workers", 2], "GPU 0 (Model A) and GPU 1 (Model B)"),
+        ("A", ["--gpu-workers", 1, "--workers", 1], "mix only with --mode async"),
+        ("A", ["--gpu-workers", 1, "--gpu"], "only one of"),
+        ("A", ["--gpu", "--precision", "bf16"], "GPUs compute in fp32"),
+        ("A", ["--gpu", "--listen", "127.0.0.1:0", "--key", "k"], "two parties train on the CPU"),
+        ("A", ["--kernel", "portable", "--precision", "bf16"], "portable has no --precision"),
+    ],
+)
+def test_what_cannot_be_is_refused_at_once(fake, monkeypatch, data, tmp_path, gpus, flags, words):
+    monkeypatch.setenv("STAND_IN_GPUS", gpus)
+    out = tmp_path / "run"
+    assert words in run("train", data, "--label", "label", "--out", out, *flags, code=2).stderr
+    assert not out.exists()
+
+
+def test_a_full_gpu_is_named_with_what_to_lower(fake, monkeypatch, data, tmp_path):
+    monkeypatch.setenv("STAND_IN_BYTES", "10000")
+    done = run("train", data, "--label", "label", "--out", tmp_path / "run", "--gpu", code=1)
+    assert "GPU 0 is out of memory; lower --slice" in done.stderr
+
+
+@pytest.mark.parametrize("has_module", [False, True])
+def test_without_the_module_or_a_gpu_the_flag_says_so(monkeypatch, data, tmp_path, has_module):
+    if not has_module:
+        monkeypatch.setattr("harness.MUSTER", shutil.copy(MUSTER, tmp_path))
+    elif not (MUSTER.parent / "libmuster-gpu.so").exists():
+        pytest.skip("there is no nvcc")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for words in (["train", data, "--label", "label", "--out"], ["worker"]):
+        message = run(*words, tmp_path / "run", "--gpu-workers", 1, code=2).stderr
+        assert "cannot use a GPU" in message
+        assert ("nvidia-smi" if has_module else "built where nvcc is") in message
+
+
+def test_bf16_learns_as_fp32_does_or_is_refused(clicks, tmp_path):
+    words = ["train", clicks, "--label", "label", "--out", tmp_path / "bf16", "--epochs", 2]
+    with open("/proc/cpuinfo") as processor:
+        if "avx512_bf16" not in processor.read():
+            assert "AVX-512 BF16" in run(*words, "--precision", "bf16", code=2).stderr
+            return
+    rounded = result(*words, "--precision", "bf16")
+    plain = train(clicks, tmp_path / "fp32", "--epochs", 2)
+    assert rounded["valid_auc"] == pytest.approx(plain["valid_auc"], abs=0.003)
+    train(clicks, tmp_path / "workers", "--epochs", 2, "--precision", "bf16", "--workers", 2)
+    assert model_bytes(tmp_path / "workers") == model_bytes(tmp_path / "bf16")
+    assert model_bytes(tmp_path / "fp32") != model_bytes(tmp_path / "bf16")
