@@ -25,9 +25,9 @@ def write_chart(path: Path, bars: list[Bar]) -> None:
         " click log. A black mark is the target.</text>",
     ]
     for number, bar in enumerate(bars):
-        y = TOP + number * ROW_HEIGHT
+        y, label = TOP + number * ROW_HEIGHT, escape(bar.label)
         lines += [
-            f'<text x="{LABEL_WIDTH - 8}" y="{y + 15}" text-anchor="end">{escape(bar.label)}</text>',
+            f'<text x="{LABEL_WIDTH - 8}" y="{y + 15}" text-anchor="end">{label}</text>',
             f'<rect x="{LABEL_WIDTH}" y="{y}" width="{bar.ratio * scale:.0f}" height="20"'
             ' fill="#2a6fb0"/>',
             f'<text x="{LABEL_WIDTH + 6}" y="{y + 15}" fill="white">{bar.ratio:.1f}</text>',

@@ -32,7 +32,7 @@ def measure_threads() -> None:
 
 def measure_products() -> None:
     def products_alone() -> float:
-        words = [BUILD / "bench/multiply", "--rate"]
+        words = [str(BUILD / "bench/multiply"), "--rate"]
         running = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in os.sched_getaffinity(0)]
         return sum(float(each.communicate()[0]) for each in running)
 

@@ -1,4 +1,4 @@
-"""GPU workers. Each test runs over tests/gpu's stand-in for CUDA, and where it can on a real GPU."""
+"""GPU workers, over tests/gpu's stand-in for CUDA and, where there is one, on a real GPU."""
 
 import os
 import shutil
