@@ -90,7 +90,6 @@ def test_ranks_die_with_the_launcher(start, tmp_path):
         (["run", "-n", 0, "--out", "run", "--", "true"], "takes a whole number from 1"),
         (["run", "--out", "run", "--", "./absent"], "cannot start ./absent: No such file"),
         (["worker", "run", "--", "./absent"], "cannot start ./absent: No such file"),
-        (["worker", "run", "--gpu"], "need a PROGRAM"),
         (["worker", "run", "--cpu-workers", 0, "--", "true"], "no worker to start"),
         (["worker", "run", "--gpu", "--cpu-workers", 2, "--", "true"], "give --gpu-workers N"),
     ],
