@@ -53,6 +53,7 @@ static void finish(session *self, muster_status status, bool is_final)
     self->is_over = true;
     self->status = status;
     self->end->is_final = is_final || (is_program(self) && self->is_briefed);
+    self->end->was_welcomed &= !is_program(self); /* One that is turned away has lost nothing. */
     if (self->link != NULL) {
         channel_close(self->link);
     }

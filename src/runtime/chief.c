@@ -21,6 +21,7 @@ struct chief {
     size_t keep_checkpoints;
     _Atomic uint64_t step;
     claim owner;
+    pthread_mutex_t lock; /* Keeps the monitor from closing under a thread that sets the step. */
     monitor *monitor;
     desk *desk;
     hub *hub;
@@ -172,7 +173,9 @@ static muster_status form_team(chief *self, const run_settings *settings, ps_tea
 static muster_status begin(chief *self, const run_settings *settings, const manifest *start,
                            byte_array *bytes, muster_error *error)
 {
-    run_facts facts = {.size = settings->size, .start_timeout_ms = settings->start_timeout_ms};
+    run_facts facts = {.size = settings->size,
+                       .start_timeout_ms = settings->start_timeout_ms,
+                       .gate = desk_gate(self->desk)};
     if (self->step > 0) {
         TRY(shards_read(start, &start->attachment, bytes, error));
     }
@@ -204,6 +207,7 @@ muster_status chief_open(const run_settings *settings, watcher *watch, const rep
     TRY(ALLOCATE(out, 1, error));
     chief *self = *out;
     self->watcher = watch;
+    pthread_mutex_init(&self->lock, NULL);
     self->supervisor = supervisor;
     self->keep_checkpoints = settings->keep_checkpoints;
     manifest start = {0};
@@ -224,10 +228,12 @@ desk *chief_desk(chief *self)
 
 void chief_set_step(chief *self, uint64_t step)
 {
+    pthread_mutex_lock(&self->lock);
     if (self->monitor != NULL && step > self->step) {
         self->step = step;
         publisher_set_step(monitor_publisher(self->monitor), step);
     }
+    pthread_mutex_unlock(&self->lock);
 }
 
 static muster_status write_draft(chief *self, manifest *draft, uint64_t round, span states,
@@ -289,8 +295,11 @@ muster_status chief_end(chief *self, muster_status own, const char *reason, must
 void chief_release(chief *self)
 {
     json_t *result = json_pack("{sI}", "steps", (json_int_t)self->step);
-    monitor_close(self->monitor, self->outcome, self->reason.text, result);
+    pthread_mutex_lock(&self->lock);
+    monitor *closing = self->monitor;
     self->monitor = NULL;
+    pthread_mutex_unlock(&self->lock);
+    monitor_close(closing, self->outcome, self->reason.text, result);
     json_decref(result);
     claim_release(&self->owner);
 }
@@ -299,6 +308,7 @@ void chief_free(chief *self)
 {
     if (self != NULL) {
         desk_free(self->desk);
+        pthread_mutex_destroy(&self->lock);
         free(self);
     }
 }

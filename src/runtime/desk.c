@@ -12,7 +12,7 @@ void desk_reply(const desk *self, attendee *to, Calls__Reply *reply, const span 
 {
     Calls__Reply plain = CALLS__REPLY__INIT;
     reply = reply != NULL ? reply : &plain;
-    reply->passed = self->passed;
+    reply->passed = desk_count_barriers(self) + self->saves;
     uint8_t packed[2 * sizeof(muster_error)];
     assert(calls__reply__get_packed_size(reply) <= sizeof packed);
     Wire__Call call = WIRE__CALL__INIT;
@@ -171,6 +171,7 @@ static void begin_wait(attendee *from, awaited what, const Calls__Request *reque
     from->awaits = what;
     from->number = request->number;
     from->most = request->most;
+    from->has_gate = request->has_gate;
     from->timeout_ms = request->timeout_ms;
     from->since_ms = desk_now_ms();
     snprintf(from->subject, sizeof from->subject, "%s", request->name);
@@ -246,6 +247,7 @@ static void remove_attendee(desk *self, attendee *leaving, const char *blame)
         farm_leave(&self->farm, &leaving->hand, blame);
     }
     if (leaving->rank != MUSTER_NO_RANK) {
+        gate_shut(&self->gate); /* It may be counted as waiting there. */
         self->ranks[leaving->rank].present = NULL;
         self->ranks[leaving->rank].left_ms = desk_now_ms();
     }
@@ -304,6 +306,9 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
 {
     desk *self = context;
     pthread_mutex_lock(&self->lock);
+    if (self->status != MUSTER_OK || desk_is_stopping(self)) {
+        gate_shut(&self->gate);
+    }
     if (self->status == MUSTER_OK) {
         desk_attend_meetings(self, desk_now_ms());
         desk_attend_workers(self);
@@ -388,8 +393,14 @@ muster_status desk_create(const desk_settings *settings, desk **out, muster_erro
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
     farm_init(&self->farm, settings->timeout_ms);
+    gate_create(&self->gate, settings->size);
     TRY(ALLOCATE(&self->ranks, settings->size, error));
     return registry_create(&self->totals, error);
+}
+
+gate_address desk_gate(const desk *self)
+{
+    return self->gate.address;
 }
 
 const tenant *desk_tenant(desk *self)
@@ -409,6 +420,7 @@ void desk_free(desk *self)
         free(self->published.at[i].value.data);
     }
     farm_free(&self->farm);
+    gate_free(&self->gate);
     registry_free(self->totals);
     free(self->published.at);
     free(self->attendees.at);

@@ -7,6 +7,7 @@
 
 #include "cluster/hub.h"
 #include "metrics/registry.h"
+#include "runtime/gate.h"
 #include "runtime/reports.h"
 
 #include <muster/run.h>
@@ -27,6 +28,7 @@ MUST_USE muster_status desk_create(const desk_settings *settings, desk **out, mu
 void desk_free(desk *self);
 
 const tenant *desk_tenant(desk *self);
+gate_address desk_gate(const desk *self);
 
 /* Before the first briefing. Takes the content of `states`, from the checkpoint of `step`, which is
  * 0 if there is none. */

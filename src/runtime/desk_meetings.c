@@ -148,22 +148,34 @@ static bool may_wait(desk *self, attendee *waiter, uint64_t now_ms)
     return status == MUSTER_OK;
 }
 
+static void let_through(desk *self, uint64_t number)
+{
+    bool are_on_one_host = self->gate.memory != NULL;
+    self->barriers = number;
+    for (size_t rank = 0; rank < self->settings.size; rank++) {
+        self->ranks[rank].is_bound = true;
+        are_on_one_host &= self->ranks[rank].present->has_gate;
+    }
+    if (are_on_one_host) {
+        gate_open(&self->gate, number);
+    }
+    for (size_t rank = 0; rank < self->settings.size; rank++) {
+        desk_reply(self, self->ranks[rank].present, NULL, NULL, 0);
+    }
+}
+
 static void attend_barrier(desk *self, attendee *waiter, uint64_t now_ms)
 {
     muster_error error;
     if (desk_check(self, &error) != MUSTER_OK) {
         desk_refuse(self, waiter, MUSTER_STOPPED, error.text);
-    } else if (waiter->number < self->barriers) { /* A worker's replacement is catching up. */
+    } else if (waiter->number <
+               desk_count_barriers(self)) { /* A worker's replacement is catching up. */
         desk_reply(self, waiter, NULL, NULL, 0);
     } else if (!is_complete(self, waiter)) {
         may_wait(self, waiter, now_ms);
     } else {
-        self->barriers++;
-        self->passed++;
-        for (size_t rank = 0; rank < self->settings.size; rank++) {
-            self->ranks[rank].is_bound = true;
-            desk_reply(self, self->ranks[rank].present, NULL, NULL, 0);
-        }
+        let_through(self, waiter->number + 1);
     }
 }
 
@@ -206,7 +218,7 @@ static void attend_savers(desk *self, attendee *waiter, uint64_t now_ms)
         return;
     }
     self->saving_step = waiter->number;
-    self->passed++;
+    self->saves++;
     for (size_t rank = 0; rank < self->settings.size; rank++) {
         attendee *saver = self->ranks[rank].present;
         if (saver != NULL && saver->awaits == AWAITS_SAVERS) {

@@ -27,6 +27,7 @@ typedef struct {
     phrase name;
     int rank;
     bool has_gpu;
+    bool has_gate;
     channel *line;
 
     awaited awaits;
@@ -67,8 +68,9 @@ struct desk {
     ARRAY(attendee *) attendees;
     rank_record *ranks;
     ARRAY(setting) published;
-    uint64_t barriers;
-    uint64_t passed; /* Barriers and checkpoints. */
+    gate gate;
+    uint64_t barriers; /* Up to the last that was passed here. */
+    uint64_t saves;    /* Even those that failed. */
 
     uint64_t resumed_step;
     byte_array resumed_states;
@@ -96,6 +98,12 @@ struct desk {
 static inline uint64_t desk_now_ms(void)
 {
     return clock_ns() / NS_PER_MS;
+}
+
+static inline uint64_t desk_count_barriers(const desk *self)
+{
+    const uint64_t at_gate = gate_count(&self->gate);
+    return MAX(self->barriers, at_gate);
 }
 
 static inline bool desk_is_stopping(const desk *self)

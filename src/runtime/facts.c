@@ -19,6 +19,9 @@ muster_status facts_write(const run_facts *from, byte_array *out, muster_error *
     message.n_servers = from->team.count;
     message.servers = listed;
     message.start_timeout_ms = from->start_timeout_ms;
+    message.gate_pid = from->gate.pid;
+    message.gate_descriptor = from->gate.descriptor;
+    message.gate_name = (char *)from->gate.name.text;
     return message_pack(out, &message.base, error);
 }
 
@@ -30,6 +33,8 @@ muster_status facts_read(span from, const char *chief_host, run_facts *out, must
     if (is_sound) {
         out->size = message->size;
         out->start_timeout_ms = message->start_timeout_ms;
+        out->gate = (gate_address){message->gate_pid, message->gate_descriptor,
+                                   text_excerpt(span_of(message->gate_name))};
         out->team.term = message->term;
         out->team.count = message->n_servers;
     }

@@ -3,11 +3,13 @@
 #define MUSTER_RUNTIME_FACTS_H
 
 #include "ps/client.h"
+#include "runtime/gate.h"
 
 typedef struct {
     size_t size;
     uint64_t start_timeout_ms;
     ps_team team;
+    gate_address gate;
 } run_facts;
 
 MUST_USE muster_status facts_write(const run_facts *from, byte_array *out, muster_error *error);

@@ -56,7 +56,7 @@ muster_status line_open(line *self, presence *member, muster_error *error)
     return line_call(self, LINE_REQUEST(HELLO, .name = ""), span_of(""), PRESENCE_GRACE_MS, error);
 }
 
-static void hang_up(line *self)
+void line_hang_up(line *self)
 {
     if (self->channel != NULL) {
         channel_close(self->channel);
@@ -93,7 +93,7 @@ muster_status line_call(line *self, const Calls__Request *request, span payload,
     const muster_status status = converse(self, payload, grace_ms, error);
     interrupts_drop_broken_pipes(holds_signal);
     if (status != MUSTER_OK) {
-        hang_up(self);
+        line_hang_up(self);
         return status;
     }
     return self->status == MUSTER_OK ? MUSTER_OK
@@ -102,7 +102,7 @@ muster_status line_call(line *self, const Calls__Request *request, span payload,
 
 void line_close(line *self)
 {
-    hang_up(self);
+    line_hang_up(self);
     events_close(&self->events);
     free(self->packed.at);
     free(self->payload.at);

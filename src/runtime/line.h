@@ -37,6 +37,8 @@ MUST_USE muster_status line_open(line *self, presence *member, muster_error *err
 MUST_USE muster_status line_call(line *self, const Calls__Request *request, span payload,
                                  uint64_t grace_ms, muster_error *error);
 
+/* After the last call, so that the hub need not wait for a loop that nobody runs. */
+void line_hang_up(line *self);
 void line_close(line *self);
 
 #endif

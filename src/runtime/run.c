@@ -15,6 +15,7 @@ static muster_status start(muster_run *self, const run_settings *settings, muste
     }
     TRY(presence_join(member, settings, error));
     TRY(line_open(&self->line, member, error));
+    gate_find(&self->gate, member->facts.size, &member->facts.gate);
     return tables_open(&self->tables, member, &self->line.passed, error);
 }
 
@@ -22,6 +23,7 @@ static muster_status start(muster_run *self, const run_settings *settings, muste
 static muster_status end_as_chief(muster_run *self, muster_status own, const char *reason,
                                   muster_error *error)
 {
+    line_hang_up(&self->line);
     const muster_status outcome = chief_end(self->chief, own, reason, error);
     presence_leave(&self->presence, true);
     chief_release(self->chief);
@@ -127,11 +129,17 @@ muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_m
     }
     timeout_ms = timeout_ms > 0 ? timeout_ms : self->presence.facts.start_timeout_ms;
     TRY(enter(self, error));
+    if (!self->presence.has_ended &&
+        gate_pass(&self->gate, (size_t)self->presence.rank, self->barriers, name)) {
+        self->barriers++;
+        self->line.passed++;
+        return leave(self, MUSTER_OK);
+    }
     report_bound(self);
     const muster_status status =
         call(self,
-             LINE_REQUEST(BARRIER, .name = (char *)name, .number = self->barriers,
-                          .timeout_ms = timeout_ms),
+             LINE_REQUEST(BARRIER, .has_gate = self->gate.memory != NULL, .name = (char *)name,
+                          .number = self->barriers, .timeout_ms = timeout_ms),
              span_of(""), NULL, error);
     self->barriers += status == MUSTER_OK;
     self->is_bound |= status == MUSTER_OK;
@@ -218,6 +226,7 @@ static muster_status end_as_member(muster_run *self, muster_status own, const ch
             return told;
         }
     }
+    line_hang_up(&self->line);
     const muster_status outcome = presence_await_end(member, error);
     presence_leave(member, false);
     const bool is_only_expelled = own == MUSTER_FAILED && outcome == MUSTER_LOST &&
@@ -263,6 +272,7 @@ void run_free(muster_run *self)
     tables_close(&self->tables);
     shift_free(&self->shift);
     line_close(&self->line);
+    gate_free(&self->gate);
     presence_close(&self->presence);
     chief_free(self->chief);
     pthread_mutex_destroy(&self->lock);

@@ -19,6 +19,7 @@ struct muster_run {
 
     pthread_mutex_t lock; /* For the rest. */
     line line;
+    gate gate;
     uint64_t barriers;
     bool has_reported_bound;
     shift shift;

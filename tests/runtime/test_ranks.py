@@ -1,6 +1,7 @@
 """Joining, settings, barriers, the finish and the stop."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -65,6 +66,31 @@ def test_a_timeout_names_who_is_missing_and_the_barrier_still_works(program):
         'missing: rank 1 (waits for the barrier "other"), rank 2 (is computing), '
         "rank 3 (has not joined)"
     )
+
+
+def test_quick_barriers_of_different_names_do_not_meet(program):
+    done = program.write("""
+        for _ in range(20):
+            run.barrier("same")
+        say(caught(run.barrier, f"own-{run.rank}", timeout=0.2))
+        for _ in range(20):
+            run.barrier("same")
+    """).run(2)
+    assert all(done.said[rank][0].startswith("TimedOutError") for rank in range(2))
+
+
+def test_a_second_process_with_a_rank_does_not_displace_the_first(program):
+    launcher = program.write("mark(str(run.rank))\nwait('go')\nrun.barrier('end')").start(2)
+    program.wait("1")
+    twin = {"OUT": str(program.out), "RANK": "1", "SIZE": "2", "START_TIMEOUT": "1s"}
+    variables = {**os.environ, **{f"MUSTER_{name}": value for name, value in twin.items()}}
+    refused = subprocess.run(
+        program.words, env=variables, capture_output=True, text=True, timeout=DEADLINE_S
+    )
+    assert "another process is in the run as rank-1" in refused.stderr
+    program.mark("go")
+    launcher.finish()
+    assert launcher.log() == ""
 
 
 def test_nobody_waits_for_a_rank_that_has_finished(program):

@@ -1,6 +1,7 @@
 /* Whole runs with a thread for each rank, so that the sanitizers see every part of the runtime. */
 #include "support.h"
 
+#include "base/machine.h"
 #include "base/pool.h"
 #include "runtime/environment.h"
 #include "runtime/run.h"
@@ -163,6 +164,29 @@ static void a_failure_is_every_ranks(void **state)
     expect_run(*state, fail_at_rank_one, MUSTER_FAILED, "rank-1 failed: no disk");
 }
 
+static atomic_int arrivals;
+
+static muster_status meet_often(muster_run *run, muster_error *error)
+{
+    dice draws = {.seed = (uint64_t)muster_run_rank(run)};
+    for (int round = 1; round <= 1000; round++) {
+        if (roll_below(&draws, 200) == 0) { /* About when the others stop waiting at the gate. */
+            clock_sleep_ms(15 + roll_below(&draws, 10));
+        }
+        arrivals++;
+        TRY(muster_run_barrier(run, "round", 0, error));
+        const int seen = arrivals;
+        REQUIRE(seen >= round * RANKS && seen < (round + 1) * RANKS);
+    }
+    REQUIRE(gate_count(&run->gate) == 1000);
+    return MUSTER_OK;
+}
+
+static void barriers_hold_whether_ranks_are_prompt_or_late(void **state)
+{
+    expect_run(*state, meet_often, MUSTER_OK, "");
+}
+
 static void stop(void *run)
 {
     muster_run_stop(run);
@@ -239,6 +263,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_IN_DIRECTORY(tables_and_states_go_on_from_a_checkpoint),
         TEST_IN_DIRECTORY(a_farm_gives_each_result),
+        TEST_IN_DIRECTORY(barriers_hold_whether_ranks_are_prompt_or_late),
         TEST_IN_DIRECTORY(a_failure_is_every_ranks),
         TEST_IN_DIRECTORY(a_stop_is_every_ranks),
         TEST_IN_DIRECTORY(options_of_other_releases_are_understood_or_refused),
