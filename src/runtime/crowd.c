@@ -110,6 +110,9 @@ static void on_ended(crowd *self, post *from, const report *heard, uint64_t now_
 
 void crowd_on_report(crowd *self, post *from, const report *heard, uint64_t now_ms)
 {
+    if (from->now.was_killed && heard->kind <= REPORT_WARNING) {
+        return; /* It has seen the others go a moment before itself. */
+    }
     if (heard->kind == REPORT_NOTE) {
         watcher_note(self->watcher, "%s", heard->text.text);
     } else if (heard->kind == REPORT_WARNING) {
@@ -199,7 +202,9 @@ void crowd_on_exit(crowd *self, post *from, process_end how, uint64_t now_ms)
     const bool is_our_doing = from->now.was_told || from->now.was_killed;
     if (self->phase == CROWD_FINISHED) {
         if (how.code != 0 && from->now.is_finishing && (how.signal == 0 || !from->has_worked)) {
-            note_outcome(self, MUSTER_FAILED, describe_end(from, how).text);
+            muster_error reason = describe_end(from, how);
+            text_append(reason.text, sizeof reason.text, ", after the run had finished");
+            note_outcome(self, MUSTER_FAILED, reason.text);
         }
     } else if (self->phase == CROWD_RUNNING && is_replaceable(self, from, how)) {
         from->wants_start = from->is_replacement =

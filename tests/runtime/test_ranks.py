@@ -160,6 +160,11 @@ def test_a_rank_that_goes_wrong_does_not_count_as_finished(program, ending, reas
     assert "restarting" not in done.stderr
 
 
+def test_a_failure_after_the_finish_still_shows_in_the_exit_code(program):
+    done = program.write("run.finish()\nsys.exit(3 * run.rank)").run(2, code=1)
+    assert done.stderr == "muster: rank-1 exited with status 3, after the run had finished\n"
+
+
 def test_leaving_without_a_finish_fails_the_run(program):
     done = program.write("run = muster.join()", joins=False).run(1, code=1)
     assert "without finishing the run" in done.stderr
