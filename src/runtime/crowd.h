@@ -68,7 +68,7 @@ void crowd_begin(crowd *self);
 void crowd_on_start(post *started);
 
 void crowd_on_report(crowd *self, post *from, const report *heard, uint64_t now_ms);
-void crowd_on_exit(crowd *self, post *from, process_end end, uint64_t now_ms);
+void crowd_on_exit(crowd *self, post *from, process_end how, uint64_t now_ms);
 /* The supervisor could not start a process, or has passed on a signal to stop. */
 void crowd_fail(crowd *self, muster_status status, const char *reason, uint64_t now_ms);
 void crowd_on_stop(crowd *self, uint64_t now_ms);

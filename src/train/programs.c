@@ -217,8 +217,8 @@ static muster_status supervise(task *job, supervisor_plan *plan, const launch *p
     plan->max_restarts = (uint64_t)job->options.max_restarts;
     plan->timeout_ms = (uint64_t)job->options.timeout_ms;
     TRY(supervisor_run(plan, &restarts, error));
-    job->result = json_pack("{sI sI}", plan->ranks > 0 ? "ranks" : "workers",
-                            (json_int_t)(plan->ranks + plan->cpu_workers + parts->devices.count),
+    const size_t count = plan->ranks + plan->cpu_workers + parts->devices.count;
+    job->result = json_pack("{sI sI}", plan->ranks > 0 ? "ranks" : "workers", (json_int_t)count,
                             "restarts", (json_int_t)restarts);
     return MUSTER_OK;
 }

@@ -244,7 +244,8 @@ static void a_tensor_is_taken_only_if_its_shape_fits_its_bytes(void **state)
         tensor_shelf shelf = {.bytes = 0};
         muster_tensor got;
         EXPECT_OK(tensor_pack("x", 4, &sent, &message, &last_error));
-        message.at[roll_below(&draws, message.count)] ^= (char)(attempt > 0 ? roll(&draws) : 0);
+        ((uint8_t *)message.at)[roll_below(&draws, message.count)] ^=
+            (uint8_t)(attempt > 0 ? roll(&draws) : 0);
         refused += tensor_shelf_add(&shelf, &message, &last_error) != MUSTER_OK;
         if (tensor_shelf_take(&shelf, "x", 4, &got)) {
             assert_true(got.axes <= MUSTER_MAX_AXES && got.bytes.size == 12);
