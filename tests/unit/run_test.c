@@ -13,6 +13,17 @@
 #define REQUIRE(condition)                                                                         \
     TRY((condition) ? MUSTER_OK : FAIL(error, MUSTER_FAILED, "not %s", #condition))
 
+/* libuv closes descriptors by a raw system call, which ThreadSanitizer does not see. So when another
+ * thread is given the same number, it reports a race on the descriptor. */
+#ifdef __SANITIZE_THREAD__
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "race_top:^open\nrace_top:^close\nrace_top:^fopen\nrace_top:^pipe\nrace_top:^socket\n"
+           "race_top:^accept\nrace_top:^eventfd\nrace_top:^epoll_create\n";
+}
+#endif
+
 typedef muster_status (*rank_body)(muster_run *run, muster_error *error);
 
 typedef struct {

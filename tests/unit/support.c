@@ -48,3 +48,27 @@ int scratch_remove(void **state)
     free(*state);
     return 0;
 }
+
+#ifdef __SANITIZE_THREAD__
+#include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* libuv closes descriptors by a raw system call. Unless ThreadSanitizer sees that, it reports a
+ * race when another thread is given the same number. */
+__attribute__((visibility("default"))) long syscall(long number, ...)
+{
+    long words[6];
+    va_list arguments;
+    va_start(arguments, number);
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        words[i] = va_arg(arguments, long);
+    }
+    va_end(arguments);
+    if (number == SYS_close) {
+        return close((int)words[0]);
+    }
+    long (*real)(long, ...) = (long (*)(long, ...))dlsym(RTLD_NEXT, "syscall");
+    return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+#endif
