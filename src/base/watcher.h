@@ -19,8 +19,8 @@ typedef struct {
     pthread_mutex_t lock;
     uint64_t next_progress_ns;
 
-    /* These may be NULL, and change only while no other thread could be recording. */
-    struct registry *metrics; /* Where the job's parts record what they measure. */
+    /* These may be NULL. They are cleared only when no other thread could be recording. */
+    struct registry *_Atomic metrics; /* Where the job's parts record what they measure. */
     void (*tap)(void *context, const char *kind, const json_t *fields); /* Also hears each event. */
     void *tap_context;
 } watcher;
