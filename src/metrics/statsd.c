@@ -127,7 +127,7 @@ static muster_status find_daemon(statsd *self, muster_error *error)
     struct addrinfo *found;
     const int cause =
         getaddrinfo(host, self->url.port, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found);
-    if (cause != 0) {
+    if (cause != 0 || found == NULL) {
         return FAIL(error, MUSTER_IO, "cannot find %s: %s", host, gai_strerror(cause));
     }
     const struct addrinfo *chosen = found; /* Daemons listen on IPv4 unless told otherwise. */

@@ -2,18 +2,21 @@
 
 pair_count pairs_count(const uint64_t *const *rows, const float *logits, size_t count)
 {
-    float by_label[2][PAIRS_MAX_ROWS];
-    size_t counts[2] = {0};
-    for (size_t i = 0; i < MIN(count, PAIRS_MAX_ROWS); i++) {
-        const bool label = row_label(rows[i]);
-        by_label[label][counts[label]++] = logits[i];
-    }
-    uint32_t halves = 0;
-    for (size_t positive = 0; positive < counts[1]; positive++) {
-        const float logit = by_label[1][positive];
-        for (size_t i = 0; i < counts[0]; i++) {
-            halves += (uint32_t)(logit > by_label[0][i]) + (uint32_t)(logit >= by_label[0][i]);
+    float negatives[PAIRS_MAX_ROWS];
+    size_t negative_count = 0;
+    count = MIN(count, PAIRS_MAX_ROWS);
+    for (size_t i = 0; i < count; i++) {
+        if (!row_label(rows[i])) {
+            negatives[negative_count++] = logits[i];
         }
     }
-    return (pair_count){(double)(counts[0] * counts[1]), halves / 2.0};
+    uint32_t halves = 0;
+    for (size_t row = 0; row < count; row++) {
+        const size_t rivals = row_label(rows[row]) ? negative_count : 0;
+        for (size_t i = 0; i < rivals; i++) {
+            halves +=
+                (uint32_t)(logits[row] > negatives[i]) + (uint32_t)(logits[row] >= negatives[i]);
+        }
+    }
+    return (pair_count){(double)(negative_count * (count - negative_count)), halves / 2.0};
 }

@@ -6,10 +6,6 @@
 
 #include <inttypes.h>
 
-/* A spreadsheet counts days from 1900. These are 1982 and 2119, when read as seconds. */
-#define FIRST_DAY_NUMBER_US (INT64_C(30000) * 1000000)
-#define LAST_DAY_NUMBER_US (INT64_C(80000) * 1000000)
-
 /* One thread's rows from one chunk: each a ledger_row, padded to 8 bytes. */
 typedef struct {
     byte_array rows;
@@ -130,7 +126,7 @@ static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *er
         XXH3_64bits_update(&self->hash, ledger_row_csv(row).data, row->csv_size);
         TRY(sorter_add(&self->out->sorter, (wide_key){hash.high64, hash.low64},
                        (span){rows->at + at, row_bytes(row)}, error));
-        self->day_numbers += row->time >= FIRST_DAY_NUMBER_US && row->time <= LAST_DAY_NUMBER_US;
+        self->day_numbers += moment_is_like_day_number(row->time);
         at += round_up(row_bytes(row), 8);
     }
     return MUSTER_OK;

@@ -10,4 +10,10 @@
  * a date without its hyphens is refused. */
 bool moment_read(span text, int64_t *microseconds);
 
+/* A spreadsheet counts days from 1900. These are 1982 to 2119, when read as seconds. */
+static inline bool moment_is_like_day_number(int64_t microseconds)
+{
+    return microseconds >= INT64_C(30000000000) && microseconds <= INT64_C(80000000000);
+}
+
 #endif

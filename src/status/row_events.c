@@ -8,7 +8,7 @@
 typedef struct {
     const row_events_plan *plan;
     registry *metrics;
-    header_wishes wanted; /* The chosen columns, and then the time's. */
+    header_wishes wanted; /* The chosen columns, the time's, and the landmark. */
     timeline *by_thread;  /* A time for each row of its chunk. */
     timeline *out;
     int64_t newest;
@@ -17,15 +17,16 @@ typedef struct {
 
 static void record(const pass *self, scan_chunk *chunk, size_t row, int64_t time)
 {
+    const uint64_t index = chunk->first_row + row;
     json_t *cells = json_object();
     for (size_t i = 0; i < self->plan->columns->count; i++) {
         json_object_set_new(cells, self->wanted.names.items[i],
                             event_cell(scan_text(chunk, row, i)));
     }
     registry_event(self->metrics, "row", NULL,
-                   json_pack("{sI ss* so}", "index", (json_int_t)(chunk->first_row + row),
-                             "event_time", time != TIMELINE_UNKNOWN ? clock_spell(time).text : NULL,
-                             "columns", cells));
+                   json_pack("{sI ss* so}", "index", (json_int_t)index, "event_time",
+                             time != TIMELINE_UNKNOWN ? clock_spell(time).text : NULL, "columns",
+                             cells));
 }
 
 static muster_status read_chunk(void *context, scan_chunk *chunk, muster_error *error)
@@ -69,12 +70,18 @@ static muster_status run(pass *self, const input *from, muster_error *error)
         TRY(cell_add_name(&self->wanted.names, span_of(plan->time), error));
     }
     self->wanted.required = self->wanted.names.count;
+    TRY(cell_add_name(&self->wanted.names, span_of(plan->landmark), error));
     input lenient = *from;
     lenient.settings.skip_bad_rows = true;
     scan_totals totals;
     TRY(scan_run(&lenient, &self->wanted,
                  &(scan_sink){"sampling events", 0, self, read_chunk, note_times}, &totals, error));
-    if (self->unread > 0) {
+    if (moment_is_like_day_number(self->newest)) {
+        watcher_warn(from->settings.watcher,
+                     "--event-time %s is read as seconds since 1970, but looks like a "
+                     "spreadsheet's day numbers",
+                     plan->time);
+    } else if (self->unread > 0) {
         watcher_warn(from->settings.watcher,
                      "--event-time %s: %s of %s rows have no time such as 2030-01-31T12:00:00Z or "
                      "1896091200",

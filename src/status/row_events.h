@@ -17,6 +17,8 @@ typedef struct {
     double rate;
     const strings *columns;
     const char *time; /* Or NULL. */
+    const char
+        *landmark; /* A column that the job itself reads, so that both find the same header. */
 } row_events_plan;
 
 /* A column that is not there is MUSTER_INVALID. A row or a time that cannot be read is passed over:

@@ -53,7 +53,9 @@ static muster_status read_training_rows(corpus *self, task *job, input *from, co
         .scope = ENCODE_WEIGHTS, .memory_bytes = memory_bytes, .directory = given->out};
     TRY(input_make_rereadable(from, given->out, error));
     TRY(survey_run(from, &wishes, parent, &self->schema, &plan.expected_rows, error));
-    TRY(watching_read_rows(job, from, &self->times, error));
+    const schema *found = &self->schema;
+    const char *landmark = found->label != NULL ? found->label : found->fields.at[0].name;
+    TRY(watching_read_rows(job, from, landmark, &self->times, error));
     return load(self, &self->joins, from, plan, &self->rows, error);
 }
 

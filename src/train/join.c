@@ -91,7 +91,8 @@ static muster_status watch_rows(joiner *self, muster_error *error)
         }
     }
     timeline times = {0};
-    const muster_status status = watching_read_rows(self->job, &self->input, &times, error);
+    const muster_status status =
+        watching_read_rows(self->job, &self->input, given->id, &times, error);
     const int64_t newest = timeline_at(&times, UINT64_MAX);
     if (newest != TIMELINE_UNKNOWN) {
         publisher_set_event_time(monitor_publisher(self->monitor), newest);

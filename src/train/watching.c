@@ -50,12 +50,13 @@ void watching_show_settings(monitor *self, const task *job, json_t *resolved)
     monitor_show(self, "settings", rows);
 }
 
-muster_status watching_read_rows(const task *job, const input *from, timeline *times,
-                                 muster_error *error)
+muster_status watching_read_rows(const task *job, const input *from, const char *landmark,
+                                 timeline *times, muster_error *error)
 {
     const options *given = &job->options;
     const row_events_plan plan = {given->sample_events, &given->event_columns,
-                                  given->event_time != NULL ? given->event_time : given->time};
+                                  given->event_time != NULL ? given->event_time : given->time,
+                                  landmark};
     return plan.rate > 0 || given->event_time != NULL ? row_events_record(from, &plan, times, error)
                                                       : MUSTER_OK;
 }

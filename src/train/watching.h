@@ -15,7 +15,7 @@ MUST_USE muster_status watching_open(task *job, const char *command, monitor **o
 void watching_show_settings(monitor *self, const task *job, json_t *resolved);
 
 /* Reads the input once more if --sample-events or --event-time asks for that. */
-MUST_USE muster_status watching_read_rows(const task *job, const input *from, timeline *times,
-                                          muster_error *error);
+MUST_USE muster_status watching_read_rows(const task *job, const input *from, const char *landmark,
+                                          timeline *times, muster_error *error);
 
 #endif

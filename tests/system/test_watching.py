@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 from endless import Run, wait_for_log
-from harness import ROOT, model_bytes, run, train, wait_until
+from harness import ROOT, model_bytes, run, train, wait_until, write_csv
 from parties import PLAIN, Pair, finish, overlapping
 from runs import EVERY_ROW, newest_step, train_words
 from watching import (
@@ -117,6 +117,11 @@ def test_event_columns_must_exist_but_bad_times_only_warn(clicks, tmp_path):
         assert not (tmp_path / "run").exists()
     [warning] = warnings_in(run(*words, "--event-time", "city").stderr)
     assert "20,000 of 20,000 rows have no time" in warning
+    days = write_csv(
+        tmp_path / "days.csv", [["label", "day"], *([i % 2, 47000 + i] for i in range(9))]
+    )
+    done = run(*train_words(days, tmp_path / "days", "--event-time", "day", *EVERY_ROW))
+    assert "day numbers" in done.stderr
 
 
 def test_cells_that_messages_quote_reach_no_sink_and_no_page(tmp_path, start):

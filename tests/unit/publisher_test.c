@@ -215,8 +215,7 @@ static void a_malformed_export_is_counted_and_leaves_no_sample(void **state)
         "{\"version\":1,\"samples\":[7]}",
         "{\"version\":1,\"samples\":[{\"type\":\"gauge\",\"tags\":{}}]}",
         "{\"version\":1,\"samples\":[{\"name\":\"a\",\"type\":\"gauge\",\"tags\":{\"k\":1}}]}",
-        "{\"version\":1,\"samples\":[{\"name\":\"a\",\"type\":\"event\",\"tags\":[],\"fields\":{}}]"
-        "}",
+        "{\"version\":1,\"samples\":[{\"name\":\"a\",\"type\":\"event\",\"fields\":{}}]}",
     };
     registry *it;
     EXPECT_OK(registry_create(&it, &last_error));

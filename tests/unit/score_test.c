@@ -1,6 +1,7 @@
 /* The scores against their definitions, pair by pair. */
 #include "support.h"
 
+#include "model/pairs.h"
 #include "model/score.h"
 
 #define MOST_ROWS 400
@@ -148,9 +149,18 @@ static void over_the_flips_the_loss_and_its_slope_are_the_true_labels(void **sta
     assert_true(score_flipped(50, false, flip).slope > 0);
 }
 
+static void pairs_are_counted_with_ties_as_half(void **state)
+{
+    const uint64_t heads[] = {row_head(1, false, 1), row_head(1, true, 9)};
+    const uint64_t *const rows[] = {&heads[0], &heads[1], &heads[0], &heads[1], &heads[0]};
+    const pair_count found = pairs_count(rows, (float[]){1, 2, 2, -1, 0}, COUNT_OF(rows));
+    assert_true(found.all == 6 && found.ordered == 2.5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(pairs_are_counted_with_ties_as_half),
         cmocka_unit_test(scores_equal_their_definitions),
         cmocka_unit_test(extreme_logits_have_a_finite_loss),
         cmocka_unit_test(over_the_flips_the_loss_and_its_slope_are_the_true_labels),

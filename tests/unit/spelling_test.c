@@ -26,7 +26,8 @@ static int send_to_statsd(const char *query, json_t *samples)
     sink *it;
     const path url = path_format("statsd://127.0.0.1:%d%s", ntohs(address.sin_port), query);
     EXPECT_OK(statsd_create(url.text, "r", &it, &last_error));
-    delivery given = {samples, 0, &(atomic_bool){false}};
+    atomic_bool never = false;
+    delivery given = {samples, 0, &never};
     EXPECT_OK(it->write(it, &given, &last_error));
     it->free(it);
     json_decref(samples);
