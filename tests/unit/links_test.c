@@ -5,34 +5,12 @@
 #include "base/machine.h"
 #include "cluster/run_file.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define ROWS 3000
-
-#ifdef __SANITIZE_THREAD__
-/* libuv closes descriptors by raw system call. ThreadSanitizer would miss that, and take the next
- * use of the same number for a race. */
-__attribute__((visibility("default"))) long syscall(long number, ...)
-{
-    long words[6];
-    va_list arguments;
-    va_start(arguments, number);
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        words[i] = va_arg(arguments, long);
-    }
-    va_end(arguments);
-    if (number == SYS_close) {
-        return close((int)words[0]);
-    }
-    long (*const real)(long, ...) = dlsym(RTLD_NEXT, "syscall");
-    return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
-}
-#endif
 
 typedef struct {
     muster_job *job;
