@@ -7,14 +7,17 @@ static void commit(void *context)
     committer *self = context;
     const muster_status synced = file_finish(&self->unsynced, &self->error);
     self->status = checkpoint_commit(self->owner, &self->draft, synced, self->keep, &self->error);
+    metric_set(self->status == MUSTER_OK ? self->durable : NULL, (double)self->draft.step);
     self->is_done = true;
 }
 
 muster_status committer_start(committer *self, const claim *owner, const manifest *draft,
-                              const file *unsynced, size_t keep, muster_error *error)
+                              const file *unsynced, size_t keep, metric *durable,
+                              muster_error *error)
 {
     assert(!self->is_started);
-    *self = (committer){.owner = owner, .draft = *draft, .unsynced = *unsynced, .keep = keep};
+    *self = (committer){
+        .owner = owner, .draft = *draft, .unsynced = *unsynced, .keep = keep, .durable = durable};
     const muster_status status = thread_start(&self->thread, commit, self, error);
     self->is_started = status == MUSTER_OK;
     if (!self->is_started) {

@@ -4,6 +4,7 @@
 #define MUSTER_CHECKPOINT_COMMITTER_H
 
 #include "checkpoint/checkpoint.h"
+#include "metrics/registry.h"
 
 /* Starts as all zeros. While it is at work, nobody else may touch the run's checkpoints. */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     manifest draft;
     file unsynced;
     size_t keep;
+    metric *durable;
 
     bool is_started;
     pthread_t thread;
@@ -19,9 +21,11 @@ typedef struct {
     muster_error error;
 } committer;
 
-/* Takes `draft`, which checkpoint_begin() began, and the open file of its shards. */
+/* Takes `draft`, which checkpoint_begin() began, and the open file of its shards. Sets the gauge
+ * `durable`, which may be NULL, to its step once it is. */
 MUST_USE muster_status committer_start(committer *self, const claim *owner, const manifest *draft,
-                                       const file *unsynced, size_t keep, muster_error *error);
+                                       const file *unsynced, size_t keep, metric *durable,
+                                       muster_error *error);
 
 static inline bool committer_is_busy(const committer *self)
 {

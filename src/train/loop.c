@@ -109,7 +109,8 @@ static muster_status write_and_go_on(loop *self, manifest *draft, size_t keep, m
     file unsynced;
     muster_status status = self->crew->write(self->crew, draft, &unsynced, error);
     if (status == MUSTER_OK) {
-        return committer_start(&self->committer, self->owner, draft, &unsynced, keep, error);
+        return committer_start(&self->committer, self->owner, draft, &unsynced, keep,
+                               self->meters->durable, error);
     }
     status = checkpoint_commit(self->owner, draft, status, keep, error);
     manifest_free(draft);
@@ -137,6 +138,7 @@ static muster_status save(loop *self, bool goes_on, muster_error *error)
                               self->partner == NULL ? keep : SIZE_MAX, error);
         manifest_free(&draft);
         TRY(status);
+        metric_set(self->meters->durable, (double)self->step);
     }
     if (self->partner != NULL) {
         bridge_set_stop_grace(self->partner->exchange.bridge,

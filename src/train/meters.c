@@ -27,8 +27,8 @@ static void start_at(meters *self, uint64_t step, bool is_rollback)
         metric_add(registry_metric(registry_of(self), METRIC_COUNTER, "rollbacks", NULL),
                    is_rollback);
     }
-    meters_record_durable(self, "own", step);
-    meters_record_durable(self, "peer", step);
+    metric_set(self->durable, (double)step);
+    metric_set(self->peer_durable, (double)step);
 }
 
 void meters_open(meters *self, uint64_t step)
@@ -44,6 +44,12 @@ void meters_open(meters *self, uint64_t step)
     }
     self->ids = paced(self, METRIC_GAUGE, "table_ids", NULL);
     self->table_bytes = paced(self, METRIC_GAUGE, "table_bytes", NULL);
+    self->durable =
+        registry_metric(registry_of(self), METRIC_GAUGE, "durable_index", TAGS("side", "own"));
+    if (self->has_partner) {
+        self->peer_durable =
+            registry_metric(registry_of(self), METRIC_GAUGE, "durable_index", TAGS("side", "peer"));
+    }
     start_at(self, step, false);
 }
 
@@ -120,16 +126,9 @@ void meters_record_best(meters *self, uint64_t step, const score_report *scored)
     }
 }
 
-void meters_record_durable(meters *self, const char *side, uint64_t step)
-{
-    if (self->has_partner || strcmp(side, "own") == 0) {
-        registry_set(registry_of(self), "durable_index", TAGS("side", side), (double)step);
-    }
-}
-
 void meters_record_checkpoint(meters *self, uint64_t step, uint64_t duration_ns)
 {
-    meters_record_durable(self, "peer", step);
+    metric_set(self->peer_durable, (double)step);
     registry_time(registry_of(self), "checkpoint_seconds", NULL, duration_ns);
     registry_event(registry_of(self), "checkpoint", NULL,
                    json_pack("{sI}", "step", (json_int_t)step));

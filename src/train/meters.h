@@ -39,7 +39,10 @@ typedef struct {
     tally since_report; /* The caller resets this one. */
     plots plots;        /* The caller fills these while it validates. */
 
+    metric *durable; /* The caller sets it to each step that it has committed. */
+
     uint64_t plotted_step;
+    metric *peer_durable;
     uint64_t written_step; /* A step is written once. */
     tally since_write;
     int64_t idle_ns; /* Negative while results have come in ahead of their time. */
@@ -62,8 +65,6 @@ void meters_record_validation(meters *self, uint64_t step, const score_report *s
                               uint64_t duration_ns);
 /* For a validation that is the best so far. Does nothing if another process made it. */
 void meters_record_best(meters *self, uint64_t step, const score_report *scored);
-/* `side` is "own" or "peer". */
-void meters_record_durable(meters *self, const char *side, uint64_t step);
 void meters_record_checkpoint(meters *self, uint64_t step, uint64_t duration_ns);
 
 /* Publishes what is new, if that is due or `at_once`. */
