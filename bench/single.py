@@ -29,7 +29,7 @@ WIDE = "400,400,400"
 WABBIT_RATE = {"clicks": 0.1, "flights": 0.1}
 XLEARN = {
     "clicks": {"lr": 0.03, "init": 0.05, "lambda": 0.002},
-    "flights": {"lr": 0.03, "init": 0.05, "lambda": 0.002},
+    "flights": {"lr": 0.1, "init": 0.3, "lambda": 0.00002},
 }
 
 

@@ -40,7 +40,7 @@ struct muster_model {
 static muster_status load(muster_model *self, const char *name, muster_error *error)
 {
     TRY(model_open(&self->file, name, error));
-    if (self->file.schema.label == NULL || json_object_get(self->file.metadata, "party") != NULL) {
+    if (self->file.is_half) {
         return FAIL(error, MUSTER_INVALID,
                     "%s is one party's half of a model, and cannot score rows alone; run `muster "
                     "predict` at both parties, with --listen at one and --connect at the other",

@@ -202,7 +202,7 @@ static double real_at(const void *buffer, size_t width, int64_t at)
 {
     const uint64_t bits = unsigned_at(buffer, width, at);
     if (width == 2) {
-        const int exponent = bits >> 10 & 31;
+        const int exponent = (int)(bits >> 10 & 31);
         const double fraction = (double)(bits & 1023);
         const double size = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
                             : exponent == 0 ? ldexp(fraction, -24)

@@ -168,7 +168,7 @@ static muster_status merge_sparse(const application *work, size_t shard, merger 
 static void add_entries(store *self, const uint64_t *keys, entry **found, size_t count,
                         entry *nowhere)
 {
-    uint32_t absent[TABLE_FIND_AT_ONCE];
+    uint32_t absent[TABLE_FIND_AT_ONCE] = {0};
     const size_t absent_count = list_absent(found, count, absent);
     for (size_t i = 0; nowhere == NULL && i < absent_count; i++) {
         table_expect(&self->table, keys[absent[i]]);

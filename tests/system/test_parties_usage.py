@@ -12,6 +12,8 @@ from harness import DEADLINE_S, MUSTER, ROOT, click_rows, run, train, write_csv
 from parties import ROLES, finish, other
 from runs import metadata, snapshot
 
+import muster
+
 ONCE = [*SMALL, "--epochs", 1]
 
 
@@ -186,6 +188,8 @@ def test_halves_that_do_not_belong_together_are_refused(joined):
 def test_a_half_needs_a_link_and_a_whole_model_none(joined):
     joined.train(*ONCE)
     for role in ROLES:
+        with pytest.raises(muster.InvalidError, match="one party's half of a model"):
+            muster.Model(joined.run(role))
         for verb in ("predict", "eval"):
             assert "one half" in run(verb, joined.run(role), joined.out(role), code=2).stderr
     words = ["train", joined.out("leader"), "--out", joined.directory / "next"]
