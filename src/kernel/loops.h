@@ -3,7 +3,15 @@
  * which may give anything for 0. */
 #include "kernel/kernel.h"
 
+/* Under sanitizers or emulation, unrolled loops would take minutes to compile. */
+#ifdef KERNEL_COMPACT
+#define INLINE static inline
+#define UNROLL(times)
+#else
 #define INLINE static inline __attribute__((always_inline))
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+#endif
 
 #include "kernel/loops_find.h"
 #include "kernel/loops_multiply.h"

@@ -9,7 +9,9 @@
 #define BLOCK_FLOATS ((size_t)56 << 10)
 #define LEAST_DEPTH ((size_t)128) /* A tile's loads and stores are paid once for each block. */
 #define ROW_VECTORS ((size_t)4)
-#define UNROLLED(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; (i) < (count); (i)++)
+#define UNROLLED(i, count)                                                                         \
+    UNROLL(8)                                                                                      \
+    for (size_t i = 0; (i) < (count); (i)++)
 
 typedef float four_floats __attribute__((vector_size(16)));
 
@@ -107,7 +109,7 @@ INLINE void multiply_tile(const strip *in, const float *panel, float *c, size_t 
     }
     const float *ahead = in->ahead;
     const float *const end = panel + in->depth * vectors * LANES;
-#pragma GCC unroll 2
+    UNROLL(2)
     for (size_t at = 0; panel < end; at += in->a.column_step, panel += vectors * LANES) {
         vector parts[TILE_VECTORS];
         UNROLLED (j, vectors) {
@@ -131,7 +133,7 @@ INLINE void multiply_tile(const strip *in, const float *panel, float *c, size_t 
 __attribute__((noinline)) static void multiply_vectors(const strip *in, const float *panel,
                                                        float *c, size_t c_step, size_t vectors)
 {
-#pragma GCC unroll 4
+    UNROLL(4)
     for (size_t known = 1; known <= TILE_VECTORS; known++) {
         if (vectors == known) {
             multiply_tile(in, panel, c, c_step, known);

@@ -22,7 +22,9 @@
     } while (0)
 
 /* Loops over one embedding stay loops until they are vectorised; unrolled first, they are not. */
-#define EACH(k, count) _Pragma("GCC unroll 4") for (size_t k = 0; (k) < (count); (k)++)
+#define EACH(k, count)                                                                             \
+    UNROLL(4)                                                                                      \
+    for (size_t k = 0; (k) < (count); (k)++)
 
 /* Sums elements k and up of a row's embeddings, and their squares, a `type` of `lanes` floats at a
  * time. */
@@ -45,7 +47,7 @@ INLINE void gather_rows(kernel_rows in, kernel_terms out, size_t dim)
     for (size_t row = 0; row < in.rows; row++) {
         const uint32_t *refs = in.refs + row * in.fields;
         float linear = 0;
-#pragma GCC unroll 4
+        UNROLL(4)
         for (size_t field = 0; field < in.fields; field++) {
             linear += in.values[refs[field] * (dim + 1)];
         }
