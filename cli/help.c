@@ -71,7 +71,7 @@ static void print_option(FILE *out, const char *name, const char *value, const c
 
 void help_command(FILE *out, const muster_command_info *command)
 {
-    fprintf(out, "muster %s: %s\n\nUsage: muster %s %s [OPTIONS]\n", command->name,
+    fprintf(out, "muster %s: %s\n\nUsage: muster %s [OPTIONS] %s\n", command->name,
             command->summary, command->name, command->operands);
     if (strstr(command->operands, "DATA") != NULL) {
         fputs("\nDATA is CSV or TSV, plain, .gz or .zst: files, directories, or - for standard "

@@ -356,7 +356,7 @@ static phrase wish(void *context, void *member)
                (chief->awaits != AWAITS_NOTHING || self->farm.open == self->farm.done.count)) {
         out = desk_wish(chief);
     } else {
-        text_append(out.text, sizeof out.text, "%s jobs",
+        text_append(out.text, sizeof out.text, "results of jobs (%s)",
                     text_count(self->farm.open - self->farm.done.count).text);
     }
     pthread_mutex_unlock(&self->lock);

@@ -6,7 +6,8 @@
 #include "runtime/settings.h"
 #include "train/task.h"
 
-/* `muster worker` with a PROGRAM, which begins at operand number `first`. */
+/* `muster worker` with a PROGRAM, which begins at operand number `first`. The counts of workers
+ * have been checked. */
 MUST_USE muster_status programs_add_workers(task *job, size_t first, muster_error *error);
 
 /* Reads the environment, and then for what that leaves unset the program's own NAME=VALUE `flags`,

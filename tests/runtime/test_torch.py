@@ -51,6 +51,8 @@ def test_under_torchrun_server_tables_learn_what_pytorchs_own_optimizer_does(pro
     """)
     with Host() as host:
         torchrun = [PYTHON, "-m", "torch.distributed.run", "--nproc_per_node", 2]
+        # Debian's torchrun fails unless it redirects something.
+        torchrun += ["--redirects", 2, "--tee", 2, "--log_dir", program.directory / "logs"]
         output = host.run("env", f"MUSTER_OUT={program.out}", *torchrun, program.words[1])
     assert len(said(output)[""]) == 2
     for size, moved, difference in said(output)[""]:

@@ -13,8 +13,8 @@
 #define REQUIRE(condition)                                                                         \
     TRY((condition) ? MUSTER_OK : FAIL(error, MUSTER_FAILED, "not %s", #condition))
 
-/* libuv closes descriptors by a raw system call, which ThreadSanitizer does not see. So when another
- * thread is given the same number, it reports a race on the descriptor. */
+/* libuv closes descriptors by a raw system call, which ThreadSanitizer does not see. So when
+ * another thread is given the same number, it reports a race on the descriptor. */
 #ifdef __SANITIZE_THREAD__
 __attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
