@@ -64,7 +64,7 @@ def broken_sinks(stack: contextlib.ExitStack) -> dict[str, list[str]]:
 def show_training() -> None:
     data = click_log(1_000_000)
     with contextlib.ExitStack() as stack:
-        cases = {"none": [], **broken_sinks(stack)}
+        cases = {"none": [], "control": [], **broken_sinks(stack)}
         seconds: dict[str, list[float]] = {name: [] for name in cases}
         models = set()
         for _ in range(ROUNDS):
@@ -75,7 +75,10 @@ def show_training() -> None:
     alone = seconds.pop("none")
     for name, beside in seconds.items():
         kept = statistics.median(one / other for one, other in zip(alone, beside, strict=True))
-        show(f"training's speed with every sink {name}", f"{kept:.1%}", "98%", kept >= 0.98)
+        if name == "control":
+            show("training's speed against itself, which shows the noise", f"{kept:.1%}")
+        else:
+            show(f"training's speed with every sink {name}", f"{kept:.1%}", "98%", kept >= 0.98)
     show("different models among those runs", str(len(models)), "1", len(models) == 1)
 
 
