@@ -142,6 +142,32 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
+def bytes_moved(pids: list[int]) -> int:
+    """Read and written, to sockets too."""
+    return sum(
+        int(Path(f"/proc/{pid}/io").read_text().split()[at]) for pid in pids for at in (1, 3)
+    )
+
+
+def measure_costs(data: Path) -> None:
+    """What each role spends on a row, with slices large enough for many workers."""
+    batch, roles = 8192, ("coordinator", "server", "worker")
+    flags = ["--servers", 1, "--workers", 2, "--batch", batch, "--slice", 1024, "--holdout", 0]
+    with running(data, *flags, "--epochs", 10_000, "--checkpoint-every", "1h", "--threads", 1):
+        readings = []
+        for step in (130, 250):
+            status = status_with(2, step)
+            pids = [[it["pid"] for it in status["members"] if it["role"] == role] for role in roles]
+            readings.append((status["step"], [(cpu_seconds(of), bytes_moved(of)) for of in pids]))
+    (first, before), (last, after) = readings
+    rows = (last - first) * batch
+    for role, start, end in zip(roles, before, after, strict=True):
+        figure = (
+            f"{(end[0] - start[0]) / rows * 1e6:.2f} us, {(end[1] - start[1]) / rows:,.0f} bytes"
+        )
+        show(f"a row of deepfm 64,32 costs the {role}", figure)
+
+
 def measure_many_workers(data: Path) -> None:
     flags = ["--servers", 2, "--workers", 64, "--slice", 16, *ONE_EPOCH]
     done = train(data, *flags)
@@ -165,6 +191,7 @@ def main() -> None:
     measure_speed_under_kills(medium)
     measure_against_threads(medium)
     measure_async(click_log(1_000_000), click_log(200_000, part=2))
+    measure_costs(click_log(1_000_000))
     measure_many_workers(medium)
 
 

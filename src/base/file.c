@@ -135,11 +135,16 @@ void file_start_writeback(const file *self, uint64_t offset, uint64_t size)
     }
 }
 
-muster_status file_finish(file *self, muster_error *error)
+muster_status file_sync(const file *self, muster_error *error)
 {
     /* A failed sync is not retried: the kernel may already have dropped the pages. */
-    if (fsync(self->descriptor) != 0) {
-        const muster_status status = FAIL_SYSTEM(error, "sync", self->name.text);
+    return fsync(self->descriptor) == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "sync", self->name.text);
+}
+
+muster_status file_finish(file *self, muster_error *error)
+{
+    const muster_status status = file_sync(self, error);
+    if (status != MUSTER_OK) {
         file_close(self);
         return status;
     }

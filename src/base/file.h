@@ -48,6 +48,8 @@ MUST_USE muster_status file_write(const file *self, const void *data, size_t siz
 /* A hint that these bytes are final, so that the disk works while the rest is written. */
 void file_start_writeback(const file *self, uint64_t offset, uint64_t size);
 
+MUST_USE muster_status file_sync(const file *self, muster_error *error);
+
 /* Syncs and closes. A full disk may show only here. */
 MUST_USE muster_status file_finish(file *self, muster_error *error);
 /* Closes without syncing. Accepts a closed file. */

@@ -7,14 +7,9 @@
 #include <unistd.h>
 #include <uv.h>
 
-size_t machine_cores(void)
-{
-    return uv_available_parallelism();
-}
-
-/* The lowest memory.max from this process's version 2 control group up to the root. libuv 1.44
- * reads only version 1. */
-static uint64_t group_memory(void)
+/* The lowest limit in a file of this process's version 2 control group and of those above it, which
+ * libuv 1.44 does not read. A second number in the file is a period, and divides the first. */
+static uint64_t group_limit(const char *name)
 {
     uint64_t lowest = UINT64_MAX;
     char line[1024] = "";
@@ -28,22 +23,32 @@ static uint64_t group_memory(void)
     for (char *end = strchr(line, '\n'); end != NULL; end = strrchr(line, '/')) {
         *end = '\0';
         char text[sizeof line + 64];
-        snprintf(text, sizeof text, "/sys/fs/cgroup%s/memory.max", line + 3);
+        snprintf(text, sizeof text, "/sys/fs/cgroup%s/%s", line + 3, name);
         FILE *limit = fopen(text, "re");
         if (limit != NULL) {
-            const uint64_t bytes = fgets(text, 32, limit) != NULL ? strtoull(text, NULL, 10) : 0;
-            lowest = bytes > 0 ? MIN(lowest, bytes) : lowest;
+            char *rest = text;
+            const uint64_t amount = fgets(text, 64, limit) != NULL ? strtoull(text, &rest, 10) : 0;
+            const uint64_t period = strtoull(rest, NULL, 10);
+            lowest = amount > 0 ? MIN(lowest, (amount - 1) / MAX(period, 1) + 1) : lowest;
             fclose(limit);
         }
     }
     return lowest;
 }
 
+size_t machine_cores(void)
+{
+    const uint64_t quota = group_limit("cpu.max");
+    const size_t cores = uv_available_parallelism();
+    return MIN(cores, quota);
+}
+
 uint64_t machine_memory(void)
 {
     struct rlimit space = {.rlim_cur = RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &space);
-    const uint64_t limits[] = {uv_get_constrained_memory(), group_memory(), space.rlim_cur};
+    const uint64_t limits[] = {uv_get_constrained_memory(), group_limit("memory.max"),
+                               space.rlim_cur};
     uint64_t bytes = uv_get_total_memory();
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
         bytes = limits[i] > 0 ? MIN(bytes, limits[i]) : bytes;

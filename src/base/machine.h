@@ -7,7 +7,7 @@
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_SECOND UINT64_C(1000000000)
 
-/* Cores in the affinity mask, which is how Slurm and MPI hand them out. */
+/* Cores in the affinity mask, which is how Slurm and MPI hand them out, or a container's quota. */
 size_t machine_cores(void);
 
 /* Bytes of physical memory, or the control group's or address-space limit if lower. */

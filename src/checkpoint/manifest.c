@@ -100,15 +100,6 @@ muster_status manifest_read(manifest *self, const char *directory, muster_error 
     return status;
 }
 
-uint64_t manifest_entries(const manifest *self)
-{
-    uint64_t entries = 0;
-    for (size_t i = 0; i < SHARD_COUNT; i++) {
-        entries += self->shards[i].entries;
-    }
-    return entries;
-}
-
 void manifest_free(manifest *self)
 {
     json_decref(self->state);

@@ -34,7 +34,6 @@ MUST_USE muster_status manifest_write(const manifest *self, muster_error *error)
  * MUSTER_DAMAGED. */
 MUST_USE muster_status manifest_read(manifest *self, const char *directory, muster_error *error);
 
-uint64_t manifest_entries(const manifest *self);
 void manifest_free(manifest *self);
 
 #endif

@@ -63,9 +63,7 @@ muster_status journal_open(journal *self, const char *directory, uint64_t finger
 muster_status journal_save(journal *self, muster_error *error)
 {
     for (size_t side = 0; side < LIST_COUNT; side++) {
-        if (fsync(self->lists[side].descriptor) != 0) {
-            return FAIL_SYSTEM(error, "sync", self->lists[side].name.text);
-        }
+        TRY(file_sync(&self->lists[side], error));
     }
     const path name = path_join(self->directory.text, STATE_NAME);
     const path draft = path_format("%s.draft", name.text);

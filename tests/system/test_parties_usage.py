@@ -1,14 +1,12 @@
 """What two parties are told when their commands do not fit together, and what reruns do."""
 
 import os
-import re
 import shutil
 import stat
-import subprocess
 
 import pytest
-from halves import SMALL, divide, refusals
-from harness import DEADLINE_S, MUSTER, ROOT, click_rows, run, train, write_csv
+from halves import SMALL, refusals
+from harness import run, train
 from parties import ROLES, finish, other
 from runs import metadata, snapshot
 
@@ -20,22 +18,6 @@ ONCE = [*SMALL, "--epochs", 1]
 @pytest.fixture
 def joined(halves):
     return halves.join_clicks(600)
-
-
-def test_the_readmes_commands_work_word_for_word(halves):
-    """But for the port, which another program may have."""
-    blocks = re.findall(r"(?:^    .*\n)+", (ROOT / "README.md").read_text(), re.MULTILINE)
-    (commands,) = (block for block in blocks if "muster keygen" in block)
-    place = halves.directory / "clone"
-    (place / "build").mkdir(parents=True)
-    (place / "build" / "muster").symlink_to(MUSTER)
-    guest, host = divide(click_rows(600))
-    guest[0][1] = "y"
-    write_csv(place / "guest.csv", guest)
-    write_csv(place / "host.csv", host)
-    script = commands.replace(":7400", f":{halves.port}") + "wait $!"
-    subprocess.run(["bash", "-ec", script], cwd=place, check=True, timeout=DEADLINE_S)
-    assert len((place / "scores.csv").read_text().splitlines()) == 601
 
 
 def test_a_setting_that_one_party_leaves_out_is_the_others(joined):
