@@ -30,6 +30,7 @@ class Timing:
     seconds: float
     peak_mb: float
     output: str
+    cpu_seconds: float = 0
 
     def result(self) -> Any:
         return json.loads(self.output)
@@ -48,7 +49,7 @@ def timed(*words: object) -> Timing:
     """Runs a process to its end. Fails with its messages unless it succeeds."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         # A child's peak starts from its parent's, so a small program in between measures it.
-        meter = ["/usr/bin/time", "--format", "%M"]
+        meter = ["/usr/bin/time", "--format", "%U %S %M"]
         start = time.perf_counter()
         code = subprocess.call([*meter, *map(str, words)], stdout=out, stderr=log)
         seconds = time.perf_counter() - start
@@ -57,7 +58,8 @@ def timed(*words: object) -> Timing:
         messages = log.read()
         if code != 0:
             raise RuntimeError(f"{words} failed:\n{messages}")
-        return Timing(seconds, int(messages.split()[-1]) * 1024 / 1e6, out.read())
+        user, system, peak_kib = map(float, messages.split()[-3:])
+        return Timing(seconds, peak_kib * 1024 / 1e6, out.read(), user + system)
 
 
 def free_port() -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from chart import Bar, write_chart
-from common import ONE_EPOCH, ROOT, WORK, auc_on, click_log, show, timed, train
+from common import ONE_EPOCH, ROOT, WORK, Timing, auc_on, click_log, show, timed, train
 from peer_data import DataSet, model_metadata
 
 ROUNDS = int(os.environ.get("ROUNDS", 5))
@@ -45,6 +45,13 @@ class Trainer:
     peak_mb: float = 0
     auc: float = 0
 
+    def record(self, done: Timing, rows: int | None, step_rate: float | None) -> None:
+        """Pinned to one core, a process is charged only its CPU time, so other load counts little."""
+        gain = done.seconds / done.cpu_seconds if THREADS == 1 else 1
+        self.whole += [] if rows is None else [gain * rows / done.seconds]
+        self.steps += [] if step_rate is None else [gain * step_rate]
+        self.peak_mb = done.peak_mb
+
     def row(self, data: DataSet) -> str:
         rates = (f"{median(rates):,.0f}" if rates else "" for rates in (self.whole, self.steps))
         cells = [data.name, self.name, self.batch, *rates, f"{self.peak_mb:.0f}", f"{self.auc:.4f}"]
@@ -53,9 +60,8 @@ class Trainer:
 
 def muster(flags: str, self: Trainer, data: DataSet) -> None:
     done = train(data.train, *flags.split(), *ONE_EPOCH)
-    self.whole.append(done.result()["rows"] / done.seconds)
-    self.steps.append(done.result()["rows_per_second"])
-    self.peak_mb, self.auc = done.peak_mb, self.auc or auc_on(data.test)
+    self.record(done, done.result()["rows"], done.result()["rows_per_second"])
+    self.auc = self.auc or auc_on(data.test)
     self.batch = f"{int(model_metadata('settings')['batch']):,}"
 
 
@@ -63,8 +69,7 @@ def wabbit(suffix: str, self: Trainer, data: DataSet) -> None:
     words = [PYTHON, "-m", "vowpalwabbit", "--quiet", "--loss_function", "logistic"]
     settings = ["-b", 24 if suffix == "vw" else 20, "-l", WABBIT_RATE[data.name]]
     done = timed(*words, "-d", data.file("train", suffix), *settings, "-f", MODEL)
-    self.whole.append(len(data.labels("train")) / done.seconds)
-    self.peak_mb = done.peak_mb
+    self.record(done, len(data.labels("train")), None)
     if not self.auc:
         timed(*words, "--testonly", "-i", MODEL, "-d", data.file("test", suffix), "-p", SCORES)
         self.auc = data.auc(SCORES)
@@ -75,9 +80,7 @@ def xlearn(self: Trainer, data: DataSet) -> None:
     settings = json.dumps({**XLEARN[data.name], "epoch": 1, "nthread": THREADS})
     done = timed(*words, "train", text, MODEL, settings)
     rows = len(data.labels("train"))
-    self.whole.append(rows / done.seconds)
-    self.steps.append(rows / float(re.findall(r"100%.* ([\d.]+)\n", done.output)[0]))
-    self.peak_mb = done.peak_mb
+    self.record(done, rows, rows / float(re.findall(r"100%.* ([\d.]+)\n", done.output)[0]))
     if not self.auc:
         timed(*words, "predict", data.file("test", "svm"), MODEL, SCORES)
         self.auc = data.auc(SCORES)
@@ -90,12 +93,8 @@ def torch(self: Trainer, data: DataSet) -> None:
     settings = {**model_metadata("settings"), "threads": THREADS}
     files = [data.file(part, "npz") for part in ("train", "test")]
     done = timed(PYTHON, ROOT / "bench/peer_torch.py", *files, SCORES, json.dumps(settings))
-    self.steps.append(done.result()["rows_per_second"])
-    self.peak_mb, self.auc, self.batch = (
-        done.peak_mb,
-        data.auc(SCORES),
-        f"{int(settings['batch']):,}",
-    )
+    self.record(done, None, done.result()["rows_per_second"])
+    self.auc, self.batch = data.auc(SCORES), f"{int(settings['batch']):,}"
 
 
 @dataclass
