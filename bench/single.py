@@ -46,7 +46,7 @@ class Trainer:
     auc: float = 0
 
     def record(self, done: Timing, rows: int | None, step_rate: float | None) -> None:
-        """Pinned to one core, a process is charged only its CPU time, so other load counts little."""
+        """On one core a process is charged only its CPU time, so other load counts little."""
         gain = done.seconds / done.cpu_seconds if THREADS == 1 else 1
         self.whole += [] if rows is None else [gain * rows / done.seconds]
         self.steps += [] if step_rate is None else [gain * step_rate]
