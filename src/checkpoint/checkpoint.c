@@ -95,7 +95,7 @@ muster_status checkpoint_clear(const claim *owner, uint64_t first_step, muster_e
     muster_status status = checkpoint_list(owner->run.text, &steps, error);
     /* Newest first, so that a crash leaves none without its best. */
     while (status == MUSTER_OK && steps.count > 0 && steps.at[steps.count - 1] >= first_step) {
- status = claim_remove(owner, name_of(steps.at[--steps.count]).text, error);
+        status = claim_remove(owner, name_of(steps.at[--steps.count]).text, error);
     }
     free(steps.at);
     const path directory = path_join(owner->run.text, CHECKPOINT_DIRECTORY);
@@ -117,7 +117,7 @@ muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error
 /* A new best is always saved, so the best of each kept checkpoint is either kept anyway or is the
  * best of the oldest one. */
 muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep,
-                           muster_error *error)
+                               muster_error *error)
 {
     u64_array steps = {0};
     manifest oldest = {.best_step = newest->best_step};

@@ -26,7 +26,8 @@ MUST_USE muster_status checkpoint_recover(const claim *owner, pool *threads, wat
                                           manifest *out, muster_error *error);
 
 /* Removes those from `first_step` on. */
-MUST_USE muster_status checkpoint_clear(const claim *owner, uint64_t first_step, muster_error *error);
+MUST_USE muster_status checkpoint_clear(const claim *owner, uint64_t first_step,
+                                        muster_error *error);
 
 /* Makes an empty directory for the shards, and sets draft->directory. */
 MUST_USE muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error *error);
@@ -34,9 +35,10 @@ MUST_USE muster_status checkpoint_begin(const claim *owner, manifest *draft, mus
 /* Given the outcome of writing the shards, makes the checkpoint durable and sets draft->directory
  * to its place, or removes the draft. Then prunes. */
 MUST_USE muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_status written,
-size_t keep, muster_error *error);
+                                         size_t keep, muster_error *error);
 
 /* Keeps only the newest `keep` and their best ones. */
-MUST_USE muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep, muster_error *error);
+MUST_USE muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep,
+                                        muster_error *error);
 
 #endif

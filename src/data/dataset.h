@@ -18,7 +18,8 @@ typedef struct {
     uint64_t rows;
     uint64_t skipped_rows;
     uint64_t words;
- uint64_t pooled_row_words; /* If not 0, sizes an order's windows in place of these rows' mean. */
+    uint64_t
+        pooled_row_words;     /* If not 0, sizes an order's windows in place of these rows' mean. */
     uint64_t fingerprint;     /* Of the encoded rows, so the way a file was saved does not count. */
     uint64_t distinct_keys;   /* An estimate, within a few percent and never below 4,096. */
     u64_array block_starts;   /* In words, and one more for the end. */
@@ -34,7 +35,7 @@ typedef struct {
     uint64_t expected_rows; /* Bad ones too; 0 if unknown. */
     uint64_t memory_bytes;  /* More than this go to a scratch file in `directory`. */
     const char *directory;
- row_editor editor;
+    row_editor editor;
 } dataset_plan;
 
 MUST_USE muster_status dataset_load(dataset *self, const input *from, const schema *layout,

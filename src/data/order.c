@@ -14,8 +14,9 @@ static uint64_t block_count(const dataset *data)
 
 static uint64_t block_bytes(const dataset *data)
 {
-    const uint64_t words = data->pooled_row_words != 0 ? data->pooled_row_words : dataset_row_words(data);
-return words * sizeof(uint64_t) * DATASET_BLOCK_ROWS;
+    const uint64_t words =
+        data->pooled_row_words != 0 ? data->pooled_row_words : dataset_row_words(data);
+    return words * sizeof(uint64_t) * DATASET_BLOCK_ROWS;
 }
 
 static uint64_t blocks_per_window(const dataset *data)

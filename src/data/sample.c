@@ -13,8 +13,8 @@ typedef struct {
     sample *whole;
     sample *parts; /* One for each thread. */
     bool has_labels;
- const char *positive;
- size_t capacity;
+    const char *positive;
+    size_t capacity;
     _Atomic uint64_t highest_draw; /* Halved whenever the sample is too full. */
 } sampler;
 
@@ -46,7 +46,9 @@ static muster_status sample_chunk(void *context, scan_chunk *chunk, muster_error
         }
         cell_label label = LABEL_UNKNOWN;
         const muster_status status =
-            self->has_labels ? encoder_read_label(chunk, row, columns, self->positive, &label, error) : MUSTER_OK;
+            self->has_labels
+                ? encoder_read_label(chunk, row, columns, self->positive, &label, error)
+                : MUSTER_OK;
         const uint64_t draw = skim_draw(chunk->row_numbers != NULL ? chunk->row_numbers[row]
                                                                    : chunk->first_row + row);
         if (status != MUSTER_OK) {
@@ -136,13 +138,13 @@ static muster_status index_cells(sample *self, muster_error *error)
     return mark_copies(self, error);
 }
 
-muster_status sample_take(sample *self, const input *from, const header_wishes *wanted, size_t columns,
-                          const char *positive, muster_error *error)
+muster_status sample_take(sample *self, const input *from, const header_wishes *wanted,
+                          size_t columns, const char *positive, muster_error *error)
 {
     self->columns = columns;
     sampler work = {.whole = self,
                     .has_labels = wanted->names.count > columns,
-.positive = positive,
+                    .positive = positive,
                     .capacity = MIN(MAX_ROWS, MAX_CELLS / (columns + 1)),
                     .highest_draw = UINT64_MAX};
     const size_t threads = pool_threads(from->settings.threads);

@@ -24,8 +24,8 @@ typedef struct {
 typedef struct {
     ARRAY(field) fields; /* By name, multi fields last: the order of columns does not matter. */
     size_t multi_count;
-    char *label; /* NULL if another party holds it. */
- char *positive; /* These two may be NULL. */
+    char *label;    /* NULL if another party holds it. */
+    char *positive; /* These two may be NULL. */
     char *weight;
 } schema;
 

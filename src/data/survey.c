@@ -28,7 +28,7 @@ typedef struct {
     role *roles;
     strings folded;
     header_wishes wanted; /* The features, then perhaps the label. */
- size_t feature_count;
+    size_t feature_count;
     sample sample;
     inference *features;
 } survey;
@@ -81,7 +81,9 @@ static muster_status inherit_roles(survey *self, muster_error *error)
 
 static muster_status give_roles(survey *self, const survey_wishes *wishes, muster_error *error)
 {
-    if (wishes->label != NULL) { TRY(cell_add_name(&self->label.names, span_of(wishes->label), error)); }
+    if (wishes->label != NULL) {
+        TRY(cell_add_name(&self->label.names, span_of(wishes->label), error));
+    }
     self->first_file = (reader){.input = self->input, .wanted = &self->label};
     TRY(reader_next_file(&self->first_file, error));
     self->names = &self->first_file.header.names;
@@ -92,7 +94,9 @@ static muster_status give_roles(survey *self, const survey_wishes *wishes, muste
     for (size_t i = 0; i < self->names->count; i++) {
         self->roles[i] = self->names->items[i][0] != '\0' ? ROLE_OPEN : ROLE_IGNORED;
     }
-    if (wishes->label != NULL) { TRY(give_role(self, wishes->label, ROLE_LABEL, error)); }
+    if (wishes->label != NULL) {
+        TRY(give_role(self, wishes->label, ROLE_LABEL, error));
+    }
     if (wishes->weight != NULL) {
         TRY(give_role(self, wishes->weight, ROLE_WEIGHT, error));
     }
@@ -124,20 +128,21 @@ static muster_status list_features(survey *self, const survey_wishes *wishes, mu
         }
     }
     if (wanted->count == 0 && wishes->label == NULL) {
-return FAIL(error, MUSTER_INVALID, "%s has no column to learn from, and no --label", self->first_file.header.facts.name);
-}
-if (wanted->count == 0 && !wishes->allows_label_alone) {
+        return FAIL(error, MUSTER_INVALID, "%s has no column to learn from, and no --label",
+                    self->first_file.header.facts.name);
+    }
+    if (wanted->count == 0 && !wishes->allows_label_alone) {
         return FAIL(error, MUSTER_INVALID,
                     "%s has no column to learn from beside the label; cells must be separated by "
                     "commas, tabs, semicolons or bars",
                     self->first_file.header.facts.name);
     }
     self->feature_count = wanted->count;
-if (wishes->label != NULL && (!wishes->hides_labels || wanted->count == 0)) {
-TRY(strings_add(wanted, span_of(self->out->label), error));
-}
-self->wanted.required = wanted->count;
-return MUSTER_OK;
+    if (wishes->label != NULL && (!wishes->hides_labels || wanted->count == 0)) {
+        TRY(strings_add(wanted, span_of(self->out->label), error));
+    }
+    self->wanted.required = wanted->count;
+    return MUSTER_OK;
 }
 
 static muster_status infer_task(void *context, size_t column, size_t thread, muster_error *error)
@@ -183,7 +188,8 @@ static muster_status run(survey *self, const survey_wishes *wishes, muster_error
     TRY(give_roles(self, wishes, error));
     TRY(schema_set_roles(self->out, NULL, wishes->positive, NULL, error));
     TRY(list_features(self, wishes, error));
-    TRY(sample_take(&self->sample, self->input, &self->wanted, self->feature_count, wishes->positive, error));
+    TRY(sample_take(&self->sample, self->input, &self->wanted, self->feature_count,
+                    wishes->positive, error));
     if (self->sample.total_rows == 0) {
         return FAIL(error, MUSTER_INVALID, "%s has a header but no rows",
                     self->first_file.header.facts.name);

@@ -14,8 +14,8 @@ typedef struct {
     const strings *numeric;
     const strings *multi;
     const strings *ignore;
- bool hides_labels; /* They must not sway the schema. */
- bool allows_label_alone;
+    bool hides_labels; /* They must not sway the schema. */
+    bool allows_label_alone;
 } survey_wishes;
 
 /* Fills the empty schema `out`, and counts the input's rows, bad ones too. With a `parent`, its

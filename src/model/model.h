@@ -13,7 +13,7 @@ typedef struct model {
     uint64_t checksum;
     json_t *metadata; /* What model_writer_open() was given: "schema", "settings" and so on. */
     schema schema;
- bool is_half; /* Of two parties' model. Its metadata has "party". */
+    bool is_half; /* Of two parties' model. Its metadata has "party". */
     shape shape;
 
     uint64_t ids;

@@ -30,9 +30,10 @@ muster_status exchange_receive(exchange *self, exchange_head *head, muster_error
         return bridge_fail_malformed(error);
     }
     memcpy(head, self->incoming.at, sizeof *head);
-    const bool is_sound = head->kind == wanted.kind && head->number == wanted.number &&
-                          (head->kind == EXCHANGE_ROWS ? head->rows > 0 : head->rows == wanted.rows) &&
-                          self->incoming.count == exchange_bytes(self->width, head->rows);
+    const bool is_sound =
+        head->kind == wanted.kind && head->number == wanted.number &&
+        (head->kind == EXCHANGE_ROWS ? head->rows > 0 : head->rows == wanted.rows) &&
+        self->incoming.count == exchange_bytes(self->width, head->rows);
     return is_sound ? MUSTER_OK : bridge_fail_malformed(error);
 }
 

@@ -34,7 +34,8 @@ static inline size_t exchange_bytes(size_t width, size_t rows)
 }
 
 /* Makes room for the floats of the next message. */
-MUST_USE muster_status exchange_draft(exchange *self, size_t rows, float **floats, muster_error *error);
+MUST_USE muster_status exchange_draft(exchange *self, size_t rows, float **floats,
+                                      muster_error *error);
 
 /* Its rows are those of the draft, or none. */
 MUST_USE muster_status exchange_send(exchange *self, exchange_head head, muster_error *error);

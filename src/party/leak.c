@@ -46,7 +46,8 @@ json_t *leak_to_json(const leak *self)
     for (int i = 0; i < LEAK_GUESSES * LEAK_BINS; i++) {
         const uint64_t *counts = self->counts[i / LEAK_BINS][i % LEAK_BINS];
         if (counts[0] + counts[1] > 0) {
-            json_array_append_new(bins, json_pack("[iII]", i, (json_int_t)counts[0], (json_int_t)counts[1]));
+            json_array_append_new(
+                bins, json_pack("[iII]", i, (json_int_t)counts[0], (json_int_t)counts[1]));
         }
     }
     return bins;

@@ -32,10 +32,16 @@ static uint64_t step_bytes(const plan *steps, const corpus *data, uint64_t row_w
     const uint64_t values = MIN(keys, data->rows.distinct_keys + rows * sizes->layout.multis) *
                             (2 * sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
     const uint64_t dense = steps->store.dense_count * sizeof(float);
-    const uint64_t pass = keys * 40 + values + rows * network_floats_per_row(sizes, rows) * sizeof(float);
-    /* Each batch in flight is copied, and its sums are in the bridge's queues on their way out and in. */
-const uint64_t link = steps->pipeline == 0 ? 0 : batch * (steps->pipeline * row_words * sizeof(uint64_t) + (2 * steps->pipeline + 6) * sums_width(sizes) * sizeof(float));
-return link + 3 * dense + (slices + threads) * (values + dense) + threads * pass;
+    const uint64_t pass =
+        keys * 40 + values + rows * network_floats_per_row(sizes, rows) * sizeof(float);
+    /* Each batch in flight is copied, and its sums are in the bridge's queues on their way out and
+     * in. */
+    const uint64_t link =
+        steps->pipeline == 0
+            ? 0
+            : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
+                       (2 * steps->pipeline + 6) * sums_width(sizes) * sizeof(float));
+    return link + 3 * dense + (slices + threads) * (values + dense) + threads * pass;
 }
 
 muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *steps,

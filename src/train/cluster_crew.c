@@ -180,7 +180,7 @@ static muster_status compute_exactly(cluster_crew *self, const batch_job *job, s
         if (ordered[i]->payload.count != done.count * width * sizeof(float)) {
             return FAIL(error, MUSTER_IO, "a worker's result is malformed");
         }
-        if (width > 0) {
+        if (done.made != NULL) {
             memcpy(done.made, ordered[i]->payload.at, ordered[i]->payload.count);
         }
         TRY(add_result(ordered[i], report, error));

@@ -20,10 +20,11 @@ typedef struct {
 } conclusion;
 
 /* Agrees on the best step, which the label holder knows, and on the model's id. */
-MUST_USE muster_status conclusion_reach(conclusion *self, partner *other, const char *run, uint64_t step,
-                                        stopping stopped, muster_error *error);
+MUST_USE muster_status conclusion_reach(conclusion *self, partner *other, const char *run,
+                                        uint64_t step, stopping stopped, muster_error *error);
 
-MUST_USE muster_status conclusion_write(const conclusion *self, const claim *owner, muster_error *error);
+MUST_USE muster_status conclusion_write(const conclusion *self, const claim *owner,
+                                        muster_error *error);
 
 /* One that is missing or damaged is none. A later format is MUSTER_INVALID. */
 MUST_USE muster_status conclusion_read(conclusion *self, const char *run, muster_error *error);

@@ -115,13 +115,14 @@ static bool is_exported(const char *run, json_t *metadata, uint64_t *ids)
     return is_same;
 }
 
-muster_status export_model(task *job, const claim *owner, const plan *steps, json_t *identity, json_t *party,
-                           uint64_t step, uint64_t *ids, muster_error *error)
+muster_status export_model(task *job, const claim *owner, const plan *steps, json_t *identity,
+                           json_t *party, uint64_t step, uint64_t *ids, muster_error *error)
 {
     json_t *metadata = json_copy(identity);
     export self = {.job = job, .plan = steps};
     muster_status status = MUSTER_OK;
-    if (json_object_set_new(metadata, "step", json_integer((json_int_t)step)) != 0 || (party != NULL && json_object_set(metadata, "party", party) != 0)) {
+    if (json_object_set_new(metadata, "step", json_integer((json_int_t)step)) != 0 ||
+        (party != NULL && json_object_set(metadata, "party", party) != 0)) {
         status = FAIL_MEMORY(error);
     } else if (!is_exported(owner->run.text, metadata, ids)) {
         status = write_model(&self, owner, metadata, step, error);

@@ -100,9 +100,11 @@ muster_status identity_check(json_t *stored, json_t *ours, const char *run, must
         DIFFER(&found, "%s", "--init-from does not give the same model");
     }
     if (!is_same(had, has, "other-party")) {
-        const bool are_linked = json_object_get(had, "secret") != NULL && json_object_get(has, "secret") != NULL;
-        DIFFER(&found, "%s", are_linked ? "the other party's data, columns or secret have changed"
-                                        : "only one of the two has another party");
+        const bool are_linked =
+            json_object_get(had, "secret") != NULL && json_object_get(has, "secret") != NULL;
+        DIFFER(&found, "%s",
+               are_linked ? "the other party's data, columns or secret have changed"
+                          : "only one of the two has another party");
     } else if (!is_same(had, has, "secret")) {
         DIFFER(&found, "%s", "its --secret was another");
     }

@@ -15,7 +15,8 @@ muster_status link_check_options(options *given, muster_error *error)
     if (!link_is_wanted(given)) {
         for (size_t i = 0; i < COUNT_OF(dependents); i++) {
             if (dependents[i].is_set) {
-                return FAIL(error, MUSTER_INVALID, "--%s is for two parties, and needs --listen or --connect",
+                return FAIL(error, MUSTER_INVALID,
+                            "--%s is for two parties, and needs --listen or --connect",
                             dependents[i].name);
             }
         }
@@ -25,8 +26,9 @@ muster_status link_check_options(options *given, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "give only one of --listen and --connect");
     }
     if (given->key == NULL) {
-        return FAIL(error, MUSTER_INVALID,
-                    "a link needs --key FILE: make one with `muster keygen`, and give both parties a copy");
+        return FAIL(
+            error, MUSTER_INVALID,
+            "a link needs --key FILE: make one with `muster keygen`, and give both parties a copy");
     }
     TRY(options_default(given, "timeout", "30s", error));
     return options_default(given, "start-timeout", "10m", error);

@@ -25,7 +25,8 @@ typedef struct {
 } conversation;
 
 /* Holds it again each time that it ends with MUSTER_LOST, up to a limit. */
-MUST_USE muster_status link_converse(task *job, bridge *link, conversation talk, muster_error *error);
+MUST_USE muster_status link_converse(task *job, bridge *link, conversation talk,
+                                     muster_error *error);
 
 /* Adds the link's figures to the job's result. Accepts NULL. */
 void link_report(task *job, bridge *link);

@@ -9,20 +9,23 @@
 /* Changes whenever this party would compute otherwise, and says nothing else. */
 static phrase mark_of(const partner *self, const corpus *data, const model *parent)
 {
-const uint64_t facts[] = {data->rows.fingerprint, data->valid_rows.fingerprint,
-                              parent != NULL ? parent->checksum : 0, (uint64_t)ldexp(data->flip, 64)};
+    const uint64_t facts[] = {data->rows.fingerprint, data->valid_rows.fingerprint,
+                              parent != NULL ? parent->checksum : 0,
+                              (uint64_t)ldexp(data->flip, 64)};
     const span part = {(const char *)facts, sizeof facts};
     return text_hex(secret_hash(&self->secret, "mark", &part, 1));
 }
 
-muster_status partner_propose(partner *self, const corpus *data, const model *parent, muster_error *error)
+muster_status partner_propose(partner *self, const corpus *data, const model *parent,
+                              muster_error *error)
 {
     self->has_labels = data->schema.label != NULL;
     self->ours = terms_create("train", self->has_labels, &data->joins, &data->valid_joins, parent);
     json_t *more = json_pack("{sI sI sI ss so}", "fields", (json_int_t)data->schema.fields.count,
-                             "row_words", (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
-                             (json_int_t)dataset_row_words(&data->valid_rows), "mark", mark_of(self, data, parent).text,
-                             "settings", options_agreed(&self->job->options));
+                             "row_words", (json_int_t)dataset_row_words(&data->rows),
+                             "valid_row_words", (json_int_t)dataset_row_words(&data->valid_rows),
+                             "mark", mark_of(self, data, parent).text, "settings",
+                             options_agreed(&self->job->options));
     return json_object_update_new(self->ours, more) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
@@ -33,12 +36,15 @@ static bool is_unexpected(const json_t *terms, const json_t *other)
     return expected[0] != '\0' && strcmp(expected, json_text_at(terms, "mark")) != 0;
 }
 
-static muster_status check_terms(const json_t *ours, const json_t *theirs, json_t **settings, muster_error *error)
+static muster_status check_terms(const json_t *ours, const json_t *theirs, json_t **settings,
+                                 muster_error *error)
 {
     TRY(terms_check(ours, theirs, error));
     if (is_unexpected(ours, theirs) || is_unexpected(theirs, ours)) {
-        return FAIL(error, MUSTER_INVALID, "%s party was restarted with other data, columns or secret than the run began with",
-                    is_unexpected(ours, theirs) ? "this" : "the other");
+        return FAIL(
+            error, MUSTER_INVALID,
+            "%s party was restarted with other data, columns or secret than the run began with",
+            is_unexpected(ours, theirs) ? "this" : "the other");
     }
     return terms_merge_settings(ours, theirs, settings, error);
 }
@@ -47,12 +53,14 @@ muster_status partner_agree(partner *self, muster_error *error)
 {
     json_t *sent = json_copy(self->ours);
     if (self->theirs != NULL) {
-        json_object_update_new(sent, json_pack("{sO sb ss}", "settings", self->settings, "is_settled", true,
-                                               "expects", json_text_at(self->theirs, "mark")));
+        json_object_update_new(sent,
+                               json_pack("{sO sb ss}", "settings", self->settings, "is_settled",
+                                         true, "expects", json_text_at(self->theirs, "mark")));
     }
     json_t *theirs;
     json_t *settings = NULL;
-    muster_status status = bridge_swap_json(self->exchange.bridge, json_incref(sent), &theirs, error);
+    muster_status status =
+        bridge_swap_json(self->exchange.bridge, json_incref(sent), &theirs, error);
     if (status == MUSTER_OK) {
         status = check_terms(sent, theirs, &settings, error);
         self->is_mutual = status == MUSTER_INVALID;
@@ -92,7 +100,8 @@ static void note_adopted(const partner *self)
 
 static uint64_t pooled(const partner *self, const char *key)
 {
-    return json_count_at(self->ours, key) + MIN(json_count_at(self->theirs, key), UINT32_MAX) - 1; /* One head. */
+    return json_count_at(self->ours, key) + MIN(json_count_at(self->theirs, key), UINT32_MAX) -
+           1; /* One head. */
 }
 
 muster_status partner_adopt(const partner *self, corpus *data, muster_error *error)
@@ -114,9 +123,12 @@ muster_status partner_fit_plan(partner *self, plan *steps, muster_error *error)
     const size_t bytes = exchange_bytes(self->exchange.width, steps->batch_rows);
     if (bytes > BRIDGE_MAX_MESSAGE || (steps->pipeline - 1) * bytes >= MAX_BYTES_IN_FLIGHT) {
         return FAIL(error, MUSTER_INVALID,
-                    "a batch's sums take %s, and the link carries %s; lower --batch%s or the first --hidden width",
+                    "a batch's sums take %s, and the link carries %s; lower --batch%s or the first "
+                    "--hidden width",
                     text_size(bytes).text,
-                    text_size(steps->pipeline > 1 ? MAX_BYTES_IN_FLIGHT / (steps->pipeline - 1) : BRIDGE_MAX_MESSAGE).text,
+                    text_size(steps->pipeline > 1 ? MAX_BYTES_IN_FLIGHT / (steps->pipeline - 1)
+                                                  : BRIDGE_MAX_MESSAGE)
+                        .text,
                     steps->pipeline > 1 ? ", --pipeline" : "");
     }
     return MUSTER_OK;
@@ -124,9 +136,12 @@ muster_status partner_fit_plan(partner *self, plan *steps, muster_error *error)
 
 muster_status partner_add_identity(const partner *self, json_t *identity, muster_error *error)
 {
-    json_t *added = json_pack("{ss ss}", "secret", text_hex(secret_hash(&self->secret, "identity", NULL, 0)).text,
+    json_t *added = json_pack("{ss ss}", "secret",
+                              text_hex(secret_hash(&self->secret, "identity", NULL, 0)).text,
                               "other-party", json_text_at(self->theirs, "mark"));
-    return json_object_update_new(json_object_get(identity, "data"), added) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
+    return json_object_update_new(json_object_get(identity, "data"), added) == 0
+               ? MUSTER_OK
+               : FAIL_MEMORY(error);
 }
 
 muster_status partner_decide(partner *self, uint64_t step, verdict *decided, muster_error *error)

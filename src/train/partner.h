@@ -37,25 +37,30 @@ typedef struct {
 } verdict;
 
 /* Draws up this party's terms, from its rows and the options that it was given. */
-MUST_USE muster_status partner_propose(partner *self, const corpus *data, const model *parent, muster_error *error);
+MUST_USE muster_status partner_propose(partner *self, const corpus *data, const model *parent,
+                                       muster_error *error);
 
-/* Swaps terms. The first time, sets `theirs` and `settings`; after that, holds the other party to them. */
+/* Swaps terms. The first time, sets `theirs` and `settings`; after that, holds the other party to
+ * them. */
 MUST_USE muster_status partner_agree(partner *self, muster_error *error);
 
 /* Takes `theirs` without asking. */
 MUST_USE muster_status partner_recall(partner *self, json_t *theirs, muster_error *error);
 
-/* Once there are `theirs`: sets the options that only they gave, and makes both parties' rows come in one order. */
+/* Once there are `theirs`: sets the options that only they gave, and makes both parties' rows come
+ * in one order. */
 MUST_USE muster_status partner_adopt(const partner *self, corpus *data, muster_error *error);
 
 /* Seeds the weights from the secret, and refuses batches that the link cannot carry. */
 MUST_USE muster_status partner_fit_plan(partner *self, plan *steps, muster_error *error);
 
 /* Ties a run's identity to this party's secret and the other's data. */
-MUST_USE muster_status partner_add_identity(const partner *self, json_t *identity, muster_error *error);
+MUST_USE muster_status partner_add_identity(const partner *self, json_t *identity,
+                                            muster_error *error);
 
 /* The label holder sends its verdict, with the other party's wish to stop. That one receives it. */
-MUST_USE muster_status partner_decide(partner *self, uint64_t step, verdict *decided, muster_error *error);
+MUST_USE muster_status partner_decide(partner *self, uint64_t step, verdict *decided,
+                                      muster_error *error);
 
 void partner_free(partner *self);
 

@@ -11,7 +11,7 @@ typedef struct {
     float first_bias;
     size_t batch_rows;
     size_t slice_rows;
- size_t pipeline; /* Batches in flight to another party. 0 if there is none. */
+    size_t pipeline;       /* Batches in flight to another party. 0 if there is none. */
     uint64_t expected_ids; /* For sizing the table. */
 } plan;
 

@@ -20,7 +20,7 @@ schedule schedule_of(const options *given, const corpus *data, const plan *steps
         .validate_every = SCHEDULE_NEVER,
         .patience = SCHEDULE_NEVER,
         .least_gain = (float)(LEAST_GAIN * schedule_base_logloss(data)),
-.pause_every = steps->pipeline > 1 ? PIPELINES_PER_PAUSE * steps->pipeline : 1,
+        .pause_every = steps->pipeline > 1 ? PIPELINES_PER_PAUSE * steps->pipeline : 1,
     };
     if (given->epochs != UNSET) {
         out.last_step = MIN(out.last_step, (uint64_t)given->epochs * out.steps_per_epoch);

@@ -7,6 +7,7 @@
 void summary_announce(const trainer *self);
 
 /* Sets the job's result, and warns of what looks wrong in it. */
-MUST_USE muster_status summary_report(const trainer *self, uint64_t ids, uint64_t skipped_rows, muster_error *error);
+MUST_USE muster_status summary_report(const trainer *self, uint64_t ids, uint64_t skipped_rows,
+                                      muster_error *error);
 
 #endif
