@@ -38,6 +38,7 @@ endif()
 if(MUSTER_SANITIZE)
   add_compile_options(-O1 -fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  add_compile_options($<$<NOT:$<BOOL:${MUSTER_FUZZ}>>:-fno-inline> -g1) # Halves the time to compile.
   add_compile_definitions(KERNEL_COMPACT)
   add_link_options(-fsanitize=${MUSTER_SANITIZE})
 endif()

@@ -140,7 +140,8 @@ assert len(muster.Model("python-run").predict(sys.argv[1])) == 32561
 def check_pip_install(place, wanted, *words):
     python = place / "venv/bin/python"
     sh(sys.executable, "-m", "venv", "--without-pip", place / "venv")
-    sh(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *words)
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    sh(*pip, "install", "--no-compile", *words, CFLAGS="-fno-inline -DKERNEL_COMPACT")  # Quicker.
     sample = shutil.copy(harness.ADULT, place)
     check_command([place / "venv/bin/muster"], sample, place, wanted)
     check_command([python, "-m", "muster"], sample, place, wanted)
