@@ -18,8 +18,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_C_FLAGS_RELEASE -O3) # Assertions stay in: they guard invariants, not inner loops.
-if(NOT SKBUILD) # A wheel is stripped.
-  add_compile_options(-g)
+if(NOT SKBUILD AND NOT CMAKE_BUILD_TYPE STREQUAL Debug) # A wheel is stripped.
+  add_compile_options(-g1) # Lines, for profiles and traces. A Debug build has the rest.
 endif()
 
 # Equal bytes depend on -ffp-contract=off: no compiler may fuse what the source keeps apart.
@@ -38,7 +38,7 @@ endif()
 if(MUSTER_SANITIZE)
   add_compile_options(-O1 -fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
-  add_compile_options($<$<NOT:$<BOOL:${MUSTER_FUZZ}>>:-fno-inline> -g1) # Halves the time to compile.
+  add_compile_options($<$<NOT:$<BOOL:${MUSTER_FUZZ}>>:-fno-inline> ) # Halves the time to compile.
   add_compile_definitions(KERNEL_COMPACT)
   add_link_options(-fsanitize=${MUSTER_SANITIZE})
 endif()
