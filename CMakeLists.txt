@@ -38,7 +38,7 @@ endif()
 if(MUSTER_SANITIZE)
   add_compile_options(-O1 -fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
-  add_compile_options($<$<NOT:$<BOOL:${MUSTER_FUZZ}>>:-fno-inline> ) # Halves the time to compile.
+  add_compile_options($<$<NOT:$<BOOL:${MUSTER_FUZZ}>>:-fno-inline>) # Halves the time to compile.
   add_compile_definitions(KERNEL_COMPACT)
   add_link_options(-fsanitize=${MUSTER_SANITIZE})
 endif()
@@ -63,7 +63,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/kernel/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mbmi")
   set_source_files_properties(src/kernel/avx512.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mfma;-mbmi")
-set_source_files_properties(src/kernel/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(src/kernel/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mavx512bf16;-mfma;-mbmi")
 else()
   list(FILTER sources EXCLUDE REGEX "kernel/avx")

@@ -14,11 +14,14 @@ if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
   return()
 endif()
 
-# Code for Turing, from which the driver compiles that for any later GPU.
+# Machine code for Turing, Ampere, Ada and Hopper, since a driver that is older than the toolkit
+# cannot compile its PTX. For later GPUs the driver does that.
 set(gpu_module ${PROJECT_BINARY_DIR}/libmuster-gpu.so)
 add_custom_command(OUTPUT ${gpu_module}
                    DEPENDS src/gpu/module.cu src/gpu/module.h src/gpu/kernels.cuh src/base/random.h
-                   COMMAND ${NVCC} -std=c++17 -O3 -arch=sm_75 --shared -I${PROJECT_SOURCE_DIR}/src
+                   COMMAND ${NVCC} -std=c++17 -O3 --fmad=false --shared -I${PROJECT_SOURCE_DIR}/src
+                           -gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80
+                           -gencode=arch=compute_90,code=[sm_90,compute_90]
                            -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
                            $<$<BOOL:${MUSTER_WERROR}>:-Werror=all-warnings>
                            ${PROJECT_SOURCE_DIR}/src/gpu/module.cu -o ${gpu_module}

@@ -100,10 +100,22 @@ static muster_status begin(accelerator *base, const shape *of, const slice *rows
     return MUSTER_OK;
 }
 
+/* The device takes each cell's value, row by row. */
+static void list_refs(const gpu *self)
+{
+    const slice *from = self->slice;
+    uint32_t *refs = self->buffers.refs;
+    for (size_t row = 0; row < from->rows; row++) {
+        for (size_t field = 0; field < self->sizes.fields; field++) {
+            *refs++ = from->places.at[from->refs.at[field * from->stride + row]];
+        }
+    }
+}
+
 /* A counting sort, which gives the gradients' sums their fixed order. */
 static void order_cells(const gpu *self)
 {
-    const uint32_t *refs = self->slice->refs.at;
+    const uint32_t *refs = self->buffers.refs;
     const size_t count = self->sizes.rows * self->sizes.fields;
     uint32_t *starts = self->buffers.starts;
     memset(starts, 0, (self->sizes.value_count + 1) * sizeof *starts);
@@ -125,7 +137,7 @@ static muster_status forward(accelerator *base, const float *dense, const head_t
     const gpu_sizes *of = &self->sizes;
     slice_pool(self->slice, self->buffers.values, 1 + of->dim);
     memcpy(self->buffers.dense, dense, of->dense_count * sizeof *dense);
-    memcpy(self->buffers.refs, self->slice->refs.at, of->rows * of->fields * sizeof(uint32_t));
+    list_refs(self);
     const gpu_dropout dropout =
         training != NULL
             ? (gpu_dropout){training->dropout, training->dropout_stream, training->first_row}

@@ -30,27 +30,24 @@ typedef struct {
     size_t column_step;
 } kernel_matrix;
 
-/* Rows that refer to values. A value is 1 + dim floats: a linear weight, then an embedding. */
+/* Some fields of a slice. Each of their cells refers to a term, from number `first` on. */
 typedef struct {
-    const float *values;
-    const uint32_t *refs; /* [rows][fields] */
-    size_t rows;
+    const uint32_t *refs; /* [fields][stride] */
+    size_t stride;
     size_t fields;
-    size_t dim;
-} kernel_rows;
-
-/* Per-row terms of a factorization machine, or their gradients. */
-typedef struct {
-    float *scalar; /* [rows] linear weights, less half the squares of the embeddings */
-    float *summed; /* [rows][dim] */
-} kernel_terms;
-
-/* Some of the fields, and their embeddings side by side or the gradients of those. */
-typedef struct {
+    size_t rows;
     size_t first;
+} kernel_cells;
+
+/* What a factorization machine needs of some terms, or the gradients of that. Their values are
+ * elsewhere, as 1 + dim floats each: a linear weight, then an embedding. */
+typedef struct {
+    const uint32_t *places; /* [count] of the values */
     size_t count;
-    float *joined; /* [rows][count * dim] */
-} kernel_group;
+    size_t dim;
+    float *scalars;    /* [count] the linear weight, less half the embedding's square */
+    float *embeddings; /* [count][dim] */
+} kernel_terms;
 
 typedef struct {
     float rate;
@@ -76,14 +73,16 @@ typedef struct {
     /* Goes on with the sums that c holds. */
     void (*multiply_onto)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);
 
-    void (*gather)(const kernel_rows *in, const kernel_terms *out);
-    void (*join)(const kernel_rows *in, kernel_group out);
-    /* Adds to each value's row of `out`, in row order, the gradients of the terms of the group's
-     * cells that refer to it. `joined` may be NULL. */
-    void (*scatter)(const kernel_rows *in, const kernel_terms *gradients, kernel_group group,
-                    float *out);
-    /* Turns those sums into the values' gradients: an embedding makes no pair with itself. */
-    void (*unpair)(float *sums, const float *values, size_t count, size_t dim);
+    /* Fills the terms from their values. */
+    void (*arrange)(const float *values, const kernel_terms *out);
+    /* Only copies their embeddings, to `out`. */
+    void (*pick)(const float *values, const kernel_terms *of, float *out);
+    /* Replaces the terms' values by the gradients of those. */
+    void (*unarrange)(const kernel_terms *gradients, float *values);
+    /* Rows and terms are `width` floats each. The first adds to each row its cells' terms, in order
+     * of field. The second adds each row to its cells' terms, in order of row. */
+    void (*gather)(kernel_cells cells, const float *terms, float *rows, size_t width);
+    void (*scatter)(kernel_cells cells, const float *rows, float *terms, size_t width);
 
     /* to[i] = *from[i], for rows of `width` floats. */
     void (*copy_rows)(float *to, const float *const *from, size_t count, size_t width);

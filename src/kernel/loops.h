@@ -16,16 +16,18 @@
 #include "kernel/loops_find.h"
 #include "kernel/loops_multiply.h"
 #include "kernel/loops_rows.h"
+#include "kernel/loops_terms.h"
 
 const kernel KERNEL = {
     .name = KERNEL_NAME,
     .find = find,
     .multiply = multiply,
     .multiply_onto = multiply_onto,
+    .arrange = arrange,
+    .pick = pick,
+    .unarrange = unarrange,
     .gather = gather,
-    .join = join,
     .scatter = scatter,
-    .unpair = unpair,
     .copy_rows = copy_rows,
     .add_rows = add_rows,
     .add = add,

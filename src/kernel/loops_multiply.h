@@ -9,6 +9,7 @@
 #define BLOCK_FLOATS ((size_t)56 << 10)
 #define LEAST_DEPTH ((size_t)128) /* A tile's loads and stores are paid once for each block. */
 #define ROW_VECTORS ((size_t)4)
+#define STEPS_AT_ONCE ((size_t)4)
 #define UNROLLED(i, count)                                                                         \
     UNROLL(8)                                                                                      \
     for (size_t i = 0; (i) < (count); (i)++)
@@ -94,38 +95,57 @@ typedef struct {
     size_t ahead_step;
 } strip;
 
+typedef struct {
+    const float *a_rows[TILE_ROWS];
+    vector sums[TILE_ROWS][TILE_VECTORS];
+} tile;
+
+INLINE void tile_step(tile *self, size_t at, const float *panel, size_t vectors)
+{
+    vector parts[TILE_VECTORS];
+    UNROLLED (j, vectors) {
+        parts[j] = load_vector(panel + j * LANES);
+    }
+    UNROLLED (i, TILE_ROWS) {
+        UNROLLED (j, vectors) {
+            self->sums[i][j] = multiply_add(self->a_rows[i][at], parts[j], self->sums[i][j]);
+        }
+    }
+}
+
 INLINE void multiply_tile(const strip *in, const float *panel, float *c, size_t c_step,
                           size_t vectors)
 {
-    const float *a_row[TILE_ROWS];
-    vector sums[TILE_ROWS][TILE_VECTORS];
+    tile held;
     UNROLLED (i, TILE_ROWS) {
         const size_t row = MIN(i, in->rows - 1);
-        a_row[i] = in->a.at + row * in->a.row_step;
+        held.a_rows[i] = in->a.at + row * in->a.row_step;
         UNROLLED (j, vectors) {
             __builtin_prefetch(c + row * c_step + (vectors + j) * LANES, 1);
-            sums[i][j] = in->adds ? load_vector(c + row * c_step + j * LANES) : (vector){0};
+            held.sums[i][j] = in->adds ? load_vector(c + row * c_step + j * LANES) : (vector){0};
+        }
+    }
+    size_t left = in->depth;
+    for (; in->a.column_step == 1 && left >= STEPS_AT_ONCE; left -= STEPS_AT_ONCE) {
+        UNROLLED (p, STEPS_AT_ONCE) {
+            tile_step(&held, p, panel + p * vectors * LANES, vectors);
+        }
+        panel += STEPS_AT_ONCE * vectors * LANES;
+        UNROLLED (i, TILE_ROWS) {
+            held.a_rows[i] += STEPS_AT_ONCE;
+            __asm__("" : "+r"(held.a_rows[i])); /* A shared index would cost each load a cycle. */
         }
     }
     const float *ahead = in->ahead;
-    const float *const end = panel + in->depth * vectors * LANES;
     UNROLL(2)
-    for (size_t at = 0; panel < end; at += in->a.column_step, panel += vectors * LANES) {
-        vector parts[TILE_VECTORS];
-        UNROLLED (j, vectors) {
-            parts[j] = load_vector(panel + j * LANES);
-        }
+    for (size_t at = 0; left > 0; left--, at += in->a.column_step, panel += vectors * LANES) {
         __builtin_prefetch(ahead, 0, 2);
         ahead += in->ahead_step;
-        UNROLLED (i, TILE_ROWS) {
-            UNROLLED (j, vectors) {
-                sums[i][j] = multiply_add(a_row[i][at], parts[j], sums[i][j]);
-            }
-        }
+        tile_step(&held, at, panel, vectors);
     }
     UNROLLED (i, TILE_ROWS) {
         UNROLLED (j, vectors) {
-            store_vector(c + MIN(i, in->rows - 1) * c_step + j * LANES, sums[i][j]);
+            store_vector(c + MIN(i, in->rows - 1) * c_step + j * LANES, held.sums[i][j]);
         }
     }
 }
@@ -177,7 +197,10 @@ typedef struct {
 static void multiply_block(kernel_matrix a, kernel_matrix b, float *c, block_sizes of)
 {
     _Alignas(64) float block[BLOCK_FLOATS];
-    for (size_t j = 0; j < of.width; j += panel_width(of.width - j)) {
+    const bool is_panel = b.column_step == 1 && b.row_step == of.width && of.width % LANES == 0 &&
+                          of.width <= TILE_VECTORS * LANES && (uintptr_t)b.at % sizeof(vector) == 0;
+    const float *panels = is_panel ? b.at : block;
+    for (size_t j = 0; !is_panel && j < of.width; j += panel_width(of.width - j)) {
         pack_panel(block + j * of.depth, matrix_from(b, 0, j), of.depth, panel_width(of.width - j));
     }
     for (size_t i = 0; i < of.m; i += TILE_ROWS) {
@@ -187,7 +210,7 @@ static void multiply_block(kernel_matrix a, kernel_matrix b, float *c, block_siz
             rows.ahead_step = a.column_step;
         }
         for (size_t j = 0; j < of.width; j += panel_width(of.width - j)) {
-            multiply_panel(&rows, block + j * of.depth, c + i * of.c_step + j, of.c_step,
+            multiply_panel(&rows, panels + j * of.depth, c + i * of.c_step + j, of.c_step,
                            panel_width(of.width - j));
         }
     }

@@ -1,4 +1,4 @@
-/* Loops over embeddings and optimizer state. Part of loops.h.
+/* Loops over rows of values and optimizer state. Part of loops.h.
  *
  * Each works element by element, so the compiler can vectorise it without reordering a sum. */
 #include <math.h>
@@ -26,50 +26,6 @@
     UNROLL(4)                                                                                      \
     for (size_t k = 0; (k) < (count); (k)++)
 
-/* Sums elements k and up of a row's embeddings, and their squares, a `type` of `lanes` floats at a
- * time. */
-#define SUM_FIELDS(type, lanes)                                                                    \
-    for (; k + (lanes) <= dim; k += (lanes)) {                                                     \
-        type sum = {0};                                                                            \
-        type square = {0};                                                                         \
-        for (size_t field = 0; field < in.fields; field++) {                                       \
-            type part;                                                                             \
-            memcpy(&part, in.values + refs[field] * (dim + 1) + 1 + k, sizeof part);               \
-            sum += part;                                                                           \
-            square += part * part;                                                                 \
-        }                                                                                          \
-        memcpy(out.summed + row * dim + k, &sum, sizeof sum);                                      \
-        memcpy(squared + k, &square, sizeof square);                                               \
-    }
-
-INLINE void gather_rows(kernel_rows in, kernel_terms out, size_t dim)
-{
-    for (size_t row = 0; row < in.rows; row++) {
-        const uint32_t *refs = in.refs + row * in.fields;
-        float linear = 0;
-        UNROLL(4)
-        for (size_t field = 0; field < in.fields; field++) {
-            linear += in.values[refs[field] * (dim + 1)];
-        }
-        float squared[KERNEL_MAX_DIM];
-        size_t k = 0;
-        SUM_FIELDS(vector, LANES)
-        SUM_FIELDS(four_floats, 4)
-        SUM_FIELDS(float, 1)
-        float squares = 0;
-        for (k = 0; k < dim; k++) {
-            squares += squared[k];
-        }
-        out.scalar[row] = linear - 0.5f * squares;
-    }
-}
-
-static void gather(const kernel_rows *in, const kernel_terms *out)
-{
-#define GATHER(dim) gather_rows(*in, *out, dim)
-    WITH_DIM(in->dim, GATHER);
-}
-
 /* Compilers copy in 16-byte pieces unless they are given vectors. */
 INLINE void copy_floats(float *restrict to, const float *restrict from, size_t count)
 {
@@ -80,74 +36,6 @@ INLINE void copy_floats(float *restrict to, const float *restrict from, size_t c
     } else {
         memcpy(to, from, count * sizeof *to);
     }
-}
-
-INLINE void join_rows(kernel_rows in, kernel_group out, size_t dim)
-{
-    for (size_t row = 0; row < in.rows; row++) {
-        const uint32_t *refs = in.refs + row * in.fields + out.first;
-        for (size_t i = 0; i < out.count; i++, out.joined += dim) {
-            copy_floats(out.joined, in.values + refs[i] * (dim + 1) + 1, dim);
-        }
-    }
-}
-
-static void join(const kernel_rows *in, kernel_group out)
-{
-#define JOIN(dim) join_rows(*in, out, dim)
-    WITH_DIM(in->dim, JOIN);
-}
-
-INLINE void scatter_cell(float *restrict out, float scalar, const float *restrict summed,
-                         const float *restrict joined, size_t dim)
-{
-    out[0] += scalar;
-    EACH (k, dim) {
-        out[1 + k] += joined != NULL ? summed[k] + joined[k] : summed[k];
-    }
-}
-
-INLINE void scatter_rows(kernel_rows in, kernel_terms gradients, kernel_group group, float *out,
-                         size_t dim)
-{
-    for (size_t row = 0; row < in.rows; row++) {
-        const float scalar = gradients.scalar[row];
-        const float *summed = gradients.summed + row * dim;
-        const uint32_t *refs = in.refs + row * in.fields + group.first;
-        if (group.joined == NULL) {
-            EACH (i, group.count) {
-                scatter_cell(out + refs[i] * (dim + 1), scalar, summed, NULL, dim);
-            }
-            continue;
-        }
-        for (size_t i = 0; i < group.count; i++) {
-            scatter_cell(out + refs[i] * (dim + 1), scalar, summed,
-                         group.joined + (row * group.count + i) * dim, dim);
-        }
-    }
-}
-
-static void scatter(const kernel_rows *in, const kernel_terms *gradients, kernel_group group,
-                    float *out)
-{
-#define SCATTER(dim) scatter_rows(*in, *gradients, group, out, dim)
-    WITH_DIM(in->dim, SCATTER);
-}
-
-INLINE void unpair_row(float *restrict sum, const float *restrict value, size_t dim)
-{
-    const float scalar = sum[0];
-    EACH (k, dim) {
-        sum[1 + k] -= scalar * value[1 + k];
-    }
-}
-
-static void unpair(float *sums, const float *values, size_t count, size_t any_dim)
-{
-#define UNPAIR(dim)                                                                                \
-    for (size_t at = 0; at < count * ((dim) + 1); at += (dim) + 1)                                 \
-    unpair_row(sums + at, values + at, dim)
-    WITH_DIM(any_dim, UNPAIR);
 }
 
 INLINE void copy_row(float *restrict to, const float *restrict from, size_t dim)

@@ -74,7 +74,7 @@ static void pass_here(computer *self, const compute_plan *plan, const slice_job 
     }
     out->loss = find_sum_gradients(pass, plan, job, self->gradients.dense.at);
     count_pairs(job, pass->logits, out);
-    network_backward(pass, self->gradients.sparse.at, self->gradients.dense.at);
+    network_backward(pass, self->gradients.dense.at);
 }
 
 static muster_status pass_on_device(computer *self, const compute_plan *plan, const slice_job *job,
@@ -110,14 +110,16 @@ muster_status compute_slice(computer *self, const compute_plan *plan, const kern
     pass->shape = &plan->shape;
     pass->loops = loops;
     TRY(slice_build(&self->slice, plan->shape.layout, job->rows, job->count, &found->list, error));
+    TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + plan->shape.dim),
+                      error));
+    pass->values = found->sparse.at;
     TRY(device != NULL ? device->begin(device, &plan->shape, &self->slice, &pass->values, error)
                        : network_begin(pass, &self->slice, error));
     lap(out, PHASE_DEDUPE, &since_ns);
     TRY(source->pull(source, job->tag, &found->list, pass->values, &pass->dense, error));
     lap(out, PHASE_PULL, &since_ns);
     if (pushes) {
-        const size_t width = 1 + plan->shape.dim;
-        TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * width, error));
+
         TRY(ARRAY_RESERVE(&found->dense, shape_dense_count(&plan->shape), error));
     }
     if (device != NULL) {

@@ -4,7 +4,7 @@
 #include "model/score.h"
 
 #define LINE_FLOATS 16
-#define GROUP_FLOATS ((size_t)32 << 10)
+#define GROUP_FLOATS ((size_t)16 << 10)
 
 static kernel_matrix as_is(const float *at, size_t columns)
 {
@@ -16,22 +16,26 @@ static kernel_matrix transposed(const float *at, size_t columns)
     return (kernel_matrix){at, 1, columns};
 }
 
-/* The first layer takes the fields a few at a time, so that their embeddings, side by side, stay in
- * the cache. A wide layer needs more of them to pay for its pass over the outputs. No sum's order
- * depends on this. */
-static size_t fields_at_once(const shape *of, size_t rows)
+static size_t hidden_width(const shape *of)
 {
-    const size_t columns = MAX(GROUP_FLOATS / MAX(rows, 1), of->widths[0] / 2);
-    return of->layer_count > 0 ? MIN(shape_fields(of), divide_up(columns, of->dim)) : 0;
+    return of->layer_count > 0 ? of->widths[0] : 0;
 }
 
-size_t network_floats_per_row(const shape *of, size_t rows)
+/* Fields are taken a few at a time, so that all that belongs to their terms stays in the cache. No
+ * sum's order depends on this. */
+static size_t terms_at_once(const shape *of, size_t rows)
 {
-    size_t floats = 3 + 2 * of->dim + fields_at_once(of, rows) * of->dim;
+    return MIN(rows * shape_fields(of), MAX(rows, GROUP_FLOATS / sums_width(of)));
+}
+
+size_t network_floats(const shape *of, size_t rows)
+{
+    size_t per_row = 3 + 2 * of->dim;
     for (size_t i = 0; i < of->layer_count; i++) {
-        floats += 2 * of->widths[i];
+        per_row += 2 * of->widths[i];
     }
-    return floats;
+    return rows * per_row + terms_at_once(of, rows) * (sums_width(of) + of->dim) +
+           (size_t)(10 + 2 * SHAPE_MAX_LAYERS) * LINE_FLOATS;
 }
 
 static float *carve(float **next, size_t count)
@@ -45,15 +49,10 @@ muster_status network_begin(network *self, const slice *rows, muster_error *erro
 {
     const shape *of = self->shape;
     const size_t count = rows->rows;
-    const size_t values = slice_value_count(rows) * (1 + of->dim);
-    const size_t padding = (size_t)(8 + 2 * SHAPE_MAX_LAYERS) * LINE_FLOATS;
-    TRY(ARRAY_RESERVE(&self->memory, values + count * network_floats_per_row(of, count) + padding,
-                      error));
+    TRY(ARRAY_RESERVE(&self->memory, network_floats(of, count), error));
     float *next = self->memory.at;
     self->slice = rows;
     self->logits = carve(&next, count);
-    self->joined =
-        of->layer_count > 0 ? carve(&next, count * fields_at_once(of, count) * of->dim) : NULL;
     for (size_t i = 0; i < of->layer_count; i++) {
         self->activations[i] = carve(&next, count * of->widths[i]);
         self->deltas[i] = carve(&next, count * of->widths[i]);
@@ -64,33 +63,65 @@ muster_status network_begin(network *self, const slice *rows, muster_error *erro
     self->sum_gradients.scalar = carve(&next, count);
     self->sum_gradients.summed = carve(&next, count * of->dim);
     self->sum_gradients.hidden = self->deltas[0];
-    self->values = carve(&next, values);
+    const size_t terms = terms_at_once(of, count);
+    self->terms.scalar = carve(&next, terms);
+    self->terms.summed = carve(&next, terms * of->dim);
+    self->terms.hidden = carve(&next, terms * hidden_width(of));
+    self->embeddings = carve(&next, terms * of->dim);
     return MUSTER_OK;
 }
 
-static kernel_rows rows_of(const network *self)
+/* Fields from `begin` to `end`. */
+typedef struct {
+    size_t begin;
+    size_t end;
+    kernel_cells cells;
+    kernel_terms terms;
+} group;
+
+/* Starts from all zeros. False when no field is left. */
+static bool next_group(const network *self, group *of)
 {
-    return (kernel_rows){self->values, self->slice->refs.at, self->slice->rows,
-                         shape_fields(self->shape), self->shape->dim};
+    const slice *rows = self->slice;
+    const uint32_t *starts = rows->term_starts.at;
+    const size_t fields = shape_fields(self->shape);
+    if (of->end == fields) {
+        return false;
+    }
+    of->begin = of->end++;
+    const size_t first = starts[of->begin];
+    const size_t limit = first + terms_at_once(self->shape, rows->rows);
+    while (of->end < fields && starts[of->end + 1] <= limit) {
+        of->end++;
+    }
+    of->cells = (kernel_cells){rows->refs.at + of->begin * rows->stride, rows->stride,
+                               of->end - of->begin, rows->rows, first};
+    of->terms = (kernel_terms){rows->places.at + first, starts[of->end] - first, self->shape->dim,
+                               self->terms.scalar, self->terms.summed};
+    return true;
 }
 
-/* The group that begins with field `first`, joined. */
-static kernel_group join_from(const network *self, size_t first)
+/* Where one of a group's fields meets the first layer. */
+typedef struct {
+    size_t first_term; /* Within the group. */
+    size_t terms;
+    size_t weights; /* An offset in the dense weights. */
+} field_part;
+
+static field_part part_of(const network *self, const group *among, size_t field)
 {
-    const kernel_rows rows = rows_of(self);
-    const kernel_group group = {
-        first, MIN(fields_at_once(self->shape, rows.rows), rows.fields - first), self->joined};
-    self->loops->join(&rows, group);
-    return group;
+    const uint32_t *start = self->slice->term_starts.at + field;
+    return (field_part){start[0] - among->cells.first, start[1] - start[0],
+                        field * self->shape->dim * hidden_width(self->shape)};
 }
 
-/* The part of the first layer that reads a group. */
-static layer layer_of(const network *self, kernel_group group)
+static void clear_sums(const sums *self, const shape *of, size_t count)
 {
-    const size_t dim = self->shape->dim;
-    const size_t outputs = self->shape->widths[0];
-    return (layer){
-        .inputs = group.count * dim, .outputs = outputs, .weights = group.first * dim * outputs};
+    memset(self->scalar, 0, count * sizeof(float));
+    memset(self->summed, 0, count * of->dim * sizeof(float));
+    if (of->layer_count > 0) {
+        memset(self->hidden, 0, count * of->widths[0] * sizeof(float));
+    }
 }
 
 void network_recall(network *self)
@@ -98,23 +129,32 @@ void network_recall(network *self)
     slice_pool(self->slice, self->values, 1 + self->shape->dim);
 }
 
+/* The first layer is linear, so a term goes through it once, however many cells hold that term. */
+static void share_group(const network *self, const group *fields)
+{
+    const kernel *loops = self->loops;
+    const sums *terms = &self->terms;
+    const size_t dim = self->shape->dim;
+    const size_t width = hidden_width(self->shape);
+    loops->arrange(self->values, &fields->terms);
+    loops->gather(fields->cells, terms->scalar, self->sums.scalar, 1);
+    loops->gather(fields->cells, terms->summed, self->sums.summed, dim);
+    for (size_t field = fields->begin; width > 0 && field < fields->end; field++) {
+        const field_part at = part_of(self, fields, field);
+        loops->multiply(as_is(terms->summed + at.first_term * dim, dim),
+                        as_is(self->dense + at.weights, width),
+                        terms->hidden + at.first_term * width, at.terms, dim, width);
+    }
+    loops->gather(fields->cells, terms->hidden, self->sums.hidden, width);
+}
+
 void network_share(network *self)
 {
-    const kernel_rows rows = rows_of(self);
     network_recall(self);
-    self->loops->gather(&rows, &(kernel_terms){self->sums.scalar, self->sums.summed});
-    if (self->joined == NULL) {
-        return;
+    clear_sums(&self->sums, self->shape, self->slice->rows);
+    for (group next = {0}; next_group(self, &next);) {
+        share_group(self, &next);
     }
-    size_t first = 0;
-    do { /* A party may have no fields, and then its sums are zero. */
-        const kernel_group group = join_from(self, first);
-        const layer part = layer_of(self, group);
-        (first == 0 ? self->loops->multiply : self->loops->multiply_onto)(
-            as_is(group.joined, part.inputs), as_is(self->dense + part.weights, part.outputs),
-            self->sums.hidden, rows.rows, part.inputs, part.outputs);
-        first += group.count;
-    } while (first < rows.fields);
 }
 
 static void add_bias_and_rectify(float *restrict units, const float *restrict biases, size_t rows,
@@ -264,25 +304,37 @@ double network_head(network *self, const head_training *training, float *dense_g
     return loss;
 }
 
-void network_backward(network *self, float *value_gradients, float *dense_gradients)
+static void backward_first_layer(const network *self, const group *fields, float *dense_gradients)
 {
-    const kernel_rows rows = rows_of(self);
-    const size_t width = 1 + rows.dim;
-    const size_t value_count = slice_value_count(self->slice);
-    const kernel_terms terms = {self->sum_gradients.scalar, self->sum_gradients.summed};
-    memset(value_gradients, 0, value_count * width * sizeof(float));
-    for (size_t first = 0; first < rows.fields;) {
-        kernel_group group = {0, rows.fields, NULL};
-        if (self->joined != NULL) {
-            group = join_from(self, first);
-            backward_layer(self, layer_of(self, group), group.joined, self->sum_gradients.hidden,
-                           group.joined, dense_gradients);
-        }
-        self->loops->scatter(&rows, &terms, group, value_gradients);
-        first += group.count;
+    const size_t dim = self->shape->dim;
+    const size_t width = hidden_width(self->shape);
+    self->loops->pick(self->values, &fields->terms, self->embeddings);
+    self->loops->scatter(fields->cells, self->sum_gradients.hidden, self->terms.hidden, width);
+    for (size_t field = fields->begin; field < fields->end; field++) {
+        const field_part at = part_of(self, fields, field);
+        const kernel_matrix deltas = as_is(self->terms.hidden + at.first_term * width, width);
+        self->loops->multiply(transposed(self->embeddings + at.first_term * dim, dim), deltas,
+                              dense_gradients + at.weights, dim, at.terms, width);
+        self->loops->multiply_onto(deltas, transposed(self->dense + at.weights, width),
+                                   self->terms.summed + at.first_term * dim, at.terms, width, dim);
     }
-    self->loops->unpair(value_gradients, self->values, value_count, rows.dim);
-    slice_unpool(self->slice, value_gradients, width);
+}
+
+void network_backward(network *self, float *dense_gradients)
+{
+    const kernel *loops = self->loops;
+    const size_t dim = self->shape->dim;
+    for (group next = {0}; next_group(self, &next);) {
+        clear_sums(&self->terms, self->shape, next.terms.count);
+        loops->scatter(next.cells, self->sum_gradients.scalar, self->terms.scalar, 1);
+        loops->scatter(next.cells, self->sum_gradients.summed, self->terms.summed, dim);
+        if (self->shape->layer_count > 0) {
+            backward_first_layer(self, &next, dense_gradients);
+        }
+        loops->unarrange(&next.terms, self->values);
+    }
+
+    slice_unpool(self->slice, self->values, 1 + dim);
 }
 
 void network_free(network *self)

@@ -28,14 +28,15 @@ typedef struct {
     const kernel *loops;
 
     const slice *slice;
-    const float *dense; /* The caller sets this and fills the keys' `values` before `share`. */
-    float *values;
+    const float *dense; /* The caller sets these two, and fills the keys' values, before `share`. */
+    float *values;      /* [slice_value_count()][1 + dim] */
     sums sums;
     sums sum_gradients;
     float *logits;
 
     f32_array memory;
-    float *joined; /* Some fields' embeddings side by side, or their gradients. */
+    sums terms;        /* What some fields' terms add to the sums, or the gradients of that, */
+    float *embeddings; /* and beside the gradients, the terms' embeddings. */
     float *activations[SHAPE_MAX_LAYERS];
     float *deltas[SHAPE_MAX_LAYERS];
 } network;
@@ -57,12 +58,12 @@ double network_head(network *self, const head_training *training, float *dense_g
 double network_judge(const slice *rows, const head_training *training, const float *logits,
                      float *slopes);
 
-/* From `sum_gradients` to value_gradients[slice_value_count()][1 + dim], of which the keys' come
- * first, and to the first layer's weights in `dense_gradients`. */
-void network_backward(network *self, float *value_gradients, float *dense_gradients);
+/* From `sum_gradients` to the gradients of the values, which take the values' place, and to the
+ * first layer's weights in `dense_gradients`. */
+void network_backward(network *self, float *dense_gradients);
 
-/* Floats that a pass over so many rows uses for each, apart from the values. */
-size_t network_floats_per_row(const shape *of, size_t rows);
+/* Floats that a pass over so many rows uses, apart from the values. */
+size_t network_floats(const shape *of, size_t rows);
 
 void network_free(network *self);
 

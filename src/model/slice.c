@@ -2,13 +2,19 @@
 
 #include <math.h>
 
-#define ROWS_AHEAD 6
+#define LINE_WORDS 8
+#define LINE_REFS 16
 
-/* Shuffled rows are scattered over memory. */
-static void prefetch_row(const uint64_t *row, row_layout layout)
+/* Shuffled rows are scattered over memory, and all of each is read next. */
+static void take_heads(slice *self, row_layout layout, const uint64_t *const *rows)
 {
-    for (size_t word = 0; word < layout.singles + 8; word += 8) {
-        __builtin_prefetch(row + MIN(word, layout.singles));
+    for (size_t i = 0; i < self->rows; i++) {
+        for (size_t word = 0; word < layout.singles + LINE_WORDS; word += LINE_WORDS) {
+            __builtin_prefetch(rows[i] + MIN(word, layout.singles), 0, 2);
+        }
+    }
+    for (size_t i = 0; i < self->rows; i++) {
+        self->heads.at[i] = rows[i][0];
     }
 }
 
@@ -21,51 +27,67 @@ static size_t count_members(row_layout layout, const uint64_t *const *rows, size
     return members;
 }
 
-static void number_keys(slice *self, row_layout layout, const uint64_t *const *rows)
+static void number_singles(slice *self, row_layout layout, const uint64_t *const *rows)
 {
-    const size_t fields = layout.singles + layout.multis;
+    self->term_starts.at[0] = 0;
+    for (size_t field = 0; field < layout.singles; field++) {
+        distinct_add_column(&self->seen, rows, self->rows, 1 + field,
+                            self->refs.at + field * self->stride);
+        self->term_starts.at[field + 1] = (uint32_t)self->seen.keys.count;
+    }
+}
+
+static void number_members(slice *self, row_layout layout, const uint64_t *const *rows)
+{
     self->members.count = self->pool_ends.count = 0;
-    for (size_t i = 0; i < self->rows; i++) {
-        prefetch_row(rows[MIN(i + ROWS_AHEAD, self->rows - 1)], layout);
-        const uint64_t *word = rows[i];
-        self->heads.at[i] = *word++;
-        distinct_add(&self->seen, word, layout.singles, self->refs.at + i * fields);
-        word += layout.singles;
+    for (size_t i = 0; layout.multis > 0 && i < self->rows; i++) {
+        const uint64_t *word = rows[i] + 1 + layout.singles;
         for (size_t cell = 0; cell < layout.multis; cell++, word += 1 + *word) {
-            distinct_add(&self->seen, word + 1, *word, self->members.at + self->members.count);
+            distinct_add(&self->seen_members, word + 1, *word,
+                         self->members.at + self->members.count);
             self->members.count += *word;
             self->pool_ends.at[self->pool_ends.count++] = (uint32_t)self->members.count;
         }
     }
-    self->key_count = self->seen.keys.count;
 }
 
 /* Sets places[n] to where key number n goes. */
-static void group_by_shard(slice *self, key_list *out)
+static void group_by_shard(const u64_array *keys, uint32_t *restrict places, key_list *out)
 {
-    const uint64_t *keys = self->seen.keys.at;
-    const size_t count = self->key_count;
+    const uint64_t *restrict from = keys->at;
+    uint64_t *restrict to = out->keys.at;
+    const size_t count = keys->count;
     uint32_t next[SHARD_COUNT] = {0};
     for (size_t i = 0; i < count; i++) {
-        self->places.at[i] = next[shard_of(keys[i])]++;
+        places[i] = next[shard_of(from[i])]++;
     }
     out->starts[0] = 0;
     for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
         out->starts[shard + 1] = out->starts[shard] + next[shard];
     }
     for (size_t i = 0; i < count; i++) {
-        self->places.at[i] += out->starts[shard_of(keys[i])];
-        out->keys.at[self->places.at[i]] = keys[i];
+        places[i] += out->starts[shard_of(from[i])];
+        to[places[i]] = from[i];
     }
     out->keys.count = count;
 }
 
-static void renumber(uint32_t *restrict numbers, size_t count, const uint32_t *restrict places)
+/* The members' places follow those of the single fields' keys, and give way to the multi cells'. */
+static void make_multi_terms(slice *self, row_layout layout)
 {
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++) {
-        numbers[i] = places[numbers[i]];
+    uint32_t term = self->term_starts.at[layout.singles];
+    for (size_t i = 0; i < self->members.count; i++) {
+        self->members.at[i] = self->places.at[term + self->members.at[i]];
     }
+    for (size_t multi = 0; multi < layout.multis; multi++) {
+        const size_t field = layout.singles + multi;
+        for (size_t i = 0; i < self->rows; i++, term++) {
+            self->refs.at[field * self->stride + i] = term;
+            self->places.at[term] = (uint32_t)(self->key_count + i * layout.multis + multi);
+        }
+        self->term_starts.at[field + 1] = term;
+    }
+    self->places.count = term;
 }
 
 muster_status slice_build(slice *self, row_layout layout, const uint64_t *const *rows, size_t count,
@@ -74,25 +96,26 @@ muster_status slice_build(slice *self, row_layout layout, const uint64_t *const 
     const size_t fields = layout.singles + layout.multis;
     const size_t members = count_members(layout, rows, count);
     self->rows = count;
-    TRY(distinct_reset(&self->seen, count * layout.singles + members, error));
+    /* An odd number of cache lines, so that a row's cells do not crowd into one set. */
+    self->stride = count < LINE_REFS ? count : (divide_up(count, LINE_REFS) | 1) * LINE_REFS;
+    TRY(distinct_reset_columns(&self->seen, count, count * layout.singles + members, error));
+    TRY(distinct_reset(&self->seen_members, members, error));
     TRY(ARRAY_RESERVE(&self->heads, count, error));
-    TRY(ARRAY_RESERVE(&self->refs, count * fields, error));
+    TRY(ARRAY_RESERVE(&self->refs, fields * self->stride, error));
+    TRY(ARRAY_RESERVE(&self->term_starts, fields + 1, error));
     TRY(ARRAY_RESERVE(&self->members, members, error));
     TRY(ARRAY_RESERVE(&self->pool_ends, count * layout.multis, error));
-    number_keys(self, layout, rows);
+    take_heads(self, layout, rows);
+    number_singles(self, layout, rows);
+    number_members(self, layout, rows);
 
-    TRY(ARRAY_RESERVE(&self->places, self->key_count, error));
+    const u64_array *member_keys = &self->seen_members.keys;
+    TRY(ARRAY_APPEND(&self->seen.keys, member_keys->at, member_keys->count, error));
+    self->key_count = self->seen.keys.count;
+    TRY(ARRAY_RESERVE(&self->places, slice_value_count(self), error));
     TRY(ARRAY_RESERVE(&keys->keys, self->key_count, error));
-    group_by_shard(self, keys);
-    renumber(self->members.at, members, self->places.at);
-    uint32_t next_pool = (uint32_t)self->key_count;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t *refs = self->refs.at + i * fields;
-        renumber(refs, layout.singles, self->places.at);
-        for (size_t cell = layout.singles; cell < fields; cell++) {
-            refs[cell] = next_pool++;
-        }
-    }
+    group_by_shard(&self->seen.keys, self->places.at, keys);
+    make_multi_terms(self, layout);
     return MUSTER_OK;
 }
 
@@ -118,6 +141,9 @@ void slice_pool(const slice *self, float *values, size_t width)
 void slice_unpool(const slice *self, float *value_gradients, size_t width)
 {
     const float *pooled = value_gradients + self->key_count * width;
+    for (size_t i = 0; i < self->members.count; i++) {
+        memset(value_gradients + self->members.at[i] * width, 0, width * sizeof(float));
+    }
     for (size_t cell = 0, at = 0; cell < self->pool_ends.count; cell++, pooled += width) {
         const float scale = 1 / sqrtf((float)(self->pool_ends.at[cell] - at));
         for (; at < self->pool_ends.at[cell]; at++) {
@@ -133,6 +159,8 @@ void slice_free(slice *self)
     free(self->members.at);
     free(self->pool_ends.at);
     free(self->places.at);
+    free(self->term_starts.at);
     distinct_free(&self->seen);
+    distinct_free(&self->seen_members);
     *self = (slice){0};
 }

@@ -1,7 +1,10 @@
-/* Some rows, arranged for computing: each key once, and each cell a reference to a value.
+/* Some rows, arranged for computing: what a field's cells have in common is worked out once.
  *
- * Values are numbered as the keys are. After them comes one for each multi cell: the sum of its
- * members' values over the square root of their count. */
+ * A term is one of the things that a field's cells hold: a distinct key of a single field, or one
+ * cell of a multi field. Terms are numbered field by field, and each cell refers to its own.
+ *
+ * Each term has a value. Values are numbered as the keys are, and after them comes one for each
+ * multi cell: the sum of its members' values over the square root of their count. */
 #ifndef MUSTER_MODEL_SLICE_H
 #define MUSTER_MODEL_SLICE_H
 
@@ -13,12 +16,15 @@
 typedef struct {
     size_t rows;
     size_t key_count;
-    u64_array heads;     /* [rows] for row_label() and row_weight() */
-    u32_array refs;      /* [rows][fields] */
-    u32_array members;   /* The keys' numbers for all multi cells, */
-    u32_array pool_ends; /* and where those of each cell end. */
+    u64_array heads;       /* [rows] for row_label() and row_weight() */
+    size_t stride;         /* At least `rows`. */
+    u32_array refs;        /* [fields][stride] each cell's term */
+    u32_array term_starts; /* [fields + 1] */
+    u32_array places;      /* [terms] each term's value */
+    u32_array members;     /* The keys' numbers for all multi cells, row by row, */
+    u32_array pool_ends;   /* and where those of each cell end. */
     distinct seen;
-    u32_array places;
+    distinct seen_members;
 } slice;
 
 MUST_USE muster_status slice_build(slice *self, row_layout layout, const uint64_t *const *rows,
@@ -31,7 +37,7 @@ static inline size_t slice_value_count(const slice *self)
 
 /* Computes the multi cells' values from the keys'. */
 void slice_pool(const slice *self, float *values, size_t width);
-/* Adds the multi cells' gradients to their members'. */
+/* Computes the members' gradients from the multi cells'. */
 void slice_unpool(const slice *self, float *value_gradients, size_t width);
 
 void slice_free(slice *self);

@@ -4,45 +4,88 @@
 
 #define MAX_KEYS ((size_t)1 << 30)
 
-muster_status distinct_reset(distinct *self, size_t limit, muster_error *error)
+#define COLUMN_SLOTS_PER_KEY 4
+
+static muster_status reserve(distinct *self, size_t least_slots, size_t limit, muster_error *error)
 {
     if (limit > MAX_KEYS) {
         return FAIL(error, MUSTER_INVALID, "a step has over 2^30 keys; lower --batch");
     }
-    size_t slots = 64;
-    while (slots < limit + limit / 2) {
+    size_t slots = 16;
+    while (slots < least_slots) {
         slots *= 2;
     }
     TRY(ARRAY_RESERVE(&self->slots, slots, error));
     TRY(ARRAY_RESERVE(&self->keys, limit + 1, error));
-    memset(self->slots.at, 0xff, slots * sizeof *self->slots.at);
     self->slots.count = slots;
     self->keys.count = 0;
     return MUSTER_OK;
 }
 
+static void empty_slots(distinct *self)
+{
+    memset(self->slots.at, 0xff, self->slots.count * sizeof *self->slots.at);
+}
+
+muster_status distinct_reset(distinct *self, size_t limit, muster_error *error)
+{
+    TRY(reserve(self, limit + limit / 2, limit, error));
+    empty_slots(self);
+    return MUSTER_OK;
+}
+
+muster_status distinct_reset_columns(distinct *self, size_t rows, size_t limit, muster_error *error)
+{
+    return reserve(self, COLUMN_SLOTS_PER_KEY * rows, limit, error);
+}
+
+/* What the loops need, in few enough words to stay in registers. */
+typedef struct {
+    uint32_t *slots;
+    uint64_t *seen;
+    size_t mask;
+    size_t next;
+} cursor;
+
+static cursor cursor_of(const distinct *self)
+{
+    return (cursor){self->slots.at, self->keys.at, self->slots.count - 1, self->keys.count};
+}
+
+/* Whether a key is new cannot be predicted, so nothing branches on it: the key is written where it
+ * would go if it were, and an empty slot reads as pointing there. */
+static inline uint32_t number_of(cursor *at, uint64_t key)
+{
+    at->seen[at->next] = key;
+    size_t slot = key & at->mask;
+    size_t number = MIN(at->slots[slot], at->next);
+    while (__builtin_expect(at->seen[number] != key, 0)) {
+        slot = (slot + 1) & at->mask;
+        number = MIN(at->slots[slot], at->next);
+    }
+    at->slots[slot] = (uint32_t)number;
+    at->next += number >= at->next;
+    return (uint32_t)number;
+}
+
 void distinct_add(distinct *self, const uint64_t *keys, size_t count, uint32_t *numbers)
 {
-    uint32_t *const slots = self->slots.at;
-    uint64_t *const seen = self->keys.at;
-    const size_t mask = self->slots.count - 1;
-    size_t next = self->keys.count;
-#pragma GCC unroll 2
+    cursor at = cursor_of(self);
     for (size_t i = 0; i < count; i++) {
-        /* Whether a key is new cannot be predicted, so nothing branches on it: the key is written
-         * where it would go if it were, and an empty slot reads as pointing there. */
-        const uint64_t key = keys[i];
-        seen[next] = key;
-        size_t slot = key & mask;
-        size_t number = MIN(slots[slot], next);
-        while (__builtin_expect(seen[number] != key, 0)) {
-            slot = (slot + 1) & mask;
-            number = MIN(slots[slot], next);
-        }
-        slots[slot] = numbers[i] = (uint32_t)number;
-        next += number == next;
+        numbers[i] = number_of(&at, keys[i]);
     }
-    self->keys.count = next;
+    self->keys.count = at.next;
+}
+
+void distinct_add_column(distinct *self, const uint64_t *const *rows, size_t count, size_t column,
+                         uint32_t *numbers)
+{
+    empty_slots(self);
+    cursor at = cursor_of(self);
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] = number_of(&at, rows[i][column]);
+    }
+    self->keys.count = at.next;
 }
 
 void distinct_free(distinct *self)

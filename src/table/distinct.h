@@ -16,6 +16,15 @@ MUST_USE muster_status distinct_reset(distinct *self, size_t limit, muster_error
 /* Writes the number of each key. */
 void distinct_add(distinct *self, const uint64_t *keys, size_t count, uint32_t *numbers);
 
+/* Starts afresh, for columns of at most `rows` keys each, and `limit` in all. */
+MUST_USE muster_status distinct_reset_columns(distinct *self, size_t rows, size_t limit,
+                                              muster_error *error);
+
+/* Writes the number of each rows[i][column]. Earlier columns' keys keep their numbers but are not
+ * looked for, which keeps the table in the nearest cache. */
+void distinct_add_column(distinct *self, const uint64_t *const *rows, size_t count, size_t column,
+                         uint32_t *numbers);
+
 void distinct_free(distinct *self);
 
 #endif

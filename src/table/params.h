@@ -29,7 +29,8 @@ static inline range shard_dense_range(range shards, size_t count)
     return (range){MIN(count, shards.begin * piece), MIN(count, shards.end * piece)};
 }
 
-/* Distinct keys, grouped by shard: those of shard s are from starts[s] to starts[s + 1]. */
+/* Keys grouped by shard: those of shard s are from starts[s] to starts[s + 1]. One comes twice only
+ * if it is the hash of cells in two fields, and then its gradients add up. */
 typedef struct {
     u64_array keys;
     uint32_t starts[SHARD_COUNT + 1];

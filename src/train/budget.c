@@ -32,8 +32,7 @@ static uint64_t step_bytes(const plan *steps, const corpus *data, uint64_t row_w
     const uint64_t values = MIN(keys, data->rows.distinct_keys + rows * sizes->layout.multis) *
                             (2 * sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
     const uint64_t dense = steps->store.dense_count * sizeof(float);
-    const uint64_t pass =
-        keys * 40 + values + rows * network_floats_per_row(sizes, rows) * sizeof(float);
+    const uint64_t pass = keys * 40 + network_floats(sizes, rows) * sizeof(float);
     /* Each batch in flight is copied, and its sums are in the bridge's queues on their way out and
      * in. */
     const uint64_t link =

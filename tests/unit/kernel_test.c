@@ -147,6 +147,27 @@ static void multiply_matches_its_twin(void **state)
     }
 }
 
+/* Such a matrix is read where it lies. */
+static void multiply_takes_a_narrow_aligned_matrix(void **state)
+{
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 9};
+    _Alignas(64) float aligned[9 * 64];
+    for (size_t n = 4; n <= 64; n *= 2) {
+        const kernel_matrix a = roll_matrix(&luck, 7, 9, n / 8 % 2);
+        const kernel_matrix b = {aligned, n, 1};
+        for (size_t i = 0; i < 9 * n; i++) {
+            aligned[i] = roll_float(&luck);
+        }
+        float *got = roll_floats(&luck, 7 * n);
+        float *want = copy_of(got, 7 * n);
+        loops->multiply(a, b, got, 7, 9, n);
+        twin_multiply(a, b, want, 7, 9, n, strcmp(loops->name, "portable") != 0, false);
+        EXPECT(consume_equal(got, want, 7 * n), "%zu columns", n);
+        free((void *)a.at);
+    }
+}
+
 /* Rounds in place to 8 bits of precision. */
 static void round_matrix(kernel_matrix of, size_t count)
 {
@@ -188,63 +209,49 @@ static void bf16_multiplies_the_rounded_factors(void **state)
     }
 }
 
-static void twin_gather(const kernel_rows *in, const kernel_terms *out)
+static float twin_square(const float *embedding, size_t dim)
 {
-    for (size_t row = 0; row < in->rows; row++) {
-        const size_t first = row * in->fields;
-        float linear = 0;
-        for (size_t cell = first; cell < first + in->fields; cell++) {
-            linear += in->values[in->refs[cell] * (1 + in->dim)];
-        }
-        float squares = 0;
+    float sums[4] = {0};
+    size_t k = 0;
+    for (; k < dim - dim % 4; k++) {
+        sums[k % 4] += embedding[k] * embedding[k];
+    }
+    float sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    for (; k < dim; k++) {
+        sum += embedding[k] * embedding[k];
+    }
+    return sum;
+}
+
+static void twin_arrange(const float *values, const kernel_terms *out)
+{
+    for (size_t i = 0; i < out->count; i++) {
+        const float *value = values + out->places[i] * (1 + out->dim);
+        out->scalars[i] = value[0] - 0.5f * twin_square(value + 1, out->dim);
+        memcpy(out->embeddings + i * out->dim, value + 1, out->dim * sizeof *value);
+    }
+}
+
+static void twin_unarrange(const kernel_terms *in, float *values)
+{
+    for (size_t i = 0; i < in->count; i++) {
+        float *value = values + in->places[i] * (1 + in->dim);
+        value[0] = in->scalars[i];
         for (size_t k = 0; k < in->dim; k++) {
-            float sum = 0;
-            float square = 0;
-            for (size_t cell = first; cell < first + in->fields; cell++) {
-                const float part = in->values[in->refs[cell] * (1 + in->dim) + 1 + k];
-                sum += part;
-                square += part * part;
-            }
-            out->summed[row * in->dim + k] = sum;
-            squares += square;
-        }
-        out->scalar[row] = linear - 0.5f * squares;
-    }
-}
-
-static void twin_join(const kernel_rows *in, kernel_group out)
-{
-    for (size_t at = 0; at < in->rows * out.count * in->dim; at++) {
-        const size_t row = at / in->dim / out.count;
-        const size_t field = out.first + at / in->dim % out.count;
-        out.joined[at] =
-            in->values[in->refs[row * in->fields + field] * (1 + in->dim) + 1 + at % in->dim];
-    }
-}
-
-static void twin_scatter(const kernel_rows *in, const kernel_terms *gradients, kernel_group group,
-                         float *out)
-{
-    for (size_t cell = 0; cell < in->rows * group.count; cell++) {
-        const size_t row = cell / group.count;
-        const size_t at =
-            in->refs[row * in->fields + group.first + cell % group.count] * (1 + in->dim);
-        out[at] += gradients->scalar[row];
-        for (size_t k = 0; k < in->dim; k++) {
-            float gradient = gradients->summed[row * in->dim + k];
-            if (group.joined != NULL) {
-                gradient += group.joined[cell * in->dim + k];
-            }
-            out[at + 1 + k] += gradient;
+            value[1 + k] = in->embeddings[i * in->dim + k] - in->scalars[i] * value[1 + k];
         }
     }
 }
 
-static void twin_unpair(float *sums, const float *values, size_t count, size_t dim)
+static void twin_move(kernel_cells cells, float *terms, float *rows, size_t width, bool gathers)
 {
-    for (size_t at = 0; at < count * (1 + dim); at++) {
-        const size_t k = at % (1 + dim);
-        sums[at] -= k > 0 ? sums[at - k] * values[at] : 0;
+    for (size_t cell = 0; cell < cells.rows * cells.fields; cell++) {
+        const size_t row = cell / cells.fields;
+        const size_t term = cells.refs[cell % cells.fields * cells.stride + row] - cells.first;
+        for (size_t k = 0; k < width; k++) {
+            float *ends[] = {&terms[term * width + k], &rows[row * width + k]};
+            *ends[gathers] += *ends[!gathers];
+        }
     }
 }
 
@@ -252,59 +259,64 @@ static void twin_unpair(float *sums, const float *values, size_t count, size_t d
 #define VALUES ((size_t)7) /* Few, so that they repeat within a row and across rows. */
 #define MOST_FIELDS ((size_t)9)
 
-static kernel_terms roll_terms(dice *luck, const kernel_rows *in)
+static void arranging_matches_its_twins(void **state)
 {
-    float *scalar = roll_floats(luck, in->rows);
-    return (kernel_terms){scalar, roll_floats(luck, in->rows * in->dim)};
+    static const uint32_t places[] = {5, 0, 6, 2, 3};
+    const size_t count = COUNT_OF(places);
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 8};
+    for (size_t i = 0; i < COUNT_OF(DIMS); i++) {
+        const size_t dim = DIMS[i];
+        float *values = roll_floats(&luck, VALUES * (1 + dim));
+        float *room[5];
+        for (size_t j = 0; j < COUNT_OF(room); j++) {
+            room[j] = roll_floats(&luck, j < 2 ? count : count * dim);
+        }
+        const kernel_terms got = {places, count, dim, room[0], room[2]};
+        const kernel_terms want = {places, count, dim, room[1], room[3]};
+        float *replaced = copy_of(values, VALUES * (1 + dim));
+        float *expected = copy_of(values, VALUES * (1 + dim));
+        loops->unarrange(&got, replaced);
+        twin_unarrange(&got, expected);
+        EXPECT(consume_equal(replaced, expected, VALUES * (1 + dim)), "unarrange: dim %zu", dim);
+
+        loops->arrange(values, &got);
+        loops->pick(values, &got, room[4]);
+        twin_arrange(values, &want);
+        EXPECT(consume_equal(room[4], copy_of(want.embeddings, count * dim), count * dim),
+               "pick: dim %zu", dim);
+        EXPECT(consume_equal(got.scalars, want.scalars, count) &&
+                   consume_equal(got.embeddings, want.embeddings, count * dim),
+               "arrange: dim %zu", dim);
+        free(values);
+    }
 }
 
-static void check_join(const kernel *loops, const kernel_rows *in, kernel_group got)
+static void gather_and_scatter_match_their_twin(void **state)
 {
-    const size_t floats = in->rows * got.count * in->dim;
-    const kernel_group want = {got.first, got.count, copy_of(got.joined, floats)};
-    loops->join(in, got);
-    twin_join(in, want);
-    EXPECT(consume_equal(got.joined, want.joined, floats), "join: dim %zu", in->dim);
-}
-
-static void gather_and_scatter_match_their_twins(void **state)
-{
+    enum {
+        STRIDE = ROWS + 2,
+        FIRST = 100
+    };
     const kernel *loops = kernel_under_test(state);
     dice luck = {.seed = 3};
-    for (size_t i = 0; i < COUNT_OF(DIMS) * MOST_FIELDS * 2; i++) {
-        const size_t dim = DIMS[i % COUNT_OF(DIMS)];
-        const size_t fields = 1 + i / COUNT_OF(DIMS) / 2;
-        const bool joins = i / COUNT_OF(DIMS) % 2 == 0;
-        uint32_t refs[ROWS * MOST_FIELDS];
+    uint32_t refs[STRIDE * MOST_FIELDS];
+    for (size_t width = 0; width < 140; width++) {
         for (size_t cell = 0; cell < COUNT_OF(refs); cell++) {
-            refs[cell] = (uint32_t)roll_below(&luck, VALUES);
+            refs[cell] = FIRST + (uint32_t)roll_below(&luck, VALUES);
         }
-        const size_t floats = VALUES * (1 + dim);
-        float *values = roll_floats(&luck, floats);
-        const kernel_rows in = {values, refs, ROWS, fields, dim};
-        const kernel_terms got = roll_terms(&luck, &in);
-        const kernel_terms want = roll_terms(&luck, &in);
-        kernel_group group = {fields / 3, (fields + 1) / 2, NULL};
-        group.joined = joins ? roll_floats(&luck, ROWS * group.count * dim) : NULL;
-
-        float *scattered = roll_floats(&luck, floats);
-        float *expected = copy_of(scattered, floats);
-        loops->scatter(&in, &got, group, scattered);
-        loops->unpair(scattered, values, VALUES, dim);
-        twin_scatter(&in, &got, group, expected);
-        twin_unpair(expected, values, VALUES, dim);
-        EXPECT(consume_equal(scattered, expected, floats), "scatter: dim %zu, %zu fields", dim,
-               fields);
-
-        loops->gather(&in, &got);
-        twin_gather(&in, &want);
-        EXPECT(consume_equal(got.scalar, want.scalar, ROWS) &&
-                   consume_equal(got.summed, want.summed, ROWS * dim),
-               "gather: dim %zu, %zu fields", dim, fields);
-        if (joins) {
-            check_join(loops, &in, group);
-        }
-        free(values);
+        const kernel_cells cells = {refs, STRIDE, MOST_FIELDS - width / 2 % MOST_FIELDS, ROWS,
+                                    FIRST};
+        float *terms = roll_floats(&luck, VALUES * width);
+        float *rows = roll_floats(&luck, ROWS * width);
+        float *twin_terms = copy_of(terms, VALUES * width);
+        float *twin_rows = copy_of(rows, ROWS * width);
+        loops->gather(cells, terms, rows, width);
+        loops->scatter(cells, rows, terms, width);
+        twin_move(cells, twin_terms, twin_rows, width, true);
+        twin_move(cells, twin_terms, twin_rows, width, false);
+        EXPECT(consume_equal(rows, twin_rows, ROWS * width), "gather: width %zu", width);
+        EXPECT(consume_equal(terms, twin_terms, VALUES * width), "scatter: width %zu", width);
     }
 }
 
@@ -450,7 +462,9 @@ static int test_kernel(const char *name, const kernel *loops)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(find_matches_its_twin, (void *)loops),
         cmocka_unit_test_prestate(multiply_matches_its_twin, (void *)loops),
-        cmocka_unit_test_prestate(gather_and_scatter_match_their_twins, (void *)loops),
+        cmocka_unit_test_prestate(multiply_takes_a_narrow_aligned_matrix, (void *)loops),
+        cmocka_unit_test_prestate(arranging_matches_its_twins, (void *)loops),
+        cmocka_unit_test_prestate(gather_and_scatter_match_their_twin, (void *)loops),
         cmocka_unit_test_prestate(copying_and_adding_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(adagrad_and_ftrl_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(adam_matches_its_twin, (void *)loops),

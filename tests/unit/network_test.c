@@ -8,8 +8,9 @@
 #define MOST_FIELDS 5
 #define MOST_MEMBERS 4
 #define MOST_DIM 16
-#define MOST_UNITS (MOST_FIELDS * MOST_DIM)
-#define MOST_DENSE 1024
+#define WIDE_UNITS 700 /* So many that the fields are taken in several groups. */
+#define MOST_UNITS WIDE_UNITS
+#define MOST_DENSE 9000
 
 /* Some rows and all their parameters, which it serves to compute_slice(). */
 typedef struct {
@@ -24,7 +25,7 @@ typedef struct {
     computer computer;
 } problem;
 
-/* A key's low byte is its number. */
+/* A key's low byte is its number. Fields share these keys, as they would if hashes collided. */
 static uint64_t roll_key(dice *luck)
 {
     const size_t number = roll_below(luck, KEYS);
@@ -47,9 +48,10 @@ static muster_status push(params *base, slice_tag tag, gradients *pushed, muster
 {
     problem *self = (problem *)base;
     const size_t width = 1 + self->plan.shape.dim;
-    for (size_t i = 0; i < pushed->list.keys.count; i++) {
-        memcpy(self->sparse_gradients[(uint8_t)pushed->list.keys.at[i]],
-               pushed->sparse.at + i * width, width * sizeof(float));
+    memset(self->sparse_gradients, 0, sizeof self->sparse_gradients);
+    for (size_t i = 0; i < pushed->list.keys.count * width; i++) {
+        self->sparse_gradients[(uint8_t)pushed->list.keys.at[i / width]][i % width] +=
+            pushed->sparse.at[i];
     }
     memcpy(self->dense_gradients, pushed->dense.at,
            shape_dense_count(&self->plan.shape) * sizeof(float));
@@ -347,6 +349,47 @@ static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
     }
 }
 
+static void groups_of_fields_give_the_gradients_of_single_rows(void **state)
+{
+    problem it;
+    problem_roll(&it, (shape){{3, 2}, 2, 1, {WIDE_UNITS}, 0}, 0);
+    compute(&it, (slice_tag){.trains = true}, 0);
+    problem left = it;
+    for (size_t row = 0; row < ROWS; row++) {
+        const slice_job job = {{.trains = true}, it.rows + row, 1, row, PART_WHOLE, NULL, NULL};
+        EXPECT_OK(compute_slice(&it.computer, &it.plan, fastest(), &it.params, &job,
+                                &(slice_result){0}, &last_error));
+        for (size_t i = 0; i < KEYS * 3; i++) {
+            left.sparse_gradients[i / 3][i % 3] -= it.sparse_gradients[i / 3][i % 3];
+        }
+        for (size_t i = 0; i < shape_dense_count(&it.plan.shape); i++) {
+            left.dense_gradients[i] -= it.dense_gradients[i];
+        }
+    }
+    for (size_t i = 0; i < KEYS * 3; i++) {
+        EXPECT(is_near(left.sparse_gradients[i / 3][i % 3], 0, 1e-3), "key %zu", i / 3);
+    }
+    for (size_t i = 0; i < shape_dense_count(&it.plan.shape); i++) {
+        EXPECT(is_near(left.dense_gradients[i], 0, 1e-4), "dense weight %zu", i);
+    }
+    computer_free(&it.computer);
+}
+
+static void a_row_scores_the_same_alone_as_among_others(void **state)
+{
+    problem it;
+    problem_roll(&it, (shape){{3, 2}, 2, 1, {WIDE_UNITS}, 0}, 0);
+    float among[ROWS];
+    compute(&it, (slice_tag){.trains = false}, 0);
+    memcpy(among, it.computer.network.logits, sizeof among);
+    for (size_t first = 1; first < ROWS; first++) {
+        compute(&it, (slice_tag){.trains = false}, first);
+        assert_memory_equal(it.computer.network.logits, among + first,
+                            (ROWS - first) * sizeof *among);
+    }
+    computer_free(&it.computer);
+}
+
 static void first_weights_do_not_depend_on_how_they_are_divided(void **state)
 {
     const shape of = {{3, 2}, 3, 3, {9, 6, 5}, 0};
@@ -370,6 +413,8 @@ int main(void)
         cmocka_unit_test(gradients_are_the_slopes_of_the_loss),
         cmocka_unit_test(dropout_depends_on_the_step_and_row_but_not_the_slice),
         cmocka_unit_test(two_column_sets_get_the_gradients_of_the_pooled_table),
+        cmocka_unit_test(groups_of_fields_give_the_gradients_of_single_rows),
+        cmocka_unit_test(a_row_scores_the_same_alone_as_among_others),
         cmocka_unit_test(first_weights_do_not_depend_on_how_they_are_divided),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

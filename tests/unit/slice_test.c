@@ -59,7 +59,7 @@ static void roll_row(dice *luck, row_layout layout, uint64_t *row)
             *word++ = members = 1 + roll_below(luck, 5);
         }
         while (members-- > 0) {
-            *word++ = random_at(2, roll_below(luck, 400));
+            *word++ = random_at(MIN(field, layout.singles), roll_below(luck, 90));
         }
     }
     row[0] = row_head((size_t)(word - row), roll(luck) & 1, 2);
@@ -72,7 +72,9 @@ static void rebuild_row(const slice *from, const key_list *list, row_layout layo
     const size_t fields = layout.singles + layout.multis;
     *word++ = from->heads.at[index];
     for (size_t field = 0; field < fields; field++) {
-        const size_t value = from->refs.at[index * fields + field];
+        const size_t term = from->refs.at[field * from->stride + index];
+        assert_in_range(term, from->term_starts.at[field], from->term_starts.at[field + 1] - 1);
+        const size_t value = from->places.at[term];
         assert_int_equal(value < from->key_count, field < layout.singles);
         if (field < layout.singles) {
             *word++ = list->keys.at[value];

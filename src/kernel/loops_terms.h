@@ -1,0 +1,169 @@
+/* Loops between a slice's values, terms and rows. Part of loops.h. */
+
+/* Four running sums, whatever the width of a vector. */
+INLINE float square_of(const float *embedding, size_t dim)
+{
+    four_floats sums = {0};
+    size_t k = 0;
+    for (; k + 4 <= dim; k += 4) {
+        four_floats part;
+        memcpy(&part, embedding + k, sizeof part);
+        sums += part * part;
+    }
+    sums += __builtin_shufflevector(sums, sums, 2, 3, 2, 3);
+    float sum = sums[0] + sums[1];
+    for (; k < dim; k++) {
+        sum += embedding[k] * embedding[k];
+    }
+    return sum;
+}
+
+INLINE void arrange_terms(const float *values, kernel_terms out, size_t dim)
+{
+    for (size_t i = 0; i < out.count; i++) {
+        const float *value = values + out.places[i] * (dim + 1);
+        copy_floats(out.embeddings + i * dim, value + 1, dim);
+        out.scalars[i] = dim > 0 ? value[0] - 0.5f * square_of(value + 1, dim) : value[0];
+    }
+}
+
+static void arrange(const float *values, const kernel_terms *out)
+{
+#define ARRANGE(dim) arrange_terms(values, *out, dim)
+    WITH_DIM(out->dim, ARRANGE);
+}
+
+static void pick(const float *values, const kernel_terms *of, float *out)
+{
+    const kernel_terms in = *of;
+#define PICK(dim)                                                                                  \
+    for (size_t i = 0; i < in.count; i++)                                                          \
+    copy_floats(out + i * (dim), values + in.places[i] * ((size_t)(dim) + 1) + 1, dim)
+    WITH_DIM(in.dim, PICK);
+}
+
+INLINE void unarrange_term(float scalar, const float *restrict gradient, float *restrict value,
+                           size_t dim)
+{
+    EACH (k, dim) {
+        value[1 + k] = gradient[k] - scalar * value[1 + k];
+    }
+    value[0] = scalar;
+}
+
+static void unarrange(const kernel_terms *gradients, float *values)
+{
+    const kernel_terms in = *gradients;
+#define UNARRANGE(dim)                                                                             \
+    for (size_t i = 0; i < in.count; i++)                                                          \
+    unarrange_term(in.scalars[i], in.embeddings + i * (dim),                                       \
+                   values + in.places[i] * ((size_t)(dim) + 1), dim)
+    WITH_DIM(in.dim, UNARRANGE);
+}
+
+/* Runs `body` over the columns of rows and terms, as many at a time as stay in registers. */
+#define IN_STRIPS(body)                                                                            \
+    do {                                                                                           \
+        size_t at = 0;                                                                             \
+        body(vector, LANES, 4);                                                                    \
+        body(vector, LANES, 2);                                                                    \
+        body(vector, LANES, 1);                                                                    \
+        body(four_floats, 4, 1);                                                                   \
+        body(float, 1, 1);                                                                         \
+    } while (0)
+
+#define EACH_STRIP_OF_ROW(type, lanes, count)                                                      \
+    for (; at + (size_t)(count) * (lanes) <= width; at += (size_t)(count) * (lanes))               \
+        for (size_t row = 0; row < cells.rows; row++)
+
+#define EACH_CELL(ref)                                                                             \
+    for (const uint32_t *ref = cells.refs + row, *end = (ref) + cells.fields * cells.stride;       \
+         (ref) < end; (ref) += cells.stride)
+
+#define GATHER(type, lanes, count)                                                                 \
+    EACH_STRIP_OF_ROW (type, lanes, count) {                                                       \
+        type sums[count];                                                                          \
+        UNROLLED (j, count) {                                                                      \
+            memcpy(&sums[j], rows + row * width + at + j * (lanes), sizeof(type));                 \
+        }                                                                                          \
+        EACH_CELL (ref) {                                                                          \
+            UNROLLED (j, count) {                                                                  \
+                type part;                                                                         \
+                memcpy(&part, terms + (*ref - cells.first) * width + at + j * (lanes),             \
+                       sizeof part);                                                               \
+                sums[j] += part;                                                                   \
+            }                                                                                      \
+        }                                                                                          \
+        UNROLLED (j, count) {                                                                      \
+            memcpy(rows + row * width + at + j * (lanes), &sums[j], sizeof(type));                 \
+        }                                                                                          \
+    }
+
+#define SCATTER(type, lanes, count)                                                                \
+    EACH_STRIP_OF_ROW (type, lanes, count) {                                                       \
+        type parts[count];                                                                         \
+        UNROLLED (j, count) {                                                                      \
+            memcpy(&parts[j], rows + row * width + at + j * (lanes), sizeof(type));                \
+        }                                                                                          \
+        EACH_CELL (ref) {                                                                          \
+            float *const term = terms + (*ref - cells.first) * width + at;                         \
+            UNROLLED (j, count) {                                                                  \
+                type sum;                                                                          \
+                memcpy(&sum, term + j * (lanes), sizeof sum);                                      \
+                sum += parts[j];                                                                   \
+                memcpy(term + j * (lanes), &sum, sizeof sum);                                      \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+/* Four rows' sums at a time, since each alone would wait for its last addition. */
+static void gather_scalars(kernel_cells cells, const float *terms, float *rows)
+{
+    size_t row = 0;
+    for (; row + 4 <= cells.rows; row += 4) {
+        four_floats sums;
+        memcpy(&sums, rows + row, sizeof sums);
+        EACH_CELL (ref) {
+            sums += (four_floats){terms[ref[0] - cells.first], terms[ref[1] - cells.first],
+                                  terms[ref[2] - cells.first], terms[ref[3] - cells.first]};
+        }
+        memcpy(rows + row, &sums, sizeof sums);
+    }
+    for (; row < cells.rows; row++) {
+        EACH_CELL (ref) {
+            rows[row] += terms[*ref - cells.first];
+        }
+    }
+}
+
+INLINE void gather_strips(kernel_cells cells, const float *terms, float *rows, size_t width)
+{
+    IN_STRIPS(GATHER);
+}
+
+static void gather(kernel_cells cells, const float *terms, float *rows, size_t width)
+{
+    if (width == 1) {
+        gather_scalars(cells, terms, rows);
+    } else if (width == 16) {
+        gather_strips(cells, terms, rows, 16);
+    } else {
+        gather_strips(cells, terms, rows, width);
+    }
+}
+
+INLINE void scatter_strips(kernel_cells cells, const float *rows, float *terms, size_t width)
+{
+    IN_STRIPS(SCATTER);
+}
+
+static void scatter(kernel_cells cells, const float *rows, float *terms, size_t width)
+{
+    if (width == 1) {
+        scatter_strips(cells, rows, terms, 1);
+    } else if (width == 16) {
+        scatter_strips(cells, rows, terms, 16);
+    } else {
+        scatter_strips(cells, rows, terms, width);
+    }
+}
