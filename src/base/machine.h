@@ -17,6 +17,12 @@ phrase machine_host(void);
 
 /* Monotonic. */
 uint64_t clock_ns(void);
+
+static inline uint64_t clock_ms(void)
+{
+    return clock_ns() / NS_PER_MS;
+}
+
 void clock_sleep_ms(uint64_t duration_ms);
 
 /* Since 1970. */

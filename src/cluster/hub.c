@@ -122,7 +122,7 @@ static void meet(hub *self)
 {
     char missing[256];
     summon(self);
-    const uint64_t now_ms = hub_now_ms();
+    const uint64_t now_ms = clock_ms();
     const bool is_late = now_ms >= self->phase_deadline_ms;
     /* A rank that has not found the run yet would otherwise wait for it in vain. */
     const bool awaits_ranks =
@@ -168,7 +168,7 @@ static void act(hub *self)
     }
     if (self->phase == HUB_PARTING && self->children.processes == 0) {
         self->phase = HUB_CLOSED;
-    } else if (self->phase == HUB_PARTING && hub_now_ms() >= self->phase_deadline_ms) {
+    } else if (self->phase == HUB_PARTING && clock_ms() >= self->phase_deadline_ms) {
         children_signal(&self->children, SIGKILL);
     }
     if (!self->is_collecting || hub_is_collected(self) || self->roster.has_lost_shards) {
@@ -326,7 +326,7 @@ void hub_close(hub *self, muster_status outcome, const char *reason, bool was_re
         self->outcome = outcome;
         error_format(&self->reason, "%s", outcome != MUSTER_OK ? reason : "");
         self->phase = HUB_MEETING;
-        self->phase_deadline_ms = hub_now_ms() + MEETING_MS;
+        self->phase_deadline_ms = clock_ms() + MEETING_MS;
         pthread_mutex_unlock(&self->lock);
         events_wake(&self->events);
         pthread_join(self->thread, NULL);

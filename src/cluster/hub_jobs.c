@@ -33,7 +33,7 @@ static void send_job(const hub *self, peer *to, uint64_t id)
 
 void hub_dispatch(hub *self)
 {
-    const uint64_t now_ms = hub_now_ms();
+    const uint64_t now_ms = clock_ms();
     leases_expire(&self->leases, now_ms);
     for (size_t i = 0; i < self->roster.seats.count; i++) {
         /* At once, so that a worker stops waiting for a server that has been given up. */
@@ -83,7 +83,7 @@ void hub_on_result(hub *self, peer *from, const Wire__Result *result, span paylo
     if (has_failed && result->status != MUSTER_OK) {
         error_format(&self->last_failure, "%s keeps failing: %s", from->name.text, result->failure);
     }
-    if (!roster_answer(roster_find(&self->roster, from->seat), has_failed, hub_now_ms())) {
+    if (!roster_answer(roster_find(&self->roster, from->seat), has_failed, clock_ms())) {
         hub_dismiss(self, from, MUSTER_IO, self->last_failure.text);
     } else if (!has_failed) {
         self->last_failure.text[0] = '\0';
@@ -163,9 +163,8 @@ static muster_status collect(hub *self, muster_error *error)
                 (double)(pauses * HUB_PAUSE_MS) / 1000);
         }
         /* From when the lack was seen, since this process may have been frozen before that. */
-        deadline_ms =
-            is_staffed ? UINT64_MAX : MIN(deadline_ms, hub_now_ms() + settings->timeout_ms);
-        if (hub_now_ms() >= deadline_ms) {
+        deadline_ms = is_staffed ? UINT64_MAX : MIN(deadline_ms, clock_ms() + settings->timeout_ms);
+        if (clock_ms() >= deadline_ms) {
             return FAIL(error, MUSTER_TIMEOUT,
                         "no worker is left, and none joined within %g s (--timeout)%s%s",
                         (double)settings->timeout_ms / 1000,

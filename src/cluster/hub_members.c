@@ -297,10 +297,10 @@ static bool lacks_members(hub *self, const hub_quorum *wanted, uint64_t waited_m
 
 static muster_status await(hub *self, const hub_quorum *wanted, muster_error *error)
 {
-    const uint64_t start_ms = hub_now_ms();
-    for (bool has_said = false; lacks_members(self, wanted, hub_now_ms() - start_ms);
+    const uint64_t start_ms = clock_ms();
+    for (bool has_said = false; lacks_members(self, wanted, clock_ms() - start_ms);
          hub_pause(self)) {
-        const uint64_t waited_ms = hub_now_ms() - start_ms;
+        const uint64_t waited_ms = clock_ms() - start_ms;
         TRY(watcher_check(self->settings.watcher, error));
         TRY(claim_explain(self->settings.owner, MUSTER_OK, error));
         if (waited_ms >= wanted->deadline_ms) {

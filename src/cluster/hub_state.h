@@ -96,11 +96,6 @@ struct hub {
     muster_error reason;
 };
 
-static inline uint64_t hub_now_ms(void)
-{
-    return clock_ns() / NS_PER_MS;
-}
-
 /* hub.c: waits for a change, or a moment in which a stop may have been asked for. */
 void hub_pause(hub *self);
 

@@ -173,7 +173,7 @@ static void begin_wait(attendee *from, awaited what, const Calls__Request *reque
     from->most = request->most;
     from->has_gate = request->has_gate;
     from->timeout_ms = request->timeout_ms;
-    from->since_ms = desk_now_ms();
+    from->since_ms = clock_ms();
     snprintf(from->subject, sizeof from->subject, "%s", request->name);
 }
 
@@ -249,7 +249,7 @@ static void remove_attendee(desk *self, attendee *leaving, const char *blame)
     if (leaving->rank != MUSTER_NO_RANK) {
         gate_shut(&self->gate); /* It may be counted as waiting there. */
         self->ranks[leaving->rank].present = NULL;
-        self->ranks[leaving->rank].left_ms = desk_now_ms();
+        self->ranks[leaving->rank].left_ms = clock_ms();
     }
     size_t at = 0;
     while (self->attendees.at[at] != leaving) {
@@ -310,7 +310,7 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
         gate_shut(&self->gate);
     }
     if (self->status == MUSTER_OK) {
-        desk_attend_meetings(self, desk_now_ms());
+        desk_attend_meetings(self, clock_ms());
         desk_attend_workers(self);
     }
     const uint64_t number = next_to_expel(self, status, reason);

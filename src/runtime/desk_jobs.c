@@ -120,7 +120,7 @@ typedef struct {
 static muster_status check_staff(const desk *self, uint64_t id, job_wait *wait, muster_error *error)
 {
     bool needs_gpu;
-    const uint64_t now_ms = desk_now_ms();
+    const uint64_t now_ms = clock_ms();
     if (!farm_is_unstaffed(&self->farm, id, &needs_gpu)) {
         wait->staffed_ms = now_ms;
         return MUSTER_OK;
@@ -168,10 +168,10 @@ static muster_status collect(desk *self, uint64_t id, uint64_t timeout_ms, muste
             return status;
         }
         if (wait.start_ms == 0) {
-            wait.start_ms = wait.staffed_ms = desk_now_ms();
+            wait.start_ms = wait.staffed_ms = clock_ms();
         }
         TRY(check_staff(self, id, &wait, error));
-        if (timeout_ms > 0 && desk_now_ms() - wait.start_ms >= timeout_ms) {
+        if (timeout_ms > 0 && clock_ms() - wait.start_ms >= timeout_ms) {
             return fail_late(self, timeout_ms, error);
         }
     }

@@ -323,7 +323,7 @@ static bool is_awaited_at_end(desk *self, size_t number, uint64_t waited_ms)
     }
     const bool never_came =
         rank->present == NULL && rank->left_ms == 0 && waited_ms >= self->settings.start_timeout_ms;
-    if (never_came || is_given_up(self, rank, desk_now_ms())) {
+    if (never_came || is_given_up(self, rank, clock_ms())) {
         muster_error reason = {"the run cannot finish without "};
         describe_absence(rank, number, &reason);
         desk_fail(self, never_came ? MUSTER_TIMEOUT : MUSTER_LOST, reason.text);
@@ -347,7 +347,7 @@ static bool lacks_finishers(desk *self, uint64_t waited_ms)
 
 muster_status desk_finish(desk *self, muster_status own, const char *reason, muster_error *error)
 {
-    const uint64_t start_ms = desk_now_ms();
+    const uint64_t start_ms = clock_ms();
     pthread_mutex_lock(&self->lock);
     if (own != MUSTER_OK) {
         desk_fail(self, own, reason);
@@ -357,11 +357,11 @@ muster_status desk_finish(desk *self, muster_status own, const char *reason, mus
         hub_wake(self->hub);
     }
     uint64_t deadline_ms = own == MUSTER_OK ? UINT64_MAX : start_ms;
-    while (desk_now_ms() < deadline_ms && lacks_finishers(self, desk_now_ms() - start_ms) &&
+    while (clock_ms() < deadline_ms && lacks_finishers(self, clock_ms() - start_ms) &&
            self->status == MUSTER_OK) {
         desk_pause(self);
         deadline_ms =
-            desk_is_stopping(self) ? MIN(deadline_ms, desk_now_ms() + STRAGGLER_MS) : deadline_ms;
+            desk_is_stopping(self) ? MIN(deadline_ms, clock_ms() + STRAGGLER_MS) : deadline_ms;
     }
     self->hub = NULL;
     const muster_status outcome = desk_check(self, error);

@@ -95,11 +95,6 @@ struct desk {
     char *farewell;
 };
 
-static inline uint64_t desk_now_ms(void)
-{
-    return clock_ns() / NS_PER_MS;
-}
-
 static inline uint64_t desk_count_barriers(const desk *self)
 {
     const uint64_t at_gate = gate_count(&self->gate);

@@ -32,11 +32,6 @@ typedef struct {
     bool has_passed_signal;
 } supervisor;
 
-static uint64_t now_ms(void)
-{
-    return clock_ns() / NS_PER_MS;
-}
-
 static size_t device_count(const supervisor_plan *plan)
 {
     return plan->devices != NULL ? plan->devices->count : 0;
@@ -122,7 +117,7 @@ static void start(supervisor *self, size_t index)
     if (status == MUSTER_OK) {
         crowd_on_start(which);
     } else {
-        crowd_fail(&self->crowd, status, error.text, now_ms());
+        crowd_fail(&self->crowd, status, error.text, clock_ms());
     }
 }
 
@@ -132,7 +127,7 @@ static void hear_reports(supervisor *self)
         for (size_t i = 0; heard.kind != REPORT_ALIVE && i < self->crowd.count; i++) {
             if (self->crowd.posts[i].now.is_alive &&
                 memcmp(heard.ticket, self->holders[i].ticket.text, sizeof heard.ticket) == 0) {
-                crowd_on_report(&self->crowd, &self->crowd.posts[i], &heard, now_ms());
+                crowd_on_report(&self->crowd, &self->crowd.posts[i], &heard, clock_ms());
             }
         }
     }
@@ -157,7 +152,7 @@ static void pass_signals_on(supervisor *self)
     }
     self->has_passed_signal |= (signals & (1U << SIGINT | 1U << SIGTERM | 1U << SIGUSR1)) != 0;
     if ((signals & (1U << SIGINT | 1U << SIGTERM)) != 0) {
-        crowd_on_stop(&self->crowd, now_ms());
+        crowd_on_stop(&self->crowd, clock_ms());
     }
     for (; signals != 0; signals &= signals - 1) {
         for (size_t i = 0; i < self->crowd.count; i++) {
@@ -194,9 +189,9 @@ static void attend(supervisor *self, size_t index)
     process_end how;
     if (process_reap(running, &how)) {
         hear_reports(self); /* All that it sent is there by now. */
-        crowd_on_exit(&self->crowd, which, how, now_ms());
+        crowd_on_exit(&self->crowd, which, how, clock_ms());
     }
-    const int number = which->now.is_alive ? crowd_signal_for(&self->crowd, which, now_ms()) : 0;
+    const int number = which->now.is_alive ? crowd_signal_for(&self->crowd, which, clock_ms()) : 0;
     if (number != 0) {
         send_signal(running, number);
     }
