@@ -1,0 +1,130 @@
+/* What a program's processes send to the chief's desk. The first byte of a frame's message picks
+ * one of them. The rest is its introduction if it is not in the run, and otherwise a call. A
+ * message of that byte alone loses it. Each frame is also read as a briefing, as records and as a
+ * tensor. It is accepted if a job gets a result. */
+#include "support.h"
+
+#include "net/frame.h"
+#include "runtime/desk.h"
+#include "runtime/facts.h"
+#include "runtime/records.h"
+#include "runtime/tensors.h"
+
+#define RANKS 3
+#define PLACES (RANKS + 2)
+#define JOBS 6
+#define TIMEOUT_MS 60000
+
+typedef struct {
+    desk *desk;
+    reporter supervisor;
+    void *members[PLACES]; /* Each one's seat is its index + 1. */
+    run_facts facts;
+    tensor_shelf shelf;
+} readers;
+
+static void lose(readers *self, size_t place, const departure *lost)
+{
+    const tenant *hooks = desk_tenant(self->desk);
+    hooks->on_leave(hooks->context, self->members[place], lost);
+    self->members[place] = NULL;
+}
+
+static void give_to_desk(readers *self, size_t place, span body, span payload, muster_error *error)
+{
+    const tenant *hooks = desk_tenant(self->desk);
+    const path name = path_format("member-%zu", place);
+    void **member = &self->members[place];
+    if (*member == NULL) {
+        hooks->admit(hooks->context, place + 1, name.text, body, member, error);
+    } else if (body.size == 0 || !hooks->on_call(hooks->context, *member, body, payload)) {
+        lose(self, place, &(departure){.name = name.text, .why = "its connection closed"});
+    }
+    muster_status status;
+    for (uint64_t number; (number = hooks->act(hooks->context, &status, error)) != 0;) {
+        lose(self, number - 1, NULL);
+    }
+    hooks->wish(hooks->context, *member);
+}
+
+static void give_to_others(readers *self, span body, span payload, muster_error *error)
+{
+    (void)!facts_read(body, "localhost", &self->facts, error);
+    byte_array message = {0};
+    muster_tensor tensor;
+    if (ARRAY_APPEND(&message, payload.data, payload.size, error) == MUSTER_OK &&
+        tensor_shelf_add(&self->shelf, &message, error) == MUSTER_OK &&
+        tensor_shelf_take(&self->shelf, "x", 1, &tensor)) {
+        muster_bytes_free(&tensor.bytes);
+    }
+    tensor_shelf_describe(&self->shelf);
+    message.count = 0;
+    for (record next;
+         records_next(&payload, &next) && records_add(&message, next, error) == MUSTER_OK;) {
+    }
+    free(message.at);
+}
+
+/* With no hub to wake, the jobs must all be there before any worker waits for one. */
+static muster_status open_desk(readers *self, muster_error *error)
+{
+    const desk_settings settings = {.size = RANKS,
+                                    .timeout_ms = TIMEOUT_MS,
+                                    .start_timeout_ms = TIMEOUT_MS,
+                                    .vacancy_ms = TIMEOUT_MS,
+                                    .watcher = &fuzz_task()->watcher,
+                                    .supervisor = &self->supervisor};
+    TRY(desk_create(&settings, &self->desk, error));
+    for (uint32_t i = 0; i < JOBS; i++) {
+        const muster_farm_options wanted = {.needs_gpu = i == JOBS - 1, .tries = i % 3};
+        uint64_t number;
+        TRY(i % 3 == 2 ? desk_publish(self->desk, span_of("model"), &number, error) : MUSTER_OK);
+        TRY(desk_submit(self->desk, span_of("job"), &wanted, &number, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status expect_results(readers *self, muster_error *error)
+{
+    registry *figures;
+    TRY(registry_create(&figures, error));
+    desk_measure(self->desk, figures);
+    json_t *samples = registry_collect(figures);
+    bool has_result = false;
+    for (size_t i = 0; i < json_array_size(samples); i++) {
+        const json_t *sample = json_array_get(samples, i);
+        has_result |= strcmp(json_text_at(sample, "name"), "jobs_done") == 0 &&
+                      json_count_at(sample, "value") > 0;
+    }
+    json_decref(samples);
+    registry_free(figures);
+    return has_result ? MUSTER_OK : FAIL(error, MUSTER_IO, "no job got a result");
+}
+
+static muster_status read_all(readers *self, span bytes, muster_error *error)
+{
+    TRY(open_desk(self, error));
+    for (frame next;; bytes = (span){bytes.data + next.size, bytes.size - next.size}) {
+        TRY(frame_decode(bytes, FUZZ_MAX_BYTES, &next, error));
+        if (next.size == 0) {
+            return expect_results(self, error);
+        }
+        if (next.message.size > 0) {
+            const span body = {next.message.data + 1, next.message.size - 1};
+            give_to_desk(self, (uint8_t)next.message.data[0] % PLACES, body, next.payload, error);
+            give_to_others(self, body, next.payload, error);
+        }
+    }
+}
+
+muster_status fuzz_one(span bytes, muster_error *error)
+{
+    readers *self;
+    TRY(ALLOCATE(&self, 1, error));
+    self->supervisor.descriptor = -1;
+    const muster_status status = read_all(self, bytes, error);
+    desk_free(self->desk);
+    tensor_shelf_free(&self->shelf);
+    free(self);
+    return status;
+}
