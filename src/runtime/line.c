@@ -89,9 +89,9 @@ muster_status line_call(line *self, const Calls__Request *request, span payload,
 {
     TRY(presence_check(self->presence, error));
     TRY(message_pack(&self->packed, &request->base, error));
-    const bool holds_signal = interrupts_hold_broken_pipes(&self->presence->interrupts);
+    const bool holds_signal = sigpipe_hold(self->presence->sigpipe);
     const muster_status status = converse(self, payload, grace_ms, error);
-    interrupts_drop_broken_pipes(holds_signal);
+    sigpipe_drop(holds_signal);
     if (status != MUSTER_OK) {
         line_hang_up(self);
         return status;

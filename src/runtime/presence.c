@@ -28,6 +28,7 @@ muster_status presence_open(presence *self, const run_settings *settings, muster
         .watcher = {.listener = settings->listener != NULL ? settings->listener : tell_supervisor,
                     .user = settings->listener != NULL ? settings->user : self,
                     .lock = PTHREAD_MUTEX_INITIALIZER},
+        .sigpipe = sigpipe_find(),
         .supervisor = reporter_find(),
         .rank = settings->rank,
         .name = settings->name,

@@ -10,6 +10,7 @@
 #include "runtime/interrupts.h"
 #include "runtime/reports.h"
 #include "runtime/settings.h"
+#include "runtime/sigpipe.h"
 
 #define PRESENCE_PAUSE_MS 50
 /* After a stop, how long a wait still gives the chief to end it for all ranks alike. */
@@ -19,6 +20,7 @@
 typedef struct {
     watcher watcher;
     interrupts interrupts;
+    sigpipe sigpipe;
     reporter supervisor;
     registry *measures;
     int rank;

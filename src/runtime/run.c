@@ -7,10 +7,10 @@ static muster_status start(muster_run *self, const run_settings *settings, muste
     presence *member = &self->presence;
     TRY(presence_open(member, settings, error));
     if (settings->rank == 0) {
-        const bool holds_signal = interrupts_hold_broken_pipes(&member->interrupts);
+        const bool holds_signal = sigpipe_hold(member->sigpipe);
         const muster_status status =
             chief_open(settings, &member->watcher, &member->supervisor, &self->chief, error);
-        interrupts_drop_broken_pipes(holds_signal);
+        sigpipe_drop(holds_signal);
         TRY(status);
     }
     TRY(presence_join(member, settings, error));
@@ -156,9 +156,9 @@ muster_status run_save(muster_run *self, uint64_t step, span state, muster_error
                                                   .timeout_ms = member->facts.start_timeout_ms),
                                      state, MAX(member->timeout_ms, PRESENCE_GRACE_MS), error);
     if (status == MUSTER_OK && self->chief != NULL) {
-        const bool holds_signal = interrupts_hold_broken_pipes(&member->interrupts);
+        const bool holds_signal = sigpipe_hold(member->sigpipe);
         status = chief_save(self->chief, step, self->line.passed, error);
-        interrupts_drop_broken_pipes(holds_signal);
+        sigpipe_drop(holds_signal);
     }
     return leave(self, status);
 }

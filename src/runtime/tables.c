@@ -28,10 +28,10 @@ static muster_status call(tables *self, const muster_table *which, Wire__TableCa
     TRY(presence_check(member, error));
     self->wait =
         (presence_wait){.presence = member, .grace_ms = MAX(member->timeout_ms, PRESENCE_GRACE_MS)};
-    const bool holds_signal = interrupts_hold_broken_pipes(&member->interrupts);
+    const bool holds_signal = sigpipe_hold(member->sigpipe);
     const muster_status status =
         ps_client_call(&self->servers, &request, *self->round, sent, received, error);
-    interrupts_drop_broken_pipes(holds_signal);
+    sigpipe_drop(holds_signal);
     return status == MUSTER_LOST ? presence_explain(member, PRESENCE_GRACE_MS, error) : status;
 }
 
