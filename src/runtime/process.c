@@ -1,16 +1,13 @@
 #include "runtime/process.h"
 
+#include "base/array.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#define READ_BYTES ((size_t)64 << 10)
-#define MAX_LINE_BYTES ((size_t)1 << 20) /* A longer one is cut into several. */
-#define LAST_READS 32
 
 /* Whether one of the first `count` variables has the name that `inherited` has. */
 static bool is_replaced(const char *inherited, const strings *variables, size_t count)
@@ -102,10 +99,10 @@ static muster_status launch(process *self, const process_plan *plan, char **argu
         error_format_system(error, "start", arguments[0]);
         return pid < 0 ? MUSTER_IO : MUSTER_INVALID;
     }
-    *self = (process){.pid = pid, .label = plan->label};
+    *self = (process){.pid = pid};
     for (size_t i = 0; i < COUNT_OF(self->outputs); i++) {
         fcntl(pipes[i][0], F_SETFL, O_NONBLOCK);
-        self->outputs[i] = (process_output){.from = pipes[i][0], .to = plan->outputs[i]};
+        self->outputs[i] = pipes[i][0];
         pipes[i][0] = -1;
     }
     return MUSTER_OK;
@@ -124,94 +121,6 @@ muster_status process_start(process *self, const process_plan *plan, muster_erro
     }
     free(arguments);
     return status;
-}
-
-/* A reader that has gone loses the text, and the run goes on. */
-static void write_all(int descriptor, span text)
-{
-    while (descriptor >= 0 && text.size > 0) {
-        const ssize_t size = write(descriptor, text.data, text.size);
-        if (size < 0 && errno == EAGAIN) {
-            poll(&(struct pollfd){descriptor, POLLOUT, 0}, 1, -1);
-        } else if (size < 0 && errno != EINTR) {
-            return;
-        }
-        text = (span){text.data + MAX(size, 0), text.size - (size_t)MAX(size, 0)};
-    }
-}
-
-/* A lone carriage return ends a line too, so that a progress bar shows as it moves. */
-static size_t line_size(span text, bool is_last)
-{
-    for (size_t at = 0; at < text.size; at++) {
-        if (text.data[at] == '\n' ||
-            (text.data[at] == '\r' && at > 0 && at + 1 < text.size && text.data[at + 1] != '\n')) {
-            return at + 1;
-        }
-    }
-    return is_last || text.size >= MAX_LINE_BYTES ? text.size : 0;
-}
-
-static muster_status label_lines(const process *self, span *rest, bool is_last, byte_array *out,
-                                 muster_error *error)
-{
-    for (size_t size; (size = line_size(*rest, is_last)) > 0;
-         *rest = (span){rest->data + size, rest->size - size}) {
-        const char last = rest->data[size - 1];
-        TRY(ARRAY_APPEND(out, self->label.text, strlen(self->label.text), error));
-        TRY(ARRAY_APPEND(out, rest->data, size, error));
-        TRY(ARRAY_APPEND(out, "\n", last != '\n' && (last != '\r' || size == rest->size), error));
-    }
-    return MUSTER_OK;
-}
-
-static void pass_on(const process *self, process_output *output, bool is_last)
-{
-    span rest = {output->partial.at, output->partial.count};
-    byte_array lines = {0};
-    muster_error ignored;
-    if (rest.size == 0 || label_lines(self, &rest, is_last, &lines, &ignored) != MUSTER_OK) {
-        rest.size = 0;
-    } else {
-        write_all(output->to, (span){lines.at, lines.count});
-        memmove(output->partial.at, rest.data, rest.size);
-    }
-    output->partial.count = rest.size;
-    free(lines.at);
-}
-
-static void close_output(const process *self, process_output *output)
-{
-    if (output->from >= 0) {
-        pass_on(self, output, true);
-        close(output->from);
-        free(output->partial.at);
-        *output = (process_output){.from = -1};
-    }
-}
-
-/* Whether there may be more. */
-static bool relay(const process *self, process_output *output)
-{
-    byte_array *partial = &output->partial;
-    muster_error ignored;
-    if (output->from < 0 ||
-        ARRAY_RESERVE(partial, partial->count + READ_BYTES, &ignored) != MUSTER_OK) {
-        return false;
-    }
-    const ssize_t size = read(output->from, partial->at + partial->count, READ_BYTES);
-    if (size == 0) {
-        close_output(self, output);
-    } else if (size > 0) {
-        partial->count += (size_t)size;
-        pass_on(self, output, false);
-    }
-    return size > 0;
-}
-
-void process_relay(process *self, size_t output)
-{
-    relay(self, &self->outputs[output]);
 }
 
 void process_signal(const process *self, int number)
@@ -240,10 +149,5 @@ bool process_reap(process *self, process_end *out)
     }
     waitpid(self->pid, NULL, 0);
     self->pid = 0;
-    for (size_t i = 0; i < COUNT_OF(self->outputs); i++) {
-        for (int reads = 0; reads < LAST_READS && relay(self, &self->outputs[i]); reads++) {
-        }
-        close_output(self, &self->outputs[i]);
-    }
     return true;
 }

@@ -7,6 +7,7 @@
 #include "runtime/crowd.h"
 #include "runtime/devices.h"
 #include "runtime/environment.h"
+#include "runtime/relay.h"
 
 #include <muster/run.h>
 
@@ -15,10 +16,12 @@
 #include <unistd.h>
 
 #define TICK_MS 100
-#define EXIT_TICK_MS 5 /* While a process has closed its outputs, and so is about to end. */
+#define EXIT_TICK_MS 5     /* While a process has closed its outputs, and so is about to end. */
+#define LAST_OUTPUT_MS 500 /* After a stop, for a reader that takes nothing. */
 
 typedef struct {
     process process;
+    relay outputs[2];
     phrase ticket;
 } holder;
 
@@ -27,6 +30,7 @@ typedef struct {
     crowd crowd;
     holder *holders; /* One for each post. */
     struct pollfd *watched;
+    relay_backlog backlog;
     int reports;
     phrase socket;
     bool has_passed_signal;
@@ -91,21 +95,33 @@ static muster_status list_variables(const supervisor *self, size_t index, string
     return add_all(out, plan->variables, error);
 }
 
+static void open_relays(supervisor *self, size_t index)
+{
+    const supervisor_plan *plan = self->plan;
+    const post *which = &self->crowd.posts[index];
+    holder *started = &self->holders[index];
+    const int targets[] = {which->kind == POST_SERVER ? -1 : plan->output, STDERR_FILENO};
+    phrase label = {""};
+    if (index < plan->ranks) {
+        text_append(label.text, sizeof label.text, "[%zu] ", plan->first_rank + index);
+    } else {
+        text_append(label.text, sizeof label.text, "[%s] ", which->name.text);
+    }
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        started->outputs[i] = (relay){
+            .is_open = true, .from = started->process.outputs[i], .to = targets[i], .label = label};
+    }
+}
+
 static void start(supervisor *self, size_t index)
 {
     const supervisor_plan *plan = self->plan;
     post *which = &self->crowd.posts[index];
-    const bool serves = which->kind == POST_SERVER;
     strings variables = {0};
-    process_plan how = {.words = serves ? plan->server_words : plan->words,
-                        .variables = &variables,
-                        .keeps_input = which->kind == POST_CHIEF,
-                        .outputs = {serves ? -1 : plan->output, STDERR_FILENO}};
-    if (index < plan->ranks) {
-        text_append(how.label.text, sizeof how.label.text, "[%zu] ", plan->first_rank + index);
-    } else {
-        text_append(how.label.text, sizeof how.label.text, "[%s] ", which->name.text);
-    }
+    const process_plan how = {.words =
+                                  which->kind == POST_SERVER ? plan->server_words : plan->words,
+                              .variables = &variables,
+                              .keeps_input = which->kind == POST_CHIEF};
     muster_error error;
     self->holders[index].ticket = random_name();
     muster_status status = list_variables(self, index, &variables, &error);
@@ -115,6 +131,7 @@ static void start(supervisor *self, size_t index)
     strings_free(&variables);
     which->wants_start = false;
     if (status == MUSTER_OK) {
+        open_relays(self, index);
         crowd_on_start(which);
     } else {
         crowd_fail(&self->crowd, status, error.text, clock_ms());
@@ -163,21 +180,36 @@ static void pass_signals_on(supervisor *self)
     }
 }
 
+/* While a reader is behind, the processes' output stays in their pipes, and so holds them up. */
 static void wait_for_news(supervisor *self)
 {
     const size_t count = 2 * self->crowd.count;
+    const int behind = relay_flush(&self->backlog);
     int patience_ms = TICK_MS;
     for (size_t i = 0; i < count; i++) {
-        const process *next = &self->holders[i / 2].process;
+        const holder *next = &self->holders[i / 2];
+        const relay *output = &next->outputs[i % 2];
         self->watched[i] =
-            (struct pollfd){next->pid != 0 ? next->outputs[i % 2].from : -1, POLLIN, 0};
-        patience_ms = next->pid != 0 && self->watched[i].fd < 0 ? EXIT_TICK_MS : patience_ms;
+            (struct pollfd){output->is_open && behind < 0 ? output->from : -1, POLLIN, 0};
+        patience_ms = next->process.pid != 0 && !output->is_open ? EXIT_TICK_MS : patience_ms;
     }
     self->watched[count] = (struct pollfd){self->reports, POLLIN, 0};
-    poll(self->watched, count + 1, patience_ms);
+    self->watched[count + 1] = (struct pollfd){behind, POLLOUT, 0};
+    poll(self->watched, count + 2, patience_ms);
     for (size_t i = 0; i < count; i++) {
         if (self->watched[i].revents != 0) {
-            process_relay(&self->holders[i / 2].process, i % 2);
+            relay_read(&self->holders[i / 2].outputs[i % 2], &self->backlog);
+        }
+    }
+    relay_flush(&self->backlog);
+}
+
+static void finish_output(supervisor *self)
+{
+    for (int behind; (behind = relay_flush(&self->backlog)) >= 0; pass_signals_on(self)) {
+        if (poll(&(struct pollfd){behind, POLLOUT, 0}, 1, LAST_OUTPUT_MS) == 0 &&
+            self->crowd.is_stopped) {
+            return;
         }
     }
 }
@@ -188,6 +220,9 @@ static void attend(supervisor *self, size_t index)
     process *running = &self->holders[index].process;
     process_end how;
     if (process_reap(running, &how)) {
+        relay_close(&self->holders[index].outputs[0], &self->backlog);
+        relay_close(&self->holders[index].outputs[1], &self->backlog);
+        relay_flush(&self->backlog);
         hear_reports(self); /* All that it sent is there by now. */
         crowd_on_exit(&self->crowd, which, how, clock_ms());
     }
@@ -205,7 +240,7 @@ static muster_status supervise(supervisor *self, muster_error *error)
     TRY(reports_listen(&self->reports, &self->socket, error));
     TRY(ALLOCATE(&all->posts, all->count, error));
     TRY(ALLOCATE(&self->holders, all->count, error));
-    TRY(ALLOCATE(&self->watched, 2 * all->count + 1, error));
+    TRY(ALLOCATE(&self->watched, 2 * all->count + 2, error));
     for (size_t i = 0; i < all->count; i++) {
         all->posts[i] = plan_post(plan, i, prefix);
     }
@@ -222,6 +257,7 @@ static muster_status supervise(supervisor *self, muster_error *error)
             attend(self, i);
         }
     }
+    finish_output(self);
     *error = all->reason;
     return all->outcome;
 }
@@ -244,5 +280,6 @@ muster_status supervisor_run(const supervisor_plan *plan, uint64_t *restarts, mu
     free(self.crowd.posts);
     free(self.holders);
     free(self.watched);
+    relay_backlog_free(&self.backlog);
     return status;
 }

@@ -2,10 +2,12 @@
 
 import json
 import os
+import select
 import signal
+import subprocess
 
 import pytest
-from harness import run, wait_until
+from harness import DEADLINE_S, command, run, wait_until
 from programs import is_alive
 
 from cluster import wait_for_log
@@ -73,6 +75,19 @@ def test_a_rank_that_ignores_the_stop_is_killed(start, tmp_path):
     launcher.terminate()
     launcher.finish(143)
     wait_until(lambda: not is_alive(grandchild), "the grandchild to go")
+
+
+def test_a_reader_that_takes_nothing_does_not_hold_up_a_stop(tmp_path):
+    reading, writing = os.pipe()
+    with subprocess.Popen(command(*shell(tmp_path, 1, "exec yes")), stdout=writing) as launcher:
+        try:
+            wait_until(lambda: not select.select([], [writing], [], 0)[1], "the pipe to fill")
+            launcher.terminate()
+            assert launcher.wait(DEADLINE_S) == 143
+        finally:
+            launcher.kill()
+            os.close(reading)
+            os.close(writing)
 
 
 def test_ranks_die_with_the_launcher(start, tmp_path):
