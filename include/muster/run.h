@@ -50,7 +50,9 @@ typedef struct {
     /* Such as {"out=run", "timeout=5s", "fresh", NULL}: the flags of `muster run` and `muster
      * worker`. Those commands' own, which come through the environment, win. */
     const char *const *flags;
-    muster_listener listener; /* Without one, `muster run` prints the notes and warnings. */
+    /* Without one, `muster run` prints the notes and warnings. A run calls it on a thread of its
+     * own, where it may use the run but not free it. The finish waits until it has heard all. */
+    muster_listener listener;
     muster_interrupt interrupt;
     void *user;
 } muster_run_options;

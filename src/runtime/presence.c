@@ -25,9 +25,7 @@ static void tell_supervisor(void *user, const char *kind, const char *json)
 muster_status presence_open(presence *self, const run_settings *settings, muster_error *error)
 {
     *self = (presence){
-        .watcher = {.listener = settings->listener != NULL ? settings->listener : tell_supervisor,
-                    .user = settings->listener != NULL ? settings->user : self,
-                    .lock = PTHREAD_MUTEX_INITIALIZER},
+        .watcher = {.listener = tell_supervisor, .user = self, .lock = PTHREAD_MUTEX_INITIALIZER},
         .sigpipe = sigpipe_find(),
         .supervisor = reporter_find(),
         .rank = settings->rank,
@@ -35,6 +33,11 @@ muster_status presence_open(presence *self, const run_settings *settings, muster
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER};
     interrupts_attach(&self->interrupts, &self->watcher, settings->interrupt, settings->user);
+    if (settings->listener != NULL) {
+        TRY(notes_create(settings->listener, settings->user, &self->notes, error));
+        self->watcher.listener = notes_add;
+        self->watcher.user = self->notes;
+    }
     return registry_create(&self->measures, error);
 }
 
@@ -249,6 +252,7 @@ void presence_leave(presence *self, bool expects_verdict)
 void presence_close(presence *self)
 {
     presence_leave(self, false);
+    notes_free(self->notes);
     reporter_close(&self->supervisor);
     registry_free(self->measures);
     strings_free(&self->texts);

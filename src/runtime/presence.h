@@ -8,6 +8,7 @@
 #include "metrics/registry.h"
 #include "runtime/facts.h"
 #include "runtime/interrupts.h"
+#include "runtime/notes.h"
 #include "runtime/reports.h"
 #include "runtime/settings.h"
 #include "runtime/sigpipe.h"
@@ -19,6 +20,7 @@
 /* It must not move. */
 typedef struct {
     watcher watcher;
+    notes *notes; /* NULL if the program has no listener. */
     interrupts interrupts;
     sigpipe sigpipe;
     reporter supervisor;

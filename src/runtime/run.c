@@ -234,7 +234,7 @@ static muster_status end_as_member(muster_run *self, muster_status own, const ch
     return is_only_expelled ? MUSTER_FAILED : outcome;
 }
 
-muster_status run_finish(muster_run *self, const char *failure, muster_error *error)
+static muster_status finish(muster_run *self, const char *failure, muster_error *error)
 {
     presence *member = &self->presence;
 
@@ -261,6 +261,13 @@ muster_status run_finish(muster_run *self, const char *failure, muster_error *er
     error_format(&reason, "%s failed: %s", member->name.text, failure != NULL ? failure : "");
     return leave(self,
                  end_as_chief(self, own == MUSTER_FAILED ? own : MUSTER_OK, reason.text, error));
+}
+
+muster_status run_finish(muster_run *self, const char *failure, muster_error *error)
+{
+    const muster_status status = finish(self, failure, error);
+    notes_flush(self->presence.notes);
+    return status;
 }
 
 void run_free(muster_run *self)

@@ -287,6 +287,33 @@ def test_a_rank_that_computes_for_longer_than_the_timeout_is_not_lost(program):
     assert done.stderr == ""
 
 
+def test_a_slow_listener_does_not_hold_up_the_chief(program):
+    program.write(
+        """
+        import logging
+
+        class Slow(logging.Handler):
+            def emit(self, record):
+                if "has joined" in record.getMessage():
+                    wait("collected")
+                    say("heard")
+
+        logging.basicConfig(level=logging.INFO, handlers=[Slow()])
+        with muster.join(HERE / "run") as run:
+            if run.rank == 0:
+                say(run.farm.map([b"job"])[0].decode())
+                mark("collected")
+            else:
+                run.farm.serve(lambda model, job: job)
+        """,
+        joins=False,
+    )
+    workers = program.add_workers()
+    done = subprocess.run(program.words, capture_output=True, text=True, timeout=DEADLINE_S)
+    assert said(done.stdout) == {"": ["job", "heard"]}
+    workers.finish()
+
+
 def test_alone_a_program_needs_only_a_directory(program):
     program.write(
         """
