@@ -42,6 +42,16 @@ void desk_fail(desk *self, muster_status status, const char *reason)
     pthread_cond_broadcast(&self->changed);
 }
 
+void desk_abandon(desk *self, const char *reason)
+{
+    pthread_mutex_lock(&self->lock);
+    desk_fail(self, MUSTER_FAILED, reason);
+    if (self->hub != NULL) {
+        hub_wake(self->hub);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
 muster_status desk_check(const desk *self, muster_error *error)
 {
     if (self->status != MUSTER_OK) {

@@ -51,6 +51,9 @@ MUST_USE muster_status desk_submit(desk *self, span data, const muster_farm_opti
 MUST_USE muster_status desk_collect(desk *self, uint64_t id, uint64_t timeout_ms,
                                     muster_farm_result *out, muster_error *error);
 
+/* Fails the run with MUSTER_FAILED, which ends every wait. */
+void desk_abandon(desk *self, const char *reason);
+
 /* Ends the farm, waits for the other ranks to finish unless `own` is a failure, and gives the run's
  * outcome. The hub is not woken afterwards. */
 MUST_USE muster_status desk_finish(desk *self, muster_status own, const char *reason,

@@ -110,6 +110,11 @@ static void stay(void *context)
 {
     presence *self = context;
     self->outcome = member_run(&self->member, &self->reason);
+    pthread_mutex_lock(&self->lock);
+    if (self->outcome == MUSTER_STOPPED && self->own_failure != MUSTER_OK) {
+        self->outcome = FAIL(&self->reason, self->own_failure, "%s", self->own_reason.text);
+    }
+    pthread_mutex_unlock(&self->lock);
     if (self->outcome == MUSTER_STOPPED && self->reason.text[0] == '\0') {
         error_format(&self->reason, "the run was stopped");
     }
@@ -233,6 +238,14 @@ muster_status presence_lock(presence *self, pthread_mutex_t *lock, muster_error 
                       : FAIL(error, MUSTER_INVALID,
                              "this thread is already in a call; from a signal handler, only a stop "
                              "is allowed");
+}
+
+void presence_abandon(presence *self, muster_status status, const char *reason)
+{
+    pthread_mutex_lock(&self->lock);
+    self->own_failure = FAIL(&self->own_reason, status, "%s", reason);
+    pthread_mutex_unlock(&self->lock);
+    self->should_quit = true;
 }
 
 void presence_leave(presence *self, bool expects_verdict)

@@ -43,6 +43,8 @@ typedef struct {
     muster_bytes farewell;
 
     atomic_bool should_quit;
+    muster_status own_failure; /* These two are under the lock, from presence_abandon(). */
+    muster_error own_reason;
 
     /* The thread's own. */
     member_settings member;
@@ -85,6 +87,9 @@ MUST_USE muster_status presence_explain(presence *self, uint64_t patience_ms, mu
 
 /* Takes a lock that other threads may hold through a long wait of theirs. */
 MUST_USE muster_status presence_lock(presence *self, pthread_mutex_t *lock, muster_error *error);
+
+/* Hangs up, which ends every wait. Unless there is a verdict by then, this is the verdict. */
+void presence_abandon(presence *self, muster_status status, const char *reason);
 
 /* Leaves the run if it has not ended, and ends the thread. */
 void presence_leave(presence *self, bool expects_verdict);

@@ -210,6 +210,11 @@ muster_status run_answer(muster_run *self, record answer, muster_error *error)
                  unless_finished(self, shift_answer(&self->shift, &self->line, answer, error)));
 }
 
+static bool is_replaceable(const muster_run *self)
+{
+    return self->is_worker || self->presence.rank == MUSTER_NO_RANK;
+}
+
 static muster_status end_as_member(muster_run *self, muster_status own, const char *failure,
                                    muster_error *error)
 {
@@ -229,20 +234,34 @@ static muster_status end_as_member(muster_run *self, muster_status own, const ch
     line_hang_up(&self->line);
     const muster_status outcome = presence_await_end(member, error);
     presence_leave(member, false);
-    const bool is_only_expelled = own == MUSTER_FAILED && outcome == MUSTER_LOST &&
-                                  (self->is_worker || member->rank == MUSTER_NO_RANK);
+    const bool is_only_expelled =
+        own == MUSTER_FAILED && outcome == MUSTER_LOST && is_replaceable(self);
     return is_only_expelled ? MUSTER_FAILED : outcome;
+}
+
+/* Ends the call that another thread has the line for. A worker only counts as sent away. */
+static void abandon(muster_run *self, const char *reason)
+{
+    presence *member = &self->presence;
+    if (member->watcher.stop_wanted) {
+        member->should_quit = true;
+    } else if (self->chief != NULL) {
+        desk_abandon(chief_desk(self->chief), reason);
+    } else {
+        presence_abandon(member, is_replaceable(self) ? MUSTER_LOST : MUSTER_FAILED, reason);
+    }
 }
 
 static muster_status finish(muster_run *self, const char *failure, muster_error *error)
 {
     presence *member = &self->presence;
-
+    muster_error reason;
+    error_format(&reason, "%s failed: %s", member->name.text, failure != NULL ? failure : "");
     if (failure == NULL || self->has_finished) {
         TRY(enter(self, error));
     } else if (pthread_mutex_trylock(&self->lock) != 0) {
-        /* A failure does not queue behind another thread's wait: hanging up ends that. */
-        member->should_quit = true;
+        /* A failure does not queue behind another thread's wait. */
+        abandon(self, reason.text);
         if (pthread_mutex_lock(&self->lock) != 0) {
             return presence_lock(member, &self->lock, error);
         }
@@ -257,8 +276,6 @@ static muster_status finish(muster_run *self, const char *failure, muster_error 
     if (self->chief == NULL) {
         return leave(self, end_as_member(self, own, failure != NULL ? failure : "", error));
     }
-    muster_error reason;
-    error_format(&reason, "%s failed: %s", member->name.text, failure != NULL ? failure : "");
     return leave(self,
                  end_as_chief(self, own == MUSTER_FAILED ? own : MUSTER_OK, reason.text, error));
 }

@@ -160,6 +160,22 @@ def test_a_rank_that_goes_wrong_does_not_count_as_finished(program, ending, reas
     assert "restarting" not in done.stderr
 
 
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_failure_is_not_a_stop_when_another_thread_is_in_a_call(program, failing):
+    launcher = program.write(f"""
+        if run.rank == {failing}:
+            threading.Thread(target=caught, args=[run.barrier, "never"]).start()
+            wait("go")
+            1 / 0
+        run.barrier("other")
+    """).start(2)
+    program.wait_for_wishes("the barrier", 2)
+    program.mark("go")
+    launcher.finish(1)
+    reason = f"rank-{failing} failed: ZeroDivisionError: division by zero"
+    assert launcher.log().endswith(f"muster: {reason}\n")
+
+
 def test_a_failure_after_the_finish_still_shows_in_the_exit_code(program):
     done = program.write("run.finish()\nsys.exit(3 * run.rank)").run(2, code=1)
     assert done.stderr == "muster: rank-1 exited with status 3, after the run had finished\n"
