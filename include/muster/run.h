@@ -9,7 +9,8 @@
  *     muster_run_free(run);
  *
  * Rank 0 is the chief. Calls from several threads take turns, but stops, metrics, tables and the
- * chief's side of the farm do not wait for a barrier or for each other. Once the run has failed,
+ * chief's side of the farm do not wait for a barrier or for each other. A rank's first change to a
+ * table does take a turn, unless a barrier or a checkpoint came before it. Once the run has failed,
  * every call gives its status and reason. `error` may be NULL. In a struct of options, set `size`
  * to its sizeof, and leave zero what should have its default. */
 #ifndef MUSTER_RUN_H

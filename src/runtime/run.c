@@ -35,6 +35,7 @@ muster_status run_join(const run_settings *settings, muster_run **out, muster_er
     muster_run *self;
     TRY(ALLOCATE(&self, 1, error));
     self->has_gpu = settings->has_gpu;
+    self->bind_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     self->lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     const muster_status status = start(self, settings, error);
     if (status == MUSTER_OK) {
@@ -99,26 +100,32 @@ muster_status run_check(muster_run *self, muster_error *error)
     return leave(self, call(self, LINE_REQUEST(CHECK, .name = ""), span_of(""), NULL, error));
 }
 
-/* The supervisor hears first, so it never replaces alone a rank that the desk cannot do without. */
-static void report_bound(muster_run *self)
+static bool is_replaceable(const muster_run *self)
 {
-    if (!self->has_reported_bound) {
-        reporter_send(&self->presence.supervisor, REPORT_BOUND, MUSTER_OK, "");
-    }
-    self->has_reported_bound = true;
+    return self->is_worker || self->presence.rank == MUSTER_NO_RANK;
 }
 
-muster_status run_bind(muster_run *self, muster_error *error)
+/* The supervisor hears first, so it never replaces alone a rank that the desk cannot do without. */
+static muster_status report_bound(muster_run *self, muster_error *error)
 {
-    if (self->is_bound || self->is_worker || self->presence.rank == MUSTER_NO_RANK) {
-        return MUSTER_OK;
-    }
     TRY(enter(self, error));
-    report_bound(self);
+    reporter_send(&self->presence.supervisor, REPORT_BOUND, MUSTER_OK, "");
     const muster_status status =
         call(self, LINE_REQUEST(BIND, .name = ""), span_of(""), NULL, error);
     self->is_bound = status == MUSTER_OK;
     return leave(self, status);
+}
+
+/* Meetings come here first too, so a thread that has yet to bind never finds the line in one. */
+muster_status run_bind(muster_run *self, muster_error *error)
+{
+    if (self->is_bound || is_replaceable(self)) {
+        return MUSTER_OK;
+    }
+    TRY(presence_lock(&self->presence, &self->bind_lock, error));
+    const muster_status status = self->is_bound ? MUSTER_OK : report_bound(self, error);
+    pthread_mutex_unlock(&self->bind_lock);
+    return status;
 }
 
 muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_ms,
@@ -128,6 +135,7 @@ muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_m
         return run_check(self, error);
     }
     timeout_ms = timeout_ms > 0 ? timeout_ms : self->presence.facts.start_timeout_ms;
+    TRY(run_bind(self, error));
     TRY(enter(self, error));
     if (!self->presence.has_ended &&
         gate_pass(&self->gate, (size_t)self->presence.rank, self->barriers, name)) {
@@ -135,22 +143,20 @@ muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_m
         self->line.passed++;
         return leave(self, MUSTER_OK);
     }
-    report_bound(self);
     const muster_status status =
         call(self,
              LINE_REQUEST(BARRIER, .has_gate = self->gate.memory != NULL, .name = (char *)name,
                           .number = self->barriers, .timeout_ms = timeout_ms),
              span_of(""), NULL, error);
     self->barriers += status == MUSTER_OK;
-    self->is_bound |= status == MUSTER_OK;
     return leave(self, status);
 }
 
 muster_status run_save(muster_run *self, uint64_t step, span state, muster_error *error)
 {
     presence *member = &self->presence;
+    TRY(run_bind(self, error));
     TRY(enter(self, error));
-    report_bound(self);
     muster_status status = line_call(&self->line,
                                      LINE_REQUEST(SAVE, .name = "", .number = step,
                                                   .timeout_ms = member->facts.start_timeout_ms),
@@ -208,11 +214,6 @@ muster_status run_answer(muster_run *self, record answer, muster_error *error)
     TRY(enter(self, error));
     return leave(self,
                  unless_finished(self, shift_answer(&self->shift, &self->line, answer, error)));
-}
-
-static bool is_replaceable(const muster_run *self)
-{
-    return self->is_worker || self->presence.rank == MUSTER_NO_RANK;
 }
 
 static muster_status end_as_member(muster_run *self, muster_status own, const char *failure,
@@ -299,6 +300,7 @@ void run_free(muster_run *self)
     gate_free(&self->gate);
     presence_close(&self->presence);
     chief_free(self->chief);
+    pthread_mutex_destroy(&self->bind_lock);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }

@@ -13,6 +13,7 @@ struct muster_run {
     chief *chief; /* Or NULL. */
     bool has_gpu;
     tables tables;
+    pthread_mutex_t bind_lock; /* Comes before `lock`. */
     atomic_bool is_bound;
     atomic_bool is_worker;
     atomic_bool has_finished;
@@ -21,7 +22,6 @@ struct muster_run {
     line line;
     gate gate;
     uint64_t barriers;
-    bool has_reported_bound;
     shift shift;
 };
 
@@ -43,7 +43,7 @@ MUST_USE muster_status run_take(muster_run *self, size_t most, const muster_farm
                                 muster_error *error);
 MUST_USE muster_status run_answer(muster_run *self, record answer, muster_error *error);
 
-/* Before a change to a table, which a rank's replacement would make a second time. */
+/* Before a meeting or a change to a table, which a rank's replacement would make a second time. */
 MUST_USE muster_status run_bind(muster_run *self, muster_error *error);
 
 MUST_USE muster_status run_finish(muster_run *self, const char *failure, muster_error *error);

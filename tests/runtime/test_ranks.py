@@ -79,6 +79,24 @@ def test_quick_barriers_of_different_names_do_not_meet(program):
     assert all(done.said[rank][0].startswith("TimedOutError") for rank in range(2))
 
 
+def test_a_first_push_does_not_wait_for_another_threads_barrier(program):
+    launcher = program.write("""
+        table = run.table("t", dim=1)
+        if run.rank == 0:
+            (meeting := threading.Thread(target=run.barrier, args=["pushed"])).start()
+            wait("go")
+            table.push([1], [[1]])
+            mark("pushed")
+            meeting.join()
+        else:
+            wait("pushed")
+            run.barrier("pushed")
+    """).start(2)
+    program.wait_for_wishes("the barrier", 1)
+    program.mark("go")
+    launcher.finish()
+
+
 def test_a_second_process_with_a_rank_does_not_displace_the_first(program):
     launcher = program.write("mark(str(run.rank))\nwait('go')\nrun.barrier('end')").start(2)
     program.wait("1")
