@@ -181,6 +181,11 @@ static void attend_barrier(desk *self, attendee *waiter, uint64_t now_ms)
 
 void desk_on_save(desk *self, attendee *from, span state)
 {
+    if (from->rank != MUSTER_NO_RANK && self->ranks[from->rank].is_worker &&
+        from->number <= self->saved_step) { /* A worker's replacement is catching up. */
+        desk_reply(self, from, NULL, NULL, 0);
+        return;
+    }
     muster_error error;
     from->state.count = 0;
     const muster_status status =

@@ -127,6 +127,19 @@ def test_a_job_that_kills_its_workers_fails_by_name_and_alone(program, death):
     assert done.stdout.count("dying") == 2
 
 
+def test_a_workers_replacement_catches_up_on_barriers_and_checkpoints(program):
+    done = program.write("""
+        run.barrier("start")
+        run.save(1)
+        if run.rank == 0:
+            say(run.farm.map([b"job"])[0].decode())
+        else:
+            run.farm.serve(lambda model, job: die() if mark("died") else job)
+    """).run(2)
+    assert done.said == {0: ["job"]}
+    assert done.stderr.count("restarting") == 1
+
+
 def test_a_stalled_job_goes_to_another_worker_and_the_first_result_counts(program):
     done = farm(
         program,
