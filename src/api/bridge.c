@@ -92,6 +92,7 @@ static muster_status receive(muster_bridge *self, const char *name, uint64_t ste
 {
     const uint64_t start_ns = clock_ns();
     while (!tensor_shelf_take(&self->early, name, step, out)) {
+        TRY(tensor_shelf_check(&self->early, error));
         const uint64_t waited_ms = (clock_ns() - start_ns) / NS_PER_MS;
         bridge_news news;
         TRY(bridge_await(self->link, timeout_ms - MIN(waited_ms, timeout_ms), &news, error));

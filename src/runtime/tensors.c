@@ -96,16 +96,21 @@ muster_status tensor_shelf_add(tensor_shelf *self, byte_array *message, muster_e
             error, MUSTER_INVALID,
             "the other party sent something that is not a tensor; is it running another program?");
     }
-    if (self->messages.count == TENSORS_MAX_EARLY || self->bytes + size > TENSORS_MAX_EARLY_BYTES) {
+    TRY(ARRAY_APPEND(&self->messages, message, 1, error));
+    self->bytes += size;
+    *message = (byte_array){0};
+    return MUSTER_OK;
+}
+
+muster_status tensor_shelf_check(const tensor_shelf *self, muster_error *error)
+{
+    if (self->messages.count > TENSORS_MAX_EARLY || self->bytes > TENSORS_MAX_EARLY_BYTES) {
         return FAIL(error, MUSTER_INVALID,
                     "the other party has sent %zu tensors (%s) that were not asked for, the first "
                     "of them %s",
                     self->messages.count, text_size(self->bytes).text,
                     tensor_shelf_describe(self).text);
     }
-    TRY(ARRAY_APPEND(&self->messages, message, 1, error));
-    self->bytes += size;
-    *message = (byte_array){0};
     return MUSTER_OK;
 }
 

@@ -25,6 +25,9 @@ MUST_USE muster_status tensor_pack(const char *name, uint64_t step, const muster
 MUST_USE muster_status tensor_shelf_add(tensor_shelf *self, byte_array *message,
                                         muster_error *error);
 
+/* Fails while it is over a limit. Ask before receiving another, so that none is lost. */
+MUST_USE muster_status tensor_shelf_check(const tensor_shelf *self, muster_error *error);
+
 /* Gives the caller the first tensor of that name and step, if there is one. */
 bool tensor_shelf_take(tensor_shelf *self, const char *name, uint64_t step, muster_tensor *out);
 

@@ -92,6 +92,19 @@ def test_programs_that_disagree_are_told_how(pair):
     other.close()
 
 
+def test_the_limit_on_early_tensors_spares_the_awaited_one_and_loses_none(pair):
+    one, other = listen(pair), connect(pair)
+    names = ["early"] * 4096 + ["awaited", "early", "late"]
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: [other.send(name, step, step) for step, name in enumerate(names)])
+        assert one.receive("awaited", 4096) == 4096
+    with pytest.raises(muster.InvalidError, match=r"4097 tensors .* not asked for"):
+        one.receive("late", 4098)
+    assert [one.receive(names[step], step) for step in (4097, 4098)] == [4097, 4098]
+    one.close()
+    other.close()
+
+
 def test_a_failure_crosses_but_not_its_reason(pair):
     one = listen(pair)
     with pytest.raises(KeyError), connect(pair):
