@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 from . import _calls
 from ._calls import POINTER, SIZE, TEXT, U64, Buffer, CBytes, Seconds, lend, waiting
-from ._errors import Error, FailedError, InvalidError
+from ._errors import Error, FailedError
 from ._library import c_text
 
 T = TypeVar("T")
@@ -50,6 +50,7 @@ _collect = waiting("muster_farm_collect", POINTER, U64, U64, ctypes.POINTER(_CRe
 _take = waiting("muster_farm_take", POINTER, SIZE, ctypes.POINTER(_BatchPointer))
 _answer = waiting("muster_farm_answer", POINTER, U64, POINTER, SIZE)
 _fail = waiting("muster_farm_fail", POINTER, U64, TEXT)
+_check = waiting("muster_run_check", POINTER)
 
 
 class Result(NamedTuple):
@@ -191,8 +192,8 @@ class Farm:
                         model, version = load(batch.model), batch.version
                     result = lend(work(model, job.data))
                 except Exception as raised:
-                    if isinstance(raised, Error) and not isinstance(raised, InvalidError):
-                        raise  # That is the run's trouble, and not the job's.
+                    if isinstance(raised, Error):
+                        _check(self._run)  # It may be the run's trouble, and not the job's.
                     logging.getLogger("muster").exception("job %s failed", job.name or job.id)
                     job.fail(f"{type(raised).__name__}: {raised}")
                 else:

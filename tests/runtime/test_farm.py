@@ -95,6 +95,8 @@ def test_an_exception_fails_only_its_job(program):
         say(run.farm.map([b"4"])[0].decode())
         """,
         """
+        if data == b"y":
+            raise muster.IoError("no such model")
         return b"%d" % int(data)
         """,
     ).run(2)
@@ -103,6 +105,7 @@ def test_an_exception_fails_only_its_job(program):
     assert failure[1].startswith("job 2 failed: ValueError: invalid literal")
     assert "no job left" in rest
     assert later == "4"
+    assert "restarting" not in done.stderr
 
 
 @pytest.mark.parametrize("death", ["die()", "die(signal.SIGSEGV)", "os._exit(7)", "sys.exit(7)"])
