@@ -1,5 +1,7 @@
 #include "runtime/tables.h"
 
+#include "base/sort.h"
+#include "net/frame.h"
 #include "runtime/bytes.h"
 
 muster_status tables_open(tables *self, presence *member, const _Atomic uint64_t *round,
@@ -119,11 +121,19 @@ muster_status tables_move(tables *self, const muster_table *which, Wire__TableCa
     return unlock(self, move(self, which, verb, ids, count, floats, error));
 }
 
-static int by_value(const void *one, const void *other)
+static muster_status sort_as_ids(uint64_t *keys, size_t count, muster_error *error)
 {
-    const uint64_t a = *(const uint64_t *)one;
-    const uint64_t b = *(const uint64_t *)other;
-    return (a > b) - (a < b);
+    sort_pair *pairs;
+    TRY(ALLOCATE(&pairs, count, error));
+    for (size_t i = 0; i < count; i++) {
+        pairs[i].key = id_of_key(keys[i]);
+    }
+    const muster_status status = sort_pairs(pairs, count, error);
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = pairs[i].key;
+    }
+    free(pairs);
+    return status;
 }
 
 /* Rows are only ever added, so those that were counted are still there to be listed. */
@@ -138,6 +148,12 @@ static muster_status list(tables *self, const muster_table *which, byte_array *o
     const ps_items counted = {counts, sizeof *counts, each};
     TRY(call(self, which, WIRE__TABLE_CALL__VERB__COUNT, (ps_items[2]){{0}}, counted, error));
     for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        if (counts[shard] > FRAME_MAX_PAYLOAD / sizeof(uint64_t)) {
+            return FAIL(error, MUSTER_IO,
+                        "a server counts %s rows in one shard of the table \"%s\", which is more "
+                        "than it can list",
+                        text_count(counts[shard]).text, which->spec.name);
+        }
         self->starts[shard + 1] = self->starts[shard] + counts[shard];
     }
     const size_t total = self->starts[SHARD_COUNT];
@@ -145,10 +161,7 @@ static muster_status list(tables *self, const muster_table *which, byte_array *o
     uint64_t *ids = (uint64_t *)out->at;
     TRY(call(self, which, WIRE__TABLE_CALL__VERB__LIST, (ps_items[2]){counted},
              (ps_items){ids, sizeof *ids, self->starts}, error));
-    for (size_t i = 0; i < total; i++) {
-        ids[i] = id_of_key(ids[i]);
-    }
-    qsort(ids, total, sizeof *ids, by_value);
+    TRY(sort_as_ids(ids, total, error));
     out->count = total * sizeof *ids;
     return MUSTER_OK;
 }
