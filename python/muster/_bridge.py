@@ -59,14 +59,27 @@ class Bridge:
         _open(_calls.options(flags), self._handle)
         self._free = weakref.finalize(self, _free, self._handle.value)
         self._free.atexit = False  # Another thread may still be in a call.
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
+        self._is_in_call = False
         self._closing = threading.RLock()
+
+    def _refuse_reentry(self) -> None:
+        """For the thread that has the turn."""
+        if self._is_in_call:
+            raise InvalidError(
+                "this thread is already in a call; from a signal handler, only a stop is allowed"
+            )
 
     def _call(self, function: Any, *arguments: object) -> None:
         with self._turn:
-            if not self._free.alive:
-                raise InvalidError("this bridge is closed")
-            function(self._handle, *arguments)
+            self._refuse_reentry()
+            try:
+                self._is_in_call = True
+                if not self._free.alive:
+                    raise InvalidError("this bridge is closed")
+                function(self._handle, *arguments)
+            finally:
+                self._is_in_call = False
 
     def send(self, name: str, step: int, tensor: ArrayLike) -> None:
         array = np.asarray(tensor)
@@ -104,6 +117,7 @@ class Bridge:
             self.stop()
             self._turn.acquire()
         try:
+            self._refuse_reentry()
             with self._closing:
                 self._free()
         finally:

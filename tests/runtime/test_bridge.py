@@ -136,6 +136,27 @@ def test_ctrl_c_and_a_stop_end_a_wait(pair):
         signal.signal(signal.SIGALRM, before)
 
 
+def test_a_signal_handler_may_only_stop_a_bridge_that_is_in_a_call(pair):
+    bridge = listen(pair)
+
+    def ring(*_):
+        if not bridge._is_in_call:
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            return
+        for call in (bridge.finish, bridge.close):
+            with pytest.raises(muster.InvalidError, match="only a stop is allowed"):
+                call()
+        bridge.stop()
+
+    before = signal.signal(signal.SIGALRM, ring)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        with pytest.raises(muster.StoppedError), bridge:
+            bridge.receive("x", 0)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
 def test_mistakes_are_named(pair):
     with pytest.raises(muster.InvalidError, match="needs `listen` or `connect`"):
         muster.Bridge(key=pair.key)
