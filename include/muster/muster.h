@@ -110,8 +110,8 @@ MUSTER_API void muster_job_program(muster_job *job, const char *program);
 /* Runs the job to its end. A job runs once. */
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_run(muster_job *job, muster_error *error);
 
-/* Asks the job to end soon; training saves a checkpoint first. Returns at once. Safe from any
- * thread and from a signal handler. */
+/* Asks the job to end soon; training saves a checkpoint first, and a PROGRAM gets SIGTERM. Returns
+ * at once. Safe from any thread and from a signal handler. */
 MUSTER_API void muster_job_stop(muster_job *job);
 
 /* Has a job that runs a PROGRAM pass a signal on to it. SIGINT, SIGTERM and SIGUSR1 stop any other

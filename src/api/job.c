@@ -204,7 +204,9 @@ muster_status muster_job_run(muster_job *job, muster_error *error)
 
 void muster_job_stop(muster_job *job)
 {
-    job->task.watcher.stop_wanted = true;
+    if (!atomic_exchange(&job->was_stopped, true)) {
+        muster_job_signal(job, SIGTERM);
+    }
 }
 
 void muster_job_signal(muster_job *job, int number)
@@ -213,7 +215,7 @@ void muster_job_signal(muster_job *job, int number)
         job->task.watcher.signals |= 1U << number;
     }
     if (number == SIGINT || number == SIGTERM || number == SIGUSR1) {
-        muster_job_stop(job);
+        job->task.watcher.stop_wanted = true;
     }
 }
 

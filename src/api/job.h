@@ -15,6 +15,7 @@ struct muster_job {
     task task;
     locale_t plain; /* Numbers are read and written alike, whatever the caller's locale. */
     bool has_run;
+    atomic_bool was_stopped; /* By muster_job_stop(). */
     char *result;
 };
 

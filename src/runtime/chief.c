@@ -54,9 +54,11 @@ static void describe(void *subject, json_t *state)
     cluster_source(self->hub, true).describe(self->hub, state);
 }
 
+/* A stop ends the wait for a checkpoint to load, but not for one to be saved. */
 static muster_status check_servers(void *context, muster_error *error)
 {
     chief *self = context;
+    TRY(self->has_begun ? MUSTER_OK : watcher_check(self->watcher, error));
     TRY(claim_explain(&self->owner, MUSTER_OK, error));
     return hub_check_servers(self->hub, error);
 }

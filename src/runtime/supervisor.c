@@ -33,7 +33,6 @@ typedef struct {
     relay_backlog backlog;
     int reports;
     phrase socket;
-    bool has_passed_signal;
 } supervisor;
 
 static size_t device_count(const supervisor_plan *plan)
@@ -161,13 +160,7 @@ static void send_signal(const process *to, int number)
 /* Servers get none: a checkpoint on the way out needs them, and they end with the chief. */
 static void pass_signals_on(supervisor *self)
 {
-    watcher *watch = self->plan->watcher;
-    const bool wants_stop = watch->stop_wanted;
-    unsigned signals = atomic_exchange(&watch->signals, 0);
-    if (wants_stop && signals == 0 && !self->has_passed_signal) {
-        signals = 1U << SIGTERM;
-    }
-    self->has_passed_signal |= (signals & (1U << SIGINT | 1U << SIGTERM | 1U << SIGUSR1)) != 0;
+    unsigned signals = atomic_exchange(&self->plan->watcher->signals, 0);
     if ((signals & (1U << SIGINT | 1U << SIGTERM)) != 0) {
         crowd_on_stop(&self->crowd, clock_ms());
     }

@@ -12,7 +12,7 @@ typedef struct {
     const strings *variables;       /* For all its processes, as process.h takes them. */
     const strings *later_variables; /* Also for those that take a lost one's place in the run. */
     int output;
-    watcher *watcher;
+    watcher *watcher; /* A stop must come as one of its signals. */
     uint64_t max_restarts;
     uint64_t timeout_ms;
 

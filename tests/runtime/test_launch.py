@@ -1,16 +1,21 @@
 """`muster run` and `muster worker -- PROGRAM`, as seen by programs that know nothing of Muster."""
 
+import ctypes
 import json
 import os
 import select
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import DEADLINE_S, command, run, wait_until
 from programs import is_alive
 
 from cluster import wait_for_log
+from muster import StoppedError
+from muster._job import Job
+from muster._library import declare
 
 
 def shell(tmp_path, ranks, script, *flags):
@@ -66,6 +71,22 @@ def test_signals_reach_every_rank(start, tmp_path, name):
     launcher.send_signal(number)
     output = launcher.finish(128 + number if name in ("INT", "TERM") else 0)
     assert sorted(output.splitlines()) == [f"[0] got {name}", f"[1] got {name}"]
+
+
+def test_the_librarys_stop_works_after_a_signal_that_was_only_passed_on(tmp_path):
+    pass_on = declare("muster_job_signal", None, ctypes.c_void_p, ctypes.c_int)
+    stop = declare("muster_job_stop", None, ctypes.c_void_p)
+    script = 'cd "$0"; trap ": >got" USR1; : >ready; for _ in $(seq 1000); do sleep 0.1; done'
+    with Job("run") as job, ThreadPoolExecutor() as threads:
+        job.set_options({"out": tmp_path / "run"})
+        for word in ("sh", "-c", script, tmp_path):
+            job.add_path(word)
+        running = threads.submit(job.run, None)
+        wait_until((tmp_path / "ready").exists, "the program to start")
+        pass_on(job.handle, signal.SIGUSR1)
+        wait_until((tmp_path / "got").exists, "the signal to arrive")
+        stop(job.handle)
+        assert isinstance(running.exception(), StoppedError)
 
 
 def test_a_rank_that_ignores_the_stop_is_killed(start, tmp_path):

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import DEADLINE_S, run, wait_until
+from harness import DEADLINE_S, Started, run, wait_until
 from programs import is_alive, program_fixture, said  # noqa: F401
 from watching import fetch, page_url, samples_in, select
 
@@ -267,6 +267,23 @@ def test_ctrl_c_ends_any_wait(program, name):
     program.wait("interrupted")
     launcher.terminate()
     launcher.finish(None)
+
+
+def test_ctrl_c_ends_the_chiefs_wait_for_the_servers_to_load(program, start):
+    program.write('muster.join(HERE / "run", servers=2, timeout="1000s")', joins=False)
+    with Started(program.words, program.directory / "chief") as chief:
+        try:
+            frozen = start("server", program.out)
+            wait_until(lambda: len(program.members()) == 2, "the first server")
+            freeze(frozen.pid)
+            start("server", program.out)
+            wait_until(lambda: len(program.members()) == 3, "the second server")
+            chief.send_signal(signal.SIGINT)
+            wait_until(chief.log, "the chief to give up on the first server")
+            frozen.kill()
+            chief.finish(-signal.SIGINT)
+        finally:
+            chief.kill()
 
 
 def test_status_and_stop_work_and_a_second_run_is_refused(program):
