@@ -268,8 +268,9 @@ muster_status chief_save(chief *self, uint64_t step, uint64_t round, muster_erro
     const bool is_saved = status == MUSTER_OK;
     if (is_saved) {
         chief_set_step(self, step);
-        metric_time(registry_metric(self->watcher->metrics, METRIC_TIMER, "checkpoint", NULL),
-                    clock_ns() - start_ns);
+        metric_time(
+            registry_metric(self->watcher->metrics, METRIC_TIMER, "checkpoint_seconds", NULL),
+            clock_ns() - start_ns);
     }
     if (is_saved && self->watcher->stop_wanted) {
         status =

@@ -26,7 +26,9 @@ static muster_status end_as_chief(muster_run *self, muster_status own, const cha
     line_hang_up(&self->line);
     const muster_status outcome = chief_end(self->chief, own, reason, error);
     presence_leave(&self->presence, true);
+    const locale_t callers = uselocale(self->plain);
     chief_release(self->chief);
+    uselocale(callers);
     return outcome;
 }
 
@@ -37,7 +39,10 @@ muster_status run_join(const run_settings *settings, muster_run **out, muster_er
     self->has_gpu = settings->has_gpu;
     self->bind_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     self->lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    self->plain = newlocale(LC_ALL_MASK, "C", NULL);
+    const locale_t callers = uselocale(self->plain);
     const muster_status status = start(self, settings, error);
+    uselocale(callers);
     if (status == MUSTER_OK) {
         *out = self;
         return MUSTER_OK;
@@ -302,5 +307,6 @@ void run_free(muster_run *self)
     chief_free(self->chief);
     pthread_mutex_destroy(&self->bind_lock);
     pthread_mutex_destroy(&self->lock);
+    freelocale(self->plain);
     free(self);
 }

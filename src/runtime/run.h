@@ -8,7 +8,10 @@
 #include "runtime/shift.h"
 #include "runtime/tables.h"
 
+#include <locale.h>
+
 struct muster_run {
+    locale_t plain; /* For its threads and its sinks, whatever the caller's locale. */
     presence presence;
     chief *chief; /* Or NULL. */
     bool has_gpu;

@@ -390,6 +390,35 @@ def test_alone_a_program_needs_only_a_directory(program):
     assert "has finished the run" in late
 
 
+def test_sinks_write_points_whatever_the_programs_locale(program):
+    source = program.directory / "commas.txt"
+    source.write_text(
+        'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    )
+    subprocess.run(["localedef", "-c", "-i", source, source.with_suffix("")], capture_output=True)
+    if not (program.directory / "commas" / "LC_NUMERIC").exists():
+        pytest.skip("localedef cannot make a locale here")
+    launcher = program.write(
+        """
+        import locale
+        os.environ["LOCPATH"] = str(HERE)
+        locale.setlocale(locale.LC_NUMERIC, "commas")
+        with muster.join() as run:
+            run.metrics.set("share", 0.25)
+            run.save(1)
+            wait("go")
+        say(locale.str(0.25))
+        """,
+        joins=False,
+    ).start(1, "--http", "127.0.0.1:0", "--metrics-every", "50ms")
+    url = f"{page_url(launcher)}metrics"
+    wait_until(lambda: "share" in str(fetch(url)), "the gauge")
+    assert "} 0.25" in str(fetch(url))
+    program.mark("go")
+    assert said(launcher.finish()) == {0: ["0,25"]}
+    assert select(samples_in(program.out), "checkpoint_seconds")
+
+
 def test_metrics_are_merged_at_the_finish_and_reach_the_sinks(program):
     program.write(
         """
