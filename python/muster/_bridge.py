@@ -56,7 +56,7 @@ class Bridge:
         flags: dict[str, Option] = {"key": key, "listen": listen, "connect": connect}
         flags |= {"compress": compress, "timeout": timeout, "start_timeout": start_timeout}
         self._handle = POINTER()
-        _open(_calls.options(flags), self._handle)
+        _open(_calls.options(flags, "join"), self._handle)
         self._free = weakref.finalize(self, _free, self._handle.value)
         self._free.atexit = False  # Another thread may still be in a call.
         self._turn = threading.RLock()

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InvalidError
-from ._job import Option, log_event, spell
+from ._job import CListener, Option, log_event, options_of, texts
 from ._library import CError, c_text, declare, failure
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
@@ -123,9 +123,8 @@ def waiting(name: str, *arguments: Any) -> Callable[..., None]:
     return call
 
 
-_Listener = ctypes.CFUNCTYPE(None, POINTER, TEXT, TEXT)
 _Interrupt = ctypes.CFUNCTYPE(ctypes.c_bool, POINTER)
-_LISTENER = _Listener(lambda _, kind, text: log_event(kind.decode(), json.loads(text)))
+_LISTENER = CListener(lambda _, kind, text: log_event(kind.decode(), json.loads(text)))
 _INTERRUPT = _Interrupt(_handlers.send)
 
 
@@ -135,18 +134,19 @@ class COptions(ctypes.Structure):
     _fields_ = (
         ("size", SIZE),
         ("flags", ctypes.POINTER(TEXT)),
-        ("listener", _Listener),
+        ("listener", CListener),
         ("interrupt", _Interrupt),
         ("user", POINTER),
     )
 
 
-def options(keywords: Mapping[str, Option], logs: bool = True) -> COptions:
+def options(keywords: Mapping[str, Option], *commands: str, logs: bool = True) -> COptions:
+    """The keywords are flags of these commands. C refuses any others, by name."""
+    known = {key: info for command in commands for key, info in options_of(command).items()}
     flags: list[bytes] = []
     for keyword, value in keywords.items():
         name = keyword.replace("_", "-")
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if item is not None and item is not False:
-                flags.append(c_text(name if item is True else f"{name}={spell(item)}"))
+        for text in texts(keyword, known[keyword], value) if keyword in known else [None]:
+            flags.append(c_text(name if text is None else f"{name}={text}"))
     listed = (TEXT * (len(flags) + 1))(*flags)
-    return COptions(ctypes.sizeof(COptions), listed, _LISTENER if logs else _Listener(), _INTERRUPT)
+    return COptions(ctypes.sizeof(COptions), listed, _LISTENER if logs else CListener(), _INTERRUPT)

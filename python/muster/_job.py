@@ -27,13 +27,13 @@ class _OptionInfo(ctypes.Structure):
 
 
 _HANDLE, _TEXT = ctypes.c_void_p, ctypes.c_char_p
-_CListener = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TEXT, _TEXT)
+CListener = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TEXT, _TEXT)
 _option_at = declare("muster_option_at", ctypes.POINTER(_OptionInfo), _TEXT, ctypes.c_size_t)
 _create = checked("muster_job_create", _TEXT, ctypes.POINTER(_HANDLE))
 _add = checked("muster_job_add", _HANDLE, _TEXT)
 _add_table = checked("muster_job_add_table", _HANDLE, _TEXT, ctypes.c_void_p)
 _set = checked("muster_job_set", _HANDLE, _TEXT, _TEXT)
-_listen = declare("muster_job_listen", None, _HANDLE, _CListener, ctypes.c_void_p)
+_listen = declare("muster_job_listen", None, _HANDLE, CListener, ctypes.c_void_p)
 _program = declare("muster_job_program", None, _HANDLE, _TEXT)
 _run = checked("muster_job_run", _HANDLE)
 _stop = declare("muster_job_stop", None, _HANDLE)
@@ -42,28 +42,30 @@ _free = declare("muster_job_free", None, _HANDLE)
 
 
 @functools.cache
-def _options_of(command: str) -> dict[str, _OptionInfo]:
+def options_of(command: str) -> dict[str, _OptionInfo]:
     found: list[_OptionInfo] = []
     while info := _option_at(command.encode(), len(found)):
         found.append(info.contents)
     return {info.name.decode().replace("-", "_"): info for info in found}
 
 
-def spell(value: object) -> str:
+def _spell(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         return f"{value // datetime.timedelta(milliseconds=1)}ms"
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def _texts(keyword: str, info: _OptionInfo, value: Option) -> list[str | None]:
+def texts(keyword: str, info: _OptionInfo, value: Option) -> list[str | None]:
     """What to set an option to, once for each item."""
+    if value is None:
+        return []
     if info.value is None:
         if value not in (True, False):
             raise InvalidError(f"{keyword} takes True or False, not {value!r}")
         return [None] if value else []
     if isinstance(value, str) or not isinstance(value, Iterable):
-        return [spell(value)]
-    items = [spell(item) for item in value]
+        return [_spell(value)]
+    items = [_spell(item) for item in value]
     if info.value.startswith(b"N,"):
         return [",".join(items)]
     if info.value.startswith(b"A,"):
@@ -110,13 +112,13 @@ class Job:
                 _set(self.handle, option, c_text(source))
 
     def set_options(self, options: Mapping[str, Option]) -> None:
-        known = _options_of(self.command)
+        known = options_of(self.command)
         for keyword, value in options.items():
             if keyword not in known:
                 raise InvalidError(
                     f"{self.command} has no option {keyword}; see `muster {self.command} --help`"
                 )
-            for text in [] if value is None else _texts(keyword, known[keyword], value):
+            for text in texts(keyword, known[keyword], value):
                 _set(self.handle, known[keyword].name, None if text is None else c_text(text))
 
     def run(self, on_event: Listener | None) -> dict[str, Any]:
@@ -133,7 +135,7 @@ class Job:
                 failures.append(raised)
                 _stop(self.handle)
 
-        listener = _CListener(hear)
+        listener = CListener(hear)
         _listen(self.handle, listener, None)
         try:
             interruptible(lambda: _run(self.handle), lambda: _stop(self.handle))

@@ -54,7 +54,8 @@ class Run:
         self._handle = _Handle()
         try:
             # `muster run` prints the notes of the programs that it starts.
-            _join(_calls.options(flags, "MUSTER_SUPERVISOR" not in os.environ), self._handle)
+            logs = "MUSTER_SUPERVISOR" not in os.environ
+            _join(_calls.options(flags, "run", "worker", logs=logs), self._handle)
         finally:
             if self._handle:
                 self._handle.own()

@@ -4,6 +4,7 @@
 #include "runtime/interrupts.h"
 #include "runtime/tensors.h"
 #include "train/link.h"
+#include "train/programs.h"
 
 #include <inttypes.h>
 
@@ -18,12 +19,12 @@ struct muster_bridge {
 
 static muster_status set_flag(muster_job *job, const char *flag, muster_error *error)
 {
-    const path name = path_format("%.*s", (int)strcspn(flag, "="), flag);
-    const char *value = strchr(flag, '=');
+    const char *value;
+    const path name = programs_split_flag(flag, &value);
     const muster_option_info *known;
     for (size_t i = 0; (known = muster_option_at("join", i)) != NULL; i++) {
         if (strcmp(known->name, name.text) == 0 && strcmp(known->group, "link") == 0) {
-            return muster_job_set(job, name.text, value != NULL ? value + 1 : NULL, error);
+            return muster_job_set(job, name.text, value, error);
         }
     }
     return FAIL(error, MUSTER_INVALID, "a bridge has no flag \"%s\"", name.text);

@@ -13,24 +13,21 @@
 #define FOR_PROGRAM (FOR_RUN | FOR_WORKER)
 
 /* Those that the program's own process reads. A switch's variable is 1 or 0. */
-static const struct {
-    const char *name;
-    bool is_switch;
-} PASSED[] = {{"out", false},
-              {"fresh", true},
-              {"processes", false},
-              {"servers", false},
-              {"keep-checkpoints", false},
-              {"gpu", true},
-              {"coordinator", false},
-              {"key", false},
-              {"bind", false},
-              {"advertise", false},
-              {"timeout", false},
-              {"start-timeout", false},
-              {"metrics", false},
-              {"metrics-every", false},
-              {"http", false}};
+static const char *const PASSED[] = {
+    "out",     "fresh",         "processes", "servers",       "keep-checkpoints",
+    "gpu",     "coordinator",   "key",       "bind",          "advertise",
+    "timeout", "start-timeout", "metrics",   "metrics-every", "http"};
+
+static bool is_switch(const char *name)
+{
+    const muster_option_info *known;
+    for (size_t i = 0; (known = options_describe(FOR_PROGRAM, i)) != NULL; i++) {
+        if (strcmp(known->name, name) == 0) {
+            return known->value == NULL;
+        }
+    }
+    return false;
+}
 
 static phrase variable_of(const char *name)
 {
@@ -42,20 +39,17 @@ static phrase variable_of(const char *name)
     return out;
 }
 
-/* Whether `flag` is NAME or NAME=VALUE. If so, sets *value, to NULL for the first. */
-static bool is_flag(const char *flag, const char *name, const char **value)
+path programs_split_flag(const char *flag, const char **value)
 {
-    const size_t size = strlen(name);
-    const bool is_it = strncmp(flag, name, size) == 0 && (flag[size] == '=' || flag[size] == '\0');
-    *value = is_it && flag[size] == '=' ? flag + size + 1 : NULL;
-    return is_it;
+    const size_t size = strcspn(flag, "=");
+    *value = flag[size] == '=' ? flag + size + 1 : NULL;
+    return path_format("%.*s", (int)size, flag);
 }
 
-static muster_status read_variable(options *given, size_t index, const char *text,
+static muster_status read_variable(options *given, const char *name, const char *text,
                                    muster_error *error)
 {
-    const char *name = PASSED[index].name;
-    if (PASSED[index].is_switch) {
+    if (is_switch(name)) {
         return strcmp(text, "0") == 0 ? MUSTER_OK
                                       : options_set(given, FOR_PROGRAM, name, NULL, error);
     }
@@ -77,15 +71,16 @@ static const char *find_variable(const char *name)
 
 static muster_status read_flag(options *given, const char *flag, muster_error *error)
 {
+    const char *value;
+    const path name = programs_split_flag(flag, &value);
     for (size_t i = 0; i < COUNT_OF(PASSED); i++) {
-        const char *value;
-        if (is_flag(flag, PASSED[i].name, &value)) {
-            return find_variable(PASSED[i].name) != NULL
+        if (strcmp(name.text, PASSED[i]) == 0) {
+            return find_variable(name.text) != NULL
                        ? MUSTER_OK
-                       : options_set(given, FOR_PROGRAM, PASSED[i].name, value, error);
+                       : options_set(given, FOR_PROGRAM, name.text, value, error);
         }
     }
-    return FAIL(error, MUSTER_INVALID, "a run has no flag \"%.*s\"", (int)strcspn(flag, "="), flag);
+    return FAIL(error, MUSTER_INVALID, "a run has no flag \"%s\"", name.text);
 }
 
 static muster_status set_defaults(options *given, muster_error *error)
@@ -100,8 +95,8 @@ muster_status programs_read_flags(const char *const *flags, options *given, run_
                                   muster_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(PASSED); i++) {
-        const char *text = find_variable(PASSED[i].name);
-        TRY(text != NULL ? read_variable(given, i, text, error) : MUSTER_OK);
+        const char *text = find_variable(PASSED[i]);
+        TRY(text != NULL ? read_variable(given, PASSED[i], text, error) : MUSTER_OK);
     }
     for (; flags != NULL && *flags != NULL; flags++) {
         TRY(read_flag(given, *flags, error));
@@ -162,13 +157,13 @@ static muster_status set_path(strings *list, const char *name, const char *value
                         value[0] == '/' ? value : path_join(here, value).text, error);
 }
 
-static muster_status pass_flag(const task *job, size_t index, strings *out, muster_error *error)
+static muster_status pass_flag(const task *job, const char *name, strings *out, muster_error *error)
 {
-    const char *name = PASSED[index].name;
     path values = {""};
     for (size_t i = 0; i < job->flags.count; i++) {
         const char *value;
-        if (is_flag(job->flags.items[i] + strlen("--"), name, &value)) {
+        const path found = programs_split_flag(job->flags.items[i] + strlen("--"), &value);
+        if (strcmp(found.text, name) == 0) {
             text_append(values.text, sizeof values.text, values.text[0] != '\0' ? "\n%s" : "%s",
                         value != NULL ? value : "1");
         }
@@ -190,7 +185,7 @@ static muster_status prepare(task *job, size_t first, size_t processes, launch *
         TRY(strings_add(&parts->words, span_of(job->operands.items[i]), error));
     }
     for (size_t i = 0; i < COUNT_OF(PASSED); i++) {
-        TRY(pass_flag(job, i, &parts->variables, error));
+        TRY(pass_flag(job, PASSED[i], &parts->variables, error));
     }
     /* Output to a pipe would come late, and each process would start a thread for every core. */
     if (getenv("PYTHONUNBUFFERED") == NULL) {

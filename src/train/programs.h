@@ -3,12 +3,16 @@
 #ifndef MUSTER_TRAIN_PROGRAMS_H
 #define MUSTER_TRAIN_PROGRAMS_H
 
+#include "base/file.h"
 #include "runtime/settings.h"
 #include "train/task.h"
 
 /* `muster worker` with a PROGRAM, which begins at operand number `first`. The counts of workers
  * have been checked. */
 MUST_USE muster_status programs_add_workers(task *job, size_t first, muster_error *error);
+
+/* Gives the NAME of NAME=VALUE, and points *value into `flag`; for a bare NAME, at NULL. */
+path programs_split_flag(const char *flag, const char **value);
 
 /* Reads the environment, and then for what that leaves unset the program's own NAME=VALUE `flags`,
  * which may be NULL. `out` borrows from `given`. */

@@ -371,7 +371,7 @@ def test_alone_a_program_needs_only_a_directory(program):
         say(caught(muster.join))
         say(caught(muster.join, "run", colour="red"))
         say(caught(muster.join, "run", timeout="soon"))
-        with muster.join("run", timeout="5s") as run:
+        with muster.join("run", timeout="5s", metrics={"tensorboard://boards"}) as run:
             run.barrier("alone")
             say([run.rank, run.size, caught(run.barrier, ""), caught(run.barrier, "x" * 201)])
         say(caught(run.barrier, "late"))
@@ -388,6 +388,7 @@ def test_alone_a_program_needs_only_a_directory(program):
     assert facts[:2] == [0, 1]
     assert all("must be 1 to 200 bytes" in message for message in facts[2:])
     assert "has finished the run" in late
+    assert (program.directory / "boards").exists()
 
 
 def test_sinks_write_points_whatever_the_programs_locale(program):
