@@ -47,7 +47,7 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_bridge_open(const muster_run_opt
                                                             muster_bridge **out,
                                                             muster_error *error);
 
-/* Copies the tensor. Waits only while the other party has over 32 MiB yet to receive. */
+/* Copies the tensor. Waits only while the other party is 32 MiB or 1,024 tensors behind. */
 MUSTER_API MUSTER_MUST_USE muster_status muster_bridge_send(muster_bridge *link, const char *name,
                                                             uint64_t step,
                                                             const muster_tensor *tensor,

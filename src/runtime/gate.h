@@ -27,7 +27,7 @@ typedef struct {
 void gate_create(gate *self, size_t ranks);
 void gate_find(gate *self, size_t ranks, const gate_address *address);
 
-/* For a rank that has passed `number` barriers. False, after at most a few milliseconds, if this
+/* For a rank that has passed `number` barriers. False, after at most 20 ms, if this
  * one is for the desk. */
 bool gate_pass(const gate *self, size_t rank, uint64_t number, const char *name);
 

@@ -36,7 +36,9 @@ bool reporter_send(const reporter *self, report_kind kind, muster_status status,
     report sent = {.kind = kind, .status = status};
     memcpy(sent.ticket, self->ticket, sizeof sent.ticket);
     snprintf(sent.text.text, sizeof sent.text.text, "%s", text);
-    /* The threads that keep the run alive send the first kinds, and must never be held up. */
+    /* The threads that keep the run alive send the first kinds, which are dropped rather than hold
+     * them up. The rest must arrive, and those threads send one only when the run is over for them:
+     * a silence, or the end. */
     const int flags = MSG_NOSIGNAL | (kind <= REPORT_WARNING ? MSG_DONTWAIT : 0);
     while (send(self->descriptor, &sent, sizeof sent, flags) < 0) {
         if (errno != EINTR) {
