@@ -362,8 +362,9 @@ static phrase wish(void *context, void *member)
         out = member != chief ? desk_wish(member) : out;
     } else if (self->is_closing) {
         out = (phrase){"the others to finish"};
-    } else if (chief != NULL &&
-               (chief->awaits != AWAITS_NOTHING || self->farm.open == self->farm.done.count)) {
+    } else if (chief == NULL) {
+        out = (phrase){"rank 0 to join"};
+    } else if (chief->awaits != AWAITS_NOTHING || self->farm.open == self->farm.done.count) {
         out = desk_wish(chief);
     } else {
         text_append(out.text, sizeof out.text, "results of jobs (%s)",
