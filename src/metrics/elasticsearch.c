@@ -246,6 +246,7 @@ static muster_status open_client(http_client *client, muster_error *error)
     TRY(http_client_add_header(client, "Content-Type: application/x-ndjson", error));
     if (setting(VARIABLE("CA")) != NULL) {
         curl_easy_setopt(client->handle, CURLOPT_CAINFO, setting(VARIABLE("CA")));
+        curl_easy_setopt(client->handle, CURLOPT_CAPATH, NULL); /* The system's directory. */
     }
     if (key != NULL) { /* One that was read from a file may end in a newline. */
         const path header =
