@@ -1,10 +1,6 @@
 #include "metrics/registry_state.h"
 
 #include "base/machine.h"
-#include "base/random.h"
-
-#define LONGEST_CELL 256
-#define SAMPLING_STREAM UINT64_C(0x6576656e7473) /* Any that no model draws from. */
 
 const char *const metric_type_names[] = {"counter", "gauge", "timer"};
 
@@ -187,17 +183,6 @@ void registry_event(registry *self, const char *name, const char *const *tags, j
     registry_add_event(self,
                        json_pack("{ss ss ss so so}", "time", clock_utc().text, "name", name, "type",
                                  "event", "tags", registry_tags(tags), "fields", fields));
-}
-
-bool event_is_sampled(double rate, uint64_t position)
-{
-    return (double)(random_at(SAMPLING_STREAM, position) >> 11) * 0x1p-53 < rate;
-}
-
-json_t *event_cell(span text)
-{
-    const size_t size = text_valid_prefix((span){text.data, MIN(text.size, LONGEST_CELL)});
-    return json_stringn(size > 0 ? text.data : "", size);
 }
 
 size_t registry_events_waiting(registry *self)

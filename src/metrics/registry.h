@@ -60,12 +60,6 @@ metric *metric_pace(metric *self);
 /* Records that something happened now. Consumes `fields`, an object. */
 void registry_event(registry *self, const char *name, const char *const *tags, json_t *fields);
 
-/* Whether item number `position` is among a share `rate` of all items. */
-bool event_is_sampled(double rate, uint64_t position);
-
-/* A cell as a field of an event: a string of at most its first 256 bytes. */
-json_t *event_cell(span text);
-
 size_t registry_events_waiting(registry *self);
 /* The events and metrics that there was no room for, here or in a registry that was merged in. */
 uint64_t registry_dropped(registry *self);

@@ -1,6 +1,7 @@
 #include "party/join_meters.h"
 
 #include "base/machine.h"
+#include "metrics/event.h"
 #include "metrics/registry.h"
 
 static const char *const fate_names[] = {"joined", "unjoined", "negative"};

@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "data/scan.h"
+#include "metrics/event.h"
 #include "metrics/registry.h"
 #include "party/moment.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/machine.h"
 #include "ps/server.h"
-#include "status/cluster_source.h"
+#include "status/member_meter.h"
 
 /* Beside the table: code, dense weights with their moments, and gradients in flight. */
 #define LEAST_WORKING_BYTES ((uint64_t)24 << 20)

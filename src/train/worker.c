@@ -3,8 +3,9 @@
 
 #include "base/machine.h"
 #include "gpu/gpu.h"
+#include "metrics/registry.h"
 #include "ps/remote.h"
-#include "status/cluster_source.h"
+#include "status/member_meter.h"
 #include "train/slice_wire.h"
 
 /* So that some slices pull and push while others are on the device. */
