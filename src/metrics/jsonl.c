@@ -8,37 +8,61 @@
 #include <unistd.h>
 
 #define STEP_KEY "\"step\":"
+#define EVENT_TYPE "\"type\":\"event\""
 
 typedef struct {
     sink sink;
     path name;
     file out;
     byte_array lines;
+    bool has_begun; /* Until then, going to step 0 leaves nothing: the file is another run's. */
 } jsonl;
 
-/* The length of the whole lines up to the first that is past `step`. A day's file has millions, so
- * they are not parsed: the step comes before any text of a user's. */
-static off_t length_to_keep(FILE *in, uint64_t step)
+static void carry_back(const char *line, uint64_t step, byte_array *carried)
+{
+    json_t *sample = strstr(line, EVENT_TYPE) != NULL ? json_loads(line, 0, NULL) : NULL;
+    if (sample_outlives_rewind(sample, step)) {
+        json_object_set_new(sample, "step", json_integer((json_int_t)step));
+        sample_append_line(carried, sample);
+    }
+    json_decref(sample);
+}
+
+/* The length of the whole lines up to the first that is past `step`. The later ones that must stay
+ * go to `carried`, as lines of that step. A day's file has millions, so most are not parsed: the
+ * step comes before any text of a user's. */
+static off_t length_to_keep(FILE *in, uint64_t step, byte_array *carried)
 {
     char *line = NULL;
     size_t capacity = 0;
     off_t kept = 0;
-    for (ssize_t size; (size = getline(&line, &capacity, in)) > 0; kept += size) {
+    bool is_past = false;
+    for (ssize_t size; (size = getline(&line, &capacity, in)) > 0;) {
         const char *key = strstr(line, STEP_KEY);
-        if (key == NULL || strcmp(line + size - 2, "}\n") != 0 ||
-            strtoull(key + strlen(STEP_KEY), NULL, 10) > step) {
+        if (key == NULL || strcmp(line + size - 2, "}\n") != 0) {
             break;
+        }
+        is_past = is_past || strtoull(key + strlen(STEP_KEY), NULL, 10) > step;
+        if (is_past) {
+            carry_back(line, step, carried);
+        } else {
+            kept += size;
         }
     }
     free(line);
     return kept;
 }
 
-/* A device or a pipe has no past, and reading one might never end. */
-static muster_status trim(const file *out, uint64_t step, muster_error *error)
+static bool keeps_past(const jsonl *self, uint64_t step)
 {
-    struct stat facts;
+    return step > 0 || self->has_begun;
+}
 
+/* A device or a pipe has no past, and reading one might never end. */
+static muster_status trim(jsonl *self, uint64_t step, muster_error *error)
+{
+    file *out = &self->out;
+    struct stat facts;
     if (fstat(out->descriptor, &facts) == 0 && !S_ISREG(facts.st_mode)) {
         return MUSTER_OK;
     }
@@ -46,10 +70,13 @@ static muster_status trim(const file *out, uint64_t step, muster_error *error)
     if (in == NULL) {
         return FAIL_SYSTEM(error, "read", out->name.text);
     }
-    const off_t kept = step > 0 && fseek(in, 0, SEEK_SET) == 0 ? length_to_keep(in, step) : 0;
+    self->lines.count = 0;
+    const off_t kept = keeps_past(self, step) && fseek(in, 0, SEEK_SET) == 0
+                           ? length_to_keep(in, step, &self->lines)
+                           : 0;
     fclose(in);
     return ftruncate(out->descriptor, kept) == 0 && lseek(out->descriptor, kept, SEEK_SET) == kept
-               ? MUSTER_OK
+               ? file_write(out, self->lines.at, self->lines.count, error)
                : FAIL_SYSTEM(error, "trim", out->name.text);
 }
 
@@ -78,7 +105,7 @@ static muster_status take_over(jsonl *self, const char *guard, uint64_t step, mu
     const path draft = path_join(guard, self->sink.name);
     TRY(file_create(&self->out, draft.text, error));
     self->out.name = self->name;
-    if (exists && step > 0) {
+    if (exists && keeps_past(self, step)) {
         TRY(copy_past(self->name.text, &self->out, error));
     }
     return rename(draft.text, self->name.text) == 0
@@ -92,11 +119,12 @@ static muster_status reopen(sink *base, const run_place *run, uint64_t step, mus
     muster_status status =
         self->out.is_open ? MUSTER_OK : take_over(self, run->guard.text, step, error);
     if (status == MUSTER_OK) {
-        status = trim(&self->out, step, error);
+        status = trim(self, step, error);
     }
     if (status != MUSTER_OK) {
         file_close(&self->out);
     }
+    self->has_begun = self->has_begun || status == MUSTER_OK;
     return status;
 }
 

@@ -215,7 +215,7 @@ void publisher_begin(publisher *self, const char *id, const char *guard, uint64_
 void publisher_rewind(publisher *self, uint64_t step)
 {
     pthread_mutex_lock(&self->lock);
-    registry_forget_paced(self->registry);
+    registry_rewind(self->registry);
     if (!self->settings.counts_steps) {
         self->step = step;
     }

@@ -273,11 +273,12 @@ json_t *registry_collect_unpaced(registry *self)
     return collect_fresh(self, false);
 }
 
-void registry_forget_paced(registry *self)
+void registry_rewind(registry *self)
 {
     pthread_mutex_lock(&self->lock);
     for (size_t i = 0; i < self->metrics.count; i++) {
         metric *item = self->metrics.at[i];
+        item->was_reached = false;
         if (item->is_paced && atomic_exchange(&item->is_fresh, false)) {
             json_decref(collect(item));
         }

@@ -69,7 +69,8 @@ uint64_t registry_dropped(registry *self);
 json_t *registry_collect(registry *self);
 json_t *registry_collect_unpaced(registry *self);
 
-/* Forgets what paced metrics have recorded since they were last collected. Totals stay. */
-void registry_forget_paced(registry *self);
+/* Forgets what paced metrics have recorded since they were last collected. Totals stay, and
+ * the next metric_reach() of each has a sample, since sinks may have forgotten its last. */
+void registry_rewind(registry *self);
 
 #endif

@@ -29,6 +29,13 @@ double sample_seconds(const json_t *sample)
     return rest != NULL ? (double)timegm(&parts) + (double)strtol(rest, NULL, 10) / 1000 : 0;
 }
 
+bool sample_outlives_rewind(const json_t *sample, uint64_t step)
+{
+    return sample_is(sample, "event") &&
+           json_object_get(json_object_get(sample, "tags"), "member") == NULL &&
+           json_count_at(json_object_get(sample, "fields"), "step") <= step;
+}
+
 static int append_text(const char *text, size_t size, void *out)
 {
     muster_error ignored;

@@ -17,6 +17,10 @@ phrase sample_series(const json_t *sample);
 /* Its time, in seconds since 1970. */
 double sample_seconds(const json_t *sample);
 
+/* Whether it stays true when the run goes back to `step` from a later one: it is an event of the
+ * coordinator's own, such as a warning, and not about a step that will come again. */
+bool sample_outlives_rewind(const json_t *sample, uint64_t step);
+
 /* Appends any JSON value and a newline. If memory runs out, appends nothing and returns false. */
 bool sample_append_line(byte_array *out, const json_t *value);
 

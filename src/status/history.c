@@ -186,16 +186,20 @@ static void read_lines(history *self, FILE *in, uint64_t step)
 {
     char *line = NULL;
     size_t capacity = 0;
-    for (bool is_past = false; !is_past && getline(&line, &capacity, in) > 0;) {
+    while (getline(&line, &capacity, in) > 0) {
         if (find_reader(name_in(line)) == COUNT_OF(readers)) {
             continue;
         }
         json_t *sample = json_loads(line, 0, NULL);
-        is_past = sample == NULL || json_count_at(sample, "step") > step;
-        if (!is_past && span_is(name_in(line), "start") && !is_foreign(sample)) {
+        if (sample == NULL) {
+            break;
+        }
+        const bool stays =
+            json_count_at(sample, "step") <= step || sample_outlives_rewind(sample, step);
+        if (stays && span_is(name_in(line), "start") && !is_foreign(sample)) {
             self->origin = json_real_at(json_object_get(sample, "fields"), "opened") - self->latest;
         }
-        if (!is_past) {
+        if (stays) {
             history_add(self, sample);
         }
         json_decref(sample);

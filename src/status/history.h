@@ -1,7 +1,8 @@
 /* What the page shows of a run's past, drawn from its samples, in bounded memory.
  *
  * Loss and AUC go by step, and are cut back when the run is. Throughput and its marks go by running
- * time, which leaves out the pauses between processes; that time was spent, so they stay. */
+ * time, which leaves out the pauses between processes; that time was spent, so they stay. A
+ * process that resumes has the marks since its checkpoint, but not the throughput. */
 #ifndef MUSTER_STATUS_HISTORY_H
 #define MUSTER_STATUS_HISTORY_H
 
@@ -24,8 +25,8 @@ void history_init(history *self);
 void history_add(history *self, const json_t *sample);
 void history_rewind(history *self, uint64_t step);
 
-/* Replaces the history with that of the lines of a metrics.jsonl up to `step`, as far as they can
- * be read. */
+/* Replaces the history with that of the lines of a metrics.jsonl that going back to `step` leaves,
+ * as far as they can be read. */
 void history_load(history *self, const char *name, uint64_t step);
 
 json_t *history_to_json(const history *self);

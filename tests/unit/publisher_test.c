@@ -229,6 +229,8 @@ static void a_malformed_export_is_counted_and_leaves_no_sample(void **state)
 }
 
 #define LINE(step) "{\"step\":" #step "}\n"
+#define EVENT(step, rest) "{\"step\":" #step ",\"type\":\"event\"" rest "}\n"
+#define ABOUT(step) ",\"fields\":{\"step\":" #step "}"
 
 static void a_resumed_file_keeps_whole_lines_up_to_its_step(void **state)
 {
@@ -243,6 +245,10 @@ static void a_resumed_file_keeps_whole_lines_up_to_its_step(void **state)
         {"a line cut short goes", LINE(1) "{\"step\":2,\"na", LINE(1)},
         {"a line without its newline goes", LINE(1) "{\"step\":2}", LINE(1)},
         {"everything may go", LINE(9), ""},
+        {"later events stay, at the step", LINE(5) LINE(6) EVENT(6, ABOUT(5)) LINE(7) EVENT(7, ""),
+         LINE(5) EVENT(5, ABOUT(5)) EVENT(5, "")},
+        {"events about later steps go", EVENT(6, ABOUT(6)), ""},
+        {"a member's events go", EVENT(6, ",\"tags\":{\"member\":\"a\"}"), ""},
     };
     const path name = path_join(*state, "metrics.jsonl");
     byte_array text = {0};
@@ -264,6 +270,30 @@ static void a_resumed_file_keeps_whole_lines_up_to_its_step(void **state)
                "%s: the new line", rows[i].claim);
         json_decref(added);
     }
+    free(text.at);
+}
+
+static void going_back_to_step_zero_keeps_its_lines_and_repeats_totals(void **state)
+{
+    const path name = path_join(*state, "metrics.jsonl");
+    EXPECT_OK(file_save(name.text, span_of("{\"step\":0,\"name\":\"older\"}\n"), &last_error));
+    publisher *it = open_with((publisher_settings){.file = name.text});
+    metric *restarts = registry_metric(publisher_registry(it), METRIC_COUNTER, "restarts", NULL);
+    publisher_begin(it, "id", NULL, 0);
+    registry_set(publisher_registry(it), "first", NULL, 1);
+    publisher_publish(it);
+    metric_reach(restarts, 1);
+    publish_loss(it, 3);
+    publisher_rewind(it, 0);
+    metric_reach(restarts, 1);
+    json_decref(publisher_close(it));
+
+    byte_array text = {0};
+    EXPECT_OK(file_load(name.text, 10000, &text, &last_error));
+    EXPECT_OK(ARRAY_APPEND(&text, "", 1, &last_error));
+    EXPECT(strstr(text.at, "first") != NULL && strstr(text.at, "restarts") != NULL &&
+               strstr(text.at, "older") == NULL && strstr(text.at, "loss") == NULL,
+           "%s", text.at);
     free(text.at);
 }
 
@@ -326,6 +356,7 @@ int main(void)
         cmocka_unit_test(gathered_counters_add_up_and_timers_keep_their_percentiles),
         cmocka_unit_test(a_malformed_export_is_counted_and_leaves_no_sample),
         TEST_IN_DIRECTORY(a_resumed_file_keeps_whole_lines_up_to_its_step),
+        TEST_IN_DIRECTORY(going_back_to_step_zero_keeps_its_lines_and_repeats_totals),
         TEST_IN_DIRECTORY(no_file_is_written_before_the_run_begins_or_without_its_guard),
         TEST_IN_DIRECTORY(a_link_to_a_device_is_written_without_trimming),
         cmocka_unit_test(a_url_that_makes_no_sense_is_refused_without_being_repeated),

@@ -75,6 +75,24 @@ static void history_is_read_up_to_a_step_and_leaves_out_the_pause_between_proces
     history_free(&it);
 }
 
+static void history_keeps_the_warnings_and_the_checkpoint_that_follow_its_step(void **state)
+{
+    /* clang-format off */
+    static const char lines[] =
+        LINE("1T00:00:02", 12, "checkpoint", "\"type\":\"event\",\"fields\":{\"step\":10}")
+        LINE("1T00:00:03", 15, "message", "\"type\":\"event\",\"fields\":{\"text\":\"lost\"}")
+        LINE("1T00:00:04", 22, "checkpoint", "\"type\":\"event\",\"fields\":{\"step\":20}");
+    /* clang-format on */
+    const path name = path_join(*state, "metrics.jsonl");
+    EXPECT_OK(file_save(name.text, span_of(lines), &last_error));
+    history it;
+    history_init(&it);
+    history_load(&it, name.text, 10);
+    assert_int_equal(json_array_size(it.checkpoints), 1);
+    assert_string_equal(json_text_at(json_array_get(it.messages, 0), "text"), "lost");
+    history_free(&it);
+}
+
 static void plots_agree_with_the_exact_auc_and_show_a_calibrated_model_as_such(void **state)
 {
     plots *it = zeroed(1, sizeof *it);
@@ -152,6 +170,7 @@ int main(void)
         cmocka_unit_test(a_long_curve_keeps_its_shape_and_its_end_in_bounded_memory),
         cmocka_unit_test(a_curve_takes_a_step_again_only_after_it_was_cut_back),
         TEST_IN_DIRECTORY(history_is_read_up_to_a_step_and_leaves_out_the_pause_between_processes),
+        TEST_IN_DIRECTORY(history_keeps_the_warnings_and_the_checkpoint_that_follow_its_step),
         cmocka_unit_test(plots_agree_with_the_exact_auc_and_show_a_calibrated_model_as_such),
         cmocka_unit_test(any_logit_has_a_place_and_one_class_has_no_roc),
         cmocka_unit_test(time_left_follows_the_stage_and_standing_still_shows),
