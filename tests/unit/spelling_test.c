@@ -5,6 +5,7 @@
 #include "metrics/sink.h"
 
 #include <arpa/inet.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #define GAUGE(value, tags)                                                                         \
@@ -82,6 +83,22 @@ static void statsd_datagrams_are_full_and_hold_whole_lines(void **state)
 #define HEAD(name, type)                                                                           \
     "# HELP " name " See docs/watching.md in Muster.\n# TYPE " name " " type "\n"
 
+/* Of a list of samples without its brackets. The caller frees it. */
+static char *scrape(const char *list)
+{
+    json_t *samples = json_loads(path_format("[%s]", list).text, 0, NULL);
+    json_t *table = json_object();
+    for (size_t i = 0; i < json_array_size(samples); i++) {
+        latest_add(table, json_array_get(samples, i));
+    }
+    byte_array text = {0};
+    EXPECT_OK(latest_to_prometheus(table, &text, &last_error));
+    EXPECT_OK(ARRAY_APPEND(&text, "", 1, &last_error));
+    json_decref(table);
+    json_decref(samples);
+    return text.at;
+}
+
 static void prometheus_gets_families_totals_and_escaped_labels(void **state)
 {
     static const char *const rows[][2] = {
@@ -99,18 +116,31 @@ static void prometheus_gets_families_totals_and_escaped_labels(void **state)
                          "muster_t{quantile=\"0.99\"} 0.75\nmuster_t_sum 4\nmuster_t_count 8\n"},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        json_t *samples = json_loads(path_format("[%s]", rows[i][0]).text, 0, NULL);
-        json_t *table = json_object();
-        for (size_t next = 0; next < json_array_size(samples); next++) {
-            latest_add(table, json_array_get(samples, next));
-        }
-        byte_array text = {0};
-        EXPECT_OK(latest_to_prometheus(table, &text, &last_error));
-        EXPECT_OK(ARRAY_APPEND(&text, "", 1, &last_error));
-        assert_string_equal(text.at, rows[i][1]);
-        free(text.at);
-        json_decref(table);
-        json_decref(samples);
+        char *text = scrape(rows[i][0]);
+        assert_string_equal(text, rows[i][1]);
+        free(text);
+    }
+}
+
+#define NAMED(name) "{\"name\":\"" name "\",\"type\":\"gauge\",\"tags\":{},\"value\":1}"
+#define HASH "_????????????????"
+
+static void names_that_prometheus_would_confuse_are_told_apart(void **state)
+{
+    static const char *const rows[][2] = {
+        {NAMED("a.b") "," NAMED("a_b"), "*\nmuster_a_b 1\n*\nmuster_a_b" HASH " 1\n"},
+        {NAMED("да") "," NAMED("но"), "*\nmuster_____ 1\n*\nmuster_____" HASH " 1\n"},
+        {NAMED("c_total") "," COUNTER("2"), "*\nmuster_c_total 1\n*\nmuster_c" HASH "_total 2\n"},
+        {TIMER "," NAMED("t"), "*\nmuster_t_count 4\n*\nmuster_t" HASH " 1\n"},
+        {NAMED("t_sum") "," TIMER, "*\nmuster_t_sum 1\n*\nmuster_t" HASH "_sum 2\n*"},
+        {GAUGE("1", "{\"a.b\":\"x\",\"a_b\":\"y\"}"), "*{a_b=\"x\",a_b" HASH "=\"y\"} 1\n"},
+        {GAUGE("1", "{\"a.b\":\"x\"}") "," GAUGE("2", "{\"a_b\":\"x\"}"),
+         "*{a_b=\"x\"} 1\n*{a_b" HASH "=\"x\"} 2\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        char *text = scrape(rows[i][0]);
+        EXPECT(fnmatch(rows[i][1], text, 0) == 0, "row %zu:\n%s", i, text);
+        free(text);
     }
 }
 
@@ -120,6 +150,7 @@ int main(void)
         cmocka_unit_test(statsd_lines_follow_their_dialect),
         cmocka_unit_test(statsd_datagrams_are_full_and_hold_whole_lines),
         cmocka_unit_test(prometheus_gets_families_totals_and_escaped_labels),
+        cmocka_unit_test(names_that_prometheus_would_confuse_are_told_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
