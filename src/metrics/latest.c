@@ -1,15 +1,20 @@
 #include "metrics/latest.h"
 
-void latest_add(json_t *table, const json_t *sample)
+#include "metrics/registry.h"
+
+bool latest_add(json_t *table, const json_t *sample)
 {
     const phrase series = sample_series(sample);
     json_t *kept = json_object_get(table, series.text);
     if (kept == NULL) {
+        if (sample_is(sample, "event") && json_object_size(table) >= REGISTRY_MAX_METRICS) {
+            return false;
+        }
         kept = json_pack("{ss ss so}", "name", json_text_at(sample, "name"), "type",
                          json_text_at(sample, "type"), "tags",
                          json_deep_copy(json_object_get(sample, "tags")));
         if (json_object_set_new(table, series.text, kept) != 0) {
-            return;
+            return false;
         }
     }
     if (sample_is(sample, "event")) {
@@ -24,4 +29,5 @@ void latest_add(json_t *table, const json_t *sample)
     } else {
         json_object_set_new(kept, "value", json_deep_copy(json_object_get(sample, "value")));
     }
+    return true;
 }

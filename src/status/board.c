@@ -28,12 +28,15 @@ static muster_status take(sink *base, delivery *given, muster_error *error)
     board *self = (board *)base;
     pthread_mutex_lock(&self->lock);
     for (size_t i = 0; i < json_array_size(given->samples); i++) {
-        latest_add(self->latest, json_array_get(given->samples, i));
+        given->lost += !latest_add(self->latest, json_array_get(given->samples, i));
         history_add(&self->history, json_array_get(given->samples, i));
     }
     pthread_mutex_unlock(&self->lock);
     json_array_clear(given->samples);
-    return MUSTER_OK;
+    return given->lost == 0 ? MUSTER_OK
+                            : FAIL(error, MUSTER_NO_MEMORY,
+                                   "events have too many different tags to count; put what varies "
+                                   "in their fields");
 }
 
 static void let_go(sink *base)

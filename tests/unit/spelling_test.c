@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "metrics/latest.h"
+#include "metrics/registry.h"
 #include "metrics/sink.h"
 
 #include <arpa/inet.h>
@@ -144,6 +145,23 @@ static void names_that_prometheus_would_confuse_are_told_apart(void **state)
     }
 }
 
+static void events_get_no_new_series_past_the_limit_but_metrics_do(void **state)
+{
+    json_t *table = json_object();
+    json_t *event = json_loads(EVENT, 0, NULL);
+    json_t *gauge = json_loads(NAMED("g"), 0, NULL);
+    for (size_t i = 0; i < REGISTRY_MAX_METRICS + 2; i++) {
+        const size_t id = i % (REGISTRY_MAX_METRICS + 1); /* The last is the first again. */
+        json_object_set_new(event, "tags", json_pack("{ss}", "id", text_hex(id).text));
+        EXPECT(latest_add(table, event) == (id < REGISTRY_MAX_METRICS), "event %zu", i);
+    }
+    assert_true(latest_add(table, gauge));
+    assert_int_equal(json_object_size(table), REGISTRY_MAX_METRICS + 1);
+    json_decref(gauge);
+    json_decref(event);
+    json_decref(table);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -151,6 +169,7 @@ int main(void)
         cmocka_unit_test(statsd_datagrams_are_full_and_hold_whole_lines),
         cmocka_unit_test(prometheus_gets_families_totals_and_escaped_labels),
         cmocka_unit_test(names_that_prometheus_would_confuse_are_told_apart),
+        cmocka_unit_test(events_get_no_new_series_past_the_limit_but_metrics_do),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
