@@ -74,10 +74,28 @@ static void merge_metric(metric *into, const json_t *sample)
     metric_add(into, json_count_at(sample, "total"));
 }
 
+static void make_way(json_t *tags, const char *key)
+{
+    json_t *own = json_object_get(tags, key);
+    if (own == NULL) {
+        return;
+    }
+    phrase other = {""};
+    text_append(other.text, sizeof other.text, "tag_%s", key);
+    while (json_object_get(tags, other.text) != NULL &&
+           strlen(other.text) + 1 < sizeof other.text) {
+        text_append(other.text, sizeof other.text, "_");
+    }
+    json_object_set(tags, other.text, own);
+}
+
 /* NULL unless the sample's own tags are an object of strings. */
 static json_t *joined_tags(const json_t *sample, const char *const *added)
 {
     json_t *tags = json_deep_copy(json_object_get(sample, "tags"));
+    for (size_t i = 0; added != NULL && added[i] != NULL; i += 2) {
+        make_way(tags, added[i]);
+    }
     bool is_sound = json_object_update_new(tags, registry_tags(added)) == 0;
     const char *key;
     const json_t *value;

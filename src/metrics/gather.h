@@ -11,7 +11,8 @@
  * nothing if nothing is new. It suits member_settings.measure. */
 void gather_export(registry *from, byte_array *out);
 
-/* Adds one export, with `tags` on every sample. What is malformed counts as dropped. */
+/* Adds one export, with `tags` on every sample. A tag of its own with one of those keys gets
+ * "tag_" in front. What is malformed counts as dropped. */
 void gather_merge(registry *into, const char *const *tags, span exported);
 
 #endif

@@ -181,7 +181,7 @@ static void gathered_counters_add_up_and_timers_keep_their_percentiles(void **st
     EXPECT_OK(registry_create(&member, &last_error));
     EXPECT_OK(registry_create(&whole, &last_error));
     for (uint64_t i = 1; i <= 100; i++) {
-        metric_add(registry_metric(member, METRIC_COUNTER, "rows", TAGS("member", "forged")), 3);
+        metric_add(registry_metric(member, METRIC_COUNTER, "rows", TAGS("member", "own")), 3);
         metric_time(registry_metric(member, METRIC_TIMER, "slice", NULL), i * NS_PER_MS);
         if (i % 25 == 0) {
             exported.count = 0;
@@ -198,6 +198,7 @@ static void gathered_counters_add_up_and_timers_keep_their_percentiles(void **st
     const json_t *timer = json_array_get(samples, 1);
     assert_int_equal(json_count_at(rows, "value"), 300);
     assert_string_equal(json_text_at(json_object_get(rows, "tags"), "member"), "w1");
+    assert_string_equal(json_text_at(json_object_get(rows, "tags"), "tag_member"), "own");
     assert_int_equal(json_count_at(timer, "count"), 100);
     assert_true(is_near(json_real_at(timer, "sum"), 5.05, 1e-9));
     assert_true(is_near(json_real_at(timer, "p90"), 0.09, 0.007));
