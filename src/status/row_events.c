@@ -11,7 +11,7 @@ typedef struct {
     registry *metrics;
     header_wishes wanted; /* The chosen columns, the time's, and the landmark. */
     timeline *by_thread;  /* A time for each row of its chunk. */
-    timeline *out;
+    timeline *out;        /* NULL if the times are not wanted. */
     int64_t newest;
     uint64_t unread;
 } pass;
@@ -52,7 +52,8 @@ static muster_status note_times(void *context, scan_chunk *chunk, muster_error *
 {
     pass *self = context;
     const timeline *times = &self->by_thread[chunk->thread];
-    for (size_t row = 0; self->plan->time != NULL && row < chunk->rows.count; row++) {
+    for (size_t row = 0; self->out != NULL && self->plan->time != NULL && row < chunk->rows.count;
+         row++) {
         self->unread += times->at[row] == TIMELINE_UNKNOWN && !chunk->rows.at[row].is_bad;
         self->newest = MAX(self->newest, times->at[row]);
         self->out->count = (chunk->first_row + row) / TIMELINE_STRIDE;
@@ -75,8 +76,9 @@ static muster_status run(pass *self, const input *from, muster_error *error)
     input lenient = *from;
     lenient.settings.skip_bad_rows = true;
     scan_totals totals;
-    TRY(scan_run(&lenient, &self->wanted,
-                 &(scan_sink){"sampling events", 0, self, read_chunk, note_times}, &totals, error));
+    const char *stage = plan->rate > 0 ? "sampling events" : "reading event columns";
+    TRY(scan_run(&lenient, &self->wanted, &(scan_sink){stage, 0, self, read_chunk, note_times},
+                 &totals, error));
     if (moment_is_like_day_number(self->newest)) {
         watcher_warn(from->settings.watcher,
                      "--event-time %s is read as seconds since 1970, but looks like a "

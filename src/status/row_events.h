@@ -16,13 +16,13 @@ typedef ARRAY(int64_t) timeline;
 typedef struct {
     double rate;
     const strings *columns;
-    const char *time; /* Or NULL. */
-    const char
-        *landmark; /* A column that the job itself reads, so that both find the same header. */
+    const char *time;     /* Or NULL. */
+    const char *landmark; /* A column that the job reads, so that both find the same header. */
 } row_events_plan;
 
 /* A column that is not there is MUSTER_INVALID. A row or a time that cannot be read is passed over:
- * watching changes nothing.  */
+ * watching changes nothing. `times` may be NULL; if not, they are --event-time's, and poor ones get
+ * a warning. */
 MUST_USE muster_status row_events_record(const input *from, const row_events_plan *plan,
                                          timeline *times, muster_error *error);
 

@@ -53,9 +53,7 @@ static muster_status read_training_rows(corpus *self, task *job, input *from, co
         .scope = ENCODE_WEIGHTS, .memory_bytes = memory_bytes, .directory = given->out};
     TRY(input_make_rereadable(from, given->out, error));
     TRY(survey_run(from, &wishes, parent, &self->schema, &plan.expected_rows, error));
-    const schema *found = &self->schema;
-    const char *landmark = found->label != NULL ? found->label : found->fields.at[0].name;
-    TRY(watching_read_rows(job, from, landmark, &self->times, error));
+    TRY(watching_check_rows(job, from, corpus_landmark(self), &self->times, error));
     return load(self, &self->joins, from, plan, &self->rows, error);
 }
 
@@ -181,10 +179,12 @@ muster_status corpus_read(corpus *self, task *job, const schema *parent, const s
                           uint64_t memory_bytes, muster_error *error)
 {
     TRY(read_joins(self, job, secret, error));
-    input train = {0};
     input valid = {0};
-    const muster_status status = read_files(self, job, &train, &valid, parent, memory_bytes, error);
-    input_close(&train);
+    const muster_status status =
+        read_files(self, job, &self->source, &valid, parent, memory_bytes, error);
+    if (!(job->options.sample_events > 0)) {
+        input_close(&self->source);
+    }
     input_close(&valid);
     return status;
 }
@@ -220,6 +220,11 @@ muster_status corpus_divide(corpus *self, task *job, muster_error *error)
     return check_validation(self, job->threads, error);
 }
 
+const char *corpus_landmark(const corpus *self)
+{
+    return self->schema.label != NULL ? self->schema.label : self->schema.fields.at[0].name;
+}
+
 uint64_t corpus_resident_bytes(const corpus *self)
 {
     return dataset_resident_bytes(&self->rows) + dataset_resident_bytes(&self->valid_rows);
@@ -236,6 +241,7 @@ void corpus_free(corpus *self)
 {
     joined_input_free(&self->joins);
     joined_input_free(&self->valid_joins);
+    input_close(&self->source);
     schema_free(&self->schema);
     dataset_free(&self->rows);
     dataset_free(&self->valid_rows);

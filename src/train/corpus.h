@@ -17,6 +17,7 @@ typedef struct {
     dataset rows;
     dataset valid_rows; /* From --valid. */
     timeline times;     /* Of `rows`, with --event-time. */
+    input source; /* Of `rows`. With --sample-events it stays open, and may be closed early. */
     row_set train;
     row_set valid;
     uint64_t train_count;
@@ -34,6 +35,9 @@ MUST_USE muster_status corpus_read(corpus *self, task *job, const schema *parent
 
 /* Sets the validation rows aside, and weighs the rest. */
 MUST_USE muster_status corpus_divide(corpus *self, task *job, muster_error *error);
+
+/* A column that every training file has. */
+const char *corpus_landmark(const corpus *self);
 
 /* Bytes of rows that are in memory. */
 uint64_t corpus_resident_bytes(const corpus *self);

@@ -92,7 +92,7 @@ static muster_status watch_rows(joiner *self, muster_error *error)
     }
     timeline times = {0};
     const muster_status status =
-        watching_read_rows(self->job, &self->input, given->id, &times, error);
+        watching_check_rows(self->job, &self->input, given->id, &times, error);
     const int64_t newest = timeline_at(&times, UINT64_MAX);
     if (newest != TIMELINE_UNKNOWN) {
         publisher_set_event_time(monitor_publisher(self->monitor), newest);
@@ -242,6 +242,7 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
     }
     TRY(claim_take(&self->owner, self->directory, generation, error));
     monitor_begin(self->monitor, &self->owner, "", 0);
+    watching_sample_rows(self->monitor, job, &self->input, given->id);
     return join_with_peer(self, max_bytes, error);
 }
 

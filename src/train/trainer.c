@@ -153,7 +153,6 @@ static muster_status take_start(trainer *self, muster_error *error)
  * other settings, and keeps its id in run.json. */
 static muster_status name_history(const trainer *self, phrase *id, muster_error *error)
 {
-
     char *identity = json_dumps(self->loop.identity, JSON_SORT_KEYS);
     if (identity == NULL) {
         return FAIL_MEMORY(error);
@@ -185,7 +184,12 @@ static muster_status begin_watching(trainer *self, muster_error *error)
         TRY(name_history(self, &id, error));
         show_settings(self);
         monitor_begin(self->monitor, &self->owner, id.text, self->start.step);
+        if (self->start.step == 0) {
+            watching_sample_rows(self->monitor, self->job, &self->data.source,
+                                 corpus_landmark(&self->data));
+        }
     }
+    input_close(&self->data.source);
     self->meters = (meters){self->job,
                             monitor_publisher(self->monitor),
                             &self->data,

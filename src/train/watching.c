@@ -50,13 +50,29 @@ void watching_show_settings(monitor *self, const task *job, json_t *resolved)
     monitor_show(self, "settings", rows);
 }
 
-muster_status watching_read_rows(const task *job, const input *from, const char *landmark,
-                                 timeline *times, muster_error *error)
+muster_status watching_check_rows(const task *job, const input *from, const char *landmark,
+                                  timeline *times, muster_error *error)
+{
+    const options *given = &job->options;
+    const row_events_plan plan = {0, &given->event_columns, given->event_time, landmark};
+    return plan.time != NULL || (given->sample_events > 0 && plan.columns->count > 0)
+               ? row_events_record(from, &plan, times, error)
+               : MUSTER_OK;
+}
+
+void watching_sample_rows(monitor *self, task *job, const input *from, const char *landmark)
 {
     const options *given = &job->options;
     const row_events_plan plan = {given->sample_events, &given->event_columns,
                                   given->event_time != NULL ? given->event_time : given->time,
                                   landmark};
-    return plan.rate > 0 || given->event_time != NULL ? row_events_record(from, &plan, times, error)
-                                                      : MUSTER_OK;
+    if (!(plan.rate > 0)) {
+        return;
+    }
+    muster_error error;
+    const muster_status status = row_events_record(from, &plan, NULL, &error);
+    if (status != MUSTER_OK && status != MUSTER_STOPPED) {
+        watcher_warn(&job->watcher, "--sample-events: %s; the run goes on", error.text);
+    }
+    publisher_publish(monitor_publisher(self));
 }

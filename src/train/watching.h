@@ -14,8 +14,13 @@ MUST_USE muster_status watching_open(task *job, const char *command, monitor **o
  * flag name, or NULL. */
 void watching_show_settings(monitor *self, const task *job, json_t *resolved);
 
-/* Reads the input once more if --sample-events or --event-time asks for that. */
-MUST_USE muster_status watching_read_rows(const task *job, const input *from, const char *landmark,
-                                          timeline *times, muster_error *error);
+/* Reads the input once more if --event-time or --event-columns names a column, so that a wrong one
+ * is refused before the run is touched. */
+MUST_USE muster_status watching_check_rows(const task *job, const input *from, const char *landmark,
+                                           timeline *times, muster_error *error);
+
+/* Reads it again for --sample-events. Call it after monitor_begin(), when sinks know the run and
+ * take what they get. A failure is only a warning, and a stop is left for the caller to find. */
+void watching_sample_rows(monitor *self, task *job, const input *from, const char *landmark);
 
 #endif

@@ -102,6 +102,29 @@ def test_sampled_events_carry_their_time_and_only_the_cells_that_were_asked_for(
     assert model_bytes(out) == model_bytes(tmp_path / "unwatched")
 
 
+def test_rows_are_sampled_once_in_a_run_even_from_standard_input(clicks, tmp_path):
+    words = train_words("-", tmp_path, "--model", "lr", "--sample-events", 0.05)
+    found = []
+    for steps in (2, 4):
+        run(*words, "--max-steps", steps, input=clicks.read_bytes())
+        samples = samples_in(tmp_path)
+        found.append(select(samples, "row"))
+    assert found[0] == found[1] != []
+    assert samples.index(select(samples, "start")[0]) < samples.index(found[0][0])
+
+
+def test_a_join_samples_rows_with_their_time_and_blames_no_flag_that_is_absent(tmp_path, start):
+    with Pair(tmp_path, start) as pair:
+        rows = [["id", "day"], *([f"u{i}", 47000 + i] for i in range(9))]
+        pair.write(rows, rows)
+        flags = [*PLAIN, "--time", "day", "--within", "1h", "--sample-events", 1]
+        started = pair.start_both(*flags)
+        finish(started)
+    assert "--event-time" not in started["leader"].log()
+    events = select(samples_in(pair.out("leader")), "row")
+    assert ["event_time" in it["fields"] for it in events] == [True] * 9
+
+
 def test_event_time_follows_the_rows_in_their_order(tmp_path):
     data = write_awkward(tmp_path / "data.csv", 40 * 1024)
     flags = ["--model", "lr", "--epochs", 1, "--batch", 1024, "--eval-every", 10, "--no-shuffle"]
@@ -280,7 +303,17 @@ def test_two_parties_measure_their_waits_and_only_the_label_holder_has_scores(tm
     with Pair(tmp_path, start) as pair:
         pair.write(*overlapping(3000))
         pair.join(*PLAIN)
-        flags = ["--key", pair.key, "--model", "lr", "--epochs", 2, "--json"]
+        flags = [
+            "--key",
+            pair.key,
+            "--model",
+            "lr",
+            "--epochs",
+            2,
+            "--json",
+            "--sample-events",
+            0.1,
+        ]
         address, outs = f"127.0.0.1:{pair.port}", [tmp_path / "holder", tmp_path / "other"]
         started = [
             start(*train_words(pair.out("leader"), outs[0], "--listen", address, *flags)),
@@ -293,4 +326,5 @@ def test_two_parties_measure_their_waits_and_only_the_label_holder_has_scores(tm
         assert total(samples, "phase_seconds", "sum", phase="peer") > 0
         assert last_value(samples, "durable_index", side="peer") == result["steps"]
         assert last_value(samples, "bridge_sent") > result["steps"]
+        assert select(samples, "row")
         assert bool(select(samples, "auc")) == ("plots" in report_state(out)) == (out == outs[0])
