@@ -17,6 +17,7 @@ typedef struct {
     const plan *plan;
     json_t *identity;
     const claim *owner;
+    hub *hub; /* Is told what the loop waits for. */
     meters *meters;
     partner *partner; /* Or NULL. */
     schedule schedule;

@@ -49,13 +49,15 @@ static muster_status write_and_go_on(loop *self, manifest *draft, size_t keep, m
     return status;
 }
 
-muster_status loop_save(loop *self, bool goes_on, muster_error *error)
+static muster_status save(loop *self, bool goes_on, muster_error *error)
 {
+    hub_set_activity(self->hub, "the checkpoint to be committed");
     TRY(committer_finish(&self->committer, error));
     if (self->saved_step == self->step) {
         return MUSTER_OK;
     }
     TRY(loop_drain(self, error));
+    hub_set_activity(self->hub, "the checkpoint to be written");
     const uint64_t start_ns = clock_ns();
     manifest draft = {.step = self->step, .best_step = self->stopping.best_step};
     TRY(checkpoint_begin(self->owner, &draft, error));
@@ -74,12 +76,20 @@ muster_status loop_save(loop *self, bool goes_on, muster_error *error)
     if (self->partner != NULL) {
         /* The grace begins anew, since saving may have used it up. */
         bridge_set_stop_grace(self->partner->exchange.bridge, LOOP_STOP_GRACE_MS);
+        hub_set_activity(self->hub, "the other party");
         TRY(generation_confirm(&self->partner->exchange, self->owner, &draft, keep, error));
     }
     self->saved_step = self->step;
     self->saved_at_ns = clock_ns();
     meters_record_checkpoint(self->meters, self->step, self->saved_at_ns - start_ns);
     return MUSTER_OK;
+}
+
+muster_status loop_save(loop *self, bool goes_on, muster_error *error)
+{
+    const muster_status status = save(self, goes_on, error);
+    hub_set_activity(self->hub, "nothing: it is training");
+    return status;
 }
 
 bool loop_is_save_due(const loop *self)

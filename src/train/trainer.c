@@ -27,6 +27,7 @@ muster_status trainer_take_directory(trainer *self, uint64_t probed, muster_erro
     cluster_gather(&settings, self->job->watcher.metrics);
     TRY(claim_take(&self->owner, self->run, probed, error));
     TRY(hub_open(&settings, &self->hub, error));
+    self->loop.hub = self->hub;
     hub_set_activity(self->hub, "its input to be read");
     monitor_attach(self->monitor, SOURCE_CLUSTER,
                    cluster_source(self->hub, self->layout.is_cluster));

@@ -11,7 +11,7 @@ from endless import Run
 from harness import ROOT, run, train, wait_until
 from parties import Pair, finish, table
 from runs import EVERY_ROW
-from watching import HTTP, MARKUP, OFTEN, SYNTAX, own_file, page_url, write_awkward
+from watching import HTTP, MARKUP, OFTEN, SYNTAX, own_file, page_url, report_state, write_awkward
 
 from cluster import freeze, thaw
 
@@ -66,6 +66,21 @@ def test_the_report_of_one_step_without_validation_has_no_empty_charts(browser, 
     open_report(browser, tmp_path)
     assert "loss" in browser.cards()
     assert not browser.cards() & {"roc", "calibration", "link", "join"}
+
+
+def test_findings_name_only_real_waits_and_real_shares(browser, clicks, tmp_path):
+    train(clicks, tmp_path, "--max-steps", 1, *EVERY_ROW)
+    open_report(browser, tmp_path)
+    state = report_state(tmp_path)
+
+    def found(**changes):
+        return browser.evaluate(f"findings({json.dumps(state | changes)}).join()")
+
+    stuck = {"state": "running", "progress": state["progress"] | {"idle_seconds": 9}}
+    assert "waiting for a worker" in found(**stuck, members=[{"waiting_for": "a worker"}])
+    assert "cores busy" in found(**stuck, members=[{"waiting_for": "nothing: it is training"}])
+    assert "--checkpoint-every" in found(spent={"checkpoints": 20})
+    assert not found(spent={"checkpoints": 20}, command="run")
 
 
 def test_the_report_of_a_failed_run_says_why(browser, clicks, tmp_path):

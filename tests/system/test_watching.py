@@ -12,7 +12,7 @@ import pytest
 from endless import Run, wait_for_log
 from harness import ROOT, model_bytes, run, train, wait_until, write_csv
 from parties import PLAIN, Pair, finish, overlapping
-from runs import EVERY_ROW, newest_step, train_words
+from runs import ENDLESS, EVERY_ROW, newest_step, train_words
 from watching import (
     HTTP,
     MARKUP,
@@ -211,6 +211,18 @@ def test_a_finished_run_that_lost_its_report_gets_it_back_from_its_metrics(click
     assert after["curves"]["valid_auc"] == before["curves"]["valid_auc"] != []
     assert after["plots"] == before["plots"]
     assert (tmp_path / "metrics.jsonl").read_text() == lines
+
+
+def test_one_process_says_when_it_waits_for_its_disk(clicks, tmp_path, start):
+    endless = Run(clicks, tmp_path)
+    flags = ["--model", "lr", "--batch", 8, "--checkpoint-every", "1steps", *EVERY_ROW, *ENDLESS]
+    url = page_url(start(*train_words(clicks, endless.out, *flags, *HTTP)))
+
+    def is_saving(state):
+        return any("checkpoint" in it["waiting_for"] for it in state.get("members", []))
+
+    wait_for_state(url, is_saving, "a wait for a checkpoint")
+    endless.stop()
 
 
 def test_a_full_disk_under_the_metrics_costs_one_warning(clicks, tmp_path):

@@ -78,10 +78,10 @@ const throughputCard = ({ curves, checkpoints, messages, seconds }) =>
   });
 
 /** @type {Card} */
-function timeCard({ spent }) {
+function timeCard(state) {
   /** @type {Record<string, string>} */
   const names = { feed: "ordering rows", dedupe: "finding distinct ids", peer: "waiting for the other party" };
-  const parts = Object.entries(spent).filter(([, seconds]) => seconds > 0);
+  const parts = Object.entries(timeSpent(state)).filter(([, seconds]) => seconds > 0);
   const total = parts.reduce((sum, [, seconds]) => sum + seconds, 0);
   return titled("Where time goes", table(["", "", "#share", "#time"], parts.map(([purpose, seconds]) =>
     [names[purpose] ?? purpose, bar(seconds / total), percent(seconds / total), duration(seconds)])));

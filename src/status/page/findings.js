@@ -46,6 +46,12 @@ const seriesOf = (state, name, tags = {}) =>
 /** @type {(state: State, name: string, tags?: Record<string, string>) => number | undefined} */
 const valueOf = (state, name, tags) => seriesOf(state, name, tags)[0]?.value ?? undefined;
 
+/**
+ * Of a program of the user's only the checkpoints are timed, and they are not the whole.
+ * @type {(state: State) => Record<string, number>}
+ */
+const timeSpent = ({ command, spent }) => (command === "run" ? {} : spent);
+
 /** @typedef {(state: State) => string[]} Finder */
 
 /** @type {Finder} */
@@ -62,7 +68,7 @@ function findStall(state) {
   }
   const wish = members?.[0]?.waiting_for;
   const cores = valueOf(state, "busy_cores", { member: "coordinator" }) ?? 0;
-  const cause = wish
+  const cause = wish && !wish.startsWith("nothing")
     ? `The coordinator is waiting for ${wish}.`
     : `The process keeps ${cores.toFixed(1)} cores busy.`;
   const isMeasured = state.command !== "run"; // A program of the user's reports no progress.
@@ -86,7 +92,8 @@ function findSlowWorkers(state) {
 }
 
 /** @type {Finder} */
-function findOverhead({ spent }) {
+function findOverhead(state) {
+  const spent = timeSpent(state);
   const total = Object.values(spent).reduce((sum, seconds) => sum + seconds, 0);
   const advice = { checkpoints: "--checkpoint-every", validation: "--eval-every" };
   return Object.entries(advice)
