@@ -7,6 +7,7 @@ void loop_show_epoch(loop *self)
 {
     const tally trained = self->meters->since_report;
     const bool has_validated = self->validated_step == self->step;
+    meters_write(self->meters, self->step, true); /* With no rows, a validation may yet be new. */
     if (trained.rows == 0) {
         return;
     }
@@ -21,7 +22,6 @@ void loop_show_epoch(loop *self)
                             "rows_per_second",
                             json_figure((double)trained.rows * 1e9 / (double)trained.duration_ns),
                             "best", self->stopping.best_step == self->step));
-    meters_write(self->meters, self->step, true);
 }
 
 void loop_show_progress(const loop *self)

@@ -202,6 +202,26 @@ def test_after_a_rollback_and_a_kill_the_curves_are_whole_and_have_no_step_twice
     assert marks[-1] == f"resumed from step {saved:,}"
 
 
+def test_a_validation_that_a_stop_cut_short_is_published_at_its_own_step(clicks, tmp_path, start):
+    flags = ["--model", "lr", "--slice", 8, "--holdout", 0.9, "--eval-every", 1, *ENDLESS]
+    words = train_words(clicks, tmp_path / "run", *flags, "--threads", 1)
+
+    def stop_while_validating():
+        process = start(*words, "--fresh")
+        wait_for_log(process, "train logloss")
+        process.terminate()
+        process.finish(143)
+        step = newest_step(tmp_path / "run")
+        return not any(it["step"] == step for it in validations()) and step
+
+    def validations():
+        return select(samples_in(tmp_path / "run"), "auc", split="valid")
+
+    saved = wait_until(stop_while_validating, "a stop in a validation")
+    run(*words, "--max-steps", saved + 2)
+    assert [it["step"] for it in validations()] == list(range(1, saved + 3))
+
+
 def test_a_finished_run_that_lost_its_report_gets_it_back_from_its_metrics(clicks, tmp_path):
     train(clicks, tmp_path, "--model", "lr")
     before, lines = report_state(tmp_path), (tmp_path / "metrics.jsonl").read_text()
