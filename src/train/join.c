@@ -221,7 +221,6 @@ static muster_status run(joiner *self, json_t **manifest, muster_error *error)
                     error->text);
     }
     self->had_committed = *manifest != NULL;
-    self->standing.must_replace = given->fresh;
     const bool is_finished = self->had_committed && !path_exists(self->work.text);
     if (!is_finished) { /* Before reading, so that a peer that is waiting sees life. */
         TRY(link_open(job, self->had_committed, &self->bridge, error));
@@ -251,7 +250,10 @@ muster_status command_join(task *job, muster_error *error)
     TRY(check_options(&job->options, error));
     const char *directory = job->options.out;
     const bool existed = path_exists(directory);
-    joiner self = {.job = job, .directory = directory, .work = path_join(directory, JOINED_WORK)};
+    joiner self = {.job = job,
+                   .directory = directory,
+                   .work = path_join(directory, JOINED_WORK),
+                   .standing = {.must_replace = job->options.fresh}};
     json_t *manifest = NULL;
     const muster_status status = run(&self, &manifest, error);
     monitor_detach(self.monitor, SOURCE_LINK);
@@ -267,6 +269,9 @@ muster_status command_join(task *job, muster_error *error)
     if (!existed && status != MUSTER_OK) {
         rmdir(directory); /* Succeeds only if nothing was put there. */
     }
-    return status == MUSTER_STOPPED ? FAIL(error, status, "stopped; run the same command to go on")
-                                    : status;
+    const bool has_replaced = job->options.fresh && !self.standing.must_replace;
+    return status == MUSTER_STOPPED
+               ? FAIL(error, status, "stopped; run the same command%s to go on",
+                      has_replaced ? " without --fresh" : "")
+               : status;
 }

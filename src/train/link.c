@@ -1,5 +1,6 @@
 #include "train/link.h"
 
+/* The other party's restarts count too, so this party's --max-restarts has no say. */
 #define MAX_RESTARTS 100
 
 muster_status link_check_options(options *given, muster_error *error)

@@ -30,6 +30,12 @@ static muster_status roll_back(loop *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* --fresh would discard the checkpoint. */
+static const char *same_command(const loop *self)
+{
+    return self->job->options.fresh ? "the same command without --fresh" : "the same command";
+}
+
 static muster_status stop(loop *self, muster_error *error)
 {
     const muster_status status = loop_save(self, false, error);
@@ -37,12 +43,13 @@ static muster_status stop(loop *self, muster_error *error)
         status != MUSTER_TIMEOUT) {
         return status;
     }
+    if (status == MUSTER_OK) {
+        return FAIL(error, MUSTER_STOPPED, "stopped and saved at step %" PRIu64 "; run %s to go on",
+                    self->saved_step, same_command(self));
+    }
     return FAIL(error, MUSTER_STOPPED,
-                status == MUSTER_OK ? "stopped and saved at step %" PRIu64
-                                      "; run the same command to go on"
-                                    : "stopped with too few members left to save; the same command "
-                                      "goes on from step %" PRIu64,
-                self->saved_step);
+                "stopped with too few members left to save; %s goes on from step %" PRIu64,
+                same_command(self), self->saved_step);
 }
 
 /* The servers are still there, so the steps so far need not be lost. Batches that are applied on
@@ -53,8 +60,8 @@ static muster_status give_up(loop *self, muster_error *error)
     if (self->crew->drain == NULL && loop_save(self, false, &unsaved) != MUSTER_OK) {
         watcher_warn(&self->job->watcher, "cannot save: %s", unsaved.text);
     }
-    return FAIL(error, MUSTER_TIMEOUT, "%s; the same command goes on from step %" PRIu64,
-                error->text, self->saved_step);
+    return FAIL(error, MUSTER_TIMEOUT, "%s; %s goes on from step %" PRIu64, error->text,
+                same_command(self), self->saved_step);
 }
 
 static muster_status run_with_partner(loop *self, muster_error *error)

@@ -211,6 +211,7 @@ def test_a_validation_that_a_stop_cut_short_is_published_at_its_own_step(clicks,
         wait_for_log(process, "train logloss")
         process.terminate()
         process.finish(143)
+        assert "run the same command without --fresh to go on" in process.log()
         step = newest_step(tmp_path / "run")
         return not any(it["step"] == step for it in validations()) and step
 
