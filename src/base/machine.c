@@ -7,23 +7,25 @@
 #include <unistd.h>
 #include <uv.h>
 
-/* The lowest limit in a file of this process's version 2 control group and of those above it, which
- * libuv 1.44 does not read. A second number in the file is a period, and divides the first. */
-static uint64_t group_limit(const char *name)
+/* libuv 1.44 does not read these. */
+uint64_t machine_group_limit(const char *root, const char *name)
 {
     uint64_t lowest = UINT64_MAX;
     char line[1024] = "";
-    FILE *groups = fopen("/proc/self/cgroup", "re");
+    char text[2 * sizeof line];
+    snprintf(text, sizeof text, "%s/proc/self/cgroup", root);
+    FILE *groups = fopen(text, "re");
     if (groups == NULL) {
         return lowest;
     }
-    while (fgets(line, sizeof line, groups) != NULL && strncmp(line, "0::", 3) != 0) {
+    bool is_found = false;
+    while (!is_found && fgets(line, sizeof line, groups) != NULL) {
+        is_found = strncmp(line, "0::", 3) == 0;
     }
     fclose(groups);
-    for (char *end = strchr(line, '\n'); end != NULL; end = strrchr(line, '/')) {
+    for (char *end = is_found ? strchr(line, '\n') : NULL; end != NULL; end = strrchr(line, '/')) {
         *end = '\0';
-        char text[sizeof line + 64];
-        snprintf(text, sizeof text, "/sys/fs/cgroup%s/%s", line + 3, name);
+        snprintf(text, sizeof text, "%s/sys/fs/cgroup%s/%s", root, line + 3, name);
         FILE *limit = fopen(text, "re");
         if (limit != NULL) {
             char *rest = text;
@@ -38,7 +40,7 @@ static uint64_t group_limit(const char *name)
 
 size_t machine_cores(void)
 {
-    const uint64_t quota = group_limit("cpu.max");
+    const uint64_t quota = machine_group_limit("", "cpu.max");
     const size_t cores = uv_available_parallelism();
     return MIN(cores, quota);
 }
@@ -47,7 +49,7 @@ uint64_t machine_memory(void)
 {
     struct rlimit space = {.rlim_cur = RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &space);
-    const uint64_t limits[] = {uv_get_constrained_memory(), group_limit("memory.max"),
+    const uint64_t limits[] = {uv_get_constrained_memory(), machine_group_limit("", "memory.max"),
                                space.rlim_cur};
     uint64_t bytes = uv_get_total_memory();
     for (size_t i = 0; i < COUNT_OF(limits); i++) {
