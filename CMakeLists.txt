@@ -62,9 +62,9 @@ file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/kernel/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mbmi")
   set_source_files_properties(src/kernel/avx512.c PROPERTIES COMPILE_OPTIONS
-                              "-mavx512f;-mavx512bw;-mfma;-mbmi")
+                              "-mavx512f;-mavx512bw;-mavx512dq;-mfma;-mbmi")
   set_source_files_properties(src/kernel/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
-                              "-mavx512f;-mavx512bw;-mavx512bf16;-mfma;-mbmi")
+                              "-mavx512f;-mavx512bw;-mavx512dq;-mavx512bf16;-mfma;-mbmi")
 else()
   list(FILTER sources EXCLUDE REGEX "kernel/avx")
 endif()

@@ -11,7 +11,7 @@ static bool is_space(char byte)
     return byte == ' ' || (byte >= '\t' && byte <= '\r');
 }
 
-span cell_trim(span text)
+span cell_trim_slowly(span text)
 {
     const char *first = text.data;
     const char *end = text.data + text.size;

@@ -12,8 +12,17 @@ typedef enum {
     LABEL_UNKNOWN,
 } cell_label;
 
+span cell_trim_slowly(span text);
+
 /* Without ASCII white space and no-break spaces at either end. */
-span cell_trim(span text);
+static inline span cell_trim(span text)
+{
+    /* Bytes outside ASCII are negative here. */
+    return text.size > 0 && (signed char)text.data[0] > ' ' &&
+                   (signed char)text.data[text.size - 1] > ' '
+               ? text
+               : cell_trim_slowly(text);
+}
 
 /* The functions below take trimmed text. */
 

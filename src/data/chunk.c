@@ -9,12 +9,6 @@ span scan_content(scan_chunk *chunk, size_t row, size_t column)
     return csv_unquote(scan_raw(chunk, row, column), chunk->unquoted.at);
 }
 
-span scan_text(scan_chunk *chunk, size_t row, size_t column)
-{
-    const span raw = scan_raw(chunk, row, column);
-    return cell_trim(chunk->table.has_quote ? csv_unquote(raw, chunk->unquoted.at) : raw);
-}
-
 static uint64_t line_of(const scan_chunk *chunk, size_t cell)
 {
     const span before = {chunk->table.text, (uint32_t)(chunk->table.bounds.at[cell] + 1)};
@@ -101,7 +95,7 @@ muster_status chunk_list_rows(scan_chunk *chunk, const kernel *loops, muster_err
     const csv_table *table = &chunk->table;
     const span text = {chunk->read.text.at, chunk->read.text.count};
     TRY(csv_split(&chunk->table, text, chunk->file.dialect, loops, error));
-    TRY(ARRAY_RESERVE(&chunk->unquoted, text.size, error));
+    TRY(ARRAY_RESERVE(&chunk->unquoted, text.size + CSV_SLACK, error));
     TRY(ARRAY_RESERVE(&chunk->rows, table->ends.count, error));
     size_t next_flaw = 0;
     for (size_t row = 0; row < table->ends.count; row++) {

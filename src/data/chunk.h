@@ -58,9 +58,15 @@ static inline span scan_raw(const scan_chunk *chunk, size_t row, size_t column)
     return csv_raw(&chunk->table, chunk->rows.at[row].first_cell + chunk->positions.at[column], 1);
 }
 
-/* The same without its quotes, and then without spaces around it. Valid until the next call. */
+/* The same without its quotes, and then without spaces around it. Valid until the next call.
+ * CSV_SLACK bytes may be read from the start of either. */
 span scan_content(scan_chunk *chunk, size_t row, size_t column);
-span scan_text(scan_chunk *chunk, size_t row, size_t column);
+
+static inline span scan_text(scan_chunk *chunk, size_t row, size_t column)
+{
+    return cell_trim(chunk->table.has_quote ? scan_content(chunk, row, column)
+                                            : scan_raw(chunk, row, column));
+}
 
 /* Fails with the file, line and wanted column in front of the cause. */
 PRINTF_LIKE(5)

@@ -76,6 +76,7 @@ muster_status csv_split(csv_table *self, span text, csv_dialect dialect, const k
     loops->find(text.data, text.size, dialect.separator, dialect.newline, &found);
 
     self->text = text.data;
+    self->loops = loops;
     self->ends.count = self->newlines = found.line_count;
     self->flaws.count = 0;
     self->has_quote = found.has_quote;

@@ -29,8 +29,9 @@ typedef struct {
 /* Starts as all zeros, and can be reused. */
 typedef struct {
     const char *text;
-    u32_array bounds; /* Cell i lies between offsets i and i + 1. The first is -1. */
-    u32_array ends;   /* The last cell of each row. */
+    const kernel *loops; /* That split it. */
+    u32_array bounds;    /* Cell i lies between offsets i and i + 1. The first is -1. */
+    u32_array ends;      /* The last cell of each row. */
     ARRAY(csv_flaw) flaws;
     size_t newlines; /* Those inside quotes too. */
     bool has_quote;

@@ -1,57 +1,6 @@
 #include "data/encode.h"
 
-#include "base/hash.h"
-#include "data/spelling.h"
-
-#include <stdio.h>
-
-#define ROWS_AT_ONCE ((size_t)128)
-#define SMALL_COUNTS 1024
-
-struct field_coder {
-    const field *field;
-    field_kind kind;
-    uint64_t seed;
-    uint64_t missing_key;
-    uint8_t small_bins[SMALL_COUNTS];        /* Most numbers in a click log are small counts. */
-    uint64_t bin_keys[SCHEMA_MAX_EDGES + 2]; /* That of a missing number, then the bins'. */
-};
-
-static inline uint64_t key_of(const field_coder *coder, span text)
-{
-    return XXH3_64bits_withSeed(text.data, text.size, coder->seed);
-}
-
-static size_t bin_of(const field *of, double value)
-{
-    if (of->edge_count == 0) {
-        return 0;
-    }
-    size_t low = 0;
-    for (size_t count = of->edge_count; count > 1; count -= count / 2) {
-        low += (of->edges[low + count / 2 - 1] <= value) * (count / 2);
-    }
-    return low + (of->edges[low] <= value);
-}
-
-static void prepare_coder(field_coder *coder, const field *of)
-{
-    coder->field = of;
-    coder->kind = of->kind;
-    coder->seed = XXH3_64bits(of->name, strlen(of->name));
-    coder->missing_key = coder->bin_keys[0] = key_of(coder, span_of(""));
-    if (of->kind != FIELD_NUMBER) {
-        return;
-    }
-    for (size_t bin = 0; bin <= of->edge_count; bin++) {
-        char digits[24];
-        snprintf(digits, sizeof digits, "%zu", bin);
-        coder->bin_keys[1 + bin] = key_of(coder, span_of(digits));
-    }
-    for (size_t count = 0; count < SMALL_COUNTS; count++) {
-        coder->small_bins[count] = (uint8_t)bin_of(of, (double)count);
-    }
-}
+#include "data/shortcut.h"
 
 muster_status encoder_open(encoder *self, const schema *layout, encode_scope scope,
                            const strings *extras, muster_error *error)
@@ -66,7 +15,7 @@ muster_status encoder_open(encoder *self, const schema *layout, encode_scope sco
     strings *names = &self->wanted.names;
     TRY(ALLOCATE(&self->coders, count, error));
     for (size_t i = 0; i < count; i++) {
-        prepare_coder(&self->coders[i], &layout->fields.at[i]);
+        coder_prepare(&self->coders[i], &layout->fields.at[i]);
         TRY(strings_add(names, span_of(layout->fields.at[i].name), error));
     }
     for (size_t i = 0; extras != NULL && i < extras->count; i++) {
@@ -141,8 +90,7 @@ static muster_status read_number(const field_coder *coder, scan_chunk *chunk, si
         return scan_fail_ambiguous(chunk, row, column, error);
     }
     if (read.kind != NUMBER_TEXT) {
-        *key =
-            coder->bin_keys[read.kind == NUMBER_VALID ? 1 + bin_of(coder->field, read.value) : 0];
+        *key = read.kind == NUMBER_VALID ? coder_number_key(coder, read.value) : coder->missing_key;
         return MUSTER_OK;
     }
     return scan_skip(chunk, row,
@@ -157,7 +105,7 @@ static muster_status read_category(const field_coder *coder, span text, byte_arr
                                    uint64_t *key, muster_error *error)
 {
     TRY(cell_category(&text, scratch, error));
-    *key = key_of(coder, text);
+    *key = coder_text_key(coder, text);
     return MUSTER_OK;
 }
 
@@ -212,7 +160,7 @@ static muster_status read_cell(const field_coder *coder, span text, encoded *out
         return read_category(coder, text, &out->scratch, key, error);
     }
     const numeral read = number_read(text, STYLE_POINT);
-    *key = coder->bin_keys[read.kind == NUMBER_VALID ? 1 + bin_of(coder->field, read.value) : 0];
+    *key = read.kind == NUMBER_VALID ? coder_number_key(coder, read.value) : coder->missing_key;
     return read.kind != NUMBER_TEXT
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID, "column \"%s\": expected a number, found \"%s\"", name,
@@ -232,79 +180,6 @@ muster_status encoder_cells(const encoder *self, const char *const *cells, encod
     return MUSTER_OK;
 }
 
-/* Cells of the usual sort are done first, a column at a time, in short loops whose branches are
- * easy to predict. Any other cell is left as UNUSUAL for the readers above, which give the same key
- * if a real one happens to be that too. */
-#define UNUSUAL 0
-
-/* Some rows of one column, and where their keys go. */
-typedef struct {
-    const char *text;
-    const uint32_t *bounds;
-    const scan_row *rows;
-    size_t count;
-    uint64_t *keys;
-    size_t stride;
-    char *has_unusual; /* For each row. */
-} column_part;
-
-static inline span part_cell(const column_part *part, size_t row)
-{
-    const uint32_t *bound = part->bounds + part->rows[row].first_cell;
-    return (span){part->text + (uint32_t)(bound[0] + 1), bound[1] - bound[0] - 1};
-}
-
-/* Whether cell_category() would leave an ASCII cell of two or more bytes, without quotes, as it is,
- * unless it spells "missing" or spelling_may_vary(). May wrongly say no. */
-static inline bool is_bare(span raw)
-{
-    /* One test for the endings ",0" to "00", since a last digit alone cannot be predicted. */
-    uint16_t ending;
-    memcpy(&ending, raw.data + raw.size - 2, sizeof ending);
-    return (uint16_t)(ending - ('0' << 8 | ',')) > '0' - ',' && ending >> 8 > ' ' &&
-           raw.data[0] > ' ';
-}
-
-__attribute__((flatten, noinline)) static void hash_column(const field_coder *coder,
-                                                           column_part part)
-{
-    const uint64_t seed = coder->seed;
-    for (size_t row = 0; row < part.count; row++) {
-        const span raw = part_cell(&part, row);
-        uint64_t *key = &part.keys[row * part.stride];
-        if (raw.size > 5 && raw.size <= 8 && is_bare(raw)) { /* Lets the hash skip its own tests. */
-            *key = XXH3_64bits_withSeed(raw.data, raw.size, seed);
-        } else if (raw.size == 0) {
-            *key = coder->missing_key;
-        } else if (raw.size == 1
-                       ? raw.data[0] > ' '
-                       : is_bare(raw) && !cell_is_missing(raw) && !spelling_may_vary(raw)) {
-            *key = key_of(coder, raw);
-        } else {
-            *key = UNUSUAL;
-            part.has_unusual[row] = true;
-        }
-    }
-}
-
-__attribute__((noinline)) static void bin_column(const field_coder *coder, column_part part)
-{
-    for (size_t row = 0; row < part.count; row++) {
-        const span raw = part_cell(&part, row);
-        uint64_t *key = &part.keys[row * part.stride];
-        uint64_t value;
-        if (raw.size <= 8 && number_read_digits(raw, &value)) {
-            const size_t bin = value < SMALL_COUNTS ? coder->small_bins[value]
-                                                    : bin_of(coder->field, (double)value);
-            /* Empty cells come at random, so they take no branch. */
-            *key = coder->bin_keys[(bin + 1) * (raw.size > 0)];
-        } else {
-            *key = UNUSUAL;
-            part.has_unusual[row] = true;
-        }
-    }
-}
-
 /* Where the usual cells' keys go, as rows of a head and the single fields. With no multi fields
  * those are the encoded rows themselves, which then move only to close the gap of a bad row. */
 static u64_array *usual_keys(const encoder *self, encoded *out)
@@ -318,31 +193,14 @@ static muster_status read_usual_cells(const encoder *self, const scan_chunk *chu
 {
     const size_t singles = self->layout.singles;
     const size_t rows = chunk->rows.count;
-    const bool is_plain =
-        !chunk->table.has_quote && !chunk->table.has_unusual && chunk->bad_rows == 0;
-    const size_t stride = 1 + singles;
     u64_array *keys = usual_keys(self, out);
-    TRY(ARRAY_RESERVE(keys, rows * stride, error));
+    TRY(ARRAY_RESERVE(keys, rows * (1 + singles), error));
     TRY(ARRAY_RESERVE(&out->has_unusual, rows, error));
-    memset(out->has_unusual.at, !is_plain, rows);
-    if (!is_plain) {
-        memset(keys->at, UNUSUAL, rows * stride * sizeof *keys->at);
-    }
-    for (size_t first = 0; first < rows && chunk->bad_rows == 0; first += ROWS_AT_ONCE) {
-        for (size_t i = 0; i < singles; i++) {
-            const column_part part = {chunk->table.text,
-                                      chunk->table.bounds.at + chunk->positions.at[i],
-                                      chunk->rows.at + first,
-                                      MIN(ROWS_AT_ONCE, rows - first),
-                                      keys->at + first * stride + 1 + i,
-                                      stride,
-                                      out->has_unusual.at + first};
-            if (self->coders[i].kind == FIELD_NUMBER) {
-                bin_column(&self->coders[i], part);
-            } else if (is_plain) {
-                hash_column(&self->coders[i], part);
-            }
-        }
+    memset(out->has_unusual.at, chunk->bad_rows > 0, rows);
+    if (chunk->bad_rows > 0) {
+        memset(keys->at, SHORTCUT_UNUSUAL, rows * (1 + singles) * sizeof *keys->at);
+    } else {
+        shortcut_read(self->coders, singles, chunk, keys->at, out->has_unusual.at);
     }
     return MUSTER_OK;
 }
@@ -356,7 +214,7 @@ static muster_status read_singles(const encoder *self, scan_chunk *chunk, size_t
         memcpy(keys, usual, singles * sizeof *keys);
     }
     for (size_t i = 0; out->has_unusual.at[row] && i < singles; i++) {
-        if (keys[i] == UNUSUAL && !chunk->rows.at[row].is_bad) {
+        if (keys[i] == SHORTCUT_UNUSUAL && !chunk->rows.at[row].is_bad) {
             const field_coder *coder = &self->coders[i];
             TRY(coder->kind == FIELD_CATEGORY
                     ? read_category(coder, scan_text(chunk, row, i), &out->scratch, &keys[i], error)

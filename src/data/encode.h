@@ -1,7 +1,4 @@
-/* Turns cells into encoded rows under a schema. Training and prediction share it.
- *
- * A key is XXH3-64 of a category's text, or of a bin's number in decimal, or of "" for a missing
- * value, seeded with XXH3-64 of the field's name. */
+/* Turns cells into encoded rows under a schema. Training and prediction share it. */
 #ifndef MUSTER_DATA_ENCODE_H
 #define MUSTER_DATA_ENCODE_H
 

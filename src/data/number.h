@@ -29,19 +29,4 @@ typedef struct {
 /* `text` is trimmed. */
 numeral number_read(span text, number_style style);
 
-/* Reads 0 to 8 bytes that are all digits, without branching on their count. Loads 8 bytes. */
-static inline bool number_read_digits(span text, uint64_t *value)
-{
-    uint64_t digits;
-    memcpy(&digits, text.data, sizeof digits);
-    const unsigned half_shift = 32 - 4 * (unsigned)text.size;
-    digits = (digits ^ UINT64_C(0x3030303030303030)) << half_shift << half_shift;
-    const uint64_t over_nine =
-        ((digits + UINT64_C(0x7676767676767676)) | digits) & UINT64_C(0x8080808080808080);
-    digits = (digits * 10 + (digits >> 8)) & UINT64_C(0x00ff00ff00ff00ff);
-    digits = (digits * 100 + (digits >> 16)) & UINT64_C(0x0000ffff0000ffff);
-    *value = (digits * 10000 + (digits >> 32)) & UINT32_MAX;
-    return over_nine == 0;
-}
-
 #endif

@@ -5,6 +5,8 @@
 #include "data/encode.h"
 #include "data/skim.h"
 
+static_assert(SAMPLE_CELL_BYTES <= CSV_SLACK, "a short cell is read past its end");
+
 #define MAX_ROWS ((size_t)1 << 15)
 #define MAX_TEXT_BYTES ((size_t)16 << 20)
 #define MAX_CELLS ((size_t)1 << 21)
@@ -27,7 +29,7 @@ static muster_status add_cells(sample *part, scan_chunk *chunk, size_t row, size
         char *cell = part->text.at + part->text.count;
         const size_t size = MIN(text.size, SAMPLE_CELL_BYTES);
         cell[0] = (char)size;
-        memcpy(cell + 1, text.data, size);
+        memcpy(cell + 1, text.data, SAMPLE_CELL_BYTES); /* A fixed size needs no call. */
         part->text.count += 1 + size;
     }
     return MUSTER_OK;

@@ -1,4 +1,4 @@
-/* The kernels for x86-64 with AVX-512 F and BW. The tests also build this file over SIMDe's
+/* The kernels for x86-64 with AVX-512 F, BW and DQ. The tests also build this file over SIMDe's
  * emulation of the intrinsics, so that processors without them check it too. */
 #ifdef SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
@@ -43,9 +43,18 @@ static inline uint64_t bytes_unusual(const char *text)
     return _mm512_cmpgt_epi8_mask(_mm512_set1_epi8(1), _mm512_loadu_si512(text));
 }
 
-static inline uint32_t lowest_bit(uint64_t bits)
+#define KERNEL_COMPRESSES
+
+static inline void write_offsets(uint32_t *out, uint32_t base, uint64_t bits)
 {
-    return (uint32_t)(bits != 0 ? __builtin_ctzll(bits) : 64);
+    __m512i offsets =
+        _mm512_add_epi32(_mm512_set1_epi32((int)base),
+                         _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+    for (int i = 0; i < 4; i++, bits >>= 16) {
+        _mm512_storeu_si512(out, _mm512_maskz_compress_epi32((uint16_t)bits, offsets));
+        out += __builtin_popcount((uint16_t)bits);
+        offsets = _mm512_add_epi32(offsets, _mm512_set1_epi32(16));
+    }
 }
 
 #include "kernel/loops.h"

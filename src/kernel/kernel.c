@@ -26,7 +26,8 @@ muster_status kernel_choose(const char *name, const kernel **out, muster_error *
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
         __builtin_cpu_supports("bmi")) {
-        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) {
+        if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+            __builtin_cpu_supports("avx512dq")) {
             usable[count++] = &kernel_avx512;
         }
         usable[count++] = &kernel_avx2;

@@ -23,6 +23,19 @@ typedef struct {
     bool has_unusual; /* NUL, or a byte outside ASCII. */
 } kernel_marks;
 
+/* Cells, as the 8 bytes that each begins with (and whatever follows a shorter one). */
+typedef struct {
+    const uint64_t *words;
+    const uint32_t *sizes;
+    size_t count;
+} kernel_words;
+
+/* A hash's seed, as `hash_names` takes it. */
+static inline uint64_t kernel_salt(uint64_t seed)
+{
+    return seed ^ (uint64_t)__builtin_bswap32((uint32_t)seed) << 32;
+}
+
 /* Element (i, j) is at[i * row_step + j * column_step]. Swapping the steps transposes it. */
 typedef struct {
     const float *at;
@@ -30,7 +43,8 @@ typedef struct {
     size_t column_step;
 } kernel_matrix;
 
-/* Some fields of a slice. Each of their cells refers to a term, from number `first` on. */
+/* Some fields of a slice. Each of their cells refers to one of its field's terms, which are
+ * numbered from `first` on. */
 typedef struct {
     const uint32_t *refs; /* [fields][stride] */
     size_t stride;
@@ -67,6 +81,16 @@ typedef struct {
     const char *name;
 
     void (*find)(const char *text, size_t size, char separator, char newline, kernel_marks *out);
+
+    /* Gives the seeded XXH3-64 of each cell that is a short name, empties[i] for an empty one, and
+     * 0 for the others. A short name is 6 to 8 bytes of ASCII, or 4 to 8 if the first is a digit,
+     * whose first and last are above the quote and which does not end in a mark or a zero followed
+     * by a zero. */
+    void (*hash_names)(kernel_words in, const uint64_t *salts, const uint64_t *empties,
+                       uint64_t *keys);
+    /* Gives 0 for an empty cell, 1 more than its number for one of up to 8 digits, and all ones for
+     * the others. */
+    void (*read_counts)(kernel_words in, uint64_t *counts);
 
     /* c[m][n] = a[m][k] x b[k][n], each sum in order of k. */
     void (*multiply)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);

@@ -1,6 +1,6 @@
 /* Defines one kernel from the primitives of the file that includes it: KERNEL, KERNEL_NAME, LANES,
  * TILE_ROWS, TILE_VECTORS, vector, multiply_add(), bytes_equal(), bytes_unusual() and lowest_bit(),
- * which may give anything for 0. */
+ * which may give anything for 0. With KERNEL_COMPRESSES, write_offsets() replaces the last. */
 #include "kernel/kernel.h"
 
 /* Under sanitizers or emulation, unrolled loops would take minutes to compile. */
@@ -17,10 +17,13 @@
 #include "kernel/loops_multiply.h"
 #include "kernel/loops_rows.h"
 #include "kernel/loops_terms.h"
+#include "kernel/loops_words.h"
 
 const kernel KERNEL = {
     .name = KERNEL_NAME,
     .find = find,
+    .hash_names = hash_names,
+    .read_counts = read_counts,
     .multiply = multiply,
     .multiply_onto = multiply_onto,
     .arrange = arrange,

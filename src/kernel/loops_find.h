@@ -1,5 +1,6 @@
 /* Finds the bytes that give CSV its structure, 64 at a time. Part of loops.h. */
 
+#ifndef KERNEL_COMPRESSES
 #define OFFSETS_AT_ONCE 10
 
 /* Writes offsets several at a time, past the last one if need be: a branch for each would be
@@ -14,6 +15,7 @@ INLINE void write_offsets(uint32_t *out, uint32_t base, uint64_t bits)
         out += OFFSETS_AT_ONCE;
     } while (bits != 0);
 }
+#endif
 
 static void find(const char *text, size_t size, char separator, char newline, kernel_marks *out)
 {

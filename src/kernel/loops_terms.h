@@ -152,6 +152,25 @@ static void gather(kernel_cells cells, const float *terms, float *rows, size_t w
     }
 }
 
+/* Four fields at a time, whose terms differ, so that no addition waits for the one before. */
+static void scatter_scalars(kernel_cells cells, const float *rows, float *terms)
+{
+    size_t field = 0;
+    for (; field + 4 <= cells.fields; field += 4) {
+        for (size_t row = 0; row < cells.rows; row++) {
+            const float added = rows[row];
+            UNROLLED (i, 4) {
+                terms[cells.refs[(field + i) * cells.stride + row] - cells.first] += added;
+            }
+        }
+    }
+    for (; field < cells.fields; field++) {
+        for (size_t row = 0; row < cells.rows; row++) {
+            terms[cells.refs[field * cells.stride + row] - cells.first] += rows[row];
+        }
+    }
+}
+
 INLINE void scatter_strips(kernel_cells cells, const float *rows, float *terms, size_t width)
 {
     IN_STRIPS(SCATTER);
@@ -160,7 +179,7 @@ INLINE void scatter_strips(kernel_cells cells, const float *rows, float *terms, 
 static void scatter(kernel_cells cells, const float *rows, float *terms, size_t width)
 {
     if (width == 1) {
-        scatter_strips(cells, rows, terms, 1);
+        scatter_scalars(cells, rows, terms);
     } else if (width == 16) {
         scatter_strips(cells, rows, terms, 16);
     } else {

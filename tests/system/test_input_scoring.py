@@ -1,10 +1,11 @@
 """What `predict` and `eval` make of their input, and where predictions go."""
 
 import math
+import random
 
 import pytest
 from harness import predict, result, run
-from tables import ROWS, fit, parse, save, spell, with_cell, with_column
+from tables import ROWS, fit, fitted, parse, save, spell, with_cell, with_column
 
 CLEAN = spell(ROWS)
 ONE_BAD = spell(with_cell(ROWS, 7, "price", "free"))
@@ -25,6 +26,29 @@ def test_a_prediction_depends_on_its_row_alone(model):
     expected = predict(model, "-", input=CLEAN)
     many = spell([ROWS[0], *ROWS[:0:-1] * 50])
     assert predict(model, "-", "--threads", 5, input=many) == expected[::-1] * 50
+
+
+def test_plain_cells_of_a_wide_table_read_as_padded_ones_do(tmp_path):
+    """Cells with spaces around them miss the shortcut that most others take."""
+    names = ["", "a", "NA", "null", "True", "1234", "7.0", "1234.0", "123400", "abcdef", "12:30:00"]
+    names += ["abcd-0", "f8dec978", "f8dec9789", "\u00e9t\u00e9s", "e\u0301te\u0301s", "a!b#cd!"]
+    counts = ["", "0", "7", "1023", "1024", "99999999", "100000000", "-3", "2.5", "NA"]
+    luck = random.Random(1)
+    kinds = {f"{luck.random():.6f}"[2:] + "x": luck.choice([names, counts]) for _ in range(200)}
+    rows = [[i % 2, *map(luck.choice, kinds.values())] for i in range(150)]
+    numeric = ",".join(name for name, cells in kinds.items() if cells is counts)
+    models = [
+        fitted(
+            tmp_path / f"run{len(gap)}",
+            "-",
+            "--numeric",
+            numeric,
+            input=spell([["label", *kinds], *padded]),
+        )
+        for gap in ("", " ")
+        for padded in [[[f"{gap}{cell}{gap}" for cell in row] for row in rows]]
+    ]
+    assert models[0] == models[1]
 
 
 def test_keep_copies_cells_as_written_in_the_order_asked(model):

@@ -1,6 +1,7 @@
 /* The scalar twin of each loop in kernel.h. Every kernel must match it bit for bit. */
 #include "support.h"
 
+#include "base/hash.h"
 #include "kernel/kernel.h"
 
 extern const kernel kernel_avx512_emulated;
@@ -88,6 +89,73 @@ static void find_matches_its_twin(void **state)
             check_find(kernel_under_test(state), alphabets[i], size, &luck);
         }
     }
+}
+
+static bool is_short_name(const uint8_t *text, size_t size)
+{
+    if (size > 8 || size < (text[0] >= '0' && text[0] <= '9' ? 4 : 6)) {
+        return false;
+    }
+    for (size_t i = 0; i < size; i++) {
+        if (text[i] > 127) {
+            return false;
+        }
+    }
+    return text[0] > '"' && text[size - 1] > '"' &&
+           !(text[size - 1] == '0' && memchr(",-./0", text[size - 2], 5) != NULL);
+}
+
+static uint64_t twin_read_count(const uint8_t *text, size_t size)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < size; i++) {
+        if (size > 8 || text[i] < '0' || text[i] > '9') {
+            return UINT64_MAX;
+        }
+        number = number * 10 + text[i] - '0';
+    }
+    return number + (size > 0);
+}
+
+static void cells_in_words_match_their_twins(void **state)
+{
+    enum {
+        CELLS = 37
+    };
+    static const char alphabet[] = "000123456789012345678901234567890123456789/:-.,\"# aZ\xb5\xff";
+    static const uint32_t lengths[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 8, 9, 16, 20, 1 << 20};
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 10};
+    size_t names = 0;
+    for (size_t round = 0; round < 600; round++) {
+        uint64_t words[CELLS];
+        uint64_t seeds[CELLS];
+        uint64_t salts[CELLS];
+        uint32_t sizes[CELLS];
+        for (size_t i = 0; i < sizeof words; i++) {
+            ((char *)words)[i] = alphabet[roll_below(&luck, sizeof alphabet - 1)];
+        }
+        for (size_t i = 0; i < CELLS; i++) {
+            sizes[i] = lengths[roll_below(&luck, COUNT_OF(lengths))];
+            seeds[i] = roll(&luck);
+            salts[i] = kernel_salt(seeds[i]);
+        }
+        uint64_t keys[CELLS];
+        uint64_t counts[CELLS];
+        loops->hash_names((kernel_words){words, sizes, CELLS}, salts, seeds, keys);
+        loops->read_counts((kernel_words){words, sizes, CELLS}, counts);
+        for (size_t i = 0; i < CELLS; i++) {
+            const uint8_t *text = (const uint8_t *)&words[i];
+            const bool is_name = is_short_name(text, sizes[i]);
+            const uint64_t key = is_name         ? XXH3_64bits_withSeed(text, sizes[i], seeds[i])
+                                 : sizes[i] == 0 ? seeds[i]
+                                                 : 0;
+            names += is_name;
+            EXPECT(keys[i] == key && counts[i] == twin_read_count(text, sizes[i]),
+                   "\"%.8s\", of %u bytes", (const char *)text, sizes[i]);
+        }
+    }
+    assert_true(names > 3000);
 }
 
 static void twin_multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
@@ -256,7 +324,7 @@ static void twin_move(kernel_cells cells, float *terms, float *rows, size_t widt
 }
 
 #define ROWS ((size_t)11)
-#define VALUES ((size_t)7) /* Few, so that they repeat within a row and across rows. */
+#define VALUES ((size_t)7) /* Few, so that they repeat across rows. */
 #define MOST_FIELDS ((size_t)9)
 
 static void arranging_matches_its_twins(void **state)
@@ -296,27 +364,28 @@ static void gather_and_scatter_match_their_twin(void **state)
 {
     enum {
         STRIDE = ROWS + 2,
-        FIRST = 100
+        FIRST = 100,
+        TERMS = VALUES * MOST_FIELDS
     };
     const kernel *loops = kernel_under_test(state);
     dice luck = {.seed = 3};
     uint32_t refs[STRIDE * MOST_FIELDS];
     for (size_t width = 0; width < 140; width++) {
         for (size_t cell = 0; cell < COUNT_OF(refs); cell++) {
-            refs[cell] = FIRST + (uint32_t)roll_below(&luck, VALUES);
+            refs[cell] = FIRST + (uint32_t)(cell / STRIDE * VALUES + roll_below(&luck, VALUES));
         }
         const kernel_cells cells = {refs, STRIDE, MOST_FIELDS - width / 2 % MOST_FIELDS, ROWS,
                                     FIRST};
-        float *terms = roll_floats(&luck, VALUES * width);
+        float *terms = roll_floats(&luck, TERMS * width);
         float *rows = roll_floats(&luck, ROWS * width);
-        float *twin_terms = copy_of(terms, VALUES * width);
+        float *twin_terms = copy_of(terms, TERMS * width);
         float *twin_rows = copy_of(rows, ROWS * width);
         loops->gather(cells, terms, rows, width);
         loops->scatter(cells, rows, terms, width);
         twin_move(cells, twin_terms, twin_rows, width, true);
         twin_move(cells, twin_terms, twin_rows, width, false);
         EXPECT(consume_equal(rows, twin_rows, ROWS * width), "gather: width %zu", width);
-        EXPECT(consume_equal(terms, twin_terms, VALUES * width), "scatter: width %zu", width);
+        EXPECT(consume_equal(terms, twin_terms, TERMS * width), "scatter: width %zu", width);
     }
 }
 
@@ -461,6 +530,7 @@ static int test_kernel(const char *name, const kernel *loops)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(find_matches_its_twin, (void *)loops),
+        cmocka_unit_test_prestate(cells_in_words_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(multiply_matches_its_twin, (void *)loops),
         cmocka_unit_test_prestate(multiply_takes_a_narrow_aligned_matrix, (void *)loops),
         cmocka_unit_test_prestate(arranging_matches_its_twins, (void *)loops),

@@ -95,36 +95,13 @@ static void no_text_reads_as_nan_or_past_its_end(void **state)
     }
 }
 
-static void short_digits_are_read_whatever_follows_them(void **state)
-{
-    static const char alphabet[] = "012345678901234567890123456789/:- \xb5\xff";
-    dice luck = {.seed = 3};
-    for (size_t round = 0; round < 50000; round++) {
-        char text[8];
-        const size_t size = round % 9;
-        bool is_number = true;
-        uint64_t want = 0;
-        for (size_t i = 0; i < sizeof text; i++) {
-            text[i] = alphabet[roll_below(&luck, sizeof alphabet - 1)];
-            if (i < size) {
-                is_number &= text[i] >= '0' && text[i] <= '9';
-                want = want * 10 + (uint64_t)(text[i] - '0');
-            }
-        }
-        uint64_t got;
-        EXPECT(number_read_digits((span){text, size}, &got) == is_number &&
-                   (!is_number || got == want),
-               "\"%.*s\"", (int)size, text);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_spelling_has_its_reading),
         cmocka_unit_test(plain_decimals_round_as_strtod_does),
         cmocka_unit_test(no_text_reads_as_nan_or_past_its_end),
-        cmocka_unit_test(short_digits_are_read_whatever_follows_them),
+
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
