@@ -307,7 +307,7 @@ static muster_status await(hub *self, const hub_quorum *wanted, muster_error *er
             return FAIL(error, MUSTER_TIMEOUT,
                         "gave up waiting for %s after %g s (%s). `muster worker` and `muster "
                         "server` add members, which must see %s as the same "
-                        "shared directory. The same command resumes the run",
+                        "shared directory. The same command, without --fresh, resumes the run",
                         self->activity, (double)wanted->deadline_ms / 1000, wanted->deadline_flag,
                         self->directory.text);
         }

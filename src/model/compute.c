@@ -56,25 +56,32 @@ static double find_sum_gradients(network *pass, const compute_plan *plan, const 
     return loss;
 }
 
+static bool includes(const slice_job *job, slice_stage stage)
+{
+    return job->stage == STAGE_ALL || job->stage == stage;
+}
+
 static void pass_here(computer *self, const compute_plan *plan, const slice_job *job,
                       slice_result *out)
 {
     network *pass = &self->network;
-    if (job->part == PART_BACKWARD) {
-        network_recall(pass);
-    } else {
-        network_share(pass);
+    if (includes(job, STAGE_SHARE)) {
+        (job->part == PART_BACKWARD ? network_recall : network_share)(pass);
     }
-    if (job->part == PART_HEAD) {
+    if (job->part == PART_HEAD && includes(job, STAGE_HEAD)) {
         sums_add_packed(&pass->sums, &plan->shape, job->count, job->received);
     }
     if (job->part == PART_SHARE || !job->tag.trains) {
         finish_forward(pass, job);
         return;
     }
-    out->loss = find_sum_gradients(pass, plan, job, self->gradients.dense.at);
-    count_pairs(job, pass->logits, out);
-    network_backward(pass, self->gradients.dense.at);
+    if (job->part == PART_BACKWARD || includes(job, STAGE_HEAD)) {
+        out->loss = find_sum_gradients(pass, plan, job, self->gradients.dense.at);
+        count_pairs(job, pass->logits, out);
+    }
+    if (includes(job, STAGE_BACKWARD)) {
+        network_backward(pass, self->gradients.dense.at);
+    }
 }
 
 static muster_status pass_on_device(computer *self, const compute_plan *plan, const slice_job *job,
@@ -97,38 +104,46 @@ static muster_status pass_on_device(computer *self, const compute_plan *plan, co
     return device->backward(device, slopes, &self->gradients, error);
 }
 
+static muster_status arrange_rows(computer *self, const shape *of, const slice_job *job,
+                                  muster_error *error)
+{
+    network *pass = &self->network;
+    gradients *found = &self->gradients;
+    accelerator *device = self->accelerator;
+    TRY(slice_build(&self->slice, of->layout, job->rows, job->count, &found->list, error));
+    TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + of->dim), error));
+    pass->values = found->sparse.at;
+    return device != NULL ? device->begin(device, of, &self->slice, &pass->values, error)
+                          : network_begin(pass, &self->slice, error);
+}
+
 muster_status compute_slice(computer *self, const compute_plan *plan, const kernel *loops,
                             params *source, const slice_job *job, slice_result *out,
                             muster_error *error)
 {
     network *pass = &self->network;
     gradients *found = &self->gradients;
-    accelerator *device = self->accelerator;
-    const bool pushes = job->tag.trains && job->part != PART_SHARE;
+    const bool has_gradients = job->tag.trains && job->part != PART_SHARE;
     uint64_t since_ns = clock_ns();
     *out = (slice_result){0};
     pass->shape = &plan->shape;
     pass->loops = loops;
-    TRY(slice_build(&self->slice, plan->shape.layout, job->rows, job->count, &found->list, error));
-    TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + plan->shape.dim),
-                      error));
-    pass->values = found->sparse.at;
-    TRY(device != NULL ? device->begin(device, &plan->shape, &self->slice, &pass->values, error)
-                       : network_begin(pass, &self->slice, error));
-    lap(out, PHASE_DEDUPE, &since_ns);
-    TRY(source->pull(source, job->tag, &found->list, pass->values, &pass->dense, error));
-    lap(out, PHASE_PULL, &since_ns);
-    if (pushes) {
-
+    if (includes(job, STAGE_SHARE)) {
+        TRY(arrange_rows(self, &plan->shape, job, error));
+        lap(out, PHASE_DEDUPE, &since_ns);
+        TRY(source->pull(source, job->tag, &found->list, pass->values, &pass->dense, error));
+        lap(out, PHASE_PULL, &since_ns);
+    }
+    if (has_gradients) {
         TRY(ARRAY_RESERVE(&found->dense, shape_dense_count(&plan->shape), error));
     }
-    if (device != NULL) {
+    if (self->accelerator != NULL) {
         TRY(pass_on_device(self, plan, job, out, error));
     } else {
         pass_here(self, plan, job, out);
     }
     lap(out, PHASE_COMPUTE, &since_ns);
-    if (pushes) {
+    if (has_gradients && includes(job, STAGE_BACKWARD)) {
         TRY(source->push(source, job->tag, found, error));
         lap(out, PHASE_PUSH, &since_ns);
     }

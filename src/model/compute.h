@@ -22,6 +22,15 @@ typedef enum {
     PART_COUNT,
 } slice_part;
 
+/* A part that trains may be done in stages, so that a party can work while a message is on its way.
+ * They must come in order, on one computer, with no change to the parameters between them. */
+typedef enum {
+    STAGE_ALL,
+    STAGE_SHARE,    /* All of PART_SHARE, or PART_HEAD until it needs what it receives. */
+    STAGE_HEAD,     /* PART_HEAD from there, until it has made what it makes. */
+    STAGE_BACKWARD, /* The rest of PART_HEAD, or PART_BACKWARD after PART_SHARE. */
+} slice_stage;
+
 typedef struct {
     slice_tag tag;
     const uint64_t *const *rows;
@@ -30,6 +39,7 @@ typedef struct {
     slice_part part;
     const float *received; /* [count][part_received()] */
     float *made;           /* [count][part_made()] */
+    slice_stage stage;
 } slice_job;
 
 static inline size_t part_received(slice_part part, const shape *of)
@@ -85,7 +95,7 @@ typedef struct {
     f32_array judged;         /* With one: the logits, and then the slopes. */
 } computer;
 
-/* A pure function of the job and the parameters. */
+/* A pure function of the job, its earlier stages and the parameters. */
 MUST_USE muster_status compute_slice(computer *self, const compute_plan *plan, const kernel *loops,
                                      params *source, const slice_job *job, slice_result *out,
                                      muster_error *error);

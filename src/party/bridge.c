@@ -14,7 +14,7 @@
 /* Once the peer has finished, only its last acknowledgement can be missing. */
 #define LAST_ACKNOWLEDGEMENT_MS 2000
 
-/* A message's first byte. */
+/* A message's last byte. There it lets the rest change hands without a copy. */
 enum {
     KIND_PLAIN,
     KIND_COMPRESSED,
@@ -80,11 +80,11 @@ static muster_status pause_or_fail(bridge *self, muster_error *error)
     const uint64_t down_ms = self->is_up ? 0 : ms_since(self->down_since_ns);
     const uint64_t limit_ms = self->was_ever_up ? settings->timeout_ms : settings->start_timeout_ms;
     if (down_ms >= limit_ms) {
-        return FAIL(
-            error, MUSTER_TIMEOUT,
-            "no link to the other party at %s for %g s (%s): %s. The same commands go on from here",
-            address.text, (double)limit_ms / 1000,
-            self->was_ever_up ? "--timeout" : "--start-timeout", self->obstacle.text);
+        return FAIL(error, MUSTER_TIMEOUT,
+                    "no link to the other party at %s for %g s (%s): %s. The same commands, "
+                    "without --fresh, go on from here",
+                    address.text, (double)limit_ms / 1000,
+                    self->was_ever_up ? "--timeout" : "--start-timeout", self->obstacle.text);
     }
     if (down_ms >= QUIET_WAIT_MS && !self->was_ever_up && !self->has_said_waiting) {
         self->has_said_waiting = true;
@@ -112,26 +112,43 @@ static muster_status write_when_there_is_room(bridge *self, byte_array *message,
     return status;
 }
 
-muster_status bridge_send(bridge *self, span message, muster_error *error)
+static muster_status check_sendable(bridge *self, size_t size, muster_error *error)
 {
-    if (message.size > BRIDGE_MAX_MESSAGE) {
+    if (size > BRIDGE_MAX_MESSAGE) {
         return FAIL(error, MUSTER_INVALID, "a message to the other party is over the limit of %s",
                     text_size(BRIDGE_MAX_MESSAGE).text);
     }
-    TRY(check_stop(self, true, error)); /* A fast peer never makes this side wait. */
+    return check_stop(self, true, error); /* A fast peer never makes this side wait. */
+}
+
+muster_status bridge_send(bridge *self, span message, muster_error *error)
+{
+    TRY(check_sendable(self, message.size, error));
     byte_array packed = {0};
-    TRY(ARRAY_RESERVE(&packed, 1 + message.size, error));
+    TRY(ARRAY_RESERVE(&packed, message.size + BRIDGE_SPARE_BYTES, error));
     /* Given no more room than the message takes, zstd fails on one that it cannot shrink. */
-    const size_t size = self->settings.compresses ? ZSTD_compress(packed.at + 1, message.size,
-                                                                  message.data, message.size, 1)
-                                                  : 0;
+    const size_t size = self->settings.compresses
+                            ? ZSTD_compress(packed.at, message.size, message.data, message.size, 1)
+                            : 0;
     const bool is_compressed = size > 0 && !ZSTD_isError(size);
-    packed.at[0] = is_compressed ? KIND_COMPRESSED : KIND_PLAIN;
-    packed.count = 1 + (is_compressed ? size : message.size);
+    packed.count = is_compressed ? size : message.size;
     if (!is_compressed && message.size > 0) {
-        memcpy(packed.at + 1, message.data, message.size);
+        memcpy(packed.at, message.data, message.size);
     }
+    packed.at[packed.count++] = is_compressed ? KIND_COMPRESSED : KIND_PLAIN;
     return write_when_there_is_room(self, &packed, error);
+}
+
+muster_status bridge_hand_over(bridge *self, byte_array *message, muster_error *error)
+{
+    if (self->settings.compresses) {
+        return bridge_send(self, (span){message->at, message->count}, error);
+    }
+    TRY(check_sendable(self, message->count, error));
+    TRY(ARRAY_APPEND(message, &(char){KIND_PLAIN}, 1, error));
+    byte_array taken = *message;
+    *message = (byte_array){0};
+    return write_when_there_is_room(self, &taken, error);
 }
 
 static muster_status take(bridge *self, muster_error *error)
@@ -181,20 +198,22 @@ muster_status bridge_fail_malformed(muster_error *error)
 muster_status bridge_receive(bridge *self, byte_array *out, muster_error *error)
 {
     TRY(take(self, error));
-    const byte_array *packed = &self->packed;
+    byte_array *packed = &self->packed;
     out->count = 0;
-    if (packed->count > 0 && packed->at[0] == KIND_PLAIN) {
-        return ARRAY_APPEND(out, packed->at + 1, packed->count - 1, error);
+    const int kind = packed->count > 0 ? packed->at[--packed->count] : KIND_END;
+    if (kind == KIND_PLAIN) {
+        const byte_array spare = *out;
+        *out = *packed;
+        *packed = spare;
+        return MUSTER_OK;
     }
-    if (packed->count == 0 || packed->at[0] != KIND_COMPRESSED) {
-        return bridge_fail_malformed(error);
-    }
-    const uint64_t size = ZSTD_getFrameContentSize(packed->at + 1, packed->count - 1);
+    const uint64_t size =
+        kind == KIND_COMPRESSED ? ZSTD_getFrameContentSize(packed->at, packed->count) : UINT64_MAX;
     if (size > BRIDGE_MAX_MESSAGE) {
         return bridge_fail_malformed(error);
     }
     TRY(ARRAY_RESERVE(out, size, error));
-    if (ZSTD_decompress(out->at, size, packed->at + 1, packed->count - 1) != size) {
+    if (ZSTD_decompress(out->at, size, packed->at, packed->count) != size) {
         return bridge_fail_malformed(error);
     }
     out->count = size;

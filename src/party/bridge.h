@@ -16,6 +16,8 @@
 
 #define BRIDGE_MAX_MESSAGE ((size_t)256 << 20)
 
+#define BRIDGE_SPARE_BYTES 1
+
 typedef struct bridge bridge;
 
 typedef struct {
@@ -47,6 +49,9 @@ MUST_USE muster_status bridge_open(const bridge_settings *settings, bridge **out
 /* Waits only while too much is unacknowledged. So two parties that both send much more than 32 MiB
  * before receiving would wait for each other. */
 MUST_USE muster_status bridge_send(bridge *self, span message, muster_error *error);
+/* The same, but may take the message's memory. With BRIDGE_SPARE_BYTES more room it needs no copy.
+ */
+MUST_USE muster_status bridge_hand_over(bridge *self, byte_array *message, muster_error *error);
 MUST_USE muster_status bridge_receive(bridge *self, byte_array *out, muster_error *error);
 
 typedef enum {

@@ -67,6 +67,7 @@ static void on_greeting(bridge *self, const Wire__Greeting *theirs)
     self->is_up = self->was_ever_up = true;
     self->pause_ms = FIRST_PAUSE_MS;
     self->taken_told = 0;
+    self->progress_shown = UINT64_MAX;
     stream_reconnect(&self->stream);
     /* Both use the shorter timeout, since each must beat as often as the other expects. */
     channel_watch(self->link, MAX(TICK_MS, MIN(self->settings.timeout_ms, theirs->timeout_ms)));
@@ -234,7 +235,13 @@ static void act(bridge *self)
         self->is_ticking = !self->is_up;
         events_tick(&self->events, self->is_ticking ? TICK_MS : 0);
     }
-    pthread_cond_broadcast(&self->changed);
+    /* A long message comes in many turns, and waking the caller for each would slow them. */
+    const uint64_t progress = self->stream.received + self->stream.acknowledged;
+    if (progress != self->progress_shown || !self->is_up || self->has_failed ||
+        self->last_words != NULL) {
+        self->progress_shown = progress;
+        pthread_cond_broadcast(&self->changed);
+    }
 }
 
 void bridge_link_run(void *context)

@@ -52,6 +52,7 @@ struct bridge {
     channel *link;
     guest *caller; /* Who `link` is, on the side that listens. */
     bool is_ticking;
+    uint64_t progress_shown; /* To the caller. */
     uint64_t taken_told;
     uint64_t dial_at_ns;
     uint64_t pause_ms;

@@ -4,7 +4,8 @@
 
 muster_status exchange_draft(exchange *self, size_t rows, float **floats, muster_error *error)
 {
-    TRY(ARRAY_RESERVE(&self->outgoing, exchange_bytes(self->width, rows), error));
+    TRY(ARRAY_RESERVE(&self->outgoing, exchange_bytes(self->width, rows) + BRIDGE_SPARE_BYTES,
+                      error));
     *floats = (float *)(self->outgoing.at + sizeof(exchange_head));
     return MUSTER_OK;
 }
@@ -15,7 +16,8 @@ muster_status exchange_send(exchange *self, exchange_head head, muster_error *er
     const size_t size = exchange_bytes(self->width, head.rows);
     TRY(ARRAY_RESERVE(&self->outgoing, size, error));
     memcpy(self->outgoing.at, &head, sizeof head);
-    TRY(bridge_send(self->bridge, (span){self->outgoing.at, size}, error));
+    self->outgoing.count = size;
+    TRY(bridge_hand_over(self->bridge, &self->outgoing, error));
     self->wait_ns += clock_ns() - start_ns;
     return MUSTER_OK;
 }

@@ -40,7 +40,8 @@ static uint64_t step_bytes(const plan *steps, const corpus *data, uint64_t row_w
             ? 0
             : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
                        (2 * steps->pipeline + 6) * sums_width(sizes) * sizeof(float));
-    return link + 3 * dense + (slices + threads) * (values + dense) + threads * pass;
+    const uint64_t computers = MIN(plan_computers(steps, threads), MAX(threads, slices));
+    return link + 3 * dense + (slices + computers) * (values + dense) + computers * pass;
 }
 
 muster_status budget_settle(task *job, corpus *data, uint64_t most_ids, plan *steps,

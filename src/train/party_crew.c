@@ -43,25 +43,44 @@ static exchange_head head_of(exchange_kind kind, uint64_t step, const row_list *
     return (exchange_head){.kind = (uint16_t)kind, .rows = (uint32_t)batch->count, .number = step};
 }
 
+/* For work on rows that a later job will count. */
+static muster_status compute_uncounted(party_crew *self, const batch_job *job, step_report *report,
+                                       muster_error *error)
+{
+    const size_t rows = report->rows;
+    TRY(self->inner->compute(self->inner, job, report, error));
+    report->rows = rows;
+    return MUSTER_OK;
+}
+
+/* In stages, only the head lies between the other party's shares and its gradients. */
 static muster_status compute_with_labels(crew *base, const batch_job *job, step_report *report,
                                          muster_error *error)
 {
     party_crew *self = (party_crew *)base;
     partner *other = self->partner;
+    const bool is_staged = self->inner->has_stages && job->trains;
+    batch_job joint = *job;
+    joint.part = PART_HEAD;
+    if (is_staged) {
+        joint.stage = STAGE_SHARE;
+        TRY(compute_uncounted(self, &joint, report, error));
+        joint.stage = STAGE_HEAD;
+    }
     exchange_head head = head_of(EXCHANGE_SHARES, job->step, job->batch);
     TRY(receive(self, &head, report, error));
     other->wants_stop |= (head.flags & SHARES_WANT_STOP) != 0;
-    batch_job joint = *job;
-    joint.part = PART_HEAD;
     joint.received = exchange_floats(&other->exchange);
     if (!job->trains) {
         return self->inner->compute(self->inner, &joint, report, error);
     }
     TRY(exchange_draft(&other->exchange, job->batch->count, &joint.made, error));
     TRY(self->inner->compute(self->inner, &joint, report, error));
-    TRY(exchange_send(&other->exchange, head_of(EXCHANGE_GRADIENTS, job->step, job->batch), error));
     leak_record(&other->leak, job->batch, joint.made, other->exchange.width);
-    return MUSTER_OK;
+    TRY(exchange_send(&other->exchange, head_of(EXCHANGE_GRADIENTS, job->step, job->batch), error));
+    joint.stage = STAGE_BACKWARD;
+    joint.made = NULL;
+    return is_staged ? compute_uncounted(self, &joint, report, error) : MUSTER_OK;
 }
 
 static muster_status apply_with_labels(crew *base, const batch_job *job, step_report *report,
@@ -71,16 +90,26 @@ static muster_status apply_with_labels(crew *base, const batch_job *job, step_re
     return self->inner->apply(self->inner, job, report, error);
 }
 
+/* With more batches in flight, the parameters change between a batch's two passes. */
+static slice_stage stage_without_labels(const party_crew *self, slice_stage wanted)
+{
+    return self->inner->has_stages && self->plan->pipeline == 1 ? wanted : STAGE_ALL;
+}
+
 static muster_status send_shares(crew *base, const batch_job *job, step_report *report,
                                  muster_error *error)
 {
     party_crew *self = (party_crew *)base;
     exchange *link = &self->partner->exchange;
-    batch_job share = {self->applied, job->batch, job->trains, PART_SHARE, NULL, NULL};
+    batch_job share = {self->applied,
+                       job->batch,
+                       job->trains,
+                       PART_SHARE,
+                       NULL,
+                       NULL,
+                       stage_without_labels(self, STAGE_SHARE)};
     TRY(exchange_draft(link, job->batch->count, &share.made, error));
-    const size_t rows = report->rows;
-    TRY(self->inner->compute(self->inner, &share, report, error));
-    report->rows = rows; /* They count when their gradients are applied. */
+    TRY(compute_uncounted(self, &share, report, error));
     exchange_head head = head_of(EXCHANGE_SHARES, job->step, job->batch);
     head.flags = self->partner->job->watcher.stop_wanted ? SHARES_WANT_STOP : 0;
     return exchange_send(link, head, error);
@@ -107,8 +136,13 @@ static muster_status apply_oldest(party_crew *self, step_report *report, muster_
     const row_list *batch = self->flights[self->applied % self->plan->pipeline].rows;
     exchange_head head = head_of(EXCHANGE_GRADIENTS, self->applied, batch);
     TRY(receive(self, &head, report, error));
-    const batch_job backward = {
-        self->applied, batch, true, PART_BACKWARD, exchange_floats(&self->partner->exchange), NULL};
+    const batch_job backward = {self->applied,
+                                batch,
+                                true,
+                                PART_BACKWARD,
+                                exchange_floats(&self->partner->exchange),
+                                NULL,
+                                stage_without_labels(self, STAGE_BACKWARD)};
     TRY(self->inner->compute(self->inner, &backward, report, error));
     TRY(self->inner->apply(self->inner, &backward, report, error));
     self->applied++;
@@ -158,8 +192,9 @@ muster_status party_crew_wrap(partner *other, const plan *steps, const schedule 
     TRY(ALLOCATE(&self, 1, error));
     self->crew =
         other->has_labels
-            ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew, NULL}
-            : (crew){begin, send_shares, take_gradients, NULL, save, free_crew, NULL};
+            ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew, NULL,
+                     false}
+            : (crew){begin, send_shares, take_gradients, NULL, save, free_crew, NULL, false};
     self->inner = *inner;
     self->partner = other;
     self->plan = steps;

@@ -22,6 +22,12 @@ static inline void plan_first_weights(const plan *self, store *fresh)
                         fresh->dense.begin, fresh->dense.end, fresh->weights);
 }
 
+/* Two parties work in stages, for which each slice keeps a computer. */
+static inline size_t plan_computers(const plan *self, size_t threads)
+{
+    return MAX(threads, self->pipeline > 0 ? divide_up(self->batch_rows, self->slice_rows) : 0);
+}
+
 /* One pass over a batch of at most STORE_MAX_SLICES slices: a slice_job for all its rows. */
 typedef struct {
     uint64_t step; /* Steps applied so far. */
@@ -30,6 +36,7 @@ typedef struct {
     slice_part part;
     const float *received;
     float *made;
+    slice_stage stage; /* Only for a crew that has_stages. */
 } batch_job;
 
 static inline size_t plan_slice_count(const plan *self, const batch_job *of)
@@ -48,6 +55,7 @@ static inline slice_job plan_slice(const plan *self, const batch_job *of, size_t
         .count = MIN(self->slice_rows, of->batch->count - first),
         .first_row = first,
         .part = of->part,
+        .stage = of->stage,
         .received = of->received ? of->received + first * part_received(of->part, sizes) : NULL,
         .made = of->made ? of->made + first * part_made(of->part, of->trains, sizes) : NULL};
 }

@@ -10,7 +10,8 @@ typedef struct {
     const kernel *loops;
     pool *threads;
     store store;
-    computer *computers; /* One for each thread. */
+    computer *computers; /* One for each thread, or for each slice of a job in stages. */
+    size_t computer_count;
 
     const batch_job *job; /* In progress. */
     slice_result results[STORE_MAX_SLICES];
@@ -42,8 +43,9 @@ static muster_status run_slice(void *context, size_t index, size_t thread, muste
 {
     thread_crew *self = context;
     const slice_job job = plan_slice(self->plan, self->job, index);
-    return compute_slice(&self->computers[thread], &self->plan->compute, self->loops,
-                         &self->store.params, &job, &self->results[index], error);
+    return compute_slice(&self->computers[job.stage == STAGE_ALL ? thread : index],
+                         &self->plan->compute, self->loops, &self->store.params, &job,
+                         &self->results[index], error);
 }
 
 static muster_status compute(crew *base, const batch_job *job, step_report *report,
@@ -86,7 +88,7 @@ static muster_status save(crew *base, manifest *draft, muster_error *error)
 static void free_crew(crew *base)
 {
     thread_crew *self = (thread_crew *)base;
-    for (size_t i = 0; self->computers != NULL && i < pool_threads(self->threads); i++) {
+    for (size_t i = 0; self->computers != NULL && i < self->computer_count; i++) {
         computer_free(&self->computers[i]);
     }
     free(self->computers);
@@ -99,7 +101,8 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
 {
     thread_crew *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->crew = (crew){begin, compute, apply, NULL, save, free_crew, write_unsynced};
+    self->crew =
+        (crew){begin, compute, apply, NULL, save, free_crew, write_unsynced, steps->pipeline > 0};
     self->plan = steps;
     self->loops = loops;
     self->threads = threads;
@@ -107,7 +110,8 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
     if (pool_threads(threads) < gpus) {
         return FAIL(error, MUSTER_INVALID, "%zu GPUs need a thread each; raise --threads", gpus);
     }
-    TRY(ALLOCATE(&self->computers, pool_threads(threads), error));
+    self->computer_count = plan_computers(steps, pool_threads(threads));
+    TRY(ALLOCATE(&self->computers, self->computer_count, error));
     for (size_t i = 0; gpus > 0 && i < pool_threads(threads); i++) {
         TRY(gpu_attach(&self->computers[i], i % gpus, error));
     }

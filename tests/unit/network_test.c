@@ -97,7 +97,8 @@ static const kernel *fastest(void)
 static double compute(problem *self, slice_tag tag, size_t first)
 {
     float logits[ROWS];
-    const slice_job job = {tag, self->rows + first, ROWS - first, first, PART_WHOLE, NULL, logits};
+    const slice_job job = {tag,    self->rows + first, ROWS - first, first, PART_WHOLE, NULL,
+                           logits, STAGE_ALL};
     slice_result result;
     EXPECT_OK(compute_slice(&self->computer, &self->plan, fastest(), &self->params, &job, &result,
                             &last_error));
@@ -303,11 +304,42 @@ static void take_columns(problem *part, const problem *whole, size_t first, row_
            (shape_dense_count(of) - own) * sizeof(float));
 }
 
-static void compute_part(problem *self, slice_part part, const float *received, float *made)
+static void compute_stage(problem *self, slice_part part, slice_stage stage, const float *received,
+                          float *made)
 {
-    const slice_job job = {{.trains = true}, self->rows, ROWS, 0, part, received, made};
+    const slice_job job = {{.trains = true}, self->rows, ROWS, 0, part, received, made, stage};
     EXPECT_OK(compute_slice(&self->computer, &self->plan, fastest(), &self->params, &job,
                             &(slice_result){0}, &last_error));
+}
+
+static void compute_part(problem *self, slice_part part, const float *received, float *made)
+{
+    compute_stage(self, part, STAGE_ALL, received, made);
+}
+
+/* Does the same again in stages. A party on threads must get the bytes of one with servers. */
+static void check_stages(problem *holder, problem *other)
+{
+    float shares[ROWS * (1 + MOST_DIM + MOST_UNITS)];
+    float slopes[COUNT_OF(shares)];
+    problem *parties[] = {holder, other};
+    const problem before[] = {*holder, *other};
+    for (size_t i = 0; i < 2; i++) {
+        computer_free(&parties[i]->computer);
+        memset(parties[i]->sparse_gradients, 0, sizeof before[i].sparse_gradients);
+        memset(parties[i]->dense_gradients, 0, sizeof before[i].dense_gradients);
+    }
+    compute_stage(holder, PART_HEAD, STAGE_SHARE, NULL, NULL);
+    compute_stage(other, PART_SHARE, STAGE_SHARE, NULL, shares);
+    compute_stage(holder, PART_HEAD, STAGE_HEAD, shares, slopes);
+    compute_stage(other, PART_BACKWARD, STAGE_BACKWARD, slopes, NULL);
+    compute_stage(holder, PART_HEAD, STAGE_BACKWARD, NULL, NULL);
+    for (size_t i = 0; i < 2; i++) {
+        assert_memory_equal(parties[i]->sparse_gradients, before[i].sparse_gradients,
+                            sizeof before[i].sparse_gradients);
+        assert_memory_equal(parties[i]->dense_gradients, before[i].dense_gradients,
+                            sizeof before[i].dense_gradients);
+    }
 }
 
 static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
@@ -343,6 +375,7 @@ static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
                                             : holder.dense_gradients[i - both + holders];
             EXPECT(is_close(found, whole.dense_gradients[i]), "shape %zu, dense weight %zu", m, i);
         }
+        check_stages(&holder, &other);
         computer_free(&whole.computer);
         computer_free(&holder.computer);
         computer_free(&other.computer);
@@ -356,7 +389,8 @@ static void groups_of_fields_give_the_gradients_of_single_rows(void **state)
     compute(&it, (slice_tag){.trains = true}, 0);
     problem left = it;
     for (size_t row = 0; row < ROWS; row++) {
-        const slice_job job = {{.trains = true}, it.rows + row, 1, row, PART_WHOLE, NULL, NULL};
+        const slice_job job = {{.trains = true}, it.rows + row, 1,    row,
+                               PART_WHOLE,       NULL,          NULL, STAGE_ALL};
         EXPECT_OK(compute_slice(&it.computer, &it.plan, fastest(), &it.params, &job,
                                 &(slice_result){0}, &last_error));
         for (size_t i = 0; i < KEYS * 3; i++) {
