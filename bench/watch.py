@@ -3,14 +3,21 @@
 import contextlib
 import http.server
 import json
+import shutil
+import signal
 import socket
 import statistics
+import subprocess
 import threading
+import time
+from collections.abc import Iterator
 
-from common import BUILD, ONE_EPOCH, RUN, WORK, click_log, show, timed, train
+from common import BUILD, MUSTER, ONE_EPOCH, RUN, WORK, click_log, show, timed, train
 
-ROUNDS = 11
-FLAGS = ("--model", "fm", *ONE_EPOCH)
+ROWS = 100_000
+ROUNDS = 5
+TURNS, TURN_S = 100, 0.05
+WARM_STEPS = 100
 
 
 class Refusal(http.server.BaseHTTPRequestHandler):
@@ -61,25 +68,71 @@ def broken_sinks(stack: contextlib.ExitStack) -> dict[str, list[str]]:
     }
 
 
-def show_training() -> None:
-    data = click_log(1_000_000)
+class Trainee:
+    """A run that goes on only during its turns."""
+
+    def __init__(self, name: str, urls: list[str]) -> None:
+        self.out = WORK / f"{name}.run"
+        shutil.rmtree(self.out, ignore_errors=True)
+        flags = ["--model", "fm", "--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h"]
+        words = [MUSTER, "train", click_log(ROWS), "--label", "label", "--out", self.out, *flags]
+        self.process = subprocess.Popen(
+            [*map(str, words), *(f"--metrics={url}" for url in urls)],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the run in {self.out} ended")
+        self.process.send_signal(signal.SIGCONT)
+        yield
+        self.process.send_signal(signal.SIGSTOP)
+
+    def step(self) -> int:
+        with self.turn():
+            asked = subprocess.run([MUSTER, "status", self.out, "--json"], capture_output=True)
+        return int(json.loads(asked.stdout or "{}").get("step", 0))
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+def speed_kept(urls: list[str]) -> float:
+    """A run with these sinks and one with none take short turns, so that both meet the same drift
+    of the machine. Timers go on in between, so sinks work twice as often for each step."""
     with contextlib.ExitStack() as stack:
-        cases = {"none": [], "control": [], **broken_sinks(stack)}
-        seconds: dict[str, list[float]] = {name: [] for name in cases}
+        runs = []
+        for name, own in (("unwatched", []), ("watched", urls)):
+            runs.append(stack.enter_context(contextlib.closing(Trainee(name, own))))
+            while runs[-1].step() < WARM_STEPS:
+                pass
+        before, seconds = [run.step() for run in runs], [0.0, 0.0]
+        for turn in range(2 * TURNS):
+            start = time.perf_counter()
+            with runs[turn % 2].turn():
+                time.sleep(TURN_S)
+            seconds[turn % 2] += time.perf_counter() - start
+        alone, beside = ((runs[i].step() - before[i]) / seconds[i] for i in range(2))
+    return beside / alone
+
+
+def show_training() -> None:
+    with contextlib.ExitStack() as stack:
         models = set()
-        for _ in range(ROUNDS):
-            for name, urls in cases.items():
-                done = train(data, *FLAGS, *(f"--metrics={url}" for url in urls))
-                seconds[name].append(done.result()["train_seconds"])
-                models.add(hash((RUN / "model.safetensors").read_bytes()))
-    alone = seconds.pop("none")
-    for name, beside in seconds.items():
-        kept = statistics.median(one / other for one, other in zip(alone, beside, strict=True))
-        if name == "control":
-            show("training's speed against itself, which shows the noise", f"{kept:.1%}")
-        else:
-            show(f"training's speed with every sink {name}", f"{kept:.1%}", "98%", kept >= 0.98)
-    show("different models among those runs", str(len(models)), "1", len(models) == 1)
+        for name, urls in {"control": [], **broken_sinks(stack)}.items():
+            rounds = sorted(speed_kept(urls) for _ in range(ROUNDS))
+            kept = statistics.median(rounds)
+            figure = f"{kept:.1%} ({rounds[0]:.1%} to {rounds[-1]:.1%})"
+            if name == "control":
+                show("training's speed against itself, which shows the noise", figure)
+            else:
+                show(f"training's speed with every sink {name}", figure, "98%", kept >= 0.98)
+            train(click_log(ROWS), *ONE_EPOCH, *(f"--metrics={url}" for url in urls))
+            models.add((RUN / "model.safetensors").read_bytes())
+    show("different models beside those sinks", str(len(models)), "1", len(models) == 1)
 
 
 if __name__ == "__main__":

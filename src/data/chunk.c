@@ -50,7 +50,9 @@ muster_status scan_fail_ambiguous(scan_chunk *chunk, size_t row, size_t column, 
 muster_status scan_skip(scan_chunk *chunk, size_t row, muster_status status, muster_error *error)
 {
     if (!chunk->skips_bad_rows) {
-        return FAIL(error, status, "%s (--skip-bad-rows leaves such rows out)", error->text);
+        return FAIL(error, status, "%s (%s)", error->text,
+                    chunk->is_joined ? "mend the row in the file that was joined, and join again"
+                                     : "--skip-bad-rows leaves such rows out");
     }
     chunk->rows.at[row].is_bad = true;
     if (chunk->bad_rows++ == 0) {

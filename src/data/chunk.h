@@ -39,6 +39,7 @@ typedef struct {
     /* The scan's own. */
     const header_wishes *wanted;
     bool skips_bad_rows;
+    bool is_joined;
     reader_chunk read;
     ARRAY(misfit) misfits;
     byte_array unquoted;

@@ -14,6 +14,8 @@ typedef struct {
     const strings *columns; /* Names for files with no header row; empty if they have one. */
     char decimal;           /* '.' or ',', or 0 to take it from each file. */
     bool skip_bad_rows;
+    bool is_joined; /* The rows line up with another party's, so none can be skipped. */
+
     const kernel *kernel;
     pool *threads;
     watcher *watcher;

@@ -84,6 +84,7 @@ static muster_status read_chunk(scan *shared, scanner *self, muster_error *error
     chunk->bad_rows = chunk->table.newlines = chunk->read.text.count = 0;
     chunk->row_numbers = NULL;
     chunk->skips_bad_rows = shared->reader.input->settings.skip_bad_rows;
+    chunk->is_joined = shared->reader.input->settings.is_joined;
     self->row_count = 0;
     self->is_skimmed = false;
     if (shared->is_over) {

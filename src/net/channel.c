@@ -1,8 +1,5 @@
-#include "net/channel.h"
-
-#include "net/tls.h"
-
-#include <unistd.h>
+/* A channel once it is connected: the handshake, frames both ways, heartbeats and the end. */
+#include "net/channel_state.h"
 
 #define READ_BYTES ((size_t)256 << 10)
 #define PIECE_BYTES ((size_t)64 << 10)
@@ -11,39 +8,6 @@
 #define TICKS_PER_TIMEOUT 8
 #define PARTING_MS 1000
 #define MAX_PARTS 6
-
-struct channel {
-    union {
-        uv_handle_t handle;
-        uv_stream_t stream;
-        uv_tcp_t tcp;
-        uv_pipe_t pipe;
-    } io;
-    uv_timer_t timer; /* The handshake's deadline, then heartbeats; and it reports failures. */
-    uv_connect_t connecting;
-    uv_write_t writing;
-    int open_handles;
-
-    const channel_rules *rules;
-    void *user;
-    endpoint_text peer;
-    tls tls;
-    bool is_trusted;
-    bool fell_silent;
-    bool is_parting;
-    bool is_closed;
-    uint64_t watch_ms;
-    int silent_ticks;
-    muster_status status; /* The first failure. */
-    muster_error why;
-
-    byte_array received; /* Not yet decrypted. */
-    byte_array inbox;
-    byte_array head;
-    byte_array early;     /* Frames that wait for the handshake. */
-    byte_array queued;    /* For the wire, behind */
-    byte_array in_flight; /* these, which libuv is writing. */
-};
 
 #ifndef MUSTER_PLAIN_LINKS /* For the tests that read what crosses a link. */
 #define MUSTER_PLAIN_LINKS 0
@@ -89,15 +53,10 @@ static void on_failed(uv_timer_t *timer)
     channel_close(self);
 }
 
-static bool is_usable(const channel *self)
-{
-    return self->status == MUSTER_OK && !self->is_closed;
-}
-
 /* Notes the first failure, and reports it from the loop. */
 static void check(channel *self, muster_status status, const muster_error *why)
 {
-    if (status != MUSTER_OK && is_usable(self)) {
+    if (status != MUSTER_OK && channel_is_usable(self)) {
         self->status = status;
         self->why = *why;
         uv_read_stop(&self->io.stream);
@@ -105,7 +64,7 @@ static void check(channel *self, muster_status status, const muster_error *why)
     }
 }
 
-static void lose(channel *self, const char *why)
+void channel_lose(channel *self, const char *why)
 {
     muster_error error;
     check(self, FAIL(&error, MUSTER_LOST, "%s", why), &error);
@@ -139,7 +98,7 @@ static void flush(channel *self)
     self->queued = spare;
     const uv_buf_t bytes = {self->in_flight.at, self->in_flight.count};
     if (uv_write(&self->writing, &self->io.stream, &bytes, 1, on_written) != 0) {
-        lose(self, "its connection broke");
+        channel_lose(self, "its connection broke");
     }
 }
 
@@ -194,7 +153,7 @@ static muster_status transmit(channel *self, const span *parts, size_t count, mu
 
 void channel_send(channel *self, const ProtobufCMessage *message, const span *parts, size_t count)
 {
-    if (!is_usable(self)) {
+    if (!channel_is_usable(self)) {
         return;
     }
     assert(count + 2 <= MAX_PARTS);
@@ -207,7 +166,7 @@ void channel_send(channel *self, const ProtobufCMessage *message, const span *pa
     check(self, frame_begin(&self->head, message, size, &error), &error);
     all[0] = (span){self->head.at, self->head.count};
     all[1 + count] = frame_padding(size);
-    if (is_usable(self)) {
+    if (channel_is_usable(self)) {
         check(self, transmit(self, all, count + 2, &error), &error);
     }
 }
@@ -231,7 +190,7 @@ void channel_watch(channel *self, uint64_t timeout_ms)
 {
     self->watch_ms = timeout_ms;
     self->silent_ticks = 0;
-    if (!is_usable(self) || !self->is_trusted) {
+    if (!channel_is_usable(self) || !self->is_trusted) {
         return;
     }
     uv_timer_stop(&self->timer);
@@ -244,7 +203,7 @@ void channel_watch(channel *self, uint64_t timeout_ms)
 void channel_part(channel *self)
 {
     self->is_parting = true;
-    if (!self->is_trusted || !is_usable(self)) {
+    if (!self->is_trusted || !channel_is_usable(self)) {
         channel_close(self);
     } else {
         uv_timer_start(&self->timer, on_tick, PARTING_MS, 0);
@@ -339,24 +298,15 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
     channel *self = stream->data;
     muster_error error;
     if (size < 0) {
-        lose(self, size == UV_EOF || size == UV_ECONNRESET ? "its connection closed"
-                                                           : uv_strerror((int)size));
+        channel_lose(self, size == UV_EOF || size == UV_ECONNRESET ? "its connection closed"
+                                                                   : uv_strerror((int)size));
     } else if (size > 0) {
         self->silent_ticks = 0;
         check(self, take(self, (size_t)size, &error), &error);
     }
 }
 
-static bool is_same_user(int descriptor, pid_t *pid)
-{
-    struct ucred peer = {0};
-    socklen_t size = sizeof peer;
-    const bool is_known = getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
-    *pid = peer.pid;
-    return is_known && peer.uid == geteuid();
-}
-
-static void start(channel *self, bool is_client)
+void channel_start(channel *self, bool is_client)
 {
     muster_error error;
     if (channel_is_unix(self)) {
@@ -367,13 +317,13 @@ static void start(channel *self, bool is_client)
     }
     uv_read_start(&self->io.stream, on_allocate, on_read);
     check(self, tls_open(&self->tls, &self->rules->key, is_client, &error), &error);
-    if (is_usable(self)) {
+    if (channel_is_usable(self)) {
         check(self, shake(self, (span){NULL, 0}, &error), &error);
     }
 }
 
-static muster_status create(uv_loop_t *loop, bool is_unix, const channel_rules *rules,
-                            channel **out, muster_error *error)
+muster_status channel_create(uv_loop_t *loop, bool is_unix, const channel_rules *rules,
+                             channel **out, muster_error *error)
 {
     TRY(ALLOCATE(out, 1, error));
     channel *self = *out;
@@ -388,91 +338,6 @@ static muster_status create(uv_loop_t *loop, bool is_unix, const channel_rules *
     self->rules = rules;
     uv_update_time(loop);
     uv_timer_start(&self->timer, on_tick, CHANNEL_HANDSHAKE_MS, 0);
-    return MUSTER_OK;
-}
-
-static void on_connected(uv_connect_t *request, int result)
-{
-    channel *self = request->handle->data;
-    if (result != 0) {
-        lose(self, uv_strerror(result));
-    } else if (is_usable(self)) {
-        start(self, true);
-    }
-}
-
-/* A connected descriptor, or -1. libuv 1.44 cannot name an abstract socket itself. */
-static int connect_unix(const endpoint *to)
-{
-    struct sockaddr_un address;
-    const socklen_t size = endpoint_socket_address(to, &address);
-    const int descriptor =
-        to->socket[0] != '\0' ? socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0) : -1;
-    pid_t pid;
-    if (descriptor >= 0 && (connect(descriptor, (struct sockaddr *)&address, size) != 0 ||
-                            !is_same_user(descriptor, &pid))) {
-        close(descriptor);
-        return -1;
-    }
-    return descriptor;
-}
-
-muster_status channel_dial(uv_loop_t *loop, const endpoint *to, const channel_rules *rules,
-                           void *user, channel **out, muster_error *error)
-{
-    const int descriptor = connect_unix(to);
-    if (create(loop, descriptor >= 0, rules, out, error) != MUSTER_OK) {
-        close(descriptor);
-        return MUSTER_NO_MEMORY;
-    }
-    channel *self = *out;
-    self->user = user;
-    self->peer = endpoint_format(to);
-    struct sockaddr_storage address;
-    muster_error why;
-    if (descriptor >= 0) {
-        uv_pipe_open(&self->io.pipe, descriptor);
-        start(self, true);
-    } else if (to->port == 0) {
-        lose(self, "nothing of this user's listens there on this host");
-    } else if (endpoint_resolve(to, &address, &why) != MUSTER_OK) {
-        lose(self, why.text);
-    } else {
-        const int result = uv_tcp_connect(&self->connecting, &self->io.tcp,
-                                          (struct sockaddr *)&address, on_connected);
-        if (result != 0) {
-            lose(self, uv_strerror(result));
-        }
-    }
-    return MUSTER_OK;
-}
-
-muster_status channel_accept(uv_stream_t *server, const channel_rules *rules, channel **out,
-                             muster_error *error)
-{
-    TRY(create(server->loop, server->type == UV_NAMED_PIPE, rules, out, error));
-    channel *self = *out;
-    int descriptor = -1;
-    if (uv_accept(server, &self->io.stream) != 0 || uv_fileno(&self->io.handle, &descriptor) != 0) {
-        lose(self, "its connection closed");
-        return MUSTER_OK;
-    }
-    pid_t pid;
-    if (!channel_is_unix(self)) {
-        struct sockaddr_storage address = {0};
-        uv_tcp_getpeername(&self->io.tcp, (struct sockaddr *)&address, &(int){sizeof address});
-        const endpoint from = endpoint_of(&address);
-        self->peer =
-            from.port != 0 ? endpoint_format(&from) : (endpoint_text){"an unknown address"};
-    } else {
-        const bool is_ours = is_same_user(descriptor, &pid);
-        text_append(self->peer.text, sizeof self->peer.text, "process %d", (int)pid);
-        if (!is_ours) {
-            lose(self, "it belongs to another user");
-            return MUSTER_OK;
-        }
-    }
-    start(self, false);
     return MUSTER_OK;
 }
 
@@ -504,15 +369,4 @@ bool channel_is_unix(const channel *self)
 const char *channel_peer(const channel *self)
 {
     return self->peer.text;
-}
-
-bool channel_is_remote(const channel *self, endpoint *near_end)
-{
-    struct sockaddr_storage address;
-    if (channel_is_unix(self) || uv_tcp_getsockname(&self->io.tcp, (struct sockaddr *)&address,
-                                                    &(int){sizeof address}) != 0) {
-        return false;
-    }
-    *near_end = endpoint_of(&address);
-    return !address_is_loopback(&address);
 }

@@ -1,6 +1,7 @@
 #include "train/corpus.h"
 
 #include "data/survey.h"
+#include "train/link.h"
 #include "train/watching.h"
 
 #define ROWS_AT_ONCE 4096
@@ -61,8 +62,8 @@ static muster_status read_files(corpus *self, task *job, input *train, input *va
                                 const schema *parent, uint64_t memory_bytes, muster_error *error)
 {
     const options *given = &job->options;
-    TRY(input_open(train, &job->operands, task_input_settings(job), error));
-    TRY(input_open(valid, &given->valid, task_input_settings(job), error));
+    TRY(input_open(train, &job->operands, link_input_settings(job), error));
+    TRY(input_open(valid, &given->valid, link_input_settings(job), error));
     for (size_t i = 0; i < valid->paths.count * train->paths.count; i++) {
         const char *name = valid->paths.items[i / train->paths.count];
         if (strcmp(name, train->paths.items[i % train->paths.count]) == 0) {

@@ -10,6 +10,14 @@ static inline bool link_is_wanted(const options *given)
     return given->listen != NULL || given->connect != NULL;
 }
 
+/* For the rows that a command trains on or scores. */
+static inline input_settings link_input_settings(task *job)
+{
+    input_settings settings = task_input_settings(job);
+    settings.is_joined = link_is_wanted(&job->options);
+    return settings;
+}
+
 /* Refuses a link that is half described, and flags that need one where there is none. Sets the
  * link's defaults. */
 MUST_USE muster_status link_check_options(options *given, muster_error *error);

@@ -1,5 +1,5 @@
-/* The one table of options. The command line's flags, its help, the library's muster_job_set() and
- * the settings stored in models and checkpoints all come from it. */
+/* Options' values. The command line's flags, its help, the library's muster_job_set() and the
+ * settings stored in models and checkpoints all come from the one table in option_table.c. */
 #ifndef MUSTER_TRAIN_OPTIONS_H
 #define MUSTER_TRAIN_OPTIONS_H
 

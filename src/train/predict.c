@@ -5,6 +5,7 @@
 #include "train/scorer.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -86,9 +87,13 @@ static muster_status write_to_file(predictor *self, scorer *rows, const char *na
             return FAIL(error, MUSTER_INVALID, "--out %s is also an input", name);
         }
     }
+    /* A link stays, and its file is replaced. /dev/stdout and its like lead to an open descriptor.
+     */
+    char target[PATH_MAX];
+    const bool is_descriptor = strncmp(name, "/dev/", 5) == 0 || strncmp(name, "/proc/", 6) == 0;
+    name = !is_descriptor && realpath(name, target) != NULL ? target : name;
     struct stat facts;
-    if (lstat(name, &facts) == 0 &&
-        !S_ISREG(facts.st_mode)) { /* A link, pipe or device must stay one. */
+    if (lstat(name, &facts) == 0 && !S_ISREG(facts.st_mode)) { /* A pipe or device must stay one. */
         TRY(file_open(&self->out, name, O_WRONLY | O_CREAT | O_TRUNC, error));
         const muster_status status = write_all(self, rows, error);
         file_close(&self->out);

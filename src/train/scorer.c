@@ -1,5 +1,7 @@
 #include "train/scorer.h"
 
+#include "train/link.h"
+
 #define SLICE_ROWS ((size_t)256)
 #define ROWS_TO_PROBE 1000
 #define FEWEST_TO_JUDGE 10
@@ -49,7 +51,7 @@ muster_status scorer_open(scorer *self, task *job, scorer_sink sink, muster_erro
     if (self->sink.scope != ENCODE_FEATURES) {
         TRY(joined_input_editor(&self->joins, &self->editor, error));
     }
-    TRY(input_open(&self->input, &files, task_input_settings(job), error));
+    TRY(input_open(&self->input, &files, link_input_settings(job), error));
     TRY(encoder_open(&self->encoder, &self->model.schema, self->sink.scope, self->sink.extras,
                      error));
     TRY(ALLOCATE(&self->probes, self->encoder.layout.singles, error));

@@ -55,6 +55,11 @@ def test_flags_that_do_not_fit_are_named(joined, own, messages):
         assert message in log
 
 
+def test_a_bad_row_is_to_be_mended_since_it_cannot_be_skipped(joined):
+    log = refusals(joined.start_both_training(follower=["--numeric", "item"]))[1]
+    assert "expected a number" in log and "join again" in log and "--skip-bad-rows" not in log
+
+
 def test_inputs_that_do_not_fit_are_named_at_both_parties(joined):
     joined.join_clicks(500, "test", seed=2)
 
