@@ -1,6 +1,7 @@
 /* Compares Muster's matrix product with OpenBLAS's and oneDNN's, on one thread, at the sizes of a
  * slice's layers. Each figure covers a layer's three products: forward, and the gradients of inputs
- * and weights. With --rate, prints the rows a second that those of deepfm 400,400,400 allow. */
+ * and weights. With --rate, prints the rows a second that those of deepfm 400,400,400 allow
+ * when they are done in full, with no use of repeated ids or of zeros. */
 #include "base/machine.h"
 #include "kernel/kernel.h"
 

@@ -15,6 +15,11 @@ static inline vector multiply_add(float a, vector b, vector c)
     return _mm256_fmadd_ps(_mm256_set1_ps(a), b, c);
 }
 
+static inline uint64_t nonzero_bits(vector floats)
+{
+    return (uint32_t)_mm256_movemask_ps(_mm256_cmp_ps(floats, _mm256_setzero_ps(), _CMP_NEQ_UQ));
+}
+
 static inline uint64_t bits_of(__m256i low, __m256i high)
 {
     return (uint32_t)_mm256_movemask_epi8(low) | (uint64_t)_mm256_movemask_epi8(high) << 32;

@@ -31,6 +31,11 @@ static inline vector multiply_add(float a, vector b, vector c)
 {
     return _mm512_fmadd_ps(_mm512_set1_ps(a), b, c);
 }
+
+static inline uint64_t nonzero_bits(vector floats)
+{
+    return _mm512_cmp_ps_mask(floats, _mm512_setzero_ps(), _CMP_NEQ_UQ);
+}
 #endif
 
 static inline uint64_t bytes_equal(const char *text, char byte)

@@ -96,6 +96,12 @@ typedef struct {
     void (*multiply)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);
     /* Goes on with the sums that c holds. */
     void (*multiply_onto)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);
+    /* Fills n columns of a c whose rows lie `step` apart. k may not be 0. */
+    void (*multiply_part)(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
+                          size_t k, size_t n);
+    /* The sums of `multiply`, if b is finite, and sooner if over half of a is zero. */
+    void (*multiply_sparse)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k,
+                            size_t n);
 
     /* Fills the terms from their values. */
     void (*arrange)(const float *values, const kernel_terms *out);
@@ -103,10 +109,19 @@ typedef struct {
     void (*pick)(const float *values, const kernel_terms *of, float *out);
     /* Replaces the terms' values by the gradients of those. */
     void (*unarrange)(const kernel_terms *gradients, float *values);
-    /* Rows and terms are `width` floats each. The first adds to each row its cells' terms, in order
-     * of field. The second adds each row to its cells' terms, in order of row. */
-    void (*gather)(kernel_cells cells, const float *terms, float *rows, size_t width);
-    void (*scatter)(kernel_cells cells, const float *rows, float *terms, size_t width);
+    /* Terms are `width` floats each, and so are rows, which lie `step` apart. The first adds to
+     * each row its cells' terms, in order of field. The second adds each row to its cells' terms,
+     * in order of row. */
+    void (*gather)(kernel_cells cells, const float *terms, float *rows, size_t step, size_t width);
+    void (*scatter)(kernel_cells cells, const float *rows, size_t step, float *terms, size_t width);
+
+    /* Adds the biases to each row of units, and makes those below zero zero. Lets NaN through, so
+     * that divergence is noticed. */
+    void (*rectify)(float *units, const float *biases, size_t rows, size_t width);
+    /* Multiplies each delta by `gain`, or makes it zero if its unit is not above zero. */
+    void (*gate)(float *deltas, const float *units, size_t count, float gain);
+    /* Sets `sum` to that of the rows, in order. */
+    void (*sum_rows)(float *sum, const float *from, size_t rows, size_t width);
 
     /* to[i] = *from[i], for rows of `width` floats. */
     void (*copy_rows)(float *to, const float *const *from, size_t count, size_t width);

@@ -1,6 +1,7 @@
 /* Defines one kernel from the primitives of the file that includes it: KERNEL, KERNEL_NAME, LANES,
- * TILE_ROWS, TILE_VECTORS, vector, multiply_add(), bytes_equal(), bytes_unusual() and lowest_bit(),
- * which may give anything for 0. With KERNEL_COMPRESSES, write_offsets() replaces the last. */
+ * TILE_ROWS, TILE_VECTORS, vector, multiply_add(), nonzero_bits(), bytes_equal(), bytes_unusual()
+ * and lowest_bit(), which may give anything for 0. With KERNEL_COMPRESSES, write_offsets() replaces
+ * the last. */
 #include "kernel/kernel.h"
 
 /* Under sanitizers or emulation, unrolled loops would take minutes to compile. */
@@ -16,7 +17,9 @@
 #include "kernel/loops_find.h"
 #include "kernel/loops_multiply.h"
 #include "kernel/loops_rows.h"
+#include "kernel/loops_sparse.h"
 #include "kernel/loops_terms.h"
+#include "kernel/loops_units.h"
 #include "kernel/loops_words.h"
 
 const kernel KERNEL = {
@@ -26,11 +29,16 @@ const kernel KERNEL = {
     .read_counts = read_counts,
     .multiply = multiply,
     .multiply_onto = multiply_onto,
+    .multiply_part = multiply_part,
+    .multiply_sparse = multiply_sparse,
     .arrange = arrange,
     .pick = pick,
     .unarrange = unarrange,
     .gather = gather,
     .scatter = scatter,
+    .rectify = rectify,
+    .gate = gate,
+    .sum_rows = sum_rows,
     .copy_rows = copy_rows,
     .add_rows = add_rows,
     .add = add,

@@ -11,7 +11,7 @@
 #define ROW_VECTORS ((size_t)4)
 #define STEPS_AT_ONCE ((size_t)4)
 #define UNROLLED(i, count)                                                                         \
-    UNROLL(8)                                                                                      \
+    UNROLL(10)                                                                                     \
     for (size_t i = 0; (i) < (count); (i)++)
 
 typedef float four_floats __attribute__((vector_size(16)));
@@ -248,8 +248,8 @@ INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, s
     }
 }
 
-static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
-                         bool adds)
+static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
+                         size_t k, size_t n, bool adds)
 {
     if (k == 0 || n == 0) {
         memset(c, 0, adds ? 0 : m * n * sizeof *c);
@@ -257,6 +257,8 @@ static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, s
         multiply_row(a, b, c, k, n, adds, ROW_VECTORS);
     } else if (m == 1 && b.column_step == 1 && n % ((size_t)2 * LANES) == 0) {
         multiply_row(a, b, c, k, n, adds, 2);
+    } else if (k * (n + LANES - 1) <= BLOCK_FLOATS) { /* The divisions below would be felt. */
+        multiply_block(a, b, c, (block_sizes){m, k, n, step, adds});
     } else {
         const size_t vectors = (n + LANES - 1) / LANES;
         const size_t depth = even_part(k, MAX(LEAST_DEPTH, BLOCK_FLOATS / LANES / vectors));
@@ -265,7 +267,7 @@ static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, s
             for (size_t p = 0; p < k; p += depth) {
                 multiply_block(
                     matrix_from(a, 0, p), matrix_from(b, p, j), c + j,
-                    (block_sizes){m, MIN(depth, k - p), MIN(width, n - j), n, adds || p > 0});
+                    (block_sizes){m, MIN(depth, k - p), MIN(width, n - j), step, adds || p > 0});
             }
         }
     }
@@ -274,10 +276,16 @@ static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, s
 
 static void multiply(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n)
 {
-    multiply_any(a, b, c, m, k, n, false);
+    multiply_any(a, b, c, n, m, k, n, false);
+}
+
+static void multiply_part(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
+                          size_t k, size_t n)
+{
+    multiply_any(a, b, c, step, m, k, n, false);
 }
 
 static void multiply_onto(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n)
 {
-    multiply_any(a, b, c, m, k, n, true);
+    multiply_any(a, b, c, n, m, k, n, true);
 }

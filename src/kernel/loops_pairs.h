@@ -55,8 +55,8 @@ INLINE kernel_matrix flipped(kernel_matrix from)
     return (kernel_matrix){from.at, from.column_step, from.row_step};
 }
 
-static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n,
-                         bool adds)
+static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
+                         size_t k, size_t n, bool adds)
 {
     _Alignas(64) float left[ROWS_AT_ONCE * PAIRS_AT_ONCE];
     _Alignas(64) float right[PAIRS_AT_ONCE * COLUMNS_AT_ONCE];
@@ -69,13 +69,13 @@ static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t m, s
     for (size_t p = 0; p < k; p += depth) {
         const size_t deep = MIN(depth, k - p);
         for (size_t j = 0; j < n; j += width) {
-            block_sizes of = {0, (deep + 1) / 2, MIN(width, n - j), n, adds || p > 0};
+            block_sizes of = {0, (deep + 1) / 2, MIN(width, n - j), step, adds || p > 0};
             const kernel_matrix columns =
                 pair_up(right, flipped(matrix_from(b, p, j)), of.width, deep);
             for (size_t i = 0; i < m; i += ROWS_AT_ONCE) {
                 of.m = MIN(ROWS_AT_ONCE, m - i);
                 multiply_block(pair_up(left, matrix_from(a, i, p), of.m, deep), flipped(columns),
-                               c + i * n + j, of);
+                               c + i * step + j, of);
             }
         }
     }

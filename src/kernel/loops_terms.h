@@ -80,11 +80,20 @@ static void unarrange(const kernel_terms *gradients, float *values)
     for (const uint32_t *ref = cells.refs + row, *end = (ref) + cells.fields * cells.stride;       \
          (ref) < end; (ref) += cells.stride)
 
+/* The processor does not foresee a strip of wide rows. */
+INLINE void prefetch_strip(const float *row, size_t step, size_t floats)
+{
+    for (size_t k = 0; floats > 16 && k < floats; k += 16) {
+        __builtin_prefetch(row + 4 * step + k);
+    }
+}
+
 #define GATHER(type, lanes, count)                                                                 \
     EACH_STRIP_OF_ROW (type, lanes, count) {                                                       \
         type sums[count];                                                                          \
+        prefetch_strip(rows + row * step + at, step, (size_t)(count) * (lanes));                   \
         UNROLLED (j, count) {                                                                      \
-            memcpy(&sums[j], rows + row * width + at + j * (lanes), sizeof(type));                 \
+            memcpy(&sums[j], rows + row * step + at + j * (lanes), sizeof(type));                  \
         }                                                                                          \
         EACH_CELL (ref) {                                                                          \
             UNROLLED (j, count) {                                                                  \
@@ -95,15 +104,16 @@ static void unarrange(const kernel_terms *gradients, float *values)
             }                                                                                      \
         }                                                                                          \
         UNROLLED (j, count) {                                                                      \
-            memcpy(rows + row * width + at + j * (lanes), &sums[j], sizeof(type));                 \
+            memcpy(rows + row * step + at + j * (lanes), &sums[j], sizeof(type));                  \
         }                                                                                          \
     }
 
 #define SCATTER(type, lanes, count)                                                                \
     EACH_STRIP_OF_ROW (type, lanes, count) {                                                       \
         type parts[count];                                                                         \
+        prefetch_strip(rows + row * step + at, step, (size_t)(count) * (lanes));                   \
         UNROLLED (j, count) {                                                                      \
-            memcpy(&parts[j], rows + row * width + at + j * (lanes), sizeof(type));                \
+            memcpy(&parts[j], rows + row * step + at + j * (lanes), sizeof(type));                 \
         }                                                                                          \
         EACH_CELL (ref) {                                                                          \
             float *const term = terms + (*ref - cells.first) * width + at;                         \
@@ -136,19 +146,22 @@ static void gather_scalars(kernel_cells cells, const float *terms, float *rows)
     }
 }
 
-INLINE void gather_strips(kernel_cells cells, const float *terms, float *rows, size_t width)
+INLINE void gather_strips(kernel_cells cells, const float *terms, float *rows, size_t step,
+                          size_t width)
 {
     IN_STRIPS(GATHER);
 }
 
-static void gather(kernel_cells cells, const float *terms, float *rows, size_t width)
+static void gather(kernel_cells cells, const float *terms, float *rows, size_t step, size_t width)
 {
-    if (width == 1) {
+    if (width == 1 && step == 1) {
         gather_scalars(cells, terms, rows);
     } else if (width == 16) {
-        gather_strips(cells, terms, rows, 16);
+        gather_strips(cells, terms, rows, step, 16);
+    } else if (width == 64) {
+        gather_strips(cells, terms, rows, step, 64);
     } else {
-        gather_strips(cells, terms, rows, width);
+        gather_strips(cells, terms, rows, step, width);
     }
 }
 
@@ -171,18 +184,21 @@ static void scatter_scalars(kernel_cells cells, const float *rows, float *terms)
     }
 }
 
-INLINE void scatter_strips(kernel_cells cells, const float *rows, float *terms, size_t width)
+INLINE void scatter_strips(kernel_cells cells, const float *rows, size_t step, float *terms,
+                           size_t width)
 {
     IN_STRIPS(SCATTER);
 }
 
-static void scatter(kernel_cells cells, const float *rows, float *terms, size_t width)
+static void scatter(kernel_cells cells, const float *rows, size_t step, float *terms, size_t width)
 {
-    if (width == 1) {
+    if (width == 1 && step == 1) {
         scatter_scalars(cells, rows, terms);
     } else if (width == 16) {
-        scatter_strips(cells, rows, terms, 16);
+        scatter_strips(cells, rows, step, terms, 16);
+    } else if (width == 64) {
+        scatter_strips(cells, rows, step, terms, 64);
     } else {
-        scatter_strips(cells, rows, terms, width);
+        scatter_strips(cells, rows, step, terms, width);
     }
 }

@@ -16,6 +16,15 @@ static inline vector multiply_add(float a, vector b, vector c)
     return a * b + c;
 }
 
+static inline uint64_t nonzero_bits(vector floats)
+{
+    uint64_t bits = 0;
+    for (int i = 0; i < LANES; i++) {
+        bits |= (uint64_t)(floats[i] != 0) << i;
+    }
+    return bits;
+}
+
 /* One bit for each of 64 bytes from `low` to `high`. The product moves eight bytes' low bits into
  * its top byte. */
 static inline uint64_t bytes_within(const char *text, signed char low, signed char high)

@@ -4,6 +4,7 @@
 #include "model/score.h"
 
 #define LINE_FLOATS 16
+#define STRIP_UNITS ((size_t)64)
 #define GROUP_FLOATS ((size_t)16 << 10)
 
 static kernel_matrix as_is(const float *at, size_t columns)
@@ -21,11 +22,17 @@ static size_t hidden_width(const shape *of)
     return of->layer_count > 0 ? of->widths[0] : 0;
 }
 
-/* Fields are taken a few at a time, so that all that belongs to their terms stays in the cache. No
- * sum's order depends on this. */
+/* Fields are taken a few at a time, and so are the first layer's units, so that all that belongs to
+ * their terms stays in the cache. No sum's order depends on this. */
+static size_t units_at_once(const shape *of)
+{
+    return MIN(hidden_width(of), STRIP_UNITS);
+}
+
 static size_t terms_at_once(const shape *of, size_t rows)
 {
-    return MIN(rows * shape_fields(of), MAX(rows, GROUP_FLOATS / sums_width(of)));
+    return MIN(rows * shape_fields(of),
+               MAX(rows, GROUP_FLOATS / (1 + of->dim + units_at_once(of))));
 }
 
 size_t network_floats(const shape *of, size_t rows)
@@ -34,7 +41,7 @@ size_t network_floats(const shape *of, size_t rows)
     for (size_t i = 0; i < of->layer_count; i++) {
         per_row += 2 * of->widths[i];
     }
-    return rows * per_row + terms_at_once(of, rows) * (sums_width(of) + of->dim) +
+    return rows * per_row + terms_at_once(of, rows) * (1 + 2 * of->dim + units_at_once(of)) +
            (size_t)(10 + 2 * SHAPE_MAX_LAYERS) * LINE_FLOATS;
 }
 
@@ -66,8 +73,9 @@ muster_status network_begin(network *self, const slice *rows, muster_error *erro
     const size_t terms = terms_at_once(of, count);
     self->terms.scalar = carve(&next, terms);
     self->terms.summed = carve(&next, terms * of->dim);
-    self->terms.hidden = carve(&next, terms * hidden_width(of));
+    self->terms.hidden = carve(&next, terms * units_at_once(of));
     self->embeddings = carve(&next, terms * of->dim);
+
     return MUSTER_OK;
 }
 
@@ -115,13 +123,9 @@ static field_part part_of(const network *self, const group *among, size_t field)
                         field * self->shape->dim * hidden_width(self->shape)};
 }
 
-static void clear_sums(const sums *self, const shape *of, size_t count)
+static void clear(float *floats, size_t count)
 {
-    memset(self->scalar, 0, count * sizeof(float));
-    memset(self->summed, 0, count * of->dim * sizeof(float));
-    if (of->layer_count > 0) {
-        memset(self->hidden, 0, count * of->widths[0] * sizeof(float));
-    }
+    memset(floats, 0, count * sizeof *floats);
 }
 
 void network_recall(network *self)
@@ -130,40 +134,37 @@ void network_recall(network *self)
 }
 
 /* The first layer is linear, so a term goes through it once, however many cells hold that term. */
-static void share_group(const network *self, const group *fields)
+static void share_units(const network *self, const group *fields, size_t first, size_t units)
 {
-    const kernel *loops = self->loops;
-    const sums *terms = &self->terms;
     const size_t dim = self->shape->dim;
     const size_t width = hidden_width(self->shape);
-    loops->arrange(self->values, &fields->terms);
-    loops->gather(fields->cells, terms->scalar, self->sums.scalar, 1);
-    loops->gather(fields->cells, terms->summed, self->sums.summed, dim);
-    for (size_t field = fields->begin; width > 0 && field < fields->end; field++) {
+    for (size_t field = fields->begin; field < fields->end; field++) {
         const field_part at = part_of(self, fields, field);
-        loops->multiply(as_is(terms->summed + at.first_term * dim, dim),
-                        as_is(self->dense + at.weights, width),
-                        terms->hidden + at.first_term * width, at.terms, dim, width);
+        self->loops->multiply(as_is(self->terms.summed + at.first_term * dim, dim),
+                              as_is(self->dense + at.weights + first, width),
+                              self->terms.hidden + at.first_term * units, at.terms, dim, units);
     }
-    loops->gather(fields->cells, terms->hidden, self->sums.hidden, width);
+    self->loops->gather(fields->cells, self->terms.hidden, self->sums.hidden + first, width, units);
 }
 
 void network_share(network *self)
 {
+    const kernel *loops = self->loops;
+    const size_t rows = self->slice->rows;
+    const size_t dim = self->shape->dim;
+    const size_t width = hidden_width(self->shape);
     network_recall(self);
-    clear_sums(&self->sums, self->shape, self->slice->rows);
-    for (group next = {0}; next_group(self, &next);) {
-        share_group(self, &next);
+    clear(self->sums.scalar, rows);
+    clear(self->sums.summed, rows * dim);
+    if (width > 0) {
+        clear(self->sums.hidden, rows * width);
     }
-}
-
-static void add_bias_and_rectify(float *restrict units, const float *restrict biases, size_t rows,
-                                 size_t width)
-{
-    for (size_t row = 0; row < rows; row++, units += width) {
-        for (size_t j = 0; j < width; j++) {
-            const float sum = units[j] + biases[j];
-            units[j] = sum < 0 ? 0 : sum; /* Lets NaN through, so that divergence is noticed. */
+    for (group next = {0}; next_group(self, &next);) {
+        loops->arrange(self->values, &next.terms);
+        loops->gather(next.cells, self->terms.scalar, self->sums.scalar, 1, 1);
+        loops->gather(next.cells, self->terms.summed, self->sums.summed, dim, dim);
+        for (size_t first = 0; first < width; first += STRIP_UNITS) {
+            share_units(self, &next, first, MIN(STRIP_UNITS, width - first));
         }
     }
 }
@@ -200,35 +201,16 @@ static void forward_layers(network *self, const head_training *training)
         const layer at = shape_layer(self->shape, index);
         float *out = index < last ? self->activations[index] : self->logits;
         if (index > 0) {
-            self->loops->multiply(as_is(self->activations[index - 1], at.inputs),
-                                  as_is(self->dense + at.weights, at.outputs), out, rows, at.inputs,
-                                  at.outputs);
+            self->loops->multiply_sparse(as_is(self->activations[index - 1], at.inputs),
+                                         as_is(self->dense + at.weights, at.outputs), out, rows,
+                                         at.inputs, at.outputs);
         }
         if (index < last) {
-            add_bias_and_rectify(out, self->dense + at.biases, rows, at.outputs);
+            self->loops->rectify(out, self->dense + at.biases, rows, at.outputs);
         }
         if (index < last && training != NULL && training->dropout > 0) {
             drop_out(out, rows, at.outputs, index, training);
         }
-    }
-}
-
-static void sum_rows(float *restrict sum, const float *restrict from, size_t rows, size_t width)
-{
-    memset(sum, 0, width * sizeof *sum);
-    for (size_t row = 0; row < rows; row++, from += width) {
-        for (size_t j = 0; j < width; j++) {
-            sum[j] += from[j];
-        }
-    }
-}
-
-/* A unit that was rectified or dropped is zero, and passes no gradient. */
-static void gate(float *restrict deltas, const float *restrict units, size_t count, float gain)
-{
-    for (size_t i = 0; i < count; i++) {
-        const float passed = deltas[i] * gain;
-        deltas[i] = units[i] > 0 ? passed : 0;
     }
 }
 
@@ -237,11 +219,11 @@ static void backward_layer(const network *self, layer at, const float *inputs, c
                            float *input_gradients, float *dense_gradients)
 {
     const size_t rows = self->slice->rows;
-    self->loops->multiply(transposed(inputs, at.inputs), as_is(delta, at.outputs),
-                          dense_gradients + at.weights, at.inputs, rows, at.outputs);
-    self->loops->multiply(as_is(delta, at.outputs),
-                          transposed(self->dense + at.weights, at.outputs), input_gradients, rows,
-                          at.outputs, at.inputs);
+    self->loops->multiply_sparse(transposed(inputs, at.inputs), as_is(delta, at.outputs),
+                                 dense_gradients + at.weights, at.inputs, rows, at.outputs);
+    self->loops->multiply_sparse(as_is(delta, at.outputs),
+                                 transposed(self->dense + at.weights, at.outputs), input_gradients,
+                                 rows, at.outputs, at.inputs);
 }
 
 static void backward_layers(network *self, float gain, float *dense_gradients)
@@ -251,11 +233,13 @@ static void backward_layers(network *self, float gain, float *dense_gradients)
     for (size_t index = last + 1; index-- > 0;) {
         const layer at = shape_layer(self->shape, index);
         const float *delta = index < last ? self->deltas[index] : self->sum_gradients.scalar;
-        sum_rows(dense_gradients + at.biases, delta, rows, at.outputs);
+        self->loops->sum_rows(dense_gradients + at.biases, delta, rows, at.outputs);
         if (index > 0) {
             backward_layer(self, at, self->activations[index - 1], delta, self->deltas[index - 1],
                            dense_gradients);
-            gate(self->deltas[index - 1], self->activations[index - 1], rows * at.inputs, gain);
+            /* A unit that was rectified or dropped is zero, and passes no gradient. */
+            self->loops->gate(self->deltas[index - 1], self->activations[index - 1],
+                              rows * at.inputs, gain);
         }
     }
 }
@@ -304,19 +288,22 @@ double network_head(network *self, const head_training *training, float *dense_g
     return loss;
 }
 
-static void backward_first_layer(const network *self, const group *fields, float *dense_gradients)
+static void backward_units(const network *self, const group *fields, size_t first, size_t units,
+                           float *dense_gradients)
 {
+    const kernel *loops = self->loops;
     const size_t dim = self->shape->dim;
     const size_t width = hidden_width(self->shape);
-    self->loops->pick(self->values, &fields->terms, self->embeddings);
-    self->loops->scatter(fields->cells, self->sum_gradients.hidden, self->terms.hidden, width);
+    clear(self->terms.hidden, fields->terms.count * units);
+    loops->scatter(fields->cells, self->sum_gradients.hidden + first, width, self->terms.hidden,
+                   units);
     for (size_t field = fields->begin; field < fields->end; field++) {
         const field_part at = part_of(self, fields, field);
-        const kernel_matrix deltas = as_is(self->terms.hidden + at.first_term * width, width);
-        self->loops->multiply(transposed(self->embeddings + at.first_term * dim, dim), deltas,
-                              dense_gradients + at.weights, dim, at.terms, width);
-        self->loops->multiply_onto(deltas, transposed(self->dense + at.weights, width),
-                                   self->terms.summed + at.first_term * dim, at.terms, width, dim);
+        const kernel_matrix deltas = as_is(self->terms.hidden + at.first_term * units, units);
+        loops->multiply_part(transposed(self->embeddings + at.first_term * dim, dim), deltas,
+                             dense_gradients + at.weights + first, width, dim, at.terms, units);
+        loops->multiply_onto(deltas, transposed(self->dense + at.weights + first, width),
+                             self->terms.summed + at.first_term * dim, at.terms, units, dim);
     }
 }
 
@@ -324,16 +311,20 @@ void network_backward(network *self, float *dense_gradients)
 {
     const kernel *loops = self->loops;
     const size_t dim = self->shape->dim;
+    const size_t width = hidden_width(self->shape);
     for (group next = {0}; next_group(self, &next);) {
-        clear_sums(&self->terms, self->shape, next.terms.count);
-        loops->scatter(next.cells, self->sum_gradients.scalar, self->terms.scalar, 1);
-        loops->scatter(next.cells, self->sum_gradients.summed, self->terms.summed, dim);
-        if (self->shape->layer_count > 0) {
-            backward_first_layer(self, &next, dense_gradients);
+        clear(self->terms.scalar, next.terms.count);
+        clear(self->terms.summed, next.terms.count * dim);
+        loops->scatter(next.cells, self->sum_gradients.scalar, 1, self->terms.scalar, 1);
+        loops->scatter(next.cells, self->sum_gradients.summed, dim, self->terms.summed, dim);
+        if (width > 0) {
+            loops->pick(self->values, &next.terms, self->embeddings);
+        }
+        for (size_t first = 0; first < width; first += STRIP_UNITS) {
+            backward_units(self, &next, first, MIN(STRIP_UNITS, width - first), dense_gradients);
         }
         loops->unarrange(&next.terms, self->values);
     }
-
     slice_unpool(self->slice, self->values, 1 + dim);
 }
 

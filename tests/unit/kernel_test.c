@@ -215,8 +215,34 @@ static void multiply_matches_its_twin(void **state)
     }
 }
 
-/* Such a matrix is read where it lies. */
-static void multiply_takes_a_narrow_aligned_matrix(void **state)
+static void a_sparse_product_has_the_sums_of_a_full_one(void **state)
+{
+    static const size_t sizes[][3] = {{48, 48, 80},  {49, 101, 176}, {515, 50, 96}, {50, 64, 400},
+                                      {48, 53, 112}, {48, 48, 160},  {48, 48, 81},  {3, 48, 80}};
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 11};
+    for (size_t i = 0; i < 3 * COUNT_OF(sizes); i++) {
+        const size_t m = sizes[i / 3][0];
+        const size_t k = sizes[i / 3][1];
+        const size_t n = sizes[i / 3][2];
+        const kernel_matrix a = roll_matrix(&luck, m, k, i % 3);
+        const kernel_matrix b = roll_matrix(&luck, k, n, i % 2);
+        for (size_t at = 0; at < m * k; at++) { /* The first row is full, and the next empty. */
+            float *factor = (float *)a.at + at / k * a.row_step + at % k * a.column_step;
+            *factor = at < k || (at >= 2 * k && *factor > 0.3f) ? *factor : 0;
+        }
+        float *got = roll_floats(&luck, m * n);
+        float *want = copy_of(got, m * n);
+        loops->multiply_sparse(a, b, got, m, k, n);
+        loops->multiply(a, b, want, m, k, n);
+        EXPECT(consume_equal(got, want, m * n), "%zu x %zu x %zu, layout %zu", m, k, n, i % 3);
+        free((void *)a.at);
+        free((void *)b.at);
+    }
+}
+
+/* An aligned one is read where it lies. */
+static void multiply_takes_narrow_matrices(void **state)
 {
     const kernel *loops = kernel_under_test(state);
     dice luck = {.seed = 9};
@@ -231,6 +257,13 @@ static void multiply_takes_a_narrow_aligned_matrix(void **state)
         float *want = copy_of(got, 7 * n);
         loops->multiply(a, b, got, 7, 9, n);
         twin_multiply(a, b, want, 7, 9, n, strcmp(loops->name, "portable") != 0, false);
+        float wider[7][70] = {{0}};
+        loops->multiply_part(a, b, &wider[0][1], 70, 7, 9, n);
+        for (size_t row = 0; row < 7; row++) {
+            EXPECT(same_bytes(&wider[row][1], want + row * n, n * sizeof *want) &&
+                       wider[row][0] == 0 && wider[row][n + 1] == 0,
+                   "%zu columns of a wider matrix", n);
+        }
         EXPECT(consume_equal(got, want, 7 * n), "%zu columns", n);
         free((void *)a.at);
     }
@@ -311,13 +344,14 @@ static void twin_unarrange(const kernel_terms *in, float *values)
     }
 }
 
-static void twin_move(kernel_cells cells, float *terms, float *rows, size_t width, bool gathers)
+static void twin_move(kernel_cells cells, float *terms, float *rows, size_t step, size_t width,
+                      bool gathers)
 {
     for (size_t cell = 0; cell < cells.rows * cells.fields; cell++) {
         const size_t row = cell / cells.fields;
         const size_t term = cells.refs[cell % cells.fields * cells.stride + row] - cells.first;
         for (size_t k = 0; k < width; k++) {
-            float *ends[] = {&terms[term * width + k], &rows[row * width + k]};
+            float *ends[] = {&terms[term * width + k], &rows[row * step + k]};
             *ends[gathers] += *ends[!gathers];
         }
     }
@@ -370,22 +404,50 @@ static void gather_and_scatter_match_their_twin(void **state)
     const kernel *loops = kernel_under_test(state);
     dice luck = {.seed = 3};
     uint32_t refs[STRIDE * MOST_FIELDS];
-    for (size_t width = 0; width < 140; width++) {
+    for (size_t i = 0; i < 280; i++) {
+        const size_t width = i / 2;
+        const size_t step = width + i % 2 * 3;
         for (size_t cell = 0; cell < COUNT_OF(refs); cell++) {
             refs[cell] = FIRST + (uint32_t)(cell / STRIDE * VALUES + roll_below(&luck, VALUES));
         }
         const kernel_cells cells = {refs, STRIDE, MOST_FIELDS - width / 2 % MOST_FIELDS, ROWS,
                                     FIRST};
         float *terms = roll_floats(&luck, TERMS * width);
-        float *rows = roll_floats(&luck, ROWS * width);
+        float *rows = roll_floats(&luck, ROWS * step);
         float *twin_terms = copy_of(terms, TERMS * width);
-        float *twin_rows = copy_of(rows, ROWS * width);
-        loops->gather(cells, terms, rows, width);
-        loops->scatter(cells, rows, terms, width);
-        twin_move(cells, twin_terms, twin_rows, width, true);
-        twin_move(cells, twin_terms, twin_rows, width, false);
-        EXPECT(consume_equal(rows, twin_rows, ROWS * width), "gather: width %zu", width);
+        float *twin_rows = copy_of(rows, ROWS * step);
+        loops->gather(cells, terms, rows, step, width);
+        loops->scatter(cells, rows, step, terms, width);
+        twin_move(cells, twin_terms, twin_rows, step, width, true);
+        twin_move(cells, twin_terms, twin_rows, step, width, false);
+        EXPECT(consume_equal(rows, twin_rows, ROWS * step), "gather: width %zu", width);
         EXPECT(consume_equal(terms, twin_terms, TERMS * width), "scatter: width %zu", width);
+    }
+}
+
+static void loops_over_units_match_their_twins(void **state)
+{
+    const kernel *loops = kernel_under_test(state);
+    dice luck = {.seed = 12};
+    for (size_t width = 1; width < 70; width++) {
+        float *biases = roll_floats(&luck, width);
+        float *units = roll_floats(&luck, ROWS * width);
+        float *deltas = roll_floats(&luck, ROWS * width);
+        float *sum = roll_floats(&luck, width);
+        float *twins[] = {copy_of(units, ROWS * width), copy_of(deltas, ROWS * width),
+                          zeroed(width, sizeof(float))};
+        for (size_t at = 0; at < ROWS * width; at++) {
+            twins[0][at] = fmaxf(twins[0][at] + biases[at % width], 0);
+            twins[1][at] = twins[0][at] > 0 ? twins[1][at] * 1.5f : 0;
+            twins[2][at % width] += twins[1][at];
+        }
+        loops->rectify(units, biases, ROWS, width);
+        loops->gate(deltas, units, ROWS * width, 1.5f);
+        loops->sum_rows(sum, deltas, ROWS, width);
+        EXPECT(consume_equal(units, twins[0], ROWS * width), "rectify: width %zu", width);
+        EXPECT(consume_equal(deltas, twins[1], ROWS * width), "gate: width %zu", width);
+        EXPECT(consume_equal(sum, twins[2], width), "sum_rows: width %zu", width);
+        free(biases);
     }
 }
 
@@ -532,7 +594,9 @@ static int test_kernel(const char *name, const kernel *loops)
         cmocka_unit_test_prestate(find_matches_its_twin, (void *)loops),
         cmocka_unit_test_prestate(cells_in_words_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(multiply_matches_its_twin, (void *)loops),
-        cmocka_unit_test_prestate(multiply_takes_a_narrow_aligned_matrix, (void *)loops),
+        cmocka_unit_test_prestate(a_sparse_product_has_the_sums_of_a_full_one, (void *)loops),
+        cmocka_unit_test_prestate(multiply_takes_narrow_matrices, (void *)loops),
+        cmocka_unit_test_prestate(loops_over_units_match_their_twins, (void *)loops),
         cmocka_unit_test_prestate(arranging_matches_its_twins, (void *)loops),
         cmocka_unit_test_prestate(gather_and_scatter_match_their_twin, (void *)loops),
         cmocka_unit_test_prestate(copying_and_adding_match_their_twins, (void *)loops),

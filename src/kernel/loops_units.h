@@ -1,0 +1,29 @@
+/* Loops over the units of a hidden layer. Part of loops.h. */
+
+static void rectify(float *restrict units, const float *restrict biases, size_t rows, size_t width)
+{
+    for (size_t row = 0; row < rows; row++, units += width) {
+        for (size_t j = 0; j < width; j++) {
+            const float sum = units[j] + biases[j];
+            units[j] = sum < 0 ? 0 : sum;
+        }
+    }
+}
+
+static void gate(float *restrict deltas, const float *restrict units, size_t count, float gain)
+{
+    for (size_t i = 0; i < count; i++) {
+        const float passed = deltas[i] * gain;
+        deltas[i] = units[i] > 0 ? passed : 0;
+    }
+}
+
+static void sum_rows(float *restrict sum, const float *restrict from, size_t rows, size_t width)
+{
+    memset(sum, 0, width * sizeof *sum);
+    for (size_t row = 0; row < rows; row++, from += width) {
+        for (size_t j = 0; j < width; j++) {
+            sum[j] += from[j];
+        }
+    }
+}
