@@ -76,9 +76,9 @@ static void unarrange(const kernel_terms *gradients, float *values)
     for (; at + (size_t)(count) * (lanes) <= width; at += (size_t)(count) * (lanes))               \
         for (size_t row = 0; row < cells.rows; row++)
 
-#define EACH_CELL(ref)                                                                             \
-    for (const uint32_t *ref = cells.refs + row, *end = (ref) + cells.fields * cells.stride;       \
-         (ref) < end; (ref) += cells.stride)
+#define EACH_CELL()                                                                                \
+    for (const uint32_t *ref = cells.refs + row, *end = ref + cells.fields * cells.stride;         \
+         ref < end; ref += cells.stride)
 
 /* The processor does not foresee a strip of wide rows. */
 INLINE void prefetch_strip(const float *row, size_t step, size_t floats)
@@ -95,7 +95,7 @@ INLINE void prefetch_strip(const float *row, size_t step, size_t floats)
         UNROLLED (j, count) {                                                                      \
             memcpy(&sums[j], rows + row * step + at + j * (lanes), sizeof(type));                  \
         }                                                                                          \
-        EACH_CELL (ref) {                                                                          \
+        EACH_CELL () {                                                                             \
             UNROLLED (j, count) {                                                                  \
                 type part;                                                                         \
                 memcpy(&part, terms + (*ref - cells.first) * width + at + j * (lanes),             \
@@ -115,7 +115,7 @@ INLINE void prefetch_strip(const float *row, size_t step, size_t floats)
         UNROLLED (j, count) {                                                                      \
             memcpy(&parts[j], rows + row * step + at + j * (lanes), sizeof(type));                 \
         }                                                                                          \
-        EACH_CELL (ref) {                                                                          \
+        EACH_CELL () {                                                                             \
             float *const term = terms + (*ref - cells.first) * width + at;                         \
             UNROLLED (j, count) {                                                                  \
                 type sum;                                                                          \
@@ -133,14 +133,14 @@ static void gather_scalars(kernel_cells cells, const float *terms, float *rows)
     for (; row + 4 <= cells.rows; row += 4) {
         four_floats sums;
         memcpy(&sums, rows + row, sizeof sums);
-        EACH_CELL (ref) {
+        EACH_CELL () {
             sums += (four_floats){terms[ref[0] - cells.first], terms[ref[1] - cells.first],
                                   terms[ref[2] - cells.first], terms[ref[3] - cells.first]};
         }
         memcpy(rows + row, &sums, sizeof sums);
     }
     for (; row < cells.rows; row++) {
-        EACH_CELL (ref) {
+        EACH_CELL () {
             rows[row] += terms[*ref - cells.first];
         }
     }

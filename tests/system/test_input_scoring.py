@@ -97,7 +97,8 @@ def test_out_writes_through_a_link(model, tmp_path):
     output(model, CLEAN, "--out", tmp_path / "link")
     assert target.read_text() == output(model, CLEAN)
     run("predict", model, "-", "--out", tmp_path / "link", input=ONE_BAD, code=2)
-    assert (tmp_path / "link").is_symlink() and target.read_text() == output(model, CLEAN)
+    assert (tmp_path / "link").is_symlink()
+    assert target.read_text() == output(model, CLEAN)
 
 
 @pytest.mark.parametrize("flags", [[], ["--keep", "user"]])

@@ -57,7 +57,9 @@ def test_flags_that_do_not_fit_are_named(joined, own, messages):
 
 def test_a_bad_row_is_to_be_mended_since_it_cannot_be_skipped(joined):
     log = refusals(joined.start_both_training(follower=["--numeric", "item"]))[1]
-    assert "expected a number" in log and "join again" in log and "--skip-bad-rows" not in log
+    assert "expected a number" in log
+    assert "join again" in log
+    assert "--skip-bad-rows" not in log
 
 
 def test_inputs_that_do_not_fit_are_named_at_both_parties(joined):

@@ -102,7 +102,7 @@ static bool is_short_name(const uint8_t *text, size_t size)
         }
     }
     return text[0] > '"' && text[size - 1] > '"' &&
-           !(text[size - 1] == '0' && memchr(",-./0", text[size - 2], 5) != NULL);
+           !(text[size - 1] == '0' && strchr(",-./0", text[size - 2]) != NULL);
 }
 
 static uint64_t twin_read_count(const uint8_t *text, size_t size)
