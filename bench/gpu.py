@@ -13,7 +13,7 @@ from peer_data import DataSet, model_metadata
 
 ROUNDS = int(os.environ.get("ROUNDS", 5))
 ROWS = int(os.environ.get("ROWS", 1_000_000))
-EPOCHS = 4  # An epoch is only 61 steps, and the first pays for starting CUDA.
+EPOCHS = 10  # An epoch is only 62 steps, and each side's first pays for starting CUDA.
 FLAGS = ("--hidden", "400,400,400", "--batch", 16_384, "--slice", 2048, "--holdout", 0)
 SCORES = WORK / "peer.scores"
 

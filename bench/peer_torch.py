@@ -82,13 +82,14 @@ def main() -> None:
     model.table[0] = 0  # For ids that only the test rows have.
     home = model.table.device
     ids, labels = ids.to(home), labels.to(home)
-    for _ in range(int(settings.get("epochs", 1))):  # The last is timed.
-        batches = torch.randperm(len(ids), device=home).split(int(settings["batch"]))
-        start = time.perf_counter()
-        for rows in batches:
+    epochs = int(settings.get("epochs", 1))
+    orders = [torch.randperm(len(ids), device=home) for _ in range(epochs)]
+    start = time.perf_counter()
+    for order in orders:
+        for rows in order.split(int(settings["batch"])):
             model.step(ids.index_select(0, rows).long(), labels[rows])
-        model.table[0, 0].item()  # Waits for a GPU.
-        seconds = time.perf_counter() - start
+    model.table[0, 0].item()  # Waits for a GPU.
+    seconds = (time.perf_counter() - start) / epochs
     parts = torch.from_numpy(test["ids"]).to(home).split(8192)
     np.savetxt(sys.argv[3], torch.cat([model.logits(part.long()) for part in parts]).numpy())
     print(json.dumps({"rows_per_second": len(ids) / seconds, "version": torch.__version__}))

@@ -300,8 +300,7 @@ muster_status cluster_crew_create(task *job, const topology *layout, const plan 
     cluster_crew *self;
     TRY(ALLOCATE(&self, 1, error));
     const bool is_exact = job->options.mode == NULL;
-    self->crew =
-        (crew){begin, compute, apply, is_exact ? NULL : drain, save, free_crew, NULL, false};
+    self->crew = (crew){begin, compute, apply, is_exact ? NULL : drain, save, free_crew, NULL};
     self->job = job;
     self->layout = layout;
     self->plan = steps;

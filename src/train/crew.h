@@ -35,7 +35,6 @@ struct crew {
     void (*free)(crew *self);
     /* NULL, or `save` without the sync, as in shards_write(). */
     muster_status (*write)(crew *self, manifest *draft, file *unsynced, muster_error *error);
-    bool has_stages;
 };
 
 static inline void step_report_add(step_report *self, const slice_result *added, size_t rows)

@@ -59,7 +59,7 @@ static muster_status compute_with_labels(crew *base, const batch_job *job, step_
 {
     party_crew *self = (party_crew *)base;
     partner *other = self->partner;
-    const bool is_staged = self->inner->has_stages && job->trains;
+    const bool is_staged = self->plan->has_stages && job->trains;
     batch_job joint = *job;
     joint.part = PART_HEAD;
     if (is_staged) {
@@ -90,10 +90,9 @@ static muster_status apply_with_labels(crew *base, const batch_job *job, step_re
     return self->inner->apply(self->inner, job, report, error);
 }
 
-/* With more batches in flight, the parameters change between a batch's two passes. */
 static slice_stage stage_without_labels(const party_crew *self, slice_stage wanted)
 {
-    return self->inner->has_stages && self->plan->pipeline == 1 ? wanted : STAGE_ALL;
+    return self->plan->has_stages ? wanted : STAGE_ALL;
 }
 
 static muster_status send_shares(crew *base, const batch_job *job, step_report *report,
@@ -192,9 +191,8 @@ muster_status party_crew_wrap(partner *other, const plan *steps, const schedule 
     TRY(ALLOCATE(&self, 1, error));
     self->crew =
         other->has_labels
-            ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew, NULL,
-                     false}
-            : (crew){begin, send_shares, take_gradients, NULL, save, free_crew, NULL, false};
+            ? (crew){begin, compute_with_labels, apply_with_labels, NULL, save, free_crew, NULL}
+            : (crew){begin, send_shares, take_gradients, NULL, save, free_crew, NULL};
     self->inner = *inner;
     self->partner = other;
     self->plan = steps;

@@ -12,6 +12,7 @@ typedef struct {
     size_t batch_rows;
     size_t slice_rows;
     size_t pipeline;       /* Batches in flight to another party. 0 if there is none. */
+    bool has_stages;       /* Whether its slices are computed in them. Only threads can. */
     uint64_t expected_ids; /* For sizing the table. */
 } plan;
 
@@ -22,10 +23,10 @@ static inline void plan_first_weights(const plan *self, store *fresh)
                         fresh->dense.begin, fresh->dense.end, fresh->weights);
 }
 
-/* Two parties work in stages, for which each slice keeps a computer. */
+/* Between its stages, each slice keeps a computer. */
 static inline size_t plan_computers(const plan *self, size_t threads)
 {
-    return MAX(threads, self->pipeline > 0 ? divide_up(self->batch_rows, self->slice_rows) : 0);
+    return MAX(threads, self->has_stages ? divide_up(self->batch_rows, self->slice_rows) : 0);
 }
 
 /* One pass over a batch of at most STORE_MAX_SLICES slices: a slice_job for all its rows. */
@@ -36,7 +37,7 @@ typedef struct {
     slice_part part;
     const float *received;
     float *made;
-    slice_stage stage; /* Only for a crew that has_stages. */
+    slice_stage stage; /* Only under a plan that has_stages. */
 } batch_job;
 
 static inline size_t plan_slice_count(const plan *self, const batch_job *of)

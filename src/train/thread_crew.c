@@ -101,8 +101,7 @@ muster_status thread_crew_create(const plan *steps, const kernel *loops, pool *t
 {
     thread_crew *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->crew =
-        (crew){begin, compute, apply, NULL, save, free_crew, write_unsynced, steps->pipeline > 0};
+    self->crew = (crew){begin, compute, apply, NULL, save, free_crew, write_unsynced};
     self->plan = steps;
     self->loops = loops;
     self->threads = threads;

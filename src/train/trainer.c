@@ -107,6 +107,9 @@ muster_status trainer_plan(trainer *self, muster_error *error)
     TRY(identity_of(&job->options, &self->data, self->parent, &self->loop.identity, error));
     if (self->partner != NULL) {
         TRY(partner_fit_plan(self->partner, &self->plan, error));
+        /* In a pipeline, the parameters without labels change between a batch's two passes. */
+        self->plan.has_stages =
+            !self->layout.is_cluster && (self->partner->has_labels || self->plan.pipeline == 1);
         TRY(partner_add_identity(self->partner, self->loop.identity, error));
     }
     TRY(settle_budget(self, error));
