@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#define CACHE_LINE 64
 #define KEYS_AHEAD 8
 
 static uint64_t prefix_of(const model *self, uint64_t key)
@@ -103,7 +104,12 @@ static muster_status read_content(model *self, const file *from, json_t *header,
     self->weights = (const float *)(data + layout.starts[ID_WEIGHTS]);
     self->accumulators = (const float *)(data + layout.starts[ID_ACCUMULATORS]);
     self->idle_runs = (const uint32_t *)(data + layout.starts[ID_IDLE_RUNS]);
-    self->dense = (const float *)(data + layout.dense_start);
+    const size_t dense_bytes = shape_dense_count(&self->shape) * sizeof(float);
+    self->dense = aligned_alloc(CACHE_LINE, round_up(dense_bytes, CACHE_LINE));
+    if (self->dense == NULL) {
+        return FAIL_MEMORY(error);
+    }
+    memcpy(self->dense, data + layout.dense_start, dense_bytes);
     return index_keys(self, error);
 }
 
@@ -176,5 +182,6 @@ void model_close(model *self)
     json_decref(self->metadata);
     schema_free(&self->schema);
     free(self->prefix_starts);
+    free(self->dense);
     *self = (model){0};
 }

@@ -21,7 +21,7 @@ typedef struct model {
     const float *weights;
     const float *accumulators;
     const uint32_t *idle_runs;
-    const float *dense;
+    float *dense; /* A copy, aligned: a lone row reads all of it, and does little else. */
 
     void *mapping;
     size_t mapping_size;
