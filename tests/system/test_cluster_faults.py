@@ -230,7 +230,7 @@ def test_the_other_servers_take_over_until_none_is_left(cluster):
         cluster.wait_for_progress(30)
     os.kill(last, signal.SIGKILL)
     coordinator.finish(1)
-    assert re.search("gave up waiting for 1 more server.*same command resumes", coordinator.log())
+    assert re.search("gave up waiting for 1 more server.*resumes the run", coordinator.log())
     assert cluster.processes() == []
     assert cluster.status()["state"] == "failed"
     assert checkpoint_steps(cluster.out) != []
