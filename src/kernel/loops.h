@@ -1,7 +1,7 @@
 /* Defines one kernel from the primitives of the file that includes it: KERNEL, KERNEL_NAME, LANES,
  * TILE_ROWS, TILE_VECTORS, vector, multiply_add(), nonzero_bits(), bytes_equal(), bytes_unusual()
  * and lowest_bit(), which may give anything for 0. With KERNEL_COMPRESSES, write_offsets() replaces
- * the last. */
+ * the last. KERNEL_PAIRS also needs load_some(), pair_along() and pair_across(). */
 #include "kernel/kernel.h"
 
 /* Under sanitizers or emulation, unrolled loops would take minutes to compile. */

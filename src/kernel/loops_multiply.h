@@ -34,6 +34,11 @@ INLINE kernel_matrix matrix_from(kernel_matrix whole, size_t row, size_t column)
     return whole;
 }
 
+INLINE kernel_matrix flipped(kernel_matrix from)
+{
+    return (kernel_matrix){from.at, from.column_step, from.row_step};
+}
+
 INLINE void transpose_four(float *to, size_t to_step, const float *from, size_t from_step)
 {
     four_floats in[4];
@@ -226,6 +231,15 @@ INLINE size_t even_part(size_t whole, size_t most)
 #ifdef KERNEL_PAIRS
 #include "kernel/loops_pairs.h"
 #else
+/* Factors that are whole floats stay where they are. */
+#define FACTORS ((size_t)1)
+#define PAIRED_FLOATS(pairs) 1
+
+INLINE kernel_matrix pair_up(const float *to, kernel_matrix from, size_t rows, size_t depth)
+{
+    return from;
+}
+
 /* One row uses each element of b once, so a panel would only add a copy. `n` is a multiple of
  * `vectors` * LANES. */
 INLINE void multiply_row(kernel_matrix a, kernel_matrix b, float *c, size_t k, size_t n, bool adds,

@@ -3,63 +3,42 @@
  * Two factors that follow each other in a sum share the place of one float, and multiply_add() adds
  * both their products. So this is the usual product, of matrices half as deep. */
 
+#define FACTORS ((size_t)2) /* In the place of one float. */
+#define PAIRED_FLOATS(pairs) ((pairs) + LANES)
 #define PAIRS_AT_ONCE ((size_t)64)
 #define ROWS_AT_ONCE ((size_t)256)
 #define COLUMNS_AT_ONCE ((size_t)448)
 
-/* To the nearest, and to even from halfway. A NaN stays one, so that divergence is noticed. */
-INLINE uint32_t round_to_bf16(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-INLINE float pair_of(float first, float second)
-{
-    const uint32_t bits = round_to_bf16(first) | round_to_bf16(second) << 16;
-    float pair;
-    memcpy(&pair, &bits, sizeof pair);
-    return pair;
-}
-
-/* Pairs the neighbours in each row of from[rows][depth]. The result lies the way that `from` does,
- * so that both loops run along memory. */
+/* Pairs the neighbours in each row of from[rows][depth], and may write a vector past the end. The
+ * result lies the way that `from` does, so that both loops run along memory. */
 static kernel_matrix pair_up(float *restrict to, kernel_matrix from, size_t rows, size_t depth)
 {
     assert(from.row_step == 1 || from.column_step == 1);
     const size_t pairs = (depth + 1) / 2;
-    const kernel_matrix out =
-        from.column_step == 1 ? (kernel_matrix){to, pairs, 1} : (kernel_matrix){to, 1, rows};
     for (size_t i = 0; from.column_step == 1 && i < rows; i++) {
         const float *row = matrix_from(from, i, 0).at;
-        for (size_t p = 0; p < depth / 2; p++) {
-            to[i * pairs + p] = pair_of(row[2 * p], row[2 * p + 1]);
+        for (size_t p = 0; p < depth; p += (size_t)2 * LANES) {
+            const vector next =
+                p + LANES < depth ? load_some(row + p + LANES, depth - p - LANES) : (vector){0};
+            store_vector(to + i * pairs + p / 2, pair_along(load_some(row + p, depth - p), next));
         }
     }
-    for (size_t p = 0; from.column_step != 1 && p < depth / 2; p++) {
-        const float *column = matrix_from(from, 0, 2 * p).at;
-        for (size_t i = 0; i < rows; i++) {
-            to[p * rows + i] = pair_of(column[i], column[i + from.column_step]);
+    for (size_t p = 0; from.column_step != 1 && p < depth; p += 2) {
+        const float *column = matrix_from(from, 0, p).at;
+        for (size_t i = 0; i < rows; i += LANES) {
+            const vector next =
+                p + 1 < depth ? load_some(column + from.column_step + i, rows - i) : (vector){0};
+            store_vector(to + p / 2 * rows + i, pair_across(load_some(column + i, rows - i), next));
         }
     }
-    for (size_t i = 0; depth % 2 == 1 && i < rows; i++) {
-        to[i * out.row_step + depth / 2 * out.column_step] =
-            pair_of(*matrix_from(from, i, depth - 1).at, 0);
-    }
-    return out;
-}
-
-INLINE kernel_matrix flipped(kernel_matrix from)
-{
-    return (kernel_matrix){from.at, from.column_step, from.row_step};
+    return from.column_step == 1 ? (kernel_matrix){to, pairs, 1} : (kernel_matrix){to, 1, rows};
 }
 
 static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
                          size_t k, size_t n, bool adds)
 {
-    _Alignas(64) float left[ROWS_AT_ONCE * PAIRS_AT_ONCE];
-    _Alignas(64) float right[PAIRS_AT_ONCE * COLUMNS_AT_ONCE];
+    _Alignas(64) float left[PAIRED_FLOATS(ROWS_AT_ONCE * PAIRS_AT_ONCE)];
+    _Alignas(64) float right[PAIRED_FLOATS(PAIRS_AT_ONCE * COLUMNS_AT_ONCE)];
     if (k == 0 || n == 0) {
         memset(c, 0, adds ? 0 : m * n * sizeof *c);
         return;

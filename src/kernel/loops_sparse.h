@@ -2,18 +2,19 @@
  *
  * A panel of b stays in the first-level cache. A row of a adds only those of the panel's rows that
  * it has a factor for, in order, so its sums are those of the full product. */
-#ifdef KERNEL_PAIRS
-static void multiply_sparse(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k,
-                            size_t n)
-{
-    multiply(a, b, c, m, k, n);
-}
-#else
 
 #define SPARSE_DEPTH ((size_t)48)
 #define SPARSE_ROWS ((size_t)512)
 #define LEAST_VECTORS ((size_t)5) /* With fewer, each sum would wait for its last addition. */
 #define MOST_VECTORS (2 * LEAST_VECTORS)
+
+/* By its bits, since a pair of factors may look like a subnormal, which compares as zero. */
+INLINE bool is_nonzero(const float *at)
+{
+    uint32_t bits;
+    memcpy(&bits, at, sizeof bits);
+    return bits != 0;
+}
 
 /* Sets a bit of marks[i] for each element of a[i] that is not zero. */
 static void mark_factors(kernel_matrix a, size_t m, size_t depth, uint64_t *restrict marks)
@@ -29,10 +30,10 @@ static void mark_factors(kernel_matrix a, size_t m, size_t depth, uint64_t *rest
         const float *column = matrix_from(a, 0, p).at;
         const uint64_t bit = UINT64_C(1) << p;
         for (size_t i = 0; a.row_step == 1 && i < m; i++) {
-            marks[i] |= column[i] != 0 ? bit : 0;
+            marks[i] |= is_nonzero(column + i) ? bit : 0;
         }
         for (size_t i = 0; a.row_step != 1 && i < m; i++) {
-            marks[i] |= column[i * a.row_step] != 0 ? bit : 0;
+            marks[i] |= is_nonzero(column + i * a.row_step) ? bit : 0;
         }
     }
 }
@@ -77,8 +78,9 @@ INLINE void multiply_marked(marked_rows in, const float *panel, float *c, size_t
 {
     for (size_t i = 0; i < in.m; i++, c += in.c_step, in.a.at += in.a.row_step) {
         vector sums[MOST_VECTORS];
-        prefetch_line(&in.next);
-        prefetch_line(&in.next);
+        UNROLLED (line, 2 * FACTORS) {
+            prefetch_line(&in.next);
+        }
         UNROLLED (j, vectors) {
             __builtin_prefetch(c + 2 * in.c_step + j * LANES, 1);
             sums[j] = in.adds ? load_vector(c + j * LANES) : (vector){0};
@@ -121,24 +123,30 @@ static void multiply_sparse(kernel_matrix a, kernel_matrix b, float *c, size_t m
     }
     _Alignas(64) float panel[SPARSE_DEPTH * MOST_VECTORS * LANES];
     uint64_t marks[SPARSE_ROWS];
+    _Alignas(64) float left[PAIRED_FLOATS(SPARSE_ROWS * SPARSE_DEPTH)];
+    _Alignas(64) float right[PAIRED_FLOATS(COUNT_OF(panel))];
+    const size_t most = FACTORS * SPARSE_DEPTH;
     for (size_t i = 0; i < m; i += SPARSE_ROWS) {
-        for (size_t p = 0; p < k; p += SPARSE_DEPTH) {
-            const size_t depth = MIN(SPARSE_DEPTH, k - p);
+        const size_t count = MIN(SPARSE_ROWS, m - i);
+        for (size_t p = 0; p < k; p += most) {
+            const size_t deep = MIN(most, k - p);
+            const size_t depth = (deep + FACTORS - 1) / FACTORS;
             marked_rows rows = {
-                matrix_from(a, i, p), marks, MIN(SPARSE_ROWS, m - i), n, p > 0, {0}};
-            mark_factors(rows.a, rows.m, depth, marks);
+                pair_up(left, matrix_from(a, i, p), count, deep), marks, count, n, p > 0, {0}};
+            mark_factors(rows.a, count, depth, marks);
             for (size_t j = 0, vectors; j < n; j += vectors * LANES) {
                 vectors = even_part((n - j) / LANES, MOST_VECTORS);
-                pack_panel(panel, matrix_from(b, p, j), depth, vectors * LANES);
+                const kernel_matrix columns =
+                    pair_up(right, flipped(matrix_from(b, p, j)), vectors * LANES, deep);
+                pack_panel(panel, flipped(columns), depth, vectors * LANES);
                 const size_t next_j = (j + vectors * LANES) % n;
-                const size_t next_p = next_j == 0 ? p + depth : p;
-                rows.next = next_p < k ? lookahead_of(matrix_from(b, next_p, next_j),
-                                                      MIN(SPARSE_DEPTH, k - next_p),
-                                                      MIN(n - next_j, MOST_VECTORS * LANES))
-                                       : (lookahead){0};
+                const size_t next_p = next_j == 0 ? p + deep : p;
+                rows.next =
+                    next_p < k ? lookahead_of(matrix_from(b, next_p, next_j), MIN(most, k - next_p),
+                                              MIN(n - next_j, MOST_VECTORS * LANES))
+                               : (lookahead){0};
                 multiply_marked_panel(&rows, panel, c + i * n + j, vectors);
             }
         }
     }
 }
-#endif

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/hash.h"
+#include "base/pool.h"
 #include "kernel/kernel.h"
 
 extern const kernel kernel_avx512_emulated;
@@ -220,12 +221,13 @@ static void a_sparse_product_has_the_sums_of_a_full_one(void **state)
     static const size_t sizes[][3] = {{48, 48, 80},  {49, 101, 176}, {515, 50, 96}, {50, 64, 400},
                                       {48, 53, 112}, {48, 48, 160},  {48, 48, 81},  {3, 48, 80}};
     const kernel *loops = kernel_under_test(state);
+    const size_t layouts = strcmp(loops->name, KERNEL_BF16) == 0 ? 2 : 3;
     dice luck = {.seed = 11};
     for (size_t i = 0; i < 3 * COUNT_OF(sizes); i++) {
         const size_t m = sizes[i / 3][0];
         const size_t k = sizes[i / 3][1];
         const size_t n = sizes[i / 3][2];
-        const kernel_matrix a = roll_matrix(&luck, m, k, i % 3);
+        const kernel_matrix a = roll_matrix(&luck, m, k, i % 3 % layouts);
         const kernel_matrix b = roll_matrix(&luck, k, n, i % 2);
         for (size_t at = 0; at < m * k; at++) { /* The first row is full, and the next empty. */
             float *factor = (float *)a.at + at / k * a.row_step + at % k * a.column_step;
@@ -233,9 +235,11 @@ static void a_sparse_product_has_the_sums_of_a_full_one(void **state)
         }
         float *got = roll_floats(&luck, m * n);
         float *want = copy_of(got, m * n);
+        const unsigned mode = float_mode_enter(); /* There, half a pair would compare as zero. */
         loops->multiply_sparse(a, b, got, m, k, n);
         loops->multiply(a, b, want, m, k, n);
-        EXPECT(consume_equal(got, want, m * n), "%zu x %zu x %zu, layout %zu", m, k, n, i % 3);
+        float_mode_leave(mode);
+        EXPECT(consume_equal(got, want, m * n), "%zu x %zu x %zu, case %zu", m, k, n, i);
         free((void *)a.at);
         free((void *)b.at);
     }
@@ -620,10 +624,12 @@ int main(void)
     failures += test_kernel("avx512 over SIMDe",
                             find_kernel("avx2") != NULL ? &kernel_avx512_emulated : NULL);
     const kernel *emulated = find_kernel("avx2") != NULL ? &kernel_avx512_bf16_emulated : NULL;
+    const kernel *real = find_kernel(KERNEL_BF16);
     const struct CMUnitTest bf16_tests[] = {
-        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors,
-                                  (void *)find_kernel(KERNEL_BF16)),
+        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors, (void *)real),
         cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors, (void *)emulated),
+        cmocka_unit_test_prestate(a_sparse_product_has_the_sums_of_a_full_one, (void *)real),
+        cmocka_unit_test_prestate(a_sparse_product_has_the_sums_of_a_full_one, (void *)emulated),
     };
     failures += cmocka_run_group_tests(bf16_tests, NULL, NULL);
 #endif
