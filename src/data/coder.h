@@ -9,7 +9,7 @@
 
 #define CODER_SMALL_COUNTS 1024
 
-typedef struct field_coder {
+typedef struct {
     const field *field;
     field_kind kind;
     uint64_t seed;

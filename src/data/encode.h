@@ -2,6 +2,7 @@
 #ifndef MUSTER_DATA_ENCODE_H
 #define MUSTER_DATA_ENCODE_H
 
+#include "data/coder.h"
 #include "data/row.h"
 #include "data/scan.h"
 #include "data/schema.h"
@@ -14,8 +15,6 @@ typedef enum {
     ENCODE_WEIGHTS,     /* Labels too. */
     ENCODE_ANY_WEIGHTS, /* Likewise, from files that have the column. */
 } encode_scope;
-
-typedef struct field_coder field_coder;
 
 /* Starts as all zeros. Shared by all threads. */
 typedef struct {

@@ -17,16 +17,11 @@ static kernel_matrix transposed(const float *at, size_t columns)
     return (kernel_matrix){at, 1, columns};
 }
 
-static size_t hidden_width(const shape *of)
-{
-    return of->layer_count > 0 ? of->widths[0] : 0;
-}
-
 /* Fields are taken a few at a time, and so are the first layer's units, so that all that belongs to
  * their terms stays in the cache. No sum's order depends on this. */
 static size_t units_at_once(const shape *of)
 {
-    return MIN(hidden_width(of), STRIP_UNITS);
+    return MIN(shape_first_width(of), STRIP_UNITS);
 }
 
 static size_t terms_at_once(const shape *of, size_t rows)
@@ -120,7 +115,7 @@ static field_part part_of(const network *self, const group *among, size_t field)
 {
     const uint32_t *start = self->slice->term_starts.at + field;
     return (field_part){start[0] - among->cells.first, start[1] - start[0],
-                        field * self->shape->dim * hidden_width(self->shape)};
+                        field * self->shape->dim * shape_first_width(self->shape)};
 }
 
 static void clear(float *floats, size_t count)
@@ -137,7 +132,7 @@ void network_recall(network *self)
 static void share_units(const network *self, const group *fields, size_t first, size_t units)
 {
     const size_t dim = self->shape->dim;
-    const size_t width = hidden_width(self->shape);
+    const size_t width = shape_first_width(self->shape);
     for (size_t field = fields->begin; field < fields->end; field++) {
         const field_part at = part_of(self, fields, field);
         self->loops->multiply(as_is(self->terms.summed + at.first_term * dim, dim),
@@ -152,7 +147,7 @@ void network_share(network *self)
     const kernel *loops = self->loops;
     const size_t rows = self->slice->rows;
     const size_t dim = self->shape->dim;
-    const size_t width = hidden_width(self->shape);
+    const size_t width = shape_first_width(self->shape);
     network_recall(self);
     clear(self->sums.scalar, rows);
     clear(self->sums.summed, rows * dim);
@@ -293,7 +288,7 @@ static void backward_units(const network *self, const group *fields, size_t firs
 {
     const kernel *loops = self->loops;
     const size_t dim = self->shape->dim;
-    const size_t width = hidden_width(self->shape);
+    const size_t width = shape_first_width(self->shape);
     clear(self->terms.hidden, fields->terms.count * units);
     loops->scatter(fields->cells, self->sum_gradients.hidden + first, width, self->terms.hidden,
                    units);
@@ -311,7 +306,7 @@ void network_backward(network *self, float *dense_gradients)
 {
     const kernel *loops = self->loops;
     const size_t dim = self->shape->dim;
-    const size_t width = hidden_width(self->shape);
+    const size_t width = shape_first_width(self->shape);
     for (group next = {0}; next_group(self, &next);) {
         clear(self->terms.scalar, next.terms.count);
         clear(self->terms.summed, next.terms.count * dim);

@@ -30,6 +30,12 @@ static inline size_t shape_fields(const shape *self)
     return self->layout.singles + self->layout.multis;
 }
 
+/* The units of the first hidden layer, if there is one. */
+static inline size_t shape_first_width(const shape *self)
+{
+    return self->layer_count > 0 ? self->widths[0] : 0;
+}
+
 /* Index `layer_count` is the output layer. With no hidden layers, it is only the model's bias. */
 layer shape_layer(const shape *self, size_t index);
 size_t shape_dense_count(const shape *self);

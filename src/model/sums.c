@@ -11,7 +11,7 @@ static void list_strips(const sums *self, const shape *of, strip out[PARTS])
 {
     out[0] = (strip){self->scalar, 1};
     out[1] = (strip){self->summed, of->dim};
-    out[2] = (strip){self->hidden, sums_width(of) - 1 - of->dim};
+    out[2] = (strip){self->hidden, shape_first_width(of)};
 }
 
 void sums_pack(const sums *self, const shape *of, size_t rows, float *restrict packed)

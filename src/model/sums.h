@@ -15,7 +15,7 @@ typedef struct {
 /* Floats for each row. */
 static inline size_t sums_width(const shape *of)
 {
-    return 1 + of->dim + (of->layer_count > 0 ? of->widths[0] : 0);
+    return 1 + of->dim + shape_first_width(of);
 }
 
 void sums_pack(const sums *self, const shape *of, size_t rows, float *packed);

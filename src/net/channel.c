@@ -356,6 +356,11 @@ bool channel_is_trusted(const channel *self)
     return self->is_trusted;
 }
 
+bool channel_is_writing(const channel *self)
+{
+    return self->in_flight.count > 0;
+}
+
 bool channel_fell_silent(const channel *self)
 {
     return self->fell_silent;

@@ -53,6 +53,7 @@ void channel_part(channel *self);
 void *channel_user(const channel *self);
 void channel_set_user(channel *self, void *user);
 bool channel_is_trusted(const channel *self);
+bool channel_is_writing(const channel *self);
 bool channel_fell_silent(const channel *self);
 bool channel_is_unix(const channel *self);
 

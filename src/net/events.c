@@ -55,6 +55,11 @@ void events_turn(events *self)
     uv_run(&self->loop, UV_RUN_ONCE);
 }
 
+void events_turn_at_once(events *self)
+{
+    uv_run(&self->loop, UV_RUN_NOWAIT);
+}
+
 void events_close(events *self)
 {
     if (!self->is_open) {

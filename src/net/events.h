@@ -29,6 +29,9 @@ void events_tick(events *self, uint64_t every_ms);
 /* Waits for something to happen, and runs its callbacks. */
 void events_turn(events *self);
 
+/* The same, for what has happened already. */
+void events_turn_at_once(events *self);
+
 /* Runs the loop until its other handles, which must all be closing or parting, are gone. */
 void events_close(events *self);
 

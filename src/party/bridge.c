@@ -3,9 +3,11 @@
 
 #include "base/pool.h"
 
+#include <sched.h>
 #include <zstd.h>
 
 #define PAUSE_MS 100
+#define POLL_MS 3
 #define QUIET_WAIT_MS 2000
 #define QUIET_WORK_MS 10000
 /* A caller with another key is most likely the peer, which will not call again. */
@@ -33,8 +35,9 @@ muster_status bridge_open(const bridge_settings *settings, bridge **out, muster_
     error_format(&self->obstacle, "it has not connected");
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
+    pthread_cond_init(&self->given_back, NULL);
     TRY(bridge_link_open(self, error));
-    TRY(thread_start(&self->thread, bridge_link_run, self, error));
+    TRY(thread_start(&self->thread, bridge_run, self, error));
     self->has_thread = true;
     return MUSTER_OK;
 }
@@ -48,6 +51,12 @@ void bridge_set_stop_grace(bridge *self, uint64_t grace_ms)
 {
     self->stop_grace_ms = grace_ms;
     self->stop_seen_ns = 0;
+}
+
+void bridge_set_lockstep(bridge *self)
+{
+    self->is_lockstep = true;
+    self->sigpipe = sigpipe_find();
 }
 
 static muster_status check_stop(bridge *self, bool is_up, muster_error *error)
@@ -91,6 +100,7 @@ static muster_status pause_or_fail(bridge *self, muster_error *error)
         watcher_note(settings->watcher, "waiting for the other party at %s: %s", address.text,
                      self->obstacle.text);
     }
+    bridge_give_back(self);
     thread_pause(&self->changed, &self->lock, PAUSE_MS);
     return MUSTER_OK;
 }
@@ -105,6 +115,9 @@ static muster_status write_when_there_is_room(bridge *self, byte_array *message,
     }
     if (status == MUSTER_OK) {
         stream_write(&self->stream, message);
+    }
+    if (self->is_lockstep) {
+        bridge_turn_here(self);
     }
     pthread_mutex_unlock(&self->lock);
     events_wake(&self->events);
@@ -151,6 +164,17 @@ muster_status bridge_hand_over(bridge *self, byte_array *message, muster_error *
     return write_when_there_is_room(self, &taken, error);
 }
 
+/* Like a pool's threads, yields between polls. The caller holds the lock. */
+static void poll_for_message(bridge *self, uint64_t start_ns)
+{
+    while (self->is_up && stream_peek(&self->stream) == NULL && ms_since(start_ns) < POLL_MS) {
+        pthread_mutex_unlock(&self->lock);
+        sched_yield();
+        pthread_mutex_lock(&self->lock);
+        bridge_turn_here(self);
+    }
+}
+
 static muster_status take(bridge *self, muster_error *error)
 {
     muster_status status = MUSTER_OK;
@@ -158,6 +182,9 @@ static muster_status take(bridge *self, muster_error *error)
     bool has_said = false;
     pthread_mutex_lock(&self->lock);
     self->waiting_since_ns = start_ns;
+    if (self->is_lockstep) {
+        poll_for_message(self, start_ns);
+    }
     while (status == MUSTER_OK && !stream_take(&self->stream, &self->packed)) {
         if (!has_said && self->is_up && ms_since(start_ns) >= QUIET_WORK_MS) {
             has_said = true;
@@ -321,6 +348,7 @@ void bridge_close(bridge *self, const char *failure)
     }
     if (self->has_thread) {
         pthread_mutex_lock(&self->lock);
+        bridge_give_back(self);
         /* A peer with another key has left, and could not be told anyway. */
         if (failure != NULL && (self->was_ever_up || self->other_key_at_ns == 0)) {
             say_last_words(self, failure);
@@ -335,6 +363,7 @@ void bridge_close(bridge *self, const char *failure)
     stream_reset(&self->stream);
     free(self->packed.at);
     pthread_cond_destroy(&self->changed);
+    pthread_cond_destroy(&self->given_back);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }

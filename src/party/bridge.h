@@ -75,6 +75,10 @@ MUST_USE muster_status bridge_fail_malformed(muster_error *error);
  * That gives the parties time to stop together. At first there is no grace. */
 void bridge_set_stop_grace(bridge *self, uint64_t grace_ms);
 
+/* For a caller that waits for the answer to each message. From now on it sends and receives on its
+ * own thread while it keeps coming back, and polls for a few milliseconds before it sleeps. */
+void bridge_set_lockstep(bridge *self);
+
 /* Drops all that was sent and received, to begin again with the peer's new session. */
 void bridge_restart(bridge *self);
 

@@ -1,4 +1,4 @@
-/* The bridge's thread: makes connections, pairs sessions, and moves the stream over them. */
+/* The bridge's loop: makes connections, pairs sessions, and moves the stream over them. */
 #include "party/bridge_state.h"
 
 #include "party/bridge.pb-c.h"
@@ -217,7 +217,7 @@ static void transmit(bridge *self)
     self->taken_told = self->stream.taken;
 }
 
-static void act(bridge *self)
+void bridge_link_act(bridge *self)
 {
     drop_stale_link(self);
     if (self->listener.mismatch.text[0] != '\0' && self->other_key_at_ns == 0) {
@@ -244,15 +244,7 @@ static void act(bridge *self)
     }
 }
 
-void bridge_link_run(void *context)
+void bridge_link_close(bridge *self)
 {
-    bridge *self = context;
-    pthread_mutex_lock(&self->lock);
-    for (act(self); !self->should_end; act(self)) {
-        pthread_mutex_unlock(&self->lock);
-        events_turn(&self->events);
-        pthread_mutex_lock(&self->lock);
-    }
     hang_up(self, "");
-    pthread_mutex_unlock(&self->lock);
 }

@@ -6,6 +6,7 @@
 #include "metrics/registry.h"
 #include "net/events.h"
 #include "net/listener.h"
+#include "net/sigpipe.h"
 #include "net/stream.h"
 #include "party/bridge.h"
 
@@ -39,13 +40,20 @@ struct bridge {
     bool has_said_last_words;
     bool should_end;
 
+    pthread_cond_t given_back;
+    uint64_t lent_until_ns; /* The thread may rest so long. */
+    bool is_resting;
+    bool is_caller_turning;
+
     /* The caller's own. */
     byte_array packed;
     metric *wait_time;
     bool has_thread;
     bool has_said_waiting;
+    bool is_lockstep;
+    sigpipe sigpipe;
 
-    /* The bridge thread's own. */
+    /* For whoever runs the loop. */
     events events;
     listener listener;
     channel_rules rules;
@@ -58,8 +66,15 @@ struct bridge {
     uint64_t pause_ms;
 };
 
-/* bridge_link.c. The first listens if it should; the second is the thread. */
+/* bridge_link.c. The first listens if it should. The second does what is due between turns. */
 MUST_USE muster_status bridge_link_open(bridge *self, muster_error *error);
-void bridge_link_run(void *context);
+void bridge_link_act(bridge *self);
+void bridge_link_close(bridge *self);
+
+/* bridge_turns.c. The first is the thread. The others need the lock. */
+void bridge_run(void *context);
+/* Asks the thread to rest. If it does already, sends and receives what can be without waiting. */
+void bridge_turn_here(bridge *self);
+void bridge_give_back(bridge *self);
 
 #endif

@@ -6,12 +6,12 @@
 
 #include "cluster/member.h"
 #include "metrics/registry.h"
+#include "net/sigpipe.h"
 #include "runtime/facts.h"
 #include "runtime/interrupts.h"
 #include "runtime/notes.h"
 #include "runtime/reports.h"
 #include "runtime/settings.h"
-#include "runtime/sigpipe.h"
 
 #define PRESENCE_PAUSE_MS 50
 /* After a stop, how long a wait still gives the chief to end it for all ranks alike. */

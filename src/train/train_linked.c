@@ -30,6 +30,9 @@ static muster_status open_secret(linked *self, muster_error *error)
 static muster_status open_link(linked *self, bool has_committed, muster_error *error)
 {
     TRY(link_open(self->run->job, has_committed, &self->partner.exchange.bridge, error));
+    if (self->run->job->options.pipeline <= 1) {
+        bridge_set_lockstep(self->partner.exchange.bridge);
+    }
     monitor_attach(self->run->monitor, SOURCE_LINK, link_source(self->partner.exchange.bridge));
     return MUSTER_OK;
 }

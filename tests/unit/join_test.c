@@ -5,7 +5,6 @@
 #include "base/json.h"
 
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -24,19 +23,6 @@ typedef struct {
 } party;
 
 static phrase address;
-
-/* A socket that is bound and does not listen keeps others from being given its port. */
-static int reserve_port(void)
-{
-    const int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    EXPECT(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-               bind(holder, (struct sockaddr *)&at, sizeof at) == 0 &&
-               getsockname(holder, (struct sockaddr *)&at, &(socklen_t){sizeof at}) == 0,
-           "cannot reserve a port");
-    text_append(address.text, sizeof address.text, "127.0.0.1:%d", ntohs(at.sin_port));
-    return holder;
-}
 
 static void write_table(const char *directory, const char *name, int every, int delay)
 {
@@ -184,7 +170,7 @@ static void different_settings_end_both_parties(void **state)
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
-    const int holder = reserve_port();
+    const int holder = reserve_port(&address);
     const struct CMUnitTest tests[] = {
         TEST_WITH_TABLES(a_private_join_finds_the_shared_ids),
         TEST_WITH_TABLES(a_plain_join_can_keep_all_the_leaders_rows),

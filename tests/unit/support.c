@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <netinet/in.h>
+
 muster_error last_error;
 
 void fail_at(const char *source, int line, const char *format, ...)
@@ -72,3 +74,16 @@ __attribute__((visibility("default"))) long syscall(long number, ...)
     return real(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 #endif
+
+int reserve_port(phrase *address)
+{
+    const int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    EXPECT(setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+               bind(holder, (struct sockaddr *)&at, sizeof at) == 0 &&
+               getsockname(holder, (struct sockaddr *)&at, &(socklen_t){sizeof at}) == 0,
+           "cannot reserve a port");
+    *address = (phrase){""};
+    text_append(address->text, sizeof address->text, "127.0.0.1:%d", ntohs(at.sin_port));
+    return holder;
+}

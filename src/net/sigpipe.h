@@ -1,6 +1,6 @@
 /* Keeps the library's own writes from raising SIGPIPE in the caller's threads. */
-#ifndef MUSTER_RUNTIME_SIGPIPE_H
-#define MUSTER_RUNTIME_SIGPIPE_H
+#ifndef MUSTER_NET_SIGPIPE_H
+#define MUSTER_NET_SIGPIPE_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/sigpipe.h"
+#include "net/sigpipe.h"
 
 #include <signal.h>
 #include <stddef.h>
