@@ -14,6 +14,7 @@ from typing import Any
 from common import ONE_EPOCH, WORK, click_log, free_port, show, timed_pair, train
 
 ROWS = 400_000
+PAIRS = 15
 DEEPFM = ("--model", "deepfm", "--hidden", "64,32", *ONE_EPOCH)
 ROUND_TRIP_S = 0.05
 # Each party gets half of the counts and half of the categories.
@@ -79,11 +80,12 @@ def main() -> None:
     join(log)
     rounds = [
         [done["rows_per_second"] for done in (train(log, *DEEPFM).result(), train_both())]
-        for _ in range(5)
+        for _ in range(PAIRS)
     ]
-    pooled, split = (median(rates) for rates in zip(*rounds, strict=True))
+    pooled = median(alone for alone, _ in rounds)
+    share = median(split / alone for alone, split in rounds)
     show("deepfm 64,32 on the pooled table", f"{pooled:,.0f} rows/s")
-    show("  kept by two parties on loopback", f"{split / pooled:.0%}", "60%", split >= 0.6 * pooled)
+    show("  kept by two parties on loopback", f"{share:.0%}", "60%", share >= 0.6)
     with slow_link() as ports:
         none, eight = (
             train_both("--pipeline", depth, "--max-steps", 256, ports=ports)["rows_per_second"]

@@ -73,12 +73,16 @@ def measure_checkpoints() -> None:
 
 def measure_precision() -> None:
     if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
-        show("deepfm 400,400,400: --precision bf16", "not on this processor")
+        show("--precision bf16", "not on this processor")
         return
     test = click_log(ROWS // 5, part=2)
-    plain, plain_auc = rate(*WIDE), auc_on(test)
-    gain, auc = rate(*WIDE, "--precision", "bf16") / plain, auc_on(test)
-    show("deepfm 400,400,400: --precision bf16", f"{gain:.2f} x, AUC {auc - plain_auc:+.4f}")
+    for hidden in ("64,32", "400,400,400"):
+        plain, rounded = (("--hidden", hidden, "--precision", each) for each in ("fp32", "bf16"))
+        gain = median(rate(*rounded) / rate(*plain) for _ in range(ROUNDS))
+        plain_auc = auc_on(test)
+        rate(*rounded)
+        change = auc_on(test) - plain_auc
+        show(f"deepfm {hidden}: --precision bf16", f"{gain:.2f} x, AUC {change:+.4f}")
 
 
 def measure_real_data(directory: Path) -> None:
