@@ -99,7 +99,8 @@ typedef struct {
     /* Fills n columns of a c whose rows lie `step` apart. k may not be 0. */
     void (*multiply_part)(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
                           size_t k, size_t n);
-    /* The sums of `multiply`, if b is finite, and sooner if over half of a is zero. */
+    /* The sums of `multiply`, if b is finite, and sooner if over half of a is zero. In bf16,
+     * only pairs of zeros count. */
     void (*multiply_sparse)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k,
                             size_t n);
 

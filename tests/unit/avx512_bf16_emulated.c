@@ -21,7 +21,9 @@ static __m512 round_both(__m512 high, __m512 low)
     memcpy(bits, &low, sizeof low);
     memcpy(bits + 16, &high, sizeof high);
     for (int i = 0; i < 32; i++) {
-        halves[i] = (uint16_t)((bits[i] + 0x7fff + (bits[i] >> 16 & 1)) >> 16);
+        const int is_nan = (bits[i] & 0x7fffffff) > 0x7f800000;
+        const uint32_t rounded = bits[i] + 0x7fff + (bits[i] >> 16 & 1);
+        halves[i] = (uint16_t)((is_nan ? bits[i] | 0x400000 : rounded) >> 16);
     }
     memcpy(&low, halves, sizeof low);
     return low;
