@@ -119,12 +119,13 @@ def measure_against_threads(data: Path) -> None:
     layouts = [["--threads", 2], ["--servers", 1, "--workers", 2]]
     rounds = [
         [train(data, *flags, *layout).result()["rows_per_second"] for layout in layouts]
-        for _ in range(5)
+        for _ in range(9)
     ]
     threads, cluster = (median(rates) for rates in zip(*rounds, strict=True))
     show("deepfm 400,400,400: 2 threads", f"{threads:,.0f} rows/s")
     show("deepfm 400,400,400: 1 server and 2 workers", f"{cluster:,.0f} rows/s")
-    show("  share kept", f"{cluster / threads:.0%}", "70%", cluster / threads >= 0.7)
+    kept = median(spread / alone for alone, spread in rounds)
+    show("  share kept", f"{kept:.0%}", "70%", kept >= 0.7)
 
 
 def measure_async(data: Path, test: Path) -> None:

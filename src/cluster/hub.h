@@ -26,6 +26,7 @@ typedef struct {
     bool needs_same_kernel;
     uint32_t threads; /* These two are passed to members; 0 leaves it to them. */
     uint64_t max_memory;
+    uint32_t local_server_threads; /* In place of `threads`, for the servers below. */
 
     const char *program; /* The muster command, to start these. */
     size_t local_servers;

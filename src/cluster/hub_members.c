@@ -113,9 +113,12 @@ static phrase printable(const char *text)
     return out;
 }
 
-static void welcome(const hub *self, channel *to)
+static void welcome(const hub *self, const peer *member)
 {
     const hub_settings *settings = &self->settings;
+    channel *to = member->guest->channel;
+    const bool is_local_server = member->role == ROLE_SERVER &&
+                                 children_include(&self->children, member->name.text, member->pid);
     Wire__Welcome message = WIRE__WELCOME__INIT;
     message.claim = (char *)claim_within_run(settings->owner, settings->owner->directory.text);
     message.directory = (char *)self->directory.text;
@@ -124,7 +127,7 @@ static void welcome(const hub *self, channel *to)
     message.bind_host = (char *)self->listener.bound.host;
     message.timeout_ms = settings->timeout_ms;
     message.kernel = (char *)settings->kernel;
-    message.threads = settings->threads;
+    message.threads = is_local_server ? settings->local_server_threads : settings->threads;
     message.max_memory = settings->max_memory;
     SEND_TO_MEMBER(to, WELCOME, welcome, &message, NULL);
     channel_watch(to, settings->timeout_ms);
@@ -167,7 +170,7 @@ void hub_on_hello(hub *self, guest *from, const Wire__Hello *hello)
                      .host = printable(hello->host),
                      .pid = hello->pid};
     from->user = member;
-    welcome(self, from->channel);
+    welcome(self, member);
 }
 
 /* A copy of the directory would pass any test of reading, so the server has written to it. */

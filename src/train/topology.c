@@ -1,5 +1,6 @@
 #include "train/topology.h"
 
+#include "base/machine.h"
 #include "train/roles.h"
 
 /* For members that are on their way, before starting without them. */
@@ -98,6 +99,13 @@ muster_status topology_run_member(task *job, const topology *layout, muster_erro
                                        : role_work(job, settings, error);
 }
 
+/* In exact mode the workers wait while the servers apply a step, which leaves those every core. */
+static uint32_t local_server_threads(const options *given, const topology *layout)
+{
+    const size_t share = given->mode == NULL ? machine_cores() / MAX(layout->servers, 1) : 0;
+    return (uint32_t)(given->threads != UNSET ? (size_t)given->threads : share);
+}
+
 muster_status topology_plan_hub(task *job, const topology *layout, hub_settings *out,
                                 muster_error *error)
 {
@@ -112,6 +120,7 @@ muster_status topology_plan_hub(task *job, const topology *layout, hub_settings 
         .needs_same_kernel = given->mode == NULL,
         .threads = (uint32_t)MAX(given->threads, 0),
         .max_memory = (uint64_t)MAX(given->max_memory, 0),
+        .local_server_threads = local_server_threads(given, layout),
         .program = task_program(job),
         .local_servers = is_launched ? 0 : layout->servers,
         .local_workers = is_launched ? 0 : layout->workers,
