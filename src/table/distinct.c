@@ -36,20 +36,23 @@ muster_status distinct_reset(distinct *self, size_t limit, muster_error *error)
 
 muster_status distinct_reset_columns(distinct *self, size_t rows, size_t limit, muster_error *error)
 {
-    return reserve(self, COLUMN_SLOTS_PER_KEY * rows, limit, error);
+    return reserve(self, COLUMN_SLOTS_PER_KEY * MIN(rows, DISTINCT_RUN_ROWS) / 2, limit, error);
 }
 
 /* What the loops need, in few enough words to stay in registers. */
 typedef struct {
-    uint32_t *slots;
+    void *slots;
+    bool is_narrow; /* Each slot has 16 bits. */
     uint64_t *seen;
     size_t mask;
     size_t next;
 } cursor;
 
-static cursor cursor_of(const distinct *self)
+static inline size_t number_at(const cursor *at, size_t slot)
 {
-    return (cursor){self->slots.at, self->keys.at, self->slots.count - 1, self->keys.count};
+    const size_t held =
+        at->is_narrow ? ((const uint16_t *)at->slots)[slot] : ((const uint32_t *)at->slots)[slot];
+    return MIN(held, at->next);
 }
 
 /* Whether a key is new cannot be predicted, so nothing branches on it: the key is written where it
@@ -58,34 +61,43 @@ static inline uint32_t number_of(cursor *at, uint64_t key)
 {
     at->seen[at->next] = key;
     size_t slot = key & at->mask;
-    size_t number = MIN(at->slots[slot], at->next);
+    size_t number = number_at(at, slot);
     while (__builtin_expect(at->seen[number] != key, 0)) {
         slot = (slot + 1) & at->mask;
-        number = MIN(at->slots[slot], at->next);
+        number = number_at(at, slot);
     }
-    at->slots[slot] = (uint32_t)number;
+    if (at->is_narrow) {
+        ((uint16_t *)at->slots)[slot] = (uint16_t)number;
+    } else {
+        ((uint32_t *)at->slots)[slot] = (uint32_t)number;
+    }
     at->next += number >= at->next;
     return (uint32_t)number;
 }
 
 void distinct_add(distinct *self, const uint64_t *keys, size_t count, uint32_t *numbers)
 {
-    cursor at = cursor_of(self);
+    cursor at = {self->slots.at, false, self->keys.at, self->slots.count - 1, self->keys.count};
     for (size_t i = 0; i < count; i++) {
         numbers[i] = number_of(&at, keys[i]);
     }
     self->keys.count = at.next;
 }
 
+/* A column's slots are read soon after they are written. AMD's Zen 3 does that sooner with 16 bits
+ * than with 32. */
 void distinct_add_column(distinct *self, const uint64_t *const *rows, size_t count, size_t column,
                          uint32_t *numbers)
 {
-    empty_slots(self);
-    cursor at = cursor_of(self);
-    for (size_t i = 0; i < count; i++) {
-        numbers[i] = number_of(&at, rows[i][column]);
+    for (size_t i = 0; i < count;) {
+        const size_t known = self->keys.count;
+        cursor at = {self->slots.at, true, self->keys.at + known, 2 * self->slots.count - 1, 0};
+        empty_slots(self);
+        for (const size_t end = MIN(count, i + DISTINCT_RUN_ROWS); i < end; i++) {
+            numbers[i] = (uint32_t)known + number_of(&at, rows[i][column]);
+        }
+        self->keys.count = known + at.next;
     }
-    self->keys.count = at.next;
 }
 
 void distinct_free(distinct *self)

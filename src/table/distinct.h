@@ -4,10 +4,12 @@
 
 #include "base/array.h"
 
+#define DISTINCT_RUN_ROWS ((size_t)1 << 16)
+
 /* Starts as all zeros, and can be reused. */
 typedef struct {
     u64_array keys;  /* The distinct keys so far. */
-    u32_array slots; /* A power of two of them: a key's number, or all ones. */
+    u32_array slots; /* A power of two of them: a key's number, or all ones. Columns halve each. */
 } distinct;
 
 /* Starts afresh, for a stream of at most `limit` keys. */
@@ -20,8 +22,8 @@ void distinct_add(distinct *self, const uint64_t *keys, size_t count, uint32_t *
 MUST_USE muster_status distinct_reset_columns(distinct *self, size_t rows, size_t limit,
                                               muster_error *error);
 
-/* Writes the number of each rows[i][column]. Earlier columns' keys keep their numbers but are not
- * looked for, which keeps the table in the nearest cache. */
+/* Writes the number of each rows[i][column]. Keys of earlier columns, and of earlier runs of
+ * DISTINCT_RUN_ROWS rows, keep their numbers but are not looked for. That keeps the table small. */
 void distinct_add_column(distinct *self, const uint64_t *const *rows, size_t count, size_t column,
                          uint32_t *numbers);
 

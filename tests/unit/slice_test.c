@@ -47,6 +47,31 @@ static void keys_are_numbered_in_order_of_first_appearance(void **state)
     distinct_free(&it);
 }
 
+/* The first run has no repeat, so its last number looks like an empty slot. */
+static void a_long_column_is_numbered_a_run_at_a_time(void **state)
+{
+    const size_t repeated = 100;
+    const size_t count = DISTINCT_RUN_ROWS + 3 * repeated;
+    uint64_t *keys = zeroed(count, sizeof *keys);
+    const uint64_t **rows = zeroed(count, sizeof *rows);
+    uint32_t *numbers = zeroed(count, sizeof *numbers);
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = random_at(1, i < DISTINCT_RUN_ROWS ? i : i % repeated);
+        rows[i] = &keys[i];
+    }
+    distinct it = {0};
+    EXPECT_OK(distinct_reset_columns(&it, count, count, &last_error));
+    distinct_add_column(&it, rows, count, 0, numbers);
+    assert_int_equal(it.keys.count, DISTINCT_RUN_ROWS + repeated);
+    for (size_t i = 0; i < count; i++) {
+        EXPECT(it.keys.at[numbers[i]] == keys[i], "row %zu", i);
+    }
+    distinct_free(&it);
+    free(keys);
+    free(rows);
+    free(numbers);
+}
+
 #define MOST_ROWS 300
 #define MOST_WORDS 32
 
@@ -136,6 +161,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(keys_are_numbered_in_order_of_first_appearance),
+        cmocka_unit_test(a_long_column_is_numbered_a_run_at_a_time),
         cmocka_unit_test(a_slice_holds_its_rows_with_each_key_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
