@@ -65,6 +65,7 @@ static void unarrange(const kernel_terms *gradients, float *values)
 #define IN_STRIPS(body)                                                                            \
     do {                                                                                           \
         size_t at = 0;                                                                             \
+        body(vector, LANES, MIN(8, 64 / LANES));                                                   \
         body(vector, LANES, 4);                                                                    \
         body(vector, LANES, 2);                                                                    \
         body(vector, LANES, 1);                                                                    \
