@@ -1,7 +1,8 @@
 /* Some rows, arranged for computing: what a field's cells have in common is worked out once.
  *
  * A term is one of the things that a field's cells hold: a distinct key of a single field, or one
- * cell of a multi field. Terms are numbered field by field, and each cell refers to its own.
+ * cell of a multi field. Terms are numbered field by field, and each cell refers to its own. A key
+ * makes a new term in each run of DISTINCT_RUN_ROWS rows.
  *
  * Each term has a value. Values are numbered as the keys are, and after them comes one for each
  * multi cell: the sum of its members' values over the square root of their count. */

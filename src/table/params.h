@@ -30,7 +30,8 @@ static inline range shard_dense_range(range shards, size_t count)
 }
 
 /* Keys grouped by shard: those of shard s are from starts[s] to starts[s + 1]. One comes twice only
- * if it is the hash of cells in two fields, and then its gradients add up. */
+ * if it is the hash of cells in two fields, or is in two runs of a very long slice (distinct.h).
+ * Then its gradients add up. */
 typedef struct {
     u64_array keys;
     uint32_t starts[SHARD_COUNT + 1];

@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "model/score.h"
+#include "table/distinct.h"
 
 /* Code, libraries, huge pages that are partly used, and what the allocator keeps. */
 #define BASE_BYTES ((uint64_t)24 << 20)
@@ -29,7 +30,8 @@ static uint64_t step_bytes(const plan *steps, const corpus *data, uint64_t row_w
     const uint64_t slices = divide_up(batch, steps->slice_rows);
     const uint64_t rows = MIN(batch, steps->slice_rows);
     const uint64_t keys = rows * row_words;
-    const uint64_t values = MIN(keys, data->rows.distinct_keys + rows * sizes->layout.multis) *
+    const uint64_t listed = data->rows.distinct_keys * divide_up(rows, DISTINCT_RUN_ROWS);
+    const uint64_t values = MIN(keys, listed + rows * sizes->layout.multis) *
                             (2 * sizeof(uint64_t) + (1 + sizes->dim) * sizeof(float));
     const uint64_t dense = steps->store.dense_count * sizeof(float);
     const uint64_t pass = keys * 40 + network_floats(sizes, rows) * sizeof(float);
