@@ -27,7 +27,7 @@ static inline vector multiply_add(float a, vector b, vector c)
 /* The first `count` floats, and zeros after them. */
 static inline vector load_some(const float *from, size_t count)
 {
-    return _mm512_maskz_loadu_ps(count < LANES ? (uint16_t)((1u << count) - 1) : UINT16_MAX, from);
+    return _mm512_maskz_loadu_ps((__mmask16)(count < LANES ? (1u << count) - 1 : UINT16_MAX), from);
 }
 
 /* Rounds to the nearest, and to even from halfway. A NaN stays one, so divergence is noticed. */
