@@ -20,6 +20,7 @@ LAYERS = (
     "src/cell",
     "src/input",
     "src/features",
+    "src/feature_store",
     "src/dataset",
     "src/table",
     "src/graph",

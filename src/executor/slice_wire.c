@@ -120,18 +120,6 @@ muster_status slice_job_write(const slice_job *from, const graph *of, byte_array
     return message_pack(body, &message.base, error);
 }
 
-static bool is_whole_row(const uint64_t *row, size_t available, row_layout layout)
-{
-    const size_t words = row_words(row);
-    size_t at = 1 + layout.singles;
-    for (size_t cell = 0; cell < layout.multis; cell++, at += 1 + row[at]) {
-        if (at >= MIN(words, available) || row[at] == 0 || row[at] > words) {
-            return false;
-        }
-    }
-    return at == words && words <= available;
-}
-
 muster_status slice_job_read(span body, span payload, const compute_plan *of, row_list *rows,
                              slice_job *out, muster_error *error)
 {
@@ -158,7 +146,7 @@ muster_status slice_job_read(span body, span payload, const compute_plan *of, ro
     rows->count = 0;
     for (size_t left = (payload.size - received) / sizeof *row; left > 0;
          left -= row_words(row), row += row_words(row)) {
-        if (!is_whole_row(row, left, of->layout)) {
+        if (!row_is_whole(row, left, &of->layout)) {
             return fail_malformed("a job's row", error);
         }
         TRY(ARRAY_APPEND(rows, &row, 1, error));

@@ -105,7 +105,7 @@ muster_status encoder_add_cells(const encoder *self, const char *const *cells, e
                         name, text_excerpt(cell_trim(text)).text);
         }
     }
-    out->words.at[start] = row_head(out->words.count - start, false, 1);
+    out->words.at[start] = row_header(out->words.count - start, false, 1);
     out->count++;
     return MUSTER_OK;
 }
@@ -187,7 +187,7 @@ static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t r
         return MUSTER_OK;
     }
     uint64_t *head = &out->words.at[start];
-    *head = row_head(out->words.count - start, label == LABEL_POSITIVE, weight);
+    *head = row_header(out->words.count - start, label == LABEL_POSITIVE, weight);
     out->count++;
     out->first_with_label[label] = MIN(out->first_with_label[label], row);
     if (self->editor.context != NULL) {

@@ -45,7 +45,7 @@ size_t slice_received_width(slice_kind kind, const graph *of)
 size_t slice_made_width(slice_kind kind, bool trains, const graph *of)
 {
     if (STEPS[kind].top && !trains) {
-        return 1;
+        return graph_heads(of);
     }
     return STEPS[kind].sends ? cut_width(of) : 0;
 }
@@ -57,20 +57,25 @@ static dropout_draws dropout_of(const compute_plan *plan, const slice_job *job)
                            .first_row = job->first_row};
 }
 
-/* From logits[rows] to dlogits[rows] and the slice's weighted loss. */
-static void find_loss(const slice *rows, const compute_plan *plan, const slice_job *job,
-                      const float *logits, float *dlogits, slice_result *out)
+/* From logits[rows][heads] to dlogits[rows][heads] and the slice's weighted loss. */
+static void find_loss(const compute_plan *plan, const slice_job *job, const float *logits,
+                      float *dlogits, slice_result *out)
 {
+    const size_t heads = graph_heads(&plan->graph);
     double sum = 0;
-    for (size_t row = 0; row < rows->rows; row++) {
-        const uint64_t *head = &rows->heads.at[row];
-        const float weight = row_weight(head) * plan->weight_scale;
-        const row_loss found = flipped_logistic_loss(logits[row], row_label(head), plan->flip);
-        dlogits[row] = weight * found.dlogit;
-        sum += weight * found.loss;
+    for (size_t row = 0, at = 0; row < job->count; row++) {
+        const float weight = row_weight(job->rows[row]) * plan->weight_scale;
+        for (size_t head = 0; head < heads; head++, at++) {
+            const float truth = row_truth(job->rows[row], heads, head);
+            const row_loss found =
+                isnan(truth) ? (row_loss){0}
+                             : head_loss(&plan->heads[head], logits[at], truth, plan->flip);
+            dlogits[at] = weight * found.dlogit;
+            sum += weight * found.loss;
+        }
     }
     out->loss = sum;
-    if (job->first_row == 0 && job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
+    if (heads == 1 && job->first_row == 0 && job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
         out->pairs = pairs_count(job->rows, logits, job->count);
     }
 }
@@ -96,10 +101,11 @@ static void top(slice_workspace *self, const compute_plan *plan, const slice_job
     pass_forward(pass, GRAPH_TOP);
     self->finished = STAGE_TOP;
     if (!job->tag.trains) {
-        memcpy(job->made, pass->values[logit], job->count * sizeof(float));
+        memcpy(job->made, pass->values[logit],
+               job->count * graph_heads(&plan->graph) * sizeof(float));
         return;
     }
-    find_loss(&self->slice, plan, job, pass->values[logit], pass->gradients[logit], out);
+    find_loss(plan, job, pass->values[logit], pass->gradients[logit], out);
     pass_backward(pass, GRAPH_TOP);
     if (STEPS[job->kind].sends) {
         cut_pack_gradients(pass, job->made);
@@ -124,6 +130,7 @@ static void backward_bottom(slice_workspace *self, const slice_job *job)
         clear_top_gradients(&self->cpu.pass);
         cut_unpack_gradients(&self->cpu.pass, job->received);
     }
+    slice_clear_items(&self->slice, self->values, 1 + self->cpu.pass.graph->dim);
     cpu_pass_backward_bottom(&self->cpu);
     self->finished = STAGE_NONE;
 }
@@ -154,11 +161,12 @@ static muster_status run_on_device(slice_workspace *self, const compute_plan *pl
     if (!job->tag.trains) {
         return device->forward(device, self->dense, dropout_of(plan, job), false, job->made, error);
     }
-    TRY(ARRAY_RESERVE(&self->logits, 2 * job->count, error));
+    const size_t count = job->count * graph_heads(&plan->graph);
+    TRY(ARRAY_RESERVE(&self->logits, 2 * count, error));
     float *logits = self->logits.at;
-    float *dlogits = logits + job->count;
+    float *dlogits = logits + count;
     TRY(device->forward(device, self->dense, dropout_of(plan, job), true, logits, error));
-    find_loss(&self->slice, plan, job, logits, dlogits, out);
+    find_loss(plan, job, logits, dlogits, out);
     return device->backward(device, dlogits, &self->gradients, error);
 }
 
@@ -171,7 +179,7 @@ static muster_status begin_slice(slice_workspace *self, const compute_plan *plan
     gradients *found = &self->gradients;
     accelerator *device = self->accelerator;
     self->finished = STAGE_NONE;
-    TRY(slice_build(&self->slice, plan->layout, job->rows, job->count, &found->list, error));
+    TRY(slice_build(&self->slice, &plan->layout, job->rows, job->count, &found->list, error));
     TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + of->dim), error));
     if (job->tag.trains) {
         TRY(ARRAY_RESERVE(&found->dense, of->dense_count, error));
@@ -206,7 +214,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
         TRY(source->pull(source, job->tag, &self->gradients.list, self->values, &self->dense,
                          error));
         end_phase(out, PHASE_PULL, &since_ns);
-        slice_pool(&self->slice, self->values, value_width);
+        slice_pool(&self->slice, kernel, self->values, value_width);
     }
     if (self->accelerator != NULL) {
         TRY(run_on_device(self, plan, job, out, error));
@@ -214,7 +222,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
         run_on_cpu(self, plan, job, out);
     }
     if (pushes) {
-        slice_unpool(&self->slice, self->gradients.sparse.at, value_width);
+        slice_unpool(&self->slice, kernel, self->gradients.sparse.at, value_width);
     }
     end_phase(out, PHASE_COMPUTE, &since_ns);
     if (pushes) {

@@ -6,6 +6,7 @@
 #ifndef MUSTER_GRAPH_COMPUTE_H
 #define MUSTER_GRAPH_COMPUTE_H
 
+#include "features/head.h"
 #include "graph/cpu_pass.h"
 #include "graph/pairs.h"
 
@@ -13,10 +14,11 @@
 typedef struct {
     graph graph;
     row_layout layout;
-    uint64_t seed;      /* For dropout. */
-    float dropout;      /* The chance that training drops a hidden unit. */
-    float weight_scale; /* Multiplies each row's weight. */
-    float flip;         /* The chance that each label was flipped. */
+    head_rule heads[MAX_HEADS]; /* One for each of the graph's logits. */
+    uint64_t seed;              /* For dropout. */
+    float dropout;              /* The chance that training drops a hidden unit. */
+    float weight_scale;         /* Multiplies each row's weight. */
+    float flip;                 /* The chance that each label was flipped. */
 } compute_plan;
 
 /* What a job does. Where a job that trains would find gradients, one that scores makes logits. */
@@ -49,7 +51,7 @@ typedef struct {
 /* Floats that a job receives for each row. */
 size_t slice_received_width(slice_kind kind, const graph *of);
 
-/* Floats that a job makes for each row: the cut, its gradients, a logit or none. */
+/* Floats that a job makes for each row: the cut, its gradients, its logits or none. */
 size_t slice_made_width(slice_kind kind, bool trains, const graph *of);
 
 /* Where slices spend their time. */
@@ -62,7 +64,7 @@ typedef enum {
 } phase;
 
 typedef struct {
-    double loss; /* Summed over the rows, if the slice trains. */
+    double loss; /* Summed over the rows and heads, if the slice trains. */
     uint64_t phase_ns[PHASE_COUNT];
     pair_count pairs; /* Of a few training slices, for an estimate of their AUC. */
 } slice_result;

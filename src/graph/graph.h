@@ -98,4 +98,10 @@ typedef struct {
     size_t scratch_count; /* Floats of scratch that the op that needs most takes. */
 } graph;
 
+/* The logits that the graph gives for each row. */
+static inline size_t graph_heads(const graph *self)
+{
+    return self->tensors[self->logit].width;
+}
+
 #endif

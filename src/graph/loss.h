@@ -1,53 +1,64 @@
-/* The logistic loss of one row. */
+/* What a head's logit means: the prediction, and the loss against the truth. */
 #ifndef MUSTER_GRAPH_LOSS_H
 #define MUSTER_GRAPH_LOSS_H
 
 #include "base/error.h"
-
-#include <math.h>
+#include "base/exponential.h"
+#include "features/head.h"
 
 #define LOSS_LOGIT_CLIP 7.0f
 
 typedef struct {
-    float probability; /* The sigmoid of the logit. */
-    float dlogit;      /* The gradient of the loss by the logit. */
+    float prediction; /* A label's probability, or a target's value. */
+    float dlogit;     /* The gradient of the loss by the logit. */
     double loss;
 } row_loss;
 
-/* Computed in double and then rounded, so that libm's last bit does not reach the model. */
-static inline row_loss logistic_loss(float logit, bool label)
+/* `label` is from 0 to 1. */
+static inline row_loss logistic_loss(float logit, float label)
 {
-    const double smaller = exp(-fabs((double)logit)); /* The odds of the less likely label. */
-    const double wrong_by = label ? -(double)logit : (double)logit;
+    const double smaller = repeatable_exp(-fabs((double)logit)); /* The less likely label's odds. */
     const float probability = (float)((logit >= 0 ? 1 : smaller) / (1 + smaller));
-    return (row_loss){.probability = probability,
-                      .dlogit = probability - (float)label,
-                      .loss = MAX(wrong_by, 0) + log(1 + smaller)};
+    return (row_loss){.prediction = probability,
+                      .dlogit = probability - label,
+                      .loss = MAX(logit, 0) - (double)logit * label + repeatable_log(1 + smaller)};
 }
 
 static inline float sigmoid(float logit)
 {
-    return logistic_loss(logit, true).probability;
+    return logistic_loss(logit, 1).prediction;
 }
 
 /* For a label that was flipped with the chance `flip`: a loss whose mean over the flips is the true
  * label's. That loss has no floor, so it stops at a logit of LOSS_LOGIT_CLIP. The gradient is
  * scaled by 1 - 2 * flip, which keeps it within 1 as usual. */
-static inline row_loss flipped_logistic_loss(float logit, bool label, float flip)
+row_loss flipped_logistic_loss(float logit, bool label, float flip);
+
+/* The loss of a target. It is half the deviance, in units that give every target about the
+ * gradients of a label. Always predicting the mean then costs about 0.5. */
+row_loss target_loss(const head_rule *rule, float logit, float target);
+
+/* The loss that training lowers. A label's rows are taken as they were sampled. */
+static inline row_loss head_loss(const head_rule *rule, float logit, float truth, float flip)
 {
-    row_loss out = logistic_loss(logit, label);
-    if (flip == 0) {
-        return out;
+    if (rule->loss != LOSS_LOGISTIC) {
+        return target_loss(rule, logit, truth);
     }
-    const float clipped = logit > LOSS_LOGIT_CLIP    ? LOSS_LOGIT_CLIP
-                          : logit < -LOSS_LOGIT_CLIP ? -LOSS_LOGIT_CLIP
-                                                     : logit;
-    out.dlogit += flip * (1 - 2 * out.probability);
-    out.dlogit = clipped != logit && out.dlogit * logit < 0 ? 0 : out.dlogit;
-    /* The other label's loss differs from this one's by the logit. */
-    out.loss = logistic_loss(clipped, label).loss -
-               (double)(label ? clipped : -clipped) * flip / (1 - 2 * (double)flip);
-    return out;
+    return flip > 0 ? flipped_logistic_loss(logit, truth != 0, flip) : logistic_loss(logit, truth);
+}
+
+/* The logit that a label would have if its negatives had not been sampled. A target's is unchanged.
+ */
+static inline float head_unsampled_logit(const head_rule *rule, float logit)
+{
+    return rule->negative_rate > 0 ? logit + (float)repeatable_log(rule->negative_rate) : logit;
+}
+
+/* What `predict` writes for a logit. */
+static inline float head_prediction(const head_rule *rule, float logit)
+{
+    return rule->loss == LOSS_LOGISTIC ? sigmoid(head_unsampled_logit(rule, logit))
+                                       : target_loss(rule, logit, rule->mean).prediction;
 }
 
 #endif

@@ -5,50 +5,147 @@
 #define LINE_WORDS 8
 #define LINE_REFS 16
 
+/* The rows of one slice_build(). Until the keys are counted, a pooled value goes by its number
+ * among the pooled values, and a key by its number among the keys that have been seen. */
+typedef struct {
+    slice *out;
+    const row_layout *layout;
+    const uint64_t *const *rows;
+} arrangement;
+
 /* Shuffled rows are scattered over memory, and all of each is read next. */
-static void take_heads(slice *self, row_layout layout, const uint64_t *const *rows)
+static void prefetch_rows(const arrangement *self)
 {
-    for (size_t i = 0; i < self->rows; i++) {
-        for (size_t word = 0; word < layout.singles + LINE_WORDS; word += LINE_WORDS) {
-            __builtin_prefetch(rows[i] + MIN(word, layout.singles), 0, 2);
+    const size_t last = self->layout->singles + self->layout->smooths;
+    for (size_t i = 0; i < self->out->rows; i++) {
+        for (size_t word = 0; word < last + LINE_WORDS; word += LINE_WORDS) {
+            __builtin_prefetch(self->rows[i] + MIN(word, last), 0, 2);
         }
     }
-    for (size_t i = 0; i < self->rows; i++) {
-        self->heads.at[i] = rows[i][0];
-    }
 }
 
-static size_t count_members(row_layout layout, const uint64_t *const *rows, size_t count)
+static muster_status number_singles(const arrangement *self, muster_error *error)
 {
-    size_t members = 0;
-    for (size_t i = 0; layout.multis > 0 && i < count; i++) {
-        members += row_words(rows[i]) - 1 - layout.singles - layout.multis;
+    slice *out = self->out;
+    TRY(distinct_reset_columns(&out->seen, out->rows, out->rows * self->layout->singles, error));
+    out->feature_starts.at[0] = 0;
+    for (size_t field = 0; field < self->layout->singles; field++) {
+        distinct_add_column(&out->seen, self->rows, out->rows, 1 + field,
+                            out->refs.at + field * out->stride);
+        out->feature_starts.at[field + 1] = (uint32_t)out->seen.keys.count;
     }
-    return members;
+    return MUSTER_OK;
 }
 
-static void number_singles(slice *self, row_layout layout, const uint64_t *const *rows)
+/* Makes a pooled value of the members that have been listed since the last one. */
+static muster_status end_pool(slice *self, muster_error *error)
 {
-    self->feature_starts.at[0] = 0;
-    for (size_t field = 0; field < layout.singles; field++) {
-        distinct_add_column(&self->seen, rows, self->rows, 1 + field,
-                            self->refs.at + field * self->stride);
-        self->feature_starts.at[field + 1] = (uint32_t)self->seen.keys.count;
-    }
+    TRY(ARRAY_RESERVE(&self->pool_ends, self->pool_ends.count + 1, error));
+    self->pool_ends.at[self->pool_ends.count++] = (uint32_t)self->listed.weights.count;
+    return MUSTER_OK;
 }
 
-static void number_members(slice *self, row_layout layout, const uint64_t *const *rows)
+/* Gives each cell of a field its own feature. Row i has the pooled value `first + i * step`. */
+static void add_row_features(slice *self, size_t field, size_t first, size_t step)
 {
-    self->members.count = self->pool_ends.count = 0;
-    for (size_t i = 0; layout.multis > 0 && i < self->rows; i++) {
-        const uint64_t *word = rows[i] + 1 + layout.singles;
-        for (size_t cell = 0; cell < layout.multis; cell++, word += 1 + *word) {
-            distinct_add(&self->seen_members, word + 1, *word,
-                         self->members.at + self->members.count);
-            self->members.count += *word;
-            self->pool_ends.at[self->pool_ends.count++] = (uint32_t)self->members.count;
+    uint32_t feature = self->feature_starts.at[field];
+    for (size_t i = 0; i < self->rows; i++, feature++) {
+        self->refs.at[field * self->stride + i] = feature;
+        self->places.at[feature] = (uint32_t)(first + i * step);
+    }
+    self->feature_starts.at[field + 1] = feature;
+}
+
+static muster_status list_multis(const arrangement *self, muster_error *error)
+{
+    for (size_t i = 0; self->layout->multis > 0 && i < self->out->rows; i++) {
+        const uint64_t *word = self->rows[i] + row_fixed_words(self->layout);
+        for (size_t cell = 0; cell < self->layout->multis; cell++, word += 1 + *word) {
+            TRY(members_add_keys(&self->out->listed, word + 1, *word, 1, error));
+            TRY(end_pool(self->out, error));
         }
     }
+    return MUSTER_OK;
+}
+
+static muster_status add_smooth_field(const arrangement *self, size_t index, muster_error *error)
+{
+    slice *out = self->out;
+    const size_t field = self->layout->singles + index;
+    const uint32_t first = out->feature_starts.at[field];
+    const u64_array *numbers = &out->seen_pooled.keys;
+    uint32_t *refs = out->refs.at + field * out->stride;
+    TRY(distinct_reset_columns(&out->seen_pooled, out->rows, out->rows, error));
+    distinct_add_column(&out->seen_pooled, self->rows, out->rows, 1 + field, refs);
+    for (size_t i = 0; i < out->rows; i++) {
+        refs[i] += first;
+    }
+    for (size_t i = 0; i < numbers->count; i++) {
+        out->places.at[first + i] = (uint32_t)out->pool_ends.count;
+        TRY(members_add_numeric(&out->listed, &self->layout->numerics[index], &numbers->at[i], 1,
+                                error));
+        TRY(end_pool(out, error));
+    }
+    out->feature_starts.at[field + 1] = first + (uint32_t)numbers->count;
+    return MUSTER_OK;
+}
+
+static muster_status add_pooled_cells(const arrangement *self, muster_error *error)
+{
+    slice *out = self->out;
+    const row_layout *layout = self->layout;
+    TRY(list_multis(self, error));
+    for (size_t index = 0; index < layout->smooths; index++) {
+        TRY(add_smooth_field(self, index, error));
+    }
+    size_t field = layout->singles + layout->smooths;
+    for (size_t index = 0, word = 1 + field; index < layout->vectors; index++) {
+        const numeric_field *vector = &layout->numerics[layout->smooths + index];
+        add_row_features(out, field++, out->pool_ends.count, 1);
+        for (size_t i = 0; i < out->rows; i++) {
+            TRY(members_add_numeric(&out->listed, vector, self->rows[i] + word, 1, error));
+            TRY(end_pool(out, error));
+        }
+        word += numeric_field_words(vector);
+    }
+    for (size_t index = 0; index < layout->multis; index++) {
+        add_row_features(out, field++, index, layout->multis);
+    }
+    return MUSTER_OK;
+}
+
+/* Numbers the items of every sequence, and makes a pooled value of each distinct one. */
+static muster_status add_items(const arrangement *self, muster_error *error)
+{
+    slice *out = self->out;
+    const row_layout *layout = self->layout;
+    TRY(distinct_reset(&out->seen_pooled, layout->sequences * out->rows * (SEQUENCE_MAX_EVENTS + 1),
+                       error));
+    for (slice_sequence *at = out->sequences; at < out->sequences + layout->sequences; at++) {
+        TRY(ARRAY_RESERVE(&at->starts, out->rows + 1, error));
+        TRY(ARRAY_RESERVE(&at->events, out->rows * SEQUENCE_MAX_EVENTS + 1, error));
+        TRY(ARRAY_RESERVE(&at->own_items, out->rows, error));
+        at->starts.at[0] = 0;
+        at->events.count = 0;
+    }
+    for (size_t i = 0; i < out->rows; i++) {
+        const uint64_t *word = self->rows[i] + row_fixed_words(layout);
+        for (size_t cell = 0; cell < layout->multis; cell++) {
+            word += 1 + *word;
+        }
+        for (size_t index = 0; index < layout->sequences; index++, word += 1 + *word) {
+            slice_sequence *at = &out->sequences[index];
+            distinct_add(&out->seen_pooled, word + 1, *word, at->events.at + at->events.count);
+            at->events.count += *word - 1;
+            at->own_items.at[i] = at->events.at[at->events.count];
+            at->starts.at[i + 1] = (uint32_t)at->events.count;
+        }
+    }
+    for (size_t i = 0; i < out->seen_pooled.keys.count; i++) {
+        TRY(members_add_item(&out->listed, layout->items, out->seen_pooled.keys.at[i], error));
+        TRY(end_pool(out, error));
+    }
+    return MUSTER_OK;
 }
 
 /* Sets places[n] to where key number n goes. */
@@ -72,95 +169,151 @@ static void group_by_shard(const u64_array *keys, uint32_t *restrict places, key
     out->keys.count = count;
 }
 
-/* The members' places follow those of the single fields' keys, and give way to the multi cells'. */
-static void make_multi_features(slice *self, row_layout layout)
+/* Lists the distinct keys, and gives each single feature and each member its value. */
+static muster_status place_keys(slice *self, key_list *keys, muster_error *error)
 {
-    uint32_t feature = self->feature_starts.at[layout.singles];
-    for (size_t i = 0; i < self->members.count; i++) {
-        self->members.at[i] = self->places.at[feature + self->members.at[i]];
-    }
-    for (size_t multi = 0; multi < layout.multis; multi++) {
-        const size_t field = layout.singles + multi;
-        for (size_t i = 0; i < self->rows; i++, feature++) {
-            self->refs.at[field * self->stride + i] = feature;
-            self->places.at[feature] = (uint32_t)(self->key_count + i * layout.multis + multi);
-        }
-        self->feature_starts.at[field + 1] = feature;
-    }
-    self->places.count = feature;
-}
-
-muster_status slice_build(slice *self, row_layout layout, const uint64_t *const *rows, size_t count,
-                          key_list *keys, muster_error *error)
-{
-    const size_t fields = layout.singles + layout.multis;
-    const size_t members = count_members(layout, rows, count);
-    self->rows = count;
-    /* An odd number of cache lines, so that a row's cells do not crowd into one set. */
-    self->stride = count < LINE_REFS ? count : (divide_up(count, LINE_REFS) | 1) * LINE_REFS;
-    TRY(distinct_reset_columns(&self->seen, count, count * layout.singles + members, error));
-    TRY(distinct_reset(&self->seen_members, members, error));
-    TRY(ARRAY_RESERVE(&self->heads, count, error));
-    TRY(ARRAY_RESERVE(&self->refs, fields * self->stride, error));
-    TRY(ARRAY_RESERVE(&self->feature_starts, fields + 1, error));
-    TRY(ARRAY_RESERVE(&self->members, members, error));
-    TRY(ARRAY_RESERVE(&self->pool_ends, count * layout.multis, error));
-    take_heads(self, layout, rows);
-    number_singles(self, layout, rows);
-    number_members(self, layout, rows);
-
+    const size_t singles = self->seen.keys.count;
+    const size_t members = self->listed.keys.count;
     const u64_array *member_keys = &self->seen_members.keys;
+    TRY(distinct_reset(&self->seen_members, members, error));
+    TRY(ARRAY_RESERVE(&self->members, members, error));
+    distinct_add(&self->seen_members, self->listed.keys.at, members, self->members.at);
     TRY(ARRAY_APPEND(&self->seen.keys, member_keys->at, member_keys->count, error));
     self->key_count = self->seen.keys.count;
-    TRY(ARRAY_RESERVE(&self->places, slice_value_count(self), error));
+    TRY(ARRAY_RESERVE(&self->key_places, MAX(1, self->key_count), error));
     TRY(ARRAY_RESERVE(&keys->keys, self->key_count, error));
-    group_by_shard(&self->seen.keys, self->places.at, keys);
-    make_multi_features(self, layout);
+    group_by_shard(&self->seen.keys, self->key_places.at, keys);
+    memcpy(self->places.at, self->key_places.at, singles * sizeof *self->places.at);
+    for (size_t i = 0; i < members; i++) {
+        self->members.at[i] = self->key_places.at[singles + self->members.at[i]];
+    }
+    self->members.count = members;
     return MUSTER_OK;
 }
 
-static void add_scaled(float *restrict to, const float *restrict from, float scale, size_t width)
+/* Pools the last `most` events of each row, as a multi cell pools its keys. */
+static muster_status add_history_field(slice *self, const slice_sequence *of, size_t field,
+                                       size_t most, muster_error *error)
 {
-    for (size_t k = 0; k < width; k++) {
-        to[k] += scale * from[k];
+    f32_array *weights = &self->listed.weights;
+    add_row_features(self, field, self->pool_ends.count, 1);
+    TRY(ARRAY_RESERVE(weights, weights->count + of->events.count, error));
+    TRY(ARRAY_RESERVE(&self->members, weights->count + of->events.count, error));
+    for (size_t i = 0; i < self->rows; i++) {
+        const size_t end = of->starts.at[i + 1];
+        const size_t count = MIN(most, end - of->starts.at[i]);
+        const float weight = 1 / sqrtf((float)MAX(count, 1));
+        for (size_t event = end - count; event < end; event++) {
+            self->members.at[self->members.count++] = of->events.at[event];
+            weights->at[weights->count++] = weight;
+        }
+        TRY(end_pool(self, error));
+    }
+    return MUSTER_OK;
+}
+
+static void add_to_each(uint32_t *numbers, size_t count, size_t added)
+{
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] += (uint32_t)added;
     }
 }
 
-void slice_pool(const slice *self, float *values, size_t width)
+static muster_status add_histories(const arrangement *self, muster_error *error)
 {
-    float *pooled = values + self->key_count * width;
-    for (size_t cell = 0, at = 0; cell < self->pool_ends.count; cell++, pooled += width) {
-        const float scale = 1 / sqrtf((float)(self->pool_ends.at[cell] - at));
-        memset(pooled, 0, width * sizeof *pooled);
-        for (; at < self->pool_ends.at[cell]; at++) {
-            add_scaled(pooled, values + self->members.at[at] * width, scale, width);
-        }
+    slice *out = self->out;
+    size_t field = row_fields(self->layout) - 2 * self->layout->sequences;
+    for (slice_sequence *at = out->sequences; at < out->sequences + self->layout->sequences; at++) {
+        add_to_each(at->events.at, at->events.count, out->items.begin);
+        add_to_each(at->own_items.at, out->rows, out->items.begin);
+        TRY(add_history_field(out, at, field++, SEQUENCE_MAX_EVENTS, error));
+        TRY(add_history_field(out, at, field++, 1, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status slice_build(slice *self, const row_layout *layout, const uint64_t *const *rows,
+                          size_t count, key_list *keys, muster_error *error)
+{
+    const arrangement work = {.out = self, .layout = layout, .rows = rows};
+    const size_t fields = row_fields(layout);
+    self->rows = count;
+    /* An odd number of cache lines, so that a row's cells do not crowd into one set. */
+    self->stride = count < LINE_REFS ? count : (divide_up(count, LINE_REFS) | 1) * LINE_REFS;
+    self->listed.keys.count = self->listed.weights.count = self->pool_ends.count = 0;
+    TRY(ARRAY_RESERVE(&self->refs, fields * self->stride, error));
+    TRY(ARRAY_RESERVE(&self->places, MAX(1, fields * count), error));
+    TRY(ARRAY_RESERVE(&self->feature_starts, fields + 1, error));
+    prefetch_rows(&work);
+    TRY(number_singles(&work, error));
+    TRY(add_pooled_cells(&work, error));
+    const size_t first_item = self->pool_ends.count;
+    TRY(layout->sequences > 0 ? add_items(&work, error) : MUSTER_OK);
+    TRY(place_keys(self, keys, error));
+    self->items = (range){self->key_count + first_item, slice_value_count(self)};
+    TRY(add_histories(&work, error));
+
+    const size_t first_pooled = self->feature_starts.at[layout->singles];
+    self->places.count = self->feature_starts.at[fields];
+    add_to_each(self->places.at + first_pooled, self->places.count - first_pooled, self->key_count);
+    return MUSTER_OK;
+}
+
+/* The pooled values from number `begin` up to `end`, counted among all values. */
+static kernel_pools pools_between(const slice *self, size_t begin, size_t end)
+{
+    const size_t first = begin - self->key_count;
+    return (kernel_pools){.first_value = begin,
+                          .count = end - begin,
+                          .start = first > 0 ? self->pool_ends.at[first - 1] : 0,
+                          .ends = self->pool_ends.at + first,
+                          .members = self->members.at,
+                          .weights = self->listed.weights.at};
+}
+
+void slice_pool(const slice *self, const cpu_kernel *kernel, float *values, size_t width)
+{
+    if (self->pool_ends.count > 0) {
+        kernel->pool(pools_between(self, self->key_count, slice_value_count(self)), values, width);
     }
 }
 
-void slice_unpool(const slice *self, float *value_gradients, size_t width)
+void slice_clear_items(const slice *self, float *value_gradients, size_t width)
 {
-    const float *pooled = value_gradients + self->key_count * width;
-    for (size_t i = 0; i < self->members.count; i++) {
-        memset(value_gradients + self->members.at[i] * width, 0, width * sizeof(float));
+    memset(value_gradients + self->items.begin * width, 0,
+           (self->items.end - self->items.begin) * width * sizeof(float));
+}
+
+void slice_unpool(const slice *self, const cpu_kernel *kernel, float *value_gradients, size_t width)
+{
+    if (self->pool_ends.count == 0) {
+        return;
     }
-    for (size_t cell = 0, at = 0; cell < self->pool_ends.count; cell++, pooled += width) {
-        const float scale = 1 / sqrtf((float)(self->pool_ends.at[cell] - at));
-        for (; at < self->pool_ends.at[cell]; at++) {
-            add_scaled(value_gradients + self->members.at[at] * width, pooled, scale, width);
-        }
+    for (size_t i = self->key_count - self->seen_members.keys.count; i < self->key_count; i++) {
+        memset(value_gradients + self->key_places.at[i] * width, 0, width * sizeof(float));
     }
+    /* The histories come first, since their members are the items. */
+    kernel->unpool(pools_between(self, self->items.end, slice_value_count(self)), value_gradients,
+                   width);
+    kernel->unpool(pools_between(self, self->key_count, self->items.end), value_gradients, width);
 }
 
 void slice_free(slice *self)
 {
-    free(self->heads.at);
     free(self->refs.at);
+    free(self->feature_starts.at);
+    free(self->places.at);
+    for (size_t i = 0; i < MAX_SEQUENCES; i++) {
+        free(self->sequences[i].starts.at);
+        free(self->sequences[i].events.at);
+        free(self->sequences[i].own_items.at);
+    }
+    member_list_free(&self->listed);
     free(self->members.at);
     free(self->pool_ends.at);
-    free(self->places.at);
-    free(self->feature_starts.at);
+    free(self->key_places.at);
     distinct_free(&self->seen);
+    distinct_free(&self->seen_pooled);
     distinct_free(&self->seen_members);
     *self = (slice){0};
 }

@@ -62,6 +62,16 @@ typedef struct {
     size_t dim;
 } kernel_features;
 
+/* Consecutive values of a slice, each of which is a weighted sum of earlier values, its members. */
+typedef struct {
+    size_t first_value;
+    size_t count;
+    size_t start;            /* Where the first one's members begin. */
+    const uint32_t *ends;    /* [count] where each one's members end */
+    const uint32_t *members; /* The number of each member's value. */
+    const float *weights;    /* Of each member. */
+} kernel_pools;
+
 typedef struct {
     float rate;
     float l1; /* FTRL only, and only on a row's first weight. */
@@ -143,6 +153,10 @@ typedef struct cpu_kernel {
     /* to[index[i]] += from[i], for rows of `width` floats, in order of i. */
     void (*add_rows)(float *to, const uint32_t *index, const float *from, size_t count,
                      size_t width);
+    /* Computes the pooled values, of `width` floats each, from their members in order. */
+    void (*pool)(kernel_pools pools, float *values, size_t width);
+    /* The reverse of pool: adds each pooled value's gradient to its members', in order. */
+    void (*unpool)(kernel_pools pools, float *gradients, size_t width);
     /* to[i] += from[i]. */
     void (*add)(float *to, const float *from, size_t count);
 

@@ -68,6 +68,49 @@ static void add_rows(float *to, const uint32_t *index, const float *from, size_t
     WITH_DIM(width - 1, ADD_ROWS);
 }
 
+INLINE void add_scaled_row(float *restrict to, const float *restrict from, float scale, size_t dim)
+{
+    to[0] += scale * from[0];
+    EACH (k, dim) {
+        to[1 + k] += scale * from[1 + k];
+    }
+}
+
+INLINE void pool_rows(kernel_pools pools, float *values, size_t dim)
+{
+    for (size_t i = 0, at = pools.start; i < pools.count; i++) {
+        float sum[1 + KERNEL_MAX_DIM];
+        memset(sum, 0, (dim + 1) * sizeof *sum);
+        for (; at < pools.ends[i]; at++) {
+            add_scaled_row(sum, values + pools.members[at] * (dim + 1), pools.weights[at], dim);
+        }
+        copy_row(values + (pools.first_value + i) * (dim + 1), sum, dim);
+    }
+}
+
+static void pool(kernel_pools pools, float *values, size_t width)
+{
+#define POOL(dim) pool_rows(pools, values, dim)
+    WITH_DIM(width - 1, POOL);
+}
+
+INLINE void unpool_rows(kernel_pools pools, float *gradients, size_t dim)
+{
+    for (size_t i = 0, at = pools.start; i < pools.count; i++) {
+        const float *pooled = gradients + (pools.first_value + i) * (dim + 1);
+        for (; at < pools.ends[i]; at++) {
+            add_scaled_row(gradients + pools.members[at] * (dim + 1), pooled, pools.weights[at],
+                           dim);
+        }
+    }
+}
+
+static void unpool(kernel_pools pools, float *gradients, size_t width)
+{
+#define UNPOOL(dim) unpool_rows(pools, gradients, dim)
+    WITH_DIM(width - 1, UNPOOL);
+}
+
 INLINE void adagrad_row(float *restrict row, const float *restrict gradients, size_t width,
                         kernel_rates rates)
 {

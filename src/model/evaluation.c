@@ -19,10 +19,10 @@ muster_status evaluator_add(evaluator *self, float logit, bool label, float weig
 {
     const row_loss found = flipped_logistic_loss(logit, label, self->flip);
     const sort_pair row = {
-        bits_of(found.probability) << 32 | (uint64_t)label << 31 | bits_of(weight), group};
+        bits_of(found.prediction) << 32 | (uint64_t)label << 31 | bits_of(weight), group};
     self->loss += weight * found.loss;
     self->weight += weight;
-    self->predicted += (double)weight * found.probability;
+    self->predicted += (double)weight * found.prediction;
     self->positive += label ? weight : 0;
     return ARRAY_APPEND(&self->rows, &row, 1, error);
 }

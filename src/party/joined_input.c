@@ -123,7 +123,7 @@ static muster_status edit(const void *context, scan_chunk *chunk, size_t row, si
         return MUSTER_OK;
     }
     if (number >= part->first_negative) {
-        *head = row_head(row_words(head), row_label(head), row_weight(head) * part->weight);
+        *head = row_header(row_words(head), row_label(head), row_weight(head) * part->weight);
     }
     return self->settings.flip > 0
                ? flip_label(self, part->rules, chunk, row, first_column, head, error)

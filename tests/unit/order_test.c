@@ -15,11 +15,12 @@ typedef struct {
 
 static void fill(dataset *out)
 {
-    *out = (dataset){.layout = {1, 1}, .dictionary = zeroed(1, sizeof(dictionary))};
+    *out = (dataset){.layout = {.singles = 1, .multis = 1},
+                     .dictionary = zeroed(1, sizeof(dictionary))};
     packed small = {0};
     for (uint64_t number = 0; number < ROWS; number++) {
         const size_t members = 1 + number % 3;
-        uint64_t row[6] = {row_head(3 + members, false, 1), number, members};
+        uint64_t row[6] = {row_header(3 + members, false, 1), number, members};
         row[2 + members] = number;
         const u64_array words = {row, 3 + members, COUNT_OF(row)};
         EXPECT_OK(packing_pack(out->dictionary, &words, &small, &last_error));

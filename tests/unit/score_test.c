@@ -124,7 +124,7 @@ static void extreme_logits_have_a_finite_loss(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         const row_loss got = logistic_loss(rows[i].logit, rows[i].label);
-        EXPECT(got.probability == rows[i].want.probability &&
+        EXPECT(got.prediction == rows[i].want.prediction &&
                    is_near(got.loss, rows[i].want.loss, 1e-15),
                "row %zu", i);
     }
@@ -153,7 +153,7 @@ static void over_the_flips_the_loss_and_its_slope_are_the_true_labels(void **sta
 
 static void pairs_are_counted_with_ties_as_half(void **state)
 {
-    const uint64_t heads[] = {row_head(1, false, 1), row_head(1, true, 9)};
+    const uint64_t heads[] = {row_header(1, false, 1), row_header(1, true, 9)};
     const uint64_t *const rows[] = {&heads[0], &heads[1], &heads[0], &heads[1], &heads[0]};
     const pair_count found = pairs_count(rows, (float[]){1, 2, 2, -1, 0}, COUNT_OF(rows));
     assert_true(found.all == 6 && found.ordered == 2.5);

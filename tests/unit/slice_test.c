@@ -87,7 +87,7 @@ static void roll_row(dice *luck, row_layout layout, uint64_t *row)
             *word++ = random_at(MIN(field, layout.singles), roll_below(luck, 90));
         }
     }
-    row[0] = row_head((size_t)(word - row), roll(luck) & 1, 2);
+    row[0] = row_header((size_t)(word - row), roll(luck) & 1, 2);
 }
 
 /* Writes row `index` as it must have been. */
@@ -95,7 +95,7 @@ static void rebuild_row(const slice *from, const key_list *list, row_layout layo
                         uint64_t *word)
 {
     const size_t fields = layout.singles + layout.multis;
-    *word++ = from->heads.at[index];
+    word++;
     for (size_t field = 0; field < fields; field++) {
         const size_t feature = from->refs.at[field * from->stride + index];
         assert_in_range(feature, from->feature_starts.at[field],
@@ -132,7 +132,11 @@ static void a_slice_holds_its_rows_with_each_key_once(void **state)
     static const struct {
         row_layout layout;
         size_t count;
-    } cases[] = {{{1, 0}, 1}, {{9, 3}, MOST_ROWS}, {{17, 0}, 70}, {{0, 2}, 5}, {{2, 1}, 0}};
+    } cases[] = {{{.singles = 1}, 1},
+                 {{.singles = 9, .multis = 3}, MOST_ROWS},
+                 {{.singles = 17}, 70},
+                 {{.multis = 2}, 5},
+                 {{.singles = 2, .multis = 1}, 0}};
     static uint64_t words[MOST_ROWS][MOST_WORDS];
     const uint64_t *rows[MOST_ROWS];
     slice it = {0};
@@ -144,11 +148,11 @@ static void a_slice_holds_its_rows_with_each_key_once(void **state)
             roll_row(&luck, layout, words[i]);
             rows[i] = words[i];
         }
-        EXPECT_OK(slice_build(&it, layout, rows, cases[c].count, &list, &last_error));
+        EXPECT_OK(slice_build(&it, &layout, rows, cases[c].count, &list, &last_error));
         check_each_key_once_in_its_shard(&list);
         assert_int_equal(slice_value_count(&it), list.keys.count + cases[c].count * layout.multis);
         for (size_t i = 0; i < cases[c].count; i++) {
-            uint64_t rebuilt[MOST_WORDS];
+            uint64_t rebuilt[MOST_WORDS] = {words[i][0]};
             rebuild_row(&it, &list, layout, i, rebuilt);
             EXPECT(same_bytes(rebuilt, words[i], row_words(words[i]) * sizeof *rebuilt),
                    "case %zu, row %zu", c, i);

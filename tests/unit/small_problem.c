@@ -54,7 +54,7 @@ void problem_roll(problem *self, const graph *network, row_layout layout, float 
             }
         }
         const float weight = row == 2 ? 0 : 1.2f + roll_float(&luck);
-        self->words[row][0] = row_head((size_t)(word - self->words[row]), row % 3 == 0, weight);
+        self->words[row][0] = row_header((size_t)(word - self->words[row]), row % 3 == 0, weight);
         self->rows[row] = self->words[row];
     }
     for (size_t i = 0; i < KEYS * (1 + MOST_DIM); i++) {

@@ -142,14 +142,14 @@ static const struct {
     shape shape;
     float dropout;
 } MODELS[] = {
-    {"lr", {{4, 0}, 0, 0, {0}}, 0},
-    {"lr with multi cells", {{2, 2}, 0, 0, {0}}, 0},
-    {"fm", {{4, 0}, 16, 0, {0}}, 0},
-    {"fm with multi cells", {{2, 2}, 5, 0, {0}}, 0},
-    {"fm with only multi cells", {{0, 3}, 8, 0, {0}}, 0},
-    {"deepfm with one layer", {{3, 0}, 8, 1, {5}}, 0},
-    {"deepfm with multi cells", {{3, 2}, 3, 3, {9, 6, 5}}, 0},
-    {"deepfm with dropout", {{3, 1}, 4, 2, {18, 7}}, 0.3f},
+    {"lr", {{.singles = 4, .multis = 0}, 0, 0, {0}}, 0},
+    {"lr with multi cells", {{.singles = 2, .multis = 2}, 0, 0, {0}}, 0},
+    {"fm", {{.singles = 4, .multis = 0}, 16, 0, {0}}, 0},
+    {"fm with multi cells", {{.singles = 2, .multis = 2}, 5, 0, {0}}, 0},
+    {"fm with only multi cells", {{.singles = 0, .multis = 3}, 8, 0, {0}}, 0},
+    {"deepfm with one layer", {{.singles = 3, .multis = 0}, 8, 1, {5}}, 0},
+    {"deepfm with multi cells", {{.singles = 3, .multis = 2}, 3, 3, {9, 6, 5}}, 0},
+    {"deepfm with dropout", {{.singles = 3, .multis = 1}, 4, 2, {18, 7}}, 0.3f},
 };
 
 static void scoring_follows_the_definition_and_drops_nothing(void **state)
@@ -200,7 +200,7 @@ static void dropout_depends_on_the_step_and_row_but_not_the_slice(void **state)
         UNITS = 64,
         FIRST = 5
     };
-    const shape of = {{2, 0}, 2, 1, {UNITS}};
+    const shape of = {{.singles = 2, .multis = 0}, 2, 1, {UNITS}};
     problem it;
     roll_model(&it, of, 0.25f);
     for (size_t j = 0; j < UNITS; j++) {
@@ -237,7 +237,7 @@ static void take_columns(problem *part, const problem *whole, shape pooled, size
     for (size_t row = 0; row < ROWS; row++) {
         const uint64_t *from = whole->words[row];
         const size_t words = layout.multis > 0 ? row_words(from) - first : 1 + layout.singles;
-        part->words[row][0] = row_head(words, row_label(from), row_weight(from));
+        part->words[row][0] = row_header(words, row_label(from), row_weight(from));
         memcpy(part->words[row] + 1, from + 1 + first, (words - 1) * sizeof *from);
         part->rows[row] = part->words[row];
     }
@@ -284,8 +284,9 @@ static void check_stages(problem *holder, problem *other)
 
 static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
 {
-    static const shape shapes[] = {
-        {{4, 1}, 0, 0, {0}}, {{4, 1}, 8, 0, {0}}, {{4, 1}, 5, 2, {11, 6}}};
+    static const shape shapes[] = {{{.singles = 4, .multis = 1}, 0, 0, {0}},
+                                   {{.singles = 4, .multis = 1}, 8, 0, {0}},
+                                   {{.singles = 4, .multis = 1}, 5, 2, {11, 6}}};
     for (size_t m = 0; m < COUNT_OF(shapes); m++) {
         problem whole;
         problem holder;
@@ -293,8 +294,8 @@ static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
         float cut[ROWS * (1 + MOST_DIM + MOST_UNITS)];
         float dcut[COUNT_OF(cut)];
         roll_model(&whole, shapes[m], 0);
-        take_columns(&holder, &whole, shapes[m], 0, (row_layout){3, 0});
-        take_columns(&other, &whole, shapes[m], 3, (row_layout){1, 1});
+        take_columns(&holder, &whole, shapes[m], 0, (row_layout){.singles = 3, .multis = 0});
+        take_columns(&other, &whole, shapes[m], 3, (row_layout){.singles = 1, .multis = 1});
         problem_compute(&whole, (slice_tag){.trains = true}, 0);
         train_part(&other, SLICE_PARTNER_FORWARD, NULL, cut);
         train_part(&holder, SLICE_HOLDER_WHOLE, cut, dcut);
@@ -325,7 +326,7 @@ static void two_column_sets_get_the_gradients_of_the_pooled_table(void **state)
 static void groups_of_fields_give_the_gradients_of_single_rows(void **state)
 {
     problem it;
-    roll_model(&it, (shape){{3, 2}, 2, 1, {WIDE_UNITS}}, 0);
+    roll_model(&it, (shape){{.singles = 3, .multis = 2}, 2, 1, {WIDE_UNITS}}, 0);
     problem_compute(&it, (slice_tag){.trains = true}, 0);
     problem left = it;
     for (size_t row = 0; row < ROWS; row++) {
@@ -351,7 +352,7 @@ static void groups_of_fields_give_the_gradients_of_single_rows(void **state)
 static void a_row_scores_the_same_alone_as_among_others(void **state)
 {
     problem it;
-    roll_model(&it, (shape){{3, 2}, 2, 1, {WIDE_UNITS}}, 0);
+    roll_model(&it, (shape){{.singles = 3, .multis = 2}, 2, 1, {WIDE_UNITS}}, 0);
     float among[ROWS];
     problem_compute(&it, (slice_tag){.trains = false}, 0);
     memcpy(among, it.logits, sizeof among);
@@ -364,7 +365,7 @@ static void a_row_scores_the_same_alone_as_among_others(void **state)
 
 static void first_weights_do_not_depend_on_how_they_are_divided(void **state)
 {
-    const graph of = graph_of((shape){{3, 2}, 3, 3, {9, 6, 5}});
+    const graph of = graph_of((shape){{.singles = 3, .multis = 2}, 3, 3, {9, 6, 5}});
     const weight_initializer how = {.seed = 9, .logit_bias = -1.5f};
     const size_t count = of.dense_count;
     assert_int_equal(count, 16 * 9 + 10 * 6 + 7 * 5 + 6);
