@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
-#define DENSE_PARTS 3
+#define DENSE_PARTS 4 /* The last is empty if the store keeps no average. */
 #define NAMED_TABLE_PARTS 3
 
 static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are stored as they lie in a table");
@@ -59,10 +59,12 @@ static shard_record find_parts(const store *in, size_t shard, span *parts)
         record.entries += rows->counts[shard];
     }
     const range dense = shard_dense_range((range){shard, shard + 1}, in->plan.dense_count);
-    const float *const vectors[DENSE_PARTS] = {in->weights, in->means, in->squares};
+    const float *const vectors[DENSE_PARTS] = {in->weights, in->means, in->squares, in->averages};
     for (size_t i = 0; i < DENSE_PARTS; i++) {
-        *next++ = (span){(const char *)(vectors[i] + (dense.begin - in->dense.begin)),
-                         (dense.end - dense.begin) * sizeof(float)};
+        *next++ = vectors[i] == NULL
+                      ? span_of("")
+                      : (span){(const char *)(vectors[i] + (dense.begin - in->dense.begin)),
+                               (dense.end - dense.begin) * sizeof(float)};
     }
     for (; parts < next; parts++) {
         record.size += parts->size;

@@ -66,7 +66,8 @@ struct control_server {
     char lost_server[256]; /* Constant while the roster has_lost_shards, and then needs no lock. */
     wait_text missing;     /* Who control_server_await() is waiting for, or empty. */
     byte_array worker_config;
-    uint64_t config_number; /* 0 before the first worker config. */
+    byte_array config_payload; /* Goes with `worker_config`. */
+    uint64_t config_number;    /* 0 before the first worker config. */
 
     server_phase phase;
     uint64_t phase_deadline_ms;
@@ -504,7 +505,8 @@ static void send_worker_configs(control_server *self)
         if (to->entry.role == ROLE_WORKER && to->config_number != self->config_number) {
             Wire__WorkerConfig config = WIRE__WORKER_CONFIG__INIT;
             config.body = wire_bytes(&self->worker_config);
-            SEND_TO_MEMBER(to->link->channel, WORKER_CONFIG, worker_config, &config, NULL);
+            const span payload = {self->config_payload.at, self->config_payload.count};
+            SEND_TO_MEMBER(to->link->channel, WORKER_CONFIG, worker_config, &config, &payload);
             to->config_number = self->config_number;
         }
     }
@@ -853,14 +855,16 @@ muster_status control_server_check(const control_server *self, muster_error *err
                                         : MUSTER_OK;
 }
 
-muster_status control_server_configure_workers(control_server *self, span config,
+muster_status control_server_configure_workers(control_server *self, span config, span payload,
                                                muster_error *error)
 {
     lock_as_caller(self);
-    self->worker_config.count = 0;
+    self->worker_config.count = self->config_payload.count = 0;
     self->config_number++;
-    const muster_status status =
-        ARRAY_APPEND(&self->worker_config, config.data, config.size, error);
+    muster_status status = ARRAY_APPEND(&self->worker_config, config.data, config.size, error);
+    if (status == MUSTER_OK) {
+        status = ARRAY_APPEND(&self->config_payload, payload.data, payload.size, error);
+    }
     pthread_mutex_unlock(&self->lock);
     event_loop_wake(&self->loop);
     return status;
@@ -902,6 +906,7 @@ void control_server_close(control_server *self, muster_status outcome, const cha
     listener_close(&self->listener);
     event_loop_close(&self->loop);
     free(self->worker_config.at);
+    free(self->config_payload.at);
     roster_free(&self->roster);
     strings_free(&self->names_seen);
     strings_free(&self->child_arguments);

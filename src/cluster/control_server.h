@@ -95,9 +95,10 @@ bool control_server_has_lost_shards(const control_server *self);
  * server is. Takes no lock. */
 MUST_USE muster_status control_server_check(const control_server *self, muster_error *error);
 
-/* Sends `config` to every worker, now and as they join, before the handler next acts. */
+/* Sends `config` and its `payload` to every worker, now and as they join, before the handler next
+ * acts. */
 MUST_USE muster_status control_server_configure_workers(control_server *self, span config,
-                                                        muster_error *error);
+                                                        span payload, muster_error *error);
 
 /* Meets the members at the exit barrier, tells them the run's outcome, records it in run.json, and
  * ends the local processes. If `was_refused`, the run never began, and run.json keeps its last

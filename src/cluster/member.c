@@ -271,7 +271,7 @@ static muster_status on_coordinator_message(session *self, const Wire__ToMember 
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_WORKER_CONFIG && self->has_begun) {
         self->has_config = true;
         return hooks->on_worker_config(hooks->context, wire_span(message->worker_config->body),
-                                       self->error);
+                                       payload, self->error);
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_JOB && self->has_begun) {
         self->jobs_open++;
         return hooks->on_job(hooks->context, message->job->id, wire_span(message->job->body),

@@ -38,7 +38,7 @@ typedef struct {
     muster_status (*begin)(void *context, const member_link *link, role_offer *out,
                            muster_error *error);
     /* Takes what all later jobs need. The earlier jobs are cancelled. */
-    muster_status (*on_worker_config)(void *context, span body, muster_error *error);
+    muster_status (*on_worker_config)(void *context, span body, span payload, muster_error *error);
     /* Each job must get one session_answer(). */
     muster_status (*on_job)(void *context, uint64_t id, span body, span payload,
                             muster_error *error);

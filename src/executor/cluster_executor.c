@@ -62,7 +62,7 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     const worker_config config = {.plan = self->plan->compute,
                                   .team = self->servers.assignment,
                                   .is_exact = settings->is_exact};
-    TRY(worker_config_write(&config, &self->body, error));
+    TRY(worker_config_write(&config, &self->body, &self->payload, error));
     const control_server_figures present = control_server_count(self->host->control);
     const size_t slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
     const size_t servers = config.team.count;
@@ -75,7 +75,8 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
                         slices);
     }
     return slice_queue_start(self->slices, self->host->control,
-                             (span){self->body.at, self->body.count}, error);
+                             (span){self->body.at, self->body.count},
+                             (span){self->payload.at, self->payload.count}, error);
 }
 
 static muster_status submit(cluster_executor *self, const slice_job *job, uint64_t *id,

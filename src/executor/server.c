@@ -59,7 +59,8 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
     return MUSTER_OK;
 }
 
-static muster_status refuse_worker_config(void *context, span body, muster_error *error)
+static muster_status refuse_worker_config(void *context, span body, span payload,
+                                          muster_error *error)
 {
     return FAIL(error, MUSTER_IO, "the coordinator sent a message out of turn");
 }

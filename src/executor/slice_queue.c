@@ -273,13 +273,13 @@ void slice_queue_cancel(slice_queue *self)
 }
 
 muster_status slice_queue_start(slice_queue *self, control_server *control, span config,
-                                muster_error *error)
+                                span payload, muster_error *error)
 {
     pthread_mutex_lock(&self->lock);
     assert(self->leases.unfinished == 0);
     self->control = control;
     pthread_mutex_unlock(&self->lock);
-    return control_server_configure_workers(control, config, error);
+    return control_server_configure_workers(control, config, payload, error);
 }
 
 uint64_t slice_queue_submit(slice_queue *self, byte_array *body, byte_array *payload)

@@ -39,7 +39,7 @@ void slice_queue_cancel(slice_queue *self);
 
 /* Sends the workers the config for all jobs until the next cancel. */
 MUST_USE muster_status slice_queue_start(slice_queue *self, control_server *control, span config,
-                                         muster_error *error);
+                                         span payload, muster_error *error);
 
 /* Queues a job and returns its id; ids rise by one. It takes the content of both arrays, and leaves
  * spare ones in their place. At most 1,024 may be queued before the next slice_queue_collect(). */

@@ -10,8 +10,64 @@ static muster_status fail_malformed(const char *what, muster_error *error)
     return FAIL(error, MUSTER_IO, "%s is malformed", what);
 }
 
-muster_status worker_config_write(const worker_config *from, byte_array *out, muster_error *error)
+static_assert(sizeof(numeric_field) == 2 * sizeof(uint64_t), "it is sent as it lies in memory");
+
+static Wire__RowLayout wire_layout(const row_layout *from)
 {
+    return (Wire__RowLayout){.base = PROTOBUF_C_MESSAGE_INIT(&wire__row_layout__descriptor),
+                             .singles = (uint32_t)from->singles,
+                             .smooths = (uint32_t)from->smooths,
+                             .vectors = (uint32_t)from->vectors,
+                             .multis = (uint32_t)from->multis,
+                             .sequences = (uint32_t)from->sequences};
+}
+
+static muster_status append_words(byte_array *to, const void *words, size_t count,
+                                  muster_error *error)
+{
+    return count > 0 ? ARRAY_APPEND(to, (const char *)words, count * sizeof(uint64_t), error)
+                     : MUSTER_OK;
+}
+
+static muster_status write_layout_payload(const row_layout *from, byte_array *out,
+                                          muster_error *error)
+{
+    const side_table *items = from->items;
+    out->count = 0;
+    TRY(append_words(out, from->numerics, 2 * (from->smooths + from->vectors), error));
+    if (items == NULL) {
+        return MUSTER_OK;
+    }
+    const row_layout *of_items = &items->layout;
+    TRY(append_words(out, of_items->numerics, 2 * (of_items->smooths + of_items->vectors), error));
+    TRY(append_words(out, items->keys, items->count, error));
+    TRY(append_words(out, items->starts, items->count + 1, error));
+    if (items->starts[items->count] >
+        (FRAME_MAX_PAYLOAD - MIN(out->count, FRAME_MAX_PAYLOAD)) / sizeof(uint64_t)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the rows of --items take over %s, which is the most that workers can be sent",
+                    text_size(FRAME_MAX_PAYLOAD).text);
+    }
+    return append_words(out, items->words, items->starts[items->count], error);
+}
+
+muster_status worker_config_write(const worker_config *from, byte_array *body, byte_array *payload,
+                                  muster_error *error)
+{
+    const side_table *items = from->plan.layout.items;
+    TRY(write_layout_payload(&from->plan.layout, payload, error));
+    Wire__RowLayout layout = wire_layout(&from->plan.layout);
+    Wire__RowLayout item_layout = wire_layout(items != NULL ? &items->layout : &(row_layout){0});
+    Wire__Head heads[MAX_HEADS];
+    Wire__Head *listed_heads[MAX_HEADS];
+    for (size_t i = 0; i < MAX_HEADS; i++) {
+        const head_rule *rule = &from->plan.heads[i];
+        heads[i] = (Wire__Head){.base = PROTOBUF_C_MESSAGE_INIT(&wire__head__descriptor),
+                                .loss = rule->loss,
+                                .mean = rule->mean,
+                                .deviation = rule->deviation};
+        listed_heads[i] = &heads[i];
+    }
     Wire__Address addresses[SHARD_COUNT];
     Wire__Server servers[SHARD_COUNT];
     Wire__Server *listed[SHARD_COUNT];
@@ -31,8 +87,11 @@ muster_status worker_config_write(const worker_config *from, byte_array *out, mu
         .n_servers = from->team.count,
         .servers = listed,
         .is_exact = from->is_exact,
-        .singles = (uint32_t)from->plan.layout.singles,
-        .multis = (uint32_t)from->plan.layout.multis,
+        .layout = &layout,
+        .item_layout = items != NULL ? &item_layout : NULL,
+        .item_count = items != NULL ? items->count : 0,
+        .n_heads = graph_heads(&from->plan.graph),
+        .heads = listed_heads,
         .graph = graph_text,
         .seed = from->plan.seed,
         .dropout = from->plan.dropout,
@@ -40,29 +99,98 @@ muster_status worker_config_write(const worker_config *from, byte_array *out, mu
         .flip = from->plan.flip,
     };
     const muster_status status =
-        graph_text != NULL ? message_pack(out, &message.base, error) : FAIL_MEMORY(error);
+        graph_text != NULL ? message_pack(body, &message.base, error) : FAIL_MEMORY(error);
     free(graph_text);
     return status;
 }
 
-static bool take_worker_config(const Wire__SliceWorkerConfig *from, const char *same_host,
-                               worker_config *out)
+/* The words of a payload that have not been read. */
+typedef struct {
+    const uint64_t *at;
+    size_t count;
+} unread_words;
+
+/* NULL if there are not so many. */
+static const uint64_t *take_words(unread_words *from, uint64_t count)
 {
-    const size_t fields = (size_t)from->singles + from->multis;
-    if (from->n_servers == 0 || from->n_servers > SHARD_COUNT || fields > CSV_MAX_COLUMNS) {
+    if (count > from->count) {
+        return NULL;
+    }
+    from->count -= count;
+    from->at += count;
+    return from->at - count;
+}
+
+static bool take_layout(const Wire__RowLayout *from, unread_words *words, row_layout *out)
+{
+    if (from == NULL) {
         return false;
     }
+    const size_t numerics = (size_t)from->smooths + from->vectors;
+    *out = (row_layout){.singles = from->singles,
+                        .smooths = from->smooths,
+                        .vectors = from->vectors,
+                        .multis = from->multis,
+                        .sequences = from->sequences,
+                        .numerics = (const numeric_field *)take_words(words, 2 * numerics)};
+    bool is_sound = out->numerics != NULL && out->sequences <= MAX_SEQUENCES &&
+                    row_fields(out) <= (size_t)4 * CSV_MAX_COLUMNS;
+    for (size_t i = 0; is_sound && i < numerics; i++) {
+        const size_t length = out->numerics[i].length;
+        is_sound = (length == 0) == (i < out->smooths) && length <= CSV_MAX_CELL;
+        out->vector_words += row_float_words(length);
+    }
+    return is_sound;
+}
+
+static bool take_items(const Wire__SliceWorkerConfig *from, unread_words *words, side_table *out)
+{
+    if (!take_layout(from->item_layout, words, &out->layout) || out->layout.sequences > 0) {
+        return false;
+    }
+    out->count = from->item_count;
+    out->keys = take_words(words, out->count);
+    out->starts = out->keys != NULL ? take_words(words, out->count + 1) : NULL;
+    out->words = words->at;
+    return out->starts != NULL && side_table_is_whole(out, words->count);
+}
+
+static bool take_heads(const Wire__SliceWorkerConfig *from, compute_plan *out)
+{
+    out->layout.heads = graph_heads(&out->graph);
+    bool is_sound = from->n_heads == out->layout.heads;
+    for (size_t i = 0; is_sound && i < from->n_heads; i++) {
+        const Wire__Head *head = from->heads[i];
+        is_sound = head->loss < LOSS_COUNT;
+        out->heads[i] = (head_rule){.loss = is_sound ? (loss_kind)head->loss : LOSS_LOGISTIC,
+                                    .mean = head->mean,
+                                    .deviation = head->deviation};
+    }
+    return is_sound;
+}
+
+static bool take_worker_config(const Wire__SliceWorkerConfig *from, span payload,
+                               const char *same_host, worker_config *out)
+{
+    static const uint64_t none;
+    unread_words words = {.at = payload.size > 0 ? (const uint64_t *)payload.data : &none,
+                          .count = payload.size / sizeof(uint64_t)};
     out->is_exact = from->is_exact;
-    out->plan = (compute_plan){.layout = {.singles = from->singles, .multis = from->multis},
-                               .seed = from->seed,
+    out->plan = (compute_plan){.seed = from->seed,
                                .dropout = from->dropout,
                                .weight_scale = from->weight_scale,
                                .flip = from->flip};
+    if (from->n_servers == 0 || from->n_servers > SHARD_COUNT ||
+        !take_layout(from->layout, &words, &out->plan.layout) ||
+        (from->item_layout != NULL && !take_items(from, &words, &out->items))) {
+        return false;
+    }
+    out->plan.layout.items = from->item_layout != NULL ? &out->items : NULL;
     json_t *network = json_loads(from->graph, 0, NULL);
-    const muster_status read =
-        graph_from_json(&out->plan.graph, network, fields, &(muster_error){{0}});
+    const muster_status read = graph_from_json(&out->plan.graph, network,
+                                               row_fields(&out->plan.layout), &(muster_error){{0}});
     json_decref(network);
-    if (read != MUSTER_OK) {
+    if (read != MUSTER_OK || !take_heads(from, &out->plan)) {
         return false;
     }
     out->team.assignment_id = from->assignment_id;
@@ -79,12 +207,12 @@ static bool take_worker_config(const Wire__SliceWorkerConfig *from, const char *
     return true;
 }
 
-muster_status worker_config_read(span bytes, const char *same_host, worker_config *out,
+muster_status worker_config_read(span body, span payload, const char *same_host, worker_config *out,
                                  muster_error *error)
 {
     Wire__SliceWorkerConfig *message =
-        wire__slice_worker_config__unpack(NULL, bytes.size, (const uint8_t *)bytes.data);
-    const bool is_sound = message != NULL && take_worker_config(message, same_host, out);
+        wire__slice_worker_config__unpack(NULL, body.size, (const uint8_t *)body.data);
+    const bool is_sound = message != NULL && take_worker_config(message, payload, same_host, out);
     wire__slice_worker_config__free_unpacked(message, NULL);
     return is_sound ? MUSTER_OK : fail_malformed("the coordinator's briefing", error);
 }

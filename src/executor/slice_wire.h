@@ -3,20 +3,30 @@
 #define MUSTER_EXECUTOR_SLICE_WIRE_H
 
 #include "executor/executor.h"
+#include "features/side_table.h"
 #include "ps/client.h"
 
 /* What a worker needs for all the slices of one assignment. */
 typedef struct {
     compute_plan plan;
+    side_table items; /* Where a reader keeps what plan.layout.items points at. */
     ps_team team;
     bool is_exact;
 } worker_config;
 
-MUST_USE muster_status worker_config_write(const worker_config *from, byte_array *out,
-                                           muster_error *error);
-/* `same_host` is the coordinator's, for servers that run beside it. */
-MUST_USE muster_status worker_config_read(span bytes, const char *same_host, worker_config *out,
-                                          muster_error *error);
+MUST_USE muster_status worker_config_write(const worker_config *from, byte_array *body,
+                                           byte_array *payload, muster_error *error);
+/* `same_host` is the coordinator's, for servers that run beside it. `out` borrows `payload`,
+ * which is aligned for words. */
+MUST_USE muster_status worker_config_read(span body, span payload, const char *same_host,
+                                          worker_config *out, muster_error *error);
+
+/* A copy of a config that was read, which borrows the same payload. */
+static inline void worker_config_copy(const worker_config *from, worker_config *out)
+{
+    *out = *from;
+    out->plan.layout.items = from->plan.layout.items != NULL ? &out->items : NULL;
+}
 
 /* Puts the rows, and the floats that they receive, in `payload`. */
 MUST_USE muster_status slice_job_write(const slice_job *from, const graph *of, byte_array *body,

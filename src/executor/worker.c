@@ -25,7 +25,7 @@ typedef struct worker worker;
 typedef struct {
     worker *worker;
     remote remote;
-    compute_plan plan;
+    worker_config config;
     slice_workspace workspace;
     row_list rows;
     f32_array made; /* What the slice sends back beside its result. */
@@ -48,6 +48,9 @@ struct worker {
     pthread_mutex_t lock; /* Guards `worker_config` and `queue`. */
     pthread_cond_t changed;
     worker_config worker_config;
+    /* Each different payload that a config has brought. A thread may still be reading an old one.
+     */
+    ARRAY(byte_array) payloads;
     queued_slice *queue;
     _Atomic uint64_t assignment_id; /* The worker config's; 0 when the link has ended. */
     atomic_bool should_end;
@@ -72,7 +75,7 @@ static queued_slice *next_slice(worker *self, worker_thread *mine)
     self->queue = next != NULL ? next->next : NULL;
     if (mine->remote.client.team.assignment_id != self->worker_config.team.assignment_id) {
         remote_use(&mine->remote, &self->worker_config.team, self->worker_config.is_exact);
-        mine->plan = self->worker_config.plan;
+        worker_config_copy(&self->worker_config, &mine->config);
         mine->silent_since_ns = 0;
     }
     pthread_mutex_unlock(&self->lock);
@@ -90,12 +93,14 @@ static muster_status compute(worker_thread *mine, const queued_slice *queued, sp
         queued->assignment_id != mine->worker->assignment_id) {
         return FAIL(error, MUSTER_LOST, "the slice was cancelled");
     }
-    TRY(slice_job_read(queued->body, queued->payload, &mine->plan, &mine->rows, &job, error));
-    const size_t floats = job.count * slice_made_width(job.kind, job.tag.trains, &mine->plan.graph);
+    TRY(slice_job_read(queued->body, queued->payload, &mine->config.plan, &mine->rows, &job,
+                       error));
+    const size_t floats =
+        job.count * slice_made_width(job.kind, job.tag.trains, &mine->config.plan.graph);
     TRY(ARRAY_RESERVE(&mine->made, floats + 1, error));
     job.made = mine->made.at;
-    TRY(compute_slice(&mine->workspace, &mine->plan, mine->worker->kernel, &mine->remote.params,
-                      &job, &result, error));
+    TRY(compute_slice(&mine->workspace, &mine->config.plan, mine->worker->kernel,
+                      &mine->remote.params, &job, &result, error));
     *made = (span){(char *)job.made, floats * sizeof(float)};
     return slice_result_write(&result, job.count, &mine->result, error);
 }
@@ -189,12 +194,28 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
     return MUSTER_OK;
 }
 
-static muster_status on_worker_config(void *context, span body, muster_error *error)
+/* Points `payload` at a copy that lasts until the link ends. */
+static muster_status keep_payload(worker *self, span *payload, muster_error *error)
+{
+    byte_array *last =
+        self->payloads.count > 0 ? &self->payloads.at[self->payloads.count - 1] : NULL;
+    if (last == NULL || last->count != payload->size ||
+        memcmp(last->at, payload->data, last->count) != 0) {
+        TRY(ARRAY_APPEND(&self->payloads, &(byte_array){0}, 1, error));
+        last = &self->payloads.at[self->payloads.count - 1];
+        TRY(ARRAY_APPEND(last, payload->data, payload->size, error));
+    }
+    payload->data = last->at;
+    return MUSTER_OK;
+}
+
+static muster_status on_worker_config(void *context, span body, span payload, muster_error *error)
 {
     worker *self = context;
+    TRY(payload.size > 0 ? keep_payload(self, &payload, error) : MUSTER_OK);
     pthread_mutex_lock(&self->lock);
     const muster_status status =
-        worker_config_read(body, self->coordinator_host, &self->worker_config, error);
+        worker_config_read(body, payload, self->coordinator_host, &self->worker_config, error);
     self->assignment_id = status == MUSTER_OK ? self->worker_config.team.assignment_id : 0;
     pthread_mutex_unlock(&self->lock);
     return status;
@@ -253,6 +274,10 @@ static void end(void *context)
         free(self->worker_threads[i].result.at);
     }
     free(self->worker_threads);
+    for (size_t i = 0; i < self->payloads.count; i++) {
+        free(self->payloads.at[i].at);
+    }
+    free(self->payloads.at);
     dense_cache_close(&self->cache);
 }
 

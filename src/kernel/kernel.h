@@ -166,6 +166,12 @@ typedef struct cpu_kernel {
     /* One FTRL step for each row, which holds `width` weights, accumulators and duals in turn. */
     void (*ftrl)(float *const *rows, const float *gradients, size_t count, size_t width,
                  kernel_rates rates);
+    /* Brings each row's average to `mass` (table/average.h). A row begins with `width` weights.
+     * From `offset` on it holds as many averages, and then their mass as a double. */
+    void (*average_rows)(float *const *rows, size_t count, size_t width, size_t offset,
+                         double mass);
+    /* averages[i] = weights[i] + (averages[i] - weights[i]) * kept. */
+    void (*average)(float *averages, const float *weights, size_t count, float kept);
     /* One Adam step for `count` weights, whose moments are `means` and `squares`. */
     void (*adam)(float *weights, float *means, float *squares, const float *gradients, size_t count,
                  kernel_adam step);

@@ -61,5 +61,7 @@ const cpu_kernel KERNEL = {
     .add = add,
     .adagrad = adagrad,
     .ftrl = ftrl,
+    .average_rows = average_rows,
+    .average = average,
     .adam = adam,
 };

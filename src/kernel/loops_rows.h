@@ -174,6 +174,30 @@ static void ftrl(float *const *rows, const float *gradients, size_t count, size_
     WITH_DIM(width - 1, FTRL);
 }
 
+INLINE void average(float *restrict averages, const float *restrict weights, size_t count,
+                    float kept)
+{
+    EACH (k, count) {
+        averages[k] = weights[k] + (averages[k] - weights[k]) * kept;
+    }
+}
+
+static void average_rows(float *const *rows, size_t count, size_t width, size_t offset, double mass)
+{
+    const double inverse = mass > 0 ? 1 / mass : 0;
+#define AVERAGE_ROWS(dim)                                                                          \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        prefetch_rows(rows, i > 0 ? i + ROWS_AHEAD - 1 : 0, MIN(count, i + ROWS_AHEAD),            \
+                      offset + (dim) + 3);                                                         \
+        float *averages = rows[i] + offset;                                                        \
+        double own_mass;                                                                           \
+        memcpy(&own_mass, averages + (dim) + 1, sizeof own_mass);                                  \
+        average(averages, rows[i], (dim) + 1, (float)(own_mass * inverse));                        \
+        memcpy(averages + (dim) + 1, &mass, sizeof mass);                                          \
+    }
+    WITH_DIM(width - 1, AVERAGE_ROWS);
+}
+
 static void adam(float *restrict weights, float *restrict means, float *restrict squares,
                  const float *restrict gradients, size_t count, kernel_adam step)
 {

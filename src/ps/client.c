@@ -170,7 +170,9 @@ muster_status ps_client_assign(ps_client *self, const store_plan *plan, uint64_t
         .dense_count = plan->dense_count,
         .dense_rate = plan->dense_rate,
         .width = (uint32_t)rules->width,
-        .optimizer = rules->optimizer == MUSTER_FTRL,
+        .optimizer =
+            (rules->optimizer == MUSTER_FTRL ? 1U : 0) + (rules->average_share > 0 ? 2U : 0),
+        .average_share = rules->average_share,
         .rate = rules->rates.rate,
         .l1 = rules->rates.l1,
         .l2 = rules->rates.l2,

@@ -18,7 +18,7 @@ void dense_cache_close(dense_cache *self)
 
 /* Holds the copy of that step if there is one, and otherwise one that nobody reads. Returns whether
  * it is of that step. */
-static bool hold(remote *self, uint64_t step)
+static bool hold(remote *self, slice_tag tag)
 {
     dense_cache *cache = self->cache;
     thread_assert_locked(&cache->lock);
@@ -28,7 +28,8 @@ static bool hold(remote *self, uint64_t step)
     bool is_current = false;
     for (size_t i = cache->count; i-- > 0 && !is_current;) {
         dense_copy *next = &cache->copies[i];
-        is_current = next->assignment_id == self->client.team.assignment_id && next->step == step;
+        is_current = next->assignment_id == self->client.team.assignment_id &&
+                     next->step == tag.step && next->trains == tag.trains;
         self->held = is_current || next->readers == 0 ? next : self->held;
     }
     assert(self->held != NULL); /* There is a copy for each thread. */
@@ -50,11 +51,12 @@ static muster_status pull(params *base, slice_tag tag, const key_list *list, flo
     remote *self = (remote *)base;
     muster_status status = MUSTER_OK;
     pthread_mutex_lock(&self->cache->lock);
-    const bool is_current = hold(self, tag.step);
+    const bool is_current = hold(self, tag);
     if (!is_current && self->is_exact) { /* The other threads wait at the lock for this copy. */
         status = fetch_all(self, tag, list, values, error);
         self->held->assignment_id = status == MUSTER_OK ? self->client.team.assignment_id : 0;
         self->held->step = tag.step;
+        self->held->trains = tag.trains;
     }
     pthread_mutex_unlock(&self->cache->lock);
     if (is_current) {

@@ -9,6 +9,7 @@ typedef struct {
     f32_array weights;
     uint64_t assignment_id; /* 0 if they are of no particular step. */
     uint64_t step;
+    bool trains;    /* A slice that scores pulls the average of the weights. */
     size_t readers; /* Threads that hold it. */
 } dense_copy;
 

@@ -61,16 +61,17 @@ static muster_status open_model(service *self, const Wire__Request *request, spa
                                 muster_error *error)
 {
     const Wire__Open *asked = request->open;
-    if (asked->width == 0 || asked->width > 1 + KERNEL_MAX_DIM || asked->optimizer > 1) {
+    if (asked->width == 0 || asked->width > 1 + KERNEL_MAX_DIM || asked->optimizer > 3) {
         return fail_malformed(error);
     }
     const store_plan plan = {
         .rules = {.width = asked->width,
-                  .optimizer = asked->optimizer == 1 ? MUSTER_FTRL : MUSTER_ADAGRAD,
+                  .optimizer = asked->optimizer % 2 == 1 ? MUSTER_FTRL : MUSTER_ADAGRAD,
                   .rates = {.rate = asked->rate, .l1 = asked->l1, .l2 = asked->l2},
                   .accumulator = asked->accumulator,
                   .deviation = asked->deviation,
                   .seed = asked->seed,
+                  .average_share = asked->average_share,
                   .is_closed = asked->is_closed},
         .dense_count = asked->dense_count,
         .dense_rate = asked->dense_rate,
@@ -121,14 +122,14 @@ static muster_status parse_rows(const store *held, span payload, size_t width, s
     return MUSTER_OK;
 }
 
-static muster_status pull_rows(service *self, const table *from, bool starts, span payload,
+static muster_status pull_rows(service *self, const table *from, pull_view view, span payload,
                                span *reply, muster_error *error)
 {
     gradients asked;
     TRY(parse_rows(&self->store, payload, 0, 0, &asked, error));
     const size_t size = asked.list.keys.count * from->rules.width * sizeof(float);
     TRY(ARRAY_RESERVE(&self->reply, size, error));
-    table_pull(from, self->settings.kernel, &asked.list, starts, (float *)self->reply.at, NULL);
+    table_pull(from, self->settings.kernel, &asked.list, view, (float *)self->reply.at, NULL);
     *reply = (span){self->reply.at, size};
     return MUSTER_OK;
 }
@@ -228,7 +229,8 @@ static muster_status answer_table_call(service *self, const Wire__TableCall *cal
         return payload.size / sizeof(uint64_t) * found->spec.width * sizeof(float) >
                        MUSTER_MAX_BYTES
                    ? fail_malformed(error)
-                   : pull_rows(self, &found->rows, true, payload, reply, error);
+                   : pull_rows(self, &found->rows, (pull_view){.starts = true}, payload, reply,
+                               error);
     case WIRE__TABLE_CALL__VERB__PUSH:
         TRY(parse_rows(held, payload, found->spec.width, 0, &rows, error));
         return named_table_push(found, held->kernel, call->rank, &rows, error);
@@ -290,12 +292,12 @@ muster_status service_answer(service *self, const Wire__Request *request, span p
     TRY(check_request(self, request, error));
     const store *held = &self->store;
     switch (request->body_case) {
-    case WIRE__REQUEST__BODY_PULL:
-        reply[1] =
-            (span){(char *)held->weights, request->pull->wants_dense ? dense_bytes(held) : 0};
-        return pull_rows(self, store_table(held),
-                         request->pull->trains && !held->plan.rules.is_closed, payload, reply,
-                         error);
+    case WIRE__REQUEST__BODY_PULL: {
+        const pull_view view = store_view(held, request->pull->trains);
+        reply[1] = (span){(const char *)store_dense(held, view),
+                          request->pull->wants_dense ? dense_bytes(held) : 0};
+        return pull_rows(self, store_table(held), view, payload, reply, error);
+    }
     case WIRE__REQUEST__BODY_PUSH:
         return push(self, request, payload, error);
     case WIRE__REQUEST__BODY_APPLY:

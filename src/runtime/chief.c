@@ -149,7 +149,7 @@ static muster_status begin(chief *self, const run_settings *settings, const mani
                         (uint64_t)self->step);
     }
     return control_server_configure_workers(self->host.control, (span){bytes->at, bytes->count},
-                                            error);
+                                            span_of(""), error);
 }
 
 muster_status chief_open(const run_settings *settings, job_events *events,

@@ -59,7 +59,7 @@ static void set_and_wake(run_session *self, atomic_bool *what)
     pthread_mutex_unlock(&self->lock);
 }
 
-static muster_status on_worker_config(void *context, span body, muster_error *error)
+static muster_status on_worker_config(void *context, span body, span payload, muster_error *error)
 {
     run_session *self = context;
     if (self->has_joined) {

@@ -33,6 +33,10 @@ void entry_start(const entry_rules *rules, uint64_t key, entry *out)
     out->key = key;
     entry_first_weights(rules, key, out->floats);
     optimizer_reset(rules, rules->accumulator, rules->accumulator, out);
+    if (rules->average_share > 0) {
+        memset(out->floats + entry_optimizer_floats(rules), 0,
+               rules->width * sizeof(float) + sizeof(double));
+    }
 }
 
 void entry_summarise(const entry_rules *rules, const entry *from, float *summary)

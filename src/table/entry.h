@@ -14,6 +14,7 @@ typedef struct {
     float accumulator; /* The sum of squares that Adagrad and FTRL start with. */
     float deviation;   /* Of the weights that start at random. */
     uint64_t seed;
+    float average_share; /* See table/average.h. With 0, no average is kept. */
     bool is_closed; /* Training adds no entries: the ids that may have one were chosen before. */
     /* All weights start at random, as in a program's table. Otherwise the first is a model's linear
      * weight, which starts at zero. */
@@ -29,15 +30,26 @@ typedef struct __attribute__((packed, aligned(4))) {
         uint32_t occurrences; /* In a table that only counts keys. */
     };
     /* `width` weights, then as many accumulators, and for FTRL as many duals. Adam has its two
-     * moments after the weights. SGD has accumulators that it never uses. */
+     * moments after the weights. SGD has accumulators that it never uses. Last comes the average,
+     * if the table keeps one: `width` floats, and its mass as a double. */
     float floats[];
 } entry;
 
+/* The most that entry_bytes() is for a model's table. */
+#define ENTRY_MAX_BYTES (sizeof(entry) + sizeof(float[4][1 + KERNEL_MAX_DIM]) + sizeof(double))
+
+/* The floats of an entry's weights and its optimizer, which is where its average begins. */
+static inline size_t entry_optimizer_floats(const entry_rules *rules)
+{
+    const bool has_three = rules->optimizer == MUSTER_FTRL || rules->optimizer == MUSTER_ADAM;
+    return (has_three ? 3 : 2) * rules->width;
+}
+
 static inline size_t entry_bytes(const entry_rules *rules)
 {
-    const size_t vectors =
-        rules->optimizer == MUSTER_FTRL || rules->optimizer == MUSTER_ADAM ? 3 : 2;
-    return sizeof(entry) + vectors * rules->width * sizeof(float);
+    const size_t average =
+        rules->average_share > 0 ? rules->width * sizeof(float) + sizeof(double) : 0;
+    return sizeof(entry) + entry_optimizer_floats(rules) * sizeof(float) + average;
 }
 
 /* The weights that a key starts with. They depend on the seed and the key alone. */

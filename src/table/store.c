@@ -1,5 +1,6 @@
 #include "table/store.h"
 
+#include "table/average.h"
 #include "table/optimizer.h"
 
 #include <inttypes.h>
@@ -9,6 +10,7 @@ typedef struct {
     store *store;
     update sparse;
     kernel_adam adam;
+    float kept; /* The share of the dense weights' average that the earlier steps keep. */
 } step_context;
 
 static muster_status check_tag(const store *self, slice_tag tag, muster_error *error)
@@ -26,6 +28,33 @@ static muster_status check_tag(const store *self, slice_tag tag, muster_error *e
                 self->step);
 }
 
+static double mass_at(const store *self, uint64_t step)
+{
+    return average_mass(self->plan.rules.average_share, step);
+}
+
+pull_view store_view(const store *self, bool trains)
+{
+    return trains ? (pull_view){.starts = !self->plan.rules.is_closed}
+                  : (pull_view){.mass = mass_at(self, self->step)};
+}
+
+void store_take_average(store *self)
+{
+    const double mass = mass_at(self, self->step);
+    if (mass == 0) {
+        return;
+    }
+    const table *rows = store_table(self);
+    for (size_t shard = self->shards.begin; shard < self->shards.end; shard++) {
+        for (size_t i = 0; i < rows->counts[shard]; i++) {
+            entry *next = table_entry(rows, shard, i);
+            average_read(&rows->rules, next, mass, next->floats);
+        }
+    }
+    memcpy(self->weights, self->averages, (self->dense.end - self->dense.begin) * sizeof(float));
+}
+
 static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
                           const float **dense, muster_error *error)
 {
@@ -35,9 +64,9 @@ static muster_status pull(params *base, slice_tag tag, const key_list *list, flo
     if (kept != NULL) {
         TRY(ARRAY_RESERVE(kept, list->keys.count, error));
     }
-    table_pull(store_table(self), self->kernel, list, tag.trains && !self->plan.rules.is_closed,
-               values, kept != NULL ? kept->at : NULL);
-    *dense = self->weights;
+    const pull_view view = store_view(self, tag.trains);
+    table_pull(store_table(self), self->kernel, list, view, values, kept != NULL ? kept->at : NULL);
+    *dense = store_dense(self, view);
     return MUSTER_OK;
 }
 
@@ -68,6 +97,7 @@ muster_status store_open(store *self, const store_plan *plan, range shards, size
     TRY(ALLOCATE(&self->weights, count, error));
     TRY(ALLOCATE(&self->means, count, error));
     TRY(ALLOCATE(&self->squares, count, error));
+    TRY(plan->rules.average_share > 0 ? ALLOCATE(&self->averages, count, error) : MUSTER_OK);
     TRY(ALLOCATE(&self->pulled, STORE_MAX_SLICES, error));
     TRY(ALLOCATE(&self->pushed, STORE_MAX_SLICES, error));
     TRY(ALLOCATE(&self->has_pushed, STORE_MAX_SLICES, error));
@@ -131,6 +161,9 @@ static void step_dense(const step_context *work, size_t shard)
     }
     self->kernel->adam(self->weights + at, self->means + at, self->squares + at, sum, count,
                        work->adam);
+    if (self->averages != NULL) {
+        self->kernel->average(self->averages + at, self->weights + at, count, work->kept);
+    }
 }
 
 static muster_status apply_shard(void *context, size_t task, size_t thread, muster_error *error)
@@ -146,9 +179,15 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
 {
     table *rows = store_table(self);
     const size_t capacity = rows->capacity;
+    const double mass = mass_at(self, self->step);
     step_context work = {
         .store = self,
-        .sparse = {.table = rows, .kernel = self->kernel, .pushes = self->pushed, .count = count},
+        .sparse = {.table = rows,
+                   .kernel = self->kernel,
+                   .pushes = self->pushed,
+                   .count = count,
+                   .mass = mass},
+        .kept = mass > 0 ? (float)(mass / mass_at(self, self->step + 1)) : 0,
         .adam = optimizer_adam_at(self->plan.dense_rate, self->step + 1),
     };
     for (size_t slice = 0; slice < MAX(count, 1); slice++) {
@@ -192,5 +231,6 @@ void store_close(store *self)
     free(self->weights);
     free(self->means);
     free(self->squares);
+    free(self->averages);
     *self = (store){0};
 }

@@ -31,10 +31,11 @@ typedef struct {
     range shards;
     uint64_t step; /* Steps applied so far. */
     ARRAY(named_table *) tables;
-    range dense;    /* The model's dense weights that belong to `shards`. */
-    float *weights; /* [dense] */
-    float *means;   /* [dense]: Adam's first moments. */
-    float *squares; /* [dense]: Adam's second moments. */
+    range dense;     /* The model's dense weights that belong to `shards`. */
+    float *weights;  /* [dense] */
+    float *means;    /* [dense]: Adam's first moments. */
+    float *squares;  /* [dense]: Adam's second moments. */
+    float *averages; /* [dense]: of the weights over the steps, or NULL if the plan keeps none. */
 
     /* The owner may set this if each slice is pulled once, just before its push and with the same
      * keys. Then applying need not look its entries up again. */
@@ -61,6 +62,18 @@ static inline table *store_table(const store *self)
     assert(store_has_model(self));
     return &self->tables.at[0]->rows;
 }
+
+/* A slice that trains pulls the weights. One that scores pulls their average, if there is one. */
+pull_view store_view(const store *self, bool trains);
+
+/* The dense weights in that view. */
+static inline const float *store_dense(const store *self, pull_view view)
+{
+    return view.mass > 0 ? self->averages : self->weights;
+}
+
+/* Replaces all weights by their average, if there is one. The store cannot train afterwards. */
+void store_take_average(store *self);
 
 /* The table of that name, or NULL. */
 named_table *store_find(const store *self, const char *name);

@@ -1,6 +1,7 @@
 #include "table/table.h"
 
 #include "base/text.h"
+#include "table/average.h"
 
 #include <math.h>
 
@@ -198,7 +199,7 @@ size_t table_list_absent(entry *const *found, size_t count, uint32_t *absent)
     return listed;
 }
 
-static void copy_weights(const table *self, const cpu_kernel *kernel, bool starts,
+static void copy_weights(const table *self, const cpu_kernel *kernel, pull_view view,
                          const uint64_t *keys, entry *const *found, size_t count, float *values)
 {
     static const float zeros[1 + KERNEL_MAX_DIM];
@@ -208,7 +209,12 @@ static void copy_weights(const table *self, const cpu_kernel *kernel, bool start
         rows[i] = found[i] != NULL ? found[i]->floats : zeros;
     }
     kernel->copy_rows(values, rows, count, rules->width);
-    if (!starts || (rules->width == 1 && !rules->is_all_embedding)) {
+    for (size_t i = 0; view.mass > 0 && i < count; i++) {
+        if (found[i] != NULL) {
+            average_read(rules, found[i], view.mass, values + i * rules->width);
+        }
+    }
+    if (!view.starts || (rules->width == 1 && !rules->is_all_embedding)) {
         return; /* A linear weight starts at zero. */
     }
     uint32_t absent[TABLE_FIND_AT_ONCE];
@@ -218,7 +224,7 @@ static void copy_weights(const table *self, const cpu_kernel *kernel, bool start
     }
 }
 
-void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, bool starts,
+void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, pull_view view,
                 float *values, entry **found)
 {
     const size_t end = list->starts[self->shards.end];
@@ -233,7 +239,7 @@ void table_pull(const table *self, const cpu_kernel *kernel, const key_list *lis
             table_find(self, shard, keys + i, in_shard, some + i);
             i += in_shard;
         }
-        copy_weights(self, kernel, starts, keys, some, count, values + at * self->rules.width);
+        copy_weights(self, kernel, view, keys, some, count, values + at * self->rules.width);
     }
 }
 

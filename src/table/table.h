@@ -60,9 +60,15 @@ entry *table_find_one(const table *self, uint64_t key);
  * predicted, so they are listed without a branch and then handled together. */
 size_t table_list_absent(entry *const *found, size_t count, uint32_t *absent);
 
+/* Which of an entry's values a pull gives. */
+typedef struct {
+    bool starts; /* A key with no entry gets its first weights, and not zeros. */
+    double mass; /* If not 0, an entry gives its average at this mass, and not its weights. */
+} pull_view;
+
 /* Fills values[keys][width] for the keys of this table's shards, and found[keys] unless it is NULL.
- * A key with no entry gets its first weights if `starts`, and otherwise zeros. */
-void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, bool starts,
+ */
+void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, pull_view view,
                 float *values, entry **found);
 
 /* Asks for the memory that table_add() will need for this key. */

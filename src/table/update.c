@@ -1,5 +1,6 @@
 #include "table/update.h"
 
+#include "table/average.h"
 #include "table/optimizer.h"
 
 static size_t keys_pushed(const update *self, range shards)
@@ -88,7 +89,7 @@ static void step_entries(const update *self, const uint64_t *keys, entry **found
     const bool is_closed = rows->rules.is_closed;
     union {
         entry as_entry;
-        char bytes[sizeof(entry) + sizeof(float[3][1 + KERNEL_MAX_DIM])];
+        char bytes[ENTRY_MAX_BYTES];
     } discarded; /* Takes the steps of ids that a closed table did not admit. */
     if (is_closed) {
         memset(&discarded, 0, rows->stride);
@@ -100,6 +101,9 @@ static void step_entries(const update *self, const uint64_t *keys, entry **found
     }
     for (size_t i = 0; i < absent_count; i++) {
         found[absent[i]] = is_closed ? &discarded.as_entry : table_add(rows, keys[absent[i]]);
+    }
+    if (rows->rules.average_share > 0) {
+        average_catch_up(&rows->rules, self->kernel, found, count, self->mass);
     }
     optimizer_step(&rows->rules, self->kernel, found, sums, count);
 }

@@ -24,6 +24,7 @@ typedef struct {
     const gradients *pushes; /* Their dense parts are not read. */
     size_t count;
     const entry_list *pulled; /* For each push the entries of its keys, or NULL to look them up. */
+    double mass;              /* Of the steps so far, if the table keeps an average. */
 } update;
 
 /* Makes room for the entries that the pushes add. Set `repeats_often` if one push may hold a key

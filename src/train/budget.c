@@ -1,5 +1,7 @@
 #include "train/budget.h"
 
+#include "features/side_table.h"
+#include "features/smooth.h"
 #include "graph/cut.h"
 #include "model/evaluation.h"
 #include "table/distinct.h"
@@ -17,9 +19,22 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
     const uint64_t batch = MIN(steps->batch_rows, data->train_count + data->valid_count);
     const uint64_t slices = divide_up(batch, steps->slice_rows);
     const uint64_t rows = MIN(batch, steps->slice_rows);
-    const uint64_t keys = rows * row_words;
+    /* A word of a vector has two members, and that of a smooth number up to four. An item of a
+     * sequence brings its columns along. */
+    const row_layout *layout = &steps->compute.layout;
+    const side_table *items = layout->items;
+    const uint64_t item_words = items != NULL ? items->starts[items->count] : 0;
+    const uint64_t item_members =
+        item_words == 0 ? 0
+                        : SMOOTH_MEMBERS * MIN(item_words, rows * row_words *
+                                                               divide_up(item_words, items->count));
+    const uint64_t keys =
+        rows * (row_words + layout->vector_words + (SMOOTH_MEMBERS - 1) * layout->smooths) +
+        item_members;
+    const uint64_t pooled = rows * (row_fields(layout) - layout->singles +
+                                    layout->sequences * (SEQUENCE_MAX_EVENTS + 1));
     const uint64_t listed = data->rows.distinct_keys * divide_up(rows, DISTINCT_RUN_ROWS);
-    const uint64_t values = MIN(keys, listed + rows * steps->compute.layout.multis) *
+    const uint64_t values = (MIN(keys, listed + layout->vector_words * 2) + pooled) *
                             (2 * sizeof(uint64_t) + (1 + network->dim) * sizeof(float));
     const uint64_t dense = steps->store.dense_count * sizeof(float);
     const uint64_t pass = keys * 40 + cpu_pass_floats(network, rows) * sizeof(float);
@@ -31,7 +46,7 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
             : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
                        (2 * steps->pipeline + 6) * cut_width(network) * sizeof(float));
     const uint64_t workspaces = MIN(plan_workspaces(steps, threads), MAX(threads, slices));
-    return link + 3 * dense + (slices + workspaces) * (values + dense) + workspaces * pass;
+    return link + 4 * dense + (slices + workspaces) * (values + dense) + workspaces * pass;
 }
 
 /* What the model of --init-from needs beyond the table's room. It is copied a shard at a time and

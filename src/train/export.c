@@ -35,6 +35,7 @@ static muster_status read_shard(const export *self, size_t shard, shard_reader *
     TRY(store_open(&out->store, &self->plan->store, (range){shard, shard + 1},
                    self->from.shards[shard].entries, self->settings->kernel, error));
     TRY(shards_load(&out->store, &self->from, false, NULL, error));
+    store_take_average(&out->store);
     const table *all = store_table(&out->store);
     TRY(ARRAY_RESERVE(&out->order, all->counts[shard], error));
     out->order.count = 0;

@@ -42,8 +42,9 @@ static void give_to_worker(readers *self, const frame *next, muster_error *error
 {
     const compute_plan *of = &self->worker_config.plan;
     worker_config offered = {0};
-    if (worker_config_read(next->message, "localhost", &offered, error) == MUSTER_OK) {
-        self->worker_config = offered;
+    if (worker_config_read(next->message, next->payload, "localhost", &offered, error) ==
+        MUSTER_OK) {
+        worker_config_copy(&offered, &self->worker_config);
     }
     slice_job job;
     self->taken +=

@@ -275,7 +275,7 @@ static void test_other_malformed_requests_are_refused(void **state)
     bad[0].first_shard = HELD_SHARDS;
     bad[1].end_shard = SHARD_COUNT + 1;
     bad[2].width = 0;
-    bad[3].optimizer = 2;
+    bad[3].optimizer = 4;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         EXPECT_FAILURE(open_with(self, ASSIGNMENT + 1, 0, bad[i]), MUSTER_IO, "malformed");
     }

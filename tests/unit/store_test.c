@@ -91,7 +91,7 @@ static void pull_key(store *from, size_t number, bool trains, float *values)
     const float *dense;
     const slice_tag tag = {.step = from->step, .count = 1, .trains = trains};
     EXPECT_OK(from->params.pull(&from->params, tag, &list, values, &dense, &last_error));
-    assert_ptr_equal(dense, from->weights);
+    assert_ptr_equal(dense, trains || from->averages == NULL ? from->weights : from->averages);
     free(list.keys.at);
 }
 
@@ -485,6 +485,38 @@ static int end_pools(void **state)
     return 0;
 }
 
+/* A key is stepped in some steps only, and the twin here weighs every step. */
+static void scoring_pulls_the_weighted_mean_of_every_steps_weights(void **state)
+{
+    store_plan plan = PLAN;
+    plan.rules.average_share = 0.25f; /* The first t steps have the mass t^3. */
+    store it;
+    open_store(&it, &plan, ALL_SHARDS, 0);
+    double sums[WIDTH + 1] = {0};
+    const uint64_t steps = 40;
+    for (uint64_t t = 1; t <= steps; t++) {
+        take_step(&it, (range){0, t > 10 && t % 7 < 3 ? 2 : 1}, t);
+        float weights[WIDTH + 1];
+        pull_key(&it, 1, true, weights);
+        weights[WIDTH] = it.weights[5];
+        for (size_t k = 0; k <= WIDTH; k++) {
+            sums[k] += weights[k] * (pow((double)t, 3) - pow((double)t - 1, 3));
+        }
+    }
+    float pulled[WIDTH + 1];
+    float exported[WIDTH + 1];
+    pull_key(&it, 1, false, pulled);
+    pulled[WIDTH] = store_dense(&it, store_view(&it, false))[5];
+    store_take_average(&it);
+    pull_key(&it, 1, true, exported);
+    exported[WIDTH] = it.weights[5];
+    for (size_t k = 0; k <= WIDTH; k++) {
+        EXPECT(is_near(pulled[k], sums[k] / pow((double)steps, 3), 1e-6), "weight %zu", k);
+    }
+    assert_true(same_bytes(pulled, exported, sizeof pulled));
+    store_close(&it);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -492,6 +524,7 @@ int main(void)
         cmocka_unit_test(ftrl_follows_the_textbook),
         cmocka_unit_test(adam_follows_the_textbook),
         cmocka_unit_test(a_resumed_entry_keeps_its_weights_under_ftrl),
+        cmocka_unit_test(scoring_pulls_the_weighted_mean_of_every_steps_weights),
         cmocka_unit_test(gradients_are_added_in_slice_order),
         cmocka_unit_test(only_each_slices_first_push_decides_the_bytes),
         cmocka_unit_test(a_tag_of_another_step_is_refused),
