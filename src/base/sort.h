@@ -14,4 +14,14 @@ typedef ARRAY(sort_pair) pair_array;
 /* Needs as much memory again while it runs. */
 MUST_USE muster_status sort_pairs(sort_pair *pairs, size_t count, muster_error *error);
 
+/* The index of `key` among `count` ascending keys, or `count` if it is not there. */
+static inline size_t sorted_find(const uint64_t *keys, size_t count, uint64_t key)
+{
+    size_t low = 0;
+    for (size_t left = count; left > 1; left -= left / 2) {
+        low += (keys[low + left / 2] <= key) * (left / 2);
+    }
+    return count > 0 && keys[low] == key ? low : count;
+}
+
 #endif

@@ -129,29 +129,46 @@ static muster_status read_words(const dataset *self, uint64_t word, size_t count
     return MUSTER_OK;
 }
 
-muster_status dataset_visit_heads(const dataset *self,
-                                  void (*visit)(void *context, uint64_t row, const uint64_t *head),
-                                  void *context, muster_error *error)
+/* `words` holds what has been unpacked and not visited, which begins with a row. */
+static muster_status visit_rows(const dataset *self, row_visitor visit, void *context,
+                                u64_array *words, byte_array *scratch, muster_error *error)
 {
-    uint64_t *words;
-    TRY(ALLOCATE(&words, VISITED_WORDS, error));
-    byte_array scratch[2] = {0};
-    muster_status status = MUSTER_OK;
     uint64_t literal = 0;
-    uint64_t row = 0;
-    uint64_t head = 0; /* The number of that row's first word. */
-    for (uint64_t first = 0; status == MUSTER_OK && first < self->words; first += VISITED_WORDS) {
-        const size_t count = MIN(VISITED_WORDS, self->words - first);
-        status = read_words(self, first, count, &literal, scratch, words, error);
-        for (; status == MUSTER_OK && head < first + count;
-             head += row_words(&words[head - first])) {
-            visit(context, row++, &words[head - first]);
+    uint64_t number = 0;
+    for (uint64_t first = 0; first < self->words; first += VISITED_WORDS) {
+        const size_t added = MIN(VISITED_WORDS, self->words - first);
+        TRY(ARRAY_RESERVE(words, words->count + added, error));
+        TRY(read_words(self, first, added, &literal, scratch, words->at + words->count, error));
+        const uint64_t *row = words->at;
+        size_t left = words->count + added;
+        for (; left > 0 && row_words(row) <= left; left -= row_words(row), row += row_words(row)) {
+            visit(context, number++, row);
         }
+        memmove(words->at, row, left * sizeof *row);
+        words->count = left;
     }
+    return MUSTER_OK;
+}
+
+muster_status dataset_visit_rows(const dataset *self, row_visitor visit, void *context,
+                                 muster_error *error)
+{
+    u64_array words = {0};
+    byte_array scratch[2] = {0};
+    const muster_status status = visit_rows(self, visit, context, &words, scratch, error);
     free(scratch[0].at);
     free(scratch[1].at);
-    free(words);
+    free(words.at);
     return status;
+}
+
+muster_status dataset_clear_marks(dataset *self, muster_error *error)
+{
+    const size_t bytes = divide_up(self->rows, 8);
+    TRY(ARRAY_RESERVE(&self->marks, bytes, error));
+    memset(self->marks.at, 0, bytes);
+    self->marks.count = bytes;
+    return MUSTER_OK;
 }
 
 uint64_t dataset_schema_bytes(const schema *layout)
@@ -252,6 +269,7 @@ void dataset_free(dataset *self)
     free(self->block_starts.at);
     free(self->literal_starts.at);
     free(self->labels.at);
+    free(self->marks.at);
     free(self->dictionary);
     spool_free(&self->codes);
     spool_free(&self->literals);

@@ -5,8 +5,8 @@
 #ifndef MUSTER_DATASET_DATASET_H
 #define MUSTER_DATASET_DATASET_H
 
+#include "base/spool.h"
 #include "dataset/packing.h"
-#include "dataset/spool.h"
 #include "features/encode.h"
 
 /* Rows are fetched in blocks of this many, counted from the first row. */
@@ -24,6 +24,7 @@ typedef struct {
     u64_array block_starts;   /* In words, and one more for the end. */
     u64_array literal_starts; /* In literals, and one more for the end. */
     byte_array labels;        /* A bit for each row. */
+    byte_array marks;         /* A bit for each row that a row_set can go by, or empty. */
     dictionary *dictionary;
     spool codes;
     spool literals;
@@ -55,12 +56,25 @@ MUST_USE muster_status dataset_seal(dataset *self, muster_error *error);
 MUST_USE muster_status dataset_read_block(const dataset *self, uint64_t block, byte_array *scratch,
                                           uint64_t *out, muster_error *error);
 
-/* Calls `visit` with the number and the head of each row in order. It needs little memory, however
- * long the rows are. */
-MUST_USE muster_status dataset_visit_heads(const dataset *self,
-                                           void (*visit)(void *context, uint64_t row,
-                                                         const uint64_t *head),
-                                           void *context, muster_error *error);
+/* Gets a row and its number. The row lasts until the call returns. */
+typedef void (*row_visitor)(void *context, uint64_t number, const uint64_t *row);
+
+/* Calls `visit` for each row in order. It needs memory for one row, however long the rows are. */
+MUST_USE muster_status dataset_visit_rows(const dataset *self, row_visitor visit, void *context,
+                                          muster_error *error);
+
+/* Gives every row a mark that is not set. */
+MUST_USE muster_status dataset_clear_marks(dataset *self, muster_error *error);
+
+static inline void dataset_mark(dataset *self, uint64_t row)
+{
+    ((uint8_t *)self->marks.at)[row / 8] |= (uint8_t)(1 << (row % 8));
+}
+
+static inline bool dataset_is_marked(const dataset *self, uint64_t row)
+{
+    return self->marks.at[row / 8] >> (row % 8) & 1;
+}
 
 /* What a run keeps for the columns of `layout`: their fields, and their JSON in its identity. */
 uint64_t dataset_schema_bytes(const schema *layout);
@@ -69,7 +83,7 @@ uint64_t dataset_schema_bytes(const schema *layout);
 static inline uint64_t dataset_index_bytes(const dataset *self)
 {
     return (self->block_starts.count + self->literal_starts.count) * sizeof(uint64_t) +
-           self->labels.count;
+           self->labels.count + self->marks.count;
 }
 
 static inline bool dataset_label(const dataset *self, uint64_t row)

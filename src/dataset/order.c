@@ -79,8 +79,14 @@ static row_filter filter_of(const row_set *set)
 
 static bool includes(row_filter filter, uint64_t row)
 {
-    const bool is_drawn = filter.threshold > 0 && random_at(filter.stream, row) < filter.threshold;
-    return row >= filter.set->begin && row < filter.set->end && is_drawn == filter.set->takes_drawn;
+    const row_set *set = filter.set;
+    if (row < set->begin || row >= set->end) {
+        return false;
+    }
+    const bool is_drawn = set->draws_marked ? dataset_is_marked(set->data, row)
+                                            : filter.threshold > 0 &&
+                                                  random_at(filter.stream, row) < filter.threshold;
+    return is_drawn == set->takes_drawn;
 }
 
 static uint64_t count_between(row_filter filter, uint64_t begin, uint64_t end)
@@ -107,24 +113,37 @@ uint64_t row_set_count_positive(const row_set *set)
     return count;
 }
 
+/* A visitor that gets only the rows of a set. */
 typedef struct {
     row_filter filter;
-    double *by_label;
-} weighing;
+    row_visitor visit;
+    void *context;
+} filtered_visitor;
 
-static void add_weight(void *context, uint64_t row, const uint64_t *head)
+static void visit_if_included(void *context, uint64_t number, const uint64_t *row)
 {
-    const weighing *self = context;
-    if (includes(self->filter, row)) {
-        self->by_label[row_label(head)] += row_weight(head);
+    const filtered_visitor *self = context;
+    if (includes(self->filter, number)) {
+        self->visit(self->context, number, row);
     }
+}
+
+muster_status row_set_visit(const row_set *set, row_visitor visit, void *context,
+                            muster_error *error)
+{
+    filtered_visitor visitor = {.filter = filter_of(set), .visit = visit, .context = context};
+    return dataset_visit_rows(set->data, visit_if_included, &visitor, error);
+}
+
+static void add_weight(void *context, uint64_t number, const uint64_t *row)
+{
+    double *by_label = context;
+    by_label[row_label(row)] += row_weight(row);
 }
 
 muster_status row_set_weigh(const row_set *set, double by_label[2], muster_error *error)
 {
-    weighing work = {.filter = filter_of(set)};
-    work.by_label = by_label;
-    return dataset_visit_heads(set->data, add_weight, &work, error);
+    return row_set_visit(set, add_weight, by_label, error);
 }
 
 /* Lists the blocks of the next window that may hold rows of the set. */
@@ -185,6 +204,9 @@ static muster_status load_window(order *self, muster_error *error)
     TRY(fetch_window(self, error));
     TRY(ARRAY_RESERVE(&self->window, self->blocks.count * DATASET_BLOCK_ROWS, error));
     const uint64_t **rows = self->window.at;
+    /* Where no row is longer than the shortest can be, the next is found without reading one. */
+    const size_t fixed_words = row_fixed_words(&data->layout);
+    const bool are_alike = data->words == data->rows * fixed_words;
     size_t count = 0;
     for (size_t i = 0; i < self->blocks.count; i++) {
         const uint64_t *at = (uint64_t *)self->fetched.at + self->offsets.at[i];
@@ -192,7 +214,7 @@ static muster_status load_window(order *self, muster_error *error)
         for (uint64_t row = first; row < MIN(first + DATASET_BLOCK_ROWS, data->rows); row++) {
             rows[count] = at;
             count += includes(filter, row);
-            at += data->layout.multis == 0 ? 1 + data->layout.singles : row_words(at);
+            at += are_alike ? fixed_words : row_words(at);
         }
     }
     const uint64_t stream =

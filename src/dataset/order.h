@@ -8,18 +8,24 @@
 
 #include "dataset/dataset.h"
 
-/* Some of a dataset's rows: those from `begin` to `end` on one side of a seeded draw. */
+/* Some of a dataset's rows: those from `begin` to `end` that a draw picks, or that it leaves. The
+ * draw is made by the seed, or has been made before and is in the dataset's marks. */
 typedef struct {
     const dataset *data;
     uint64_t begin;
     uint64_t end;
     uint64_t seed;
     double drawn_fraction; /* The chance that the draw picks a row. */
+    bool draws_marked;     /* The draw picks the marked rows, and `drawn_fraction` is not used. */
     bool takes_drawn;      /* The set is the rows that were picked, and not the others. */
 } row_set;
 
 uint64_t row_set_count(const row_set *set);
 uint64_t row_set_count_positive(const row_set *set);
+
+/* Calls `visit` for each row of the set, in the dataset's order. */
+MUST_USE muster_status row_set_visit(const row_set *set, row_visitor visit, void *context,
+                                     muster_error *error);
 
 /* Adds the weight of each row of the set to by_label[its label], in the rows' order. */
 MUST_USE muster_status row_set_weigh(const row_set *set, double by_label[2], muster_error *error);

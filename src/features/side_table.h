@@ -2,6 +2,7 @@
 #ifndef MUSTER_FEATURES_SIDE_TABLE_H
 #define MUSTER_FEATURES_SIDE_TABLE_H
 
+#include "base/sort.h"
 #include "features/row.h"
 
 /* Everything is borrowed. */
@@ -16,14 +17,8 @@ typedef struct side_table {
 /* The row of `key`, or NULL. */
 static inline const uint64_t *side_table_find(const side_table *self, uint64_t key)
 {
-    if (self->count == 0) {
-        return NULL;
-    }
-    size_t low = 0;
-    for (size_t count = self->count; count > 1; count -= count / 2) {
-        low += (self->keys[low + count / 2] <= key) * (count / 2);
-    }
-    return self->keys[low] == key ? self->words + self->starts[low] : NULL;
+    const size_t index = sorted_find(self->keys, self->count, key);
+    return index < self->count ? self->words + self->starts[index] : NULL;
 }
 
 /* Whether the keys ascend and the `word_count` words are whole rows. For a table that was read from

@@ -6,7 +6,7 @@
 #define MUSTER_JOIN_BLINDING_H
 
 #include "base/pool.h"
-#include "join/sorter.h"
+#include "base/sorter.h"
 #include "net/key.h"
 
 /* The hash of an id, from which its point is made. */

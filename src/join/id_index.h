@@ -3,8 +3,8 @@
 #ifndef MUSTER_JOIN_ID_INDEX_H
 #define MUSTER_JOIN_ID_INDEX_H
 
+#include "base/sorter.h"
 #include "input/input.h"
-#include "join/sorter.h"
 
 typedef enum {
     REPEATS_REFUSED,

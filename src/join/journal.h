@@ -3,7 +3,7 @@
 #define MUSTER_JOIN_JOURNAL_H
 
 #include "base/job_events.h"
-#include "join/sorter.h"
+#include "base/sorter.h"
 #include "net/key.h"
 
 typedef enum {

@@ -12,6 +12,8 @@
 typedef struct {
     const strings *train; /* The names of the input. */
     const strings *valid; /* Those of --valid, if any. */
+    const char *users;    /* The file, folder or table of --users, or NULL. */
+    const char *items;    /* That of --items, or NULL. */
     input_settings input;
     column_flags columns;
     double flip;           /* The chance that each label is flipped. */

@@ -28,6 +28,10 @@ static void fill(dataset *out)
     }
     EXPECT_OK(dataset_seal(out, &last_error));
     packed_free(&small);
+    EXPECT_OK(dataset_clear_marks(out, &last_error));
+    for (uint64_t number = 0; number < ROWS; number += 4) {
+        dataset_mark(out, number);
+    }
 }
 
 static int set_up(void **state)
@@ -79,8 +83,9 @@ static u64_array visit(order it, walk how)
 
 static order training_order(const fixture *in, const dataset *data)
 {
-    return (order){
-        .set = {data, 0, ROWS, SEED, 0.1, false}, .shuffles = true, .threads = in->threads};
+    return (order){.set = {.data = data, .end = ROWS, .seed = SEED, .drawn_fraction = 0.1},
+                   .shuffles = true,
+                   .threads = in->threads};
 }
 
 static void the_two_sides_of_a_split_visit_each_row_once(void **state)
@@ -92,8 +97,18 @@ static void the_two_sides_of_a_split_visit_each_row_once(void **state)
         row_set sides[2]; /* The first is shuffled, and the second is not. */
         double second_share;
     } rows[] = {
-        {"a draw", {{data, 0, ROWS, SEED, 0.1, false}, {data, 0, ROWS, SEED, 0.1, true}}, 0.1},
-        {"a cut", {{data, 0, 106001, SEED, 0, false}, {data, 106001, ROWS, SEED, 0, false}}, 0.8},
+        {"a draw",
+         {{.data = data, .end = ROWS, .seed = SEED, .drawn_fraction = 0.1},
+          {.data = data, .end = ROWS, .seed = SEED, .drawn_fraction = 0.1, .takes_drawn = true}},
+         0.1},
+        {"a cut",
+         {{.data = data, .end = 106001, .seed = SEED},
+          {.data = data, .begin = 106001, .end = ROWS, .seed = SEED}},
+         0.8},
+        {"marks",
+         {{.data = data, .end = ROWS, .seed = SEED, .draws_marked = true},
+          {.data = data, .end = ROWS, .draws_marked = true, .takes_drawn = true}},
+         0.25},
     };
     for (size_t r = 0; r < COUNT_OF(rows); r++) {
         uint8_t *visits = zeroed(ROWS, 1);
@@ -119,6 +134,24 @@ static void the_two_sides_of_a_split_visit_each_row_once(void **state)
         }
         free(visits);
     }
+}
+
+static void expect_next_marked(void *context, uint64_t number, const uint64_t *row)
+{
+    uint64_t *next = context;
+    EXPECT(number == *next && row[1] == number && row[row_words(row) - 1] == number, "row %zu",
+           (size_t)*next);
+    *next += 4;
+}
+
+static void a_visitor_gets_the_whole_rows_of_a_set(void **state)
+{
+    const fixture *in = *state;
+    const row_set marked = {
+        .data = &in->on_disk, .end = ROWS, .draws_marked = true, .takes_drawn = true};
+    uint64_t next = 0;
+    EXPECT_OK(row_set_visit(&marked, expect_next_marked, &next, &last_error));
+    assert_int_equal(next, round_up(ROWS, 4));
 }
 
 static void each_epoch_starts_with_other_rows_from_all_over(void **state)
@@ -171,6 +204,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_two_sides_of_a_split_visit_each_row_once),
+        cmocka_unit_test(a_visitor_gets_the_whole_rows_of_a_set),
         cmocka_unit_test(each_epoch_starts_with_other_rows_from_all_over),
         cmocka_unit_test(seeks_batches_and_the_disk_do_not_change_the_order),
     };

@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "join/sorter.h"
+#include "base/sorter.h"
 
 #define RECORDS ((size_t)30000)
 #define KEYS 9000

@@ -1,4 +1,4 @@
-#include "dataset/spool.h"
+#include "base/spool.h"
 
 #define SLACK sizeof(uint64_t)
 #define AHEAD_BYTES (2 * PAGES_HUGE)

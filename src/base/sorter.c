@@ -1,4 +1,4 @@
-#include "join/sorter.h"
+#include "base/sorter.h"
 
 #define PARTITION_SHIFT 54
 /* Growing arrays hold up to half as much again, and the allocator keeps some of what is freed. */

@@ -1,8 +1,8 @@
 /* Bytes that are appended and then read at will, in memory or in a scratch file.
  *
  * The file has no name and dies with the process. */
-#ifndef MUSTER_DATASET_SPOOL_H
-#define MUSTER_DATASET_SPOOL_H
+#ifndef MUSTER_BASE_SPOOL_H
+#define MUSTER_BASE_SPOOL_H
 
 #include "base/file.h"
 #include "base/pages.h"

@@ -1,7 +1,7 @@
 /* Records in order of a 128-bit key that is evenly spread, as a hash is. What does not fit in
  * memory goes to a scratch file, in partitions that are sorted one at a time. */
-#ifndef MUSTER_JOIN_SORTER_H
-#define MUSTER_JOIN_SORTER_H
+#ifndef MUSTER_BASE_SORTER_H
+#define MUSTER_BASE_SORTER_H
 
 #include "base/file.h"
 #include "base/sort.h"
