@@ -19,9 +19,8 @@ static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chu
             TRY(cell_spell(schema_cell_rules(&from->layout), &text, &scored->text, error));
             group = XXH3_64bits(text.data, text.size);
         }
-        TRY(evaluator_add(from->sink.context, scored->good.logits.at[good],
-                          row_label(scored->good.rows.at[good]),
-                          row_weight(scored->good.rows.at[good]), group, error));
+        TRY(evaluator_add(from->sink.context, scored->good.rows.at[good],
+                          scored->good.logits.at + good, (row_place){.group = group}, error));
         good++;
     }
     return MUSTER_OK;
@@ -31,32 +30,29 @@ static muster_status evaluate(command *cmd, scorer *rows, evaluator *all, json_t
                               muster_error *error)
 {
     evaluation scored;
+    evaluator_reset(all, &(evaluator_settings){.heads = rows->model->heads,
+                                               .head_count = 1,
+                                               .has_groups = cmd->options.group != NULL});
     TRY(scorer_run(rows, error));
     if (!scorer_gets_scores(rows)) {
         return MUSTER_OK;
     }
-    const double weight = all->weight;
     TRY(evaluator_finish(all, &scored, error));
     if (scored.rows == 0) {
         return FAIL(error, MUSTER_INVALID, "%s has no rows to evaluate",
                     input_name(&rows->input, 0));
     }
-    if (weight == 0) {
+    if (scored.weight == 0) {
         return FAIL(error, MUSTER_INVALID, "the rows' weights add up to zero");
     }
-    if (isnan(scored.auc)) {
+    if (isnan(scored.heads[0].auc)) {
         const char *positive = rows->layout.positive;
         job_events_warn(&cmd->events, "every row has the same class, so there is no AUC%s%s",
                         positive != NULL ? "; the positive label is " : "",
                         positive != NULL ? positive : "");
     }
-    *figures = json_pack("{so so so so so}", "auc", json_figure(scored.auc), "logloss",
-                         json_figure(scored.logloss), "pr_auc", json_figure(scored.pr_auc), "ks",
-                         json_figure(scored.ks), "calibration", json_figure(scored.calibration));
-    if (cmd->options.group != NULL) {
-        json_object_update_new(*figures, json_pack("{so sI}", "gauc", json_figure(scored.gauc),
-                                                   "groups", (json_int_t)scored.groups));
-    }
+    *figures =
+        head_evaluation_to_json(&scored.heads[0], rows->model->heads, cmd->options.group != NULL);
     return MUSTER_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/machine.h"
+#include "model/temporary_directory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -87,8 +88,12 @@ static muster_status read_metadata(model *self, const json_t *stored, muster_err
         }
     }
     TRY(schema_from_json(&self->schema, json_object_get(self->metadata, "schema"), error));
-    json_t *party = json_loads(json_text_at(stored, "party"), 0, NULL);
-    self->is_half = json_object_set_new(self->metadata, "party", party) == 0;
+    static const char *const optional_parts[] = {"party", "feature_store"};
+    for (size_t i = 0; i < COUNT_OF(optional_parts); i++) {
+        json_object_set_new(self->metadata, optional_parts[i],
+                            json_loads(json_text_at(stored, optional_parts[i]), 0, NULL));
+    }
+    self->is_half = json_object_get(self->metadata, "party") != NULL;
     if (!self->is_half && (self->schema.label == NULL || self->schema.fields.count == 0)) {
         return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
     }
@@ -117,9 +122,10 @@ static muster_status describe(model *self, const model_reader *in, json_t *heade
     TRY(read_metadata(self, json_object_get(header, "__metadata__"), error));
     json_object_del(header, "__metadata__");
     TRY(model_read_tensors(header, json_object_get(self->metadata, "graph"),
-                           self->schema.fields.count, &self->graph, &self->ids, error));
+                           self->schema.fields.count, &self->graph, &self->ids, &self->extras,
+                           error));
     if (in->offset % 8 != 0 ||
-        in->offset + model_layout_of(&self->graph, self->ids).size != in->size) {
+        in->offset + model_layout_of(&self->graph, self->ids, &self->extras).size != in->size) {
         return FAIL(error, MUSTER_DAMAGED, "its tensors do not fit its size");
     }
     return MUSTER_OK;
@@ -142,18 +148,16 @@ static muster_status map_scratch(const file *scratch, size_t size, pages *out, m
 
 /* A model that several servers trained may be larger than the memory of the machine that opens it.
  * Such a model is copied to a file that has no name, which nobody else can change. */
-static muster_status reserve_id_tensors(model *self, size_t size, muster_error *error)
+static muster_status reserve_tensors(const model *self, size_t size, pages *out,
+                                     muster_error *error)
 {
-    if (size <= machine_memory() / 2 &&
-        pages_reserve(&self->id_tensors, size, error) == MUSTER_OK) {
+    if (size <= machine_memory() / 2 && pages_reserve(out, size, error) == MUSTER_OK) {
         return MUSTER_OK;
     }
-    const char *directory = getenv("TMPDIR");
     file scratch;
-    muster_status status = file_scratch(
-        &scratch, directory != NULL && directory[0] != '\0' ? directory : "/var/tmp", error);
+    muster_status status = file_scratch(&scratch, temporary_directory(), error);
     if (status == MUSTER_OK) {
-        status = map_scratch(&scratch, size, &self->id_tensors, error);
+        status = map_scratch(&scratch, size, out, error);
     }
     file_close(&scratch);
     return status == MUSTER_OK
@@ -163,14 +167,44 @@ static muster_status reserve_id_tensors(model *self, size_t size, muster_error *
                       self->name.text, text_size(size).text, error->text);
 }
 
-/* Reads all that follows the header, and keeps the tensors that `use` needs. */
-static muster_status read_tensors(model *self, model_reader *in, model_use use, muster_error *error)
+/* Gives each extra tensor its place in memory, on a cache line. */
+static muster_status reserve_extras(model *self, muster_error *error)
 {
-    const model_layout layout = model_layout_of(&self->graph, self->ids);
+    size_t size = CACHE_LINE;
+    for (size_t i = 0; i < self->extras.count; i++) {
+        size += round_up(tensor_bytes(&self->extras.at[i]), CACHE_LINE);
+    }
+    TRY(self->extras.count > 0 ? reserve_tensors(self, size, &self->extra_tensors, error)
+                               : MUSTER_OK);
+    const char *next = self->extra_tensors.at;
+    for (size_t i = 0; i < self->extras.count; i++) {
+        self->extras.at[i].data = next;
+        next += round_up(tensor_bytes(&self->extras.at[i]), CACHE_LINE);
+    }
+    return MUSTER_OK;
+}
+
+/* Reads the extra tensors whose elements have `element_bytes`, which come next in the file. */
+static muster_status read_extras(model *self, model_reader *in, size_t element_bytes,
+                                 muster_error *error)
+{
+    for (size_t i = 0; i < self->extras.count; i++) {
+        const named_tensor *extra = &self->extras.at[i];
+        if (tensor_type_bytes(extra->type) == element_bytes) {
+            TRY(read_next(in, (char *)extra->data, tensor_bytes(extra), error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* Reads the tensors of the ids and the dense weights, and keeps those that `use` needs. */
+static muster_status read_weights(model *self, model_reader *in, model_use use, muster_error *error)
+{
+    const model_layout layout = model_layout_of(&self->graph, self->ids, NULL);
     const uint64_t kept =
         use == MODEL_TRAINING ? layout.dense_start : layout.starts[ID_ACCUMULATORS];
-    TRY(reserve_id_tensors(self, MAX(kept, 1), error));
-    const size_t dense_bytes = layout.size - layout.dense_start;
+    TRY(reserve_tensors(self, MAX(kept, 1), &self->id_tensors, error));
+    const size_t dense_bytes = layout.dense_end - layout.dense_start;
     self->dense = aligned_alloc(CACHE_LINE, round_up(dense_bytes, CACHE_LINE));
     if (self->dense == NULL) {
         return FAIL_MEMORY(error);
@@ -185,6 +219,16 @@ static muster_status read_tensors(model *self, model_reader *in, model_use use, 
     TRY(read_next(in, data, kept, error));
     TRY(read_next(in, NULL, layout.dense_start - kept, error));
     return read_next(in, (char *)self->dense, dense_bytes, error);
+}
+
+/* Reads all that follows the header, in the order of model_layout. */
+static muster_status read_tensors(model *self, model_reader *in, model_use use, muster_error *error)
+{
+    TRY(reserve_extras(self, error));
+    TRY(read_extras(self, in, 8, error));
+    TRY(read_weights(self, in, use, error));
+    TRY(read_extras(self, in, 4, error));
+    return read_extras(self, in, 1, error);
 }
 
 static muster_status read_content(model *self, model_reader *in, json_t *header, model_use use,
@@ -295,6 +339,10 @@ drift_baseline model_drift_baseline(drift_purpose purpose, const schema *trained
 void model_drop_tensors(model *self)
 {
     pages_free(&self->id_tensors);
+    pages_free(&self->extra_tensors);
+    for (size_t i = 0; i < self->extras.count; i++) {
+        self->extras.at[i].data = NULL;
+    }
     free(self->prefix_starts);
     free(self->dense);
     self->prefix_starts = NULL;
@@ -307,6 +355,7 @@ void model_drop_tensors(model *self)
 void model_close(model *self)
 {
     model_drop_tensors(self);
+    free(self->extras.at);
     json_decref(self->metadata);
     schema_free(&self->schema);
     *self = (model){0};

@@ -5,6 +5,7 @@
 
 #include "base/pages.h"
 #include "features/drift.h"
+#include "features/head.h"
 #include "features/row.h"
 #include "model/model_format.h"
 #include "table/params.h"
@@ -19,6 +20,7 @@ typedef struct model {
     bool is_half; /* Of two parties' model. Its metadata has "party". */
     row_layout layout;
     graph graph;
+    head_rule heads[MAX_HEADS]; /* One for each of the graph's logits. */
 
     uint64_t ids;
     const uint64_t *keys;
@@ -27,7 +29,10 @@ typedef struct model {
     const uint32_t *idle_runs; /* NULL unless it was opened for MODEL_TRAINING. */
     float *dense;              /* Aligned: a lone row reads all of it, and does little else. */
 
-    pages id_tensors; /* Holds `keys` and the other tensors that have a row for each id. */
+    tensor_list extras; /* The file's other tensors. Under MODEL_INSPECTING they have no data. */
+
+    pages id_tensors;    /* Holds `keys` and the other tensors that have a row for each id. */
+    pages extra_tensors; /* Holds the data of `extras`. */
     unsigned prefix_bits;
     uint64_t *prefix_starts; /* The first id whose key has each value of its top bits. */
 } model;
@@ -35,7 +40,7 @@ typedef struct model {
 /* What a model is opened for, which decides how much of it is kept. All of it is checked. */
 typedef enum {
     MODEL_INSPECTING, /* The metadata, schema, shape and number of ids. */
-    MODEL_SCORING,    /* Also the keys and weights. */
+    MODEL_SCORING,    /* Also the keys, the weights and the extra tensors. */
     MODEL_TRAINING,   /* Also the optimizer's state. */
 } model_use;
 

@@ -7,30 +7,50 @@
 
 static const char *const ID_TENSOR_NAMES[] = {"ids.keys", "ids.weights", "ids.accumulators",
                                               "ids.idle_runs"};
+static const char *const TYPE_NAMES[TENSOR_TYPE_COUNT] = {
+    [TENSOR_U64] = "U64", [TENSOR_I64] = "I64", [TENSOR_F64] = "F64",
+    [TENSOR_U32] = "U32", [TENSOR_F32] = "F32", [TENSOR_U8] = "U8"};
 #define MAX_IDS (UINT64_C(1) << 40)
+#define MAX_ELEMENTS (UINT64_C(1) << 48) /* Of an extra tensor, so that no offset overflows. */
 
-model_layout model_layout_of(const graph *of, uint64_t ids)
+/* Puts the extra tensors whose elements have `element_bytes` at the end of `layout`. */
+static void place_extras(model_layout *layout, const tensor_list *extras, size_t element_bytes)
 {
+    for (size_t i = 0; extras != NULL && i < extras->count; i++) {
+        if (tensor_type_bytes(extras->at[i].type) == element_bytes) {
+            layout->extra_starts[i] = layout->size;
+            layout->size += tensor_bytes(&extras->at[i]);
+        }
+    }
+}
+
+model_layout model_layout_of(const graph *of, uint64_t ids, const tensor_list *extras)
+{
+    assert(extras == NULL || extras->count <= MODEL_MAX_EXTRAS);
     const size_t width = 1 + of->dim;
     model_layout out = {.row_bytes = {sizeof(uint64_t), width * sizeof(float),
                                       entry_summary_width(width) * sizeof(float),
                                       sizeof(uint32_t)}};
+    place_extras(&out, extras, 8);
     for (size_t i = 0; i < ID_TENSOR_COUNT; i++) {
-        out.starts[i] = out.dense_start;
-        out.dense_start += ids * out.row_bytes[i];
+        out.starts[i] = out.size;
+        out.size += ids * out.row_bytes[i];
     }
-    out.size = out.dense_start + of->dense_count * sizeof(float);
+    out.dense_start = out.size;
+    out.size = out.dense_end = out.dense_start + of->dense_count * sizeof(float);
+    place_extras(&out, extras, 4);
+    place_extras(&out, extras, 1);
     return out;
 }
 
 /* A vector if `columns` is 0. */
-static int describe(json_t *tensors, const char *name, const char *type, uint64_t start,
+static int describe(json_t *tensors, const char *name, tensor_type type, uint64_t start,
                     uint64_t rows, uint64_t columns)
 {
-    const uint64_t end = start + rows * MAX(columns, 1) * (strcmp(type, "U64") == 0 ? 8 : 4);
+    const uint64_t end = start + rows * MAX(columns, 1) * tensor_type_bytes(type);
     json_t *sizes = json_pack(columns > 0 ? "[II]" : "[I]", (json_int_t)rows, (json_int_t)columns);
     return json_object_set_new(tensors, name,
-                               json_pack("{ss so s[II]}", "dtype", type, "shape", sizes,
+                               json_pack("{ss so s[II]}", "dtype", TYPE_NAMES[type], "shape", sizes,
                                          "data_offsets", (json_int_t)start, (json_int_t)end));
 }
 
@@ -40,25 +60,30 @@ static int describe_weights(json_t *tensors, const graph_node *node, uint64_t de
     const uint64_t start = dense_start + node->weight_offset * sizeof(float);
     short_text name = {{0}};
     text_append(name.text, sizeof name.text, "%s.%s", node->name, is_matrix ? "weight" : "bias");
-    return is_matrix
-               ? describe(tensors, name.text, "F32", start, node->weight_rows, node->weight_columns)
-               : describe(tensors, name.text, "F32", start, node->weight_columns, 0);
+    return is_matrix ? describe(tensors, name.text, TENSOR_F32, start, node->weight_rows,
+                                node->weight_columns)
+                     : describe(tensors, name.text, TENSOR_F32, start, node->weight_columns, 0);
 }
 
-json_t *model_describe_tensors(const graph *of, uint64_t ids)
+json_t *model_describe_tensors(const graph *of, uint64_t ids, const tensor_list *extras)
 {
-    static const char *const types[] = {"U64", "F32", "F32", "U32"};
-    const model_layout layout = model_layout_of(of, ids);
+    static const tensor_type types[] = {TENSOR_U64, TENSOR_F32, TENSOR_F32, TENSOR_U32};
+    const model_layout layout = model_layout_of(of, ids, extras);
     json_t *tensors = json_object();
     int failures = 0;
     for (size_t i = 0; i < ID_TENSOR_COUNT; i++) {
-        const size_t columns = types[i][0] == 'F' ? layout.row_bytes[i] / sizeof(float) : 0;
+        const size_t columns = types[i] == TENSOR_F32 ? layout.row_bytes[i] / sizeof(float) : 0;
         failures |= describe(tensors, ID_TENSOR_NAMES[i], types[i], layout.starts[i], ids, columns);
     }
     for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
         if (node->weight_rows > 0) {
             failures |= describe_weights(tensors, node, layout.dense_start);
         }
+    }
+    for (size_t i = 0; extras != NULL && i < extras->count; i++) {
+        const named_tensor *extra = &extras->at[i];
+        failures |= describe(tensors, extra->name, extra->type, layout.extra_starts[i], extra->rows,
+                             extra->columns);
     }
     if (failures != 0) {
         json_decref(tensors);
@@ -96,15 +121,53 @@ static bool imply_graph(const json_t *tensors, size_t fields, graph *out)
            zoo_build(name, &sizes, out, &(muster_error){{0}}) == MUSTER_OK;
 }
 
+/* Appends the header's tensor `name`. One that is malformed is left out, and the caller then finds
+ * that the header does not match. */
+static muster_status read_extra(const json_t *tensors, const char *name, tensor_list *extras,
+                                muster_error *error)
+{
+    named_tensor extra = {.rows = size_of(tensors, name, 0), .columns = size_of(tensors, name, 1)};
+    const char *type = json_text_at(json_object_get(tensors, name), "dtype");
+    while (extra.type < TENSOR_TYPE_COUNT && strcmp(TYPE_NAMES[extra.type], type) != 0) {
+        extra.type++;
+    }
+    if (extra.type == TENSOR_TYPE_COUNT || strlen(name) >= sizeof extra.name ||
+        extra.rows > MAX_ELEMENTS / MAX(extra.columns, 1) || extras->count == MODEL_MAX_EXTRAS) {
+        return MUSTER_OK;
+    }
+    memcpy(extra.name, name, strlen(name) + 1);
+    return ARRAY_APPEND(extras, &extra, 1, error);
+}
+
+/* Appends the header's tensors that are neither the ids' nor the graph's, in the header's order. */
+static muster_status read_extras(const json_t *tensors, const graph *of, tensor_list *extras,
+                                 muster_error *error)
+{
+    json_t *own = model_describe_tensors(of, 0, NULL);
+    muster_status status = own != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)tensors, name, value) {
+        if (status == MUSTER_OK && json_object_get(own, name) == NULL) {
+            status = read_extra(tensors, name, extras, error);
+        }
+    }
+    json_decref(own);
+    return status;
+}
+
 muster_status model_read_tensors(const json_t *tensors, const json_t *stored_graph, size_t fields,
-                                 graph *out, uint64_t *ids, muster_error *error)
+                                 graph *out, uint64_t *ids, tensor_list *extras,
+                                 muster_error *error)
 {
     *ids = size_of(tensors, ID_TENSOR_NAMES[ID_KEYS], 0);
     if (stored_graph != NULL) {
         TRY(graph_from_json(out, stored_graph, fields, error));
+        TRY(read_extras(tensors, out, extras, error));
     }
     const bool has_graph = stored_graph != NULL || imply_graph(tensors, fields, out);
-    json_t *expected = has_graph && *ids <= MAX_IDS ? model_describe_tensors(out, *ids) : NULL;
+    json_t *expected =
+        has_graph && *ids <= MAX_IDS ? model_describe_tensors(out, *ids, extras) : NULL;
     const bool is_same = json_equal(expected, tensors);
     json_decref(expected);
     return is_same ? MUSTER_OK : FAIL(error, MUSTER_DAMAGED, "its tensors do not fit its schema");

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/named_tensor.h"
 #include "graph/graph.h"
 
 #define MODEL_FILE_NAME "model.safetensors"
@@ -12,6 +13,7 @@
 #define MODEL_VERSION_IMPLIED_GRAPH 1
 #define MODEL_VERSION 2
 #define MODEL_MAX_HEADER 100000000 /* The limit of safetensors itself. */
+#define MODEL_MAX_EXTRAS 64
 
 /* The header opens with the checksum's 16 digits, which cover every byte after them. */
 #define MODEL_CHECKSUM_AT (8 + sizeof "{\"__metadata__\":{\"checksum\":\"" - 1)
@@ -26,26 +28,32 @@ typedef enum {
     ID_TENSOR_COUNT,
 } id_tensor;
 
-/* Offsets count from the end of the header. */
+/* Offsets count from the end of the header. Extra tensors of 8-byte elements come before the ids'.
+ * The other extra tensors follow the dense weights, wider elements first, so that every tensor is
+ * aligned and there are no gaps. */
 typedef struct {
     uint64_t starts[ID_TENSOR_COUNT];
     size_t row_bytes[ID_TENSOR_COUNT];
     uint64_t dense_start;
+    uint64_t dense_end;
+    uint64_t extra_starts[MODEL_MAX_EXTRAS]; /* In the order of their list. */
     uint64_t size;
 } model_layout;
 
-model_layout model_layout_of(const graph *of, uint64_t ids);
+/* `extras` may be NULL, here and below. It has at most MODEL_MAX_EXTRAS tensors. */
+model_layout model_layout_of(const graph *of, uint64_t ids, const tensor_list *extras);
 
 /* The header's entries for the tensors. NULL if memory runs out. */
-json_t *model_describe_tensors(const graph *of, uint64_t ids);
+json_t *model_describe_tensors(const graph *of, uint64_t ids, const tensor_list *extras);
 
-/* Whether the zoo's model of this name is written in format 1. */
+/* Whether the zoo's model of this name can be written in format 1. */
 bool model_implies_graph(const char *name);
 
 /* Sets the graph, for rows of `fields` fields, and the number of ids. `stored_graph` is that of a
- * file of format 2, or NULL. Fails unless `tensors` is just what model_describe_tensors() gives. */
+ * file of format 2, or NULL. Only such a file may have other tensors, which are appended to
+ * `extras` with no data. Fails unless `tensors` is just what model_describe_tensors() gives. */
 MUST_USE muster_status model_read_tensors(const json_t *tensors, const json_t *stored_graph,
                                           size_t fields, graph *out, uint64_t *ids,
-                                          muster_error *error);
+                                          tensor_list *extras, muster_error *error);
 
 #endif

@@ -3,15 +3,16 @@
 #include "base/checksum.h"
 
 #define IDS_AT_ONCE ((size_t)4096)
+#define COPIED_AT_ONCE ((size_t)128 << 10) /* Bytes of an extra tensor that is on disk. */
 
-static char *header_text(const graph *of, uint64_t ids, json_t *metadata)
+static char *header_text(const graph *of, uint64_t ids, const tensor_list *extras, json_t *metadata)
 {
     const int version =
         json_object_get(metadata, "graph") != NULL ? MODEL_VERSION : MODEL_VERSION_IMPLIED_GRAPH;
     json_t *strings_only = json_pack("{ss ss ss}", "checksum", text_hex(0).text, "format",
                                      MODEL_FORMAT, "version", text_count((uint64_t)version).text);
     json_t *header = json_pack("{so}", "__metadata__", strings_only);
-    int failures = json_object_update_new(header, model_describe_tensors(of, ids));
+    int failures = json_object_update_new(header, model_describe_tensors(of, ids, extras));
     const char *key;
     json_t *value;
     json_object_foreach (metadata, key, value) {
@@ -36,16 +37,39 @@ static muster_status write_header(model_writer *self, span text, muster_error *e
     return file_write(&self->file, "        ", padded - text.size, error);
 }
 
-muster_status model_writer_open(model_writer *self, const char *name, const graph *of, uint64_t ids,
-                                json_t *metadata, muster_error *error)
+static muster_status write_extra(const model_writer *self, const named_tensor *extra,
+                                 uint64_t offset, muster_error *error)
 {
-    self->layout = model_layout_of(of, ids);
+    const uint64_t size = tensor_bytes(extra);
+    if (extra->disk == NULL) {
+        return file_write_at(&self->file, offset, extra->data, size, error);
+    }
+    char block[COPIED_AT_ONCE];
+    for (uint64_t done = 0; done < size; done += sizeof block) {
+        const size_t count = MIN(sizeof block, size - done);
+        TRY(file_read_at(extra->disk, done, block, count, error));
+        TRY(file_write_at(&self->file, offset + done, block, count, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status model_writer_open(model_writer *self, const char *name, const graph *of, uint64_t ids,
+                                const tensor_list *extras, json_t *metadata, muster_error *error)
+{
+    const size_t extra_count = extras != NULL ? extras->count : 0;
+    assert(extra_count == 0 || json_object_get(metadata, "graph") != NULL);
+    self->layout = model_layout_of(of, ids, extras);
     TRY(file_create(&self->file, name, error));
-    char *text = header_text(of, ids, metadata);
+    char *text = header_text(of, ids, extras, metadata);
     const muster_status status =
         text != NULL ? write_header(self, span_of(text), error) : FAIL_MEMORY(error);
     free(text);
-    return status;
+    TRY(status);
+    for (size_t i = 0; i < extra_count; i++) {
+        TRY(write_extra(self, &extras->at[i], self->header_end + self->layout.extra_starts[i],
+                        error));
+    }
+    return MUSTER_OK;
 }
 
 static muster_status check_finite(const float *values, size_t count, muster_error *error)

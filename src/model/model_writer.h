@@ -12,10 +12,12 @@ typedef struct {
     uint64_t header_end;
 } model_writer;
 
-/* Creates the file and writes its header. Each member of `metadata` is stored as its JSON text.
- * With a member "graph" the file has format 2, and otherwise format 1. */
+/* Creates the file and writes its header and `extras`, which may be NULL. Each member of `metadata`
+ * is stored as its JSON text. With a member "graph" the file has format 2, and otherwise format 1,
+ * which has no extras. */
 MUST_USE muster_status model_writer_open(model_writer *self, const char *name, const graph *of,
-                                         uint64_t ids, json_t *metadata, muster_error *error);
+                                         uint64_t ids, const tensor_list *extras, json_t *metadata,
+                                         muster_error *error);
 
 /* Writes `count` ids from number `first` on. Keys must ascend over the whole file. Refuses a weight
  * that is not finite. */

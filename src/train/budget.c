@@ -80,7 +80,8 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
     const order_needs validating =
         data->valid_count > 0 ? order_needs_of(data->valid.data, false, steps->batch_rows, threads)
                               : (order_needs){0};
-    const uint64_t validation = validating.bytes + data->valid_count * SCORE_BYTES_PER_ROW;
+    const uint64_t validation =
+        validating.bytes + evaluator_bytes(data->valid_count, graph_heads(&steps->compute.graph));
     const uint64_t table_bytes = table_bytes_for(&steps->store.rules, expected_ids);
     const uint64_t working =
         BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +

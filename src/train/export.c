@@ -88,7 +88,7 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
         self->firsts[shard + 1] = self->firsts[shard] + self->counts[shard];
     }
     TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
-                          self->firsts[SHARD_COUNT], metadata, error));
+                          self->firsts[SHARD_COUNT], NULL, metadata, error));
     TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
     return model_writer_finish(&self->writer, error);
 }

@@ -50,8 +50,9 @@ static void show_epoch(loop *self)
                   (double)self->step / (double)self->plan->schedule.steps_per_epoch, "step",
                   (json_int_t)self->step, "train_logloss",
                   json_figure(trained.loss / (double)trained.rows), "valid_logloss",
-                  json_figure(has_validated ? self->validation.logloss : NAN), "valid_auc",
-                  json_figure(has_validated ? self->validation.auc : NAN), "rows_per_second",
+                  json_figure(has_validated ? self->validation.loss : NAN), "valid_auc",
+                  json_figure(has_validated ? self->validation.heads[0].auc : NAN),
+                  "rows_per_second",
                   json_figure((double)trained.rows * 1e9 / (double)trained.duration_ns), "best",
                   self->stopping.best_step == self->step));
 }
@@ -155,12 +156,16 @@ static muster_status score_rows(loop *self, muster_error *error)
 {
     const size_t at_once = self->plan->steps.scored_rows;
     const row_list *batch = &self->valid_rows.batch;
-    evaluator_free(&self->evaluator); /* Of a validation that was cut short. */
+    const compute_plan *compute = &self->plan->steps.compute;
+    const size_t heads = graph_heads(&compute->graph);
+    evaluator_reset(&self->evaluator, &(evaluator_settings){.heads = compute->heads,
+                                                            .head_count = heads,
+                                                            .flip = compute->flip,
+                                                            .directory = self->settings->run,
+                                                            .max_bytes = evaluator_bytes(
+                                                                self->data->valid_count, heads)});
     memset(&self->meters->plots, 0, sizeof self->meters->plots);
-    TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count), error));
-    self->evaluator.flip = self->plan->steps.compute.flip;
-    TRY(ARRAY_RESERVE(&self->evaluator.rows, has_labels(self) ? self->data->valid_count : 0,
-                      error));
+    TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count) * heads, error));
     TRY(order_seek(&self->valid_rows, 0, 0, error));
     for (uint64_t done = 0; done < self->data->valid_count; done += batch->count) {
         job_events_progress(self->settings->events, "validating", done, self->data->valid_count);
@@ -169,9 +174,9 @@ static muster_status score_rows(loop *self, muster_error *error)
         const batch_job job = {.step = self->step, .batch = batch, .made = self->logits.at};
         TRY(self->executor->compute(self->executor, &job, &(step_report){0}, error));
         for (size_t i = 0; has_labels(self) && i < batch->count; i++) {
-            TRY(evaluator_add(&self->evaluator, self->logits.at[i], row_label(batch->at[i]),
-                              row_weight(batch->at[i]), 0, error));
-            plots_add(&self->meters->plots, self->logits.at[i], row_label(batch->at[i]),
+            TRY(evaluator_add(&self->evaluator, batch->at[i], self->logits.at + i * heads,
+                              (row_place){0}, error));
+            plots_add(&self->meters->plots, self->logits.at[i * heads], row_label(batch->at[i]),
                       row_weight(batch->at[i]));
         }
     }
@@ -191,7 +196,7 @@ static muster_status validate(loop *self, muster_error *error)
     }
     TRY(evaluator_finish(&self->evaluator, &self->validation, error));
     meters_record_validation(self->meters, self->step, &self->validation, clock_ns() - start_ns);
-    return isfinite(self->validation.logloss) ? MUSTER_OK : fail_diverged(self, error);
+    return isfinite(self->validation.loss) ? MUSTER_OK : fail_diverged(self, error);
 }
 
 /* Has early stopping take the last validation into account. */
@@ -206,11 +211,11 @@ static void rank_validation(loop *self)
 
 json_t *loop_state(const loop *self)
 {
-    json_t *state =
-        json_pack("{sO ss so s{sI so so}}", "identity", self->plan->identity, "kernel",
-                  self->settings->kernel->name, "stopping", stopping_to_json(&self->stopping),
-                  "validation", "step", (json_int_t)self->validated_step, "logloss",
-                  json_figure(self->validation.logloss), "auc", json_figure(self->validation.auc));
+    json_t *state = json_pack(
+        "{sO ss so s{sI so so}}", "identity", self->plan->identity, "kernel",
+        self->settings->kernel->name, "stopping", stopping_to_json(&self->stopping), "validation",
+        "step", (json_int_t)self->validated_step, "logloss", json_figure(self->validation.loss),
+        "auc", json_figure(self->validation.heads[0].auc));
     self->hooks.save_state(self->hooks.context, state);
     return state;
 }
@@ -224,8 +229,8 @@ void loop_go_to(loop *self, const manifest *from)
     self->step = self->saved_step = is_saved ? from->step : 0;
     self->stopping = is_saved ? stopping_in_checkpoint(from) : STOPPING_START;
     self->validated_step = json_count_at(validation, "step");
-    self->validation = (evaluation){.logloss = json_real_at(validation, "logloss"),
-                                    .auc = json_real_at(validation, "auc")};
+    self->validation = (evaluation){.loss = json_real_at(validation, "logloss"),
+                                    .heads = {{.auc = json_real_at(validation, "auc")}}};
 }
 
 static muster_status save(loop *self, bool goes_on, muster_error *error)

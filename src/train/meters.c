@@ -109,8 +109,8 @@ void meters_record_validation(meters *self, uint64_t step, const evaluation *sco
 {
     metric_time(paced(self, METRIC_TIMER, "validation_seconds", NULL), duration_ns);
     if (scored != NULL) {
-        set(self, "logloss", TAGS("split", "valid"), scored->logloss);
-        set(self, "auc", TAGS("split", "valid"), scored->auc);
+        set(self, "logloss", TAGS("split", "valid"), scored->loss);
+        set(self, "auc", TAGS("split", "valid"), scored->heads[0].auc);
         self->plotted_step = step;
     }
 }
@@ -118,8 +118,8 @@ void meters_record_validation(meters *self, uint64_t step, const evaluation *sco
 void meters_record_best(meters *self, uint64_t step, const evaluation *scored)
 {
     if (self->plotted_step == step) {
-        json_t *fields =
-            json_pack("{sI so}", "step", (json_int_t)step, "auc", json_figure(scored->auc));
+        json_t *fields = json_pack("{sI so}", "step", (json_int_t)step, "auc",
+                                   json_figure(scored->heads[0].auc));
         json_object_update_new(fields, plots_to_json(&self->plots));
         registry_event(registry_of(self), "best_validation", NULL, fields);
     }

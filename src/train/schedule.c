@@ -2,13 +2,13 @@
 
 void stopping_record(stopping *self, uint64_t step, const evaluation *scored, double least_gain)
 {
-    if (self->best_step == MANIFEST_NO_STEP || scored->logloss < self->best_logloss) {
+    if (self->best_step == MANIFEST_NO_STEP || scored->loss < self->best_logloss) {
         self->best_step = step;
-        self->best_logloss = scored->logloss;
-        self->best_auc = scored->auc;
+        self->best_logloss = scored->loss;
+        self->best_auc = scored->heads[0].auc;
     }
-    if (isnan(self->plateau) || scored->logloss < self->plateau - least_gain) {
-        self->plateau = scored->logloss;
+    if (isnan(self->plateau) || scored->loss < self->plateau - least_gain) {
+        self->plateau = scored->loss;
         self->stale = 0;
     } else {
         self->stale++;

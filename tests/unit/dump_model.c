@@ -53,7 +53,7 @@ static json_t *problem_to_json(problem *self)
     problem_compute(self, (slice_tag){.trains = false}, 0);
     const double loss = problem_compute(self, (slice_tag){.trains = true}, 0);
     return json_pack("{so so so so so sf so so}", "rows", rows, "tensors",
-                     model_describe_tensors(network, 0), "table",
+                     model_describe_tensors(network, 0, NULL), "table",
                      table_to_json(self->sparse, network->dim), "dense",
                      floats_to_json(self->dense, network->dense_count), "logits",
                      floats_to_json(self->logits, ROWS), "loss", loss, "table_gradients",

@@ -1,6 +1,7 @@
 /* The scores against their definitions, pair by pair. */
 #include "support.h"
 
+#include "features/row.h"
 #include "graph/loss.h"
 #include "graph/pairs.h"
 #include "model/evaluation.h"
@@ -41,9 +42,9 @@ static double define_auc(const example *rows, size_t count, uint64_t group)
     return all > 0 ? right / all : NAN;
 }
 
-static evaluation define_report(const example *rows, size_t count, size_t groups)
+static head_evaluation define_report(const example *rows, size_t count, size_t groups)
 {
-    evaluation out = {.rows = count, .auc = define_auc(rows, count, ANY_GROUP)};
+    head_evaluation out = {.rows = count, .auc = define_auc(rows, count, ANY_GROUP)};
     double weight = 0;
     for (size_t i = 0; i < count; i++) {
         const double probability = 1 / (1 + exp(-(double)rows[i].logit));
@@ -87,7 +88,15 @@ static void scores_equal_their_definitions(void **state)
     };
     evaluator all = {0};
     dice luck = {.seed = 1};
-    for (size_t c = 0; c < COUNT_OF(cases); c++) {
+    const head_rule plain = {0};
+    /* Room for all the pairs, for 37, and for one. */
+    static const uint64_t bounds[] = {0, 37 * PAIR_SORTER_BYTES_PER_PAIR, 1};
+    for (size_t trial = 0; trial < COUNT_OF(cases) * COUNT_OF(bounds); trial++) {
+        const size_t c = trial % COUNT_OF(cases);
+        evaluator_reset(&all, &(evaluator_settings){.heads = &plain,
+                                                    .head_count = 1,
+                                                    .has_groups = true,
+                                                    .max_bytes = bounds[trial / COUNT_OF(cases)]});
         example rows[MOST_ROWS];
         for (example *row = rows; row < rows + cases[c].count; row++) {
             row->label = roll_below(&luck, 10) < cases[c].positives_in_ten;
@@ -97,12 +106,14 @@ static void scores_equal_their_definitions(void **state)
                 8 * (float)(row->label ? MAX(one, other) : one) / (float)cases[c].levels - 4;
             row->weight = cases[c].is_weighted ? 0.7f * (float)roll_below(&luck, 9) : 1;
             row->group = group_at(roll_below(&luck, cases[c].groups));
-            EXPECT_OK(
-                evaluator_add(&all, row->logit, row->label, row->weight, row->group, &last_error));
+            const uint64_t header = row_header(1, row->label, row->weight);
+            EXPECT_OK(evaluator_add(&all, &header, &row->logit, (row_place){.group = row->group},
+                                    &last_error));
         }
-        evaluation got;
-        EXPECT_OK(evaluator_finish(&all, &got, &last_error));
-        const evaluation want = define_report(rows, cases[c].count, cases[c].groups);
+        evaluation whole;
+        EXPECT_OK(evaluator_finish(&all, &whole, &last_error));
+        const head_evaluation got = whole.heads[0];
+        const head_evaluation want = define_report(rows, cases[c].count, cases[c].groups);
         EXPECT(got.rows == want.rows && got.groups == want.groups &&
                    is_near(got.logloss, want.logloss, 1e-12) && is_near(got.auc, want.auc, 1e-12) &&
                    is_near(got.gauc, want.gauc, 1e-12),

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/machine.h"
+#include "features/row.h"
 #include "graph/loss.h"
 #include "model/evaluation.h"
 #include "status/history.h"
@@ -98,13 +99,16 @@ static void plots_agree_with_the_exact_auc_and_show_a_calibrated_model_as_such(v
 {
     plots *it = zeroed(1, sizeof *it);
     evaluator exact = {0};
+    const head_rule plain = {0};
+    evaluator_reset(&exact, &(evaluator_settings){.heads = &plain, .head_count = 1});
     dice draws = {.seed = 1};
     for (size_t i = 0; i < 200000; i++) {
         const float logit = 3 * roll_float(&draws) - 2;
         const bool label = (roll_float(&draws) + 1) / 2 < sigmoid(logit);
         const float weight = (float)(1 + i % 3);
         plots_add(it, logit, label, weight);
-        EXPECT_OK(evaluator_add(&exact, logit, label, weight, 0, &last_error));
+        const uint64_t row = row_header(1, label, weight);
+        EXPECT_OK(evaluator_add(&exact, &row, &logit, (row_place){0}, &last_error));
     }
     evaluation scored;
     EXPECT_OK(evaluator_finish(&exact, &scored, &last_error));
@@ -114,7 +118,7 @@ static void plots_agree_with_the_exact_auc_and_show_a_calibrated_model_as_such(v
         area += (item(got, "false_positives", i) - item(got, "false_positives", i - 1)) *
                 (item(got, "true_positives", i) + item(got, "true_positives", i - 1)) / 2;
     }
-    EXPECT(is_near(area, scored.auc, 0.001), "%g against %g", area, scored.auc);
+    EXPECT(is_near(area, scored.heads[0].auc, 0.001), "%g against %g", area, scored.heads[0].auc);
     assert_int_equal(json_array_size(json_object_get(got, "predicted")), 20);
     for (size_t i = 0; i < 20; i++) {
         EXPECT(is_near(item(got, "observed", i), item(got, "predicted", i), 0.02), "group %zu", i);

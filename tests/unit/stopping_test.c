@@ -30,7 +30,7 @@ static void tell_story(bool restarts)
             it = stopping_from_json(saved, it.best_step);
             json_decref(saved);
         }
-        const evaluation scored = {.logloss = ROWS[step].logloss, .auc = (double)step};
+        const evaluation scored = {.loss = ROWS[step].logloss, .heads = {{.auc = (double)step}}};
         stopping_go_on(&it);
         stopping_record(&it, step, &scored, LEAST_GAIN);
         const uint64_t best = ROWS[step].best_step;
