@@ -6,6 +6,7 @@
 #include "input/scan.h"
 
 #define ENCODE_MAX_WEIGHT 1e12
+#define ENCODE_NO_TIME INT64_MAX /* The time of a row that has none. It is after every event. */
 
 /* What is read beside the features. */
 typedef enum {
@@ -28,6 +29,7 @@ typedef struct {
     encode_scope scope;
     const strings *extras; /* Further columns that the caller will read, or NULL. */
     row_editor editor;
+    bool needs_times; /* A row without the schema's time is bad, as it is in training. */
 } encoder_settings;
 
 /* Shared by all threads. Only encoder_commit() changes it. */
@@ -43,12 +45,20 @@ typedef struct {
     bool has_seen[LABEL_MINUS_ONE + 1]; /* Each negative label, in the chunks committed so far. */
 } encoder;
 
+/* What it takes to look up a row's history, beside the keys of its user and item. */
+typedef struct {
+    int64_t time; /* In microseconds since 1970, or ENCODE_NO_TIME. */
+    /* The row came with a history, even an empty one. If not, its cell has only the row's item. */
+    bool has_history;
+} row_event;
+
 /* One thread's encoded rows. Starts as all zeros, and can be reused. */
 typedef struct {
-    u64_array words;        /* The rows, one after another. */
-    size_t count;           /* Of the rows. */
-    u64_array usual;        /* The fast path's keys, if there are multi fields. */
-    byte_array has_unusual; /* For each row, whether the fast path left a cell undone. */
+    u64_array words;         /* The rows, one after another. */
+    size_t count;            /* Of the rows. */
+    ARRAY(row_event) events; /* One for each row if the schema has a time, and otherwise none. */
+    u64_array usual;         /* The fast path's keys, if there are multi fields. */
+    byte_array has_unusual;  /* For each row, whether the fast path left a cell undone. */
     cell_scratch scratch;
     size_t first_with_label[LABEL_UNKNOWN + 1]; /* A row of the chunk, or SIZE_MAX. */
 } encoded;

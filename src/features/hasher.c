@@ -45,6 +45,14 @@ muster_status hasher_spell(const field_hasher *self, span *text, byte_array *scr
     return MUSTER_OK;
 }
 
+muster_status hasher_category_key(const field_hasher *self, span text, cell_scratch *scratch,
+                                  uint64_t *key, muster_error *error)
+{
+    TRY(hasher_spell(self, &text, &scratch->spelled, error));
+    *key = hasher_text_key(self, text);
+    return MUSTER_OK;
+}
+
 numeral hasher_read_number(const field_hasher *self, span text, number_style style)
 {
     const numeral read = cell_read_number(self->rules, text, style);

@@ -42,6 +42,11 @@ MUST_USE muster_status hasher_encode(const field_hasher *self, span text, number
 MUST_USE muster_status hasher_spell(const field_hasher *self, span *text, byte_array *scratch,
                                     muster_error *error);
 
+/* The key of a trimmed cell of a category field. */
+MUST_USE muster_status hasher_category_key(const field_hasher *self, span text,
+                                           cell_scratch *scratch, uint64_t *key,
+                                           muster_error *error);
+
 /* Reads a trimmed cell of a number field. */
 numeral hasher_read_number(const field_hasher *self, span text, number_style style);
 

@@ -1,17 +1,40 @@
 #include "features/schema.h"
 
-#include "input/csv.h"
-
-#include <inttypes.h>
-
-static const char *const KIND_NAMES[] = {"category", "number", "multi"};
+#include "base/hash.h"
 
 const char *field_kind_name(field_kind kind)
 {
-    return KIND_NAMES[kind];
+    static const char *const names[FIELD_KIND_COUNT] = {"category", "number", "multi",
+                                                        "time",     "vector", "sequence"};
+    return names[kind];
 }
 
-static muster_status replace(char **owned, const char *text, muster_error *error)
+row_section field_section(const field *self)
+{
+    static const row_section sections[FIELD_KIND_COUNT] = {
+        [FIELD_CATEGORY] = SECTION_SINGLES, [FIELD_NUMBER] = SECTION_SINGLES,
+        [FIELD_MULTI] = SECTION_MULTIS,     [FIELD_TIME] = SECTION_MULTIS,
+        [FIELD_VECTOR] = SECTION_VECTORS,   [FIELD_SEQUENCE] = SECTION_SEQUENCES,
+    };
+    return self->knots.count > 0 ? SECTION_SMOOTHS : sections[self->kind];
+}
+
+const char *loss_kind_name(loss_kind loss)
+{
+    static const char *const names[LOSS_COUNT] = {"logistic", "squared", "poisson", "tweedie"};
+    return names[loss];
+}
+
+loss_kind loss_kind_named(const char *name)
+{
+    loss_kind loss = LOSS_LOGISTIC;
+    while (loss < LOSS_COUNT && strcmp(name, loss_kind_name(loss)) != 0) {
+        loss++;
+    }
+    return loss;
+}
+
+muster_status schema_set_text(char **owned, const char *text, muster_error *error)
 {
     if (text == NULL) {
         return MUSTER_OK;
@@ -19,14 +42,6 @@ static muster_status replace(char **owned, const char *text, muster_error *error
     free(*owned);
     *owned = strdup(text);
     return *owned != NULL ? MUSTER_OK : FAIL_MEMORY(error);
-}
-
-muster_status schema_set_roles(schema *self, const char *label, const char *positive,
-                               const char *weight, muster_error *error)
-{
-    TRY(replace(&self->label, label, error));
-    TRY(replace(&self->positive, positive, error));
-    return replace(&self->weight, weight, error);
 }
 
 muster_status schema_set_spellings(schema *self, const input_settings *given, const schema *earlier,
@@ -46,7 +61,8 @@ muster_status schema_set_spellings(schema *self, const input_settings *given, co
     if (given->list_separator != NULL) {
         return list_read_separator(given->list_separator, &self->list_separator, error);
     }
-    return replace(&self->list_separator, earlier != NULL ? earlier->list_separator : NULL, error);
+    return schema_set_text(&self->list_separator, earlier != NULL ? earlier->list_separator : NULL,
+                           error);
 }
 
 void schema_direct_input(const schema *self, input_settings *settings)
@@ -55,28 +71,110 @@ void schema_direct_input(const schema *self, input_settings *settings)
     settings->missing = &self->missing;
 }
 
+size_t schema_head_rules(const schema *self, head_rule out[MAX_HEADS])
+{
+    for (size_t i = 0; i < MAX_HEADS; i++) {
+        out[i] = i < self->heads.count ? self->heads.at[i].rule : (head_rule){0};
+    }
+    return self->heads.count;
+}
+
+bool schema_is_optional(const schema *self, const field *of)
+{
+    return (self->time != NULL && strcmp(of->name, self->time) == 0) ||
+           (schema_has_history(self) && strcmp(of->name, SCHEMA_HISTORY) == 0);
+}
+
+bool schema_has_lists(const schema *self)
+{
+    for (size_t i = 0; i < self->fields.count; i++) {
+        const field_kind kind = self->fields.at[i].kind;
+        if (kind == FIELD_MULTI || kind == FIELD_VECTOR || kind == FIELD_SEQUENCE) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool schema_has_plain_label(const schema *self)
+{
+    const schema_head *first = self->heads.at;
+    return self->heads.count == 0 ||
+           (self->heads.count == 1 && first->rule.loss == LOSS_LOGISTIC &&
+            first->rule.negative_rate == 0 && first->positives.count == 0);
+}
+
+bool schema_needs_format_2(const schema *self)
+{
+    for (size_t i = 0; i < self->fields.count; i++) {
+        if (self->fields.at[i].kind > FIELD_MULTI || self->fields.at[i].knots.count > 0) {
+            return true;
+        }
+    }
+    return !schema_has_plain_label(self);
+}
+
 muster_status schema_add(schema *self, const field *added, muster_error *error)
 {
     TRY(ARRAY_APPEND(&self->fields, added, 1, error));
-    self->multi_count += added->kind == FIELD_MULTI;
     field *copy = &self->fields.at[self->fields.count - 1];
-    copy->name = NULL;
-    return replace(&copy->name, added->name, error);
+    copy->name = copy->space = NULL;
+    copy->vector.centre = NULL;
+    if (added->vector.length > 0) {
+        TRY(ALLOCATE(&copy->vector.centre, added->vector.length, error));
+        memcpy(copy->vector.centre, added->vector.centre, added->vector.length * sizeof(float));
+    }
+    TRY(schema_set_text(&copy->space, added->space, error));
+    return schema_set_text(&copy->name, added->name, error);
 }
 
 static int by_place(const void *one, const void *other)
 {
     const field *a = one;
     const field *b = other;
-    const int by_kind = (a->kind == FIELD_MULTI) - (b->kind == FIELD_MULTI);
-    return by_kind != 0 ? by_kind : strcmp(a->name, b->name);
+    const int by_section = (int)field_section(a) - (int)field_section(b);
+    return by_section != 0 ? by_section : strcmp(a->name, b->name);
 }
 
-void schema_sort(schema *self)
+muster_status schema_finish(schema *self, muster_error *error)
 {
     if (self->fields.count > 0) {
         qsort(self->fields.at, self->fields.count, sizeof(field), by_place);
     }
+    size_t counts[SECTION_SEQUENCES + 1] = {0};
+    size_t vector_words = 0;
+    for (size_t i = 0; i < self->fields.count; i++) {
+        const field *next = &self->fields.at[i];
+        const row_section section = field_section(next);
+        counts[section]++;
+        vector_words += row_float_words(next->vector.length);
+        if (section == SECTION_SMOOTHS || section == SECTION_VECTORS) {
+            const numeric_field numeric = {.seed = XXH3_64bits(next->name, strlen(next->name)),
+                                           .length = next->vector.length};
+            TRY(ARRAY_APPEND(&self->numerics, &numeric, 1, error));
+        }
+    }
+    self->layout = (row_layout){.singles = counts[SECTION_SINGLES],
+                                .smooths = counts[SECTION_SMOOTHS],
+                                .vectors = counts[SECTION_VECTORS],
+                                .multis = counts[SECTION_MULTIS],
+                                .sequences = counts[SECTION_SEQUENCES],
+                                .vector_words = vector_words,
+                                .numerics = self->numerics.at};
+    return MUSTER_OK;
+}
+
+muster_status schema_add_head(schema *self, const schema_head *added, muster_error *error)
+{
+    const schema_head empty = {.rule = added->rule};
+    TRY(ARRAY_APPEND(&self->heads, &empty, 1, error));
+    schema_head *copy = &self->heads.at[self->heads.count - 1];
+    TRY(schema_set_text(&copy->name, added->name, error));
+    self->label = self->heads.at[0].name;
+    for (size_t i = 0; i < added->positives.count; i++) {
+        TRY(strings_add(&copy->positives, span_of(added->positives.items[i]), error));
+    }
+    return MUSTER_OK;
 }
 
 const field *schema_find(const schema *self, const char *name)
@@ -89,135 +187,36 @@ const field *schema_find(const schema *self, const char *name)
     return NULL;
 }
 
-/* Appends the field to `fields`. Returns 0 on success, as Jansson does. */
-static int append_field(json_t *fields, const field *self, bool is_unversioned)
+const schema_head *schema_find_head(const schema *self, const char *name)
 {
-    json_t *edges = self->kind == FIELD_NUMBER ? json_array() : NULL;
-    int failures = 0;
-    for (size_t i = 0; i < self->edge_count; i++) {
-        failures |= json_array_append_new(edges, json_real(self->edges[i]));
-    }
-    json_t *out = json_pack("{ss ss so*}", "name", self->name, "kind", KIND_NAMES[self->kind],
-                            "edges", edges);
-    if (self->is_boolean) {
-        failures |= json_object_set_new(out, "boolean", json_true());
-    }
-    if (self->is_undecided && !is_unversioned) {
-        failures |= json_object_set_new(out, "undecided", json_true());
-    }
-    if (self->profile.is_present && !is_unversioned) {
-        failures |= json_object_set_new(out, "profile", json_object());
-        failures |= profile_to_json(&self->profile, json_object_get(out, "profile"));
-    }
-    return failures | json_array_append_new(fields, out);
-}
-
-json_t *schema_to_json(const schema *self)
-{
-    json_t *fields = json_array();
-    json_t *missing = self->missing.count > 0 ? json_array() : NULL;
-    int failures = 0;
-    for (size_t i = 0; i < self->fields.count; i++) {
-        failures |= append_field(fields, &self->fields.at[i], self->is_unversioned);
-    }
-    for (size_t i = 0; i < self->missing.count; i++) {
-        failures |= json_array_append_new(missing, json_string(self->missing.items[i]));
-    }
-    const char *separator = schema_cell_rules(self).list_separator;
-    json_t *out = json_pack(
-        "{ss* ss* ss* so* ss* so}", "label", self->label, "positive", self->positive, "weight",
-        self->weight, "missing", missing, "list-separator",
-        self->multi_count > 0 && strcmp(separator, LIST_USUAL_SEPARATOR) != 0 ? separator : NULL,
-        "fields", fields);
-    if (!self->is_unversioned) {
-        failures |= json_object_set_new(out, "rules", json_integer(self->rules));
-    }
-    if (failures != 0) {
-        json_decref(out);
-        return NULL;
-    }
-    return out;
-}
-
-static bool read_field(const json_t *from, field *out)
-{
-    const json_t *edges = json_object_get(from, "edges");
-    *out = (field){.name = (char *)json_text_at(from, "name"),
-                   .is_boolean = json_is_true(json_object_get(from, "boolean")),
-                   .is_undecided = json_is_true(json_object_get(from, "undecided")),
-                   .edge_count = json_array_size(edges),
-                   .profile = profile_from_json(json_object_get(from, "profile"))};
-    while (strcmp(json_text_at(from, "kind"), KIND_NAMES[out->kind]) != 0) {
-        if (out->kind++ == FIELD_MULTI) {
-            return false;
+    for (size_t i = 0; i < self->heads.count; i++) {
+        if (strcmp(self->heads.at[i].name, name) == 0) {
+            return &self->heads.at[i];
         }
     }
-    if (out->edge_count > (out->kind == FIELD_NUMBER ? SCHEMA_MAX_EDGES : 0)) {
-        return false;
-    }
-    for (size_t i = 0; i < out->edge_count; i++) {
-        out->edges[i] = json_number_value(json_array_get(edges, i));
-        if (i > 0 && out->edges[i] <= out->edges[i - 1]) {
-            return false;
-        }
-    }
-    return out->name[0] != '\0';
-}
-
-muster_status schema_read_rules(schema *self, const json_t *from, muster_error *error)
-{
-    self->is_unversioned = json_object_get(from, "rules") == NULL;
-    const uint64_t version = self->is_unversioned ? RULES_1 : json_count_at(from, "rules");
-    if (version > RULES_LATEST) {
-        return FAIL(error, MUSTER_INVALID,
-                    "a newer Muster trained this model with encoding rules %" PRIu64
-                    ", and this one knows rules up to %d; upgrade it",
-                    version, RULES_LATEST);
-    }
-    self->rules = (rules_version)version;
-    return version >= RULES_1 ? MUSTER_OK : FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
-}
-
-muster_status schema_from_json(schema *self, const json_t *from, muster_error *error)
-{
-    TRY(schema_read_rules(self, from, error));
-    const char *separator = json_text_at(from, "list-separator");
-    TRY(replace(&self->list_separator, separator[0] != '\0' ? separator : NULL, error));
-    const json_t *fields = json_object_get(from, "fields");
-    const size_t count = json_array_size(fields);
-    bool is_valid = count <= CSV_MAX_COLUMNS && json_is_array(fields);
-    const json_t *missing = json_object_get(from, "missing");
-    for (size_t i = 0; is_valid && i < json_array_size(missing); i++) {
-        const char *word = json_string_value(json_array_get(missing, i));
-        is_valid = word != NULL;
-        TRY(strings_add(&self->missing, span_of(is_valid ? word : ""), error));
-    }
-    for (size_t i = 0; is_valid && i < count; i++) {
-        field next;
-        is_valid = read_field(json_array_get(fields, i), &next) &&
-                   (i == 0 || by_place(&self->fields.at[i - 1], &next) < 0);
-        if (is_valid) {
-            TRY(schema_add(self, &next, error));
-        }
-    }
-    if (!is_valid) {
-        return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
-    }
-    return schema_set_roles(self, json_string_value(json_object_get(from, "label")),
-                            json_string_value(json_object_get(from, "positive")),
-                            json_string_value(json_object_get(from, "weight")), error);
+    return NULL;
 }
 
 void schema_free(schema *self)
 {
     for (size_t i = 0; i < self->fields.count; i++) {
         free(self->fields.at[i].name);
+        free(self->fields.at[i].space);
+        free(self->fields.at[i].vector.centre);
+    }
+    for (size_t i = 0; i < self->heads.count; i++) {
+        free(self->heads.at[i].name);
+        strings_free(&self->heads.at[i].positives);
     }
     free(self->fields.at);
+    free(self->numerics.at);
+    free(self->heads.at);
     strings_free(&self->missing);
     free(self->list_separator);
-    free(self->label);
     free(self->positive);
     free(self->weight);
+    free(self->user);
+    free(self->item);
+    free(self->time);
     *self = (schema){0};
 }

@@ -71,8 +71,10 @@ static muster_status give_role(schema_builder *self, const char *spelling, role 
     for (size_t i = column; i < self->names->count; i++) {
         self->roles[i] = strcmp(self->names->items[i], name) == 0 ? given : self->roles[i];
     }
-    return schema_set_roles(self->out, given == ROLE_LABEL ? name : NULL, NULL,
-                            given == ROLE_WEIGHT ? name : NULL, error);
+    if (given == ROLE_LABEL) {
+        return schema_add_head(self->out, &(schema_head){.name = (char *)name}, error);
+    }
+    return schema_set_text(&self->out->weight, given == ROLE_WEIGHT ? name : NULL, error);
 }
 
 /* Leaves out the columns that --features does not name. */
@@ -285,7 +287,7 @@ static void show_columns(const schema_builder *self)
 static muster_status run(schema_builder *self, const column_flags *flags, muster_error *error)
 {
     TRY(give_roles(self, flags, error));
-    TRY(schema_set_roles(self->out, NULL, flags->positive, NULL, error));
+    TRY(schema_set_text(&self->out->positive, flags->positive, error));
     TRY(list_features(self, flags, error));
     self->wanted.warns_of_later_columns = flags->features->count == 0 && self->parent == NULL;
     TRY(sample_take(&self->sample, self->input, &self->wanted, self->sample.columns,
@@ -298,7 +300,7 @@ static muster_status run(schema_builder *self, const column_flags *flags, muster
     for (size_t i = 0; i < self->sample.columns; i++) {
         TRY(schema_add(self->out, &self->features[i].field, error));
     }
-    schema_sort(self->out);
+    TRY(schema_finish(self->out, error));
     show_columns(self);
     return MUSTER_OK;
 }
@@ -316,5 +318,21 @@ muster_status infer_schema(const input *from, const column_flags *flags, const s
     sample_free(&self.sample);
     free(self.roles);
     free(self.features);
+    return status;
+}
+
+muster_status list_input_columns(const input *from, const char *known, strings *out,
+                                 muster_error *error)
+{
+    wanted_columns wanted = {0};
+    TRY(known != NULL ? cell_add_name(&wanted.names, span_of(known), error) : MUSTER_OK);
+    reader first_file = reader_create(from, &wanted, (reader_costs){0});
+    muster_status status = reader_next_file(&first_file, error);
+    const strings *names = &first_file.header.names;
+    for (size_t i = 0; status == MUSTER_OK && i < names->count; i++) {
+        status = strings_add(out, span_of(names->items[i]), error);
+    }
+    reader_close(&first_file);
+    strings_free(&wanted.names);
     return status;
 }

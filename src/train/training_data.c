@@ -131,7 +131,7 @@ static muster_status read_training_rows(training_data *self, const data_settings
     column_flags columns = settings->columns;
     columns.join_id = self->joins.row_name.count > 0 ? self->joins.row_name.items[0] : NULL;
     TRY(infer_schema(from, &columns, earlier, &self->schema, &plan.expected_rows, error));
-    if (settings->input.list_separator != NULL && self->schema.multi_count == 0) {
+    if (settings->input.list_separator != NULL && !schema_has_lists(&self->schema)) {
         job_events_warn(settings->input.events, "--list-separator has no effect without --multi");
     }
     TRY(watch_check_rows(&settings->watch, from, training_data_known_column(self), &self->times,

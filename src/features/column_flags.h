@@ -1,0 +1,48 @@
+/* What the user said of the columns. */
+#ifndef MUSTER_FEATURES_COLUMN_FLAGS_H
+#define MUSTER_FEATURES_COLUMN_FLAGS_H
+
+#include "base/text.h"
+
+/* Names are in the user's own spelling. Everything is borrowed, and every pointer may be NULL. With
+ * --init-from, the earlier model gives what is not said here, except the weight. */
+typedef struct {
+    const char *label; /* One label, for a caller that has no `labels`. */
+    const strings *labels;
+    const strings *targets;
+    const char *positive;
+    const strings *positives; /* Each is one whole flag's value: COL=A,B. */
+    const char *loss;         /* Of the targets: squared, poisson or tweedie. */
+    double negative_rate;     /* At most 0 if it is not given. */
+    const char *weight;
+
+    const char *user;
+    const char *item;
+    const char *time;
+    const strings *sequences; /* Each is HIST=COL. */
+    const strings *categorical;
+    const strings *numeric;
+    const strings *multi;
+    const strings *vector;
+    const strings *ignore;
+    const strings *features; /* If it has any names, every column without a role is left out. */
+
+    const char *join_id; /* The column that a join matched on, which is ignored. */
+    /* The id column, if the input is a side table. It is no field, whatever a flag says of it. */
+    const char *side_table_id;
+    /* The columns of the run's other tables, as cell_add_name() spells them. A flag that chooses a
+     * kind, --ignore and --features may name one of them, and it is then passed over here. */
+    const strings *other_columns;
+
+    bool smooths_numbers; /* Numbers get knots as well as bins. */
+    bool hides_labels;    /* They must not sway the schema. */
+    bool allows_label_alone;
+} column_flags;
+
+/* The number of names in one of the lists above. */
+static inline size_t flag_count(const strings *list)
+{
+    return list != NULL ? list->count : 0;
+}
+
+#endif
