@@ -2,6 +2,7 @@
 #ifndef MUSTER_FEATURES_COLUMN_FLAGS_H
 #define MUSTER_FEATURES_COLUMN_FLAGS_H
 
+#include "base/json.h"
 #include "base/text.h"
 
 /* Names are in the user's own spelling. Everything is borrowed, and every pointer may be NULL. With
@@ -27,9 +28,12 @@ typedef struct {
     const strings *ignore;
     const strings *features; /* If it has any names, every column without a role is left out. */
 
-    const char *join_id; /* The column that a join matched on, which is ignored. */
-    /* The id column, if the input is a side table. It is no field, whatever a flag says of it. */
-    const char *side_table_id;
+    /* The column that a join matched on, or a side table's id. It is no field. */
+    const char *join_id;
+    const char *side_table; /* "users" or "items" if the input is a side table. */
+    /* An array. A side table appends its entries of the "columns" event here and sends no event.
+     * The main input's event ends with them. */
+    json_t *side_columns;
     /* The columns of the run's other tables, as cell_add_name() spells them. A flag that chooses a
      * kind, --ignore and --features may name one of them, and it is then passed over here. */
     const strings *other_columns;

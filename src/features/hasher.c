@@ -21,7 +21,7 @@ void hasher_prepare(field_hasher *self, const schema *layout, const field *of)
     self->field = of;
     self->rules = schema_cell_rules(layout);
     self->kind = of->kind;
-    self->seed = XXH3_64bits(of->name, strlen(of->name));
+    self->seed = schema_seed(layout, of->name);
     self->missing_key = self->bin_keys[0] = hasher_text_key(self, span_of(""));
     for (size_t bin = 0; bin <= MAX(of->edge_count, 1); bin++) {
         char digits[24];

@@ -79,6 +79,11 @@ size_t schema_head_rules(const schema *self, head_rule out[MAX_HEADS])
     return self->heads.count;
 }
 
+uint64_t schema_seed(const schema *self, const char *name)
+{
+    return XXH3_64bits_withSeed(name, strlen(name), self->key_salt);
+}
+
 bool schema_is_optional(const schema *self, const field *of)
 {
     return (self->time != NULL && strcmp(of->name, self->time) == 0) ||
@@ -143,13 +148,14 @@ muster_status schema_finish(schema *self, muster_error *error)
     }
     size_t counts[SECTION_SEQUENCES + 1] = {0};
     size_t vector_words = 0;
+    self->numerics.count = 0;
     for (size_t i = 0; i < self->fields.count; i++) {
         const field *next = &self->fields.at[i];
         const row_section section = field_section(next);
         counts[section]++;
         vector_words += row_float_words(next->vector.length);
         if (section == SECTION_SMOOTHS || section == SECTION_VECTORS) {
-            const numeric_field numeric = {.seed = XXH3_64bits(next->name, strlen(next->name)),
+            const numeric_field numeric = {.seed = schema_seed(self, next->name),
                                            .length = next->vector.length};
             TRY(ARRAY_APPEND(&self->numerics, &numeric, 1, error));
         }

@@ -71,6 +71,9 @@ typedef struct {
     bool is_unversioned;
     strings missing;      /* From --missing, or empty. */
     char *list_separator; /* From --list-separator, or NULL. */
+    /* Keeps a side table's keys apart from those of other tables' columns of the same names. It is
+     * 0 for the main input. It is not stored: set it before inference or schema_from_json(). */
+    uint64_t key_salt;
 
     /* By section and then by name, so the order of a file's columns does not matter. */
     ARRAY(field) fields;
@@ -125,6 +128,9 @@ static inline cell_rules schema_cell_rules(const schema *self)
                         .list_separator = self->list_separator != NULL ? self->list_separator
                                                                        : LIST_USUAL_SEPARATOR};
 }
+
+/* The seed of the keys of the column `name`. */
+uint64_t schema_seed(const schema *self, const char *name);
 
 /* Whether it has the sequence SCHEMA_HISTORY, which is built from the log where it is not given. */
 static inline bool schema_has_history(const schema *self)
