@@ -148,9 +148,10 @@ muster_status muster_job_add_table(muster_job *job, const char *option,
     arrow_table *added = tables->at[tables->count - 1];
     added->keeps_blank_rows = job->kind->bit == FOR_PREDICT;
     if (option != NULL) {
-        return strcmp(option, "valid") == 0
-                   ? muster_job_set(job, option, added->name.text, error)
-                   : FAIL(error, MUSTER_INVALID, "--%s cannot take a table", option);
+        const bool names_data = strcmp(option, "valid") == 0 || strcmp(option, "users") == 0 ||
+                                strcmp(option, "items") == 0;
+        return names_data ? muster_job_set(job, option, added->name.text, error)
+                          : FAIL(error, MUSTER_INVALID, "--%s cannot take a table", option);
     }
     const char *operands = job->kind->info.operands;
     const char *data = strstr(operands, "DATA");

@@ -2,6 +2,7 @@
 
 #include "base/pool.h"
 #include "kernel/kernel.h"
+#include "options/recipe.h"
 #include "party/exchange.h"
 #include "table/params.h"
 
@@ -12,6 +13,7 @@
 #define MEMBERS (FOR_WORKER | FOR_SERVER)
 #define WATCHED (FOR_TRAIN | FOR_JOIN)
 #define MAX_WORKERS 4096
+#define MAX_TRIALS 1000
 #define AT(member) offsetof(options, member)
 #define MANY 1e15
 
@@ -24,8 +26,10 @@ static const char MODEL_CHOICES[] =
 
 /* clang-format off */
 const option OPTION_TABLE[] = {
-    {{"label", "COL", "main", "the column to predict"},
-     FOR_TRAIN | ONCE, TEXT, AT(label), 0, 0},
+    {{"label", "COL", "main", "the column to predict: 0 or 1, or a probability; may repeat"},
+     FOR_TRAIN | ONCE, PATHS, AT(labels), 0, 0},
+    {{"target", "COL", "main", "a number to predict; may repeat, and mix with --label"},
+     FOR_TRAIN | ONCE, PATHS, AT(targets), 0, 0},
     {{"out", "RUN", "main", "the run's directory: model, checkpoints and metrics"},
      FOR_TRAIN, TEXT, AT(out), 0, 0},
     {{"fresh", NULL, "main", "replace what is in RUN instead of resuming it"},
@@ -96,6 +100,8 @@ const option OPTION_TABLE[] = {
      FOR_TRAIN, NAMES, AT(numeric), 0, 0},
     {{"multi", "A,B", "input", "read these columns as lists, such as a|b|c"},
      FOR_TRAIN, NAMES, AT(multi), 0, 0},
+    {{"vector", "A,B", "input", "read these columns as lists of floats of one length"},
+     FOR_TRAIN, NAMES, AT(vector), 0, 0},
     {{"list-separator", "C", "input", "the character between the values of those lists (|)"},
      FOR_TRAIN | SCORING, TEXT, AT(list_separator), 0, 0},
     {{"features", "A,B", "input", "use only these columns"},
@@ -106,6 +112,10 @@ const option OPTION_TABLE[] = {
      FOR_TRAIN | FOR_EVAL, TEXT, AT(weight), 0, 0},
     {{"positive", "VALUE", "input", "the positive label; every other value is negative"},
      FOR_TRAIN | FOR_EVAL, TEXT, AT(positive), 0, 0},
+    {{"positives", "COL=A,B", "input", "the positive values of the label COL; may repeat"},
+     FOR_TRAIN | ONCE, PATHS, AT(positives), 0, 0},
+    {{"negative-rate", "R", "input", "the negatives were sampled at this rate; predict true probabilities"},
+     FOR_TRAIN, REAL, AT(negative_rate), 1e-9, 1},
     {{"columns", "A,B,...", "input", "name the columns of files that have no header row"},
      READING, NAMES, AT(columns), 0, 0},
     {{"separator", "TEXT", "input", "between cells, such as ; or \\t or \\x01 (taken from each file)"},
@@ -123,8 +133,29 @@ const option OPTION_TABLE[] = {
     {{"no-shuffle", NULL, "input", "train on the rows in file order"},
      LEARNING, SWITCH, AT(no_shuffle), 0, 0},
 
-    {{"model", MODEL_CHOICES + 1, "model", "the kind of model (deepfm)"},
+    {{"time", "COL", "events", "when each row happened; validation is then the latest tenth"},
+     FOR_TRAIN | ONCE, TEXT, AT(time), 0, 0},
+    {{"user", "COL", "events", "with --item and --time, each row gets its user's earlier items"},
+     FOR_TRAIN | ONCE, TEXT, AT(user), 0, 0},
+    {{"item", "COL", "events", "the column that names each row's item"},
+     FOR_TRAIN | ONCE, TEXT, AT(item), 0, 0},
+    {{"sequence", "HIST=COL", "events", "HIST is a list of COL's earlier values, oldest first; may repeat"},
+     FOR_TRAIN | ONCE, PATHS, AT(sequences), 0, 0},
+    {{"users", "FILE", "events", "a table of more columns for each --user"},
+     FOR_TRAIN, TEXT, AT(users), 0, 0},
+    {{"items", "FILE", "events", "a table of more columns for each --item"},
+     FOR_TRAIN, TEXT, AT(items), 0, 0},
+
+    {{"model", MODEL_CHOICES + 1, "model", "the kind of model (deepfm; din with a history; mmoe with several heads)"},
      LEARNING, CHOICE, AT(model), 0, 0},
+    {{"loss", "squared|poisson|tweedie", "model", "of every target, or COL=KIND for one; may repeat (squared)"},
+     FOR_TRAIN | ONCE, PATHS, AT(losses), 0, 0},
+    {{"tune", "N", "model", "try N settings, and export the best"},
+     FOR_TRAIN, COUNT, AT(tune), 1, MAX_TRIALS},
+    {{"recipe", "N", "model", "the version of the defaults; 1 gives those of release 0.1 (2)"},
+     LEARNING, COUNT, AT(recipe), 1, RECIPE_LATEST},
+    {{"numbers", "bins|smooth", "model", "bins alone, or also interpolated (smooth; bins for lr and fm)"},
+     LEARNING, CHOICE, AT(numbers), 0, 0},
     {{"dim", "N", "model", "numbers in each embedding (16)"},
      LEARNING, COUNT, AT(dim), 1, KERNEL_MAX_DIM},
     {{"hidden", "N,N,...", "model", "widths of a deep model's layers (64,32)"},
@@ -137,7 +168,7 @@ const option OPTION_TABLE[] = {
      LEARNING, CHOICE, AT(optimizer), 0, 0},
     {{"learning-rate", "X", "model", "of the ids' weights (chosen from the data)"},
      LEARNING, REAL, AT(learning_rate), 1e-9, 1e6},
-    {{"dense-rate", "X", "model", "learning rate of the layers and the bias (0.001)"},
+    {{"dense-rate", "X", "model", "learning rate of the layers and the bias (0.002; 0.001 for lr and fm)"},
      LEARNING, REAL, AT(dense_rate), 1e-9, 1e6},
     {{"accumulator", "X", "model", "higher slows the first steps of an id (from the data)"},
      LEARNING, REAL, AT(accumulator), 1e-9, 1e9},
@@ -149,6 +180,8 @@ const option OPTION_TABLE[] = {
      LEARNING, REAL, AT(l2), 0, 1e9},
     {{"dropout", "X", "model", "share of hidden units dropped in training (0)"},
      LEARNING, REAL, AT(dropout), 0, 0.99},
+    {{"average", "X", "model", "average the weights over this share of the steps (0.2; 0 for lr and fm)"},
+     LEARNING, REAL, AT(average), 0, 1},
     {{"batch", "N", "model", "rows in a step (from the data; usually 1024)"},
      LEARNING, COUNT, AT(batch), 1, 1 << 20},
     {{"slice", "N", "model", "rows in one thread's piece of a step (usually 256)"},
@@ -158,7 +191,7 @@ const option OPTION_TABLE[] = {
      FOR_TRAIN | AGREED, COUNT, AT(epochs), 1, 1e6},
     {{"max-steps", "N", "length", "stop after this many steps"},
      FOR_TRAIN | AGREED, COUNT, AT(max_steps), 1, MANY},
-    {{"patience", "N", "length", "stop after N validations with no gain (2; more if short)"},
+    {{"patience", "N", "length", "stop after N validations with no gain (two epochs' worth; more if short)"},
      FOR_TRAIN | AGREED, COUNT, AT(patience), 1, 1e9},
     {{"valid", "DATA", "length", "validate on these files; may repeat"},
      FOR_TRAIN, PATHS, AT(valid), 0, 0},
@@ -166,7 +199,7 @@ const option OPTION_TABLE[] = {
      LEARNING, REAL, AT(holdout), 0, 0.99},
     {{"holdout-last", "FRACTION", "length", "validate on the last rows"},
      LEARNING, REAL, AT(holdout_last), 0, 0.99},
-    {{"eval-every", "N", "length", "steps between validations (one epoch)"},
+    {{"eval-every", "N", "length", "steps between validations (half an epoch; one for lr and fm)"},
      LEARNING, COUNT, AT(eval_every), 1, MANY},
     {{"init-from", "RUN", "length", "continue that model on this data"},
      FOR_TRAIN, TEXT, AT(init_from), 0, 0},

@@ -30,7 +30,8 @@ typedef struct {
 /* Beside the command bits: marks an option as one of options_settings(). */
 #define SHAPES (1U << 16)
 #define AGREED (1U << 17) /* Two parties must have the same value. */
-/* A second, different value is refused, and does not replace the first. */
+/* A value that is given again counts once. An option that takes one value refuses a second,
+ * different one. */
 #define ONCE (1U << 18)
 #define MAY_BE_EMPTY (1U << 19) /* The empty text is a value. */
 

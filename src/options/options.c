@@ -225,6 +225,9 @@ static muster_status set(options *self, const option *of, const char *text, must
     }
     if (of->type == NAMES || of->type == PATHS) {
         strings *list = MEMBER(strings, self, of);
+        if ((of->commands & ONCE) != 0 && strings_find(list, text) < list->count) {
+            return MUSTER_OK;
+        }
         return of->type == NAMES ? add_names(list, text, error)
                                  : strings_add(list, span_of(text), error);
     }

@@ -35,7 +35,8 @@ typedef struct {
 /* One field for each flag, which option_table.c describes. It owns its strings, which are NULL
  * until set. */
 typedef struct {
-    char *label;
+    strings labels;
+    strings targets;
     char *out;
     bool fresh;
     strings keep;
@@ -45,12 +46,16 @@ typedef struct {
     strings categorical;
     strings numeric;
     strings multi;
+    strings vector;
     strings ignore;
     strings features;
     strings missing;
     char *list_separator;
     char *weight;
     char *positive;
+    strings positives;
+    strings losses;
+    double negative_rate;
     strings columns;
     char *separator;
     char *quoting;
@@ -59,7 +64,15 @@ typedef struct {
     bool skip_bad_rows;
     bool no_shuffle;
 
+    char *user;
+    char *item;
+    strings sequences;
+    char *users;
+    char *items;
+
     char *model;
+    int64_t recipe;
+    char *numbers;
     int64_t dim;
     width_list hidden;
     int64_t min_count;
@@ -72,8 +85,10 @@ typedef struct {
     double l1;
     double l2;
     double dropout;
+    double average;
     int64_t batch;
     int64_t slice;
+    int64_t tune;
 
     int64_t epochs;
     int64_t max_steps;

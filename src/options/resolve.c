@@ -64,6 +64,6 @@ watch_settings resolve_watch(command *cmd, const char *name)
         .sample_rate = MAX(given->sample_events, 0),
         .event_columns = &given->event_columns,
         .event_time = given->event_time,
-        .join_time = given->time,
+        .join_time = joins ? given->time : NULL,
     };
 }

@@ -2,60 +2,50 @@
 
 #include "graph/cut.h"
 #include "graph/graph_json.h"
+#include "options/recipe.h"
 #include "options/resolve.h"
 #include "train/identity.h"
 
-#define NARROW_FIELDS 16
-#define LARGE_ROWS 100000
-#define LARGE_BATCH 1024
-#define LINEAR_SCALE 4
-#define MAX_SLICE 256
 #define SLICES_SCORED_AT_ONCE 128
-#define PIPELINES_PER_PAUSE 16 /* A pause costs one round trip, as a full pipeline does. */
-#define PATIENCE 2
-#define PATIENCE_STEPS 200 /* With short epochs, two of them show too little. */
-#define LEAST_GAIN 2e-4    /* Of the base logloss. */
+#define USUAL_RECIPE 1
 
-/* A flag's value wherever nothing else has given one. */
-typedef struct {
-    const char *name;
-    const char *text; /* Or NULL, if the flag has no default. */
-} setting;
-
-/* The defaults of the flags that a run inherits from the model of --init-from. The first
- * KIND_SETTINGS decide which of the others apply. */
-#define KIND_SETTINGS 2
-static const setting INHERITED[] = {
-    {"model", "deepfm"},   {"optimizer", "adagrad"}, {"dim", "16"},
-    {"hidden", "64,32"},   {"learning-rate", NULL},  {"dense-rate", "0.001"},
-    {"accumulator", NULL}, {"init-scale", NULL},     {"l1", "0.1"},
-    {"l2", NULL},          {"dropout", "0"},
+/* The flags that a run takes from the model of --init-from unless it is given them. */
+static const char *const INHERITED[] = {
+    "model",       "optimizer",  "dim", "hidden", "learning-rate", "dense-rate",
+    "accumulator", "init-scale", "l1",  "l2",     "dropout",       "average",
 };
+#define KIND_SETTINGS 2 /* The first so many of INHERITED decide which of the others apply. */
 
-/* Sets each flag that is not yet set to the value of `parent`, which may be NULL, or else to its
- * default. */
-static muster_status fill(options *chosen, const model *parent, const setting *settings,
-                          size_t count, muster_error *error)
+/* The settings of the model of --init-from, or NULL. */
+static const json_t *parent_settings(const train_resolver *self)
 {
-    const json_t *stored = parent != NULL ? json_object_get(parent->metadata, "settings") : NULL;
-    for (size_t i = 0; i < count; i++) {
-        const char *inherited = json_text_at(stored, settings[i].name);
-        const char *text = inherited[0] != '\0' ? inherited : settings[i].text;
-        TRY(text != NULL ? options_default(chosen, settings[i].name, text, error) : MUSTER_OK);
+    const model *parent = self->origin.parent;
+    return parent != NULL ? json_object_get(parent->metadata, "settings") : NULL;
+}
+
+/* Sets each of the flags `names` that is not yet set to its value in `stored`, which may be NULL.
+ */
+static muster_status inherit(options *chosen, const json_t *stored, const char *const *names,
+                             size_t count, muster_error *error)
+{
+    for (size_t i = 0; stored != NULL && i < count; i++) {
+        const char *text = identity_setting(stored, names[i]);
+        TRY(text[0] != '\0' ? options_default(chosen, names[i], text, error) : MUSTER_OK);
     }
     return MUSTER_OK;
 }
 
-static muster_status check_parent(const options *chosen, const model *parent, muster_error *error)
+static muster_status check_parent(const options *chosen, const json_t *inherited,
+                                  muster_error *error)
 {
-    static const char *const fixed[] = {"model", "dim", "hidden"};
+    static const char *const fixed[] = {"model", "dim", "hidden", "numbers"};
     json_t *ours = options_settings(chosen);
     muster_status status = MUSTER_OK;
     for (size_t i = 0; i < COUNT_OF(fixed) && status == MUSTER_OK; i++) {
-        const char *theirs = json_text_at(json_object_get(parent->metadata, "settings"), fixed[i]);
-        if (strcmp(json_text_at(ours, fixed[i]), theirs) != 0) {
+        const char *theirs = identity_setting(inherited, fixed[i]);
+        if (strcmp(identity_setting(ours, fixed[i]), theirs) != 0) {
             status = FAIL(error, MUSTER_INVALID, "--%s %s: the model of --init-from has %s",
-                          fixed[i], json_text_at(ours, fixed[i]), theirs);
+                          fixed[i], identity_setting(ours, fixed[i]), theirs);
         }
     }
     json_decref(ours);
@@ -97,12 +87,67 @@ static void drop_unused(options *chosen, job_events *warned)
     chosen->l1 = is_ftrl ? chosen->l1 : UNSET;
 }
 
-static train_resolver *enter_stage(settings_resolver *base, int stage)
+/* Sets chosen->recipe for a model that has a choice of them. A resumed run keeps its own, and a
+ * continued model its parent's. Recipe 1 is left unset, as release 0.1 stored it. */
+static muster_status choose_recipe(const train_resolver *self, options *chosen, muster_error *error)
 {
-    train_resolver *self = (train_resolver *)base;
-    assert(self->stages_done == stage);
-    self->stages_done++;
-    return self;
+    static const char *const name = "recipe";
+    TRY(inherit(chosen, self->origin.stored, &name, 1, error));
+    TRY(inherit(chosen, parent_settings(self), &name, 1, error));
+    chosen->recipe = (int64_t)option_or(chosen->recipe, USUAL_RECIPE);
+    if (chosen->recipe == 1 || !zoo_find(chosen->model)->has_layers) {
+        chosen->recipe = UNSET;
+    }
+    return MUSTER_OK;
+}
+
+/* Under recipe 1, unsets the flags that release 0.1 lacked if they ask for what it did. The run
+ * then stores the settings that it stored. */
+static void drop_implied(options *chosen)
+{
+    if (recipe_version(chosen) > 1) {
+        return;
+    }
+    if (option_is(chosen->numbers, "bins")) {
+        free(chosen->numbers);
+        chosen->numbers = NULL;
+    }
+    chosen->average = chosen->average > 0 ? chosen->average : UNSET;
+}
+
+/* Sets each flag of the model that needs no data, beside those that `chosen` has from the users.
+ * Warns of theirs that have no effect, unless `warned` is NULL. */
+static muster_status settle_model(const train_resolver *self, options *chosen, job_events *warned,
+                                  muster_error *error)
+{
+    static const char *const numbers = "numbers";
+    const json_t *inherited = parent_settings(self);
+    TRY(inherit(chosen, inherited, INHERITED, KIND_SETTINGS, error));
+    TRY(options_default(chosen, "model", "deepfm", error));
+    TRY(options_default(chosen, "optimizer", "adagrad", error));
+    drop_unused(chosen, warned);
+    TRY(choose_recipe(self, chosen, error));
+    TRY(inherit(chosen, inherited, INHERITED, COUNT_OF(INHERITED), error));
+    TRY(inherit(chosen, inherited, &numbers, 1, error));
+    TRY(recipe_fill_model(chosen, error));
+    drop_unused(chosen, NULL);
+    drop_implied(chosen);
+    return MUSTER_OK;
+}
+
+/* Sets *out to whether the model that `agreed` leads to interpolates its numbers. */
+static muster_status choose_numbers(const train_resolver *self, const json_t *agreed, bool *out,
+                                    muster_error *error)
+{
+    options settled;
+    options_init(&settled);
+    muster_status status = options_adopt(&settled, agreed, error);
+    if (status == MUSTER_OK) {
+        status = settle_model(self, &settled, NULL, error);
+    }
+    *out = option_is(settled.numbers, "smooth");
+    options_free(&settled);
+    return status;
 }
 
 /* The flag's text if it was given, or else the parent model's, or NULL. */
@@ -114,20 +159,21 @@ static const char *given_or(const char *given, const char *inherited)
 static muster_status inherit_label(train_resolver *self, column_flags *columns, muster_error *error)
 {
     const options *given = &self->cmd->options;
-    const model *parent = self->parent;
+    const model *parent = self->origin.parent;
     if (parent->is_half != options_have_link(given)) {
         return FAIL(error, MUSTER_INVALID, "--init-from %s %s", given->init_from,
                     parent->is_half
                         ? "is one half of two parties' model, and needs --listen or --connect"
                         : "is a whole model, and two parties go on from the halves of one");
     }
-    if (parent->schema.label == NULL && given->label != NULL) {
+    if (parent->schema.label == NULL && columns->label != NULL) {
         return FAIL(error, MUSTER_INVALID,
                     "--label: in the model of --init-from, the other party holds it");
     }
-    columns->label = given_or(given->label, parent->schema.label);
+    columns->label = given_or(columns->label, parent->schema.label);
     columns->positive = given_or(given->positive, parent->schema.positive);
-    return fill(&self->chosen, parent, &(setting){"label-epsilon", NULL}, 1, error);
+    static const char *const epsilon = "label-epsilon";
+    return inherit(&self->chosen, parent_settings(self), &epsilon, 1, error);
 }
 
 static muster_status check_label(const options *given, const column_flags *columns,
@@ -152,16 +198,16 @@ static muster_status check_label(const options *given, const column_flags *colum
     return MUSTER_OK;
 }
 
-static muster_status choose_input(settings_resolver *base, const model *parent, data_settings *out,
-                                  muster_error *error)
+static muster_status choose_input(settings_resolver *base, run_origin origin, const json_t *agreed,
+                                  data_settings *out, muster_error *error)
 {
-    train_resolver *self = enter_stage(base, 0);
+    train_resolver *self = (train_resolver *)base;
     const options *given = &self->cmd->options;
     *out = (data_settings){
         .train = &self->cmd->operands,
         .valid = &given->valid,
         .input = command_input_settings(self->cmd),
-        .columns = {.label = given->label,
+        .columns = {.label = given->labels.count > 0 ? given->labels.items[0] : NULL,
                     .positive = given->positive,
                     .weight = given->weight,
                     .categorical = &given->categorical,
@@ -176,9 +222,11 @@ static muster_status choose_input(settings_resolver *base, const model *parent, 
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
     };
-    self->parent = parent;
+    self->origin = origin;
+    bool smooths_numbers;
+    TRY(choose_numbers(self, agreed, &smooths_numbers, error));
     self->chosen.label_epsilon = given->label_epsilon;
-    TRY(parent != NULL ? inherit_label(self, &out->columns, error) : MUSTER_OK);
+    TRY(origin.parent != NULL ? inherit_label(self, &out->columns, error) : MUSTER_OK);
     const double epsilon = self->chosen.label_epsilon;
     out->flip = epsilon > 0 ? (float)(1 / (1 + exp(epsilon))) : 0;
     out->columns.hides_labels = out->flip > 0;
@@ -227,10 +275,9 @@ static muster_status choose_holdout(options *chosen, bool has_files, holdout_set
 static muster_status choose_model(settings_resolver *base, const json_t *agreed,
                                   holdout_settings *out, muster_error *error)
 {
-    train_resolver *self = enter_stage(base, 1);
+    train_resolver *self = (train_resolver *)base;
     options *chosen = &self->chosen;
     const options *flags = &self->cmd->options;
-    const model *parent = self->parent;
     TRY(options_adopt(chosen, agreed, error));
     note_adopted(self, agreed);
     TRY(choose_holdout(chosen, flags->valid.count > 0, out, error));
@@ -241,83 +288,9 @@ static muster_status choose_model(settings_resolver *base, const json_t *agreed,
         TRY(options_default(chosen, "pipeline", "1", error));
     }
     chosen->min_count = MAX(chosen->min_count, 1);
-    TRY(fill(chosen, parent, INHERITED, KIND_SETTINGS, error));
-    drop_unused(chosen, &self->cmd->events); /* What is set so far, a user gave. */
-    TRY(fill(chosen, parent, INHERITED, COUNT_OF(INHERITED), error));
-    drop_unused(chosen, NULL);
-    return parent != NULL ? check_parent(chosen, parent, error) : MUSTER_OK;
-}
-
-/* Each field's step moves the same logit, and pairs of fields grow with their square. So a wide
- * table needs small steps. A narrow one can take large ones, which it needs for its embeddings to
- * grow before the linear weights have memorised the rows; L2 then keeps them in check. */
-static muster_status choose_rates(options *chosen, const training_data *data, muster_error *error)
-{
-    static const char *const names[] = {"learning-rate", "accumulator", "init-scale", "l2"};
-    static const char *const values[2][2][COUNT_OF(names)] = {
-        {{"0.1", "1", NULL, "0"}, {"0.1", "10", NULL, "0"}},               /* lr: narrow, wide */
-        {{"0.07", "0.5", "0.02", "0.1"}, {"0.025", "1.25", "0.005", "0"}}, /* fm and deepfm */
-    };
-    const char *const *rates =
-        values[chosen->dim != UNSET][data->schema.fields.count + data->peer_fields > NARROW_FIELDS];
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        TRY(fill(chosen, NULL, &(setting){names[i], rates[i]}, 1, error));
-    }
-    return MUSTER_OK;
-}
-
-static muster_status choose_step_sizes(options *chosen, uint64_t rows, muster_error *error)
-{
-    /* Larger steps look up a frequent id less often. Embeddings lose accuracy by them; lr does not.
-     */
-    const int64_t scale =
-        chosen->dim == UNSET && rows >= LINEAR_SCALE * (uint64_t)LARGE_ROWS ? LINEAR_SCALE : 1;
-    if (chosen->batch == UNSET) {
-        chosen->batch = rows >= LARGE_ROWS ? scale * LARGE_BATCH : LARGE_BATCH / 4;
-        while (chosen->batch > 32 && rows < 32 * (uint64_t)chosen->batch) {
-            chosen->batch /= 2;
-        }
-        chosen->batch = MAX(chosen->batch, chosen->slice);
-    }
-    if (chosen->slice == UNSET) {
-        const int64_t fewest = (int64_t)divide_up((size_t)chosen->batch, STORE_MAX_SLICES);
-        chosen->slice =
-            MAX(MAX(MIN(chosen->batch / 4, scale > 1 ? 2 * MAX_SLICE : MAX_SLICE), 32), fewest);
-    }
-    chosen->slice = MIN(chosen->slice, chosen->batch);
-    if (divide_up((size_t)chosen->batch, (size_t)chosen->slice) > STORE_MAX_SLICES) {
-        return FAIL(error, MUSTER_INVALID, "a step may have at most %s slices; raise --slice",
-                    text_count(STORE_MAX_SLICES).text);
-    }
-    return MUSTER_OK;
-}
-
-static schedule choose_schedule(const options *chosen, const training_data *data, const plan *steps)
-{
-    const bool validates = data->valid_count > 0;
-    schedule out = {
-        .steps_per_epoch = divide_up(data->train_count, steps->batch_rows),
-        .last_step = option_or(chosen->max_steps, SCHEDULE_NEVER),
-        .validate_every = SCHEDULE_NEVER,
-        .patience = SCHEDULE_NEVER,
-        .least_gain = (float)(LEAST_GAIN * training_data_base_logloss(data)),
-        .pause_every = steps->pipeline > 1 ? PIPELINES_PER_PAUSE * steps->pipeline : 1,
-    };
-    if (chosen->epochs != UNSET) {
-        out.last_step = MIN(out.last_step, (uint64_t)chosen->epochs * out.steps_per_epoch);
-    } else if (!validates && chosen->max_steps == UNSET) {
-        out.last_step = out.steps_per_epoch;
-    }
-    if (!validates) {
-        return out;
-    }
-    out.validate_every = option_or(chosen->eval_every, out.steps_per_epoch);
-    if (chosen->patience != UNSET) {
-        out.patience = (uint64_t)chosen->patience;
-    } else if (chosen->epochs == UNSET) {
-        out.patience = MAX(PATIENCE, divide_up(PATIENCE_STEPS, out.validate_every));
-    }
-    return out;
+    TRY(settle_model(self, chosen, &self->cmd->events, error));
+    return self->origin.parent != NULL ? check_parent(chosen, parent_settings(self), error)
+                                       : MUSTER_OK;
 }
 
 static muster_status build_graph(const options *chosen, const training_data *data, graph *out,
@@ -379,9 +352,9 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
 static muster_status choose_plan(settings_resolver *base, const training_data *data,
                                  training_plan *out, muster_error *error)
 {
-    train_resolver *self = enter_stage(base, 2);
+    train_resolver *self = (train_resolver *)base;
     options *chosen = &self->chosen;
-    const model *parent = self->parent;
+    const model *parent = self->origin.parent;
     job_events *events = &self->cmd->events;
     if (data->valid_count == 0 && (chosen->patience != UNSET || chosen->eval_every != UNSET)) {
         job_events_warn(events, "--%s has no effect with no rows to validate on",
@@ -390,8 +363,7 @@ static muster_status choose_plan(settings_resolver *base, const training_data *d
     if (chosen->expire_after != UNSET && parent == NULL) {
         job_events_note(events, "--expire-after has no effect until a run has --init-from");
     }
-    TRY(choose_rates(chosen, data, error));
-    TRY(choose_step_sizes(chosen, data->train_count, error));
+    TRY(recipe_fill_steps(chosen, data, error));
     graph network;
     TRY(build_graph(chosen, data, &network, error));
     if (parent != NULL && !graph_equal(&network, &parent->graph)) {
@@ -405,7 +377,11 @@ static muster_status choose_plan(settings_resolver *base, const training_data *d
         .min_count = (uint64_t)chosen->min_count,
         .expire_after = option_or(chosen->expire_after, UINT64_MAX),
     };
-    out->schedule = choose_schedule(chosen, data, &out->steps);
+    out->schedule = recipe_schedule(chosen, data, &out->steps);
+    out->last_pass_store = recipe_last_pass_store(chosen, data, &out->steps);
+    const bool holds_out = data->valid_count > 0 && self->cmd->options.valid.count == 0;
+    out->has_last_pass = holds_out && !options_have_link(&self->cmd->options) &&
+                         (recipe_has_last_pass(chosen) || self->cmd->options.time != NULL);
     return identity_of(options_settings(chosen), data, parent,
                        model_implies_graph(chosen->model) ? NULL : &network, &out->identity, error);
 }

@@ -1,6 +1,6 @@
 /* Resolves the flags of `train` that shape the model. Each takes the first value that it finds in:
- * the user's flags, the other party's, the settings of the model of --init-from, and the defaults,
- * some of which come from the data. No default may depend on threads, memory or the time. */
+ * the user's flags, the other party's, the settings of the model of --init-from, and the defaults
+ * of its recipe (recipe.h). */
 #ifndef MUSTER_OPTIONS_TRAIN_RESOLVER_H
 #define MUSTER_OPTIONS_TRAIN_RESOLVER_H
 
@@ -11,9 +11,8 @@ typedef struct {
     settings_resolver base;
     command *cmd;
     bool is_fresh;
-    int stages_done;     /* How many of the functions of `base` have been called. */
-    const model *parent; /* The model of --init-from, or NULL. */
-    options chosen;      /* The values found so far. The run stores them as text. */
+    run_origin origin;
+    options chosen; /* The values found so far. The run stores them as text. */
 } train_resolver;
 
 /* Borrows `cmd`. Free the result's `chosen` with options_free(). */

@@ -123,8 +123,9 @@ static muster_status run(trainer *self, muster_error *error)
     /* Members must be able to join, and to hear of a refusal, while the input is read. In one
      * process, a run that is refused leaves no trace at all. */
     TRY(settings->is_cluster ? trainer_take_directory(self, error) : MUSTER_OK);
-    TRY(trainer_open_parent(self, error));
-    TRY(resolver->choose_input(resolver, self->parent, &reading, error));
+    TRY(trainer_open_origin(self, error));
+    TRY(resolver->choose_input(resolver, trainer_origin(self), settings->proposal, &reading,
+                               error));
     TRY(resolver->choose_model(resolver, settings->proposal, &holdout, error));
     TRY(training_data_open(&self->data, &reading, self->parent, NULL, error));
     TRY(training_data_divide(&self->data, &holdout, settings->events, error));

@@ -33,6 +33,17 @@ muster_status identity_of(json_t *settings, const training_data *data, const mod
                : FAIL_MEMORY(error);
 }
 
+const char *identity_setting(const json_t *settings, const char *name)
+{
+    static const char *const implied[][2] = {
+        {"recipe", "1"}, {"numbers", "bins"}, {"average", "0"}};
+    const char *text = json_text_at(settings, name);
+    for (size_t i = 0; text[0] == '\0' && i < COUNT_OF(implied); i++) {
+        text = strcmp(name, implied[i][0]) == 0 ? implied[i][1] : text;
+    }
+    return text;
+}
+
 static bool is_same(const json_t *before, const json_t *now, const char *key)
 {
     const json_t *one = json_object_get(before, key);
@@ -48,9 +59,10 @@ static const char *or_none(const char *text)
 static void compare_flag(const json_t *before, const json_t *now, const char *name,
                          differences *found)
 {
-    if (strcmp(json_text_at(before, name), json_text_at(now, name)) != 0) {
-        DIFFER(found, "--%s was %s and is now %s", name, or_none(json_text_at(before, name)),
-               or_none(json_text_at(now, name)));
+    const char *was = identity_setting(before, name);
+    const char *is = identity_setting(now, name);
+    if (strcmp(was, is) != 0) {
+        DIFFER(found, "--%s was %s and is now %s", name, or_none(was), or_none(is));
     }
 }
 

@@ -11,6 +11,10 @@
 MUST_USE muster_status identity_of(json_t *settings, const training_data *data, const model *parent,
                                    const graph *network, json_t **out, muster_error *error);
 
+/* The text of a flag among stored `settings`, or "". For a flag that a run of recipe 1 leaves out
+ * because release 0.1 lacked it, this is the value that asks for what that release did. */
+const char *identity_setting(const json_t *settings, const char *name);
+
 /* Fails, naming each difference, unless `stored` in the directory `run` is the same as `ours`. */
 MUST_USE muster_status identity_check(json_t *stored, json_t *ours, const char *run,
                                       muster_error *error);

@@ -288,7 +288,8 @@ static muster_status conclude(loop *self, muster_error *error)
         TRY(validate(self, error));
     }
     TRY(loop_save(self, false, error));
-    if (every != SCHEDULE_NEVER && self->step % every != 0 && has_labels(self)) {
+    if (every != SCHEDULE_NEVER && !schedule_validates_at(&self->plan->schedule, self->step) &&
+        has_labels(self)) {
         rank_validation(self);
     }
     show_epoch(self);
@@ -316,7 +317,7 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
 {
     const schedule *planned = &self->plan->schedule;
     const bool validates =
-        self->step % planned->validate_every == 0 && self->validated_step != self->step;
+        schedule_validates_at(planned, self->step) && self->validated_step != self->step;
     if (validates) {
         TRY(validate(self, error));
     }

@@ -1,6 +1,7 @@
 #include "train/old_model.h"
 
 #include "base/document.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/run_directory.h"
 #include "train/identity.h"
 
@@ -35,6 +36,27 @@ muster_status old_model_read(const char *run, old_model *out, muster_error *erro
     }
     json_decref(root);
     return status == MUSTER_DAMAGED ? MUSTER_OK : status;
+}
+
+muster_status old_model_read_identity(const char *run, json_t **out, muster_error *error)
+{
+    manifest newest = {0};
+    old_model standing;
+    *out = NULL;
+    TRY(old_model_read(run, &standing, error));
+    TRY(checkpoint_peek(run, &newest, error));
+    *out = json_incref(json_object_get(newest.state, "identity"));
+    manifest_free(&newest);
+    if (*out != NULL || standing == OLD_MODEL_DISCARDED) {
+        return MUSTER_OK;
+    }
+    model existing;
+    muster_error ignored; /* old_model_check() reports a model that does not open. */
+    if (model_open_for(&existing, run, MODEL_INSPECTING, &ignored) == MUSTER_OK) {
+        *out = json_incref(existing.metadata);
+    }
+    model_close(&existing);
+    return MUSTER_OK;
 }
 
 muster_status old_model_record(const claim *owner, old_model standing, muster_error *error)

@@ -25,6 +25,10 @@ MUST_USE muster_status old_model_check(const char *run, json_t *identity, const 
                                        const manifest *newest, bool *needs_protection,
                                        muster_error *error);
 
+/* Sets *out to the identity of the run that a start without --fresh would resume: that of its
+ * newest checkpoint, or else of its model. It is NULL if there is neither. The caller owns it. */
+MUST_USE muster_status old_model_read_identity(const char *run, json_t **out, muster_error *error);
+
 MUST_USE muster_status old_model_read(const char *run, old_model *out, muster_error *error);
 MUST_USE muster_status old_model_record(const claim *owner, old_model standing,
                                         muster_error *error);

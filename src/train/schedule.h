@@ -11,15 +11,24 @@ typedef struct {
     uint64_t steps_per_epoch;
     uint64_t last_step;      /* Or SCHEDULE_NEVER, if only early stopping ends the run. */
     uint64_t validate_every; /* In steps, or SCHEDULE_NEVER with no rows to validate on. */
-    uint64_t patience;       /* Validations with no gain that end the run, or SCHEDULE_NEVER. */
-    double least_gain;       /* In logloss. A smaller one does not renew patience. */
-    uint64_t pause_every;    /* In steps. More than 1 only with a pipeline. */
+    /* The count of steps to the next validation starts again at each multiple of this, or never if
+     * it is SCHEDULE_NEVER. So several validations in an epoch include one at its end. */
+    uint64_t validation_cycle;
+    uint64_t patience;    /* Validations with no gain that end the run, or SCHEDULE_NEVER. */
+    double least_gain;    /* In logloss. A smaller one does not renew patience. */
+    uint64_t pause_every; /* In steps. More than 1 only with a pipeline. */
 } schedule;
+
+/* Whether a validation is due when so many steps have been applied. */
+static inline bool schedule_validates_at(const schedule *self, uint64_t step)
+{
+    return step % self->validation_cycle % self->validate_every == 0;
+}
 
 /* Whether no batch is in flight at this step. Only then can a run validate, save or stop. */
 static inline bool schedule_pauses_at(const schedule *self, uint64_t step)
 {
-    return step % self->pause_every == 0 || step % self->validate_every == 0 ||
+    return step % self->pause_every == 0 || schedule_validates_at(self, step) ||
            step % self->steps_per_epoch == 0 || step >= self->last_step;
 }
 

@@ -41,18 +41,28 @@ typedef struct {
     bool shuffles;         /* Each epoch takes the rows in another order. */
     uint64_t min_count;    /* An id is learned only if it is in so many training rows. */
     uint64_t expire_after; /* The model drops ids that so many runs left idle, or UINT64_MAX. */
-    json_t *identity;      /* Owned. See identity.h. */
+    bool has_last_pass;    /* The best checkpoint learns the held-out rows before its export. */
+    store_plan
+        last_pass_store; /* Takes the place of steps.store in that pass, but for max_bytes. */
+    json_t *identity;    /* Owned. See identity.h. */
 } training_plan;
 
+/* What a run may take settings from, beside its flags. It borrows both. */
+typedef struct {
+    const model *parent;  /* The model of --init-from, or NULL. */
+    const json_t *stored; /* The settings of the run that is resumed, or NULL for a new run. */
+} run_origin;
+
 /* Resolves the settings that depend on the parent model, the other party or the data. The trainer
- * calls each function once, in this order. Results borrow from the resolver and from `parent`. */
+ * calls the functions in this order. Results borrow from the resolver and from its origin.
+ *
+ * `agreed` is train_settings.proposal, with whatever the other party has added to it. */
 typedef struct settings_resolver settings_resolver;
 struct settings_resolver {
-    /* How to read the input. `parent` is the model of --init-from, or NULL. */
-    muster_status (*choose_input)(settings_resolver *self, const model *parent, data_settings *out,
-                                  muster_error *error);
-    /* Settles all of the model that needs no data. `agreed` is `proposal`, with whatever the other
-     * party has added to it. */
+    /* How to read the input. It may be called again once the other party's flags are known. */
+    muster_status (*choose_input)(settings_resolver *self, run_origin origin, const json_t *agreed,
+                                  data_settings *out, muster_error *error);
+    /* Settles all of the model that needs no data. */
     muster_status (*choose_model)(settings_resolver *self, const json_t *agreed,
                                   holdout_settings *out, muster_error *error);
     /* Chooses the rest from the data. Leaves out->steps.store.max_bytes to the budget. */

@@ -42,7 +42,7 @@ muster_status trainer_take_directory(trainer *self, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status trainer_open_parent(trainer *self, muster_error *error)
+static muster_status open_parent(trainer *self, muster_error *error)
 {
     const char *name = self->settings->init_from;
     const memory_settings *memory = &self->settings->memory;
@@ -64,6 +64,14 @@ muster_status trainer_open_parent(trainer *self, muster_error *error)
                     "--init-from and --out are the same run; a rerun needs the first as it was");
     }
     return MUSTER_OK;
+}
+
+muster_status trainer_open_origin(trainer *self, muster_error *error)
+{
+    TRY(open_parent(self, error));
+    return self->settings->is_fresh
+               ? MUSTER_OK
+               : old_model_read_identity(self->settings->run, &self->stored, error);
 }
 
 static muster_status check_checkpoint(const trainer *self, muster_error *error)
@@ -353,6 +361,7 @@ json_t *trainer_close(trainer *self, muster_status status, const muster_error *e
     loop_free(&self->loop);
     training_data_free(&self->data);
     json_decref(self->plan.identity);
+    json_decref(self->stored);
     manifest_free(&self->start);
     model_close(&self->parent_file);
     const uint64_t start_ns = clock_ns();

@@ -20,6 +20,7 @@ typedef struct {
     bool keeps_parent;   /* The parent's tensors stay, since the run may yet start over. */
     model parent_file;
     const model *parent; /* The model of --init-from, or NULL. */
+    json_t *stored;      /* The identity of the run that is resumed, or NULL for a new run. */
     training_data data;
     training_plan plan;
     coordinator coordinator;
@@ -43,7 +44,14 @@ MUST_USE muster_status trainer_open(trainer *self, const train_settings *setting
  * time before trainer_recover(). */
 MUST_USE muster_status trainer_take_directory(trainer *self, muster_error *error);
 
-MUST_USE muster_status trainer_open_parent(trainer *self, muster_error *error);
+/* Sets `parent` and `stored`. */
+MUST_USE muster_status trainer_open_origin(trainer *self, muster_error *error);
+
+static inline run_origin trainer_origin(const trainer *self)
+{
+    return (run_origin){.parent = self->parent,
+                        .stored = json_object_get(self->stored, "settings")};
+}
 
 /* Once the caller has filled `data` and `plan`: fits the plan into memory, and unless the run is
  * --fresh, checks it against the directory. */

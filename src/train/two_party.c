@@ -371,9 +371,10 @@ static muster_status prepare(two_party *self, muster_error *error)
         TRY(open_link(self, false, error));
     }
     TRY(open_secret(self, error));
-    TRY(trainer_open_parent(run, error));
+    TRY(trainer_open_origin(run, error));
     data_settings reading;
-    TRY(run->resolver->choose_input(run->resolver, run->parent, &reading, error));
+    TRY(run->resolver->choose_input(run->resolver, trainer_origin(run), self->settings->proposal,
+                                    &reading, error));
     TRY(training_data_open(&run->data, &reading, run->parent, &self->peer.secret, error));
     return propose(self, error);
 }

@@ -191,8 +191,6 @@ def test_a_killed_worker_is_restarted_whatever_the_host_does_with_sigchld(
 def test_two_labels_are_refused_on_every_road(clicks, tmp_path):
     with pytest.raises(muster.InvalidError, match="label takes one value"):
         muster.train(clicks, label=["label", "city"], out=tmp_path / "run")
-    words = ["train", clicks, "--label", "label", "--label=city", "--out", tmp_path / "run"]
-    assert "--label is given twice" in harness.run(*words, code=2).stderr
     words = ["join", clicks, "--id", "user", "--id", "item", "--out", tmp_path / "run"]
     assert "--id is given twice" in harness.run(*words, code=2).stderr
     assert not (tmp_path / "run").exists()

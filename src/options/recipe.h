@@ -1,0 +1,43 @@
+/* A recipe is one version of the defaults of training. A run stores its recipe's number, so that it
+ * resumes with the same defaults under a later release.
+ *
+ *   1  the defaults of release 0.1. lr and fm have no others.
+ *   2  for models with layers: smooth numbers, averaged weights, two validations in an epoch, and a
+ *      last pass over the held-out rows.
+ *
+ * Each function takes the flags that have been `chosen` so far, which include the model and the
+ * recipe, and sets only those that are still unset. No default may depend on threads, memory or the
+ * time. */
+#ifndef MUSTER_OPTIONS_RECIPE_H
+#define MUSTER_OPTIONS_RECIPE_H
+
+#include "options/options.h"
+#include "train/train.h"
+
+#define RECIPE_LATEST 2
+
+/* Recipe 1 is not stored, since release 0.1 had no such setting. */
+static inline uint64_t recipe_version(const options *chosen)
+{
+    return option_or(chosen->recipe, 1);
+}
+
+/* Sets the defaults that are known before the input is read. The caller then unsets those that the
+ * model has no use for. */
+MUST_USE muster_status recipe_fill_model(options *chosen, muster_error *error);
+
+/* Sets the defaults that depend on the data: the rates of the ids, the batch and the slice. */
+MUST_USE muster_status recipe_fill_steps(options *chosen, const training_data *data,
+                                         muster_error *error);
+
+/* When the run validates, and when it ends. */
+schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps);
+
+/* Whether a run with no --time learns its held-out rows once training has stopped. */
+bool recipe_has_last_pass(const options *chosen);
+
+/* How the parameters learn in that pass. An entry must keep the size that it has in `steps`. */
+store_plan recipe_last_pass_store(const options *chosen, const training_data *data,
+                                  const plan *steps);
+
+#endif
