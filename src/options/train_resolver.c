@@ -4,6 +4,7 @@
 #include "graph/graph_json.h"
 #include "options/recipe.h"
 #include "options/resolve.h"
+#include "table/average.h"
 #include "train/identity.h"
 
 #define SLICES_SCORED_AT_ONCE 128
@@ -132,6 +133,10 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     TRY(recipe_fill_model(chosen, error));
     drop_unused(chosen, NULL);
     drop_implied(chosen);
+    if (chosen->average > 0 && (float)chosen->average < AVERAGE_LEAST_SHARE) {
+        return FAIL(error, MUSTER_INVALID, "--average takes 0, or a share from %g to %g",
+                    AVERAGE_LEAST_SHARE, AVERAGE_MOST_SHARE);
+    }
     return MUSTER_OK;
 }
 
@@ -323,6 +328,7 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
         .accumulator = (float)chosen->accumulator,
         .deviation = (float)MAX(chosen->init_scale, 0),
         .seed = (uint64_t)chosen->seed,
+        .average_share = (float)MAX(chosen->average, 0),
         .is_closed = chosen->min_count > 1,
     };
     return (plan){

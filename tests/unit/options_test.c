@@ -88,7 +88,7 @@ static void a_second_label_or_id_is_refused_and_other_flags_take_the_last(void *
     EXPECT_OK(set(&it, "label", "click"));
     EXPECT(set(&it, "label", "buy") == MUSTER_INVALID && strstr(last_error.text, "--label") != NULL,
            "%s", last_error.text);
-    assert_string_equal(it.label, "click");
+    assert_string_equal(it.labels.items[0], "click");
     EXPECT_OK(options_set(&it, FOR_JOIN, "id", "email", &last_error));
     EXPECT(options_set(&it, FOR_JOIN, "id", "phone", &last_error) == MUSTER_INVALID &&
                strstr(last_error.text, "--id") != NULL,
