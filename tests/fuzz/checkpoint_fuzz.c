@@ -10,7 +10,8 @@ static muster_status read_state(const manifest *saved, muster_error *error)
 {
     static leak counts;
     leak_from_json(&counts, json_object_get(saved->state, "leak"));
-    const schedule planned = {1, SCHEDULE_NEVER, 1, SCHEDULE_NEVER, 0, 1};
+    const schedule planned = {
+        .last_step = SCHEDULE_NEVER, .patience = SCHEDULE_NEVER, .steps_per_epoch = 1};
     TRY(schedule_check(&planned, saved, "run", error));
     json_t *identity = json_object_get(saved->state, "identity");
     muster_error differences; /* With none at all, every part of it is spelled out. */

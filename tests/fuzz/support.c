@@ -63,7 +63,8 @@ static muster_status read_training_data(training_data *data, muster_error *error
     TRY(options_default(&cmd.options, "label", "label", error));
     train_resolver resolver = train_resolver_create(&cmd, false);
     data_settings settings;
-    const muster_status status = resolver.base.choose_input(&resolver.base, NULL, &settings, error);
+    const muster_status status =
+        resolver.base.choose_input(&resolver.base, (run_origin){0}, NULL, &settings, error);
     options_free(&resolver.chosen);
     TRY(status);
     settings.memory_bytes = FUZZ_MAX_BYTES;

@@ -80,15 +80,15 @@ static void lists_grow_and_split_only_names_at_commas(void **state)
     options_free(&it);
 }
 
-static void a_second_label_or_id_is_refused_and_other_flags_take_the_last(void **state)
+static void labels_add_up_a_second_id_is_refused_and_other_flags_take_the_last(void **state)
 {
     options it;
     options_init(&it);
     EXPECT_OK(set(&it, "label", "click"));
     EXPECT_OK(set(&it, "label", "click"));
-    EXPECT(set(&it, "label", "buy") == MUSTER_INVALID && strstr(last_error.text, "--label") != NULL,
-           "%s", last_error.text);
-    assert_string_equal(it.labels.items[0], "click");
+    EXPECT_OK(set(&it, "label", "buy"));
+    assert_int_equal(it.labels.count, 2);
+    assert_string_equal(it.labels.items[1], "buy");
     EXPECT_OK(options_set(&it, FOR_JOIN, "id", "email", &last_error));
     EXPECT(options_set(&it, FOR_JOIN, "id", "phone", &last_error) == MUSTER_INVALID &&
                strstr(last_error.text, "--id") != NULL,
@@ -137,7 +137,7 @@ int main(void)
         cmocka_unit_test(quantities_are_read_with_their_units),
         cmocka_unit_test(a_bad_value_is_refused_by_name_and_changes_nothing),
         cmocka_unit_test(lists_grow_and_split_only_names_at_commas),
-        cmocka_unit_test(a_second_label_or_id_is_refused_and_other_flags_take_the_last),
+        cmocka_unit_test(labels_add_up_a_second_id_is_refused_and_other_flags_take_the_last),
         cmocka_unit_test(only_the_list_of_missing_values_may_be_empty),
         cmocka_unit_test(settings_are_what_shapes_the_model_in_one_spelling),
     };
