@@ -1,0 +1,80 @@
+#include "dataset/width.h"
+
+#include "base/exponential.h"
+#include "features/smooth.h"
+
+#define SAMPLED_BLOCKS 64
+#define FULL_VALUES 256
+
+/* The first FULL_VALUES different values of a field, in ascending order. */
+typedef struct {
+    size_t count;
+    uint64_t at[FULL_VALUES];
+} value_set;
+
+static void add_value(value_set *self, uint64_t value)
+{
+    size_t low = 0;
+    size_t high = self->count < FULL_VALUES ? self->count : 0;
+    while (low < high) {
+        const size_t middle = (low + high) / 2;
+        *(self->at[middle] < value ? &low : &high) = middle + (self->at[middle] < value);
+    }
+    if (self->count < FULL_VALUES && (low == self->count || self->at[low] != value)) {
+        memmove(self->at + low + 1, self->at + low, (self->count++ - low) * sizeof value);
+        self->at[low] = value;
+    }
+}
+
+/* `sets` has one for each single, smooth, multi and sequence field. */
+static void add_row(const row_layout *layout, const uint64_t *row, value_set *sets)
+{
+    for (size_t i = 0; i < layout->singles + layout->smooths; i++) {
+        add_value(sets++, i < layout->singles ? row[1 + i] : smooth_bin(row[1 + i]));
+    }
+    const uint64_t *word = row + row_fixed_words(layout);
+    for (size_t i = 0; i < layout->multis + layout->sequences; i++, word += 1 + *word, sets++) {
+        for (size_t member = 1; member <= *word; member++) {
+            add_value(sets, word[member]);
+        }
+    }
+}
+
+static muster_status add_blocks(const dataset *data, value_set *sets, u64_array *words,
+                                byte_array *scratch, muster_error *error)
+{
+    const uint64_t blocks = divide_up(data->rows, DATASET_BLOCK_ROWS);
+    const uint64_t sampled = MIN(blocks, SAMPLED_BLOCKS);
+    for (uint64_t i = 0; i < sampled; i++) {
+        const uint64_t block = i * blocks / sampled;
+        const size_t count = data->block_starts.at[block + 1] - data->block_starts.at[block];
+        TRY(ARRAY_RESERVE(words, count, error));
+        TRY(dataset_read_block(data, block, scratch, words->at, error));
+        for (size_t at = 0; at < count; at += row_words(words->at + at)) {
+            add_row(&data->layout, words->at + at, sets);
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status dataset_width(const dataset *data, uint64_t *width, muster_error *error)
+{
+    const row_layout *layout = &data->layout;
+    const size_t first_sequence = layout->singles + layout->smooths + layout->multis;
+    value_set *sets;
+    TRY(ALLOCATE(&sets, first_sequence + layout->sequences, error));
+    u64_array words = {0};
+    byte_array scratch[2] = {0};
+    const muster_status status = add_blocks(data, sets, &words, scratch, error);
+    *width = layout->vectors * FULL_COLUMN_WIDTH;
+    for (size_t i = 0; i < first_sequence + layout->sequences; i++) {
+        const double share =
+            repeatable_log((double)MAX(sets[i].count, 1)) / repeatable_log(FULL_VALUES);
+        *width += (uint64_t)(share * FULL_COLUMN_WIDTH + 0.5) * (i < first_sequence ? 1 : 2);
+    }
+    free(scratch[0].at);
+    free(scratch[1].at);
+    free(words.at);
+    free(sets);
+    return status;
+}
