@@ -91,10 +91,15 @@ uint64_t smooth_encode(const smooth_knots *knots, size_t bin, double value)
            (uint16_t)(int16_t)(MAX(-7, MIN(score, 7)) * SCORE_UNITS);
 }
 
+uint64_t smooth_bin(uint64_t word)
+{
+    return word >> BIN_SHIFT;
+}
+
 size_t smooth_members(uint64_t word, uint64_t seed, uint64_t keys[SMOOTH_MEMBERS],
                       float weights[SMOOTH_MEMBERS])
 {
-    keys[0] = random_at(seed, FIRST_BIN_KEY + (word >> BIN_SHIFT));
+    keys[0] = random_at(seed, FIRST_BIN_KEY + smooth_bin(word));
     if (word == SMOOTH_MISSING) {
         weights[0] = 1;
         return 1;

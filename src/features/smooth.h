@@ -30,6 +30,9 @@ void smooth_choose_knots(const double *values, size_t count, smooth_knots *out);
  * number beyond the outer knots is taken to be at the nearer one. */
 uint64_t smooth_encode(const smooth_knots *knots, size_t bin, double value);
 
+/* 1 more than the number of the bin in a word, or 0 for a missing number. */
+uint64_t smooth_bin(uint64_t word);
+
 /* Writes the keys and weights that a word stands for, and gives how many there are. `seed` is the
  * hash of the column's name. */
 size_t smooth_members(uint64_t word, uint64_t seed, uint64_t keys[SMOOTH_MEMBERS],

@@ -1,6 +1,11 @@
 #include "options/recipe.h"
 
-#define NARROW_FIELDS 16
+#include "base/exponential.h"
+#include "dataset/width.h"
+
+#define NARROW_FIELDS 16 /* In recipe 1, a table with more is wide. */
+#define NARROW_WIDTH (6 * FULL_COLUMN_WIDTH)
+#define WIDE_WIDTH (24 * FULL_COLUMN_WIDTH)
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
 #define LINEAR_SCALE 4
@@ -34,22 +39,65 @@ muster_status recipe_fill_model(options *chosen, muster_error *error)
     return MUSTER_OK;
 }
 
+/* The settings of the ids' optimizer. */
+typedef struct {
+    double learning_rate;
+    double accumulator;
+    double init_scale;
+    double l2;
+} id_rates;
+
 /* Each field's step moves the same logit, and pairs of fields grow with their square. So a wide
  * table needs small steps. A narrow one can take large ones, which it needs for its embeddings to
  * grow before the linear weights have memorised the rows; L2 then keeps them in check. */
+static const id_rates NARROW = {
+    .learning_rate = 0.07, .accumulator = 0.5, .init_scale = 0.02, .l2 = 0.1};
+static const id_rates WIDE = {.learning_rate = 0.025, .accumulator = 1.25, .init_scale = 0.005};
+static const id_rates NARROW_LINEAR = {.learning_rate = 0.1, .accumulator = 1};
+static const id_rates WIDE_LINEAR = {.learning_rate = 0.1, .accumulator = 10};
+
+static double between(double narrow, double wide, double wideness)
+{
+    return narrow * repeatable_pow(wide / narrow, wideness);
+}
+
+/* From recipe 2 on, the rates go from narrow to wide by degrees, so no one column changes much. */
+static id_rates rates_for_width(uint64_t width)
+{
+    const double ratio = (double)MAX(width, NARROW_WIDTH) / NARROW_WIDTH;
+    const double wideness =
+        MIN(repeatable_log(ratio) / repeatable_log((double)WIDE_WIDTH / NARROW_WIDTH), 1);
+    return (id_rates){.learning_rate = between(NARROW.learning_rate, WIDE.learning_rate, wideness),
+                      .accumulator = between(NARROW.accumulator, WIDE.accumulator, wideness),
+                      .init_scale = between(NARROW.init_scale, WIDE.init_scale, wideness),
+                      .l2 = NARROW.l2 + (WIDE.l2 - NARROW.l2) * wideness};
+}
+
+/* A default has three digits, so that it reads well and can be given again as a flag. */
+static muster_status default_number(options *chosen, const char *name, double value,
+                                    muster_error *error)
+{
+    short_text text = {{0}};
+    text_append(text.text, sizeof text.text, "%.3g", value);
+    return options_default(chosen, name, text.text, error);
+}
+
 static muster_status choose_rates(options *chosen, const training_data *data, muster_error *error)
 {
-    static const char *const names[] = {"learning-rate", "accumulator", "init-scale", "l2"};
-    static const char *const values[2][2][COUNT_OF(names)] = {
-        {{"0.1", "1", NULL, "0"}, {"0.1", "10", NULL, "0"}},               /* lr: narrow, wide */
-        {{"0.07", "0.5", "0.02", "0.1"}, {"0.025", "1.25", "0.005", "0"}}, /* fm and deepfm */
-    };
-    const char *const *rates =
-        values[chosen->dim != UNSET][data->schema.fields.count + data->peer_fields > NARROW_FIELDS];
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        TRY(rates[i] != NULL ? options_default(chosen, names[i], rates[i], error) : MUSTER_OK);
+    const bool is_wide = row_fields(&data->rows.layout) + data->peer_fields > NARROW_FIELDS;
+    id_rates rates = is_wide ? WIDE : NARROW;
+    if (chosen->dim == UNSET) {
+        rates = is_wide ? WIDE_LINEAR : NARROW_LINEAR;
+    } else if (recipe_version(chosen) > 1) {
+        uint64_t width;
+        TRY(dataset_width(&data->rows, &width, error));
+        rates = rates_for_width(width + data->peer_width);
     }
-    return MUSTER_OK;
+    TRY(default_number(chosen, "learning-rate", rates.learning_rate, error));
+    TRY(default_number(chosen, "accumulator", rates.accumulator, error));
+    TRY(default_number(chosen, "l2", rates.l2, error));
+    return chosen->dim != UNSET ? default_number(chosen, "init-scale", rates.init_scale, error)
+                                : MUSTER_OK;
 }
 
 static muster_status choose_step_sizes(options *chosen, uint64_t rows, muster_error *error)

@@ -40,8 +40,9 @@ typedef struct {
 typedef struct {
     joined_input joins;
     joined_input valid_joins;
-    double flip;        /* The chance that each label was flipped. */
-    size_t peer_fields; /* How many fields the other party has, or 0. */
+    double flip;         /* The chance that each label was flipped. */
+    size_t peer_fields;  /* How many fields the other party has, or 0. */
+    uint64_t peer_width; /* Their width (dataset/width.h). */
     schema schema;
     dataset rows;
     dataset valid_rows; /* From --valid. */

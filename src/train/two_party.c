@@ -2,6 +2,7 @@
 #include "train/train.h"
 
 #include "checkpoint/run_directory.h"
+#include "dataset/width.h"
 #include "executor/split_executor.h"
 #include "graph/cut.h"
 #include "net/secret.h"
@@ -51,10 +52,13 @@ static muster_status propose(two_party *self, muster_error *error)
     self->peer.has_labels = data->schema.label != NULL;
     self->peer.ours = handshake_create("train", self->peer.has_labels, &data->joins,
                                        &data->valid_joins, self->run.parent);
-    json_t *more = json_pack("{sI sI sI ss sO}", "fields", (json_int_t)data->schema.fields.count,
-                             "row_words", (json_int_t)dataset_row_words(&data->rows),
-                             "valid_row_words", (json_int_t)dataset_row_words(&data->valid_rows),
-                             "mark", mark_of(self).text, "settings", self->settings->proposal);
+    uint64_t width;
+    TRY(dataset_width(&data->rows, &width, error));
+    json_t *more = json_pack("{sI sI sI sI ss sO}", "width", (json_int_t)width, "fields",
+                             (json_int_t)data->schema.fields.count, "row_words",
+                             (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
+                             (json_int_t)dataset_row_words(&data->valid_rows), "mark",
+                             mark_of(self).text, "settings", self->settings->proposal);
     return json_object_update_new(self->peer.ours, more) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
@@ -129,6 +133,7 @@ static muster_status plan_run(two_party *self, muster_error *error)
     holdout_settings holdout;
     /* With the same sizes, both parties' rows come in one order. */
     run->data.peer_fields = MIN(json_count_at(other->theirs, "fields"), CSV_MAX_COLUMNS);
+    run->data.peer_width = MIN(json_count_at(other->theirs, "width"), UINT32_MAX);
     run->data.rows.pooled_row_words = pooled_words(other, "row_words");
     run->data.valid_rows.pooled_row_words = pooled_words(other, "valid_row_words");
     TRY(run->resolver->choose_model(run->resolver, other->settings, &holdout, error));
