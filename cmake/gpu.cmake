@@ -26,6 +26,7 @@ set(gpu_flags -std=c++17 -O3 --fmad=false --shared -I${PROJECT_SOURCE_DIR}/src
 add_custom_command(OUTPUT ${gpu_module}
                    DEPENDS src/gpu/module.cu src/gpu/module.h src/gpu/lane.cuh src/gpu/ops.cuh
                            src/graph/graph.h src/graph/op_call.h src/graph/dropout.h src/base/random.h
+                           src/features/head.h src/kernel/softmax_exp.h
                    COMMAND ${CMAKE_COMMAND} -DNVCC=${NVCC} "-DFLAGS=${gpu_flags}"
                            -DSOURCE=${PROJECT_SOURCE_DIR}/src/gpu/module.cu -DMODULE=${gpu_module}
                            -DIS_STRICT=${MUSTER_WERROR} -P ${CMAKE_CURRENT_LIST_DIR}/compile_gpu.cmake

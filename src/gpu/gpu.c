@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     gpu_slice slice;
     float *dense;           /* [dense_count] */
-    float *logits;          /* [rows] and later their gradients. Only the host's is used. */
+    float *logits;          /* [rows][heads] and later their gradients. Only the host's is used. */
     float *dense_gradients; /* [dense_count] */
 } slice_buffers;
 
@@ -99,7 +99,7 @@ static slice_buffers lay_out(const graph *of, const slice *rows, block_cursor *b
     out.slice.value_gradients = take(block, values * (1 + of->dim));
     out.dense_gradients = take(block, of->dense_count);
 
-    out.logits = take(block, rows->rows);
+    out.logits = take(block, rows->rows * graph_heads(of));
     out.slice.runs = take(block, cells / GPU_RUN_CELLS * (1 + of->dim));
     return out;
 }
@@ -126,7 +126,8 @@ static muster_status begin(accelerator *base, const graph *of, const slice *rows
     gpu *self = (gpu *)base;
     TRY(check_ops(self, of, error));
     const size_t cells = rows->rows * of->fields;
-    const size_t tensor_floats = pass_floats(of, rows->rows, cells);
+    const pass_sizes sizes = {.rows = rows->rows, .features = cells};
+    const size_t tensor_floats = pass_floats(of, &sizes);
     block_cursor measured = {0};
     lay_out(of, rows, &measured);
     block_cursor pinned = {0};
@@ -140,7 +141,7 @@ static muster_status begin(accelerator *base, const graph *of, const slice *rows
     self->on_host = lay_out(of, rows, &pinned);
     self->on_device = lay_out(of, rows, &device);
     self->module->set_slice(self->lane, &self->on_device.slice);
-    pass_begin(&self->pass, of, rows->rows, cells, take(&device, tensor_floats));
+    pass_begin(&self->pass, of, &sizes, take(&device, tensor_floats));
     self->pass.device_ops = self->module->ops;
     self->pass.call.lane = self->lane;
     self->pass.dense = self->on_device.dense;
@@ -183,7 +184,7 @@ static muster_status forward(accelerator *base, const float *dense, dropout_draw
     gpu *self = (gpu *)base;
     const graph *of = self->pass.graph;
     const slice_buffers *host = &self->on_host;
-    const size_t logit_bytes = self->slice->rows * sizeof *logits;
+    const size_t logit_bytes = self->slice->rows * graph_heads(of) * sizeof *logits;
     memcpy(host->dense, dense, of->dense_count * sizeof *dense);
     list_refs(self->slice, &host->slice);
     self->module->upload(self->lane, self->on_device.slice.values, host->slice.values,
@@ -206,7 +207,7 @@ static muster_status backward(accelerator *base, const float *dlogits, gradients
     gpu *self = (gpu *)base;
     const graph *of = self->pass.graph;
     const slice_buffers *host = &self->on_host;
-    const size_t logit_bytes = self->slice->rows * sizeof *dlogits;
+    const size_t logit_bytes = self->slice->rows * graph_heads(of) * sizeof *dlogits;
     memcpy(host->logits, dlogits, logit_bytes);
     self->module->upload(self->lane, self->pass.gradients[of->logit], host->logits, logit_bytes);
     self->module->upload(self->lane, self->on_device.slice.cells, host->slice.cells,

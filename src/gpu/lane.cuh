@@ -70,13 +70,14 @@ struct matrix {
     cublasOperation_t use;
 };
 
-/* Queues c[m][n] = a[m][k] x b[k][n], or adds that to c. cuBLAS stores by columns, so it is asked
- * for the transpose. */
+/* Queues c[m][n] = a[m][k] x b[k][n], or adds that to c. If c is a part of a wider matrix,
+ * `c_columns` is that one's width. cuBLAS stores by columns, so it is asked for the transpose. */
 inline void multiply(gpu_lane *lane, matrix a, matrix b, float *c, size_t m, size_t k, size_t n,
-                     bool adds = false)
+                     bool adds = false, size_t c_columns = 0)
 {
     const float one = 1;
     const float kept = adds ? 1 : 0;
     ATTEMPT(lane, cublasSgemm(lane->blas, b.use, a.use, int(n), int(m), int(k), &one, b.at,
-                              int(b.columns), a.at, int(a.columns), &kept, c, int(n)));
+                              int(b.columns), a.at, int(a.columns), &kept, c,
+                              int(c_columns > 0 ? c_columns : n)));
 }

@@ -1,4 +1,5 @@
-/* The CUDA pair of each op. graph/ops_bottom.c and graph/ops_top.c say what each computes.
+/* The CUDA pair of each op. The files graph/ops_*.c say what each computes. The ops on sequences
+ * have no pair.
  *
  * Each thread owns one output and adds in a fixed order, with no atomics and no shared memory, so a
  * result does not depend on how threads are scheduled. */
@@ -6,6 +7,7 @@
 
 #include "gpu/lane.cuh"
 #include "graph/dropout.h"
+#include "kernel/softmax_exp.h"
 
 namespace ops
 {
@@ -160,7 +162,8 @@ inline void concat_fields_forward(const op_call *call)
     launch<copy_input>(call, call->rows * call->y[0].width);
 }
 
-/* linear and field_linear. A row's cells lie side by side, so the two differ only in width. */
+/* linear, logit_linear and field_linear. A row's cells lie side by side, so these differ only in
+ * width. */
 
 template <bool is_per_field> size_t input_width(const op_call *call)
 {
@@ -356,6 +359,168 @@ inline void pairwise_dots_backward(const op_call *call)
     launch<dots_gradient>(call, call->rows * call->x[0].width);
 }
 
+/* dot */
+
+__device__ inline void dot_row(size_t row, const op_arguments &in)
+{
+    const size_t width = in.x[0].width;
+    float sum = 0;
+    for (size_t k = row * width; k < (row + 1) * width; k++) {
+        sum += in.x[0].value[k] * in.x[1].value[k];
+    }
+    in.y[0].value[row] = sum;
+}
+
+inline void dot_forward(const op_call *call)
+{
+    launch<dot_row>(call, call->rows);
+}
+
+/* Runs for each of [rows][width]. */
+__device__ inline void dot_gradients(size_t index, const op_arguments &in)
+{
+    const float dy = in.y[0].gradient[index / in.x[0].width];
+    give_gradient(in.x[0], index, dy * in.x[1].value[index]);
+    give_gradient(in.x[1], index, dy * in.x[0].value[index]);
+}
+
+inline void dot_backward(const op_call *call)
+{
+    launch<dot_gradients>(call, call->rows * call->x[0].width);
+}
+
+/* grouped_linear */
+
+inline void grouped_linear_forward(const op_call *call)
+{
+    const op_tensor &x = call->x[0];
+    const op_tensor &y = call->y[0];
+    const size_t width = x.width / call->groups;
+    const size_t units = y.width / call->groups;
+    for (size_t group = 0; group < call->groups; group++) {
+        multiply(call->lane, {x.value + group * width, x.width, CUBLAS_OP_N},
+                 {call->weights + group * width * units, units, CUBLAS_OP_N},
+                 y.value + group * units, call->rows, width, units, false, y.width);
+    }
+}
+
+inline void grouped_linear_backward(const op_call *call)
+{
+    const op_tensor &x = call->x[0];
+    const op_tensor &y = call->y[0];
+    const size_t width = x.width / call->groups;
+    const size_t units = y.width / call->groups;
+    for (size_t group = 0; group < call->groups; group++) {
+        const size_t block = group * width * units;
+        const matrix dy = {y.gradient + group * units, y.width, CUBLAS_OP_N};
+        multiply(call->lane, {x.value + group * width, x.width, CUBLAS_OP_T}, dy,
+                 call->dweights + block, width, call->rows, units);
+        multiply(call->lane, dy, {call->weights + block, units, CUBLAS_OP_T},
+                 x.gradient + group * width, call->rows, units, width, x.has_gradient, x.width);
+    }
+}
+
+/* softmax */
+
+/* Runs for each of [rows][groups]. */
+__device__ inline void softmax_group(size_t index, const op_arguments &in)
+{
+    const size_t width = in.x[0].width / in.groups;
+    const float *x = in.x[0].value + index * width;
+    float *y = in.y[0].value + index * width;
+    float most = x[0];
+    for (size_t k = 1; k < width; k++) {
+        most = x[k] > most ? x[k] : most;
+    }
+    float sum = 0;
+    for (size_t k = 0; k < width; k++) {
+        y[k] = softmax_exp(x[k] - most);
+        sum += y[k];
+    }
+    const float scale = 1 / sum;
+    for (size_t k = 0; k < width; k++) {
+        y[k] *= scale;
+    }
+}
+
+inline void softmax_forward(const op_call *call)
+{
+    launch<softmax_group>(call, call->rows * call->groups);
+}
+
+/* Runs for each of [rows][groups]. */
+__device__ inline void softmax_gradients(size_t index, const op_arguments &in)
+{
+    const op_tensor &y = in.y[0];
+    const size_t width = y.width / in.groups;
+    float mean = 0;
+    for (size_t k = index * width; k < (index + 1) * width; k++) {
+        mean += y.value[k] * y.gradient[k];
+    }
+    for (size_t k = index * width; k < (index + 1) * width; k++) {
+        give_gradient(in.x[0], k, y.value[k] * (y.gradient[k] - mean));
+    }
+}
+
+inline void softmax_backward(const op_call *call)
+{
+    launch<softmax_gradients>(call, call->rows * call->groups);
+}
+
+/* mix. Its groups are the experts. */
+
+/* Runs for each of [rows][heads][width]. */
+__device__ inline void mix_experts(size_t index, const op_arguments &in)
+{
+    const size_t width = in.x[1].width / in.groups;
+    const float *gates = in.x[0].value + index / width * in.groups;
+    const float *x = in.x[1].value + index / in.y[0].width * in.x[1].width + index % width;
+    float sum = 0;
+    for (size_t expert = 0; expert < in.groups; expert++) {
+        sum += gates[expert] * x[expert * width];
+    }
+    in.y[0].value[index] = sum;
+}
+
+inline void mix_forward(const op_call *call)
+{
+    launch<mix_experts>(call, call->rows * call->y[0].width);
+}
+
+/* Runs for each of [rows][heads][experts]. */
+__device__ inline void gate_gradient(size_t index, const op_arguments &in)
+{
+    const size_t width = in.x[1].width / in.groups;
+    const float *dy = in.y[0].gradient + index / in.groups * width;
+    const float *x =
+        in.x[1].value + index / in.x[0].width * in.x[1].width + index % in.groups * width;
+    float sum = 0;
+    for (size_t k = 0; k < width; k++) {
+        sum += dy[k] * x[k];
+    }
+    give_gradient(in.x[0], index, sum);
+}
+
+/* Runs for each of [rows][experts][width]. */
+__device__ inline void expert_gradient(size_t index, const op_arguments &in)
+{
+    const size_t width = in.x[1].width / in.groups;
+    const size_t row = index / in.x[1].width;
+    const float *gates = in.x[0].value + row * in.x[0].width + index / width % in.groups;
+    const float *dy = in.y[0].gradient + row * in.y[0].width + index % width;
+    float sum = 0;
+    for (size_t head = 0; head < in.x[0].width / in.groups; head++) {
+        sum += gates[head * in.groups] * dy[head * width];
+    }
+    give_gradient(in.x[1], index, sum);
+}
+
+inline void mix_backward(const op_call *call)
+{
+    launch<gate_gradient>(call, call->rows * call->x[0].width);
+    launch<expert_gradient>(call, call->rows * call->x[1].width);
+}
+
 /* C++ cannot name the indices of an array's initializers, so a constructor fills the table. */
 struct table {
     op_pair pairs[OP_COUNT]{};
@@ -375,6 +540,11 @@ struct table {
         pairs[OP_ADD] = {add_forward, add_backward};
         pairs[OP_MULTIPLY] = {multiply_forward, multiply_backward};
         pairs[OP_PAIRWISE_DOTS] = {pairwise_dots_forward, pairwise_dots_backward};
+        pairs[OP_LOGIT_LINEAR] = {linear_forward<false>, linear_backward<false>};
+        pairs[OP_DOT] = {dot_forward, dot_backward};
+        pairs[OP_GROUPED_LINEAR] = {grouped_linear_forward, grouped_linear_backward};
+        pairs[OP_SOFTMAX] = {softmax_forward, softmax_backward};
+        pairs[OP_MIX] = {mix_forward, mix_backward};
     }
 };
 

@@ -1,5 +1,6 @@
 #include "graph/builder.h"
 
+#include "features/row.h"
 #include "graph/op.h"
 
 #include <stdarg.h>
@@ -19,6 +20,39 @@ graph_builder graph_begin(graph *out, size_t fields, size_t dim)
     return (graph_builder){.graph = out};
 }
 
+/* The axis that the node's inputs must have. */
+static tensor_axis input_axis(const graph *self, const graph_node *node)
+{
+    const op_definition *op = OPS[node->op];
+    return op->takes_events && self->tensors[node->inputs[0]].axis == PER_EVENT ? PER_EVENT
+                                                                                : op->input_axis;
+}
+
+static const char *check_input(const graph *self, const graph_node *node, size_t index)
+{
+    if (node->inputs[index] >= self->tensor_count) {
+        return "its input is not the output of an earlier node";
+    }
+    const graph_tensor *x = &self->tensors[node->inputs[index]];
+    const tensor_axis wanted = input_axis(self, node);
+    if (wanted == PER_FEATURE && x->axis != wanted) {
+        return "its input must be an output of the lookup";
+    }
+    if (x->axis == PER_FEATURE && x->axis != wanted) {
+        return "its input is per feature; take it through sum_fields, field_linear or "
+               "concat_fields";
+    }
+    if (x->axis != wanted) {
+        return wanted == PER_ROW ? "its input is per event; take it through weighted_sum"
+                                 : "its input is per row; take it through repeat";
+    }
+    if (x->sequence != self->tensors[node->inputs[0]].sequence) {
+        return "its inputs have the events of different sequences";
+    }
+    return x->width == 0 ? "its input is empty: the model has no embeddings, or too few columns"
+                         : NULL;
+}
+
 static const char *check_inputs(const graph *self, const graph_node *node)
 {
     const op_definition *op = OPS[node->op];
@@ -26,26 +60,29 @@ static const char *check_inputs(const graph *self, const graph_node *node)
     if (self->node_count == GRAPH_MAX_NODES) {
         return "the graph has too many nodes";
     }
-    if ((op->input_count == 0) != (self->node_count == 0)) {
+    if ((op->output_axis == PER_FEATURE) != (self->node_count == 0)) {
         return "a graph has one lookup, which is its first node";
     }
-    for (size_t i = 0; i < op->input_count; i++) {
-        if (node->inputs[i] >= self->tensor_count) {
-            return "its input is not the output of an earlier node";
-        }
-        if (self->tensors[node->inputs[i]].axis != op->input_axis) {
-            return op->input_axis == PER_ROW ? "its input is per feature; take it through "
-                                               "sum_fields, field_linear or concat_fields"
-                                             : "its input must be an output of the lookup";
-        }
-        if (self->tensors[node->inputs[i]].width == 0) {
-            return "its input is empty: the model has no embeddings, or too few columns";
-        }
+    const char *problem = NULL;
+    for (size_t i = 0; i < op->input_count && problem == NULL; i++) {
+        problem = check_input(self, node, i);
     }
-    return op->has_units && (node->units == 0 ||
-                             node->units > MAX(GRAPH_MAX_WIDTH, self->fields * self->dim))
-               ? "it has no units, or too many"
-               : NULL;
+    return problem;
+}
+
+/* Checks the numbers that the model chose for the node. */
+static const char *check_choices(const graph *self, const graph_node *node)
+{
+    const op_definition *op = OPS[node->op];
+    if (op->has_units &&
+        (node->units == 0 || node->units > MAX(GRAPH_MAX_WIDTH, self->fields * self->dim))) {
+        return "it has no units, or too many";
+    }
+    if (op->has_groups && (node->groups == 0 || node->groups > GRAPH_MAX_WIDTH)) {
+        return "it has no groups, or too many";
+    }
+    return op->has_sequence && node->sequence >= MAX_SEQUENCES ? "no row has so many sequences"
+                                                               : NULL;
 }
 
 static const char *check_name(const graph *self, const graph_node *node)
@@ -58,8 +95,7 @@ static const char *check_name(const graph *self, const graph_node *node)
         return "its weights need a name of up to 31 letters, digits, dots and underscores";
     }
     for (const graph_node *other = self->nodes; other < self->nodes + self->node_count; other++) {
-        if (strcmp(other->name, node->name) == 0 &&
-            (OPS[other->op]->weights == WEIGHTS_MATRIX) == (weights == WEIGHTS_MATRIX)) {
+        if (strcmp(other->name, node->name) == 0 && OPS[other->op]->weights == weights) {
             return "an earlier node's weights have the same name";
         }
     }
@@ -69,6 +105,7 @@ static const char *check_name(const graph *self, const graph_node *node)
 static op_shape infer_shape(const graph *self, const graph_node *node)
 {
     const char *problem = check_inputs(self, node);
+    problem = problem != NULL ? problem : check_choices(self, node);
     problem = problem != NULL ? problem : check_name(self, node);
     if (problem != NULL) {
         return (op_shape){.problem = problem};
@@ -77,7 +114,7 @@ static op_shape infer_shape(const graph *self, const graph_node *node)
     for (size_t i = 0; i < OPS[node->op]->input_count; i++) {
         widths[i] = self->tensors[node->inputs[i]].width;
     }
-    return OPS[node->op]->infer_shape(self, widths, node->units);
+    return OPS[node->op]->infer_shape(self, widths, node);
 }
 
 tensor_id graph_add_node(graph_builder *g, const graph_node *added)
@@ -93,6 +130,12 @@ tensor_id graph_add_node(graph_builder *g, const graph_node *added)
         return 0;
     }
     graph_node node = *added;
+    if (op->has_sequence) {
+        self->sequences = MAX(self->sequences, node.sequence + 1);
+    } else {
+        node.sequence = op->input_count > 0 ? self->tensors[node.inputs[0]].sequence : 0;
+    }
+    const tensor_axis axis = op->takes_events ? input_axis(self, &node) : op->output_axis;
     for (size_t i = 0; i < self->node_count; i++) {
         node.ordinal += self->nodes[i].op == node.op;
     }
@@ -103,7 +146,8 @@ tensor_id graph_add_node(graph_builder *g, const graph_node *added)
     self->dense_count += shape.weight_rows * shape.weight_columns;
     for (size_t i = 0; i < op->output_count; i++) {
         const tensor_id id = node.outputs[i] = self->tensor_count++;
-        self->tensors[id] = (graph_tensor){.axis = op->output_axis,
+        self->tensors[id] = (graph_tensor){.axis = axis,
+                                           .sequence = axis == PER_EVENT ? node.sequence : 0,
                                            .width = shape.widths[i],
                                            .producer = self->node_count,
                                            .buffer = id};
@@ -200,6 +244,62 @@ tensor_id graph_pairwise_dots(graph_builder *g, tensor_id x)
     return graph_add_node(g, &(graph_node){.op = OP_PAIRWISE_DOTS, .inputs = {x}});
 }
 
+tensor_id graph_logit_linear(graph_builder *g, tensor_id x, size_t heads, const char *name, ...)
+{
+    RETURN_NAMED_NODE(.op = OP_LOGIT_LINEAR, .inputs = {x}, .units = heads);
+}
+
+tensor_id graph_dot(graph_builder *g, tensor_id x0, tensor_id x1)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_DOT, .inputs = {x0, x1}});
+}
+
+tensor_id graph_grouped_linear(graph_builder *g, tensor_id x, size_t groups, size_t units,
+                               const char *name, ...)
+{
+    RETURN_NAMED_NODE(.op = OP_GROUPED_LINEAR, .inputs = {x}, .units = units, .groups = groups);
+}
+
+tensor_id graph_softmax(graph_builder *g, tensor_id x, size_t groups)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_SOFTMAX, .inputs = {x}, .groups = groups});
+}
+
+tensor_id graph_mix(graph_builder *g, tensor_id gates, tensor_id x, size_t experts)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_MIX, .inputs = {gates, x}, .groups = experts});
+}
+
+tensor_id graph_event_lookup(graph_builder *g, size_t sequence)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_EVENT_LOOKUP, .sequence = sequence});
+}
+
+tensor_id graph_item_lookup(graph_builder *g, size_t sequence)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_ITEM_LOOKUP, .sequence = sequence});
+}
+
+tensor_id graph_repeat(graph_builder *g, tensor_id x, size_t sequence)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_REPEAT, .inputs = {x}, .sequence = sequence});
+}
+
+tensor_id graph_positions(graph_builder *g, size_t sequence, size_t units, const char *name, ...)
+{
+    RETURN_NAMED_NODE(.op = OP_POSITIONS, .units = units, .sequence = sequence);
+}
+
+tensor_id graph_event_softmax(graph_builder *g, tensor_id x)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_EVENT_SOFTMAX, .inputs = {x}});
+}
+
+tensor_id graph_weighted_sum(graph_builder *g, tensor_id weights, tensor_id x)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_WEIGHTED_SUM, .inputs = {weights, x}});
+}
+
 tensor_id graph_cut(graph_builder *g, tensor_id x)
 {
     graph *self = g->graph;
@@ -253,13 +353,15 @@ muster_status graph_finish(graph_builder *g, tensor_id logit, muster_error *erro
         return FAIL(error, MUSTER_INVALID, "%s", g->mistake.text);
     }
     if (logit >= self->tensor_count || self->tensors[logit].axis != PER_ROW ||
-        self->tensors[logit].width != 1) {
-        return FAIL(error, MUSTER_INVALID, "the output must be one logit for each row");
+        self->tensors[logit].width == 0 || self->tensors[logit].width > MAX_HEADS) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the output must be one logit for each row and each of up to %d heads",
+                    MAX_HEADS);
     }
     self->logit = logit;
     count_uses(self);
     for (const graph_tensor *at = self->tensors; at < self->tensors + self->tensor_count; at++) {
-        if (at->axis == PER_ROW && at->uses == 0) {
+        if (at->axis != PER_FEATURE && at->uses == 0) {
             return FAIL(error, MUSTER_INVALID, "node %zu (%s): nothing uses its output",
                         at->producer, OPS[self->nodes[at->producer].op]->name);
         }

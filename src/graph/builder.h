@@ -45,7 +45,17 @@ tensor_id graph_concat_fields(graph_builder *g, tensor_id x);
  * meet, and returns it. Two parties can train a model that marks all of those outputs. */
 tensor_id graph_cut(graph_builder *g, tensor_id x);
 
-/* The top half. */
+/* A sequence holds a row's earlier items, its events, and the row's own item. An item's embedding
+ * includes its columns from the side table. Two parties cannot train a model that looks them up. */
+
+/* [events][dim]: the embedding of each event in sequence number `sequence`. */
+tensor_id graph_event_lookup(graph_builder *g, size_t sequence);
+
+/* [rows][dim]: the embedding of each row's own item, of the kind that the sequence holds. */
+tensor_id graph_item_lookup(graph_builder *g, size_t sequence);
+
+/* The top half. linear, bias, bias_relu, half_squared_norm, add, multiply and dot also take
+ * [events][width] in place of [rows][width]. There is no dropout on events. */
 
 /* [rows][width] to [rows][units]: a linear layer with no bias. */
 PRINTF_LIKE(4)
@@ -57,7 +67,12 @@ PRINTF_LIKE(3) tensor_id graph_bias(graph_builder *g, tensor_id x, const char *n
 /* [rows][width] to [rows][width]: adds a bias, applies ReLU and, in training, --dropout. */
 PRINTF_LIKE(3) tensor_id graph_bias_relu(graph_builder *g, tensor_id x, const char *name, ...);
 
-/* [rows][1] to [rows][1]: adds the model's bias, which starts at the log-odds of the label. */
+/* [rows][1] to [rows][heads]: a linear layer that shares one term among the heads. At first it
+ * gives the term to the first head alone. */
+PRINTF_LIKE(4)
+tensor_id graph_logit_linear(graph_builder *g, tensor_id x, size_t heads, const char *name, ...);
+
+/* [rows][heads] to [rows][heads]: adds the model's bias. For a label, it starts at the log-odds. */
 PRINTF_LIKE(3) tensor_id graph_logit_bias(graph_builder *g, tensor_id x, const char *name, ...);
 
 /* [rows][width] to [rows][1]: half the sum of each row's squares. */
@@ -69,16 +84,49 @@ tensor_id graph_add(graph_builder *g, tensor_id x0, tensor_id x1);
 /* The product of two tensors of [rows][width], element by element. */
 tensor_id graph_multiply(graph_builder *g, tensor_id x0, tensor_id x1);
 
+/* Two tensors of [rows][width] to [rows][1]: each row's dot product. */
+tensor_id graph_dot(graph_builder *g, tensor_id x0, tensor_id x1);
+
 /* [rows][fields * width] to [rows][fields * (fields - 1) / 2]: the dot product of each pair of
  * fields, in the order (1, 0), (2, 0), (2, 1), (3, 0) and so on. */
 tensor_id graph_pairwise_dots(graph_builder *g, tensor_id x);
+
+/* [rows][groups * width] to [rows][units]: a separate linear layer for each group, which makes its
+ * own part of the units. Its weights are [groups * width][units / groups]. */
+PRINTF_LIKE(5)
+tensor_id graph_grouped_linear(graph_builder *g, tensor_id x, size_t groups, size_t units,
+                               const char *name, ...);
+
+/* [rows][groups * width] to the same shape: a softmax within each group. */
+tensor_id graph_softmax(graph_builder *g, tensor_id x, size_t groups);
+
+/* gates[rows][heads * experts] and x[rows][experts * width] to [rows][heads * width]: for each
+ * head, the sum of the experts' outputs, each multiplied by that head's gate for it. */
+tensor_id graph_mix(graph_builder *g, tensor_id gates, tensor_id x, size_t experts);
+
+/* [rows][width] to [events][width]: each event gets a copy of its row. */
+tensor_id graph_repeat(graph_builder *g, tensor_id x, size_t sequence);
+
+/* [events][units]: learned weights for each event's position p, where the latest has p = 1. They
+ * are [SEQUENCE_MAX_EVENTS][units] and start at -ln p, so their softmax is in proportion to 1 / p.
+ */
+PRINTF_LIKE(4)
+tensor_id graph_positions(graph_builder *g, size_t sequence, size_t units, const char *name, ...);
+
+/* [events][1] to [events][1]: a softmax over each row's events. */
+tensor_id graph_event_softmax(graph_builder *g, tensor_id x);
+
+/* weights[events][1] and x[events][width] to [rows][width]: the weighted sum of each row's events.
+ * It is zero for a row that has none. */
+tensor_id graph_weighted_sum(graph_builder *g, tensor_id weights, tensor_id x);
 
 /* The calls below are for the code that makes graphs, and not for a model's own function. */
 
 /* Empties `out`, and gives the builder that fills it. */
 graph_builder graph_begin(graph *out, size_t fields, size_t dim);
 
-/* Adds a node of which `op`, `inputs`, `units` and `name` are set. Gives its first output. */
+/* Adds a node of which `op`, `inputs`, `units`, `groups`, `sequence` and `name` are set, as far as
+ * the op has them. Gives its first output. */
 tensor_id graph_add_node(graph_builder *g, const graph_node *added);
 
 /* Checks the graph, and plans its buffers. A mistake is MUSTER_INVALID. */

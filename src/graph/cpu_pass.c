@@ -24,8 +24,48 @@ static size_t group_features(const graph *of, size_t rows, size_t strip)
 size_t cpu_pass_floats(const graph *of, size_t rows)
 {
     const size_t strip = strip_width(of);
-    const size_t features = group_features(of, rows, strip);
-    return PASS_ALIGNMENT + pass_floats(of, rows, features) + features * strip;
+    pass_sizes sizes = {.rows = rows, .features = group_features(of, rows, strip)};
+    for (size_t i = 0; i < of->sequences; i++) {
+        sizes.events[i] = rows * SEQUENCE_MAX_EVENTS;
+    }
+    const size_t event_numbers = 2 * of->sequences * rows * SEQUENCE_MAX_EVENTS;
+    return PASS_ALIGNMENT + pass_floats(of, &sizes) + sizes.features * strip + event_numbers;
+}
+
+/* Fills pass.events and sizes->events for the sequences that the graph reads. */
+static muster_status list_events(cpu_pass *self, const graph *of, const slice *rows,
+                                 pass_sizes *sizes, muster_error *error)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < of->sequences; i++) {
+        if (rows->sequences[i].starts.at == NULL) {
+            return FAIL(error, MUSTER_DAMAGED,
+                        "the model reads a sequence that its rows do not have");
+        }
+        sizes->events[i] = rows->sequences[i].events.count;
+        total += sizes->events[i];
+    }
+    TRY(ARRAY_RESERVE(&self->event_numbers, 2 * total + 1, error));
+    uint32_t *numbers = self->event_numbers.at;
+    for (size_t i = 0; i < of->sequences; i++) {
+        const slice_sequence *from = &rows->sequences[i];
+        uint32_t *event_rows = numbers;
+        uint32_t *positions = numbers + sizes->events[i];
+        numbers += 2 * sizes->events[i];
+        for (uint32_t row = 0; row < rows->rows; row++) {
+            const uint32_t end = from->starts.at[row + 1];
+            for (uint32_t event = from->starts.at[row]; event < end; event++) {
+                event_rows[event] = row;
+                positions[event] = end - 1 - event;
+            }
+        }
+        self->pass.events[i] = (event_list){.starts = from->starts.at,
+                                            .items = from->events.at,
+                                            .rows = event_rows,
+                                            .positions = positions,
+                                            .own_items = from->own_items.at};
+    }
+    return MUSTER_OK;
 }
 
 muster_status cpu_pass_begin(cpu_pass *self, const graph *of, const slice *rows, float *values,
@@ -33,10 +73,12 @@ muster_status cpu_pass_begin(cpu_pass *self, const graph *of, const slice *rows,
 {
     const size_t strip = strip_width(of);
     const size_t features = group_features(of, rows->rows, strip);
-    const size_t tensor_floats = pass_floats(of, rows->rows, features);
+    pass_sizes sizes = {.rows = rows->rows, .features = features};
+    TRY(list_events(self, of, rows, &sizes, error));
+    const size_t tensor_floats = pass_floats(of, &sizes);
     TRY(ARRAY_RESERVE(&self->memory, PASS_ALIGNMENT + tensor_floats + features * strip, error));
     float *aligned = self->memory.at + -(uintptr_t)self->memory.at / sizeof(float) % PASS_ALIGNMENT;
-    pass_begin(&self->pass, of, rows->rows, features, aligned);
+    pass_begin(&self->pass, of, &sizes, aligned);
     self->pass.call.kernel = kernel;
     self->pass.call.group = &self->group;
     self->slice = rows;
@@ -83,6 +125,7 @@ void cpu_pass_forward_bottom(cpu_pass *self)
         field = take_group(self, field);
         pass_forward(&self->pass, GRAPH_BOTTOM);
     }
+    pass_forward(&self->pass, GRAPH_ITEMS);
 }
 
 void cpu_pass_backward_bottom(cpu_pass *self)
@@ -99,10 +142,13 @@ void cpu_pass_backward_bottom(cpu_pass *self)
         }
         pass_backward(&self->pass, GRAPH_BOTTOM);
     }
+    pass_backward(&self->pass, GRAPH_ITEMS);
 }
 
 void cpu_pass_free(cpu_pass *self)
 {
     free(self->memory.at);
+    free(self->event_numbers.at);
     self->memory = (f32_array){0};
+    self->event_numbers = (u32_array){0};
 }

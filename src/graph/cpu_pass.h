@@ -10,13 +10,14 @@
 /* Starts as all zeros, and can be reused. */
 typedef struct {
     graph_pass pass;
-    const slice *slice;    /* Borrowed. */
-    size_t group_features; /* The most features that a group may have. */
-    field_group group;     /* The one that is being computed. */
-    f32_array memory;
+    const slice *slice;      /* Borrowed. */
+    size_t group_features;   /* The most features that a group may have. */
+    field_group group;       /* The one that is being computed. */
+    f32_array memory;        /* Of the tensors. */
+    u32_array event_numbers; /* The rows and positions in pass.events. */
 } cpu_pass;
 
-/* Floats that a pass over so many rows takes, apart from the slice's values. */
+/* The most floats that a pass over so many rows takes, apart from the slice's values. */
 size_t cpu_pass_floats(const graph *of, size_t rows);
 
 /* Makes room for a pass over `rows`. `values` is [slice_value_count()][1 + dim], and must be filled

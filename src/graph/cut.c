@@ -4,7 +4,7 @@ bool cut_is_complete(const graph *of)
 {
     size_t handed_over = 0;
     for (tensor_id id = 0; id < of->tensor_count; id++) {
-        handed_over += of->tensors[id].axis == PER_ROW && op_is_bottom(tensor_producer(of, id));
+        handed_over += of->tensors[id].axis != PER_FEATURE && op_is_bottom(tensor_producer(of, id));
     }
     return of->cut_count == handed_over;
 }

@@ -4,11 +4,14 @@
  * A graph holds no pointers and no weights, so it can be copied, and it never changes once built.
  *
  * A graph has two halves. The bottom looks up the rows' features and turns them into tensors
- * that have a row for each row. The top sees only those, and ends in one logit for each row.
+ * that have a row for each row, or for each event of a sequence. The top sees only those, and ends
+ * in one logit for each row and head.
  *
  * The GPU module includes this header too, so it must stay valid C++. */
 #ifndef MUSTER_GRAPH_GRAPH_H
 #define MUSTER_GRAPH_GRAPH_H
+
+#include "features/head.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,6 +40,17 @@ typedef enum {
     OP_ADD,
     OP_MULTIPLY,
     OP_PAIRWISE_DOTS,
+    OP_LOGIT_LINEAR,
+    OP_DOT,
+    OP_GROUPED_LINEAR,
+    OP_SOFTMAX,
+    OP_MIX,
+    OP_EVENT_LOOKUP,
+    OP_ITEM_LOOKUP,
+    OP_REPEAT,
+    OP_POSITIONS,
+    OP_EVENT_SOFTMAX,
+    OP_WEIGHTED_SUM,
     OP_COUNT,
 } op_kind;
 
@@ -47,28 +61,31 @@ typedef size_t tensor_id;
 typedef enum {
     PER_ROW,     /* [rows][width]: the rows of the slice. */
     PER_FEATURE, /* [features][width]: the distinct values in the slice's fields (graph/slice.h). */
+    PER_EVENT,   /* [events][width]: the earlier items in one sequence, row by row. */
 } tensor_axis;
 
 typedef struct {
     tensor_axis axis;
+    size_t sequence; /* For a tensor that is PER_EVENT, the sequence whose events it has. */
     size_t width;
     size_t producer;  /* The node that writes it. */
     size_t uses;      /* How many node inputs read it. The loss counts as one. */
     tensor_id buffer; /* Whose memory it lives in: its own, unless its op works in place. */
 } graph_tensor;
 
-/* The dense weights that a node owns, and what they start as. */
+/* The dense weights that a node owns. */
 typedef enum {
     WEIGHTS_NONE,
-    WEIGHTS_MATRIX,     /* [inputs][units], random as in Glorot and Bengio, 2010. */
-    WEIGHTS_BIAS,       /* [units], zero. */
-    WEIGHTS_LOGIT_BIAS, /* [1], the log-odds of a positive label in the training rows. */
+    WEIGHTS_MATRIX, /* [inputs][units] */
+    WEIGHTS_BIAS,   /* [units] */
 } weights_kind;
 
 typedef struct {
     op_kind op;
     tensor_id inputs[OP_MAX_INPUTS];
     size_t units;               /* The output's width, for an op that lets the model choose it. */
+    size_t groups;              /* Into how many equal parts the op divides a row, if it does. */
+    size_t sequence;            /* Which of the row's sequences the op works on, if any. */
     char name[GRAPH_NAME_SIZE]; /* The model file calls its weights NAME.weight or NAME.bias. */
 
     /* The builder works out the fields below. */
@@ -82,14 +99,15 @@ typedef struct {
 } graph_node;
 
 typedef struct {
-    size_t fields; /* Columns of features in a row. */
-    size_t dim;    /* Floats in an id's embedding. An id also has one linear weight. */
+    size_t fields;    /* Columns of features in a row. */
+    size_t dim;       /* Floats in an id's embedding. An id also has one linear weight. */
+    size_t sequences; /* The ops read sequences below this number, so a row must have so many. */
 
     graph_node nodes[GRAPH_MAX_NODES]; /* A node comes after those whose outputs it reads. */
     size_t node_count;
     graph_tensor tensors[GRAPH_MAX_TENSORS];
     size_t tensor_count;
-    tensor_id logit; /* The output: [rows][1]. */
+    tensor_id logit; /* The output: [rows][heads]. */
 
     tensor_id cuts[GRAPH_MAX_CUTS]; /* The tensors at which two parties meet (graph/cut.h). */
     size_t cut_count;

@@ -25,13 +25,21 @@ static json_t *ids_to_json(const tensor_id *ids, size_t count)
     return list;
 }
 
+/* NULL for a number that the op does not have, which json_pack() then leaves out. */
+static json_t *choice_to_json(bool is_had, size_t number)
+{
+    return is_had ? json_integer((json_int_t)number) : NULL;
+}
+
 static json_t *node_to_json(const graph_node *node)
 {
     const op_definition *op = OPS[node->op];
-    return json_pack("{ss so so so* ss*}", "op", op->name, "inputs",
+    return json_pack("{ss so so so* so* so* ss*}", "op", op->name, "inputs",
                      ids_to_json(node->inputs, op->input_count), "outputs",
                      ids_to_json(node->outputs, op->output_count), "units",
-                     op->has_units ? json_integer((json_int_t)node->units) : NULL, "name",
+                     choice_to_json(op->has_units, node->units), "groups",
+                     choice_to_json(op->has_groups, node->groups), "sequence",
+                     choice_to_json(op->has_sequence, node->sequence), "name",
                      op->weights != WEIGHTS_NONE ? node->name : NULL);
 }
 
@@ -53,7 +61,9 @@ static tensor_id id_at(const json_t *list, size_t index)
 static muster_status add_node(graph_builder *g, const json_t *from, muster_error *error)
 {
     const char *op_name = json_text_at(from, "op");
-    graph_node node = {.units = json_count_at(from, "units")};
+    graph_node node = {.units = json_count_at(from, "units"),
+                       .groups = json_count_at(from, "groups"),
+                       .sequence = json_count_at(from, "sequence")};
     while (node.op < OP_COUNT && strcmp(OPS[node.op]->name, op_name) != 0) {
         node.op++;
     }

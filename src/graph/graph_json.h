@@ -9,7 +9,8 @@
 json_t *graph_to_json(const graph *self);
 
 /* Builds the graph again, for rows of `fields` fields, with all of the builder's checks. An op that
- * this release does not have is MUSTER_INVALID, and any other fault is MUSTER_DAMAGED. */
+ * this release does not have is MUSTER_INVALID, and any other fault is MUSTER_DAMAGED. The caller
+ * checks out->sequences and graph_heads() against its rows. */
 MUST_USE muster_status graph_from_json(graph *out, const json_t *from, size_t fields,
                                        muster_error *error);
 

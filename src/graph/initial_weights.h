@@ -7,8 +7,8 @@
 
 typedef struct {
     uint64_t seed;
-    float logit_bias;   /* The log-odds of a positive label. */
-    size_t peer_fields; /* The other party's fields, which feed the same sums. */
+    float logit_biases[MAX_HEADS]; /* Each head's first bias. For a label, its log-odds. */
+    size_t peer_fields;            /* The other party's fields, which feed the same sums. */
 } weight_initializer;
 
 /* Writes the dense weights in `wanted`, from out[0] on. A weight does not depend on the range. */

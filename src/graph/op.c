@@ -16,6 +16,17 @@ const op_definition *const OPS[OP_COUNT] = {
     [OP_ADD] = &ADD,
     [OP_MULTIPLY] = &MULTIPLY,
     [OP_PAIRWISE_DOTS] = &PAIRWISE_DOTS,
+    [OP_LOGIT_LINEAR] = &LOGIT_LINEAR,
+    [OP_DOT] = &DOT,
+    [OP_GROUPED_LINEAR] = &GROUPED_LINEAR,
+    [OP_SOFTMAX] = &SOFTMAX,
+    [OP_MIX] = &MIX,
+    [OP_EVENT_LOOKUP] = &EVENT_LOOKUP,
+    [OP_ITEM_LOOKUP] = &ITEM_LOOKUP,
+    [OP_REPEAT] = &REPEAT,
+    [OP_POSITIONS] = &POSITIONS,
+    [OP_EVENT_SOFTMAX] = &EVENT_SOFTMAX,
+    [OP_WEIGHTED_SUM] = &WEIGHTED_SUM,
 };
 
 float *op_gradient_to_add_to(const op_tensor *x, size_t count)

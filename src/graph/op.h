@@ -14,6 +14,14 @@ typedef struct {
     const char *problem;  /* Why the op cannot take these inputs, or NULL. */
 } op_shape;
 
+/* The values that an op's weights start with. */
+typedef enum {
+    START_USUAL,      /* A matrix is random, as in Glorot and Bengio, 2010, and a bias is zero. */
+    START_LOGIT_BIAS, /* For each head, the logit that fits the training rows best. */
+    START_FIRST_UNIT, /* 1 for the first weight, and 0 for the others. */
+    START_RECENCY,    /* -ln p throughout row number p, counting from 1. */
+} weights_start;
+
 typedef struct {
     const char *name; /* In stored graphs and in messages. */
     size_t input_count;
@@ -21,7 +29,12 @@ typedef struct {
     tensor_axis input_axis;
     tensor_axis output_axis;
     weights_kind weights;
-    bool has_units; /* The model chooses the output's width. */
+    weights_start start;
+    bool has_units;    /* The model chooses the output's width. */
+    bool has_groups;   /* The model chooses into how many parts the op divides a row. */
+    bool has_sequence; /* The model chooses the sequence. Other ops take that of their inputs. */
+    bool takes_events; /* Its inputs may all be PER_EVENT, and its output then is too. */
+    bool reads_items;  /* It looks up the embeddings of a sequence's items. */
 
     bool sums_fields;    /* Its output is a sum over the fields, so two parties can add theirs. */
     bool works_in_place; /* y[0] may share memory with x[0], and so may their gradients. */
@@ -29,7 +42,7 @@ typedef struct {
     bool backward_reads_output; /* `backward` needs the values of y. */
 
     /* `x` holds the widths of the node's inputs. */
-    op_shape (*infer_shape)(const graph *within, const size_t *x, size_t units);
+    op_shape (*infer_shape)(const graph *within, const size_t *x, const graph_node *node);
     op_pair cpu;
 } op_definition;
 
@@ -37,7 +50,12 @@ typedef struct {
 extern const op_definition LOOKUP, FM_LOOKUP, SUM_FIELDS, FIELD_LINEAR, CONCAT_FIELDS;
 /* In ops_top.c. */
 extern const op_definition LINEAR, BIAS, BIAS_RELU, LOGIT_BIAS, HALF_SQUARED_NORM, ADD, MULTIPLY,
-    PAIRWISE_DOTS;
+    PAIRWISE_DOTS, LOGIT_LINEAR, DOT;
+/* In ops_mixture.c. */
+extern const op_definition GROUPED_LINEAR, SOFTMAX, MIX;
+/* In ops_sequence.c. */
+extern const op_definition EVENT_LOOKUP, ITEM_LOOKUP, REPEAT, POSITIONS, EVENT_SOFTMAX,
+    WEIGHTED_SUM;
 
 /* By op_kind. */
 extern const op_definition *const OPS[OP_COUNT];
@@ -45,7 +63,7 @@ extern const op_definition *const OPS[OP_COUNT];
 /* Whether an op belongs to the bottom half of a graph. */
 static inline bool op_is_bottom(const op_definition *op)
 {
-    return op->input_axis == PER_FEATURE || op->output_axis == PER_FEATURE;
+    return op->input_axis == PER_FEATURE || op->output_axis == PER_FEATURE || op->reads_items;
 }
 
 /* The op that writes a tensor. */

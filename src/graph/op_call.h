@@ -7,8 +7,9 @@
 #include "graph/graph.h"
 
 typedef struct {
-    float *value;      /* [rows or features][width] */
+    float *value;      /* [rows, events or features][width] */
     float *gradient;   /* Of the loss, in the same shape. */
+    size_t count;      /* Its rows, unless it is PER_FEATURE. */
     size_t width;      /* Floats in each of its rows. */
     bool has_gradient; /* Whether `gradient` has been written. If so, `backward` adds to it. */
 } op_tensor;
@@ -26,6 +27,9 @@ typedef struct {
     const float *weights;        /* The node's own. */
     float *dweights;             /* Their gradients, which `backward` overwrites. */
     size_t ordinal;              /* How many earlier nodes have the same op. */
+    size_t groups; /* The node's own, for an op that divides a row into equal parts. */
+    const struct event_list *events; /* On a CPU, those of the node's sequence. */
+    bool is_per_event;               /* Whether y[0] has a row for each event. */
 
     /* The fields below are the same for every node. */
     size_t rows;

@@ -7,7 +7,7 @@
 
 /* lookup: y0[features][1] = linear weights, y1[features][dim] = embeddings. */
 
-static op_shape lookup_shape(const graph *within, const size_t *x, size_t units)
+static op_shape lookup_shape(const graph *within, const size_t *x, const graph_node *node)
 {
     return (op_shape){.widths = {1, within->dim}};
 }
@@ -61,7 +61,7 @@ const op_definition FM_LOOKUP = {
 
 /* sum_fields: y[rows][width] = the sum over a row's cells of x[features][width]. */
 
-static op_shape sum_fields_shape(const graph *within, const size_t *x, size_t units)
+static op_shape sum_fields_shape(const graph *within, const size_t *x, const graph_node *node)
 {
     return (op_shape){.widths = {x[0]}};
 }
@@ -95,10 +95,11 @@ const op_definition SUM_FIELDS = {
  * That is a linear layer over the row's x laid side by side. Because it is linear, each distinct
  * feature is multiplied once, however many cells hold it. */
 
-static op_shape field_linear_shape(const graph *within, const size_t *x, size_t units)
+static op_shape field_linear_shape(const graph *within, const size_t *x, const graph_node *node)
 {
-    return (op_shape){
-        .widths = {units}, .weight_rows = within->fields * x[0], .weight_columns = units};
+    return (op_shape){.widths = {node->units},
+                      .weight_rows = within->fields * x[0],
+                      .weight_columns = node->units};
 }
 
 /* One field's part of a group. */
@@ -174,7 +175,7 @@ const op_definition FIELD_LINEAR = {
 
 /* concat_fields: y[rows][fields * width] = x[features][width] of a row's cells, side by side. */
 
-static op_shape concat_fields_shape(const graph *within, const size_t *x, size_t units)
+static op_shape concat_fields_shape(const graph *within, const size_t *x, const graph_node *node)
 {
     return (op_shape){.widths = {within->fields * x[0]}};
 }

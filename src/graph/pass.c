@@ -2,31 +2,41 @@
 
 #include "base/array.h"
 
+/* The rows of a tensor. */
+static size_t row_count(const graph_tensor *tensor, const pass_sizes *sizes)
+{
+    if (tensor->axis == PER_EVENT) {
+        return sizes->events[tensor->sequence];
+    }
+    return tensor->axis == PER_ROW ? sizes->rows : sizes->features;
+}
+
 /* Of a tensor's value, and as many of its gradient. A tensor that is made in place takes none. */
-static size_t tensor_floats(const graph *of, tensor_id id, size_t rows, size_t features)
+static size_t tensor_floats(const graph *of, tensor_id id, const pass_sizes *sizes)
 {
     const graph_tensor *tensor = &of->tensors[id];
-    const size_t floats = (tensor->axis == PER_ROW ? rows : features) * tensor->width;
+    const size_t floats = row_count(tensor, sizes) * tensor->width;
     return tensor->buffer == id ? round_up(floats, PASS_ALIGNMENT) : 0;
 }
 
-size_t pass_floats(const graph *of, size_t rows, size_t features)
+size_t pass_floats(const graph *of, const pass_sizes *sizes)
 {
     size_t floats = round_up(of->scratch_count, PASS_ALIGNMENT);
     for (tensor_id id = 0; id < of->tensor_count; id++) {
-        floats += 2 * tensor_floats(of, id, rows, features);
+        floats += 2 * tensor_floats(of, id, sizes);
     }
     return floats;
 }
 
-void pass_begin(graph_pass *self, const graph *of, size_t rows, size_t features, float *memory)
+void pass_begin(graph_pass *self, const graph *of, const pass_sizes *sizes, float *memory)
 {
     self->graph = of;
-    self->call.rows = rows;
+    self->sizes = *sizes;
+    self->call.rows = sizes->rows;
     self->call.fields = of->fields;
     for (tensor_id id = 0; id < of->tensor_count; id++) {
         const tensor_id buffer = of->tensors[id].buffer;
-        const size_t floats = tensor_floats(of, id, rows, features);
+        const size_t floats = tensor_floats(of, id, sizes);
         self->values[id] = buffer == id ? memory : self->values[buffer];
         self->gradients[id] = buffer == id ? memory + floats : self->gradients[buffer];
         memory += 2 * floats;
@@ -38,6 +48,7 @@ static op_tensor view(const graph_pass *self, tensor_id id, bool has_gradient)
 {
     return (op_tensor){.value = self->values[id],
                        .gradient = self->gradients[id],
+                       .count = row_count(&self->graph->tensors[id], &self->sizes),
                        .width = self->graph->tensors[id].width,
                        .has_gradient = has_gradient};
 }
@@ -55,11 +66,17 @@ static const op_pair *prepare_call(graph_pass *self, const graph_node *node)
     }
     call->weights = self->dense + node->weight_offset;
     call->ordinal = node->ordinal;
+    call->groups = node->groups;
+    call->events = &self->events[node->sequence];
+    call->is_per_event = self->graph->tensors[node->outputs[0]].axis == PER_EVENT;
     return self->device_ops != NULL ? &self->device_ops[node->op] : &op->cpu;
 }
 
-static graph_half half_of(const graph_node *node)
+static graph_part part_of(const graph_node *node)
 {
+    if (OPS[node->op]->reads_items) {
+        return GRAPH_ITEMS;
+    }
     return op_is_bottom(OPS[node->op]) ? GRAPH_BOTTOM : GRAPH_TOP;
 }
 
@@ -68,20 +85,20 @@ void pass_forward_node(graph_pass *self, size_t index)
     prepare_call(self, &self->graph->nodes[index])->forward(&self->call);
 }
 
-void pass_forward(graph_pass *self, graph_half half)
+void pass_forward(graph_pass *self, graph_part part)
 {
     for (size_t index = 0; index < self->graph->node_count; index++) {
-        if (half_of(&self->graph->nodes[index]) == half) {
+        if (part_of(&self->graph->nodes[index]) == part) {
             pass_forward_node(self, index);
         }
     }
 }
 
-void pass_backward(graph_pass *self, graph_half half)
+void pass_backward(graph_pass *self, graph_part part)
 {
     for (size_t index = self->graph->node_count; index-- > 0;) {
         const graph_node *node = &self->graph->nodes[index];
-        if (half_of(node) == half) {
+        if (part_of(node) == part) {
             self->call.dweights = self->dense_gradients + node->weight_offset;
             prepare_call(self, node)->backward(&self->call);
         }

@@ -72,6 +72,31 @@ typedef struct {
     const float *weights;    /* Of each member. */
 } kernel_pools;
 
+/* Consecutive runs of a tensor's floats or rows, such as each row's events. A run may be empty. */
+typedef struct {
+    size_t count;           /* Of the runs. */
+    const uint32_t *starts; /* [count + 1] where each run begins, or NULL if all have one length. */
+    size_t length;          /* Of every run, if `starts` is NULL. */
+} kernel_runs;
+
+/* Weighted sums of rows of `width` floats. Each run of the rows makes `sums` of them. The weights
+ * come run by run, then sum by sum, and then row by row. */
+typedef struct {
+    kernel_runs runs;
+    size_t sums;          /* That each run makes. */
+    size_t width;         /* Of a row, and of a sum. */
+    const float *weights; /* One for each row in each sum. */
+    const float *rows;    /* All the runs' rows. */
+} kernel_sums;
+
+/* Some rows of a matrix, chosen by their numbers. A number may repeat. */
+typedef struct {
+    const uint32_t *numbers; /* [count] */
+    size_t count;            /* Of the chosen rows. */
+    size_t width;            /* The floats that are used of each row. */
+    size_t step;             /* Floats from one row of the matrix to the next. */
+} kernel_choice;
+
 typedef struct {
     float rate;
     float l1; /* FTRL only, and only on a row's first weight. */
@@ -110,6 +135,9 @@ typedef struct cpu_kernel {
     /* Fills n columns of a c whose rows lie `step` apart. k may not be 0. */
     void (*multiply_part)(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
                           size_t k, size_t n);
+    /* As multiply_part, but goes on with the sums that c holds. */
+    void (*multiply_part_onto)(kernel_matrix a, kernel_matrix b, float *c, size_t step, size_t m,
+                               size_t k, size_t n);
     /* The sums of `multiply`, if b is finite, and sooner if over half of a is zero. In bf16,
      * only pairs of zeros count. */
     void (*multiply_sparse)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k,
@@ -147,6 +175,25 @@ typedef struct cpu_kernel {
     void (*multiply_elements)(float *to, const float *a, const float *b, size_t count, bool adds);
     /* Sets `sum` to that of the rows, in order. */
     void (*sum_rows)(float *sum, const float *from, size_t rows, size_t width);
+
+    /* dots[i] = the dot product of a[i] and b[i], for rows of `width` floats. */
+    void (*dot_rows)(float *dots, const float *a, const float *b, size_t rows, size_t width);
+    /* to[i] += scales[i] * from[i], for rows of `width` floats. */
+    void (*add_scaled_rows)(float *to, const float *scales, const float *from, size_t rows,
+                            size_t width);
+    /* Copies the chosen rows of `matrix` to rows[count][width]. */
+    void (*take_chosen)(kernel_choice chosen, const float *matrix, float *rows);
+    /* The reverse of take_chosen: adds each of the rows to its row of `matrix`, in order. */
+    void (*add_to_chosen)(kernel_choice chosen, const float *rows, float *matrix);
+    /* y = the softmax of each run of x. */
+    void (*softmax_forward)(kernel_runs runs, const float *x, float *y);
+    /* Adds the gradients of softmax_forward's x to dx. */
+    void (*softmax_backward)(kernel_runs runs, const float *y, const float *dy, float *dx);
+    /* Computes y[runs][sums][width], adding each run's rows in order. */
+    void (*weighted_sums_forward)(const kernel_sums *of, float *y);
+    /* Adds the gradients of the weights and of the rows to dweights and drows. */
+    void (*weighted_sums_backward)(const kernel_sums *of, const float *dy, float *dweights,
+                                   float *drows);
 
     /* to[i] = *from[i], for rows of `width` floats. */
     void (*copy_rows)(float *to, const float *const *from, size_t count, size_t width);

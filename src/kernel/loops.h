@@ -30,7 +30,8 @@
 #include "kernel/loops_units.h"
 #include "kernel/loops_words.h"
 
-/* It uses the macros of the files above. */
+/* These use the macros of the files above. */
+#include "kernel/loops_attention.h"
 #include "kernel/loops_features.h"
 
 const cpu_kernel KERNEL = {
@@ -41,6 +42,7 @@ const cpu_kernel KERNEL = {
     .multiply = multiply,
     .multiply_onto = multiply_onto,
     .multiply_part = multiply_part,
+    .multiply_part_onto = multiply_part_onto,
     .multiply_sparse = multiply_sparse,
     .lookup_forward = lookup_forward,
     .lookup_backward = lookup_backward,
@@ -54,6 +56,14 @@ const cpu_kernel KERNEL = {
     .relu_forward = relu_forward,
     .relu_backward = relu_backward,
     .sum_rows = sum_rows,
+    .dot_rows = dot_rows,
+    .add_scaled_rows = add_scaled_rows,
+    .take_chosen = take_chosen,
+    .add_to_chosen = add_to_chosen,
+    .softmax_forward = softmax_forward,
+    .softmax_backward = softmax_backward,
+    .weighted_sums_forward = weighted_sums_forward,
+    .weighted_sums_backward = weighted_sums_backward,
     .copy_rows = copy_rows,
     .add_rows = add_rows,
     .pool = pool,

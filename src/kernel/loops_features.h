@@ -1,30 +1,13 @@
 /* Loops between a slice's values, features and rows. Part of loops.h. */
 
-/* Four running sums, whatever the width of a vector. */
-INLINE float square_of(const float *embedding, size_t dim)
-{
-    four_floats sums = {0};
-    size_t k = 0;
-    for (; k + 4 <= dim; k += 4) {
-        four_floats part;
-        memcpy(&part, embedding + k, sizeof part);
-        sums += part * part;
-    }
-    sums += __builtin_shufflevector(sums, sums, 2, 3, 2, 3);
-    float sum = sums[0] + sums[1];
-    for (; k < dim; k++) {
-        sum += embedding[k] * embedding[k];
-    }
-    return sum;
-}
-
 INLINE void copy_features(kernel_features in, float *weights, float *embeddings, size_t dim,
                           bool is_fm)
 {
     for (size_t i = 0; i < in.count; i++) {
         const float *value = in.values + in.places[i] * (dim + 1);
         copy_floats(embeddings + i * dim, value + 1, dim);
-        weights[i] = is_fm && dim > 0 ? value[0] - 0.5f * square_of(value + 1, dim) : value[0];
+        weights[i] =
+            is_fm && dim > 0 ? value[0] - 0.5f * dot_of(value + 1, value + 1, dim) : value[0];
     }
 }
 

@@ -343,8 +343,8 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
                   .dense_count = network->dense_count,
                   .dense_rate = (float)chosen->dense_rate},
         .initializer = {.seed = rules.seed,
-                        .logit_bias = (float)log(data->positive_weight /
-                                                 (data->weight - data->positive_weight)),
+                        .logit_biases = {(float)log(data->positive_weight /
+                                                    (data->weight - data->positive_weight))},
                         .peer_fields = data->peer_fields},
         .batch_rows = (size_t)chosen->batch,
         .slice_rows = (size_t)chosen->slice,

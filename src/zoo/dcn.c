@@ -24,11 +24,13 @@ static tensor_id build(graph_builder *g, const model_sizes *sizes)
         product = graph_bias(g, product, "cross.%zu", layer);
         x = graph_add(g, graph_multiply(g, x0, product), x);
     }
-    const tensor_id crossed = graph_linear(g, x, 1, "cross.output");
+    const tensor_id crossed = graph_linear(g, x, sizes->heads, "cross.output");
     const tensor_id first =
         graph_field_linear(g, features.embeddings, sizes->hidden[0], "hidden.0");
     const tensor_id deep = graph_add(g, zoo_mlp(g, first, sizes), crossed);
-    return graph_logit_bias(g, graph_add(g, deep, graph_sum_fields(g, features.weights)), "output");
+    const tensor_id linear = zoo_for_heads(g, graph_sum_fields(g, features.weights), sizes);
+    return graph_logit_bias(g, graph_add(g, deep, linear), "output");
 }
 
-const zoo_model MODEL_DCN = {.has_embeddings = true, .has_layers = true, .build = build};
+const zoo_model MODEL_DCN = {
+    .has_embeddings = true, .has_layers = true, .takes_heads = true, .build = build};

@@ -13,7 +13,8 @@ static tensor_id build(graph_builder *g, const model_sizes *sizes)
 
     const tensor_id deep = zoo_mlp(g, graph_cut(g, first), sizes);
     const tensor_id fm = graph_add(g, linear, graph_half_squared_norm(g, summed));
-    return graph_add(g, deep, graph_logit_bias(g, fm, "output"));
+    return graph_add(g, deep, graph_logit_bias(g, zoo_for_heads(g, fm, sizes), "output"));
 }
 
-const zoo_model MODEL_DEEPFM = {.has_embeddings = true, .has_layers = true, .build = build};
+const zoo_model MODEL_DEEPFM = {
+    .has_embeddings = true, .has_layers = true, .takes_heads = true, .build = build};

@@ -16,7 +16,9 @@ static tensor_id build(graph_builder *g, const model_sizes *sizes)
         first = graph_add(g, first, graph_linear(g, dots, sizes->hidden[0], "hidden.0.dots"));
     }
     const tensor_id deep = zoo_mlp(g, first, sizes);
-    return graph_logit_bias(g, graph_add(g, deep, graph_sum_fields(g, features.weights)), "output");
+    const tensor_id linear = zoo_for_heads(g, graph_sum_fields(g, features.weights), sizes);
+    return graph_logit_bias(g, graph_add(g, deep, linear), "output");
 }
 
-const zoo_model MODEL_DLRM = {.has_embeddings = true, .has_layers = true, .build = build};
+const zoo_model MODEL_DLRM = {
+    .has_embeddings = true, .has_layers = true, .takes_heads = true, .build = build};

@@ -9,7 +9,9 @@
 
 /* The sizes that the data and the user's flags give a model. */
 typedef struct {
-    size_t fields;                 /* Columns of features. */
+    size_t fields;                 /* Columns of features, as row_fields() counts them. */
+    size_t sequences;              /* How many sequences a row has. */
+    size_t heads;                  /* Labels and targets. zoo_build() takes 0 as 1. */
     size_t dim;                    /* --dim, or 0 for a model with no embeddings. */
     size_t layer_count;            /* At least 1 for a model with layers, and otherwise 0. */
     size_t hidden[ZOO_MAX_LAYERS]; /* --hidden: the units of each layer. */
@@ -18,7 +20,9 @@ typedef struct {
 typedef struct {
     bool has_embeddings; /* It takes --dim and --init-scale, and learns at embeddings' rates. */
     bool has_layers;     /* It takes --hidden and --dropout. */
-    /* Adds the model's nodes, and gives its logit: [rows][1]. */
+    bool takes_heads;    /* It can predict several labels or targets at once. */
+    bool needs_sequence; /* It cannot be built for rows that have no sequence. */
+    /* Adds the model's nodes, and gives its logits: [rows][heads]. */
     tensor_id (*build)(graph_builder *g, const model_sizes *sizes);
 } zoo_model;
 
@@ -29,16 +33,21 @@ typedef struct {
 /* The model of that name, or NULL. */
 const zoo_model *zoo_find(const char *name);
 
-/* Builds the graph of the model `name`, which must exist. */
+/* Builds the graph of the model `name`, which must exist. Sizes that the model does not take are
+ * MUSTER_INVALID, with a message for the user. */
 MUST_USE muster_status zoo_build(const char *name, const model_sizes *sizes, graph *out,
                                  muster_error *error);
 
 /* For a model's own function: the rest of a perceptron with the layers of --hidden, from
- * [rows][hidden[0]] to [rows][1]. The caller makes `first`, the product of the first layer, with
- * graph_field_linear() or graph_linear(), and by convention names it "hidden.0".
+ * [rows][hidden[0]] to [rows][heads]. The caller makes `first`, the product of the first layer,
+ * with graph_field_linear() or graph_linear(), and by convention names it "hidden.0".
  *
  * This adds the weights hidden.0.bias, hidden.1.weight, hidden.1.bias and so on, and output.weight.
  * That leaves output.bias to graph_logit_bias(). */
 tensor_id zoo_mlp(graph_builder *g, tensor_id first, const model_sizes *sizes);
+
+/* For a model's own function: turns a term of the logit from [rows][1] into [rows][heads]. With
+ * several heads, each learns a factor for the term, in the weights shared.weight. */
+tensor_id zoo_for_heads(graph_builder *g, tensor_id term, const model_sizes *sizes);
 
 #endif

@@ -22,6 +22,7 @@ from harness import (
 )
 from safetensors.numpy import load_file
 
+ON_GPU = [name for name in ZOO if name != "din"]
 SMALL = ["--dim", 5, "--hidden", "12,7", "--batch", 600, "--slice", 256, "--max-steps", 8]
 
 # It loads the library by a relative path, and then leaves the directory.
@@ -79,8 +80,8 @@ def data(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "flags",
-    [*(["--model", name] for name in ZOO), ["--hidden", 9, "--dropout", 0.3, "--slice", 599]],
-    ids=[*ZOO, "dropout, and a slice of one row"],
+    [*(["--model", name] for name in ON_GPU), ["--hidden", 9, "--dropout", 0.3, "--slice", 599]],
+    ids=[*ON_GPU, "dropout, and a slice of one row"],
 )
 def test_a_gpu_trains_the_cpus_weights_within_rounding(gpu, data, tmp_path, flags):
     flags = [*SMALL, "--multi", "tags", "--weight", "weight", "--init-scale", 0.1, *flags]

@@ -32,7 +32,7 @@ FORMAT_1 = {"lr", "fm", "deepfm"}
 UNCUT = {"dcn", "dlrm"}  # The models that two parties cannot train.
 
 
-@pytest.fixture(params=dict.fromkeys([*ZOO, EXAMPLE]))
+@pytest.fixture(params=dict.fromkeys(name for name in [*ZOO, EXAMPLE] if name != "din"))
 def model(request, monkeypatch):
     if request.param not in ZOO:
         monkeypatch.setattr("harness.MUSTER", MUSTER.with_name("muster_with_example"))

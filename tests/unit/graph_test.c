@@ -6,9 +6,9 @@
 #include "graph/graph_json.h"
 
 #define DIM 3
-#define FIELDS 4
+#define FIELDS 7
 
-static const row_layout LAYOUT = {.singles = 3, .multis = 1};
+static const row_layout LAYOUT = {.singles = 2, .multis = 1, .sequences = 2};
 
 static tensor_id sum_of_weights(graph_builder *g)
 {
@@ -82,6 +82,65 @@ static tensor_id pairwise_dots(graph_builder *g)
     return graph_add(g, dots, graph_linear(g, x, 1, "b"));
 }
 
+static tensor_id several_heads(graph_builder *g)
+{
+    return graph_logit_bias(g, graph_logit_linear(g, sum_of_weights(g), 3, "a"), "a");
+}
+
+static tensor_id dot(graph_builder *g)
+{
+    const tensor_id x = sum_of_embeddings(g);
+    return graph_add(g, graph_dot(g, x, graph_linear(g, x, DIM, "a")), graph_dot(g, x, x));
+}
+
+static tensor_id grouped_linear(graph_builder *g)
+{
+    const tensor_id x = graph_linear(g, sum_of_embeddings(g), 6, "a");
+    const tensor_id wide = graph_grouped_linear(g, x, 2, 10, "b");
+    return graph_add(g, graph_grouped_linear(g, wide, 2, 2, "c"),
+                     graph_grouped_linear(g, x, 2, 2, "d"));
+}
+
+static tensor_id softmax(graph_builder *g)
+{
+    const tensor_id x = graph_linear(g, sum_of_embeddings(g), 6, "a");
+    return graph_multiply(g, graph_softmax(g, x, 2), x);
+}
+
+static tensor_id mix(graph_builder *g)
+{
+    const tensor_id x = graph_linear(g, sum_of_embeddings(g), 6, "a");
+    const tensor_id mixed = graph_mix(g, x, graph_linear(g, x, 15, "b"), 3);
+    return graph_add(g, graph_linear(g, mixed, 4, "c"), graph_mix(g, x, x, 3));
+}
+
+/* The fields hold the same items, so the items' gradients come from both kinds of lookup. */
+static tensor_id item_lookup(graph_builder *g)
+{
+    const tensor_id x = sum_of_embeddings(g);
+    return graph_add(g, graph_multiply(g, x, graph_item_lookup(g, 1)), graph_item_lookup(g, 0));
+}
+
+static tensor_id positions(graph_builder *g)
+{
+    graph_lookup(g);
+    const tensor_id x = graph_add(g, graph_event_lookup(g, 1), graph_positions(g, 1, DIM, "a"));
+    return graph_weighted_sum(g, graph_positions(g, 1, 1, "b"), x);
+}
+
+/* It has every op that works on rows and on events alike. */
+static tensor_id attention(graph_builder *g)
+{
+    const tensor_id query = sum_of_embeddings(g);
+    const tensor_id events = graph_event_lookup(g, 1);
+    const tensor_id repeated = graph_repeat(g, query, 1);
+    tensor_id x = graph_bias_relu(g, graph_multiply(g, events, repeated), "a");
+    x = graph_bias(g, graph_linear(g, x, DIM, "a"), "b");
+    x = graph_add(g, graph_dot(g, x, events), graph_half_squared_norm(g, events));
+    const tensor_id weights = graph_add(g, graph_event_softmax(g, x), x);
+    return graph_add(g, graph_weighted_sum(g, weights, events), query);
+}
+
 /* Each op here reads a tensor that a later node reads too. */
 static tensor_id shared_inputs(graph_builder *g)
 {
@@ -116,6 +175,14 @@ static const struct {
     {"bias", bias},
     {"multiply", multiply},
     {"pairwise_dots", pairwise_dots},
+    {"several heads", several_heads},
+    {"dot", dot},
+    {"grouped_linear", grouped_linear},
+    {"softmax", softmax},
+    {"mix", mix},
+    {"item_lookup", item_lookup},
+    {"positions", positions},
+    {"attention", attention},
     {"shared inputs", shared_inputs},
 };
 
@@ -256,6 +323,41 @@ static tensor_id too_many_nodes(graph_builder *g)
     return x;
 }
 
+static tensor_id too_many_heads(graph_builder *g)
+{
+    return graph_linear(g, sum_of_embeddings(g), MAX_HEADS + 1, "a");
+}
+
+static tensor_id rows_and_events(graph_builder *g)
+{
+    const tensor_id x = sum_of_embeddings(g);
+    return graph_add(g, x, graph_event_lookup(g, 0));
+}
+
+static tensor_id two_sequences(graph_builder *g)
+{
+    graph_lookup(g);
+    const tensor_id weights = graph_positions(g, 0, 1, "a");
+    return graph_weighted_sum(g, weights, graph_event_lookup(g, 1));
+}
+
+static tensor_id logits_of_events(graph_builder *g)
+{
+    graph_lookup(g);
+    return graph_event_lookup(g, 0);
+}
+
+static tensor_id uneven_groups(graph_builder *g)
+{
+    return graph_softmax(g, sum_of_embeddings(g), 2);
+}
+
+static tensor_id too_wide_a_mixture(graph_builder *g)
+{
+    const tensor_id x = graph_linear(g, sum_of_embeddings(g), 100, "a");
+    return graph_mix(g, x, x, 1);
+}
+
 static void a_models_mistake_is_named(void **state)
 {
     graph built;
@@ -267,7 +369,12 @@ static void a_models_mistake_is_named(void **state)
     EXPECT_FAILURE(build(unused_output, DIM, &built), MUSTER_INVALID, "nothing uses");
     EXPECT_FAILURE(build(cut_in_the_top, DIM, &built), MUSTER_INVALID, "cut 0");
     EXPECT_FAILURE(build(too_many_nodes, DIM, &built), MUSTER_INVALID, "too many nodes");
-    EXPECT_FAILURE(build(sum_of_embeddings, DIM, &built), MUSTER_INVALID, "one logit");
+    EXPECT_FAILURE(build(too_many_heads, DIM, &built), MUSTER_INVALID, "one logit");
+    EXPECT_FAILURE(build(logits_of_events, DIM, &built), MUSTER_INVALID, "one logit");
+    EXPECT_FAILURE(build(rows_and_events, DIM, &built), MUSTER_INVALID, "is per event");
+    EXPECT_FAILURE(build(two_sequences, DIM, &built), MUSTER_INVALID, "different sequences");
+    EXPECT_FAILURE(build(uneven_groups, DIM, &built), MUSTER_INVALID, "evenly");
+    EXPECT_FAILURE(build(too_wide_a_mixture, DIM, &built), MUSTER_INVALID, "wider");
     EXPECT_FAILURE(build(half_squared_norm, 0, &built), MUSTER_INVALID, "has no embeddings");
 }
 
@@ -284,6 +391,8 @@ static void two_parties_need_every_sum_cut(void **state)
     EXPECT_OK(build(sum_of_weights, DIM, &built));
     assert_false(cut_is_complete(&built));
     EXPECT_OK(build(concat_fields, DIM, &built));
+    assert_false(cut_is_complete(&built));
+    EXPECT_OK(build(positions, DIM, &built));
     assert_false(cut_is_complete(&built));
 }
 
@@ -310,10 +419,10 @@ static void a_changed_stored_graph_is_refused(void **state)
         const char *value;
         muster_status status;
     } changes[] = {
-        {"op", "\"softmax\"", MUSTER_INVALID}, {"inputs", "[7]", MUSTER_DAMAGED},
-        {"inputs", "[-1]", MUSTER_DAMAGED},    {"inputs", "[2, 2]", MUSTER_DAMAGED},
-        {"outputs", "[9]", MUSTER_DAMAGED},    {"units", "9000", MUSTER_DAMAGED},
-        {"name", "\"a b\"", MUSTER_DAMAGED},   {"extra", "1", MUSTER_DAMAGED},
+        {"op", "\"tanh\"", MUSTER_INVALID},  {"inputs", "[7]", MUSTER_DAMAGED},
+        {"inputs", "[-1]", MUSTER_DAMAGED},  {"inputs", "[2, 2]", MUSTER_DAMAGED},
+        {"outputs", "[9]", MUSTER_DAMAGED},  {"units", "9000", MUSTER_DAMAGED},
+        {"name", "\"a b\"", MUSTER_DAMAGED}, {"extra", "1", MUSTER_DAMAGED},
     };
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         graph built;
@@ -327,6 +436,41 @@ static void a_changed_stored_graph_is_refused(void **state)
     }
 }
 
+/* Any number in a node may be changed in a user's file. The graph is then refused or can run. */
+static void a_stored_graph_with_any_number_changed_is_refused_or_runs(void **state)
+{
+    static const char *const keys[] = {"units", "groups", "sequence", "inputs"};
+    static const json_int_t numbers[] = {-1, 0, 1, 2, 3, 5, MAX_SEQUENCES, INT64_MAX};
+    const cpu_kernel *kernel;
+    EXPECT_OK(kernel_choose(NULL, &kernel, &last_error));
+    size_t ran = 0;
+    for (size_t i = 0; i < COUNT_OF(GRAPHS); i++) {
+        graph built;
+        EXPECT_OK(build(GRAPHS[i].build, DIM, &built));
+        for (size_t at = 0; at < built.node_count * COUNT_OF(keys) * COUNT_OF(numbers); at++) {
+            json_t *stored = graph_to_json(&built);
+            const json_t *node = json_array_get(json_object_get(stored, "nodes"),
+                                                at / COUNT_OF(numbers) / COUNT_OF(keys));
+            json_t *value = json_object_get(node, keys[at / COUNT_OF(numbers) % COUNT_OF(keys)]);
+            value = json_is_array(value) ? json_array_get(value, 0) : value;
+            graph read;
+            if (json_integer_set(value, numbers[at % COUNT_OF(numbers)]) == 0 &&
+                graph_from_json(&read, stored, FIELDS, &last_error) == MUSTER_OK) {
+                problem it;
+                problem_roll(&it, &read, LAYOUT, 0);
+                const slice_job job = {.tag = {.trains = true}, .rows = it.rows, .count = ROWS};
+                assert_int_equal(compute_slice(&it.workspace, &it.plan, kernel, &it.params, &job,
+                                               &(slice_result){0}, &last_error),
+                                 read.sequences > LAYOUT.sequences ? MUSTER_DAMAGED : MUSTER_OK);
+                slice_workspace_free(&it.workspace);
+                ran++;
+            }
+            json_decref(stored);
+        }
+    }
+    assert_true(ran > COUNT_OF(GRAPHS));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -336,6 +480,7 @@ int main(void)
         cmocka_unit_test(two_parties_need_every_sum_cut),
         cmocka_unit_test(a_stored_graph_comes_back_the_same),
         cmocka_unit_test(a_changed_stored_graph_is_refused),
+        cmocka_unit_test(a_stored_graph_with_any_number_changed_is_refused_or_runs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,7 @@
 #include "small_problem.h"
 
+#include <math.h>
+
 /* A key's low byte is its number. Fields share these keys, as they would if hashes collided. */
 static uint64_t roll_key(dice *luck)
 {
@@ -32,6 +34,35 @@ static muster_status push(params *base, slice_tag tag, gradients *pushed, muster
     return MUSTER_OK;
 }
 
+static void roll_row(problem *self, size_t row, dice *luck)
+{
+    const row_layout *layout = &self->plan.layout;
+    uint64_t *word = self->words[row] + 1;
+    for (size_t cell = 0; cell < layout->singles + layout->multis + layout->sequences; cell++) {
+        size_t keys = 1;
+        if (cell >= layout->singles + layout->multis) { /* Some rows have no events. */
+            *word++ = keys = 1 + (row + cell) % (MOST_EVENTS + 1);
+        } else if (cell >= layout->singles) {
+            *word++ = keys = 1 + roll_below(luck, MOST_MEMBERS);
+        }
+        while (keys-- > 0) {
+            *word++ = roll_key(luck);
+        }
+    }
+    const float weight = row == 2 ? 0 : 1.2f + roll_float(luck);
+    if (layout->heads > 1) {
+        float labels[MAX_HEADS];
+        for (size_t head = 0; head < layout->heads; head++) {
+            labels[head] = (row + head) % 5 == 0 ? NAN : (float)roll_below(luck, 3) / 2;
+        }
+        memcpy(word, labels, layout->heads * sizeof *labels);
+        word += row_float_words(layout->heads);
+    }
+    self->words[row][0] = row_header((size_t)(word - self->words[row]), row % 3 == 0, weight) |
+                          (layout->heads > 1 ? ROW_HAS_LABELS_BIT : 0);
+    self->rows[row] = self->words[row];
+}
+
 void problem_roll(problem *self, const graph *network, row_layout layout, float dropout)
 {
     dice luck = {.seed = 7};
@@ -42,20 +73,9 @@ void problem_roll(problem *self, const graph *network, row_layout layout, float 
                                .dropout = dropout,
                                .weight_scale = 0.7f}};
     assert_true(network->dense_count <= MOST_DENSE);
+    self->plan.layout.heads = graph_heads(network);
     for (size_t row = 0; row < ROWS; row++) {
-        uint64_t *word = self->words[row] + 1;
-        for (size_t field = 0; field < network->fields; field++) {
-            size_t members = 1;
-            if (field >= layout.singles) {
-                *word++ = members = 1 + roll_below(&luck, MOST_MEMBERS);
-            }
-            while (members-- > 0) {
-                *word++ = roll_key(&luck);
-            }
-        }
-        const float weight = row == 2 ? 0 : 1.2f + roll_float(&luck);
-        self->words[row][0] = row_header((size_t)(word - self->words[row]), row % 3 == 0, weight);
-        self->rows[row] = self->words[row];
+        roll_row(self, row, &luck);
     }
     for (size_t i = 0; i < KEYS * (1 + MOST_DIM); i++) {
         self->sparse[i % KEYS][i / KEYS] = 0.4f * roll_float(&luck);

@@ -10,6 +10,7 @@
 #define KEYS ((size_t)12)
 #define MOST_FIELDS 5
 #define MOST_MEMBERS 4
+#define MOST_EVENTS 6
 #define MOST_DIM 16
 #define MOST_DENSE 9000
 
@@ -17,17 +18,18 @@
 typedef struct {
     params params;
     compute_plan plan;
-    uint64_t words[ROWS][1 + MOST_FIELDS * (1 + MOST_MEMBERS)];
+    uint64_t words[ROWS][1 + MOST_FIELDS * (2 + MOST_EVENTS) + MAX_HEADS];
     const uint64_t *rows[ROWS];
     float sparse[KEYS][1 + MOST_DIM];
     float dense[MOST_DENSE];
     float sparse_gradients[KEYS][1 + MOST_DIM];
     float dense_gradients[MOST_DENSE];
-    float logits[ROWS]; /* Of the last slice that was scored. */
+    float logits[ROWS * MAX_HEADS]; /* Of the last slice that was scored. */
     slice_workspace workspace;
 } problem;
 
-/* Draws the rows and the parameters. The same layout always gives the same ones. */
+/* Draws the rows and the parameters. The same layout always gives the same ones. If the graph
+ * has several heads, their labels are probabilities, and some are not observed. */
 void problem_roll(problem *self, const graph *network, row_layout layout, float dropout);
 
 /* Runs a job over the problem's parameters, and returns its loss. */

@@ -366,7 +366,7 @@ static void a_row_scores_the_same_alone_as_among_others(void **state)
 static void first_weights_do_not_depend_on_how_they_are_divided(void **state)
 {
     const graph of = graph_of((shape){{.singles = 3, .multis = 2}, 3, 3, {9, 6, 5}});
-    const weight_initializer how = {.seed = 9, .logit_bias = -1.5f};
+    const weight_initializer how = {.seed = 9, .logit_biases = {-1.5f}};
     const size_t count = of.dense_count;
     assert_int_equal(count, 16 * 9 + 10 * 6 + 7 * 5 + 6);
     float whole[MOST_DENSE] = {0};
