@@ -6,12 +6,14 @@
 #define BUCKETS 4096
 #define LEARNING_ROWS 200000 /* After these, the dictionary has the frequent keys or is full. */
 #define VISITED_WORDS ((uint64_t)1 << 15)
+#define TIMES_PER_WRITE ((size_t)1024)
 /* As measured on 4,000 columns of numbers. */
 #define BYTES_PER_FIELD ((uint64_t)16 << 10)
 #define BYTES_PER_EDGE 128
 
 typedef struct {
     encoded rows;
+    completed_rows completed;
     packed packed;
     uint64_t highest[BUCKETS];
 } loader_thread;
@@ -20,6 +22,7 @@ typedef struct {
     XXH3_state_t hash;
     dataset *out;
     const dataset_plan *plan;
+    const feature_store *store;
     encoder encoder;
     loader_thread *threads;
 } loader;
@@ -29,9 +32,10 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     loader *self = context;
     loader_thread *mine = &self->threads[chunk->thread];
     TRY(encoder_work(&self->encoder, chunk, &mine->rows, error));
-    TRY(packing_pack(self->out->dictionary, &mine->rows.words, &mine->packed, error));
-    /* Every key is a literal at least once. Heads and counts go in too, but are too small to
-     * matter. */
+    TRY(feature_store_complete(self->store, &mine->rows, &mine->completed, error));
+    TRY(packing_pack(self->out->dictionary, mine->completed.words, &mine->packed, error));
+    /* Every key is a literal at least once. Headers and counts go in too, but are too small to
+     * matter. Pairs of floats count as a few keys for each bucket at most. */
     const uint64_t *words = mine->packed.literals.at;
     const size_t count = mine->packed.literals.count;
     for (size_t i = 0; i < count; i++) {
@@ -58,6 +62,7 @@ static uint64_t estimate_keys(const loader *self, size_t threads)
 muster_status dataset_spill(dataset *self, const char *directory, muster_error *error)
 {
     TRY(spool_spill(&self->codes, directory, error));
+    TRY(self->times.size > 0 ? spool_spill(&self->times, directory, error) : MUSTER_OK);
     return spool_spill(&self->literals, directory, error);
 }
 
@@ -83,6 +88,7 @@ muster_status dataset_append(dataset *self, const u64_array *words, const packed
         }
         ((uint8_t *)self->labels.at)[self->rows / 8] |=
             (uint8_t)(row_label(words->at + at) << (self->rows % 8));
+        self->has_label_sections |= (words->at[at] & ROW_HAS_LABELS_BIT) != 0;
     }
     if (self->rows <= LEARNING_ROWS) {
         packing_learn(self->dictionary, &rows->literals);
@@ -180,12 +186,25 @@ uint64_t dataset_schema_bytes(const schema *layout)
     return bytes;
 }
 
+static muster_status append_times(dataset *self, const encoded *rows, muster_error *error)
+{
+    int64_t times[TIMES_PER_WRITE];
+    for (size_t first = 0; first < rows->count; first += TIMES_PER_WRITE) {
+        const size_t count = MIN(TIMES_PER_WRITE, rows->count - first);
+        for (size_t i = 0; i < count; i++) {
+            times[i] = rows->events.at[first + i].time;
+        }
+        TRY(spool_append(&self->times, times, count * sizeof *times, error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status append_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     loader *self = context;
     dataset *out = self->out;
     const loader_thread *mine = &self->threads[chunk->thread];
-    const u64_array *words = &mine->rows.words;
+    const u64_array *words = mine->completed.words;
     TRY(encoder_commit(&self->encoder, chunk, &mine->rows, error));
     if (self->plan->observe != NULL) {
         TRY(self->plan->observe(self->plan->observer, chunk, &mine->rows, error));
@@ -195,6 +214,8 @@ static muster_status append_chunk(void *context, scan_chunk *chunk, muster_error
     }
     XXH3_64bits_update(&self->hash, words->at, words->count * sizeof(uint64_t));
     TRY(dataset_append(out, words, &mine->packed, error));
+    TRY(self->plan->keeps_times ? append_times(out, &mine->rows, error) : MUSTER_OK);
+    side_matches_add(&out->matches, &mine->completed.matches);
     if (dataset_resident_bytes(out) > self->plan->memory_bytes) {
         return dataset_spill(out, self->plan->directory, error);
     }
@@ -205,9 +226,9 @@ static muster_status append_chunk(void *context, scan_chunk *chunk, muster_error
     return MUSTER_OK;
 }
 
-static muster_status load(loader *self, const input *from, const schema *layout,
-                          muster_error *error)
+static muster_status load(loader *self, const input *from, muster_error *error)
 {
+    const schema *layout = self->store->main;
     dataset *out = self->out;
     const dataset_plan *plan = self->plan;
     if (dataset_schema_bytes(layout) > from->settings.memory_bytes) {
@@ -217,10 +238,8 @@ static muster_status load(loader *self, const input *from, const schema *layout,
             "raise --max-memory, or use fewer with --features or --ignore",
             text_count(layout->fields.count).text, text_size(dataset_schema_bytes(layout)).text);
     }
-    const encoder_settings encoding = {
-        .scope = plan->scope, .extras = plan->editor.columns, .editor = plan->editor};
-    TRY(encoder_open(&self->encoder, layout, encoding, error));
-    out->layout = self->encoder.layout;
+    TRY(encoder_open(&self->encoder, layout, dataset_encoding(plan), error));
+    out->layout = feature_store_layout(self->store);
     TRY(ALLOCATE(&out->dictionary, 1, error));
     XXH3_64bits_reset(&self->hash);
     const scan_sink sink = {
@@ -231,7 +250,7 @@ static muster_status load(loader *self, const input *from, const schema *layout,
         .commit = append_chunk,
     };
     const scan_needs needs = {
-        .costs = {.splits_lists = out->layout.multis > 0},
+        .costs = {.splits_lists = schema_has_lists(layout)},
         .held_bytes = layout->fields.count * BYTES_PER_FIELD,
     };
     scan_totals totals;
@@ -248,15 +267,16 @@ static muster_status load(loader *self, const input *from, const schema *layout,
     return dataset_seal(out, error);
 }
 
-muster_status dataset_load(dataset *self, const input *from, const schema *layout,
+muster_status dataset_load(dataset *self, const input *from, const feature_store *store,
                            const dataset_plan *plan, muster_error *error)
 {
-    loader work = {.out = self, .plan = plan};
+    loader work = {.out = self, .plan = plan, .store = store};
     const size_t threads = pool_threads(from->settings.threads);
     TRY(ALLOCATE(&work.threads, threads, error));
-    const muster_status status = load(&work, from, layout, error);
+    const muster_status status = load(&work, from, error);
     for (size_t i = 0; i < threads; i++) {
         encoded_free(&work.threads[i].rows);
+        completed_rows_free(&work.threads[i].completed);
         packed_free(&work.threads[i].packed);
     }
     free(work.threads);
@@ -273,5 +293,6 @@ void dataset_free(dataset *self)
     free(self->dictionary);
     spool_free(&self->codes);
     spool_free(&self->literals);
+    spool_free(&self->times);
     *self = (dataset){0};
 }

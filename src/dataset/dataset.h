@@ -7,7 +7,7 @@
 
 #include "base/spool.h"
 #include "dataset/packing.h"
-#include "features/encode.h"
+#include "feature_store/feature_store.h"
 
 /* Rows are fetched in blocks of this many, counted from the first row. */
 #define DATASET_BLOCK_ROWS ((uint64_t)128)
@@ -28,21 +28,37 @@ typedef struct {
     dictionary *dictionary;
     spool codes;
     spool literals;
+    spool times;             /* An int64_t for each row, if the plan `keeps_times`. */
+    bool has_label_sections; /* Some row has more labels than the bit in its header. */
+    side_matches matches;    /* How many of the rows the side tables knew. */
 } dataset;
 
 typedef struct {
     encode_scope scope;
+    bool keeps_times;       /* The schema has a time, and every row must have one. */
     uint64_t expected_rows; /* Bad ones too; 0 if unknown. */
     uint64_t memory_bytes;  /* More than this go to a scratch file in `directory`. */
     const char *directory;
     row_editor editor;
-    /* Called for each chunk in file order, with the rows that it was encoded as. May be NULL. */
+    /* Called for each chunk in file order, with its rows before they were completed. May be
+     * NULL. */
     muster_status (*observe)(void *observer, scan_chunk *chunk, const encoded *rows,
                              muster_error *error);
     void *observer; /* The first argument of `observe`. */
 } dataset_plan;
 
-MUST_USE muster_status dataset_load(dataset *self, const input *from, const schema *layout,
+/* How the plan's rows are encoded. */
+static inline encoder_settings dataset_encoding(const dataset_plan *of)
+{
+    return (encoder_settings){.scope = of->scope,
+                              .extras = of->editor.columns,
+                              .editor = of->editor,
+                              .needs_times = of->keeps_times};
+}
+
+/* Encodes the input under the main schema of `store`, which completes the rows. The dataset's
+ * layout borrows from the store. */
+MUST_USE muster_status dataset_load(dataset *self, const input *from, const feature_store *store,
                                     const dataset_plan *plan, muster_error *error);
 
 /* Appends rows, which `rows` holds as the dataset's dictionary packs them. */
@@ -98,7 +114,7 @@ static inline uint64_t dataset_row_words(const dataset *self)
 
 static inline uint64_t dataset_resident_bytes(const dataset *self)
 {
-    return self->codes.memory.size + self->literals.memory.size;
+    return self->codes.memory.size + self->literals.memory.size + self->times.memory.size;
 }
 
 /* 0 if the rows are in memory. */

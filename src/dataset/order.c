@@ -135,17 +135,6 @@ muster_status row_set_visit(const row_set *set, row_visitor visit, void *context
     return dataset_visit_rows(set->data, visit_if_included, &visitor, error);
 }
 
-static void add_weight(void *context, uint64_t number, const uint64_t *row)
-{
-    double *by_label = context;
-    by_label[row_label(row)] += row_weight(row);
-}
-
-muster_status row_set_weigh(const row_set *set, double by_label[2], muster_error *error)
-{
-    return row_set_visit(set, add_weight, by_label, error);
-}
-
 /* Lists the blocks of the next window that may hold rows of the set. */
 static muster_status plan_window(order *self, muster_error *error)
 {

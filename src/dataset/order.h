@@ -27,9 +27,6 @@ uint64_t row_set_count_positive(const row_set *set);
 MUST_USE muster_status row_set_visit(const row_set *set, row_visitor visit, void *context,
                                      muster_error *error);
 
-/* Adds the weight of each row of the set to by_label[its label], in the rows' order. */
-MUST_USE muster_status row_set_weigh(const row_set *set, double by_label[2], muster_error *error);
-
 typedef struct {
     row_set set;
     bool shuffles;

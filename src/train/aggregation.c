@@ -1,42 +1,59 @@
 #include "train/aggregation.h"
 
 #include "base/hash.h"
+#include "base/random.h"
 #include "base/sort.h"
 
-#define SAMPLE_ROWS 32768
+#define SAMPLE_ROWS ((size_t)32768)
+/* A sample that overflows this is full of repeats, which is an answer already. */
+#define MOST_SAMPLE_ROWS (4 * SAMPLE_ROWS)
 #define FEWEST_PAIRS 10
+#define ADJACENT_PERCENT 90 /* Of the rows with the rarer label, that must have a neighbour. */
 
-/* About SAMPLE_ROWS rows. The hash of a row's features decides whether it is taken, so rows with
- * the same features are taken together. */
+/* Follows the rows in order, and pairs neighbours that differ only in their labels. */
 typedef struct {
-    pair_array rows; /* That hash and the label. */
+    size_t heads;
+    uint64_t features; /* The hash of the last row's features. */
+    bool label;        /* Of the last row. */
+    bool is_unpaired;  /* There is a last row, and it did not end a pair. */
+} neighbours;
+
+/* Moves on to `row`, and says whether it ends a pair. */
+static bool ends_pair(neighbours *self, const uint64_t *row)
+{
+    const size_t words = row_words(row) - 1 - row_label_words(row, self->heads);
+    const uint64_t features = XXH3_64bits(row + 1, words * sizeof *row);
+    const bool ends =
+        self->is_unpaired && features == self->features && row_label(row) != self->label;
+    *self = (neighbours){
+        .heads = self->heads, .features = features, .label = row_label(row), .is_unpaired = !ends};
+    return ends;
+}
+
+/* What one pass finds out about the rows. */
+typedef struct {
+    /* About SAMPLE_ROWS rows, each as the hash of its features and its label. That hash decides
+     * whether a row is taken, so rows with the same features are taken together. */
+    pair_array sample;
+    uint64_t highest_taken;
+    neighbours last;
+    uint64_t adjacent_pairs;
+    uint64_t rows_by_label[2];
     float first_weight;
     bool weights_vary;
-    u64_array block;       /* One block of the dataset, unpacked. */
-    byte_array scratch[2]; /* For reading it. */
-} feature_sample;
+} survey;
 
-static muster_status take_sample(const dataset *data, feature_sample *out, muster_error *error)
+static void survey_row(void *context, uint64_t number, const uint64_t *row)
 {
-    const uint64_t highest = UINT64_MAX / divide_up(data->rows, SAMPLE_ROWS);
-    const size_t blocks = divide_up(data->rows, DATASET_BLOCK_ROWS);
-    /* A sample that overflows is full of repeats, which is an answer already. */
-    for (size_t block = 0; block < blocks && out->rows.count < (size_t)4 * SAMPLE_ROWS; block++) {
-        const size_t words = data->block_starts.at[block + 1] - data->block_starts.at[block];
-        TRY(ARRAY_RESERVE(&out->block, words, error));
-        TRY(dataset_read_block(data, block, out->scratch, out->block.at, error));
-        out->first_weight = block == 0 ? row_weight(out->block.at) : out->first_weight;
-        for (size_t at = 0; at < words; at += row_words(out->block.at + at)) {
-            const uint64_t *row = out->block.at + at;
-            const sort_pair seen = {.key = XXH3_64bits(row + 1, (row_words(row) - 1) * sizeof *row),
-                                    .value = row_label(row)};
-            out->weights_vary |= row_weight(row) != out->first_weight;
-            if (seen.key <= highest) {
-                TRY(ARRAY_APPEND(&out->rows, &seen, 1, error));
-            }
-        }
+    survey *self = context;
+    self->first_weight = number == 0 ? row_weight(row) : self->first_weight;
+    self->weights_vary |= row_weight(row) != self->first_weight;
+    self->rows_by_label[row_label(row)]++;
+    self->adjacent_pairs += ends_pair(&self->last, row);
+    if (self->last.features <= self->highest_taken && self->sample.count < MOST_SAMPLE_ROWS) {
+        self->sample.at[self->sample.count++] =
+            (sort_pair){.key = self->last.features, .value = row_label(row)};
     }
-    return sort_pairs(out->rows.at, out->rows.count, error);
 }
 
 /* In a log of events, rows with the same features mostly agree on the label. In aggregated data
@@ -58,23 +75,57 @@ static bool comes_in_pairs(const pair_array *sorted)
     return pairs >= FEWEST_PAIRS && pairs * 50 >= sets && pairs > 3 * repeats;
 }
 
-muster_status aggregation_check(const dataset *data, const char *weight, job_events *events,
-                                muster_error *error)
+static bool has_adjacent_pairs(const survey *self)
 {
-    feature_sample sample = {0};
-    const muster_status status = take_sample(data, &sample, error);
-    if (status == MUSTER_OK && sample.weights_vary && comes_in_pairs(&sample.rows)) {
-        job_events_warn(
-            events,
-            "the rows look aggregated: the same features come once with each label, and "
-            "--weight %s counts the events. A random holdout parts those rows, which "
-            "stops training too early; validate on other events with --valid, or give "
-            "--holdout 0 and --epochs",
-            weight);
+    const uint64_t rarer = MIN(self->rows_by_label[0], self->rows_by_label[1]);
+    return self->adjacent_pairs >= FEWEST_PAIRS &&
+           self->adjacent_pairs * 100 >= rarer * ADJACENT_PERCENT;
+}
+
+muster_status aggregation_detect(const dataset *data, pairing *out, muster_error *error)
+{
+    survey found = {.highest_taken = UINT64_MAX / MAX(1, divide_up(data->rows, SAMPLE_ROWS)),
+                    .last = {.heads = data->layout.heads}};
+    TRY(ARRAY_RESERVE(&found.sample, MIN(data->rows, MOST_SAMPLE_ROWS), error));
+    muster_status status = dataset_visit_rows(data, survey_row, &found, error);
+    if (status == MUSTER_OK) {
+        status = sort_pairs(found.sample.at, found.sample.count, error);
     }
-    free(sample.rows.at);
-    free(sample.block.at);
-    free(sample.scratch[0].at);
-    free(sample.scratch[1].at);
+    *out = !found.weights_vary             ? PAIRS_NONE
+           : comes_in_pairs(&found.sample) ? PAIRS_BY_FEATURES
+           : has_adjacent_pairs(&found)    ? PAIRS_ADJACENT
+                                           : PAIRS_NONE;
+    free(found.sample.at);
     return status;
+}
+
+/* Marks rows by a draw that the two rows of a pair share. */
+typedef struct {
+    dataset *data;
+    pairing kind;
+    uint64_t stream;
+    uint64_t threshold; /* Lower draws are marked. */
+    neighbours last;
+} pair_draw;
+
+static void draw_row(void *context, uint64_t number, const uint64_t *row)
+{
+    pair_draw *self = context;
+    const uint64_t first_of_pair = number - ends_pair(&self->last, row);
+    const uint64_t position = self->kind == PAIRS_ADJACENT ? first_of_pair : self->last.features;
+    if (random_at(self->stream, position) < self->threshold) {
+        dataset_mark(self->data, number);
+    }
+}
+
+muster_status aggregation_mark(dataset *data, pairing kind, double fraction, uint64_t seed,
+                               muster_error *error)
+{
+    pair_draw draw = {.data = data,
+                      .kind = kind,
+                      .stream = random_stream(seed, RANDOM_HOLDOUT, 0),
+                      .threshold = (uint64_t)ldexp(fraction, 64),
+                      .last = {.heads = data->layout.heads}};
+    TRY(dataset_clear_marks(data, error));
+    return dataset_visit_rows(data, draw_row, &draw, error);
 }

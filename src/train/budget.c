@@ -85,8 +85,9 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
     const uint64_t table_bytes = table_bytes_for(&steps->store.rules, expected_ids);
     const uint64_t working =
         BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
-        dataset_index_bytes(&data->rows) + dataset_index_bytes(&data->valid_rows) + training.bytes +
-        validation + parent_bytes(settings, steps, table_bytes) +
+        feature_store_resident_bytes(&data->store) + dataset_index_bytes(&data->rows) +
+        dataset_index_bytes(&data->valid_rows) + training.bytes + validation +
+        parent_bytes(settings, steps, table_bytes) +
         step_bytes(steps, data, MAX(training.row_words, validating.row_words), threads);
     if (working + table_bytes > limit) {
         return FAIL(error, MUSTER_NO_MEMORY,

@@ -1,11 +1,16 @@
 #include "train/training_data.h"
 
 #include "checkpoint/checkpoint.h"
+#include "feature_store/event_input.h"
+#include "feature_store/side_input.h"
 #include "features/label_spellings.h"
-#include "train/aggregation.h"
 #include "train/old_model.h"
 
-#define LEAST_RATE 1e-3 /* Of a class, as estimated from flipped labels. */
+/* A model keeps this many of each user's events. It is more than a history holds, so that rows from
+ * near the end of the log, such as the held-out ones, still get the histories that they had. */
+#define KEPT_EVENTS 256
+/* The kept events are next needed by the export, so more than this wait on disk. */
+#define KEPT_EVENTS_MEMORY_BYTES ((uint64_t)1 << 20)
 
 /* Leaves `out` as it is if the run has no model that opens, or if --fresh has given its model up.
  * The trainer reports a model that does not open when it compares the two runs. */
@@ -80,16 +85,37 @@ static muster_status inspect(void *observer, scan_chunk *chunk, const encoded *r
     return drift_observe(&self->drift, chunk, rows->words.at, error);
 }
 
+/* The plan for one input, of whose rows the schema's labels are read with `scope`. */
+static muster_status plan_rows(const training_data *self, const data_settings *settings,
+                               const joined_input *joins, encode_scope scope, dataset_plan *out,
+                               muster_error *error)
+{
+    const bool has_labels = self->schema.label != NULL;
+    *out =
+        (dataset_plan){.scope = has_labels ? scope : ENCODE_FEATURES, .directory = settings->run};
+    return has_labels ? joined_input_editor(joins, &out->editor, error) : MUSTER_OK;
+}
+
+/* The memory for rows that what has been read so far leaves. */
+static uint64_t spare_bytes(const training_data *self, const data_settings *settings)
+{
+    const uint64_t used =
+        training_data_resident_bytes(self) + feature_store_resident_bytes(&self->store);
+    return settings->memory_bytes - MIN(settings->memory_bytes, used);
+}
+
+/* The memory of reading that the side tables and the sorting of events may have too, since a small
+ * --max-memory leaves none for rows. */
+static uint64_t borrowed_bytes(const data_settings *settings)
+{
+    return settings->input.memory_bytes / 3;
+}
+
 /* `holdout_last` is the fraction of the rows that is held out at their end, or at most 0. */
 static muster_status load(training_data *self, const joined_input *joins, const input *from,
                           dataset_plan plan, drift_baseline baseline, double holdout_last,
                           dataset *out, muster_error *error)
 {
-    if (self->schema.label != NULL) {
-        TRY(joined_input_editor(joins, &plan.editor, error));
-    } else {
-        plan.scope = ENCODE_FEATURES;
-    }
     inspection seen = {0};
     plan.observe = inspect;
     plan.observer = &seen;
@@ -101,11 +127,15 @@ static muster_status load(training_data *self, const joined_input *joins, const 
         status = drift_open(&seen.holdout, &self->schema, earlier, error);
     }
     if (status == MUSTER_OK) {
-        status = dataset_load(out, from, &self->schema, &plan, error);
+        status = dataset_load(out, from, &self->store, &plan, error);
     }
     if (status == MUSTER_OK) {
         drift_report(&seen.drift, from->settings.events);
         label_spellings_report(&seen.labels, &self->schema, from->settings.events);
+        feature_store_report(&self->store, &out->matches,
+                             baseline.purpose == DRIFT_TRAINING ? "training rows"
+                                                                : "rows of --valid",
+                             from->settings.events);
     }
     if (status == MUSTER_OK && seen.holdout.first_row > 0) {
         drift_report(&seen.holdout, from->settings.events);
@@ -119,23 +149,83 @@ static muster_status load(training_data *self, const joined_input *joins, const 
     return joined_input_check_count(joins, out->rows + out->skipped_rows, error);
 }
 
+static const feature_store *store_of(const model *parent)
+{
+    return NULL;
+}
+
+/* Infers every schema, and reads the side tables. Sets *rows to the count of the training rows. */
+static muster_status read_columns(training_data *self, const data_settings *settings,
+                                  const model *parent, side_input *sides, uint64_t *rows,
+                                  muster_error *error)
+{
+    const side_settings side_tables = {
+        .names = {[SIDE_USERS] = settings->users, [SIDE_ITEMS] = settings->items},
+        .input = settings->input,
+        .columns = &settings->columns,
+        .parent = store_of(parent),
+        .directory = settings->run,
+        .memory_bytes = settings->memory_bytes + borrowed_bytes(settings)};
+    TRY(side_input_infer(sides, &side_tables, &self->source, &self->store, error));
+    column_flags columns = settings->columns;
+    columns.join_id = self->joins.row_name.count > 0 ? self->joins.row_name.items[0] : NULL;
+    columns.other_columns = &sides->names;
+    columns.side_columns = sides->shown;
+    TRY(infer_schema(&self->source, &columns, parent != NULL ? &parent->schema : NULL,
+                     &self->schema, rows, error));
+    if (self->has_peer && schema_has_history(&self->schema)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "two parties cannot train on the histories that --user, --item and --time "
+                    "make, since a join leaves out some of each user's events; leave out --time, "
+                    "or give each row its history as a list with --sequence");
+    }
+    TRY(feature_store_prepare(&self->store, &self->schema, error));
+    return side_input_read(sides, &self->store, error);
+}
+
+static muster_status read_events(training_data *self, const data_settings *settings,
+                                 const model *parent, const dataset_plan *rows, muster_error *error)
+{
+    const uint64_t spare = spare_bytes(self, settings);
+    const event_input_plan plan = {
+        .encoding = dataset_encoding(rows),
+        .earlier = store_of(parent) != NULL ? &store_of(parent)->events : NULL,
+        .expected_rows = rows->expected_rows,
+        .sorting_bytes = spare + borrowed_bytes(settings),
+        .borrowed_bytes = borrowed_bytes(settings),
+        .storage = {.memory_bytes = spare / 2, .directory = settings->run}};
+    return event_input_read(&self->store, &self->source, &plan, error);
+}
+
+static bool has_lists(const training_data *self)
+{
+    return schema_has_lists(&self->schema) ||
+           schema_has_lists(&self->store.sides[SIDE_USERS].schema) ||
+           schema_has_lists(&self->store.sides[SIDE_ITEMS].schema);
+}
+
 static muster_status read_training_rows(training_data *self, const data_settings *settings,
                                         const model *parent, muster_error *error)
 {
     input *from = &self->source;
-    dataset_plan plan = {.scope = ENCODE_WEIGHTS,
-                         .memory_bytes = settings->memory_bytes,
-                         .directory = settings->run};
     TRY(input_make_rereadable(from, settings->run, error));
-    const schema *earlier = parent != NULL ? &parent->schema : NULL;
-    column_flags columns = settings->columns;
-    columns.join_id = self->joins.row_name.count > 0 ? self->joins.row_name.items[0] : NULL;
-    TRY(infer_schema(from, &columns, earlier, &self->schema, &plan.expected_rows, error));
-    if (settings->input.list_separator != NULL && !schema_has_lists(&self->schema)) {
+    side_input sides = {0};
+    uint64_t rows = 0;
+    const muster_status status = read_columns(self, settings, parent, &sides, &rows, error);
+    side_input_close(&sides);
+    TRY(status);
+    if (settings->input.list_separator != NULL && !has_lists(self)) {
         job_events_warn(settings->input.events, "--list-separator has no effect without --multi");
     }
     TRY(watch_check_rows(&settings->watch, from, training_data_known_column(self), &self->times,
                          error));
+    dataset_plan plan;
+    TRY(plan_rows(self, settings, &self->joins, ENCODE_WEIGHTS, &plan, error));
+    plan.expected_rows = rows;
+    plan.keeps_times = self->schema.time != NULL;
+    TRY(self->store.has_history ? read_events(self, settings, parent, &plan, error) : MUSTER_OK);
+    plan.memory_bytes = spare_bytes(self, settings);
+    const schema *earlier = parent != NULL ? &parent->schema : NULL;
     return load(self, &self->joins, from, plan,
                 model_drift_baseline(DRIFT_TRAINING, earlier, parent), settings->holdout_last,
                 &self->rows, error);
@@ -161,10 +251,9 @@ static muster_status read_files(training_data *self, const data_settings *settin
     if (settings->valid->count == 0) {
         return MUSTER_OK;
     }
-    const uint64_t left =
-        settings->memory_bytes - MIN(settings->memory_bytes, training_data_resident_bytes(self));
-    const dataset_plan plan = {
-        .scope = ENCODE_ANY_WEIGHTS, .memory_bytes = left, .directory = settings->run};
+    dataset_plan plan;
+    TRY(plan_rows(self, settings, &self->valid_joins, ENCODE_ANY_WEIGHTS, &plan, error));
+    plan.memory_bytes = spare_bytes(self, settings);
     TRY(load(self, &self->valid_joins, valid, plan,
              model_drift_baseline(DRIFT_VALIDATION, &self->schema, parent), 0, &self->valid_rows,
              error));
@@ -173,82 +262,12 @@ static muster_status read_files(training_data *self, const data_settings *settin
                : FAIL(error, MUSTER_INVALID, "--valid %s has no rows", input_name(valid, 0));
 }
 
-static void divide(training_data *self, const holdout_settings *holdout)
-{
-    const uint64_t rows = self->rows.rows;
-    self->train = (row_set){.data = &self->rows, .end = rows, .seed = holdout->seed};
-    self->valid = self->train;
-    if (holdout->kind == HOLDOUT_FILES) {
-        self->valid.data = &self->valid_rows;
-        self->valid.end = self->valid_rows.rows;
-    } else if (holdout->kind == HOLDOUT_LAST) {
-        self->valid.begin = rows - (uint64_t)llround((double)rows * holdout->fraction);
-        self->train.end = self->valid.begin;
-    } else {
-        self->train.drawn_fraction = self->valid.drawn_fraction = holdout->fraction;
-        self->valid.takes_drawn = true;
-    }
-    self->train_count = row_set_count(&self->train);
-    self->valid_count = row_set_count(&self->valid);
-}
-
-static muster_status check_validation(const training_data *self, muster_error *error)
-{
-    if (self->schema.weight == NULL || self->valid_count == 0) {
-        return MUSTER_OK;
-    }
-    double by_label[2] = {0};
-    TRY(row_set_weigh(&self->valid, by_label, error));
-    return by_label[0] + by_label[1] > 0
-               ? MUSTER_OK
-               : FAIL(error, MUSTER_INVALID,
-                      "the validation rows' weights in column \"%s\" add up to zero",
-                      self->schema.weight);
-}
-
-static void warn_of_poor_validation(const training_data *self, const holdout_settings *holdout,
-                                    job_events *events)
-{
-    const uint64_t positives = row_set_count_positive(&self->valid);
-    if (self->valid_count == 0 && holdout->fraction > 0) {
-        job_events_warn(
-            events,
-            "the holdout has no rows, so nothing is validated; --epochs says how long to train");
-    } else if (self->schema.label != NULL && self->valid_count > 0 &&
-               (positives == 0 || positives == self->valid_count)) {
-        job_events_warn(events,
-                        "every validation row is %s, which misleads early stopping; are the rows "
-                        "sorted by label, or the labels spelled another way?",
-                        positives == 0 ? "negative" : "positive");
-    }
-}
-
-static muster_status check_classes(const training_data *self, muster_error *error)
-{
-    const schema *layout = &self->schema;
-    if (self->train_count == 0) {
-        return FAIL(error, MUSTER_INVALID, "no rows are left to train on; try --holdout 0");
-    }
-    if (self->weight < 1e-30) {
-        return FAIL(error, MUSTER_INVALID, "the weights in column \"%s\" add up to zero",
-                    layout->weight);
-    }
-    if (self->positive_weight == 0 && layout->positive != NULL) {
-        return FAIL(error, MUSTER_INVALID, "no training row has --positive \"%s\" in column \"%s\"",
-                    layout->positive, layout->label);
-    }
-    if (self->positive_weight == 0 || self->positive_weight == self->weight) {
-        return FAIL(error, MUSTER_INVALID,
-                    "every training row's label in column \"%s\" is %s; a model needs both classes",
-                    layout->label, self->positive_weight == 0 ? "negative" : "positive");
-    }
-    return MUSTER_OK;
-}
-
 muster_status training_data_open(training_data *self, const data_settings *settings,
                                  const model *parent, const secret_key *secret, muster_error *error)
 {
     self->flip = settings->flip;
+    self->has_peer = secret != NULL;
+    self->has_parent = parent != NULL;
     TRY(choose_rules(settings, parent, &self->schema, error));
     TRY(read_joins(self, settings, secret, error));
     input valid = {0};
@@ -257,49 +276,12 @@ muster_status training_data_open(training_data *self, const data_settings *setti
         input_close(&self->source);
     }
     input_close(&valid);
-    return status;
-}
-
-muster_status training_data_divide(training_data *self, const holdout_settings *holdout,
-                                   job_events *events, muster_error *error)
-{
-    divide(self, holdout);
-    const bool holds_out_last = holdout->kind == HOLDOUT_LAST && holdout->fraction > 0;
-    if (self->joins.rows > 0 && (holds_out_last || !holdout->shuffles)) {
-        job_events_warn(
-            events,
-            "joined rows are not in order of time, but of their ids' hashes, so --%s; to "
-            "validate on later rows, join them apart and give them to --valid",
-            !holdout->shuffles ? "no-shuffle follows no time" : "holdout-last is a random sample");
-    }
-    double by_label[2] = {0};
-    if (self->schema.label == NULL) {
-        by_label[0] = by_label[1] = (double)self->train_count / 2; /* For a first bias of 0. */
-    } else if (self->schema.weight != NULL || self->joins.is_sampled) {
-        TRY(row_set_weigh(&self->train, by_label, error));
-    } else {
-        by_label[1] = (double)row_set_count_positive(&self->train);
-        by_label[0] = (double)self->train_count - by_label[1];
-    }
-    self->weight = by_label[0] + by_label[1];
-    self->positive_weight = by_label[1];
-    TRY(check_classes(self, error));
-    if (self->flip > 0) {
-        const double rate =
-            (self->positive_weight / self->weight - self->flip) / (1 - 2 * self->flip);
-        self->positive_weight = self->weight * MAX(LEAST_RATE, MIN(rate, 1 - LEAST_RATE));
-    }
-    warn_of_poor_validation(self, holdout, events);
-    if (self->schema.weight != NULL && self->valid.takes_drawn && self->valid_count > 0) {
-        TRY(aggregation_check(&self->rows, self->schema.weight, events, error));
-    }
-    return check_validation(self, error);
-}
-
-double training_data_base_logloss(const training_data *data)
-{
-    const double rate = data->positive_weight / data->weight;
-    return -rate * log(rate) - (1 - rate) * log(1 - rate);
+    TRY(status);
+    const event_storage storage = {.memory_bytes = KEPT_EVENTS_MEMORY_BYTES,
+                                   .directory = settings->run};
+    return self->store.has_history
+               ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, storage, error)
+               : MUSTER_OK;
 }
 
 const char *training_data_known_column(const training_data *self)
@@ -319,14 +301,20 @@ muster_status training_data_spill(training_data *self, const char *directory, mu
                                      : MUSTER_OK;
 }
 
-void training_data_free(training_data *self)
+void training_data_release_rows(training_data *self)
 {
     joined_input_free(&self->joins);
     joined_input_free(&self->valid_joins);
     input_close(&self->source);
-    schema_free(&self->schema);
     dataset_free(&self->rows);
     dataset_free(&self->valid_rows);
     free(self->times.at);
     self->times = (timeline){0};
+}
+
+void training_data_free(training_data *self)
+{
+    training_data_release_rows(self);
+    feature_store_free(&self->store);
+    schema_free(&self->schema);
 }

@@ -2,11 +2,12 @@
 #ifndef MUSTER_TRAIN_TRAINING_DATA_H
 #define MUSTER_TRAIN_TRAINING_DATA_H
 
-#include "dataset/order.h"
 #include "features/schema_inference.h"
 #include "model/model.h"
 #include "party/joined_input.h"
 #include "status/watch.h"
+#include "train/head_totals.h"
+#include "train/holdout.h"
 
 /* Everything is borrowed. */
 typedef struct {
@@ -24,26 +25,17 @@ typedef struct {
     watch_settings watch;
 } data_settings;
 
-/* Which rows to validate on. */
-typedef struct {
-    enum {
-        HOLDOUT_FILES,
-        HOLDOUT_LAST,
-        HOLDOUT_RANDOM
-    } kind;
-    double fraction; /* Of the rows, or 0 with HOLDOUT_FILES. */
-    uint64_t seed;   /* Decides a random holdout, and the order of the rows. */
-    bool shuffles;   /* Training will shuffle the rows. */
-} holdout_settings;
-
-/* Starts as all zeros. */
+/* Starts as all zeros. training_data.c reads it, and division.c divides it. */
 typedef struct {
     joined_input joins;
     joined_input valid_joins;
     double flip;         /* The chance that each label was flipped. */
     size_t peer_fields;  /* How many fields the other party has, or 0. */
     uint64_t peer_width; /* Their width (dataset/width.h). */
+    bool has_peer;       /* There is another party. */
+    bool has_parent;     /* There is a model of --init-from, whose targets' scales are kept. */
     schema schema;
+    feature_store store; /* It has completed the rows, and goes into the model. */
     dataset rows;
     dataset valid_rows; /* From --valid. */
     timeline times;     /* Of `rows`, with --event-time. */
@@ -52,8 +44,10 @@ typedef struct {
     row_set valid;
     uint64_t train_count;
     uint64_t valid_count;
+    head_totals totals;     /* Of the training rows. */
     double weight;          /* The sum of the training rows' weights. */
     double positive_weight; /* The part of it that positive rows have. */
+    double base_loss;       /* What training_data_base_loss() gives. */
 } training_data;
 
 /* Reads the files under the schema of `parent`, the model of --init-from, or infers one if that is
@@ -62,12 +56,17 @@ MUST_USE muster_status training_data_open(training_data *self, const data_settin
                                           const model *parent, const secret_key *secret,
                                           muster_error *error);
 
-/* Sets the validation rows aside, and weighs the rest. */
+/* Sets the validation rows aside, and weighs the rest. Unless there is a parent, it gives the
+ * schema's targets their means and deviations. It refuses a head with nothing to learn from. */
 MUST_USE muster_status training_data_divide(training_data *self, const holdout_settings *holdout,
                                             job_events *events, muster_error *error);
 
-/* The logloss of always guessing the fraction of the training rows that are positive. */
-double training_data_base_logloss(const training_data *data);
+/* The logit with which a new model's head number `head` predicts its mean for every row. */
+float training_data_first_logit(const training_data *self, size_t head);
+
+/* The training loss of always predicting those means, summed over the heads. */
+double training_data_base_loss(const training_data *self);
+#define training_data_base_logloss training_data_base_loss
 
 /* A column that every training file has. */
 const char *training_data_known_column(const training_data *self);
@@ -76,6 +75,9 @@ const char *training_data_known_column(const training_data *self);
 uint64_t training_data_resident_bytes(const training_data *self);
 MUST_USE muster_status training_data_spill(training_data *self, const char *directory,
                                            muster_error *error);
+
+/* Frees all but the schema and the store, which the export needs. */
+void training_data_release_rows(training_data *self);
 
 void training_data_free(training_data *self);
 

@@ -1,0 +1,80 @@
+/* Each user's events in order of time. The index of users is in memory. The events are in memory
+ * while they fit, and otherwise in a scratch file.
+ *
+ * Events of one time are in order of their items' keys, so a log depends only on which events it
+ * was given, and not on their order. */
+#ifndef MUSTER_FEATURE_STORE_EVENT_LOG_H
+#define MUSTER_FEATURE_STORE_EVENT_LOG_H
+
+#include "base/sorter.h"
+#include "base/spool.h"
+
+/* What a user did. Its two words are stored in model files. */
+typedef struct {
+    int64_t time;  /* In microseconds since 1970. */
+    uint64_t item; /* The key of the item. */
+} user_event;
+
+/* Starts as all zeros, which is a log with no events. Any number of threads may read it. */
+typedef struct {
+    size_t user_count;
+    const uint64_t *users;    /* [user_count] the users' keys, ascending */
+    const uint64_t *starts;   /* [user_count + 1] the number of each user's first event */
+    const user_event *events; /* All of them, or NULL if they are in the file of `own_events`. */
+    uint64_t fingerprint;     /* Of the users and their events. It is 0 in a log that borrows. */
+
+    /* What the pointers above point at, unless they borrow from a model. */
+    u64_array own_users;
+    u64_array own_starts;
+    spool own_events;
+} event_log;
+
+/* Some consecutive events. Borrowed from the log, or from the scratch array that read them. */
+typedef struct {
+    const user_event *at;
+    size_t count;
+} event_span;
+
+/* Where a log that is being made may keep its events. */
+typedef struct {
+    uint64_t memory_bytes; /* Events beyond this go to disk. */
+    const char *directory; /* For the scratch file. */
+} event_storage;
+
+/* Gives `unsorted` an event, for event_log_build(). */
+MUST_USE muster_status event_log_collect(sorter *unsorted, uint64_t user, user_event added,
+                                         muster_error *error);
+
+/* Makes a log of the collected events and those of `earlier`. An event that both have is taken
+ * once, so reading a file again adds nothing. Free `self` even after a failure. */
+MUST_USE muster_status event_log_build(event_log *self, sorter *unsorted, const event_log *earlier,
+                                       event_storage storage, muster_error *error);
+
+/* Drops all but the latest `most` events of each user. */
+MUST_USE muster_status event_log_keep_latest(event_log *self, size_t most, event_storage storage,
+                                             muster_error *error);
+
+/* Finds the latest `most` events of `user` that are strictly before `time`, oldest first. */
+MUST_USE muster_status event_log_before(const event_log *self, uint64_t user, int64_t time,
+                                        size_t most, byte_array *scratch, event_span *out,
+                                        muster_error *error);
+
+/* Whether the users ascend, and their events are in order and number `event_count` in all. For a
+ * log that borrows from a model file. */
+bool event_log_is_whole(const event_log *self, uint64_t event_count);
+
+static inline uint64_t event_log_count(const event_log *self)
+{
+    return self->user_count > 0 ? self->starts[self->user_count] : 0;
+}
+
+/* The memory that the log owns. */
+static inline uint64_t event_log_resident_bytes(const event_log *self)
+{
+    return (self->own_users.count + self->own_starts.count) * sizeof(uint64_t) +
+           self->own_events.memory.size;
+}
+
+void event_log_free(event_log *self);
+
+#endif

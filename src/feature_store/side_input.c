@@ -1,0 +1,197 @@
+#include "feature_store/side_input.h"
+
+#include "feature_store/side_rows.h"
+#include "features/schema_inference.h"
+
+/* The parent's side table, or NULL if it has none. */
+static const side_data *inherited(const side_input *self, side_role role)
+{
+    const feature_store *parent = self->settings.parent;
+    return parent != NULL && side_data_is_present(&parent->sides[role]) ? &parent->sides[role]
+                                                                        : NULL;
+}
+
+/* The name of the table's id column, or NULL if nothing gives it. */
+static const char *id_column(const side_input *self, side_role role)
+{
+    const side_settings *settings = &self->settings;
+    const char *given = role == SIDE_USERS ? settings->columns->user : settings->columns->item;
+    return given != NULL || settings->parent == NULL ? given
+                                                     : side_id_column(settings->parent->main, role);
+}
+
+/* Refuses a table that lacks its id column. Its columns are those of `names` from `first` on. */
+static muster_status check_id(const side_input *self, side_role role, size_t first,
+                              muster_error *error)
+{
+    const char *file_name = input_name(&self->inputs[role], 0);
+    const strings columns = {.items = self->names.items + first,
+                             .count = self->names.count - first};
+    if (columns.count == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s is empty", file_name);
+    }
+    strings id = {0};
+    muster_status status = cell_add_name(&id, span_of(id_column(self, role)), error);
+    if (status == MUSTER_OK && strings_find(&columns, id.items[0]) == columns.count) {
+        char wanted_by[80] = "";
+        text_append(wanted_by, sizeof wanted_by, " for --%s, by which the rows of --%s are found",
+                    side_id_flag(role), side_name(role));
+        status = header_fail_absent(file_name, &columns, id_column(self, role), wanted_by, error);
+    }
+    strings_free(&id);
+    return status;
+}
+
+static muster_status open_file(side_input *self, side_role role, const schema *layout,
+                               muster_error *error)
+{
+    const side_settings *settings = &self->settings;
+    if (settings->parent != NULL && inherited(self, role) == NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the model of --init-from was trained without --%s, and cannot gain columns",
+                    side_name(role));
+    }
+    if (id_column(self, role) == NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--%s needs --%s, which names the column of ids in both it and the data",
+                    side_name(role), side_id_flag(role));
+    }
+    static const strings no_names;
+    input_settings reading = settings->input;
+    reading.columns = &no_names; /* --columns names the columns of the main data. */
+    reading.is_joined = false;
+    schema_direct_input(layout, &reading);
+    input *from = &self->inputs[role];
+    const strings operand = {.items = (char **)&settings->names[role], .count = 1};
+    TRY(input_open(from, &operand, reading, error));
+    TRY(input_make_rereadable(from, settings->directory, error));
+    const size_t first = self->names.count;
+    TRY(list_input_columns(from, id_column(self, role), &self->names, error));
+    return check_id(self, role, first, error);
+}
+
+/* Sets the rules and the spellings of a schema that is all zeros. */
+static muster_status begin_schema(const side_input *self, side_role role, rules_version rules,
+                                  schema *out, muster_error *error)
+{
+    const side_data *earlier = inherited(self, role);
+    out->rules = rules;
+    out->key_salt = side_key_salt(role);
+    return schema_set_spellings(out, &self->settings.input,
+                                earlier != NULL ? &earlier->schema : NULL, error);
+}
+
+/* Begins the table's schema, with the parent's fields if there are any, and lists its columns. */
+static muster_status open_side(side_input *self, side_role role, rules_version rules, schema *out,
+                               muster_error *error)
+{
+    const side_data *earlier = inherited(self, role);
+    TRY(begin_schema(self, role, rules, out, error));
+    for (size_t i = 0; earlier != NULL && i < earlier->schema.fields.count; i++) {
+        TRY(schema_add(out, &earlier->schema.fields.at[i], error));
+        TRY(strings_add(&self->names, span_of(earlier->schema.fields.at[i].name), error));
+    }
+    TRY(earlier != NULL ? schema_finish(out, error) : MUSTER_OK);
+    return self->settings.names[role] != NULL ? open_file(self, role, out, error) : MUSTER_OK;
+}
+
+/* `all_columns` are those of every table of the run. */
+static muster_status infer_side(side_input *self, side_role role, const strings *all_columns,
+                                schema *out, muster_error *error)
+{
+    const column_flags *given = self->settings.columns;
+    const column_flags flags = {.categorical = given->categorical,
+                                .numeric = given->numeric,
+                                .multi = given->multi,
+                                .vector = given->vector,
+                                .ignore = given->ignore,
+                                .features = given->features,
+                                .join_id = id_column(self, role),
+                                .side_table = side_name(role),
+                                .side_columns = self->shown,
+                                .other_columns = all_columns,
+                                .smooths_numbers = given->smooths_numbers};
+    const input *from = &self->inputs[role];
+    uint64_t rows;
+    if (inherited(self, role) == NULL) {
+        TRY(infer_schema(from, &flags, NULL, out, &rows, error));
+        return out->fields.count > 0
+                   ? MUSTER_OK
+                   : FAIL(error, MUSTER_INVALID,
+                          "--%s %s has no column to learn from beside its id; do --features or "
+                          "--ignore leave them all out?",
+                          side_name(role), input_name(from, 0));
+    }
+    /* The parent's rows cannot be encoded again, so not even a column that never varied there is
+     * inferred anew. This only checks the flags and the file, and shows the columns. */
+    schema unused = {0};
+    muster_status status = begin_schema(self, role, out->rules, &unused, error);
+    if (status == MUSTER_OK) {
+        status = infer_schema(from, &flags, out, &unused, &rows, error);
+    }
+    schema_free(&unused);
+    return status;
+}
+
+static muster_status infer_sides(side_input *self, const input *main, strings *all_columns,
+                                 feature_store *store, muster_error *error)
+{
+    const char *known =
+        id_column(self, self->settings.names[SIDE_USERS] != NULL ? SIDE_USERS : SIDE_ITEMS);
+    TRY(list_input_columns(main, known, all_columns, error));
+    for (size_t i = 0; i < self->names.count; i++) {
+        TRY(strings_add(all_columns, span_of(self->names.items[i]), error));
+    }
+    self->shown = json_array();
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        if (self->settings.names[role] != NULL) {
+            TRY(infer_side(self, role, all_columns, &store->sides[role].schema, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status side_input_infer(side_input *self, const side_settings *settings, const input *main,
+                               feature_store *store, muster_error *error)
+{
+    self->settings = *settings;
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        TRY(open_side(self, role, main->settings.rules, &store->sides[role].schema, error));
+    }
+    if (settings->names[SIDE_USERS] == NULL && settings->names[SIDE_ITEMS] == NULL) {
+        return MUSTER_OK;
+    }
+    strings all_columns = {0};
+    const muster_status status = infer_sides(self, main, &all_columns, store, error);
+    strings_free(&all_columns);
+    return status;
+}
+
+muster_status side_input_read(const side_input *self, feature_store *store, muster_error *error)
+{
+    static const side_table no_rows;
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const side_data *earlier = inherited(self, role);
+        const uint64_t budget = self->settings.memory_bytes;
+        const side_rows_plan plan = {
+            .role = role,
+            .from = self->settings.names[role] != NULL ? &self->inputs[role] : NULL,
+            .main = store->main,
+            .earlier = earlier != NULL ? &earlier->table : &no_rows,
+            .memory_bytes = budget - MIN(budget, feature_store_resident_bytes(store))};
+        if (side_data_is_present(&store->sides[role])) {
+            TRY(side_rows_read(&store->sides[role], &plan, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+void side_input_close(side_input *self)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        input_close(&self->inputs[role]);
+    }
+    strings_free(&self->names);
+    json_decref(self->shown);
+    *self = (side_input){0};
+}

@@ -1,0 +1,213 @@
+#include "feature_store/stored.h"
+
+#include <stdio.h>
+
+#define EVENTS "events"
+#define EVENT_COLUMNS (sizeof(user_event) / sizeof(uint64_t))
+
+/* A side table and the event log are both stored as three tensors: PART.keys, PART.starts, and
+ * PART.rows, in which each key has the range that begins at its start. */
+typedef struct {
+    size_t count; /* Of the keys. */
+    const uint64_t *keys;
+    const uint64_t *starts; /* [count + 1] */
+    named_tensor rows;      /* Its name and type are set by the functions below. */
+} keyed_rows;
+
+static named_tensor word_tensor(const char *part, const char *suffix, named_tensor shape)
+{
+    snprintf(shape.name, sizeof shape.name, "%s.%s", part, suffix);
+    shape.type = TENSOR_U64;
+    return shape;
+}
+
+static muster_status add_tensors(const char *part, const keyed_rows *from, tensor_list *out,
+                                 muster_error *error)
+{
+    const named_tensor added[] = {
+        word_tensor(part, "keys", (named_tensor){.rows = from->count, .data = from->keys}),
+        word_tensor(part, "starts", (named_tensor){.rows = from->count + 1, .data = from->starts}),
+        word_tensor(part, "rows", from->rows),
+    };
+    return ARRAY_APPEND(out, added, COUNT_OF(added), error);
+}
+
+muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
+                                    muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const side_table *table = &self->sides[role].table;
+        if (side_data_is_present(&self->sides[role])) {
+            const keyed_rows rows = {
+                .count = table->count,
+                .keys = table->keys,
+                .starts = table->starts,
+                .rows = {.rows = table->starts[table->count], .data = table->words}};
+            TRY(add_tensors(side_name(role), &rows, out, error));
+        }
+    }
+    const event_log *log = &self->events;
+    const file *disk = &log->own_events.disk;
+    const keyed_rows events = {.count = log->user_count,
+                               .keys = log->users,
+                               .starts = log->starts,
+                               .rows = {.rows = event_log_count(log),
+                                        .columns = EVENT_COLUMNS,
+                                        .data = log->events,
+                                        .disk = disk->is_open ? disk : NULL}};
+    return self->has_history ? add_tensors(EVENTS, &events, out, error) : MUSTER_OK;
+}
+
+static json_t *describe_side(const side_data *side)
+{
+    const side_table *table = &side->table;
+    const uint64_t fingerprint =
+        XXH3_64bits_withSeed(table->words, table->starts[table->count] * sizeof *table->words,
+                             XXH3_64bits(table->keys, table->count * sizeof *table->keys));
+    return json_pack("{so sI ss}", "schema", schema_to_json(&side->schema), "rows",
+                     (json_int_t)table->count, "fingerprint", text_hex(fingerprint).text);
+}
+
+muster_status feature_store_describe(const feature_store *self, json_t **out, muster_error *error)
+{
+    *out = NULL;
+    if (feature_store_is_empty(self)) {
+        return MUSTER_OK;
+    }
+    json_t *parts = json_object();
+    int failures = 0;
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        if (side_data_is_present(&self->sides[role])) {
+            failures |=
+                json_object_set_new(parts, side_name(role), describe_side(&self->sides[role]));
+        }
+    }
+    if (self->has_history) {
+        failures |= json_object_set_new(
+            parts, EVENTS,
+            json_pack("{sI ss}", "rows", (json_int_t)event_log_count(&self->events), "fingerprint",
+                      text_hex(self->events.fingerprint).text));
+    }
+    if (failures != 0) {
+        json_decref(parts);
+        return FAIL_MEMORY(error);
+    }
+    *out = parts;
+    return MUSTER_OK;
+}
+
+static const named_tensor *find_tensor(const tensor_list *from, const char *part,
+                                       const char *suffix, uint64_t columns)
+{
+    return tensor_list_find(from, word_tensor(part, suffix, (named_tensor){0}).name, TENSOR_U64,
+                            columns);
+}
+
+/* Whether the part has its three tensors, and a start for each key. */
+static bool find_tensors(const tensor_list *from, const char *part, uint64_t columns,
+                         keyed_rows *out)
+{
+    const named_tensor *keys = find_tensor(from, part, "keys", 0);
+    const named_tensor *starts = find_tensor(from, part, "starts", 0);
+    const named_tensor *rows = find_tensor(from, part, "rows", columns);
+    if (keys == NULL || starts == NULL || rows == NULL || starts->rows != keys->rows + 1) {
+        return false;
+    }
+    *out = (keyed_rows){
+        .count = keys->rows, .keys = keys->data, .starts = starts->data, .rows = *rows};
+    return true;
+}
+
+/* Whether every float of the vectors of a whole table is finite. */
+static bool has_finite_vectors(const side_table *table)
+{
+    const row_layout *layout = &table->layout;
+    for (size_t i = 0; i < table->count; i++) {
+        const uint64_t *end = table->words + table->starts[i] + row_fixed_words(layout);
+        for (const uint64_t *word = end - layout->vector_words; word < end; word++) {
+            float pair[2];
+            memcpy(pair, word, sizeof pair);
+            if (!isfinite(pair[0]) || !isfinite(pair[1])) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+static muster_status fail_malformed(const char *part, muster_error *error)
+{
+    return FAIL(error, MUSTER_DAMAGED, "its table of %s is malformed", part);
+}
+
+static muster_status load_side_schema(schema *out, side_role role, const schema *main,
+                                      const json_t *description, muster_error *error)
+{
+    out->key_salt = side_key_salt(role);
+    TRY(schema_from_json(out, json_object_get(description, "schema"), error));
+    const bool has_only_columns =
+        out->heads.count == 0 && out->layout.sequences == 0 && out->time == NULL;
+    return has_only_columns && out->fields.count > 0 && side_id_column(main, role) != NULL
+               ? MUSTER_OK
+               : fail_malformed(side_name(role), error);
+}
+
+static muster_status load_side_rows(side_table *out, side_role role, const tensor_list *tensors,
+                                    muster_error *error)
+{
+    keyed_rows found;
+    if (!find_tensors(tensors, side_name(role), 0, &found)) {
+        return fail_malformed(side_name(role), error);
+    }
+    *out = (side_table){.layout = out->layout,
+                        .count = found.count,
+                        .keys = found.keys,
+                        .starts = found.starts,
+                        .words = found.rows.data};
+    return side_table_is_whole(out, found.rows.rows) && has_finite_vectors(out)
+               ? MUSTER_OK
+               : fail_malformed(side_name(role), error);
+}
+
+static muster_status load_events(event_log *out, const tensor_list *tensors, muster_error *error)
+{
+    keyed_rows found;
+    if (!find_tensors(tensors, EVENTS, EVENT_COLUMNS, &found)) {
+        return fail_malformed(EVENTS, error);
+    }
+    *out = (event_log){.user_count = found.count,
+                       .users = found.keys,
+                       .starts = found.starts,
+                       .events = found.rows.data};
+    return event_log_is_whole(out, found.rows.rows) ? MUSTER_OK : fail_malformed(EVENTS, error);
+}
+
+muster_status feature_store_load(feature_store *self, const schema *main, const json_t *description,
+                                 const tensor_list *tensors, muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const json_t *side = json_object_get(description, side_name(role));
+        if (side != NULL) {
+            TRY(load_side_schema(&self->sides[role].schema, role, main, side, error));
+        }
+    }
+    TRY(feature_store_prepare(self, main, error));
+    if (tensors == NULL) {
+        return MUSTER_OK;
+    }
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        if (side_data_is_present(&self->sides[role])) {
+            TRY(load_side_rows(&self->sides[role].table, role, tensors, error));
+        }
+    }
+    return self->has_history ? load_events(&self->events, tensors, error) : MUSTER_OK;
+}
+
+void feature_store_drop_tensors(feature_store *self)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        side_table *table = &self->sides[role].table;
+        *table = (side_table){.layout = table->layout};
+    }
+    event_log_free(&self->events);
+}

@@ -1,0 +1,211 @@
+/* Divides the rows into those to train on and those to validate on, and checks that each side gives
+ * every head something to learn or to measure. */
+#include "train/training_data.h"
+
+#define LEAST_RATE 1e-3 /* Of a class, as estimated from flipped labels. */
+#define LEAST_WEIGHT 1e-30
+
+static bool is_label(const schema_head *head)
+{
+    return head->rule.loss == LOSS_LOGISTIC;
+}
+
+static muster_status check_label(const schema *layout, size_t number, const head_total *total,
+                                 muster_error *error)
+{
+    const schema_head *head = &layout->heads.at[number];
+    if (total->most == 0 && number == 0 && layout->positive != NULL) {
+        return FAIL(error, MUSTER_INVALID, "no training row has --positive \"%s\" in column \"%s\"",
+                    layout->positive, head->name);
+    }
+    if (total->most == 0 && head->positives.count > 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "no training row has any of the values of --positives in column \"%s\"",
+                    head->name);
+    }
+    /* Beside very large weights, a class may have rows and yet add nothing to the sums. */
+    if (total->sum <= 0 || total->sum >= total->weight) {
+        return FAIL(error, MUSTER_INVALID,
+                    "every training row's label in column \"%s\" is %s; a model needs both classes",
+                    head->name, total->sum <= 0 ? "negative" : "positive");
+    }
+    return MUSTER_OK;
+}
+
+static muster_status check_target(const schema_head *head, const head_total *total,
+                                  muster_error *error)
+{
+    if (total->least == total->most) {
+        return FAIL(error, MUSTER_INVALID,
+                    "every training row's target in column \"%s\" is %.7g; a model needs one that "
+                    "varies",
+                    head->name, (double)total->least);
+    }
+    const head_rule fitted = head_total_fit(total, head->rule);
+    if (!isnormal(fitted.deviation) || (fitted.loss != LOSS_SQUARED && !isnormal(fitted.mean))) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the targets in column \"%s\" run from %.7g to %.7g, which is too extreme for "
+                    "32-bit floats; give them in another unit",
+                    head->name, (double)total->least, (double)total->most);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status check_training_rows(const training_data *self, muster_error *error)
+{
+    const schema *layout = &self->schema;
+    if (self->train_count == 0) {
+        return FAIL(error, MUSTER_INVALID, "no rows are left to train on; try --holdout 0");
+    }
+    if (self->totals.weight < LEAST_WEIGHT) {
+        return FAIL(error, MUSTER_INVALID, "the weights in column \"%s\" add up to zero",
+                    layout->weight);
+    }
+    for (size_t i = 0; i < layout->heads.count; i++) {
+        const schema_head *head = &layout->heads.at[i];
+        const head_total *total = &self->totals.heads[i];
+        if (total->weight == 0) {
+            return FAIL(error, MUSTER_INVALID,
+                        "column \"%s\" is empty in every training row%s, so --%s %s has nothing to "
+                        "learn from",
+                        head->name, layout->weight != NULL ? " whose weight is above zero" : "",
+                        is_label(head) ? "label" : "target", head->name);
+        }
+        TRY(is_label(head) ? check_label(layout, i, total, error)
+                           : check_target(head, total, error));
+    }
+    return MUSTER_OK;
+}
+
+static void warn_of_poor_validation(const schema *layout, const head_totals *totals,
+                                    job_events *events)
+{
+    for (size_t i = 0; i < layout->heads.count; i++) {
+        const schema_head *head = &layout->heads.at[i];
+        const head_total *total = &totals->heads[i];
+        char which[200] = "";
+        if (layout->heads.count > 1) {
+            text_append(which, sizeof which, " in column \"%s\"", head->name);
+        }
+        if (total->weight == 0) {
+            job_events_warn(events,
+                            "no validation row has a value%s, so early stopping ignores that head",
+                            which);
+        } else if (is_label(head) && (total->most == 0 || total->least == 1)) {
+            job_events_warn(events,
+                            "every validation row is %s%s, which misleads early stopping; are the "
+                            "rows sorted by label, or the labels spelled another way?",
+                            total->most == 0 ? "negative" : "positive", which);
+        }
+    }
+}
+
+static muster_status check_validation_rows(const training_data *self, job_events *events,
+                                           muster_error *error)
+{
+    const schema *layout = &self->schema;
+    head_totals totals;
+    TRY(head_totals_of(&self->valid, layout->weight == NULL, &totals, error));
+    if (totals.weight == 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the validation rows' weights in column \"%s\" add up to zero", layout->weight);
+    }
+    double observed = 0;
+    for (size_t i = 0; i < layout->heads.count; i++) {
+        observed += totals.heads[i].weight;
+    }
+    if (observed == 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "no validation row has a label or a target; leave out the rows that have none "
+                    "yet, or validate on others with --valid");
+    }
+    warn_of_poor_validation(layout, &totals, events);
+    return MUSTER_OK;
+}
+
+/* Sets `totals`. The party without labels gets those of a label whose first logit is 0. */
+static muster_status weigh_training_rows(training_data *self, muster_error *error)
+{
+    if (self->schema.label == NULL) {
+        const double rows = (double)self->train_count;
+        self->totals = (head_totals){.weight = rows, .heads = {{.weight = rows, .sum = rows / 2}}};
+        return MUSTER_OK;
+    }
+    return head_totals_of(&self->train, self->schema.weight == NULL && !self->joins.is_sampled,
+                          &self->totals, error);
+}
+
+/* Estimates the sum of the true labels from that of the flipped ones. */
+static void undo_flips(head_total *label, double flip)
+{
+    const double rate = (head_total_mean(label) - flip) / (1 - 2 * flip);
+    label->sum = label->weight * MAX(LEAST_RATE, MIN(rate, 1 - LEAST_RATE));
+}
+
+/* Scales new targets to the training rows, and works out the loss of predicting the means. */
+static muster_status fit_heads(training_data *self, muster_error *error)
+{
+    head_rule rules[MAX_HEADS];
+    const size_t heads = schema_head_rules(&self->schema, rules);
+    TRY(head_totals_target_loss(&self->train, &self->totals, rules, &self->base_loss, error));
+    for (size_t i = 0; i < MAX(heads, 1); i++) {
+        const head_total *total = &self->totals.heads[i];
+        const double rate = head_total_mean(total);
+        if (rules[i].loss == LOSS_LOGISTIC) {
+            self->base_loss += -rate * log(rate) - (1 - rate) * log(1 - rate);
+        } else if (!self->has_parent) {
+            self->schema.heads.at[i].rule = head_total_fit(total, rules[i]);
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status training_data_divide(training_data *self, const holdout_settings *holdout,
+                                   job_events *events, muster_error *error)
+{
+    const holdout_source from = {.schema = &self->schema,
+                                 .rows = &self->rows,
+                                 .valid_rows = &self->valid_rows,
+                                 .has_peer = self->has_peer,
+                                 .events = events};
+    TRY(holdout_choose(holdout, &from, &self->train, &self->valid, error));
+    self->train_count = row_set_count(&self->train);
+    self->valid_count = row_set_count(&self->valid);
+    const bool holds_out_last = holdout->kind == HOLDOUT_LAST && holdout->fraction > 0;
+    if (self->joins.rows > 0 && (holds_out_last || !holdout->shuffles)) {
+        job_events_warn(
+            events,
+            "joined rows are not in order of time, but of their ids' hashes, so --%s; to "
+            "validate on later rows, join them apart and give them to --valid",
+            !holdout->shuffles ? "no-shuffle follows no time" : "holdout-last is a random sample");
+    }
+    TRY(weigh_training_rows(self, error));
+    TRY(check_training_rows(self, error));
+    if (self->flip > 0) {
+        undo_flips(&self->totals.heads[0], self->flip);
+    }
+    self->weight = self->totals.weight;
+    self->positive_weight = self->totals.heads[0].sum;
+    TRY(fit_heads(self, error));
+    if (self->valid_count == 0 && holdout->fraction > 0) {
+        job_events_warn(
+            events,
+            "the holdout has no rows, so nothing is validated; --epochs says how long to train");
+    }
+    return self->valid_count > 0 && self->schema.label != NULL
+               ? check_validation_rows(self, events, error)
+               : MUSTER_OK;
+}
+
+float training_data_first_logit(const training_data *self, size_t head)
+{
+    const head_total *total = &self->totals.heads[head];
+    const bool is_target =
+        head < self->schema.heads.count && !is_label(&self->schema.heads.at[head]);
+    return is_target ? 0 : (float)log(total->sum / (total->weight - total->sum));
+}
+
+double training_data_base_loss(const training_data *self)
+{
+    return self->base_loss;
+}

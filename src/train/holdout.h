@@ -1,0 +1,33 @@
+/* Chooses the rows that a run validates on, and does not train on. */
+#ifndef MUSTER_TRAIN_HOLDOUT_H
+#define MUSTER_TRAIN_HOLDOUT_H
+
+#include "dataset/order.h"
+
+/* Which rows to validate on. */
+typedef struct {
+    enum {
+        HOLDOUT_FILES,
+        HOLDOUT_LAST,
+        /* What the rows call for: the latest if they have times, whole pairs if they are
+         * aggregated (train/aggregation.h), and otherwise any. */
+        HOLDOUT_RANDOM
+    } kind;
+    double fraction; /* Of the rows, or 0 with HOLDOUT_FILES. */
+    uint64_t seed;   /* Decides a random holdout, and the order of the rows. */
+    bool shuffles;   /* Training will shuffle the rows. */
+} holdout_settings;
+
+/* What a holdout is chosen from. Everything is borrowed. */
+typedef struct {
+    const schema *schema;
+    dataset *rows;             /* Its marks may be set. */
+    const dataset *valid_rows; /* From --valid. */
+    bool has_peer; /* Another party must choose the same rows, without seeing these columns. */
+    job_events *events;
+} holdout_source;
+
+MUST_USE muster_status holdout_choose(const holdout_settings *settings, const holdout_source *from,
+                                      row_set *train, row_set *valid, muster_error *error);
+
+#endif
