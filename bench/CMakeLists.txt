@@ -1,4 +1,4 @@
-set(benchmarks curve recording pull_push score table_size)
+set(benchmarks curve recording pull_push score search table_size)
 pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
 if(OPENBLAS_FOUND)
   list(APPEND benchmarks multiply)

@@ -17,6 +17,7 @@ LAYERS = (
     "src/base",
     "src/metrics",
     "src/kernel",
+    "src/search",
     "src/cell",
     "src/input",
     "src/features",

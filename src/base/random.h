@@ -14,6 +14,7 @@ typedef enum {
     RANDOM_LAYER,
     RANDOM_DROPOUT,
     RANDOM_NEGATIVE,
+    RANDOM_CENTROID,
 } random_purpose;
 
 #ifdef __CUDACC__

@@ -13,6 +13,8 @@
 #define KERNEL_BF16 "avx512-bf16"
 /* Readable bytes that `find` needs after its text, and spare entries in each of its outputs. */
 #define KERNEL_FIND_SLACK 64
+/* The number of scores in each row that `mark_above` compares. */
+#define KERNEL_MARK_WIDTH 32
 
 /* What `find` gives for a piece of delimited text. */
 typedef struct {
@@ -142,6 +144,11 @@ typedef struct cpu_kernel {
      * only pairs of zeros count. */
     void (*multiply_sparse)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k,
                             size_t n);
+
+    /* Sets bit j of marks[i] if scores[i][j] is above thresholds[i], or equals it and `marks_ties`
+     * is true. A row has KERNEL_MARK_WIDTH scores. A comparison with NaN gives no mark. */
+    void (*mark_above)(const float *scores, const float *thresholds, size_t rows, bool marks_ties,
+                       uint32_t *marks);
 
     /* Copies the features' values to weights[count] and embeddings[count][dim]. */
     void (*lookup_forward)(const kernel_features *of, float *weights, float *embeddings);

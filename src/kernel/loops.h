@@ -26,6 +26,7 @@
 #include "kernel/loops_find.h"
 #include "kernel/loops_multiply.h"
 #include "kernel/loops_rows.h"
+#include "kernel/loops_scores.h"
 #include "kernel/loops_sparse.h"
 #include "kernel/loops_units.h"
 #include "kernel/loops_words.h"
@@ -44,6 +45,7 @@ const cpu_kernel KERNEL = {
     .multiply_part = multiply_part,
     .multiply_part_onto = multiply_part_onto,
     .multiply_sparse = multiply_sparse,
+    .mark_above = mark_above,
     .lookup_forward = lookup_forward,
     .lookup_backward = lookup_backward,
     .fm_forward = fm_forward,
