@@ -9,6 +9,8 @@
 
 #define BAR_WIDTH 24
 #define SECONDS_PER_LINE 5
+#define KEY_WIDTH 18
+#define LEAST_MEASURE_WIDTH 9
 
 typedef struct {
     char text[32];
@@ -23,6 +25,11 @@ static const char *text_at(const json_t *object, const char *key)
 static double number_at(const json_t *object, const char *key)
 {
     return json_number_value(json_object_get(object, key));
+}
+
+static bool has(const json_t *object, const char *key)
+{
+    return json_object_get(object, key) != NULL;
 }
 
 /* 950, 12.3k, 4.56M */
@@ -123,13 +130,20 @@ static int width_of(const char *text)
     return width;
 }
 
+/* The width of a column's name, which a side table's name and a dot may come before. */
+static int column_width(const json_t *column)
+{
+    return width_of(text_at(column, "table")) + has(column, "table") +
+           width_of(text_at(column, "name"));
+}
+
 static void show_columns(const json_t *event)
 {
     const json_t *columns = json_object_get(event, "columns");
     const double sampled = number_at(event, "sampled");
     int widest = width_of("column");
     for (size_t i = 0; i < json_array_size(columns); i++) {
-        const int width = width_of(text_at(json_array_get(columns, i), "name"));
+        const int width = column_width(json_array_get(columns, i));
         widest = width > widest ? width : widest;
     }
     fprintf(stderr, "%.0f rows", number_at(event, "rows"));
@@ -139,31 +153,70 @@ static void show_columns(const json_t *event)
     fprintf(stderr, "\n  %-*s  kind      values  missing\n", widest, "column");
     for (size_t i = 0; i < json_array_size(columns); i++) {
         const json_t *column = json_array_get(columns, i);
-        const char *name = text_at(column, "name");
+        const double cells = has(column, "sampled") ? number_at(column, "sampled") : sampled;
         const char *reason = text_at(column, "reason");
-        fprintf(stderr, "%c %s%*s  %s", json_is_true(json_object_get(column, "check")) ? '!' : ' ',
-                name, widest - width_of(name), "", text_at(column, "kind"));
+        fprintf(stderr, "%c %s%s%s%*s  %s",
+                json_is_true(json_object_get(column, "check")) ? '!' : ' ',
+                text_at(column, "table"), has(column, "table") ? "." : "", text_at(column, "name"),
+                widest - column_width(column), "", text_at(column, "kind"));
         if (json_object_get(column, "distinct") != NULL) {
             fprintf(stderr, "%*.0f  %6.0f%%", 16 - width_of(text_at(column, "kind")),
                     number_at(column, "distinct"),
-                    sampled > 0 ? 100 * number_at(column, "missing") / sampled : 0);
+                    cells > 0 ? 100 * number_at(column, "missing") / cells : 0);
         }
         fprintf(stderr, "%s%s\n", reason[0] != '\0' ? "  " : "", reason);
     }
 }
 
+/* Prints one measure of a table of epochs, or its heading. `head` is "" if the model has only one.
+ */
+static void show_measure(const json_t *figures, const char *head, const char *measure,
+                         bool is_heading)
+{
+    char key[32];
+    snprintf(key, sizeof key, "valid_%s", measure);
+    const char *owner = head[0] != '\0' ? head : "valid";
+    const int width = width_of(owner) + 1 + width_of(measure);
+    const int padding = 2 + (width < LEAST_MEASURE_WIDTH ? LEAST_MEASURE_WIDTH - width : 0);
+    if (is_heading) {
+        fprintf(stderr, "%*s%s %s", padding, "", owner, measure);
+    } else {
+        fprintf(stderr, " %*s", padding + width - 1, decimals_at(figures, key).text);
+    }
+}
+
+/* The columns of such a table that say how a validation went: the loss, and a measure of each head.
+ */
+static void show_validation(const json_t *figures, bool is_heading)
+{
+    json_t *heads = json_object_get(figures, "heads");
+    const char *name;
+    json_t *head;
+    show_measure(figures, "", has(figures, "valid_loss") ? "loss" : "logloss", is_heading);
+    if (heads == NULL) {
+        show_measure(figures, "", has(figures, "valid_rmse") ? "rmse" : "auc", is_heading);
+    }
+    json_object_foreach (heads, name, head) {
+        show_measure(head, name, has(head, "valid_rmse") ? "rmse" : "auc", is_heading);
+    }
+}
+
 static void show_epoch(display *self, const json_t *event)
 {
+    const bool is_logloss = !has(event, "train_loss");
     if (!self->has_table_header) {
-        fputs("  epoch      step  train logloss  valid logloss  valid auc   rows/s\n", stderr);
+        fprintf(stderr, "  epoch      step %14s", is_logloss ? "train logloss" : "train loss");
+        show_validation(event, true);
+        fputs("   rows/s\n", stderr);
     }
     self->has_table_header = true;
     self->last_line_s = now_s();
     const double epoch = number_at(event, "epoch");
-    fprintf(stderr, "%7.*f %9.0f %14s %14s %10s %8s%s\n", epoch == (double)(long)epoch ? 0 : 2,
-            epoch, number_at(event, "step"), decimals_at(event, "train_logloss").text,
-            decimals_at(event, "valid_logloss").text, decimals_at(event, "valid_auc").text,
-            rounded(number_at(event, "rows_per_second")).text,
+    fprintf(stderr, "%7.*f %9.0f %14s", epoch == (double)(long)epoch ? 0 : 2, epoch,
+            number_at(event, "step"),
+            decimals_at(event, is_logloss ? "train_logloss" : "train_loss").text);
+    show_validation(event, false);
+    fprintf(stderr, " %8s%s\n", rounded(number_at(event, "rows_per_second")).text,
             json_is_true(json_object_get(event, "best")) ? "  best" : "");
 }
 
@@ -225,18 +278,31 @@ static void show_join(const json_t *result)
     }
 }
 
+/* A line for each text and number in `fields`. */
+static void show_fields(json_t *fields, int indent)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (fields, key, value) {
+        if (json_is_string(value)) {
+            printf("%*s%-*s %s\n", indent, "", KEY_WIDTH - indent, key, json_string_value(value));
+        } else if (json_is_number(value)) {
+            const double number = json_number_value(value);
+            printf("%*s%-*s %.*f\n", indent, "", KEY_WIDTH - indent, key,
+                   json_is_integer(value) || number >= 1000 ? 0 : 5, number);
+        }
+    }
+}
+
 void display_result(const char *json)
 {
     json_t *result = json_loads(json, 0, NULL);
-    const char *key;
-    json_t *value;
-    json_object_foreach (result, key, value) {
-        if (json_is_string(value)) {
-            printf("%-18s %s\n", key, json_string_value(value));
-        } else if (json_is_number(value)) {
-            const double number = json_number_value(value);
-            printf("%-18s %.*f\n", key, json_is_integer(value) || number >= 1000 ? 0 : 5, number);
-        }
+    const char *name;
+    json_t *head;
+    show_fields(result, 0);
+    json_object_foreach (json_object_get(result, "heads"), name, head) {
+        printf("%s\n", name);
+        show_fields(head, 2);
     }
     show_members(json_object_get(result, "members"));
     show_join(result);

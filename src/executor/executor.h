@@ -38,6 +38,14 @@ struct executor {
     void (*free)(executor *self);
 };
 
+/* Computes a job that trains, and applies it. */
+MUST_USE static inline muster_status executor_take_step(executor *self, const batch_job *job,
+                                                        step_report *report, muster_error *error)
+{
+    TRY(self->compute(self, job, report, error));
+    return self->apply(self, job, report, error);
+}
+
 /* The `drain` of an executor that is not async. */
 static inline muster_status executor_drain_nothing(executor *self, uint64_t step,
                                                    step_report *report, muster_error *error)

@@ -5,8 +5,6 @@
 
 #include <inttypes.h>
 
-#define LEAST_FUTILE_ROLLBACKS 10
-
 static muster_status roll_back(trainer *self, muster_error *error)
 {
     const muster_error cause = *error;
@@ -28,25 +26,19 @@ static muster_status roll_back(trainer *self, muster_error *error)
     return MUSTER_OK;
 }
 
-/* --fresh would discard the checkpoint. */
-static const char *same_command(const trainer *self)
-{
-    return self->settings->is_fresh ? "the same command without --fresh" : "the same command";
-}
-
 static muster_status stop(trainer *self, muster_error *error)
 {
     const muster_status status = loop_save(&self->loop, false, error);
     if (status == MUSTER_OK) {
         return FAIL(error, MUSTER_STOPPED, "stopped and saved at step %" PRIu64 "; run %s to go on",
-                    self->loop.saved_step, same_command(self));
+                    self->loop.saved_step, trainer_same_command(self));
     }
     if (status != MUSTER_LOST && status != MUSTER_STOPPED && status != MUSTER_TIMEOUT) {
         return status;
     }
     return FAIL(error, MUSTER_STOPPED,
                 "stopped with too few members left to save; %s goes on from step %" PRIu64,
-                same_command(self), self->loop.saved_step);
+                trainer_same_command(self), self->loop.saved_step);
 }
 
 /* The servers are still there, so the steps so far need not be lost. Batches that are applied on
@@ -58,14 +50,13 @@ static muster_status give_up(trainer *self, muster_error *error)
         job_events_warn(self->settings->events, "cannot save: %s", unsaved.text);
     }
     return FAIL(error, MUSTER_TIMEOUT, "%s; %s goes on from step %" PRIu64, error->text,
-                same_command(self), self->loop.saved_step);
+                trainer_same_command(self), self->loop.saved_step);
 }
 
 static muster_status run_loop(void *context, muster_error *error)
 {
     trainer *self = context;
-    const uint64_t limit =
-        MAX(self->settings->cluster.control.max_restarts, LEAST_FUTILE_ROLLBACKS);
+    const uint64_t limit = trainer_most_rollbacks(self);
     uint64_t furthest = 0;
     uint64_t futile = 0; /* Attempts in a row that got no further. */
     muster_status status;

@@ -1,7 +1,6 @@
 #include "train/export.h"
 
 #include "base/sort.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/run_directory.h"
 #include "checkpoint/shards.h"
 #include "model/model.h"
@@ -18,10 +17,11 @@ typedef struct {
 } shard_reader;
 
 typedef struct {
+    const export_request *request;
     const train_settings *settings;
     const plan *plan;
     uint64_t expire_after;
-    manifest from;
+    const manifest *from;
     shard_reader *readers;
     uint64_t counts[SHARD_COUNT];     /* Of the ids that stay in each shard. */
     uint64_t firsts[SHARD_COUNT + 1]; /* Where each shard's ids begin in the model. */
@@ -33,8 +33,8 @@ static muster_status read_shard(const export *self, size_t shard, shard_reader *
 {
     store_close(&out->store);
     TRY(store_open(&out->store, &self->plan->store, (range){shard, shard + 1},
-                   self->from.shards[shard].entries, self->settings->kernel, error));
-    TRY(shards_load(&out->store, &self->from, false, NULL, error));
+                   self->from->shards[shard].entries, self->settings->kernel, error));
+    TRY(shards_load(&out->store, self->from, false, NULL, error));
     store_take_average(&out->store);
     const table *all = store_table(&out->store);
     TRY(ARRAY_RESERVE(&out->order, all->counts[shard], error));
@@ -50,7 +50,7 @@ static muster_status read_shard(const export *self, size_t shard, shard_reader *
 static muster_status count_shard(void *context, size_t shard, size_t thread, muster_error *error)
 {
     export *self = context;
-    self->counts[shard] = self->from.shards[shard].entries;
+    self->counts[shard] = self->from->shards[shard].entries;
     if (self->expire_after != UINT64_MAX) {
         TRY(read_shard(self, shard, &self->readers[thread], error));
         self->counts[shard] = self->readers[thread].order.count;
@@ -93,11 +93,11 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
     return model_writer_finish(&self->writer, error);
 }
 
-static muster_status write_model(export *self, const claim *owner, json_t *metadata, uint64_t step,
+static muster_status write_model(export *self, const claim *owner, json_t *metadata,
                                  muster_error *error)
 {
     TRY(run_directory_check_file(owner->run.text, MODEL_FILE_NAME, error));
-    TRY(checkpoint_read(owner->run.text, step, &self->from, error));
+    TRY(self->request->find_weights(self->request->context, &self->from, error));
     const path draft = claim_draft(owner, MODEL_FILE_NAME);
     muster_status status = write_draft(self, draft.text, metadata, error);
     file_close(&self->writer.file);
@@ -126,14 +126,14 @@ static muster_status find_exported(const char *run, old_model standing, json_t *
 }
 
 static muster_status export_if_needed(export *self, const claim *owner, json_t *metadata,
-                                      uint64_t step, uint64_t *ids, muster_error *error)
+                                      uint64_t *ids, muster_error *error)
 {
     old_model standing;
     bool is_exported;
     TRY(old_model_read(owner->run.text, &standing, error));
     TRY(find_exported(owner->run.text, standing, metadata, &is_exported, ids, error));
     if (!is_exported) {
-        TRY(write_model(self, owner, metadata, step, error));
+        TRY(write_model(self, owner, metadata, error));
         *ids = self->firsts[SHARD_COUNT];
     }
     return standing == OLD_MODEL_OF_THIS_RUN
@@ -141,27 +141,41 @@ static muster_status export_if_needed(export *self, const claim *owner, json_t *
                : old_model_record(owner, OLD_MODEL_OF_THIS_RUN, error);
 }
 
-muster_status export_model(const train_settings *settings, const claim *owner,
-                           const training_plan *planned, json_t *party, uint64_t step,
-                           uint64_t *ids, muster_error *error)
+/* The run's identity, and what says which of its models this is. NULL if memory runs out. */
+static json_t *make_metadata(const export_request *request)
 {
-    json_t *metadata = json_copy(planned->identity);
-    export self = {
-        .settings = settings, .plan = &planned->steps, .expire_after = planned->expire_after};
-    muster_status status = MUSTER_OK;
-    if (json_object_set_new(metadata, "step", json_integer((json_int_t)step)) != 0 ||
-        (party != NULL && json_object_set(metadata, "party", party) != 0)) {
-        status = FAIL_MEMORY(error);
-    } else {
-        status = export_if_needed(&self, owner, metadata, step, ids, error);
+    json_t *metadata = json_copy(request->plan->identity);
+    json_t *added =
+        json_pack("{sI sO*}", "step", (json_int_t)request->step, "party", request->party);
+    int failures = json_object_update_new(metadata, added);
+    if (request->plan->has_last_pass) {
+        failures |= json_object_set_new(metadata, "last_pass_rows",
+                                        json_integer((json_int_t)request->data->valid_count));
     }
+    if (failures != 0) {
+        json_decref(metadata);
+        return NULL;
+    }
+    return metadata;
+}
+
+muster_status export_model(const export_request *request, uint64_t *ids, muster_error *error)
+{
+    const train_settings *settings = request->settings;
+    json_t *metadata = make_metadata(request);
+    export self = {.request = request,
+                   .settings = settings,
+                   .plan = &request->plan->steps,
+                   .expire_after = request->plan->expire_after};
+    const muster_status status = metadata != NULL
+                                     ? export_if_needed(&self, request->owner, metadata, ids, error)
+                                     : FAIL_MEMORY(error);
     for (size_t i = 0; self.readers != NULL && i < pool_threads(settings->threads); i++) {
         store_close(&self.readers[i].store);
         free(self.readers[i].order.at);
         free(self.readers[i].entries.at);
     }
     free(self.readers);
-    manifest_free(&self.from);
     json_decref(metadata);
     return status;
 }

@@ -1,13 +1,25 @@
-/* Makes the run's model file from one of its checkpoints, a shard at a time. */
+/* Makes the run's model file from a checkpoint's shards, one at a time. */
 #ifndef MUSTER_TRAIN_EXPORT_H
 #define MUSTER_TRAIN_EXPORT_H
 
 #include "train/train.h"
 
+/* Everything is borrowed. */
+typedef struct {
+    const train_settings *settings;
+    const claim *owner;
+    const training_plan *plan;
+    const training_data *data; /* Its rows are not read. */
+    json_t *party;             /* The member of the metadata that marks a half, or NULL. */
+    uint64_t step;             /* The best step, or the last if there was no validation. */
+    /* Called only if the model has to be written. Sets *out to the shards of its weights. */
+    muster_status (*find_weights)(void *context, const manifest **out, muster_error *error);
+    void *context; /* The first argument of `find_weights`. */
+} export_request;
+
 /* Sets *ids to the number in the model. A sound model of that very step is left as it is, and
  * old_model.h says when another one is refused. */
-MUST_USE muster_status export_model(const train_settings *settings, const claim *owner,
-                                    const training_plan *planned, json_t *party, uint64_t step,
-                                    uint64_t *ids, muster_error *error);
+MUST_USE muster_status export_model(const export_request *request, uint64_t *ids,
+                                    muster_error *error);
 
 #endif

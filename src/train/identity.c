@@ -66,10 +66,10 @@ static void compare_flag(const json_t *before, const json_t *now, const char *na
     }
 }
 
-/* The spellings of --missing in a stored schema, as the flag takes them. */
-static short_text missing_in(const json_t *layout)
+/* The texts under `key`, as a flag takes them. */
+static short_text list_in(const json_t *object, const char *key)
 {
-    const json_t *words = json_object_get(layout, "missing");
+    const json_t *words = json_object_get(object, key);
     short_text out = {{0}};
     for (size_t i = 0; i < json_array_size(words); i++) {
         const char *word = json_string_value(json_array_get(words, i));
@@ -79,37 +79,116 @@ static short_text missing_in(const json_t *layout)
     return text_excerpt(span_of(out.text));
 }
 
-static const char *kind_in(const json_t *fields, const char *name)
+static short_text kind_in(const json_t *fields, const char *name)
 {
     for (size_t i = 0; i < json_array_size(fields); i++) {
-        if (strcmp(json_text_at(json_array_get(fields, i), "name"), name) == 0) {
-            return json_text_at(json_array_get(fields, i), "kind");
+        const json_t *column = json_array_get(fields, i);
+        if (strcmp(json_text_at(column, "name"), name) == 0) {
+            const char *space = json_text_at(column, "space");
+            short_text out = {{0}};
+            text_append(out.text, sizeof out.text, "%s%s%s", json_text_at(column, "kind"),
+                        space[0] != '\0' ? " of " : "", space);
+            return out;
         }
     }
-    return "absent or ignored";
+    return (short_text){"absent or ignored"};
 }
 
-static void compare_schemas(const json_t *before, const json_t *now, differences *found)
+/* The heads of a stored schema, as the flags that ask for them. */
+static path heads_in(const json_t *layout)
 {
-    compare_flag(before, now, "label", found);
-    compare_flag(before, now, "positive", found);
-    compare_flag(before, now, "weight", found);
-    compare_flag(before, now, "list-separator", found);
-    if (!is_same(before, now, "missing")) {
-        DIFFER(found, "--missing was %s and is now %s", or_none(missing_in(before).text),
-               or_none(missing_in(now).text));
+    const json_t *heads = json_object_get(layout, "heads");
+    path out = {{0}};
+    if (json_object_get(layout, "label") != NULL) {
+        return path_format(" --label %s", json_text_at(layout, "label"));
     }
+    for (size_t i = 0; i < json_array_size(heads); i++) {
+        const json_t *head = json_array_get(heads, i);
+        const char *name = json_text_at(head, "name");
+        const char *loss = json_text_at(head, "loss");
+        const json_t *positives = json_object_get(head, "positives");
+        if (loss_kind_named(loss) == LOSS_LOGISTIC) {
+            text_append(out.text, sizeof out.text, " --label %s", name);
+        } else {
+            text_append(out.text, sizeof out.text, " --target %s --loss %s", name, loss);
+        }
+        if (positives != NULL) {
+            text_append(out.text, sizeof out.text, " --positives %s=%s", name,
+                        list_in(head, "positives").text);
+        }
+        if (json_object_get(head, "negative-rate") != NULL) {
+            text_append(out.text, sizeof out.text, " --negative-rate %g",
+                        json_real_at(head, "negative-rate"));
+        }
+    }
+    return out;
+}
+
+static void compare_heads(const json_t *before, const json_t *now, differences *found)
+{
+    if (json_object_get(before, "heads") == NULL && json_object_get(now, "heads") == NULL) {
+        compare_flag(before, now, "label", found);
+        return;
+    }
+    const path was = heads_in(before);
+    const path is = heads_in(now);
+    if (strcmp(was.text, is.text) != 0) {
+        DIFFER(found, "it had%s and now has%s", was.text[0] != '\0' ? was.text : " no --label",
+               is.text[0] != '\0' ? is.text : " no --label");
+    }
+}
+
+/* `table` is "" for the main input, and otherwise says which side table the schemas are of. */
+static void compare_columns(const json_t *before, const json_t *now, const char *table,
+                            differences *found)
+{
     const json_t *sides[] = {json_object_get(before, "fields"), json_object_get(now, "fields")};
     for (size_t side = 0; side < 2; side++) {
         for (size_t i = 0; i < json_array_size(sides[side]); i++) {
             const char *name = json_text_at(json_array_get(sides[side], i), "name");
-            const char *was = kind_in(sides[0], name);
-            const char *is = kind_in(sides[1], name);
-            if (strcmp(was, is) != 0 && (side == 0 || strcmp(was, kind_in(NULL, name)) == 0)) {
-                DIFFER(found, "column \"%s\" was %s and is now %s", name, was, is);
+            const short_text was = kind_in(sides[0], name);
+            const short_text is = kind_in(sides[1], name);
+            if (strcmp(was.text, is.text) != 0 &&
+                (side == 0 || strcmp(was.text, kind_in(NULL, name).text) == 0)) {
+                DIFFER(found, "column \"%s\"%s was %s and is now %s", name, table, was.text,
+                       is.text);
             }
         }
     }
+}
+
+static void compare_side_tables(const json_t *before, const json_t *now, differences *found)
+{
+    static const char *const names[] = {"users", "items"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const json_t *had = json_object_get(before, names[i]);
+        const json_t *has = json_object_get(now, names[i]);
+        if ((had == NULL) != (has == NULL)) {
+            DIFFER(found, "--%s was %s", names[i],
+                   had != NULL ? "given and now is not" : "not given and now is");
+        } else if (!is_same(before, now, names[i])) {
+            compare_columns(json_object_get(had, "schema"), json_object_get(has, "schema"),
+                            path_format(" of --%s", names[i]).text, found);
+            if (found->text[0] == '\0') {
+                DIFFER(found, "the table of --%s has changed", names[i]);
+            }
+        }
+    }
+}
+
+static void compare_schemas(const json_t *before, const json_t *now, differences *found)
+{
+    static const char *const flags[] = {"positive", "weight", "user",
+                                        "item",     "time",   "list-separator"};
+    compare_heads(before, now, found);
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        compare_flag(before, now, flags[i], found);
+    }
+    if (!is_same(before, now, "missing")) {
+        DIFFER(found, "--missing was %s and is now %s", or_none(list_in(before, "missing").text),
+               or_none(list_in(now, "missing").text));
+    }
+    compare_columns(before, now, "", found);
 }
 
 static void compare_rows(const json_t *before, const json_t *now, const char *key, const char *what,
@@ -145,16 +224,22 @@ muster_status identity_check(json_t *stored, json_t *ours, const char *run, must
     } else if (!is_same(had, has, "secret")) {
         DIFFER(&found, "%s", "its --secret was another");
     }
-    const bool is_read_alike = found.text[0] == '\0'; /* If not, fingerprints differ anyway. */
-    compare_rows(had, has, "train", "input data", is_read_alike, &found);
-    compare_rows(had, has, "valid", "--valid data", is_read_alike && is_same(had, has, "train"),
-                 &found);
-    if (found.text[0] == '\0' && !is_same(stored, ours, "schema")) {
-        DIFFER(&found, "%s", "numbers in the input data have changed");
-    }
+    compare_side_tables(json_object_get(stored, "feature_store"),
+                        json_object_get(ours, "feature_store"), &found);
 
     json_t *before = json_object_get(stored, "settings");
     json_t *now = json_object_get(ours, "settings");
+    /* If the rows are not read alike, their fingerprints differ anyway. */
+    const bool is_read_alike =
+        found.text[0] == '\0' &&
+        strcmp(identity_setting(before, "numbers"), identity_setting(now, "numbers")) == 0;
+    compare_rows(had, has, "train", "input data", is_read_alike, &found);
+    compare_rows(had, has, "valid", "--valid data", is_read_alike && is_same(had, has, "train"),
+                 &found);
+    if (is_read_alike && found.text[0] == '\0' && !is_same(stored, ours, "feature_store")) {
+        DIFFER(&found, "%s", "the users' events in the input data have changed");
+    }
+
     const char *name;
     json_t *value;
     json_object_foreach (before, name, value) {
@@ -164,6 +249,10 @@ muster_status identity_check(json_t *stored, json_t *ours, const char *run, must
         if (json_object_get(before, name) == NULL) {
             compare_flag(before, now, name, &found);
         }
+    }
+    /* The holdout decides a target's mean, so another --seed changes the schema too. */
+    if (found.text[0] == '\0' && !is_same(stored, ours, "schema")) {
+        DIFFER(&found, "%s", "numbers in the input data have changed");
     }
     if (found.text[0] == '\0' && !is_same(stored, ours, "graph")) {
         DIFFER(&found, "%s", "the release that began it built this model in another way");

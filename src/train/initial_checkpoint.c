@@ -1,6 +1,7 @@
 #include "train/initial_checkpoint.h"
 
 #include "checkpoint/shards.h"
+#include "features/members.h"
 #include "table/distinct.h"
 #include "train/budget.h"
 
@@ -11,6 +12,9 @@ static const entry_rules COUNTING = {.width = 1};
 typedef struct {
     table counts;
     distinct seen;
+    member_list members;     /* Of one row. */
+    distinct in_row;         /* Those members' keys, once each. */
+    ARRAY(uint32_t) numbers; /* Of each member among them. */
 } counter;
 
 /* Keys of one shard that wait to be counted. */
@@ -44,7 +48,6 @@ static muster_status count_pending(counter *self, size_t shard, pending_keys *he
     return MUSTER_OK;
 }
 
-/* A multi cell's keys are sorted, so one that it repeats follows itself, and counts once. */
 static muster_status count_keys(counter *self, pending_keys *pending, const uint64_t *keys,
                                 size_t count, muster_error *error)
 {
@@ -53,13 +56,28 @@ static muster_status count_keys(counter *self, pending_keys *pending, const uint
         const size_t shard = shard_of(keys[i]);
         pending_keys *held = &pending[shard];
         held->keys[held->count] = keys[i];
-        held->count +=
-            (shard - shards.begin < shards.end - shards.begin) & (i == 0 || keys[i] != keys[i - 1]);
+        held->count += shard - shards.begin < shards.end - shards.begin;
         if (held->count == TABLE_FIND_AT_ONCE) {
             TRY(count_pending(self, shard, held, error));
         }
     }
     return MUSTER_OK;
+}
+
+/* A key counts once for a row, even if a list repeats it or a sequence holds the row's own item. */
+static muster_status count_row(counter *self, pending_keys *pending, const row_layout *layout,
+                               const uint64_t *row, muster_error *error)
+{
+    if (row_fields(layout) == layout->singles) {
+        return count_keys(self, pending, row + 1, layout->singles, error);
+    }
+    const u64_array *keys = &self->members.keys;
+    self->members.keys.count = self->members.weights.count = 0;
+    TRY(members_add_row(&self->members, layout, row, 1, error));
+    TRY(distinct_reset(&self->in_row, keys->count, error));
+    TRY(ARRAY_RESERVE(&self->numbers, keys->count, error));
+    distinct_add(&self->in_row, keys->at, keys->count, self->numbers.at);
+    return count_keys(self, pending, self->in_row.keys.at, self->in_row.keys.count, error);
 }
 
 static muster_status count_batch(void *context, size_t index, size_t thread, muster_error *error)
@@ -69,12 +87,7 @@ static muster_status count_batch(void *context, size_t index, size_t thread, mus
     const row_layout layout = work->data->rows.layout;
     pending_keys pending[SHARD_COUNT] = {0};
     for (size_t i = 0; i < work->rows.batch.count; i++) {
-        const uint64_t *word = work->rows.batch.at[i] + 1;
-        TRY(count_keys(self, pending, word, layout.singles, error));
-        word += layout.singles;
-        for (size_t cell = 0; cell < layout.multis; cell++, word += 1 + *word) {
-            TRY(count_keys(self, pending, word + 1, *word, error));
-        }
+        TRY(count_row(self, pending, &layout, work->rows.batch.at[i], error));
     }
     for (size_t shard = self->counts.shards.begin; shard < self->counts.shards.end; shard++) {
         TRY(count_pending(self, shard, &pending[shard], error));
@@ -144,6 +157,9 @@ static muster_status admit_ids(const train_settings *settings, const training_da
     for (size_t i = 0; i < SHARD_COUNT; i++) {
         table_free(&self.counters[i].counts);
         distinct_free(&self.counters[i].seen);
+        member_list_free(&self.counters[i].members);
+        distinct_free(&self.counters[i].in_row);
+        free(self.counters[i].numbers.at);
     }
     free(self.counters);
     order_free(&self.rows);

@@ -44,17 +44,19 @@ static void show_epoch(loop *self)
         return;
     }
     self->meters->since_report = (tally){0};
-    job_events_event(
-        self->settings->events, "epoch",
-        json_pack("{sf sI so so so so sb}", "epoch",
-                  (double)self->step / (double)self->plan->schedule.steps_per_epoch, "step",
-                  (json_int_t)self->step, "train_logloss",
-                  json_figure(trained.loss / (double)trained.rows), "valid_logloss",
-                  json_figure(has_validated ? self->validation.loss : NAN), "valid_auc",
-                  json_figure(has_validated ? self->validation.heads[0].auc : NAN),
-                  "rows_per_second",
-                  json_figure((double)trained.rows * 1e9 / (double)trained.duration_ns), "best",
-                  self->stopping.best_step == self->step));
+    const schema *columns = &self->data->schema;
+    const evaluation scored = has_validated ? self->validation : figures_none();
+    json_t *fields = json_pack("{sf sI sn}", "epoch",
+                               (double)self->step / (double)self->plan->schedule.steps_per_epoch,
+                               "step", (json_int_t)self->step, "train_logloss");
+    json_object_set_new(fields, figures_are_of_one_label(columns) ? "train_logloss" : "train_loss",
+                        json_figure(trained.loss / (double)trained.rows));
+    json_object_update_new(fields, figures_report(&scored, columns));
+    json_object_update_new(
+        fields, json_pack("{so sb}", "rows_per_second",
+                          json_figure((double)trained.rows * 1e9 / (double)trained.duration_ns),
+                          "best", self->stopping.best_step == self->step));
+    job_events_event(self->settings->events, "epoch", fields);
 }
 
 static void show_progress(const loop *self)
@@ -91,10 +93,8 @@ static muster_status begin(loop *self, muster_error *error)
     self->has_begun = true;
     self->saved_at_ns = clock_ns();
     order_free(&self->train_rows);
-    order_free(&self->valid_rows);
     self->train_rows =
         order_create(self->data->train, self->plan->shuffles, self->settings->threads);
-    self->valid_rows = order_create(self->data->valid, false, self->settings->threads);
     return seek(self, error);
 }
 
@@ -144,43 +144,11 @@ static muster_status take_step(loop *self, muster_error *error)
                            .trains = true,
                            .precedes_pause =
                                schedule_pauses_at(&self->plan->schedule, self->step + 1)};
-    TRY(self->executor->compute(self->executor, &job, &report, error));
-    TRY(self->executor->apply(self->executor, &job, &report, error));
+    TRY(executor_take_step(self->executor, &job, &report, error));
     TRY(record(self, &report, start_ns, error));
     stopping_go_on(&self->stopping);
     self->step++;
     return self->step % self->plan->schedule.steps_per_epoch == 0 ? seek(self, error) : MUSTER_OK;
-}
-
-static muster_status score_rows(loop *self, muster_error *error)
-{
-    const size_t at_once = self->plan->steps.scored_rows;
-    const row_list *batch = &self->valid_rows.batch;
-    const compute_plan *compute = &self->plan->steps.compute;
-    const size_t heads = graph_heads(&compute->graph);
-    evaluator_reset(&self->evaluator, &(evaluator_settings){.heads = compute->heads,
-                                                            .head_count = heads,
-                                                            .flip = compute->flip,
-                                                            .directory = self->settings->run,
-                                                            .max_bytes = evaluator_bytes(
-                                                                self->data->valid_count, heads)});
-    memset(&self->meters->plots, 0, sizeof self->meters->plots);
-    TRY(ARRAY_RESERVE(&self->logits, MIN(at_once, self->data->valid_count) * heads, error));
-    TRY(order_seek(&self->valid_rows, 0, 0, error));
-    for (uint64_t done = 0; done < self->data->valid_count; done += batch->count) {
-        job_events_progress(self->settings->events, "validating", done, self->data->valid_count);
-        TRY(check_stop(self, error));
-        TRY(order_next(&self->valid_rows, at_once, error));
-        const batch_job job = {.step = self->step, .batch = batch, .made = self->logits.at};
-        TRY(self->executor->compute(self->executor, &job, &(step_report){0}, error));
-        for (size_t i = 0; has_labels(self) && i < batch->count; i++) {
-            TRY(evaluator_add(&self->evaluator, batch->at[i], self->logits.at + i * heads,
-                              (row_place){0}, error));
-            plots_add(&self->meters->plots, self->logits.at[i * heads], row_label(batch->at[i]),
-                      row_weight(batch->at[i]));
-        }
-    }
-    return MUSTER_OK;
 }
 
 static muster_status validate(loop *self, muster_error *error)
@@ -188,13 +156,20 @@ static muster_status validate(loop *self, muster_error *error)
     TRY(begin(self, error));
     TRY(drain(self, error));
     const uint64_t start_ns = clock_ns();
-    TRY(score_rows(self, error));
+    const validation_job job = {.settings = self->settings,
+                                .data = self->data,
+                                .steps = &self->plan->steps,
+                                .executor = self->executor,
+                                .step = self->step,
+                                .stops_at_once = self->hooks.stops_at_once,
+                                .plots = &self->meters->plots};
+    memset(job.plots, 0, sizeof *job.plots);
+    TRY(validator_run(&self->validator, &job, &self->validation, error));
     self->validated_step = self->step;
     if (!has_labels(self)) {
         meters_record_validation(self->meters, self->step, NULL, clock_ns() - start_ns);
         return MUSTER_OK;
     }
-    TRY(evaluator_finish(&self->evaluator, &self->validation, error));
     meters_record_validation(self->meters, self->step, &self->validation, clock_ns() - start_ns);
     return isfinite(self->validation.loss) ? MUSTER_OK : fail_diverged(self, error);
 }
@@ -211,11 +186,11 @@ static void rank_validation(loop *self)
 
 json_t *loop_state(const loop *self)
 {
-    json_t *state = json_pack(
-        "{sO ss so s{sI so so}}", "identity", self->plan->identity, "kernel",
-        self->settings->kernel->name, "stopping", stopping_to_json(&self->stopping), "validation",
-        "step", (json_int_t)self->validated_step, "logloss", json_figure(self->validation.loss),
-        "auc", json_figure(self->validation.heads[0].auc));
+    json_t *state =
+        json_pack("{sO ss so s{sI}}", "identity", self->plan->identity, "kernel",
+                  self->settings->kernel->name, "stopping", stopping_to_json(&self->stopping),
+                  "validation", "step", (json_int_t)self->validated_step);
+    figures_store(&self->validation, "", json_object_get(state, "validation"));
     self->hooks.save_state(self->hooks.context, state);
     return state;
 }
@@ -229,8 +204,7 @@ void loop_go_to(loop *self, const manifest *from)
     self->step = self->saved_step = is_saved ? from->step : 0;
     self->stopping = is_saved ? stopping_in_checkpoint(from) : STOPPING_START;
     self->validated_step = json_count_at(validation, "step");
-    self->validation = (evaluation){.loss = json_real_at(validation, "logloss"),
-                                    .heads = {{.auc = json_real_at(validation, "auc")}}};
+    self->validation = figures_load(validation, "");
 }
 
 static muster_status save(loop *self, bool goes_on, muster_error *error)
@@ -358,6 +332,12 @@ muster_status loop_advance(loop *self, muster_error *error)
     }
 }
 
+void loop_release_rows(loop *self)
+{
+    order_free(&self->train_rows);
+    validator_free(&self->validator);
+}
+
 void loop_free(loop *self)
 {
     if (self->executor != NULL) {
@@ -366,9 +346,5 @@ void loop_free(loop *self)
     self->executor = NULL;
     const muster_status unread = committer_finish(&self->committer, &(muster_error){{0}});
     (void)unread; /* Only a run that has failed for another cause leaves one at work. */
-    order_free(&self->train_rows);
-    order_free(&self->valid_rows);
-    evaluator_free(&self->evaluator);
-    free(self->logits.at);
-    self->logits = (f32_array){0};
+    loop_release_rows(self);
 }

@@ -8,6 +8,7 @@
 #include "checkpoint/committer.h"
 #include "party/peer.h"
 #include "train/meters.h"
+#include "train/validator.h"
 
 /* What differs between a run alone (alone.c) and one with another party (two_party.c). */
 typedef struct {
@@ -43,9 +44,7 @@ typedef struct {
     uint64_t saved_at_ns;
     committer committer; /* While it is at work, `saved_step` is not yet durable. */
     order train_rows;
-    order valid_rows;
-    evaluator evaluator;
-    f32_array logits; /* Of the validation rows that are being scored. */
+    validator validator;
 } loop;
 
 /* Borrows its arguments, which need not be filled in until the loop is first used. */
@@ -70,6 +69,9 @@ MUST_USE muster_status loop_advance(loop *self, muster_error *error);
 /* Saves the current step, unless it is saved. It is durable on return, unless training `goes_on`.
  */
 MUST_USE muster_status loop_save(loop *self, bool goes_on, muster_error *error);
+
+/* Frees the memory of its batches and validations, and keeps the executor. */
+void loop_release_rows(loop *self);
 
 void loop_free(loop *self);
 

@@ -104,13 +104,42 @@ void meters_record_step(meters *self, const step_report *report, uint64_t durati
     }
 }
 
+/* For any model but that of one label. */
+static void record_heads(const meters *self, const evaluation *scored)
+{
+    const schema *columns = &self->data->schema;
+    for (size_t head = 0; head < columns->heads.count; head++) {
+        json_t *figures = figures_of_head(scored, columns, head, "head_");
+        const char *name;
+        json_t *value;
+        json_object_foreach (figures, name, value) {
+            set(self, name, TAGS("split", "valid", "head", columns->heads.at[head].name),
+                json_real_at(figures, name));
+        }
+        json_decref(figures);
+    }
+}
+
+/* `split` is "train" or "valid", and `auc` is that of the first head. */
+static void record_loss(const meters *self, const char *split, double loss, double auc)
+{
+    const bool is_one_label = figures_are_of_one_label(&self->data->schema);
+    set(self, is_one_label ? "logloss" : "loss", TAGS("split", split), loss);
+    set(self, "auc", TAGS("split", split), is_one_label ? auc : NAN);
+}
+
 void meters_record_validation(meters *self, uint64_t step, const evaluation *scored,
                               uint64_t duration_ns)
 {
     metric_time(paced(self, METRIC_TIMER, "validation_seconds", NULL), duration_ns);
-    if (scored != NULL) {
-        set(self, "logloss", TAGS("split", "valid"), scored->loss);
-        set(self, "auc", TAGS("split", "valid"), scored->heads[0].auc);
+    if (scored == NULL) {
+        return;
+    }
+    record_loss(self, "valid", scored->loss, scored->heads[0].auc);
+    if (!figures_are_of_one_label(&self->data->schema)) {
+        record_heads(self, scored);
+    }
+    if (self->plan->steps.compute.heads[0].loss == LOSS_LOGISTIC) {
         self->plotted_step = step;
     }
 }
@@ -160,8 +189,8 @@ void meters_write(meters *self, uint64_t step, bool at_once)
         self->since_write = (tally){0};
         self->written_step = step;
         set(self, "step", NULL, (double)step);
-        set(self, "logloss", TAGS("split", "train"), recent.loss / (double)recent.rows);
-        set(self, "auc", TAGS("split", "train"), recent.pairs.ordered / recent.pairs.all);
+        record_loss(self, "train", recent.loss / (double)recent.rows,
+                    recent.pairs.ordered / recent.pairs.all);
         set(self, "rows_per_second", NULL, (double)recent.rows * 1e9 / (double)recent.duration_ns);
         record_event_time(self, step);
     }

@@ -2,10 +2,9 @@
 
 void stopping_record(stopping *self, uint64_t step, const evaluation *scored, double least_gain)
 {
-    if (self->best_step == MANIFEST_NO_STEP || scored->loss < self->best_logloss) {
+    if (self->best_step == MANIFEST_NO_STEP || scored->loss < self->best.loss) {
         self->best_step = step;
-        self->best_logloss = scored->loss;
-        self->best_auc = scored->heads[0].auc;
+        self->best = *scored;
     }
     if (isnan(self->plateau) || scored->loss < self->plateau - least_gain) {
         self->plateau = scored->loss;
@@ -17,16 +16,16 @@ void stopping_record(stopping *self, uint64_t step, const evaluation *scored, do
 
 json_t *stopping_to_json(const stopping *self)
 {
-    return json_pack("{so so so sI sI}", "best_logloss", json_figure(self->best_logloss),
-                     "best_auc", json_figure(self->best_auc), "plateau", json_figure(self->plateau),
-                     "stale", (json_int_t)self->stale, "most_stale", (json_int_t)self->most_stale);
+    json_t *out = json_pack("{so sI sI}", "plateau", json_figure(self->plateau), "stale",
+                            (json_int_t)self->stale, "most_stale", (json_int_t)self->most_stale);
+    figures_store(&self->best, "best_", out);
+    return out;
 }
 
 stopping stopping_from_json(const json_t *from, uint64_t best_step)
 {
     return (stopping){.best_step = best_step,
-                      .best_logloss = json_real_at(from, "best_logloss"),
-                      .best_auc = json_real_at(from, "best_auc"),
+                      .best = figures_load(from, "best_"),
                       .plateau = json_real_at(from, "plateau"),
                       .stale = json_count_at(from, "stale"),
                       .most_stale = json_count_at(from, "most_stale")};

@@ -3,7 +3,7 @@
 #define MUSTER_TRAIN_SCHEDULE_H
 
 #include "checkpoint/manifest.h"
-#include "model/evaluation.h"
+#include "train/figures.h"
 
 #define SCHEDULE_NEVER UINT64_MAX
 
@@ -15,7 +15,7 @@ typedef struct {
      * it is SCHEDULE_NEVER. So several validations in an epoch include one at its end. */
     uint64_t validation_cycle;
     uint64_t patience;    /* Validations with no gain that end the run, or SCHEDULE_NEVER. */
-    double least_gain;    /* In logloss. A smaller one does not renew patience. */
+    double least_gain;    /* In the loss. A smaller one does not renew patience. */
     uint64_t pause_every; /* In steps. More than 1 only with a pipeline. */
 } schedule;
 
@@ -38,17 +38,15 @@ MUST_USE muster_status schedule_check(const schedule *planned, const manifest *s
 
 /* The state of early stopping. */
 typedef struct {
-    uint64_t best_step; /* With the lowest logloss so far, or MANIFEST_NO_STEP. */
-    double best_logloss;
-    double best_auc;
-    double plateau;      /* The logloss at the last gain that was worth going on for. */
+    uint64_t best_step;  /* With the lowest loss so far, or MANIFEST_NO_STEP. */
+    evaluation best;     /* The validation of that step. */
+    double plateau;      /* The loss at the last gain that was worth going on for. */
     uint64_t stale;      /* Validations since then. */
     uint64_t most_stale; /* The highest `stale` after which training went on. */
 } stopping;
 
 #define STOPPING_START                                                                             \
-    ((stopping){                                                                                   \
-        .best_step = MANIFEST_NO_STEP, .best_logloss = NAN, .best_auc = NAN, .plateau = NAN})
+    ((stopping){.best_step = MANIFEST_NO_STEP, .best = figures_none(), .plateau = NAN})
 
 /* A gain of less than `least_gain` may be the best, but does not renew patience. */
 void stopping_record(stopping *self, uint64_t step, const evaluation *scored, double least_gain);

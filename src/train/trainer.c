@@ -8,6 +8,7 @@
 #include "train/export.h"
 #include "train/identity.h"
 #include "train/initial_checkpoint.h"
+#include "train/last_pass.h"
 #include "train/old_model.h"
 
 #include <inttypes.h>
@@ -291,12 +292,15 @@ muster_status trainer_begin(trainer *self, bool had_ended, muster_error *error)
 static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, muster_error *error)
 {
     const double guessing = training_data_base_logloss(&self->data);
-    if (self->loop.stopping.best_logloss > 2 * guessing) {
+    const evaluation *best = &self->loop.stopping.best;
+    const bool is_one_label = figures_are_of_one_label(&self->data.schema);
+    if (best->loss > 2 * guessing) {
         job_events_warn(
             self->settings->events,
-            "the best validation logloss is %.3g, and always guessing the base rate gives "
+            "the best validation %s is %.3g, and always guessing the %s gives "
             "about %.3g; is --learning-rate too high, or the validation data unlike the rest?",
-            self->loop.stopping.best_logloss, guessing);
+            is_one_label ? "logloss" : "loss", best->loss, is_one_label ? "base rate" : "mean",
+            guessing);
     }
     if (ids == 0 && self->plan.steps.compute.graph.fields > 0) {
         job_events_warn(
@@ -308,15 +312,25 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
     path model_name = path_join(self->settings->run, MODEL_FILE_NAME);
     text_make_printable(model_name.text);
     self->result = json_pack(
-        "{ss sI sI sI sI sI sI sI sI so so sf so}", "model", model_name.text, "rows",
+        "{ss sI sI sI sI sI sI sI sI}", "model", model_name.text, "rows",
         (json_int_t)self->data.train_count, "valid_rows", (json_int_t)self->data.valid_count,
         "skipped_rows", (json_int_t)skipped_rows, "ids", (json_int_t)ids, "epochs",
         (json_int_t)divide_up(done->step, self->plan.schedule.steps_per_epoch), "steps",
         (json_int_t)done->step, "resumed_from_step", (json_int_t)self->first_step, "best_step",
-        (json_int_t)done->stopping.best_step, "valid_auc", json_figure(done->stopping.best_auc),
-        "valid_logloss", json_figure(done->stopping.best_logloss), "train_seconds",
-        (double)self->train_ns / 1e9, "rows_per_second",
-        json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns));
+        (json_int_t)done->stopping.best_step);
+    json_object_update_new(self->result, figures_report(best, &self->data.schema));
+    json_object_update_new(
+        self->result,
+        json_pack("{sI sf so}", "last_pass_rows",
+                  (json_int_t)(self->plan.has_last_pass ? self->data.valid_count : 0),
+                  "train_seconds", (double)self->train_ns / 1e9, "rows_per_second",
+                  json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns)));
+    if (self->plan.has_last_pass) {
+        job_events_note(self->settings->events,
+                        "the model has also learned the %s held-out rows; the validation figures "
+                        "are from before that last pass",
+                        text_count(self->data.valid_count).text);
+    }
     if (self->settings->is_cluster) {
         const control_server_figures figures = control_server_count(self->coordinator.control);
         json_object_update_new(self->result,
@@ -343,16 +357,94 @@ muster_status trainer_train(trainer *self, muster_error *error)
     return status;
 }
 
+const char *trainer_same_command(const trainer *self)
+{
+    return self->settings->is_fresh ? "the same command without --fresh" : "the same command";
+}
+
+muster_status trainer_retry(trainer *self, trainer_work work, void *context, const char *what,
+                            muster_error *error)
+{
+    const uint64_t limit = trainer_most_rollbacks(self);
+    muster_status status;
+    for (uint64_t losses = 0; (status = work(context, error)) == MUSTER_LOST; losses++) {
+        if (claim_explain(&self->coordinator.owner, status, error) == MUSTER_BUSY) {
+            return MUSTER_BUSY;
+        }
+        if (losses == limit) {
+            return FAIL(error, MUSTER_IO, "began %s %" PRIu64 " times; the last cause was %s", what,
+                        losses + 1, error->text);
+        }
+        job_events_warn(self->settings->events, "%s; going back to the start of %s", error->text,
+                        what);
+        self->retries++;
+    }
+    if (status == MUSTER_STOPPED || status == MUSTER_TIMEOUT) {
+        return FAIL(error, status, "%s during %s; %s goes on from the start of that",
+                    status == MUSTER_STOPPED ? "stopped" : error->text, what,
+                    trainer_same_command(self));
+    }
+    return status;
+}
+
+static muster_status attempt_last_pass(void *context, muster_error *error)
+{
+    trainer *self = context;
+    const last_pass pass = {.settings = self->settings,
+                            .data = &self->data,
+                            .plan = &self->plan,
+                            .owner = &self->coordinator.owner,
+                            .executor = self->loop.executor,
+                            .best = &self->best};
+    return last_pass_run(&pass, &self->after_last_pass, error);
+}
+
+static muster_status make_last_pass(trainer *self, muster_error *error)
+{
+    const uint64_t start_ns = clock_ns();
+    self->plan.last_pass_store.max_bytes = self->plan.steps.store.max_bytes;
+    self->plan.steps.store = self->plan.last_pass_store;
+    loop_release_rows(&self->loop);
+    activity_set(&self->coordinator.activity, "nothing: it is making the last pass");
+    const muster_status status =
+        trainer_retry(self, attempt_last_pass, self, "the last pass", error);
+    self->train_ns += clock_ns() - start_ns;
+    return status;
+}
+
+static muster_status find_weights(void *context, const manifest **out, muster_error *error)
+{
+    trainer *self = context;
+    TRY(checkpoint_read(self->settings->run, self->loop.stopping.best_step, &self->best, error));
+    TRY(self->plan.has_last_pass ? make_last_pass(self, error) : MUSTER_OK);
+    *out = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
+    /* The export reads shards from disk, and may have the memory of both rows and table. */
+    loop_free(&self->loop);
+    training_data_release_rows(&self->data);
+    activity_set(&self->coordinator.activity, "the model to be written");
+    return MUSTER_OK;
+}
+
 muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
 {
     const uint64_t skipped_rows = self->data.rows.skipped_rows + self->data.valid_rows.skipped_rows;
-    /* The export reads a checkpoint, and may have the memory of both rows and table. */
-    loop_free(&self->loop);
-    training_data_free(&self->data);
-    activity_set(&self->coordinator.activity, "the model to be written");
+    const export_request request = {.settings = self->settings,
+                                    .owner = &self->coordinator.owner,
+                                    .plan = &self->plan,
+                                    .data = &self->data,
+                                    .party = party,
+                                    .step = self->loop.stopping.best_step,
+                                    .find_weights = find_weights,
+                                    .context = self};
     uint64_t ids;
-    TRY(export_model(self->settings, &self->coordinator.owner, &self->plan, party,
-                     self->loop.stopping.best_step, &ids, error));
+    const muster_status status = export_model(&request, &ids, error);
+    if (self->after_last_pass.directory.text[0] != '\0') {
+        path_remove(self->after_last_pass.directory.text);
+    }
+    TRY(status);
+    if (self->retries > 0) {
+        meters_count_rollbacks(&self->meters, self->retries);
+    }
     return report(self, ids, skipped_rows, error);
 }
 
@@ -363,6 +455,7 @@ json_t *trainer_close(trainer *self, muster_status status, const muster_error *e
     json_decref(self->plan.identity);
     json_decref(self->stored);
     manifest_free(&self->start);
+    manifest_free(&self->best);
     model_close(&self->parent_file);
     const uint64_t start_ns = clock_ns();
     coordinator_end(&self->coordinator, self->monitor, status, error->text, !self->is_accepted);

@@ -9,6 +9,8 @@
 
 #include "train/loop.h"
 
+#define LEAST_FUTILE_ROLLBACKS 10
+
 /* Must not move once it is open. */
 typedef struct {
     const train_settings *settings;
@@ -26,6 +28,9 @@ typedef struct {
     coordinator coordinator;
     slice_queue *slices;
     manifest start; /* The checkpoint to go on from. Its state is NULL if there is none. */
+    manifest best;  /* The checkpoint of the best step, once the export needs it. */
+    manifest after_last_pass; /* The draft that the last pass has written, or all zeros. */
+    uint64_t retries;         /* How often trainer_retry() has begun its work again. */
     monitor *monitor;
     meters meters;
     loop loop;
@@ -77,7 +82,24 @@ void trainer_recall(trainer *self);
 /* After MUSTER_LOST, the caller may go to a start and train again. */
 MUST_USE muster_status trainer_train(trainer *self, muster_error *error);
 
-/* Writes the model, with `party` among its metadata unless that is NULL, and sets `result`. */
+/* Names the command that resumes this run, for a message. --fresh would discard its checkpoints. */
+const char *trainer_same_command(const trainer *self);
+
+/* How many times in a row a run may go back without getting further. */
+static inline uint64_t trainer_most_rollbacks(const trainer *self)
+{
+    return MAX(self->settings->cluster.control.max_restarts, LEAST_FUTILE_ROLLBACKS);
+}
+
+typedef muster_status (*trainer_work)(void *context, muster_error *error);
+
+/* Does work that saves nothing on its way, and begins it again whenever a server is lost. `what`
+ * names it in messages. */
+MUST_USE muster_status trainer_retry(trainer *self, trainer_work work, void *context,
+                                     const char *what, muster_error *error);
+
+/* Makes the last pass, if the plan has one and the model is not there yet.
+ * Writes the model, with `party` among its metadata unless that is NULL, and sets `result`. */
 MUST_USE muster_status trainer_export(trainer *self, json_t *party, muster_error *error);
 
 /* `status` is how the run ended. Gives the caller `result`. */

@@ -34,8 +34,8 @@ static void tell_story(bool restarts)
         stopping_go_on(&it);
         stopping_record(&it, step, &scored, LEAST_GAIN);
         const uint64_t best = ROWS[step].best_step;
-        EXPECT(it.best_step == best && it.best_logloss == ROWS[best].logloss &&
-                   it.best_auc == (double)best && it.stale == ROWS[step].stale &&
+        EXPECT(it.best_step == best && it.best.loss == ROWS[best].logloss &&
+                   it.best.heads[0].auc == (double)best && it.stale == ROWS[step].stale &&
                    it.most_stale == ROWS[step].most_stale,
                "%s", ROWS[step].claim);
     }

@@ -1,0 +1,25 @@
+/* The last pass: once training has stopped, the best checkpoint learns the held-out rows.
+ *
+ * Its result is a draft from which the model is exported, and never a checkpoint. The run's
+ * checkpoints are therefore those of a run without the pass, and a longer run goes on from them as
+ * if it had never stopped. A pass that is cut short is made again from its start. */
+#ifndef MUSTER_TRAIN_LAST_PASS_H
+#define MUSTER_TRAIN_LAST_PASS_H
+
+#include "train/train.h"
+
+/* Everything is borrowed. */
+typedef struct {
+    const train_settings *settings;
+    const training_data *data;
+    const training_plan *plan;
+    const claim *owner;
+    executor *executor;   /* Its parameters are replaced. */
+    const manifest *best; /* The checkpoint that the pass starts from. */
+} last_pass;
+
+/* Makes the pass, and writes its shards in a new draft, whose directory the caller removes. After a
+ * failure there is none. It may be called again after MUSTER_LOST. */
+MUST_USE muster_status last_pass_run(const last_pass *self, manifest *draft, muster_error *error);
+
+#endif

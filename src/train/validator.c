@@ -1,0 +1,60 @@
+#include "train/validator.h"
+
+static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
+{
+    const compute_plan *compute = &job->steps->compute;
+    const size_t heads = graph_heads(&compute->graph);
+    const bool is_plotted = job->plots != NULL && compute->heads[0].loss == LOSS_LOGISTIC;
+    for (size_t i = 0; i < self->rows.batch.count; i++) {
+        const uint64_t *row = self->rows.batch.at[i];
+        const float *logits = self->logits.at + i * heads;
+        const float label = row_truth(row, heads, 0);
+        TRY(evaluator_add(&self->evaluator, row, logits, (row_place){0}, error));
+        if (is_plotted && !isnan(label)) { /* A soft label is partly of each class. */
+            plots_add(job->plots, logits[0], true, label * row_weight(row));
+            plots_add(job->plots, logits[0], false, (1 - label) * row_weight(row));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status validator_run(validator *self, const validation_job *job, evaluation *out,
+                            muster_error *error)
+{
+    const train_settings *settings = job->settings;
+    const compute_plan *compute = &job->steps->compute;
+    const size_t heads = graph_heads(&compute->graph);
+    const uint64_t rows = job->data->valid_count;
+    const bool has_labels = job->data->schema.label != NULL;
+    evaluator_reset(&self->evaluator,
+                    &(evaluator_settings){.heads = compute->heads,
+                                          .head_count = heads,
+                                          .flip = compute->flip,
+                                          .directory = settings->run,
+                                          .max_bytes = evaluator_bytes(rows, heads)});
+    if (self->rows.set.data == NULL) {
+        self->rows = order_create(job->data->valid, false, settings->threads);
+    }
+    TRY(ARRAY_RESERVE(&self->logits, MIN(job->steps->scored_rows, rows) * heads, error));
+    TRY(order_seek(&self->rows, 0, 0, error));
+    for (uint64_t done = 0; done < rows; done += self->rows.batch.count) {
+        if (job->plots != NULL) {
+            job_events_progress(settings->events, "validating", done, rows);
+        }
+        TRY(job->stops_at_once ? job_events_check(settings->events, error) : MUSTER_OK);
+        TRY(order_next(&self->rows, job->steps->scored_rows, error));
+        const batch_job scoring = {
+            .step = job->step, .batch = &self->rows.batch, .made = self->logits.at};
+        TRY(job->executor->compute(job->executor, &scoring, &(step_report){0}, error));
+        TRY(has_labels ? add_batch(self, job, error) : MUSTER_OK);
+    }
+    return has_labels ? evaluator_finish(&self->evaluator, out, error) : MUSTER_OK;
+}
+
+void validator_free(validator *self)
+{
+    order_free(&self->rows);
+    evaluator_free(&self->evaluator);
+    free(self->logits.at);
+    self->logits = (f32_array){0};
+}

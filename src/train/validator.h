@@ -1,0 +1,34 @@
+/* Scores the validation rows with the parameters that an executor holds. */
+#ifndef MUSTER_TRAIN_VALIDATOR_H
+#define MUSTER_TRAIN_VALIDATOR_H
+
+#include "status/plots.h"
+#include "train/train.h"
+
+/* Everything is borrowed. */
+typedef struct {
+    const train_settings *settings;
+    const training_data *data;
+    const plan *steps;
+    executor *executor; /* It has been drained. */
+    uint64_t step;      /* Steps applied so far. */
+    bool stops_at_once; /* A request to stop ends the validation. */
+    /* Gets the rows' logits of the first head, if that is a label. With NULL, the validation is not
+     * shown at all, nor is its progress. */
+    plots *plots;
+} validation_job;
+
+/* The memory that validations use. Starts as all zeros. */
+typedef struct {
+    order rows;
+    evaluator evaluator;
+    f32_array logits; /* Of the rows that are being scored. */
+} validator;
+
+/* A party without labels computes its part, and leaves *out as it is. */
+MUST_USE muster_status validator_run(validator *self, const validation_job *job, evaluation *out,
+                                     muster_error *error);
+
+void validator_free(validator *self);
+
+#endif
