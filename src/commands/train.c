@@ -95,7 +95,6 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
     const muster_status status =
         link.address != NULL ? train_two_party(&settings, &resolver.base, &cmd->result, error)
                              : train_alone(&settings, &resolver.base, &cmd->result, error);
-    options_free(&resolver.chosen);
     json_decref(settings.proposal);
     return status;
 }

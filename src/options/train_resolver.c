@@ -93,7 +93,9 @@ static void drop_unused(options *chosen, job_events *warned)
 static muster_status choose_recipe(const train_resolver *self, options *chosen, muster_error *error)
 {
     static const char *const name = "recipe";
-    TRY(inherit(chosen, self->origin.stored, &name, 1, error));
+    if (self->origin.recipe > 0) {
+        TRY(options_default(chosen, name, text_count(self->origin.recipe).text, error));
+    }
     TRY(inherit(chosen, parent_settings(self), &name, 1, error));
     chosen->recipe = (int64_t)option_or(chosen->recipe, USUAL_RECIPE);
     if (chosen->recipe == 1 || !zoo_find(chosen->model)->has_layers) {
@@ -116,6 +118,25 @@ static void drop_implied(options *chosen)
     chosen->average = chosen->average > 0 ? chosen->average : UNSET;
 }
 
+/* How many heads the model has, unless they are inherited. */
+static size_t count_heads(const train_resolver *self)
+{
+    const options *given = &self->cmd->options;
+    return MAX(given->labels.count + given->targets.count, self->origin.peer_heads);
+}
+
+/* The model that suits the task. Attention has no cut, so two parties pool a history. */
+static const char *usual_model(const train_resolver *self)
+{
+    const options *given = &self->cmd->options;
+    const bool has_history = given->sequences.count > 0 ||
+                             (given->user != NULL && given->item != NULL && given->time != NULL);
+    if (count_heads(self) > 1) {
+        return "mmoe";
+    }
+    return has_history && !options_have_link(given) ? "din" : "deepfm";
+}
+
 /* Sets each flag of the model that needs no data, beside those that `chosen` has from the users.
  * Warns of theirs that have no effect, unless `warned` is NULL. */
 static muster_status settle_model(const train_resolver *self, options *chosen, job_events *warned,
@@ -124,7 +145,7 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     static const char *const numbers = "numbers";
     const json_t *inherited = parent_settings(self);
     TRY(inherit(chosen, inherited, INHERITED, KIND_SETTINGS, error));
-    TRY(options_default(chosen, "model", "deepfm", error));
+    TRY(options_default(chosen, "model", usual_model(self), error));
     TRY(options_default(chosen, "optimizer", "adagrad", error));
     drop_unused(chosen, warned);
     TRY(choose_recipe(self, chosen, error));
@@ -140,67 +161,115 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     return MUSTER_OK;
 }
 
-/* Sets *out to whether the model that `agreed` leads to interpolates its numbers. */
-static muster_status choose_numbers(const train_resolver *self, const json_t *agreed, bool *out,
-                                    muster_error *error)
+static muster_status settle_holdout(options *chosen, bool has_files, muster_error *error)
 {
-    options settled;
-    options_init(&settled);
-    muster_status status = options_adopt(&settled, agreed, error);
-    if (status == MUSTER_OK) {
-        status = settle_model(self, &settled, NULL, error);
+    if (has_files + (chosen->holdout > 0) + (chosen->holdout_last >= 0) > 1) {
+        return FAIL(error, MUSTER_INVALID,
+                    "give only one of --valid, --holdout and --holdout-last");
     }
-    *out = option_is(settled.numbers, "smooth");
-    options_free(&settled);
-    return status;
+    if (has_files || chosen->holdout_last >= 0) {
+        chosen->holdout = UNSET;
+        return MUSTER_OK;
+    }
+    return options_default(chosen, "holdout", "0.1", error);
 }
 
-/* The flag's text if it was given, or else the parent model's, or NULL. */
-static const char *given_or(const char *given, const char *inherited)
+/* Fills `chosen`, which the caller frees even after a failure, with every flag that needs no data.
+ * `changes` is text by flag name, or NULL, and counts as if the user had given it. `warned` is as
+ * for settle_model(). */
+static muster_status settle(const train_resolver *self, const json_t *changes, job_events *warned,
+                            options *chosen, muster_error *error)
 {
-    return given != NULL || inherited == NULL || inherited[0] == '\0' ? given : inherited;
-}
-
-static muster_status inherit_label(train_resolver *self, column_flags *columns, muster_error *error)
-{
+    static const char *const epsilon = "label-epsilon";
     const options *given = &self->cmd->options;
-    const model *parent = self->origin.parent;
+    options_init(chosen);
+    TRY(options_adopt(chosen, self->agreed, error));
+    TRY(options_adopt(chosen, changes, error));
+    TRY(settle_holdout(chosen, given->valid.count > 0, error));
+    TRY(options_default(chosen, "seed", "1", error));
+    if (resolve_is_async(given)) { /* The default, exact, is not stored. */
+        TRY(options_default(chosen, "mode", "async", error));
+    }
+    if (options_have_link(given)) {
+        TRY(options_default(chosen, "pipeline", "1", error));
+    }
+    chosen->min_count = MAX(chosen->min_count, 1);
+    chosen->label_epsilon = given->label_epsilon;
+    TRY(inherit(chosen, parent_settings(self), &epsilon, 1, error));
+    return settle_model(self, chosen, warned, error);
+}
+
+/* Refuses a model of --init-from whose place among the parties is not that of this run. */
+static muster_status check_parent_party(const options *given, const model *parent,
+                                        muster_error *error)
+{
     if (parent->is_half != options_have_link(given)) {
         return FAIL(error, MUSTER_INVALID, "--init-from %s %s", given->init_from,
                     parent->is_half
                         ? "is one half of two parties' model, and needs --listen or --connect"
                         : "is a whole model, and two parties go on from the halves of one");
     }
-    if (parent->schema.label == NULL && columns->label != NULL) {
+    if (parent->schema.label == NULL && given->labels.count + given->targets.count > 0) {
         return FAIL(error, MUSTER_INVALID,
-                    "--label: in the model of --init-from, the other party holds it");
+                    "--%s: in the model of --init-from, the other party holds it",
+                    given->labels.count > 0 ? "label" : "target");
     }
-    columns->label = given_or(columns->label, parent->schema.label);
-    columns->positive = given_or(given->positive, parent->schema.positive);
-    static const char *const epsilon = "label-epsilon";
-    return inherit(&self->chosen, parent_settings(self), &epsilon, 1, error);
+    return MUSTER_OK;
 }
 
-static muster_status check_label(const options *given, const column_flags *columns,
-                                 muster_error *error)
+static muster_status check_label(const options *given, const model *parent, muster_error *error)
 {
+    const bool has_heads = given->labels.count + given->targets.count > 0 ||
+                           (parent != NULL && parent->schema.label != NULL);
+    TRY(parent != NULL ? check_parent_party(given, parent, error) : MUSTER_OK);
     if (!options_have_link(given)) {
-        return columns->label != NULL
-                   ? MUSTER_OK
-                   : FAIL(error, MUSTER_INVALID, "name the column to predict with --label COL");
+        return has_heads ? MUSTER_OK
+                         : FAIL(error, MUSTER_INVALID,
+                                "name the column to predict with --label COL, or with --target COL "
+                                "if it is a number");
     }
     if (resolve_is_async(given)) {
         return FAIL(
             error, MUSTER_INVALID,
             "two parties step together, so --mode async cannot be; on a slow link, use --pipeline");
     }
-    if (columns->label == NULL &&
-        (columns->weight != NULL || columns->positive != NULL || columns->hides_labels)) {
+    if (!has_heads &&
+        (given->weight != NULL || given->positive != NULL || given->label_epsilon > 0)) {
         return FAIL(
             error, MUSTER_INVALID,
             "--weight, --positive and --label-epsilon are for the party that gives --label");
     }
+    if (!has_heads &&
+        (given->positives.count + given->losses.count > 0 || given->negative_rate > 0)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--positives, --loss and --negative-rate are for the party that gives --label "
+                    "or --target");
+    }
     return MUSTER_OK;
+}
+
+static column_flags column_flags_of(const options *given, const options *chosen)
+{
+    return (column_flags){.labels = &given->labels,
+                          .targets = &given->targets,
+                          .positive = given->positive,
+                          .positives = &given->positives,
+                          .label = given->labels.count > 0 ? given->labels.items[0] : NULL,
+                          .negative_rate = given->negative_rate,
+                          .weight = given->weight,
+                          .user = given->user,
+                          .item = given->item,
+                          .time = given->time,
+                          .sequences = &given->sequences,
+                          .categorical = &given->categorical,
+                          .numeric = &given->numeric,
+                          .multi = &given->multi,
+                          .vector = &given->vector,
+                          .ignore = &given->ignore,
+                          .features = &given->features,
+                          .smooths_numbers = option_is(chosen->numbers, "smooth"),
+                          .hides_labels = chosen->label_epsilon > 0,
+                          .allows_label_alone = options_have_link(given)};
 }
 
 static muster_status choose_input(settings_resolver *base, run_origin origin, const json_t *agreed,
@@ -208,38 +277,36 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
 {
     train_resolver *self = (train_resolver *)base;
     const options *given = &self->cmd->options;
+    self->origin = origin;
+    self->agreed = agreed;
+    TRY(check_label(given, origin.parent, error));
+    options chosen;
+    const muster_status status = settle(self, NULL, NULL, &chosen, error);
     *out = (data_settings){
         .train = &self->cmd->operands,
         .valid = &given->valid,
         .input = command_input_settings(self->cmd),
-        .columns = {.label = given->labels.count > 0 ? given->labels.items[0] : NULL,
-                    .positive = given->positive,
-                    .weight = given->weight,
-                    .categorical = &given->categorical,
-                    .numeric = &given->numeric,
-                    .multi = &given->multi,
-                    .ignore = &given->ignore,
-                    .features = &given->features,
-                    .allows_label_alone = options_have_link(given)},
+        .columns = column_flags_of(given, &chosen),
+        .flip = chosen.label_epsilon > 0 ? (float)(1 / (1 + exp(chosen.label_epsilon))) : 0,
         .memory_bytes = self->cmd->memory.rows_bytes,
         .run = given->out,
         .holdout_last = given->holdout_last,
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
     };
-    self->origin = origin;
-    bool smooths_numbers;
-    TRY(choose_numbers(self, agreed, &smooths_numbers, error));
-    self->chosen.label_epsilon = given->label_epsilon;
-    TRY(origin.parent != NULL ? inherit_label(self, &out->columns, error) : MUSTER_OK);
-    const double epsilon = self->chosen.label_epsilon;
-    out->flip = epsilon > 0 ? (float)(1 / (1 + exp(epsilon))) : 0;
-    out->columns.hides_labels = out->flip > 0;
-    return check_label(given, &out->columns, error);
+    if (origin.parent != NULL && out->columns.label == NULL) {
+        out->columns.label = origin.parent->schema.label;
+    }
+    if (origin.parent != NULL && out->columns.positive == NULL) {
+        out->columns.positive = origin.parent->schema.positive;
+    }
+    options_free(&chosen);
+    return status;
 }
 
-static void note_adopted(const train_resolver *self, const json_t *agreed)
+static void note_adopted(const train_resolver *self)
 {
+    const json_t *agreed = self->agreed;
     json_t *proposed = options_agreed(&self->cmd->options);
     char list[400] = "";
     const char *name;
@@ -256,64 +323,79 @@ static void note_adopted(const train_resolver *self, const json_t *agreed)
     }
 }
 
-static muster_status choose_holdout(options *chosen, bool has_files, holdout_settings *out,
-                                    muster_error *error)
+static holdout_settings holdout_of(const options *chosen, bool has_files)
 {
-    if (has_files + (chosen->holdout > 0) + (chosen->holdout_last >= 0) > 1) {
-        return FAIL(error, MUSTER_INVALID,
-                    "give only one of --valid, --holdout and --holdout-last");
-    }
-    TRY(options_default(chosen, "holdout", "0.1", error));
-    TRY(options_default(chosen, "seed", "1", error));
-    *out = (holdout_settings){.kind = HOLDOUT_RANDOM,
-                              .fraction = chosen->holdout,
-                              .seed = (uint64_t)chosen->seed,
-                              .shuffles = !chosen->no_shuffle};
+    holdout_settings out = {.kind = HOLDOUT_RANDOM,
+                            .fraction = chosen->holdout,
+                            .seed = (uint64_t)chosen->seed,
+                            .shuffles = !chosen->no_shuffle};
     if (has_files || chosen->holdout_last >= 0) {
-        chosen->holdout = UNSET;
-        out->kind = has_files ? HOLDOUT_FILES : HOLDOUT_LAST;
-        out->fraction = MAX(chosen->holdout_last, 0);
+        out.kind = has_files ? HOLDOUT_FILES : HOLDOUT_LAST;
+        out.fraction = MAX(chosen->holdout_last, 0);
     }
-    return MUSTER_OK;
+    return out;
 }
 
-static muster_status choose_model(settings_resolver *base, const json_t *agreed,
-                                  holdout_settings *out, muster_error *error)
+static muster_status choose_model(settings_resolver *base, holdout_settings *out,
+                                  muster_error *error)
 {
-    train_resolver *self = (train_resolver *)base;
-    options *chosen = &self->chosen;
-    const options *flags = &self->cmd->options;
-    TRY(options_adopt(chosen, agreed, error));
-    note_adopted(self, agreed);
-    TRY(choose_holdout(chosen, flags->valid.count > 0, out, error));
-    if (resolve_is_async(flags)) { /* The default, exact, is not stored. */
-        TRY(options_default(chosen, "mode", "async", error));
+    const train_resolver *self = (train_resolver *)base;
+    note_adopted(self);
+    options chosen;
+    muster_status status = settle(self, NULL, &self->cmd->events, &chosen, error);
+    if (status == MUSTER_OK && self->origin.parent != NULL) {
+        status = check_parent(&chosen, parent_settings(self), error);
     }
-    if (options_have_link(flags)) {
-        TRY(options_default(chosen, "pipeline", "1", error));
-    }
-    chosen->min_count = MAX(chosen->min_count, 1);
-    TRY(settle_model(self, chosen, &self->cmd->events, error));
-    return self->origin.parent != NULL ? check_parent(chosen, parent_settings(self), error)
-                                       : MUSTER_OK;
+    *out = holdout_of(&chosen, self->cmd->options.valid.count > 0);
+    options_free(&chosen);
+    return status;
 }
 
-static muster_status build_graph(const options *chosen, const training_data *data, graph *out,
-                                 muster_error *error)
+/* The number of the graph's logits. A partner has no heads of its own. */
+static size_t count_logits(const train_resolver *self, const training_data *data)
 {
-    model_sizes sizes = {.fields = data->schema.fields.count,
+    return MAX(MAX(data->schema.heads.count, self->origin.peer_heads), 1);
+}
+
+/* Whether the model file has format 2, which holds the graph. */
+static bool stores_graph(const train_resolver *self, const options *chosen,
+                         const training_data *data)
+{
+    return !model_implies_graph(chosen->model) || schema_needs_format_2(&data->schema) ||
+           count_logits(self, data) > 1;
+}
+
+static muster_status refuse_split(const options *chosen, muster_error *error)
+{
+    return FAIL(error, MUSTER_INVALID, "--model %s cannot be split between two parties",
+                chosen->model);
+}
+
+static muster_status build_graph(const train_resolver *self, const options *chosen,
+                                 const training_data *data, graph *out, muster_error *error)
+{
+    const bool is_split = options_have_link(&self->cmd->options);
+    model_sizes sizes = {.fields = row_fields(&data->rows.layout),
+                         .sequences = is_split ? 0 : data->rows.layout.sequences,
+                         .heads = count_logits(self, data),
                          .dim = (size_t)MAX(chosen->dim, 0),
                          .layer_count = (size_t)MAX(chosen->hidden.count, 0)};
-    if (data->schema.label == NULL && model_implies_graph(chosen->model)) {
+    if (is_split && zoo_find(chosen->model)->needs_sequence) {
+        return refuse_split(chosen, error);
+    }
+    if (data->schema.label == NULL && !stores_graph(self, chosen, data)) {
         /* Format 1 keeps no layer beyond the cut in the partner's half. */
         sizes.layer_count = MIN(sizes.layer_count, 1);
     }
     memcpy(sizes.hidden, chosen->hidden.at, sizes.layer_count * sizeof *sizes.hidden);
     TRY(zoo_build(chosen->model, &sizes, out, error));
-    return chosen->pipeline == UNSET || cut_is_complete(out)
-               ? MUSTER_OK
-               : FAIL(error, MUSTER_INVALID, "--model %s cannot be split between two parties",
-                      chosen->model);
+    if (out->sequences > 0 && self->cmd->kernel == &self->cmd->renamed) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--model %s attends to a history, which does not run on a GPU; use --model "
+                    "deepfm, or leave out --gpu",
+                    chosen->model);
+    }
+    return !is_split || cut_is_complete(out) ? MUSTER_OK : refuse_split(chosen, error);
 }
 
 static plan plan_steps(const options *chosen, const training_data *data, const model *parent,
@@ -331,7 +413,7 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
         .average_share = (float)MAX(chosen->average, 0),
         .is_closed = chosen->min_count > 1,
     };
-    return (plan){
+    plan out = {
         /* Weights are scaled to a mean of 1, so that their unit does not act as a learning rate. */
         .compute = {.graph = *network,
                     .layout = data->rows.layout,
@@ -342,10 +424,7 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
         .store = {.rules = rules,
                   .dense_count = network->dense_count,
                   .dense_rate = (float)chosen->dense_rate},
-        .initializer = {.seed = rules.seed,
-                        .logit_biases = {(float)log(data->positive_weight /
-                                                    (data->weight - data->positive_weight))},
-                        .peer_fields = data->peer_fields},
+        .initializer = {.seed = rules.seed, .peer_fields = data->peer_fields},
         .batch_rows = (size_t)chosen->batch,
         .slice_rows = (size_t)chosen->slice,
         .scored_rows = SLICES_SCORED_AT_ONCE * (size_t)chosen->slice,
@@ -353,52 +432,75 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
         .expected_ids =
             MAX(rules.is_closed ? 0 : data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
     };
+    schema_head_rules(&data->schema, out.compute.heads);
+    for (size_t head = 0; head < graph_heads(network); head++) {
+        out.initializer.logit_biases[head] =
+            (float)log(data->positive_weight / (data->weight - data->positive_weight));
+    }
+    return out;
 }
 
-static muster_status choose_plan(settings_resolver *base, const training_data *data,
-                                 training_plan *out, muster_error *error)
+static muster_status make_plan(const train_resolver *self, options *chosen,
+                               const training_data *data, training_plan *out, muster_error *error)
 {
-    train_resolver *self = (train_resolver *)base;
-    options *chosen = &self->chosen;
+    const options *given = &self->cmd->options;
     const model *parent = self->origin.parent;
+    TRY(recipe_fill_steps(chosen, data, error));
+    graph network;
+    TRY(build_graph(self, chosen, data, &network, error));
+    if (parent != NULL && !graph_equal(&network, &parent->graph)) {
+        return FAIL(error, MUSTER_DAMAGED, "the tensors of %s do not fit its settings",
+                    parent->name.text);
+    }
+    const bool holds_out = data->valid_count > 0 && given->valid.count == 0;
+    *out = (training_plan){
+        .steps = plan_steps(chosen, data, parent, &network),
+        .shuffles = !chosen->no_shuffle,
+        .min_count = (uint64_t)chosen->min_count,
+        .expire_after = option_or(chosen->expire_after, UINT64_MAX),
+        .has_last_pass = holds_out && !options_have_link(given) &&
+                         (recipe_has_last_pass(chosen) || data->schema.time != NULL),
+    };
+    out->schedule = recipe_schedule(chosen, data, &out->steps);
+    out->last_pass_store = recipe_last_pass_store(chosen, data, &out->steps);
+    return identity_of(options_settings(chosen), data, parent,
+                       stores_graph(self, chosen, data) ? &network : NULL, &out->identity, error);
+}
+
+static void warn_of_idle_flags(const train_resolver *self, const options *chosen,
+                               const training_data *data)
+{
     job_events *events = &self->cmd->events;
     if (data->valid_count == 0 && (chosen->patience != UNSET || chosen->eval_every != UNSET)) {
         job_events_warn(events, "--%s has no effect with no rows to validate on",
                         chosen->patience != UNSET ? "patience" : "eval-every");
     }
-    if (chosen->expire_after != UNSET && parent == NULL) {
+    if (chosen->expire_after != UNSET && self->origin.parent == NULL) {
         job_events_note(events, "--expire-after has no effect until a run has --init-from");
     }
-    TRY(recipe_fill_steps(chosen, data, error));
-    graph network;
-    TRY(build_graph(chosen, data, &network, error));
-    if (parent != NULL && !graph_equal(&network, &parent->graph)) {
-        return FAIL(error, MUSTER_DAMAGED, "the tensors of %s do not fit its settings",
-                    parent->name.text);
+}
+
+static muster_status choose_plan(settings_resolver *base, const training_data *data,
+                                 const json_t *changes, training_plan *out, muster_error *error)
+{
+    const train_resolver *self = (train_resolver *)base;
+    options chosen;
+    muster_status status = settle(self, changes, NULL, &chosen, error);
+    if (status == MUSTER_OK && changes == NULL) {
+        warn_of_idle_flags(self, &chosen, data);
     }
-    *out = (training_plan){
-        .model_name = chosen->model,
-        .steps = plan_steps(chosen, data, parent, &network),
-        .shuffles = !chosen->no_shuffle,
-        .min_count = (uint64_t)chosen->min_count,
-        .expire_after = option_or(chosen->expire_after, UINT64_MAX),
-    };
-    out->schedule = recipe_schedule(chosen, data, &out->steps);
-    out->last_pass_store = recipe_last_pass_store(chosen, data, &out->steps);
-    const bool holds_out = data->valid_count > 0 && self->cmd->options.valid.count == 0;
-    out->has_last_pass = holds_out && !options_have_link(&self->cmd->options) &&
-                         (recipe_has_last_pass(chosen) || self->cmd->options.time != NULL);
-    return identity_of(options_settings(chosen), data, parent,
-                       model_implies_graph(chosen->model) ? NULL : &network, &out->identity, error);
+    if (status == MUSTER_OK) {
+        status = make_plan(self, &chosen, data, out, error);
+    }
+    options_free(&chosen);
+    return status;
 }
 
 train_resolver train_resolver_create(command *cmd, bool is_fresh)
 {
-    train_resolver self = {.base = {.choose_input = choose_input,
-                                    .choose_model = choose_model,
-                                    .choose_plan = choose_plan},
-                           .cmd = cmd,
-                           .is_fresh = is_fresh};
-    options_init(&self.chosen);
-    return self;
+    return (train_resolver){.base = {.choose_input = choose_input,
+                                     .choose_model = choose_model,
+                                     .choose_plan = choose_plan},
+                            .cmd = cmd,
+                            .is_fresh = is_fresh};
 }

@@ -11,11 +11,11 @@ typedef struct {
     settings_resolver base;
     command *cmd;
     bool is_fresh;
-    run_origin origin;
-    options chosen; /* The values found so far. The run stores them as text. */
+    run_origin origin;    /* As choose_input() was last given it. */
+    const json_t *agreed; /* Borrowed: the users' flags, as choose_input() was last given them. */
 } train_resolver;
 
-/* Borrows `cmd`. Free the result's `chosen` with options_free(). */
+/* Borrows `cmd`. */
 train_resolver train_resolver_create(command *cmd, bool is_fresh);
 
 #endif

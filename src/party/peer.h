@@ -30,9 +30,16 @@ typedef struct {
     bool stops;   /* Both parties save and stop, since one of them was asked to. */
 } step_decision;
 
+/* Each party has read its input by its own flags, and the other's may call for another encoding.
+ * This gets the other's handshake and the flags of both. It may read the input again and replace
+ * `ours`. It sets *repeats, at both parties alike, if either has to swap a new handshake. */
+typedef muster_status (*peer_adapter)(void *context, const json_t *theirs, const json_t *settings,
+                                      bool *repeats, muster_error *error);
+
 /* Swaps handshakes. The first time, sets `theirs` and `settings`; after that, holds the other party
  * to them. */
-MUST_USE muster_status peer_agree(peer *self, muster_error *error);
+MUST_USE muster_status peer_agree(peer *self, peer_adapter adapt, void *context,
+                                  muster_error *error);
 
 /* The label holder adds the partner's request to stop, and sends. The partner receives. */
 MUST_USE muster_status peer_decide(peer *self, uint64_t step, step_decision *decided,

@@ -117,10 +117,10 @@ static muster_status run(trainer *self, muster_error *error)
     TRY(trainer_open_origin(self, error));
     TRY(resolver->choose_input(resolver, trainer_origin(self), settings->proposal, &reading,
                                error));
-    TRY(resolver->choose_model(resolver, settings->proposal, &holdout, error));
+    TRY(resolver->choose_model(resolver, &holdout, error));
     TRY(training_data_open(&self->data, &reading, self->parent, NULL, error));
     TRY(training_data_divide(&self->data, &holdout, settings->events, error));
-    TRY(resolver->choose_plan(resolver, &self->data, &self->plan, error));
+    TRY(resolver->choose_plan(resolver, &self->data, NULL, &self->plan, error));
     TRY(trainer_accept_plan(self, error));
     TRY(settings->is_cluster ? MUSTER_OK : trainer_take_directory(self, error));
     return claim_explain(&self->coordinator.owner, train_and_export(self, error), error);

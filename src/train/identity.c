@@ -44,6 +44,11 @@ const char *identity_setting(const json_t *settings, const char *name)
     return text;
 }
 
+uint64_t identity_recipe(const json_t *identity)
+{
+    return strtoull(identity_setting(json_object_get(identity, "settings"), "recipe"), NULL, 10);
+}
+
 static bool is_same(const json_t *before, const json_t *now, const char *key)
 {
     const json_t *one = json_object_get(before, key);

@@ -15,6 +15,9 @@ MUST_USE muster_status identity_of(json_t *settings, const training_data *data, 
  * because release 0.1 lacked it, this is the value that asks for what that release did. */
 const char *identity_setting(const json_t *settings, const char *name);
 
+/* The version of the defaults that a run has. */
+uint64_t identity_recipe(const json_t *identity);
+
 /* Fails, naming each difference, unless `stored` in the directory `run` is the same as `ours`. */
 MUST_USE muster_status identity_check(json_t *stored, json_t *ours, const char *run,
                                       muster_error *error);

@@ -35,7 +35,6 @@ typedef struct {
 
 /* What is fixed once the input has been read. */
 typedef struct {
-    const char *model_name;
     plan steps;
     schedule schedule;
     bool shuffles;         /* Each epoch takes the rows in another order. */
@@ -47,27 +46,34 @@ typedef struct {
     json_t *identity;    /* Owned. See identity.h. */
 } training_plan;
 
-/* What a run may take settings from, beside its flags. It borrows both. */
+/* The plan's settings: text by flag name. */
+static inline json_t *training_plan_settings(const training_plan *self)
+{
+    return json_object_get(self->identity, "settings");
+}
+
+/* What a run may take settings from, beside its flags. */
 typedef struct {
-    const model *parent;  /* The model of --init-from, or NULL. */
-    const json_t *stored; /* The settings of the run that is resumed, or NULL for a new run. */
+    const model *parent; /* The model of --init-from, or NULL. */
+    uint64_t recipe;     /* That of the run that is resumed, or 0 for a new run. */
+    size_t peer_heads;   /* How many heads the other party has, or 0. */
 } run_origin;
 
 /* Resolves the settings that depend on the parent model, the other party or the data. The trainer
- * calls the functions in this order. Results borrow from the resolver and from its origin.
- *
- * `agreed` is train_settings.proposal, with whatever the other party has added to it. */
+ * calls the functions in this order. Results borrow from the resolver and from its origin. */
 typedef struct settings_resolver settings_resolver;
 struct settings_resolver {
-    /* How to read the input. It may be called again once the other party's flags are known. */
+    /* How to read the input. `agreed` is train_settings.proposal, with whatever the other party has
+     * added to it, so two parties call this again after their handshake. Borrows `agreed`. */
     muster_status (*choose_input)(settings_resolver *self, run_origin origin, const json_t *agreed,
                                   data_settings *out, muster_error *error);
-    /* Settles all of the model that needs no data. */
-    muster_status (*choose_model)(settings_resolver *self, const json_t *agreed,
-                                  holdout_settings *out, muster_error *error);
-    /* Chooses the rest from the data. Leaves out->steps.store.max_bytes to the budget. */
+    /* Checks all of the model that needs no data, and says which rows to hold out. */
+    muster_status (*choose_model)(settings_resolver *self, holdout_settings *out,
+                                  muster_error *error);
+    /* Chooses the rest from the data. Leaves out->steps.store.max_bytes to the budget. `changes` is
+     * NULL at first. A later call may give more flags in it, as text by name, for another plan. */
     muster_status (*choose_plan)(settings_resolver *self, const training_data *data,
-                                 training_plan *out, muster_error *error);
+                                 const json_t *changes, training_plan *out, muster_error *error);
 };
 
 /* Trains and writes the model. The caller owns *result, which is NULL until the model is there. */

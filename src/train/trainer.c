@@ -75,6 +75,12 @@ muster_status trainer_open_origin(trainer *self, muster_error *error)
                : old_model_read_identity(self->settings->run, &self->stored, error);
 }
 
+run_origin trainer_origin(const trainer *self)
+{
+    return (run_origin){.parent = self->parent,
+                        .recipe = self->stored != NULL ? identity_recipe(self->stored) : 0};
+}
+
 static muster_status check_checkpoint(const trainer *self, muster_error *error)
 {
     TRY(identity_check(json_object_get(self->start.state, "identity"), self->plan.identity,
@@ -235,7 +241,8 @@ static void announce(const trainer *self)
     const size_t threads = pool_threads(settings->threads);
     job_events_note(
         settings->events, "training %s on %s rows, validating on %s; batch %zu, %zu thread%s, %s",
-        self->plan.model_name, text_count(self->data.train_count).text,
+        json_text_at(training_plan_settings(&self->plan), "model"),
+        text_count(self->data.train_count).text,
         self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
         self->plan.steps.batch_rows, threads, threads == 1 ? "" : "s", settings->kernel->name);
     const size_t slices = divide_up(self->plan.steps.batch_rows, self->plan.steps.slice_rows);
@@ -256,8 +263,7 @@ static void announce(const trainer *self)
 static void show_start(trainer *self)
 {
     self->first_step = self->start.step;
-    watch_show_settings(&self->settings->watch, self->monitor,
-                        json_object_get(self->plan.identity, "settings"));
+    watch_show_settings(&self->settings->watch, self->monitor, training_plan_settings(&self->plan));
 }
 
 void trainer_recall(trainer *self)
@@ -420,7 +426,8 @@ static muster_status find_weights(void *context, const manifest **out, muster_er
     *out = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
     /* The export reads shards from disk, and may have the memory of both rows and table. */
     loop_free(&self->loop);
-    training_data_release_rows(&self->data);
+    dataset_free(&self->data.rows);
+    dataset_free(&self->data.valid_rows);
     activity_set(&self->coordinator.activity, "the model to be written");
     return MUSTER_OK;
 }

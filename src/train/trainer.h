@@ -52,11 +52,7 @@ MUST_USE muster_status trainer_take_directory(trainer *self, muster_error *error
 /* Sets `parent` and `stored`. */
 MUST_USE muster_status trainer_open_origin(trainer *self, muster_error *error);
 
-static inline run_origin trainer_origin(const trainer *self)
-{
-    return (run_origin){.parent = self->parent,
-                        .stored = json_object_get(self->stored, "settings")};
-}
+run_origin trainer_origin(const trainer *self);
 
 /* Once the caller has filled `data` and `plan`: fits the plan into memory, and unless the run is
  * --fresh, checks it against the directory. */

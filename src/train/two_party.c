@@ -10,6 +10,7 @@
 #include "party/handshake.h"
 #include "party/paired_checkpoint.h"
 #include "status/link_source.h"
+#include "train/identity.h"
 #include "train/old_model.h"
 #include "train/trainer.h"
 
@@ -31,6 +32,8 @@ typedef struct {
     json_t *final_record; /* NULL until there is one. */
     bool must_clear;      /* --fresh has yet to be done. */
     bool has_begun;       /* An earlier session has begun to train. */
+    /* The mark that a party of release 0.1 was given before the input was read again, or "". */
+    short_text first_mark;
     bool has_agreed_stop; /* The last decision was that both parties stop. */
 } two_party;
 
@@ -45,21 +48,119 @@ static short_text mark_of(const two_party *self)
     return text_hex(secret_hash(&self->peer.secret, "mark", &part, 1));
 }
 
+/* The members of a handshake that release 0.1 lacks. The first handshake of a run and a later one
+ * may differ in them. */
+static const char *const LATER_MEMBERS[] = {"recipe", "smooths", "heads"};
+
+static bool is_release_0_1(const json_t *handshake)
+{
+    return json_object_get(handshake, "recipe") == NULL;
+}
+
+static bool has_smooth_numbers(const json_t *handshake)
+{
+    return json_is_true(json_object_get(handshake, "smooths"));
+}
+
 /* Makes this party's handshake, from its rows and its flags. */
-static muster_status propose(two_party *self, muster_error *error)
+static muster_status propose(two_party *self, bool smooths, muster_error *error)
 {
     const training_data *data = &self->run.data;
+    json_decref(self->peer.ours);
     self->peer.has_labels = data->schema.label != NULL;
     self->peer.ours = handshake_create("train", self->peer.has_labels, &data->joins,
                                        &data->valid_joins, self->run.parent);
-    uint64_t width;
-    TRY(dataset_width(&data->rows, &width, error));
-    json_t *more = json_pack("{sI sI sI sI ss sO}", "width", (json_int_t)width, "fields",
-                             (json_int_t)data->schema.fields.count, "row_words",
-                             (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
-                             (json_int_t)dataset_row_words(&data->valid_rows), "mark",
-                             mark_of(self).text, "settings", self->settings->proposal);
+    json_t *more = json_pack(
+        "{sI sI sI ss sO sI sb sI}", "fields", (json_int_t)row_fields(&data->rows.layout),
+        "row_words", (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
+        (json_int_t)dataset_row_words(&data->valid_rows), "mark",
+        self->first_mark.text[0] != '\0' ? self->first_mark.text : mark_of(self).text, "settings",
+        self->settings->proposal, "recipe", (json_int_t)trainer_origin(&self->run).recipe,
+        "smooths", smooths, "heads", (json_int_t)data->schema.heads.count);
     return json_object_update_new(self->peer.ours, more) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
+/* Flipping protects one label of 0 or 1, and only if no feature is made from the true ones. */
+static muster_status check_protection(const training_data *data, muster_error *error)
+{
+    const char *cause = NULL;
+    if (data->schema.heads.count > 1) {
+        cause = "several labels or targets";
+    } else if (!figures_are_of_one_label(&data->schema)) {
+        cause = "a --target";
+    } else if (schema_has_history(&data->schema)) {
+        cause = "a label from which --user, --item and --time make histories";
+    }
+    return data->flip > 0 && cause != NULL
+               ? FAIL(error, MUSTER_INVALID,
+                      "--label-epsilon protects one label of 0 or 1, and cannot protect %s", cause)
+               : MUSTER_OK;
+}
+
+static muster_status read_input(two_party *self, const data_settings *reading, muster_error *error)
+{
+    trainer *run = &self->run;
+    training_data_free(&run->data);
+    run->data = (training_data){0};
+    TRY(training_data_open(&run->data, reading, run->parent, &self->peer.secret, error));
+    TRY(check_protection(&run->data, error));
+    return propose(self, reading->columns.smooths_numbers, error);
+}
+
+/* Tells the resolver of the other party. A run that either party resumes decides the recipe. */
+static muster_status choose_together(two_party *self, const json_t *theirs, const json_t *settings,
+                                     data_settings *out, muster_error *error)
+{
+    run_origin origin = trainer_origin(&self->run);
+    const uint64_t their_recipe = is_release_0_1(theirs) ? 1 : json_count_at(theirs, "recipe");
+    if (origin.recipe == 0 || (their_recipe > 0 && their_recipe < origin.recipe)) {
+        origin.recipe = their_recipe;
+    }
+    origin.peer_heads = MIN(json_count_at(theirs, "heads"), MAX_HEADS);
+    return self->run.resolver->choose_input(self->run.resolver, origin, settings, out, error);
+}
+
+/* See peer_adapter. */
+static muster_status adapt_input(void *context, const json_t *theirs, const json_t *settings,
+                                 bool *repeats, muster_error *error)
+{
+    two_party *self = context;
+    const bool smoothed = has_smooth_numbers(self->peer.ours);
+    bool smooths = smoothed;
+    data_settings reading;
+    if (!self->run.is_accepted) {
+        TRY(choose_together(self, theirs, settings, &reading, error));
+        smooths = reading.columns.smooths_numbers;
+    }
+    *repeats =
+        !is_release_0_1(theirs) && (smoothed != smooths || has_smooth_numbers(theirs) != smooths);
+    if (smooths == smoothed) {
+        return MUSTER_OK;
+    }
+    if (is_release_0_1(
+            theirs)) { /* It swaps no second handshake, and keeps the mark of the first. */
+        self->first_mark = text_excerpt(span_of(json_text_at(self->peer.ours, "mark")));
+    }
+    job_events_note(
+        self->settings->events,
+        "reading the input again, since the other party's settings call for --numbers %s",
+        smooths ? "smooth" : "bins");
+    return read_input(self, &reading, error);
+}
+
+/* Refuses a plan that the other party's release would not follow. */
+static muster_status check_release(const two_party *self, muster_error *error)
+{
+    const json_t *settings = training_plan_settings(&self->run.plan);
+    const bool is_later = json_object_get(settings, "recipe") != NULL ||
+                          json_object_get(settings, "numbers") != NULL ||
+                          json_object_get(settings, "average") != NULL ||
+                          self->run.data.schema.heads.count > 1;
+    return is_later && is_release_0_1(self->peer.theirs)
+               ? FAIL(error, MUSTER_INVALID,
+                      "the other party has an earlier release of Muster, which has no --recipe 2, "
+                      "--numbers smooth, --average or several heads")
+               : MUSTER_OK;
 }
 
 /* The words of a row that had both parties' columns. Each party counts a first word of its own. */
@@ -91,11 +192,14 @@ static muster_status fit_plan(peer *self, plan *steps, muster_error *error)
 }
 
 /* Ties a run's identity to this party's secret and the other's data. */
-static muster_status add_identity(const peer *self, json_t *identity, muster_error *error)
+static muster_status add_identity(const two_party *party, json_t *identity, muster_error *error)
 {
-    json_t *added = json_pack("{ss ss}", "secret",
+    const peer *self = &party->peer;
+    const char *first_mark = party->first_mark.text;
+    json_t *added = json_pack("{ss ss ss*}", "secret",
                               text_hex(secret_hash(&self->secret, "identity", NULL, 0)).text,
-                              "other-party", json_text_at(self->theirs, "mark"));
+                              "other-party", json_text_at(self->theirs, "mark"), "first-mark",
+                              first_mark[0] != '\0' ? first_mark : NULL);
     return json_object_update_new(json_object_get(identity, "data"), added) == 0
                ? MUSTER_OK
                : FAIL_MEMORY(error);
@@ -131,18 +235,24 @@ static muster_status plan_run(two_party *self, muster_error *error)
     peer *other = &self->peer;
     plan *steps = &run->plan.steps;
     holdout_settings holdout;
+    data_settings reading;
+    TRY(choose_together(self, other->theirs, other->settings, &reading, error));
     /* With the same sizes, both parties' rows come in one order. */
     run->data.peer_fields = MIN(json_count_at(other->theirs, "fields"), CSV_MAX_COLUMNS);
     run->data.peer_width = MIN(json_count_at(other->theirs, "width"), UINT32_MAX);
     run->data.rows.pooled_row_words = pooled_words(other, "row_words");
     run->data.valid_rows.pooled_row_words = pooled_words(other, "valid_row_words");
-    TRY(run->resolver->choose_model(run->resolver, other->settings, &holdout, error));
+    TRY(run->resolver->choose_model(run->resolver, &holdout, error));
     TRY(training_data_divide(&run->data, &holdout, self->settings->events, error));
-    TRY(run->resolver->choose_plan(run->resolver, &run->data, &run->plan, error));
+    TRY(run->resolver->choose_plan(run->resolver, &run->data, NULL, &run->plan, error));
+    TRY(check_release(self, error));
+    /* Should the other party be restarted with nothing saved, it takes the recipe from here. */
+    json_object_set_new(other->ours, "recipe",
+                        json_integer((json_int_t)identity_recipe(run->plan.identity)));
     TRY(fit_plan(other, steps, error));
     /* In a pipeline, the partner's parameters change between a batch's two passes. */
     steps->has_stages = !self->settings->is_cluster && (other->has_labels || steps->pipeline == 1);
-    TRY(add_identity(other, run->plan.identity, error));
+    TRY(add_identity(self, run->plan.identity, error));
     return trainer_accept_plan(run, error);
 }
 
@@ -231,7 +341,10 @@ static muster_status confirm_save(void *context, const manifest *saved, muster_e
 
 static void warn_if_unprotected(const two_party *self)
 {
-    if (self->peer.has_labels && self->run.data.flip == 0) {
+    if (!figures_are_of_one_label(&self->run.data.schema)) {
+        job_events_warn(self->settings->events, "the labels and targets are unprotected: the other "
+                                                "party can read them from their gradients");
+    } else if (self->peer.has_labels && self->run.data.flip == 0) {
         job_events_warn(self->settings->events,
                         "the labels are unprotected: the other party can read "
                         "them from their gradients; --label-epsilon limits that");
@@ -257,7 +370,7 @@ static muster_status train_together(two_party *self, muster_error *error)
 {
     trainer *run = &self->run;
     activity_set(&run->coordinator.activity, "the other party");
-    TRY(peer_agree(&self->peer, error));
+    TRY(peer_agree(&self->peer, adapt_input, self, error));
     if (!run->is_accepted) {
         TRY(plan_run(self, error));
     }
@@ -291,11 +404,25 @@ static muster_status run_session(void *context, muster_error *error)
     return claim_explain(&self->run.coordinator.owner, train_together(self, error), error);
 }
 
+/* Whether two handshakes of this party are of the same rows and flags. */
+static bool is_same_proposal(json_t *one, json_t *other)
+{
+    json_t *copies[] = {json_copy(one), json_copy(other)};
+    for (size_t i = 0; i < COUNT_OF(LATER_MEMBERS); i++) {
+        json_object_del(copies[0], LATER_MEMBERS[i]);
+        json_object_del(copies[1], LATER_MEMBERS[i]);
+    }
+    const bool is_same = json_equal(copies[0], copies[1]);
+    json_decref(copies[0]);
+    json_decref(copies[1]);
+    return is_same;
+}
+
 /* Whether the directory holds the end of this very run. */
 static muster_status check_ended(two_party *self, bool *has_ended, muster_error *error)
 {
     trainer *run = &self->run;
-    *has_ended = json_equal(json_object_get(self->final_record, "ours"), self->peer.ours);
+    *has_ended = is_same_proposal(json_object_get(self->final_record, "ours"), self->peer.ours);
     if (!*has_ended) {
         return MUSTER_OK;
     }
@@ -380,8 +507,14 @@ static muster_status prepare(two_party *self, muster_error *error)
     data_settings reading;
     TRY(run->resolver->choose_input(run->resolver, trainer_origin(run), self->settings->proposal,
                                     &reading, error));
-    TRY(training_data_open(&run->data, &reading, run->parent, &self->peer.secret, error));
-    return propose(self, error);
+    if (run->stored != NULL) { /* The other party's flags may have decided the encoding. */
+        const json_t *settings = json_object_get(run->stored, "settings");
+        reading.columns.smooths_numbers =
+            strcmp(identity_setting(settings, "numbers"), "smooth") == 0;
+        self->first_mark =
+            text_excerpt(span_of(json_text_at(json_object_get(run->stored, "data"), "first-mark")));
+    }
+    return read_input(self, &reading, error);
 }
 
 static void report_leak(two_party *self)

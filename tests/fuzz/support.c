@@ -65,7 +65,6 @@ static muster_status read_training_data(training_data *data, muster_error *error
     data_settings settings;
     const muster_status status =
         resolver.base.choose_input(&resolver.base, (run_origin){0}, NULL, &settings, error);
-    options_free(&resolver.chosen);
     TRY(status);
     settings.memory_bytes = FUZZ_MAX_BYTES;
     TRY(training_data_open(data, &settings, NULL, NULL, error));
