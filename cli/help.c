@@ -10,6 +10,8 @@ static const struct {
 } EXAMPLES[] = {
     {"train",
      "  muster train clicks.csv --label clicked --out run\n"
+     "  muster train ratings.csv --target rating --user user --item item --time at --out run\n"
+     "  muster train clicks.csv --label clicked --label bought --out run --tune 20\n"
      "  muster train logs/ --label clicked --out run --model fm --epochs 1 --holdout 0\n"
      "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
      "  zcat a.tsv.gz | muster train - --label y --multi tags --ignore time --out run\n"

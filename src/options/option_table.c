@@ -181,7 +181,7 @@ const option OPTION_TABLE[] = {
      LEARNING, REAL, AT(l2), 0, 1e9},
     {{"dropout", "X", "model", "share of hidden units dropped in training (0)"},
      LEARNING, REAL, AT(dropout), 0, 0.99},
-    {{"average", "X", "model", "average the weights over this share of the steps; 0 for none (0.2; lr, fm: 0)"},
+    {{"average", "X", "model", "average the weights over this share of the steps (0.2; lr and fm: 0)"},
      LEARNING, REAL, AT(average), 0, AVERAGE_MOST_SHARE},
     {{"batch", "N", "model", "rows in a step (from the data; usually 1024)"},
      LEARNING, COUNT, AT(batch), 1, 1 << 20},
