@@ -285,6 +285,8 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
     *out = (data_settings){
         .train = &self->cmd->operands,
         .valid = &given->valid,
+        .users = given->users,
+        .items = given->items,
         .input = command_input_settings(self->cmd),
         .columns = column_flags_of(given, &chosen),
         .flip = chosen.label_epsilon > 0 ? (float)(1 / (1 + exp(chosen.label_epsilon))) : 0,
@@ -362,7 +364,7 @@ static bool stores_graph(const train_resolver *self, const options *chosen,
                          const training_data *data)
 {
     return !model_implies_graph(chosen->model) || schema_needs_format_2(&data->schema) ||
-           count_logits(self, data) > 1;
+           !feature_store_is_empty(&data->store) || count_logits(self, data) > 1;
 }
 
 static muster_status refuse_split(const options *chosen, muster_error *error)
@@ -434,8 +436,7 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
     };
     schema_head_rules(&data->schema, out.compute.heads);
     for (size_t head = 0; head < graph_heads(network); head++) {
-        out.initializer.logit_biases[head] =
-            (float)log(data->positive_weight / (data->weight - data->positive_weight));
+        out.initializer.logit_biases[head] = training_data_first_logit(data, head);
     }
     return out;
 }

@@ -3,6 +3,7 @@
 #include "base/sort.h"
 #include "checkpoint/run_directory.h"
 #include "checkpoint/shards.h"
+#include "feature_store/stored.h"
 #include "model/model.h"
 #include "model/model_writer.h"
 #include "train/old_model.h"
@@ -25,6 +26,7 @@ typedef struct {
     shard_reader *readers;
     uint64_t counts[SHARD_COUNT];     /* Of the ids that stay in each shard. */
     uint64_t firsts[SHARD_COUNT + 1]; /* Where each shard's ids begin in the model. */
+    tensor_list extras;               /* The feature store's tensors. */
     model_writer writer;
 } export;
 
@@ -87,8 +89,9 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
     for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
         self->firsts[shard + 1] = self->firsts[shard] + self->counts[shard];
     }
+    TRY(feature_store_tensors(&self->request->data->store, &self->extras, error));
     TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
-                          self->firsts[SHARD_COUNT], NULL, metadata, error));
+                          self->firsts[SHARD_COUNT], &self->extras, metadata, error));
     TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
     return model_writer_finish(&self->writer, error);
 }
@@ -176,6 +179,7 @@ muster_status export_model(const export_request *request, uint64_t *ids, muster_
         free(self.readers[i].entries.at);
     }
     free(self.readers);
+    free(self.extras.at);
     json_decref(metadata);
     return status;
 }

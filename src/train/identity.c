@@ -1,5 +1,6 @@
 #include "train/identity.h"
 
+#include "feature_store/stored.h"
 #include "graph/graph_json.h"
 
 typedef struct {
@@ -27,6 +28,11 @@ muster_status identity_of(json_t *settings, const training_data *data, const mod
                      parent != NULL ? parent_checksum.text : NULL);
     if (*out == NULL) {
         return FAIL(error, MUSTER_INVALID, "--positive must be UTF-8 text");
+    }
+    json_t *store;
+    TRY(feature_store_describe(&data->store, &store, error));
+    if (store != NULL && json_object_set_new(*out, "feature_store", store) != 0) {
+        return FAIL_MEMORY(error);
     }
     return network == NULL || json_object_set_new(*out, "graph", graph_to_json(network)) == 0
                ? MUSTER_OK

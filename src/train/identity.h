@@ -1,5 +1,6 @@
-/* What makes two runs the same run: {"schema", "settings", "data"}. It is stored in checkpoints and
- * in the model, and holds nothing about the machine, the time or where the files are. */
+/* What makes two runs the same run: "schema", "settings", "data" and, where the model has them,
+ * "feature_store" and "graph". It is stored in checkpoints and in the model, and holds nothing
+ * about the machine, the time or where the files are. */
 #ifndef MUSTER_TRAIN_IDENTITY_H
 #define MUSTER_TRAIN_IDENTITY_H
 

@@ -297,7 +297,7 @@ muster_status trainer_begin(trainer *self, bool had_ended, muster_error *error)
 /* Sets the result, and warns of what looks wrong in it. */
 static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, muster_error *error)
 {
-    const double guessing = training_data_base_logloss(&self->data);
+    const double guessing = training_data_base_loss(&self->data);
     const evaluation *best = &self->loop.stopping.best;
     const bool is_one_label = figures_are_of_one_label(&self->data.schema);
     if (best->loss > 2 * guessing) {
@@ -426,8 +426,7 @@ static muster_status find_weights(void *context, const manifest **out, muster_er
     *out = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
     /* The export reads shards from disk, and may have the memory of both rows and table. */
     loop_free(&self->loop);
-    dataset_free(&self->data.rows);
-    dataset_free(&self->data.valid_rows);
+    training_data_release_rows(&self->data);
     activity_set(&self->coordinator.activity, "the model to be written");
     return MUSTER_OK;
 }

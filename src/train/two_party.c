@@ -50,7 +50,7 @@ static short_text mark_of(const two_party *self)
 
 /* The members of a handshake that release 0.1 lacks. The first handshake of a run and a later one
  * may differ in them. */
-static const char *const LATER_MEMBERS[] = {"recipe", "smooths", "heads"};
+static const char *const LATER_MEMBERS[] = {"recipe", "smooths", "heads", "width"};
 
 static bool is_release_0_1(const json_t *handshake)
 {
@@ -70,9 +70,12 @@ static muster_status propose(two_party *self, bool smooths, muster_error *error)
     self->peer.has_labels = data->schema.label != NULL;
     self->peer.ours = handshake_create("train", self->peer.has_labels, &data->joins,
                                        &data->valid_joins, self->run.parent);
+    uint64_t width;
+    TRY(dataset_width(&data->rows, &width, error));
     json_t *more = json_pack(
-        "{sI sI sI ss sO sI sb sI}", "fields", (json_int_t)row_fields(&data->rows.layout),
-        "row_words", (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
+        "{sI sI sI sI ss sO sI sb sI}", "width", (json_int_t)width, "fields",
+        (json_int_t)row_fields(&data->rows.layout), "row_words",
+        (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
         (json_int_t)dataset_row_words(&data->valid_rows), "mark",
         self->first_mark.text[0] != '\0' ? self->first_mark.text : mark_of(self).text, "settings",
         self->settings->proposal, "recipe", (json_int_t)trainer_origin(&self->run).recipe,
