@@ -97,7 +97,7 @@ class Comparison:
         """The seconds for one query, with the fewest probes that reach the recall."""
         faiss.omp_set_num_threads(self.threads)
         index = faiss.index_factory(DIM, f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
-        index.cp.max_points_per_centroid = 64  # As in Muster; the default takes four times as long.
+        index.cp.max_points_per_centroid = 64  # The default, 256, takes minutes to build.
         start = self.clock()
         index.train(items)
         index.add(items)

@@ -6,10 +6,10 @@
 #include <math.h>
 
 /* The number of lists, as a multiple of the square root of the number of items. */
-#define LISTS_PER_ROOT 2
+#define LISTS_PER_ROOT 4
 /* How many times longer a score takes through the index than in an exact scan of many queries. The
  * index reads each vector from memory for one query, where the scan reads it once for a block. */
-#define INDEX_SLOWDOWN 5
+#define INDEX_SLOWDOWN 10
 
 /* The working arrays of inverted_file_build(). */
 typedef struct {

@@ -7,8 +7,8 @@
 #include <math.h>
 #include <string.h>
 
-#define SAMPLE_PER_CLUSTER ((size_t)64)
-#define ROUNDS ((size_t)10)
+#define SAMPLE_PER_CLUSTER ((size_t)40)
+#define ROUNDS ((size_t)8)
 
 /* The working arrays of kmeans_fit(). */
 typedef struct {

@@ -409,7 +409,7 @@ static uint64_t hash_of(const catalogue *items)
 
 static void the_index_follows_its_seed_and_not_the_threads(void **state)
 {
-    const shape of = {.kind = CLUSTERED, .items = 17000, .dim = 4, .queries = 3};
+    const shape of = {.kind = CLUSTERED, .items = 30000, .dim = 4, .queries = 3};
     problem *self = problem_make(of, false, kernel_under_test(state));
     inverted_file built[3];
     EXPECT_OK(build_index(self, 1, 1, &built[0]));
@@ -432,7 +432,7 @@ static void the_index_has_the_fewest_probes_and_says_if_it_is_faster(void **stat
 {
     static const vector_kind kinds[] = {CLUSTERED, SPREAD};
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        const shape of = {.kind = kinds[i], .items = 6000, .dim = 20, .queries = 40};
+        const shape of = {.kind = kinds[i], .items = 16000, .dim = 20, .queries = 30};
         problem *self = problem_make(of, false, kernel_under_test(state));
         inverted_file index;
         EXPECT_OK(build_index(self, 2, 1, &index));
