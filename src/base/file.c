@@ -199,16 +199,21 @@ muster_status file_commit(const char *draft, const char *name, muster_error *err
     return directory_sync(path_parent(name).text, error);
 }
 
+muster_status file_finish_with(file *self, span content, muster_error *error)
+{
+    muster_status status = file_write(self, content.data, content.size, error);
+    if (status == MUSTER_OK) {
+        status = file_finish(self, error);
+    }
+    file_close(self);
+    return status;
+}
+
 muster_status file_save(const char *name, span content, muster_error *error)
 {
     file out;
     TRY(file_create(&out, name, error));
-    muster_status status = file_write(&out, content.data, content.size, error);
-    if (status == MUSTER_OK) {
-        status = file_finish(&out, error);
-    }
-    file_close(&out);
-    return status;
+    return file_finish_with(&out, content, error);
 }
 
 static muster_status read_whole(const file *in, size_t limit, byte_array *out, muster_error *error)

@@ -21,28 +21,15 @@ void job_events_event(job_events *self, const char *kind, json_t *fields)
     json_decref(fields);
 }
 
-static void say(job_events *self, const char *kind, const char *format, va_list arguments)
+void job_events_say(job_events *self, const char *kind, const char *format, ...)
 {
     char text[2 * sizeof(muster_error)];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
     text_make_printable(text);
     job_events_event(self, kind, json_pack("{ss}", "text", text));
-}
-
-void job_events_note(job_events *self, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    say(self, "note", format, arguments);
-    va_end(arguments);
-}
-
-void job_events_warn(job_events *self, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    say(self, "warning", format, arguments);
-    va_end(arguments);
 }
 
 void job_events_progress(job_events *self, const char *stage, uint64_t done, uint64_t total)

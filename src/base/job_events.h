@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* Starts as {.lock = PTHREAD_MUTEX_INITIALIZER}. Every function is safe from any thread. */
+/* Made by job_events_make(). Every function is safe from any thread. */
 typedef struct {
     muster_listener listener; /* Gets each event. May be NULL. */
     void *user;               /* Passed to `listener`. */
@@ -27,10 +27,18 @@ typedef struct {
     void *tap_context;
 } job_events;
 
+/* `listener` may be NULL, for work whose events nobody is to see. */
+static inline job_events job_events_make(muster_listener listener, void *user)
+{
+    return (job_events){.listener = listener, .user = user, .lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
 /* Consumes `fields`, a JSON object. */
 void job_events_event(job_events *self, const char *kind, json_t *fields);
-PRINTF_LIKE(2) void job_events_note(job_events *self, const char *format, ...);
-PRINTF_LIKE(2) void job_events_warn(job_events *self, const char *format, ...);
+/* Sends an event whose one field is a formatted "text". */
+PRINTF_LIKE(3) void job_events_say(job_events *self, const char *kind, const char *format, ...);
+#define job_events_note(self, ...) job_events_say(self, "note", __VA_ARGS__)
+#define job_events_warn(self, ...) job_events_say(self, "warning", __VA_ARGS__)
 
 /* Says that `done` of `total` rows of a stage are through; a total of 0 is unknown. Cheap to call
  * often: at most ten a second get out. */

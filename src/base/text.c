@@ -42,12 +42,20 @@ void text_make_printable(char *text)
     }
 }
 
+short_text text_format(const char *format, ...)
+{
+    short_text out = {""};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out.text, sizeof out.text, format, arguments);
+    va_end(arguments);
+    return out;
+}
+
 short_text text_excerpt(span text)
 {
-    short_text out;
     const size_t size = text_valid_prefix((span){text.data, MIN(text.size, 48)});
-    snprintf(out.text, sizeof out.text, "%.*s%s", (int)size, text.data,
-             size < text.size ? "..." : "");
+    short_text out = text_format("%.*s%s", (int)size, text.data, size < text.size ? "..." : "");
     text_make_printable(out.text);
     return out;
 }
@@ -60,9 +68,7 @@ short_text text_size(uint64_t bytes)
     for (; amount >= 1024; unit++) {
         amount /= 1024;
     }
-    short_text out;
-    snprintf(out.text, sizeof out.text, amount < 100 ? "%.3g %s" : "%.0f %s", amount, units[unit]);
-    return out;
+    return text_format(amount < 100 ? "%.3g %s" : "%.0f %s", amount, units[unit]);
 }
 
 short_text text_count(uint64_t count)
@@ -81,9 +87,7 @@ short_text text_count(uint64_t count)
 
 short_text text_hex(uint64_t value)
 {
-    short_text out;
-    snprintf(out.text, sizeof out.text, "%016" PRIx64, value);
-    return out;
+    return text_format("%016" PRIx64, value);
 }
 
 short_text text_real(double value)

@@ -43,6 +43,9 @@ short_text text_count(uint64_t count); /* "1,234,567" */
 short_text text_hex(uint64_t value);   /* 16 digits */
 short_text text_real(double value);    /* The shortest text that reads back as `value`. */
 
+/* Formats as printf() does, cutting what does not fit. */
+PRINTF_LIKE(1) short_text text_format(const char *format, ...);
+
 /* Appends to the string in `out`, cutting what does not fit. */
 PRINTF_LIKE(3) void text_append(char *out, size_t capacity, const char *format, ...);
 

@@ -8,10 +8,7 @@
 
 static short_text spell_window(int64_t window_ms)
 {
-    short_text out = {{0}};
-    text_append(out.text, sizeof out.text, window_ms < 0 ? "not given" : "%.15gs",
-                (double)window_ms / 1000);
-    return out;
+    return text_format(window_ms < 0 ? "not given" : "%.15gs", (double)window_ms / 1000);
 }
 
 static muster_status check_same(const json_t *theirs, const char *flag, const char *ours,

@@ -115,7 +115,7 @@ static muster_status check_directories(const char *directory, const strings *fil
 static muster_status add_directory(join_search *self, char *name, muster_error *error)
 {
     /* The reader's own list, so that the blocks are counted in the order in which they are read. */
-    job_events silent = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    job_events silent = job_events_make(NULL, NULL);
     input listed = {0};
     const input_settings settings = {.rules = RULES_LATEST, .events = &silent};
     muster_status status =

@@ -207,8 +207,8 @@ registry *publisher_registry(publisher *self)
 void publisher_begin(publisher *self, const char *id, const char *guard, uint64_t step)
 {
     pthread_mutex_lock(&self->lock);
-    self->run = (run_identity){.guard = path_format("%s", guard != NULL ? guard : "")};
-    text_append(self->run.id.text, sizeof self->run.id.text, "%s", id);
+    self->run = (run_identity){.id = text_format("%s", id),
+                               .guard = path_format("%s", guard != NULL ? guard : "")};
     pthread_mutex_unlock(&self->lock);
     publisher_rewind(self, step);
 }

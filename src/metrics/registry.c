@@ -384,8 +384,7 @@ static void rename_own_tag(json_t *tags, const char *key)
     if (own == NULL) {
         return;
     }
-    short_text other = {""};
-    text_append(other.text, sizeof other.text, "tag_%s", key);
+    short_text other = text_format("tag_%s", key);
     while (json_object_get(tags, other.text) != NULL &&
            strlen(other.text) + 1 < sizeof other.text) {
         text_append(other.text, sizeof other.text, "_");

@@ -48,6 +48,11 @@ static inline void registry_set(registry *self, const char *name, const char *co
     metric_set(registry_metric(self, METRIC_GAUGE, name, tags), value);
 }
 
+static inline void registry_reach(registry *self, const char *name, uint64_t total)
+{
+    metric_reach(registry_metric(self, METRIC_COUNTER, name, NULL), total);
+}
+
 static inline void registry_time(registry *self, const char *name, const char *const *tags,
                                  uint64_t duration_ns)
 {

@@ -47,13 +47,6 @@ muster_status key_create(const char *name, muster_error *error)
     file out = {.descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
                 .name = path_format("%s", name)};
     out.is_open = out.descriptor >= 0;
-    if (!out.is_open) {
-        return FAIL_SYSTEM(error, "create", name);
-    }
-    muster_status status = file_write(&out, text, DIGITS + 1, error);
-    if (status == MUSTER_OK) {
-        status = file_finish(&out, error);
-    }
-    file_close(&out);
-    return status;
+    return out.is_open ? file_finish_with(&out, span_of(text), error)
+                       : FAIL_SYSTEM(error, "create", name);
 }

@@ -10,8 +10,7 @@ static muster_status list_visible(const char *list, strings *out, muster_error *
 {
     for (const char *at = list + strspn(list, " "); *at != '\0'; at += strspn(at, ", ")) {
         const span entry = {at, strcspn(at, ", ")};
-        short_text name = {""};
-        text_append(name.text, sizeof name.text, "%.*s", (int)entry.size, at);
+        const short_text name = text_format("%.*s", (int)entry.size, at);
         if (entry.size == 0 || (strspn(at, "0123456789") != entry.size &&
                                 strncmp(at, "GPU-", 4) != 0 && strncmp(at, "MIG-", 4) != 0)) {
             break;

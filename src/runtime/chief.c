@@ -216,9 +216,7 @@ muster_status chief_save(chief *self, uint64_t step, uint64_t round, muster_erro
     const bool is_saved = status == MUSTER_OK;
     if (is_saved) {
         chief_set_step(self, step);
-        metric_time(
-            registry_metric(self->events->metrics, METRIC_TIMER, "checkpoint_seconds", NULL),
-            clock_ns() - start_ns);
+        registry_time(self->events->metrics, "checkpoint_seconds", NULL, clock_ns() - start_ns);
     }
     if (is_saved && self->events->stop_wanted) {
         status =

@@ -190,14 +190,13 @@ static short_text describe_call(const rank_state *member)
     switch (member->awaits) {
     case AWAITS_SETTING:
     case AWAITS_BARRIER:
-        text_append(out.text, sizeof out.text, "the %s \"%s\"",
-                    member->awaits == AWAITS_SETTING ? "setting" : "barrier", subject.text);
+        out = text_format("the %s \"%s\"", member->awaits == AWAITS_SETTING ? "setting" : "barrier",
+                          subject.text);
         text_make_printable(out.text);
         return out;
     case AWAITS_SAVERS:
     case AWAITS_COMMIT:
-        text_append(out.text, sizeof out.text, "the checkpoint of step %" PRIu64, member->number);
-        return out;
+        return text_format("the checkpoint of step %" PRIu64, member->number);
     case AWAITS_JOBS:
         return (short_text){"jobs"};
     case AWAITS_END:
@@ -740,11 +739,11 @@ static void measure(void *context, registry *into)
     pthread_mutex_lock(&self->lock);
     const farm *jobs = &self->farm;
     if (jobs->first_id + jobs->by_id.count > 1) {
-        metric_reach(registry_metric(into, METRIC_COUNTER, "jobs_done", NULL), jobs->finished);
-        metric_reach(registry_metric(into, METRIC_COUNTER, "jobs_failed", NULL), jobs->failed);
-        metric_reach(registry_metric(into, METRIC_COUNTER, "jobs_reissued", NULL), jobs->reissued);
-        metric_set(registry_metric(into, METRIC_GAUGE, "jobs_waiting", NULL),
-                   (double)(jobs->waiting[false].count + jobs->waiting[true].count));
+        registry_reach(into, "jobs_done", jobs->finished);
+        registry_reach(into, "jobs_failed", jobs->failed);
+        registry_reach(into, "jobs_reissued", jobs->reissued);
+        registry_set(into, "jobs_waiting", NULL,
+                     (double)(jobs->waiting[false].count + jobs->waiting[true].count));
     }
     pthread_mutex_unlock(&self->lock);
 }
@@ -788,7 +787,7 @@ static muster_status add_process(chief_service *self, uint64_t member_id, const 
     made->member_id = member_id;
     made->rank = caller->rank;
     made->has_gpu = caller->has_gpu;
-    text_append(made->name.text, sizeof made->name.text, "%s", name);
+    made->name = text_format("%s", name);
     *member = self->processes.at[self->processes.count++] = made;
     if (made->rank != MUSTER_NO_RANK) {
         self->ranks[made->rank].present = made;
@@ -1042,8 +1041,8 @@ static void describe_wait(void *context, void *member, wait_text *text)
     } else if (chief->awaits != AWAITS_NOTHING || self->farm.open == self->farm.done.count) {
         out = describe_call(chief);
     } else {
-        text_append(out.text, sizeof out.text, "results of jobs (%s)",
-                    text_count(self->farm.open - self->farm.done.count).text);
+        out = text_format("results of jobs (%s)",
+                          text_count(self->farm.open - self->farm.done.count).text);
     }
     pthread_mutex_unlock(&self->lock);
     snprintf(text->text, sizeof text->text, "%s", out.text);

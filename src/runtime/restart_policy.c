@@ -28,10 +28,10 @@ static process_slot plan_slot(const supervisor_plan *plan, size_t index, short_t
         made.kind = plan->first_rank + index == 0 ? SLOT_CHIEF : SLOT_RANK;
         made.name = rank_name(plan->first_rank + index);
     } else if (made.kind == SLOT_SERVER) {
-        text_append(made.name.text, sizeof made.name.text, "server-%zu", index - plan->ranks + 1);
+        made.name = text_format("server-%zu", index - plan->ranks + 1);
     } else {
-        text_append(made.name.text, sizeof made.name.text, "%.6s-%s-%zu", prefix.text,
-                    index < plan->cpu_workers ? "worker" : "gpu-worker", index + 1);
+        made.name = text_format("%.6s-%s-%zu", prefix.text,
+                                index < plan->cpu_workers ? "worker" : "gpu-worker", index + 1);
     }
     return made;
 }

@@ -23,14 +23,13 @@ static void forward_event(void *user, const char *kind, const char *json)
 
 muster_status run_session_open(run_session *self, const run_settings *settings, muster_error *error)
 {
-    *self = (run_session){
-        .events = {.listener = forward_event, .user = self, .lock = PTHREAD_MUTEX_INITIALIZER},
-        .sigpipe = sigpipe_find(),
-        .supervisor = supervisor_channel_open(),
-        .rank = settings->rank,
-        .name = settings->name,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER};
+    *self = (run_session){.events = job_events_make(forward_event, self),
+                          .sigpipe = sigpipe_find(),
+                          .supervisor = supervisor_channel_open(),
+                          .rank = settings->rank,
+                          .name = settings->name,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .changed = PTHREAD_COND_INITIALIZER};
     interrupts_attach(&self->interrupts, &self->events, settings->interrupt, settings->user);
     if (settings->listener != NULL) {
         TRY(event_queue_create(settings->listener, settings->user, &self->queue, error));

@@ -34,9 +34,7 @@ typedef struct {
 
 short_text rank_name(size_t rank)
 {
-    short_text name = {""};
-    text_append(name.text, sizeof name.text, "rank-%zu", rank);
-    return name;
+    return text_format("rank-%zu", rank);
 }
 
 static muster_status list_variables(const supervisor *self, size_t index, strings *out,
@@ -75,12 +73,8 @@ static void open_relays(supervisor *self, size_t index)
     const process_slot *which = &self->policy.slots[index];
     child *started = &self->children[index];
     const int targets[] = {which->kind == SLOT_SERVER ? -1 : plan->output, STDERR_FILENO};
-    short_text label = {""};
-    if (index < plan->ranks) {
-        text_append(label.text, sizeof label.text, "[%zu] ", plan->first_rank + index);
-    } else {
-        text_append(label.text, sizeof label.text, "[%s] ", which->name.text);
-    }
+    const short_text label = index < plan->ranks ? text_format("[%zu] ", plan->first_rank + index)
+                                                 : text_format("[%s] ", which->name.text);
     for (size_t i = 0; i < COUNT_OF(targets); i++) {
         started->outputs[i] = (relay){
             .is_open = true, .from = started->process.outputs[i], .to = targets[i], .label = label};

@@ -62,7 +62,7 @@ muster_status supervisor_channel_listen(int *descriptor, short_text *name, muste
     endpoint place = {.port = 0};
     struct sockaddr_un address;
     snprintf(place.socket, sizeof place.socket, "muster-%s", random_name().text);
-    snprintf(name->text, sizeof name->text, "%s", place.socket);
+    *name = text_format("%s", place.socket);
     const socklen_t size = endpoint_socket_address(&place, &address);
     *descriptor = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     return *descriptor >= 0 && bind(*descriptor, (struct sockaddr *)&address, size) == 0

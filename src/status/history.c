@@ -102,9 +102,8 @@ static void keep_newest(json_t *list, size_t most, json_t *added)
 
 static void add_score(history *self, const json_t *sample)
 {
-    short_text name = {""};
-    text_append(name.text, sizeof name.text, "%s_%s", tag_of(sample, "split"),
-                json_text_at(sample, "name"));
+    const short_text name =
+        text_format("%s_%s", tag_of(sample, "split"), json_text_at(sample, "name"));
     for (size_t i = 0; i < HISTORY_STEP_CURVES; i++) {
         if (strcmp(name.text, step_curves[i]) == 0) {
             curve_add(&self->by_step[i], (double)json_count_at(sample, "step"),

@@ -1,17 +1,12 @@
 #include "status/link_source.h"
 
-static void reach(registry *into, const char *name, uint64_t total)
-{
-    metric_reach(registry_metric(into, METRIC_COUNTER, name, NULL), total);
-}
-
 static void measure(void *subject, registry *into)
 {
     const bridge_figures figures = bridge_count(subject);
-    reach(into, "bridge_sent", figures.sent);
-    reach(into, "bridge_received", figures.received);
-    reach(into, "bridge_resent", figures.resent);
-    reach(into, "bridge_reconnections", figures.reconnections);
+    registry_reach(into, "bridge_sent", figures.sent);
+    registry_reach(into, "bridge_received", figures.received);
+    registry_reach(into, "bridge_resent", figures.resent);
+    registry_reach(into, "bridge_reconnections", figures.reconnections);
     registry_set(into, "bridge_queue_depth", NULL, (double)figures.unacknowledged);
     registry_set(into, "bridge_up", NULL, figures.is_up);
 }

@@ -212,7 +212,7 @@ muster_status monitor_open(const monitor_settings *settings, monitor **out, must
                       .has_steps = settings->has_steps,
                       .sources_lock = PTHREAD_MUTEX_INITIALIZER,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .progress = {.moved_ns = clock_ns()},
+                      .progress = progress_make(clock_ns()),
                       .refreshed_ns = clock_ns()};
     self->events->tap = on_event;
     self->events->tap_context = self;
@@ -310,12 +310,7 @@ static muster_status save_report(const monitor *self, const json_t *state, byte_
     TRY(file_create(&out, draft.text, error));
     replacement_keep_permissions(draft.text,
                                  path_join(self->owner->directory.text, OLD_REPORT).text);
-    muster_status status = file_write(&out, text->at, text->count, error);
-    if (status == MUSTER_OK) {
-        status = file_finish(&out, error);
-    }
-    file_close(&out);
-    TRY(status);
+    TRY(file_finish_with(&out, (span){text->at, text->count}, error));
     return claim_commit(self->owner, draft.text, self->report_name, error);
 }
 

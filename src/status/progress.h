@@ -14,13 +14,18 @@ typedef struct {
     uint64_t first_ns;   /* The time of that event. */
 } progress_stage;
 
-/* Starts as {.moved_ns = now}. */
 typedef struct {
     progress_stage stage;
     progress_stage before; /* Kept so that training has its rate again after a validation. */
     uint64_t moved_ns;     /* When the job last advanced. */
     uint64_t rows;         /* Of all stages. */
 } progress;
+
+/* The progress of a job that begins now. */
+static inline progress progress_make(uint64_t now_ns)
+{
+    return (progress){.moved_ns = now_ns};
+}
 
 /* Takes an event that job_events_progress() sent. */
 void progress_update(progress *self, const json_t *event, uint64_t now_ns);
