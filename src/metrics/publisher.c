@@ -215,7 +215,7 @@ void publisher_begin(publisher *self, const char *id, const char *guard, uint64_
 
 void publisher_rewind(publisher *self, uint64_t step)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     registry_rewind(self->registry);
     if (!self->settings.counts_steps) {
         self->step = step;
@@ -223,7 +223,6 @@ void publisher_rewind(publisher *self, uint64_t step)
     for (size_t i = 0; i < self->sink_count; i++) {
         sink_queue_rewind(self->sinks[i].queue, &self->run, step);
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 void publisher_set_step(publisher *self, uint64_t step)
@@ -244,9 +243,8 @@ bool publisher_is_due(publisher *self)
 
 void publisher_publish(publisher *self)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     publish(self, true);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static json_t *describe(sink_queue_figures figures)

@@ -206,13 +206,12 @@ static void add_event(registry *self, const char *time, const char *name, json_t
 {
     json_t *sample = json_pack("{ss ss ss so so}", "time", time, "name", name, "type", "event",
                                "tags", tags, "fields", fields);
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (json_array_size(self->events) == REGISTRY_MAX_EVENTS) {
         json_decref(sample);
         sample = NULL;
     }
     self->dropped += json_array_append_new(self->events, sample) != 0;
-    pthread_mutex_unlock(&self->lock);
 }
 
 void registry_event(registry *self, const char *name, const char *const *tags, json_t *fields)
@@ -226,10 +225,8 @@ void registry_event(registry *self, const char *name, const char *const *tags, j
 
 size_t registry_events_waiting(registry *self)
 {
-    pthread_mutex_lock(&self->lock);
-    const size_t count = json_array_size(self->events);
-    pthread_mutex_unlock(&self->lock);
-    return count;
+    LOCK_SCOPE(&self->lock);
+    return json_array_size(self->events);
 }
 
 uint64_t registry_dropped(registry *self)
@@ -283,7 +280,7 @@ static json_t *collect(metric *item)
 static json_t *collect_fresh(registry *self, json_t *(*take_fields)(metric *item), bool takes_paced)
 {
     json_t *samples = json_array();
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     for (size_t i = 0; i < self->metrics.count; i++) {
         metric *item = self->metrics.at[i];
         if ((takes_paced || !item->is_paced) && atomic_exchange(&item->is_fresh, false)) {
@@ -294,7 +291,6 @@ static json_t *collect_fresh(registry *self, json_t *(*take_fields)(metric *item
     }
     json_array_extend(samples, self->events);
     json_array_clear(self->events);
-    pthread_mutex_unlock(&self->lock);
     return samples;
 }
 
@@ -310,7 +306,7 @@ json_t *registry_collect_unpaced(registry *self)
 
 void registry_rewind(registry *self)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     for (size_t i = 0; i < self->metrics.count; i++) {
         metric *item = self->metrics.at[i];
         item->was_reached = false;
@@ -318,7 +314,6 @@ void registry_rewind(registry *self)
             json_decref(collect(item));
         }
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 /* An export is a JSON object: its version, the drops, and samples. A counter's `total` is its gain,

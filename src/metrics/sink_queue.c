@@ -242,19 +242,18 @@ static bool enqueue(sink_queue *self, span lines, uint64_t rewind_step)
 
 void sink_queue_offer(sink_queue *self, span lines, size_t count)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (self->bytes + lines.size <= SINK_QUEUE_MAX_BYTES && enqueue(self, lines, NO_REWIND)) {
         self->figures.queued += count;
     } else {
         self->figures.dropped += count;
     }
     pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 void sink_queue_rewind(sink_queue *self, const run_identity *run, uint64_t step)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (self->awaits_rewind) {
         self->first_step = step;
     } else if (self->last != NULL && self->last->rewind_step != NO_REWIND) {
@@ -265,7 +264,6 @@ void sink_queue_rewind(sink_queue *self, const run_identity *run, uint64_t step)
     self->run = *run;
     self->awaits_rewind = false;
     pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static sink_queue_figures count(const sink_queue *self)
@@ -284,21 +282,18 @@ static sink_queue_figures count(const sink_queue *self)
 
 sink_queue_figures sink_queue_count(sink_queue *self)
 {
-    pthread_mutex_lock(&self->lock);
-    const sink_queue_figures figures = count(self);
-    pthread_mutex_unlock(&self->lock);
-    return figures;
+    LOCK_SCOPE(&self->lock);
+    return count(self);
 }
 
 void sink_queue_finish(sink_queue *self)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (self->deadline_ns == 0) {
         self->deadline_ns = (self->stuck_since_ns != 0 ? self->stuck_since_ns : clock_ns()) +
                             SINK_QUEUE_PATIENCE_MS * NS_PER_MS;
     }
     pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void await_end(sink_queue *self, uint64_t deadline_ns)

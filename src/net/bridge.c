@@ -215,29 +215,27 @@ static void lose_link(bridge *self, const char *why)
 static void on_server_message(channel *from, const ProtobufCMessage *message, span payload)
 {
     bridge *self = channel_user(from);
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     handle_or_disconnect(self, message, payload);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void on_close(channel *from, muster_status status, const char *why)
 {
     bridge *self = channel_user(from);
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (status == MUSTER_INVALID) {
         self->has_failed = true;
         error_format(&self->failure, "cannot work with the party at %s: %s", channel_peer(from),
                      why);
     }
     lose_link(self, why);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void on_client_message(void *context, listener_client *from, const ProtobufCMessage *message,
                               span payload)
 {
     bridge *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     /* The peer would not call again unless the old connection were dead. */
     if (from != self->client) {
         self->is_link_stale = false;
@@ -248,15 +246,13 @@ static void on_client_message(void *context, listener_client *from, const Protob
         send_hello(self, self->link);
     }
     handle_or_disconnect(self, message, payload);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void on_leave(void *context, listener_client *from, const char *why)
 {
     bridge *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     lose_link(self, why);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void dial(bridge *self)
@@ -593,7 +589,7 @@ muster_status bridge_await(bridge *self, uint64_t timeout_ms, bridge_arrival *ou
     muster_status status = MUSTER_OK;
     const uint64_t start_ns = clock_ns();
     const byte_array *next;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     while ((next = stream_peek(&self->stream)) == NULL && status == MUSTER_OK &&
            ms_since(start_ns) < timeout_ms) {
         status = pause_or_fail(self, error);
@@ -601,7 +597,6 @@ muster_status bridge_await(bridge *self, uint64_t timeout_ms, bridge_arrival *ou
     *out = next == NULL                                  ? BRIDGE_NOTHING
            : next->count == 1 && next->at[0] == KIND_END ? BRIDGE_END
                                                          : BRIDGE_MESSAGE;
-    pthread_mutex_unlock(&self->lock);
     return status;
 }
 
@@ -703,8 +698,8 @@ muster_status bridge_finish(bridge *self, muster_error *error)
 
 bridge_figures bridge_count(bridge *self)
 {
-    pthread_mutex_lock(&self->lock);
-    const bridge_figures figures = {
+    LOCK_SCOPE(&self->lock);
+    return (bridge_figures){
         .was_ever_up = self->was_ever_up,
         .reconnections = self->earlier.reconnections,
         .resent = self->earlier.resent + self->stream.resent,
@@ -715,8 +710,6 @@ bridge_figures bridge_count(bridge *self)
         .is_up = self->is_up,
         .obstacle = self->obstacle,
     };
-    pthread_mutex_unlock(&self->lock);
-    return figures;
 }
 
 static void send_failure_notice(bridge *self, const char *failure)

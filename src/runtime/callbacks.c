@@ -51,7 +51,7 @@ static void deliver(event_queue *self)
 static void serve(void *context)
 {
     event_queue *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     while (self->delivered < self->added || !self->should_end) {
         if (self->delivered < self->added) {
             deliver(self);
@@ -59,7 +59,6 @@ static void serve(void *context)
             pthread_cond_wait(&self->changed, &self->lock);
         }
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 muster_status event_queue_create(muster_listener listener, void *user, event_queue **out,
@@ -85,12 +84,11 @@ void event_queue_add(void *user, const char *kind, const char *json)
     event_queue *self = user;
     const record event = {.text = kind, .data = {json, strlen(json) + 1}};
     muster_error ignored;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     self->has_dropped |= self->waiting.count >= EVENT_QUEUE_MAX_BYTES ||
                          records_add(&self->waiting, event, &ignored) != MUSTER_OK;
     self->added++;
     pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 void event_queue_flush(event_queue *self)
@@ -98,11 +96,10 @@ void event_queue_flush(event_queue *self)
     if (self == NULL || pthread_equal(pthread_self(), self->thread)) {
         return;
     }
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     for (const uint64_t added = self->added; self->delivered < added;) {
         pthread_cond_wait(&self->changed, &self->lock);
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 void event_queue_free(event_queue *self)

@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/machine.h"
+#include "base/pool.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/run_directory.h"
 #include "checkpoint/shards.h"
@@ -179,12 +180,11 @@ chief_service *chief_get_service(chief *self)
 
 void chief_set_step(chief *self, uint64_t step)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (self->monitor != NULL && step > self->step) {
         self->step = step;
         publisher_set_step(monitor_publisher(self->monitor), step);
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 static muster_status write_draft(chief *self, manifest *draft, uint64_t round, span states,

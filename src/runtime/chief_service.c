@@ -155,10 +155,9 @@ static void fail_run(chief_service *self, muster_status status, const char *reas
 
 void chief_service_abandon(chief_service *self, const char *reason)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     fail_run(self, MUSTER_FAILED, reason);
     wake_control_server(self);
-    pthread_mutex_unlock(&self->lock);
 }
 
 /* The run's failure, or its stop. */
@@ -435,22 +434,20 @@ static void answer_waiters(chief_service *self, uint64_t now_ms)
 
 void chief_service_take_states(chief_service *self, byte_array *out)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     free(out->at);
     *out = self->states;
     self->states = (byte_array){0};
-    pthread_mutex_unlock(&self->lock);
 }
 
 void chief_service_end_save(chief_service *self, bool is_saved, muster_status status,
                             const char *reason)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     self->has_ended_save = true;
     self->saved_step = is_saved ? self->saving_step : self->saved_step;
     self->save_status = FAIL(&self->save_reason, status, "%s", status != MUSTER_OK ? reason : "");
     control_server_wake(self->control);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void on_load(chief_service *self, rank_state *from)
@@ -482,12 +479,11 @@ muster_status chief_service_begin(chief_service *self, control_server *control, 
                     "remove it with --fresh",
                     step, ranks, self->settings.size);
     }
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     self->control = control;
     self->resumed_step = self->saved_step = step;
     self->resumed_states = *states;
     *states = (byte_array){0};
-    pthread_mutex_unlock(&self->lock);
     return MUSTER_OK;
 }
 
@@ -526,7 +522,7 @@ muster_status chief_service_finish(chief_service *self, muster_status own, const
                                    muster_error *error)
 {
     const uint64_t start_ms = clock_ms();
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (own != MUSTER_OK) {
         fail_run(self, own, reason);
     }
@@ -539,9 +535,7 @@ muster_status chief_service_finish(chief_service *self, muster_status own, const
         deadline_ms = is_stopping(self) ? MIN(deadline_ms, clock_ms() + STRAGGLER_MS) : deadline_ms;
     }
     self->control = NULL;
-    const muster_status outcome = check_run(self, error);
-    pthread_mutex_unlock(&self->lock);
-    return outcome;
+    return check_run(self, error);
 }
 
 /* The farm, between the chief's threads and the workers. */
@@ -633,28 +627,23 @@ muster_status chief_service_publish(chief_service *self, span model, uint64_t *v
 {
     farm_model *made;
     TRY(farm_model_create(model, &made, error));
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     *version = farm_publish(&self->farm, made);
-    const muster_status status = check_open(self, error);
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    return check_open(self, error);
 }
 
 muster_status chief_service_submit(chief_service *self, span data,
                                    const muster_farm_options *options, uint64_t *id,
                                    muster_error *error)
 {
-    pthread_mutex_lock(&self->lock);
-    muster_status status = check_open(self, error);
-    if (status == MUSTER_OK) {
-        status = farm_submit(&self->farm, data, options, id, error);
-    }
-    if (status == MUSTER_OK && self->has_idle_worker[options->needs_gpu]) {
+    LOCK_SCOPE(&self->lock);
+    TRY(check_open(self, error));
+    TRY(farm_submit(&self->farm, data, options, id, error));
+    if (self->has_idle_worker[options->needs_gpu]) {
         self->has_idle_worker[options->needs_gpu] = false;
         control_server_wake(self->control);
     }
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    return MUSTER_OK;
 }
 
 typedef struct {
@@ -705,9 +694,10 @@ static muster_status fail_late(const chief_service *self, uint64_t timeout_ms, m
                 (double)timeout_ms / 1000, names.text[0] != '\0' ? names.text : "no worker");
 }
 
-static muster_status collect(chief_service *self, uint64_t id, uint64_t timeout_ms,
-                             muster_farm_result *out, muster_error *error)
+muster_status chief_service_collect(chief_service *self, uint64_t id, uint64_t timeout_ms,
+                                    muster_farm_result *out, muster_error *error)
 {
+    LOCK_SCOPE(&self->lock);
     for (job_wait wait = {0};; pause_caller(self)) {
         TRY(check_open(self, error));
         const muster_status status = farm_collect(&self->farm, id, out, error);
@@ -724,19 +714,10 @@ static muster_status collect(chief_service *self, uint64_t id, uint64_t timeout_
     }
 }
 
-muster_status chief_service_collect(chief_service *self, uint64_t id, uint64_t timeout_ms,
-                                    muster_farm_result *out, muster_error *error)
-{
-    pthread_mutex_lock(&self->lock);
-    const muster_status status = collect(self, id, timeout_ms, out, error);
-    pthread_mutex_unlock(&self->lock);
-    return status;
-}
-
 static void measure(void *context, registry *into)
 {
     chief_service *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     const farm *jobs = &self->farm;
     if (jobs->first_id + jobs->by_id.count > 1) {
         registry_reach(into, "jobs_done", jobs->finished);
@@ -745,7 +726,6 @@ static void measure(void *context, registry *into)
         registry_set(into, "jobs_waiting", NULL,
                      (double)(jobs->waiting[false].count + jobs->waiting[true].count));
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 /* The hooks for the control server. */
@@ -781,6 +761,7 @@ static muster_status add_process(chief_service *self, uint64_t member_id, const 
                                  muster_error *error)
 {
     rank_state *made;
+    LOCK_SCOPE(&self->lock);
     TRY(check_joining(self, name, caller, error));
     TRY(ARRAY_RESERVE(&self->processes, self->processes.count + 1, error));
     TRY(ALLOCATE(&made, 1, error));
@@ -805,10 +786,8 @@ static muster_status admit(void *context, const joining_worker *joining, const W
     chief_service *self = context;
     Calls__Introduction *caller =
         calls__introduction__unpack(NULL, ready->introduction.len, ready->introduction.data);
-    pthread_mutex_lock(&self->lock);
     const muster_status status =
         add_process(self, joining->id, joining->name.text, caller, member, error);
-    pthread_mutex_unlock(&self->lock);
     calls__introduction__free_unpacked(caller, NULL);
     return status;
 }
@@ -817,10 +796,9 @@ static void on_call_channel(void *context, void *member, channel *calls)
 {
     chief_service *self = context;
     rank_state *whose = member;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     whose->calls = calls;
     whose->awaits = whose->awaits == AWAITS_END ? AWAITS_END : AWAITS_NOTHING;
-    pthread_mutex_unlock(&self->lock);
 }
 
 static bool is_worker(const chief_service *self, const rank_state *member)
@@ -972,7 +950,7 @@ static void on_leave(void *context, void *member, const departure *lost)
     chief_service *self = context;
     rank_state *leaving = member;
     muster_error cause = leaving != NULL ? leaving->why_sent_away : (muster_error){""};
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (lost != NULL && !lost->asked_to_leave) {
         error_format(&cause, "%s was lost: %s", lost->name, lost->why);
         const bool is_needed =
@@ -992,7 +970,6 @@ static void on_leave(void *context, void *member, const departure *lost)
         remove_process(self, leaving, cause.text[0] != '\0' ? cause.text : NULL);
     }
     pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 /* A failure reaches each process as the outcome on its link, so that it ends any call there. */
@@ -1013,7 +990,7 @@ static uint64_t next_to_send_away(const chief_service *self, muster_status *stat
 static uint64_t act(void *context, muster_status *status, muster_error *reason)
 {
     chief_service *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (self->status != MUSTER_OK || is_stopping(self)) {
         shm_barrier_disable(&self->barrier);
     }
@@ -1021,16 +998,14 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
         answer_waiters(self, clock_ms());
         answer_workers(self);
     }
-    const uint64_t number = next_to_send_away(self, status, reason);
-    pthread_mutex_unlock(&self->lock);
-    return number;
+    return next_to_send_away(self, status, reason);
 }
 
 static void describe_wait(void *context, void *member, wait_text *text)
 {
     chief_service *self = context;
     short_text out = {""};
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     const rank_state *chief = self->ranks[0].present;
     if (member != NULL) {
         out = member != chief ? describe_call(member) : out;
@@ -1044,7 +1019,6 @@ static void describe_wait(void *context, void *member, wait_text *text)
         out = text_format("results of jobs (%s)",
                           text_count(self->farm.open - self->farm.done.count).text);
     }
-    pthread_mutex_unlock(&self->lock);
     snprintf(text->text, sizeof text->text, "%s", out.text);
 }
 

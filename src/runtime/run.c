@@ -62,17 +62,11 @@ muster_status run_join(const run_settings *settings, muster_run **out, muster_er
     return status;
 }
 
-/* Takes the lock, which leave() releases. */
+/* Takes the lock, unless this process has finished. */
 static muster_status enter(muster_run *self, muster_error *error)
 {
     return self->has_finished ? FAIL(error, MUSTER_INVALID, "this process has finished the run")
                               : run_session_lock(&self->session, &self->lock, error);
-}
-
-static muster_status leave(muster_run *self, muster_status status)
-{
-    pthread_mutex_unlock(&self->lock);
-    return status;
 }
 
 /* As run_call(), for a caller that holds the lock. */
@@ -88,7 +82,8 @@ muster_status run_call(muster_run *self, const Calls__Request *request, span pay
                        muster_bytes *out, muster_error *error)
 {
     TRY(enter(self, error));
-    return leave(self, call(self, request, payload, out, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
+    return call(self, request, payload, out, error);
 }
 
 muster_status run_check(muster_run *self, muster_error *error)
@@ -109,11 +104,11 @@ static bool is_replaceable(const muster_run *self)
 static muster_status report_bound(muster_run *self, muster_error *error)
 {
     TRY(enter(self, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     supervisor_channel_send(&self->session.supervisor, REPORT_BOUND, MUSTER_OK, "");
-    const muster_status status =
-        call(self, RPC_REQUEST(BIND, .name = ""), span_of(""), NULL, error);
-    self->is_bound = status == MUSTER_OK;
-    return leave(self, status);
+    TRY(call(self, RPC_REQUEST(BIND, .name = ""), span_of(""), NULL, error));
+    self->is_bound = true;
+    return MUSTER_OK;
 }
 
 /* Barriers and checkpoints bind first too, so a thread that has yet to bind never finds the lock
@@ -124,9 +119,8 @@ muster_status run_bind(muster_run *self, muster_error *error)
         return MUSTER_OK;
     }
     TRY(run_session_lock(&self->session, &self->bind_lock, error));
-    const muster_status status = self->is_bound ? MUSTER_OK : report_bound(self, error);
-    pthread_mutex_unlock(&self->bind_lock);
-    return status;
+    UNLOCK_AT_SCOPE_END(&self->bind_lock);
+    return self->is_bound ? MUSTER_OK : report_bound(self, error);
 }
 
 muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_ms,
@@ -138,11 +132,12 @@ muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_m
     timeout_ms = timeout_ms > 0 ? timeout_ms : self->session.config.start_timeout_ms;
     TRY(run_bind(self, error));
     TRY(enter(self, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     if (!self->session.has_ended &&
         shm_barrier_pass(&self->barrier, (size_t)self->session.rank, self->barriers, name)) {
         self->barriers++;
         self->rpc.passed++;
-        return leave(self, MUSTER_OK);
+        return MUSTER_OK;
     }
     const muster_status status =
         call(self,
@@ -150,7 +145,7 @@ muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_m
                          .name = (char *)name, .number = self->barriers, .timeout_ms = timeout_ms),
              span_of(""), NULL, error);
     self->barriers += status == MUSTER_OK;
-    return leave(self, status);
+    return status;
 }
 
 muster_status run_save(muster_run *self, uint64_t step, span state, muster_error *error)
@@ -158,6 +153,7 @@ muster_status run_save(muster_run *self, uint64_t step, span state, muster_error
     run_session *joined = &self->session;
     TRY(run_bind(self, error));
     TRY(enter(self, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     muster_status status =
         rpc_client_call(&self->rpc,
                         RPC_REQUEST(SAVE, .name = "", .number = step,
@@ -168,16 +164,17 @@ muster_status run_save(muster_run *self, uint64_t step, span state, muster_error
         status = chief_save(self->chief, step, self->rpc.passed, error);
         sigpipe_drop(holds_signal);
     }
-    return leave(self, status);
+    return status;
 }
 
 muster_status run_load(muster_run *self, uint64_t *step, muster_bytes *state, muster_error *error)
 {
     TRY(enter(self, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     const muster_status status =
         call(self, RPC_REQUEST(LOAD, .name = ""), span_of(""), state, error);
     *step = status == MUSTER_OK ? self->rpc.number : 0;
-    return leave(self, status);
+    return status;
 }
 
 /* The chief is told first, so that the supervisor never replaces alone a rank that the chief still
@@ -204,18 +201,19 @@ muster_status run_take(muster_run *self, size_t most, const muster_farm_batch **
                        muster_error *error)
 {
     TRY(enter(self, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     muster_status status = become_worker(self, error);
     if (status == MUSTER_OK) {
         status = farm_worker_take(&self->worker, &self->rpc, most, out, error);
     }
-    return leave(self, unless_finished(self, status));
+    return unless_finished(self, status);
 }
 
 muster_status run_answer(muster_run *self, record answer, muster_error *error)
 {
     TRY(enter(self, error));
-    return leave(
-        self, unless_finished(self, farm_worker_answer(&self->worker, &self->rpc, answer, error)));
+    UNLOCK_AT_SCOPE_END(&self->lock);
+    return unless_finished(self, farm_worker_answer(&self->worker, &self->rpc, answer, error));
 }
 
 static muster_status end_as_member(muster_run *self, muster_status own, const char *failure,
@@ -270,6 +268,7 @@ static muster_status finish(muster_run *self, const char *failure, muster_error 
             return run_session_lock(joined, &self->lock, error);
         }
     }
+    UNLOCK_AT_SCOPE_END(&self->lock);
     self->has_finished = true;
     const muster_status own = joined->events.stop_wanted ? MUSTER_STOPPED
                               : failure != NULL          ? MUSTER_FAILED
@@ -278,10 +277,9 @@ static muster_status finish(muster_run *self, const char *failure, muster_error 
         supervisor_channel_send(&joined->supervisor, REPORT_FINISHING, MUSTER_OK, "");
     }
     if (self->chief == NULL) {
-        return leave(self, end_as_member(self, own, failure != NULL ? failure : "", error));
+        return end_as_member(self, own, failure != NULL ? failure : "", error);
     }
-    return leave(self,
-                 end_as_chief(self, own == MUSTER_FAILED ? own : MUSTER_OK, reason.text, error));
+    return end_as_chief(self, own == MUSTER_FAILED ? own : MUSTER_OK, reason.text, error);
 }
 
 muster_status run_finish(muster_run *self, const char *failure, muster_error *error)

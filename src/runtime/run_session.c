@@ -52,10 +52,9 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
 
 static void set_and_wake(run_session *self, atomic_bool *what)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     *what = true;
     pthread_cond_broadcast(&self->changed);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static muster_status on_worker_config(void *context, span body, span payload, muster_error *error)

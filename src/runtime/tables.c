@@ -1,5 +1,6 @@
 #include "runtime/tables.h"
 
+#include "base/pool.h"
 #include "base/sort.h"
 #include "net/frame.h"
 #include "runtime/payload.h"
@@ -39,15 +40,11 @@ static muster_status call(tables *self, const muster_table *which, Wire__TableCa
                                  : status;
 }
 
-static muster_status unlock(tables *self, muster_status status)
-{
-    pthread_mutex_unlock(&self->lock);
-    return status;
-}
-
-static muster_status define(tables *self, const muster_table *wanted, muster_table **out,
+muster_status tables_define(tables *self, const muster_table *wanted, muster_table **out,
                             muster_error *error)
 {
+    TRY(run_session_lock(self->session, &self->lock, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     const ps_items sent[2] = {{.items = &wanted->spec, .item_size = sizeof wanted->spec}};
     TRY(call(self, wanted, WIRE__TABLE_CALL__VERB__DEFINE, sent, (ps_items){0}, error));
     for (size_t i = 0; i < self->handles.count; i++) {
@@ -61,13 +58,6 @@ static muster_status define(tables *self, const muster_table *wanted, muster_tab
     **out = *wanted;
     self->handles.at[self->handles.count++] = *out;
     return MUSTER_OK;
-}
-
-muster_status tables_define(tables *self, const muster_table *wanted, muster_table **out,
-                            muster_error *error)
-{
-    TRY(run_session_lock(self->session, &self->lock, error));
-    return unlock(self, define(self, wanted, out, error));
 }
 
 /* A counting sort, which keeps the order of an id's repeats. With no `ids`, they count from 0. */
@@ -91,9 +81,11 @@ static muster_status group(tables *self, const uint64_t *ids, size_t count, must
     return MUSTER_OK;
 }
 
-static muster_status transfer(tables *self, const muster_table *which, Wire__TableCall__Verb verb,
+muster_status tables_transfer(tables *self, const muster_table *which, Wire__TableCall__Verb verb,
                               const uint64_t *ids, size_t count, float *floats, muster_error *error)
 {
+    TRY(run_session_lock(self->session, &self->lock, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     const size_t width = which->spec.width;
     const size_t total = ids != NULL ? count * width : count; /* A dense table's last row is cut. */
     const size_t rows = divide_up(total, width);
@@ -120,13 +112,6 @@ static muster_status transfer(tables *self, const muster_table *which, Wire__Tab
                  : call(self, which, verb, (ps_items[2]){keys, grouped}, (ps_items){0}, error);
 }
 
-muster_status tables_transfer(tables *self, const muster_table *which, Wire__TableCall__Verb verb,
-                              const uint64_t *ids, size_t count, float *floats, muster_error *error)
-{
-    TRY(run_session_lock(self->session, &self->lock, error));
-    return unlock(self, transfer(self, which, verb, ids, count, floats, error));
-}
-
 static muster_status sort_as_ids(uint64_t *keys, size_t count, muster_error *error)
 {
     sort_pair *pairs;
@@ -146,6 +131,8 @@ static muster_status sort_as_ids(uint64_t *keys, size_t count, muster_error *err
 static muster_status list(tables *self, const muster_table *which, byte_array *out,
                           muster_error *error)
 {
+    TRY(run_session_lock(self->session, &self->lock, error));
+    UNLOCK_AT_SCOPE_END(&self->lock);
     size_t each[SHARD_COUNT + 1];
     uint64_t counts[SHARD_COUNT];
     for (size_t shard = 0; shard <= SHARD_COUNT; shard++) {
@@ -176,8 +163,7 @@ muster_status tables_list(tables *self, const muster_table *which, muster_bytes 
                           muster_error *error)
 {
     byte_array ids = {0};
-    TRY(run_session_lock(self->session, &self->lock, error));
-    muster_status status = unlock(self, list(self, which, &ids, error));
+    muster_status status = list(self, which, &ids, error);
     if (status == MUSTER_OK) {
         status = bytes_adopt(&ids, out, error);
     }

@@ -1,6 +1,7 @@
 #include "status/monitor.h"
 
 #include "base/machine.h"
+#include "base/pool.h"
 #include "base/replacement.h"
 #include "checkpoint/run_directory.h"
 #include "metrics/process_usage.h"
@@ -101,13 +102,12 @@ static void refresh(void *context, registry *into)
     if (is_due && !self->has_steps) {
         measure_throughput(self, into);
     }
-    pthread_mutex_lock(&self->sources_lock);
+    LOCK_SCOPE(&self->sources_lock);
     for (size_t i = 0; i < SOURCE_COUNT; i++) {
         if (self->sources[i].subject != NULL) {
             self->sources[i].measure(self->sources[i].subject, into);
         }
     }
-    pthread_mutex_unlock(&self->sources_lock);
 }
 
 /* Consumes `sinks`. */
@@ -232,16 +232,14 @@ publisher *monitor_publisher(monitor *self)
 
 void monitor_show(monitor *self, const char *key, json_t *value)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     json_object_set_new(self->shown, key, value);
-    pthread_mutex_unlock(&self->lock);
 }
 
 void monitor_attach(monitor *self, source_slot slot, monitor_source source)
 {
-    pthread_mutex_lock(&self->sources_lock);
+    LOCK_SCOPE(&self->sources_lock);
     self->sources[slot] = source;
-    pthread_mutex_unlock(&self->sources_lock);
 }
 
 void monitor_detach(monitor *self, source_slot slot)

@@ -1,5 +1,6 @@
 #include "status/page_sink.h"
 
+#include "base/pool.h"
 #include "metrics/latest.h"
 #include "status/history.h"
 
@@ -23,9 +24,8 @@ static muster_status rewind_history(sink *base, const run_identity *run, uint64_
                                     muster_error *error)
 {
     page_sink *self = (page_sink *)base;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     history_rewind(&self->history, step);
-    pthread_mutex_unlock(&self->lock);
     return MUSTER_OK;
 }
 
@@ -67,9 +67,8 @@ muster_status page_sink_create(page_sink **out, sink **feed, double *opened, mus
 
 void page_sink_recall(page_sink *self, const char *name, uint64_t step)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     history_load(&self->history, name, step);
-    pthread_mutex_unlock(&self->lock);
 }
 
 json_t *page_sink_describe(page_sink *self)
@@ -89,10 +88,8 @@ json_t *page_sink_describe(page_sink *self)
 
 muster_status page_sink_to_prometheus(page_sink *self, byte_array *out, muster_error *error)
 {
-    pthread_mutex_lock(&self->lock);
-    const muster_status status = latest_to_prometheus(self->latest, out, error);
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    LOCK_SCOPE(&self->lock);
+    return latest_to_prometheus(self->latest, out, error);
 }
 
 void page_sink_release(page_sink *self)
