@@ -43,6 +43,11 @@ MUST_USE muster_status array_append(void *at_field, size_t *count, size_t *capac
                                     const void *items, size_t added, size_t item_size,
                                     muster_error *error);
 
+static inline void byte_array_free(byte_array *self)
+{
+    free(self->at);
+}
+
 static inline size_t divide_up(size_t amount, size_t unit)
 {
     assert(unit > 0);

@@ -90,14 +90,10 @@ muster_status document_load(const document_format *format, const char *name, jso
     if (!path_exists(name)) {
         return FAIL(error, MUSTER_DAMAGED, "%s is missing", name);
     }
-    byte_array text = {0};
-    muster_status status = file_load(name, format->max_bytes, &text, error);
-    if (status == MUSTER_OK) {
-        json_t *root = json_loadb(text.at, text.count, 0, NULL);
-        status = check(format, name, (span){text.at, text.count}, root, error);
-        *out = status == MUSTER_OK ? json_incref(root) : NULL;
-        json_decref(root);
-    }
-    free(text.at);
-    return status;
+    SCOPED(byte_array_free) byte_array text = {0};
+    TRY(file_load(name, format->max_bytes, &text, error));
+    json_auto_t *root = json_loadb(text.at, text.count, 0, NULL);
+    TRY(check(format, name, (span){text.at, text.count}, root, error));
+    *out = json_incref(root);
+    return MUSTER_OK;
 }

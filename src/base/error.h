@@ -14,7 +14,12 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* Returns a failure to the caller. Only for functions that have nothing of their own to release. */
+/* Before a local variable: calls `release(&variable)` wherever its block is left, after any
+ * returned expression has been evaluated. The variable must have a value that `release` accepts
+ * from its declaration on. jansson's json_auto_t is the same for a JSON value. */
+#define SCOPED(release) __attribute__((cleanup(release)))
+
+/* Returns a failure to the caller. All that the function has to release must be SCOPED. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         const muster_status tried = (call);                                                        \

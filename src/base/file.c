@@ -199,43 +199,26 @@ muster_status file_commit(const char *draft, const char *name, muster_error *err
     return directory_sync(path_parent(name).text, error);
 }
 
-muster_status file_finish_with(file *self, span content, muster_error *error)
-{
-    muster_status status = file_write(self, content.data, content.size, error);
-    if (status == MUSTER_OK) {
-        status = file_finish(self, error);
-    }
-    file_close(self);
-    return status;
-}
-
 muster_status file_save(const char *name, span content, muster_error *error)
 {
-    file out;
+    SCOPED(file_close) file out = {0};
     TRY(file_create(&out, name, error));
-    return file_finish_with(&out, content, error);
-}
-
-static muster_status read_whole(const file *in, size_t limit, byte_array *out, muster_error *error)
-{
-    uint64_t size;
-    TRY(file_size(in, &size, error));
-    if (size > limit) {
-        return FAIL(error, MUSTER_DAMAGED, "%s is larger than %s", in->name.text,
-                    text_size(limit).text);
-    }
-    TRY(ARRAY_RESERVE(out, size, error));
-    out->count = size;
-    return file_read_at(in, 0, out->at, size, error);
+    TRY(file_write(&out, content.data, content.size, error));
+    return file_finish(&out, error);
 }
 
 muster_status file_load(const char *name, size_t limit, byte_array *out, muster_error *error)
 {
-    file in;
+    SCOPED(file_close) file in = {0};
+    uint64_t size;
     TRY(file_open(&in, name, O_RDONLY, error));
-    const muster_status status = read_whole(&in, limit, out, error);
-    file_close(&in);
-    return status;
+    TRY(file_size(&in, &size, error));
+    if (size > limit) {
+        return FAIL(error, MUSTER_DAMAGED, "%s is larger than %s", name, text_size(limit).text);
+    }
+    TRY(ARRAY_RESERVE(out, size, error));
+    out->count = size;
+    return file_read_at(&in, 0, out->at, size, error);
 }
 
 muster_status directory_make(const char *name, muster_error *error)
@@ -260,14 +243,11 @@ muster_status directory_make(const char *name, muster_error *error)
 
 muster_status directory_sync(const char *name, muster_error *error)
 {
-    file directory;
+    SCOPED(file_close) file directory = {0};
     TRY(file_open(&directory, name, O_RDONLY | O_DIRECTORY, error));
     /* EINVAL means that this file system cannot sync a directory, which is no failure to write. */
-    const muster_status status = fsync(directory.descriptor) == 0 || errno == EINVAL
-                                     ? MUSTER_OK
-                                     : FAIL_SYSTEM(error, "sync", name);
-    file_close(&directory);
-    return status;
+    return fsync(directory.descriptor) == 0 || errno == EINVAL ? MUSTER_OK
+                                                               : FAIL_SYSTEM(error, "sync", name);
 }
 
 muster_status directory_list(const char *name, strings *out, muster_error *error)

@@ -59,8 +59,6 @@ MUST_USE muster_status file_sync(const file *self, muster_error *error);
 
 /* Syncs and closes. A full disk may show only here. */
 MUST_USE muster_status file_finish(file *self, muster_error *error);
-/* Writes `content` and finishes the file, which is closed afterwards even on failure. */
-MUST_USE muster_status file_finish_with(file *self, span content, muster_error *error);
 
 /* Closes without syncing. Accepts a closed file. */
 void file_close(file *self);

@@ -37,10 +37,9 @@ MUST_USE muster_status thread_start(pthread_t *thread, void (*body)(void *), voi
 /* Waits on a condition for at most so long. */
 void thread_pause(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t duration_ms);
 
-/* Unlocks `lock`, which is held, wherever the enclosing block is left. A returned expression is
- * evaluated first, so TRY() and early returns are safe under it. */
+/* Unlocks `lock`, which is held, wherever the enclosing block is left. */
 #define UNLOCK_AT_SCOPE_END(lock)                                                                  \
-    __attribute__((cleanup(thread_unlock_scope), unused)) pthread_mutex_t *const scope_lock = (lock)
+    SCOPED(thread_unlock_scope) __attribute__((unused)) pthread_mutex_t *const scope_lock = (lock)
 
 /* Takes `lock`, and holds it to the end of the enclosing block. */
 #define LOCK_SCOPE(lock) UNLOCK_AT_SCOPE_END((pthread_mutex_lock(lock), (lock)))

@@ -44,25 +44,26 @@ static muster_status await_workers(command *cmd, event_loop *loop, local_members
 }
 
 /* Each worker is a process of its own, so that one can die alone. */
-static muster_status run_several(command *cmd, strings *arguments, muster_error *error)
+static muster_status run_several(command *cmd, muster_error *error)
 {
+    SCOPED(strings_free) strings arguments = {0};
     const size_t gpus = option_or(cmd->options.gpu_workers, 0);
     size_t visible;
     TRY(gpus > 0 ? gpu_count(gpus, &visible, error) : MUSTER_OK);
     for (size_t i = 0; i < cmd->flags.count; i++) {
         if (fnmatch("--[cg]pu-workers=*", cmd->flags.items[i], 0) != 0) {
-            TRY(strings_add(arguments, span_of(cmd->flags.items[i]), error));
+            TRY(strings_add(&arguments, span_of(cmd->flags.items[i]), error));
         }
     }
-    TRY(strings_add(arguments, span_of("--"), error));
-    TRY(process_list_extend(arguments, cmd->operands.items, cmd->operands.count, error));
+    TRY(strings_add(&arguments, span_of("--"), error));
+    TRY(process_list_extend(&arguments, cmd->operands.items, cmd->operands.count, error));
     /* The prefix tells these workers from those of every other such command. */
     const path prefix = path_format("%.6s-", random_name().text);
-    event_loop loop = {0};
+    SCOPED(event_loop_close) event_loop loop = {0};
     TRY(event_loop_open(&loop, NULL, NULL, error));
     const local_members_settings settings = {.loop = &loop.uv,
                                              .program = cmd->program,
-                                             .arguments = arguments,
+                                             .arguments = &arguments,
                                              .name_prefix = prefix.text,
                                              .gpus = gpus,
                                              .first_gpu = program_find_launcher().local_rank * gpus,
@@ -70,20 +71,7 @@ static muster_status run_several(command *cmd, strings *arguments, muster_error 
                                              .events = &cmd->events};
     local_members workers;
     local_members_init(&workers, &settings);
-    const muster_status status = await_workers(cmd, &loop, &workers, error);
-    event_loop_close(&loop);
-    return status;
-}
-
-static muster_status run_program(command *cmd, size_t first_word, muster_error *error)
-{
-    supervisor_plan launch;
-    muster_status status = program_plan_workers(cmd, first_word, &launch, error);
-    if (status == MUSTER_OK) {
-        status = supervisor_run(&launch, &cmd->result, error);
-    }
-    supervisor_plan_free(&launch);
-    return status;
+    return await_workers(cmd, &loop, &workers, error);
 }
 
 static muster_status check_counts(const options *given, muster_error *error)
@@ -108,13 +96,10 @@ muster_status command_worker(command *cmd, muster_error *error)
     const size_t directories = operands->count > 0 && (given->coordinator == NULL ||
                                                        path_is_directory(operands->items[0]));
     if (operands->count > directories) {
-        return run_program(cmd, directories, error);
+        SCOPED(supervisor_plan_free) supervisor_plan launch = {0};
+        TRY(program_plan_workers(cmd, directories, &launch, error));
+        return supervisor_run(&launch, &cmd->result, error);
     }
-    if (count_workers(given) > 1) {
-        strings arguments = {0};
-        const muster_status status = run_several(cmd, &arguments, error);
-        strings_free(&arguments);
-        return status;
-    }
-    return command_run_member(cmd, ROLE_WORKER, error);
+    return count_workers(given) > 1 ? run_several(cmd, error)
+                                    : command_run_member(cmd, ROLE_WORKER, error);
 }

@@ -52,9 +52,15 @@ static muster_status attribute_batch(matching *found, int64_t window_us, const t
     return left == 0 ? MUSTER_OK : bridge_fail_malformed(error);
 }
 
-static muster_status find(matching *found, int64_t window_us, time_list *times, u32_array *uses,
-                          muster_error *error)
+static void time_list_free(time_list *self)
 {
+    free(self->at);
+}
+
+muster_status attribution_find(matching *found, int64_t window_us, u32_array *uses,
+                               muster_error *error)
+{
+    SCOPED(time_list_free) time_list times = {0};
     id_index *ours = found->ours;
     id_index_rewind(ours);
     for (uint64_t number = 0, matched = 0; number < ours->ids; number++) {
@@ -62,25 +68,16 @@ static muster_status find(matching *found, int64_t window_us, time_list *times, 
         if (!bit_at(found->matched, number)) {
             continue;
         }
-        TRY(ARRAY_RESERVE(times, times->count + 1 + ours->rows.count, error));
-        times->at[times->count++] = (int64_t)ours->rows.count;
+        TRY(ARRAY_RESERVE(&times, times.count + 1 + ours->rows.count, error));
+        times.at[times.count++] = (int64_t)ours->rows.count;
         for (size_t i = 0; i < ours->rows.count; i++) {
-            times->at[times->count++] = ours->rows.at[i]->time;
+            times.at[times.count++] = ours->rows.at[i]->time;
         }
         if (++matched % IDS_AT_ONCE == 0) {
             job_events_progress(found->settings->events, "attributing", number, ours->ids);
-            TRY(attribute_batch(found, window_us, times, uses, error));
-            times->count = 0;
+            TRY(attribute_batch(found, window_us, &times, uses, error));
+            times.count = 0;
         }
     }
-    return attribute_batch(found, window_us, times, uses, error);
-}
-
-muster_status attribution_find(matching *found, int64_t window_us, u32_array *uses,
-                               muster_error *error)
-{
-    time_list times = {0};
-    const muster_status status = find(found, window_us, &times, uses, error);
-    free(times.at);
-    return status;
+    return attribute_batch(found, window_us, &times, uses, error);
 }

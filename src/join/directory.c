@@ -40,8 +40,8 @@ static muster_status inspect_work(const char *directory, bool has_owner, join_di
         out->foreign_work = work;
         return MUSTER_OK;
     }
-    strings names = {0};
-    const muster_status status = directory_list(work.text, &names, error);
+    SCOPED(strings_free) strings names = {0};
+    TRY(directory_list(work.text, &names, error));
     for (size_t i = 0; i < names.count && out->foreign_work.text[0] == '\0'; i++) {
         if (!is_own_file(work.text, names.items[i])) {
             out->foreign_work = path_join(work.text, names.items[i]);
@@ -53,8 +53,7 @@ static muster_status inspect_work(const char *directory, bool has_owner, join_di
     if (!out->has_work && !has_foreign) {
         out->foreign_work = work;
     }
-    strings_free(&names);
-    return status;
+    return MUSTER_OK;
 }
 
 static muster_status inspect(const char *directory, join_directory *out, muster_error *error)
@@ -142,15 +141,14 @@ muster_status join_directory_check_writable(const char *directory, join_director
     if (found->was_claimed && found->blocks > 0 && own_blocks == 0) {
         return fail_lost_manifest(directory, "have both parties join again with --fresh", error);
     }
-    strings names = {0};
-    muster_status status = directory_list(directory, &names, error);
-    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+    SCOPED(strings_free) strings names = {0};
+    TRY(directory_list(directory, &names, error));
+    for (size_t i = 0; i < names.count; i++) {
         if (is_in_the_way(directory, names.items[i], found, own_blocks)) {
-            status = fail_foreign(directory, names.items[i], error);
+            return fail_foreign(directory, names.items[i], error);
         }
     }
-    strings_free(&names);
-    return status;
+    return MUSTER_OK;
 }
 
 muster_status join_directory_check_readable(const char *directory, join_directory *found,

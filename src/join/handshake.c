@@ -88,7 +88,7 @@ static muster_status check_theirs(const join_settings *settings, const id_index 
 muster_status join_handshake(const join_settings *settings, const id_index *ours, bridge *link,
                              join_agreement *out, bool *is_refused, muster_error *error)
 {
-    json_t *theirs;
+    json_auto_t *theirs = NULL;
     TRY(bridge_swap_json(link,
                          json_pack("{ss si si ss ss ss sf sI}", "command", "join", "protocol",
                                    protocol_of(ours), "rules", (int)ours->rules, "role",
@@ -97,7 +97,6 @@ muster_status join_handshake(const join_settings *settings, const id_index *ours
                                    settings->negative_rate, "ids", (json_int_t)ours->ids),
                          &theirs, error));
     const muster_status status = check_theirs(settings, ours, theirs, out, error);
-    json_decref(theirs);
     *is_refused = status != MUSTER_OK;
     return status;
 }

@@ -165,17 +165,21 @@ static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *er
     return MUSTER_OK;
 }
 
-static muster_status list_columns(loader *self, reader *first_file, muster_error *error)
+static muster_status list_columns(loader *self, const input *from, muster_error *error)
 {
     const id_index_plan *plan = self->plan;
     strings *columns = &self->out->columns;
     strings *wanted = &self->wanted.names;
-    TRY(reader_next_file(first_file, error));
-    if (first_file->header.names.count == 0) {
-        return FAIL(error, MUSTER_INVALID, "%s is empty", input_name(first_file->input, 0));
+    SCOPED(strings_free) strings id_name = {0};
+    TRY(cell_add_name(&id_name, span_of(plan->id), error));
+    const wanted_columns id = {.names = id_name, .required = 1};
+    SCOPED(reader_close) reader first_file = {.input = from, .wanted = &id};
+    TRY(reader_next_file(&first_file, error));
+    if (first_file.header.names.count == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s is empty", input_name(from, 0));
     }
-    for (size_t i = 0; i < first_file->header.names.count; i++) {
-        const span name = span_of(first_file->header.names.items[i]);
+    for (size_t i = 0; i < first_file.header.names.count; i++) {
+        const span name = span_of(first_file.header.names.items[i]);
         if (name.size > 0) {
             TRY(strings_add(columns, name, error));
             TRY(strings_add(wanted, name, error));
@@ -197,16 +201,8 @@ static muster_status list_columns(loader *self, reader *first_file, muster_error
 
 static muster_status load(loader *self, const input *from, muster_error *error)
 {
-    wanted_columns id = {.required = 1};
-    reader first_file = {.input = from, .wanted = &id};
     XXH3_64bits_reset(&self->hash);
-    muster_status status = cell_add_name(&id.names, span_of(self->plan->id), error);
-    if (status == MUSTER_OK) {
-        status = list_columns(self, &first_file, error);
-    }
-    reader_close(&first_file);
-    strings_free(&id.names);
-    TRY(status);
+    TRY(list_columns(self, from, error));
 
     scan_totals totals;
     TRY(scan_run(

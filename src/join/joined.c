@@ -16,19 +16,15 @@ static const document_format FORMAT = {.name = JOINED_FORMAT,
 static muster_status check_block(const char *directory, const json_t *block, muster_error *error)
 {
     const path name = path_join(directory, json_text_at(block, "name"));
-    file in;
-    uint64_t size = 0;
-    uint64_t checksum = 0;
+    SCOPED(file_close) file in = {0};
+    uint64_t size;
+    uint64_t checksum;
     if (!path_exists(name.text)) {
         return FAIL(error, MUSTER_DAMAGED, "%s is missing", name.text);
     }
     TRY(file_open(&in, name.text, O_RDONLY, error));
-    muster_status status = file_size(&in, &size, error);
-    if (status == MUSTER_OK) {
-        status = checksum_of_file(&in, 0, size, &checksum, error);
-    }
-    file_close(&in);
-    TRY(status);
+    TRY(file_size(&in, &size, error));
+    TRY(checksum_of_file(&in, 0, size, &checksum, error));
     return checksum == json_hex_at(block, "checksum")
                ? MUSTER_OK
                : FAIL(error, MUSTER_DAMAGED, "%s does not match its checksum", name.text);
@@ -88,21 +84,21 @@ muster_status joined_read(const char *directory, joined_check check, json_t **ou
                           muster_error *error)
 {
     const path name = path_join(directory, JOIN_MANIFEST_NAME);
-    muster_status status = document_load(&FORMAT, name.text, out, error);
+    json_auto_t *manifest = NULL;
+    const muster_status status = document_load(&FORMAT, name.text, &manifest, error);
+    *out = NULL;
     if (status != MUSTER_OK) {
         return status == MUSTER_DAMAGED && !path_exists(name.text) ? MUSTER_OK : status;
     }
-    if (!agrees_with_itself(*out)) {
-        status = FAIL(error, MUSTER_DAMAGED, "%s is damaged: its fields contradict each other",
-                      name.text);
-    } else if (check == CHECK_BLOCKS) {
-        status = check_blocks(directory, json_object_get(*out, "blocks"), error);
+    if (!agrees_with_itself(manifest)) {
+        return FAIL(error, MUSTER_DAMAGED, "%s is damaged: its fields contradict each other",
+                    name.text);
     }
-    if (status != MUSTER_OK) {
-        json_decref(*out);
-        *out = NULL;
+    if (check == CHECK_BLOCKS) {
+        TRY(check_blocks(directory, json_object_get(manifest, "blocks"), error));
     }
-    return status;
+    *out = json_incref(manifest);
+    return MUSTER_OK;
 }
 
 rules_version joined_rules(const json_t *manifest)
@@ -140,14 +136,13 @@ muster_status joined_clear(const claim *owner, muster_error *error)
 {
     TRY(claim_remove(owner, JOIN_MANIFEST_NAME, error));
     TRY(directory_sync(owner->run.text, error));
-    strings names = {0};
-    muster_status status = directory_list(owner->run.text, &names, error);
-    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+    SCOPED(strings_free) strings names = {0};
+    TRY(directory_list(owner->run.text, &names, error));
+    for (size_t i = 0; i < names.count; i++) {
         size_t index;
         if (join_block_index(names.items[i], &index)) {
-            status = claim_remove(owner, names.items[i], error);
+            TRY(claim_remove(owner, names.items[i], error));
         }
     }
-    strings_free(&names);
-    return status;
+    return MUSTER_OK;
 }

@@ -196,14 +196,11 @@ static muster_status write_and_commit(joiner *join, join_output *self, json_t **
     short_text id;
     TRY(name_join(self, &id, error));
     *report = make_report(self, id.text);
-    json_t *manifest = json_pack(
+    json_auto_t *manifest = json_pack(
         "{ss si ss sf sO sO sO}", "join_id", id.text, "rules", (int)join->ours.rules, "id_column",
         join->ours.columns.items[join->ours.id_column], "negative_rate", self->negative_rate,
         "identity", join->identity, "report", *report, "blocks", self->blocks.written);
-    const muster_status status =
-        manifest != NULL ? commit(join, drafts.text, manifest, error) : FAIL_MEMORY(error);
-    json_decref(manifest);
-    return status;
+    return manifest != NULL ? commit(join, drafts.text, manifest, error) : FAIL_MEMORY(error);
 }
 
 static muster_status run(joiner *join, join_output *self, json_t **report, muster_error *error)

@@ -76,7 +76,7 @@ static muster_status write_pass(join_output *self, bool writes_joined, uint64_t 
 muster_status join_output_write(join_output *self, muster_error *error)
 {
     uint64_t digest;
-    json_t *theirs;
+    json_auto_t *theirs = NULL;
     TRY(write_pass(self, true, &digest, error));
     job_events *events = self->found.settings->events;
     join_stats_record_totals(&self->stats);
@@ -89,12 +89,10 @@ muster_status join_output_write(join_output *self, muster_error *error)
                          json_pack("{sI ss sI}", "joined", (json_int_t)self->joined, "digest",
                                    text_hex(digest).text, "negatives", (json_int_t)self->negatives),
                          &theirs, error));
-    const bool is_same =
-        json_count_at(theirs, "joined") == self->joined && json_hex_at(theirs, "digest") == digest;
     self->negatives =
         self->found.settings->is_leader ? self->negatives : json_count_at(theirs, "negatives");
-    json_decref(theirs);
-    if (!is_same) {
+    if (json_count_at(theirs, "joined") != self->joined ||
+        json_hex_at(theirs, "digest") != digest) {
         return FAIL(error, MUSTER_IO,
                     "the two parties did not find the same rows; run both again with --fresh");
     }
@@ -108,23 +106,24 @@ muster_status join_output_write(join_output *self, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status make_filler(const id_index *ours, const strings *fills, strings *names,
-                                 byte_array *out, muster_error *error)
+muster_status join_output_make_filler(const id_index *ours, const strings *fills, byte_array *out,
+                                      muster_error *error)
 {
+    SCOPED(strings_free) strings names = {0};
     for (size_t i = 0; i < fills->count; i++) {
         const span name = {fills->items[i], strcspn(fills->items[i], "=")};
-        TRY(cell_add_name(names, name, error));
+        TRY(cell_add_name(&names, name, error));
         if (name.data[name.size] != '=') {
             return FAIL(error, MUSTER_INVALID, "--negative-fill takes COL=VALUE, not \"%s\"",
                         name.data);
         }
-        if (strings_find(&ours->columns, names->items[i]) == ours->columns.count) {
-            return header_fail_absent("the input", &ours->columns, names->items[i],
+        if (strings_find(&ours->columns, names.items[i]) == ours->columns.count) {
+            return header_fail_absent("the input", &ours->columns, names.items[i],
                                       " for --negative-fill", error);
         }
     }
     for (size_t column = 0; column < ours->columns.count; column++) {
-        const size_t fill = strings_find(names, ours->columns.items[column]);
+        const size_t fill = strings_find(&names, ours->columns.items[column]);
         const char *unfilled =
             column == ours->id_column ? "NA" : ""; /* Readers skip a wholly empty row. */
         TRY(csv_write_cell(
@@ -133,13 +132,4 @@ static muster_status make_filler(const id_index *ours, const strings *fills, str
         TRY(ARRAY_APPEND(out, column + 1 < ours->columns.count ? "," : "\n", 1, error));
     }
     return MUSTER_OK;
-}
-
-muster_status join_output_make_filler(const id_index *ours, const strings *fills, byte_array *out,
-                                      muster_error *error)
-{
-    strings names = {0};
-    const muster_status status = make_filler(ours, fills, &names, out, error);
-    strings_free(&names);
-    return status;
 }

@@ -99,44 +99,42 @@ static muster_status check_directories(const char *directory, const strings *fil
     if (found.blocks > 0) {
         return refuse_other_tables(directory, files, error);
     }
-    strings names = {0};
-    muster_status status = directory_list(directory, &names, error);
-    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+    SCOPED(strings_free) strings names = {0};
+    TRY(directory_list(directory, &names, error));
+    for (size_t i = 0; i < names.count; i++) {
         const path inner = path_join(directory, names.items[i]);
         if (!input_passes_over(names.items[i], true, RULES_LATEST) &&
             path_is_directory(inner.text)) {
-            status = check_directories(inner.text, files, error);
+            TRY(check_directories(inner.text, files, error));
         }
     }
-    strings_free(&names);
-    return status;
+    return MUSTER_OK;
 }
 
 static muster_status add_directory(join_search *self, char *name, muster_error *error)
 {
     /* The reader's own list, so that the blocks are counted in the order in which they are read. */
     job_events silent = job_events_make(NULL, NULL);
-    input listed = {0};
+    SCOPED(input_close) input listed = {0};
     const input_settings settings = {.rules = RULES_LATEST, .events = &silent};
-    muster_status status =
+    const muster_status status =
         input_open(&listed, &(strings){.items = &name, .count = 1}, settings, error);
     const size_t ranges_before = self->ranges.count;
     const bool had_plain = self->first_plain != NULL;
     /* A join that is not whole is a better explanation of a directory with no tables. */
     if (status == MUSTER_OK || listed.paths.count == 0) {
-        const muster_status checked = check_directories(name, &listed.paths, error);
-        status = checked != MUSTER_OK ? checked : status;
+        TRY(check_directories(name, &listed.paths, error));
     }
-    for (size_t i = 0; status == MUSTER_OK && i < listed.paths.count; i++) {
-        status = add_named_file(self, listed.paths.items[i], error);
+    TRY(status);
+    for (size_t i = 0; i < listed.paths.count; i++) {
+        TRY(add_named_file(self, listed.paths.items[i], error));
     }
-    input_close(&listed);
-    if (status == MUSTER_OK && !had_plain && self->ranges.count == ranges_before) {
+    if (!had_plain && self->ranges.count == ranges_before) {
         free(self->first_plain); /* With no join in it, messages name the directory itself. */
         self->first_plain = NULL;
-        status = add_plain(self, name, error);
+        return add_plain(self, name, error);
     }
-    return status;
+    return MUSTER_OK;
 }
 
 /* Release 0.1 knew a join only by a manifest in the very directory that was named. */

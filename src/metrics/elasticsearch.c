@@ -113,13 +113,11 @@ static bool is_transient(long status)
  * documents can do without. */
 static muster_status put_template(elasticsearch *self, delivery *given, muster_error *error)
 {
-    json_t *template =
+    json_auto_t *template =
         json_pack("{s[s] si s{so}}", "index_patterns", self->index, "priority", TEMPLATE_PRIORITY,
                   "template", "mappings", json_loads(mappings, 0, NULL));
     self->body.count = 0;
-    const bool is_spelled = sample_append_line(&self->body, template);
-    json_decref(template);
-    if (!is_spelled) {
+    if (!sample_append_line(&self->body, template)) {
         return FAIL_MEMORY(error);
     }
     const path url =
@@ -178,8 +176,8 @@ static bool append_request(elasticsearch *self, json_t *sample)
     if (json_object_get(sample, "_id") == NULL) {
         json_object_set_new(sample, "_id", make_id(self, sample));
     }
-    json_t *action = json_pack("{s{sO}}", "create", "_id", json_object_get(sample, "_id"));
-    json_t *document = escape_keys(sample);
+    json_auto_t *action = json_pack("{s{sO}}", "create", "_id", json_object_get(sample, "_id"));
+    json_auto_t *document = escape_keys(sample);
     json_object_set(document, "@timestamp", json_object_get(sample, "time"));
     json_object_set_new(document, "run", json_string(self->run.text));
     if (self->run_id.text[0] != '\0') {
@@ -187,11 +185,7 @@ static bool append_request(elasticsearch *self, json_t *sample)
     }
     json_object_del(document, "time");
     json_object_del(document, "_id");
-    const bool is_whole =
-        sample_append_line(&self->body, action) && sample_append_line(&self->body, document);
-    json_decref(action);
-    json_decref(document);
-    return is_whole;
+    return sample_append_line(&self->body, action) && sample_append_line(&self->body, document);
 }
 
 /* Only the type of an error is repeated. Its reason may quote a cell or a user's name. */
@@ -227,21 +221,18 @@ static muster_status read_items(const json_t *items, delivery *given, muster_err
 
 static muster_status read_answer(const elasticsearch *self, delivery *given, muster_error *error)
 {
-    json_t *answer = json_loadb(self->answer.at, self->answer.count, 0, NULL);
+    json_auto_t *answer = json_loadb(self->answer.at, self->answer.count, 0, NULL);
     const json_t *items = json_object_get(answer, "items");
-    muster_status status = MUSTER_OK;
     if (self->status == 200 && json_array_size(items) == json_array_size(given->samples)) {
-        status = read_items(items, given, error);
-    } else if (self->status != 429) {
-        status = self->status == 200
-                     ? FAIL(error, MUSTER_IO, "its answer is not that of Elasticsearch")
-                     : fail_refused(self->status, answer, error);
-        if (!is_transient(self->status)) {
-            delivery_give_up(given);
-        }
+        return read_items(items, given, error);
     }
-    json_decref(answer);
-    return status;
+    if (!is_transient(self->status)) {
+        delivery_give_up(given);
+    }
+    if (self->status == 200) {
+        return FAIL(error, MUSTER_IO, "its answer is not that of Elasticsearch");
+    }
+    return self->status == 429 ? MUSTER_OK : fail_refused(self->status, answer, error);
 }
 
 static muster_status send_samples(sink *base, delivery *given, muster_error *error)

@@ -84,15 +84,13 @@ static muster_status trim(jsonl *self, uint64_t step, muster_error *error)
 
 static muster_status copy_past(const char *name, const file *to, muster_error *error)
 {
-    file from;
+    SCOPED(file_close) file from = {0};
     TRY(file_open(&from, name, O_RDONLY, error));
     ssize_t copied;
     do {
         copied = sendfile(to->descriptor, from.descriptor, NULL, (size_t)1 << 30);
     } while (copied > 0);
-    const muster_status status = copied == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "copy", name);
-    file_close(&from);
-    return status;
+    return copied == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "copy", name);
 }
 
 /* Each process writes to a copy of its own, which it moves into place from its guard. So one that

@@ -635,16 +635,15 @@ muster_status bridge_swap_json(bridge *self, json_t *ours, json_t **theirs, must
 {
     char *text = json_dumps(ours, JSON_COMPACT);
     json_decref(ours);
-    byte_array answer = {0};
-    muster_status status =
+    const muster_status sent =
         text != NULL ? bridge_send(self, span_of(text), error) : FAIL_MEMORY(error);
-    if (status == MUSTER_OK) {
-        status = bridge_receive(self, &answer, error);
-    }
-    *theirs = status == MUSTER_OK ? json_loadb(answer.at, answer.count, 0, NULL) : NULL;
     free(text);
-    free(answer.at);
-    return status == MUSTER_OK && !json_is_object(*theirs) ? bridge_fail_malformed(error) : status;
+    *theirs = NULL;
+    TRY(sent);
+    SCOPED(byte_array_free) byte_array answer = {0};
+    TRY(bridge_receive(self, &answer, error));
+    *theirs = json_loadb(answer.at, answer.count, 0, NULL);
+    return json_is_object(*theirs) ? MUSTER_OK : bridge_fail_malformed(error);
 }
 
 void bridge_restart(bridge *self)

@@ -19,22 +19,19 @@ short_text random_name(void)
 
 muster_status key_read(const char *name, secret_key *out, muster_error *error)
 {
-    byte_array text = {0};
-    muster_status status = file_load(name, 2 * DIGITS, &text, error);
-    if (status == MUSTER_OK) {
-        status = ARRAY_APPEND(&text, "", 1, error);
+    SCOPED(byte_array_free) byte_array text = {0};
+    if (file_load(name, 2 * DIGITS, &text, error) != MUSTER_OK ||
+        ARRAY_APPEND(&text, "", 1, error) != MUSTER_OK) {
+        return MUSTER_INVALID;
     }
     size_t size = 0;
-    if (status == MUSTER_OK) {
-        text.at[strcspn(text.at, " \r\n")] = '\0';
-        if (OPENSSL_hexstr2buf_ex(out->bytes, sizeof out->bytes, &size, text.at, '\0') != 1 ||
-            size != sizeof out->bytes) {
-            status = FAIL(error, MUSTER_INVALID,
-                          "%s is not a key: it must hold %zu hexadecimal digits", name, DIGITS);
-        }
+    text.at[strcspn(text.at, " \r\n")] = '\0';
+    if (OPENSSL_hexstr2buf_ex(out->bytes, sizeof out->bytes, &size, text.at, '\0') != 1 ||
+        size != sizeof out->bytes) {
+        return FAIL(error, MUSTER_INVALID, "%s is not a key: it must hold %zu hexadecimal digits",
+                    name, DIGITS);
     }
-    free(text.at);
-    return status == MUSTER_OK ? MUSTER_OK : MUSTER_INVALID;
+    return MUSTER_OK;
 }
 
 muster_status key_create(const char *name, muster_error *error)
@@ -44,9 +41,11 @@ muster_status key_create(const char *name, muster_error *error)
         text_append(text, sizeof text, "%s", random_name().text);
     }
     text[DIGITS] = '\n';
+    SCOPED(file_close)
     file out = {.descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
                 .name = path_format("%s", name)};
     out.is_open = out.descriptor >= 0;
-    return out.is_open ? file_finish_with(&out, span_of(text), error)
-                       : FAIL_SYSTEM(error, "create", name);
+    TRY(out.is_open ? file_write(&out, text, DIGITS + 1, error)
+                    : FAIL_SYSTEM(error, "create", name));
+    return file_finish(&out, error);
 }

@@ -26,41 +26,33 @@ static muster_status list_visible(const char *list, strings *out, muster_error *
 /* A control group hides a device by refusing to open it, and CUDA numbers the rest from 0. */
 static muster_status list_present(strings *out, muster_error *error)
 {
-    glob_t found = {0};
-    muster_status status = MUSTER_OK;
+    SCOPED(globfree) glob_t found = {0};
     glob("/dev/nvidia[0-9]*", 0, NULL, &found);
-    for (size_t i = 0; status == MUSTER_OK && i < found.gl_pathc; i++) {
+    for (size_t i = 0; i < found.gl_pathc; i++) {
         const int device = open(found.gl_pathv[i], O_RDONLY | O_CLOEXEC);
         if (device >= 0) {
             close(device);
-            status = strings_add(out, span_of(text_count(out->count).text), error);
+            TRY(strings_add(out, span_of(text_count(out->count).text), error));
         }
-    }
-    globfree(&found);
-    return status;
-}
-
-static muster_status choose(size_t count, size_t local_rank, strings *all, strings *out,
-                            muster_error *error)
-{
-    const char *visible = getenv(DEVICES_VARIABLE);
-    TRY(visible != NULL ? list_visible(visible, all, error) : list_present(all, error));
-    if (all->count < count) {
-        return FAIL(error, MUSTER_INVALID, "%zu GPU worker%s need%s a GPU each, and %s %zu", count,
-                    count == 1 ? "" : "s", count == 1 ? "s" : "",
-                    visible != NULL ? DEVICES_VARIABLE " lists" : "this machine has", all->count);
-    }
-    for (size_t i = 0; i < count; i++) {
-        TRY(strings_add(out, span_of(all->items[(local_rank * count + i) % all->count]), error));
     }
     return MUSTER_OK;
 }
 
 muster_status devices_choose(size_t count, size_t local_rank, strings *out, muster_error *error)
 {
-    strings all = {0};
-    const muster_status status =
-        count > 0 ? choose(count, local_rank, &all, out, error) : MUSTER_OK;
-    strings_free(&all);
-    return status;
+    if (count == 0) {
+        return MUSTER_OK;
+    }
+    SCOPED(strings_free) strings all = {0};
+    const char *visible = getenv(DEVICES_VARIABLE);
+    TRY(visible != NULL ? list_visible(visible, &all, error) : list_present(&all, error));
+    if (all.count < count) {
+        return FAIL(error, MUSTER_INVALID, "%zu GPU worker%s need%s a GPU each, and %s %zu", count,
+                    count == 1 ? "" : "s", count == 1 ? "s" : "",
+                    visible != NULL ? DEVICES_VARIABLE " lists" : "this machine has", all.count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TRY(strings_add(out, span_of(all.items[(local_rank * count + i) % all.count]), error));
+    }
+    return MUSTER_OK;
 }

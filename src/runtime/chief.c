@@ -124,18 +124,19 @@ static muster_status load_tables(chief *self, const run_settings *settings, must
 }
 
 static muster_status begin(chief *self, const run_settings *settings, const manifest *start,
-                           byte_array *bytes, muster_error *error)
+                           muster_error *error)
 {
+    SCOPED(byte_array_free) byte_array bytes = {0};
     if (self->step > 0) {
-        TRY(shards_read(start, &start->attachment, bytes, error));
+        TRY(shards_read(start, &start->attachment, &bytes, error));
     }
-    TRY(chief_service_begin(self->service, self->host.control, self->step, bytes, error));
+    TRY(chief_service_begin(self->service, self->host.control, self->step, &bytes, error));
     TRY(load_tables(self, settings, error));
     const run_config config = {.size = settings->size,
                                .start_timeout_ms = settings->start_timeout_ms,
                                .team = self->servers.assignment,
                                .barrier = chief_service_shm_barrier(self->service)};
-    TRY(run_config_write(&config, bytes, error));
+    TRY(run_config_write(&config, &bytes, error));
     if (settings->is_fresh) {
         TRY(checkpoint_clear(&self->host.owner, 0, error));
         supervisor_channel_send(self->supervisor, REPORT_LISTENING, MUSTER_OK, "");
@@ -149,7 +150,7 @@ static muster_status begin(chief *self, const run_settings *settings, const mani
         job_events_note(self->events, "resuming %s from step %" PRIu64, settings->directory,
                         (uint64_t)self->step);
     }
-    return control_server_configure_workers(self->host.control, (span){bytes->at, bytes->count},
+    return control_server_configure_workers(self->host.control, (span){bytes.at, bytes.count},
                                             span_of(""), error);
 }
 
@@ -162,15 +163,9 @@ muster_status chief_open(const run_settings *settings, job_events *events,
     pthread_mutex_init(&self->lock, NULL);
     self->supervisor = supervisor;
     self->keep_checkpoints = settings->keep_checkpoints;
-    manifest start = {0};
-    byte_array bytes = {0};
-    muster_status status = open_run(self, settings, &start, error);
-    if (status == MUSTER_OK) {
-        status = begin(self, settings, &start, &bytes, error);
-    }
-    manifest_free(&start);
-    free(bytes.at);
-    return status;
+    SCOPED(manifest_free) manifest start = {0};
+    TRY(open_run(self, settings, &start, error));
+    return begin(self, settings, &start, error);
 }
 
 chief_service *chief_get_service(chief *self)

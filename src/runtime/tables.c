@@ -128,7 +128,7 @@ static muster_status sort_as_ids(uint64_t *keys, size_t count, muster_error *err
 }
 
 /* Rows are only ever added, so those that were counted are still there to be listed. */
-static muster_status list(tables *self, const muster_table *which, byte_array *out,
+muster_status tables_list(tables *self, const muster_table *which, muster_bytes *out,
                           muster_error *error)
 {
     TRY(run_session_lock(self->session, &self->lock, error));
@@ -150,25 +150,14 @@ static muster_status list(tables *self, const muster_table *which, byte_array *o
         self->starts[shard + 1] = self->starts[shard] + counts[shard];
     }
     const size_t total = self->starts[SHARD_COUNT];
-    TRY(ARRAY_RESERVE(out, total * sizeof(uint64_t) + 1, error));
-    uint64_t *ids = (uint64_t *)out->at;
+    SCOPED(byte_array_free) byte_array listed = {0};
+    TRY(ARRAY_RESERVE(&listed, total * sizeof(uint64_t) + 1, error));
+    uint64_t *ids = (uint64_t *)listed.at;
     TRY(call(self, which, WIRE__TABLE_CALL__VERB__LIST, (ps_items[2]){counted},
              (ps_items){.items = ids, .item_size = sizeof *ids, .starts = self->starts}, error));
     TRY(sort_as_ids(ids, total, error));
-    out->count = total * sizeof *ids;
-    return MUSTER_OK;
-}
-
-muster_status tables_list(tables *self, const muster_table *which, muster_bytes *out,
-                          muster_error *error)
-{
-    byte_array ids = {0};
-    muster_status status = list(self, which, &ids, error);
-    if (status == MUSTER_OK) {
-        status = bytes_adopt(&ids, out, error);
-    }
-    free(ids.at);
-    return status;
+    listed.count = total * sizeof *ids;
+    return bytes_adopt(&listed, out, error);
 }
 
 void tables_close(tables *self)

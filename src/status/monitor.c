@@ -133,19 +133,15 @@ static json_t *describe(monitor *self, json_t *sinks)
 static muster_status serve_page(void *context, byte_array *out, muster_error *error)
 {
     monitor *self = context;
-    json_t *state = describe(self, publisher_describe(self->publisher));
-    const muster_status status = page_write(state, out, error);
-    json_decref(state);
-    return status;
+    json_auto_t *state = describe(self, publisher_describe(self->publisher));
+    return page_write(state, out, error);
 }
 
 static muster_status serve_state(void *context, byte_array *out, muster_error *error)
 {
     monitor *self = context;
-    json_t *state = describe(self, publisher_describe(self->publisher));
-    const bool is_whole = sample_append_line(out, state);
-    json_decref(state);
-    return is_whole ? MUSTER_OK : FAIL_MEMORY(error);
+    json_auto_t *state = describe(self, publisher_describe(self->publisher));
+    return sample_append_line(out, state) ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
 static muster_status serve_metrics(void *context, byte_array *out, muster_error *error)
@@ -298,17 +294,18 @@ void monitor_begin(monitor *self, const claim *owner, const char *id, uint64_t s
     self->owner = owner;
 }
 
-static muster_status save_report(const monitor *self, const json_t *state, byte_array *text,
-                                 muster_error *error)
+static muster_status save_report(const monitor *self, const json_t *state, muster_error *error)
 {
+    SCOPED(byte_array_free) byte_array text = {0};
     const path draft = claim_draft(self->owner, self->report_name);
     TRY(run_directory_check_file(self->owner->run.text, self->report_name, error));
-    TRY(page_write(state, text, error));
-    file out;
+    TRY(page_write(state, &text, error));
+    SCOPED(file_close) file out = {0};
     TRY(file_create(&out, draft.text, error));
     replacement_keep_permissions(draft.text,
                                  path_join(self->owner->directory.text, OLD_REPORT).text);
-    TRY(file_finish_with(&out, (span){text->at, text->count}, error));
+    TRY(file_write(&out, text.at, text.count, error));
+    TRY(file_finish(&out, error));
     return claim_commit(self->owner, draft.text, self->report_name, error);
 }
 
@@ -318,19 +315,15 @@ static void write_report(monitor *self, json_t *sinks, muster_status outcome, co
     const char *ending = outcome == MUSTER_STOPPED ? "stopped" : "failed";
     json_t *shown = outcome == MUSTER_OK ? json_deep_copy(result) : NULL;
     json_object_del(shown, "unjoined_ids");
-    json_t *state = describe(self, json_incref(sinks));
+    json_auto_t *state = describe(self, json_incref(sinks));
     json_object_update_new(
         state,
         json_pack("{ss so* so*}", "state", outcome == MUSTER_OK ? "finished" : ending, "result",
                   shown, "reason", outcome != MUSTER_OK ? without_quotations(reason) : NULL));
-    byte_array text = {0};
     muster_error error;
-    const muster_status status = save_report(self, state, &text, &error);
-    if (status != MUSTER_OK && outcome == MUSTER_OK) {
+    if (save_report(self, state, &error) != MUSTER_OK && outcome == MUSTER_OK) {
         job_events_warn(self->events, "%s; the run has no report", error.text);
     }
-    free(text.at);
-    json_decref(state);
 }
 
 void monitor_close(monitor *self, muster_status outcome, const char *reason, json_t *result)

@@ -104,24 +104,19 @@ void page_sink_release(page_sink *self)
 
 /* The state stands in a script element, which only a "<" could end or change. In JSON that can be
  * only within a string, where it has another spelling. */
-static muster_status fill(const byte_array *json, byte_array *out, muster_error *error)
+muster_status page_write(const json_t *state, byte_array *out, muster_error *error)
 {
+    SCOPED(byte_array_free) byte_array json = {0};
+    if (!sample_append_line(&json, state)) {
+        return FAIL_MEMORY(error);
+    }
     const char *text = (const char *)page_text;
     const char *mark = strstr(text, STATE_MARK);
     TRY(ARRAY_APPEND(out, text, (size_t)(mark - text), error));
-    for (size_t i = 0; i < json->count; i++) {
-        const span next = json->at[i] == '<' ? span_of("\\u003c") : (span){json->at + i, 1};
+    for (size_t i = 0; i < json.count; i++) {
+        const span next = json.at[i] == '<' ? span_of("\\u003c") : (span){json.at + i, 1};
         TRY(ARRAY_APPEND(out, next.data, next.size, error));
     }
     const span rest = span_of(mark + strlen(STATE_MARK));
     return ARRAY_APPEND(out, rest.data, rest.size, error);
-}
-
-muster_status page_write(const json_t *state, byte_array *out, muster_error *error)
-{
-    byte_array json = {0};
-    const muster_status status =
-        sample_append_line(&json, state) ? fill(&json, out, error) : FAIL_MEMORY(error);
-    free(json.at);
-    return status;
 }
