@@ -57,21 +57,18 @@ muster_status run_join(const run_settings *settings, muster_run **out, muster_er
     if (self->chief != NULL) {
         end_as_chief(self, status, error->text, &ignored);
     }
-    self->has_finished = true;
     run_free(self);
     return status;
 }
 
-/* Takes the lock, unless this process has finished. */
-static muster_status enter(muster_run *self, muster_error *error)
+muster_status run_enter(muster_run *self, muster_error *error)
 {
     return self->has_finished ? FAIL(error, MUSTER_INVALID, "this process has finished the run")
                               : run_session_lock(&self->session, &self->lock, error);
 }
 
-/* As run_call(), for a caller that holds the lock. */
-static muster_status call(muster_run *self, const Calls__Request *request, span payload,
-                          muster_bytes *out, muster_error *error)
+muster_status run_call_locked(muster_run *self, const Calls__Request *request, span payload,
+                              muster_bytes *out, muster_error *error)
 {
     thread_assert_locked(&self->lock);
     TRY(rpc_client_call(&self->rpc, request, payload, RUN_SESSION_GRACE_MS, error));
@@ -81,18 +78,9 @@ static muster_status call(muster_run *self, const Calls__Request *request, span 
 muster_status run_call(muster_run *self, const Calls__Request *request, span payload,
                        muster_bytes *out, muster_error *error)
 {
-    TRY(enter(self, error));
+    TRY(run_enter(self, error));
     UNLOCK_AT_SCOPE_END(&self->lock);
-    return call(self, request, payload, out, error);
-}
-
-muster_status run_check(muster_run *self, muster_error *error)
-{
-    TRY(run_session_check(&self->session, error));
-    if (self->session.events.stop_wanted) {
-        return FAIL(error, MUSTER_STOPPED, "the run was stopped");
-    }
-    return run_call(self, RPC_REQUEST(CHECK, .name = ""), span_of(""), NULL, error);
+    return run_call_locked(self, request, payload, out, error);
 }
 
 static bool is_replaceable(const muster_run *self)
@@ -103,10 +91,10 @@ static bool is_replaceable(const muster_run *self)
 /* The supervisor is told first, so that it never replaces alone a rank that the chief counts on. */
 static muster_status report_bound(muster_run *self, muster_error *error)
 {
-    TRY(enter(self, error));
+    TRY(run_enter(self, error));
     UNLOCK_AT_SCOPE_END(&self->lock);
     supervisor_channel_send(&self->session.supervisor, REPORT_BOUND, MUSTER_OK, "");
-    TRY(call(self, RPC_REQUEST(BIND, .name = ""), span_of(""), NULL, error));
+    TRY(run_call_locked(self, RPC_REQUEST(BIND, .name = ""), span_of(""), NULL, error));
     self->is_bound = true;
     return MUSTER_OK;
 }
@@ -123,99 +111,6 @@ muster_status run_bind(muster_run *self, muster_error *error)
     return self->is_bound ? MUSTER_OK : report_bound(self, error);
 }
 
-muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_ms,
-                          muster_error *error)
-{
-    if (self->session.events.stop_wanted) {
-        return run_check(self, error);
-    }
-    timeout_ms = timeout_ms > 0 ? timeout_ms : self->session.config.start_timeout_ms;
-    TRY(run_bind(self, error));
-    TRY(enter(self, error));
-    UNLOCK_AT_SCOPE_END(&self->lock);
-    if (!self->session.has_ended &&
-        shm_barrier_pass(&self->barrier, (size_t)self->session.rank, self->barriers, name)) {
-        self->barriers++;
-        self->rpc.passed++;
-        return MUSTER_OK;
-    }
-    const muster_status status =
-        call(self,
-             RPC_REQUEST(BARRIER, .has_shm_barrier = self->barrier.memory != NULL,
-                         .name = (char *)name, .number = self->barriers, .timeout_ms = timeout_ms),
-             span_of(""), NULL, error);
-    self->barriers += status == MUSTER_OK;
-    return status;
-}
-
-muster_status run_save(muster_run *self, uint64_t step, span state, muster_error *error)
-{
-    run_session *joined = &self->session;
-    TRY(run_bind(self, error));
-    TRY(enter(self, error));
-    UNLOCK_AT_SCOPE_END(&self->lock);
-    muster_status status =
-        rpc_client_call(&self->rpc,
-                        RPC_REQUEST(SAVE, .name = "", .number = step,
-                                    .timeout_ms = joined->config.start_timeout_ms),
-                        state, MAX(joined->timeout_ms, RUN_SESSION_GRACE_MS), error);
-    if (status == MUSTER_OK && self->chief != NULL) {
-        const bool holds_signal = sigpipe_hold(joined->sigpipe);
-        status = chief_save(self->chief, step, self->rpc.passed, error);
-        sigpipe_drop(holds_signal);
-    }
-    return status;
-}
-
-muster_status run_load(muster_run *self, uint64_t *step, muster_bytes *state, muster_error *error)
-{
-    TRY(enter(self, error));
-    UNLOCK_AT_SCOPE_END(&self->lock);
-    const muster_status status =
-        call(self, RPC_REQUEST(LOAD, .name = ""), span_of(""), state, error);
-    *step = status == MUSTER_OK ? self->rpc.number : 0;
-    return status;
-}
-
-/* The chief is told first, so that the supervisor never replaces alone a rank that the chief still
- * counts on. */
-static muster_status become_worker(muster_run *self, muster_error *error)
-{
-    if (!self->is_worker) {
-        TRY(call(self, RPC_REQUEST(BECOME_WORKER, .name = ""), span_of(""), NULL, error));
-        supervisor_channel_send(&self->session.supervisor, REPORT_WORKING, MUSTER_OK, "");
-        self->is_worker = true;
-    }
-    return MUSTER_OK;
-}
-
-/* A worker may still be at a job that another has done, when the run finishes without it. */
-static muster_status unless_finished(const muster_run *self, muster_status status)
-{
-    return status == MUSTER_STOPPED && self->session.has_ended && self->session.outcome == MUSTER_OK
-               ? MUSTER_OK
-               : status;
-}
-
-muster_status run_take(muster_run *self, size_t most, const muster_farm_batch **out,
-                       muster_error *error)
-{
-    TRY(enter(self, error));
-    UNLOCK_AT_SCOPE_END(&self->lock);
-    muster_status status = become_worker(self, error);
-    if (status == MUSTER_OK) {
-        status = farm_worker_take(&self->worker, &self->rpc, most, out, error);
-    }
-    return unless_finished(self, status);
-}
-
-muster_status run_answer(muster_run *self, record answer, muster_error *error)
-{
-    TRY(enter(self, error));
-    UNLOCK_AT_SCOPE_END(&self->lock);
-    return unless_finished(self, farm_worker_answer(&self->worker, &self->rpc, answer, error));
-}
-
 static muster_status end_as_member(muster_run *self, muster_status own, const char *failure,
                                    muster_error *error)
 {
@@ -225,8 +120,8 @@ static muster_status end_as_member(muster_run *self, muster_status own, const ch
     /* If either fails, the outcome says why. */
     if (farm_worker_flush(&self->worker, &self->rpc, error) == MUSTER_OK) {
         const muster_status told =
-            call(self, RPC_REQUEST(FINISH, .name = reason.text, .number = own), span_of(""), NULL,
-                 error);
+            run_call_locked(self, RPC_REQUEST(FINISH, .name = reason.text, .number = own),
+                            span_of(""), NULL, error);
         if (told != MUSTER_OK && !joined->has_ended) {
             run_session_leave(joined, false);
             return told;
@@ -254,13 +149,13 @@ static void abandon(muster_run *self, const char *reason)
     }
 }
 
-static muster_status finish(muster_run *self, const char *failure, muster_error *error)
+muster_status run_finish(muster_run *self, const char *failure, muster_error *error)
 {
     run_session *joined = &self->session;
     muster_error reason;
     error_format(&reason, "%s failed: %s", joined->name.text, failure != NULL ? failure : "");
     if (failure == NULL || self->has_finished) {
-        TRY(enter(self, error));
+        TRY(run_enter(self, error));
     } else if (pthread_mutex_trylock(&self->lock) != 0) {
         /* A failure does not queue behind another thread's wait. */
         abandon(self, reason.text);
@@ -282,22 +177,8 @@ static muster_status finish(muster_run *self, const char *failure, muster_error 
     return end_as_chief(self, own == MUSTER_FAILED ? own : MUSTER_OK, reason.text, error);
 }
 
-muster_status run_finish(muster_run *self, const char *failure, muster_error *error)
-{
-    const muster_status status = finish(self, failure, error);
-    event_queue_flush(self->session.queue);
-    return status;
-}
-
 void run_free(muster_run *self)
 {
-    if (self == NULL) {
-        return;
-    }
-    muster_error ignored;
-    if (!self->has_finished) {
-        (void)!run_finish(self, "it left without finishing the run", &ignored);
-    }
     tables_close(&self->tables);
     farm_worker_free(&self->worker);
     rpc_client_close(&self->rpc);

@@ -1,5 +1,5 @@
-/* A process's run, as the public functions see it. Their arguments have been checked, and
- * muster/run.h has their contracts. */
+/* A process's part in a run, from joining to finishing. The public functions in api/ work on it,
+ * and muster/run.h has their contracts. */
 #ifndef MUSTER_RUNTIME_RUN_H
 #define MUSTER_RUNTIME_RUN_H
 
@@ -30,27 +30,23 @@ struct muster_run {
 MUST_USE muster_status run_join(const run_settings *settings, muster_run **out,
                                 muster_error *error);
 
+/* Takes `lock` for the caller to release, or fails if this process has finished. */
+MUST_USE muster_status run_enter(muster_run *self, muster_error *error);
+
 /* One call to the chief. The reply's payload goes to `out`, unless that is NULL. */
 MUST_USE muster_status run_call(muster_run *self, const Calls__Request *request, span payload,
                                 muster_bytes *out, muster_error *error);
 
-MUST_USE muster_status run_barrier(muster_run *self, const char *name, uint64_t timeout_ms,
-                                   muster_error *error);
-MUST_USE muster_status run_save(muster_run *self, uint64_t step, span state, muster_error *error);
-MUST_USE muster_status run_load(muster_run *self, uint64_t *step, muster_bytes *state,
-                                muster_error *error);
-MUST_USE muster_status run_check(muster_run *self, muster_error *error);
-
-MUST_USE muster_status run_take(muster_run *self, size_t most, const muster_farm_batch **out,
-                                muster_error *error);
-MUST_USE muster_status run_answer(muster_run *self, record answer, muster_error *error);
+/* As run_call(), for a caller that holds the lock. */
+MUST_USE muster_status run_call_locked(muster_run *self, const Calls__Request *request,
+                                       span payload, muster_bytes *out, muster_error *error);
 
 /* Says that this rank can no longer be replaced alone. Call it before a barrier, a checkpoint or a
  * change to a table, which a replacement would repeat. */
 MUST_USE muster_status run_bind(muster_run *self, muster_error *error);
 
 MUST_USE muster_status run_finish(muster_run *self, const char *failure, muster_error *error);
-/* Accepts NULL. */
+/* For a run that has finished, or was never joined. */
 void run_free(muster_run *self);
 
 #endif
