@@ -122,16 +122,6 @@ static void serve(void *context)
     set_and_wake(self, &self->has_ended);
 }
 
-static muster_status copy_text(run_session *self, const char *text, const char **out,
-                               muster_error *error)
-{
-    if (text != NULL) {
-        TRY(strings_add(&self->texts, span_of(text), error));
-        *out = self->texts.items[self->texts.count - 1];
-    }
-    return MUSTER_OK;
-}
-
 static muster_status await(run_session *self, const atomic_bool *what, muster_error *error)
 {
     run_session_wait wait = {.session = self, .grace_ms = RUN_SESSION_GRACE_MS};
@@ -155,6 +145,9 @@ muster_status run_session_join(run_session *self, const run_settings *settings, 
     TRY(message_pack(&self->introduction, &introduction.base, error));
     self->member = (member_settings){.role = ROLE_WORKER,
                                      .name = settings->name,
+                                     .run = settings->directory,
+                                     .coordinator = settings->coordinator,
+                                     .key_file = settings->key_file,
                                      .start_timeout_ms = settings->start_timeout_ms,
                                      .if_finished = settings->if_finished,
                                      .job = settings->job,
@@ -170,9 +163,6 @@ muster_status run_session_join(run_session *self, const run_settings *settings, 
                                      .on_run_end = on_run_end,
                                      .is_program = true,
                                      .should_quit = &self->should_quit};
-    TRY(copy_text(self, settings->directory, &self->member.run, error));
-    TRY(copy_text(self, settings->coordinator, &self->member.coordinator, error));
-    TRY(copy_text(self, settings->key_file, &self->member.key_file, error));
     TRY(thread_start(&self->thread, serve, self, error));
     self->has_thread = true;
     return await(self, &self->has_joined, error);
@@ -276,7 +266,6 @@ void run_session_close(run_session *self)
     event_queue_free(self->queue);
     supervisor_channel_close(&self->supervisor);
     registry_free(self->measures);
-    strings_free(&self->texts);
     free(self->introduction.at);
     free(self->merged_metrics.data);
     pthread_cond_destroy(&self->changed);

@@ -45,7 +45,6 @@ typedef struct {
 
     /* Only the thread uses these fields while it runs. */
     member_settings member;
-    strings texts; /* Copies of the strings that `member` points to. */
     byte_array introduction;
     uint64_t next_ping_ns; /* When next to check that the supervisor is alive. */
     pthread_t thread;
@@ -56,7 +55,8 @@ typedef struct {
 MUST_USE muster_status run_session_open(run_session *self, const run_settings *settings,
                                         muster_error *error);
 
-/* Starts the thread, and waits for the chief's run_config. */
+/* Starts the thread, and waits for the chief's run_config. The thread reads the settings' strings
+ * until then, so after a failure they must outlast the session. */
 MUST_USE muster_status run_session_join(run_session *self, const run_settings *settings,
                                         muster_error *error);
 
