@@ -41,11 +41,11 @@ typedef struct {
 typedef struct {
     void *context;
     /* Its workers are a user's program. Each has a second channel for calls, which belongs to the
-     * thread that does the work, so that a call needs no handover between threads. */
+     * thread that does the work, so that a call needs no handover between threads. The handler,
+     * and not the server, tells the user who joins and goes. A worker that is sent away with
+     * MUSTER_LOST may join again. */
     bool takes_programs;
-    bool reports_workers;   /* It tells the user who joins and goes, so the server does not. */
-    bool retries_when_lost; /* A worker that is sent away with MUSTER_LOST may join again. */
-    uint64_t max_payload;   /* Of a message from a member. */
+    uint64_t max_payload; /* Of a message from a member. */
 
     /* Takes a worker in and sets *worker, or fails with the reason to refuse it. */
     muster_status (*admit)(void *context, const joining_worker *joining, const Wire__Ready *ready,

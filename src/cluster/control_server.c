@@ -40,7 +40,8 @@ typedef enum {
     PHASE_CLOSED,
 } server_phase;
 
-/* Only the server's own thread touches the loop, the channels and the children's processes. */
+/* Once it is open, only the server's own thread touches the loop, the channels and the children's
+ * processes. */
 struct control_server {
     control_server_settings settings;
     served_run run;
@@ -57,9 +58,6 @@ struct control_server {
     pthread_mutex_t lock; /* Guards every field below. */
     pthread_cond_t changed;
     local_members children;
-    bool has_started_children;
-    muster_status start_status; /* Of starting the children. */
-    muster_error start_error;
 
     roster roster;
     strings names_seen;    /* Of all that have ever joined. */
@@ -84,11 +82,13 @@ static void assert_locked_on_own_thread(control_server *self)
     thread_assert_locked(&self->lock);
 }
 
-/* For the public functions. A handler's hook that called one would deadlock. */
-static void lock_as_caller(control_server *self)
+/* Takes the lock for a public function, and returns it. A handler's hook that called one would
+ * deadlock. */
+static pthread_mutex_t *lock_as_caller(control_server *self)
 {
     assert(server_of_thread != self);
     pthread_mutex_lock(&self->lock);
+    return &self->lock;
 }
 
 static member *member_at(const control_server *self, size_t index)
@@ -148,7 +148,7 @@ static void remove_member(control_server *self, member *leaving, const char *why
 /* Whether it is for the server to tell the user that this member has joined or gone. */
 static bool reports_on(const control_server *self, const member *which)
 {
-    return which->entry.role != ROLE_WORKER || !self->run.handler->reports_workers;
+    return which->entry.role != ROLE_WORKER || !self->run.handler->takes_programs;
 }
 
 /* Tells a member why it must go, and forgets it. */
@@ -162,7 +162,7 @@ static void send_away(control_server *self, member *leaving, muster_status statu
     /* MUSTER_BUSY: a coordinator that has been replaced sends its members on to the new one. */
     const bool may_retry =
         status == MUSTER_BUSY || (status == MUSTER_LOST && leaving->entry.role == ROLE_WORKER &&
-                                  self->run.handler->retries_when_lost);
+                                  self->run.handler->takes_programs);
     send_outcome(self, link, status, reason, may_retry);
     remove_member(self, leaving, reason, false);
     listener_disconnect(link, true);
@@ -220,8 +220,7 @@ static void release_members(control_server *self)
 
 static short_text printable(const char *text)
 {
-    short_text out;
-    snprintf(out.text, sizeof out.text, "%s", text);
+    short_text out = text_format("%s", text);
     text_make_printable(out.text);
     return out;
 }
@@ -457,7 +456,7 @@ static void on_message(void *context, listener_client *from, const ProtobufCMess
     const Wire__ToCoordinator *message = (const Wire__ToCoordinator *)base;
     const Wire__ToCoordinator__BodyCase kind = message->body_case;
     member *sender = from->user;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     const bool is_call_channel = sender != NULL && sender->calls == from;
     if (kind == WIRE__TO_COORDINATOR__BODY_STOP && !is_call_channel) {
         if (!atomic_exchange(&self->settings.events->stop_wanted, true)) {
@@ -481,20 +480,18 @@ static void on_message(void *context, listener_client *from, const ProtobufCMess
     } else {
         listener_drop(from, "it did not begin with a hello");
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void on_leave(void *context, listener_client *from, const char *why)
 {
     control_server *self = context;
     member *whose = from->user;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (whose->calls == from) {
         forget_call_channel(self, whose);
     } else {
         lose_member(self, whose, why);
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 /* An idle worker gets it too, so that it stops waiting for a server that has been given up. */
@@ -564,22 +561,11 @@ static void try_exit_barrier(control_server *self)
     }
 }
 
-static muster_status start_children(control_server *self, muster_error *error)
-{
-    TRY(local_members_start(&self->children, ROLE_SERVER, self->settings.local_servers, error));
-    return local_members_start(&self->children, ROLE_WORKER, self->settings.local_workers, error);
-}
-
 /* Everything that the state calls for, after any event. */
 static void act(control_server *self)
 {
     assert_locked_on_own_thread(self);
     local_members_poll(&self->children);
-    if (!self->has_started_children) {
-        /* From this thread, because children are killed when the thread that started them ends. */
-        self->start_status = start_children(self, &self->start_error);
-        self->has_started_children = true;
-    }
     if (self->phase == PHASE_SERVING) {
         send_worker_configs(self);
         let_handler_act(self);
@@ -602,10 +588,10 @@ static void serve(void *context)
 {
     control_server *self = context;
     server_of_thread = self;
+    pthread_mutex_lock(&self->lock);
     if (self->settings.takes_members) {
         event_loop_tick(&self->loop, TICK_MS);
     }
-    pthread_mutex_lock(&self->lock);
     for (act(self); self->phase != PHASE_CLOSED; act(self)) {
         pthread_mutex_unlock(&self->lock);
         event_loop_turn(&self->loop);
@@ -700,17 +686,11 @@ muster_status control_server_open(const control_server_settings *settings, const
     TRY(listen_for_members(self, &advertised, error));
     TRY(publish(self, &advertised, error));
     TRY(plan_children(self, error));
+    LOCK_SCOPE(&self->lock); /* The thread waits for it, and leaves the loop alone meanwhile. */
     TRY(thread_start(&self->thread, serve, self, error));
     self->has_thread = true;
-
-    pthread_mutex_lock(&self->lock);
-    while (!self->has_started_children) {
-        pthread_cond_wait(&self->changed, &self->lock);
-    }
-    pthread_mutex_unlock(&self->lock);
-    return self->start_status == MUSTER_OK
-               ? MUSTER_OK
-               : FAIL(error, self->start_status, "%s", self->start_error.text);
+    TRY(local_members_start(&self->children, ROLE_SERVER, settings->local_servers, error));
+    return local_members_start(&self->children, ROLE_WORKER, settings->local_workers, error);
 }
 
 const secret_key *control_server_key(const control_server *self)
@@ -730,12 +710,11 @@ const endpoint *control_server_address(const control_server *self)
 
 control_server_figures control_server_count(control_server *self)
 {
-    lock_as_caller(self);
+    UNLOCK_AT_SCOPE_END(lock_as_caller(self));
     control_server_figures figures = {.workers = roster_count(&self->roster, ROLE_WORKER),
                                       .servers = roster_count(&self->roster, ROLE_SERVER),
                                       .restarts = self->children.restarts};
     self->run.handler->count(self->run.handler->context, &figures);
-    pthread_mutex_unlock(&self->lock);
     return figures;
 }
 
@@ -748,18 +727,16 @@ void control_server_measure(void *server, registry *into)
     const control_server_figures figures = control_server_count(self);
     registry_set(into, "members", TAGS("role", "worker"), (double)figures.workers);
     registry_set(into, "members", TAGS("role", "server"), (double)figures.servers);
-    metric_reach(registry_metric(into, METRIC_COUNTER, "leases_reissued", NULL),
-                 figures.leases_reissued);
-    metric_reach(registry_metric(into, METRIC_COUNTER, "restarts", NULL), figures.restarts);
+    registry_reach(into, "leases_reissued", figures.leases_reissued);
+    registry_reach(into, "restarts", figures.restarts);
     self->run.handler->measure(self->run.handler->context, into);
 }
 
 void control_server_describe(void *server, json_t *state)
 {
     control_server *self = server;
-    lock_as_caller(self);
+    UNLOCK_AT_SCOPE_END(lock_as_caller(self));
     json_object_set_new(state, "members", describe_members(self));
-    pthread_mutex_unlock(&self->lock);
 }
 
 void control_server_wake(control_server *self)
@@ -818,10 +795,9 @@ static muster_status await(control_server *self, const control_server_quorum *wa
 muster_status control_server_await(control_server *self, const control_server_quorum *wanted,
                                    muster_error *error)
 {
-    lock_as_caller(self);
+    UNLOCK_AT_SCOPE_END(lock_as_caller(self));
     const muster_status status = await(self, wanted, error);
     self->missing.text[0] = '\0';
-    pthread_mutex_unlock(&self->lock);
     return status;
 }
 
@@ -829,7 +805,7 @@ size_t control_server_choose_servers(control_server *self, short_text *names, en
                                      size_t capacity)
 {
     size_t count = 0;
-    lock_as_caller(self);
+    UNLOCK_AT_SCOPE_END(lock_as_caller(self));
     self->roster.has_lost_shards = false;
     for (size_t i = 0; i < self->roster.members.count; i++) {
         member *next = member_at(self, i);
@@ -839,7 +815,6 @@ size_t control_server_choose_servers(control_server *self, short_text *names, en
             addresses[count++] = next->address;
         }
     }
-    pthread_mutex_unlock(&self->lock);
     return count;
 }
 
@@ -858,16 +833,12 @@ muster_status control_server_check(const control_server *self, muster_error *err
 muster_status control_server_configure_workers(control_server *self, span config, span payload,
                                                muster_error *error)
 {
-    lock_as_caller(self);
+    UNLOCK_AT_SCOPE_END(lock_as_caller(self));
     self->worker_config.count = self->config_payload.count = 0;
     self->config_number++;
-    muster_status status = ARRAY_APPEND(&self->worker_config, config.data, config.size, error);
-    if (status == MUSTER_OK) {
-        status = ARRAY_APPEND(&self->config_payload, payload.data, payload.size, error);
-    }
-    pthread_mutex_unlock(&self->lock);
     event_loop_wake(&self->loop);
-    return status;
+    TRY(ARRAY_APPEND(&self->worker_config, config.data, config.size, error));
+    return ARRAY_APPEND(&self->config_payload, payload.data, payload.size, error);
 }
 
 static void record_end(control_server *self, muster_status outcome, bool was_refused)

@@ -54,8 +54,8 @@ typedef struct {
     const char *deadline_flag; /* The option that set the deadline, for the message. */
 } control_server_quorum;
 
-/* Listens, writes run.key and run.json, and starts the local members. If *out is set, close it even
- * after a failure. */
+/* Listens, writes run.key and run.json, and starts the local members. They are killed if the
+ * calling thread ends. If *out is set, close it even after a failure. */
 MUST_USE muster_status control_server_open(const control_server_settings *settings,
                                            const served_run *run, control_server **out,
                                            muster_error *error);

@@ -78,7 +78,7 @@ static muster_status ask(inquiry *self, const char *run, const run_record *recor
 /* Whether the owner of the directory still shows life, after it has had time to leave. */
 static bool stays_alive(const char *run, int attempts)
 {
-    job_events no_listener = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    job_events no_listener = job_events_make(NULL, NULL);
     muster_error ignored;
     uint64_t generation;
     while (attempts-- > 0) {

@@ -3,7 +3,6 @@
 #include "base/machine.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #define IDENTITY_VARIABLE "MUSTER_CHILD" /* PARENT:SIGNAL_STOPS_RUN:NAME */
@@ -41,30 +40,31 @@ local_identity local_identity_read(void)
         const char *device = getenv(GPU_VARIABLE);
         found.signal_stops_run = rest[1] == '1';
         found.gpu = device != NULL ? strtoul(device, NULL, 10) : 0;
-        snprintf(found.name.text, sizeof found.name.text, "%s", rest + strlen(":0:"));
+        found.name = text_format("%s", rest + strlen(":0:"));
     }
     return found;
 }
 
 void local_members_init(local_members *self, const local_members_settings *settings)
 {
-    *self = (local_members){.settings = *settings};
+    *self = (local_members){.settings = *settings, .polled_ms = clock_ms()};
 }
 
-static muster_status start_process(local_member *member, strings *words, strings *variables,
-                                   muster_error *error)
+static muster_status start_process(local_member *member, muster_error *error)
 {
+    SCOPED(strings_free) strings words = {0};
+    SCOPED(strings_free) strings variables = {0};
     const local_members_settings *settings = &member->owner->settings;
-    TRY(strings_add(words, span_of(settings->program), error));
-    TRY(strings_add(words, span_of(role_name(member->role)), error));
-    TRY(process_list_extend(words, settings->arguments->items, settings->arguments->count, error));
-    TRY(local_identity_write(&member->identity, variables, error));
+    TRY(strings_add(&words, span_of(settings->program), error));
+    TRY(strings_add(&words, span_of(role_name(member->role)), error));
+    TRY(process_list_extend(&words, settings->arguments->items, settings->arguments->count, error));
+    TRY(local_identity_write(&member->identity, &variables, error));
     /* While SIGCHLD is ignored, the kernel throws exit statuses away. */
     struct sigaction action;
     if (sigaction(SIGCHLD, NULL, &action) == 0 && action.sa_handler == SIG_IGN) {
         signal(SIGCHLD, SIG_DFL);
     }
-    const process_plan plan = {.words = words, .variables = variables};
+    const process_plan plan = {.words = &words, .variables = &variables};
     return process_start(&member->process, &plan, error) == MUSTER_OK ? MUSTER_OK : MUSTER_IO;
 }
 
@@ -83,11 +83,7 @@ static muster_status spawn(local_members *self, member_role role, local_identity
     TRY(ALLOCATE(&member, 1, error));
     *member =
         (local_member){.owner = self, .next = self->first, .role = role, .identity = identity};
-    strings words = {0};
-    strings variables = {0};
-    const muster_status status = start_process(member, &words, &variables, error);
-    strings_free(&words);
-    strings_free(&variables);
+    const muster_status status = start_process(member, error);
     if (status != MUSTER_OK) {
         free(member);
         return status;
@@ -105,10 +101,10 @@ static muster_status spawn(local_members *self, member_role role, local_identity
 
 static local_identity new_identity(local_members *self, member_role role, size_t gpu)
 {
-    local_identity made = {.signal_stops_run = self->settings.signal_stops_run, .gpu = gpu};
-    snprintf(made.name.text, sizeof made.name.text, "%s%s-%zu", self->settings.name_prefix,
-             role_name(role), ++self->named[role]);
-    return made;
+    const short_text name =
+        text_format("%s%s-%zu", self->settings.name_prefix, role_name(role), ++self->named[role]);
+    return (local_identity){
+        .name = name, .signal_stops_run = self->settings.signal_stops_run, .gpu = gpu};
 }
 
 muster_status local_members_start(local_members *self, member_role role, size_t count,
@@ -158,7 +154,7 @@ static void handle_exit(local_members *self, const local_member *ended, process_
     }
     short_text cause = {""};
     if (how.signal != 0) {
-        snprintf(cause.text, sizeof cause.text, "was killed by signal %d", how.signal);
+        cause = text_format("was killed by signal %d", how.signal);
     } else if (how.code != 0 && ended->may_have_given_up) {
         cause = (short_text){"gave up while this process was frozen"};
     } else if (how.was_reaped_elsewhere && settings->signal_stops_run) {

@@ -1,7 +1,8 @@
 /* The workers and servers that a process starts on its own host, and the trainer's restart policy:
  * a member that is killed is restarted alone, and one that exits has said why, and is not.
  *
- * Every function is for the thread that runs the loop. The members die with that thread. */
+ * Every function is for the thread that has the loop. A member dies with the thread that started
+ * it. */
 #ifndef MUSTER_CLUSTER_LOCAL_MEMBERS_H
 #define MUSTER_CLUSTER_LOCAL_MEMBERS_H
 

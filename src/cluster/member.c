@@ -181,9 +181,8 @@ static void on_wake(void *user)
  * matters. */
 static short_text make_probe(const session *self, const char *claim_name)
 {
-    short_text name = {"probe-"};
+    const short_text name = text_format("probe-%s", random_name().text);
     muster_error ignored;
-    text_append(name.text, sizeof name.text, "%s", random_name().text);
     const path place = path_format("%s/%s/%s", self->directory.text, claim_name, name.text);
     path_refresh(place.text);
     return file_save(place.text, span_of(""), &ignored) == MUSTER_OK ? name : (short_text){""};
@@ -195,8 +194,7 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
     session_end *end = self->end;
     end->was_welcomed = self->has_begun = true;
     end->timeout_ms = settings->timeout_ms > 0 ? settings->timeout_ms : welcome->timeout_ms;
-    snprintf(end->coordinator.text, sizeof end->coordinator.text, "process %" PRIu32 " on %s",
-             welcome->pid, welcome->host);
+    end->coordinator = text_format("process %" PRIu32 " on %s", welcome->pid, welcome->host);
     self->directory = path_format("%s", settings->run != NULL ? settings->run : welcome->directory);
     /* Heartbeats must come at the coordinator's pace, whatever this member's own patience. */
     channel_watch(self->link, welcome->timeout_ms);

@@ -24,8 +24,7 @@ size_t placement_number_or(const char *variable, size_t otherwise)
 short_text placement_job_id(void)
 {
     const char *text = getenv("MUSTER_JOB_ID");
-    short_text id = {""};
-    text_append(id.text, sizeof id.text, "%s", text != NULL ? text : "");
+    short_text id = text_format("%s", text != NULL ? text : "");
     text_make_printable(id.text);
     return id;
 }

@@ -23,9 +23,9 @@ static muster_status parse(const json_t *root, const char *name, run_record *out
     *out = (run_record){.id = text_excerpt(span_of(json_text_at(root, "run_id"))),
                         .generation = json_count_at(root, "generation"),
                         .step = json_count_at(root, "step"),
-                        .pid = json_count_at(root, "pid")};
-    snprintf(out->host.text, sizeof out->host.text, "%s", json_text_at(root, "host"));
-    snprintf(out->job.text, sizeof out->job.text, "%s", json_text_at(root, "job_id"));
+                        .host = text_format("%s", json_text_at(root, "host")),
+                        .pid = json_count_at(root, "pid"),
+                        .job = text_format("%s", json_text_at(root, "job_id"))};
     snprintf(out->address.socket, sizeof out->address.socket, "%s", json_text_at(root, "socket"));
     while (out->state < RUN_FAILED &&
            strcmp(json_text_at(root, "state"), STATE_NAMES[out->state]) != 0) {
@@ -47,15 +47,13 @@ muster_status run_file_read(const char *run, run_record *out, muster_error *erro
     const muster_status listed = directory_list(run, &names, error);
     (void)listed;
     strings_free(&names);
-    json_t *root;
-    muster_status status = document_load(&FORMAT, name.text, &root, error);
+    json_auto_t *root = NULL;
+    const muster_status status = document_load(&FORMAT, name.text, &root, error);
     if (status != MUSTER_OK) {
         /* On NFS a read fails if the file is replaced meanwhile, so members must try again. */
         return status == MUSTER_IO ? MUSTER_DAMAGED : status;
     }
-    status = parse(root, name.text, out, error);
-    json_decref(root);
-    return status;
+    return parse(root, name.text, out, error);
 }
 
 muster_status run_file_write(const claim *owner, const run_record *record, muster_error *error)

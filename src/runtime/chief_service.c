@@ -1050,8 +1050,6 @@ muster_status chief_service_create(const chief_service_settings *settings, chief
     self->settings = *settings;
     self->handler = (control_handler){.context = self,
                                       .takes_programs = true,
-                                      .reports_workers = true,
-                                      .retries_when_lost = true,
                                       .max_payload = FRAME_MAX_PAYLOAD,
                                       .admit = admit,
                                       .on_call_channel = on_call_channel,
