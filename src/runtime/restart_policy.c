@@ -54,7 +54,6 @@ void restart_policy_on_start(process_slot *started)
 {
     assert(!started->now.is_alive);
     memset(&started->now, 0, sizeof started->now);
-    started->wants_start = false;
     started->now.is_alive = true;
 }
 

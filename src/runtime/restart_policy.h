@@ -7,6 +7,7 @@
 #ifndef MUSTER_RUNTIME_RESTART_POLICY_H
 #define MUSTER_RUNTIME_RESTART_POLICY_H
 
+#include "process/relay.h"
 #include "runtime/supervisor.h"
 #include "runtime/supervisor_channel.h"
 
@@ -25,7 +26,11 @@ typedef struct {
     bool is_replacement;
     bool wants_start; /* The supervisor is to start a process in it. */
 
-    /* The latest process. */
+    /* The supervisor's handles on the latest process, which the policy never uses. */
+    process process;
+    relay outputs[2];
+    short_text ticket; /* The process sends this with each report. */
+                       /* What is known of the latest process. */
     struct {
         bool is_alive;
         bool is_bound;        /* It has sent REPORT_BOUND. */

@@ -4,7 +4,6 @@
 #include "cluster/local_members.h"
 #include "net/key.h"
 #include "process/devices.h"
-#include "process/relay.h"
 #include "runtime/restart_policy.h"
 
 #include <poll.h>
@@ -15,17 +14,9 @@
 #define LAST_OUTPUT_MS 500 /* After a stop, for a reader that takes nothing. */
 #define POLLED_PER_CHILD 3 /* Its two outputs, and its exit. */
 
-/* The process in one slot of the restart policy. */
-typedef struct {
-    process process;
-    relay outputs[2];
-    short_text ticket; /* It sends this with each report. */
-} child;
-
 typedef struct {
     const supervisor_plan *plan;
     restart_policy policy;
-    child *children; /* One for each of the policy's slots. */
     struct pollfd *polled;
     relay_backlog backlog;
     int channel; /* The socket on which reports come. */
@@ -51,7 +42,7 @@ static muster_status list_variables(const supervisor *self, size_t index, string
                                 error));
     }
     TRY(PROCESS_LIST_ADD(out, error, SUPERVISOR_VARIABLE "=%s:%s", self->channel_name.text,
-                         self->children[index].ticket.text));
+                         which->ticket.text));
     if (which->kind == SLOT_ADDED) {
         const bool has_gpu = index >= plan->cpu_workers;
         TRY(PROCESS_LIST_ADD(out, error, NAME_VARIABLE "=%s", which->name.text));
@@ -67,44 +58,29 @@ static muster_status list_variables(const supervisor *self, size_t index, string
     return process_list_extend(out, plan->variables.items, plan->variables.count, error);
 }
 
-static void open_relays(supervisor *self, size_t index)
-{
-    const supervisor_plan *plan = self->plan;
-    const process_slot *which = &self->policy.slots[index];
-    child *started = &self->children[index];
-    const int targets[] = {which->kind == SLOT_SERVER ? -1 : plan->output, STDERR_FILENO};
-    const short_text label = index < plan->ranks ? text_format("[%zu] ", plan->first_rank + index)
-                                                 : text_format("[%s] ", which->name.text);
-    for (size_t i = 0; i < COUNT_OF(targets); i++) {
-        started->outputs[i] = (relay){
-            .is_open = true, .from = started->process.outputs[i], .to = targets[i], .label = label};
-    }
-}
-
-static void start(supervisor *self, size_t index)
+static muster_status start(supervisor *self, size_t index, muster_error *error)
 {
     const supervisor_plan *plan = self->plan;
     process_slot *which = &self->policy.slots[index];
-    strings variables = {0};
-    const process_plan how = {.words =
-                                  which->kind == SLOT_SERVER ? &plan->server_words : &plan->words,
+    const bool is_server = which->kind == SLOT_SERVER;
+    SCOPED(strings_free) strings variables = {0};
+    const process_plan how = {.words = is_server ? &plan->server_words : &plan->words,
                               .variables = &variables,
                               .is_detached = true,
                               .keeps_input = which->kind == SLOT_CHIEF};
-    muster_error error;
-    self->children[index].ticket = random_name();
-    muster_status status = list_variables(self, index, &variables, &error);
-    if (status == MUSTER_OK) {
-        status = process_start(&self->children[index].process, &how, &error);
-    }
-    strings_free(&variables);
     which->wants_start = false;
-    if (status == MUSTER_OK) {
-        open_relays(self, index);
-        restart_policy_on_start(which);
-    } else {
-        restart_policy_fail(&self->policy, status, error.text, clock_ms());
+    which->ticket = random_name();
+    TRY(list_variables(self, index, &variables, error));
+    TRY(process_start(&which->process, &how, error));
+    const int targets[] = {is_server ? -1 : plan->output, STDERR_FILENO};
+    const short_text label = index < plan->ranks ? text_format("[%zu] ", plan->first_rank + index)
+                                                 : text_format("[%s] ", which->name.text);
+    for (size_t i = 0; i < COUNT_OF(targets); i++) {
+        which->outputs[i] = (relay){
+            .is_open = true, .from = which->process.outputs[i], .to = targets[i], .label = label};
     }
+    restart_policy_on_start(which);
+    return MUSTER_OK;
 }
 
 static void receive_reports(supervisor *self)
@@ -112,7 +88,7 @@ static void receive_reports(supervisor *self)
     for (report heard; supervisor_channel_receive(self->channel, &heard);) {
         for (size_t i = 0; heard.kind != REPORT_ALIVE && i < self->policy.count; i++) {
             if (self->policy.slots[i].now.is_alive &&
-                memcmp(heard.ticket, self->children[i].ticket.text, sizeof heard.ticket) == 0) {
+                memcmp(heard.ticket, self->policy.slots[i].ticket.text, sizeof heard.ticket) == 0) {
                 restart_policy_on_report(&self->policy, &self->policy.slots[i], &heard, clock_ms());
             }
         }
@@ -129,7 +105,7 @@ static void pass_signals_on(supervisor *self)
     for (; signals != 0; signals &= signals - 1) {
         for (size_t i = 0; i < self->policy.count; i++) {
             if (self->policy.slots[i].kind != SLOT_SERVER) {
-                process_signal(&self->children[i].process, __builtin_ctz(signals));
+                process_signal(&self->policy.slots[i].process, __builtin_ctz(signals));
             }
         }
     }
@@ -140,7 +116,8 @@ static void wait_for_event(supervisor *self)
 {
     const int behind = relay_flush(&self->backlog);
     struct pollfd *next = self->polled;
-    for (const child *each = self->children; each < self->children + self->policy.count; each++) {
+    for (const process_slot *each = self->policy.slots;
+         each < self->policy.slots + self->policy.count; each++) {
         for (size_t i = 0; i < COUNT_OF(each->outputs); i++) {
             const bool is_read = each->outputs[i].is_open && behind < 0;
             *next++ = (struct pollfd){.fd = is_read ? each->outputs[i].from : -1, .events = POLLIN};
@@ -153,7 +130,7 @@ static void wait_for_event(supervisor *self)
     poll(self->polled, (nfds_t)(next - self->polled), TICK_MS);
     for (size_t i = 0; i < 2 * self->policy.count; i++) {
         if (self->polled[i / 2 * POLLED_PER_CHILD + i % 2].revents != 0) {
-            relay_read(&self->children[i / 2].outputs[i % 2], &self->backlog);
+            relay_read(&self->policy.slots[i / 2].outputs[i % 2], &self->backlog);
         }
     }
     relay_flush(&self->backlog);
@@ -169,14 +146,12 @@ static void finish_output(supervisor *self)
     }
 }
 
-static void reap_or_signal(supervisor *self, size_t index)
+static void reap_or_signal(supervisor *self, process_slot *which)
 {
-    process_slot *which = &self->policy.slots[index];
-    process *running = &self->children[index].process;
     process_end how;
-    if (process_reap(running, &how)) {
-        relay_close(&self->children[index].outputs[0], &self->backlog);
-        relay_close(&self->children[index].outputs[1], &self->backlog);
+    if (process_reap(&which->process, &how)) {
+        relay_close(&which->outputs[0], &self->backlog);
+        relay_close(&which->outputs[1], &self->backlog);
         relay_flush(&self->backlog);
         receive_reports(self); /* All that it sent is there by now. */
         restart_policy_on_exit(&self->policy, which, how, clock_ms());
@@ -184,7 +159,7 @@ static void reap_or_signal(supervisor *self, size_t index)
     const int number =
         which->now.is_alive ? restart_policy_signal_for(&self->policy, which, clock_ms()) : 0;
     if (number != 0) {
-        process_signal(running, number);
+        process_signal(&which->process, number);
     }
 }
 
@@ -192,19 +167,20 @@ static muster_status supervise(supervisor *self, muster_error *error)
 {
     TRY(supervisor_channel_listen(&self->channel, &self->channel_name, error));
     TRY(restart_policy_init(&self->policy, self->plan, error));
-    TRY(ALLOCATE(&self->children, self->policy.count, error));
     TRY(ALLOCATE(&self->polled, POLLED_PER_CHILD * self->policy.count + 2, error));
     while (!restart_policy_is_over(&self->policy)) {
         for (size_t i = 0; i < self->policy.count; i++) {
-            if (self->policy.slots[i].wants_start) {
-                start(self, i);
+            const muster_status status =
+                self->policy.slots[i].wants_start ? start(self, i, error) : MUSTER_OK;
+            if (status != MUSTER_OK) {
+                restart_policy_fail(&self->policy, status, error->text, clock_ms());
             }
         }
         wait_for_event(self);
         pass_signals_on(self);
         receive_reports(self);
         for (size_t i = 0; i < self->policy.count; i++) {
-            reap_or_signal(self, i);
+            reap_or_signal(self, &self->policy.slots[i]);
         }
     }
     finish_output(self);
@@ -225,7 +201,6 @@ muster_status supervisor_run(const supervisor_plan *plan, json_t **result, muste
         close(self.channel);
     }
     free(self.policy.slots);
-    free(self.children);
     free(self.polled);
     relay_backlog_free(&self.backlog);
     return status;
