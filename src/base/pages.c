@@ -40,7 +40,7 @@ muster_status pages_reserve(pages *region, size_t size, muster_error *error)
                     text_size(size).text);
     }
     madvise(at, size, MADV_HUGEPAGE); /* Advice: without it the region is only slower. */
-    *region = (pages){at, size};
+    *region = (pages){.at = at, .size = size};
     return MUSTER_OK;
 }
 

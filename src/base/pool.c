@@ -229,8 +229,8 @@ void thread_pause(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t dur
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     const uint64_t later_ns = (uint64_t)now.tv_nsec + duration_ms * NS_PER_MS;
-    const struct timespec until = {now.tv_sec + (time_t)(later_ns / NS_PER_SECOND),
-                                   (long)(later_ns % NS_PER_SECOND)};
+    const struct timespec until = {.tv_sec = now.tv_sec + (time_t)(later_ns / NS_PER_SECOND),
+                                   .tv_nsec = (long)(later_ns % NS_PER_SECOND)};
     pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &until);
 }
 

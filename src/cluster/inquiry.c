@@ -18,7 +18,7 @@ typedef struct {
     bool stops;     /* It asks for a stop after the status. */
     json_t *answer; /* The status, or NULL. */
     bool fell_silent;
-    muster_error why; /* The link closed. */
+    muster_error why; /* Why the link closed. */
 } inquiry;
 
 static void on_message(channel *from, const ProtobufCMessage *base, span payload)

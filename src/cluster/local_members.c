@@ -8,7 +8,7 @@
 #define IDENTITY_VARIABLE "MUSTER_CHILD" /* PARENT:SIGNAL_STOPS_RUN:NAME */
 #define GPU_VARIABLE "MUSTER_CHILD_GPU"
 
-/* For an exit that could not wake the loop. */
+/* How often to look for an exit that could not wake the loop. */
 #define REAP_EVERY_MS 50
 
 typedef struct local_member {
@@ -18,7 +18,7 @@ typedef struct local_member {
     struct local_member *next;
     member_role role;
     local_identity identity;
-    bool has_exited; /* So says `exit_poll`. */
+    bool has_exited; /* `exit_poll` has reported the exit. */
     bool is_replaced;
     bool may_have_given_up; /* This process has been frozen for longer than the member waits. */
 } local_member;

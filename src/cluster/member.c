@@ -84,8 +84,8 @@ void session_answer(session *self, uint64_t id, muster_status status, const char
                          .payload = {made->bytes, payload.size}};
         made->result.id = id;
         made->result.status = status;
-        made->result.body =
-            (ProtobufCBinaryData){body.size, mempcpy(made->bytes, payload.data, payload.size)};
+        made->result.body = (ProtobufCBinaryData){
+            .len = body.size, .data = mempcpy(made->bytes, payload.data, payload.size)};
         made->result.failure = mempcpy(made->result.body.data, body.data, body.size);
         memcpy(made->result.failure, reason.data, reason.size + 1);
         self->answers = made;
@@ -220,8 +220,8 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
     ready.kernel = (char *)offer.kernel;
     ready.address = &address;
     ready.probe = probe.text;
-    ready.introduction =
-        (ProtobufCBinaryData){offer.introduction.size, (uint8_t *)offer.introduction.data};
+    ready.introduction = (ProtobufCBinaryData){.len = offer.introduction.size,
+                                               .data = (uint8_t *)offer.introduction.data};
     SEND_TO_COORDINATOR(self->link, READY, ready, &ready, NULL);
     return MUSTER_OK;
 }

@@ -27,7 +27,7 @@
 
 static inline ProtobufCBinaryData wire_bytes(const byte_array *bytes)
 {
-    return (ProtobufCBinaryData){bytes->count, (uint8_t *)bytes->at};
+    return (ProtobufCBinaryData){.len = bytes->count, .data = (uint8_t *)bytes->at};
 }
 
 static inline span wire_span(ProtobufCBinaryData bytes)

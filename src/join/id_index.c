@@ -157,7 +157,7 @@ static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *er
         const id_index_row *row = (const id_index_row *)(rows->at + at);
         const XXH128_hash_t hash = XXH3_128bits(row->text, row->id_size);
         XXH3_64bits_update(&self->hash, id_index_row_csv(row).data, row->csv_size);
-        TRY(sorter_add(&self->out->sorter, (wide_key){hash.high64, hash.low64},
+        TRY(sorter_add(&self->out->sorter, (wide_key){.high = hash.high64, .low = hash.low64},
                        (span){rows->at + at, row_bytes(row)}, error));
         self->day_numbers += timestamp_is_like_day_number(row->time);
         at += round_up(row_bytes(row), 8);
@@ -239,7 +239,7 @@ static muster_status count_ids(id_index *self, id_warnings *warnings, job_events
                                muster_error *error)
 {
     const sorter *rows = &self->sorter;
-    id_spread spread = {.rows = self->rows_read};
+    id_spread spread = id_spread_make(self->rows_read);
     muster_status refusal = MUSTER_OK;
     for (;; self->ids++) {
         TRY(sorter_next(&self->sorter, error));

@@ -15,13 +15,19 @@ typedef struct {
     short_text id;
 } id_count;
 
-/* How rows are spread over ids. Starts as all zeros but for `rows`. */
+/* How rows are spread over ids. */
 typedef struct {
     uint64_t rows; /* Of all the ids. */
     uint64_t ids;  /* How many have been added. */
     id_count frequent[ID_WARNINGS_ONE_IN];
     size_t frequent_count;
 } id_spread;
+
+/* For ids that have so many rows in all. */
+static inline id_spread id_spread_make(uint64_t rows)
+{
+    return (id_spread){.rows = rows};
+}
 
 /* Adds one distinct id, as it is matched, with the count of its rows. */
 void id_spread_add(id_spread *self, span id, uint64_t rows);

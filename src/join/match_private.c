@@ -37,8 +37,8 @@ typedef struct {
 static range part_of(const private_match *self, list_side side, uint64_t round)
 {
     const __uint128_t count = side == LIST_OURS ? self->match->ours->ids : self->match->their_ids;
-    return (range){(size_t)(count * round / self->rounds),
-                   (size_t)(count * (round + 1) / self->rounds)};
+    return (range){.begin = (size_t)(count * round / self->rounds),
+                   .end = (size_t)(count * (round + 1) / self->rounds)};
 }
 
 static muster_status save(private_match *self, muster_error *error)
@@ -75,7 +75,7 @@ static muster_status shuffle(private_match *self, muster_error *error)
         TRY(id_index_next(ours, error));
         TRY(job_events_check(self->match->settings->events, error));
         const span id = id_index_row_id(ours->rows.at[0]);
-        const listed_id listed = {number, blinding_digest(id)};
+        const listed_id listed = {.number = number, .digest = blinding_digest(id)};
         TRY(sorter_add(&self->shuffled, blinding_place(&self->keys, id),
                        (span){(const char *)&listed, sizeof listed}, error));
     }

@@ -47,10 +47,11 @@ static muster_status write_pass(join_output *self, bool writes_joined, uint64_t 
 {
     const matching *found = &self->found;
     size_t next_use = 0;
-    id_spread spread = {0};
+    uint64_t joined_rows = 0;
     for (size_t i = 0; i < self->uses.count; i++) {
-        spread.rows += self->uses.at[i];
+        joined_rows += self->uses.at[i];
     }
+    id_spread spread = id_spread_make(joined_rows);
     *digest = self->matched_ids = 0;
     id_index_rewind(found->ours);
     for (uint64_t number = 0; number < found->ours->ids; number++) {

@@ -17,7 +17,7 @@ typedef struct {
     path name;
     file out;
     byte_array lines;
-    bool has_begun; /* Until then, going to step 0 leaves nothing: the file is another run's. */
+    bool has_begun; /* Before the first rewind, lines of step 0 are another run's. */
 } jsonl;
 
 static void carry_back(const char *line, uint64_t step, byte_array *carried)

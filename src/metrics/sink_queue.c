@@ -8,7 +8,7 @@
 #define DELIVERY_BYTES ((size_t)1 << 20)
 #define FIRST_PAUSE_MS 50
 #define LONGEST_PAUSE_MS 4000
-#define ABANDON_MS 200 /* For a sink to notice that it is abandoned. */
+#define ABANDON_MS 200 /* How long a sink gets to notice that it is abandoned. */
 #define NO_REWIND UINT64_MAX
 
 /* An entry of the queue: the lines of one publication, or a rewind. */
@@ -259,7 +259,7 @@ void sink_queue_rewind(sink_queue *self, const run_identity *run, uint64_t step)
     } else if (self->last != NULL && self->last->rewind_step != NO_REWIND) {
         self->last->rewind_step = MIN(self->last->rewind_step, step);
     } else if (!enqueue(self, span_of(""), step)) {
-        self->is_abandoned = true; /* Rather nothing more than a step twice. */
+        self->is_abandoned = true; /* Without the rewind, the sink would get steps twice. */
     }
     self->run = *run;
     self->awaits_rewind = false;

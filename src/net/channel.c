@@ -146,7 +146,7 @@ static void flush(channel *self)
     const byte_array spare = self->in_flight;
     self->in_flight = self->queued;
     self->queued = spare;
-    const uv_buf_t bytes = {self->in_flight.at, self->in_flight.count};
+    const uv_buf_t bytes = {.base = self->in_flight.at, .len = self->in_flight.count};
     if (uv_write(&self->writing, &self->io.stream, &bytes, 1, on_written) != 0) {
         lose(self, "its connection broke");
     }
@@ -162,8 +162,8 @@ static muster_status encrypt_and_write(channel *self, span plain, muster_error *
         TRY(tls_encrypt(&self->tls, (span){plain.data + at, MIN(PIECE_BYTES, plain.size - at)},
                         error));
         if (has_room && at + PIECE_BYTES < plain.size) {
-            const int result =
-                uv_try_write(&self->io.stream, &(uv_buf_t){queued->at, queued->count}, 1);
+            const uv_buf_t bytes = {.base = queued->at, .len = queued->count};
+            const int result = uv_try_write(&self->io.stream, &bytes, 1);
             const size_t sent = (size_t)MAX(result, 0);
             queued->count -= sent;
             memmove(queued->at, queued->at + sent, queued->count);
@@ -179,7 +179,7 @@ static muster_status transmit(channel *self, const span *parts, size_t count, mu
     if (is_plain(self) && self->in_flight.count == 0 && self->queued.count == 0) {
         uv_buf_t buffers[MAX_PARTS];
         for (size_t i = 0; i < count; i++) {
-            buffers[i] = (uv_buf_t){(char *)parts[i].data, parts[i].size};
+            buffers[i] = (uv_buf_t){.base = (char *)parts[i].data, .len = parts[i].size};
         }
         sent = uv_try_write(&self->io.stream, buffers, (unsigned)count);
     }
@@ -332,10 +332,10 @@ static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *out)
     byte_array *into = is_plain(self) ? &self->inbox : &self->received;
     muster_error ignored;
     const size_t room = self->is_trusted ? READ_BYTES : HANDSHAKE_READ_BYTES;
-    *out = (uv_buf_t){NULL, 0};
+    *out = (uv_buf_t){0};
     if (ARRAY_RESERVE(into, into->count + room, &ignored) == MUSTER_OK) {
-        *out = (uv_buf_t){into->at + into->count,
-                          MIN(into->capacity - into->count, (size_t)INT32_MAX)};
+        *out = (uv_buf_t){.base = into->at + into->count,
+                          .len = MIN(into->capacity - into->count, (size_t)INT32_MAX)};
     }
 }
 

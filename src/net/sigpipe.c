@@ -7,7 +7,7 @@ sigpipe sigpipe_find(void)
 {
     struct sigaction action;
     sigaction(SIGPIPE, NULL, &action);
-    return (sigpipe){action.sa_handler == SIG_IGN};
+    return (sigpipe){.is_ignored = action.sa_handler == SIG_IGN};
 }
 
 static sigset_t only_broken_pipes(void)

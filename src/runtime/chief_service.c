@@ -37,7 +37,7 @@ typedef struct {
     awaited awaits;
     char subject[MUSTER_MAX_NAME + 1]; /* The name of the setting or barrier that it awaits. */
     uint64_t number;     /* The open call's `number`, whose meaning depends on the verb. */
-    uint64_t most_jobs;  /* That the open call would take. */
+    uint64_t most_jobs;  /* The most jobs that the open call takes. */
     uint64_t since_ms;   /* When the open call came. */
     uint64_t timeout_ms; /* Of the open call. */
     byte_array state;    /* For the checkpoint that it awaits. */
@@ -62,7 +62,7 @@ struct chief_service {
     chief_service_settings settings;
     control_handler handler;
     registry *totals;  /* All processes' metrics, merged. */
-    char *totals_json; /* What all get at the end. */
+    char *totals_json; /* The totals, as every process gets them at the end. */
 
     pthread_mutex_t lock; /* Guards every field below. */
     pthread_cond_t changed;
@@ -125,7 +125,7 @@ static void send_reply(chief_service *self, rank_state *to, Calls__Reply *reply,
     uint8_t packed[2 * sizeof(muster_error)];
     assert(calls__reply__get_packed_size(reply) <= sizeof packed);
     Wire__Call call = WIRE__CALL__INIT;
-    call.body = (ProtobufCBinaryData){calls__reply__pack(reply, packed), packed};
+    call.body = (ProtobufCBinaryData){.len = calls__reply__pack(reply, packed), .data = packed};
     Wire__ToMember message = WIRE__TO_MEMBER__INIT;
     message.body_case = WIRE__TO_MEMBER__BODY_REPLY;
     message.reply = &call;
@@ -487,7 +487,7 @@ muster_status chief_service_begin(chief_service *self, control_server *control, 
     return MUSTER_OK;
 }
 
-/* Whether the end is to wait for it. If it never will come, fails the run. */
+/* Whether the run's end must wait for that rank. If the rank will never come, fails the run. */
 static bool is_awaited_at_end(chief_service *self, size_t number, uint64_t waited_ms)
 {
     const rank_record *rank = &self->ranks[number];
@@ -931,7 +931,7 @@ static void remove_process(chief_service *self, rank_state *leaving, const char 
         farm_leave(&self->farm, &leaving->worker, cause);
     }
     if (leaving->rank != MUSTER_NO_RANK) {
-        shm_barrier_disable(&self->barrier); /* It may be counted as waiting there. */
+        shm_barrier_disable(&self->barrier); /* The barrier may still count this rank. */
         self->ranks[leaving->rank].present = NULL;
         self->ranks[leaving->rank].left_ms = clock_ms();
     }

@@ -24,14 +24,14 @@ typedef struct {
 
 MUST_USE muster_status chief_service_create(const chief_service_settings *settings,
                                             chief_service **out, muster_error *error);
-/* After its control server has closed. Accepts NULL. */
+/* Call it only after its control server has closed. Accepts NULL. */
 void chief_service_free(chief_service *self);
 
 const control_handler *chief_service_handler(chief_service *self);
 shm_barrier_address chief_service_shm_barrier(const chief_service *self);
 
-/* Before the first worker config. Takes the content of `states`, from the checkpoint of `step`,
- * which is 0 if there is none. */
+/* Call it before the first worker config. Takes the content of `states`, from the checkpoint of
+ * `step`, which is 0 if there is none. */
 MUST_USE muster_status chief_service_begin(chief_service *self, control_server *control,
                                            uint64_t step, byte_array *states, muster_error *error);
 

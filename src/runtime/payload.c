@@ -62,14 +62,14 @@ muster_status bytes_copy(span from, muster_bytes *out, muster_error *error)
         return FAIL_MEMORY(error);
     }
     *(char *)mempcpy(copy, from.data, from.size) = '\0';
-    *out = (muster_bytes){copy, from.size};
+    *out = (muster_bytes){.data = copy, .size = from.size};
     return MUSTER_OK;
 }
 
 muster_status bytes_adopt(byte_array *from, muster_bytes *out, muster_error *error)
 {
     TRY(ARRAY_APPEND(from, "", 1, error));
-    *out = (muster_bytes){from->at, from->count - 1};
+    *out = (muster_bytes){.data = from->at, .size = from->count - 1};
     *from = (byte_array){0};
     return MUSTER_OK;
 }

@@ -4,9 +4,9 @@
 
 #include <signal.h>
 
-/* For a process to say what went wrong and exit by itself. */
+/* How long a process gets to say what went wrong and exit by itself. */
 #define FAILURE_GRACE_MS 2000
-/* For a worker that the finished run did not wait for. */
+/* How long a worker that the finished run did not wait for gets to exit. */
 #define STRAGGLER_MS 500
 
 static void begin_attempt(restart_policy *self)
@@ -62,7 +62,7 @@ static void schedule_kill(process_slot *which, uint64_t at_ms)
     which->now.kill_at_ms = which->now.kill_at_ms != 0 ? MIN(which->now.kill_at_ms, at_ms) : at_ms;
 }
 
-/* Also cancels every start. */
+/* Has the processes killed by `at_ms`, and starts no more. */
 static void schedule_kills(restart_policy *self, uint64_t at_ms, bool spares_finishers)
 {
     for (process_slot *next = self->slots; next < self->slots + self->count; next++) {
@@ -147,7 +147,7 @@ void restart_policy_on_report(restart_policy *self, process_slot *from, const re
                               uint64_t now_ms)
 {
     if (from->now.was_killed && heard->kind <= REPORT_WARNING) {
-        return; /* It has seen the others go a moment before itself. */
+        return; /* It would only say that it has lost the others, which were killed first. */
     }
     if (heard->kind == REPORT_NOTE) {
         job_events_note(self->plan->events, "%s", heard->text.text);

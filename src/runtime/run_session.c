@@ -225,8 +225,8 @@ muster_status run_session_lock(run_session *self, pthread_mutex_t *lock, muster_
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
         const uint64_t later_ns = (uint64_t)until.tv_nsec + RUN_SESSION_PAUSE_MS * NS_PER_MS;
-        until = (struct timespec){until.tv_sec + (time_t)(later_ns / NS_PER_SECOND),
-                                  (long)(later_ns % NS_PER_SECOND)};
+        until = (struct timespec){.tv_sec = until.tv_sec + (time_t)(later_ns / NS_PER_SECOND),
+                                  .tv_nsec = (long)(later_ns % NS_PER_SECOND)};
         cause = pthread_mutex_timedlock(lock, &until);
         if (cause == ETIMEDOUT) {
             TRY(run_session_wait_check(&wait, error));

@@ -100,7 +100,7 @@ static bool await(struct shm_barrier_memory *memory, uint64_t number)
         }
         const uint64_t now_ns = clock_ns();
         if (now_ns < deadline_ns) {
-            const struct timespec left = {0, (long)(deadline_ns - now_ns)};
+            const struct timespec left = {.tv_nsec = (long)(deadline_ns - now_ns)};
             syscall(SYS_futex, &memory->wakeups, FUTEX_WAIT, wakeups, &left, NULL, 0);
         } else if (atomic_compare_exchange_strong(&memory->word, &word, word & ~ENABLED)) {
             wake_all(memory);

@@ -167,16 +167,16 @@ static const struct {
     const char *name;
     void (*add)(history *self, const json_t *sample);
 } readers[] = {
-    {"logloss", add_score},
-    {"auc", add_score},
-    {"rows_per_second", add_throughput},
-    {"phase_seconds", add_time_spent},
-    {"validation_seconds", add_time_spent},
-    {"checkpoint_seconds", add_time_spent},
-    {"checkpoint", add_checkpoint},
-    {"message", add_message},
-    {"start", add_start},
-    {"best_validation", add_plots},
+    {.name = "logloss", .add = add_score},
+    {.name = "auc", .add = add_score},
+    {.name = "rows_per_second", .add = add_throughput},
+    {.name = "phase_seconds", .add = add_time_spent},
+    {.name = "validation_seconds", .add = add_time_spent},
+    {.name = "checkpoint_seconds", .add = add_time_spent},
+    {.name = "checkpoint", .add = add_checkpoint},
+    {.name = "message", .add = add_message},
+    {.name = "start", .add = add_start},
+    {.name = "best_validation", .add = add_plots},
 };
 
 static size_t find_reader(span name)

@@ -15,7 +15,7 @@ typedef struct {
     struct {
         double x; /* That of the last point that was averaged into this one. */
         double y;
-        uint64_t weight; /* How many points were. */
+        uint64_t weight; /* How many points were averaged into this one. */
     } points[CURVE_MAX_POINTS];
     size_t count;
     unsigned halvings; /* How often neighbours have been averaged. */
