@@ -97,16 +97,12 @@ static muster_status write_owner(const file *out, uint64_t beat, muster_error *e
 /* Opens the file each time, since NFS shows other hosts a write only after a close. */
 static bool rewrite_owner(const claim *self, uint64_t beat)
 {
-    file out;
+    SCOPED(file_close) file out = {0};
     muster_error ignored;
     const path name = owner_path(self->run.text, self->generation);
-    if (!path_exists(self->directory.text) ||
-        file_open(&out, name.text, O_WRONLY, &ignored) != MUSTER_OK) {
-        return false;
-    }
-    const muster_status status = write_owner(&out, beat, &ignored);
-    file_close(&out);
-    return status == MUSTER_OK;
+    return path_exists(self->directory.text) &&
+           file_open(&out, name.text, O_WRONLY, &ignored) == MUSTER_OK &&
+           write_owner(&out, beat, &ignored) == MUSTER_OK;
 }
 
 typedef struct {
@@ -135,8 +131,7 @@ static owner_state read_owner(const char *run, uint64_t generation)
     seen.beat = json_count_at(owner, "beat");
     /* Many shared file systems keep locks to one host, so a free lock proves nothing elsewhere. */
     seen.is_gone = seen.beat == 0 || (is_unlocked && strcmp(host, machine_host().text) == 0);
-    snprintf(seen.who.text, sizeof seen.who.text, "process %" PRIu64 " on %s",
-             json_count_at(owner, "pid"), host);
+    seen.who = text_format("process %" PRIu64 " on %s", json_count_at(owner, "pid"), host);
     json_decref(owner);
     return seen;
 }
@@ -188,14 +183,13 @@ static bool is_evicted(const claim *self)
 static void beat(void *context)
 {
     claim *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     for (uint64_t count = 2; !self->should_end; count++) {
         thread_pause(&self->wake, &self->lock, BEAT_MS);
         if (!self->should_end && !rewrite_owner(self, count)) {
             self->is_lost = is_evicted(self);
         }
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 static muster_status start_heartbeat(claim *self, muster_error *error)
@@ -241,20 +235,19 @@ static bool is_users(const char *directory)
 
 static muster_status evict_others(const claim *self, muster_error *error)
 {
-    strings names = {0};
-    muster_status status = directory_list(self->run.text, &names, error);
-    for (size_t i = 0; status == MUSTER_OK && i < names.count; i++) {
+    SCOPED(strings_free) strings names = {0};
+    TRY(directory_list(self->run.text, &names, error));
+    for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
         const bool is_superseded = matches(CLAIM_PATTERN, name)
                                        ? generation_in(name) < self->generation
                                        : matches(CLAIM_PATTERN "-" INNER_PATTERN, name) &&
                                              generation_in(name) <= self->generation;
         if (is_superseded && !is_users(path_join(self->run.text, name).text)) {
-            status = claim_remove(self, name, error);
+            TRY(claim_remove(self, name, error));
         }
     }
-    strings_free(&names);
-    return status;
+    return MUSTER_OK;
 }
 
 muster_status claim_take(claim *self, const char *run, uint64_t probed, muster_error *error)

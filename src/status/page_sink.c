@@ -32,12 +32,11 @@ static muster_status rewind_history(sink *base, const run_identity *run, uint64_
 static muster_status take(sink *base, delivery *given, muster_error *error)
 {
     page_sink *self = (page_sink *)base;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     for (size_t i = 0; i < json_array_size(given->samples); i++) {
         given->lost += !latest_add(self->latest, json_array_get(given->samples, i));
         history_add(&self->history, json_array_get(given->samples, i));
     }
-    pthread_mutex_unlock(&self->lock);
     json_array_clear(given->samples);
     return given->lost == 0 ? MUSTER_OK
                             : FAIL(error, MUSTER_NO_MEMORY,
@@ -76,12 +75,11 @@ json_t *page_sink_describe(page_sink *self)
     json_t *series = json_array();
     const char *key;
     const json_t *sample;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     json_t *out = history_to_json(&self->history);
     json_object_foreach (self->latest, key, sample) {
         json_array_append_new(series, json_deep_copy(sample));
     }
-    pthread_mutex_unlock(&self->lock);
     json_object_set_new(out, "series", series);
     return out;
 }
