@@ -184,7 +184,7 @@ static void pause_caller(chief_service *self)
 
 static short_text describe_call(const rank_state *member)
 {
-    short_text out = {""};
+    short_text out;
     const short_text subject = text_excerpt(span_of(member->subject));
     switch (member->awaits) {
     case AWAITS_SETTING:
