@@ -13,7 +13,7 @@ typedef struct {
     const strings *targets;
     const char *positive;
     const strings *positives; /* Each is one whole flag's value: COL=A,B. */
-    const char *loss;         /* Of the targets: squared, poisson or tweedie. */
+    const strings *losses;    /* Each is KIND for every target, or COL=KIND for one. */
     double negative_rate;     /* At most 0 if it is not given. */
     const char *weight;
 

@@ -34,6 +34,9 @@
 /* A number within this fraction of the range's size has not changed its unit, however narrow the
  * range is. Times and dates move so. */
 #define SAME_UNIT 0.1
+/* A scaled vector is far if its squared norm, which was 1 on average in training, is above this. By
+ * Markov's inequality fewer than ODD_EXPECTED of training's were. */
+#define FAR_SQUARED_NORM 25
 /* Missing values get a warning once they take this fraction of the cells that used to be filled. */
 #define LOST_ALARMING 0.3
 
@@ -59,6 +62,8 @@ typedef struct {
 
 typedef struct drift_column {
     field_hasher hasher;
+    size_t word;      /* Where a row has its cell, unless that follows a list. */
+    bool is_optional; /* Rows that are scored need not have it. */
     bool is_compared;
     bool holds_ids;    /* By its name. */
     profile reference; /* What it is compared with. */
@@ -82,10 +87,10 @@ typedef struct drift_column {
 /* One row that is looked at. */
 typedef struct {
     scan_chunk *chunk;
-    size_t row;           /* In the chunk. */
-    const uint64_t *keys; /* Of its single fields. */
-    uint64_t number;      /* In the input. */
-    double weight;        /* How many rows it stands for. */
+    size_t row;            /* In the chunk. */
+    const uint64_t *words; /* The encoded row. */
+    uint64_t number;       /* In the input. */
+    double weight;         /* How many rows it stands for. */
 } sampled_row;
 
 /* The end of a file's name, which tells files apart better than its start. */
@@ -167,7 +172,7 @@ static void choose_reference(const drift *self, const field *trained, drift_colu
     }
     const double missing = column->reference.missing;
     column->missing.expected = missing;
-    column->missing.alarming = missing + LOST_ALARMING * (1 - missing);
+    column->missing.alarming = column->is_optional ? 1 : missing + LOST_ALARMING * (1 - missing);
     const bool is_blind =
         !trained->profile.is_present && of->kind != FIELD_NUMBER && !column->holds_ids;
     column->odd.expected = ODD_EXPECTED;
@@ -177,6 +182,9 @@ static void choose_reference(const drift *self, const field *trained, drift_colu
         column->odd.expected = 0; /* The model knows the rare values of its own training. */
     }
     column->odd.alarming = is_blind ? NEW_ALARMING : ODD_ALARMING;
+    if (of->kind == FIELD_VECTOR) {
+        column->odd.expected = ODD_EXPECTED;
+    }
     if (is_boolean_number(of)) {
         column->odd.alarming = NOT_BOOLEAN_ALARMING;
     }
@@ -192,11 +200,18 @@ static void choose_reference(const drift *self, const field *trained, drift_colu
     }
 }
 
+/* `self` is among the columns of a drift, and those before it are open. */
 static void open_column(drift_column *self, const schema *layout, const field *of)
 {
     hasher_prepare(&self->hasher, layout, of);
+    const size_t index = (size_t)(of - layout->fields.at);
+    const field *before = of - (index > 0);
+    self->word = index == 0 ? 1 : self[-1].word + MAX(1, row_float_words(before->vector.length));
+    self->is_optional = schema_is_optional(layout, of);
     self->missing = self->odd = self->zeros = (fault_rate){.alarming = 1, .current.file = ""};
-    self->holds_ids = infer_is_named_like_id(of->name);
+    self->holds_ids = infer_is_named_like_id(of->name) || of->kind == FIELD_SEQUENCE ||
+                      (layout->user != NULL && strcmp(of->name, layout->user) == 0) ||
+                      (layout->item != NULL && strcmp(of->name, layout->item) == 0);
     self->least = INFINITY;
     self->most = -INFINITY;
     double nearest = INFINITY; /* The edge that is nearest to 0. */
@@ -205,6 +220,20 @@ static void open_column(drift_column *self, const schema *layout, const field *o
     }
     self->zero_keys[0] = hasher_number_key(&self->hasher, 0);
     self->zero_keys[1] = hasher_number_key(&self->hasher, of->edges[0] < 0 ? 1.5 * nearest : 0);
+}
+
+/* A history that was built from the rows has no profile of its own, so a given one is compared with
+ * the item's column. */
+static void borrow_history_reference(drift *self)
+{
+    const schema *layout = self->layout;
+    if (schema_has_history(layout)) {
+        const size_t history = (size_t)(schema_find(layout, SCHEMA_HISTORY) - layout->fields.at);
+        const size_t item = (size_t)(schema_find(layout, layout->item) - layout->fields.at);
+        if (self->columns[history].reference.missing == 1) {
+            self->columns[history].reference = self->columns[item].reference;
+        }
+    }
 }
 
 muster_status drift_open(drift *self, const schema *layout, drift_baseline baseline,
@@ -219,6 +248,7 @@ muster_status drift_open(drift *self, const schema *layout, drift_baseline basel
             choose_reference(self, &baseline.trained->fields.at[i], column);
         }
     }
+    borrow_history_reference(self);
     return MUSTER_OK;
 }
 
@@ -253,21 +283,27 @@ static bool is_odd_number(drift_column *column, double value, double weight)
     return !has_moved;
 }
 
-/* Reads the cell's text only if its bin leaves a doubt. */
+static double read_number(const drift_column *column, const sampled_row *at, size_t index)
+{
+    const span text = scan_text(at->chunk, at->row, index);
+    return hasher_read_number(&column->hasher, text, at->chunk->file.style).value;
+}
+
+/* Reads the cell's text only if the row lacks the key of its bin, or that leaves a doubt. */
 static cell_counts look_at_number(drift *self, const sampled_row *at, size_t index)
 {
     drift_column *column = &self->columns[index];
     const field_hasher *hasher = &column->hasher;
-    const uint64_t key = at->keys[index];
+    const uint64_t key = hasher->field->knots.count > 0
+                             ? hasher_number_key(hasher, read_number(column, at, index))
+                             : at->words[column->word];
     fault_rate_add(&column->zeros, at, key == column->zero_keys[0] || key == column->zero_keys[1]);
     const bool is_in_doubt = column->reads_inner_bins || key == hasher->bin_keys[1] ||
                              key == hasher->bin_keys[1 + hasher->field->edge_count];
     if (!(column->is_compared && is_in_doubt) && self->baseline.first_held_out == 0) {
         return (cell_counts){.present = 1};
     }
-    const double value =
-        hasher_read_number(hasher, scan_text(at->chunk, at->row, index), at->chunk->file.style)
-            .value;
+    const double value = read_number(column, at, index);
     if (!isfinite(value)) {
         return (cell_counts){.present = 1};
     }
@@ -365,28 +401,76 @@ static bool needs_no_text(const drift *self, const drift_column *column, uint64_
     return !column->is_compared || model_knows(self, key);
 }
 
+/* A vector at the very centre cannot be told from a missing one, except by its text. */
+static cell_counts look_at_vector(const drift_column *column, const uint64_t *cell, span text)
+{
+    double squares = 0;
+    for (size_t i = 0; i < column->hasher.field->vector.length; i++) {
+        float value;
+        memcpy(&value, (const char *)cell + i * sizeof value, sizeof value);
+        squares += (double)value * value;
+    }
+    const cell_rules rules = column->hasher.rules;
+    const bool is_missing = squares == 0 && (cell_is_missing_under(rules, text) ||
+                                             list_open(text, rules).rest.size == 0);
+    return (cell_counts){.present = !is_missing, .odd = squares > FAR_SQUARED_NORM};
+}
+
+static muster_status look_at_list(drift *self, drift_column *column, span text, cell_counts *counts,
+                                  muster_error *error)
+{
+    for (list_reader list = list_open(text, column->hasher.rules); list.rest.size > 0;) {
+        span value;
+        TRY(list_next(&list, &value, &self->scratch.unquoted, error));
+        TRY(look_at_value(self, column, value, counts, error));
+    }
+    return MUSTER_OK;
+}
+
+/* Leaves `counts` as it is if the cell is missing. */
+static muster_status count_values(drift *self, const sampled_row *at, size_t index,
+                                  cell_counts *counts, muster_error *error)
+{
+    drift_column *column = &self->columns[index];
+    const field_hasher *hasher = &column->hasher;
+    if (hasher->kind <= FIELD_NUMBER) {
+        const uint64_t word = at->words[column->word];
+        if (word == (hasher->field->knots.count > 0 ? SMOOTH_MISSING : hasher->missing_key)) {
+            return MUSTER_OK;
+        }
+        if (hasher->kind == FIELD_NUMBER) {
+            *counts = look_at_number(self, at, index);
+            return MUSTER_OK;
+        }
+        if (needs_no_text(self, column, word)) {
+            counts->present = 1;
+            return MUSTER_OK;
+        }
+    }
+    if (!scan_has_column(at->chunk, index)) {
+        return MUSTER_OK;
+    }
+    const span text = scan_text(at->chunk, at->row, index);
+    switch (hasher->kind) {
+    case FIELD_CATEGORY:
+        return look_at_value(self, column, text, counts, error);
+    case FIELD_TIME:
+        counts->present = !timestamp_is_missing(hasher->rules, text);
+        return MUSTER_OK;
+    case FIELD_VECTOR:
+        *counts = look_at_vector(column, at->words + column->word, text);
+        return MUSTER_OK;
+    default:
+        return look_at_list(self, column, text, counts, error);
+    }
+}
+
 static muster_status look_at_cell(drift *self, const sampled_row *at, size_t index,
                                   muster_error *error)
 {
     drift_column *column = &self->columns[index];
-    const field_kind kind = column->hasher.kind;
     cell_counts counts = {0};
-    if (kind != FIELD_MULTI && at->keys[index] == column->hasher.missing_key) {
-        counts.present = 0;
-    } else if (kind == FIELD_NUMBER) {
-        counts = look_at_number(self, at, index);
-    } else if (kind == FIELD_CATEGORY && needs_no_text(self, column, at->keys[index])) {
-        counts.present = 1;
-    } else if (kind == FIELD_CATEGORY) {
-        TRY(look_at_value(self, column, scan_text(at->chunk, at->row, index), &counts, error));
-    } else {
-        list_reader list = list_open(scan_text(at->chunk, at->row, index), column->hasher.rules);
-        while (list.rest.size > 0) {
-            span value;
-            TRY(list_next(&list, &value, &self->scratch.unquoted, error));
-            TRY(look_at_value(self, column, value, &counts, error));
-        }
-    }
+    TRY(count_values(self, at, index, &counts, error));
     fault_rate_add(&column->missing, at, counts.present == 0);
     if (counts.present > 0 && column->is_compared) {
         const bool is_odd = counts.odd * 2 > counts.present;
@@ -429,6 +513,7 @@ static void begin_holdout(drift *self)
         open_column(column, self->layout, &self->layout->fields.at[i]);
         choose_reference(self, &trained, column);
     }
+    borrow_history_reference(self);
     self->baseline.first_held_out = self->looked_at = 0;
     self->first_row = self->next_row = self->rows;
 }
@@ -441,7 +526,7 @@ muster_status drift_observe(drift *self, scan_chunk *chunk, const uint64_t *rows
             self->bad_rows++;
             continue;
         }
-        const uint64_t *keys = rows + 1;
+        const uint64_t *words = rows;
         rows += row_words(rows);
         if (self->baseline.first_held_out > 0 && self->rows > 0 &&
             self->rows + self->bad_rows >= self->baseline.first_held_out) {
@@ -453,7 +538,7 @@ muster_status drift_observe(drift *self, scan_chunk *chunk, const uint64_t *rows
         const uint64_t number = self->next_row;
         const uint64_t stride = 1 + (number - self->first_row) / ROWS_PER_STRIDE;
         const sampled_row at = {
-            .chunk = chunk, .row = row, .keys = keys, .number = number, .weight = (double)stride};
+            .chunk = chunk, .row = row, .words = words, .number = number, .weight = (double)stride};
         for (size_t i = 0; i < self->layout->fields.count; i++) {
             TRY(look_at_cell(self, &at, i, error));
         }
@@ -504,7 +589,12 @@ static void warn_of_odd(const drift *self, const drift_column *column, job_event
     const profile *usual = &column->reference;
     const char *example = column->odd_example.text;
     const char *name = baseline_name(self);
-    if (usual->is_present && usual->missing == 1 && !usual->has_range) {
+    if (column->hasher.kind == FIELD_VECTOR) {
+        job_events_warn(events,
+                        "%s; its vectors lie more than 5 times as far from their centre as in %s. "
+                        "Were they made or scaled in another way?",
+                        describe(column, &column->odd, "is far out of range").text, name);
+    } else if (usual->is_present && usual->missing == 1 && !usual->has_range) {
         job_events_warn(events, "%s; in %s it was empty, so the model has learned nothing of them",
                         describe(column, &column->odd, "has values").text, name);
     } else if (is_boolean_number(column->hasher.field)) {
@@ -520,7 +610,7 @@ static void warn_of_odd(const drift *self, const drift_column *column, job_event
     } else {
         job_events_warn(events, "%s; is \"%s\" spelled as in %s, letter case too?%s",
                         describe(column, &column->odd, "has unknown values").text, example, name,
-                        column->hasher.kind == FIELD_MULTI
+                        column->hasher.kind != FIELD_CATEGORY
                             ? " If the lists have another separator, give --list-separator"
                             : "");
     }

@@ -11,9 +11,9 @@
 /* What is read beside the features. */
 typedef enum {
     ENCODE_FEATURES,    /* Nothing. Every label is 0 and every weight 1. */
-    ENCODE_LABELS,      /* Labels. */
-    ENCODE_WEIGHTS,     /* Labels and weights. */
-    ENCODE_ANY_WEIGHTS, /* Labels, and weights from the files that have that column. */
+    ENCODE_LABELS,      /* Labels and targets. */
+    ENCODE_WEIGHTS,     /* Labels, targets and weights. */
+    ENCODE_ANY_WEIGHTS, /* Labels, targets, and weights from the files that have that column. */
 } encode_scope;
 
 /* Changes the labels and weights of rows once they are encoded. All zeros changes nothing. */
@@ -37,12 +37,17 @@ typedef struct {
     const schema *schema;
     row_layout layout;
     row_editor editor;
-    wanted_columns wanted; /* The fields in order, the extras, the label and the weight. */
+    bool needs_times;
+    wanted_columns wanted; /* The fields in order, the extras, the heads and the weight. */
     size_t first_extra;    /* Its place in `wanted`, which is also the number of fields. */
-    size_t label;          /* Its place in `wanted`, or SCAN_NO_COLUMN. */
+    size_t first_head;     /* Its place in `wanted`, or SCAN_NO_COLUMN. */
     size_t weight;         /* Its place in `wanted`, or SCAN_NO_COLUMN. */
+    size_t history;        /* Its place in `wanted`, or SCAN_NO_COLUMN. */
+    bool writes_labels; /* Every row has a section of labels, and not only one with a soft label. */
     field_hasher *hashers; /* One for each field. */
-    bool has_seen[LABEL_MINUS_ONE + 1]; /* Each negative label, in the chunks committed so far. */
+    uint64_t *small_words; /* What the hashers of the smooth numbers point to. */
+    /* For each head and negative label, whether the chunks committed so far have it. */
+    bool has_seen[MAX_HEADS][LABEL_MINUS_ONE + 1];
 } encoder;
 
 /* What it takes to look up a row's history, beside the keys of its user and item. */
@@ -57,10 +62,13 @@ typedef struct {
     u64_array words;         /* The rows, one after another. */
     size_t count;            /* Of the rows. */
     ARRAY(row_event) events; /* One for each row if the schema has a time, and otherwise none. */
-    u64_array usual;         /* The fast path's keys, if there are multi fields. */
-    byte_array has_unusual;  /* For each row, whether the fast path left a cell undone. */
+    /* The fast path's words. While no row is longer than those, they are in `words` instead. */
+    u64_array usual;
+    bool has_usual_apart;   /* They are in `usual`. */
+    byte_array has_unusual; /* For each row, whether the fast path left a cell undone. */
     cell_scratch scratch;
-    size_t first_with_label[LABEL_UNKNOWN + 1]; /* A row of the chunk, or SIZE_MAX. */
+    /* For each head and label, the first row of the chunk that has it, or SIZE_MAX. */
+    size_t first_with_label[MAX_HEADS][LABEL_UNKNOWN + 1];
 } encoded;
 
 /* Borrows `layout`. Close `self` even after a failure. */
@@ -77,14 +85,10 @@ MUST_USE muster_status encoder_commit(encoder *self, scan_chunk *chunk, const en
                                       muster_error *error);
 
 /* Appends one row of features, given each field's text, or NULL where it is missing. Numbers are in
- * STYLE_POINT. A failure names the column. */
+ * STYLE_POINT. A history that is NULL is not given, and one that is "" is empty. A failure names
+ * the column. To start again, set the counts of `out` and of its words to 0. */
 MUST_USE muster_status encoder_add_cells(const encoder *self, const char *const *cells,
                                          encoded *out, muster_error *error);
-
-/* Reads a row's label. If there is none, fails as scan_fail() does. */
-MUST_USE muster_status encoder_read_label(scan_chunk *chunk, size_t row, size_t column,
-                                          const char *positive, cell_label *out,
-                                          muster_error *error);
 
 void encoded_free(encoded *self);
 

@@ -14,7 +14,7 @@ typedef struct {
     size_t count;
     size_t rows_at_once;
     const field_hasher *hashers[MOST_FIELDS];
-    uint32_t numbers[MOST_FIELDS];   /* Each field's place among the single fields. */
+    uint32_t numbers[MOST_FIELDS];   /* Each field's place among the schema's fields. */
     uint32_t positions[MOST_FIELDS]; /* Each field's place among the file's columns. */
 
     _Alignas(64) uint64_t salts[MOST_CELLS];
@@ -24,11 +24,11 @@ typedef struct {
     uint32_t sizes[MOST_CELLS];
 } batch;
 
-/* Takes the fields of `kind` from *next on. False if there are none. */
-static bool choose_fields(batch *self, field_kind kind, const field_hasher *hashers, size_t singles,
+/* Takes the fields of `kind` from *next up to `end`. False if there are none. */
+static bool choose_fields(batch *self, field_kind kind, const field_hasher *hashers, size_t end,
                           size_t *next)
 {
-    for (self->count = 0; *next < singles && self->count < MOST_FIELDS; ++*next) {
+    for (self->count = 0; *next < end && self->count < MOST_FIELDS; ++*next) {
         if (hashers[*next].kind == kind) {
             self->hashers[self->count] = &hashers[*next];
             self->numbers[self->count] = (uint32_t)*next;
@@ -90,7 +90,7 @@ __attribute__((flatten, noinline)) static uint64_t other_name_key(const batch *s
     if (cell_has_own_missing(hasher->rules) && cell_is_missing_under(hasher->rules, raw)) {
         return FAST_ENCODE_UNUSUAL;
     }
-    if (hasher->field->is_boolean) {
+    if (hasher->is_boolean) {
         const boolean meaning = boolean_read(raw);
         return meaning != BOOLEAN_NEITHER ? hasher->bin_keys[1 + meaning] : FAST_ENCODE_UNUSUAL;
     }
@@ -117,7 +117,8 @@ static bool put_names(const batch *self, size_t row, size_t at, uint64_t *restri
 }
 
 /* Finishes the numbers of one row, which begin at `at`. Returns whether any is unusual. */
-static bool put_counts(const batch *self, size_t at, uint64_t *restrict keys)
+static inline bool put_counts(const batch *self, size_t at, bool are_smooth,
+                              uint64_t *restrict keys)
 {
     bool has_unusual = false;
     const size_t fields = self->count;
@@ -127,9 +128,10 @@ static bool put_counts(const batch *self, size_t at, uint64_t *restrict keys)
         const uint64_t count = self->found[at + i];
         uint64_t *key = &keys[self->numbers[i]];
         if (__builtin_expect(count <= HASHER_SMALL_COUNTS, 1)) {
-            *key = hasher->bin_keys[hasher->small_bins[count]];
+            *key = are_smooth ? hasher->small_words[count]
+                              : hasher->bin_keys[hasher->small_bins[count]];
         } else if (count != UINT64_MAX) {
-            *key = hasher_number_key(hasher, (double)(int64_t)(count - 1));
+            *key = hasher_number_word(hasher, (double)(int64_t)(count - 1));
         } else {
             *key = FAST_ENCODE_UNUSUAL;
             has_unusual = true;
@@ -157,6 +159,7 @@ static void read_fields(batch *self, uint64_t *keys, size_t stride, char *has_un
 {
     const cpu_kernel *kernel = self->chunk->table.kernel;
     const bool are_numbers = self->hashers[0]->kind == FIELD_NUMBER;
+    const bool are_smooth = self->hashers[0]->small_words != NULL;
     for (size_t first = 0; first < self->chunk->rows.count; first += self->rows_at_once) {
         const size_t rows = MIN(self->rows_at_once, self->chunk->rows.count - first);
         const kernel_words cells = take_cells(self, first, rows);
@@ -168,26 +171,36 @@ static void read_fields(batch *self, uint64_t *keys, size_t stride, char *has_un
         withdraw_missing(self, cells.count, self->hashers[0]->rules.missing,
                          are_numbers ? UINT64_MAX : 0);
         for (size_t row = first, at = 0; row < first + rows; row++, at += self->count) {
-            const bool is_unusual = are_numbers ? put_counts(self, at, keys + row * stride)
-                                                : put_names(self, row, at, keys + row * stride);
+            uint64_t *row_keys = keys + row * stride;
+            const bool is_unusual = are_smooth    ? put_counts(self, at, true, row_keys)
+                                    : are_numbers ? put_counts(self, at, false, row_keys)
+                                                  : put_names(self, row, at, row_keys);
             has_unusual[row] = (char)(has_unusual[row] | is_unusual);
         }
     }
 }
 
-void fast_encode_read(const field_hasher *hashers, size_t singles, const scan_chunk *chunk,
-                      uint64_t *keys, char *has_unusual)
+void fast_encode_read(const field_hasher *hashers, const row_layout *layout,
+                      const scan_chunk *chunk, uint64_t *keys, char *has_unusual)
 {
-    static const field_kind kinds[] = {FIELD_NUMBER, FIELD_CATEGORY};
+    const size_t fields = fast_encode_fields(layout);
+    const struct {
+        field_kind kind;
+        size_t first;
+        size_t end;
+    } runs[] = {{.kind = FIELD_NUMBER, .end = layout->singles},
+                {.kind = FIELD_CATEGORY, .end = layout->singles},
+                {.kind = FIELD_NUMBER, .first = layout->singles, .end = fields}};
     const bool skips_cells = chunk->bad_rows > 0; /* A bad row may lack cells. */
     memset(has_unusual, skips_cells, chunk->rows.count);
     if (skips_cells) {
-        memset(keys, FAST_ENCODE_UNUSUAL, chunk->rows.count * (1 + singles) * sizeof *keys);
+        memset(keys, FAST_ENCODE_UNUSUAL, chunk->rows.count * (1 + fields) * sizeof *keys);
     }
     batch cells = {.chunk = chunk};
-    for (size_t i = 0; i < COUNT_OF(kinds) && !skips_cells; i++) {
-        for (size_t next = 0; choose_fields(&cells, kinds[i], hashers, singles, &next);) {
-            read_fields(&cells, keys + 1, 1 + singles, has_unusual);
+    for (size_t i = 0; i < COUNT_OF(runs) && !skips_cells; i++) {
+        for (size_t next = runs[i].first;
+             choose_fields(&cells, runs[i].kind, hashers, runs[i].end, &next);) {
+            read_fields(&cells, keys + 1, 1 + fields, has_unusual);
         }
     }
 }

@@ -7,12 +7,19 @@
 #include "features/hasher.h"
 #include "input/chunk.h"
 
-/* In place of a key. If a real key happens to be this, the encoder finds it again. */
+/* In place of a word. If a real word happens to be this, as that of a missing smooth number is, the
+ * encoder may find it again. */
 #define FAST_ENCODE_UNUSUAL 0
 
-/* Sets keys[row * (1 + singles) + 1 + i] for each row and single field, and sets has_unusual[row]
- * to whether one of the row's is FAST_ENCODE_UNUSUAL. */
-void fast_encode_read(const field_hasher *hashers, size_t singles, const scan_chunk *chunk,
-                      uint64_t *keys, char *has_unusual);
+/* The fast path does the fields of one word each, which are the first of a row. */
+static inline size_t fast_encode_fields(const row_layout *layout)
+{
+    return layout->singles + layout->smooths;
+}
+
+/* Sets keys[row * (1 + fast_encode_fields()) + 1 + i] for each row and each such field, and sets
+ * has_unusual[row] to whether it left one of the row's undone, as FAST_ENCODE_UNUSUAL. */
+void fast_encode_read(const field_hasher *hashers, const row_layout *layout,
+                      const scan_chunk *chunk, uint64_t *keys, char *has_unusual);
 
 #endif

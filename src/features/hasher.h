@@ -1,10 +1,12 @@
 /* Turns the cells of one field into keys. A key is XXH3-64 of a category's text, or of a bin's
- * number in decimal, or of "" for a missing value, seeded with XXH3-64 of the field's name. */
+ * number in decimal, or of "" for a missing value, seeded with XXH3-64 of the field's name. A
+ * time's hour is bin 0 to 23 and its weekday bin 24 to 30. A sequence uses the keys of its space.
+ */
 #ifndef MUSTER_FEATURES_HASHER_H
 #define MUSTER_FEATURES_HASHER_H
 
 #include "base/hash.h"
-#include "features/schema.h"
+#include "features/vector.h"
 
 #define HASHER_SMALL_COUNTS 1024
 
@@ -14,6 +16,12 @@ typedef struct {
     cell_rules rules;
     uint64_t seed; /* The hash of the field's name. */
     uint64_t missing_key;
+    bool is_boolean;    /* The field is, or the space of a sequence is. */
+    bool is_event_time; /* It is the column of --time. */
+    size_t space_word;  /* Where a row has the key with which a sequence ends. */
+    /* For the fast path, the word of a missing smooth number and then of each small count. It is
+     * NULL unless an encoder, which owns it, has set it. */
+    const uint64_t *small_words;
     /* The place in `bin_keys` of a missing number, and then of each small count, since most numbers
      * in a click log are such. */
     uint16_t small_bins[1 + HASHER_SMALL_COUNTS];
@@ -25,16 +33,29 @@ typedef struct {
 typedef struct {
     byte_array unquoted; /* A value of a list, without its quotes. */
     byte_array spelled;  /* A value as it is hashed. */
+    f32_array floats;    /* The values of a vector. */
 } cell_scratch;
+
+/* What hasher_encode() found in a cell. */
+typedef struct {
+    enum {
+        CELL_ENCODED,
+        CELL_AMBIGUOUS, /* It is a number with two readings. */
+        CELL_REFUSED,
+    } outcome;
+    bool has_time;    /* It is a time field's cell, and is not missing. */
+    int64_t time;     /* In microseconds since 1970. */
+    cell_fault fault; /* Set only if it was not encoded. */
+} cell_reading;
 
 /* Borrows `layout` and its field `of`. */
 void hasher_prepare(field_hasher *self, const schema *layout, const field *of);
 
-/* Appends the words of a trimmed cell (features/row.h) to `row`, which has room for one, and sets
- * *read to NUMBER_VALID, or else to why it is no number. Files and single rows both come here, so a
- * new kind of column is added here. */
+/* Appends the words of a trimmed cell (features/row.h) to `row`, which has room for one. The caller
+ * fills in the last word of a sequence. Files and single rows both come here, so a new kind of
+ * column is added here. */
 MUST_USE muster_status hasher_encode(const field_hasher *self, span text, number_style style,
-                                     cell_scratch *scratch, u64_array *row, number_kind *read,
+                                     cell_scratch *scratch, u64_array *row, cell_reading *read,
                                      muster_error *error);
 
 /* Gives a trimmed category, or a value of a list, the spelling that is hashed. It is empty if the
@@ -55,12 +76,17 @@ static inline uint64_t hasher_text_key(const field_hasher *self, span text)
     return XXH3_64bits_withSeed(text.data, text.size, self->seed);
 }
 
+/* The key of a number's bin. */
 uint64_t hasher_number_key(const field_hasher *self, double value);
+
+/* What a row holds for a number: the key of its bin, or its word if the field is smooth. */
+uint64_t hasher_number_word(const field_hasher *self, double value);
 
 static inline void cell_scratch_free(cell_scratch *self)
 {
     free(self->unquoted.at);
     free(self->spelled.at);
+    free(self->floats.at);
 }
 
 #endif

@@ -5,6 +5,7 @@
 #include "cell/boolean.h"
 #include "cell/exponent.h"
 #include "features/bins.h"
+#include "features/infer_time.h"
 
 #define MIN_ROWS_TO_DECIDE 20
 #define ID_SIGNIFICANCE 4.0 /* In standard errors. */
@@ -25,14 +26,6 @@ typedef struct {
     exponent_tally long_exponents; /* Of numbers with more digits than a double keeps. */
     span first_text;
 } number_counts;
-
-/* A number's bits, arranged so that they sort as it does. */
-static uint64_t sortable(double value)
-{
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
-}
 
 static double unsortable(uint64_t bits)
 {
@@ -65,7 +58,7 @@ static muster_status count_numbers(const sample *from, size_t column, bool may_b
             }
             out->fractions += read.kind == NUMBER_AMBIGUOUS || read.value != floor(read.value);
             if (isfinite(read.value)) {
-                out->order.at[out->order.count++] = (sort_pair){sortable(read.value), row};
+                out->order.at[out->order.count++] = (sort_pair){sample_sortable(read.value), row};
             }
         }
     }
@@ -139,16 +132,22 @@ typedef struct {
     double squares;
 } label_group;
 
-static label_group next_group(const sample *from, const number_counts *found, size_t *at,
-                              double mean)
+/* The truth of `head` in the row of the number at place `at` in the order. */
+static float truth_at(const sample *from, const number_counts *found, size_t at, size_t head)
+{
+    return from->truths.at[found->order.at[at].value * from->heads + head];
+}
+
+static label_group next_group(const sample *from, const number_counts *found, size_t head,
+                              size_t *at, double mean)
 {
     label_group group = {0};
     const uint64_t key = found->order.at[*at].key;
     for (; *at < found->order.count && found->order.at[*at].key == key; ++*at) {
         const sample_row *row = &from->rows.at[found->order.at[*at].value];
         /* In a wide table equal rows are copies, and would agree on the label for that reason. */
-        if (!row->is_copy || from->columns < WIDE_ROW) {
-            const double residual = row->label - mean;
+        const double residual = truth_at(from, found, *at, head) - mean;
+        if ((!row->is_copy || from->columns < WIDE_ROW) && !isnan(residual)) {
             group = (label_group){.rows = group.rows + 1,
                                   .sum = group.sum + residual,
                                   .squares = group.squares + residual * residual};
@@ -159,19 +158,25 @@ static label_group next_group(const sample *from, const number_counts *found, si
 
 /* An amount's effect on the label changes little from one value to the next; an id's jumps. So
  * compare how much rows with the same value agree with how much rows with adjacent values do. */
-static bool behaves_like_id(const sample *from, const number_counts *found)
+static bool jumps_for_head(const sample *from, const number_counts *found, size_t head)
 {
     double mean = 0;
+    double observed = 0;
     for (size_t i = 0; i < found->order.count; i++) {
-        mean += from->rows.at[found->order.at[i].value].label;
+        const float value = truth_at(from, found, i, head);
+        mean += isnan(value) ? 0 : value;
+        observed += !isnan(value);
     }
-    mean /= (double)found->order.count;
+    if (observed == 0) {
+        return false;
+    }
+    mean /= observed;
     double total = 0;
     double variance = 0;
     double companions = 0;
     label_group before = {0};
     for (size_t at = 0; at < found->order.count;) {
-        const label_group group = next_group(from, found, &at, mean);
+        const label_group group = next_group(from, found, head, &at, mean);
         if (group.rows >= 2 && before.rows >= 1) {
             const double same =
                 (group.sum * group.sum - group.squares) / (group.rows * (group.rows - 1));
@@ -180,12 +185,22 @@ static bool behaves_like_id(const sample *from, const number_counts *found)
             total += weight * (same - adjacent);
             variance += weight * (same - adjacent) * weight * (same - adjacent);
         }
-        companions += group.rows * (group.rows - 1) / (double)found->order.count;
+        companions += group.rows * (group.rows - 1) / observed;
         before = group;
     }
     /* Values that hardly repeat in the whole input could only be memorised, whatever they are. */
     companions *= (double)from->total_rows / (double)from->rows.count;
     return companions >= MIN_COMPANIONS && total > ID_SIGNIFICANCE * sqrt(variance);
+}
+
+static bool behaves_like_id(const sample *from, const number_counts *found)
+{
+    for (size_t head = 0; head < from->heads; head++) {
+        if (jumps_for_head(from, found, head)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bins_method choose_bins(number_counts *found, inference *out)
@@ -197,16 +212,25 @@ static bins_method choose_bins(number_counts *found, inference *out)
         bins_choose(found->values.at, found->order.count, found->rules.version, &out->field);
     NOTES_ADD(&out->notes, "%zu bin%s, %s", out->field.edge_count + 1,
               out->field.edge_count > 0 ? "s" : "", methods[method]);
+    if (out->smooths_numbers) {
+        smooth_choose_knots(found->values.at, found->order.count, &out->field.knots);
+    }
+    if (out->field.knots.count > 0) {
+        NOTES_APPEND(&out->notes, ", and interpolated");
+    }
     advice_on_precision(found->values.at, found->order.count, &out->field, &out->notes);
     return method;
 }
 
-/* Why the column is not one of numbers, or NULL. A little text among numbers is taken for mistakes,
- * which the encoder then reports with their lines. */
+size_t infer_tolerated_mistakes(size_t values)
+{
+    return values < MIN_ROWS_TO_DECIDE ? 0 : MAX(1, values / 100);
+}
+
+/* Why the column is not one of numbers, or NULL. */
 static const char *why_not_numbers(const number_counts *found, const inference *column)
 {
-    const size_t tolerated = found->numbers < MIN_ROWS_TO_DECIDE ? 0 : MAX(1, found->numbers / 100);
-    if (found->numbers == 0 || found->texts > tolerated) {
+    if (found->numbers == 0 || found->texts > infer_tolerated_mistakes(found->numbers)) {
         return "";
     }
     if (found->fractions > 0) {
@@ -278,6 +302,9 @@ static void settle_boolean(const number_counts *found, inference *out)
 static muster_status choose_kind(const sample *from, size_t column, cell_rules rules,
                                  inference *out, muster_error *error)
 {
+    if (out->is_given && out->field.kind == FIELD_TIME && !out->keeps_place) {
+        return infer_event_time(from, column, rules, out, error);
+    }
     if (out->is_given && out->field.kind != FIELD_NUMBER) {
         return MUSTER_OK;
     }
@@ -300,7 +327,10 @@ static muster_status choose_kind(const sample *from, size_t column, cell_rules r
     }
     free(found.order.at);
     free(found.values.at);
-    return status;
+    TRY(status);
+    const bool may_hold_times = rules.version >= RULES_2 && !out->is_given &&
+                                !out->field.is_boolean && found.texts > found.numbers;
+    return may_hold_times ? infer_time_from_text(from, column, rules, out, error) : MUSTER_OK;
 }
 
 muster_status infer_column(const sample *from, size_t column, cell_rules rules, inference *out,
@@ -309,10 +339,10 @@ muster_status infer_column(const sample *from, size_t column, cell_rules rules, 
     span values[FEW_VALUES] = {0};
     TRY(count_distinct(from, column, rules, out, values, error));
     const bool has_few_values = out->distinct <= FEW_VALUES;
-    out->field.is_boolean = rules.version >= RULES_2 && out->field.kind != FIELD_MULTI &&
+    out->field.is_boolean = rules.version >= RULES_2 && out->field.kind <= FIELD_NUMBER &&
                             has_few_values && boolean_fits(values, out->distinct);
     TRY(choose_kind(from, column, rules, out, error));
-    if (out->field.kind == FIELD_MULTI) {
+    if (out->field.kind == FIELD_MULTI || out->field.kind == FIELD_SEQUENCE) {
         advice_on_separator(from, column, rules, &out->notes);
     }
     if (out->field.kind != FIELD_CATEGORY || out->field.is_boolean) {

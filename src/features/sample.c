@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 #include "base/sort.h"
-#include "features/encode.h"
+#include "features/truth.h"
 
 static_assert(SAMPLE_CELL_BYTES <= CSV_SLACK, "a short cell is read past its end");
 
@@ -17,8 +17,7 @@ static_assert(SAMPLE_CELL_BYTES <= CSV_SLACK, "a short cell is read past its end
 typedef struct {
     sample *whole;
     sample *parts; /* One for each thread. */
-    bool has_labels;
-    const char *positive;
+    const schema *layout;
     size_t capacity;
     uint64_t text_bytes; /* The memory that the whole sample's text may take during the scan. */
     _Atomic uint64_t highest_draw; /* Halved whenever the sample is too full. */
@@ -45,27 +44,23 @@ static muster_status sample_chunk(void *context, scan_chunk *chunk, muster_error
     sample *part = &self->parts[chunk->thread];
     const size_t columns = self->whole->columns;
     const uint64_t highest_draw = self->highest_draw;
-    part->rows.count = part->text.count = 0;
+    const size_t heads = self->whole->heads;
+    part->rows.count = part->text.count = part->truths.count = 0;
     for (size_t row = 0; row < chunk->rows.count; row++) {
-        if (chunk->rows.at[row].is_bad) {
+        truth truths[MAX_HEADS];
+        if (heads > 0) {
+            TRY(truth_read_row(self->layout, chunk, row, columns, truths, error));
+        }
+        const uint64_t draw = scan_row_draw(chunk, row);
+        if (chunk->rows.at[row].is_bad || draw > highest_draw) {
             continue;
         }
-        cell_label label = LABEL_UNKNOWN;
-        const muster_status status =
-            self->has_labels
-                ? encoder_read_label(chunk, row, columns, self->positive, &label, error)
-                : MUSTER_OK;
-        const uint64_t draw = scan_draw(chunk->row_numbers != NULL ? chunk->row_numbers[row]
-                                                                   : chunk->first_row + row);
-        if (status != MUSTER_OK) {
-            TRY(scan_skip(chunk, row, status, error));
-        } else if (draw <= highest_draw) {
-            const sample_row kept = {.draw = draw,
-                                     .offset = part->text.count,
-                                     .style = chunk->file.style,
-                                     .label = label == LABEL_POSITIVE};
-            TRY(ARRAY_APPEND(&part->rows, &kept, 1, error));
-            TRY(add_cells(part, chunk, row, columns, error));
+        const sample_row kept = {
+            .draw = draw, .offset = part->text.count, .style = chunk->file.style};
+        TRY(ARRAY_APPEND(&part->rows, &kept, 1, error));
+        TRY(add_cells(part, chunk, row, columns, error));
+        for (size_t head = 0; head < heads; head++) {
+            TRY(ARRAY_APPEND(&part->truths, &truths[head].value, 1, error));
         }
     }
     return MUSTER_OK;
@@ -86,12 +81,17 @@ static void thin(sample *self, uint64_t highest_draw)
         if (self->rows.at[row].draw <= highest_draw) {
             const span text = row_text(self, row);
             memmove(self->text.at + size, text.data, text.size);
+            for (size_t head = 0; head < self->heads; head++) {
+                self->truths.at[count * self->heads + head] =
+                    self->truths.at[row * self->heads + head];
+            }
             self->rows.at[count] = self->rows.at[row];
             self->rows.at[count++].offset = size;
             size += text.size;
         }
     }
     self->rows.count = count;
+    self->truths.count = count * self->heads;
     self->text.count = size;
 }
 
@@ -116,6 +116,10 @@ static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error 
             kept.offset = whole->text.count;
             TRY(ARRAY_APPEND(&whole->rows, &kept, 1, error));
             TRY(ARRAY_APPEND(&whole->text, text.data, text.size, error));
+            if (whole->heads > 0) {
+                TRY(ARRAY_APPEND(&whole->truths, part->truths.at + row * whole->heads, whole->heads,
+                                 error));
+            }
         }
         while (whole->rows.count > self->capacity || whole->text.count > MAX_TEXT_BYTES) {
             self->highest_draw = self->highest_draw / 2;
@@ -141,6 +145,30 @@ static muster_status mark_copies(sample *self, muster_error *error)
     return status;
 }
 
+/* Replaces each observed value of a target by its rank. Equal values share the mean of theirs. */
+static muster_status rank_target(sample *self, size_t head, muster_error *error)
+{
+    sort_pair *order;
+    TRY(ALLOCATE(&order, self->rows.count, error));
+    size_t count = 0;
+    for (size_t at = head; at < self->truths.count; at += self->heads) {
+        if (!isnan(self->truths.at[at])) {
+            order[count++] = (sort_pair){sample_sortable(self->truths.at[at]), at};
+        }
+    }
+    const muster_status status = sort_pairs(order, count, error);
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        while (end < count && order[end].key == order[start].key) {
+            end++;
+        }
+        for (size_t i = start; i < end; i++) {
+            self->truths.at[order[i].value] = (float)(start + end) / 2;
+        }
+    }
+    free(order);
+    return status;
+}
+
 static muster_status index_cells(sample *self, muster_error *error)
 {
     const size_t count = self->rows.count;
@@ -156,12 +184,12 @@ static muster_status index_cells(sample *self, muster_error *error)
 }
 
 muster_status sample_take(sample *self, const input *from, const wanted_columns *wanted,
-                          size_t columns, const char *positive, muster_error *error)
+                          size_t columns, const schema *layout, muster_error *error)
 {
     self->columns = columns;
+    self->heads = wanted->names.count > columns ? layout->heads.count : 0;
     sampler work = {.whole = self,
-                    .has_labels = wanted->names.count > columns,
-                    .positive = positive,
+                    .layout = layout,
                     .capacity = MIN(MAX_ROWS, MAX_CELLS / (columns + 1)),
                     .highest_draw = UINT64_MAX};
     const uint64_t for_columns =
@@ -191,6 +219,11 @@ muster_status sample_take(sample *self, const input *from, const wanted_columns 
     if (totals.bad_rows > 0 && totals.bad_rows == totals.rows) {
         return FAIL(error, MUSTER_INVALID, "every row is bad, such as %s", totals.first_bad.text);
     }
+    for (size_t head = 0; head < self->heads; head++) {
+        if (layout->heads.at[head].rule.loss != LOSS_LOGISTIC) {
+            TRY(rank_target(self, head, error));
+        }
+    }
     const uint64_t row_bytes =
         columns * sizeof(uint32_t) + (1 + MIN(threads, columns)) * INFERENCE_BYTES_PER_ROW;
     return self->text.count + self->rows.count * row_bytes <= memory ? index_cells(self, error)
@@ -200,6 +233,7 @@ muster_status sample_take(sample *self, const input *from, const wanted_columns 
 void sample_free(sample *self)
 {
     free(self->rows.at);
+    free(self->truths.at);
     free(self->text.at);
     free(self->starts.at);
     *self = (sample){0};

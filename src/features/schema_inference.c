@@ -1,182 +1,55 @@
 #include "features/schema_inference.h"
 
-#include "features/infer.h"
-
-/* What a column is used for. A feature's role is its field_kind, or ROLE_OPEN until it is inferred.
- */
-typedef enum {
-    ROLE_CATEGORY = FIELD_CATEGORY,
-    ROLE_NUMBER = FIELD_NUMBER,
-    ROLE_MULTI = FIELD_MULTI,
-    ROLE_IGNORED,
-    ROLE_WEIGHT,
-    ROLE_LABEL,
-    ROLE_OPEN,
-} role;
-
-static const char *const FLAGS[] = {"--categorical", "--numeric", "--multi",
-                                    "--ignore",      "--weight",  "--label"};
-static const char *const ROLE_NAMES[] = {"category", "number", "multi",
-                                         "ignored",  "weight", "label"};
+#include "features/head_flags.h"
+#include "features/infer_time.h"
+#include "features/roles.h"
+#include "features/vector_survey.h"
 
 typedef struct {
     const input *input;
+    const column_flags *flags;
     const schema *parent;
     schema *out;
-    wanted_columns label;
-    reader first_file;
-    const strings *names; /* The first file's columns. */
-    role *roles;          /* One for each of `names`. */
-    strings folded;
-    wanted_columns wanted; /* The features, then perhaps the label. */
+    const char *file_name; /* The first file's. */
+    strings names;         /* The first file's columns. */
+    column_role *roles;    /* One for each of `names`. */
+    wanted_columns wanted; /* The features, then perhaps the heads. */
     sample sample;
-    inference *features;
+    inference *features; /* One for each of the sample's columns. */
 } schema_builder;
 
-static bool is_feature(role given)
+/* Also gives the name of the first file that is not empty, which is borrowed from the input. */
+static muster_status read_first_header(const input *from, const char *known, strings *out,
+                                       const char **file_name, muster_error *error)
 {
-    return given < ROLE_IGNORED || given == ROLE_OPEN;
+    wanted_columns wanted = {0};
+    TRY(known != NULL ? cell_add_name(&wanted.names, span_of(known), error) : MUSTER_OK);
+    reader first_file = reader_create(from, &wanted, (reader_costs){0});
+    muster_status status = reader_next_file(&first_file, error);
+    const strings *names = &first_file.header.names;
+    for (size_t i = 0; status == MUSTER_OK && i < names->count; i++) {
+        status = strings_add(out, span_of(names->items[i]), error);
+    }
+    *file_name = first_file.header.format.name;
+    reader_close(&first_file);
+    strings_free(&wanted.names);
+    return status;
 }
 
-/* Finds the first column that the user calls `spelling` in `flag`. */
-static muster_status find_column(schema_builder *self, const char *spelling, const char *flag,
-                                 size_t *column, muster_error *error)
+static muster_status give_roles(schema_builder *self, muster_error *error)
 {
-    TRY(cell_add_name(&self->folded, span_of(spelling), error));
-    const char *name = self->folded.items[self->folded.count - 1];
-    *column = strings_find(self->names, name);
-    if (*column == self->names->count || name[0] == '\0') {
-        char wanted_by[40] = "";
-        text_append(wanted_by, sizeof wanted_by, " for %s", flag);
-        return header_fail_absent(self->first_file.header.format.name, self->names, spelling,
-                                  wanted_by, error);
-    }
-    return MUSTER_OK;
-}
-
-/* Does nothing if `spelling` is NULL. */
-static muster_status give_role(schema_builder *self, const char *spelling, role given,
-                               muster_error *error)
-{
-    if (spelling == NULL) {
-        return MUSTER_OK;
-    }
-    size_t column;
-    TRY(find_column(self, spelling, FLAGS[given], &column, error));
-    const char *name = self->names->items[column];
-    if (self->roles[column] != ROLE_OPEN && self->roles[column] != given) {
-        return FAIL(error, MUSTER_INVALID, "column \"%s\" is given to both %s and %s", name,
-                    FLAGS[self->roles[column]], FLAGS[given]);
-    }
-    for (size_t i = column; i < self->names->count; i++) {
-        self->roles[i] = strcmp(self->names->items[i], name) == 0 ? given : self->roles[i];
-    }
-    if (given == ROLE_LABEL) {
-        return schema_add_head(self->out, &(schema_head){.name = (char *)name}, error);
-    }
-    return schema_set_text(&self->out->weight, given == ROLE_WEIGHT ? name : NULL, error);
-}
-
-/* Leaves out the columns that --features does not name. */
-static muster_status choose_features(schema_builder *self, const strings *chosen,
-                                     muster_error *error)
-{
-    const size_t first = self->folded.count;
-    for (size_t i = 0; i < chosen->count; i++) {
-        size_t column;
-        TRY(find_column(self, chosen->items[i], "--features", &column, error));
-        const char *name = self->names->items[column];
-        if (!is_feature(self->roles[column])) {
-            return FAIL(error, MUSTER_INVALID, "column \"%s\" is given to both --features and %s",
-                        name, FLAGS[self->roles[column]]);
-        }
-        if (self->parent != NULL && schema_find(self->parent, name) == NULL) {
-            return FAIL(error, MUSTER_INVALID,
-                        "--features %s: the model of --init-from has no such feature", name);
-        }
-    }
-    const strings names = {.items = self->folded.items + first, .count = chosen->count};
-    for (size_t i = 0; i < self->names->count; i++) {
-        const char *name = self->names->items[i];
-        if (!is_feature(self->roles[i]) || strings_find(&names, name) < names.count) {
-            continue;
-        }
-        if (self->roles[i] != ROLE_OPEN) {
-            return FAIL(error, MUSTER_INVALID, "%s names column \"%s\", and --features does not",
-                        FLAGS[self->roles[i]], name);
-        }
-        if (self->parent != NULL && schema_find(self->parent, name) != NULL) {
-            return FAIL(error, MUSTER_INVALID,
-                        "--features lacks column \"%s\", which the model of --init-from reads",
-                        name);
-        }
-        self->roles[i] = ROLE_IGNORED;
-    }
-    return MUSTER_OK;
-}
-
-/* Whether the kind of the parent's field `kept` may be chosen anew. Accepts NULL. */
-static bool is_undecided(const schema_builder *self, const field *kept)
-{
-    return kept != NULL && kept->is_undecided && !self->out->is_unversioned;
-}
-
-static muster_status inherit_roles(schema_builder *self, muster_error *error)
-{
-    for (size_t i = 0; i < self->names->count; i++) {
-        const field *kept = schema_find(self->parent, self->names->items[i]);
-        const role inherited = kept != NULL ? (role)kept->kind : ROLE_IGNORED;
-        const role given = self->roles[i];
-        if (is_undecided(self, kept) && is_feature(given) && given != ROLE_MULTI) {
-            continue;
-        }
-        if (given == ROLE_OPEN) {
-            self->roles[i] = inherited;
-        } else if (given != inherited && (kept != NULL || given < ROLE_IGNORED)) {
-            return FAIL(error, MUSTER_INVALID,
-                        "%s %s: the model of --init-from fixes that column's kind as \"%s\"",
-                        FLAGS[given], self->names->items[i], ROLE_NAMES[inherited]);
-        }
-    }
-    for (size_t i = 0; i < self->parent->fields.count; i++) {
-        const char *name = self->parent->fields.at[i].name;
-        if (strings_find(self->names, name) == self->names->count) {
-            return header_fail_absent(self->first_file.header.format.name, self->names, name,
-                                      " for the model of --init-from", error);
-        }
-    }
-    return MUSTER_OK;
-}
-
-static muster_status give_roles(schema_builder *self, const column_flags *flags,
-                                muster_error *error)
-{
-    if (flags->label != NULL) {
-        TRY(cell_add_name(&self->label.names, span_of(flags->label), error));
-    }
-    self->first_file = reader_create(self->input, &self->label, (reader_costs){0});
-    TRY(reader_next_file(&self->first_file, error));
-    self->names = &self->first_file.header.names;
-    if (self->names->count == 0) {
+    const column_flags *flags = self->flags;
+    TRY(head_flags_apply(flags, self->parent, self->out, error));
+    const char *known = flags->side_table != NULL ? flags->join_id : self->out->label;
+    TRY(read_first_header(self->input, known != NULL ? known : flags->user, &self->names,
+                          &self->file_name, error));
+    if (self->names.count == 0) {
         return FAIL(error, MUSTER_INVALID, "%s is empty", input_name(self->input, 0));
     }
-    TRY(ALLOCATE(&self->roles, self->names->count, error));
-    for (size_t i = 0; i < self->names->count; i++) {
-        self->roles[i] = self->names->items[i][0] != '\0' ? ROLE_OPEN : ROLE_IGNORED;
-    }
-    TRY(give_role(self, flags->label, ROLE_LABEL, error));
-    TRY(give_role(self, flags->weight, ROLE_WEIGHT, error));
-    const strings *lists[] = {flags->categorical, flags->numeric, flags->multi, flags->ignore};
-    for (role given = ROLE_CATEGORY; given <= ROLE_IGNORED; given++) {
-        for (size_t i = 0; i < lists[given]->count; i++) {
-            TRY(give_role(self, lists[given]->items[i], given, error));
-        }
-    }
-    TRY(give_role(self, flags->join_id, ROLE_IGNORED, error));
-    if (flags->features->count > 0) {
-        TRY(choose_features(self, flags->features, error));
-    }
-    return self->parent != NULL ? inherit_roles(self, error) : MUSTER_OK;
+    TRY(ALLOCATE(&self->roles, self->names.count, error));
+    const column_table table = {
+        .file_name = self->file_name, .names = &self->names, .roles = self->roles};
+    return roles_assign(&table, flags, self->parent, self->out, error);
 }
 
 /* Follows the type that a table in memory gives a column whose kind is open. */
@@ -192,49 +65,68 @@ static void follow_declaration(const schema_builder *self, inference *column)
     }
 }
 
-static muster_status list_features(schema_builder *self, const column_flags *flags,
-                                   muster_error *error)
+static muster_status check_has_features(const schema_builder *self, muster_error *error)
 {
+    const column_flags *flags = self->flags;
+    if (self->wanted.names.count > 0 || flags->side_table != NULL) {
+        return MUSTER_OK;
+    }
+    if (self->out->heads.count == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s has no column to learn from, and no --label",
+                    self->file_name);
+    }
+    return flags->allows_label_alone
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "%s has no column to learn from beside the label; if its cells are separated "
+                      "in another way, name that with --separator",
+                      self->file_name);
+}
+
+static muster_status list_features(schema_builder *self, muster_error *error)
+{
+    const column_flags *flags = self->flags;
+    const bool has_rules_2 = self->out->rules >= RULES_2;
     strings *wanted = &self->wanted.names;
-    TRY(ALLOCATE(&self->features, self->names->count, error));
-    for (size_t i = 0; i < self->names->count; i++) {
-        if (is_feature(self->roles[i])) {
+    TRY(ALLOCATE(&self->features, self->names.count, error));
+    for (size_t i = 0; i < self->names.count; i++) {
+        const column_role *given = &self->roles[i];
+        if (role_is_feature(given->role)) {
             inference *next = &self->features[wanted->count];
-            next->field.name = self->names->items[i];
-            next->is_given = self->roles[i] != ROLE_OPEN;
-            next->field.kind = next->is_given ? (field_kind)self->roles[i] : FIELD_CATEGORY;
-            if (!next->is_given && self->out->rules >= RULES_2) {
+            next->field.name = self->names.items[i];
+            next->field.space = (char *)given->space;
+            next->is_given = given->role != ROLE_OPEN;
+            next->field.kind = next->is_given ? (field_kind)given->role : FIELD_CATEGORY;
+            next->keeps_place = self->parent != NULL;
+            next->smooths_numbers = flags->smooths_numbers && has_rules_2 && !next->keeps_place;
+            if (!next->is_given && has_rules_2) {
                 follow_declaration(self, next);
             }
             TRY(strings_add(wanted, span_of(next->field.name), error));
         }
     }
-    if (wanted->count == 0 && flags->label == NULL) {
-        return FAIL(error, MUSTER_INVALID, "%s has no column to learn from, and no --label",
-                    self->first_file.header.format.name);
-    }
-    if (wanted->count == 0 && !flags->allows_label_alone) {
-        return FAIL(error, MUSTER_INVALID,
-                    "%s has no column to learn from beside the label; if its cells are separated "
-                    "in another way, name that with --separator",
-                    self->first_file.header.format.name);
-    }
+    TRY(check_has_features(self, error));
     self->sample.columns = wanted->count;
-    if (flags->label != NULL && (!flags->hides_labels || wanted->count == 0)) {
-        TRY(strings_add(wanted, span_of(self->out->label), error));
+    const bool reads_heads = !flags->hides_labels || wanted->count == 0;
+    for (size_t i = 0; reads_heads && i < self->out->heads.count; i++) {
+        TRY(strings_add(wanted, span_of(self->out->heads.at[i].name), error));
+    }
+    if (flags->side_table != NULL) { /* The id helps to find each file's header row. */
+        TRY(cell_add_name(wanted, span_of(flags->join_id), error));
     }
     self->wanted.required = wanted->count;
     return MUSTER_OK;
 }
 
 /* Puts the parent's field in place of the inferred one, unless the parent had nothing to learn from
- * there and this data has. */
+ * there and this data has. The field then borrows from the parent. */
 static void inherit_field(const schema_builder *self, inference *out)
 {
     const field *kept = schema_find(self->parent, out->field.name);
+    const bool may_change = !self->out->is_unversioned;
     const bool gains_bins = kept->kind == FIELD_NUMBER && kept->edge_count == 0 &&
-                            out->field.edge_count > 0 && !self->out->is_unversioned;
-    if (gains_bins || (is_undecided(self, kept) && out->distinct > 0)) {
+                            kept->knots.count == 0 && out->field.edge_count > 0;
+    if (may_change && (gains_bins || (kept->is_undecided && out->distinct > 0))) {
         if (!out->field.is_undecided) {
             NOTES_ADD(&out->notes, "it did not vary for the earlier model");
         }
@@ -243,7 +135,7 @@ static void inherit_field(const schema_builder *self, inference *out)
     const profile own = out->field.profile;
     out->field = *kept;
     out->field.profile = own.has_range || kept->kind != FIELD_NUMBER ? own : kept->profile;
-    if (kept->kind != FIELD_MULTI) {
+    if (kept->kind != FIELD_MULTI && kept->kind != FIELD_SEQUENCE) {
         out->notes = (column_notes){0};
     }
 }
@@ -259,16 +151,40 @@ static muster_status infer_task(void *context, size_t column, size_t thread, mus
     return MUSTER_OK;
 }
 
-static void show_columns(const schema_builder *self)
+/* Adds to the notes what the flags have made of a feature. */
+static void describe_role(const schema *layout, inference *column)
 {
-    json_t *columns = json_array();
+    const field *of = &column->field;
+    if (of->kind == FIELD_VECTOR) {
+        NOTES_ADD(&column->notes, "of length %zu", of->vector.length);
+    } else if (of->kind == FIELD_SEQUENCE) {
+        NOTES_ADD(&column->notes, "up to %d earlier values of %s", SEQUENCE_MAX_EVENTS,
+                  text_excerpt(span_of(of->space)).text);
+    } else if (layout->user != NULL && strcmp(of->name, layout->user) == 0) {
+        NOTES_ADD(&column->notes, "the user");
+    } else if (layout->item != NULL && strcmp(of->name, layout->item) == 0) {
+        NOTES_ADD(&column->notes, "the item");
+    }
+}
+
+/* Whether the schema has a history that is none of the first file's columns. */
+static bool builds_history(const schema_builder *self)
+{
+    return schema_has_history(self->out) &&
+           strings_find(&self->names, SCHEMA_HISTORY) == self->names.count;
+}
+
+/* Appends an entry for each column to the array `columns`. */
+static void list_columns(const schema_builder *self, json_t *columns)
+{
     const inference *next = self->features;
-    for (size_t i = 0; i < self->names->count; i++) {
-        const char *name = self->names->items[i];
-        const role used = is_feature(self->roles[i]) ? (role)next->field.kind : self->roles[i];
-        json_t *entry = json_pack("{ss ss}", "name", text_excerpt(span_of(name)).text, "kind",
-                                  ROLE_NAMES[used]);
-        if (is_feature(self->roles[i])) {
+    for (size_t i = 0; i < self->names.count; i++) {
+        const char *name = self->names.items[i];
+        const bool is_feature = role_is_feature(self->roles[i].role);
+        const role used = is_feature ? (role)next->field.kind : self->roles[i].role;
+        json_t *entry = json_pack("{ss ss ss*}", "name", text_excerpt(span_of(name)).text, "kind",
+                                  column_role_name(used), "table", self->flags->side_table);
+        if (is_feature) {
             json_object_update_new(
                 entry, json_pack("{sI sI ss sb}", "distinct", (json_int_t)next->distinct, "missing",
                                  (json_int_t)next->missing, "reason", next->notes.text, "check",
@@ -277,30 +193,67 @@ static void show_columns(const schema_builder *self)
         } else if (name[0] == '\0') {
             json_object_set_new(entry, "reason", json_string("it has no name"));
         }
+        if (self->flags->side_table != NULL) {
+            json_object_set_new(entry, "sampled",
+                                json_integer((json_int_t)self->sample.rows.count));
+        }
         json_array_append_new(columns, entry);
     }
+    if (builds_history(self)) {
+        json_array_append_new(columns, json_pack("{ss ss ss}", "name", SCHEMA_HISTORY, "kind",
+                                                 column_role_name(ROLE_SEQUENCE), "reason",
+                                                 "the user's earlier items, taken from the rows"));
+    }
+}
+
+static void show_columns(const schema_builder *self)
+{
+    if (self->flags->side_table != NULL) {
+        list_columns(self, self->flags->side_columns);
+        return;
+    }
+    json_t *columns = json_array();
+    list_columns(self, columns);
+    json_array_extend(columns, self->flags->side_columns);
     job_events_event(self->input->settings.events, "columns",
                      json_pack("{sI sI so}", "rows", (json_int_t)self->sample.total_rows, "sampled",
                                (json_int_t)self->sample.rows.count, "columns", columns));
 }
 
-static muster_status run(schema_builder *self, const column_flags *flags, muster_error *error)
+static muster_status add_fields(schema_builder *self, muster_error *error)
 {
-    TRY(give_roles(self, flags, error));
-    TRY(schema_set_text(&self->out->positive, flags->positive, error));
-    TRY(list_features(self, flags, error));
-    self->wanted.warns_of_later_columns = flags->features->count == 0 && self->parent == NULL;
-    TRY(sample_take(&self->sample, self->input, &self->wanted, self->sample.columns,
-                    flags->positive, error));
+    const input_settings *settings = &self->input->settings;
+    for (size_t i = 0; i < self->sample.columns; i++) {
+        const field *next = &self->features[i].field;
+        describe_role(self->out, &self->features[i]);
+        if (next->kind == FIELD_MULTI || next->kind == FIELD_SEQUENCE) {
+            arrow_tables_warn_of_fractions(settings->tables, next->name, settings->events);
+        }
+        TRY(schema_add(self->out, next, error));
+    }
+    if (builds_history(self)) {
+        const field history = {
+            .name = SCHEMA_HISTORY, .kind = FIELD_SEQUENCE, .space = self->out->item};
+        TRY(schema_add(self->out, &history, error));
+    }
+    return schema_finish(self->out, error);
+}
+
+static muster_status run(schema_builder *self, muster_error *error)
+{
+    TRY(give_roles(self, error));
+    TRY(list_features(self, error));
+    self->wanted.warns_of_later_columns =
+        flag_count(self->flags->features) == 0 && self->parent == NULL;
+    TRY(sample_take(&self->sample, self->input, &self->wanted, self->sample.columns, self->out,
+                    error));
     if (self->sample.total_rows == 0) {
-        return FAIL(error, MUSTER_INVALID, "%s has a header but no rows",
-                    self->first_file.header.format.name);
+        return FAIL(error, MUSTER_INVALID, "%s has a header but no rows", self->file_name);
     }
     TRY(pool_run(self->input->settings.threads, self->sample.columns, infer_task, self, error));
-    for (size_t i = 0; i < self->sample.columns; i++) {
-        TRY(schema_add(self->out, &self->features[i].field, error));
-    }
-    TRY(schema_finish(self->out, error));
+    TRY(vector_survey(self->input, &self->sample, schema_cell_rules(self->out), self->features,
+                      error));
+    TRY(add_fields(self, error));
     show_columns(self);
     return MUSTER_OK;
 }
@@ -308,12 +261,13 @@ static muster_status run(schema_builder *self, const column_flags *flags, muster
 muster_status infer_schema(const input *from, const column_flags *flags, const schema *parent,
                            schema *out, uint64_t *rows, muster_error *error)
 {
-    schema_builder self = {.input = from, .parent = parent, .out = out};
-    const muster_status status = run(&self, flags, error);
+    schema_builder self = {.input = from, .flags = flags, .parent = parent, .out = out};
+    const muster_status status = run(&self, error);
     *rows = self.sample.total_rows;
-    reader_close(&self.first_file);
-    strings_free(&self.label.names);
-    strings_free(&self.folded);
+    for (size_t i = 0; parent == NULL && i < self.sample.columns; i++) {
+        free(self.features[i].field.vector.centre);
+    }
+    strings_free(&self.names);
     strings_free(&self.wanted.names);
     sample_free(&self.sample);
     free(self.roles);
@@ -324,15 +278,6 @@ muster_status infer_schema(const input *from, const column_flags *flags, const s
 muster_status list_input_columns(const input *from, const char *known, strings *out,
                                  muster_error *error)
 {
-    wanted_columns wanted = {0};
-    TRY(known != NULL ? cell_add_name(&wanted.names, span_of(known), error) : MUSTER_OK);
-    reader first_file = reader_create(from, &wanted, (reader_costs){0});
-    muster_status status = reader_next_file(&first_file, error);
-    const strings *names = &first_file.header.names;
-    for (size_t i = 0; status == MUSTER_OK && i < names->count; i++) {
-        status = strings_add(out, span_of(names->items[i]), error);
-    }
-    reader_close(&first_file);
-    strings_free(&wanted.names);
-    return status;
+    const char *file_name;
+    return read_first_header(from, known, out, &file_name, error);
 }

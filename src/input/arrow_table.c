@@ -137,6 +137,22 @@ arrow_declaration arrow_tables_declare(const arrow_tables *list, const char *nam
     return most;
 }
 
+void arrow_tables_warn_of_fractions(const arrow_tables *list, const char *name, job_events *events)
+{
+    for (size_t i = 0; list != NULL && i < list->count; i++) {
+        const arrow_table *table = list->at[i];
+        const size_t column = strings_find(&table->folded, name);
+        if (column < table->folded.count && table->columns[column].has_fraction) {
+            job_events_warn(events,
+                            "%s, column %zu (%s): a list is read as a set of ids, and this one "
+                            "holds fractions; if it is a vector, name it in --vector",
+                            table->name.text, column + 1,
+                            text_excerpt(span_of(table->names.items[column])).text);
+            return;
+        }
+    }
+}
+
 void arrow_tables_free(arrow_tables *list)
 {
     for (size_t i = 0; i < list->count; i++) {
@@ -314,14 +330,6 @@ muster_status arrow_table_check(arrow_table *self, size_t column, job_events *ev
             "%s, column %zu (%s): floats above 2^53 have lost their last digits; if these "
             "are ids, load them as text or as integers that may be null",
             self->name.text, column + 1, text_excerpt(span_of(self->names.items[column])).text);
-    }
-    if (of->has_fraction && !self->has_warned_of_fractions) {
-        self->has_warned_of_fractions = true;
-        job_events_warn(events,
-                        "%s, column %zu (%s): a list is read as a set of ids, and this one holds "
-                        "fractions; if it is a vector, give each element a column, or leave it out",
-                        self->name.text, column + 1,
-                        text_excerpt(span_of(self->names.items[column])).text);
     }
     return MUSTER_OK;
 }

@@ -29,7 +29,6 @@ typedef struct {
     size_t text_from;
     bool is_begun;
     bool has_warned_of_rounding;
-    bool has_warned_of_fractions;
 } arrow_table;
 
 typedef ARRAY(arrow_table *) arrow_tables;
@@ -51,6 +50,10 @@ typedef enum {
 /* The most that any of the tables declares of the column `name`, which is spelled as by
  * cell_add_name(). Accepts NULL for `list`. */
 arrow_declaration arrow_tables_declare(const arrow_tables *list, const char *name);
+
+/* For a column that is read as lists of ids, once it has been read. Warns if a table's lists in it
+ * held fractions. Accepts NULL for `list`. */
+void arrow_tables_warn_of_fractions(const arrow_tables *list, const char *name, job_events *events);
 
 void arrow_tables_free(arrow_tables *list);
 

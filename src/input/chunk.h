@@ -63,6 +63,12 @@ MUST_USE muster_status chunk_add_folder_cells(scan_chunk *chunk, muster_error *e
 
 void chunk_free(scan_chunk *chunk);
 
+/* Whether the chunk's file has wanted column number `column`, which may be SCAN_NO_COLUMN. */
+static inline bool scan_has_column(const scan_chunk *chunk, size_t column)
+{
+    return column != SCAN_NO_COLUMN && chunk->positions.at[column] != HEADER_ABSENT;
+}
+
 /* Wanted column number `column` of a row, as it stands in the file. */
 static inline span scan_raw(const scan_chunk *chunk, size_t row, size_t column)
 {

@@ -326,6 +326,16 @@ static muster_status place_in_folder(header *self, size_t index, uint32_t *posit
     return MUSTER_OK;
 }
 
+static bool is_required(const wanted_columns *wanted, size_t index)
+{
+    for (size_t i = 0; i < wanted->optional.count; i++) {
+        if (wanted->optional.at[i] == index) {
+            return false;
+        }
+    }
+    return index < wanted->required;
+}
+
 static muster_status place_wanted(header *self, const search *work, const wanted_columns *wanted,
                                   muster_error *error)
 {
@@ -354,7 +364,7 @@ static muster_status place_wanted(header *self, const search *work, const wanted
             (i < wanted->required ||
              (work->settings->rules != RULES_1 && folder < self->format.folders->counted))) {
             TRY(place_in_folder(self, folder, &self->positions.at[i], error));
-        } else if (found == NULL && (i < wanted->required || blames_separator)) {
+        } else if (found == NULL && (is_required(wanted, i) || blames_separator)) {
             const muster_status status =
                 header_fail_absent(self->format.name, &self->names, name, "", error);
             return FAIL(error, status, "%s%s", error->text,

@@ -64,8 +64,9 @@ typedef struct {
 /* The names to look for, as cell_add_name() spells them. A name may repeat. */
 typedef struct {
     strings names;
-    size_t required; /* The first so many must be there. */
-    bool warns;      /* Of likely mistakes in a file. Set for one of the passes over it. */
+    size_t required;    /* The first so many must be there. */
+    u32_array optional; /* The places of those among them that may be absent all the same. */
+    bool warns;         /* Of likely mistakes in a file. Set for one of the passes over it. */
     /* The names came from the first file, so a column that only later ones have gets a warning. */
     bool warns_of_later_columns;
 } wanted_columns;

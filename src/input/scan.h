@@ -13,6 +13,12 @@ static inline uint64_t scan_draw(uint64_t row)
     return random_at(random_stream(0, RANDOM_SAMPLE, 0), row);
 }
 
+/* The draw of one of a chunk's rows. */
+static inline uint64_t scan_row_draw(const scan_chunk *chunk, size_t row)
+{
+    return scan_draw(chunk->row_numbers != NULL ? chunk->row_numbers[row] : chunk->first_row + row);
+}
+
 typedef struct {
     const char *stage; /* Names the pass in reports of progress. */
     uint64_t total;    /* The rows expected, or 0. */

@@ -95,6 +95,11 @@ static muster_status flip_label(const joined_input *self, rules_version rules, s
                                 size_t row, size_t first_column, uint64_t *head,
                                 muster_error *error)
 {
+    if (*head & ROW_HAS_LABELS_BIT) {
+        return scan_fail(chunk, row, SCAN_NO_COLUMN, error,
+                         ": --label-epsilon protects only labels of 0 and 1, and cannot protect a "
+                         "probability, a target or several labels");
+    }
     const uint64_t threshold = (uint64_t)ldexp(self->settings.flip, 64);
     int64_t inputs[] = {(int64_t)threshold, row_label(head), 0};
     if (self->row_name.count > 1 &&
@@ -123,7 +128,8 @@ static muster_status edit(const void *context, scan_chunk *chunk, size_t row, si
         return MUSTER_OK;
     }
     if (number >= part->first_negative) {
-        *head = row_header(row_words(head), row_label(head), row_weight(head) * part->weight);
+        *head = row_header(row_words(head), row_label(head), row_weight(head) * part->weight) |
+                (*head & ROW_HAS_LABELS_BIT);
     }
     return self->settings.flip > 0
                ? flip_label(self, part->rules, chunk, row, first_column, head, error)

@@ -1,0 +1,225 @@
+#include "features/infer_time.h"
+
+#include "base/sort.h"
+
+#define PLAINLY_NO_TIMES 32 /* So many cells that are no times, and more than are, end the look.   \
+                             */
+#define LEAST_EPOCH 1e8     /* In seconds this is 1973. Smaller numbers only order the events. */
+/* A day gets a key of its own if there are at most so many, with so many rows each on average. */
+#define FEW_DAYS 1024
+#define ROWS_PER_DAY 8
+
+#define ORDER_IN_DOUBT                                                                             \
+    "dates such as \"%s\" may have the day or the month first, since neither is ever above 12; "   \
+    "write them as 2030-01-31"
+
+/* How many of a column's cells each reading fits. */
+typedef struct {
+    size_t filled;
+    size_t fitting[TIME_FORMAT_COUNT];
+    size_t epochs;     /* Numbers that are large enough to count from 1970. */
+    size_t with_clock; /* Cells that no format fits, and that have something like 10:00 in them. */
+    span in_doubt;     /* A date that reads with the day first and with the month first. */
+    span unreadable;   /* The first cell that no format fits. */
+} time_counts;
+
+static bool has_clock(span text)
+{
+    for (size_t i = 1; i + 2 < text.size; i++) {
+        if (text.data[i] == ':' && cell_is_digit(text.data[i - 1]) &&
+            cell_is_digit(text.data[i + 1]) && cell_is_digit(text.data[i + 2])) {
+            /* An IPv6 or a hardware address has more colons than a time and its zone. */
+            return csv_count(text, ':') <= 3;
+        }
+    }
+    return false;
+}
+
+/* Returns whether any format fits. */
+static bool count_cell(time_counts *self, span text, number_style style, bool takes_numbers)
+{
+    bool fits[TIME_FORMAT_COUNT] = {0};
+    int64_t time;
+    fits[TIME_ISO] = timestamp_read_as(text, (time_rules){.format = TIME_ISO}, &time);
+    bool fits_any = false;
+    for (time_format format = 0; format < TIME_FORMAT_COUNT; format++) {
+        const bool is_numeric = format == TIME_DIGITS || format == TIME_ORDINAL;
+        if (fits[TIME_ISO]) {
+            fits[format] = format != TIME_ORDINAL && format != TIME_CLOCK;
+        } else if (format != TIME_ISO && (takes_numbers || !is_numeric)) {
+            const time_rules rules = {.format = format, .style = style};
+            fits[format] = timestamp_read_as(text, rules, &time);
+        }
+        self->fitting[format] += fits[format];
+        fits_any |= fits[format];
+    }
+    if (takes_numbers && !fits[TIME_ISO]) {
+        const numeral read = number_read(text, style);
+        self->epochs += read.kind == NUMBER_VALID && read.value >= LEAST_EPOCH;
+    }
+    if (!fits[TIME_ISO] && fits[TIME_DAY_FIRST] && fits[TIME_MONTH_FIRST]) {
+        self->in_doubt = text;
+    }
+    return fits_any;
+}
+
+static time_counts count_times(const sample *from, size_t column, cell_rules rules,
+                               bool takes_numbers)
+{
+    time_counts counts = {0};
+    size_t unreadable = 0;
+    for (size_t row = 0; row < from->rows.count; row++) {
+        const span text = sample_cell(from, column, row);
+        if (timestamp_is_missing(rules, text)) {
+            continue;
+        }
+        counts.filled++;
+        if (count_cell(&counts, text, from->rows.at[row].style, takes_numbers)) {
+            continue;
+        }
+        counts.with_clock += has_clock(text);
+        counts.unreadable = unreadable++ == 0 ? text : counts.unreadable;
+        if (!takes_numbers && unreadable >= PLAINLY_NO_TIMES && 2 * unreadable > counts.filled) {
+            break;
+        }
+    }
+    return counts;
+}
+
+/* The format that fits the most cells, and of several the first. */
+static time_format best_format(const time_counts *counts)
+{
+    time_format best = TIME_ISO;
+    for (time_format format = 0; format < TIME_FORMAT_COUNT; format++) {
+        best = counts->fitting[format] > counts->fitting[best] ? format : best;
+    }
+    return best;
+}
+
+static bool is_order_in_doubt(const time_counts *counts)
+{
+    return best_format(counts) == TIME_DAY_FIRST && counts->in_doubt.size > 0 &&
+           counts->fitting[TIME_DAY_FIRST] == counts->fitting[TIME_MONTH_FIRST];
+}
+
+static bool are_few(size_t values, size_t rows)
+{
+    return values <= FEW_DAYS && values * ROWS_PER_DAY <= rows;
+}
+
+static muster_status count_days(const sample *from, size_t column, time_format format, size_t *out,
+                                muster_error *error)
+{
+    sort_pair *days;
+    TRY(ALLOCATE(&days, from->rows.count, error));
+    size_t count = 0;
+    for (size_t row = 0; row < from->rows.count; row++) {
+        int64_t time;
+        if (timestamp_read_as(sample_cell(from, column, row), (time_rules){.format = format},
+                              &time)) {
+            days[count++].key = (uint64_t)timestamp_day(time);
+        }
+    }
+    const muster_status status = sort_pairs(days, count, error);
+    *out = 0;
+    for (size_t i = 0; i < count; i++) {
+        *out += i == 0 || days[i].key != days[i - 1].key;
+    }
+    free(days);
+    return status;
+}
+
+void infer_time_describe(const field *of, column_notes *notes)
+{
+    static const char *const orders[TIME_FORMAT_COUNT] = {
+        [TIME_DAY_FIRST] = "the day comes first", [TIME_MONTH_FIRST] = "the month comes first"};
+    if (of->time_format == TIME_ORDINAL) {
+        NOTES_ADD(notes, "small numbers, which order the events and give no hour or weekday");
+    } else if (of->time_format == TIME_CLOCK) {
+        NOTES_ADD(notes, "times of day, which give the hour");
+    } else {
+        NOTES_ADD(notes, of->keeps_day ? "hour, weekday and day" : "hour and weekday");
+    }
+    if (orders[of->time_format] != NULL) {
+        NOTES_ADD(notes, "%s", orders[of->time_format]);
+    }
+}
+
+/* Says why a column that seems to hold times is read as a category. */
+static void advise(const time_counts *counts, column_notes *notes)
+{
+    const size_t fitting = counts->fitting[best_format(counts)];
+    const column_notes before = *notes;
+    *notes = (column_notes){0};
+    if (2 * fitting > counts->filled && is_order_in_doubt(counts)) {
+        ADVISE(notes, ORDER_IN_DOUBT " to get the hour and the weekday",
+               text_excerpt(counts->in_doubt).text);
+    } else if (2 * fitting > counts->filled && counts->unreadable.size > 0) {
+        ADVISE(notes,
+               "mostly dates or times, but %zu cells are not, such as \"%s\"; if that means "
+               "missing, list it in --missing to get the hour and the weekday",
+               counts->filled - fitting, text_excerpt(counts->unreadable).text);
+    } else if (2 * fitting > counts->filled) {
+        ADVISE(notes, "dates or times in several formats; write them all as 2030-01-31 10:00 to "
+                      "get the hour and the weekday");
+    } else if (2 * counts->with_clock > counts->filled) {
+        ADVISE(notes,
+               "if cells such as \"%s\" are times, write them as 2030-01-31 10:00 to get the hour "
+               "and the weekday",
+               text_excerpt(counts->unreadable).text);
+    } else {
+        *notes = before;
+    }
+}
+
+muster_status infer_time_from_text(const sample *from, size_t column, cell_rules rules,
+                                   inference *out, muster_error *error)
+{
+    const time_counts counts = count_times(from, column, rules, false);
+    const time_format format = best_format(&counts);
+    const size_t fitting = counts.fitting[format];
+    /* A few times of day, such as the starts of shifts, say more as they are than as hours. */
+    if (format == TIME_CLOCK && are_few(out->distinct, counts.filled)) {
+        return MUSTER_OK;
+    }
+    if (fitting == 0 || counts.filled - fitting > infer_tolerated_mistakes(fitting) ||
+        is_order_in_doubt(&counts)) {
+        advise(&counts, &out->notes);
+        return MUSTER_OK;
+    }
+    out->notes = (column_notes){0};
+    if (out->keeps_place) {
+        ADVISE(&out->notes, "dates or times, but only a new model can read them as such");
+        return MUSTER_OK;
+    }
+    size_t days = 0;
+    TRY(count_days(from, column, format, &days, error));
+    out->field = (field){.name = out->field.name,
+                         .kind = FIELD_TIME,
+                         .time_format = format,
+                         .keeps_day = format != TIME_CLOCK && are_few(days, fitting)};
+    infer_time_describe(&out->field, &out->notes);
+    return MUSTER_OK;
+}
+
+muster_status infer_event_time(const sample *from, size_t column, cell_rules rules, inference *out,
+                               muster_error *error)
+{
+    time_counts counts = count_times(from, column, rules, true);
+    counts.fitting[TIME_CLOCK] = 0; /* A time of day does not order the events of several days. */
+    const size_t dates = counts.fitting[TIME_DIGITS] - counts.fitting[TIME_ISO];
+    const size_t numbers = MAX(counts.fitting[TIME_ORDINAL], counts.epochs);
+    if (dates > 0 && numbers <= dates + infer_tolerated_mistakes(dates)) {
+        out->field.time_format = TIME_DIGITS;
+    } else if (2 * counts.epochs > numbers && counts.epochs >= counts.fitting[TIME_DAY_FIRST] &&
+               counts.epochs >= counts.fitting[TIME_MONTH_FIRST]) {
+        out->field.time_format = TIME_ISO;
+    } else if (is_order_in_doubt(&counts)) {
+        return FAIL(error, MUSTER_INVALID, "--time %s: " ORDER_IN_DOUBT, out->field.name,
+                    text_excerpt(counts.in_doubt).text);
+    } else {
+        out->field.time_format = best_format(&counts);
+    }
+    infer_time_describe(&out->field, &out->notes);
+    return MUSTER_OK;
+}

@@ -1,0 +1,21 @@
+/* Decides from a sample whether a column holds dates or times, and how they are written. */
+#ifndef MUSTER_FEATURES_INFER_TIME_H
+#define MUSTER_FEATURES_INFER_TIME_H
+
+#include "features/infer.h"
+
+/* For a column of text whose kind is open. Makes `out` a time field if nearly all of its cells are
+ * dates or times in a format that the sample settles. If they only seem to be, it says why the
+ * column stays a category. */
+MUST_USE muster_status infer_time_from_text(const sample *from, size_t column, cell_rules rules,
+                                            inference *out, muster_error *error);
+
+/* For the column of --time, which may also hold numbers. Fails if the order of day and month is in
+ * doubt. Cells that do not fit the format are left for the encoder, which knows their lines. */
+MUST_USE muster_status infer_event_time(const sample *from, size_t column, cell_rules rules,
+                                        inference *out, muster_error *error);
+
+/* Adds what a time field gives the model to `notes`. */
+void infer_time_describe(const field *of, column_notes *notes);
+
+#endif
