@@ -8,7 +8,6 @@
 /* Names are in the user's own spelling. Everything is borrowed, and every pointer may be NULL. With
  * --init-from, the earlier model gives what is not said here, except the weight. */
 typedef struct {
-    const char *label; /* One label, for a caller that has no `labels`. */
     const strings *labels;
     const strings *targets;
     const char *positive;

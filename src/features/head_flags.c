@@ -26,9 +26,6 @@ static muster_status add_head(schema *out, const char *spelling, loss_kind loss,
 static muster_status add_given_heads(const column_flags *flags, schema *out, strings *names,
                                      muster_error *error)
 {
-    if (flags->label != NULL) {
-        TRY(add_head(out, flags->label, LOSS_LOGISTIC, names, error));
-    }
     for (size_t i = 0; i < flag_count(flags->labels); i++) {
         TRY(add_head(out, flags->labels->items[i], LOSS_LOGISTIC, names, error));
     }

@@ -254,7 +254,7 @@ static column_flags column_flags_of(const options *given, const options *chosen)
                           .targets = &given->targets,
                           .positive = given->positive,
                           .positives = &given->positives,
-                          .label = given->labels.count > 0 ? given->labels.items[0] : NULL,
+                          .losses = &given->losses,
                           .negative_rate = given->negative_rate,
                           .weight = given->weight,
                           .user = given->user,
@@ -296,9 +296,6 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
     };
-    if (origin.parent != NULL && out->columns.label == NULL) {
-        out->columns.label = origin.parent->schema.label;
-    }
     if (origin.parent != NULL && out->columns.positive == NULL) {
         out->columns.positive = origin.parent->schema.positive;
     }

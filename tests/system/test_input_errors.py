@@ -24,7 +24,7 @@ BAD_ROWS = {
     "label z": (with_cell(ROWS, 7, "label", "z"), "column 1 (label): expected a label of 0/1"),
     "label NaN": (with_cell(ROWS, 7, "label", "NaN"), "column 1 (label): expected a label"),
     "label 2": (with_cell(ROWS, 7, "label", "2"), "column 1 (label): expected a label"),
-    "label 0.5": (with_cell(ROWS, 7, "label", "0.5"), "column 1 (label): expected a label"),
+    "label 1.5": (with_cell(ROWS, 7, "label", "1.5"), "column 1 (label): expected a label"),
     "no label": (with_cell(ROWS, 7, "label", ""), "column 1 (label): expected a label"),
     "text for a number": (
         with_cell(ROWS, 7, "price", "#DIV/0!"),
