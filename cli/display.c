@@ -1,5 +1,7 @@
 #include "display.h"
 
+#include "model_display.h"
+
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
@@ -306,5 +308,6 @@ void display_result(const char *json)
     }
     show_members(json_object_get(result, "members"));
     show_join(result);
+    model_display_result(result);
     json_decref(result);
 }

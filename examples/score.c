@@ -1,4 +1,5 @@
-/* Scores one row with a trained model. A column that is not given is missing.
+/* Scores one row with a trained model, and prints each of its outputs on a line. A column that is
+ * not given is missing.
  *
  *     cc score.c $(pkg-config --cflags --libs muster) -o score
  *     ./score run age=52 education=Masters
@@ -24,13 +25,18 @@ static int score(const muster_model *model, const char **cells, int count, char 
         }
         cells[column] = equals + 1;
     }
-    float probability;
-    muster_error error;
-    if (muster_model_score(model, cells, 1, &probability, &error) != MUSTER_OK) {
+    const size_t output_count = muster_model_output_count(model);
+    float *outputs = calloc(output_count, sizeof *outputs);
+    muster_error error = {"out of memory"};
+    if (outputs == NULL || muster_model_score_all(model, cells, 1, outputs, &error) != MUSTER_OK) {
         fprintf(stderr, "%s\n", error.text);
+        free(outputs);
         return EXIT_FAILURE;
     }
-    printf("%.9g\n", probability);
+    for (size_t i = 0; i < output_count; i++) {
+        printf("%.9g\n", outputs[i]);
+    }
+    free(outputs);
     return EXIT_SUCCESS;
 }
 

@@ -1,7 +1,7 @@
 """Muster trains click and recommendation models, and offers its runtime to your own programs."""
 
 from ._bridge import Bridge
-from ._commands import evaluate, train
+from ._commands import evaluate, inspect, train
 from ._errors import (
     BusyError,
     DamagedError,
@@ -17,7 +17,7 @@ from ._errors import (
 from ._farm import Batch, Farm, Job, Result
 from ._library import VERSION
 from ._metrics import Metrics
-from ._model import Model
+from ._model import Explanation, Model
 from ._run import Run, join
 from ._table import Table
 
@@ -29,6 +29,7 @@ __all__ = [
     "BusyError",
     "DamagedError",
     "Error",
+    "Explanation",
     "FailedError",
     "Farm",
     "InvalidError",
@@ -44,6 +45,7 @@ __all__ = [
     "Table",
     "TimedOutError",
     "evaluate",
+    "inspect",
     "join",
     "train",
 ]

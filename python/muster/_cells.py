@@ -7,7 +7,7 @@ from ._errors import InvalidError
 
 
 def is_list(value: object) -> TypeGuard[Iterable[Any]]:
-    """Whether `value` holds the several values of a multi cell: a list, a set, an array."""
+    """Whether `value` holds the several values of one cell: a list, a set, an array."""
     return (
         isinstance(value, Iterable)
         and not isinstance(value, str | bytes | Mapping)

@@ -7,7 +7,10 @@ from collections.abc import Iterator, Mapping
 from ._data import Source
 
 # The keywords by which a caller says what a column is for.
-_ROLES = ("label", "weight", "ignore", "categorical", "numeric", "multi")
+_ROLES = (
+    *("label", "target", "weight", "ignore", "categorical", "numeric", "multi", "vector"),
+    *("user", "item", "time"),
+)
 
 
 def _folded(name: str) -> str:

@@ -65,6 +65,22 @@ def sources(data: Data, warn: Callable[[str], None]) -> list[Source]:
     return found
 
 
+def single_source(parts: list[Source], keyword: str) -> Source:
+    """The parts as one, for a keyword that takes one table. Parquet may come in many files."""
+    if len(parts) == 1:
+        return parts[0]
+    if not all(isinstance(part.content, ArrowTable) for part in parts):
+        raise InvalidError(f"{keyword} takes one path or table; name the folder of several files")
+    _require_pyarrow("several tables as one")
+    import pyarrow
+
+    tables = [pyarrow.table(part.content) for part in parts]
+    try:
+        return Source(pyarrow.concat_tables(tables, promote_options="permissive"))
+    except pyarrow.ArrowException as cause:
+        raise InvalidError(f"the tables of {keyword} do not fit together: {cause}") from cause
+
+
 def _source(part: object) -> Source:
     """A part that is not Parquet."""
     if isinstance(part, str | os.PathLike):

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any, Self, TypeAlias
 
-from ._data import ArrowTable, Data, FilePath, Source, sources, stream_address
+from ._data import ArrowTable, Data, FilePath, Source, single_source, sources, stream_address
 from ._errors import InvalidError
 from ._library import COMMAND, c_text, checked, declare, interruptible
 
 Scalar: TypeAlias = bool | int | float | FilePath | datetime.timedelta
-Option: TypeAlias = Scalar | Iterable[Scalar] | None
+Option: TypeAlias = Scalar | Iterable[Scalar] | Mapping[str, Scalar | Iterable[Scalar]] | None
 Listener: TypeAlias = Callable[[str, dict[str, Any]], object]
 
 _LOG = logging.getLogger("muster")
@@ -56,6 +56,19 @@ def _option_text(value: object) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
+def _list_item(text: str) -> str:
+    """One of several texts that commas will separate."""
+    return f'"{text}"' if "," in text else text
+
+
+def _pair_text(info: _OptionInfo, name: object, value: object) -> str:
+    """One entry of a dict, for an option that takes NAME=VALUE or NAME=A,B."""
+    if not info.value.endswith(b"=A,B"):
+        return f"{name}={_option_text(value)}"
+    values = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+    return f"{name}=" + ",".join(_list_item(_option_text(item)) for item in values)
+
+
 def option_texts(keyword: str, info: _OptionInfo, value: Option) -> list[str | None]:
     """What to set an option to, once for each item."""
     if value is None:
@@ -66,13 +79,15 @@ def option_texts(keyword: str, info: _OptionInfo, value: Option) -> list[str | N
         return [None] if value else []
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [_option_text(value)]
+    if isinstance(value, Mapping) and b"may repeat" in info.help:
+        return [_pair_text(info, name, each) for name, each in value.items()]
     items = [_option_text(item) for item in value]
     if info.value.startswith(b"N,"):
         return [",".join(items)]
     if not items and keyword in ("missing", "features"):
         return [""]  # For these an empty list is not the default, so C must hear of it.
     if info.value.startswith(b"A,"):
-        return [f'"{item}"' if "," in item else item for item in items]
+        return [_list_item(item) for item in items]
     if b"may repeat" in info.help:
         return list(items)
     raise InvalidError(f"{keyword} takes one value, not {value!r}")
@@ -109,6 +124,8 @@ class Job:
     def add_data(self, data: Data, option: bytes | None = None) -> list[Source]:
         """Adds `data` as operands, or as the value of `option`. Gives its parts."""
         parts = sources(data, self.warnings.append)
+        if option in (b"users", b"items"):
+            parts = [single_source(parts, option.decode())]
         for content in (part.content for part in parts):
             if isinstance(content, ArrowTable):
                 capsule = content.__arrow_c_stream__()

@@ -4,7 +4,8 @@ import ctypes
 import functools
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self
 
@@ -23,19 +24,44 @@ class _ColumnInfo(ctypes.Structure):
         ("name", ctypes.c_char_p),
         ("kind", ctypes.c_char_p),
         ("takes_brackets", ctypes.c_bool),
+        ("is_optional", ctypes.c_bool),
+    )
+
+
+class _OutputInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("column", ctypes.c_char_p),
+        ("is_probability", ctypes.c_bool),
     )
 
 
 _HANDLE, _TEXT, _SIZE = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
 _open = checked("muster_model_open", _TEXT, ctypes.POINTER(_HANDLE))
 _column_at = declare("muster_model_column_at", ctypes.POINTER(_ColumnInfo), _HANDLE, _SIZE)
+_output_at = declare("muster_model_output_at", ctypes.POINTER(_OutputInfo), _HANDLE, _SIZE)
+_explained_column = declare("muster_model_explained_column", _TEXT, _HANDLE, _SIZE)
 _find_column = declare("muster_model_find_column", ctypes.c_ssize_t, _HANDLE, _TEXT)
-_score = checked("muster_model_score", _HANDLE, ctypes.POINTER(_TEXT), _SIZE, ctypes.c_void_p)
+_score = checked("muster_model_score_all", _HANDLE, ctypes.POINTER(_TEXT), _SIZE, ctypes.c_void_p)
 _job = checked("muster_model_job", _HANDLE, ctypes.POINTER(_HANDLE))
-_probabilities = declare(
-    "muster_job_probabilities", ctypes.c_void_p, _HANDLE, ctypes.POINTER(_SIZE)
+_outputs = declare("muster_job_outputs", ctypes.c_void_p, _HANDLE, ctypes.POINTER(_SIZE))
+_contributions = declare(
+    "muster_job_contributions", ctypes.c_void_p, _HANDLE, ctypes.POINTER(_SIZE)
 )
 _free = declare("muster_model_free", None, _HANDLE)
+
+
+_ABSENT = object()  # In place of a row's key, for an optional column that the row lacks.
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How much each column moved each row's score. A row's contributions add up to its score less
+    the baseline: in log-odds for a label, and as docs/prediction.md says for a target."""
+
+    columns: list[str]  # The model's columns and those of its side tables.
+    contributions: NDArray[np.float32]  # [rows, columns], or [rows, outputs, columns] for several.
+    baseline: NDArray[np.float32]  # [rows], or [rows, outputs] for several.
 
 
 class _Loaded:
@@ -47,29 +73,41 @@ class _Loaded:
         weakref.finalize(self, _free, self.handle).atexit = False  # Daemon threads may use it.
         self.columns: dict[str, str] = {}
         self.takes_brackets = False
+        optional: set[str] = set()
         while info := _column_at(self.handle, len(self.columns)):
             self.columns[info.contents.name.decode()] = info.contents.kind.decode()
             self.takes_brackets = info.contents.takes_brackets
+            if info.contents.is_optional:
+                optional.add(info.contents.name.decode())
+        self.outputs: list[str] = []
+        while output := _output_at(self.handle, len(self.outputs)):
+            self.outputs.append(output.contents.name.decode())
+        # The shape of one row's outputs in an array.
+        self.row_shape = (len(self.outputs),) if len(self.outputs) > 1 else ()
         self.keys_in_order = functools.lru_cache(64)(
-            functools.partial(_keys_in_order, self.handle, list(self.columns))
+            functools.partial(_keys_in_order, self.handle, list(self.columns), optional)
         )
 
 
-def _keys_in_order(handle: ctypes.c_void_p, columns: list[str], keys: tuple[Any, ...]) -> list[Any]:
-    """The key of a row that stands for each of the model's columns."""
+def _keys_in_order(
+    handle: ctypes.c_void_p, columns: list[str], optional: set[str], keys: tuple[Any, ...]
+) -> list[Any]:
+    """The key of a row that stands for each of the model's columns, or _ABSENT."""
     found: dict[int, Any] = {}
     for key in keys:
         index = _find_column(handle, c_text(str(key)))
         if index >= 0 and found.setdefault(index, key) != key:
             raise InvalidError(f"{found[index]!r} and {key!r} name the same column")
-    if absent := [name for index, name in enumerate(columns) if index not in found]:
+    if absent := [
+        name for index, name in enumerate(columns) if index not in found and name not in optional
+    ]:
         raise InvalidError(f"a row has no {', '.join(absent)}; give None for a missing value")
-    return [found[index] for index in range(len(columns))]
+    return [found.get(index, _ABSENT) for index in range(len(columns))]
 
 
 class Model:
     """The model of a run directory or a model file. Any number of threads may use it at once, and
-    its probabilities are those of `muster predict`, bit for bit."""
+    its predictions are those of `muster predict`, bit for bit."""
 
     def __init__(self, run: FilePath) -> None:
         self._loaded: _Loaded | None = _Loaded(run)
@@ -103,43 +141,85 @@ class Model:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The name of each column that the model reads, and its kind: category, number or multi."""
+        """The name of each column that the model reads, and its kind: category, number, multi, time,
+        vector or sequence. Those of its side tables are not listed, since it has their cells."""
         return dict(self._hold().columns)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the model's predictions, as `muster predict` calls its columns."""
+        return list(self._hold().outputs)
 
     def predict(
         self, data: Data, *, on_event: Listener | None = None, **options: Option
     ) -> NDArray[np.float32]:
-        """A probability for each row of paths or tables, in order, computed on all cores. The
-        keywords are `muster predict`'s input and machine flags. A skipped row gets NaN."""
+        """A prediction for each row of paths or tables, in order, computed on all cores. With
+        several outputs the array has a column for each. The keywords are `muster predict`'s input
+        and machine flags. A skipped row gets NaN."""
+        if "explain" in options:
+            raise InvalidError("predict() gives only predictions; call explain() as well")
         loaded = self._hold()
-        with Job("predict", functools.partial(_job, loaded.handle)) as job:
-            job.set_options(options)
-            job.add_data(data)
-            job.run(on_event)
-            count = _SIZE()
-            address = _probabilities(job.handle, count)
-            found = np.empty(count.value, np.float32)
-            ctypes.memmove(found.ctypes.data, address, found.nbytes)
-            return found
+        return _collect(loaded, _outputs, data, on_event, options).reshape(-1, *loaded.row_shape)
 
-    def score(self, row: Mapping[str, object]) -> float:
-        """The probability of one row, computed on this thread. None is a missing value, a list is
-        a multi cell, and keys that the model does not read do no harm."""
-        return float(self.score_rows([row])[0])
+    def explain(
+        self, data: Data, *, on_event: Listener | None = None, **options: Option
+    ) -> Explanation:
+        """What `muster predict --explain` gives, for every column. It takes what predict() does."""
+        loaded = self._hold()
+        names: list[str] = []
+        while name := _explained_column(loaded.handle, len(names)):
+            names.append(name.decode())
+        found = _collect(loaded, _contributions, data, on_event, {**options, "explain": len(names)})
+        found = found.reshape(-1, *loaded.row_shape, len(names) + 1)
+        return Explanation(columns=names, contributions=found[..., :-1], baseline=found[..., -1])
+
+    def score(self, row: Mapping[str, object]) -> Any:
+        """The prediction for one row, computed on this thread: a float, or for several outputs a
+        dict of floats by name. None is a missing value, a list or an array is a multi cell, a
+        vector or a history, and keys that the model does not read do no harm."""
+        names = self._hold().outputs
+        found = self.score_rows([row]).tolist()[0]
+        return found if len(names) == 1 else dict(zip(names, found, strict=True))
 
     def score_rows(self, rows: Iterable[Mapping[str, object]]) -> NDArray[np.float32]:
-        """As score(), for the few rows of one request. predict() is faster for thousands."""
+        """An array like that of predict(), for the few rows of one request, each as score() takes
+        it. predict() is faster for thousands."""
         loaded = self._hold()
         cells: list[str] = []
+        absent: list[int] = []  # The places in `cells` of optional columns that a row lacks.
         for row in rows:
             if not hasattr(row, "keys"):
                 raise TypeError(f"a row must be a dict, not {type(row).__name__}")
-            keys = loaded.keys_in_order(tuple(row.keys()))
-            cells += [cell_text(row[key], loaded.takes_brackets) for key in keys]
+            for key in loaded.keys_in_order(tuple(row.keys())):
+                if key is _ABSENT:
+                    absent.append(len(cells))
+                cells.append("" if key is _ABSENT else cell_text(row[key], loaded.takes_brackets))
         # C says which cell is not UTF-8, but would take a NUL for the end of one.
         texts = "\0".join(cells).encode(errors="surrogatepass").split(b"\0") if cells else []
         if len(texts) != len(cells):
             raise InvalidError("a value holds a NUL character")
-        found = np.empty(len(cells) // len(loaded.columns), np.float32)
-        _score(loaded.handle, (_TEXT * len(texts))(*texts), len(found), found.ctypes.data)
+        pointers = (_TEXT * len(texts))(*texts)
+        for place in absent:
+            pointers[place] = None
+        found = np.empty((len(cells) // len(loaded.columns), *loaded.row_shape), np.float32)
+        _score(loaded.handle, pointers, len(found), found.ctypes.data)
+        return found
+
+
+def _collect(
+    loaded: _Loaded,
+    floats_of: Callable[..., Any],
+    data: Data,
+    on_event: Listener | None,
+    options: Mapping[str, Option],
+) -> NDArray[np.float32]:
+    """Scores `data` in a job, and copies the floats that the C function `floats_of` gives."""
+    with Job("predict", functools.partial(_job, loaded.handle)) as job:
+        job.set_options(options)
+        job.add_data(data)
+        job.run(on_event)
+        count = _SIZE()
+        address = floats_of(job.handle, count)
+        found = np.empty(count.value, np.float32)
+        ctypes.memmove(found.ctypes.data, address, found.nbytes)
         return found

@@ -22,14 +22,18 @@ static const command_kind COMMANDS[] = {
      .bit = FOR_TRAIN,
      .operand_count = {1, SIZE_MAX},
      .run = command_train},
-    {.info = {"predict", "RUN DATA...", "write a probability for each row, as CSV in input order"},
+    {.info = {"predict", "RUN DATA...", "write a prediction for each row, as CSV in input order"},
      .bit = FOR_PREDICT,
      .operand_count = {2, SIZE_MAX},
      .run = command_predict},
-    {.info = {"eval", "RUN DATA...", "measure AUC and logloss on labelled rows"},
+    {.info = {"eval", "RUN DATA...", "measure AUC, logloss or RMSE on labelled rows"},
      .bit = FOR_EVAL,
      .operand_count = {2, SIZE_MAX},
      .run = command_eval},
+    {.info = {"inspect", "RUN", "show a model's outputs, columns, settings, validation and size"},
+     .bit = FOR_CONTROL,
+     .operand_count = {1, 1},
+     .run = command_inspect},
     {.info = {"status", "RUN", "show a run's state, step and members, and what each waits for"},
      .bit = FOR_CONTROL,
      .operand_count = {1, 1},
@@ -259,7 +263,9 @@ void muster_job_free(muster_job *job)
     strings_free(&job->cmd.operands);
     strings_free(&job->cmd.flags);
     arrow_tables_free(&job->cmd.tables);
+    free(job->cmd.outputs.at);
     free(job->cmd.probabilities.at);
+    free(job->cmd.contributions.at);
     json_decref(job->cmd.result);
     pthread_mutex_destroy(&job->cmd.events.lock);
     freelocale(job->plain);

@@ -8,6 +8,7 @@ struct muster_model {
     model file;
     engine engine;
     muster_column_info *columns; /* One for each field. */
+    muster_output_info outputs[MAX_HEADS];
 };
 
 static muster_status load(muster_model *self, const char *name, muster_error *error)
@@ -27,7 +28,14 @@ static muster_status load(muster_model *self, const char *name, muster_error *er
         const field *of = &layout->fields.at[i];
         self->columns[i] = (muster_column_info){.name = of->name,
                                                 .kind = field_kind_name(of->kind),
-                                                .takes_brackets = layout->rules >= RULES_2};
+                                                .takes_brackets = layout->rules >= RULES_2,
+                                                .is_optional = schema_is_optional(layout, of)};
+    }
+    for (size_t i = 0; i < layout->heads.count; i++) {
+        self->outputs[i] =
+            (muster_output_info){.name = self->file.outputs.items[i],
+                                 .column = layout->heads.at[i].name,
+                                 .is_probability = self->file.heads[i].loss == LOSS_LOGISTIC};
     }
     return engine_open(&self->engine,
                        (engine_settings){.model = &self->file, .schema = layout, .kernel = kernel},
@@ -78,15 +86,44 @@ size_t muster_model_find_column(const muster_model *self, const char *name)
     return found != NULL ? (size_t)(found - layout->fields.at) : MUSTER_NO_COLUMN;
 }
 
-muster_status muster_model_score(const muster_model *self, const char *const *cells, size_t rows,
-                                 float *probabilities, muster_error *error)
+size_t muster_model_output_count(const muster_model *self)
+{
+    return self->file.outputs.count;
+}
+
+const muster_output_info *muster_model_output_at(const muster_model *self, size_t index)
+{
+    return index < muster_model_output_count(self) ? &self->outputs[index] : NULL;
+}
+
+const char *muster_model_explained_column(const muster_model *self, size_t index)
+{
+    const strings *names = &self->engine.columns.names;
+    return index < names->count ? names->items[index] : NULL;
+}
+
+/* Writes the first `heads` outputs of each row. */
+static muster_status score(const muster_model *self, const char *const *cells, size_t rows,
+                           size_t heads, float *outputs, muster_error *error)
 {
     muster_error unread; /* Not cleared, since that would show in the time of one row. */
     error = error != NULL ? error : &unread;
-    if (rows > 0 && (cells == NULL || probabilities == NULL)) {
+    if (rows > 0 && (cells == NULL || outputs == NULL)) {
         return FAIL(error, MUSTER_INVALID, "the cells or the probabilities are NULL");
     }
-    return engine_score_cells(&self->engine, cells, rows, probabilities, error);
+    return engine_score_cells(&self->engine, cells, rows, heads, outputs, error);
+}
+
+muster_status muster_model_score(const muster_model *self, const char *const *cells, size_t rows,
+                                 float *probabilities, muster_error *error)
+{
+    return score(self, cells, rows, 1, probabilities, error);
+}
+
+muster_status muster_model_score_all(const muster_model *self, const char *const *cells,
+                                     size_t rows, float *outputs, muster_error *error)
+{
+    return score(self, cells, rows, muster_model_output_count(self), outputs, error);
 }
 
 muster_status muster_model_job(const muster_model *self, muster_job **out, muster_error *error)
@@ -101,10 +138,28 @@ muster_status muster_model_job(const muster_model *self, muster_job **out, muste
     return status;
 }
 
+/* One of a job's lists, which count only once it has succeeded. */
+static const float *collected(const muster_job *job, const f32_array *list, size_t *count)
+{
+    *count = job->result != NULL ? list->count : 0;
+    return job->result != NULL ? list->at : NULL;
+}
+
 const float *muster_job_probabilities(const muster_job *job, size_t *count)
 {
-    *count = job->result != NULL ? job->cmd.probabilities.count : 0;
-    return job->result != NULL ? job->cmd.probabilities.at : NULL;
+    const command *cmd = &job->cmd;
+    return collected(job, cmd->probabilities.count > 0 ? &cmd->probabilities : &cmd->outputs,
+                     count);
+}
+
+const float *muster_job_outputs(const muster_job *job, size_t *count)
+{
+    return collected(job, &job->cmd.outputs, count);
+}
+
+const float *muster_job_contributions(const muster_job *job, size_t *count)
+{
+    return collected(job, &job->cmd.contributions, count);
 }
 
 void muster_model_free(muster_model *self)

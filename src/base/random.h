@@ -15,6 +15,7 @@ typedef enum {
     RANDOM_DROPOUT,
     RANDOM_NEGATIVE,
     RANDOM_CENTROID,
+    RANDOM_IMPORTANCE,
 } random_purpose;
 
 #ifdef __CUDACC__

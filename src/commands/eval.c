@@ -3,41 +3,171 @@
 
 #include "base/hash.h"
 #include "commands/scoring.h"
+#include "graph/loss.h"
 #include "model/evaluation.h"
+#include "score/importance.h"
+
+#define MAX_SEGMENTS 10000
+
+typedef struct {
+    command *cmd;
+    evaluator evaluator;
+    json_t *segments; /* The number of each value of --by, in order of first appearance. */
+    importance importance;
+} evaluating;
+
+/* The extra columns are that of --group and then that of --by, each if it was given. */
+static muster_status find_place(evaluating *self, const scorer *from, scan_chunk *chunk, size_t row,
+                                byte_array *scratch, row_place *out, muster_error *error)
+{
+    const options *given = &self->cmd->options;
+    const cell_rules rules = schema_cell_rules(&from->layout);
+    *out = (row_place){0};
+    if (given->group != NULL) {
+        span text = scan_text(chunk, row, scorer_extra_column(from, 0));
+        TRY(cell_spell(rules, &text, scratch, error));
+        out->group = XXH3_64bits(text.data, text.size);
+    }
+    if (given->by == NULL) {
+        return MUSTER_OK;
+    }
+    span text = scan_text(chunk, row, scorer_extra_column(from, given->group != NULL));
+    text = cell_is_missing_under(rules, text) ? span_of("") : text;
+    TRY(cell_spell(rules, &text, scratch, error));
+    const json_t *known = json_object_getn(self->segments, text.data, text.size);
+    out->segment =
+        known != NULL ? (size_t)json_integer_value(known) : json_object_size(self->segments);
+    if (out->segment == MAX_SEGMENTS) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--by %s has over %s values; choose a coarser column, or use --group for the "
+                    "mean AUC within its values",
+                    given->by, text_count(MAX_SEGMENTS).text);
+    }
+    if (known == NULL && json_object_setn_new(self->segments, text.data, text.size,
+                                              json_integer((json_int_t)out->segment)) != 0) {
+        return FAIL_MEMORY(error);
+    }
+    return MUSTER_OK;
+}
 
 /* The sums must be taken in order, so no work is done on many threads. */
 static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
                                muster_error *error)
 {
+    evaluating *self = from->sink.context;
+    const size_t heads = engine_heads(&from->engine);
     for (size_t row = 0, good = 0; row < chunk->rows.count; row++) {
         if (chunk->rows.at[row].is_bad) {
             continue;
         }
-        uint64_t group = 0;
-        if (from->sink.extras != NULL) {
-            span text = scan_text(chunk, row, scorer_extra_column(from, 0));
-            TRY(cell_spell(schema_cell_rules(&from->layout), &text, &scored->text, error));
-            group = XXH3_64bits(text.data, text.size);
+        float logits[MAX_HEADS];
+        for (size_t head = 0; head < heads; head++) {
+            logits[head] = head_unsampled_logit(&from->model->heads[head],
+                                                scored->good.logits.at[good * heads + head]);
         }
-        TRY(evaluator_add(from->sink.context, scored->good.rows.at[good],
-                          scored->good.logits.at + good, (row_place){.group = group}, error));
-        good++;
+        row_place place;
+        const uint64_t *words = scored->good.rows.at[good++];
+        TRY(find_place(self, from, chunk, row, &scored->text, &place, error));
+        TRY(evaluator_add(&self->evaluator, words, logits, place, error));
+        TRY(self->cmd->options.importance ? importance_add(&self->importance, words, error)
+                                          : MUSTER_OK);
     }
     return MUSTER_OK;
 }
 
-static muster_status evaluate(command *cmd, scorer *rows, evaluator *all, json_t **figures,
-                              muster_error *error)
+/* Refuses the flags that do not suit the model. */
+static muster_status check_flags(const options *given, const model *of, muster_error *error)
 {
-    evaluation scored;
-    evaluator_reset(all, &(evaluator_settings){.heads = rows->model->heads,
-                                               .head_count = 1,
-                                               .has_groups = cmd->options.group != NULL});
+    if (given->importance && of->is_half) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--importance needs a whole model, since it shuffles every column");
+    }
+    if (of->schema.heads.count == 0 || of->heads[0].loss == LOSS_LOGISTIC) {
+        return MUSTER_OK;
+    }
+    /* Labels come before targets, so the model has no label. */
+    if (given->positive != NULL || given->group != NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    "%s is for a label, and this model predicts the number %s",
+                    given->positive != NULL ? "--positive" : "--group, which gives an AUC,",
+                    of->schema.label);
+    }
+    return MUSTER_OK;
+}
+
+static void warn_of_undefined_figures(job_events *events, const schema *layout,
+                                      const evaluation *scored)
+{
+    for (size_t i = 0; i < layout->heads.count; i++) {
+        const schema_head *head = &layout->heads.at[i];
+        const char *positive = i == 0 ? layout->positive : NULL;
+        positive =
+            positive == NULL && head->positives.count == 1 ? head->positives.items[0] : positive;
+        const bool is_one = layout->heads.count == 1;
+        if (scored->heads[i].weight == 0) {
+            job_events_warn(events, "no row has a value for %s, so it has no figures", head->name);
+        } else if (head->rule.loss == LOSS_LOGISTIC && isnan(scored->heads[i].auc)) {
+            job_events_warn(events, "every row has the same class%s%s, so there is no AUC%s%s",
+                            is_one ? "" : " in ", is_one ? "" : head->name,
+                            positive != NULL ? "; the positive label is " : "",
+                            positive != NULL ? positive : "");
+        }
+    }
+}
+
+static json_t *figures_of(const evaluation *scored, const model *of, bool has_groups)
+{
+    const char *names[MAX_HEADS];
+    for (size_t i = 0; i < of->schema.heads.count; i++) {
+        names[i] = of->schema.heads.at[i].name;
+    }
+    return evaluation_to_json(scored, of->heads, names, of->schema.heads.count, has_groups);
+}
+
+/* Adds "segments" to `figures`: those of each value of --by, with the most rows first. */
+static muster_status add_segments(const evaluating *self, const model *of, json_t *figures,
+                                  muster_error *error)
+{
+    pair_array order = {0};
+    ARRAY(const char *) values = {0};
+    const evaluation *segments = self->evaluator.segments.at;
+    muster_status status = MUSTER_OK;
+    for (void *at = json_object_iter(self->segments); status == MUSTER_OK && at != NULL;
+         at = json_object_iter_next(self->segments, at)) {
+        const char *value = json_object_iter_key(at);
+        const sort_pair place = {.key = ~segments[values.count].rows, .value = values.count};
+        status = ARRAY_APPEND(&order, &place, 1, error);
+        status = status == MUSTER_OK ? ARRAY_APPEND(&values, &value, 1, error) : status;
+    }
+    status = status == MUSTER_OK ? sort_pairs(order.at, order.count, error) : status;
+    json_t *all = json_object();
+    for (size_t i = 0; status == MUSTER_OK && i < order.count; i++) {
+        const evaluation *segment = &segments[order.at[i].value];
+        json_t *fields = json_pack("{sI}", "rows", (json_int_t)segment->rows);
+        json_object_update_new(fields, figures_of(segment, of, false));
+        json_object_set_new(all, values.at[order.at[i].value], fields);
+    }
+    json_object_set_new(figures, "segments", all);
+    free(order.at);
+    free(values.at);
+    return status;
+}
+
+static muster_status evaluate(evaluating *self, scorer *rows, json_t **figures, muster_error *error)
+{
+    command *cmd = self->cmd;
+    const options *given = &cmd->options;
+    TRY(check_flags(given, rows->model, error));
+    evaluator_reset(&self->evaluator, &(evaluator_settings){.heads = rows->model->heads,
+                                                            .head_count = rows->layout.heads.count,
+                                                            .has_groups = given->group != NULL,
+                                                            .has_segments = given->by != NULL});
     TRY(scorer_run(rows, error));
     if (!scorer_gets_scores(rows)) {
         return MUSTER_OK;
     }
-    TRY(evaluator_finish(all, &scored, error));
+    evaluation scored;
+    TRY(evaluator_finish(&self->evaluator, &scored, error));
     if (scored.rows == 0) {
         return FAIL(error, MUSTER_INVALID, "%s has no rows to evaluate",
                     input_name(&rows->input, 0));
@@ -45,32 +175,41 @@ static muster_status evaluate(command *cmd, scorer *rows, evaluator *all, json_t
     if (scored.weight == 0) {
         return FAIL(error, MUSTER_INVALID, "the rows' weights add up to zero");
     }
-    if (isnan(scored.heads[0].auc)) {
-        const char *positive = rows->layout.positive;
-        job_events_warn(&cmd->events, "every row has the same class, so there is no AUC%s%s",
-                        positive != NULL ? "; the positive label is " : "",
-                        positive != NULL ? positive : "");
+    warn_of_undefined_figures(&cmd->events, &rows->layout, &scored);
+    *figures = figures_of(&scored, rows->model, given->group != NULL);
+    TRY(given->by != NULL ? add_segments(self, rows->model, *figures, error) : MUSTER_OK);
+    if (given->importance) {
+        json_t *by_column;
+        TRY(importance_measure(&self->importance, &rows->engine, cmd->threads, &cmd->events,
+                               &by_column, error));
+        json_object_update_new(*figures, json_pack("{sI so}", "importance_rows",
+                                                   (json_int_t)self->importance.sampled.count,
+                                                   "importance", by_column));
     }
-    *figures =
-        head_evaluation_to_json(&scored.heads[0], rows->model->heads, cmd->options.group != NULL);
     return MUSTER_OK;
 }
 
 muster_status command_eval(command *cmd, muster_error *error)
 {
-    const strings group = {&cmd->options.group, 1};
-    evaluator all = {0};
+    const options *given = &cmd->options;
+    char *names[] = {given->group != NULL ? given->group : given->by, given->by};
+    const strings extras = {.items = names,
+                            .count = (size_t)(given->group != NULL) + (given->by != NULL)};
+    evaluating self = {
+        .cmd = cmd, .segments = json_object(), .importance = {.seed = option_or(given->seed, 1)}};
     scorer rows = {0};
     json_t *figures = NULL;
-    const scorer_sink sink = {.scope = cmd->options.weight != NULL ? ENCODE_WEIGHTS : ENCODE_LABELS,
-                              .extras = cmd->options.group != NULL ? &group : NULL,
-                              .context = &all,
+    const scorer_sink sink = {.scope = given->weight != NULL ? ENCODE_WEIGHTS : ENCODE_LABELS,
+                              .extras = &extras,
+                              .context = &self,
                               .commit = add_chunk};
     muster_status status = scoring_open(cmd, sink, &rows, error);
     if (status == MUSTER_OK) {
-        status = evaluate(cmd, &rows, &all, &figures, error);
+        status = evaluate(&self, &rows, &figures, error);
     }
     cmd->result = scorer_close(&rows, status, figures);
-    evaluator_free(&all);
+    evaluator_free(&self.evaluator);
+    json_decref(self.segments);
+    importance_free(&self.importance);
     return status;
 }

@@ -3,14 +3,12 @@
 
 #include "base/replacement.h"
 #include "checkpoint/run_directory.h"
+#include "commands/prediction_text.h"
 #include "commands/scoring.h"
-#include "graph/loss.h"
-#include "input/formula.h"
 #include "input/join_files.h"
 #include "join/joined.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,57 +16,14 @@ typedef struct {
     command *cmd;
     const file *out;
     byte_array header; /* Held back until the first rows, so that a wrong file prints nothing. */
-    atomic_size_t formulas;       /* Kept cells and names that were copied without an escape. */
-    atomic_size_t formula_column; /* The first kept column that had one of them. */
+    prediction_text text;
 } predictor;
-
-/* Appends a cell or the name of kept column number `column`. Any thread may call it. */
-static muster_status write_kept(const scorer *from, size_t column, span content, byte_array *out,
-                                muster_error *error)
-{
-    if (!formula_is_in(content)) {
-        return csv_write_cell(out, content, error);
-    }
-    predictor *self = from->sink.context;
-    if (self->cmd->options.escape_formulas) {
-        return formula_write_escaped(out, content, error);
-    }
-    self->formulas++;
-    size_t first = self->formula_column;
-    while (column < first && !atomic_compare_exchange_weak(&self->formula_column, &first, column)) {
-    }
-    return csv_write_cell(out, content, error);
-}
-
-/* A skipped row keeps its line, with empty cells, so that lines still match rows. */
-static muster_status format_row(const scorer *from, scan_chunk *chunk, size_t row,
-                                const float *logit, byte_array *out, muster_error *error)
-{
-    const size_t kept = from->sink.extras->count;
-    for (size_t i = 0; i < kept; i++) {
-        if (logit != NULL) {
-            TRY(write_kept(from, i, scan_content(chunk, row, scorer_extra_column(from, i)), out,
-                           error));
-        }
-        TRY(ARRAY_APPEND(out, ",", 1, error));
-    }
-    char text[32];
-    /* Nine digits give the float back exactly. Many readers would drop a wholly empty line. */
-    const int size = logit != NULL ? snprintf(text, sizeof text, "%.9g\n", sigmoid(*logit))
-                                   : snprintf(text, sizeof text, kept > 0 ? "\n" : "\"\"\n");
-    return ARRAY_APPEND(out, text, (size_t)size, error);
-}
 
 static muster_status format_chunk(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
                                   muster_error *error)
 {
-    const float *logit = scored->good.logits.at;
-    scored->text.count = 0;
-    for (size_t row = 0; row < chunk->rows.count; row++) {
-        TRY(format_row(from, chunk, row, chunk->rows.at[row].is_bad ? NULL : logit++, &scored->text,
-                       error));
-    }
-    return MUSTER_OK;
+    predictor *self = from->sink.context;
+    return prediction_text_rows(&self->text, from, chunk, scored, error);
 }
 
 static muster_status write_header(predictor *self, muster_error *error)
@@ -89,23 +44,12 @@ static muster_status write_chunk(const scorer *from, scan_chunk *chunk, scored_c
 static muster_status write_all(predictor *self, scorer *rows, const file *out, muster_error *error)
 {
     self->out = out;
-    const strings *keep = rows->sink.extras;
-    for (size_t i = 0; i < keep->count; i++) {
-        TRY(write_kept(rows, i, span_of(keep->items[i]), &self->header, error));
-        TRY(ARRAY_APPEND(&self->header, ",", 1, error));
-    }
-    TRY(ARRAY_APPEND(&self->header, "probability\n", strlen("probability\n"), error));
+    TRY(prediction_text_header(&self->text, rows, &self->header, error));
     TRY(scorer_run(rows, error));
     if (rows->totals.rows == 0) {
         job_events_warn(&self->cmd->events, "%s has no rows", input_name(&rows->input, 0));
     }
-    if (self->formulas > 0) {
-        job_events_warn(&self->cmd->events,
-                        "a spreadsheet would run %s of the kept cells as formulas, as in column "
-                        "\"%s\"; --escape-formulas makes them text",
-                        text_count(self->formulas).text,
-                        text_excerpt(span_of(keep->items[self->formula_column])).text);
-    }
+    prediction_text_report(&self->text, &self->cmd->events);
     return write_header(self, error);
 }
 
@@ -214,10 +158,13 @@ muster_status command_predict(command *cmd, muster_error *error)
     const bool has_file = name != NULL && strcmp(name, "-") != 0;
 
     const file standard_output = {.descriptor = cmd->output, .name = {"the output"}};
-    predictor self = {.cmd = cmd, .formula_column = SIZE_MAX};
+    predictor self = {.cmd = cmd,
+                      .text = {.escapes_formulas = cmd->options.escape_formulas,
+                               .reasons = option_or(cmd->options.explain, 0)}};
     scorer rows = {0};
     const scorer_sink sink = {.scope = ENCODE_FEATURES,
                               .extras = &cmd->options.keep,
+                              .explains = self.text.reasons > 0,
                               .context = &self,
                               .work = format_chunk,
                               .commit = write_chunk};
@@ -232,5 +179,6 @@ muster_status command_predict(command *cmd, muster_error *error)
     }
     cmd->result = scorer_close(&rows, status, NULL);
     free(self.header.at);
+    prediction_text_free(&self.text);
     return status;
 }

@@ -14,6 +14,8 @@
 #define SMOOTH_MAX_KNOTS 64
 #define SMOOTH_MEMBERS 4
 #define SMOOTH_MISSING ((uint64_t)0) /* The word of a missing number. */
+/* A word that adds nothing to any model: no column has its bin or its knots, and its score is 0. */
+#define SMOOTH_UNKNOWN (UINT64_MAX << 16)
 
 /* The points between which a column's numbers are interpolated. */
 typedef struct {

@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/machine.h"
+#include "feature_store/stored.h"
 #include "model/temporary_directory.h"
 
 #include <errno.h>
@@ -75,6 +76,18 @@ static muster_status index_keys(model *self, muster_error *error)
     return MUSTER_OK;
 }
 
+static muster_status name_outputs(model *self, muster_error *error)
+{
+    const size_t heads = schema_head_rules(&self->schema, self->heads);
+    for (size_t i = 0; i < heads; i++) {
+        const char *kind = self->heads[i].loss == LOSS_LOGISTIC ? "probability" : "prediction";
+        const path name = heads > 1 ? path_format("%s_%s", self->schema.heads.at[i].name, kind)
+                                    : path_format("%s", kind);
+        TRY(strings_add(&self->outputs, span_of(name.text), error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status read_metadata(model *self, const json_t *stored, muster_error *error)
 {
     static const char *const parts[] = {"schema", "settings", "data", "step", "graph"};
@@ -97,7 +110,16 @@ static muster_status read_metadata(model *self, const json_t *stored, muster_err
     if (!self->is_half && (self->schema.label == NULL || self->schema.fields.count == 0)) {
         return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
     }
-    self->layout = schema_row_layout(&self->schema);
+    return name_outputs(self, error);
+}
+
+/* `tensors` is NULL while their data has not been read. */
+static muster_status load_store(model *self, const tensor_list *tensors, muster_error *error)
+{
+    feature_store_free(&self->store);
+    TRY(feature_store_load(&self->store, &self->schema,
+                           json_object_get(self->metadata, "feature_store"), tensors, error));
+    self->layout = feature_store_layout(&self->store);
     return MUSTER_OK;
 }
 
@@ -116,14 +138,22 @@ static muster_status read_next(model_reader *in, char *out, uint64_t size, muste
 }
 
 /* Takes the metadata, the graph and the number of ids from a header that has just been read. */
-static muster_status describe(model *self, const model_reader *in, json_t *header,
+static muster_status describe(model *self, const model_reader *in, json_t *contents,
                               muster_error *error)
 {
-    TRY(read_metadata(self, json_object_get(header, "__metadata__"), error));
-    json_object_del(header, "__metadata__");
-    TRY(model_read_tensors(header, json_object_get(self->metadata, "graph"),
-                           self->schema.fields.count, &self->graph, &self->ids, &self->extras,
+    TRY(read_metadata(self, json_object_get(contents, "__metadata__"), error));
+    TRY(load_store(self, NULL, error));
+    json_object_del(contents, "__metadata__");
+    TRY(model_read_tensors(contents, json_object_get(self->metadata, "graph"),
+                           row_fields(&self->layout), &self->graph, &self->ids, &self->extras,
                            error));
+    /* The half without labels has the other half's graph, and no heads in its schema. */
+    const size_t heads = self->schema.heads.count;
+    if (self->graph.sequences > self->layout.sequences ||
+        (heads > 0 && graph_heads(&self->graph) != heads)) {
+        return FAIL(error, MUSTER_DAMAGED, "its graph does not fit its schema");
+    }
+    self->file_bytes = in->size;
     if (in->offset % 8 != 0 ||
         in->offset + model_layout_of(&self->graph, self->ids, &self->extras).size != in->size) {
         return FAIL(error, MUSTER_DAMAGED, "its tensors do not fit its size");
@@ -231,12 +261,12 @@ static muster_status read_tensors(model *self, model_reader *in, model_use use, 
     return read_extras(self, in, 1, error);
 }
 
-static muster_status read_content(model *self, model_reader *in, json_t *header, model_use use,
+static muster_status read_content(model *self, model_reader *in, json_t *contents, model_use use,
                                   muster_error *error)
 {
-    const uint64_t stored = json_hex_at(json_object_get(header, "__metadata__"), "checksum");
+    const uint64_t stored = json_hex_at(json_object_get(contents, "__metadata__"), "checksum");
     /* A fault in the header is reported last, since damage is the likelier cause of it. */
-    const muster_status described = describe(self, in, header, error);
+    const muster_status described = describe(self, in, contents, error);
     const bool keeps_tensors = described == MUSTER_OK && use != MODEL_INSPECTING;
     TRY(keeps_tensors ? read_tensors(self, in, use, error)
                       : read_next(in, NULL, in->size - in->offset, error));
@@ -244,12 +274,16 @@ static muster_status read_content(model *self, model_reader *in, json_t *header,
     if (self->checksum != stored) {
         return FAIL(error, MUSTER_DAMAGED, "it does not match its checksum");
     }
-    return keeps_tensors ? index_keys(self, error) : described;
+    if (!keeps_tensors) {
+        return described;
+    }
+    TRY(load_store(self, &self->extras, error));
+    return index_keys(self, error);
 }
 
-static muster_status check_format(const model *self, const json_t *header, muster_error *error)
+static muster_status check_format(const model *self, const json_t *contents, muster_error *error)
 {
-    const json_t *stored = json_object_get(header, "__metadata__");
+    const json_t *stored = json_object_get(contents, "__metadata__");
     if (strcmp(json_text_at(stored, "format"), MODEL_FORMAT) != 0) {
         return FAIL(error, MUSTER_DAMAGED, "it is cut short, or is not a Muster model");
     }
@@ -261,8 +295,8 @@ static muster_status check_format(const model *self, const json_t *header, muste
     return MUSTER_OK;
 }
 
-/* Sets *header to the file's JSON header, or leaves it NULL if the file has none. */
-static muster_status read_header(model_reader *in, json_t **header, muster_error *error)
+/* Sets *contents to the file's JSON header, or leaves it NULL if the file has none. */
+static muster_status read_header(model_reader *in, json_t **contents, muster_error *error)
 {
     TRY(file_size(&in->from, &in->size, error));
     if (in->size <= MODEL_CHECKED_FROM) {
@@ -281,7 +315,7 @@ static muster_status read_header(model_reader *in, json_t **header, muster_error
         XXH3_64bits_reset(&in->checksum);
         XXH3_64bits_update(&in->checksum, text + unchecked, size - unchecked);
         in->offset = sizeof size + size;
-        *header = json_loadb(text, size, 0, NULL);
+        *contents = json_loadb(text, size, 0, NULL);
     }
     free(text);
     return status;
@@ -289,13 +323,13 @@ static muster_status read_header(model_reader *in, json_t **header, muster_error
 
 static muster_status read_file(model *self, model_reader *in, model_use use, muster_error *error)
 {
-    json_t *header = NULL;
-    TRY(read_header(in, &header, error));
-    muster_status status = check_format(self, header, error);
+    json_t *contents = NULL;
+    TRY(read_header(in, &contents, error));
+    muster_status status = check_format(self, contents, error);
     if (status == MUSTER_OK) {
-        status = read_content(self, in, header, use, error);
+        status = read_content(self, in, contents, use, error);
     }
-    json_decref(header);
+    json_decref(contents);
     return status;
 }
 
@@ -338,6 +372,7 @@ drift_baseline model_drift_baseline(drift_purpose purpose, const schema *trained
 
 void model_drop_tensors(model *self)
 {
+    feature_store_drop_tensors(&self->store);
     pages_free(&self->id_tensors);
     pages_free(&self->extra_tensors);
     for (size_t i = 0; i < self->extras.count; i++) {
@@ -355,6 +390,8 @@ void model_drop_tensors(model *self)
 void model_close(model *self)
 {
     model_drop_tensors(self);
+    feature_store_free(&self->store);
+    strings_free(&self->outputs);
     free(self->extras.at);
     json_decref(self->metadata);
     schema_free(&self->schema);

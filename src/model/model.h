@@ -4,6 +4,7 @@
 #define MUSTER_MODEL_MODEL_H
 
 #include "base/pages.h"
+#include "feature_store/feature_store.h"
 #include "features/drift.h"
 #include "features/head.h"
 #include "features/row.h"
@@ -15,12 +16,15 @@ typedef struct model {
     params params; /* For slices that do not train. */
     path name;
     uint64_t checksum;
+    uint64_t file_bytes;
     json_t *metadata; /* What model_writer_open() was given: "schema", "settings" and so on. */
     schema schema;
-    bool is_half; /* Of two parties' model. Its metadata has "party". */
-    row_layout layout;
+    bool is_half;        /* Of two parties' model. Its metadata has "party". */
+    feature_store store; /* Under MODEL_INSPECTING it has its schemas, but no rows or events. */
+    row_layout layout;   /* Of completed rows. */
     graph graph;
     head_rule heads[MAX_HEADS]; /* One for each of the graph's logits. */
+    strings outputs;            /* The name that `predict` gives each head's column. */
 
     uint64_t ids;
     const uint64_t *keys;

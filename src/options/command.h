@@ -26,7 +26,11 @@ typedef struct {
     memory_settings memory;   /* Set before the command starts. */
     pool *threads;            /* NULL until command_start_threads(). */
     json_t *result;           /* Set by a command that succeeds. */
-    f32_array probabilities;  /* One for each row, set by command_collect(). */
+
+    /* Set by command_collect(). */
+    f32_array outputs;       /* [rows][heads] */
+    f32_array probabilities; /* [rows] the first head's outputs, if there are several heads */
+    f32_array contributions; /* With --explain, as in score/explanation.h. */
 } command;
 
 /* The first step of a command that reads or computes, so it also prepares the allocator. */

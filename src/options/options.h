@@ -41,7 +41,10 @@ typedef struct {
     bool fresh;
     strings keep;
     bool escape_formulas;
+    int64_t explain;
     char *group;
+    char *by;
+    bool importance;
 
     strings categorical;
     strings numeric;

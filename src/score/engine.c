@@ -20,28 +20,36 @@ muster_status engine_open(engine *self, engine_settings settings, muster_error *
                      .kernel = settings.kernel,
                      .plan = {.graph = settings.model->graph, .layout = settings.model->layout},
                      .c_locale = newlocale(LC_ALL_MASK, "C", NULL)};
+    TRY(row_columns_open(&self->columns, &settings.model->store, error));
     TRY(encoder_open(&self->encoder, settings.schema, settings.encoding, error));
     return ALLOCATE(&self->spares, SPARE_COUNT, error);
 }
 
-/* Lists the rows that were just encoded, and makes room for their logits. */
-static muster_status list_rows(engine_workspace *work, muster_error *error)
+muster_status engine_list_rows(const engine *self, engine_workspace *work, const u64_array *words,
+                               muster_error *error)
 {
-    const size_t count = work->encoded.count;
-    TRY(ARRAY_RESERVE(&work->rows, count, error));
-    TRY(ARRAY_RESERVE(&work->logits, count, error));
-    const uint64_t *row = work->encoded.words.at;
-    for (work->rows.count = 0; work->rows.count < count; row += row_words(row)) {
-        work->rows.at[work->rows.count++] = row;
+    work->rows.count = 0;
+    for (size_t at = 0; at < words->count; at += row_words(words->at + at)) {
+        if (work->rows.count == work->rows.capacity) {
+            TRY(ARRAY_RESERVE(&work->rows, work->rows.count + 1, error));
+        }
+        work->rows.at[work->rows.count++] = words->at + at;
     }
-    return MUSTER_OK;
+    return ARRAY_RESERVE(&work->logits, work->rows.count * engine_heads(self), error);
+}
+
+/* Completes and lists the rows that were just encoded. */
+static muster_status complete_rows(const engine *self, engine_workspace *work, muster_error *error)
+{
+    TRY(feature_store_complete(&self->model->store, &work->encoded, &work->completed, error));
+    return engine_list_rows(self, work, work->completed.words, error);
 }
 
 muster_status engine_encode_chunk(const engine *self, scan_chunk *chunk, engine_workspace *work,
                                   muster_error *error)
 {
     TRY(encoder_work(&self->encoder, chunk, &work->encoded, error));
-    return list_rows(work, error);
+    return complete_rows(self, work, error);
 }
 
 muster_status engine_compute_slice(const engine *self, engine_workspace *work, const slice_job *job,
@@ -60,15 +68,26 @@ muster_status engine_compute_logits(const engine *self, engine_workspace *work, 
         const slice_job job = {.kind = SLICE_WHOLE,
                                .rows = work->rows.at + at,
                                .count = MIN(ENGINE_SLICE_ROWS, work->rows.count - at),
-                               .made = work->logits.at + at};
+                               .made = work->logits.at + at * engine_heads(self)};
         TRY(engine_compute_slice(self, work, &job, error));
     }
     return MUSTER_OK;
 }
 
+void engine_predict(const engine *self, const engine_workspace *work, size_t heads,
+                    float *predictions)
+{
+    const float *logits = work->logits.at;
+    for (size_t row = 0; row < work->rows.count; row++, logits += engine_heads(self)) {
+        for (size_t head = 0; head < heads; head++) {
+            *predictions++ = head_prediction(&self->model->heads[head], logits[head]);
+        }
+    }
+}
+
 static muster_status score_cells(const engine *self, engine_workspace *work,
-                                 const char *const *cells, size_t rows, float *probabilities,
-                                 muster_error *error)
+                                 const char *const *cells, size_t rows, size_t heads,
+                                 float *predictions, muster_error *error)
 {
     const size_t fields = self->model->schema.fields.count;
     for (size_t first = 0; first < rows; first += CELL_ROWS_AT_ONCE) {
@@ -80,11 +99,9 @@ static muster_status score_cells(const engine *self, engine_workspace *work,
                 return rows > 1 ? FAIL(error, status, "row %zu, %s", row + 1, error->text) : status;
             }
         }
-        TRY(list_rows(work, error));
+        TRY(complete_rows(self, work, error));
         TRY(engine_compute_logits(self, work, error));
-        for (size_t i = 0; i < work->rows.count; i++) {
-            probabilities[first + i] = sigmoid(work->logits.at[i]);
-        }
+        engine_predict(self, work, heads, predictions + first * heads);
     }
     return MUSTER_OK;
 }
@@ -99,7 +116,7 @@ static void free_spare(engine_workspace *work)
 }
 
 muster_status engine_score_cells(const engine *self, const char *const *cells, size_t rows,
-                                 float *probabilities, muster_error *error)
+                                 size_t heads, float *predictions, muster_error *error)
 {
     engine_spare *spare = &self->spares[(unsigned)sched_getcpu() % SPARE_COUNT];
     engine_workspace *work = atomic_exchange(&spare->workspace, NULL);
@@ -108,7 +125,7 @@ muster_status engine_score_cells(const engine *self, const char *const *cells, s
     }
     const locale_t callers_locale = uselocale(self->c_locale);
     const unsigned callers_mode = float_mode_enter();
-    const muster_status status = score_cells(self, work, cells, rows, probabilities, error);
+    const muster_status status = score_cells(self, work, cells, rows, heads, predictions, error);
     float_mode_leave(callers_mode);
     uselocale(callers_locale);
     free_spare(atomic_exchange(&spare->workspace, work));
@@ -118,6 +135,7 @@ muster_status engine_score_cells(const engine *self, const char *const *cells, s
 void engine_workspace_free(engine_workspace *self)
 {
     encoded_free(&self->encoded);
+    completed_rows_free(&self->completed);
     free(self->rows.at);
     free(self->logits.at);
     slice_workspace_free(&self->slice);
@@ -129,6 +147,7 @@ void engine_close(engine *self)
         free_spare(self->spares[i].workspace);
     }
     free(self->spares);
+    row_columns_free(&self->columns);
     encoder_close(&self->encoder);
     if (self->c_locale != NULL) {
         freelocale(self->c_locale);

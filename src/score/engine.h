@@ -7,6 +7,7 @@
 #include "features/encode.h"
 #include "graph/compute.h"
 #include "model/model.h"
+#include "score/row_columns.h"
 
 #include <locale.h>
 
@@ -16,8 +17,9 @@
 /* The memory in which one thread scores. Starts as all zeros, and can be reused. */
 typedef struct {
     encoded encoded;
-    row_list rows;    /* Where each encoded row begins. */
-    f32_array logits; /* One for each of `rows`. */
+    completed_rows completed; /* Those rows with their side tables' cells and their histories. */
+    row_list rows;            /* Where each completed row begins. */
+    f32_array logits;         /* [rows][heads] */
     slice_workspace slice;
 } engine_workspace;
 
@@ -34,6 +36,7 @@ typedef struct {
     const cpu_kernel *kernel;
     encoder encoder;
     compute_plan plan;
+    row_columns columns;
     locale_t c_locale;           /* In which cells are read, whatever the caller's locale is. */
     struct engine_spare *spares; /* For each core, a workspace that no call is using. */
 } engine;
@@ -42,18 +45,35 @@ typedef struct {
 MUST_USE muster_status engine_open(engine *self, engine_settings settings, muster_error *error);
 void engine_close(engine *self);
 
-/* Gives a whole model's probability for each row of `cells`, which is [rows][fields] as
- * encoder_add_cells() takes them. Any thread may call it, in any locale and floating-point mode. */
-MUST_USE muster_status engine_score_cells(const engine *self, const char *const *cells, size_t rows,
-                                          float *probabilities, muster_error *error);
+/* The logits of each row. */
+static inline size_t engine_heads(const engine *self)
+{
+    return graph_heads(&self->plan.graph);
+}
 
-/* Encodes the rows of a chunk that are not bad into `work`, and makes room for their logits. */
+/* Gives a whole model's predictions[rows][heads] for its first `heads` heads. `cells` is
+ * [rows][fields] as encoder_add_cells() takes them. Any thread may call it, in any locale and
+ * floating-point mode. */
+MUST_USE muster_status engine_score_cells(const engine *self, const char *const *cells, size_t rows,
+                                          size_t heads, float *predictions, muster_error *error);
+
+/* Encodes and completes the rows of a chunk that are not bad into `work`, and makes room for their
+ * logits. */
 MUST_USE muster_status engine_encode_chunk(const engine *self, scan_chunk *chunk,
                                            engine_workspace *work, muster_error *error);
+
+/* Makes the completed rows in `words` those of `work`, and makes room for their logits. */
+MUST_USE muster_status engine_list_rows(const engine *self, engine_workspace *work,
+                                        const u64_array *words, muster_error *error);
 
 /* Sets the logits of all the rows of `work`, with a whole model. */
 MUST_USE muster_status engine_compute_logits(const engine *self, engine_workspace *work,
                                              muster_error *error);
+
+/* Turns the logits of `work` into predictions[rows][heads] for the first `heads` heads.
+ * `predictions` may be those logits. */
+void engine_predict(const engine *self, const engine_workspace *work, size_t heads,
+                    float *predictions);
 
 /* Runs one slice. Each half of two parties' model scores with this, since the cut crosses between
  * slices. */

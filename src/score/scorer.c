@@ -17,6 +17,10 @@ static muster_status check_half(scorer *self, const scorer_settings *settings, m
                   "--listen and --connect"
                 : "is a whole model, and needs no other party; leave out --listen and --connect");
     }
+    if (is_half && self->sink.explains) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--explain needs a whole model, since it leaves out each column in turn");
+    }
     if (!scorer_gets_scores(self)) {
         job_events_note(settings->input.events, "only the label holder gets the scores");
         self->sink = (scorer_sink){.scope = ENCODE_FEATURES};
@@ -74,7 +78,7 @@ static muster_status receive_cut(scorer *self, engine_workspace *work, muster_er
     for (size_t at = 0; at < work->rows.count; at += job.count) {
         job.rows = work->rows.at + at;
         job.count = MIN(ENGINE_SLICE_ROWS, work->rows.count - at);
-        job.made = work->logits.at + at;
+        job.made = work->logits.at + at * engine_heads(&self->engine);
         TRY(cut_stream_take(&self->cut, &job.count, &job.received, error));
         TRY(engine_compute_slice(&self->engine, work, &job, error));
     }
@@ -107,6 +111,9 @@ static muster_status work_on_chunk(void *context, scan_chunk *chunk, muster_erro
         return MUSTER_OK;
     }
     TRY(engine_compute_logits(&self->engine, &mine->good, error));
+    if (self->sink.explains) {
+        TRY(explanation_compute(&mine->explained, &self->engine, &mine->good.rows, error));
+    }
     return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
 }
 
@@ -116,6 +123,7 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     scored_chunk *mine = &self->chunks.at[chunk->thread];
     TRY(encoder_commit(&self->engine.encoder, chunk, &mine->good.encoded, error));
     TRY(drift_observe(&self->drift, chunk, mine->good.encoded.words.at, error));
+    side_matches_add(&self->matches, &mine->good.completed.matches);
     if (self->sink.scope != ENCODE_FEATURES) {
         label_spellings_observe(&self->labels, &self->layout, chunk);
     }
@@ -133,6 +141,7 @@ static muster_status scan_all(void *context, muster_error *error)
 {
     scorer *self = context;
     drift_close(&self->drift); /* The partner begins again after a lost link. */
+    self->matches = (side_matches){0};
     TRY(drift_open(&self->drift, &self->layout,
                    model_drift_baseline(DRIFT_SCORING, &self->layout, self->model), error));
     const scan_sink sink = {
@@ -152,6 +161,7 @@ muster_status scorer_run(scorer *self, muster_error *error)
     job_events *events = self->input.settings.events;
     scan_report_bad_rows(&self->totals, events);
     drift_report(&self->drift, events);
+    feature_store_report(&self->model->store, &self->matches, "rows", events);
     label_spellings_report(&self->labels, &self->layout, events);
     return MUSTER_OK;
 }
@@ -174,6 +184,7 @@ json_t *scorer_close(scorer *self, muster_status status, json_t *figures)
     joined_input_free(&self->joins);
     for (size_t i = 0; i < self->chunks.count; i++) {
         engine_workspace_free(&self->chunks.at[i].good);
+        explanation_free(&self->chunks.at[i].explained);
         free(self->chunks.at[i].text.at);
     }
     free(self->chunks.at);

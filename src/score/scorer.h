@@ -5,11 +5,12 @@
 
 #include "features/label_spellings.h"
 #include "party/cut_stream.h"
-#include "score/engine.h"
+#include "score/explanation.h"
 
 /* One thread's current chunk. */
 typedef struct {
-    engine_workspace good; /* The chunk's rows that are not bad, and the logit of each. */
+    engine_workspace good; /* The chunk's rows that are not bad, and their logits. */
+    explanation explained; /* Of those rows, if the sink wants it. */
     byte_array text;       /* For the sink's use. */
 } scored_chunk;
 
@@ -19,6 +20,7 @@ typedef struct scorer scorer;
 typedef struct {
     encode_scope scope;
     const strings *extras; /* Further columns that it reads, or NULL. */
+    bool explains;         /* Whether it wants the rows explained. */
     void *context;
     /* Called on many threads at once. May be NULL. */
     muster_status (*work)(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
@@ -54,6 +56,7 @@ struct scorer {
     engine engine;
     ARRAY(scored_chunk) chunks; /* One for each thread. */
     scan_totals totals;
+    side_matches matches;
     drift drift;
     label_spellings labels;
 };

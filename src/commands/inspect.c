@@ -1,0 +1,101 @@
+/* `muster inspect`: what a model is, what it reads, how it was trained and how large it is. */
+#include "commands/commands.h"
+
+#include "checkpoint/checkpoint.h"
+#include "model/model.h"
+#include "score/row_columns.h"
+
+static json_t *describe_outputs(const model *of)
+{
+    json_t *all = json_array();
+    for (size_t i = 0; i < of->outputs.count; i++) {
+        json_array_append_new(all, json_pack("{ss ss ss}", "name", of->outputs.items[i], "column",
+                                             of->schema.heads.at[i].name, "loss",
+                                             loss_kind_name(of->heads[i].loss)));
+    }
+    return all;
+}
+
+static json_t *describe_column(const model *of, const row_column *column, const char *name)
+{
+    const field *it = column->field;
+    json_t *out = json_pack("{ss ss ss*}", "name", name, "kind", field_kind_name(it->kind), "table",
+                            column->table);
+    if (it->kind == FIELD_NUMBER) {
+        json_object_update_new(out, json_pack("{sI sb}", "bins", (json_int_t)it->edge_count + 1,
+                                              "smooth", it->knots.count > 0));
+    } else if (it->kind == FIELD_VECTOR) {
+        json_object_set_new(out, "length", json_integer((json_int_t)it->vector.length));
+    } else if (it->kind == FIELD_SEQUENCE) {
+        json_object_set_new(out, "of", json_string(it->space));
+    }
+    if (column->table == NULL && schema_is_optional(&of->schema, it)) {
+        json_object_set_new(out, "optional", json_true());
+    }
+    return out;
+}
+
+/* The figures of the model's step, from the checkpoints beside the model. They are null if there
+ * are none, as for a model file that was copied elsewhere. */
+static json_t *find_validation(const model *of)
+{
+    const char *slash = strrchr(of->name.text, '/');
+    const path run = slash != NULL
+                         ? path_format("%.*s/", (int)(slash - of->name.text), of->name.text)
+                         : path_format(".");
+    manifest saved = {0};
+    muster_error unread;
+    json_t *found = NULL;
+    if (checkpoint_read(run.text, json_count_at(of->metadata, "step"), &saved, &unread) ==
+            MUSTER_OK &&
+        json_equal(json_object_get(json_object_get(saved.state, "identity"), "data"),
+                   json_object_get(of->metadata, "data")) &&
+        json_equal(json_object_get(json_object_get(saved.state, "identity"), "settings"),
+                   json_object_get(of->metadata, "settings"))) {
+        found = json_incref(json_object_get(saved.state, "validation"));
+    }
+    manifest_free(&saved);
+    if (json_count_at(found, "step") == 0) {
+        json_decref(found);
+        return json_null();
+    }
+    return found;
+}
+
+static json_t *describe(const model *of, const row_columns *columns)
+{
+    json_t *listed = json_array();
+    for (size_t i = 0; i < columns->all.count; i++) {
+        json_array_append_new(listed,
+                              describe_column(of, &columns->all.at[i], columns->names.items[i]));
+    }
+    json_t *settings = json_object_get(of->metadata, "settings");
+    const json_t *trained = json_object_get(json_object_get(of->metadata, "data"), "train");
+    const uint64_t parameters = of->ids * (1 + of->graph.dim) + of->graph.dense_count;
+    return json_pack("{ss ss si sb sI sI sI sI sI so so sO so}", "model",
+                     json_text_at(settings, "model"), "checksum", text_hex(of->checksum).text,
+                     "format",
+                     json_object_get(of->metadata, "graph") != NULL ? MODEL_VERSION
+                                                                    : MODEL_VERSION_IMPLIED_GRAPH,
+                     "is_half", of->is_half, "rows", (json_int_t)json_count_at(trained, "rows"),
+                     "step", (json_int_t)json_count_at(of->metadata, "step"), "ids",
+                     (json_int_t)of->ids, "parameters", (json_int_t)parameters, "bytes",
+                     (json_int_t)of->file_bytes, "outputs", describe_outputs(of), "columns", listed,
+                     "settings", settings, "validation", find_validation(of));
+}
+
+muster_status command_inspect(command *cmd, muster_error *error)
+{
+    model opened;
+    row_columns columns = {0};
+    muster_status status = model_open_for(&opened, cmd->operands.items[0], MODEL_INSPECTING, error);
+    if (status == MUSTER_OK) {
+        status = row_columns_open(&columns, &opened.store, error);
+    }
+    if (status == MUSTER_OK) {
+        cmd->result = describe(&opened, &columns);
+    }
+    row_columns_free(&columns);
+    model_close(&opened);
+    return status;
+}

@@ -1,0 +1,35 @@
+/* How much each column moved a row's score, for any model.
+ *
+ * The baseline is the score of the blank row (score/row_columns.h). The row's cells are put into it
+ * one at a time, first in order and then in reverse order, and a column's contribution is the mean
+ * of the two changes that it makes. Contributions therefore add up to the row's score less the
+ * baseline. Where columns interact only in pairs, as in lr and fm, they are the Shapley values.
+ *
+ * The score is on the scale on which a model adds: the log-odds of a label, the prediction of a
+ * target under squared loss, and the logarithm of the prediction under the other losses. */
+#ifndef MUSTER_SCORE_EXPLANATION_H
+#define MUSTER_SCORE_EXPLANATION_H
+
+#include "score/engine.h"
+
+/* The memory in which one thread explains rows. Starts as all zeros, and can be reused. */
+typedef struct {
+    f32_array contributions; /* [rows][heads][columns + 1], with the baseline last */
+    engine_workspace mixed;  /* The rows between the blank row and the one that is explained. */
+    f32_array scores;        /* [2 * columns][heads] of those rows */
+} explanation;
+
+/* The floats that `contributions` has for each row and head. */
+static inline size_t explanation_width(const engine *of)
+{
+    return of->columns.all.count + 1;
+}
+
+/* Sets `contributions` for completed rows, with a whole model. Each row costs two scores a column.
+ */
+MUST_USE muster_status explanation_compute(explanation *self, const engine *with,
+                                           const row_list *rows, muster_error *error);
+
+void explanation_free(explanation *self);
+
+#endif

@@ -1,0 +1,162 @@
+#include "score/importance.h"
+
+#include "base/random.h"
+#include "graph/loss.h"
+
+/* A small sample is shuffled several times, until about so many rows have been scored. */
+#define LEAST_SCORED_ROWS ((size_t)20000)
+#define MOST_SHUFFLES ((size_t)10)
+
+/* One column's result. */
+typedef struct {
+    size_t column;
+    double loss;
+} shuffled_loss;
+
+typedef struct {
+    const importance *sample;
+    const engine *engine;
+    job_events *events;
+    engine_workspace *workspaces; /* One for each thread. */
+    shuffled_loss *losses;        /* For each column, and last with no column shuffled. */
+} measurement;
+
+/* Puts the sample in order of draw, and drops the rows that are past the limits. */
+static muster_status trim(importance *self, muster_error *error)
+{
+    TRY(sort_pairs(self->sampled.at, self->sampled.count, error));
+    u64_array kept = {0};
+    TRY(ARRAY_RESERVE(&kept, MIN(self->words.count, IMPORTANCE_MAX_BYTES / sizeof(uint64_t)),
+                      error));
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; status == MUSTER_OK && i < self->sampled.count; i++) {
+        sort_pair *place = &self->sampled.at[i];
+        const uint64_t *row = self->words.at + place->value;
+        const size_t bytes = (kept.count + row_words(row)) * sizeof *row;
+        if (i == IMPORTANCE_MAX_ROWS || (i > 0 && bytes > IMPORTANCE_MAX_BYTES)) {
+            self->is_full = true;
+            self->too_high = place->key;
+            self->sampled.count = i;
+            break;
+        }
+        place->value = kept.count;
+        status = ARRAY_APPEND(&kept, row, row_words(row), error);
+    }
+    free(self->words.at);
+    self->words = kept;
+    return status;
+}
+
+muster_status importance_add(importance *self, const uint64_t *row, muster_error *error)
+{
+    const uint64_t draw = random_at(random_stream(self->seed, RANDOM_IMPORTANCE, 0), self->seen++);
+    if (self->is_full && draw >= self->too_high) {
+        return MUSTER_OK;
+    }
+    const sort_pair place = {.key = draw, .value = self->words.count};
+    TRY(ARRAY_APPEND(&self->sampled, &place, 1, error));
+    TRY(ARRAY_APPEND(&self->words, row, row_words(row), error));
+    const bool is_far_past = self->sampled.count > IMPORTANCE_MAX_ROWS * 3 / 2 ||
+                             self->words.count * sizeof *row > IMPORTANCE_MAX_BYTES * 3 / 2;
+    return is_far_past ? trim(self, error) : MUSTER_OK;
+}
+
+static const uint64_t *sampled_row(const importance *self, size_t number)
+{
+    return self->words.at + self->sampled.at[number % self->sampled.count].value;
+}
+
+/* Adds the weighted losses of the rows in `work` to those of each head. */
+static void add_losses(const engine *with, const engine_workspace *work, double *losses,
+                       double *weights)
+{
+    const size_t heads = engine_heads(with);
+    for (size_t i = 0; i < work->rows.count * heads; i++) {
+        const uint64_t *row = work->rows.at[i / heads];
+        const head_rule *rule = &with->model->heads[i % heads];
+        const float truth = row_truth(row, heads, i % heads);
+        if (!isnan(truth)) {
+            const float logit = head_unsampled_logit(rule, work->logits.at[i]);
+            losses[i % heads] += row_weight(row) * head_loss(rule, logit, truth, 0).loss;
+            weights[i % heads] += row_weight(row);
+        }
+    }
+}
+
+/* The sample is in random order, so taking each row's cell from a row some places on is a shuffle.
+ */
+static muster_status measure_column(void *context, size_t column, size_t thread,
+                                    muster_error *error)
+{
+    const measurement *self = context;
+    engine_workspace *work = &self->workspaces[thread];
+    const size_t rows = self->sample->sampled.count;
+    const size_t shuffles = MAX(1, MIN(MIN(LEAST_SCORED_ROWS / rows, MOST_SHUFFLES), rows - 1));
+    double losses[MAX_HEADS] = {0};
+    double weights[MAX_HEADS] = {0};
+    for (size_t done = 0; done < shuffles * rows; done += work->rows.count) {
+        if (self->events->stop_wanted) {
+            return FAIL(error, MUSTER_STOPPED, "stopped while measuring importance");
+        }
+        work->encoded.words.count = 0;
+        for (size_t i = done; i < MIN(shuffles * rows, done + ENGINE_SLICE_ROWS); i++) {
+            TRY(row_columns_mix(&self->engine->columns, sampled_row(self->sample, i),
+                                sampled_row(self->sample, i + 1 + i / rows), column, column + 1,
+                                &work->encoded.words, error));
+        }
+        TRY(engine_list_rows(self->engine, work, &work->encoded.words, error));
+        TRY(engine_compute_logits(self->engine, work, error));
+        add_losses(self->engine, work, losses, weights);
+    }
+    self->losses[column] = (shuffled_loss){.column = column};
+    for (size_t head = 0; head < MAX_HEADS; head++) {
+        self->losses[column].loss += weights[head] > 0 ? losses[head] / weights[head] : 0;
+    }
+    return MUSTER_OK;
+}
+
+static int compare_highest_first(const void *one, const void *other)
+{
+    const shuffled_loss *first = one;
+    const shuffled_loss *second = other;
+    if (first->loss != second->loss) {
+        return first->loss > second->loss ? -1 : 1;
+    }
+    return first->column < second->column ? -1 : 1;
+}
+
+static muster_status measure(measurement *self, pool *threads, json_t **out, muster_error *error)
+{
+    const strings *names = &self->engine->columns.names;
+    TRY(ALLOCATE(&self->workspaces, pool_threads(threads), error));
+    TRY(ALLOCATE(&self->losses, names->count + 1, error));
+    TRY(pool_run(threads, names->count + 1, measure_column, self, error));
+    qsort(self->losses, names->count, sizeof *self->losses, compare_highest_first);
+    *out = json_object();
+    for (size_t i = 0; i < names->count; i++) {
+        json_object_set_new(*out, names->items[self->losses[i].column],
+                            json_figure(self->losses[i].loss - self->losses[names->count].loss));
+    }
+    return MUSTER_OK;
+}
+
+muster_status importance_measure(importance *self, const engine *with, pool *threads,
+                                 job_events *events, json_t **out, muster_error *error)
+{
+    assert(self->sampled.count > 0);
+    TRY(trim(self, error));
+    measurement all = {.sample = self, .engine = with, .events = events};
+    const muster_status status = measure(&all, threads, out, error);
+    for (size_t i = 0; all.workspaces != NULL && i < pool_threads(threads); i++) {
+        engine_workspace_free(&all.workspaces[i]);
+    }
+    free(all.workspaces);
+    free(all.losses);
+    return status;
+}
+
+void importance_free(importance *self)
+{
+    free(self->words.at);
+    free(self->sampled.at);
+}

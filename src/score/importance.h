@@ -1,0 +1,34 @@
+/* Permutation importance: how much a model's loss rises when one column's cells are shuffled among
+ * the rows. It is measured on a random sample of bounded size, which depends only on the seed and
+ * the rows in their order. */
+#ifndef MUSTER_SCORE_IMPORTANCE_H
+#define MUSTER_SCORE_IMPORTANCE_H
+
+#include "base/sort.h"
+#include "score/engine.h"
+
+#define IMPORTANCE_MAX_ROWS ((size_t)100000)
+#define IMPORTANCE_MAX_BYTES ((size_t)32 << 20) /* Of the sample's encoded rows. */
+
+/* Set `seed`, and leave the other fields zero. Each row draws a random number, and the sample is
+ * the rows with the lowest draws, as many as the limits allow. */
+typedef struct {
+    uint64_t seed;
+    uint64_t seen;      /* The rows that have been offered. */
+    bool is_full;       /* A row has been dropped. */
+    uint64_t too_high;  /* If it is full, the lowest draw of a row that was dropped. */
+    u64_array words;    /* The rows that are kept, one after another. */
+    pair_array sampled; /* The draw of each of them, and where it begins in `words`. */
+} importance;
+
+/* Offers the next completed row to the sample. */
+MUST_USE muster_status importance_add(importance *self, const uint64_t *row, muster_error *error);
+
+/* Sets *out to an object that has the rise for each of the engine's columns, with the largest
+ * first. The loss is that of training, summed over the heads. Needs a whole model. */
+MUST_USE muster_status importance_measure(importance *self, const engine *with, pool *threads,
+                                          job_events *events, json_t **out, muster_error *error);
+
+void importance_free(importance *self);
+
+#endif
