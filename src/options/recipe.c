@@ -141,7 +141,7 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
         .validate_every = SCHEDULE_NEVER,
         .validation_cycle = SCHEDULE_NEVER,
         .patience = SCHEDULE_NEVER,
-        .least_gain = (float)(LEAST_GAIN * training_data_base_logloss(data)),
+        .least_gain = (float)(LEAST_GAIN * training_data_base_loss(data)),
         .pause_every = steps->pipeline > 1 ? PIPELINES_PER_PAUSE * steps->pipeline : 1,
     };
     if (chosen->epochs != UNSET) {

@@ -185,7 +185,6 @@ muster_status training_data_divide(training_data *self, const holdout_settings *
         undo_flips(&self->totals.heads[0], self->flip);
     }
     self->weight = self->totals.weight;
-    self->positive_weight = self->totals.heads[0].sum;
     TRY(fit_heads(self, error));
     if (self->valid_count == 0 && holdout->fraction > 0) {
         job_events_warn(

@@ -149,11 +149,6 @@ static muster_status load(training_data *self, const joined_input *joins, const 
     return joined_input_check_count(joins, out->rows + out->skipped_rows, error);
 }
 
-static const feature_store *store_of(const model *parent)
-{
-    return NULL;
-}
-
 /* Infers every schema, and reads the side tables. Sets *rows to the count of the training rows. */
 static muster_status read_columns(training_data *self, const data_settings *settings,
                                   const model *parent, side_input *sides, uint64_t *rows,
@@ -163,7 +158,7 @@ static muster_status read_columns(training_data *self, const data_settings *sett
         .names = {[SIDE_USERS] = settings->users, [SIDE_ITEMS] = settings->items},
         .input = settings->input,
         .columns = &settings->columns,
-        .parent = store_of(parent),
+        .parent = parent != NULL ? &parent->store : NULL,
         .directory = settings->run,
         .memory_bytes = settings->memory_bytes + borrowed_bytes(settings)};
     TRY(side_input_infer(sides, &side_tables, &self->source, &self->store, error));
@@ -189,7 +184,7 @@ static muster_status read_events(training_data *self, const data_settings *setti
     const uint64_t spare = spare_bytes(self, settings);
     const event_input_plan plan = {
         .encoding = dataset_encoding(rows),
-        .earlier = store_of(parent) != NULL ? &store_of(parent)->events : NULL,
+        .earlier = parent != NULL ? &parent->store.events : NULL,
         .expected_rows = rows->expected_rows,
         .sorting_bytes = spare + borrowed_bytes(settings),
         .borrowed_bytes = borrowed_bytes(settings),

@@ -44,10 +44,9 @@ typedef struct {
     row_set valid;
     uint64_t train_count;
     uint64_t valid_count;
-    head_totals totals;     /* Of the training rows. */
-    double weight;          /* The sum of the training rows' weights. */
-    double positive_weight; /* The part of it that positive rows have. */
-    double base_loss;       /* What training_data_base_loss() gives. */
+    head_totals totals; /* Of the training rows. */
+    double weight;      /* The sum of the training rows' weights. */
+    double base_loss;   /* What training_data_base_loss() gives. */
 } training_data;
 
 /* Reads the files under the schema of `parent`, the model of --init-from, or infers one if that is
@@ -66,7 +65,6 @@ float training_data_first_logit(const training_data *self, size_t head);
 
 /* The training loss of always predicting those means, summed over the heads. */
 double training_data_base_loss(const training_data *self);
-#define training_data_base_logloss training_data_base_loss
 
 /* A column that every training file has. */
 const char *training_data_known_column(const training_data *self);
