@@ -111,12 +111,12 @@ def heads(path, second):
         (lambda n: 4.5, ["--target", "y"], 'target in column "y" is 4.5; a model needs one'),
         (lambda n: 0, ["--target", "y", "--loss", "poisson"], 'target in column "y" is 0;'),
         (lambda n: 1 if n % 3 else n, ["--target", "y", "--weight", "n"], 'column "y" is 1;'),
-        (lambda n: n * 1e-44, ["--target", "y"], "give them in another unit"),
+        (lambda n: 2e-38 + n * 1e-41, ["--target", "y"], "give them in another unit"),
     ],
 )
 def test_a_head_with_nothing_to_learn_is_refused_by_name(second, flags, message, tmp_path):
     words = train_words(heads(tmp_path / "log.csv", second), tmp_path / "run", *flags)
-    assert message in run(*words, code=1).stderr
+    assert message in run(*words, code=2).stderr
 
 
 def test_a_head_that_no_validation_row_observes_gets_a_warning(tmp_path):

@@ -125,25 +125,25 @@ def test_flags_reach_the_columns_of_every_table(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "users", "message"),
     [
-        (IDS, [*USERS, [5, "NO", 25.01]], 'users.csv, line 202, column "user": an earlier row'),
+        (IDS, [*USERS, [5, "NO", 25.01]], "line 202, column 1 (user): an earlier row"),
         (IDS, [["id", "age"], [1, 2]], '"user" for --user, by which the rows of --users are found'),
         (IDS, [["user"], [1], [2]], "has no column to learn from"),
         (IDS, USERS[:1], "users.csv has a header but no rows"),
         (IDS, b"", "users.csv is empty"),
         (IDS[2:], USERS, "--users needs --user"),
         ([*IDS, "--multi", "tags"], USERS, '"tags" for --multi'),
-        ([*IDS, "--numeric", "age"], [*USERS, [200, "NO", "old"]], 'line 202, column "age"'),
+        ([*IDS, "--numeric", "age"], [*USERS, [200, "NO", "old"]], "line 202, column 3 (age)"),
     ],
     ids=["repeat", "no id", "only ids", "no rows", "empty", "no flag", "no column", "bad cell"],
 )
 def test_a_table_that_cannot_be_used_is_refused(flags, users, message, tmp_path):
-    assert message in run(*words(tmp_path, *flags, *QUICK, users=users), code=1).stderr
+    assert message in run(*words(tmp_path, *flags, *QUICK, users=users), code=2).stderr
 
 
 def test_a_rerun_notices_a_change_in_a_row_that_no_training_row_uses(tmp_path):
     run(*words(tmp_path, *IDS, *QUICK))
     users = [*USERS[:-1], [1000, *USERS[-1][1:]]]
-    log = run(*words(tmp_path, *IDS, *QUICK, users=users), code=1).stderr
+    log = run(*words(tmp_path, *IDS, *QUICK, users=users), code=2).stderr
     assert "different run" in log
     assert "--users" in log
 
@@ -163,7 +163,7 @@ def test_init_from_keeps_the_rows_and_a_new_file_adds_and_replaces(model, tmp_pa
 
 def test_init_from_cannot_add_a_table(tmp_path):
     run(*words(tmp_path, *IDS, *QUICK, users=None, out="parent"))
-    log = run(*words(tmp_path, "--init-from", tmp_path / "parent"), code=1).stderr
+    log = run(*words(tmp_path, "--init-from", tmp_path / "parent"), code=2).stderr
     assert "was trained without --users" in log
 
 

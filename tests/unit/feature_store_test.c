@@ -50,9 +50,9 @@ static loaded *load(const char *directory, const char *more)
     loaded *out = zeroed(1, sizeof *out);
     pthread_mutex_init(&out->events.lock, NULL);
     EXPECT_OK(pool_create(1, &out->threads, &last_error));
-    const char *const words[] = {names[0].text, "tags", "shape", "n"};
+    const char *const words[] = {names[0].text, "tags", "shape", "n", "label"};
     const strings lists[] = {one_name(&words[0]), one_name(&words[1]), one_name(&words[2]),
-                             one_name(&words[3])};
+                             one_name(&words[3]), one_name(&words[4])};
     const strings none = {0};
     const cpu_kernel *kernel = NULL;
     EXPECT_OK(kernel_choose("portable", &kernel, &last_error));
@@ -65,7 +65,7 @@ static loaded *load(const char *directory, const char *more)
                                               .kernel = kernel,
                                               .threads = out->threads,
                                               .events = &out->events},
-                                    .columns = {.label = "label",
+                                    .columns = {.labels = &lists[4],
                                                 .user = "user",
                                                 .item = "item",
                                                 .time = "time",
