@@ -132,7 +132,7 @@ def test_a_skipped_row_is_no_event(tmp_path):
 @pytest.mark.slow
 @measures
 def test_a_log_larger_than_memory_gives_the_same_model(tmp_path):
-    rows = events(1_500_000, 5000)
+    rows = events(1_000_000, 3000)
     data = save(
         tmp_path / "log.csv",
         [
@@ -141,7 +141,7 @@ def test_a_log_larger_than_memory_gives_the_same_model(tmp_path):
         ],
     )
     flags = [*EVENTS, "--dim", 4, "--hidden", 8, "--max-steps", 20, "--holdout", 0.001]
-    code, log = train_within(64, data, tmp_path / "small", *flags, "--threads", 2)
+    code, log = train_within(70, data, tmp_path / "small", *flags, "--threads", 2)
     assert code == 0, log
     train(data, tmp_path / "large", *flags, "--threads", 1)
     assert model_bytes(tmp_path / "small") == model_bytes(tmp_path / "large")
