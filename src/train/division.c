@@ -123,7 +123,7 @@ static muster_status check_validation_rows(const training_data *self, job_events
     return MUSTER_OK;
 }
 
-/* Sets `totals`. The party without labels gets those of a label whose first logit is 0. */
+/* Sets `totals`. The party without labels gets those of a label with even classes. */
 static muster_status weigh_training_rows(training_data *self, muster_error *error)
 {
     if (self->schema.label == NULL) {
@@ -199,9 +199,11 @@ muster_status training_data_divide(training_data *self, const holdout_settings *
 float training_data_first_logit(const training_data *self, size_t head)
 {
     const head_total *total = &self->totals.heads[head];
-    const bool is_target =
-        head < self->schema.heads.count && !is_label(&self->schema.heads.at[head]);
-    return is_target ? 0 : (float)log(total->sum / (total->weight - total->sum));
+    /* The party without labels has no heads in its schema, and uses none of these logits. */
+    if (head >= self->schema.heads.count || !is_label(&self->schema.heads.at[head])) {
+        return 0;
+    }
+    return (float)log(total->sum / (total->weight - total->sum));
 }
 
 double training_data_base_loss(const training_data *self)
