@@ -109,6 +109,7 @@ static char likely_separator(span text, bool allows_prose)
 typedef struct {
     size_t filled;
     size_t bracketed;
+    size_t with_fraction;   /* Cells whose list begins with a number that is not whole. */
     size_t separated;       /* Cells that are read as lists. */
     bool is_in_values[256]; /* Whether a value of such a list has each byte. */
     size_t with_mark;       /* Other cells with `mark`. */
@@ -127,6 +128,22 @@ static bool is_separated(list_reader list)
                : likely_separator(rest, true) == ' ';
 }
 
+/* The cell may have been cut, so this does not rely on its closing bracket. */
+static bool begins_with_fraction(span text)
+{
+    size_t start = 0;
+    while (start < text.size && (text.data[start] == '[' || text.data[start] == ' ')) {
+        start++;
+    }
+    size_t end = start;
+    while (end < text.size && strchr("|, ", text.data[end]) == NULL) {
+        end++;
+    }
+    const numeral read = number_read((span){text.data + start, end - start}, STYLE_POINT);
+    return end < text.size && (start > 0 || text.data[end] == '|') && read.kind == NUMBER_VALID &&
+           read.value != floor(read.value);
+}
+
 static list_signs find_list_signs(const sample *from, size_t column, const char *separator,
                                   bool is_multi)
 {
@@ -140,6 +157,7 @@ static list_signs find_list_signs(const sample *from, size_t column, const char 
         const list_reader list =
             list_open(text, (cell_rules){.version = RULES_LATEST, .list_separator = separator});
         signs.filled++;
+        signs.with_fraction += begins_with_fraction(text);
         signs.bracketed += list.is_bracketed || is_cut_list(text);
         if (is_multi && (is_cut_list(text) || is_separated(list))) {
             signs.separated++;
@@ -160,7 +178,9 @@ static list_signs find_list_signs(const sample *from, size_t column, const char 
 void advice_on_single_values(const sample *from, size_t column, column_notes *out)
 {
     const list_signs signs = find_list_signs(from, column, LIST_USUAL_SEPARATOR, false);
-    if (signs.bracketed * 4 > signs.filled) {
+    if (signs.with_fraction * 2 > signs.filled) {
+        ADVISE(out, "cells are lists of fractions: if they are vectors, use --vector");
+    } else if (signs.bracketed * 4 > signs.filled) {
         ADVISE(out, "cells are in brackets: if they are lists, use --multi");
     } else if (signs.with_mark * 4 > signs.filled) {
         ADVISE(out, "cells hold \"%c\": if they are lists, use --multi", signs.mark);

@@ -1,8 +1,11 @@
 #include "features/label_spellings.h"
 
 #include "cell/boolean.h"
+#include "features/truth.h"
 
-static void end_file(label_spellings *self)
+#include <stdio.h>
+
+static void end_file(head_spellings *self)
 {
     for (size_t i = 0; i < self->count; i++) {
         label_spelling *next = &self->negatives[i];
@@ -12,7 +15,7 @@ static void end_file(label_spellings *self)
     self->file_has_positives = false;
 }
 
-static void add_negative(label_spellings *self, span text)
+static void add_negative(head_spellings *self, span text)
 {
     size_t i = 0;
     while (i < self->count && !span_is(text, self->negatives[i].text)) {
@@ -28,12 +31,10 @@ static void add_negative(label_spellings *self, span text)
     self->negatives[i].is_in_this_file = true;
 }
 
-void label_spellings_observe(label_spellings *self, const schema *layout, scan_chunk *chunk)
+static void observe_head(head_spellings *self, const schema *layout, size_t head, scan_chunk *chunk)
 {
     const strings *wanted = &chunk->wanted->names;
-    const size_t column = layout->positive != NULL && layout->label != NULL
-                              ? strings_find(wanted, layout->label)
-                              : wanted->count;
+    const size_t column = strings_find(wanted, layout->heads.at[head].name);
     if (column == wanted->count) {
         return;
     }
@@ -46,10 +47,20 @@ void label_spellings_observe(label_spellings *self, const schema *layout, scan_c
             continue;
         }
         const span text = scan_text(chunk, row, column);
-        if (cell_read_label(schema_cell_rules(layout), text, layout->positive) == LABEL_POSITIVE) {
+        const cell_label label = truth_read_class(layout, head, text, chunk->file.style);
+        if (label == LABEL_POSITIVE) {
             self->file_has_positives = true;
-        } else {
+        } else if (label != LABEL_UNKNOWN) {
             add_negative(self, cell_without_zero_fraction(text));
+        }
+    }
+}
+
+void label_spellings_observe(label_spellings *self, const schema *layout, scan_chunk *chunk)
+{
+    for (size_t head = 0; head < layout->heads.count; head++) {
+        if (truth_positives(layout, head).count > 0) {
+            observe_head(&self->heads[head], layout, head, chunk);
         }
     }
 }
@@ -77,28 +88,45 @@ static bool are_alike(const char *one, const char *other)
     return one[strspn(one, ".")] == '\0' && other[strspn(other, ".")] == '\0';
 }
 
-void label_spellings_report(label_spellings *self, const schema *layout, job_events *events)
+static void report_head(head_spellings *self, const schema *layout, size_t head, job_events *events)
 {
     end_file(self);
+    const strings positives = truth_positives(layout, head);
+    char flag[128] = "--positive ";
+    if (head > 0 || layout->positive == NULL) {
+        snprintf(flag, sizeof flag,
+                 "--positives %s=", text_excerpt(span_of(layout->heads.at[head].name)).text);
+    }
     const label_spelling *unshared = NULL; /* A label that only files without positives have. */
     bool has_both_classes = false;         /* In any one file. */
     for (size_t i = 0; i < self->count; i++) {
         const label_spelling *next = &self->negatives[i];
         has_both_classes |= next->is_with_positives;
         unshared = unshared == NULL && !next->is_with_positives ? next : unshared;
-        if (are_alike(next->text, layout->positive)) {
-            job_events_warn(events,
-                            "%s has the label \"%s\", which counts as negative; is it another "
-                            "spelling of --positive \"%s\"?",
-                            next->file, text_excerpt(span_of(next->text)).text, layout->positive);
-            return;
+        for (size_t value = 0; value < positives.count; value++) {
+            if (are_alike(next->text, positives.items[value])) {
+                job_events_warn(events,
+                                "%s has the label \"%s\", which counts as negative; is it another "
+                                "spelling of %s\"%s\"?",
+                                next->file, text_excerpt(span_of(next->text)).text, flag,
+                                positives.items[value]);
+                return;
+            }
         }
     }
     if (unshared != NULL && has_both_classes) {
-        job_events_warn(
-            events,
-            "%s has no row with --positive \"%s\", and has labels such as \"%s\" that the "
-            "files with positives lack; are its labels spelled another way?",
-            unshared->file, layout->positive, text_excerpt(span_of(unshared->text)).text);
+        job_events_warn(events,
+                        "%s has no row with %s\"%s\"%s, and has labels such as \"%s\" that the "
+                        "files with positives lack; are its labels spelled another way?",
+                        unshared->file, flag, positives.items[0],
+                        positives.count > 1 ? " or the others" : "",
+                        text_excerpt(span_of(unshared->text)).text);
+    }
+}
+
+void label_spellings_report(label_spellings *self, const schema *layout, job_events *events)
+{
+    for (size_t head = 0; head < layout->heads.count; head++) {
+        report_head(&self->heads[head], layout, head, events);
     }
 }

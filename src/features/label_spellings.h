@@ -1,5 +1,6 @@
-/* With --positive, every other label is negative, so a second spelling of the positive one would be
- * misread in silence. This lists the labels of an input, and warns of one that may be such. */
+/* With --positive or --positives, every other label is negative, so a second spelling of a positive
+ * one would be misread in silence. This lists the labels of an input, and warns of one that may be
+ * such. */
 #ifndef MUSTER_FEATURES_LABEL_SPELLINGS_H
 #define MUSTER_FEATURES_LABEL_SPELLINGS_H
 
@@ -15,16 +16,20 @@ typedef struct {
     bool is_with_positives; /* Some file has both it and positive labels. */
 } label_spelling;
 
-/* Starts as all zeros. */
+/* What one label's column has held. */
 typedef struct {
     label_spelling negatives[LABEL_SPELLINGS_MOST];
     size_t count;
     const char *file;        /* The one that is being read. */
     bool file_has_positives; /* So far. */
+} head_spellings;
+
+/* Starts as all zeros. */
+typedef struct {
+    head_spellings heads[MAX_HEADS];
 } label_spellings;
 
-/* For a sink's `commit`. Does nothing unless the chunk has the label of a schema with a positive.
- */
+/* For a sink's `commit`. It looks only at the chunk's labels whose positive values are named. */
 void label_spellings_observe(label_spellings *self, const schema *layout, scan_chunk *chunk);
 
 /* Call it while the input is open. */

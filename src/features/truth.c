@@ -16,11 +16,6 @@ static bool is_among(const strings *positives, span text, number_style style)
     return false;
 }
 
-static bool has_named_positives(const schema *layout, size_t head)
-{
-    return (head == 0 && layout->positive != NULL) || layout->heads.at[head].positives.count > 0;
-}
-
 cell_label truth_read_class(const schema *layout, size_t head, span text, number_style style)
 {
     const cell_rules rules = schema_cell_rules(layout);
@@ -70,7 +65,7 @@ static muster_status read_probability(const schema *layout, size_t head, scan_ch
                     layout->heads.count > 1 ? "--positives COL=A,B" : "--positive VALUE");
     }
     const char *usual =
-        has_named_positives(layout, head) ? "" : " of 0/1, -1/1, true/false or yes/no";
+        truth_positives(layout, head).count > 0 ? "" : " of 0/1, -1/1, true/false or yes/no";
     return scan_skip(chunk, row,
                      scan_fail(chunk, row, column, error, "expected a label%s, found \"%s\"%s",
                                usual, text_excerpt(text).text, remedy),

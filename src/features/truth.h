@@ -13,6 +13,14 @@ typedef struct {
     cell_label label;
 } truth;
 
+/* The values that --positive or --positives has named for a head, if any. They are borrowed. */
+static inline strings truth_positives(const schema *layout, size_t head)
+{
+    return head == 0 && layout->positive != NULL
+               ? (strings){.items = (char **)&layout->positive, .count = 1}
+               : layout->heads.at[head].positives;
+}
+
 /* The class of a trimmed cell of the label that is head number `head`. A cell that is missing, a
  * probability or wrong is LABEL_UNKNOWN. */
 cell_label truth_read_class(const schema *layout, size_t head, span text, number_style style);

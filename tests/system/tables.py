@@ -50,12 +50,21 @@ def fitted(out, *args, **keywords):
     return model_bytes(out)
 
 
-def fields(out):
-    """The fields of a model's schema, by name."""
+def schema_of(out):
     content = model_bytes(out)
     (size,) = struct.unpack_from("<Q", content)
-    schema = json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["schema"])
-    return {field["name"]: field for field in schema["fields"]}
+    return json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["schema"])
+
+
+def fields(out):
+    """The fields of a model's schema, by name."""
+    return {field["name"]: field for field in schema_of(out)["fields"]}
+
+
+def scores(out, data, *flags):
+    """The first column that `predict` writes, and its messages."""
+    done = run("predict", out, data, *flags)
+    return [float(row[0]) for row in parse(done.stdout)[1:]], done.stderr
 
 
 def parse(text):

@@ -1,0 +1,119 @@
+"""Columns of dates and times, and the column of --time."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from harness import result
+from tables import fields, fit, save, scores, with_cell, with_column
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def events(count=600, days=3000):
+    """Rows that are positive in the evening and at the weekend."""
+    draw = random.Random(1)
+    times = [START + timedelta(minutes=draw.randrange(days * 1440)) for _ in range(count)]
+    return [["label", "at"], *([int(at.hour >= 18 or at.weekday() >= 5), at] for at in times)]
+
+
+ROWS = events()
+
+
+def written(pattern, rows=ROWS):
+    return with_column(rows, "at", pattern if callable(pattern) else lambda at: format(at, pattern))
+
+
+def fit_and_score(out, rows, *flags):
+    data = save(out.with_suffix(".csv"), rows)
+    log = fit(out, data, "--epochs", 10, *flags).stderr
+    found, messages = scores(out, data)
+    assert "warning" not in log + messages
+    return found
+
+
+@pytest.fixture(scope="module")
+def iso(tmp_path_factory):
+    """A model that was trained on ISO times, and its scores."""
+    out = tmp_path_factory.mktemp("times") / "iso"
+    return out, fit_and_score(out, written("%Y-%m-%d %H:%M"))
+
+
+def test_times_give_the_hour_and_the_weekday_of_rows_that_were_never_seen(iso, tmp_path):
+    later = with_column(ROWS, "at", lambda at: at + timedelta(weeks=1000))
+    assert result("eval", iso[0], save(tmp_path / "later.csv", later))["auc"] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("pattern", "flags"),
+    [
+        ("%Y-%m-%dT%H:%M:%S.000Z", ()),
+        ("%d/%m/%Y %H:%M", ()),
+        ("%-m/%-d/%y %-I:%M %p", ()),
+        ("%d.%m.%Y %H:%M", ("--time", "at")),
+        ("%a, %d %b %Y %H:%M:%S GMT", ()),
+        ("%Y%m%d%H%M", ("--time", "at")),
+        (lambda at: int(at.timestamp()), ("--time", "at")),
+        (lambda at: f"{at.timestamp() * 1000:.12e}", ("--time", "at")),
+    ],
+)
+def test_every_spelling_gives_the_same_scores(iso, tmp_path, pattern, flags):
+    assert fit_and_score(tmp_path / "run", written(pattern), *flags) == iso[1]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (lambda at: f"{at.day % 12 + 1}/{at:%m/%Y %H:%M}", "may have the day or the month first"),
+        (lambda at: "never" if at.minute < 5 else at, 'cells are not, such as "never"'),
+        (lambda at: format(at, "%d/%m/%Y" if at.minute % 2 else "%m/%d/%Y"), "several formats"),
+        ("%Y年%m月%d日 %H:%M", "are times, write them as 2030-01-31 10:00"),
+    ],
+)
+def test_times_that_cannot_be_read_are_marked_with_the_cause(tmp_path, pattern, message):
+    data = save(tmp_path / "data.csv", written(pattern))
+    (line,) = (line for line in fit(tmp_path / "run", data).stderr.splitlines() if " at " in line)
+    assert line.startswith("! at") and "category" in line and message in line
+    log = fit(tmp_path / "timed", data, "--time", "at", code=2).stderr
+    assert "day or the month first" in log or "(at): expected a date" in log
+
+
+@pytest.mark.parametrize("pattern", ["%-d.%-m.%y", "%Y.%-m.1", "%Y-%m", "%-H:1", "%Y%m%d"])
+def test_versions_months_ratios_and_numbers_are_not_times(tmp_path, pattern):
+    fit(tmp_path / "run", save(tmp_path / "data.csv", written(pattern)))
+    assert fields(tmp_path / "run")["at"]["kind"] != "time"
+
+
+def test_a_column_of_few_days_keeps_them_unless_it_is_the_time(tmp_path):
+    rows = [["label", "at"], *([int(at.day == 9), at.date()] for _, at in events(days=28)[1:])]
+    data = save(tmp_path / "data.csv", rows)
+    for name, flags, kind, least, most in [
+        ("plain", (), "time", 1, 1),
+        ("timed", ("--time", "at"), "time", 0.9, 0.97),
+        ("category", ("--categorical", "at"), "category", 1, 1),
+    ]:
+        fit(tmp_path / name, data, "--epochs", 5, *flags)
+        assert fields(tmp_path / name)["at"]["kind"] == kind
+        assert least <= result("eval", tmp_path / name, data)["auc"] <= most
+
+
+def test_small_numbers_order_the_events_and_give_no_feature(tmp_path):
+    rows = written(lambda at: int((at - START).total_seconds()) // 60)
+    assert len(set(fit_and_score(tmp_path / "run", rows, "--time", "at"))) == 1
+
+
+@pytest.mark.parametrize(("cell", "message"), [("", "missing"), ("2030-02-30", "expected a date")])
+def test_training_needs_every_rows_time(tmp_path, cell, message):
+    data = save(tmp_path / "data.csv", with_cell(ROWS, 9, "at", cell))
+    log = fit(tmp_path / "run", data, "--time", "at", code=2).stderr
+    assert "line 9, column 2 (at)" in log and message in log
+    assert "skipped 1 " in fit(tmp_path / "run", data, "--time", "at", "--skip-bad-rows").stderr
+
+
+def test_scoring_does_without_the_time_and_warns_of_another_date_that_is_gone(iso, tmp_path):
+    fit(tmp_path / "run", save(tmp_path / "data.csv", ROWS), "--time", "at")
+    empty = save(tmp_path / "empty.csv", written("NaT"))
+    absent = save(tmp_path / "absent.csv", [row[:1] for row in ROWS])
+    found, messages = scores(tmp_path / "run", absent)
+    assert (found, messages) == scores(tmp_path / "run", empty) and "warning" not in messages
+    assert 'column "at" is missing in 100%' in scores(iso[0], empty)[1]
