@@ -1,11 +1,13 @@
 /* A byte whose bits choose flags, and then a table, which is read for training or for a join. One
- * of the bits says that a second byte comes first, which chooses the separator and the quoting. */
+ * of the bits says that a second byte comes first, which chooses the separator, the quoting and
+ * further roles of columns. */
 #include "support.h"
 
 #include "join/id_index.h"
 
 #define HAS_DIALECT 0x40
 #define FOR_A_JOIN 0x80
+#define DIALECTS 32 /* Separators times quotings. */
 
 static muster_status read_id_index(const char *name, bool has_times, muster_error *error)
 {
@@ -42,6 +44,26 @@ static muster_status choose_dialect(uint8_t choices, muster_error *error)
     return quoting != NULL ? options_set(given, FOR_TRAIN, "quoting", quoting, error) : MUSTER_OK;
 }
 
+static muster_status choose_roles(uint8_t choices, muster_error *error)
+{
+    static const char *const flags[8][4][2] = {
+        [1] = {{"target", "spend"}, {"loss", "tweedie"}},
+        [2] = {{"label", "label"}, {"label", "stars"}, {"positives", "stars=4,5"}},
+        [3] = {{"vector", "vector"}},
+        [4] = {{"sequence", "seen=item"}},
+        [5] = {{"time", "at"}},
+        [6] = {{"user", "user"}, {"item", "item"}, {"time", "at"}},
+        [7] = {{"numbers", "smooth"}, {"vector", "vector"}, {"target", "spend"}},
+    };
+    for (size_t i = 0; i < COUNT_OF(flags[0]); i++) {
+        const char *const *flag = flags[choices / DIALECTS][i];
+        if (flag[0] != NULL) {
+            TRY(options_set(&fuzz_command()->options, FOR_TRAIN, flag[0], flag[1], error));
+        }
+    }
+    return MUSTER_OK;
+}
+
 muster_status fuzz_one(span bytes, muster_error *error)
 {
     static const char *const flags[][2] = {{"weight", "weight"},    {"multi", "tags"},
@@ -58,6 +80,7 @@ muster_status fuzz_one(span bytes, muster_error *error)
     }
     size_t start = 1;
     if (choices & HAS_DIALECT) {
+        TRY(choose_roles((uint8_t)bytes.data[start], error));
         TRY(choose_dialect((uint8_t)bytes.data[start++], error));
     }
     const path name = fuzz_save("table.csv", (span){bytes.data + start, bytes.size - start});

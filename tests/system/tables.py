@@ -41,8 +41,9 @@ def with_cell(rows, line, name, text):
 
 
 def fit(out, *args, **keywords):
-    """Trains a small model on the column `label`, and gives the finished process."""
-    return run("train", *args, "--label", "label", "--out", out, *QUICK, **keywords)
+    """Trains a small model on the column `label`, and gives the finished process. Flags among
+    `args` override the usual ones."""
+    return run("train", *QUICK, *args, "--label", "label", "--out", out, **keywords)
 
 
 def fitted(out, *args, **keywords):

@@ -137,7 +137,7 @@ def test_flags_that_do_not_fit_together_are_refused_by_name(tmp_path, flags, mes
 
 def test_init_from_keeps_heads_and_knots_and_refuses_others(tmp_path):
     heads = "--label stars --positives stars=4,5 --target spend --loss poisson --negative-rate 0.5"
-    fit(tmp_path, ROWS, *heads.split(), *ONLY, out="parent")
+    fit(tmp_path, ROWS, *heads.split(), *ONLY, "--numbers", "smooth", out="parent")
     later = with_column(with_column(ROWS, "price", lambda x: x * 1.5), "spend", lambda x: x + 1)
     parent = ("--init-from", tmp_path / "parent")
     for flags, message in [

@@ -10,6 +10,7 @@ from tables import fields, fit, save, scores, spell, with_cell, with_column
 DRAW = random.Random(1)
 VECTORS = [[round(DRAW.gauss(100, 10), 2) for _ in range(3)] for _ in range(300)]
 ROWS = [["label", "v"], *([int(vector[0] > vector[2]), vector] for vector in VECTORS)]
+SMOOTH = ("--model", "deepfm", "--numbers", "smooth")
 BARS = with_column(ROWS, "v", lambda vector: "|".join(map(str, vector)))
 
 
@@ -19,7 +20,7 @@ def test_smooth_numbers_are_the_same_on_the_fast_path_and_the_slow(tmp_path):
     rows = [["label", "n", "tag"], *([at % 2, count, at % 3] for at, count in enumerate(counts))]
     slow = with_column(rows, "n", lambda count: f"{count}.0e0" if count != "" else "NA")
     for name, content in (("fast", rows), ("slow", slow)):
-        fit(tmp_path / name, save(tmp_path / "data.csv", content), "--model", "deepfm")
+        fit(tmp_path / name, save(tmp_path / "data.csv", content), *SMOOTH)
     assert len(fields(tmp_path / "fast")["n"]["knots"]) > 5
     assert model_bytes(tmp_path / "fast") == model_bytes(tmp_path / "slow")
 
