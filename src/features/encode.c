@@ -46,6 +46,7 @@ muster_status encoder_open(encoder *self, const schema *layout, encoder_settings
                       .layout = schema_row_layout(layout),
                       .editor = settings.editor,
                       .needs_times = settings.needs_times,
+                      .forgives_text = settings.forgives_text,
                       .wanted = {.warns = true},
                       .first_extra = layout->fields.count,
                       .first_head = SCAN_NO_COLUMN,
@@ -210,7 +211,14 @@ static muster_status encode_fields(const encoder *self, scan_chunk *chunk, size_
         const field_hasher *hasher = &self->hashers[i];
         const span text = scan_has_column(chunk, i) ? scan_text(chunk, row, i) : span_of("");
         cell_reading read;
+        const size_t cell_start = words->count;
         TRY(add_cell(self, i, text, chunk->file.style, start, out, &read, error));
+        if (read.outcome == CELL_REFUSED && self->forgives_text && hasher->kind != FIELD_VECTOR) {
+            const forgiven_cell cell = {.row = row, .field = i};
+            TRY(ARRAY_APPEND(&out->forgiven, &cell, 1, error));
+            words->count = cell_start;
+            TRY(add_cell(self, i, span_of(""), chunk->file.style, start, out, &read, error));
+        }
         if (read.outcome != CELL_ENCODED ||
             (hasher->is_event_time && self->needs_times && !read.has_time)) {
             words->count = start;
@@ -287,6 +295,7 @@ muster_status encoder_work(const encoder *self, scan_chunk *chunk, encoded *out,
                            muster_error *error)
 {
     const size_t rows = chunk->rows.count;
+    out->forgiven.count = 0;
     const size_t fast = fast_encode_fields(&self->layout);
     out->words.count = out->count = out->events.count = 0;
     out->has_usual_apart = self->writes_labels || fast < self->first_extra;
@@ -332,6 +341,7 @@ void encoded_free(encoded *self)
     free(self->words.at);
     free(self->events.at);
     free(self->usual.at);
+    free(self->forgiven.at);
     free(self->has_unusual.at);
     cell_scratch_free(&self->scratch);
     *self = (encoded){0};

@@ -30,6 +30,8 @@ typedef struct {
     const strings *extras; /* Further columns that the caller will read, or NULL. */
     row_editor editor;
     bool needs_times; /* A row without the schema's time is bad, as it is in training. */
+    /* A cell of a file that should be a number or a time, and is not, is read as missing. */
+    bool forgives_text;
 } encoder_settings;
 
 /* Shared by all threads. Only encoder_commit() changes it. */
@@ -48,6 +50,7 @@ typedef struct {
     uint64_t *small_words; /* What the hashers of the smooth numbers point to. */
     /* For each head and negative label, whether the chunks committed so far have it. */
     bool has_seen[MAX_HEADS][LABEL_MINUS_ONE + 1];
+    bool forgives_text; /* As in its settings. */
 } encoder;
 
 /* What it takes to look up a row's history, beside the keys of its user and item. */
@@ -56,6 +59,12 @@ typedef struct {
     /* The row came with a history, even an empty one. If not, its cell has only the row's item. */
     bool has_history;
 } row_event;
+
+/* A cell that was read as missing under `forgives_text`. */
+typedef struct {
+    size_t row;   /* Of the chunk. */
+    size_t field; /* Its place among the schema's fields. */
+} forgiven_cell;
 
 /* One thread's encoded rows. Starts as all zeros, and can be reused. */
 typedef struct {
@@ -69,6 +78,7 @@ typedef struct {
     cell_scratch scratch;
     /* For each head and label, the first row of the chunk that has it, or SIZE_MAX. */
     size_t first_with_label[MAX_HEADS][LABEL_UNKNOWN + 1];
+    ARRAY(forgiven_cell) forgiven; /* In the order of the rows. */
 } encoded;
 
 /* Borrows `layout`. Close `self` even after a failure. */
