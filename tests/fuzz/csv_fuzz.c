@@ -48,7 +48,7 @@ static muster_status choose_roles(uint8_t choices, muster_error *error)
 {
     static const char *const flags[8][4][2] = {
         [1] = {{"target", "spend"}, {"loss", "tweedie"}},
-        [2] = {{"label", "label"}, {"label", "stars"}, {"positives", "stars=4,5"}},
+        [2] = {{"label", "stars"}, {"positives", "stars=4,5"}},
         [3] = {{"vector", "vector"}},
         [4] = {{"sequence", "seen=item"}},
         [5] = {{"time", "at"}},

@@ -60,7 +60,7 @@ command *fuzz_command(void)
 
 static muster_status read_training_data(training_data *data, muster_error *error)
 {
-    TRY(options_default(&cmd.options, "label", "label", error));
+    TRY(options_set(&cmd.options, FOR_TRAIN, "label", "label", error));
     train_resolver resolver = train_resolver_create(&cmd, false);
     data_settings settings;
     const muster_status status =
