@@ -10,7 +10,7 @@
 
 #define GPU_MODULE_FILE "libmuster-gpu.so"
 #define GPU_MODULE_SYMBOL "muster_gpu_module"
-#define GPU_MODULE_VERSION 4 /* Of this file, graph/op_call.h and the numbers of the ops. */
+#define GPU_MODULE_VERSION 5 /* Of this file, graph/op_call.h and the numbers of the ops. */
 #define GPU_NAME_SIZE 256
 
 /* A frequent value is in every row, so its cells' gradients are first summed in runs this long. */

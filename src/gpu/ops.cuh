@@ -1,5 +1,5 @@
-/* The CUDA pair of each op. The files graph/ops_*.c say what each computes. The ops on sequences
- * have no pair.
+/* The CUDA pair of each op. The files graph/ops_*.c say what each computes. The ops that only
+ * attention uses have no pair.
  *
  * Each thread owns one output and adds in a fixed order, with no atomics and no shared memory, so a
  * result does not depend on how threads are scheduled. */
@@ -37,11 +37,16 @@ template <size_t input> void pass_gradient_to(const op_call *call)
 }
 
 /* The gradient of a bias is the sum of y's over the rows. */
-inline void bias_backward(const op_call *call)
+inline void find_bias_gradient(const op_call *call)
 {
     const size_t width = call->y[0].width;
     multiply(call->lane, {call->lane->slice.ones, call->rows, CUBLAS_OP_N},
              {call->y[0].gradient, width, CUBLAS_OP_N}, call->dweights, 1, call->rows, width);
+}
+
+inline void bias_backward(const op_call *call)
+{
+    find_bias_gradient(call);
     pass_gradient_to<0>(call);
 }
 
@@ -359,6 +364,35 @@ inline void pairwise_dots_backward(const op_call *call)
     launch<dots_gradient>(call, call->rows * call->x[0].width);
 }
 
+/* cross */
+
+/* Runs for each of [rows][width]. */
+__device__ inline void cross_inputs(size_t index, const op_arguments &in)
+{
+    const float factor = in.x[1].value[index] + in.weights[index % in.y[0].width] + 1;
+    in.y[0].value[index] = in.x[0].value[index] * factor;
+}
+
+inline void cross_forward(const op_call *call)
+{
+    launch<cross_inputs>(call, call->rows * call->y[0].width);
+}
+
+/* Runs for each of [rows][width]. It leaves what the bias gets in y's gradient. */
+__device__ inline void cross_gradients(size_t index, const op_arguments &in)
+{
+    const float factor = in.x[1].value[index] + in.weights[index % in.y[0].width] + 1;
+    give_gradient(in.x[0], index, in.y[0].gradient[index] * factor);
+    in.y[0].gradient[index] *= in.x[0].value[index];
+    give_gradient(in.x[1], index, in.y[0].gradient[index]);
+}
+
+inline void cross_backward(const op_call *call)
+{
+    launch<cross_gradients>(call, call->rows * call->y[0].width);
+    find_bias_gradient(call);
+}
+
 /* dot */
 
 __device__ inline void dot_row(size_t row, const op_arguments &in)
@@ -541,6 +575,7 @@ struct table {
         pairs[OP_MULTIPLY] = {multiply_forward, multiply_backward};
         pairs[OP_PAIRWISE_DOTS] = {pairwise_dots_forward, pairwise_dots_backward};
         pairs[OP_LOGIT_LINEAR] = {linear_forward<false>, linear_backward<false>};
+        pairs[OP_CROSS] = {cross_forward, cross_backward};
         pairs[OP_DOT] = {dot_forward, dot_backward};
         pairs[OP_GROUPED_LINEAR] = {grouped_linear_forward, grouped_linear_backward};
         pairs[OP_SOFTMAX] = {softmax_forward, softmax_backward};

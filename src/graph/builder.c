@@ -249,6 +249,16 @@ tensor_id graph_logit_linear(graph_builder *g, tensor_id x, size_t heads, const 
     RETURN_NAMED_NODE(.op = OP_LOGIT_LINEAR, .inputs = {x}, .units = heads);
 }
 
+tensor_id graph_cross(graph_builder *g, tensor_id x0, tensor_id x1, const char *name, ...)
+{
+    RETURN_NAMED_NODE(.op = OP_CROSS, .inputs = {x0, x1});
+}
+
+tensor_id graph_scale(graph_builder *g, tensor_id x, size_t factor)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_SCALE, .inputs = {x}, .factor = factor});
+}
+
 tensor_id graph_dot(graph_builder *g, tensor_id x0, tensor_id x1)
 {
     return graph_add_node(g, &(graph_node){.op = OP_DOT, .inputs = {x0, x1}});

@@ -84,6 +84,14 @@ tensor_id graph_add(graph_builder *g, tensor_id x0, tensor_id x1);
 /* The product of two tensors of [rows][width], element by element. */
 tensor_id graph_multiply(graph_builder *g, tensor_id x0, tensor_id x1);
 
+/* Two tensors of [rows][width] to [rows][width]: x0 * (x1 + a bias) + x0, element by element. It
+ * does the work of bias, multiply and add in half of their passes over memory. */
+PRINTF_LIKE(4)
+tensor_id graph_cross(graph_builder *g, tensor_id x0, tensor_id x1, const char *name, ...);
+
+/* [rows][width] to [rows][width]: multiplies by a fixed whole number. */
+tensor_id graph_scale(graph_builder *g, tensor_id x, size_t factor);
+
 /* Two tensors of [rows][width] to [rows][1]: each row's dot product. */
 tensor_id graph_dot(graph_builder *g, tensor_id x0, tensor_id x1);
 
@@ -125,7 +133,7 @@ tensor_id graph_weighted_sum(graph_builder *g, tensor_id weights, tensor_id x);
 /* Empties `out`, and gives the builder that fills it. */
 graph_builder graph_begin(graph *out, size_t fields, size_t dim);
 
-/* Adds a node of which `op`, `inputs`, `units`, `groups`, `sequence` and `name` are set, as far as
+/* Adds a node of which the fields from `op` to `name` are set, as far as
  * the op has them. Gives its first output. */
 tensor_id graph_add_node(graph_builder *g, const graph_node *added);
 

@@ -42,6 +42,8 @@ typedef enum {
     OP_PAIRWISE_DOTS,
     OP_LOGIT_LINEAR,
     OP_DOT,
+    OP_CROSS,
+    OP_SCALE,
     OP_GROUPED_LINEAR,
     OP_SOFTMAX,
     OP_MIX,
@@ -86,6 +88,7 @@ typedef struct {
     size_t units;               /* The output's width, for an op that lets the model choose it. */
     size_t groups;              /* Into how many equal parts the op divides a row, if it does. */
     size_t sequence;            /* Which of the row's sequences the op works on, if any. */
+    size_t factor;              /* What the op multiplies by, if it has a fixed factor. */
     char name[GRAPH_NAME_SIZE]; /* The model file calls its weights NAME.weight or NAME.bias. */
 
     /* The builder works out the fields below. */

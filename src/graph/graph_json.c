@@ -34,12 +34,13 @@ static json_t *choice_to_json(bool is_had, size_t number)
 static json_t *node_to_json(const graph_node *node)
 {
     const op_definition *op = OPS[node->op];
-    return json_pack("{ss so so so* so* so* ss*}", "op", op->name, "inputs",
+    return json_pack("{ss so so so* so* so* so* ss*}", "op", op->name, "inputs",
                      ids_to_json(node->inputs, op->input_count), "outputs",
                      ids_to_json(node->outputs, op->output_count), "units",
                      choice_to_json(op->has_units, node->units), "groups",
                      choice_to_json(op->has_groups, node->groups), "sequence",
-                     choice_to_json(op->has_sequence, node->sequence), "name",
+                     choice_to_json(op->has_sequence, node->sequence), "factor",
+                     choice_to_json(op->has_factor, node->factor), "name",
                      op->weights != WEIGHTS_NONE ? node->name : NULL);
 }
 
@@ -63,7 +64,8 @@ static muster_status add_node(graph_builder *g, const json_t *from, muster_error
     const char *op_name = json_text_at(from, "op");
     graph_node node = {.units = json_count_at(from, "units"),
                        .groups = json_count_at(from, "groups"),
-                       .sequence = json_count_at(from, "sequence")};
+                       .sequence = json_count_at(from, "sequence"),
+                       .factor = json_count_at(from, "factor")};
     while (node.op < OP_COUNT && strcmp(OPS[node.op]->name, op_name) != 0) {
         node.op++;
     }

@@ -33,6 +33,7 @@ typedef struct {
     bool has_units;    /* The model chooses the output's width. */
     bool has_groups;   /* The model chooses into how many parts the op divides a row. */
     bool has_sequence; /* The model chooses the sequence. Other ops take that of their inputs. */
+    bool has_factor;   /* The model chooses a whole number that the op multiplies by. */
     bool takes_events; /* Its inputs may all be PER_EVENT, and its output then is too. */
     bool reads_items;  /* It looks up the embeddings of a sequence's items. */
 
@@ -50,7 +51,7 @@ typedef struct {
 extern const op_definition LOOKUP, FM_LOOKUP, SUM_FIELDS, FIELD_LINEAR, CONCAT_FIELDS;
 /* In ops_top.c. */
 extern const op_definition LINEAR, BIAS, BIAS_RELU, LOGIT_BIAS, HALF_SQUARED_NORM, ADD, MULTIPLY,
-    PAIRWISE_DOTS, LOGIT_LINEAR, DOT;
+    PAIRWISE_DOTS, LOGIT_LINEAR, DOT, CROSS, SCALE;
 /* In ops_mixture.c. */
 extern const op_definition GROUPED_LINEAR, SOFTMAX, MIX;
 /* In ops_sequence.c. */

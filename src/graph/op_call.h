@@ -28,6 +28,7 @@ typedef struct {
     float *dweights;             /* Their gradients, which `backward` overwrites. */
     size_t ordinal;              /* How many earlier nodes have the same op. */
     size_t groups; /* The node's own, for an op that divides a row into equal parts. */
+    size_t factor; /* The node's own, for an op that has a fixed factor. */
     const struct event_list *events; /* On a CPU, those of the node's sequence. */
     bool is_per_event;               /* Whether y[0] has a row for each event. */
 

@@ -299,6 +299,83 @@ const op_definition MULTIPLY = {
     .cpu = {.forward = multiply_forward, .backward = multiply_backward},
 };
 
+/* cross: y[rows][width] = x0[rows][width] * (x1[rows][width] + weights[width] + 1).
+ *
+ * Backwards it takes one row at a time, which then stays in the cache for all three gradients. */
+
+static op_shape cross_shape(const graph *within, const size_t *x, const graph_node *node)
+{
+    op_shape shape = bias_shape(within, x, node);
+    shape.problem = elementwise_shape(within, x, node).problem;
+    return shape;
+}
+
+static void cross_forward(const op_call *call)
+{
+    const size_t width = call->y[0].width;
+    for (size_t at = 0; at < float_count(call->y); at += width) {
+        call->kernel->multiply_shifted(call->y[0].value + at, call->x[0].value + at,
+                                       call->x[1].value + at, call->weights, width, false);
+    }
+}
+
+static void cross_backward(const op_call *call)
+{
+    const cpu_kernel *kernel = call->kernel;
+    const op_tensor *x = call->x;
+    const size_t width = call->y[0].width;
+    memset(call->dweights, 0, width * sizeof(float));
+    for (size_t at = 0; at < float_count(call->y); at += width) {
+        const float *dy = call->y[0].gradient + at;
+        kernel->multiply_shifted(x[0].gradient + at, dy, x[1].value + at, call->weights, width,
+                                 x[0].has_gradient);
+        kernel->multiply_elements(x[1].gradient + at, dy, x[0].value + at, width,
+                                  x[1].has_gradient);
+        kernel->multiply_elements(call->dweights, dy, x[0].value + at, width, true);
+    }
+}
+
+const op_definition CROSS = {
+    .name = "cross",
+    .input_count = 2,
+    .output_count = 1,
+    .weights = WEIGHTS_BIAS,
+    .backward_reads_input = true,
+    .infer_shape = cross_shape,
+    .cpu = {.forward = cross_forward, .backward = cross_backward},
+};
+
+/* scale: y[rows][width] = the node's factor * x[rows][width]. */
+
+static op_shape scale_shape(const graph *within, const size_t *x, const graph_node *node)
+{
+    return (op_shape){.widths = {x[0]}, .problem = node->factor == 0 ? "its factor is 0" : NULL};
+}
+
+static void scale_forward(const op_call *call)
+{
+    for (size_t i = 0; i < float_count(call->y); i++) {
+        call->y[0].value[i] = (float)call->factor * call->x[0].value[i];
+    }
+}
+
+static void scale_backward(const op_call *call)
+{
+    float *dx = op_gradient_to_add_to(&call->x[0], call->x[0].count);
+    for (size_t i = 0; i < float_count(call->y); i++) {
+        dx[i] += (float)call->factor * call->y[0].gradient[i];
+    }
+}
+
+const op_definition SCALE = {
+    .name = "scale",
+    .input_count = 1,
+    .output_count = 1,
+    .has_factor = true,
+    .infer_shape = scale_shape,
+    .cpu = {.forward = scale_forward, .backward = scale_backward},
+};
+
 /* dot: y[rows][1] = the dot product of x0[rows][width] and x1[rows][width]. */
 
 static op_shape dot_shape(const graph *within, const size_t *x, const graph_node *node)

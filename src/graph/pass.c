@@ -67,6 +67,7 @@ static const op_pair *prepare_call(graph_pass *self, const graph_node *node)
     call->weights = self->dense + node->weight_offset;
     call->ordinal = node->ordinal;
     call->groups = node->groups;
+    call->factor = node->factor;
     call->events = &self->events[node->sequence];
     call->is_per_event = self->graph->tensors[node->outputs[0]].axis == PER_EVENT;
     return self->device_ops != NULL ? &self->device_ops[node->op] : &op->cpu;

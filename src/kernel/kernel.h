@@ -180,6 +180,9 @@ typedef struct cpu_kernel {
     void (*relu_backward)(float *dunits, const float *units, size_t count, float gain);
     /* to[i] = a[i] * b[i], or to[i] += a[i] * b[i]. */
     void (*multiply_elements)(float *to, const float *a, const float *b, size_t count, bool adds);
+    /* to[i] = a[i] * (b[i] + biases[i] + 1), or the same with +=. */
+    void (*multiply_shifted)(float *to, const float *a, const float *b, const float *biases,
+                             size_t count, bool adds);
     /* Sets `sum` to that of the rows, in order. */
     void (*sum_rows)(float *sum, const float *from, size_t rows, size_t width);
 

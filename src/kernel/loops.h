@@ -55,6 +55,7 @@ const cpu_kernel KERNEL = {
     .concat = concat,
     .bias_forward = bias_forward,
     .multiply_elements = multiply_elements,
+    .multiply_shifted = multiply_shifted,
     .relu_forward = relu_forward,
     .relu_backward = relu_backward,
     .sum_rows = sum_rows,

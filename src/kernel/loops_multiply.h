@@ -180,7 +180,11 @@ static void multiply_panel(const strip *in, const float *panel, float *c, size_t
     }
     multiply_vectors(in, panel, (float *)whole, COUNT_OF(whole[0]), width / LANES + 1);
     for (size_t i = 0; i < in->rows; i++) {
-        memcpy(c + i * c_step, whole[i], width * sizeof *c);
+        if (width == 1) { /* A call to memcpy would take longer than the product. */
+            c[i * c_step] = whole[i][0];
+        } else {
+            memcpy(c + i * c_step, whole[i], width * sizeof *c);
+        }
     }
 }
 
@@ -271,6 +275,9 @@ static void multiply_any(kernel_matrix a, kernel_matrix b, float *c, size_t step
         multiply_row(a, b, c, k, n, adds, ROW_VECTORS);
     } else if (m == 1 && b.column_step == 1 && n % ((size_t)2 * LANES) == 0) {
         multiply_row(a, b, c, k, n, adds, 2);
+    } else if (n == 1 && step == 1 && a.row_step == 1 && m > 0 && m % ((size_t)2 * LANES) == 0) {
+        /* A column of c would fill only one lane of a vector, so this computes it as a row. */
+        multiply_row(flipped(b), flipped(a), c, k, m, adds, 2);
     } else if (k * (n + LANES - 1) <= BLOCK_FLOATS) { /* The divisions below would be felt. */
         multiply_block(a, b, c, (block_sizes){m, k, n, step, adds});
     } else {

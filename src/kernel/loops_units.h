@@ -22,6 +22,15 @@ static void multiply_elements(float *restrict to, const float *a, const float *b
     }
 }
 
+static void multiply_shifted(float *restrict to, const float *a, const float *b,
+                             const float *biases, size_t count, bool adds)
+{
+    for (size_t i = 0; i < count; i++) {
+        const float product = a[i] * (b[i] + biases[i] + 1);
+        to[i] = adds ? to[i] + product : product;
+    }
+}
+
 static void relu_forward(float *restrict units, const float *restrict biases, size_t rows,
                          size_t width)
 {

@@ -446,6 +446,9 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
     TRY(recipe_fill_steps(chosen, data, error));
     graph network;
     TRY(build_graph(self, chosen, data, &network, error));
+    if (parent != NULL && !model_implies_graph(chosen->model)) {
+        network = parent->graph; /* The zoo's function may have changed since it was stored. */
+    }
     if (parent != NULL && !graph_equal(&network, &parent->graph)) {
         return FAIL(error, MUSTER_DAMAGED, "the tensors of %s do not fit its settings",
                     parent->name.text);

@@ -2,11 +2,15 @@
  *
  *     score(e) = a weight for e's position + a small perceptron over e, q and e * q
  *     summary  = the sum over the events of softmax(score) e
+ *     match    = MATCH_FACTOR dot(summary, q)
  *
- * The perceptron is DIN's activation unit. The paper has neither positions nor a softmax. */
+ * The perceptron is DIN's activation unit. The paper has no positions, softmax or match. */
 #include "zoo/attention.h"
 
 #define ATTENTION_UNITS 16
+/* An item of a sparse log gets few steps, so its embedding stays small. With a factor of 1, other
+ * terms memorise the rows before the match has grown, which costs 0.05 of AUC on Amazon Toys. */
+#define MATCH_FACTOR 8
 
 attended_history zoo_attend(graph_builder *g, size_t sequence)
 {
@@ -24,5 +28,6 @@ attended_history zoo_attend(graph_builder *g, size_t sequence)
     x = graph_add(g, x, graph_positions(g, sequence, 1, "attention.%zu.position", sequence));
 
     const tensor_id summary = graph_weighted_sum(g, graph_event_softmax(g, x), events);
-    return (attended_history){.summary = summary, .match = graph_dot(g, summary, item)};
+    const tensor_id match = graph_scale(g, graph_dot(g, summary, item), MATCH_FACTOR);
+    return (attended_history){.summary = summary, .match = match};
 }

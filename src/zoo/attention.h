@@ -7,7 +7,7 @@
 /* What a row's own item finds in one of its histories. Both are zero if the history is empty. */
 typedef struct {
     tensor_id summary; /* [rows][dim] a weighted mean of the events' embeddings */
-    tensor_id match;   /* [rows][1] the dot product of the summary and the row's own item */
+    tensor_id match;   /* [rows][1] a multiple of the summary's dot product with the item */
 } attended_history;
 
 /* Attends to sequence number `sequence`. The weights' names begin with "attention.SEQUENCE". */

@@ -1,14 +1,15 @@
 /* MMoE (Ma and others, 2018): several experts that all heads share, each a ReLU layer over the
  * embeddings. Each head has a softmax gate that mixes the experts, and a tower over that mixture.
  *
- * The first width of --hidden is each expert's, and the others are each tower's. As in deepfm.c, a
- * factorization machine adds to the logits. If the rows have histories, the experts also get what
- * din's attention finds in them. */
+ * Each expert has half the first width of --hidden, and each tower has the other widths. As in
+ * deepfm.c, a factorization machine adds to the logits. If the rows have histories, the experts
+ * also get what din's attention finds in them. */
+#include "base/array.h"
 #include "zoo/attention.h"
 
-#define EXPERTS 3
+#define EXPERTS 4
 
-/* From the heads' mixtures, [rows][heads * hidden[0]], to [rows][heads]. */
+/* From the heads' mixtures, [rows][heads * an expert's units], to [rows][heads]. */
 static tensor_id towers(graph_builder *g, tensor_id x, const model_sizes *sizes)
 {
     const size_t heads = sizes->heads;
@@ -21,7 +22,7 @@ static tensor_id towers(graph_builder *g, tensor_id x, const model_sizes *sizes)
 
 static tensor_id build(graph_builder *g, const model_sizes *sizes)
 {
-    const size_t units = EXPERTS * sizes->hidden[0];
+    const size_t units = EXPERTS * divide_up(sizes->hidden[0], 2);
     const feature_tensors features = graph_fm_lookup(g);
     tensor_id experts = graph_cut(g, graph_field_linear(g, features.embeddings, units, "experts"));
     tensor_id gates =

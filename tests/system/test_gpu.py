@@ -94,6 +94,28 @@ def test_a_gpu_trains_the_cpus_weights_within_rounding(gpu, data, tmp_path, flag
     assert model_bytes(tmp_path / "gpu") != model_bytes(tmp_path / "cpu") or "lr" in flags
 
 
+@pytest.mark.parametrize("name", ["mmoe", "dcn"])
+def test_a_gpu_trains_several_heads_as_the_cpu_does(gpu, data, tmp_path, name):
+    flags = [*SMALL, "--model", name, "--target", "price", "--target", "weight", "--multi", "tags"]
+    train(data, tmp_path / "cpu", *flags, "--init-scale", 0.1)
+    train(data, tmp_path / "gpu", *flags, "--init-scale", 0.1, "--gpu")
+    wanted, found = (load_file(tmp_path / out / "model.safetensors") for out in ("cpu", "gpu"))
+    assert wanted["output.bias"].shape == (3,)
+    for key in wanted:
+        np.testing.assert_allclose(found[key], wanted[key], rtol=1e-4, atol=2e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("name", ["din", "mmoe"])
+def test_attention_is_refused_before_a_step_and_deepfm_takes_its_place(fake, data, tmp_path, name):
+    flags = [*SMALL, "--sequence", "tags=item", "--gpu"]
+    words = ["train", data, "--label", "label", "--out", tmp_path / "run", *flags]
+    refusal = run(*words, "--model", name, code=2).stderr
+    assert f"--model {name}" in refusal
+    assert "--model deepfm" in refusal
+    assert not fake()
+    assert train(data, tmp_path / "run", *flags, "--model", "deepfm")["steps"] >= 8
+
+
 def test_a_gpu_gives_the_same_bytes_on_any_threads_or_with_servers(gpu, data, tmp_path):
     layouts = [["--threads", 1], ["--threads", 3], ["--servers", 2]]
     for number, layout in enumerate(layouts):

@@ -1,6 +1,7 @@
 """What every model must do: those of src/zoo/models.def, and the example in docs/design.md."""
 
 import json
+import random
 import re
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from halves import refusals
+from halves import divide, refusals
 from harness import (
     DEADLINE_S,
     MUSTER,
@@ -17,7 +18,6 @@ from harness import (
     checkpoint_steps,
     click_rows,
     model_bytes,
-    predict,
     result,
     run,
     train,
@@ -28,20 +28,71 @@ from parties import finish
 from safetensors import safe_open
 
 (EXAMPLE,) = re.findall(r'ZOO_MODEL\("([^"]+)"', (ROOT / "docs/design.md").read_text())
-FORMAT_1 = {"lr", "fm", "deepfm"}
-UNCUT = {"dcn", "dlrm"}  # The models that two parties cannot train.
+MODELS = list(dict.fromkeys([*ZOO, EXAMPLE]))
+UNCUT = {"dcn", "dlrm", "din"}  # The models that two parties cannot train.
+ONE_HEAD = {"lr", "fm", EXAMPLE}  # The models that refuse several heads.
+NEEDS_HISTORY = {"din"}
+
+# Each task's flags, beside --label label, for the rows of task_rows().
+HISTORY = ["--user", "user", "--item", "item", "--time", "time"]
+HEADS = ["--label", "bought", "--target", "spent"]
+TASKS = {
+    "plain": ["--ignore", "bought,spent,time"],
+    "history": [*HISTORY, "--ignore", "bought,spent"],
+    "heads": [*HEADS, "--ignore", "time"],
+    "both": [*HEADS, *HISTORY],
+}
+QUICK = {("din", "history"), ("mmoe", "both")}  # Of the other tasks, only "plain" is not slow.
+CASES = [
+    pytest.param(
+        (name, task),
+        id=f"{name}-{task}",
+        marks=[] if task == "plain" or (name, task) in QUICK else pytest.mark.slow,
+    )
+    for name in MODELS
+    for task in (TASKS if name in ("din", "mmoe") else ("plain", "both"))
+    if not (name in ONE_HEAD and task == "both")
+    and not (name in NEEDS_HISTORY and task in ("plain", "heads"))
+]
 
 
-@pytest.fixture(params=dict.fromkeys(name for name in [*ZOO, EXAMPLE] if name != "din"))
-def model(request, monkeypatch):
-    if request.param not in ZOO:
+def task_rows(count, seed=1):
+    """click_rows(), with a time, a target, and a second label that only a click observes."""
+    header, *rows = click_rows(count, seed)
+    draw = random.Random(seed)
+    for at, row in enumerate(rows):
+        price = float(row[4])
+        bought = int(draw.random() < price / 100) if row[0] == "1" else ""
+        row += [bought, f"{price / 10 + draw.gauss(0, 1):.3f}", 1_700_000_000 + seed * 10**6 + at]
+    return [[*header, "bought", "spent", "time"], *rows]
+
+
+def use_model(name, monkeypatch):
+    if name not in ZOO:
         monkeypatch.setattr("harness.MUSTER", MUSTER.with_name("muster_with_example"))
-    return request.param
+    return name
+
+
+@pytest.fixture(params=MODELS)
+def model(request, monkeypatch):
+    return use_model(request.param, monkeypatch)
+
+
+@pytest.fixture(params=CASES)
+def flags(request, monkeypatch):
+    """A model and a task."""
+    name, task = request.param
+    return ["--model", use_model(name, monkeypatch), *TASKS[task]]
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return write_csv(tmp_path_factory.mktemp("zoo") / "rows.csv", click_rows(6000))
+    return write_csv(tmp_path_factory.mktemp("zoo") / "rows.csv", task_rows(6000))
+
+
+def predictions(out, data):
+    """[rows][heads]"""
+    return np.loadtxt(run("predict", out, data).stdout.splitlines()[1:], delimiter=",", ndmin=2)
 
 
 def test_the_models_match_their_twins_in_pytorch():
@@ -53,24 +104,34 @@ def test_the_models_match_their_twins_in_pytorch():
     ]
     done = subprocess.run([*words, *ZOO], capture_output=True, text=True, timeout=DEADLINE_S)
     assert done.returncode == 0, done.stderr
-    assert {*FORMAT_1, "wide-deep", "dcn", "dlrm"} <= set(done.stdout.split())
+    assert {"lr", "fm", "deepfm", "wide-deep", "dcn", "dlrm", "din", "mmoe"} <= set(
+        done.stdout.split()
+    )
 
 
-def test_it_learns_and_its_file_scores_as_validation_did(model, data, tmp_path):
-    valid = write_csv(tmp_path / "valid.csv", click_rows(2000, seed=2))
-    trained = train(data, tmp_path / "run", "--model", model, "--valid", valid)
-    assert trained["valid_auc"] > 0.68
+def test_it_learns_and_its_file_scores_as_validation_did(flags, data, tmp_path):
+    valid = write_csv(tmp_path / "valid.csv", task_rows(2000, seed=2))
+    trained = train(data, tmp_path / "run", *flags, "--valid", valid)
     scored = result("eval", tmp_path / "run", valid)
+    if "--target" in flags:  # The best AUC is 0.83. The mean has an RMSE of 3, and the best is 1.
+        assert scored["heads"]["bought"]["auc"] > 0.72
+        assert scored["heads"]["spent"]["rmse"] < 1.8
+        scored, trained = scored["heads"]["label"], trained["heads"]["label"]
+    # These rows' histories are only noise, which a model can overfit.
+    assert scored["auc"] > (0.62 if "--user" in flags else 0.68)
     assert scored["logloss"] == pytest.approx(trained["valid_logloss"], abs=1e-9)
 
     with safe_open(tmp_path / "run" / "model.safetensors", "numpy") as file:
         stored = file.metadata()
-    assert stored["version"] == ("1" if model in FORMAT_1 else "2")
-    assert model in FORMAT_1 or json.loads(stored["graph"])["nodes"]
+    if flags[1] in ("lr", "fm"):
+        assert stored["version"] == "1"
+    elif flags[1] != "deepfm":  # Its format depends on the kinds of its columns.
+        assert stored["version"] == "2"
+        assert json.loads(stored["graph"])["nodes"]
 
 
-def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(model, data, start, tmp_path):
-    flags = ["--model", model, "--epochs", 6, "--holdout", 0, "--batch", 64]
+def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(flags, data, start, tmp_path):
+    flags += ["--epochs", 6, "--holdout", 0, "--batch", 64]
     train(data, tmp_path / "one", *flags, "--threads", 1)
     train(data, tmp_path / "threads", *flags, "--threads", 3)
 
@@ -83,13 +144,43 @@ def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(model, data, sta
     assert len({model_bytes(tmp_path / out) for out in ("one", "threads", "cluster")}) == 1
 
 
-def test_it_goes_on_from_its_own_file(model, data, tmp_path):
-    train(data, tmp_path / "first", "--model", model, "--epochs", 2)
+def test_it_goes_on_from_its_own_file(flags, data, tmp_path):
+    train(data, tmp_path / "first", *flags, "--epochs", 2)
+    later = write_csv(tmp_path / "later.csv", task_rows(500, seed=2))
     tiny_step = ["--max-steps", 1, "--learning-rate", 1e-8, "--dense-rate", 1e-8]
-    run("train", data, "--init-from", tmp_path / "first", "--out", tmp_path / "next", *tiny_step)
-    before, after = (predict(tmp_path / out, data) for out in ("first", "next"))
+    run("train", later, "--init-from", tmp_path / "first", "--out", tmp_path / "next", *tiny_step)
+    # These rows are earlier than the later ones, so their histories have not changed.
+    before, after = (predictions(tmp_path / out, data) for out in ("first", "next"))
     np.testing.assert_allclose(after, before, atol=0.02)
-    assert np.std(before) > 0.05
+    assert np.std(before, axis=0).min() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "message"),
+    [
+        ("lr", "heads", "--model lr predicts only one label or target, and there are 3"),
+        ("fm", "heads", "--model fm predicts only one label or target, and there are 3"),
+        ("din", "plain", "--model din needs a history: give --user, --item and --time"),
+    ],
+)
+def test_a_task_that_a_model_cannot_do_is_refused_by_name(name, task, message, data, tmp_path):
+    words = ["train", data, "--label", "label", "--out", tmp_path / "run", *TASKS[task]]
+    assert message in run(*words, "--model", name, code=2).stderr
+
+
+def test_din_learns_from_an_event_that_only_its_position_sets_apart(tmp_path):
+    """The label says whether the row's item was the last but one. Pooling cannot tell, and neither
+    can the latest item. Some rows have no history."""
+    draw = random.Random(1)
+    rows = [["label", "item", "past"]]
+    for at in range(9000):
+        past = draw.sample("abcdefgh", 4)
+        item = past[-2] if draw.random() < 0.5 else draw.choice(past[:2])
+        rows.append([int(item == past[-2]), item, "|".join(past) if at % 20 else ""])
+    data = write_csv(tmp_path / "rows.csv", rows)
+    flags = ["--sequence", "past=item", "--epochs", 12]
+    assert train(data, tmp_path / "din", *flags, "--model", "din")["valid_auc"] > 0.95
+    assert train(data, tmp_path / "deepfm", *flags, "--model", "deepfm")["valid_auc"] < 0.6
 
 
 def test_two_parties_train_it_or_are_refused_by_name(model, halves):
@@ -100,3 +191,15 @@ def test_two_parties_train_it_or_are_refused_by_name(model, halves):
     else:
         finish(started)
         assert halves.evaluate()["auc"] > 0.66
+
+
+def test_two_parties_train_mmoe_with_several_heads(halves):
+    for name, count, seed in [("joined", 4000, 1), ("test", 1500, 2)]:
+        rows = task_rows(count, seed)
+        leader, follower = divide(rows, seed * 10**6)
+        leader = [[*own, *row[6:8]] for own, row in zip(leader, rows, strict=True)]
+        halves.join_as(name, [leader, follower])
+    halves.train(leader=HEADS)
+    heads = halves.evaluate()["heads"]
+    assert heads["label"]["auc"] > 0.66
+    assert heads["spent"]["rmse"] < 1.3

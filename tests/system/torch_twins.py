@@ -7,10 +7,19 @@ its twin's. It runs in the Python that scripts/setup-torch makes.
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import torch
 
-# In each twin, w is [rows][fields], v is [rows][fields][dim], and p has the dense tensors by name.
+
+@dataclass
+class Inputs:
+    w: torch.Tensor  # [rows][fields] linear weights
+    v: torch.Tensor  # [rows][fields][dim] embeddings
+    sequences: list  # For each sequence and row, [events + 1][dim]. The row's own item is last.
+
+
+# In each twin, p has the dense tensors by name. Each gives [rows][heads].
 
 
 def perceptron(x, p, first_weight=None):
@@ -19,7 +28,7 @@ def perceptron(x, p, first_weight=None):
         x = torch.relu(x @ weight + p[f"hidden.{layer}.bias"])
         layer += 1
         weight = p.get(f"hidden.{layer}.weight", p["output.weight"])
-    return (x @ weight).squeeze(1)
+    return x @ weight
 
 
 def pairwise_dots(v):
@@ -27,44 +36,121 @@ def pairwise_dots(v):
     return (v[:, later] * v[:, earlier]).sum(2)
 
 
-def lr(w, v, p):
-    return w.sum(1) + p["output.bias"]
+def for_heads(term, p):
+    return term[:, None] * p.get("shared.weight", 1) + p["output.bias"]
 
 
-def fm(w, v, p):
-    return lr(w, v, p) + pairwise_dots(v).sum(1)
+def lr(given, p):
+    return for_heads(given.w.sum(1), p)
 
 
-def deepfm(w, v, p):
-    return fm(w, v, p) + perceptron(v.flatten(1), p)
+def fm(given, p):
+    return for_heads(given.w.sum(1) + pairwise_dots(given.v).sum(1), p)
 
 
-def wide_deep(w, v, p):
-    return lr(w, v, p) + perceptron(v.flatten(1), p)
+def deepfm(given, p):
+    return fm(given, p) + perceptron(given.v.flatten(1), p)
 
 
-def dcn(w, v, p):
-    x = x0 = v.flatten(1)
-    for layer in range(2):
-        matrix = p[f"cross.{layer}.v.weight"] @ p[f"cross.{layer}.u.weight"]
-        x = x0 * (x @ matrix + p[f"cross.{layer}.bias"]) + x
-    return lr(w, v, p) + perceptron(x0, p) + (x @ p["cross.output.weight"]).squeeze(1)
+def wide_deep(given, p):
+    return lr(given, p) + perceptron(given.v.flatten(1), p)
 
 
-def dlrm(w, v, p):
-    inputs = torch.cat([v.flatten(1), pairwise_dots(v)], 1)
+def dcn(given, p):
+    """The second cross layer's U has taken in the output's weights, so that layer is summed."""
+    x0 = given.v.flatten(1)
+    x1 = x0 * (x0 @ (p["cross.0.v.weight"] @ p["cross.0.u.weight"]) + p["cross.0.bias"]) + x0
+    heads, low = len(p["output.bias"]), x1 @ p["cross.1.v.weight"]
+    pairs = zip(
+        p["cross.1.m.weight"].chunk(heads, 1), p["cross.1.m.bias"].chunk(heads), strict=True
+    )
+    crossed = [(x0 * (low @ u.T)).sum(1) + low @ bias for u, bias in pairs]
+    return wide_deep(given, p) + torch.stack(crossed, 1)
+
+
+def dlrm(given, p):
+    inputs = torch.cat([given.v.flatten(1), pairwise_dots(given.v)], 1)
     weight = torch.cat([p["hidden.0.weight"], p["hidden.0.dots.weight"]])
-    return lr(w, v, p) + perceptron(inputs, p, weight)
+    return lr(given, p) + perceptron(inputs, p, weight)
 
 
-TWINS = {"lr": lr, "fm": fm, "deepfm": deepfm, "wide-deep": wide_deep, "dcn": dcn, "dlrm": dlrm}
+def attend(items, p, name):
+    """The summary of one row's events."""
+    events, own = items[:-1], items[-1].expand_as(items[:-1])
+    weight = torch.cat([p[f"{name}.{part}.weight"] for part in ("product", "event", "item")])
+    units = torch.relu(torch.cat([events * own, events, own], 1) @ weight + p[f"{name}.bias"])
+    scores = units @ p[f"{name}.score.weight"] + p[f"{name}.position.weight"][: len(events)].flip(0)
+    return (torch.softmax(scores, 0) * events).sum(0)
+
+
+def with_histories(given, p, layer):
+    """The first layer's inputs and weights, and the sum of the histories' matches."""
+    inputs, weights, matches = [given.v.flatten(1)], [p[f"{layer}.weight"]], 0
+    for number, rows in enumerate(given.sequences):
+        inputs.append(torch.stack([attend(items, p, f"attention.{number}") for items in rows]))
+        weights.append(p[f"{layer}.history.{number}.weight"])
+        matches += 8 * (inputs[-1] * torch.stack([items[-1] for items in rows])).sum(1)
+    return torch.cat(inputs, 1), torch.cat(weights), matches
+
+
+def din(given, p):
+    inputs, weight, matches = with_histories(given, p, "hidden.0")
+    return for_heads(given.w.sum(1) + pairwise_dots(given.v).sum(1) + matches, p) + perceptron(
+        inputs, p, weight
+    )
+
+
+def mmoe(given, p):
+    heads = len(p["output.bias"])
+    inputs, weight, matches = with_histories(given, p, "experts")
+    gates = (given.v.flatten(1) @ p["gates.weight"] + p["gates.bias"]).chunk(heads, 1)
+    experts = torch.relu(inputs @ weight + p["experts.bias"]).unflatten(1, (gates[0].shape[1], -1))
+    logits = []
+    for head, gate in enumerate(gates):
+        own = {name: p[name].chunk(heads)[head] for name in p if name.startswith(("tow", "out"))}
+        x = (torch.softmax(gate, 1)[:, :, None] * experts).sum(1)
+        x = torch.relu(x @ own["towers.1.weight"] + own["towers.1.bias"])
+        logits.append(x @ own["output.weight"])
+    shared = given.w.sum(1) + pairwise_dots(given.v).sum(1) + matches
+    return for_heads(shared, p) + torch.cat(logits, 1)
+
+
+# The counts of heads and of sequences that each model is checked with.
+ONE_HEAD = [(1, 0), (1, 1)]
+ANY = [(1, 0), (3, 0), (1, 1), (3, 2)]
+TWINS = {
+    "lr": (lr, ONE_HEAD),
+    "fm": (fm, ONE_HEAD),
+    "deepfm": (deepfm, ANY),
+    "wide-deep": (wide_deep, ANY),
+    "dcn": (dcn, ANY),
+    "dlrm": (dlrm, ANY),
+    "din": (din, [(1, 1), (3, 2)]),
+    "mmoe": (mmoe, ANY),
+}
 
 
 def doubles(values):
     return torch.tensor(values, dtype=torch.float64)
 
 
-def check(name, dumped):
+def look_up(table, rows, sequences):
+    """Each sequence is also two fields: its events pooled, and the latest one."""
+    plain = len(rows[0]["cells"]) - sequences
+    values = []
+    for row in rows:
+        cells = row["cells"][:plain]
+        for keys in row["cells"][plain:]:
+            cells += [keys[:-1], keys[-2:-1]]
+        values.append(
+            torch.stack([table[cell].sum(0) / max(len(cell), 1) ** 0.5 for cell in cells])
+        )
+    stacked = torch.stack(values)
+    items = [[table[row["cells"][plain + at], 1:] for row in rows] for at in range(sequences)]
+    return Inputs(w=stacked[:, :, 0], v=stacked[:, :, 1:], sequences=items)
+
+
+def check(name, twin, sequences, dumped):
     table, dense = (doubles(dumped[key]).requires_grad_() for key in ("table", "dense"))
     named = {
         key: dense[entry["data_offsets"][0] // 4 : entry["data_offsets"][1] // 4].view(
@@ -74,20 +160,14 @@ def check(name, dumped):
         if not key.startswith("ids.")
     }
     rows = dumped["rows"]
-    values = torch.stack(
-        [
-            torch.stack([table[cell].sum(0) / len(cell) ** 0.5 for cell in row["cells"]])
-            for row in rows
-        ]
-    )
-    logits = TWINS[name](values[:, :, 0], values[:, :, 1:], named)
-    labels, weights = (doubles([row[key] for row in rows]) for key in ("label", "weight"))
+    logits = twin(look_up(table, rows, sequences), named)
+    labels, weights = (doubles([row[key] for row in rows]) for key in ("labels", "weight"))
     loss = torch.nn.functional.binary_cross_entropy_with_logits(
-        logits, labels, weights, reduction="sum"
+        logits, labels, weights[:, None] * (labels >= 0), reduction="sum"
     )
     loss.backward()
     found = {
-        "logits": logits,
+        "logits": logits.flatten(),
         "loss": loss,
         "table_gradients": table.grad,
         "dense_gradients": dense.grad,
@@ -99,7 +179,10 @@ def check(name, dumped):
 
 
 if __name__ == "__main__":
-    for model in sys.argv[2:]:
-        if model in TWINS:
-            check(model, json.loads(subprocess.check_output([sys.argv[1], model])))
-            print(model)
+    for model in filter(TWINS.__contains__, sys.argv[2:]):
+        function, cases = TWINS[model]
+        for head_count, sequence_count in cases:
+            words = [model, str(head_count), str(sequence_count)]
+            text = subprocess.check_output([sys.argv[1], *words])
+            check(" ".join(words), function, sequence_count, json.loads(text))
+        print(model)

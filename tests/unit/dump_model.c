@@ -1,13 +1,14 @@
-/* Usage: dump_model NAME. Prints one training slice of a model of the zoo as JSON: its rows, its
- * parameters, its logits and its gradients. tests/system/torch_twins.py computes the same. */
+/* Usage: dump_model NAME HEADS SEQUENCES. Prints one training slice of a model of the zoo as JSON:
+ * its rows, its parameters, its logits and its gradients. tests/system/torch_twins.py computes the
+ * same. */
 #include "small_problem.h"
 
 #include "model/model_format.h"
 #include "zoo/zoo.h"
 
-#define DIM ((size_t)4)
+#include <math.h>
 
-static const row_layout LAYOUT = {.singles = 4, .multis = 1};
+#define DIM ((size_t)4)
 
 static json_t *floats_to_json(const float *floats, size_t count)
 {
@@ -27,20 +28,27 @@ static json_t *table_to_json(float table[KEYS][1 + MOST_DIM], size_t dim)
     return list;
 }
 
-/* Each cell is a list of its keys' numbers. */
+/* Each cell is a list of its keys' numbers, and the sequences' cells come last. A label that was
+ * not observed is -1. */
 static json_t *row_to_json(const problem *self, const uint64_t *row)
 {
+    const row_layout *layout = &self->plan.layout;
     json_t *cells = json_array();
     const uint64_t *word = row + 1;
-    for (size_t field = 0; field < self->plan.graph.fields; field++) {
+    for (size_t cell = 0; cell < layout->singles + layout->multis + layout->sequences; cell++) {
         json_t *members = json_array();
-        for (size_t left = field < LAYOUT.singles ? 1 : *word++; left > 0; left--) {
+        for (size_t left = cell < layout->singles ? 1 : *word++; left > 0; left--) {
             json_array_append_new(members, json_integer((uint8_t)*word++));
         }
         json_array_append_new(cells, members);
     }
-    return json_pack("{so si sf}", "cells", cells, "label", row_label(row), "weight",
-                     (double)(row_weight(row) * self->plan.weight_scale));
+    float labels[MAX_HEADS];
+    for (size_t head = 0; head < layout->heads; head++) {
+        const float label = row_truth(row, layout->heads, head);
+        labels[head] = isnan(label) ? -1 : label;
+    }
+    return json_pack("{so so sf}", "cells", cells, "labels", floats_to_json(labels, layout->heads),
+                     "weight", (double)(row_weight(row) * self->plan.weight_scale));
 }
 
 static json_t *problem_to_json(problem *self)
@@ -56,25 +64,30 @@ static json_t *problem_to_json(problem *self)
                      model_describe_tensors(network, 0, NULL), "table",
                      table_to_json(self->sparse, network->dim), "dense",
                      floats_to_json(self->dense, network->dense_count), "logits",
-                     floats_to_json(self->logits, ROWS), "loss", loss, "table_gradients",
-                     table_to_json(self->sparse_gradients, network->dim), "dense_gradients",
+                     floats_to_json(self->logits, ROWS * graph_heads(network)), "loss", loss,
+                     "table_gradients", table_to_json(self->sparse_gradients, network->dim),
+                     "dense_gradients",
                      floats_to_json(self->dense_gradients, network->dense_count));
 }
 
 int main(int count, char **words)
 {
-    const zoo_model *model = count == 2 ? zoo_find(words[1]) : NULL;
+    const zoo_model *model = count == 4 ? zoo_find(words[1]) : NULL;
     if (model == NULL) {
         return EXIT_FAILURE;
     }
-    const model_sizes sizes = {.fields = LAYOUT.singles + LAYOUT.multis,
+    const size_t sequences = MIN(strtoul(words[3], NULL, 10), 2);
+    const row_layout layout = {.singles = 4 - sequences, .multis = 1, .sequences = sequences};
+    const model_sizes sizes = {.fields = row_fields(&layout),
+                               .sequences = sequences,
+                               .heads = strtoul(words[2], NULL, 10),
                                .dim = model->has_embeddings ? DIM : 0,
                                .layer_count = model->has_layers ? 2 : 0,
                                .hidden = {9, 6}};
     graph network;
     EXPECT_OK(zoo_build(words[1], &sizes, &network, &last_error));
     problem it;
-    problem_roll(&it, &network, LAYOUT, 0);
+    problem_roll(&it, &network, layout, 0);
     json_t *all = problem_to_json(&it);
     const int failure = json_dumpf(all, stdout, JSON_COMPACT);
     json_decref(all);

@@ -93,6 +93,19 @@ static tensor_id dot(graph_builder *g)
     return graph_add(g, graph_dot(g, x, graph_linear(g, x, DIM, "a")), graph_dot(g, x, x));
 }
 
+static tensor_id cross(graph_builder *g)
+{
+    const tensor_id x = sum_of_embeddings(g);
+    const tensor_id crossed = graph_cross(g, x, graph_linear(g, x, DIM, "a"), "a");
+    return graph_linear(g, graph_add(g, crossed, graph_cross(g, x, x, "b")), 1, "b");
+}
+
+static tensor_id scale(graph_builder *g)
+{
+    const tensor_id x = sum_of_embeddings(g);
+    return graph_dot(g, graph_scale(g, x, 3), x);
+}
+
 static tensor_id grouped_linear(graph_builder *g)
 {
     const tensor_id x = graph_linear(g, sum_of_embeddings(g), 6, "a");
@@ -177,6 +190,8 @@ static const struct {
     {"pairwise_dots", pairwise_dots},
     {"several heads", several_heads},
     {"dot", dot},
+    {"scale", scale},
+    {"cross", cross},
     {"grouped_linear", grouped_linear},
     {"softmax", softmax},
     {"mix", mix},
@@ -439,7 +454,7 @@ static void a_changed_stored_graph_is_refused(void **state)
 /* Any number in a node may be changed in a user's file. The graph is then refused or can run. */
 static void a_stored_graph_with_any_number_changed_is_refused_or_runs(void **state)
 {
-    static const char *const keys[] = {"units", "groups", "sequence", "inputs"};
+    static const char *const keys[] = {"units", "groups", "sequence", "factor", "inputs"};
     static const json_int_t numbers[] = {-1, 0, 1, 2, 3, 5, MAX_SEQUENCES, INT64_MAX};
     const cpu_kernel *kernel;
     EXPECT_OK(kernel_choose(NULL, &kernel, &last_error));

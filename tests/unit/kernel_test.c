@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/pool.h"
 #include "kernel/kernel.h"
+#include "kernel/softmax_exp.h"
 
 extern const cpu_kernel kernel_avx512_emulated;
 extern const cpu_kernel kernel_avx512_bf16_emulated;
@@ -189,11 +190,11 @@ static kernel_matrix roll_matrix(dice *luck, size_t rows, size_t columns, size_t
 static void multiply_matches_its_twin(void **state)
 {
     static const size_t sizes[][3] = {
-        {1, 1, 1},   {0, 3, 3},    {3, 3, 0},     {5, 0, 9},     {3, 5, 7},
-        {4, 2, 8},   {6, 3, 16},   {8, 4, 32},    {9, 17, 33},   {25, 31, 63},
-        {37, 64, 1}, {1, 255, 65}, {7, 256, 15},  {17, 257, 35}, {8, 513, 32},
-        {5, 771, 3}, {1, 624, 64}, {1, 64, 32},   {1, 9, 48},    {1, 0, 64},
-        {1, 300, 8}, {1, 5, 128},  {31, 13, 112}, {7, 130, 470}, {2, 3, 7200},
+        {1, 1, 1},    {0, 3, 3},     {3, 3, 0},    {5, 0, 9},    {3, 5, 7},     {4, 2, 8},
+        {6, 3, 16},   {8, 4, 32},    {9, 17, 33},  {25, 31, 63}, {37, 64, 1},   {1, 255, 65},
+        {7, 256, 15}, {17, 257, 35}, {8, 513, 32}, {5, 771, 3},  {1, 624, 64},  {1, 64, 32},
+        {1, 9, 48},   {1, 0, 64},    {1, 300, 8},  {1, 5, 128},  {31, 13, 112}, {7, 130, 470},
+        {2, 3, 7200}, {64, 9, 1},
     };
     const cpu_kernel *kernel = kernel_under_test(state);
     dice luck = {.seed = 2};
@@ -472,6 +473,12 @@ static void biases_and_products_match_their_twins(void **state)
         kernel->multiply_elements(got, a, b, count, false);
         kernel->bias_forward(got, b, ROWS, width);
         kernel->multiply_elements(got, a, a, count, true);
+        EXPECT(same_bytes(got, want, count * sizeof *got), "width %zu", width);
+        for (size_t at = 0; at < count; at++) {
+            want[at] = a[at] * (b[at] + a[at] + 1) + b[at] * (a[at] + a[at] + 1);
+        }
+        kernel->multiply_shifted(got, a, b, a, count, false);
+        kernel->multiply_shifted(got, b, a, a, count, true);
         EXPECT(consume_equal(got, want, count), "width %zu", width);
         free(a);
         free(b);
@@ -636,6 +643,168 @@ static void the_widest_kernel_is_chosen_unless_another_is_named(void **state)
     EXPECT_FAILURE(kernel_choose("sse", &widest, &last_error), MUSTER_INVALID, "portable");
 }
 
+static void the_softmaxs_exponential_is_within_rounding_of_libms(void **state)
+{
+    for (int step = 0; step <= 60000; step++) {
+        const float x = (float)step / -1000;
+        EXPECT(is_near(softmax_exp(x) / exp((double)x), 1, 2e-7), "e^%g", (double)x);
+    }
+    assert_true(softmax_exp(0) == 1 && isnan(softmax_exp(NAN)));
+    assert_true(softmax_exp(-INFINITY) == softmax_exp(SOFTMAX_EXP_FLOOR));
+}
+
+#define RUN_COUNT ((size_t)6)
+#define RUN_ROWS ((size_t)54)
+
+/* Uneven runs, of which two are empty, and then even ones. */
+static const uint32_t RUN_STARTS[RUN_COUNT + 1] = {0, 0, 1, 38, 38, 41, RUN_ROWS};
+static const kernel_runs RUNS[] = {{.count = RUN_COUNT, .starts = RUN_STARTS},
+                                   {.count = RUN_COUNT, .length = RUN_ROWS / RUN_COUNT}};
+
+static size_t twin_run_start(kernel_runs runs, size_t run)
+{
+    return runs.starts != NULL ? runs.starts[run] : run * runs.length;
+}
+
+static void twin_softmax(const float *x, const float *dy, float *y, float *dx, size_t count)
+{
+    float most = -INFINITY;
+    float sum = 0;
+    float mean = 0;
+    for (size_t i = 0; i < count; i++) {
+        most = fmaxf(most, x[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        sum += softmax_exp(x[i] - most);
+    }
+    for (size_t i = 0; i < count; i++) {
+        y[i] = softmax_exp(x[i] - most) * (1 / sum);
+        mean += y[i] * dy[i];
+    }
+    for (size_t i = 0; i < count; i++) {
+        dx[i] += y[i] * (dy[i] - mean);
+    }
+}
+
+static void softmax_matches_its_twin_even_where_exp_would_overflow(void **state)
+{
+    const cpu_kernel *kernel = kernel_under_test(state);
+    dice luck = {.seed = 21};
+    for (size_t r = 0; r < COUNT_OF(RUNS); r++) {
+        float x[RUN_ROWS];
+        float dy[RUN_ROWS];
+        float y[2][RUN_ROWS];
+        float dx[2][RUN_ROWS];
+        for (size_t i = 0; i < RUN_ROWS; i++) {
+            x[i] = 500 + (i % 7 == 0 ? 90 : 3) * roll_float(&luck);
+            dy[i] = roll_float(&luck);
+            dx[0][i] = dx[1][i] = roll_float(&luck);
+        }
+        for (size_t run = 0; run < RUN_COUNT; run++) {
+            const size_t at = twin_run_start(RUNS[r], run);
+            twin_softmax(x + at, dy + at, y[0] + at, dx[0] + at,
+                         twin_run_start(RUNS[r], run + 1) - at);
+        }
+        kernel->softmax_forward(RUNS[r], x, y[1]);
+        kernel->softmax_backward(RUNS[r], y[1], dy, dx[1]);
+        assert_memory_equal(y[1], y[0], sizeof y[0]);
+        assert_memory_equal(dx[1], dx[0], sizeof dx[0]);
+    }
+}
+
+/* Four running sums, and then the floats that are left over. */
+static float twin_dot(const float *a, const float *b, size_t width)
+{
+    float sums[4] = {0};
+    for (size_t k = 0; k < width - width % 4; k++) {
+        sums[k % 4] += a[k] * b[k];
+    }
+    float sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    for (size_t k = width - width % 4; k < width; k++) {
+        sum += a[k] * b[k];
+    }
+    return sum;
+}
+
+static void twin_weighted_sums(kernel_sums of, const float *dy, float *y, float *dweights,
+                               float *drows)
+{
+    for (size_t sum = 0, at = 0; sum < of.runs.count * of.sums; sum++) {
+        const size_t end = twin_run_start(of.runs, sum / of.sums + 1);
+        for (size_t row = twin_run_start(of.runs, sum / of.sums); row < end; row++, at++) {
+            dweights[at] += twin_dot(dy + sum * of.width, of.rows + row * of.width, of.width);
+            for (size_t k = 0; k < of.width; k++) {
+                y[sum * of.width + k] += of.weights[at] * of.rows[row * of.width + k];
+                drows[row * of.width + k] += of.weights[at] * dy[sum * of.width + k];
+            }
+        }
+    }
+}
+
+static void weighted_sums_match_their_twin(void **state)
+{
+    const cpu_kernel *kernel = kernel_under_test(state);
+    dice luck = {.seed = 22};
+    for (size_t i = COUNT_OF(RUNS); i < COUNT_OF(DIMS) * COUNT_OF(RUNS); i++) {
+        const size_t width = DIMS[i / COUNT_OF(RUNS)];
+        const size_t sums = 1 + i % 3;
+        float *weights = roll_floats(&luck, RUN_ROWS * sums);
+        float *rows = roll_floats(&luck, RUN_ROWS * width);
+        float *dy = roll_floats(&luck, RUN_COUNT * sums * width);
+        float *y[] = {zeroed(RUN_COUNT * sums * width, sizeof(float)),
+                      copy_of(dy, RUN_COUNT * sums * width)};
+        float *dweights[] = {copy_of(weights, RUN_ROWS * sums), copy_of(weights, RUN_ROWS * sums)};
+        float *drows[] = {copy_of(rows, RUN_ROWS * width), copy_of(rows, RUN_ROWS * width)};
+        const kernel_sums of = {.runs = RUNS[i % COUNT_OF(RUNS)],
+                                .sums = sums,
+                                .width = width,
+                                .weights = weights,
+                                .rows = rows};
+        twin_weighted_sums(of, dy, y[0], dweights[0], drows[0]);
+        kernel->weighted_sums_forward(&of, y[1]);
+        kernel->weighted_sums_backward(&of, dy, dweights[1], drows[1]);
+        EXPECT(consume_equal(y[1], y[0], RUN_COUNT * sums * width), "width %zu", width);
+        EXPECT(consume_equal(dweights[1], dweights[0], RUN_ROWS * sums), "width %zu", width);
+        EXPECT(consume_equal(drows[1], drows[0], RUN_ROWS * width), "width %zu", width);
+        free(weights);
+        free(rows);
+        free(dy);
+    }
+}
+
+static void chosen_rows_and_dot_products_match_their_twins(void **state)
+{
+    const cpu_kernel *kernel = kernel_under_test(state);
+    static const uint32_t numbers[] = {3, 0, 3, 4, 1};
+    const size_t count = COUNT_OF(numbers);
+    dice luck = {.seed = 23};
+    for (size_t d = 1; d < COUNT_OF(DIMS); d++) {
+        const size_t width = DIMS[d];
+        const kernel_choice chosen = {
+            .numbers = numbers, .count = count, .width = width, .step = width + 1};
+        float *matrix = roll_floats(&luck, count * chosen.step);
+        float *added = roll_floats(&luck, count * width);
+        float *rows[] = {copy_of(added, count * width), copy_of(added, count * width)};
+        float *sums[] = {copy_of(matrix, count * chosen.step),
+                         copy_of(matrix, count * chosen.step)};
+        float dots[COUNT_OF(numbers)];
+        kernel->dot_rows(dots, matrix, added, count, width);
+        kernel->take_chosen(chosen, matrix, rows[1]);
+        kernel->add_scaled_rows(rows[1], dots, added, count, width);
+        kernel->add_to_chosen(chosen, added, sums[1]);
+        for (size_t i = 0; i < count * width; i++) {
+            const size_t first = i - i % width;
+            const size_t at = numbers[i / width] * chosen.step + i % width;
+            rows[0][i] = matrix[at] + twin_dot(matrix + first, added + first, width) * added[i];
+            sums[0][at] += added[i];
+        }
+        EXPECT(consume_equal(rows[1], rows[0], count * width), "width %zu", width);
+        EXPECT(consume_equal(sums[1], sums[0], count * chosen.step), "width %zu", width);
+        free(matrix);
+        free(added);
+    }
+}
+
 static int test_kernel(const char *name, const cpu_kernel *kernel)
 {
     const struct CMUnitTest tests[] = {
@@ -651,6 +820,10 @@ static int test_kernel(const char *name, const cpu_kernel *kernel)
         cmocka_unit_test_prestate(gather_and_scatter_match_their_twin, (void *)kernel),
         cmocka_unit_test_prestate(copying_and_adding_match_their_twins, (void *)kernel),
         cmocka_unit_test_prestate(adagrad_and_ftrl_match_their_twins, (void *)kernel),
+        cmocka_unit_test_prestate(softmax_matches_its_twin_even_where_exp_would_overflow,
+                                  (void *)kernel),
+        cmocka_unit_test_prestate(weighted_sums_match_their_twin, (void *)kernel),
+        cmocka_unit_test_prestate(chosen_rows_and_dot_products_match_their_twins, (void *)kernel),
         cmocka_unit_test_prestate(adam_matches_its_twin, (void *)kernel),
     };
     print_message("Kernel: %s\n", name);
@@ -661,6 +834,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_widest_kernel_is_chosen_unless_another_is_named),
+        cmocka_unit_test(the_softmaxs_exponential_is_within_rounding_of_libms),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     failures += test_kernel("portable", find_kernel("portable"));
