@@ -9,7 +9,8 @@
 #define TIMES_PER_WRITE ((size_t)1024)
 /* As measured on 4,000 columns of numbers. */
 #define BYTES_PER_FIELD ((uint64_t)16 << 10)
-#define BYTES_PER_EDGE 128
+#define BYTES_PER_EDGE 128                   /* Or per any other number in a field's JSON. */
+#define BYTES_PER_SMOOTH ((uint64_t)8 << 10) /* More, for the encoder's words of small counts. */
 
 typedef struct {
     encoded rows;
@@ -177,11 +178,17 @@ muster_status dataset_clear_marks(dataset *self, muster_error *error)
     return MUSTER_OK;
 }
 
+static uint64_t field_bytes(const schema *layout)
+{
+    return layout->fields.count * BYTES_PER_FIELD + layout->layout.smooths * BYTES_PER_SMOOTH;
+}
+
 uint64_t dataset_schema_bytes(const schema *layout)
 {
-    uint64_t bytes = layout->fields.count * BYTES_PER_FIELD;
+    uint64_t bytes = field_bytes(layout);
     for (size_t i = 0; i < layout->fields.count; i++) {
-        bytes += layout->fields.at[i].edge_count * BYTES_PER_EDGE;
+        const field *next = &layout->fields.at[i];
+        bytes += (next->edge_count + 2 * next->knots.count + next->vector.length) * BYTES_PER_EDGE;
     }
     return bytes;
 }
@@ -251,7 +258,7 @@ static muster_status load(loader *self, const input *from, muster_error *error)
     };
     const scan_needs needs = {
         .costs = {.splits_lists = schema_has_lists(layout)},
-        .held_bytes = layout->fields.count * BYTES_PER_FIELD,
+        .held_bytes = field_bytes(layout),
     };
     scan_totals totals;
     TRY(scan_run_with(from, &self->encoder.wanted, &sink, needs, &totals, error));
