@@ -9,6 +9,12 @@ typedef struct {
     uint64_t number;    /* Among all the input's rows. */
 } file_row;
 
+/* The cells of one column of numbers or times that hold other text, and are read as missing. */
+typedef struct {
+    uint64_t count;
+    muster_error first; /* Says where the first is, and what it holds. */
+} stray_cells;
+
 typedef struct {
     const side_rows_plan *plan;
     encoder encoder;  /* Its only extra column is the id. */
@@ -18,7 +24,8 @@ typedef struct {
 
     u64_array words;
     ARRAY(file_row) rows;
-    pair_array keys; /* The key of each of `rows`, and its index there. */
+    pair_array keys;     /* The key of each of `rows`, and its index there. */
+    stray_cells *strays; /* One for each field. */
     uint64_t rows_without_id;
     uint64_t conflict; /* The number of the first row that contradicts an earlier one. */
 } side_reader;
@@ -51,6 +58,40 @@ static muster_status add_row(side_reader *self, scan_chunk *chunk, size_t row,
     return ARRAY_APPEND(&self->words, words, row_words(words), error);
 }
 
+static void count_strays(side_reader *self, scan_chunk *chunk)
+{
+    const encoded *rows = &self->threads[chunk->thread];
+    const uint64_t bad_rows = chunk->bad_rows;
+    chunk->bad_rows = 0; /* With any, scan_fail() would not look for the line. */
+    for (size_t i = 0; i < rows->forgiven.count; i++) {
+        const forgiven_cell cell = rows->forgiven.at[i];
+        stray_cells *column = &self->strays[cell.field];
+        if (!chunk->rows.at[cell.row].is_bad && column->count++ == 0) {
+            const muster_status described =
+                scan_fail(chunk, cell.row, cell.field, &column->first, "found \"%s\"",
+                          text_excerpt(scan_text(chunk, cell.row, cell.field)).text);
+            (void)described;
+        }
+    }
+    chunk->bad_rows = bad_rows;
+}
+
+static void report_strays(const side_reader *self, job_events *events)
+{
+    const schema *layout = self->encoder.schema;
+    for (size_t i = 0; i < layout->fields.count; i++) {
+        const stray_cells *column = &self->strays[i];
+        if (column->count > 0) {
+            job_events_warn(events,
+                            "%s, which is no %s and is read as missing (%s such cell%s in all); if "
+                            "the column holds categories, train with --categorical, and if that "
+                            "means missing, list it in --missing",
+                            column->first.text, field_kind_name(layout->fields.at[i].kind),
+                            text_count(column->count).text, column->count == 1 ? "" : "s");
+        }
+    }
+}
+
 static muster_status add_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     side_reader *self = context;
@@ -61,6 +102,7 @@ static muster_status add_chunk(void *context, scan_chunk *chunk, muster_error *e
             words += row_words(words);
         }
     }
+    count_strays(self, chunk);
     /* The words are copied into order, and a sort needs the keys twice. */
     const uint64_t needed = 2 * self->words.count * sizeof(uint64_t) +
                             self->rows.count * (sizeof(file_row) + 2 * sizeof(sort_pair));
@@ -124,15 +166,19 @@ static muster_status read_file(side_reader *self, const schema *layout, muster_e
     const side_rows_plan *plan = self->plan;
     const char *id = side_id_column(plan->main, plan->role);
     const strings extras = {.items = (char **)&id, .count = 1};
+    TRY(ALLOCATE(&self->strays, layout->fields.count, error));
     hasher_prepare(&self->id, plan->main, schema_find(plan->main, id));
-    TRY(encoder_open(&self->encoder, layout,
-                     (encoder_settings){.scope = ENCODE_FEATURES, .extras = &extras}, error));
+    TRY(encoder_open(
+        &self->encoder, layout,
+        (encoder_settings){.scope = ENCODE_FEATURES, .extras = &extras, .forgives_text = true},
+        error));
     const scan_sink sink = {
         .stage = "reading", .context = self, .work = encode_chunk, .commit = add_chunk};
     scan_totals totals;
     TRY(scan_file(self, &sink, &totals, error));
     job_events *events = plan->from->settings.events;
     scan_report_bad_rows(&totals, events);
+    report_strays(self, events);
     if (self->rows_without_id > 0) {
         job_events_warn(events,
                         "--%s has %s row%s with no id in column \"%s\", which no row can find",
@@ -201,5 +247,6 @@ muster_status side_rows_read(side_data *out, const side_rows_plan *plan, muster_
     free(self.words.at);
     free(self.rows.at);
     free(self.keys.at);
+    free(self.strays);
     return status;
 }

@@ -3,12 +3,15 @@
 import gzip
 import random
 
+import pandas as pd
 import pytest
 from halves import SMALL, refusals
 from harness import model_bytes, predict, run
 from parties import finish
 from runs import auc, metadata, train_words
 from tables import save, spell
+
+import muster
 
 IDS = ["--user", "user", "--item", "item"]
 QUICK = ["--model", "lr", "--epochs", 3, "--holdout", 0]
@@ -99,12 +102,35 @@ def test_a_table_may_come_from_a_pipe_and_have_a_header_that_the_data_lacks(mode
     assert model_bytes(tmp_path / "run") == model_bytes(model)
 
 
+def test_frames_give_the_model_of_their_files(model, tmp_path):
+    data, users, items = (pd.DataFrame(rows[1:], columns=rows[0]) for rows in (SEEN, USERS, ITEMS))
+    sides = {"user": "user", "item": "item", "users": users, "items": items.set_index("item")}
+    muster.train(data, label="label", out=tmp_path, model="lr", epochs=3, holdout=0, **sides)
+    assert model_bytes(tmp_path) == model_bytes(model)
+
+
 def test_equal_rows_may_repeat_and_a_row_without_an_id_is_left_out(tmp_path):
     users = [*USERS, USERS[3], ["", "NO", 20], ["", "PE", 21]]
     assert (
         "--users has 2 rows with no id" in run(*words(tmp_path, *IDS, *QUICK, users=users)).stderr
     )
     assert metadata(tmp_path / "run", "feature_store")["users"]["rows"] == 200
+
+
+@pytest.mark.parametrize("flags", [[], ["--skip-bad-rows"]])
+def test_stray_text_among_numbers_or_dates_is_missing_and_gets_a_warning(flags, tmp_path):
+    def items(year, day):
+        rows = [[f"i{n}", 1950.5 + n, f"2030-01-{1 + n % 28:02}"] for n in range(300)]
+        rows[3][1] = rows[7][1] = year
+        rows[5][2] = day
+        return [["item", "year", "added"], *rows]
+
+    log = run(*words(tmp_path, *IDS, *QUICK, *flags, items=items("V", "soon"))).stderr
+    assert 'line 5, column 2 (year): found "V", which is no number and is read as missing (2' in log
+    assert 'line 7, column 3 (added): found "soon", which is no time' in log
+    run(*words(tmp_path, *IDS, *QUICK, items=items("", ""), out="empty"))
+    rows = [[1, f"i{n}"] for n in range(10)]
+    assert scores(tmp_path / "run", *rows) == scores(tmp_path / "empty", *rows)
 
 
 def test_flags_reach_the_columns_of_every_table(tmp_path):
@@ -132,9 +158,9 @@ def test_flags_reach_the_columns_of_every_table(tmp_path):
         (IDS, b"", "users.csv is empty"),
         (IDS[2:], USERS, "--users needs --user"),
         ([*IDS, "--multi", "tags"], USERS, '"tags" for --multi'),
-        ([*IDS, "--numeric", "age"], [*USERS, [200, "NO", "old"]], "line 202, column 3 (age)"),
+        (IDS, [*USERS, [200, "NO", 30, "extra"]], "users.csv, line 202"),
     ],
-    ids=["repeat", "no id", "only ids", "no rows", "empty", "no flag", "no column", "bad cell"],
+    ids=["repeat", "no id", "only ids", "no rows", "empty", "no flag", "no column", "bad row"],
 )
 def test_a_table_that_cannot_be_used_is_refused(flags, users, message, tmp_path):
     assert message in run(*words(tmp_path, *flags, *QUICK, users=users), code=2).stderr
