@@ -9,6 +9,7 @@ history or a side table are refused.
 """
 
 import csv
+import datetime
 import json
 import math
 import sys
@@ -69,10 +70,27 @@ def smooth_members(field: Field, seed: int, cell: str) -> Members:
     ]
 
 
+def time_members(field: Field, seed: int, cell: str) -> Members:
+    """The hour, the weekday and perhaps the day, all in UTC."""
+    if field["format"] != "iso":
+        raise ValueError(f"this example cannot read the times of {field['name']}: not ISO 8601")
+    tokens = [b""]
+    if cell:
+        time = datetime.datetime.fromisoformat(cell)
+        time = time.astimezone(datetime.UTC) if time.tzinfo else time
+        tokens = [b"%d" % time.hour, b"%d" % (24 + time.weekday())]
+        if field.get("day"):
+            days = (time.date() - datetime.date(1970, 1, 1)).days
+            tokens.append(days.to_bytes(8, "little", signed=True))
+    return [(xxh3_64_intdigest(token, seed), 1 / math.sqrt(len(tokens))) for token in tokens]
+
+
 def members_of(field: Field, cell: str, separator: str) -> Members:
     seed = xxh3_64_intdigest(field["name"].encode())
     if "knots" in field:
         return smooth_members(field, seed, cell)
+    if field["kind"] == "time":
+        return time_members(field, seed, cell)
     if field["kind"] == "vector":
         values = map(float, cell.split(separator)) if cell else field["centre"]
         return [
@@ -99,6 +117,8 @@ def apply_op(node: dict[str, Any], inputs: list[Floats], tensors: dict[str, Any]
         "half_squared_norm": lambda: [x @ x / 2],
         "add": lambda: x + y,
         "multiply": lambda: x * y,
+        "cross": lambda: x * (y + bias + 1),
+        "scale": lambda: node["factor"] * x,
         "dot": lambda: [x @ y],
         "grouped_linear": lambda: np.einsum(
             "gi,gio->go", x.reshape(groups, -1), np.stack(np.split(np.asarray(weight), groups))

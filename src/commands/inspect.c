@@ -4,6 +4,8 @@
 #include "checkpoint/checkpoint.h"
 #include "model/model.h"
 #include "score/row_columns.h"
+#include "train/figures.h"
+#include "train/schedule.h"
 
 static json_t *describe_outputs(const model *of)
 {
@@ -35,31 +37,31 @@ static json_t *describe_column(const model *of, const row_column *column, const 
     return out;
 }
 
-/* The figures of the model's step, from the checkpoints beside the model. They are null if there
- * are none, as for a model file that was copied elsewhere. */
+/* Whether the checkpoint is of the run that made the model. */
+static bool is_of_same_run(const manifest *saved, const model *of)
+{
+    const json_t *identity = json_object_get(saved->state, "identity");
+    return json_equal(json_object_get(identity, "data"), json_object_get(of->metadata, "data")) &&
+           json_equal(json_object_get(identity, "settings"),
+                      json_object_get(of->metadata, "settings"));
+}
+
+/* The figures of the validation that chose the model, from the checkpoint of its step. They are
+ * null if there was no validation, or if the model file is not in its run's directory. */
 static json_t *find_validation(const model *of)
 {
     const char *slash = strrchr(of->name.text, '/');
     const path run = slash != NULL
                          ? path_format("%.*s/", (int)(slash - of->name.text), of->name.text)
                          : path_format(".");
+    const uint64_t step = json_count_at(of->metadata, "step");
     manifest saved = {0};
     muster_error unread;
-    json_t *found = NULL;
-    if (checkpoint_read(run.text, json_count_at(of->metadata, "step"), &saved, &unread) ==
-            MUSTER_OK &&
-        json_equal(json_object_get(json_object_get(saved.state, "identity"), "data"),
-                   json_object_get(of->metadata, "data")) &&
-        json_equal(json_object_get(json_object_get(saved.state, "identity"), "settings"),
-                   json_object_get(of->metadata, "settings"))) {
-        found = json_incref(json_object_get(saved.state, "validation"));
-    }
+    const bool is_found =
+        checkpoint_read(run.text, step, &saved, &unread) == MUSTER_OK && is_of_same_run(&saved, of);
+    const evaluation best = is_found ? stopping_in_checkpoint(&saved).best : figures_none();
     manifest_free(&saved);
-    if (json_count_at(found, "step") == 0) {
-        json_decref(found);
-        return json_null();
-    }
-    return found;
+    return isnan(best.loss) ? json_null() : figures_report(&best, &of->schema);
 }
 
 static json_t *describe(const model *of, const row_columns *columns)
