@@ -4,8 +4,8 @@ Usage: python score_row.py RUN/model.safetensors ROWS.csv
 
 Needs the numpy, safetensors and xxhash packages. The CSV must be clean: commas, UTF-8, plain
 numbers, empty cells for missing values, and names and values already spelled as Muster spells them.
-Lists have no brackets. A boolean may have any of its spellings, and a time is ISO 8601. Models with a
-history or a side table are refused.
+Lists have no brackets. A boolean may have any of its spellings, and a time is ISO 8601. Models
+with a history or a side table are refused.
 """
 
 import csv
@@ -105,8 +105,8 @@ def members_of(field: Field, cell: str, separator: str) -> Members:
 def apply_op(node: dict[str, Any], inputs: list[Floats], tensors: dict[str, Any]) -> Floats:
     """A node other than the lookup. An input that has a value for each field is a matrix."""
     x, y = inputs[0], inputs[-1]
-    weight = tensors.get(f"{node.get('name')}.weight")
-    bias = tensors.get(f"{node.get('name')}.bias")
+    weight: Any = tensors.get(f"{node.get('name')}.weight")
+    bias: Any = tensors.get(f"{node.get('name')}.bias")
     groups = node.get("groups", 1)
     ops: dict[str, Callable[[], Any]] = {
         "sum_fields": lambda: x.sum(axis=0),
@@ -121,7 +121,7 @@ def apply_op(node: dict[str, Any], inputs: list[Floats], tensors: dict[str, Any]
         "scale": lambda: node["factor"] * x,
         "dot": lambda: [x @ y],
         "grouped_linear": lambda: np.einsum(
-            "gi,gio->go", x.reshape(groups, -1), np.stack(np.split(np.asarray(weight), groups))
+            "gi,gio->go", x.reshape(groups, -1), np.stack(np.split(weight, groups))
         ),
         "softmax": lambda: [np.exp(g - np.logaddexp.reduce(g)) for g in np.split(x, groups)],
         "mix": lambda: x.reshape(-1, groups) @ y.reshape(groups, -1),

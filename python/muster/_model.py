@@ -164,7 +164,7 @@ class Model:
     def explain(
         self, data: Data, *, on_event: Listener | None = None, **options: Option
     ) -> Explanation:
-        """What `muster predict --explain` gives, for every column. It takes what predict() does."""
+        """What `muster predict --explain` gives, for every column. Call it as predict()."""
         loaded = self._hold()
         names: list[str] = []
         while name := _explained_column(loaded.handle, len(names)):

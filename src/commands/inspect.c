@@ -73,17 +73,28 @@ static json_t *describe(const model *of, const row_columns *columns)
     }
     json_t *settings = json_object_get(of->metadata, "settings");
     const json_t *trained = json_object_get(json_object_get(of->metadata, "data"), "train");
-    const uint64_t parameters = of->ids * (1 + of->graph.dim) + of->graph.dense_count;
-    return json_pack("{ss ss si sb sI sI sI sI sI so so sO so}", "model",
-                     json_text_at(settings, "model"), "checksum", text_hex(of->checksum).text,
-                     "format",
-                     json_object_get(of->metadata, "graph") != NULL ? MODEL_VERSION
-                                                                    : MODEL_VERSION_IMPLIED_GRAPH,
-                     "is_half", of->is_half, "rows", (json_int_t)json_count_at(trained, "rows"),
-                     "step", (json_int_t)json_count_at(of->metadata, "step"), "ids",
-                     (json_int_t)of->ids, "parameters", (json_int_t)parameters, "bytes",
-                     (json_int_t)of->file_bytes, "outputs", describe_outputs(of), "columns", listed,
-                     "settings", settings, "validation", find_validation(of));
+    const bool has_graph = json_object_get(of->metadata, "graph") != NULL;
+    const struct {
+        const char *name;
+        uint64_t value;
+    } counts[] = {
+        {.name = "format", .value = has_graph ? MODEL_VERSION : MODEL_VERSION_IMPLIED_GRAPH},
+        {.name = "rows", .value = json_count_at(trained, "rows")},
+        {.name = "step", .value = json_count_at(of->metadata, "step")},
+        {.name = "last_pass_rows", .value = json_count_at(of->metadata, "last_pass_rows")},
+        {.name = "ids", .value = of->ids},
+        {.name = "parameters", .value = of->ids * (1 + of->graph.dim) + of->graph.dense_count},
+        {.name = "bytes", .value = of->file_bytes},
+    };
+    json_t *out = json_pack("{ss ss sb}", "model", json_text_at(settings, "model"), "checksum",
+                            text_hex(of->checksum).text, "is_half", of->is_half);
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
+    }
+    json_object_update_new(out, json_pack("{so so sO so}", "outputs", describe_outputs(of),
+                                          "columns", listed, "settings", settings, "validation",
+                                          find_validation(of)));
+    return out;
 }
 
 muster_status command_inspect(command *cmd, muster_error *error)

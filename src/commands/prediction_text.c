@@ -12,9 +12,16 @@ typedef struct {
     size_t column; /* Of the next cell. */
 } line;
 
+/* Moves on to the next cell, and gives the character that comes before it. */
+static char next_cell(line *self)
+{
+    return ++self->column < self->text->names.count ? ',' : '\n';
+}
+
 static muster_status end_cell(line *self, muster_error *error)
 {
-    return ARRAY_APPEND(self->out, ++self->column < self->text->names.count ? "," : "\n", 1, error);
+    const char separator = next_cell(self);
+    return ARRAY_APPEND(self->out, &separator, 1, error);
 }
 
 /* Appends text that came from a user: a kept cell, or the name of a column. */
@@ -42,8 +49,8 @@ static muster_status write_number(line *self, float value, muster_error *error)
 {
     char digits[32];
     const int size = snprintf(digits, sizeof digits, "%.9g", value);
-    TRY(ARRAY_APPEND(self->out, digits, (size_t)size, error));
-    return end_cell(self, error);
+    digits[size] = next_cell(self);
+    return ARRAY_APPEND(self->out, digits, (size_t)size + 1, error);
 }
 
 /* Adds a column of the explanation of `head`, which is NULL for a model with one head. `rank` is 0

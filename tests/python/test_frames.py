@@ -163,6 +163,21 @@ def test_pandas_columns_that_arrow_cannot_hold_are_read_as_its_csv(model_of, tmp
     assert model_of(frame) == model_of(tmp_path / "a.csv")
 
 
+def test_lists_of_floats_are_vectors_with_the_flag_and_get_a_warning_without(
+    model_of, tmp_path, caplog
+):
+    vectors = np.random.default_rng(1).normal(size=(40, 3)).astype(np.float32)
+    frame = pd.DataFrame({"label": np.arange(40) % 2, "v": vectors.tolist()})
+    frame.to_csv(tmp_path / "a.csv")
+    table = pa.table(
+        {"label": frame["label"], "v": pa.array(vectors.tolist(), pa.list_(pa.float32()))}
+    )
+    assert model_of(table, vector="v") == model_of(tmp_path / "a.csv", vector="v")
+    assert "--vector" not in caplog.text
+    model_of(table)
+    assert "name it in --vector" in caplog.text
+
+
 def test_a_column_with_no_text_is_an_error_only_if_it_is_needed(model_of):
     table = labelled([1, 2, 3, 4]).append_column("blob", pa.array([b"\xff"] * 4))
     with pytest.raises(muster.InvalidError, match=r"column 3 \(blob\): its type \(binary\)"):

@@ -97,7 +97,8 @@ def test_the_time_and_the_history_are_optional_on_every_road(folder):
     for rows in (frame, frame.drop(columns="when"), frame.assign(history=histories)):
         found.append(model.predict(rows))
         assert np.array_equal(model.score_rows(rows.to_dict("records")), found[-1])
-    assert (found[0] != found[1]).all() and (found[0][:3] != found[2][:3]).all()
+    assert (found[0] != found[1]).all()
+    assert (found[0][:3] != found[2][:3]).all()
     row = frame.iloc[0].to_dict()
     assert model.score(row | {"history": np.array(["i1", "i2"])}) == model.score(
         row | {"history": "i1|i2"}

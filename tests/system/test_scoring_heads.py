@@ -143,7 +143,8 @@ def test_one_target_has_a_prediction_and_its_errors(folder, tmp_path, loss):
     assert found == pytest.approx({"rows": 600, "skipped_rows": 0, **wanted})
     for flag in ("--positive", "--group"):
         refused = run("eval", out, folder / "test.csv", flag, "user", code=2).stderr
-        assert flag in refused and "predicts the number spend" in refused
+        assert flag in refused
+        assert "predicts the number spend" in refused
 
 
 def test_a_negative_rate_shifts_the_odds_in_predict_and_eval(folder, tmp_path):
@@ -176,7 +177,7 @@ def test_the_example_scores_models_of_format_2(folder, tmp_path, flags):
     wanted = predicted(out, folder / "test.csv")
     assert header.split(",") == list(wanted)
     found = np.array([line.split(",") for line in lines], float)
-    assert found.T == pytest.approx(numbers(list(wanted.values())), rel=1e-4, abs=1e-4)
+    assert pytest.approx(numbers(list(wanted.values())), rel=1e-4, abs=1e-4) == found.T
 
 
 def test_a_model_that_release_0_1_could_not_score_has_format_2(folder, tmp_path):
