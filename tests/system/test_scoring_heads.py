@@ -166,11 +166,15 @@ def test_a_negative_rate_shifts_the_odds_in_predict_and_eval(folder, tmp_path):
         [*ALL_HEADS, "--loss", "poisson", "--negative-rate", 0.5],
         ["--target", "spend", "--model", "dlrm"],
         ["--label", "click", "--model", "dcn"],
+        ["--label", "click"],
     ],
-    ids=["mmoe", "dlrm", "dcn"],
+    ids=["mmoe", "dlrm", "dcn", "deepfm"],
 )
 def test_the_example_scores_models_of_format_2(folder, tmp_path, flags):
-    out = trained(folder, tmp_path / "run", *flags, *PLAIN, "--features", "when")
+    out = trained(
+        folder, tmp_path / "run", *flags, *PLAIN, "--features", "when", "--numbers", "smooth"
+    )
+    assert any("knots" in field for field in metadata(out, "schema")["fields"])
     script = [sys.executable, ROOT / "examples" / "score_row.py"]
     words = [*script, out / "model.safetensors", folder / "test.csv"]
     header, *lines = subprocess.check_output(words, text=True, timeout=DEADLINE_S).split()
