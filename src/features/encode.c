@@ -247,6 +247,21 @@ static muster_status add_truths(const encoder *self, const scan_chunk *chunk, co
     return ARRAY_APPEND(&out->words, words, row_float_words(self->layout.heads), error);
 }
 
+/* The usual case, one label that is a bare 0 or 1, is worth not calling truth_read_row() for. */
+static bool read_bare_label(const encoder *self, const scan_chunk *chunk, size_t row, truth *out)
+{
+    if (self->writes_labels || truth_positives(self->schema, 0).count > 0) {
+        return false;
+    }
+    const span raw = scan_raw(chunk, row, self->first_head);
+    if (raw.size != 1 || (raw.data[0] | 1) != '1') {
+        return false;
+    }
+    const int digit = raw.data[0] - '0';
+    *out = (truth){.value = (float)digit, .label = digit == 1 ? LABEL_POSITIVE : LABEL_ZERO};
+    return true;
+}
+
 static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t row, encoded *out,
                                 muster_error *error)
 {
@@ -255,7 +270,7 @@ static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t r
     truth truths[MAX_HEADS];
     truths[0] = (truth){.label = LABEL_ZERO};
     float weight = 1;
-    if (heads > 0) {
+    if (heads > 0 && !read_bare_label(self, chunk, row, truths)) {
         TRY(truth_read_row(self->schema, chunk, row, self->first_head, truths, error));
     }
     if (!*is_bad && scan_has_column(chunk, self->weight)) {

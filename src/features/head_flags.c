@@ -8,7 +8,7 @@ static muster_status add_head(schema *out, const char *spelling, loss_kind loss,
 {
     TRY(cell_add_name(names, span_of(spelling), error));
     const schema_head added = {.name = names->items[names->count - 1],
-                               .rule = {.loss = loss, .deviation = loss != LOSS_LOGISTIC}};
+                               .rule = {.loss = loss, .deviation = loss != LOSS_LOGISTIC ? 1 : 0}};
     const schema_head *earlier = schema_find_head(out, added.name);
     if (earlier != NULL) {
         return earlier->rule.loss == loss

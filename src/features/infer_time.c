@@ -2,9 +2,10 @@
 
 #include "base/sort.h"
 
-#define PLAINLY_NO_TIMES 32 /* So many cells that are no times, and more than are, end the look.   \
-                             */
-#define LEAST_EPOCH 1e8     /* In seconds this is 1973. Smaller numbers only order the events. */
+#define PLAINLY_NO_TIMES                                                                           \
+    32                  /* So many cells that are no times, and more than are, end the look.       \
+                         */
+#define LEAST_EPOCH 1e8 /* In seconds this is 1973. Smaller numbers only order the events. */
 /* A day gets a key of its own if there are at most so many, with so many rows each on average. */
 #define FEW_DAYS 1024
 #define ROWS_PER_DAY 8
@@ -17,10 +18,11 @@
 typedef struct {
     size_t filled;
     size_t fitting[TIME_FORMAT_COUNT];
-    size_t epochs;     /* Numbers that are large enough to count from 1970. */
-    size_t with_clock; /* Cells that no format fits, and that have something like 10:00 in them. */
-    span in_doubt;     /* A date that reads with the day first and with the month first. */
-    span unreadable;   /* The first cell that no format fits. */
+    size_t epochs;      /* Numbers that are large enough to count from 1970. */
+    size_t day_numbers; /* Numbers in the range of a spreadsheet's days. */
+    size_t with_clock;  /* Cells that no format fits, and that have something like 10:00 in them. */
+    span in_doubt;      /* A date that reads with the day first and with the month first. */
+    span unreadable;    /* The first cell that no format fits. */
 } time_counts;
 
 static bool has_clock(span text)
@@ -56,6 +58,8 @@ static bool count_cell(time_counts *self, span text, number_style style, bool ta
     if (takes_numbers && !fits[TIME_ISO]) {
         const numeral read = number_read(text, style);
         self->epochs += read.kind == NUMBER_VALID && read.value >= LEAST_EPOCH;
+        self->day_numbers +=
+            fits[TIME_ORDINAL] && timestamp_is_like_day_number(llround(read.value * 1e6));
     }
     if (!fits[TIME_ISO] && fits[TIME_DAY_FIRST] && fits[TIME_MONTH_FIRST]) {
         self->in_doubt = text;
@@ -129,7 +133,8 @@ static muster_status count_days(const sample *from, size_t column, time_format f
     return status;
 }
 
-void infer_time_describe(const field *of, column_notes *notes)
+/* Adds what a time field gives the model to `notes`. */
+static void describe(const field *of, column_notes *notes)
 {
     static const char *const orders[TIME_FORMAT_COUNT] = {
         [TIME_DAY_FIRST] = "the day comes first", [TIME_MONTH_FIRST] = "the month comes first"};
@@ -198,7 +203,7 @@ muster_status infer_time_from_text(const sample *from, size_t column, cell_rules
                          .kind = FIELD_TIME,
                          .time_format = format,
                          .keeps_day = format != TIME_CLOCK && are_few(days, fitting)};
-    infer_time_describe(&out->field, &out->notes);
+    describe(&out->field, &out->notes);
     return MUSTER_OK;
 }
 
@@ -220,6 +225,9 @@ muster_status infer_event_time(const sample *from, size_t column, cell_rules rul
     } else {
         out->field.time_format = best_format(&counts);
     }
-    infer_time_describe(&out->field, &out->notes);
+    describe(&out->field, &out->notes);
+    if (out->field.time_format == TIME_ORDINAL && counts.day_numbers == numbers) {
+        ADVISE(&out->notes, "if they are a spreadsheet's days, save them as 2030-01-31 10:00");
+    }
     return MUSTER_OK;
 }

@@ -15,7 +15,4 @@ MUST_USE muster_status infer_time_from_text(const sample *from, size_t column, c
 MUST_USE muster_status infer_event_time(const sample *from, size_t column, cell_rules rules,
                                         inference *out, muster_error *error);
 
-/* Adds what a time field gives the model to `notes`. */
-void infer_time_describe(const field *of, column_notes *notes);
-
 #endif

@@ -1,7 +1,6 @@
 #include "features/schema_inference.h"
 
 #include "features/head_flags.h"
-#include "features/infer_time.h"
 #include "features/roles.h"
 #include "features/vector_survey.h"
 

@@ -7,8 +7,8 @@
 #include "input/input.h"
 
 /* Fills `out`, which has only its rules and spellings so far, and counts the input's rows, bad ones
- * too. With a `parent`, its fields and bins are kept as they are, and a flag that contradicts it is
- * refused. Only a column that has had nothing to learn from is inferred anew. */
+ * too. With a `parent`, its heads and fields are kept as they are, and a flag that contradicts it
+ * is refused. Only a column that has had nothing to learn from is inferred anew. */
 MUST_USE muster_status infer_schema(const input *from, const column_flags *flags,
                                     const schema *parent, schema *out, uint64_t *rows,
                                     muster_error *error);

@@ -118,7 +118,7 @@ muster_status truth_read_row(const schema *layout, scan_chunk *chunk, size_t row
         next->label =
             truth_read_class(layout, head, scan_text(chunk, row, column), chunk->file.style);
         if (next->label != LABEL_UNKNOWN) {
-            next->value = next->label == LABEL_POSITIVE;
+            next->value = next->label == LABEL_POSITIVE ? 1 : 0;
         } else {
             TRY(read_probability(layout, head, chunk, row, column, &next->value, error));
         }

@@ -55,7 +55,9 @@ def test_probabilities_and_targets_take_decimal_commas(tmp_path):
 def test_a_wrong_cell_is_refused_by_line_or_skipped(tmp_path, flags, column, cell, message):
     rows, flags = with_cell(ROWS, 9, column, cell), (*flags.split(), *ONLY)
     log = fit(tmp_path, rows, *flags, code=2)
-    assert "line 9," in log and f"({column})" in log and message in log
+    assert "line 9," in log
+    assert f"({column})" in log
+    assert message in log
     fit(tmp_path, rows, *flags, "--skip-bad-rows")
     fit(tmp_path, rows[:8] + rows[9:], *flags, out="without")
     assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "without")

@@ -31,7 +31,8 @@ def test_a_smooth_number_varies_within_a_bin_and_is_still_watched_for_drift(tmp_
     for numbers, least, most in (("bins", 16, 16), ("smooth", 500, 1000)):
         fit(tmp_path / numbers, data, "--model", "deepfm", "--numbers", numbers)
         found, messages = scores(tmp_path / numbers, data)
-        assert least <= len(set(found)) <= most and "warning" not in messages
+        assert least <= len(set(found)) <= most
+        assert "warning" not in messages
     for change, message in ((lambda x: x * 100, "far out of range"), (lambda x: "", "is missing")):
         changed = save(tmp_path / "changed.csv", with_column(rows, "x", change))
         assert message in scores(tmp_path / "smooth", changed)[1]
@@ -89,7 +90,8 @@ def test_every_spelling_of_a_vector_gives_the_same_model(trained, tmp_path, cont
 def test_a_wrong_vector_is_refused_by_line_even_in_the_first_row(trained, tmp_path, cell, message):
     rows = with_cell(BARS, 2, "v", cell)
     log = fit_vectors(tmp_path / "run", rows, code=2)
-    assert "line 2, column 2 (v)" in log and message in log
+    assert "line 2, column 2 (v)" in log
+    assert message in log
     assert message in run("predict", trained, tmp_path / "run.csv", code=2).stderr
     assert "skipped 1 " in fit_vectors(tmp_path / "run", rows, "--skip-bad-rows")
 

@@ -73,7 +73,9 @@ def test_every_spelling_gives_the_same_scores(iso, tmp_path, pattern, flags):
 def test_times_that_cannot_be_read_are_marked_with_the_cause(tmp_path, pattern, message):
     data = save(tmp_path / "data.csv", written(pattern))
     (line,) = (line for line in fit(tmp_path / "run", data).stderr.splitlines() if " at " in line)
-    assert line.startswith("! at") and "category" in line and message in line
+    assert line.startswith("! at")
+    assert "category" in line
+    assert message in line
     log = fit(tmp_path / "timed", data, "--time", "at", code=2).stderr
     assert "day or the month first" in log or "(at): expected a date" in log
 
@@ -102,11 +104,17 @@ def test_small_numbers_order_the_events_and_give_no_feature(tmp_path):
     assert len(set(fit_and_score(tmp_path / "run", rows, "--time", "at"))) == 1
 
 
+def test_a_spreadsheets_day_numbers_are_marked(tmp_path):
+    data = save(tmp_path / "data.csv", written(lambda at: at.timestamp() / 86400 + 25569))
+    assert "a spreadsheet's days" in fit(tmp_path / "run", data, "--time", "at").stderr
+
+
 @pytest.mark.parametrize(("cell", "message"), [("", "missing"), ("2030-02-30", "expected a date")])
 def test_training_needs_every_rows_time(tmp_path, cell, message):
     data = save(tmp_path / "data.csv", with_cell(ROWS, 9, "at", cell))
     log = fit(tmp_path / "run", data, "--time", "at", code=2).stderr
-    assert "line 9, column 2 (at)" in log and message in log
+    assert "line 9, column 2 (at)" in log
+    assert message in log
     assert "skipped 1 " in fit(tmp_path / "run", data, "--time", "at", "--skip-bad-rows").stderr
 
 
@@ -115,5 +123,6 @@ def test_scoring_does_without_the_time_and_warns_of_another_date_that_is_gone(is
     empty = save(tmp_path / "empty.csv", written("NaT"))
     absent = save(tmp_path / "absent.csv", [row[:1] for row in ROWS])
     found, messages = scores(tmp_path / "run", absent)
-    assert (found, messages) == scores(tmp_path / "run", empty) and "warning" not in messages
+    assert (found, messages) == scores(tmp_path / "run", empty)
+    assert "warning" not in messages
     assert 'column "at" is missing in 100%' in scores(iso[0], empty)[1]
