@@ -56,7 +56,7 @@ static muster_status read_probability(const schema *layout, size_t head, scan_ch
     char remedy[256] = "";
     if (is_missing) {
         text_append(remedy, sizeof remedy, "%s", explain_missing(text));
-    } else if (read.kind == NUMBER_VALID) {
+    } else if (read.kind == NUMBER_VALID && takes_probabilities) {
         text_append(remedy, sizeof remedy,
                     "; a probability from 0 to 1 would also do. To predict a number, train with "
                     "--target, or name the positive values with --positives COL=A,B");
