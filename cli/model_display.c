@@ -124,8 +124,8 @@ static void show_list(const json_t *result, const char *title)
 }
 
 /* Prints a line for each field, and those of a field that is an object further in. */
-static void show_object(json_t *object,
-                        int indent) /* NOLINT(misc-no-recursion): as deep as a result. */
+/* NOLINTNEXTLINE(misc-no-recursion): a result is only a few objects deep. */
+static void show_object(json_t *object, int indent)
 {
     const char *key;
     json_t *value;

@@ -141,8 +141,8 @@ class Model:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The name of each column that the model reads, and its kind: category, number, multi, time,
-        vector or sequence. Those of its side tables are not listed, since it has their cells."""
+        """The name of each column that the model reads, and its kind: category, number, multi,
+        time, vector or sequence. Side tables' columns are not listed: the model has their cells."""
         return dict(self._hold().columns)
 
     @property

@@ -50,9 +50,9 @@ muster_status explanation_compute(explanation *self, const engine *with, const r
         for (size_t head = 0; head < heads; head++) {
             const float *scores = self->scores.at + head;
             for (size_t i = 0; i < count; i++) {
+                const size_t next = i + 1 < count ? count + i + 1 : 0; /* The cycle closes. */
                 const float taking = scores[(i + 1) * heads] - scores[i * heads];
-                const float giving_up =
-                    scores[(count + i) * heads] - scores[(count + i + 1) % (2 * count) * heads];
+                const float giving_up = scores[(count + i) * heads] - scores[next * heads];
                 *out++ = (taking + giving_up) / 2;
             }
             *out++ = scores[0];
