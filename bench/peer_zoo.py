@@ -37,7 +37,7 @@ def perceptron(inputs: int, hidden: str) -> nn.Sequential:
     return layers.append(nn.Linear(inputs, 1))
 
 
-class Dcn(nn.Module):
+class Dcn(nn.Module):  # type: ignore[misc]
     """As the paper has it. src/zoo/dcn.c folds the output's weights into the last cross layer."""
 
     def __init__(self, fields: int, dim: int, hidden: str) -> None:
@@ -59,7 +59,7 @@ class Dcn(nn.Module):
         return logits.squeeze(1)
 
 
-class Din(nn.Module):
+class Din(nn.Module):  # type: ignore[misc]
     def __init__(self, fields: int, dim: int, hidden: str) -> None:
         super().__init__()
         self.deep = perceptron((fields + 3) * dim, hidden)
@@ -141,7 +141,7 @@ def main() -> None:
     settings = json.loads(sys.argv[4])
     torch.set_num_threads(settings["threads"])
     torch.set_flush_denormal(True)
-    torch.manual_seed(1)
+    torch.manual_seed(int(settings["seed"]))
     columns = load(sys.argv[1])
     trainer = Trainer(columns[0], columns[2], settings)
     order = torch.randperm(len(columns[0]))

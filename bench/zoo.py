@@ -2,7 +2,7 @@
 beside deepfm's.
 
 Usage: zoo.py [DATA]. din is measured only if DATA has toys/events.csv.zst, with the columns user,
-item and time. ROUNDS sets how many runs each median is of.
+item and time. ROUNDS sets how many seeds each median rate and mean AUC is of.
 """
 
 import csv
@@ -12,7 +12,7 @@ import random
 import sys
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 import pyarrow.csv
@@ -68,19 +68,23 @@ def compare_speed(model: str, data: DataSet, *flags: str) -> None:
     """Recipe 1 has bins and no averaging, as the twin does. Both rates are of the steps alone. On
     one core each process is charged only its CPU time, so other load counts little."""
     files = [data.file(part, "npz") for part in ("train", "test")]
-    ours, theirs = [], []
-    for _ in range(ROUNDS):  # In turn, so that both meet the same state of the machine.
-        done = train(data.train, "--model", model, "--recipe", 1, *ONE_EPOCH, *flags)
+    ours, theirs, our_aucs, their_aucs = [], [], [], []
+    for seed in range(1, ROUNDS + 1):  # In turn, so that both meet the same state of the machine.
+        done = train(
+            data.train, "--model", model, "--recipe", 1, "--seed", seed, *ONE_EPOCH, *flags
+        )
         gain = done.seconds / done.cpu_seconds if THREADS == 1 else 1
         ours.append(gain * done.result()["rows_per_second"])
         settings = json.dumps({**model_metadata("settings"), "threads": THREADS})
         words = [ROOT / "build-torch/bin/python", ROOT / "bench/peer_zoo.py"]
         peer = timed(*words, *files, SCORES, settings).result()
         theirs.append(peer["rows"] / peer["cpu_seconds" if THREADS == 1 else "seconds"])
+        our_aucs.append(auc_on(data.test))
+        their_aucs.append(data.auc(SCORES))
     what, ratio = f"{model} on {data.name}", median(ours) / median(theirs)
     show(f"{what}: rows/s, Muster and PyTorch", f"{median(ours):,.0f} and {median(theirs):,.0f}")
     show(f"{what}: Muster / PyTorch", f"{ratio:.2f}", "4", ratio >= 4)
-    auc, peer_auc = auc_on(data.test), data.auc(SCORES)
+    auc, peer_auc = mean(our_aucs), mean(their_aucs)
     is_equal = auc >= peer_auc - AUC_MARGIN
     show(f"{what}: AUC, Muster and PyTorch", f"{auc:.4f} and {peer_auc:.4f}", "equal", is_equal)
 

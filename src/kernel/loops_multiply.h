@@ -174,8 +174,9 @@ static void multiply_panel(const strip *in, const float *panel, float *c, size_t
         multiply_vectors(in, panel, c, c_step, width / LANES);
         return;
     }
-    float whole[TILE_ROWS][TILE_VECTORS * LANES] = {0};
+    float whole[TILE_ROWS][TILE_VECTORS * LANES];
     for (size_t i = 0; in->adds && i < in->rows; i++) {
+        memset(whole[i], 0, sizeof whole[i]);
         memcpy(whole[i], c + i * c_step, width * sizeof *c);
     }
     multiply_vectors(in, panel, (float *)whole, COUNT_OF(whole[0]), width / LANES + 1);

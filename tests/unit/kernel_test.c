@@ -696,7 +696,7 @@ static void softmax_matches_its_twin_even_where_exp_would_overflow(void **state)
         float y[2][RUN_ROWS];
         float dx[2][RUN_ROWS];
         for (size_t i = 0; i < RUN_ROWS; i++) {
-            x[i] = 500 + (i % 7 == 0 ? 90 : 3) * roll_float(&luck);
+            x[i] = 500 + (i % 7 == 0 ? 90.0f : 3.0f) * roll_float(&luck);
             dy[i] = roll_float(&luck);
             dx[0][i] = dx[1][i] = roll_float(&luck);
         }
