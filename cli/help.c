@@ -20,6 +20,8 @@ static const struct {
      "  srun -n 8 muster train clicks.csv --label clicked --out run --servers 2\n"},
     {"predict", "  muster predict run new.csv --keep id --out scores.csv\n"},
     {"eval", "  muster eval run test.csv --group user_id --json\n"},
+    {"export", "  muster export run clicks.csv --onnx model.onnx\n"
+               "  muster export run clicks.csv --embeddings vectors.csv --escape-formulas\n"},
     {"status", "  muster status run\n"},
     {"stop", "  muster stop run\n"},
     {"worker", "  muster worker run --cpu-workers 8\n"

@@ -40,6 +40,7 @@ LAYERS = (
     "src/runtime",
     "src/executor",
     "src/score",
+    "src/onnx",
     "src/train",
     "src/options",
     "src/commands",

@@ -8,7 +8,7 @@
 #include "table/params.h"
 
 #define LEARNING (FOR_TRAIN | SHAPES | AGREED)
-#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_JOIN)
+#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_EXPORT | FOR_JOIN)
 #define SCORING (FOR_PREDICT | FOR_EVAL)
 #define LINKED (FOR_TRAIN | SCORING | FOR_JOIN)
 #define MEMBERS (FOR_WORKER | FOR_SERVER)
@@ -51,6 +51,17 @@ const option OPTION_TABLE[] = {
      FOR_EVAL, COUNT, AT(seed), 0, 0x1p63},
     {{"group", "COL", "main", "also give the AUC within each value of this column"},
      FOR_EVAL, TEXT, AT(group), 0, 0},
+
+    {{"onnx", "FILE", "main", "write an ONNX graph that takes the columns' cells"},
+     FOR_EXPORT | ONCE, TEXT, AT(onnx), 0, 0},
+    {{"embeddings", "FILE", "main", "write each category's column, value and vector as CSV"},
+     FOR_EXPORT | ONCE, TEXT, AT(embeddings), 0, 0},
+    {{"escape-formulas", NULL, "main", "put ' before a value that a spreadsheet would run"},
+     FOR_EXPORT, SWITCH, AT(escape_formulas), 0, 0},
+    {{"users", "FILE", "main", "the table of users from training, for the texts of its ids"},
+     FOR_EXPORT | ONCE, TEXT, AT(users), 0, 0},
+    {{"items", "FILE", "main", "the table of items from training, for the texts of its ids"},
+     FOR_EXPORT | ONCE, TEXT, AT(items), 0, 0},
 
     {{"processes", "N", "main", "or -n: copies of the program (1; under a launcher, its tasks)"},
      FOR_RUN, COUNT, AT(processes), 1, MAX_WORKERS},
@@ -112,7 +123,7 @@ const option OPTION_TABLE[] = {
     {{"vector", "A,B", "input", "read these columns as lists of floats of one length"},
      FOR_TRAIN, NAMES, AT(vector), 0, 0},
     {{"list-separator", "C", "input", "the character between the values of those lists (|)"},
-     FOR_TRAIN | SCORING, TEXT, AT(list_separator), 0, 0},
+     FOR_TRAIN | SCORING | FOR_EXPORT, TEXT, AT(list_separator), 0, 0},
     {{"features", "A,B", "input", "use only these columns"},
      FOR_TRAIN, NAMES, AT(features), 0, 0},
     {{"ignore", "A,B", "input", "leave these columns out"},

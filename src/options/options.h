@@ -16,6 +16,7 @@ typedef enum {
     FOR_CONTROL = 1 << 5, /* Commands with no options. */
     FOR_JOIN = 1 << 6,
     FOR_RUN = 1 << 7,
+    FOR_EXPORT = 1 << 12,
 } command_bit;
 
 /* What a number is until it is set. No option takes a negative value. */
@@ -45,6 +46,8 @@ typedef struct {
     char *group;
     char *by;
     bool importance;
+    char *onnx;
+    char *embeddings;
 
     strings categorical;
     strings numeric;
