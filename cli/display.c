@@ -222,6 +222,25 @@ static void show_epoch(display *self, const json_t *event)
             json_is_true(json_object_get(event, "best")) ? "  best" : "");
 }
 
+/* The table of a round of --tune. */
+static void show_round(const json_t *event)
+{
+    const json_t *trials = json_object_get(event, "trials");
+    const bool is_last = number_at(event, "round") == number_at(event, "rounds");
+    fprintf(stderr, "round %.0f of %.0f\n  trial  epochs", number_at(event, "round"),
+            number_at(event, "rounds"));
+    show_validation(json_array_get(trials, 0), true);
+    fputs("           flags\n", stderr);
+    for (size_t i = 0; i < json_array_size(trials); i++) {
+        const json_t *trial = json_array_get(trials, i);
+        const char *mark = is_last ? "best" : "goes on";
+        fprintf(stderr, "%7.0f %7.1f", number_at(trial, "trial"), number_at(trial, "epochs"));
+        show_validation(trial, false);
+        fprintf(stderr, "  %-7s  %s\n", json_is_true(json_object_get(trial, "goes_on")) ? mark : "",
+                text_at(trial, "flags"));
+    }
+}
+
 void display_event(void *user, const char *kind, const char *json)
 {
     display *self = user;
@@ -235,6 +254,8 @@ void display_event(void *user, const char *kind, const char *json)
         show_columns(event);
     } else if (strcmp(kind, "epoch") == 0) {
         show_epoch(self, event);
+    } else if (strcmp(kind, "round") == 0) {
+        show_round(event);
     } else if (json_object_get(event, "text") != NULL) {
         fprintf(stderr, "%s%s\n", strcmp(kind, "warning") == 0 ? "warning: " : "",
                 text_at(event, "text"));

@@ -16,6 +16,7 @@ typedef enum {
     RANDOM_NEGATIVE,
     RANDOM_CENTROID,
     RANDOM_IMPORTANCE,
+    RANDOM_TRIAL,
 } random_purpose;
 
 #ifdef __CUDACC__

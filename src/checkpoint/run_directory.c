@@ -28,6 +28,7 @@ typedef struct {
 static const known_file KNOWN_FILES[] = {
     {.name = "run.json", .signature = FORMAT("muster-run")},
     {.name = "party.json", .signature = FORMAT("muster-party")},
+    {.name = "tuning.json", .signature = FORMAT("muster-tuning")},
     {.name = ".old-model.json", .signature = FORMAT("muster-old-model") "|^\\{\n  " CHECKSUM},
     {.name = "model.safetensors",
      .signature = FORMAT("muster-model") "|\\{\"__metadata__\":\\{" CHECKSUM},

@@ -70,6 +70,7 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
         .run = given->out,
         .is_fresh = layout->is_fresh,
         .init_from = given->init_from,
+        .trials = option_or(given->tune, 0),
         .events = &cmd->events,
         .threads = cmd->threads,
         .kernel = cmd->kernel,
@@ -109,6 +110,10 @@ muster_status command_train(command *cmd, muster_error *error)
     link_settings link;
     TRY(topology_find(&cmd->options, &layout, error));
     TRY(resolve_link(cmd, &link, error));
+    if (link.address != NULL && cmd->options.tune != UNSET) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--tune is for one party; two parties give the flags that they want");
+    }
     TRY(choose_arithmetic(cmd, &layout, error));
     path_refresh(directory);
     const bool existed = path_exists(directory);

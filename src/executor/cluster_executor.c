@@ -52,6 +52,8 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     if (!is_first) {
         clock_sleep_ms(NOTICE_MS);
     }
+    self->servers.assignment.width = self->plan->store.rules.width;
+    self->servers.assignment.dense_count = self->plan->store.dense_count;
     const uint64_t start_ns = clock_ns();
     TRY(server_team_form(&self->servers,
                          is_first ? &settings->first_quorum : &settings->later_quorum, error));

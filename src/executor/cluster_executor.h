@@ -17,8 +17,8 @@ typedef struct {
     size_t threads;                     /* For the table here, in a run with no servers. */
 } cluster_settings;
 
-/* `slices` is the handler of the coordinator's control server. Borrows its arguments. If *out is
- * set, free it even after a failure. */
+/* `slices` is the handler of the coordinator's control server. Borrows its arguments. `steps` may
+ * change before each `begin`. If *out is set, free it even after a failure. */
 MUST_USE muster_status cluster_executor_open(const cluster_settings *settings, const plan *steps,
                                              coordinator *host, slice_queue *slices, executor **out,
                                              muster_error *error);

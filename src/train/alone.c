@@ -2,6 +2,7 @@
 #include "train/train.h"
 
 #include "train/trainer.h"
+#include "train/tuning.h"
 
 #include <inttypes.h>
 
@@ -102,7 +103,11 @@ static muster_status train_and_export(trainer *self, muster_error *error)
     }
     model_close(&self->parent_file);
     TRY(trainer_train(self, error));
-    return trainer_export(self, NULL, error);
+    TRY(trainer_export(self, NULL, error));
+    if (self->settings->trials > 0) {
+        tuning_report(self);
+    }
+    return MUSTER_OK;
 }
 
 static muster_status run(trainer *self, muster_error *error)
@@ -121,8 +126,8 @@ static muster_status run(trainer *self, muster_error *error)
     TRY(training_data_open(&self->data, &reading, self->parent, NULL, error));
     TRY(training_data_divide(&self->data, &holdout, settings->events, error));
     TRY(resolver->choose_plan(resolver, &self->data, NULL, &self->plan, error));
-    TRY(trainer_accept_plan(self, error));
-    TRY(settings->is_cluster ? MUSTER_OK : trainer_take_directory(self, error));
+    TRY(settings->trials > 0 ? tuning_choose_plan(self, error) : trainer_accept_plan(self, error));
+    TRY(self->coordinator.control != NULL ? MUSTER_OK : trainer_take_directory(self, error));
     return claim_explain(&self->coordinator.owner, train_and_export(self, error), error);
 }
 

@@ -275,8 +275,7 @@ static muster_status conclude(loop *self, muster_error *error)
 
 static bool is_at_end(const loop *self)
 {
-    return self->step >= self->plan->schedule.last_step ||
-           self->stopping.stale >= self->plan->schedule.patience;
+    return schedule_is_over(&self->plan->schedule, self->step, &self->stopping);
 }
 
 bool loop_is_over(const loop *self)

@@ -51,6 +51,12 @@ typedef struct {
 /* A gain of less than `least_gain` may be the best, but does not renew patience. */
 void stopping_record(stopping *self, uint64_t step, const evaluation *scored, double least_gain);
 
+/* Whether training ends at this step. */
+static inline bool schedule_is_over(const schedule *self, uint64_t step, const stopping *so_far)
+{
+    return step >= self->last_step || so_far->stale >= self->patience;
+}
+
 /* Call before each step. */
 static inline void stopping_go_on(stopping *self)
 {

@@ -9,11 +9,12 @@
 #include "train/schedule.h"
 #include "train/training_data.h"
 
-/* What is known from the flags alone. None of it shapes the model. All pointers are borrowed. */
+/* What is known from the flags alone. All pointers are borrowed. */
 typedef struct {
     const char *run;       /* The run's directory. */
     bool is_fresh;         /* What is in it is replaced, and not resumed. */
     const char *init_from; /* The name of the parent model, or NULL. */
+    size_t trials;         /* How many settings --tune tries, or 0 without it. */
     job_events *events;
     pool *threads;
     const cpu_kernel *kernel;

@@ -10,6 +10,7 @@
 #include "train/initial_checkpoint.h"
 #include "train/last_pass.h"
 #include "train/old_model.h"
+#include "train/tuning_record.h"
 
 #include <inttypes.h>
 
@@ -70,6 +71,7 @@ static muster_status open_parent(trainer *self, muster_error *error)
 muster_status trainer_open_origin(trainer *self, muster_error *error)
 {
     TRY(open_parent(self, error));
+    TRY(tuning_record_read(self->settings, &self->tuning, error));
     return self->settings->is_fresh
                ? MUSTER_OK
                : old_model_read_identity(self->settings->run, &self->stored, error);
@@ -77,8 +79,10 @@ muster_status trainer_open_origin(trainer *self, muster_error *error)
 
 run_origin trainer_origin(const trainer *self)
 {
+    const json_t *identity =
+        self->stored != NULL ? self->stored : json_object_get(self->tuning, "identity");
     return (run_origin){.parent = self->parent,
-                        .recipe = self->stored != NULL ? identity_recipe(self->stored) : 0};
+                        .recipe = identity != NULL ? identity_recipe(identity) : 0};
 }
 
 static muster_status check_checkpoint(const trainer *self, muster_error *error)
@@ -93,6 +97,10 @@ muster_status trainer_accept_plan(trainer *self, muster_error *error)
     assert(!self->is_accepted && self->plan.identity != NULL);
     TRY(budget_settle(self->settings, &self->data, self->parent != NULL ? self->parent->ids : 0,
                       &self->plan, error));
+    if (self->tuning != NULL && !tuning_record_is_over(self->tuning)) {
+        /* Only a search may go on from the record of one that is not over. */
+        TRY(tuning_record_check(self->tuning, self->settings, &self->plan, error));
+    }
     if (!self->settings->is_fresh) {
         TRY(checkpoint_peek(self->settings->run, &self->start, error));
         TRY(self->start.state != NULL ? check_checkpoint(self, error) : MUSTER_OK);
@@ -103,7 +111,7 @@ muster_status trainer_accept_plan(trainer *self, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status create_executor(trainer *self, muster_error *error)
+muster_status trainer_create_executor(trainer *self, muster_error *error)
 {
     const train_settings *settings = self->settings;
     assert(self->is_accepted);
@@ -120,7 +128,7 @@ static muster_status create_executor(trainer *self, muster_error *error)
 
 muster_status trainer_prepare_executor(trainer *self, muster_error *error)
 {
-    TRY(create_executor(self, error));
+    TRY(trainer_create_executor(self, error));
     muster_status status = MUSTER_LOST;
     for (int i = 0; status == MUSTER_LOST && i < MOST_FIRST_ATTEMPTS; i++) {
         status = self->loop.executor->begin(self->loop.executor, NULL, error);
@@ -135,8 +143,7 @@ muster_status trainer_recover(trainer *self, muster_error *error)
                               self->settings->events, &self->start, error);
 }
 
-/* Carries out --fresh, once nothing is left that could refuse the new run before its first step. */
-static muster_status clear_old_run(trainer *self, bool starts_empty, muster_error *error)
+muster_status trainer_clear_old_run(trainer *self, bool starts_empty, muster_error *error)
 {
     u64_array steps = {0};
     const muster_status listed = checkpoint_list(self->settings->run, &steps, error);
@@ -144,7 +151,7 @@ static muster_status clear_old_run(trainer *self, bool starts_empty, muster_erro
     TRY(listed);
     const bool has_model = path_exists(path_join(self->settings->run, MODEL_FILE_NAME).text);
     if (steps.count == 0 && !has_model) {
-        return MUSTER_OK;
+        return tuning_record_remove(&self->coordinator.owner, error);
     }
     const muster_status status = trainer_prepare_executor(self, error);
     if (status != MUSTER_OK) {
@@ -156,6 +163,7 @@ static muster_status clear_old_run(trainer *self, bool starts_empty, muster_erro
     if (has_model) {
         TRY(old_model_record(&self->coordinator.owner, OLD_MODEL_DISCARDED, error));
     }
+    TRY(tuning_record_remove(&self->coordinator.owner, error));
     return checkpoint_clear(&self->coordinator.owner, 0, error);
 }
 
@@ -175,7 +183,7 @@ static muster_status write_initial_checkpoint(trainer *self, muster_error *error
                                                     &self->plan, draft, error);
     release_parent(self);
     if (status == MUSTER_OK && self->must_clear) {
-        status = clear_old_run(self, false, error);
+        status = trainer_clear_old_run(self, false, error);
     }
     return checkpoint_commit(&self->coordinator.owner, draft, status, SIZE_MAX, error);
 }
@@ -190,7 +198,7 @@ static muster_status start_anew(trainer *self, muster_error *error)
     if (self->parent != NULL || self->plan.steps.store.rules.is_closed) {
         return write_initial_checkpoint(self, error);
     }
-    return self->must_clear ? clear_old_run(self, true, error) : MUSTER_OK;
+    return self->must_clear ? trainer_clear_old_run(self, true, error) : MUSTER_OK;
 }
 
 static muster_status resume(trainer *self, muster_error *error)
@@ -289,7 +297,7 @@ muster_status trainer_begin(trainer *self, bool had_ended, muster_error *error)
     input_close(&self->data.source);
     meters_open(&self->meters, self->settings, &self->data, &self->plan,
                 monitor_publisher(self->monitor), self->coordinator.control, self->start.step);
-    TRY(create_executor(self, error));
+    TRY(trainer_create_executor(self, error));
     announce(self);
     return MUSTER_OK;
 }
@@ -460,6 +468,7 @@ json_t *trainer_close(trainer *self, muster_status status, const muster_error *e
     training_data_free(&self->data);
     json_decref(self->plan.identity);
     json_decref(self->stored);
+    json_decref(self->tuning);
     manifest_free(&self->start);
     manifest_free(&self->best);
     model_close(&self->parent_file);

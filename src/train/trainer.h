@@ -23,6 +23,7 @@ typedef struct {
     model parent_file;
     const model *parent; /* The model of --init-from, or NULL. */
     json_t *stored;      /* The identity of the run that is resumed, or NULL for a new run. */
+    json_t *tuning;      /* The record of --tune (tuning_record.h), or NULL. */
     training_data data;
     training_plan plan;
     coordinator coordinator;
@@ -49,7 +50,7 @@ MUST_USE muster_status trainer_open(trainer *self, const train_settings *setting
  * time before trainer_recover(). */
 MUST_USE muster_status trainer_take_directory(trainer *self, muster_error *error);
 
-/* Sets `parent` and `stored`. */
+/* Sets `parent`, `stored` and `tuning`. */
 MUST_USE muster_status trainer_open_origin(trainer *self, muster_error *error);
 
 run_origin trainer_origin(const trainer *self);
@@ -58,9 +59,16 @@ run_origin trainer_origin(const trainer *self);
  * --fresh, checks it against the directory. */
 MUST_USE muster_status trainer_accept_plan(trainer *self, muster_error *error);
 
+/* Sets loop.executor, unless it is there already. */
+MUST_USE muster_status trainer_create_executor(trainer *self, muster_error *error);
+
 /* Finds the GPUs, waits for the members and makes the table, each of which may refuse the run. So
  * it comes before --fresh removes anything. */
 MUST_USE muster_status trainer_prepare_executor(trainer *self, muster_error *error);
+
+/* Carries out --fresh, once nothing is left that could refuse the new run before its first step.
+ * `starts_empty` says that the loop may go on from the table that this makes. */
+MUST_USE muster_status trainer_clear_old_run(trainer *self, bool starts_empty, muster_error *error);
 
 /* Sets `start` to the newest checkpoint that is whole. */
 MUST_USE muster_status trainer_recover(trainer *self, muster_error *error);

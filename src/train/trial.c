@@ -1,0 +1,123 @@
+#include "train/trial.h"
+
+#include "train/validator.h"
+
+/* A trial in progress. */
+typedef struct {
+    const trial_job *job;
+    order rows;
+    validator validator;
+    stopping stopping;
+    uint64_t step;
+    double halfway_loss; /* The best in the first half of the steps, or NaN. */
+    bool has_diverged;
+} trial;
+
+static uint64_t last_step_of(const trial_job *job)
+{
+    const schedule *planned = &job->plan->schedule;
+    const uint64_t per_epoch = job->data->train_count;
+    if (job->most_rows == UINT64_MAX) {
+        return planned->last_step;
+    }
+    return MIN(planned->last_step,
+               job->most_rows / per_epoch * planned->steps_per_epoch +
+                   divide_up(job->most_rows % per_epoch, job->plan->steps.batch_rows));
+}
+
+static muster_status take_step(trial *self, muster_error *error)
+{
+    const trial_job *job = self->job;
+    const uint64_t per_epoch = job->plan->schedule.steps_per_epoch;
+    TRY(claim_explain(job->owner, MUSTER_OK, error));
+    TRY(job_events_check(job->settings->events, error));
+    if (self->step % per_epoch == 0) {
+        TRY(order_seek(&self->rows, self->step / per_epoch, 0, error));
+    }
+    TRY(order_next(&self->rows, job->plan->steps.batch_rows, error));
+    const batch_job batch = {.step = self->step, .batch = &self->rows.batch, .trains = true};
+    step_report report = {0};
+    TRY(executor_take_step(job->executor, &batch, &report, error));
+    self->has_diverged = !isfinite(report.slices.loss);
+    self->step++;
+    job_events_progress(job->settings->events, job->stage,
+                        *job->rows_done += self->rows.batch.count, 0);
+    return MUSTER_OK;
+}
+
+static muster_status validate(trial *self, muster_error *error)
+{
+    const trial_job *job = self->job;
+    const validation_job validation = {.settings = job->settings,
+                                       .data = job->data,
+                                       .steps = &job->plan->steps,
+                                       .executor = job->executor,
+                                       .step = self->step,
+                                       .stops_at_once = true};
+    evaluation scored = figures_none();
+    TRY(job->executor->drain(job->executor, self->step, &(step_report){0}, error));
+    TRY(validator_run(&self->validator, &validation, &scored, error));
+    self->has_diverged |= !isfinite(scored.loss);
+    stopping_record(&self->stopping, self->step, &scored, job->plan->schedule.least_gain);
+    return MUSTER_OK;
+}
+
+static bool has_ended(const trial *self)
+{
+    return self->has_diverged ||
+           schedule_is_over(&self->job->plan->schedule, self->step, &self->stopping);
+}
+
+static muster_status train(trial *self, muster_error *error)
+{
+    const trial_job *job = self->job;
+    const uint64_t last_step = last_step_of(job);
+    TRY(job->executor->begin(job->executor, job->start, error));
+    while (self->step < last_step && !has_ended(self)) {
+        TRY(take_step(self, error));
+        if (self->step == last_step || schedule_validates_at(&job->plan->schedule, self->step)) {
+            TRY(validate(self, error));
+        }
+        if (self->step <= divide_up(last_step, 2)) {
+            self->halfway_loss = self->stopping.best.loss;
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status trial_run(const trial_job *job, trial_result *out, muster_error *error)
+{
+    trial self = {.job = job,
+                  .rows =
+                      order_create(job->data->train, job->plan->shuffles, job->settings->threads),
+                  .stopping = STOPPING_START,
+                  .halfway_loss = NAN};
+    const muster_status status = train(&self, error);
+    order_free(&self.rows);
+    validator_free(&self.validator);
+    const double loss = self.stopping.best.loss;
+    const bool may_gain = !has_ended(&self) && !isnan(self.halfway_loss);
+    *out = self.has_diverged
+               ? trial_failed(self.step)
+               : (trial_result){.steps = self.step,
+                                .best = self.stopping.best,
+                                .outlook = may_gain ? loss - (self.halfway_loss - loss) : loss,
+                                .has_ended = has_ended(&self)};
+    return status;
+}
+
+json_t *trial_result_to_json(const trial_result *self)
+{
+    json_t *out = json_pack("{sI so sb}", "steps", (json_int_t)self->steps, "outlook",
+                            json_figure(self->outlook), "has_ended", self->has_ended);
+    figures_store(&self->best, "best_", out);
+    return out;
+}
+
+trial_result trial_result_from_json(const json_t *from)
+{
+    return (trial_result){.steps = json_count_at(from, "steps"),
+                          .best = figures_load(from, "best_"),
+                          .outlook = json_real_at(from, "outlook"),
+                          .has_ended = json_is_true(json_object_get(from, "has_ended"))};
+}
