@@ -1,6 +1,7 @@
 #include "options/option_table.h"
 
 #include "base/file.h"
+#include "cell/name_list.h"
 
 #include <inttypes.h>
 
@@ -61,24 +62,6 @@ static bool is_choice(const char *choices, const char *text)
 {
     return strchr(text, '|') == NULL &&
            strstr(path_format("|%s|", choices).text, path_format("|%s|", text).text) != NULL;
-}
-
-static muster_status add_names(strings *list, const char *text, muster_error *error)
-{
-    for (const char *at = text;; at++) {
-        const char *close = *at == '"' ? strchr(at + 1, '"') : NULL;
-        const span name =
-            close != NULL ? (span){at + 1, (size_t)(close - at) - 1} : (span){at, strcspn(at, ",")};
-        if (close != NULL && close[1] != ',' && close[1] != '\0') {
-            return FAIL(error, MUSTER_INVALID,
-                        "in the list %s, a comma must follow a closing quote", text);
-        }
-        TRY(strings_add(list, name, error));
-        at = strchr(name.data + name.size, ',');
-        if (at == NULL) {
-            return MUSTER_OK;
-        }
-    }
 }
 
 typedef struct {
@@ -228,7 +211,7 @@ static muster_status set(options *self, const option *of, const char *text, must
         if ((of->commands & ONCE) != 0 && strings_find(list, text) < list->count) {
             return MUSTER_OK;
         }
-        return of->type == NAMES ? add_names(list, text, error)
+        return of->type == NAMES ? name_list_split(text, list, error)
                                  : strings_add(list, span_of(text), error);
     }
     if (of->type == TEXT || (of->type == CHOICE && is_choice(of->info.value, text))) {

@@ -8,7 +8,6 @@
 #include "train/identity.h"
 
 #define SLICES_SCORED_AT_ONCE 128
-#define USUAL_RECIPE 1
 
 /* The flags that a run takes from the model of --init-from unless it is given them. */
 static const char *const INHERITED[] = {
@@ -97,7 +96,7 @@ static muster_status choose_recipe(const train_resolver *self, options *chosen, 
         TRY(options_default(chosen, name, text_count(self->origin.recipe).text, error));
     }
     TRY(inherit(chosen, parent_settings(self), &name, 1, error));
-    chosen->recipe = (int64_t)option_or(chosen->recipe, USUAL_RECIPE);
+    chosen->recipe = (int64_t)option_or(chosen->recipe, RECIPE_LATEST);
     if (chosen->recipe == 1 || !zoo_find(chosen->model)->has_layers) {
         chosen->recipe = UNSET;
     }
@@ -296,9 +295,6 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
     };
-    if (origin.parent != NULL && out->columns.positive == NULL) {
-        out->columns.positive = origin.parent->schema.positive;
-    }
     options_free(&chosen);
     return status;
 }

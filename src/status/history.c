@@ -100,10 +100,12 @@ static void keep_newest(json_t *list, size_t most, json_t *added)
     }
 }
 
+/* A run publishes either "logloss" or "loss", so the two share their curves. */
 static void add_score(history *self, const json_t *sample)
 {
-    const short_text name =
-        text_format("%s_%s", tag_of(sample, "split"), json_text_at(sample, "name"));
+    const char *measure = json_text_at(sample, "name");
+    const short_text name = text_format("%s_%s", tag_of(sample, "split"),
+                                        strcmp(measure, "loss") == 0 ? "logloss" : measure);
     for (size_t i = 0; i < HISTORY_STEP_CURVES; i++) {
         if (strcmp(name.text, step_curves[i]) == 0) {
             curve_add(&self->by_step[i], (double)json_count_at(sample, "step"),
@@ -168,6 +170,7 @@ static const struct {
     void (*add)(history *self, const json_t *sample);
 } readers[] = {
     {.name = "logloss", .add = add_score},
+    {.name = "loss", .add = add_score},
     {.name = "auc", .add = add_score},
     {.name = "rows_per_second", .add = add_throughput},
     {.name = "phase_seconds", .add = add_time_spent},

@@ -27,8 +27,8 @@ static const varied_flag VARIED[] = {
     {.name = "hidden", .is_shape = true, .choices = {"64,32", "128,64", "256,128", "128,64,32"}},
     {.name = "learning-rate", .kind = CHOICE_FACTOR, .choices = {"0.5", "1", "1.5", "2.5"}},
     {.name = "dense-rate", .kind = CHOICE_FACTOR, .choices = {"0.5", "1", "2", "3"}},
-    {.name = "l2", .choices = {"0", "0.03", "0.1", "0.3", "1"}},
-    {.name = "dropout", .choices = {"0", "0", "0.1", "0.2"}},
+    {.name = "l2", .choices = {"0", "0.03", "0.1", "0.1", "0.3"}},
+    {.name = "dropout", .choices = {"0", "0", "0", "0", "0.1"}},
     {.name = "batch", .kind = CHOICE_ROWS, .choices = {"0.5", "1", "1", "2"}},
     {.name = "average", .choices = {"0.1", "0.2", "0.3"}},
 };

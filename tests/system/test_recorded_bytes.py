@@ -19,7 +19,7 @@ from harness import click_rows, model_bytes, run, train, write_csv
 HASHES = Path(os.environ.get("HASHES", Path(__file__).with_name("recorded_bytes.json")))
 KERNEL = os.environ.get("KERNEL", "portable")
 ARITHMETIC = ["--precision", "bf16"] if KERNEL == "bf16" else ["--kernel", KERNEL]
-SHORT = ["--epochs", 2, *ARITHMETIC]
+SHORT = ["--epochs", 2, "--recipe", 1, *ARITHMETIC]
 LISTS = ["--multi", "tags"]
 
 ONE_PARTY = {

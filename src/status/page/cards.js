@@ -15,6 +15,12 @@ function resultOf(state, key) {
   return typeof value === "number" ? value : undefined;
 }
 
+/**
+ * The loss is logloss only for a model of one label.
+ * @type {(state: State) => string}
+ */
+const lossName = (state) => (seriesOf(state, "loss").length > 0 ? "loss" : "logloss");
+
 /** @type {Card} */
 function progressLine({ state, progress: { stage, done, total, seconds_left: left } }) {
   const extent = total > 0 ? `${compact(done)} of ${compact(total)} rows` : `${compact(done)} rows`;
@@ -35,8 +41,8 @@ function summaryCard(state) {
     figures([
       ["step", whole(resultOf(state, "steps") ?? valueOf(state, "step"))],
       ["rows/s", compact(resultOf(state, "rows_per_second") ?? lastOf(state, "rows_per_second"))],
-      ["training logloss", decimals(lastOf(state, "train_logloss"))],
-      ["validation logloss", decimals(resultOf(state, "valid_logloss") ?? lastOf(state, "valid_logloss"))],
+      [`training ${lossName(state)}`, decimals(lastOf(state, "train_logloss"))],
+      [`validation ${lossName(state)}`, decimals(resultOf(state, `valid_${lossName(state)}`) ?? lastOf(state, "valid_logloss"))],
       ["validation AUC", decimals(resultOf(state, "valid_auc") ?? lastOf(state, "valid_auc"))],
       ["ids", compact(resultOf(state, "ids") ?? valueOf(state, "table_ids"))],
       ["table", bytes(valueOf(state, "table_bytes"))],
@@ -62,6 +68,18 @@ const scoreCard = (title, name) => ({ curves }) =>
     x: { name: "step", spell: whole, from: 0 },
     y: { name: "", spell: brief },
   });
+
+/** @type {Card} */
+const lossCard = (state) => scoreCard(lossName(state) === "loss" ? "Loss" : "Logloss", "logloss")(state);
+
+/** @type {Card} */
+function headsCard(state) {
+  const measures = ["auc", "logloss", "rmse", "mae"];
+  const heads = new Set(measures.flatMap((measure) => seriesOf(state, `head_${measure}`).map(({ tags }) => tags.head)));
+  const rows = [...heads].map((head) =>
+    [head, ...measures.map((measure) => decimals(valueOf(state, `head_${measure}`, { head })))]);
+  return titled("Heads, at the latest validation", table(["column", "#AUC", "#logloss", "#RMSE", "#MAE"], rows));
+}
 
 /** @type {Card} */
 const throughputCard = ({ curves, checkpoints, messages, seconds }) =>
@@ -233,7 +251,8 @@ const resultCard = ({ result }) =>
 const CARDS = [
   ["summary", summaryCard, true],
   ["findings", findingsCard, true],
-  ["loss", scoreCard("Logloss", "logloss")],
+  ["loss", lossCard],
+  ["heads", headsCard],
   ["auc", scoreCard("AUC", "auc")],
   ["throughput", throughputCard],
   ["time", timeCard],
