@@ -101,10 +101,11 @@ static muster_status read_metadata(model *self, const json_t *stored, muster_err
         }
     }
     TRY(schema_from_json(&self->schema, json_object_get(self->metadata, "schema"), error));
-    static const char *const optional_parts[] = {"party", "feature_store"};
+    static const char *const optional_parts[] = {"party", "feature_store", "last_pass_rows"};
     for (size_t i = 0; i < COUNT_OF(optional_parts); i++) {
-        json_object_set_new(self->metadata, optional_parts[i],
-                            json_loads(json_text_at(stored, optional_parts[i]), 0, NULL));
+        json_object_set_new(
+            self->metadata, optional_parts[i],
+            json_loads(json_text_at(stored, optional_parts[i]), JSON_DECODE_ANY, NULL));
     }
     self->is_half = json_object_get(self->metadata, "party") != NULL;
     if (!self->is_half && (self->schema.label == NULL || self->schema.fields.count == 0)) {

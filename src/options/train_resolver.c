@@ -428,7 +428,7 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
             MAX(rules.is_closed ? 0 : data->rows.distinct_keys, parent != NULL ? parent->ids : 0),
     };
     schema_head_rules(&data->schema, out.compute.heads);
-    for (size_t head = 0; head < graph_heads(network); head++) {
+    for (size_t head = 0; head < data->schema.heads.count; head++) {
         out.initializer.logit_biases[head] = training_data_first_logit(data, head);
     }
     return out;

@@ -235,15 +235,17 @@ muster_status identity_check(json_t *stored, json_t *ours, const char *run, must
     } else if (!is_same(had, has, "secret")) {
         DIFFER(&found, "%s", "its --secret was another");
     }
-    compare_side_tables(json_object_get(stored, "feature_store"),
-                        json_object_get(ours, "feature_store"), &found);
 
     json_t *before = json_object_get(stored, "settings");
     json_t *now = json_object_get(ours, "settings");
-    /* If the rows are not read alike, their fingerprints differ anyway. */
-    const bool is_read_alike =
-        found.text[0] == '\0' &&
+    const bool has_same_numbers =
         strcmp(identity_setting(before, "numbers"), identity_setting(now, "numbers")) == 0;
+    if (has_same_numbers) {
+        compare_side_tables(json_object_get(stored, "feature_store"),
+                            json_object_get(ours, "feature_store"), &found);
+    }
+    /* If the rows are not read alike, their fingerprints differ anyway. */
+    const bool is_read_alike = found.text[0] == '\0' && has_same_numbers;
     compare_rows(had, has, "train", "input data", is_read_alike, &found);
     compare_rows(had, has, "valid", "--valid data", is_read_alike && is_same(had, has, "train"),
                  &found);

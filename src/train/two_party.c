@@ -83,20 +83,14 @@ static muster_status propose(two_party *self, bool smooths, muster_error *error)
     return json_object_update_new(self->peer.ours, more) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
-/* Flipping protects one label of 0 or 1, and only if no feature is made from the true ones. */
+/* The joined input refuses to flip anything but one label of 0 or 1. That is not enough where
+ * features are made from the true labels. */
 static muster_status check_protection(const training_data *data, muster_error *error)
 {
-    const char *cause = NULL;
-    if (data->schema.heads.count > 1) {
-        cause = "several labels or targets";
-    } else if (!figures_are_of_one_label(&data->schema)) {
-        cause = "a --target";
-    } else if (schema_has_history(&data->schema)) {
-        cause = "a label from which --user, --item and --time make histories";
-    }
-    return data->flip > 0 && cause != NULL
+    return data->flip > 0 && schema_has_history(&data->schema)
                ? FAIL(error, MUSTER_INVALID,
-                      "--label-epsilon protects one label of 0 or 1, and cannot protect %s", cause)
+                      "--label-epsilon cannot protect a label from which --user, --item and --time "
+                      "make histories; leave out one of the three")
                : MUSTER_OK;
 }
 

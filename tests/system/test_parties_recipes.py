@@ -15,7 +15,11 @@ def settings(halves, name="run"):
 
 @pytest.mark.parametrize(
     ("role", "flags"),
-    [("leader", ["--model", "fm"]), ("follower", ["--recipe", 1]), ("leader", ["--numbers", "bins"])],
+    [
+        ("leader", ["--model", "fm"]),
+        ("follower", ["--recipe", 1]),
+        ("leader", ["--numbers", "bins"]),
+    ],
     ids=str,
 )
 def test_a_flag_at_one_party_is_as_good_as_at_both(halves, role, flags):
@@ -29,7 +33,9 @@ def test_a_flag_at_one_party_is_as_good_as_at_both(halves, role, flags):
 def test_the_default_is_recipe_2_without_a_last_pass(halves):
     results = halves.join_clicks(500).train(*SHORT)
     assert [found["last_pass_rows"] for found in results] == [0, 0]
-    assert [(found["recipe"], found["numbers"]) for found in settings(halves)] == [("2", "smooth")] * 2
+    assert [(found["recipe"], found["numbers"]) for found in settings(halves)] == [
+        ("2", "smooth")
+    ] * 2
 
 
 def test_a_partner_learns_of_several_heads(halves):
@@ -49,11 +55,11 @@ def test_soft_labels_train_but_cannot_be_flipped(halves):
         row[1] = 0.1 + 0.8 * int(row[1])
     halves.join_as("joined", [guest, host])
     assert halves.train(*SHORT)[0]["valid_logloss"] > 0.325, "the entropy of a label of 0.1"
-    for flags, cause in [([], "0 and 1"), (["--target", "price"], "several labels or targets")]:
-        leader = halves.start_training("leader", *SHORT, "--label-epsilon", 1, *flags, name="flipped")
-        leader.finish(2)
-        assert "--label-epsilon protects" in leader.log()
-        assert cause in leader.log()
+    leader = halves.start_training("leader", *SHORT, "--label-epsilon", 1, name="flipped")
+    follower = halves.start_training("follower", *SHORT, name="flipped")
+    leader.finish(2)
+    follower.kill()
+    assert "--label-epsilon protects only labels of 0 and 1" in leader.log()
 
 
 def test_attention_and_tuning_are_refused(halves):

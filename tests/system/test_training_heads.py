@@ -36,11 +36,22 @@ def test_a_target_is_reported_by_its_own_measures(data, valid, tmp_path):
     assert found["valid_rmse"] == pytest.approx(measured["rmse"], rel=1e-5)
     assert found["valid_mae"] == pytest.approx(measured["mae"], rel=1e-5)
     assert not metrics(tmp_path, "logloss")
-    assert min(line["value"] for line in metrics(tmp_path, "loss") if line["tags"]["split"] == "valid") == pytest.approx(found["valid_loss"], rel=1e-5)
+    assert min(
+        line["value"] for line in metrics(tmp_path, "loss") if line["tags"]["split"] == "valid"
+    ) == pytest.approx(found["valid_loss"], rel=1e-5)
 
 
 def test_several_heads_are_reported_one_by_one(data, valid, tmp_path):
-    heads = ["--label", "label", "--target", "visits", "--label", "bought", "--loss", "visits=poisson"]
+    heads = [
+        "--label",
+        "label",
+        "--target",
+        "visits",
+        "--label",
+        "bought",
+        "--loss",
+        "visits=poisson",
+    ]
     words = ["train", data, *heads, "--valid", valid, "--out", tmp_path, *SMALL]
     assert re.search(r"valid loss +label auc +bought auc +visits rmse", run(*words).stderr)
     found, measured = result(*words)["heads"], result("eval", tmp_path, valid)["heads"]

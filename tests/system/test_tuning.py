@@ -125,7 +125,10 @@ def test_a_continued_model_keeps_its_shape(data, tuned, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "activity"),
-    [(["--tune", 3, "--max-steps", 2000], "a trial of --tune"), (["--max-steps", 2], "the last pass")],
+    [
+        (["--tune", 3, "--max-steps", 2000], "a trial of --tune"),
+        (["--max-steps", 2], "the last pass"),
+    ],
 )
 def test_a_server_that_is_lost_in_a_trial_or_the_last_pass(cluster, tmp_path, flags, activity):
     cluster.learning = ["--hidden", 8, "--dim", 4, "--batch", 2, "--holdout", 0.6, *flags]
