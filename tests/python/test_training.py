@@ -87,7 +87,8 @@ def test_events_reach_the_listener_and_the_log(clicks, tmp_path, caplog):
             epochs=2,
             on_event=lambda *event: events.append(event),
         )
-    assert [fields["epoch"] for kind, fields in events if kind == "epoch"] == [1, 2]
+    epochs = [fields["epoch"] for kind, fields in events if kind == "epoch"]
+    assert epochs == pytest.approx([0.5, 1, 1.5, 2], abs=0.01)
     assert any(
         level == logging.WARNING and "both trained and validated on" in text
         for _, level, text in caplog.record_tuples

@@ -48,7 +48,7 @@ def test_a_log_gets_progress_as_plain_lines(clicks, tmp_path, start):
 
 
 def test_the_table_has_a_line_for_each_epoch_and_marks_the_best(clicks, tmp_path):
-    done = run(*train_words(clicks, tmp_path, "--epochs", 5, "--json"))
+    done = run(*train_words(clicks, tmp_path, "--epochs", 5, "--recipe", 1, "--json"))
     figures = json.loads(done.stdout)
     head, *lines = done.stderr.splitlines()[-6:]
     assert re.fullmatch(r" +epoch +step +train logloss +valid logloss +valid auc +rows/s", head)

@@ -1,6 +1,7 @@
 """The model file is all that scoring needs, with or without Muster, and is checked before use."""
 
 import random
+import re
 import subprocess
 import sys
 
@@ -71,7 +72,7 @@ def test_a_copy_of_the_file_serves_as_the_run(model, clicks, tmp_path):
 
 def test_a_newer_model_format_is_refused_by_name(model, clicks, tmp_path):
     newer = tmp_path / "newer"
-    newer.write_bytes(model_bytes(model).replace(b'"version":"1"', b'"version":"7"'))
+    newer.write_bytes(re.sub(rb'"version":"\d"', b'"version":"7"', model_bytes(model), count=1))
     for words in (
         ["predict", newer, clicks],
         ["eval", newer, clicks],

@@ -135,8 +135,8 @@ def test_one_party_alone_corrects_for_its_sampled_negatives_too(halves):
     assert weighed == pytest.approx(result("eval", out, halves.data("leader"))["logloss"], rel=0.05)
 
 
-def test_the_party_without_labels_holds_only_the_first_layer(halves):
-    halves.join_clicks(1000).train(*SMALL, "--epochs", 1)
+def test_in_format_1_the_party_without_labels_holds_only_the_first_layer(halves):
+    halves.join_clicks(1000).train(*SMALL, "--epochs", 1, "--numbers", "bins")
     leader, follower = (tensors(halves.run(role)) for role in ROLES)
     assert len(follower) == len(leader) - 2
     assert "label" not in metadata(halves.run("follower"), "schema")

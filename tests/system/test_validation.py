@@ -51,10 +51,10 @@ def test_with_no_validation_the_default_is_one_epoch(clicks, tmp_path):
 
 
 def held_out(tmp_path, *flags):
-    """The numbers of the rows, out of 2,000, whose own id the model never learned."""
+    """The numbers of the rows, out of 2,000, whose own id fm never learned. It has no last pass."""
     rows = [["label", "id"], *([i % 2, f"row{i}"] for i in range(2000))]
     data, out = write_csv(tmp_path / "ids.csv", rows), tmp_path / "run"
-    done = train(data, out, "--categorical", "id", "--epochs", 2, "--fresh", *flags)
+    done = train(data, out, "--model", "fm", "--categorical", "id", "--epochs", 2, "--fresh", *flags)
     learned = by_key(out)
     unseen = [i for i in range(2000) if key_of("id", f"row{i}") not in learned]
     assert (done["rows"], done["valid_rows"]) == (2000 - len(unseen), len(unseen))
@@ -76,7 +76,7 @@ def test_validation_is_weighted(tmp_path):
     header, *rows = click_rows(2000)
     rows = [[*header, "w"], *([*row, 1 + 4 * int(row[0])] for row in rows)]
     data, out = write_csv(tmp_path / "data.csv", rows), tmp_path / "run"
-    done = train(data, out, "--weight", "w", "--holdout-last", 0.25, "--epochs", 1)
+    done = train(data, out, "--model", "fm", "--weight", "w", "--holdout-last", 0.25, "--epochs", 1)
     weights = [row[-1] for row in rows[-500:]]
     expected = logloss(labels_of(rows)[-500:], predict(out, data)[-500:], weights)
     assert done["valid_logloss"] == pytest.approx(expected, abs=1e-6)
