@@ -40,8 +40,9 @@ static muster_status take_step(trial *self, muster_error *error)
     TRY(executor_take_step(job->executor, &batch, &report, error));
     self->has_diverged = !isfinite(report.slices.loss);
     self->step++;
+    const uint64_t rows = self->rows.batch.count;
     job_events_progress(job->settings->events, job->stage,
-                        *job->rows_done += self->rows.batch.count, 0);
+                        atomic_fetch_add(job->rows_done, rows) + rows, 0);
     return MUSTER_OK;
 }
 

@@ -6,10 +6,11 @@ import re
 import signal
 
 import pytest
-from cluster import cluster_fixture, pids  # noqa: F401
 from harness import click_rows, model_bytes, run, train, wait_until, write_csv
 from runs import metadata, snapshot, train_words
 from test_faults import Scene
+
+from cluster import cluster_fixture, pids  # noqa: F401
 
 SMALL = ["--hidden", 8, "--epochs", 2]
 TUNE = [*SMALL, "--tune", 5]

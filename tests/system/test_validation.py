@@ -54,7 +54,9 @@ def held_out(tmp_path, *flags):
     """The numbers of the rows, out of 2,000, whose own id fm never learned. It has no last pass."""
     rows = [["label", "id"], *([i % 2, f"row{i}"] for i in range(2000))]
     data, out = write_csv(tmp_path / "ids.csv", rows), tmp_path / "run"
-    done = train(data, out, "--model", "fm", "--categorical", "id", "--epochs", 2, "--fresh", *flags)
+    done = train(
+        data, out, "--model", "fm", "--categorical", "id", "--epochs", 2, "--fresh", *flags
+    )
     learned = by_key(out)
     unseen = [i for i in range(2000) if key_of("id", f"row{i}") not in learned]
     assert (done["rows"], done["valid_rows"]) == (2000 - len(unseen), len(unseen))
