@@ -127,7 +127,8 @@ static muster_status run(const invocation *self, muster_error *error)
         signal(SIGXFSZ, SIG_IGN);
         running = self->job;
         handle_stop_signals(on_signal);
-        if (strcmp(self->command->name, "predict") == 0) {
+        if (strcmp(self->command->name, "predict") == 0 ||
+            strcmp(self->command->name, "export") == 0) {
             handle_hangup(on_signal);
         }
         if (strcmp(self->command->name, "run") == 0) {

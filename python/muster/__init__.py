@@ -14,6 +14,7 @@ from ._errors import (
     StoppedError,
     TimedOutError,
 )
+from ._export import export
 from ._farm import Batch, Farm, Job, Result
 from ._library import VERSION
 from ._metrics import Metrics
@@ -45,6 +46,7 @@ __all__ = [
     "Table",
     "TimedOutError",
     "evaluate",
+    "export",
     "inspect",
     "join",
     "train",

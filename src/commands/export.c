@@ -43,15 +43,10 @@ static muster_status check_model(const exporter *self, muster_error *error)
 {
     const options *given = &self->cmd->options;
     const char *name = self->cmd->operands.items[0];
-    if (given->onnx != NULL && self->model.is_half) {
+    if (self->model.is_half) {
         return FAIL(error, MUSTER_INVALID,
                     "%s is one half of two parties' model, which cannot be exported, since it "
                     "scores only with the other party",
-                    name);
-    }
-    if (self->model.is_half) {
-        return FAIL(error, MUSTER_INVALID,
-                    "%s is one half of two parties' model, whose embeddings cannot be exported",
                     name);
     }
     if (given->embeddings != NULL && self->model.graph.dim == 0) {

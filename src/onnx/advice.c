@@ -19,6 +19,17 @@ static muster_status advise_on_time(const column_vocabulary *column, strings *ou
                                                        : "");
 }
 
+static muster_status advise_on_list(const column_vocabulary *column, strings *out,
+                                    muster_error *error)
+{
+    return ADVISE(out, error, "give the list \"%s\" as a%sb%s", column->name,
+                  column->hasher.rules.list_separator,
+                  column->has_brackets
+                      ? ", or as ['a', 'b'] if no value has a comma, a bracket or a backslash; any "
+                        "other list in brackets makes the outputs NaN"
+                      : ", with no brackets or quotes");
+}
+
 static muster_status advise_on_column(const vocabulary *found, const column_vocabulary *column,
                                       strings *out, muster_error *error)
 {
@@ -38,16 +49,15 @@ static muster_status advise_on_column(const vocabulary *found, const column_voca
                       "form makes the outputs NaN",
                       name, column->field->vector.length, separator);
     case FIELD_MULTI:
-        return ADVISE(out, error, "give the list \"%s\" as a%sb, with no brackets or quotes", name,
-                      separator);
+        return advise_on_list(column, out, error);
     case FIELD_SEQUENCE:
-        return ADVISE(out, error,
-                      "give \"%s\" as earlier values of \"%s\" with the oldest first, as a%sb%s",
-                      name, column->field->space, separator,
-                      schema_is_optional(&found->model->schema, column->field)
-                          ? "; the graph does not hold the histories that the model stores, so "
-                            "\"\" means that the user has none"
-                          : "");
+        TRY(ADVISE(out, error, "fill \"%s\" with earlier values of \"%s\", oldest first%s", name,
+                   column->field->space,
+                   schema_is_optional(&found->model->schema, column->field)
+                       ? "; the graph does not hold the histories that the model stores, so "
+                         "\"\" means that the user has none"
+                       : ""));
+        return advise_on_list(column, out, error);
     default:
         return MUSTER_OK;
     }
@@ -84,14 +94,6 @@ void onnx_warn_of_cells(const vocabulary *found, job_events *events)
 {
     for (size_t i = 0; i < found->columns.count; i++) {
         const column_vocabulary *column = &found->columns.at[i];
-        if (column->side == SIDE_COUNT && column->bracketed_cells > 0) {
-            job_events_warn(
-                events,
-                "column \"%s\" has lists in brackets (%s of its cells), which the graph "
-                "cannot read; give it their values joined by %s",
-                column->name, text_count(column->bracketed_cells).text,
-                column->hasher.rules.list_separator);
-        }
         if (column->misbinned_cells > 0) {
             job_events_warn(events,
                             "column \"%s\" has numbers that a float32 cannot tell apart, so the "

@@ -5,7 +5,14 @@
 #define DATE "\\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\\d|3[01])"
 #define CLOCK "([01]\\d|2[0-3]):[0-5]\\d(:\\d\\d(\\.\\d+)?)?(Z|\\+00(:?00)?)?"
 #define EPOCH_COUNT "\\d{1,19}(\\.\\d*)?"
-#define BRACKETED_LIST "\\s*(\\[[^\\]]*\\]|\\{[^}]*\\})\\s*"
+/* What list_open() takes for a list in brackets. */
+#define ANY_BRACKETED_LIST                                                                         \
+    "(?s)\\s*(\\[[^\\]]*\\]|\\[['\"].*['\"]\\]|\\{[^}]*\\}|\\(([^)]*,[^)]*)?\\)|"                  \
+    "(?i:c|list|array|wrappedarray|arrayseq|set|seq|arraybuffer|vector)\\([^)]*\\))\\s*"
+/* A value of a list in square brackets that the graph can take out of it. */
+#define QUOTED_VALUE(quote) quote "[^" quote ",\\\\\\[\\]]*" quote
+#define BARE_VALUE "[^'\",\\s\\[\\]]*[^'\",.\\s\\[\\]]"
+#define LISTED_VALUE "(" QUOTED_VALUE("'") "|" QUOTED_VALUE("\"") "|" BARE_VALUE ")"
 
 #define HOURS 24
 #define WEEKDAYS 7
@@ -26,18 +33,6 @@ onnx_value onnx_read_values(onnx_builder *b, onnx_value texts, const column_voca
         b, texts,
         &(onnx_mapping){
             .count = count, .texts = keys, .values = rows, .otherwise = first_row + ENTRY_UNKNOWN});
-}
-
-onnx_cells onnx_read_lists(onnx_builder *b, const onnx_column *column)
-{
-    const cell_rules rules = column->of->hasher.rules;
-    onnx_value values = onnx_split(b, column->input, rules.list_separator, NULL);
-    onnx_value rows = onnx_read_values(b, values, column->of->space, 0);
-    onnx_cells out = {.rows = onnx_pad(b, rows, 1, onnx_number(b, ONNX_INT64, ENTRY_MISSING))};
-    if (rules.version >= RULES_2) {
-        out.unreadable = onnx_matches(b, column->input, BRACKETED_LIST);
-    }
-    return out;
 }
 
 /* [N]: whether each cell of a time or a vector is missing. */
@@ -79,6 +74,69 @@ static onnx_value keep_if(onnx_builder *b, onnx_value keeps, onnx_value texts,
                           const char *otherwise)
 {
     return ONNX_OP(b, "Where", keeps, texts, onnx_text(b, otherwise));
+}
+
+/* The text between the square brackets that each string has at most one pair of. */
+static onnx_value inside_brackets(onnx_builder *b, onnx_value texts)
+{
+    return cut_at(b, cut_at(b, texts, "[").after, "]").before;
+}
+
+/* [N][L]: the values of lists such as ['a', 'b'] or [1,2], padded with "". */
+static onnx_value split_bracketed(onnx_builder *b, onnx_value lists)
+{
+    static const struct {
+        const char *mark;
+        const char *pattern;
+    } quotes[] = {{.mark = "'", .pattern = "(?s) ?'.*"}, {.mark = "\"", .pattern = "(?s) ?\".*"}};
+    onnx_value matrix = onnx_split(b, inside_brackets(b, lists), ",", NULL);
+    onnx_value pieces = onnx_with_list(b, "Reshape", matrix, ONNX_LIST(-1));
+    const halves bare = cut_at(b, pieces, " ");
+    onnx_value values = ONNX_OP(b, "StringConcat", bare.before, bare.after);
+    for (size_t i = 0; i < COUNT_OF(quotes); i++) {
+        onnx_value is_quoted = onnx_matches(b, pieces, quotes[i].pattern);
+        values = ONNX_OP(b, "Where", is_quoted, cut_at(b, pieces, quotes[i].mark).after, values);
+    }
+    values = ONNX_OP(b, "Reshape", values, ONNX_OP(b, "Shape", matrix));
+    onnx_set_integer(b, "allowzero", 1);
+    return values;
+}
+
+/* [N]: whether each cell is a list that split_bracketed() reads as the encoder does. */
+static onnx_value is_simply_bracketed(onnx_builder *b, const onnx_column *column)
+{
+    onnx_value fits =
+        onnx_matches(b, column->input, "\\[(" LISTED_VALUE "(, ?" LISTED_VALUE ")*)?\\]");
+    /* In brackets that hold no comma, the usual separator parts the values. */
+    const path parted =
+        path_format("\\[[^,'\"]*\\Q%s\\E[^,]*\\]", column->of->hasher.rules.list_separator);
+    if (strcmp(column->of->hasher.rules.list_separator, ",") == 0) {
+        return fits;
+    }
+    return ONNX_OP(b, "And", fits, ONNX_OP(b, "Not", onnx_matches(b, column->input, parted.text)));
+}
+
+onnx_cells onnx_read_lists(onnx_builder *b, const onnx_column *column)
+{
+    const cell_rules rules = column->of->hasher.rules;
+    onnx_cells out = {0};
+    if (rules.version >= RULES_2) {
+        out.unreadable = onnx_matches(b, column->input, ANY_BRACKETED_LIST);
+    }
+    onnx_value plain = column->input;
+    onnx_value values[2];
+    size_t count = 0;
+    if (column->of->has_brackets) { /* That takes many nodes, so other columns go without. */
+        onnx_value fits = is_simply_bracketed(b, column);
+        onnx_value misfits = ONNX_OP(b, "Not", fits);
+        values[count++] = split_bracketed(b, keep_if(b, fits, column->input, ""));
+        plain = keep_if(b, misfits, plain, "");
+        out.unreadable = ONNX_OP(b, "And", out.unreadable, misfits);
+    }
+    values[count++] = onnx_split(b, plain, rules.list_separator, NULL);
+    onnx_value rows = onnx_read_values(b, onnx_concat(b, values, count, 1), column->of->space, 0);
+    out.rows = onnx_pad(b, rows, 1, onnx_number(b, ONNX_INT64, ENTRY_MISSING));
+    return out;
 }
 
 /* The functions on times work in doubles, which hold such whole numbers exactly. */
@@ -133,7 +191,9 @@ static onnx_value hours_of_count(onnx_builder *b, onnx_value texts)
     static const struct {
         double least_count;
         double per_hour;
-    } units[] = {{1e11, 3600e3}, {1e14, 3600e6}, {1e17, 3600e9}};
+    } units[] = {{.least_count = 1e11, .per_hour = 3600e3},
+                 {.least_count = 1e14, .per_hour = 3600e6},
+                 {.least_count = 1e17, .per_hour = 3600e9}};
     onnx_value counts = onnx_cast(b, texts, ONNX_DOUBLE);
     onnx_value per_hour = onnx_number(b, ONNX_DOUBLE, 3600);
     for (size_t i = 0; i < COUNT_OF(units); i++) {
@@ -145,7 +205,7 @@ static onnx_value hours_of_count(onnx_builder *b, onnx_value texts)
     return ONNX_OP(b, "Floor", ONNX_OP(b, "Div", counts, per_hour));
 }
 
-/* [N] integers: the hours since 1970. Sets *has_time to whether each cell could be read. */
+/* [N]: the hours since 1970. Sets *has_time to whether each cell could be read. */
 static onnx_value read_hours(onnx_builder *b, const onnx_column *column, onnx_value *has_time)
 {
     const time_format format = column->of->field->time_format;
@@ -234,7 +294,7 @@ static onnx_value read_form(onnx_builder *b, const onnx_column *column, vector_f
     onnx_value texts = column->input;
     texts = keep_if(b, onnx_matches(b, texts, form.pattern), texts, "");
     if (form.is_bracketed) {
-        texts = cut_at(b, cut_at(b, texts, "[").after, "]").before;
+        texts = inside_brackets(b, texts);
     }
     onnx_value counts;
     onnx_value pieces = onnx_split(b, texts, form.delimiter, &counts);

@@ -233,7 +233,10 @@ static muster_status add_list(vocabulary *self, column_vocabulary *column, span 
                               muster_error *error)
 {
     list_reader list = list_open(cell_trim(cell), column->hasher.rules);
-    column->bracketed_cells += list.is_bracketed;
+    column->has_brackets |= list.is_bracketed;
+    if (cell.size == 0) { /* The graph pads shorter lists with this spelling. */
+        return add_value(self, column->space, cell, error);
+    }
     while (list.is_bracketed && list.rest.size > 0) {
         span value;
         TRY(list_next(&list, &value, &self->scratch.unquoted, error));
@@ -427,11 +430,11 @@ muster_status vocabulary_finish(vocabulary *self, muster_error *error)
 {
     for (size_t i = 0; i < self->columns.count; i++) {
         column_vocabulary *column = &self->columns.at[i];
-        const uint64_t bracketed_cells = column->bracketed_cells;
+        const bool has_brackets = column->has_brackets;
         if (column->side == SIDE_COUNT && column->field->kind != FIELD_NUMBER) {
             TRY(add_usual_words(self, column, error));
         }
-        column->bracketed_cells = bracketed_cells; /* It counts only the data's. */
+        column->has_brackets = has_brackets; /* The usual word "[]" is not from the data. */
     }
     return MUSTER_OK;
 }

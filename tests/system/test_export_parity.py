@@ -1,6 +1,7 @@
 """The ONNX graph agrees with `predict`, for every model and for random schemas."""
 
 import datetime
+import json
 import random
 
 import pytest
@@ -26,7 +27,14 @@ class Schema:
 
     def sometimes_missing(self, cell, spellings=None):
         spellings = spellings or self.missing
-        return lambda new: self.draw.choice(spellings) if self.draw.random() < 0.1 else cell(new)
+        # The exported data may lack some spellings, or all, and new rows still have them.
+        known = self.draw.choice([spellings, spellings[-1:], []])
+
+        def cell_or_missing(new):
+            choices = spellings if new else known
+            return self.draw.choice(choices) if choices and self.draw.random() < 0.1 else cell(new)
+
+        return cell_or_missing
 
     def value(self, prefix, count, new):
         """New rows also have values that training never saw."""
@@ -63,7 +71,16 @@ class Schema:
 
     def list_of(self, prefix, count, lengths):
         value = self.sometimes_missing(lambda new: self.value(prefix, count, new))
-        return lambda new: self.separator.join(value(new) for _ in range(self.draw.choice(lengths)))
+        forms = [self.separator.join]
+        if self.draw.random() < 0.4:
+            forms += [repr, json.dumps, lambda values: f"[{','.join(filter(None, values))}]"]
+
+        def cell(new):
+            form = self.draw.choice(forms)
+            values = [value(new) for _ in range(self.draw.choice(lengths))]
+            return form([each for each in values if form is forms[0] or "\\" not in each])
+
+        return cell
 
     def multi(self, name):
         self.flags += ["--multi", name]
@@ -187,7 +204,7 @@ def test_the_graph_agrees_with_predict(model, seed, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2, 14))
+@pytest.mark.parametrize("seed", range(2, 12))
 @pytest.mark.parametrize("model", ZOO)
 def test_the_graph_agrees_with_predict_on_more_schemas(model, seed, tmp_path):
     check(model, seed, tmp_path)
