@@ -125,6 +125,8 @@ static muster_status open_column(vocabulary *self, const engine *of, size_t inde
     column->field = described->field;
     column->name = of->columns.names.items[index];
     column->side = SIDE_COUNT;
+    /* The data need not have a history's column, so it cannot tell how callers will write one. */
+    column->has_brackets = column->field->kind == FIELD_SEQUENCE;
     const schema *table = of->encoder.schema;
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         const side_data *side = &self->model->store.sides[role];

@@ -40,7 +40,7 @@ typedef struct column_vocabulary {
     byte_array texts;
     ARRAY(int64_t) days; /* Those that a time keeps, counted from 1970. */
 
-    bool has_brackets;        /* The data has lists in brackets. */
+    bool has_brackets;        /* Its lists may be in brackets. */
     uint64_t misbinned_cells; /* Numbers that fall into another bin as a float32. */
 } column_vocabulary;
 

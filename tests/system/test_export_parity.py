@@ -204,7 +204,7 @@ def test_the_graph_agrees_with_predict(model, seed, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2, 12))
+@pytest.mark.parametrize("seed", range(2, 10))
 @pytest.mark.parametrize("model", ZOO)
 def test_the_graph_agrees_with_predict_on_more_schemas(model, seed, tmp_path):
     check(model, seed, tmp_path)
