@@ -681,7 +681,7 @@ muster_status control_server_open(const control_server_settings *settings, const
         return FAIL_SYSTEM(error, "find", self->run.owner->run.text);
     }
     TRY(run_key_provide(self->run.owner, &self->key, error));
-    TRY(event_loop_open(&self->loop, NULL, NULL, error));
+    TRY(event_loop_open(&self->loop, error));
     endpoint advertised;
     TRY(listen_for_members(self, &advertised, error));
     TRY(publish(self, &advertised, error));

@@ -46,7 +46,7 @@ static void on_close(channel *from, muster_status status, const char *why)
 static muster_status exchange_messages(inquiry *self, const run_record *record, job_events *events,
                                        muster_error *error)
 {
-    TRY(event_loop_open(&self->loop, NULL, NULL, error));
+    TRY(event_loop_open(&self->loop, error));
     TRY(channel_dial(&self->loop.uv, &record->address, &self->rules, self, &self->link, error));
     SEND_TO_COORDINATOR(self->link, ASK_STATUS, ask_status, &(Wire__Nothing)WIRE__NOTHING__INIT,
                         NULL);

@@ -161,9 +161,9 @@ static void send_metrics(session *self, bool is_last)
     free(measured.at);
 }
 
-static void on_wake(void *user)
+/* Runs between turns of the loop. */
+static void do_due_work(session *self)
 {
-    session *self = user;
     send_answers(self);
     send_metrics(self, false);
     if (!self->is_over && self->settings->events->stop_wanted) {
@@ -316,7 +316,7 @@ static void on_close(channel *from, muster_status status, const char *why)
 static muster_status serve(session *self, muster_error *error)
 {
     const member_settings *settings = self->settings;
-    TRY(event_loop_open(&self->loop, on_wake, self, error));
+    TRY(event_loop_open(&self->loop, error));
     TRY(channel_dial(&self->loop.uv, &self->target->address, &self->rules, self, &self->link,
                      error));
     short_text host = machine_host();
@@ -333,6 +333,7 @@ static muster_status serve(session *self, muster_error *error)
     event_loop_tick(&self->loop, STOP_POLL_MS);
     while (!self->is_over) {
         event_loop_turn(&self->loop);
+        do_due_work(self);
     }
     return self->status;
 }

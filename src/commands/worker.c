@@ -60,7 +60,7 @@ static muster_status run_several(command *cmd, muster_error *error)
     /* The prefix tells these workers from those of every other such command. */
     const path prefix = path_format("%.6s-", random_name().text);
     SCOPED(event_loop_close) event_loop loop = {0};
-    TRY(event_loop_open(&loop, NULL, NULL, error));
+    TRY(event_loop_open(&loop, error));
     const local_members_settings settings = {.loop = &loop.uv,
                                              .program = cmd->program,
                                              .arguments = &arguments,

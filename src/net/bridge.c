@@ -408,7 +408,7 @@ muster_status bridge_open(const bridge_settings *settings, bridge **out, muster_
                                   .max_payload = 2 * BRIDGE_MAX_MESSAGE,
                                   .on_message = on_server_message,
                                   .on_close = on_close};
-    TRY(event_loop_open(&self->loop, NULL, NULL, error));
+    TRY(event_loop_open(&self->loop, error));
     if (settings->listens) {
         const listener_rules rules = {.key = settings->key,
                                       .incoming = self->rules.incoming,

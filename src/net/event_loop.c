@@ -1,37 +1,20 @@
 #include "net/event_loop.h"
 
-static void call(event_loop *self)
-{
-    if (self->on_wake != NULL) {
-        self->on_wake(self->user);
-    }
-}
-
-static void on_async(uv_async_t *waker)
-{
-    call(waker->data);
-}
-
 static void on_timer(uv_timer_t *timer)
 {
-    call(timer->data);
     uv_stop(timer->loop); /* Or a turn that began with this tick would go on to wait. */
 }
 
-muster_status event_loop_open(event_loop *self, void (*on_wake)(void *user), void *user,
-                              muster_error *error)
+muster_status event_loop_open(event_loop *self, muster_error *error)
 {
     int result = uv_loop_init(&self->uv);
-    if (result == 0 && (result = uv_async_init(&self->uv, &self->waker, on_async)) != 0) {
+    if (result == 0 && (result = uv_async_init(&self->uv, &self->waker, NULL)) != 0) {
         uv_loop_close(&self->uv);
     }
     if (result != 0) {
         return FAIL(error, MUSTER_IO, "cannot start an event loop: %s", uv_strerror(result));
     }
     uv_timer_init(&self->uv, &self->timer);
-    self->waker.data = self->timer.data = self;
-    self->on_wake = on_wake;
-    self->user = user;
     self->is_open = true;
     return MUSTER_OK;
 }

@@ -11,19 +11,15 @@ typedef struct {
     uv_loop_t uv;
     uv_async_t waker;
     uv_timer_t timer;
-    void (*on_wake)(void *user);
-    void *user;
     bool is_open;
 } event_loop;
 
-/* `on_wake` runs on the loop's thread after event_loop_wake(), and at each tick. It may be NULL. */
-MUST_USE muster_status event_loop_open(event_loop *self, void (*on_wake)(void *user), void *user,
-                                       muster_error *error);
+MUST_USE muster_status event_loop_open(event_loop *self, muster_error *error);
 
-/* Safe from any thread, until event_loop_close(). */
+/* Ends the current turn, or the next. Safe from any thread, until event_loop_close(). */
 void event_loop_wake(event_loop *self);
 
-/* Ticks so often from now on; 0 stops that. */
+/* From now on ends a turn so often; 0 stops that. */
 void event_loop_tick(event_loop *self, uint64_t every_ms);
 
 /* Waits for something to happen, and runs its callbacks. */

@@ -78,7 +78,7 @@ muster_status ps_client_init(ps_client *self, const ps_client_settings *settings
                                   .max_payload = FRAME_MAX_PAYLOAD,
                                   .on_message = on_reply,
                                   .on_close = on_close}};
-    return event_loop_open(&self->loop, NULL, NULL, error);
+    return event_loop_open(&self->loop, error);
 }
 
 static void disconnect(ps_client *self)

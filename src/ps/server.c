@@ -53,7 +53,7 @@ muster_status ps_server_start(const ps_server_settings *settings, ps_server **ou
                                                      .kernel = settings->kernel,
                                                      .threads = threads,
                                                      .max_bytes = settings->max_bytes});
-    TRY(event_loop_open(&self->loop, NULL, NULL, error));
+    TRY(event_loop_open(&self->loop, error));
     const listener_rules rules = {.key = *settings->key,
                                   .incoming = &wire__request__descriptor,
                                   .max_payload = FRAME_MAX_PAYLOAD,

@@ -47,7 +47,7 @@ muster_status rpc_client_open(rpc_client *self, run_session *joined, muster_erro
                                   .max_payload = FRAME_MAX_PAYLOAD,
                                   .on_message = on_message,
                                   .on_close = on_close};
-    TRY(event_loop_open(&self->loop, NULL, NULL, error));
+    TRY(event_loop_open(&self->loop, error));
     TRY(channel_dial(&self->loop.uv, &joined->chief, &self->rules, self, &self->channel, error));
     Wire__Attach attach = WIRE__ATTACH__INIT;
     attach.name = joined->name.text;
