@@ -25,8 +25,9 @@ static muster_status make_keys(size_t set, key_list *out, muster_error *error)
         row[1 + i] = random_at(set * KEYS + i, 0);
     }
     slice grouped = {0};
-    const muster_status status = slice_build(&grouped, &(row_layout){.singles = KEYS},
-                                             &(const uint64_t *){row}, 1, out, error);
+    const muster_status status =
+        slice_build(&grouped, &(row_layout){.singles = KEYS}, (dropout_draws){0},
+                    &(const uint64_t *){row}, 1, out, error);
     slice_free(&grouped);
     return status;
 }

@@ -207,6 +207,7 @@ class Model:
 
     def predict(self, row: dict[str, str]) -> list[float]:
         vectors = np.stack([self.vector(field, row[field["name"]]) for field in self.fields])
+        vectors *= np.reshape((self.graph or {}).get("field_scales", 1), (-1, 1))
         compute = self.graph_logits if self.graph else self.implied_logit
         return list(map(prediction, self.heads, compute(vectors[:, :1], vectors[:, 1:])))
 

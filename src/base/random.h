@@ -17,6 +17,7 @@ typedef enum {
     RANDOM_CENTROID,
     RANDOM_IMPORTANCE,
     RANDOM_TRIAL,
+    RANDOM_HISTORY_DROPOUT,
 } random_purpose;
 
 #ifdef __CUDACC__

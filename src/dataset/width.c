@@ -26,14 +26,15 @@ static void add_value(value_set *self, uint64_t value)
     }
 }
 
-/* `sets` has one for each single, smooth, multi and sequence field. */
+/* `sets` has one for each field. */
 static void add_row(const row_layout *layout, const uint64_t *row, value_set *sets)
 {
     for (size_t i = 0; i < layout->singles + layout->smooths; i++) {
         add_value(sets++, i < layout->singles ? row[1 + i] : smooth_bin(row[1 + i]));
     }
     const uint64_t *word = row + row_fixed_words(layout);
-    for (size_t i = 0; i < layout->multis + layout->sequences; i++, word += 1 + *word, sets++) {
+    sets += layout->vectors;
+    for (size_t i = 0; i < layout->multis; i++, word += 1 + *word, sets++) {
         for (size_t member = 1; member <= *word; member++) {
             add_value(sets, word[member]);
         }
@@ -57,20 +58,23 @@ static muster_status add_blocks(const dataset *data, value_set *sets, u64_array 
     return MUSTER_OK;
 }
 
-muster_status dataset_width(const dataset *data, uint64_t *width, muster_error *error)
+muster_status dataset_width(const dataset *data, size_t *values, uint64_t *width,
+                            muster_error *error)
 {
     const row_layout *layout = &data->layout;
-    const size_t first_sequence = layout->singles + layout->smooths + layout->multis;
     value_set *sets;
-    TRY(ALLOCATE(&sets, first_sequence + layout->sequences, error));
+    TRY(ALLOCATE(&sets, row_fields(layout), error));
     u64_array words = {0};
     byte_array scratch[2] = {0};
     const muster_status status = add_blocks(data, sets, &words, scratch, error);
-    *width = layout->vectors * FULL_COLUMN_WIDTH;
-    for (size_t i = 0; i < first_sequence + layout->sequences; i++) {
-        const double share =
-            repeatable_log((double)MAX(sets[i].count, 1)) / repeatable_log(FULL_VALUES);
-        *width += (uint64_t)(share * FULL_COLUMN_WIDTH + 0.5) * (i < first_sequence ? 1 : 2);
+    *width = 0;
+    for (size_t i = 0; i < row_fields(layout); i++) {
+        const size_t count = sets[i].count > 0 ? sets[i].count : FULL_VALUES;
+        const double share = repeatable_log((double)count) / repeatable_log(FULL_VALUES);
+        *width += (uint64_t)(share * FULL_COLUMN_WIDTH + 0.5);
+        if (values != NULL) {
+            values[i] = count;
+        }
     }
     free(scratch[0].at);
     free(scratch[1].at);

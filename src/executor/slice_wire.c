@@ -97,6 +97,7 @@ muster_status worker_config_write(const worker_config *from, byte_array *body, b
         .dropout = from->plan.dropout,
         .weight_scale = from->plan.weight_scale,
         .flip = from->plan.flip,
+        .history_dropout = from->plan.history_dropout,
     };
     const muster_status status =
         graph_text != NULL ? message_pack(body, &message.base, error) : FAIL_MEMORY(error);
@@ -178,6 +179,7 @@ static bool take_worker_config(const Wire__SliceWorkerConfig *from, span payload
     out->is_exact = from->is_exact;
     out->plan = (compute_plan){.seed = from->seed,
                                .dropout = from->dropout,
+                               .history_dropout = from->history_dropout,
                                .weight_scale = from->weight_scale,
                                .flip = from->flip};
     if (from->n_servers == 0 || from->n_servers > SHARD_COUNT ||

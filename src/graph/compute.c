@@ -179,7 +179,12 @@ static muster_status begin_slice(slice_workspace *self, const compute_plan *plan
     gradients *found = &self->gradients;
     accelerator *device = self->accelerator;
     self->finished = STAGE_NONE;
-    TRY(slice_build(&self->slice, &plan->layout, job->rows, job->count, &found->list, error));
+    const dropout_draws histories = {
+        .rate = job->tag.trains ? plan->history_dropout : 0,
+        .stream = random_stream(plan->seed, RANDOM_HISTORY_DROPOUT, job->tag.step),
+        .first_row = job->first_row};
+    TRY(slice_build(&self->slice, &plan->layout, histories, job->rows, job->count, &found->list,
+                    error));
     TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + of->dim), error));
     if (job->tag.trains) {
         TRY(ARRAY_RESERVE(&found->dense, of->dense_count, error));
@@ -203,6 +208,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
 {
     const job_steps *steps = &STEPS[job->kind];
     const size_t value_width = 1 + plan->graph.dim;
+    const float *scales = plan->graph.has_field_scales ? plan->graph.field_scales : NULL;
     const bool pushes = job->tag.trains && steps->backward_bottom;
     assert(steps->after == STAGE_NONE || steps->after == self->finished);
     assert(job->tag.trains || job->kind < SLICE_PARTNER_BACKWARD);
@@ -215,6 +221,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
                          error));
         end_phase(out, PHASE_PULL, &since_ns);
         slice_pool(&self->slice, kernel, self->values, value_width);
+        slice_weigh_fields(&self->slice, scales, self->values, value_width);
     }
     if (self->accelerator != NULL) {
         TRY(run_on_device(self, plan, job, out, error));
@@ -222,6 +229,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
         run_on_cpu(self, plan, job, out);
     }
     if (pushes) {
+        slice_weigh_fields(&self->slice, scales, self->gradients.sparse.at, value_width);
         slice_unpool(&self->slice, kernel, self->gradients.sparse.at, value_width);
     }
     end_phase(out, PHASE_COMPUTE, &since_ns);

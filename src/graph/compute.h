@@ -17,6 +17,7 @@ typedef struct {
     head_rule heads[MAX_HEADS]; /* One for each of the graph's logits. */
     uint64_t seed;              /* For dropout. */
     float dropout;              /* The chance that training drops a hidden unit. */
+    float history_dropout;      /* The chance that training hides a row's history. */
     float weight_scale;         /* Multiplies each row's weight. */
     float flip;                 /* The chance that each label was flipped. */
 } compute_plan;

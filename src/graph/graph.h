@@ -19,6 +19,7 @@
 
 #define GRAPH_MAX_NODES 128
 #define GRAPH_MAX_TENSORS (GRAPH_MAX_NODES + 1) /* Only the lookup has two outputs. */
+#define GRAPH_MAX_SCALED_FIELDS 256
 #define GRAPH_MAX_CUTS 16
 #define GRAPH_MAX_WIDTH 8192
 #define GRAPH_NAME_SIZE 32
@@ -105,6 +106,11 @@ typedef struct {
     size_t fields;    /* Columns of features in a row. */
     size_t dim;       /* Floats in an id's embedding. An id also has one linear weight. */
     size_t sequences; /* The ops read sequences below this number, so a row must have so many. */
+
+    /* Each field's values are multiplied by its scale before the lookup. Under Adagrad, a smaller
+     * scale makes a column start smaller and learn more slowly. */
+    bool has_field_scales;
+    float field_scales[GRAPH_MAX_SCALED_FIELDS];
 
     graph_node nodes[GRAPH_MAX_NODES]; /* A node comes after those whose outputs it reads. */
     size_t node_count;

@@ -50,8 +50,13 @@ json_t *graph_to_json(const graph *self)
     for (size_t i = 0; i < self->node_count; i++) {
         nodes = appended(nodes, node_to_json(&self->nodes[i]));
     }
-    return json_pack("{sI so so sI}", "dim", (json_int_t)self->dim, "nodes", nodes, "cuts",
-                     ids_to_json(self->cuts, self->cut_count), "logit", (json_int_t)self->logit);
+    json_t *scales = self->has_field_scales ? json_array() : NULL;
+    for (size_t i = 0; scales != NULL && i < self->fields; i++) {
+        scales = appended(scales, json_real(self->field_scales[i]));
+    }
+    return json_pack("{sI so* so so sI}", "dim", (json_int_t)self->dim, "field_scales", scales,
+                     "nodes", nodes, "cuts", ids_to_json(self->cuts, self->cut_count), "logit",
+                     (json_int_t)self->logit);
 }
 
 static tensor_id id_at(const json_t *list, size_t index)
@@ -103,6 +108,11 @@ muster_status graph_from_json(graph *out, const json_t *from, size_t fields, mus
     }
     if (graph_finish(&g, json_count_at(from, "logit"), error) != MUSTER_OK) {
         return FAIL(error, MUSTER_DAMAGED, "its graph is malformed: %s", error->text);
+    }
+    const json_t *scales = json_object_get(from, "field_scales");
+    out->has_field_scales = scales != NULL && fields <= GRAPH_MAX_SCALED_FIELDS;
+    for (size_t i = 0; out->has_field_scales && i < fields; i++) {
+        out->field_scales[i] = (float)MAX(0, MIN(json_real_value(json_array_get(scales, i)), 1));
     }
     /* This finds whatever was passed over or cut short above. */
     return is_written_as(out, from) ? MUSTER_OK

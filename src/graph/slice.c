@@ -1,9 +1,11 @@
 #include "graph/slice.h"
 
-#include <math.h>
+#include "graph/dropout.h"
 
 #define LINE_WORDS 8
 #define LINE_REFS 16
+#define LATEST_WEIGHT                                                                              \
+    0.25f /* At full weight, a model soon memorises each row by its latest item. */
 
 /* The rows of one slice_build(). Until the keys are counted, a pooled value goes by its number
  * among the pooled values, and a key by its number among the keys that have been seen. */
@@ -11,6 +13,7 @@ typedef struct {
     slice *out;
     const row_layout *layout;
     const uint64_t *const *rows;
+    dropout_draws history_dropout;
 } arrangement;
 
 /* Shuffled rows are scattered over memory, and all of each is read next. */
@@ -129,14 +132,19 @@ static muster_status add_items(const arrangement *self, muster_error *error)
         at->events.count = 0;
     }
     for (size_t i = 0; i < out->rows; i++) {
+        const dropout_draws draws = self->history_dropout;
+        const bool drops =
+            (uint16_t)random_at(draws.stream, draws.first_row + i) < dropout_threshold(draws);
         const uint64_t *word = self->rows[i] + row_fixed_words(layout);
         for (size_t cell = 0; cell < layout->multis; cell++) {
             word += 1 + *word;
         }
         for (size_t index = 0; index < layout->sequences; index++, word += 1 + *word) {
             slice_sequence *at = &out->sequences[index];
-            distinct_add(&out->seen_pooled, word + 1, *word, at->events.at + at->events.count);
-            at->events.count += *word - 1;
+            const size_t events = drops ? 0 : *word - 1;
+            distinct_add(&out->seen_pooled, word + *word - events, events + 1,
+                         at->events.at + at->events.count);
+            at->events.count += events;
             at->own_items.at[i] = at->events.at[at->events.count];
             at->starts.at[i + 1] = (uint32_t)at->events.count;
         }
@@ -191,9 +199,9 @@ static muster_status place_keys(slice *self, key_list *keys, muster_error *error
     return MUSTER_OK;
 }
 
-/* Pools the last `most` events of each row, as a multi cell pools its keys. */
+/* Pools the last `most` events of each row, to `scale` times their mean. */
 static muster_status add_history_field(slice *self, const slice_sequence *of, size_t field,
-                                       size_t most, muster_error *error)
+                                       size_t most, float scale, muster_error *error)
 {
     f32_array *weights = &self->listed.weights;
     add_row_features(self, field, self->pool_ends.count, 1);
@@ -202,7 +210,7 @@ static muster_status add_history_field(slice *self, const slice_sequence *of, si
     for (size_t i = 0; i < self->rows; i++) {
         const size_t end = of->starts.at[i + 1];
         const size_t count = MIN(most, end - of->starts.at[i]);
-        const float weight = 1 / sqrtf((float)MAX(count, 1));
+        const float weight = scale / (float)MAX(count, 1);
         for (size_t event = end - count; event < end; event++) {
             self->members.at[self->members.count++] = of->events.at[event];
             weights->at[weights->count++] = weight;
@@ -226,18 +234,21 @@ static muster_status add_histories(const arrangement *self, muster_error *error)
     for (slice_sequence *at = out->sequences; at < out->sequences + self->layout->sequences; at++) {
         add_to_each(at->events.at, at->events.count, out->items.begin);
         add_to_each(at->own_items.at, out->rows, out->items.begin);
-        TRY(add_history_field(out, at, field++, SEQUENCE_MAX_EVENTS, error));
-        TRY(add_history_field(out, at, field++, 1, error));
+        TRY(add_history_field(out, at, field++, SEQUENCE_MAX_EVENTS, 1, error));
+        TRY(add_history_field(out, at, field++, 1, LATEST_WEIGHT, error));
     }
     return MUSTER_OK;
 }
 
-muster_status slice_build(slice *self, const row_layout *layout, const uint64_t *const *rows,
-                          size_t count, key_list *keys, muster_error *error)
+muster_status slice_build(slice *self, const row_layout *layout, dropout_draws history_dropout,
+                          const uint64_t *const *rows, size_t count, key_list *keys,
+                          muster_error *error)
 {
-    const arrangement work = {.out = self, .layout = layout, .rows = rows};
+    const arrangement work = {
+        .out = self, .layout = layout, .rows = rows, .history_dropout = history_dropout};
     const size_t fields = row_fields(layout);
     self->rows = count;
+    self->fields = fields;
     /* An odd number of cache lines, so that a row's cells do not crowd into one set. */
     self->stride = count < LINE_REFS ? count : (divide_up(count, LINE_REFS) | 1) * LINE_REFS;
     self->listed.keys.count = self->listed.weights.count = self->pool_ends.count = 0;
@@ -275,6 +286,23 @@ void slice_pool(const slice *self, const cpu_kernel *kernel, float *values, size
 {
     if (self->pool_ends.count > 0) {
         kernel->pool(pools_between(self, self->key_count, slice_value_count(self)), values, width);
+    }
+}
+
+void slice_weigh_fields(const slice *self, const float *scales, float *values, size_t width)
+{
+    const uint32_t *starts = self->feature_starts.at;
+    for (size_t field = 0; scales != NULL && field < self->fields; field++) {
+        const float scale = scales[field];
+        for (size_t feature = starts[field]; scale != 1 && feature < starts[field + 1]; feature++) {
+            float *value = values + self->places.at[feature] * width;
+            for (size_t k = 0; k < width; k++) {
+                value[k] *= scale;
+            }
+        }
+    }
+    for (size_t value = self->items.end; width > 1 && value < slice_value_count(self); value++) {
+        values[value * width] = 0;
     }
 }
 

@@ -10,12 +10,14 @@
  *
  *   cells      of multi fields row by row, then the smooth features, then the cells of vectors
  *   items      each distinct item of the sequences, with its columns from the side table
- *   histories  for each row of each sequence, its earlier items pooled, and the latest one alone
+ *   histories  for each row of each sequence, the mean of its earlier items, and the latest one
+ * alone
  */
 #ifndef MUSTER_GRAPH_SLICE_H
 #define MUSTER_GRAPH_SLICE_H
 
 #include "features/members.h"
+#include "graph/op_call.h"
 #include "kernel/kernel.h"
 #include "table/distinct.h"
 #include "table/params.h"
@@ -30,6 +32,7 @@ typedef struct {
 /* Starts as all zeros, and can be reused. */
 typedef struct slice {
     size_t rows;
+    size_t fields;
     size_t key_count;         /* Distinct keys, of single fields and of pooled values' members. */
     size_t stride;            /* From one field's refs to the next one's. At least `rows`. */
     u32_array refs;           /* [fields][stride] each cell's feature */
@@ -48,10 +51,11 @@ typedef struct slice {
     distinct seen_members; /* Scratch that numbers the members' keys. */
 } slice;
 
-/* Arranges `count` rows, and lists their distinct keys in `keys`, in the order of their values. */
+/* Arranges `count` rows, and lists their distinct keys in `keys`, in the order of their values. A
+ * row loses the events of its sequences with the chance `history_dropout.rate`. */
 MUST_USE muster_status slice_build(slice *self, const row_layout *layout,
-                                   const uint64_t *const *rows, size_t count, key_list *keys,
-                                   muster_error *error);
+                                   dropout_draws history_dropout, const uint64_t *const *rows,
+                                   size_t count, key_list *keys, muster_error *error);
 
 static inline size_t slice_value_count(const slice *self)
 {
@@ -60,6 +64,11 @@ static inline size_t slice_value_count(const slice *self)
 
 /* Computes the pooled values from the keys'. */
 void slice_pool(const slice *self, const cpu_kernel *kernel, float *values, size_t width);
+
+/* Multiplies each feature's value, or its gradient, by scales[its field], unless `scales` is NULL.
+ * Where values have embeddings, it also clears the linear weights of the histories. Those are the
+ * items' own, and would otherwise have to serve two purposes. */
+void slice_weigh_fields(const slice *self, const float *scales, float *values, size_t width);
 
 /* Sets the gradients of the items' values to zero. Ops that read a sequence then add to them. */
 void slice_clear_items(const slice *self, float *value_gradients, size_t width);

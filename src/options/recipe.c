@@ -2,10 +2,16 @@
 
 #include "base/exponential.h"
 #include "dataset/width.h"
+#include "train/new_users.h"
 
-#define NARROW_FIELDS 16 /* In recipe 1, a table with more is wide. */
-#define NARROW_WIDTH (6 * FULL_COLUMN_WIDTH)
-#define WIDE_WIDTH (24 * FULL_COLUMN_WIDTH)
+#define NARROW_FIELDS 16    /* In recipe 1, a table with more is wide. */
+#define UNSCALED_VALUES 100 /* A column with fewer values is scaled down. */
+#define LEAST_SCALE 0.25
+#define SCALE_STEPS                                                                                \
+    64 /* Scales are multiples of one over this, so that JSON spells them exactly. */
+#define MOST_HISTORY_DROPOUT 0.75
+#define NARROW_WIDTH ((uint64_t)6 * FULL_COLUMN_WIDTH)
+#define WIDE_WIDTH ((uint64_t)24 * FULL_COLUMN_WIDTH)
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
 #define LINEAR_SCALE 4
@@ -16,7 +22,7 @@
 #define PATIENCE_STEPS 200      /* With short epochs, two of them show too little. */
 #define LEAST_GAIN 2e-4         /* Of the base logloss. */
 
-/* The defaults that need no data. */
+/* The defaults that need no data. One that is NULL does need it in that recipe. */
 static const struct {
     const char *name;
     const char *by_recipe[RECIPE_LATEST];
@@ -24,17 +30,18 @@ static const struct {
     {.name = "numbers", .by_recipe = {"bins", "smooth"}},
     {.name = "dim", .by_recipe = {"16", "16"}},
     {.name = "hidden", .by_recipe = {"64,32", "64,32"}},
-    {.name = "dense-rate", .by_recipe = {"0.001", "0.002"}},
+    {.name = "dense-rate", .by_recipe = {"0.001", NULL}},
     {.name = "l1", .by_recipe = {"0.1", "0.1"}},
     {.name = "dropout", .by_recipe = {"0", "0"}},
-    {.name = "average", .by_recipe = {"0", "0.2"}},
+    {.name = "average", .by_recipe = {"0", NULL}},
 };
 
 muster_status recipe_fill_model(options *chosen, muster_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(MODEL_DEFAULTS); i++) {
-        TRY(options_default(chosen, MODEL_DEFAULTS[i].name,
-                            MODEL_DEFAULTS[i].by_recipe[recipe_version(chosen) - 1], error));
+        const char *text = MODEL_DEFAULTS[i].by_recipe[recipe_version(chosen) - 1];
+        TRY(text != NULL ? options_default(chosen, MODEL_DEFAULTS[i].name, text, error)
+                         : MUSTER_OK);
     }
     return MUSTER_OK;
 }
@@ -52,25 +59,45 @@ typedef struct {
  * grow before the linear weights have memorised the rows; L2 then keeps them in check. */
 static const id_rates NARROW = {
     .learning_rate = 0.07, .accumulator = 0.5, .init_scale = 0.02, .l2 = 0.1};
+static const id_rates NARROW_AVERAGED = {
+    .learning_rate = 0.1, .accumulator = 0.5, .init_scale = 0.02, .l2 = 0.15};
 static const id_rates WIDE = {.learning_rate = 0.025, .accumulator = 1.25, .init_scale = 0.005};
 static const id_rates NARROW_LINEAR = {.learning_rate = 0.1, .accumulator = 1};
 static const id_rates WIDE_LINEAR = {.learning_rate = 0.1, .accumulator = 10};
 
-static double between(double narrow, double wide, double wideness)
+/* A geometric mean, which goes from `first` at 0 to `last` at 1. */
+static double between(double first, double last, double way)
 {
-    return narrow * repeatable_pow(wide / narrow, wideness);
+    return first * repeatable_pow(last / first, way);
+}
+
+/* How far `amount` is from `least` to `most` on a logarithmic scale, from 0 to 1. */
+static double way_between(uint64_t least, uint64_t most, uint64_t amount)
+{
+    return repeatable_log((double)MAX(least, MIN(amount, most)) / (double)least) /
+           repeatable_log((double)most / (double)least);
 }
 
 /* From recipe 2 on, the rates go from narrow to wide by degrees, so no one column changes much. */
-static id_rates rates_for_width(uint64_t width)
+static id_rates rates_for(double wideness)
 {
-    const double ratio = (double)MAX(width, NARROW_WIDTH) / NARROW_WIDTH;
-    const double wideness =
-        MIN(repeatable_log(ratio) / repeatable_log((double)WIDE_WIDTH / NARROW_WIDTH), 1);
-    return (id_rates){.learning_rate = between(NARROW.learning_rate, WIDE.learning_rate, wideness),
-                      .accumulator = between(NARROW.accumulator, WIDE.accumulator, wideness),
-                      .init_scale = between(NARROW.init_scale, WIDE.init_scale, wideness),
-                      .l2 = NARROW.l2 + (WIDE.l2 - NARROW.l2) * wideness};
+    const id_rates *narrow = &NARROW_AVERAGED;
+    return (id_rates){.learning_rate = between(narrow->learning_rate, WIDE.learning_rate, wideness),
+                      .accumulator = between(narrow->accumulator, WIDE.accumulator, wideness),
+                      .init_scale = between(narrow->init_scale, WIDE.init_scale, wideness),
+                      .l2 = narrow->l2 + (WIDE.l2 - narrow->l2) * wideness};
+}
+
+/* A narrow table's large steps are for its ids. A column with few values is in many rows of each
+ * step, and would use them to memorise. So it is scaled down, by less the wider the table is. */
+static void scale_fields(const size_t *values, size_t fields, double wideness, recipe_extras *out)
+{
+    for (size_t i = 0; i < fields; i++) {
+        const double full = repeatable_pow((double)values[i] / UNSCALED_VALUES, 1.0 / 3);
+        const double scale = repeatable_pow(MAX(LEAST_SCALE, MIN(full, 1)), 1 - wideness);
+        out->field_scales[i] = (float)(int)(scale * SCALE_STEPS + 0.5) / SCALE_STEPS;
+        out->has_field_scales |= out->field_scales[i] != 1;
+    }
 }
 
 /* A default has three digits, so that it reads well and can be given again as a flag. */
@@ -82,22 +109,40 @@ static muster_status default_number(options *chosen, const char *name, double va
     return options_default(chosen, name, text.text, error);
 }
 
-static muster_status choose_rates(options *chosen, const training_data *data, muster_error *error)
+static muster_status default_rates(options *chosen, id_rates rates, muster_error *error)
 {
-    const bool is_wide = row_fields(&data->rows.layout) + data->peer_fields > NARROW_FIELDS;
-    id_rates rates = is_wide ? WIDE : NARROW;
-    if (chosen->dim == UNSET) {
-        rates = is_wide ? WIDE_LINEAR : NARROW_LINEAR;
-    } else if (recipe_version(chosen) > 1) {
-        uint64_t width;
-        TRY(dataset_width(&data->rows, &width, error));
-        rates = rates_for_width(width + data->peer_width);
-    }
     TRY(default_number(chosen, "learning-rate", rates.learning_rate, error));
     TRY(default_number(chosen, "accumulator", rates.accumulator, error));
     TRY(default_number(chosen, "l2", rates.l2, error));
     return chosen->dim != UNSET ? default_number(chosen, "init-scale", rates.init_scale, error)
                                 : MUSTER_OK;
+}
+
+static muster_status choose_first_rates(options *chosen, const training_data *data,
+                                        muster_error *error)
+{
+    const bool is_wide = row_fields(&data->rows.layout) + data->peer_fields > NARROW_FIELDS;
+    if (chosen->dim == UNSET) {
+        return default_rates(chosen, is_wide ? WIDE_LINEAR : NARROW_LINEAR, error);
+    }
+    return default_rates(chosen, is_wide ? WIDE : NARROW, error);
+}
+
+/* A small table takes many epochs, and gains by a long average. A large one is at its best within
+ * the first, whose early weights are poor. */
+static muster_status choose_second_rates(options *chosen, const training_data *data,
+                                         recipe_extras *extras, muster_error *error)
+{
+    const size_t fields = row_fields(&data->rows.layout);
+    size_t values[GRAPH_MAX_SCALED_FIELDS];
+    uint64_t width;
+    TRY(dataset_width(&data->rows, fields <= COUNT_OF(values) ? values : NULL, &width, error));
+    const double wideness = way_between(NARROW_WIDTH, WIDE_WIDTH, width + data->peer_width);
+    scale_fields(values, fields <= COUNT_OF(values) ? fields : 0, wideness, extras);
+    const double largeness = way_between(LARGE_ROWS, 10 * (uint64_t)LARGE_ROWS, data->train_count);
+    TRY(default_number(chosen, "average", between(0.35, 0.2, largeness), error));
+    TRY(default_number(chosen, "dense-rate", between(0.005, 0.002, wideness), error));
+    return default_rates(chosen, rates_for(wideness), error);
 }
 
 static muster_status choose_step_sizes(options *chosen, uint64_t rows, muster_error *error)
@@ -126,9 +171,20 @@ static muster_status choose_step_sizes(options *chosen, uint64_t rows, muster_er
     return MUSTER_OK;
 }
 
-muster_status recipe_fill_steps(options *chosen, const training_data *data, muster_error *error)
+muster_status recipe_fill_steps(options *chosen, const training_data *data, recipe_extras *extras,
+                                muster_error *error)
 {
-    TRY(choose_rates(chosen, data, error));
+    const bool is_second = recipe_version(chosen) > 1 && chosen->dim != UNSET;
+    *extras = (recipe_extras){0};
+    TRY(is_second ? choose_second_rates(chosen, data, extras, error)
+                  : choose_first_rates(chosen, data, error));
+    /* In the log, nearly every row follows others of its user's. A new user's rows are scored with
+     * no history at all, so training must meet as many such rows. */
+    if (schema_has_history(&data->schema)) {
+        double share;
+        TRY(new_users_share(data, &share, error));
+        extras->history_dropout = (float)MIN(share, MOST_HISTORY_DROPOUT);
+    }
     return choose_step_sizes(chosen, data->train_count, error);
 }
 
@@ -169,10 +225,4 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
 bool recipe_has_last_pass(const options *chosen)
 {
     return recipe_version(chosen) > 1;
-}
-
-store_plan recipe_last_pass_store(const options *chosen, const training_data *data,
-                                  const plan *steps)
-{
-    return steps->store;
 }

@@ -2,8 +2,8 @@
  * resumes with the same defaults under a later release.
  *
  *   1  the defaults of release 0.1. lr and fm have no others.
- *   2  for models with layers: smooth numbers, averaged weights, two validations in an epoch, and a
- *      last pass over the held-out rows.
+ *   2  for models with layers: smooth numbers, rates that follow the width, averaged weights, two
+ * validations in an epoch, and a last pass over the held-out rows.
  *
  * Each function takes the flags that have been `chosen` so far, which include the model and the
  * recipe, and sets only those that are still unset. No default may depend on threads, memory or the
@@ -26,18 +26,21 @@ static inline uint64_t recipe_version(const options *chosen)
  * model has no use for. */
 MUST_USE muster_status recipe_fill_model(options *chosen, muster_error *error);
 
-/* Sets the defaults that depend on the data: the rates of the ids, the batch and the slice. */
+/* What a recipe decides that no flag sets. */
+typedef struct {
+    bool has_field_scales; /* As in a graph. */
+    float field_scales[GRAPH_MAX_SCALED_FIELDS];
+    float history_dropout; /* As in a compute_plan. */
+} recipe_extras;
+
+/* Sets the defaults that depend on the data: the rates, the average, the batch and the slice. */
 MUST_USE muster_status recipe_fill_steps(options *chosen, const training_data *data,
-                                         muster_error *error);
+                                         recipe_extras *extras, muster_error *error);
 
 /* When the run validates, and when it ends. */
 schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps);
 
 /* Whether a run with no --time learns its held-out rows once training has stopped. */
 bool recipe_has_last_pass(const options *chosen);
-
-/* How the parameters learn in that pass. An entry must keep the size that it has in `steps`. */
-store_plan recipe_last_pass_store(const options *chosen, const training_data *data,
-                                  const plan *steps);
 
 #endif

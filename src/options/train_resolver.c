@@ -354,10 +354,11 @@ static size_t count_logits(const train_resolver *self, const training_data *data
 
 /* Whether the model file has format 2, which holds the graph. */
 static bool stores_graph(const train_resolver *self, const options *chosen,
-                         const training_data *data)
+                         const training_data *data, const recipe_extras *extras)
 {
-    return !model_implies_graph(chosen->model) || schema_needs_format_2(&data->schema) ||
-           !feature_store_is_empty(&data->store) || count_logits(self, data) > 1;
+    return !model_implies_graph(chosen->model) || extras->has_field_scales ||
+           schema_needs_format_2(&data->schema) || !feature_store_is_empty(&data->store) ||
+           count_logits(self, data) > 1;
 }
 
 static muster_status refuse_split(const options *chosen, muster_error *error)
@@ -367,7 +368,8 @@ static muster_status refuse_split(const options *chosen, muster_error *error)
 }
 
 static muster_status build_graph(const train_resolver *self, const options *chosen,
-                                 const training_data *data, graph *out, muster_error *error)
+                                 const training_data *data, const recipe_extras *extras, graph *out,
+                                 muster_error *error)
 {
     const bool is_split = options_have_link(&self->cmd->options);
     model_sizes sizes = {.fields = row_fields(&data->rows.layout),
@@ -378,12 +380,14 @@ static muster_status build_graph(const train_resolver *self, const options *chos
     if (is_split && zoo_find(chosen->model)->needs_sequence) {
         return refuse_split(chosen, error);
     }
-    if (data->schema.label == NULL && !stores_graph(self, chosen, data)) {
+    if (data->schema.label == NULL && !stores_graph(self, chosen, data, extras)) {
         /* Format 1 keeps no layer beyond the cut in the partner's half. */
         sizes.layer_count = MIN(sizes.layer_count, 1);
     }
     memcpy(sizes.hidden, chosen->hidden.at, sizes.layer_count * sizeof *sizes.hidden);
     TRY(zoo_build(chosen->model, &sizes, out, error));
+    out->has_field_scales = extras->has_field_scales;
+    memcpy(out->field_scales, extras->field_scales, sizeof out->field_scales);
     if (out->sequences > 0 && self->cmd->kernel == &self->cmd->renamed) {
         return FAIL(error, MUSTER_INVALID,
                     "--model %s attends to a history, which does not run on a GPU; use --model "
@@ -439,9 +443,14 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
 {
     const options *given = &self->cmd->options;
     const model *parent = self->origin.parent;
-    TRY(recipe_fill_steps(chosen, data, error));
+    recipe_extras extras;
+    TRY(recipe_fill_steps(chosen, data, &extras, error));
+    if (parent != NULL) {
+        extras.has_field_scales = parent->graph.has_field_scales;
+        memcpy(extras.field_scales, parent->graph.field_scales, sizeof extras.field_scales);
+    }
     graph network;
-    TRY(build_graph(self, chosen, data, &network, error));
+    TRY(build_graph(self, chosen, data, &extras, &network, error));
     if (parent != NULL && !model_implies_graph(chosen->model)) {
         network = parent->graph; /* The zoo's function may have changed since it was stored. */
     }
@@ -457,11 +466,13 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
         .expire_after = option_or(chosen->expire_after, UINT64_MAX),
         .has_last_pass = holds_out && !options_have_link(given) &&
                          (recipe_has_last_pass(chosen) || data->schema.time != NULL),
+        .may_refit = data->schema.time != NULL && parent == NULL && chosen->min_count <= 1,
     };
     out->schedule = recipe_schedule(chosen, data, &out->steps);
-    out->last_pass_store = recipe_last_pass_store(chosen, data, &out->steps);
+    out->steps.compute.history_dropout = extras.history_dropout;
     return identity_of(options_settings(chosen), data, parent,
-                       stores_graph(self, chosen, data) ? &network : NULL, &out->identity, error);
+                       stores_graph(self, chosen, data, &extras) ? &network : NULL, &out->identity,
+                       error);
 }
 
 static void warn_of_idle_flags(const train_resolver *self, const options *chosen,

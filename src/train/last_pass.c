@@ -3,19 +3,50 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/shards.h"
 
-/* Takes *step from the best checkpoint's to the end of the pass. */
-static muster_status learn(const last_pass *self, order *rows, uint64_t *step, muster_error *error)
+#define MOST_REFIT_ROWS                                                                            \
+    ((uint64_t)20 * 1000 * 1000) /* In all epochs. A kill loses a refit's work. */
+
+/* The rows that a pass learns, and how many of them. */
+typedef struct {
+    row_set rows;
+    uint64_t count;       /* Of the rows. */
+    uint64_t steps;       /* They may take several epochs. */
+    const manifest *from; /* The checkpoint to start from, or NULL for the first weights. */
+} pass_plan;
+
+static pass_plan plan_pass(const last_pass *self)
+{
+    const training_data *data = self->data;
+    const uint64_t batch = self->plan->steps.batch_rows;
+    const uint64_t per_epoch = self->plan->schedule.steps_per_epoch;
+    const uint64_t best = self->best->step;
+    if (!self->plan->may_refit || best <= per_epoch || best * batch > MOST_REFIT_ROWS) {
+        return (pass_plan){.rows = data->valid,
+                           .count = data->valid_count,
+                           .steps = divide_up(data->valid_count, batch),
+                           .from = self->best};
+    }
+    return (pass_plan){
+        .rows = {.data = &data->rows, .end = data->rows.rows, .seed = data->train.seed},
+        .count = data->rows.rows,
+        .steps = divide_up(best * divide_up(data->rows.rows, batch), per_epoch)};
+}
+
+/* Takes *step from where the pass starts to where it ends. */
+static muster_status learn(const last_pass *self, const pass_plan *planned, order *rows,
+                           uint64_t *step, muster_error *error)
 {
     job_events *events = self->settings->events;
-    const uint64_t count = self->data->valid_count;
+    const size_t batch = self->plan->steps.batch_rows;
+    const uint64_t per_epoch = divide_up(planned->count, batch);
     step_report report = {0};
-    TRY(self->executor->begin(self->executor, self->best, error));
-    TRY(order_seek(rows, 0, 0, error));
-    for (uint64_t done = 0; done < count; done += rows->batch.count, ++*step) {
-        job_events_progress(events, "last pass", done, count);
+    TRY(self->executor->begin(self->executor, planned->from, error));
+    for (uint64_t done = 0; done < planned->steps; done++, ++*step) {
+        job_events_progress(events, "last pass", done * batch, planned->steps * batch);
         TRY(claim_explain(self->owner, MUSTER_OK, error));
         TRY(job_events_check(events, error));
-        TRY(order_next(rows, self->plan->steps.batch_rows, error));
+        TRY(done % per_epoch == 0 ? order_seek(rows, done / per_epoch, 0, error) : MUSTER_OK);
+        TRY(order_next(rows, batch, error));
         const batch_job job = {.step = *step, .batch = &rows->batch, .trains = true};
         TRY(executor_take_step(self->executor, &job, &report, error));
     }
@@ -24,9 +55,10 @@ static muster_status learn(const last_pass *self, order *rows, uint64_t *step, m
 
 muster_status last_pass_run(const last_pass *self, manifest *draft, muster_error *error)
 {
-    *draft = (manifest){.step = self->best->step};
-    order rows = order_create(self->data->valid, self->plan->shuffles, self->settings->threads);
-    muster_status status = learn(self, &rows, &draft->step, error);
+    const pass_plan planned = plan_pass(self);
+    *draft = (manifest){.step = planned.from != NULL ? planned.from->step : 0};
+    order rows = order_create(planned.rows, self->plan->shuffles, self->settings->threads);
+    muster_status status = learn(self, &planned, &rows, &draft->step, error);
     order_free(&rows);
     TRY(status);
     TRY(checkpoint_begin(self->owner, draft, error));

@@ -1,6 +1,10 @@
 /* The last pass: once training has stopped, the best checkpoint learns the held-out rows.
  *
- * Its result is a draft from which the model is exported, and never a checkpoint. The run's
+ * With --time those are the latest rows, which matter most. If the best step came after the first
+ * epoch, one pass would teach them less than the others. So a run that is short enough is refitted:
+ * it trains again from the start, on all rows, for as many epochs.
+ *
+ * The result is a draft from which the model is exported, and never a checkpoint. The run's
  * checkpoints are therefore those of a run without the pass, and a longer run goes on from them as
  * if it had never stopped. A pass that is cut short is made again from its start. */
 #ifndef MUSTER_TRAIN_LAST_PASS_H

@@ -42,9 +42,8 @@ typedef struct {
     uint64_t min_count;    /* An id is learned only if it is in so many training rows. */
     uint64_t expire_after; /* The model drops ids that so many runs left idle, or UINT64_MAX. */
     bool has_last_pass;    /* The best checkpoint learns the held-out rows before its export. */
-    store_plan
-        last_pass_store; /* Takes the place of steps.store in that pass, but for max_bytes. */
-    json_t *identity;    /* Owned. See identity.h. */
+    bool may_refit;        /* In place of that pass, a short run may train again on all rows. */
+    json_t *identity;      /* Owned. See identity.h. */
 } training_plan;
 
 /* The plan's settings: text by flag name. */

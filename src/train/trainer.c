@@ -416,8 +416,6 @@ static muster_status attempt_last_pass(void *context, muster_error *error)
 static muster_status make_last_pass(trainer *self, muster_error *error)
 {
     const uint64_t start_ns = clock_ns();
-    self->plan.last_pass_store.max_bytes = self->plan.steps.store.max_bytes;
-    self->plan.steps.store = self->plan.last_pass_store;
     loop_release_rows(&self->loop);
     activity_set(&self->coordinator.activity, "nothing: it is making the last pass");
     const muster_status status =

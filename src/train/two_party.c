@@ -71,7 +71,7 @@ static muster_status propose(two_party *self, bool smooths, muster_error *error)
     self->peer.ours = handshake_create("train", self->peer.has_labels, &data->joins,
                                        &data->valid_joins, self->run.parent);
     uint64_t width;
-    TRY(dataset_width(&data->rows, &width, error));
+    TRY(dataset_width(&data->rows, NULL, &width, error));
     json_t *more = json_pack(
         "{sI sI sI sI ss sO sI sb sI}", "width", (json_int_t)width, "fields",
         (json_int_t)row_fields(&data->rows.layout), "row_words",

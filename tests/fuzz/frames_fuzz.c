@@ -49,8 +49,8 @@ static void give_to_worker(readers *self, const frame *next, muster_error *error
     slice_job job;
     self->taken +=
         slice_job_read(next->message, next->payload, of, &self->rows, &job, error) == MUSTER_OK &&
-        slice_build(&self->slice, &of->layout, job.rows, job.count, &self->keys, error) ==
-            MUSTER_OK;
+        slice_build(&self->slice, &of->layout, (dropout_draws){0}, job.rows, job.count, &self->keys,
+                    error) == MUSTER_OK;
     step_report report = {0};
     const muster_status status = slice_result_add(next->message, &report, error);
     (void)status;

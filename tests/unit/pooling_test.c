@@ -135,11 +135,11 @@ static double expected_value(const uint64_t *row, size_t field, size_t k)
         return (value_of(row[MULTI_AT + 1], k) + value_of(row[MULTI_AT + 2], k)) / M_SQRT2;
     case 4:
         for (size_t i = 1; i <= events; i++) {
-            history += item_value(row[SEQUENCE_AT + i], k) / sqrt((double)events);
+            history += item_value(row[SEQUENCE_AT + i], k) / (double)events;
         }
         return history;
     default:
-        return events > 0 ? item_value(row[SEQUENCE_AT + events], k) : 0;
+        return events > 0 ? 0.25 * item_value(row[SEQUENCE_AT + events], k) : 0;
     }
 }
 
@@ -202,7 +202,7 @@ static void every_kind_of_cell_is_pooled_and_unpooled(void **state)
     slice it = {0};
     key_list list = {0};
     EXPECT_OK(kernel_choose(NULL, &kernel, &last_error));
-    EXPECT_OK(slice_build(&it, &LAYOUT, rows, ROWS, &list, &last_error));
+    EXPECT_OK(slice_build(&it, &LAYOUT, (dropout_draws){0}, rows, ROWS, &list, &last_error));
     float *values = zeroed(slice_value_count(&it) * WIDTH, sizeof *values);
     for (size_t i = 0; i < list.keys.count * WIDTH; i++) {
         values[i] = value_of(list.keys.at[i / WIDTH], i % WIDTH);

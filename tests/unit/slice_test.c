@@ -148,7 +148,8 @@ static void a_slice_holds_its_rows_with_each_key_once(void **state)
             roll_row(&luck, layout, words[i]);
             rows[i] = words[i];
         }
-        EXPECT_OK(slice_build(&it, &layout, rows, cases[c].count, &list, &last_error));
+        EXPECT_OK(slice_build(&it, &layout, (dropout_draws){0}, rows, cases[c].count, &list,
+                              &last_error));
         check_each_key_once_in_its_shard(&list);
         assert_int_equal(slice_value_count(&it), list.keys.count + cases[c].count * layout.multis);
         for (size_t i = 0; i < cases[c].count; i++) {
