@@ -2,6 +2,8 @@
 
 #include "onnx/tables.h"
 
+#define LATEST_WEIGHT 0.25 /* As in graph/slice.c. */
+
 /* What onnx_add_fields() works with. */
 typedef struct {
     onnx_builder *b;
@@ -105,15 +107,10 @@ static void add_vector(field_builder *self, onnx_column *column)
                                   ONNX_LIST(1)));
 }
 
-/* [N][1][1 + dim]: the sum of the values[N][L][1 + dim] at which mask[N][L][1] is 1, over the root
- * of their count. Sets *count to [N][1][1]. */
-static onnx_value pool_values(onnx_builder *b, onnx_value values, onnx_value mask,
-                              onnx_value *count)
+/* [N][1][width]: the sum of x[N][L][width] over each row's list. */
+static onnx_value sum_lists(onnx_builder *b, onnx_value x)
 {
-    onnx_value axis = onnx_integers(b, ONNX_LIST(1));
-    *count = ONNX_OP(b, "ReduceSum", mask, axis);
-    onnx_value sum = ONNX_OP(b, "ReduceSum", ONNX_OP(b, "Mul", values, mask), axis);
-    return ONNX_OP(b, "Div", sum, ONNX_OP(b, "Sqrt", onnx_with(b, "Max", *count, ONNX_FLOAT, 1)));
+    return onnx_with_list(b, "ReduceSum", x, ONNX_LIST(1));
 }
 
 static onnx_value is_present(onnx_builder *b, onnx_value entries)
@@ -131,8 +128,9 @@ static void add_multi(field_builder *self, onnx_column *column)
     note_unreadable(self, read.unreadable);
     onnx_value mask = onnx_with_list(b, "Unsqueeze", is_present(b, read.rows), ONNX_LIST(2));
     mask = onnx_cast(b, mask, ONNX_FLOAT);
-    onnx_value count;
-    onnx_value pooled = pool_values(b, ONNX_OP(b, "Gather", table, read.rows), mask, &count);
+    onnx_value sum = sum_lists(b, ONNX_OP(b, "Mul", ONNX_OP(b, "Gather", table, read.rows), mask));
+    onnx_value count = sum_lists(b, mask);
+    onnx_value pooled = ONNX_OP(b, "Div", sum, ONNX_OP(b, "Sqrt", count));
     onnx_value missing = onnx_slice(b, table, 0, ENTRY_MISSING, ENTRY_MISSING + 1);
     add_part(self,
              ONNX_OP(b, "Where", onnx_with(b, "Greater", count, ONNX_FLOAT, 0), pooled, missing));
@@ -151,7 +149,7 @@ static onnx_value latest_entries(onnx_builder *b, onnx_value entries)
     return latest;
 }
 
-/* A sequence makes two fields: its pooled events, and the latest alone. */
+/* A sequence makes two fields: the mean of its events, and the latest alone. */
 static muster_status add_sequence(field_builder *self, const onnx_column *column,
                                   onnx_sequence *out, muster_error *error)
 {
@@ -165,9 +163,10 @@ static muster_status add_sequence(field_builder *self, const onnx_column *column
     onnx_value mask = onnx_cast(b, out->is_event, ONNX_FLOAT);
     out->events = ONNX_OP(b, "Mul", ONNX_OP(b, "Gather", table, entries), mask);
     out->own_item = ONNX_OP(b, "Gather", table, category_entries(self, column->of->space));
-    onnx_value count;
-    add_part(self, pool_values(b, out->events, mask, &count));
-    add_part(self, onnx_slice(b, out->events, 1, 0, 1));
+    onnx_value count = onnx_with(b, "Max", sum_lists(b, mask), ONNX_FLOAT, 1);
+    add_part(self, ONNX_OP(b, "Div", sum_lists(b, out->events), count));
+    add_part(self,
+             onnx_with(b, "Mul", onnx_slice(b, out->events, 1, 0, 1), ONNX_FLOAT, LATEST_WEIGHT));
     return MUSTER_OK;
 }
 
@@ -214,6 +213,25 @@ static muster_status add_section(field_builder *self, onnx_column *const *column
     return MUSTER_OK;
 }
 
+/* Does to values[N][fields][1 + dim] what slice_weigh_fields() does. */
+static onnx_value weigh_fields(onnx_builder *b, const model *of, onnx_value values)
+{
+    const graph *within = &of->graph;
+    if (!within->has_field_scales && of->layout.sequences == 0) {
+        return values;
+    }
+    const size_t width = 1 + within->dim;
+    const size_t first_history = within->fields - 2 * of->layout.sequences;
+    float *scales = onnx_allocate(b, within->fields * width, sizeof *scales);
+    for (size_t i = 0; scales != NULL && i < within->fields; i++) {
+        for (size_t k = i >= first_history && width > 1; k < width; k++) {
+            scales[i * width + k] = within->has_field_scales ? within->field_scales[i] : 1;
+        }
+    }
+    const onnx_list shape = ONNX_LIST((int64_t)within->fields, (int64_t)width);
+    return ONNX_OP(b, "Mul", values, onnx_constant(b, ONNX_FLOAT, shape, scales));
+}
+
 static bool share_section(const column_vocabulary *one, const column_vocabulary *other)
 {
     return one->side == other->side && field_section(one->field) == field_section(other->field);
@@ -246,6 +264,6 @@ muster_status onnx_add_fields(onnx_builder *b, vocabulary *found, onnx_fields *o
         }
         TRY(add_section(&self, listed + first, end - first, error));
     }
-    out->values = onnx_concat(b, self.parts, self.part_count, 1);
+    out->values = weigh_fields(b, found->model, onnx_concat(b, self.parts, self.part_count, 1));
     return onnx_check(b, error);
 }

@@ -1,9 +1,10 @@
 """muster.export() writes what the command does."""
 
-import muster
 import pandas as pd
 import pytest
 from harness import click_rows, run, write_csv
+
+import muster
 
 
 def test_tables_export_as_their_files_do(tmp_path):

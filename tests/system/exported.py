@@ -5,9 +5,10 @@ import io
 import math
 
 import numpy as np
-import onnx
 import onnxruntime
 from harness import run, write_csv
+
+import onnx
 
 TOLERANCE = 1e-5
 TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}

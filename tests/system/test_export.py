@@ -6,12 +6,13 @@ import math
 import resource
 
 import numpy as np
-import onnx
 import pytest
 import safetensors.numpy
 import xxhash
 from exported import assert_like_predict, open_graph, run_graph
 from harness import ROOT, click_rows, model_bytes, result, run, train, write_csv
+
+import onnx
 
 COMPAT = ROOT / "tests" / "compat"
 SMALL = ["--epochs", 2, "--batch", 32, "--dim", 4, "--holdout", 0, "--threads", 1]
