@@ -22,6 +22,9 @@ static const struct {
     {"eval", "  muster eval run test.csv --group user_id --json\n"},
     {"export", "  muster export run clicks.csv --onnx model.onnx\n"
                "  muster export run clicks.csv --embeddings vectors.csv --escape-formulas\n"},
+    {"serve",
+     "  muster serve run --http 127.0.0.1:8080\n"
+     "  muster serve run --http 0.0.0.0:8443 --token-file token --cert c.pem --cert-key k.pem\n"},
     {"status", "  muster status run\n"},
     {"stop", "  muster stop run\n"},
     {"worker", "  muster worker run --cpu-workers 8\n"

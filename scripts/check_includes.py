@@ -41,6 +41,7 @@ LAYERS = (
     "src/executor",
     "src/score",
     "src/onnx",
+    "src/serve",
     "src/train",
     "src/options",
     "src/commands",

@@ -12,6 +12,7 @@ MUST_USE muster_status command_inspect(command *cmd, muster_error *error);
 MUST_USE muster_status command_export(command *cmd, muster_error *error);
 MUST_USE muster_status command_status(command *cmd, muster_error *error);
 MUST_USE muster_status command_stop(command *cmd, muster_error *error);
+MUST_USE muster_status command_serve(command *cmd, muster_error *error);
 MUST_USE muster_status command_worker(command *cmd, muster_error *error);
 MUST_USE muster_status command_server(command *cmd, muster_error *error);
 MUST_USE muster_status command_run(command *cmd, muster_error *error);

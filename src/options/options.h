@@ -16,6 +16,7 @@ typedef enum {
     FOR_CONTROL = 1 << 5, /* Commands with no options. */
     FOR_JOIN = 1 << 6,
     FOR_RUN = 1 << 7,
+    FOR_SERVE = 1 << 8,
     FOR_EXPORT = 1 << 12,
 } command_bit;
 
@@ -151,6 +152,11 @@ typedef struct {
     strings event_columns;
     char *event_time;
     char *http;
+
+    char *name;
+    char *token_file;
+    char *cert;
+    char *cert_key;
 } options;
 
 void options_init(options *self);

@@ -11,6 +11,8 @@
 
 #define STATE_VERSION 1
 #define METRICS_VERSION 1
+#define MAX_CONNECTIONS 64 /* To the status page. */
+#define IDLE_SECONDS 10
 #define LONGEST_REPORT ((size_t)64 << 20)
 /* An empty file in the claim's directory that has the permissions of the report that was removed.
  */
@@ -130,32 +132,32 @@ static json_t *describe(monitor *self, json_t *sinks)
     return state;
 }
 
-static muster_status serve_page(void *context, byte_array *out, muster_error *error)
+static muster_status serve_page(void *context, http_exchange *exchange, muster_error *error)
 {
     monitor *self = context;
     json_auto_t *state = describe(self, publisher_describe(self->publisher));
-    return page_write(state, out, error);
+    return page_write(state, &exchange->reply, error);
 }
 
-static muster_status serve_state(void *context, byte_array *out, muster_error *error)
+static muster_status serve_state(void *context, http_exchange *exchange, muster_error *error)
 {
     monitor *self = context;
     json_auto_t *state = describe(self, publisher_describe(self->publisher));
-    return sample_append_line(out, state) ? MUSTER_OK : FAIL_MEMORY(error);
+    return sample_append_line(&exchange->reply, state) ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
-static muster_status serve_metrics(void *context, byte_array *out, muster_error *error)
+static muster_status serve_metrics(void *context, http_exchange *exchange, muster_error *error)
 {
     const monitor *self = context;
-    return page_sink_to_prometheus(self->page_sink, out, error);
+    return page_sink_to_prometheus(self->page_sink, &exchange->reply, error);
 }
 
 static const http_route routes[] = {
-    {.path = "/", .content_type = "text/html; charset=utf-8", .write = serve_page},
-    {.path = "/state.json", .content_type = "application/json", .write = serve_state},
+    {.path = "/", .content_type = "text/html; charset=utf-8", .answer = serve_page},
+    {.path = "/state.json", .content_type = "application/json", .answer = serve_state},
     {.path = "/metrics",
      .content_type = "text/plain; version=0.0.4; charset=utf-8",
-     .write = serve_metrics},
+     .answer = serve_metrics},
     {.path = NULL},
 };
 
@@ -193,7 +195,13 @@ static muster_status start(monitor *self, const monitor_settings *settings, must
     self->events->metrics = publisher_registry(self->publisher);
     if (settings->http != NULL) {
         endpoint address;
-        TRY(http_server_start(settings->http, routes, self, &self->server, &address, error));
+        const http_settings served = {.address = settings->http,
+                                      .routes = routes,
+                                      .context = self,
+                                      .threads = 1,
+                                      .max_connections = MAX_CONNECTIONS,
+                                      .idle_seconds = IDLE_SECONDS};
+        TRY(http_server_start(&served, &self->server, &address, error));
         job_events_note(self->events, "watch this run at http://%s/",
                         endpoint_format(&address).text);
     }

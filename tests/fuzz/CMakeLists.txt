@@ -4,6 +4,7 @@ file(GLOB targets CONFIGURE_DEPENDS *_fuzz.c)
 add_library(fuzz_support OBJECT support.c $<$<NOT:$<BOOL:${MUSTER_FUZZ}>>:replay.c>)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz_support PUBLIC muster_static)
+target_compile_definitions(fuzz_support PUBLIC FUZZ_SOURCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 add_custom_target(fuzzers)
 foreach(source ${targets})

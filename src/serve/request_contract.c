@@ -1,0 +1,67 @@
+#include "serve/request_contract.h"
+
+#include "serve/request_rows.h"
+
+muster_status request_contract_open(request_contract *self, const model *first, muster_error *error)
+{
+    TRY(schema_from_json(&self->schema, json_object_get(first->metadata, "schema"), error));
+    for (size_t i = 0; i < first->outputs.count; i++) {
+        TRY(strings_add(&self->outputs, span_of(first->outputs.items[i]), error));
+    }
+    return MUSTER_OK;
+}
+
+/* Whether `next` reads every value that `first` does. */
+static bool takes_values_of(const field *next, const field *first)
+{
+    switch (next->kind) {
+    case FIELD_CATEGORY:
+        return !field_is_list(first);
+    case FIELD_NUMBER:
+        return first->kind == FIELD_NUMBER && (next->is_boolean || !first->is_boolean);
+    case FIELD_TIME:
+        return first->kind == FIELD_TIME && next->time_format == first->time_format;
+    case FIELD_VECTOR:
+        return first->kind == FIELD_VECTOR && next->vector.length == first->vector.length;
+    default:
+        return true;
+    }
+}
+
+static muster_status check_column(const schema *first, const schema *next, const field *of,
+                                  muster_error *error)
+{
+    const field *before = schema_find(first, of->name);
+    if (!schema_is_optional(next, of) && (before == NULL || schema_is_optional(first, before))) {
+        return FAIL(error, MUSTER_INVALID, "it needs column \"%s\", which requests need not have",
+                    of->name);
+    }
+    if (before == NULL || takes_values_of(of, before)) {
+        return MUSTER_OK;
+    }
+    return before->kind != of->kind
+               ? FAIL(error, MUSTER_INVALID, "the kind of column \"%s\" has changed from %s to %s",
+                      of->name, field_kind_name(before->kind), field_kind_name(of->kind))
+               : FAIL(error, MUSTER_INVALID, "column \"%s\" has another %s", of->name,
+                      of->kind == FIELD_VECTOR ? "length" : "format");
+}
+
+muster_status request_contract_check(const request_contract *self, const model *next,
+                                     muster_error *error)
+{
+    for (size_t i = 0; i < next->schema.fields.count; i++) {
+        TRY(check_column(&self->schema, &next->schema, &next->schema.fields.at[i], error));
+    }
+    for (size_t i = 0; i < self->outputs.count; i++) {
+        if (strings_find(&next->outputs, self->outputs.items[i]) == next->outputs.count) {
+            return FAIL(error, MUSTER_INVALID, "it has no output \"%s\"", self->outputs.items[i]);
+        }
+    }
+    return MUSTER_OK;
+}
+
+void request_contract_free(request_contract *self)
+{
+    schema_free(&self->schema);
+    strings_free(&self->outputs);
+}

@@ -1,0 +1,143 @@
+#include "serve/served_model.h"
+
+#define WARMING_ROWS ENGINE_SLICE_ROWS
+#define KEPT_BYTES ((size_t)4 << 20)
+
+muster_status request_workspace_create(const served_model *of, request_workspace **out,
+                                       muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    (*out)->model = of;
+    (*out)->rows.schema = &of->file.schema;
+    return MUSTER_OK;
+}
+
+muster_status request_begin_rows(request_workspace *self, size_t count, size_t extra,
+                                 muster_error *error)
+{
+    if (count > SERVE_MAX_ROWS) {
+        return FAIL(error, MUSTER_INVALID, "the request has %s rows, and the limit is %s",
+                    text_count(count).text, text_count(SERVE_MAX_ROWS).text);
+    }
+    TRY(ARRAY_RESERVE(&self->predictions, count * engine_heads(&self->model->engine), error));
+    return request_rows_begin(&self->rows, count + extra, error);
+}
+
+muster_status request_score_rows(request_workspace *self, muster_error *error)
+{
+    const engine *with = &self->model->engine;
+    const muster_status status =
+        engine_score_cells(with, request_rows_cells(&self->rows), self->rows.count,
+                           engine_heads(with), self->predictions.at, error);
+    /* The engine names the row only if there are several. */
+    return status == MUSTER_INVALID && self->rows.count == 1
+               ? FAIL(error, status, "row 1, %s", error->text)
+               : status;
+}
+
+bool request_workspace_is_large(const request_workspace *self)
+{
+    return self->values.capacity * sizeof *self->values.at + self->rows.text.capacity +
+               self->rows.cells.capacity * sizeof(char *) +
+               self->candidates.work.encoded.words.capacity * sizeof(uint64_t) >
+           KEPT_BYTES;
+}
+
+void request_workspace_free(request_workspace *self)
+{
+    if (self == NULL) {
+        return;
+    }
+    free(self->values.at);
+    request_rows_free(&self->rows);
+    candidate_workspace_free(&self->candidates);
+    free(self->predictions.at);
+    free(self->order.at);
+    free(self);
+}
+
+/* Scores rows whose cells are all missing. That runs every layer, so it brings the dense weights
+ * into the cache, and shows a model whose training diverged. */
+static muster_status warm(request_workspace *work, muster_error *error)
+{
+    const model *opened = &work->model->file;
+    TRY(request_begin_rows(work, WARMING_ROWS, 0, error));
+    TRY(request_score_rows(work, error));
+    for (size_t head = 0; head < opened->outputs.count; head++) {
+        if (!isfinite(work->predictions.at[head])) {
+            return FAIL(error, MUSTER_DAMAGED, "%s gives a %s that is not a finite number",
+                        opened->name.text, opened->outputs.items[head]);
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status quote_outputs(served_model *self, muster_error *error)
+{
+    for (size_t i = 0; i < self->file.outputs.count; i++) {
+        json_auto_t *name = json_string(self->file.outputs.items[i]);
+        char *quoted = json_dumps(name, JSON_ENCODE_ANY);
+        const muster_status status =
+            quoted != NULL ? strings_add(&self->quoted_outputs, span_of(quoted), error)
+                           : FAIL_MEMORY(error);
+        free(quoted);
+        TRY(status);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status load(served_model *self, const char *name, const cpu_kernel *kernel,
+                          muster_error *error)
+{
+    TRY(model_open_for(&self->file, name, MODEL_SCORING, error));
+    if (self->file.is_half) {
+        return FAIL(error, MUSTER_INVALID,
+                    "%s is one party's half of a model, and cannot score rows alone",
+                    self->file.name.text);
+    }
+    self->id = text_hex(self->file.checksum);
+    TRY(quote_outputs(self, error));
+    const engine_settings settings = {
+        .model = &self->file, .schema = &self->file.schema, .kernel = kernel};
+    TRY(engine_open(&self->engine, settings, error));
+    request_workspace *work;
+    TRY(request_workspace_create(self, &work, error));
+    const muster_status status = warm(work, error);
+    request_workspace_free(work);
+    return status;
+}
+
+muster_status served_model_open(const char *name, const cpu_kernel *kernel, served_model **out,
+                                muster_error *error)
+{
+    served_model *self;
+    TRY(ALLOCATE(&self, 1, error));
+    const muster_status status = load(self, name, kernel, error);
+    if (status != MUSTER_OK) {
+        served_model_free(self);
+        return status;
+    }
+    *out = self;
+    return MUSTER_OK;
+}
+
+size_t served_model_find_output(const served_model *self, const request_value *name)
+{
+    const strings *outputs = &self->file.outputs;
+    size_t index = 0;
+    while (index < outputs->count && !value_equals(name, outputs->items[index])) {
+        index++;
+    }
+    return index;
+}
+
+void served_model_free(served_model *self)
+{
+    if (self == NULL) {
+        return;
+    }
+    strings_free(&self->quoted_outputs);
+    engine_close(&self->engine);
+    model_close(&self->file);
+    free(self);
+}

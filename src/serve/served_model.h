@@ -1,0 +1,57 @@
+/* A model that is ready for requests, and the memory in which one request to it is answered. */
+#ifndef MUSTER_SERVE_SERVED_MODEL_H
+#define MUSTER_SERVE_SERVED_MODEL_H
+
+#include "base/sort.h"
+#include "net/http_server.h"
+#include "score/candidates.h"
+#include "serve/request_rows.h"
+
+#define SERVE_MAX_BODY_BYTES ((size_t)16 << 20)
+#define SERVE_MAX_ROWS ((size_t)10000) /* Or candidates, in one request. */
+
+/* Any number of threads may read it. */
+typedef struct {
+    model file;
+    engine engine;
+    short_text id;          /* Names the content: the file's checksum, as `inspect` shows it. */
+    strings quoted_outputs; /* The outputs' names, as JSON strings. */
+} served_model;
+
+/* One thread's. It serves one request after another, all for one model. */
+typedef struct {
+    const served_model *model; /* Borrowed. */
+    value_list values;         /* Of the request's JSON. */
+    request_rows rows;
+    candidate_workspace candidates;
+    f32_array predictions; /* [rows][heads] */
+    pair_array order;      /* The candidates, with the best first. */
+} request_workspace;
+
+/* Reads and checks the model `name`, and scores with it once. */
+MUST_USE muster_status served_model_open(const char *name, const cpu_kernel *kernel,
+                                         served_model **out, muster_error *error);
+
+/* Accepts NULL. */
+void served_model_free(served_model *self);
+
+/* The number of the output that the JSON string `name` names, or the number of outputs. */
+size_t served_model_find_output(const served_model *self, const request_value *name);
+
+MUST_USE muster_status request_workspace_create(const served_model *of, request_workspace **out,
+                                                muster_error *error);
+
+/* Starts `count` rows, or refuses more than SERVE_MAX_ROWS. `extra` further rows do not count. */
+MUST_USE muster_status request_begin_rows(request_workspace *self, size_t count, size_t extra,
+                                          muster_error *error);
+
+/* Sets `predictions` to those of `rows`, bit for bit as `predict` gives them. */
+MUST_USE muster_status request_score_rows(request_workspace *self, muster_error *error);
+
+/* Whether a large request has left it with more memory than is worth keeping. */
+bool request_workspace_is_large(const request_workspace *self);
+
+/* Accepts NULL. */
+void request_workspace_free(request_workspace *self);
+
+#endif
