@@ -141,7 +141,7 @@ static void keep_body(http_server *self, http_request *request, span part)
     const size_t size = request->received_bytes;
     const size_t added = size - MIN(size, UNCOUNTED_BODY_BYTES) - request->counted_bytes;
     request->counted_bytes += added;
-    const size_t held = self->held_bytes += added;
+    const size_t held = atomic_fetch_add(&self->held_bytes, added) + added;
     if (size > self->settings.max_body_bytes) {
         refuse_long_body(self, request);
     } else if ((added > 0 && held > HELD_BODIES * self->settings.max_body_bytes) ||
