@@ -246,7 +246,7 @@ static muster_status load(loader *self, const input *from, muster_error *error)
             text_count(layout->fields.count).text, text_size(dataset_schema_bytes(layout)).text);
     }
     TRY(encoder_open(&self->encoder, layout, dataset_encoding(plan), error));
-    out->layout = feature_store_layout(self->store);
+    out->layout = feature_store_completed_layout(self->store);
     TRY(ALLOCATE(&out->dictionary, 1, error));
     XXH3_64bits_reset(&self->hash);
     const scan_sink sink = {

@@ -50,7 +50,15 @@ muster_status feature_store_prepare(feature_store *self, const schema *main, mus
             TRY(side_data_prepare(&self->sides[role], error));
         }
     }
-    self->has_history = schema_has_history(main);
+    self->has_history = schema_has_history(main) || main->is_retrieval;
+    if (main->is_retrieval) {
+        const side_data *items = &self->sides[SIDE_ITEMS];
+        self->layout = self->sides[SIDE_USERS].table.layout;
+        self->layout.sequences = 1;
+        self->layout.items = side_data_is_present(items) ? &items->table : NULL;
+        self->layout.has_towers = true;
+        return MUSTER_OK;
+    }
     if (self->has_history) {
         const field *first_sequence = main->fields.at + main->fields.count - main->layout.sequences;
         self->history = (size_t)(schema_find(main, SCHEMA_HISTORY) - first_sequence);
@@ -58,8 +66,8 @@ muster_status feature_store_prepare(feature_store *self, const schema *main, mus
     return join_layouts(self, error);
 }
 
-/* The row that a side table has for `row`. An absent table gives one with no cells. */
-static const uint64_t *find_side_row(const feature_store *self, side_role role, const uint64_t *row,
+/* The row that a side table has for an id. An absent table gives one with no cells. */
+static const uint64_t *find_side_row(const feature_store *self, side_role role, uint64_t key,
                                      side_matches *matches)
 {
     static const uint64_t no_cells[2] = {(uint64_t)1 << 33};
@@ -67,7 +75,6 @@ static const uint64_t *find_side_row(const feature_store *self, side_role role, 
     if (!side_data_is_present(side)) {
         return no_cells;
     }
-    const uint64_t key = row[self->id_words[role]];
     const uint64_t *found = side_table_find(&side->table, key);
     if (key != self->missing_ids[role]) {
         matches->sought[role]++;
@@ -96,8 +103,10 @@ static void move_lists(uint64_t **to, const uint64_t **from, size_t cells)
 static muster_status complete_row(const feature_store *self, const uint64_t *row,
                                   event_span history, completed_rows *out, muster_error *error)
 {
-    const uint64_t *user = find_side_row(self, SIDE_USERS, row, &out->matches);
-    const uint64_t *item = find_side_row(self, SIDE_ITEMS, row, &out->matches);
+    const uint64_t *user =
+        find_side_row(self, SIDE_USERS, row[self->id_words[SIDE_USERS]], &out->matches);
+    const uint64_t *item =
+        find_side_row(self, SIDE_ITEMS, row[self->id_words[SIDE_ITEMS]], &out->matches);
     const size_t added = row_words(user) - 1 + row_words(item) - 1 + history.count;
     const size_t start = out->own_words.count;
     TRY(ARRAY_RESERVE(&out->own_words, start + row_words(row) + added, error));
@@ -129,6 +138,38 @@ static muster_status complete_row(const feature_store *self, const uint64_t *row
     return MUSTER_OK;
 }
 
+/* Appends the event row of `row`, which has that time. */
+static muster_status add_event_row(const feature_store *self, const uint64_t *row, int64_t time,
+                                   completed_rows *out, muster_error *error)
+{
+    uint64_t words[EVENT_ROW_WORDS] = {
+        row_header(EVENT_ROW_WORDS, false, row_weight(row)), [EVENT_ROW_TIME] = (uint64_t)time};
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        words[EVENT_ROW_USER + role] = row[self->id_words[role]];
+        find_side_row(self, role, words[EVENT_ROW_USER + role], &out->matches);
+    }
+    return ARRAY_APPEND(&out->own_words, words, EVENT_ROW_WORDS, error);
+}
+
+muster_status feature_store_add_tower_row(const feature_store *self, const tower_row *row,
+                                          u64_array *out, muster_error *error)
+{
+    const uint64_t *user = find_side_row(self, SIDE_USERS, row->user, &(side_matches){0});
+    const size_t words = row_words(user) + 2 + row->history_count + row->loss_words;
+    TRY(ARRAY_RESERVE(out, out->count + words, error));
+    uint64_t *to = out->at + out->count;
+    out->count += words;
+    *to++ = row_header(words, false, row->weight);
+    move_words(&to, &(const uint64_t *){user + 1}, row_words(user) - 1);
+    *to++ = row->history_count + 1;
+    for (size_t i = 0; i < row->history_count; i++) {
+        *to++ = row->history[i];
+    }
+    *to++ = row->item;
+    memset(to, 0, row->loss_words * sizeof *to);
+    return MUSTER_OK;
+}
+
 muster_status feature_store_complete(const feature_store *self, const encoded *rows,
                                      completed_rows *out, muster_error *error)
 {
@@ -141,6 +182,10 @@ muster_status feature_store_complete(const feature_store *self, const encoded *r
     out->own_words.count = 0;
     const uint64_t *row = rows->words.at;
     for (size_t i = 0; i < rows->count; i++, row += row_words(row)) {
+        if (self->layout.has_towers) {
+            TRY(add_event_row(self, row, encoded_time(rows, i), out, error));
+            continue;
+        }
         event_span history = {0};
         if (self->has_history && !rows->events.at[i].has_history) {
             TRY(event_log_before(&self->events, row[self->id_words[SIDE_USERS]],
@@ -189,14 +234,19 @@ uint64_t feature_store_resident_bytes(const feature_store *self)
 {
     return side_data_resident_bytes(&self->sides[SIDE_USERS]) +
            side_data_resident_bytes(&self->sides[SIDE_ITEMS]) +
-           event_log_resident_bytes(&self->events);
+           event_log_resident_bytes(&self->events) +
+           id_names_resident_bytes(&self->names[SIDE_USERS]) +
+           id_names_resident_bytes(&self->names[SIDE_ITEMS]) +
+           self->own_popularity.count * sizeof(uint64_t);
 }
 
 void feature_store_free(feature_store *self)
 {
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         side_data_free(&self->sides[role]);
+        id_names_free(&self->names[role]);
     }
+    free(self->own_popularity.at);
     event_log_free(&self->events);
     free(self->numerics);
     *self = (feature_store){0};

@@ -3,11 +3,16 @@
  *
  * The encoder makes a row of the columns that a caller supplies. The store then completes it: each
  * section gets the user's cells and then the item's after the row's own, and the history is filled.
- * Training and scoring both do that with feature_store_complete(). */
+ * Training and scoring both do that with feature_store_complete().
+ *
+ * The store of a retrieval model keeps every event, in memory, and the ids as they were written.
+ * Without --time, every event has the time 0. There feature_store_complete() gives short event
+ * rows, and feature_store_add_tower_row() makes the rows that the graph reads. */
 #ifndef MUSTER_FEATURE_STORE_FEATURE_STORE_H
 #define MUSTER_FEATURE_STORE_FEATURE_STORE_H
 
 #include "feature_store/event_log.h"
+#include "feature_store/id_names.h"
 #include "feature_store/side_data.h"
 #include "features/encode.h"
 
@@ -16,10 +21,15 @@
 typedef struct {
     side_data sides[SIDE_COUNT];
     event_log events;
+    /* Only a retrieval model has names. Its users are those of `events`, and have the same numbers.
+     * Its items are those of the events and of --items. */
+    id_names names[SIDE_COUNT];
+    const uint64_t *popularity; /* [items] the count of each item's events */
+    u64_array own_popularity;   /* What that points at, unless it borrows from a model. */
 
     /* Set by feature_store_prepare(). */
     const schema *main;               /* Borrowed: the schema of the rows that are completed. */
-    row_layout layout;                /* Of completed rows. */
+    row_layout layout;                /* Of the rows that the graph reads. */
     numeric_field *numerics;          /* What `layout` points at. */
     size_t id_words[SIDE_COUNT];      /* Where a row has the user's key and the item's, or 0. */
     uint64_t missing_ids[SIDE_COUNT]; /* The key of a missing user, and of a missing item. */
@@ -31,10 +41,24 @@ typedef struct {
 MUST_USE muster_status feature_store_prepare(feature_store *self, const schema *main,
                                              muster_error *error);
 
-/* The layout of completed rows. It borrows from `self`. */
+/* The layout of the rows that the graph reads. It borrows from `self`. */
 static inline row_layout feature_store_layout(const feature_store *self)
 {
     return self->layout;
+}
+
+/* The words of an event row, after its header. */
+enum {
+    EVENT_ROW_USER = 1, /* The user's key. */
+    EVENT_ROW_ITEM,     /* The item's key. */
+    EVENT_ROW_TIME,     /* The time as an int64_t: ENCODE_NO_TIME if missing, 0 without --time. */
+    EVENT_ROW_WORDS,
+};
+
+/* The layout of the rows of feature_store_complete(). It borrows from `self`. */
+static inline row_layout feature_store_completed_layout(const feature_store *self)
+{
+    return self->layout.has_towers ? (row_layout){.singles = EVENT_ROW_WORDS - 1} : self->layout;
 }
 
 /* Whether it has no side table and no history, so that completing a row changes nothing. */
@@ -64,6 +88,20 @@ MUST_USE muster_status feature_store_complete(const feature_store *self, const e
                                               completed_rows *out, muster_error *error);
 
 void completed_rows_free(completed_rows *self);
+
+/* What a row for two towers is made of. */
+typedef struct {
+    uint64_t user;           /* The key of the user, whose columns the row gets. */
+    const uint64_t *history; /* The keys of the user's other items, oldest first. */
+    size_t history_count;    /* At most ROW_MAX_TOWER_EVENTS. */
+    uint64_t item;           /* The key of the row's own item. */
+    float weight;            /* In the loss. */
+    size_t loss_words;       /* Zeros at the end, which the caller fills in for the loss. */
+} tower_row;
+
+/* Appends a row to `out`, for the store of a retrieval model. */
+MUST_USE muster_status feature_store_add_tower_row(const feature_store *self, const tower_row *row,
+                                                   u64_array *out, muster_error *error);
 
 /* Adds the counts of one batch of rows to `total`. */
 void side_matches_add(side_matches *total, const side_matches *added);

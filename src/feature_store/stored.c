@@ -3,21 +3,25 @@
 #include <stdio.h>
 
 #define EVENTS "events"
+#define POPULARITY "item_names.popularity"
 #define EVENT_COLUMNS (sizeof(user_event) / sizeof(uint64_t))
 
-/* A side table and the event log are both stored as three tensors: PART.keys, PART.starts, and
- * PART.rows, in which each key has the range that begins at its start. */
+static const named_tensor WORDS = {.type = TENSOR_U64};
+static_assert(TENSOR_U64 == 0, "a tensor here holds words unless it names another type");
+static const char *const NAMES[SIDE_COUNT] = {"user_names", "item_names"};
+
+/* A side table, the event log and a list of names are each stored as three tensors: PART.keys,
+ * PART.starts, and PART.rows, in which each key has the range that begins at its start. */
 typedef struct {
     size_t count; /* Of the keys. */
     const uint64_t *keys;
     const uint64_t *starts; /* [count + 1] */
-    named_tensor rows;      /* Its name and type are set by the functions below. */
+    named_tensor rows;      /* Its name is set by the functions below. */
 } keyed_rows;
 
-static named_tensor word_tensor(const char *part, const char *suffix, named_tensor shape)
+static named_tensor part_tensor(const char *part, const char *suffix, named_tensor shape)
 {
     snprintf(shape.name, sizeof shape.name, "%s.%s", part, suffix);
-    shape.type = TENSOR_U64;
     return shape;
 }
 
@@ -25,11 +29,27 @@ static muster_status add_tensors(const char *part, const keyed_rows *from, tenso
                                  muster_error *error)
 {
     const named_tensor added[] = {
-        word_tensor(part, "keys", (named_tensor){.rows = from->count, .data = from->keys}),
-        word_tensor(part, "starts", (named_tensor){.rows = from->count + 1, .data = from->starts}),
-        word_tensor(part, "rows", from->rows),
+        part_tensor(part, "keys", (named_tensor){.rows = from->count, .data = from->keys}),
+        part_tensor(part, "starts", (named_tensor){.rows = from->count + 1, .data = from->starts}),
+        part_tensor(part, "rows", from->rows),
     };
     return ARRAY_APPEND(out, added, COUNT_OF(added), error);
+}
+
+static muster_status add_names(const feature_store *self, tensor_list *out, muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const id_names *names = &self->names[role];
+        const keyed_rows rows = {
+            .count = names->count,
+            .keys = names->keys,
+            .starts = names->starts,
+            .rows = {.type = TENSOR_U8, .rows = names->starts[names->count], .data = names->text}};
+        TRY(add_tensors(NAMES[role], &rows, out, error));
+    }
+    const named_tensor popularity = {
+        .name = POPULARITY, .rows = self->names[SIDE_ITEMS].count, .data = self->popularity};
+    return ARRAY_APPEND(out, &popularity, 1, error);
 }
 
 muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
@@ -55,7 +75,8 @@ muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
                                         .columns = EVENT_COLUMNS,
                                         .data = log->events,
                                         .disk = disk->is_open ? disk : NULL}};
-    return self->has_history ? add_tensors(EVENTS, &events, out, error) : MUSTER_OK;
+    TRY(self->has_history ? add_tensors(EVENTS, &events, out, error) : MUSTER_OK);
+    return self->layout.has_towers ? add_names(self, out, error) : MUSTER_OK;
 }
 
 static json_t *describe_side(const side_data *side)
@@ -66,6 +87,15 @@ static json_t *describe_side(const side_data *side)
                              XXH3_64bits(table->keys, table->count * sizeof *table->keys));
     return json_pack("{so sI ss}", "schema", schema_to_json(&side->schema), "rows",
                      (json_int_t)table->count, "fingerprint", text_hex(fingerprint).text);
+}
+
+static json_t *describe_names(const id_names *names)
+{
+    const uint64_t fingerprint =
+        XXH3_64bits_withSeed(names->text, names->starts[names->count],
+                             XXH3_64bits(names->keys, names->count * sizeof *names->keys));
+    return json_pack("{sI ss}", "rows", (json_int_t)names->count, "fingerprint",
+                     text_hex(fingerprint).text);
 }
 
 muster_status feature_store_describe(const feature_store *self, json_t **out, muster_error *error)
@@ -80,6 +110,9 @@ muster_status feature_store_describe(const feature_store *self, json_t **out, mu
         if (side_data_is_present(&self->sides[role])) {
             failures |=
                 json_object_set_new(parts, side_name(role), describe_side(&self->sides[role]));
+        }
+        if (self->layout.has_towers) {
+            failures |= json_object_set_new(parts, NAMES[role], describe_names(&self->names[role]));
         }
     }
     if (self->has_history) {
@@ -97,19 +130,19 @@ muster_status feature_store_describe(const feature_store *self, json_t **out, mu
 }
 
 static const named_tensor *find_tensor(const tensor_list *from, const char *part,
-                                       const char *suffix, uint64_t columns)
+                                       const char *suffix, named_tensor kind)
 {
-    return tensor_list_find(from, word_tensor(part, suffix, (named_tensor){0}).name, TENSOR_U64,
-                            columns);
+    return tensor_list_find(from, part_tensor(part, suffix, kind).name, kind.type, kind.columns);
 }
 
-/* Whether the part has its three tensors, and a start for each key. */
-static bool find_tensors(const tensor_list *from, const char *part, uint64_t columns,
+/* Whether the part has its three tensors, and a start for each key. `kind` has the type and the
+ * columns of its rows. */
+static bool find_tensors(const tensor_list *from, const char *part, named_tensor kind,
                          keyed_rows *out)
 {
-    const named_tensor *keys = find_tensor(from, part, "keys", 0);
-    const named_tensor *starts = find_tensor(from, part, "starts", 0);
-    const named_tensor *rows = find_tensor(from, part, "rows", columns);
+    const named_tensor *keys = find_tensor(from, part, "keys", WORDS);
+    const named_tensor *starts = find_tensor(from, part, "starts", WORDS);
+    const named_tensor *rows = find_tensor(from, part, "rows", kind);
     if (keys == NULL || starts == NULL || rows == NULL || starts->rows != keys->rows + 1) {
         return false;
     }
@@ -156,7 +189,7 @@ static muster_status load_side_rows(side_table *out, side_role role, const tenso
                                     muster_error *error)
 {
     keyed_rows found;
-    if (!find_tensors(tensors, side_name(role), 0, &found)) {
+    if (!find_tensors(tensors, side_name(role), WORDS, &found)) {
         return fail_malformed(side_name(role), error);
     }
     *out = (side_table){.layout = out->layout,
@@ -172,7 +205,7 @@ static muster_status load_side_rows(side_table *out, side_role role, const tenso
 static muster_status load_events(event_log *out, const tensor_list *tensors, muster_error *error)
 {
     keyed_rows found;
-    if (!find_tensors(tensors, EVENTS, EVENT_COLUMNS, &found)) {
+    if (!find_tensors(tensors, EVENTS, (named_tensor){.columns = EVENT_COLUMNS}, &found)) {
         return fail_malformed(EVENTS, error);
     }
     *out = (event_log){.user_count = found.count,
@@ -180,6 +213,35 @@ static muster_status load_events(event_log *out, const tensor_list *tensors, mus
                        .starts = found.starts,
                        .events = found.rows.data};
     return event_log_is_whole(out, found.rows.rows) ? MUSTER_OK : fail_malformed(EVENTS, error);
+}
+
+static muster_status load_names(feature_store *self, const tensor_list *tensors,
+                                muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        keyed_rows found;
+        if (!find_tensors(tensors, NAMES[role], (named_tensor){.type = TENSOR_U8}, &found)) {
+            return fail_malformed(NAMES[role], error);
+        }
+        self->names[role] = (id_names){.count = found.count,
+                                       .keys = found.keys,
+                                       .starts = found.starts,
+                                       .text = found.rows.data};
+        if (!id_names_are_whole(&self->names[role], found.rows.rows)) {
+            return fail_malformed(NAMES[role], error);
+        }
+    }
+    const id_names *users = &self->names[SIDE_USERS];
+    if (users->count != self->events.user_count ||
+        memcmp(users->keys, self->events.users, users->count * sizeof *users->keys) != 0) {
+        return fail_malformed(NAMES[SIDE_USERS], error);
+    }
+    const named_tensor *popularity = tensor_list_find(tensors, POPULARITY, TENSOR_U64, 0);
+    if (popularity == NULL || popularity->rows != self->names[SIDE_ITEMS].count) {
+        return fail_malformed(NAMES[SIDE_ITEMS], error);
+    }
+    self->popularity = popularity->data;
+    return MUSTER_OK;
 }
 
 muster_status feature_store_load(feature_store *self, const schema *main, const json_t *description,
@@ -200,7 +262,8 @@ muster_status feature_store_load(feature_store *self, const schema *main, const 
             TRY(load_side_rows(&self->sides[role].table, role, tensors, error));
         }
     }
-    return self->has_history ? load_events(&self->events, tensors, error) : MUSTER_OK;
+    TRY(self->has_history ? load_events(&self->events, tensors, error) : MUSTER_OK);
+    return self->layout.has_towers ? load_names(self, tensors, error) : MUSTER_OK;
 }
 
 void feature_store_drop_tensors(feature_store *self)
@@ -208,6 +271,8 @@ void feature_store_drop_tensors(feature_store *self)
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         side_table *table = &self->sides[role].table;
         *table = (side_table){.layout = table->layout};
+        id_names_free(&self->names[role]);
     }
+    self->popularity = NULL;
     event_log_free(&self->events);
 }

@@ -40,6 +40,7 @@ typedef struct {
     bool smooths_numbers; /* Numbers get knots as well as bins. */
     bool hides_labels;    /* They must not sway the schema. */
     bool allows_label_alone;
+    bool is_retrieval; /* The model is two-tower, which reads only the events of the main input. */
 } column_flags;
 
 /* The number of names in one of the lists above. */

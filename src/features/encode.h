@@ -81,6 +81,12 @@ typedef struct {
     ARRAY(forgiven_cell) forgiven; /* In the order of the rows. */
 } encoded;
 
+/* The time of row number `row`, or 0 if the schema has none. */
+static inline int64_t encoded_time(const encoded *self, size_t row)
+{
+    return self->events.count > 0 ? self->events.at[row].time : 0;
+}
+
 /* Borrows `layout`. Close `self` even after a failure. */
 MUST_USE muster_status encoder_open(encoder *self, const schema *layout, encoder_settings settings,
                                     muster_error *error);

@@ -328,6 +328,30 @@ static muster_status count_sequences(const assigner *self, muster_error *error)
                       MAX_SEQUENCES);
 }
 
+/* Two towers learn from who did what and when, so every other column of the log is left out. */
+static muster_status keep_only_events(assigner *self, muster_error *error)
+{
+    const schema *out = self->out;
+    for (size_t i = 0; i < self->names->count; i++) {
+        const char *name = self->names->items[i];
+        column_role *column = &self->roles[i];
+        if (!role_is_feature(column->role) || strcmp(name, out->user) == 0 ||
+            strcmp(name, out->item) == 0 || (out->time != NULL && strcmp(name, out->time) == 0)) {
+            continue;
+        }
+        if (column->role != ROLE_OPEN) {
+            return FAIL(error, MUSTER_INVALID,
+                        "%s names column \"%s\", but two-tower reads only the user, item, time "
+                        "and weight of an event; give columns of users with --users, and of items "
+                        "with --items",
+                        column->flag, name);
+        }
+        *column = (column_role){.role = ROLE_IGNORED,
+                                .reason = "two-tower takes columns from --users and --items"};
+    }
+    return MUSTER_OK;
+}
+
 static muster_status assign(assigner *self, muster_error *error)
 {
     const column_flags *flags = self->flags;
@@ -344,6 +368,7 @@ static muster_status assign(assigner *self, muster_error *error)
     TRY(give_role(self, flags->weight, (column_role){.role = ROLE_WEIGHT, .flag = "--weight"},
                   &self->out->weight, error));
     TRY(give_event_roles(self, error));
+    self->out->is_retrieval = flags->is_retrieval;
     for (size_t i = 0; i < flag_count(flags->sequences); i++) {
         TRY(give_sequence(self, flags->sequences->items[i], error));
     }
@@ -352,7 +377,7 @@ static muster_status assign(assigner *self, muster_error *error)
         const column_role id = {.role = ROLE_IGNORED, .flag = "the join's --id"};
         TRY(give_role(self, flags->join_id, id, NULL, error));
     }
-    TRY(give_history(self, error));
+    TRY(flags->is_retrieval ? keep_only_events(self, error) : give_history(self, error));
     if (flag_count(flags->features) > 0) {
         TRY(choose_features(self, flags->features, error));
     }

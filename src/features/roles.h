@@ -23,9 +23,10 @@ typedef enum {
 
 typedef struct {
     role role;
-    const char *flag;  /* The flag that gave the role, or NULL. */
-    bool is_needed;    /* It is a feature even if --features does not name it. */
-    const char *space; /* The column whose values a sequence lists. It is one of the `names`. */
+    const char *flag;   /* The flag that gave the role, or NULL. */
+    bool is_needed;     /* It is a feature even if --features does not name it. */
+    const char *space;  /* The column whose values a sequence lists. It is one of the `names`. */
+    const char *reason; /* Why a column that no flag names is ignored, or NULL. */
 } column_role;
 
 /* The columns of the first file. Everything is borrowed. */

@@ -9,6 +9,9 @@
  *              oldest first, and last the row's own item
  *   labels     a float for each head, two in a word, with NaN for one that was not observed. A row
  *              has none of this if it has no labels, or one that is 0 or 1.
+ *
+ * A row for two towers has the user's columns, and one sequence. In training it ends with what the
+ * loss needs (graph/slice_softmax.h), in place of labels.
  */
 #ifndef MUSTER_FEATURES_ROW_H
 #define MUSTER_FEATURES_ROW_H
@@ -19,6 +22,7 @@
 
 #define SEQUENCE_MAX_EVENTS 50 /* The latest so many of a sequence's earlier items are kept. */
 #define MAX_SEQUENCES 4
+#define ROW_MAX_TOWER_EVENTS 4096 /* The most earlier items in a row for two towers. */
 
 /* What it takes to derive the keys of a smooth number or of a vector. */
 typedef struct {
@@ -38,13 +42,20 @@ typedef struct {
     const numeric_field *numerics; /* [smooths + vectors] */
     /* The columns that an item brings along into a sequence (features/side_table.h), or NULL. */
     const struct side_table *items;
+    bool has_towers; /* The rows are for two towers. */
 } row_layout;
 
-/* The fields that a model's graph sees. Each sequence makes two: the pooled history, and its latest
- * item. */
+/* The fields that the sequences make. Each makes two: the pooled history, and its latest item. Two
+ * towers read the sequence itself, so that their fields are just the user's columns. */
+static inline size_t row_history_fields(const row_layout *of)
+{
+    return of->has_towers ? 0 : 2 * of->sequences;
+}
+
+/* The fields that a model's graph sees. */
 static inline size_t row_fields(const row_layout *of)
 {
-    return of->singles + of->smooths + of->vectors + of->multis + 2 * of->sequences;
+    return of->singles + of->smooths + of->vectors + of->multis + row_history_fields(of);
 }
 
 /* The words that come before the first multi cell. */
@@ -105,14 +116,16 @@ static inline float row_truth(const uint64_t *row, size_t heads, size_t head)
 static inline bool row_is_whole(const uint64_t *row, size_t available, const row_layout *layout)
 {
     const size_t words = row_words(row);
+    const size_t most_events = layout->has_towers ? ROW_MAX_TOWER_EVENTS : SEQUENCE_MAX_EVENTS;
     size_t at = row_fixed_words(layout);
     for (size_t cell = 0; cell < layout->multis + layout->sequences; cell++, at += 1 + row[at]) {
-        const size_t most = cell < layout->multis ? words : SEQUENCE_MAX_EVENTS + 1;
+        const size_t most = cell < layout->multis ? words : most_events + 1;
         if (at >= MIN(words, available) || row[at] == 0 || row[at] > most) {
             return false;
         }
     }
-    return at + row_label_words(row, layout->heads) == words && words <= available;
+    at += row_label_words(row, layout->heads);
+    return (layout->has_towers ? at <= words : at == words) && words <= available;
 }
 
 static inline void row_flip(uint64_t *row)

@@ -116,7 +116,7 @@ bool schema_needs_format_2(const schema *self)
             return true;
         }
     }
-    return !schema_has_plain_label(self);
+    return !schema_has_plain_label(self) || self->is_retrieval;
 }
 
 muster_status schema_add(schema *self, const field *added, muster_error *error)

@@ -89,6 +89,9 @@ typedef struct {
     char *user;        /* The column of --user, which is a category field, or NULL. */
     char *item;        /* The column of --item, which is a category field, or NULL. */
     char *time;        /* The column of --time, which is a time field, or NULL. */
+    /* It is a two-tower model's. It has no heads, and its fields are the user, the item and perhaps
+     * the time. */
+    bool is_retrieval;
 } schema;
 
 const char *field_kind_name(field_kind kind);
@@ -132,10 +135,11 @@ static inline cell_rules schema_cell_rules(const schema *self)
 /* The seed of the keys of the column `name`. */
 uint64_t schema_seed(const schema *self, const char *name);
 
-/* Whether it has the sequence SCHEMA_HISTORY, which is built from the log where it is not given. */
+/* Whether it has the sequence SCHEMA_HISTORY, which is built from the log where it is not given. A
+ * retrieval model's histories are no field of its schema. */
 static inline bool schema_has_history(const schema *self)
 {
-    return self->user != NULL && self->item != NULL && self->time != NULL;
+    return self->user != NULL && self->item != NULL && self->time != NULL && !self->is_retrieval;
 }
 
 /* Whether rows that are scored may lack the field's column. The time and the history are such. */

@@ -191,6 +191,8 @@ static void list_columns(const schema_builder *self, json_t *columns)
             next++;
         } else if (name[0] == '\0') {
             json_object_set_new(entry, "reason", json_string("it has no name"));
+        } else if (self->roles[i].reason != NULL) {
+            json_object_set_new(entry, "reason", json_string(self->roles[i].reason));
         }
         if (self->flags->side_table != NULL) {
             json_object_set_new(entry, "sampled",
@@ -243,7 +245,7 @@ static muster_status run(schema_builder *self, muster_error *error)
     TRY(give_roles(self, error));
     TRY(list_features(self, error));
     self->wanted.warns_of_later_columns =
-        flag_count(self->flags->features) == 0 && self->parent == NULL;
+        flag_count(self->flags->features) == 0 && self->parent == NULL && !self->out->is_retrieval;
     TRY(sample_take(&self->sample, self->input, &self->wanted, self->sample.columns, self->out,
                     error));
     if (self->sample.total_rows == 0) {

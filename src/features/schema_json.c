@@ -91,6 +91,7 @@ json_t *schema_to_json(const schema *self)
     json_t *out = json_pack("{ss* so* ss* ss* ss* ss* ss*}", "label", is_plain ? self->label : NULL,
                             "heads", heads, "positive", self->positive, "weight", self->weight,
                             "user", self->user, "item", self->item, "time", self->time);
+    failures |= put_flag(out, "retrieval", self->is_retrieval);
     failures |= put_strings(out, "missing", &self->missing);
     const char *separator = schema_cell_rules(self).list_separator;
     if (schema_has_lists(self) && strcmp(separator, LIST_USUAL_SEPARATOR) != 0) {
@@ -312,5 +313,9 @@ muster_status schema_from_json(schema *self, const json_t *from, muster_error *e
     TRY(read_text(from, "user", &self->user, error));
     TRY(read_text(from, "item", &self->item, error));
     TRY(read_text(from, "time", &self->time, error));
+    self->is_retrieval = json_is_true(json_object_get(from, "retrieval"));
+    TRY(require(!self->is_retrieval || (self->user != NULL && self->item != NULL &&
+                                        self->heads.count == 0 && self->layout.sequences == 0),
+                error));
     return require(self->layout.sequences <= MAX_SEQUENCES && names_are_fields(self), error);
 }

@@ -310,6 +310,26 @@ tensor_id graph_weighted_sum(graph_builder *g, tensor_id weights, tensor_id x)
     return graph_add_node(g, &(graph_node){.op = OP_WEIGHTED_SUM, .inputs = {weights, x}});
 }
 
+tensor_id graph_event_mean(graph_builder *g, size_t sequence)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_EVENT_MEAN, .sequence = sequence});
+}
+
+tensor_id graph_residual(graph_builder *g, tensor_id x, const char *name, ...)
+{
+    RETURN_NAMED_NODE(.op = OP_RESIDUAL, .inputs = {x});
+}
+
+tensor_id graph_normalize(graph_builder *g, tensor_id x)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_NORMALIZE, .inputs = {x}});
+}
+
+tensor_id graph_towers(graph_builder *g, tensor_id user, tensor_id item)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_TOWERS, .inputs = {user, item}});
+}
+
 tensor_id graph_cut(graph_builder *g, tensor_id x)
 {
     graph *self = g->graph;
@@ -363,7 +383,8 @@ muster_status graph_finish(graph_builder *g, tensor_id logit, muster_error *erro
         return FAIL(error, MUSTER_INVALID, "%s", g->mistake.text);
     }
     if (logit >= self->tensor_count || self->tensors[logit].axis != PER_ROW ||
-        self->tensors[logit].width == 0 || self->tensors[logit].width > MAX_HEADS) {
+        self->tensors[logit].width == 0 ||
+        (self->tensors[logit].width > MAX_HEADS && tensor_producer(self, logit) != &TOWERS)) {
         return FAIL(error, MUSTER_INVALID,
                     "the output must be one logit for each row and each of up to %d heads",
                     MAX_HEADS);

@@ -54,6 +54,9 @@ tensor_id graph_event_lookup(graph_builder *g, size_t sequence);
 /* [rows][dim]: the embedding of each row's own item, of the kind that the sequence holds. */
 tensor_id graph_item_lookup(graph_builder *g, size_t sequence);
 
+/* [rows][dim]: the mean embedding of each row's events. It is zero for a row that has none. */
+tensor_id graph_event_mean(graph_builder *g, size_t sequence);
+
 /* The top half. linear, bias, bias_relu, half_squared_norm, add, multiply and dot also take
  * [events][width] in place of [rows][width]. There is no dropout on events. */
 
@@ -127,6 +130,16 @@ tensor_id graph_event_softmax(graph_builder *g, tensor_id x);
 /* weights[events][1] and x[events][width] to [rows][width]: the weighted sum of each row's events.
  * It is zero for a row that has none. */
 tensor_id graph_weighted_sum(graph_builder *g, tensor_id weights, tensor_id x);
+
+/* [rows][width] to [rows][width]: x plus a linear layer of x, whose weights start at zero. */
+PRINTF_LIKE(3) tensor_id graph_residual(graph_builder *g, tensor_id x, const char *name, ...);
+
+/* [rows][width] to [rows][width]: gives each row a length of 1. A row of zeros stays zeros. */
+tensor_id graph_normalize(graph_builder *g, tensor_id x);
+
+/* Two tensors of [rows][width] to [rows][2 * width]: the vector of each row's user, and then that
+ * of its item. A retrieval model gives this in place of logits. */
+tensor_id graph_towers(graph_builder *g, tensor_id user, tensor_id item);
 
 /* The calls below are for the code that makes graphs, and not for a model's own function. */
 

@@ -45,7 +45,7 @@ size_t slice_received_width(slice_kind kind, const graph *of)
 size_t slice_made_width(slice_kind kind, bool trains, const graph *of)
 {
     if (STEPS[kind].top && !trains) {
-        return graph_heads(of);
+        return graph_output_width(of);
     }
     return STEPS[kind].sends ? cut_width(of) : 0;
 }
@@ -102,7 +102,7 @@ static void top(slice_workspace *self, const compute_plan *plan, const slice_job
     self->finished = STAGE_TOP;
     if (!job->tag.trains) {
         memcpy(job->made, pass->values[logit],
-               job->count * graph_heads(&plan->graph) * sizeof(float));
+               job->count * graph_output_width(&plan->graph) * sizeof(float));
         return;
     }
     find_loss(plan, job, pass->values[logit], pass->gradients[logit], out);

@@ -56,7 +56,7 @@ static muster_status list_events(cpu_pass *self, const graph *of, const slice *r
             const uint32_t end = from->starts.at[row + 1];
             for (uint32_t event = from->starts.at[row]; event < end; event++) {
                 event_rows[event] = row;
-                positions[event] = end - 1 - event;
+                positions[event] = MIN(end - 1 - event, SEQUENCE_MAX_EVENTS - 1);
             }
         }
         self->pass.events[i] = (event_list){.starts = from->starts.at,

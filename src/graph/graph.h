@@ -5,7 +5,7 @@
  *
  * A graph has two halves. The bottom looks up the rows' features and turns them into tensors
  * that have a row for each row, or for each event of a sequence. The top sees only those, and ends
- * in one logit for each row and head.
+ * in one logit for each row and head, or in the vectors of two towers.
  *
  * The GPU module includes this header too, so it must stay valid C++. */
 #ifndef MUSTER_GRAPH_GRAPH_H
@@ -54,6 +54,10 @@ typedef enum {
     OP_POSITIONS,
     OP_EVENT_SOFTMAX,
     OP_WEIGHTED_SUM,
+    OP_EVENT_MEAN,
+    OP_RESIDUAL,
+    OP_NORMALIZE,
+    OP_TOWERS,
     OP_COUNT,
 } op_kind;
 
@@ -116,7 +120,7 @@ typedef struct {
     size_t node_count;
     graph_tensor tensors[GRAPH_MAX_TENSORS];
     size_t tensor_count;
-    tensor_id logit; /* The output: [rows][heads]. */
+    tensor_id logit; /* The output: [rows][graph_output_width()]. */
 
     tensor_id cuts[GRAPH_MAX_CUTS]; /* The tensors at which two parties meet (graph/cut.h). */
     size_t cut_count;
@@ -125,10 +129,28 @@ typedef struct {
     size_t scratch_count; /* Floats of scratch that the op that needs most takes. */
 } graph;
 
-/* The logits that the graph gives for each row. */
-static inline size_t graph_heads(const graph *self)
+/* Whether the output is a vector for each row's user and one for its item, in place of logits. */
+static inline bool graph_has_towers(const graph *self)
+{
+    return self->nodes[self->tensors[self->logit].producer].op == OP_TOWERS;
+}
+
+/* The floats that the graph gives for each row. */
+static inline size_t graph_output_width(const graph *self)
 {
     return self->tensors[self->logit].width;
+}
+
+/* The logits that the graph gives for each row. Two towers give none. */
+static inline size_t graph_heads(const graph *self)
+{
+    return graph_has_towers(self) ? 0 : graph_output_width(self);
+}
+
+/* The floats in a user's or an item's vector, for a graph that has towers. */
+static inline size_t graph_tower_width(const graph *self)
+{
+    return graph_output_width(self) / 2;
 }
 
 #endif

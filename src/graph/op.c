@@ -29,6 +29,10 @@ const op_definition *const OPS[OP_COUNT] = {
     [OP_POSITIONS] = &POSITIONS,
     [OP_EVENT_SOFTMAX] = &EVENT_SOFTMAX,
     [OP_WEIGHTED_SUM] = &WEIGHTED_SUM,
+    [OP_EVENT_MEAN] = &EVENT_MEAN,
+    [OP_RESIDUAL] = &RESIDUAL,
+    [OP_NORMALIZE] = &NORMALIZE,
+    [OP_TOWERS] = &TOWERS,
 };
 
 float *op_gradient_to_add_to(const op_tensor *x, size_t count)

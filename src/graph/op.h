@@ -19,6 +19,7 @@ typedef enum {
     START_USUAL,      /* A matrix is random, as in Glorot and Bengio, 2010, and a bias is zero. */
     START_LOGIT_BIAS, /* For each head, the logit that fits the training rows best. */
     START_FIRST_UNIT, /* 1 for the first weight, and 0 for the others. */
+    START_ZERO,       /* Zeros, even in a matrix. */
     START_RECENCY,    /* -ln p throughout row number p, counting from 1. */
 } weights_start;
 
@@ -57,6 +58,8 @@ extern const op_definition GROUPED_LINEAR, SOFTMAX, MIX;
 /* In ops_sequence.c. */
 extern const op_definition EVENT_LOOKUP, ITEM_LOOKUP, REPEAT, POSITIONS, EVENT_SOFTMAX,
     WEIGHTED_SUM;
+/* In ops_towers.c. */
+extern const op_definition EVENT_MEAN, RESIDUAL, NORMALIZE, TOWERS;
 
 /* By op_kind. */
 extern const op_definition *const OPS[OP_COUNT];

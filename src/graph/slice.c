@@ -117,16 +117,39 @@ static muster_status add_pooled_cells(const arrangement *self, muster_error *err
     return MUSTER_OK;
 }
 
+/* The first sequence of a row. */
+static const uint64_t *skip_to_sequences(const row_layout *layout, const uint64_t *row)
+{
+    const uint64_t *word = row + row_fixed_words(layout);
+    for (size_t cell = 0; cell < layout->multis; cell++) {
+        word += 1 + *word;
+    }
+    return word;
+}
+
+/* The most keys that one sequence has in all the rows. */
+static size_t most_sequence_keys(const arrangement *self)
+{
+    if (!self->layout->has_towers) {
+        return self->out->rows * (SEQUENCE_MAX_EVENTS + 1);
+    }
+    size_t words = 0;
+    for (size_t i = 0; i < self->out->rows; i++) {
+        words += row_words(self->rows[i]);
+    }
+    return words;
+}
+
 /* Numbers the items of every sequence, and makes a pooled value of each distinct one. */
 static muster_status add_items(const arrangement *self, muster_error *error)
 {
     slice *out = self->out;
     const row_layout *layout = self->layout;
-    TRY(distinct_reset(&out->seen_pooled, layout->sequences * out->rows * (SEQUENCE_MAX_EVENTS + 1),
-                       error));
+    const size_t most_keys = most_sequence_keys(self);
+    TRY(distinct_reset(&out->seen_pooled, layout->sequences * most_keys, error));
     for (slice_sequence *at = out->sequences; at < out->sequences + layout->sequences; at++) {
         TRY(ARRAY_RESERVE(&at->starts, out->rows + 1, error));
-        TRY(ARRAY_RESERVE(&at->events, out->rows * SEQUENCE_MAX_EVENTS + 1, error));
+        TRY(ARRAY_RESERVE(&at->events, most_keys, error));
         TRY(ARRAY_RESERVE(&at->own_items, out->rows, error));
         at->starts.at[0] = 0;
         at->events.count = 0;
@@ -135,10 +158,7 @@ static muster_status add_items(const arrangement *self, muster_error *error)
         const dropout_draws draws = self->history_dropout;
         const bool drops =
             (uint16_t)random_at(draws.stream, draws.first_row + i) < dropout_threshold(draws);
-        const uint64_t *word = self->rows[i] + row_fixed_words(layout);
-        for (size_t cell = 0; cell < layout->multis; cell++) {
-            word += 1 + *word;
-        }
+        const uint64_t *word = skip_to_sequences(layout, self->rows[i]);
         for (size_t index = 0; index < layout->sequences; index++, word += 1 + *word) {
             slice_sequence *at = &out->sequences[index];
             const size_t events = drops ? 0 : *word - 1;
@@ -230,12 +250,14 @@ static void add_to_each(uint32_t *numbers, size_t count, size_t added)
 static muster_status add_histories(const arrangement *self, muster_error *error)
 {
     slice *out = self->out;
-    size_t field = row_fields(self->layout) - 2 * self->layout->sequences;
+    size_t field = row_fields(self->layout) - row_history_fields(self->layout);
     for (slice_sequence *at = out->sequences; at < out->sequences + self->layout->sequences; at++) {
         add_to_each(at->events.at, at->events.count, out->items.begin);
         add_to_each(at->own_items.at, out->rows, out->items.begin);
-        TRY(add_history_field(out, at, field++, SEQUENCE_MAX_EVENTS, 1, error));
-        TRY(add_history_field(out, at, field++, 1, LATEST_WEIGHT, error));
+        if (!self->layout->has_towers) {
+            TRY(add_history_field(out, at, field++, SEQUENCE_MAX_EVENTS, 1, error));
+            TRY(add_history_field(out, at, field++, 1, LATEST_WEIGHT, error));
+        }
     }
     return MUSTER_OK;
 }

@@ -154,6 +154,15 @@ static tensor_id attention(graph_builder *g)
     return graph_add(g, graph_weighted_sum(g, weights, events), query);
 }
 
+/* The fields keep a row with no events away from zero, where normalize has no slope. */
+static tensor_id towers(graph_builder *g)
+{
+    const tensor_id fields = sum_of_embeddings(g);
+    const tensor_id user = graph_residual(g, graph_add(g, graph_event_mean(g, 0), fields), "a");
+    const tensor_id both = graph_towers(g, graph_normalize(g, user), graph_item_lookup(g, 0));
+    return graph_linear(g, both, 1, "b");
+}
+
 /* Each op here reads a tensor that a later node reads too. */
 static tensor_id shared_inputs(graph_builder *g)
 {
@@ -198,6 +207,7 @@ static const struct {
     {"item_lookup", item_lookup},
     {"positions", positions},
     {"attention", attention},
+    {"towers", towers},
     {"shared inputs", shared_inputs},
 };
 
