@@ -180,8 +180,8 @@ static muster_status evaluate(evaluating *self, scorer *rows, json_t **figures, 
     TRY(given->by != NULL ? add_segments(self, rows->model, *figures, error) : MUSTER_OK);
     if (given->importance) {
         json_t *by_column;
-        TRY(importance_measure(&self->importance, &rows->engine, cmd->threads, &cmd->events,
-                               &by_column, error));
+        TRY(importance_measure(&self->importance, importance_model_of(&rows->engine, cmd->threads),
+                               &cmd->events, &by_column, error));
         json_object_update_new(*figures, json_pack("{sI so}", "importance_rows",
                                                    (json_int_t)self->importance.sampled.count,
                                                    "importance", by_column));

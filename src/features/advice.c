@@ -295,3 +295,17 @@ muster_status advice_on_spelling(const span *values, size_t count, cell_rules ru
     free(scratch.at);
     return status;
 }
+
+void advice_mark(column_notes *notes, const char *format, ...)
+{
+    const size_t size = sizeof notes->advice;
+    notes->needs_a_look = true;
+    text_append(notes->advice, size, "%s", notes->advice[0] != '\0' ? "; " : "");
+    for (const char *rest = format; *rest != '\0';) {
+        const size_t plain = strcspn(rest, "%");
+        text_append(notes->advice, size, "%.*s%s", (int)plain, rest, rest[plain] == '%' ? "…" : "");
+        rest += plain;
+        rest += strcspn(rest, "cdfgsu"); /* To the letter that ends the conversion. */
+        rest += *rest != '\0';
+    }
+}

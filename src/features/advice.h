@@ -10,6 +10,7 @@
 typedef struct {
     char text[400];
     bool needs_a_look; /* The text has advice that the user should read. */
+    char advice[400];  /* That advice alone, with "…" in place of every cell and figure. */
 } column_notes;
 
 #define NOTES_APPEND(notes, ...) text_append((notes)->text, sizeof(notes)->text, __VA_ARGS__)
@@ -18,7 +19,10 @@ typedef struct {
     (NOTES_APPEND(notes, "%s", (notes)->text[0] != '\0' ? "; " : ""),                              \
      NOTES_APPEND(notes, __VA_ARGS__))
 /* Adds a sentence, and marks the column. */
-#define ADVISE(notes, ...) ((notes)->needs_a_look = true, NOTES_ADD(notes, __VA_ARGS__))
+#define ADVISE(notes, ...) (advice_mark(notes, __VA_ARGS__), NOTES_ADD(notes, __VA_ARGS__))
+
+/* Marks the column, and adds `format` to its `advice`. It reads none of the other arguments. */
+void advice_mark(column_notes *notes, const char *format, ...);
 
 /* Whether NA or None, which count as missing, look like real values of a category column. */
 void advice_on_missing(const sample *from, size_t column, cell_rules rules, column_notes *out);

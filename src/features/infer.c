@@ -257,8 +257,11 @@ static void decide(const sample *from, size_t column, number_counts *found, infe
         if (method == BINS_EXACT || !behaves_like_id(from, found)) {
             advice_on_row_index(from, column, out->distinct, notes);
             if (method != BINS_EXACT && !notes->needs_a_look) {
-                NOTES_ADD(notes, "read as amounts: if they are ids, use --categorical");
-                notes->needs_a_look = method == BINS_QUANTILES;
+                const char *doubt = "read as amounts: if they are ids, use --categorical";
+                NOTES_ADD(notes, "%s", doubt);
+                if (method == BINS_QUANTILES) {
+                    advice_mark(notes, doubt);
+                }
             }
             advice_on_rounding(from, column, notes);
             return;

@@ -188,6 +188,9 @@ static void list_columns(const schema_builder *self, json_t *columns)
                 entry, json_pack("{sI sI ss sb}", "distinct", (json_int_t)next->distinct, "missing",
                                  (json_int_t)next->missing, "reason", next->notes.text, "check",
                                  next->notes.needs_a_look));
+            if (next->notes.needs_a_look) {
+                json_object_set_new(entry, "advice", json_string(next->notes.advice));
+            }
             next++;
         } else if (name[0] == '\0') {
             json_object_set_new(entry, "reason", json_string("it has no name"));

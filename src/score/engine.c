@@ -25,8 +25,8 @@ muster_status engine_open(engine *self, engine_settings settings, muster_error *
     return ALLOCATE(&self->spares, SPARE_COUNT, error);
 }
 
-muster_status engine_list_rows(const engine *self, engine_workspace *work, const u64_array *words,
-                               muster_error *error)
+muster_status engine_workspace_list_rows(engine_workspace *work, const u64_array *words,
+                                         size_t heads, muster_error *error)
 {
     work->rows.count = 0;
     for (size_t at = 0; at < words->count; at += row_words(words->at + at)) {
@@ -35,7 +35,7 @@ muster_status engine_list_rows(const engine *self, engine_workspace *work, const
         }
         work->rows.at[work->rows.count++] = words->at + at;
     }
-    return ARRAY_RESERVE(&work->logits, work->rows.count * engine_heads(self), error);
+    return ARRAY_RESERVE(&work->logits, work->rows.count * heads, error);
 }
 
 /* Completes and lists the rows that were just encoded. */

@@ -62,9 +62,17 @@ MUST_USE muster_status engine_score_cells(const engine *self, const char *const 
 MUST_USE muster_status engine_encode_chunk(const engine *self, scan_chunk *chunk,
                                            engine_workspace *work, muster_error *error);
 
-/* Makes the completed rows in `words` those of `work`, and makes room for their logits. */
-MUST_USE muster_status engine_list_rows(const engine *self, engine_workspace *work,
-                                        const u64_array *words, muster_error *error);
+/* Makes the completed rows in `words` those of `work`, and makes room for `heads` logits for
+ * each. */
+MUST_USE muster_status engine_workspace_list_rows(engine_workspace *work, const u64_array *words,
+                                                  size_t heads, muster_error *error);
+
+/* The same, for the heads of this engine's model. */
+MUST_USE static inline muster_status engine_list_rows(const engine *self, engine_workspace *work,
+                                                      const u64_array *words, muster_error *error)
+{
+    return engine_workspace_list_rows(work, words, engine_heads(self), error);
+}
 
 /* Sets the logits of all the rows of `work`, with a whole model. */
 MUST_USE muster_status engine_compute_logits(const engine *self, engine_workspace *work,

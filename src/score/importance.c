@@ -3,7 +3,6 @@
 #include "base/random.h"
 #include "graph/loss.h"
 
-/* A small sample is shuffled several times, until about so many rows have been scored. */
 #define LEAST_SCORED_ROWS ((size_t)20000)
 #define MOST_SHUFFLES ((size_t)10)
 
@@ -15,10 +14,11 @@ typedef struct {
 
 typedef struct {
     const importance *sample;
-    const engine *engine;
+    importance_model model;
     job_events *events;
     engine_workspace *workspaces; /* One for each thread. */
-    shuffled_loss *losses;        /* For each column, and last with no column shuffled. */
+    size_t workspace_count;
+    shuffled_loss *losses; /* For each column, and last with no column shuffled. */
 } measurement;
 
 /* Puts the sample in order of draw, and drops the rows that are past the limits. */
@@ -67,13 +67,13 @@ static const uint64_t *sampled_row(const importance *self, size_t number)
 }
 
 /* Adds the weighted losses of the rows in `work` to those of each head. */
-static void add_losses(const engine *with, const engine_workspace *work, double *losses,
+static void add_losses(const importance_model *of, const engine_workspace *work, double *losses,
                        double *weights)
 {
-    const size_t heads = engine_heads(with);
+    const size_t heads = of->columns->heads;
     for (size_t i = 0; i < work->rows.count * heads; i++) {
         const uint64_t *row = work->rows.at[i / heads];
-        const head_rule *rule = &with->model->heads[i % heads];
+        const head_rule *rule = &of->heads[i % heads];
         const float truth = row_truth(row, heads, i % heads);
         if (!isnan(truth)) {
             const float logit = head_unsampled_logit(rule, work->logits.at[i]);
@@ -83,30 +83,41 @@ static void add_losses(const engine *with, const engine_workspace *work, double 
     }
 }
 
-/* The sample is in random order, so taking each row's cell from a row some places on is a shuffle.
+/* Scores rows `first` up to `end` of the shuffles of a column, in `work`.
+ * The sample is in random order, so taking each row's cell from a row some places on is a shuffle.
  */
+static muster_status score_shuffled(const measurement *self, size_t column, size_t first,
+                                    size_t end, engine_workspace *work, muster_error *error)
+{
+    const size_t rows = self->sample->sampled.count;
+    u64_array *words = &work->encoded.words;
+    words->count = 0;
+    for (size_t i = first; i < end; i++) {
+        TRY(row_columns_mix(self->model.columns, sampled_row(self->sample, i),
+                            sampled_row(self->sample, i + 1 + i / rows), column, column + 1, words,
+                            error));
+    }
+    TRY(engine_workspace_list_rows(work, words, self->model.columns->heads, error));
+    return self->model.score(self->model.context, work, error);
+}
+
 static muster_status measure_column(void *context, size_t column, size_t thread,
                                     muster_error *error)
 {
     const measurement *self = context;
     engine_workspace *work = &self->workspaces[thread];
     const size_t rows = self->sample->sampled.count;
-    const size_t shuffles = MAX(1, MIN(MIN(LEAST_SCORED_ROWS / rows, MOST_SHUFFLES), rows - 1));
+    const size_t shuffles =
+        MAX(1, MIN(MIN(self->model.least_scored_rows / rows, MOST_SHUFFLES), rows - 1));
     double losses[MAX_HEADS] = {0};
     double weights[MAX_HEADS] = {0};
     for (size_t done = 0; done < shuffles * rows; done += work->rows.count) {
         if (self->events->stop_wanted) {
             return FAIL(error, MUSTER_STOPPED, "stopped while measuring importance");
         }
-        work->encoded.words.count = 0;
-        for (size_t i = done; i < MIN(shuffles * rows, done + ENGINE_SLICE_ROWS); i++) {
-            TRY(row_columns_mix(&self->engine->columns, sampled_row(self->sample, i),
-                                sampled_row(self->sample, i + 1 + i / rows), column, column + 1,
-                                &work->encoded.words, error));
-        }
-        TRY(engine_list_rows(self->engine, work, &work->encoded.words, error));
-        TRY(engine_compute_logits(self->engine, work, error));
-        add_losses(self->engine, work, losses, weights);
+        const size_t end = MIN(shuffles * rows, done + self->model.batch_rows);
+        TRY(score_shuffled(self, column, done, end, work, error));
+        add_losses(&self->model, work, losses, weights);
     }
     self->losses[column] = (shuffled_loss){.column = column};
     for (size_t head = 0; head < MAX_HEADS; head++) {
@@ -125,12 +136,18 @@ static int compare_highest_first(const void *one, const void *other)
     return first->column < second->column ? -1 : 1;
 }
 
-static muster_status measure(measurement *self, pool *threads, json_t **out, muster_error *error)
+static muster_status measure(measurement *self, json_t **out, muster_error *error)
 {
-    const strings *names = &self->engine->columns.names;
-    TRY(ALLOCATE(&self->workspaces, pool_threads(threads), error));
+    const strings *names = &self->model.columns->names;
+    pool *threads = self->model.threads;
+    TRY(ALLOCATE(&self->workspaces, self->workspace_count, error));
     TRY(ALLOCATE(&self->losses, names->count + 1, error));
-    TRY(pool_run(threads, names->count + 1, measure_column, self, error));
+    if (threads != NULL) {
+        TRY(pool_run(threads, names->count + 1, measure_column, self, error));
+    }
+    for (size_t column = 0; threads == NULL && column <= names->count; column++) {
+        TRY(measure_column(self, column, 0, error));
+    }
     qsort(self->losses, names->count, sizeof *self->losses, compare_highest_first);
     *out = json_object();
     for (size_t i = 0; i < names->count; i++) {
@@ -140,14 +157,34 @@ static muster_status measure(measurement *self, pool *threads, json_t **out, mus
     return MUSTER_OK;
 }
 
-muster_status importance_measure(importance *self, const engine *with, pool *threads,
-                                 job_events *events, json_t **out, muster_error *error)
+static muster_status score_with_engine(const void *loaded, engine_workspace *work,
+                                       muster_error *error)
+{
+    return engine_compute_logits(loaded, work, error);
+}
+
+importance_model importance_model_of(const engine *loaded, pool *threads)
+{
+    return (importance_model){.columns = &loaded->columns,
+                              .heads = loaded->model->heads,
+                              .batch_rows = ENGINE_SLICE_ROWS,
+                              .least_scored_rows = LEAST_SCORED_ROWS,
+                              .score = score_with_engine,
+                              .context = loaded,
+                              .threads = threads};
+}
+
+muster_status importance_measure(importance *self, importance_model of, job_events *events,
+                                 json_t **out, muster_error *error)
 {
     assert(self->sampled.count > 0);
     TRY(trim(self, error));
-    measurement all = {.sample = self, .engine = with, .events = events};
-    const muster_status status = measure(&all, threads, out, error);
-    for (size_t i = 0; all.workspaces != NULL && i < pool_threads(threads); i++) {
+    measurement all = {.sample = self,
+                       .model = of,
+                       .events = events,
+                       .workspace_count = of.threads != NULL ? pool_threads(of.threads) : 1};
+    const muster_status status = measure(&all, out, error);
+    for (size_t i = 0; all.workspaces != NULL && i < all.workspace_count; i++) {
         engine_workspace_free(&all.workspaces[i]);
     }
     free(all.workspaces);

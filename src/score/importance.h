@@ -24,10 +24,27 @@ typedef struct {
 /* Offers the next completed row to the sample. */
 MUST_USE muster_status importance_add(importance *self, const uint64_t *row, muster_error *error);
 
-/* Sets *out to an object that has the rise for each of the engine's columns, with the largest
- * first. The loss is that of training, summed over the heads. Needs a whole model. */
-MUST_USE muster_status importance_measure(importance *self, const engine *with, pool *threads,
-                                          job_events *events, json_t **out, muster_error *error);
+/* The model that is measured. Everything is borrowed. */
+typedef struct {
+    const row_columns *columns;
+    const head_rule *heads; /* One for each of columns->heads. */
+    size_t batch_rows;      /* The most rows that `score` takes at once. */
+    /* A small sample is shuffled several times, until a column has had about so many rows scored.
+     */
+    size_t least_scored_rows;
+    /* Sets the logits of the rows of `work`. */
+    muster_status (*score)(const void *context, engine_workspace *work, muster_error *error);
+    const void *context; /* The first argument of `score`. */
+    pool *threads;       /* On which `score` is called, or NULL for the caller's thread alone. */
+} importance_model;
+
+/* A whole model that is loaded, scored on `threads`. */
+importance_model importance_model_of(const engine *loaded, pool *threads);
+
+/* Sets *out to an object that has the rise for each of the model's columns, with the largest first.
+ * The loss is that of training, summed over the heads. */
+MUST_USE muster_status importance_measure(importance *self, importance_model of, job_events *events,
+                                          json_t **out, muster_error *error);
 
 void importance_free(importance *self);
 

@@ -76,6 +76,7 @@ void history_init(history *self)
     *self = (history){.messages = json_array(),
                       .checkpoints = json_array(),
                       .plots = json_array(),
+                      .importance = json_array(),
                       .spent = json_object(),
                       .origin = now_seconds()};
 }
@@ -165,6 +166,11 @@ static void add_plots(history *self, const json_t *sample)
     keep_newest(self->plots, MAX_PLOTS, json_deep_copy(json_object_get(sample, "fields")));
 }
 
+static void add_importance(history *self, const json_t *sample)
+{
+    keep_newest(self->importance, MAX_PLOTS, json_deep_copy(json_object_get(sample, "fields")));
+}
+
 static const struct {
     const char *name;
     void (*add)(history *self, const json_t *sample);
@@ -180,6 +186,7 @@ static const struct {
     {.name = "message", .add = add_message},
     {.name = "start", .add = add_start},
     {.name = "best_validation", .add = add_plots},
+    {.name = "importance", .add = add_importance},
 };
 
 static size_t find_reader(span name)
@@ -265,17 +272,30 @@ void history_load(history *self, const char *name, uint64_t step)
     }
 }
 
-json_t *history_to_json(const history *self)
+/* The newest in `list` that is of `step`, or NULL. */
+static const json_t *find_step(const json_t *list, uint64_t step)
+{
+    for (size_t i = json_array_size(list); i-- > 0;) {
+        if (json_count_at(json_array_get(list, i), "step") == step) {
+            return json_array_get(list, i);
+        }
+    }
+    return NULL;
+}
+
+json_t *history_to_json(const history *self, uint64_t best_step)
 {
     json_t *curves = json_pack("{so}", "rows_per_second", curve_to_json(&self->throughput));
     for (size_t i = 0; i < HISTORY_STEP_CURVES; i++) {
         json_object_set_new(curves, step_curves[i], curve_to_json(&self->by_step[i]));
     }
-    const json_t *plots = json_array_get(self->plots, json_array_size(self->plots) - 1);
-    return json_pack("{sf so so so so so*}", "seconds", now_seconds() - self->origin, "curves",
+    const json_t *latest = json_array_get(self->plots, json_array_size(self->plots) - 1);
+    const uint64_t step = best_step == HISTORY_LATEST ? json_count_at(latest, "step") : best_step;
+    return json_pack("{sf so so so so so* so*}", "seconds", now_seconds() - self->origin, "curves",
                      curves, "messages", json_deep_copy(self->messages), "checkpoints",
                      json_deep_copy(self->checkpoints), "spent", json_deep_copy(self->spent),
-                     "plots", json_deep_copy(plots));
+                     "plots", json_deep_copy(find_step(self->plots, step)), "importance",
+                     json_deep_copy(find_step(self->importance, step)));
 }
 
 void history_free(history *self)
@@ -283,5 +303,6 @@ void history_free(history *self)
     json_decref(self->messages);
     json_decref(self->checkpoints);
     json_decref(self->plots);
+    json_decref(self->importance);
     json_decref(self->spent);
 }

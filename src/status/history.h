@@ -26,16 +26,18 @@ void curve_add(curve *self, double x, double y);
 void curve_cut_after(curve *self, double x);
 
 #define HISTORY_STEP_CURVES 4
+#define HISTORY_LATEST UINT64_MAX
 
 typedef struct {
     curve by_step[HISTORY_STEP_CURVES];
     curve throughput;
     json_t *messages;
     json_t *checkpoints;
-    json_t *plots; /* Of the last few best validations. */
-    json_t *spent; /* Seconds, by what they went on. */
-    double origin; /* The time that running time counts from. */
-    double latest; /* In running time. */
+    json_t *plots;      /* Of the last few best validations. */
+    json_t *importance; /* Of the last few ends of the run. */
+    json_t *spent;      /* Seconds, by what they went on. */
+    double origin;      /* The time that running time counts from. */
+    double latest;      /* In running time. */
 } history;
 
 void history_init(history *self);
@@ -46,7 +48,9 @@ void history_rewind(history *self, uint64_t step);
  * as far as they can be read. */
 void history_load(history *self, const char *name, uint64_t step);
 
-json_t *history_to_json(const history *self);
+/* Its "plots" and "importance" are those of `best_step`. While that is not known it is
+ * HISTORY_LATEST, and they are those of the latest best validation. */
+json_t *history_to_json(const history *self, uint64_t best_step);
 void history_free(history *self);
 
 #endif

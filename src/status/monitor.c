@@ -63,6 +63,18 @@ static json_t *without_reasons(const json_t *event)
     return copy;
 }
 
+/* If a warning begins by naming a column, the page lists that column. The rest may quote cells. */
+static void show_warned_column(monitor *self, const char *warning)
+{
+    static const char opening[] = "column \"";
+    if (strncmp(warning, opening, strlen(opening)) == 0) {
+        const char *name = warning + strlen(opening);
+        LOCK_SCOPE(&self->lock);
+        json_array_append_new(json_object_get(self->shown, "warned_columns"),
+                              json_stringn(name, strcspn(name, "\"")));
+    }
+}
+
 static void on_event(void *context, const char *kind, const json_t *fields)
 {
     monitor *self = context;
@@ -79,6 +91,7 @@ static void on_event(void *context, const char *kind, const json_t *fields)
     } else if (strcmp(kind, "warning") == 0) {
         metric_add(registry_metric(self->events->metrics, METRIC_COUNTER, "early_warnings", NULL),
                    1);
+        show_warned_column(self, text);
     }
 }
 
@@ -112,10 +125,10 @@ static void refresh(void *context, registry *into)
     }
 }
 
-/* Consumes `sinks`. */
-static json_t *describe(monitor *self, json_t *sinks)
+/* Consumes `sinks`. `best_step` is as history_to_json() takes it. */
+static json_t *describe(monitor *self, json_t *sinks, uint64_t best_step)
 {
-    json_t *state = page_sink_describe(self->page_sink);
+    json_t *state = page_sink_describe(self->page_sink, best_step);
     pthread_mutex_lock(&self->lock);
     json_object_update_new(state, json_deep_copy(self->shown));
     json_object_set_new(state, "progress", progress_to_json(&self->progress, clock_ns()));
@@ -135,14 +148,14 @@ static json_t *describe(monitor *self, json_t *sinks)
 static muster_status serve_page(void *context, http_exchange *exchange, muster_error *error)
 {
     monitor *self = context;
-    json_auto_t *state = describe(self, publisher_describe(self->publisher));
+    json_auto_t *state = describe(self, publisher_describe(self->publisher), HISTORY_LATEST);
     return page_write(state, &exchange->reply, error);
 }
 
 static muster_status serve_state(void *context, http_exchange *exchange, muster_error *error)
 {
     monitor *self = context;
-    json_auto_t *state = describe(self, publisher_describe(self->publisher));
+    json_auto_t *state = describe(self, publisher_describe(self->publisher), HISTORY_LATEST);
     return sample_append_line(&exchange->reply, state) ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
@@ -188,8 +201,9 @@ static muster_status start(monitor *self, const monitor_settings *settings, must
                                  .counts_steps = !settings->has_steps,
                                  .refresh = refresh,
                                  .context = self};
-    self->shown = json_pack("{si ss ss ss ss}", "version", STATE_VERSION, "release", MUSTER_VERSION,
-                            "command", settings->command, "name", name.text, "state", "running");
+    self->shown = json_pack("{si ss ss ss ss s[]}", "version", STATE_VERSION, "release",
+                            MUSTER_VERSION, "command", settings->command, "name", name.text,
+                            "state", "running", "warned_columns");
     TRY(page_sink_create(&self->page_sink, &wanted.extra, &self->opened, error));
     TRY(publisher_open(&wanted, &self->publisher, error));
     self->events->metrics = publisher_registry(self->publisher);
@@ -238,6 +252,13 @@ void monitor_show(monitor *self, const char *key, json_t *value)
 {
     LOCK_SCOPE(&self->lock);
     json_object_set_new(self->shown, key, value);
+}
+
+void monitor_record_importance(monitor *self, json_t *fields)
+{
+    monitor_show(self, "importance", json_deep_copy(fields));
+    registry_event(self->events->metrics, "importance", NULL, fields);
+    publisher_publish(self->publisher);
 }
 
 void monitor_attach(monitor *self, source_slot slot, monitor_source source)
@@ -323,7 +344,9 @@ static void write_report(monitor *self, json_t *sinks, muster_status outcome, co
     const char *ending = outcome == MUSTER_STOPPED ? "stopped" : "failed";
     json_t *shown = outcome == MUSTER_OK ? json_deep_copy(result) : NULL;
     json_object_del(shown, "unjoined_ids");
-    json_auto_t *state = describe(self, json_incref(sinks));
+    const bool has_best = json_object_get(shown, "best_step") != NULL;
+    json_auto_t *state = describe(self, json_incref(sinks),
+                                  has_best ? json_count_at(shown, "best_step") : HISTORY_LATEST);
     json_object_update_new(
         state,
         json_pack("{ss so* so*}", "state", outcome == MUSTER_OK ? "finished" : ending, "result",

@@ -47,6 +47,10 @@ publisher *monitor_publisher(monitor *self);
 /* Gives the page `value`, which this consumes, under `key`. */
 void monitor_show(monitor *self, const char *key, json_t *value);
 
+/* Records the event "importance", and consumes its `fields`. The page gets them directly as well,
+ * since a job that was only recalled adds nothing to its metrics. */
+void monitor_record_importance(monitor *self, json_t *fields);
+
 void monitor_attach(monitor *self, source_slot slot, monitor_source source);
 /* Takes the source's last figures, after which its subject may go. Accepts NULL. */
 void monitor_detach(monitor *self, source_slot slot);

@@ -2,7 +2,6 @@
 
 #include "base/pool.h"
 #include "metrics/latest.h"
-#include "status/history.h"
 
 #include <pthread.h>
 
@@ -70,13 +69,13 @@ void page_sink_recall(page_sink *self, const char *name, uint64_t step)
     history_load(&self->history, name, step);
 }
 
-json_t *page_sink_describe(page_sink *self)
+json_t *page_sink_describe(page_sink *self, uint64_t best_step)
 {
     json_t *series = json_array();
     const char *key;
     const json_t *sample;
     LOCK_SCOPE(&self->lock);
-    json_t *out = history_to_json(&self->history);
+    json_t *out = history_to_json(&self->history, best_step);
     json_object_foreach (self->latest, key, sample) {
         json_array_append_new(series, json_deep_copy(sample));
     }

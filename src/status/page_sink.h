@@ -3,6 +3,7 @@
 #define MUSTER_STATUS_PAGE_SINK_H
 
 #include "metrics/sink.h"
+#include "status/history.h"
 
 typedef struct page_sink page_sink;
 
@@ -14,8 +15,8 @@ MUST_USE muster_status page_sink_create(page_sink **out, sink **feed, double *op
 /* Takes up the history that earlier processes left in a metrics.jsonl, up to `step`. */
 void page_sink_recall(page_sink *self, const char *name, uint64_t step);
 
-/* The history, and the latest of each series under "series". */
-json_t *page_sink_describe(page_sink *self);
+/* What history_to_json() gives, and the latest of each series under "series". */
+json_t *page_sink_describe(page_sink *self, uint64_t best_step);
 MUST_USE muster_status page_sink_to_prometheus(page_sink *self, byte_array *out,
                                                muster_error *error);
 

@@ -40,7 +40,9 @@ static muster_status learn(const last_pass *self, const pass_plan *planned, orde
     const size_t batch = self->plan->steps.batch_rows;
     const uint64_t per_epoch = divide_up(planned->count, batch);
     step_report report = {0};
-    TRY(self->executor->begin(self->executor, planned->from, error));
+    if (planned->from == NULL || !self->is_at_best) {
+        TRY(self->executor->begin(self->executor, planned->from, error));
+    }
     for (uint64_t done = 0; done < planned->steps; done++, ++*step) {
         job_events_progress(events, "last pass", done * batch, planned->steps * batch);
         TRY(claim_explain(self->owner, MUSTER_OK, error));

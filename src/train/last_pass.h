@@ -20,6 +20,7 @@ typedef struct {
     const claim *owner;
     executor *executor;   /* Its parameters are replaced. */
     const manifest *best; /* The checkpoint that the pass starts from. */
+    bool is_at_best;      /* The executor has just been given that checkpoint. */
 } last_pass;
 
 /* Makes the pass, and writes its shards in a new draft, whose directory the caller removes. After a

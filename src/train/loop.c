@@ -162,8 +162,8 @@ static muster_status validate(loop *self, muster_error *error)
                                 .executor = self->executor,
                                 .step = self->step,
                                 .stops_at_once = self->hooks.stops_at_once,
-                                .plots = &self->meters->plots};
-    memset(job.plots, 0, sizeof *job.plots);
+                                .plots = self->meters->plots};
+    memset(job.plots, 0, self->data->schema.heads.count * sizeof *job.plots);
     TRY(validator_run(&self->validator, &job, &self->validation, error));
     self->validated_step = self->step;
     if (!has_labels(self)) {

@@ -18,9 +18,9 @@ static void set(const meters *self, const char *name, const char *const *tags, d
     }
 }
 
-void meters_open(meters *self, const train_settings *settings, const training_data *data,
-                 const training_plan *planned, publisher *sinks, control_server *control,
-                 uint64_t step)
+muster_status meters_open(meters *self, const train_settings *settings, const training_data *data,
+                          const training_plan *planned, publisher *sinks, control_server *control,
+                          uint64_t step, muster_error *error)
 {
     static const char *const parts[SPENT_COUNT] = {"dedupe", "pull",  "compute", "push",
                                                    "feed",   "apply", "peer",    "waiting"};
@@ -41,6 +41,12 @@ void meters_open(meters *self, const train_settings *settings, const training_da
     self->durable =
         registry_metric(registry_of(self), METRIC_GAUGE, "durable_index", TAGS("side", "own"));
     metric_set(self->durable, (double)step);
+    return ALLOCATE(&self->plots, MAX(data->schema.heads.count, 1), error);
+}
+
+void meters_free(meters *self)
+{
+    free(self->plots);
 }
 
 void meters_count_rollbacks(meters *self, uint64_t added)
@@ -139,19 +145,33 @@ void meters_record_validation(meters *self, uint64_t step, const evaluation *sco
     if (!figures_are_of_one_label(&self->data->schema)) {
         record_heads(self, scored);
     }
-    if (self->plan->steps.compute.heads[0].loss == LOSS_LOGISTIC) {
-        self->plotted_step = step;
-    }
+    self->plotted_step = step;
+}
+
+/* A head's name, and its figures and plots in the last validation. */
+static json_t *describe_head(const meters *self, const evaluation *scored, size_t head)
+{
+    const head_rule *rule = &self->plan->steps.compute.heads[head];
+    json_t *fields = json_pack("{ss sI}", "head", self->data->schema.heads.at[head].name, "rows",
+                               (json_int_t)scored->heads[head].rows);
+    json_object_update_new(fields, head_evaluation_to_json(&scored->heads[head], rule, false));
+    json_object_update_new(fields, plots_to_json(&self->plots[head], rule->loss == LOSS_LOGISTIC));
+    return fields;
 }
 
 void meters_record_best(meters *self, uint64_t step, const evaluation *scored)
 {
-    if (self->plotted_step == step) {
-        json_t *fields = json_pack("{sI so}", "step", (json_int_t)step, "auc",
-                                   json_figure(scored->heads[0].auc));
-        json_object_update_new(fields, plots_to_json(&self->plots));
-        registry_event(registry_of(self), "best_validation", NULL, fields);
+    const size_t heads = self->data->schema.heads.count;
+    if (self->plotted_step != step || heads == 0) {
+        return;
     }
+    json_t *others = json_array();
+    for (size_t head = 1; head < heads; head++) {
+        json_array_append_new(others, describe_head(self, scored, head));
+    }
+    json_t *fields = json_pack("{sI so}", "step", (json_int_t)step, "other_heads", others);
+    json_object_update_new(fields, describe_head(self, scored, 0));
+    registry_event(registry_of(self), "best_validation", NULL, fields);
 }
 
 void meters_record_checkpoint(meters *self, uint64_t step, uint64_t duration_ns)

@@ -33,7 +33,7 @@ typedef struct {
     tally since_write;     /* Since the metrics were last written. */
     uint64_t written_step; /* The step at which that was. A step is written once. */
     uint64_t rollbacks;
-    plots plots;           /* The loop fills them while it validates. */
+    plots *plots;          /* One for each head. The loop fills them while it validates. */
     uint64_t plotted_step; /* The step of that validation, or UINT64_MAX. */
     int64_t idle_ns;       /* Negative while results have come in ahead of their time. */
     metric *durable;       /* The committer sets it to each step that it has committed. */
@@ -45,9 +45,13 @@ typedef struct {
 } meters;
 
 /* For a process that starts at `step`. Borrows its arguments. */
-void meters_open(meters *self, const train_settings *settings, const training_data *data,
-                 const training_plan *planned, publisher *sinks, control_server *control,
-                 uint64_t step);
+MUST_USE muster_status meters_open(meters *self, const train_settings *settings,
+                                   const training_data *data, const training_plan *planned,
+                                   publisher *sinks, control_server *control, uint64_t step,
+                                   muster_error *error);
+
+/* Accepts meters that are all zeros. */
+void meters_free(meters *self);
 
 /* A run that can go back calls this with 0 as it begins, so that the counter has a sample. */
 void meters_count_rollbacks(meters *self, uint64_t added);

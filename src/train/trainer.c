@@ -11,6 +11,7 @@
 #include "train/last_pass.h"
 #include "train/old_model.h"
 #include "train/tuning_record.h"
+#include "train/valid_importance.h"
 
 #include <inttypes.h>
 
@@ -295,8 +296,9 @@ muster_status trainer_begin(trainer *self, bool had_ended, muster_error *error)
         }
     }
     input_close(&self->data.source);
-    meters_open(&self->meters, self->settings, &self->data, &self->plan,
-                monitor_publisher(self->monitor), self->coordinator.control, self->start.step);
+    TRY(meters_open(&self->meters, self->settings, &self->data, &self->plan,
+                    monitor_publisher(self->monitor), self->coordinator.control, self->start.step,
+                    error));
     TRY(trainer_create_executor(self, error));
     announce(self);
     return MUSTER_OK;
@@ -401,15 +403,62 @@ muster_status trainer_retry(trainer *self, trainer_work work, void *context, con
     return status;
 }
 
+static valid_importance importance_job(const trainer *self)
+{
+    return (valid_importance){.settings = self->settings,
+                              .data = &self->data,
+                              .steps = &self->plan.steps,
+                              .executor = self->loop.executor,
+                              .step = self->best.step,
+                              .trained_steps = self->loop.step};
+}
+
+/* Measures the columns' importance, before a last pass learns the validation rows. Sets *is_loaded
+ * if it gave the executor the best checkpoint for that. */
+static muster_status measure_importance(trainer *self, bool *is_loaded, muster_error *error)
+{
+    loop *ended = &self->loop;
+    const valid_importance job = importance_job(self);
+    if (!valid_importance_is_due(&job)) {
+        return MUSTER_OK;
+    }
+    *is_loaded = !ended->has_begun || ended->step != self->best.step;
+    ended->has_begun = false;
+    TRY(*is_loaded ? ended->executor->begin(ended->executor, &self->best, error) : MUSTER_OK);
+    json_t *fields;
+    TRY(valid_importance_measure(&job, &fields, error));
+    monitor_record_importance(self->monitor, fields);
+    return MUSTER_OK;
+}
+
+static muster_status attempt_importance(void *context, muster_error *error)
+{
+    return measure_importance(context, &(bool){false}, error);
+}
+
+/* For a run with no last pass. A cluster that has only its model left to write needs no members,
+ * and is not made to wait for them. */
+static muster_status measure_importance_alone(trainer *self, muster_error *error)
+{
+    if (self->settings->is_cluster && !self->loop.has_begun) {
+        return MUSTER_OK;
+    }
+    loop_release_rows(&self->loop);
+    return trainer_retry(self, attempt_importance, self, "measuring importance", error);
+}
+
 static muster_status attempt_last_pass(void *context, muster_error *error)
 {
     trainer *self = context;
+    bool is_at_best = false;
+    TRY(measure_importance(self, &is_at_best, error));
     const last_pass pass = {.settings = self->settings,
                             .data = &self->data,
                             .plan = &self->plan,
                             .owner = &self->coordinator.owner,
                             .executor = self->loop.executor,
-                            .best = &self->best};
+                            .best = &self->best,
+                            .is_at_best = is_at_best};
     return last_pass_run(&pass, &self->after_last_pass, error);
 }
 
@@ -428,7 +477,8 @@ static muster_status find_weights(void *context, const manifest **out, muster_er
 {
     trainer *self = context;
     TRY(checkpoint_read(self->settings->run, self->loop.stopping.best_step, &self->best, error));
-    TRY(self->plan.has_last_pass ? make_last_pass(self, error) : MUSTER_OK);
+    TRY(self->plan.has_last_pass ? make_last_pass(self, error)
+                                 : measure_importance_alone(self, error));
     *out = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
     /* The export reads shards from disk, and may have the memory of both rows and table. */
     loop_free(&self->loop);
@@ -463,6 +513,7 @@ muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
 json_t *trainer_close(trainer *self, muster_status status, const muster_error *error)
 {
     loop_free(&self->loop);
+    meters_free(&self->meters);
     training_data_free(&self->data);
     json_decref(self->plan.identity);
     json_decref(self->stored);

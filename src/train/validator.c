@@ -1,18 +1,31 @@
 #include "train/validator.h"
 
+#include "graph/loss.h"
+
+static void plot_row(plots *head_plots, const head_rule *rule, float logit, float truth,
+                     float weight)
+{
+    if (isnan(truth)) {
+        return;
+    }
+    if (rule->loss == LOSS_LOGISTIC) {
+        plots_add(head_plots, logit, truth, weight);
+    } else {
+        plots_add_target(head_plots, logit, head_prediction(rule, logit), truth, weight);
+    }
+}
+
 static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
 {
     const compute_plan *compute = &job->steps->compute;
     const size_t heads = graph_heads(&compute->graph);
-    const bool is_plotted = job->plots != NULL && compute->heads[0].loss == LOSS_LOGISTIC;
     for (size_t i = 0; i < self->rows.batch.count; i++) {
         const uint64_t *row = self->rows.batch.at[i];
         const float *logits = self->logits.at + i * heads;
-        const float label = row_truth(row, heads, 0);
         TRY(evaluator_add(&self->evaluator, row, logits, (row_place){0}, error));
-        if (is_plotted && !isnan(label)) { /* A soft label is partly of each class. */
-            plots_add(job->plots, logits[0], true, label * row_weight(row));
-            plots_add(job->plots, logits[0], false, (1 - label) * row_weight(row));
+        for (size_t head = 0; job->plots != NULL && head < heads; head++) {
+            plot_row(&job->plots[head], &compute->heads[head], logits[head],
+                     row_truth(row, heads, head), row_weight(row));
         }
     }
     return MUSTER_OK;

@@ -13,7 +13,7 @@ typedef struct {
     executor *executor; /* It has been drained. */
     uint64_t step;      /* Steps applied so far. */
     bool stops_at_once; /* A request to stop ends the validation. */
-    /* Gets the rows' logits of the first head, if that is a label. With NULL, the validation is not
+    /* One for each head, which gets the rows' logits. With NULL, the validation is not
      * shown at all, nor is its progress. */
     plots *plots;
 } validation_job;

@@ -64,7 +64,7 @@ static void history_is_read_up_to_a_step_and_leaves_out_the_pause_between_proces
     history it;
     history_init(&it);
     history_load(&it, name.text, 25);
-    json_t *got = history_to_json(&it);
+    json_t *got = history_to_json(&it, HISTORY_LATEST);
     json_t *want =
         json_loads("{\"rows_per_second\":[[10.0,7.0],[15.0,8.0]],\"valid_auc\":[[20.0,0.75]],"
                    "\"train_auc\":[],\"train_logloss\":[],\"valid_logloss\":[]}",
@@ -112,7 +112,7 @@ static void plots_agree_with_the_exact_auc_and_show_a_calibrated_model_as_such(v
     }
     evaluation scored;
     EXPECT_OK(evaluator_finish(&exact, &scored, &last_error));
-    json_t *got = plots_to_json(it);
+    json_t *got = plots_to_json(it, true);
     double area = 0;
     for (size_t i = 1; i < json_array_size(json_object_get(got, "true_positives")); i++) {
         area += (item(got, "false_positives", i) - item(got, "false_positives", i - 1)) *
@@ -135,7 +135,7 @@ static void any_logit_has_a_place_and_one_class_has_no_roc(void **state)
     for (size_t i = 0; i < COUNT_OF(logits); i++) {
         plots_add(it, logits[i], true, 1);
     }
-    json_t *got = plots_to_json(it);
+    json_t *got = plots_to_json(it, true);
     assert_int_equal(json_array_size(json_object_get(got, "true_positives")), 0);
     assert_true(item(got, "predicted", 0) < 1e-6 && item(got, "predicted", 1) > 1 - 1e-6);
     json_decref(got);
