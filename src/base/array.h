@@ -43,6 +43,14 @@ MUST_USE muster_status array_append(void *at_field, size_t *count, size_t *capac
                                     const void *items, size_t added, size_t item_size,
                                     muster_error *error);
 
+/* Before a local pointer, which starts as NULL: frees it wherever its block is left. */
+#define AUTO_FREE SCOPED(free_pointer_at)
+
+static inline void free_pointer_at(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
 static inline void byte_array_free(byte_array *self)
 {
     free(self->at);

@@ -41,20 +41,18 @@ static bool matches_checksum(const document_format *format, span text)
 muster_status document_save(const document_format *format, const char *name, json_t *members,
                             muster_error *error)
 {
-    json_t *root = json_pack("{ss ss* si}", "checksum", text_hex(0).text, "format", format->name,
-                             "version", format->version);
-    char *text = json_object_update_new(root, members) == 0
-                     ? json_dumps(root, format->is_compact ? JSON_COMPACT : JSON_INDENT(2))
-                     : NULL;
-    json_decref(root);
+    json_auto_t *root = json_pack("{ss ss* si}", "checksum", text_hex(0).text, "format",
+                                  format->name, "version", format->version);
+    AUTO_FREE char *text =
+        json_object_update_new(root, members) == 0
+            ? json_dumps(root, format->is_compact ? JSON_COMPACT : JSON_INDENT(2))
+            : NULL;
     if (text == NULL) {
         return FAIL_MEMORY(error);
     }
     memcpy(text + opening(format).size, checksum_of_text(format, span_of(text)).text,
            CHECKSUM_DIGITS);
-    const muster_status status = file_save(name, span_of(text), error);
-    free(text);
-    return status;
+    return file_save(name, span_of(text), error);
 }
 
 static muster_status check(const document_format *format, const char *name, span text,

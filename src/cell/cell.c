@@ -155,7 +155,7 @@ muster_status cell_spell(cell_rules rules, span *text, byte_array *scratch, must
 
 muster_status cell_add_name(strings *names, span text, muster_error *error)
 {
-    uint8_t *folded;
+    AUTO_FREE uint8_t *folded = NULL;
     const ssize_t size = utf8proc_map(
         (const uint8_t *)text.data, (ssize_t)text_valid_prefix(text), &folded,
         UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
@@ -173,7 +173,5 @@ muster_status cell_add_name(strings *names, span text, muster_error *error)
             name[length++] = '_';
         }
     }
-    const muster_status status = strings_add(names, (span){name, length}, error);
-    free(folded);
-    return status;
+    return strings_add(names, (span){name, length}, error);
 }

@@ -83,11 +83,9 @@ static bool is_written_through(const char *name)
 static muster_status write_through(predictor *self, scorer *rows, const char *name,
                                    muster_error *error)
 {
-    file out;
+    SCOPED(file_close) file out = {0};
     TRY(file_open(&out, name, O_WRONLY | O_TRUNC, error));
-    const muster_status status = write_all(self, rows, &out, error);
-    file_close(&out);
-    return status;
+    return write_all(self, rows, &out, error);
 }
 
 /* A join that is not finished has no manifest yet, but has a journal. */
@@ -140,16 +138,10 @@ static muster_status write_to_file(predictor *self, scorer *rows, const char *na
     path target;
     TRY(replacement_resolve(name, &target, error));
     TRY(check_not_reserved(target.text, name, error));
-    replacement out = {0};
-    muster_status status = replacement_open(&out, target.text, error);
-    if (status == MUSTER_OK) {
-        status = write_all(self, rows, &out.draft, error);
-    }
-    if (status == MUSTER_OK) {
-        status = replacement_commit(&out, error);
-    }
-    replacement_close(&out);
-    return status;
+    SCOPED(replacement_close) replacement out = {0};
+    TRY(replacement_open(&out, target.text, error));
+    TRY(write_all(self, rows, &out.draft, error));
+    return replacement_commit(&out, error);
 }
 
 muster_status command_predict(command *cmd, muster_error *error)

@@ -28,18 +28,16 @@ static muster_status load_shards(cluster_executor *self, const manifest *from, m
     const plan *steps = self->plan;
     store_plan stores = steps->store;
     stores.max_bytes = 0;
-    float *dense = NULL;
+    AUTO_FREE float *dense = NULL;
     if (from == NULL) {
         TRY(ALLOCATE(&dense, stores.dense_count, error));
         graph_initial_weights(&steps->compute.graph, steps->initializer,
                               (range){.end = stores.dense_count}, dense);
     }
     activity_set(&self->host->activity, "the servers to load their shards");
-    const muster_status status = ps_client_assign(&self->servers.client, &stores,
-                                                  steps->expected_ids, !self->settings->is_exact,
-                                                  from != NULL ? &from->step : NULL, dense, error);
-    free(dense);
-    return status;
+    return ps_client_assign(&self->servers.client, &stores, steps->expected_ids,
+                            !self->settings->is_exact, from != NULL ? &from->step : NULL, dense,
+                            error);
 }
 
 static muster_status begin(executor *base, const manifest *from, muster_error *error)

@@ -337,7 +337,7 @@ static muster_status await_goal(slice_queue *self, muster_error *error)
 muster_status slice_queue_collect(slice_queue *self, collect_goal goal, size_t most_jobs,
                                   const job_message **results, size_t *count, muster_error *error)
 {
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     assert(self->control != NULL && !self->is_collecting);
     self->goal = goal;
     self->most_jobs = most_jobs;
@@ -351,7 +351,6 @@ muster_status slice_queue_collect(slice_queue *self, collect_goal goal, size_t m
         self->filling = !self->filling;
         self->results[self->filling].count = 0;
     }
-    pthread_mutex_unlock(&self->lock);
     return status;
 }
 

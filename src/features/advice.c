@@ -274,26 +274,22 @@ void advice_on_precision(const double *values, size_t count, const field *binned
 muster_status advice_on_spelling(const span *values, size_t count, cell_rules rules,
                                  column_notes *out, muster_error *error)
 {
-    strings categories = {0};
-    strings folded = {0};
-    byte_array scratch = {0};
-    muster_status status = MUSTER_OK;
-    for (size_t i = 0; status == MUSTER_OK && i < count; i++) {
+    SCOPED(strings_free) strings categories = {0};
+    SCOPED(strings_free) strings folded = {0};
+    SCOPED(byte_array_free) byte_array scratch = {0};
+    for (size_t i = 0; i < count; i++) {
         span category = {values[i].data, text_valid_prefix(values[i])}; /* It may have been cut. */
-        status = cell_spell(rules, &category, &scratch, error);
-        status = status != MUSTER_OK ? status : strings_add(&categories, category, error);
-        status = status != MUSTER_OK ? status : cell_add_name(&folded, category, error);
-        const size_t first = status == MUSTER_OK ? strings_find(&folded, folded.items[i]) : i;
+        TRY(cell_spell(rules, &category, &scratch, error));
+        TRY(strings_add(&categories, category, error));
+        TRY(cell_add_name(&folded, category, error));
+        const size_t first = strings_find(&folded, folded.items[i]);
         if (first != i && strcmp(categories.items[first], categories.items[i]) != 0) {
             ADVISE(out, "\"%s\" and \"%s\" are two values: letter case and spacing count",
                    text_excerpt(values[first]).text, text_excerpt(values[i]).text);
             break;
         }
     }
-    strings_free(&categories);
-    strings_free(&folded);
-    free(scratch.at);
-    return status;
+    return MUSTER_OK;
 }
 
 void advice_mark(column_notes *notes, const char *format, ...)

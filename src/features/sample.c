@@ -131,18 +131,17 @@ static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error 
 
 static muster_status mark_copies(sample *self, muster_error *error)
 {
-    sort_pair *order;
+    AUTO_FREE sort_pair *order = NULL;
     TRY(ALLOCATE(&order, self->rows.count, error));
     for (size_t row = 0; row < self->rows.count; row++) {
         const span text = row_text(self, row);
         order[row] = (sort_pair){XXH3_64bits(text.data, text.size) >> 16, row};
     }
-    const muster_status status = sort_pairs(order, self->rows.count, error);
+    TRY(sort_pairs(order, self->rows.count, error));
     for (size_t i = 1; i < self->rows.count; i++) {
         self->rows.at[order[i].value].is_copy = order[i].key == order[i - 1].key;
     }
-    free(order);
-    return status;
+    return MUSTER_OK;
 }
 
 /* Replaces each observed value of a target by its rank. Equal values share the mean of theirs. */

@@ -197,8 +197,10 @@ static muster_status append_families(json_t *families, byte_array *out, muster_e
  * spelled the same in every scrape. */
 muster_status latest_to_prometheus(json_t *table, byte_array *out, muster_error *error)
 {
-    json_t *families = json_object();
-    const spellings taken = {.families = json_object(), .labels = json_object()};
+    json_auto_t *families = json_object();
+    json_auto_t *family_names = json_object();
+    json_auto_t *label_names = json_object();
+    const spellings taken = {.families = family_names, .labels = label_names};
     int failures = 0;
     const char *series;
     json_t *sample;
@@ -210,10 +212,5 @@ muster_status latest_to_prometheus(json_t *table, byte_array *out, muster_error 
         }
         failures |= json_array_append_new(json_object_get(families, family), spelled);
     }
-    const muster_status status =
-        failures == 0 ? append_families(families, out, error) : FAIL_MEMORY(error);
-    json_decref(families);
-    json_decref(taken.families);
-    json_decref(taken.labels);
-    return status;
+    return failures == 0 ? append_families(families, out, error) : FAIL_MEMORY(error);
 }

@@ -309,29 +309,22 @@ static muster_status read_header(model_reader *in, json_t **contents, muster_err
     if (size < unchecked || size > MIN(in->size - sizeof size, MODEL_MAX_HEADER)) {
         return MUSTER_OK;
     }
-    char *text;
+    AUTO_FREE char *text = NULL;
     TRY(ALLOCATE(&text, size, error));
-    const muster_status status = file_read_at(&in->from, sizeof size, text, size, error);
-    if (status == MUSTER_OK) {
-        XXH3_64bits_reset(&in->checksum);
-        XXH3_64bits_update(&in->checksum, text + unchecked, size - unchecked);
-        in->offset = sizeof size + size;
-        *contents = json_loadb(text, size, 0, NULL);
-    }
-    free(text);
-    return status;
+    TRY(file_read_at(&in->from, sizeof size, text, size, error));
+    XXH3_64bits_reset(&in->checksum);
+    XXH3_64bits_update(&in->checksum, text + unchecked, size - unchecked);
+    in->offset = sizeof size + size;
+    *contents = json_loadb(text, size, 0, NULL);
+    return MUSTER_OK;
 }
 
 static muster_status read_file(model *self, model_reader *in, model_use use, muster_error *error)
 {
-    json_t *contents = NULL;
+    json_auto_t *contents = NULL;
     TRY(read_header(in, &contents, error));
-    muster_status status = check_format(self, contents, error);
-    if (status == MUSTER_OK) {
-        status = read_content(self, in, contents, use, error);
-    }
-    json_decref(contents);
-    return status;
+    TRY(check_format(self, contents, error));
+    return read_content(self, in, contents, use, error);
 }
 
 muster_status model_open_for(model *self, const char *name, model_use use, muster_error *error)

@@ -143,17 +143,15 @@ static muster_status read_extra(const json_t *tensors, const char *name, tensor_
 static muster_status read_extras(const json_t *tensors, const graph *of, tensor_list *extras,
                                  muster_error *error)
 {
-    json_t *own = model_describe_tensors(of, 0, NULL);
-    muster_status status = own != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+    json_auto_t *own = model_describe_tensors(of, 0, NULL);
+    TRY(own != NULL ? MUSTER_OK : FAIL_MEMORY(error));
     const char *name;
     json_t *value;
     json_object_foreach ((json_t *)tensors, name, value) {
-        if (status == MUSTER_OK && json_object_get(own, name) == NULL) {
-            status = read_extra(tensors, name, extras, error);
-        }
+        TRY(json_object_get(own, name) == NULL ? read_extra(tensors, name, extras, error)
+                                               : MUSTER_OK);
     }
-    json_decref(own);
-    return status;
+    return MUSTER_OK;
 }
 
 muster_status model_read_tensors(const json_t *tensors, const json_t *stored_graph, size_t fields,

@@ -113,14 +113,13 @@ static muster_status write_some_ids(const model_writer *self, const entry_rules 
 muster_status model_writer_ids(const model_writer *self, const entry_rules *rules, uint64_t first,
                                const entry *const *entries, size_t count, muster_error *error)
 {
-    char *scratch = malloc(IDS_AT_ONCE * entry_bytes(rules));
-    muster_status status = scratch != NULL ? MUSTER_OK : FAIL_MEMORY(error);
-    for (size_t at = 0; status == MUSTER_OK && at < count; at += IDS_AT_ONCE) {
-        status = write_some_ids(self, rules, first + at, entries + at, MIN(IDS_AT_ONCE, count - at),
-                                scratch, error);
+    AUTO_FREE char *scratch = NULL;
+    TRY(ALLOCATE(&scratch, IDS_AT_ONCE * entry_bytes(rules), error));
+    for (size_t at = 0; at < count; at += IDS_AT_ONCE) {
+        TRY(write_some_ids(self, rules, first + at, entries + at, MIN(IDS_AT_ONCE, count - at),
+                           scratch, error));
     }
-    free(scratch);
-    return status;
+    return MUSTER_OK;
 }
 
 muster_status model_writer_dense(const model_writer *self, size_t first, const float *weights,

@@ -39,17 +39,15 @@ static muster_status check_parent(const options *chosen, const json_t *inherited
                                   muster_error *error)
 {
     static const char *const fixed[] = {"model", "dim", "hidden", "numbers"};
-    json_t *ours = options_settings(chosen);
-    muster_status status = MUSTER_OK;
-    for (size_t i = 0; i < COUNT_OF(fixed) && status == MUSTER_OK; i++) {
+    json_auto_t *ours = options_settings(chosen);
+    for (size_t i = 0; i < COUNT_OF(fixed); i++) {
         const char *theirs = identity_setting(inherited, fixed[i]);
         if (strcmp(identity_setting(ours, fixed[i]), theirs) != 0) {
-            status = FAIL(error, MUSTER_INVALID, "--%s %s: the model of --init-from has %s",
-                          fixed[i], identity_setting(ours, fixed[i]), theirs);
+            return FAIL(error, MUSTER_INVALID, "--%s %s: the model of --init-from has %s", fixed[i],
+                        identity_setting(ours, fixed[i]), theirs);
         }
     }
-    json_decref(ours);
-    return status;
+    return MUSTER_OK;
 }
 
 /* Unsets what the chosen model has no use for, so that it is not stored or compared. Warns of
@@ -279,7 +277,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
     self->origin = origin;
     self->agreed = agreed;
     TRY(check_label(given, origin.parent, error));
-    options chosen;
+    SCOPED(options_free) options chosen = {0};
     const muster_status status = settle(self, NULL, NULL, &chosen, error);
     *out = (data_settings){
         .train = &self->cmd->operands,
@@ -295,7 +293,6 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
     };
-    options_free(&chosen);
     return status;
 }
 
@@ -336,14 +333,11 @@ static muster_status choose_model(settings_resolver *base, holdout_settings *out
 {
     const train_resolver *self = (train_resolver *)base;
     note_adopted(self);
-    options chosen;
-    muster_status status = settle(self, NULL, &self->cmd->events, &chosen, error);
-    if (status == MUSTER_OK && self->origin.parent != NULL) {
-        status = check_parent(&chosen, parent_settings(self), error);
-    }
+    SCOPED(options_free) options chosen = {0};
+    TRY(settle(self, NULL, &self->cmd->events, &chosen, error));
     *out = holdout_of(&chosen, self->cmd->options.valid.count > 0);
-    options_free(&chosen);
-    return status;
+    return self->origin.parent != NULL ? check_parent(&chosen, parent_settings(self), error)
+                                       : MUSTER_OK;
 }
 
 /* The number of the graph's logits. A partner has no heads of its own. */
@@ -492,16 +486,12 @@ static muster_status choose_plan(settings_resolver *base, const training_data *d
                                  const json_t *changes, training_plan *out, muster_error *error)
 {
     const train_resolver *self = (train_resolver *)base;
-    options chosen;
-    muster_status status = settle(self, changes, NULL, &chosen, error);
-    if (status == MUSTER_OK && changes == NULL) {
+    SCOPED(options_free) options chosen = {0};
+    TRY(settle(self, changes, NULL, &chosen, error));
+    if (changes == NULL) {
         warn_of_idle_flags(self, &chosen, data);
     }
-    if (status == MUSTER_OK) {
-        status = make_plan(self, &chosen, data, out, error);
-    }
-    options_free(&chosen);
-    return status;
+    return make_plan(self, &chosen, data, out, error);
 }
 
 train_resolver train_resolver_create(command *cmd, bool is_fresh)

@@ -22,15 +22,11 @@ static muster_status agree(cut_stream *self, muster_error *error)
     if (self->has_labels) {
         json_object_set_new(self->handshake, "next_row", json_integer((json_int_t)self->next_row));
     }
-    json_t *theirs;
-    muster_status status =
-        bridge_swap_json(self->exchange.bridge, json_incref(self->handshake), &theirs, error);
-    if (status == MUSTER_OK) {
-        status = handshake_check(self->handshake, theirs, error);
-        self->is_mutual = status != MUSTER_OK;
-    }
+    json_auto_t *theirs = NULL;
+    TRY(bridge_swap_json(self->exchange.bridge, json_incref(self->handshake), &theirs, error));
+    const muster_status status = handshake_check(self->handshake, theirs, error);
+    self->is_mutual = status != MUSTER_OK;
     self->next_row = self->has_labels ? self->next_row : json_count_at(theirs, "next_row");
-    json_decref(theirs);
     return status;
 }
 

@@ -61,16 +61,15 @@ muster_status joined_input_open(joined_input *self, const strings *names, joined
                                 muster_error *error)
 {
     *self = (joined_input){.settings = settings, .joins = json_array()};
-    join_search search;
-    muster_status status = join_search_input(
-        &search, names, settings.rules == RULES_1 ? RULES_1 : RULES_LATEST, error);
-    for (size_t i = 0; status == MUSTER_OK && i < search.ranges.count; i++) {
-        status = add_part(self, &search.ranges.at[i], error);
+    SCOPED(join_search_free) join_search search = {0};
+    TRY(join_search_input(&search, names, settings.rules == RULES_1 ? RULES_1 : RULES_LATEST,
+                          error));
+    for (size_t i = 0; i < search.ranges.count; i++) {
+        TRY(add_part(self, &search.ranges.at[i], error));
     }
     self->first_plain = search.first_plain;
     search.first_plain = NULL;
-    join_search_free(&search);
-    return status;
+    return MUSTER_OK;
 }
 
 /* The part that holds a row, or NULL if a directory has more rows than its manifest says. */
@@ -107,15 +106,12 @@ static muster_status flip_label(const joined_input *self, rules_version rules, s
         return scan_fail(chunk, row, first_column + 1, error, "expected a time");
     }
     span parts[] = {{(const char *)inputs, sizeof inputs}, scan_text(chunk, row, first_column)};
-    byte_array scratch = {0};
-    const muster_status status =
-        cell_spell((cell_rules){.version = rules}, &parts[1], &scratch, error);
-    if (status == MUSTER_OK &&
-        secret_hash(self->settings.secret, "flip", parts, COUNT_OF(parts)) < threshold) {
+    SCOPED(byte_array_free) byte_array scratch = {0};
+    TRY(cell_spell((cell_rules){.version = rules}, &parts[1], &scratch, error));
+    if (secret_hash(self->settings.secret, "flip", parts, COUNT_OF(parts)) < threshold) {
         row_flip(head);
     }
-    free(scratch.at);
-    return status;
+    return MUSTER_OK;
 }
 
 static muster_status edit(const void *context, scan_chunk *chunk, size_t row, size_t first_column,

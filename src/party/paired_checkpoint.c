@@ -8,6 +8,11 @@ typedef struct {
     bool may_start_over;
 } checkpoint_steps;
 
+static void steps_free(checkpoint_steps *self)
+{
+    free(self->steps.at);
+}
+
 static muster_status list_own(const paired_checkpoint_search *search, manifest *newest,
                               checkpoint_steps *out, muster_error *error)
 {
@@ -28,18 +33,17 @@ static muster_status swap(bridge *link, const checkpoint_steps *ours, checkpoint
     for (size_t i = 0; i < ours->steps.count; i++) {
         json_array_append_new(steps, json_integer((json_int_t)ours->steps.at[i]));
     }
-    json_t *answer;
-    muster_status status = bridge_swap_json(
+    json_auto_t *answer = NULL;
+    TRY(bridge_swap_json(
         link, json_pack("{so sb}", "steps", steps, "may_start_over", ours->may_start_over), &answer,
-        error);
+        error));
     steps = json_object_get(answer, "steps");
-    for (size_t i = 0; status == MUSTER_OK && i < json_array_size(steps); i++) {
+    for (size_t i = 0; i < json_array_size(steps); i++) {
         const uint64_t step = (uint64_t)json_integer_value(json_array_get(steps, i));
-        status = ARRAY_APPEND(&theirs->steps, &step, 1, error);
+        TRY(ARRAY_APPEND(&theirs->steps, &step, 1, error));
     }
     theirs->may_start_over = json_is_true(json_object_get(answer, "may_start_over"));
-    json_decref(answer);
-    return status;
+    return MUSTER_OK;
 }
 
 /* One past the newest step, or 0 if there is none. */
@@ -88,20 +92,13 @@ static muster_status compare(const paired_checkpoint_search *search, const check
 muster_status paired_checkpoint_find(const paired_checkpoint_search *search, manifest *out,
                                      bool *is_mutual, muster_error *error)
 {
-    muster_status status = MUSTER_OK;
     /* Going back brings a checkpoint to the top that is yet to be checked. */
-    for (bool is_found = false; status == MUSTER_OK && !is_found;) {
-        checkpoint_steps ours = {0};
-        checkpoint_steps theirs = {0};
-        status = list_own(search, out, &ours, error);
-        if (status == MUSTER_OK) {
-            status = swap(search->bridge, &ours, &theirs, error);
-        }
-        if (status == MUSTER_OK) {
-            status = compare(search, &ours, &theirs, &is_found, is_mutual, error);
-        }
-        free(ours.steps.at);
-        free(theirs.steps.at);
+    for (bool is_found = false; !is_found;) {
+        SCOPED(steps_free) checkpoint_steps ours = {0};
+        SCOPED(steps_free) checkpoint_steps theirs = {0};
+        TRY(list_own(search, out, &ours, error));
+        TRY(swap(search->bridge, &ours, &theirs, error));
+        TRY(compare(search, &ours, &theirs, &is_found, is_mutual, error));
     }
-    return status;
+    return MUSTER_OK;
 }

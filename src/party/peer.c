@@ -70,14 +70,13 @@ static muster_status agree(peer *self, peer_adapter adapt, void *context, handsh
 
 muster_status peer_agree(peer *self, peer_adapter adapt, void *context, muster_error *error)
 {
-    handshake_swap swap = {0};
+    SCOPED(swap_free) handshake_swap swap = {0};
     const muster_status status = agree(self, adapt, context, &swap, error);
     if (status == MUSTER_OK && self->theirs == NULL) {
         self->theirs = json_incref(swap.theirs);
         self->settings = json_incref(swap.settings);
     }
     self->wants_stop = false;
-    swap_free(&swap);
     return status;
 }
 

@@ -114,17 +114,16 @@ muster_status tables_transfer(tables *self, const muster_table *which, Wire__Tab
 
 static muster_status sort_as_ids(uint64_t *keys, size_t count, muster_error *error)
 {
-    sort_pair *pairs;
+    AUTO_FREE sort_pair *pairs = NULL;
     TRY(ALLOCATE(&pairs, count, error));
     for (size_t i = 0; i < count; i++) {
         pairs[i].key = id_of_key(keys[i]);
     }
-    const muster_status status = sort_pairs(pairs, count, error);
+    TRY(sort_pairs(pairs, count, error));
     for (size_t i = 0; i < count; i++) {
         keys[i] = pairs[i].key;
     }
-    free(pairs);
-    return status;
+    return MUSTER_OK;
 }
 
 /* Rows are only ever added, so those that were counted are still there to be listed. */

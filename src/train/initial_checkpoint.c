@@ -199,32 +199,25 @@ static void inherit(const model *parent, range ids, store *out)
            (out->dense.end - out->dense.begin) * sizeof *out->weights);
 }
 
-static muster_status fill_shard(const initial_shards *self, size_t shard, store *out,
-                                muster_error *error)
+static muster_status write_shard(void *context, size_t shard, size_t thread, muster_error *error)
 {
+    const initial_shards *self = context;
+    SCOPED(store_close) store one = {0};
     const u64_array *admitted = &self->admitted[shard];
     const range ids = inherited(self->parent, shard);
-    TRY(store_open(out, &self->plan->store, (range){shard, shard + 1},
+    TRY(store_open(&one, &self->plan->store, (range){shard, shard + 1},
                    ids.end - ids.begin + admitted->count, self->kernel, error));
     if (self->parent != NULL) {
-        inherit(self->parent, ids, out);
+        inherit(self->parent, ids, &one);
     } else {
-        plan_first_weights(self->plan, out);
+        plan_first_weights(self->plan, &one);
     }
     for (size_t i = 0; i < admitted->count; i++) {
         if (self->parent == NULL || !model_has(self->parent, admitted->at[i])) {
-            table_add(store_table(out), admitted->at[i]);
+            table_add(store_table(&one), admitted->at[i]);
         }
     }
-    return shards_write(out, self->draft->directory.text, NULL, self->draft->shards, NULL, error);
-}
-
-static muster_status write_shard(void *context, size_t shard, size_t thread, muster_error *error)
-{
-    store one = {0};
-    const muster_status status = fill_shard(context, shard, &one, error);
-    store_close(&one);
-    return status;
+    return shards_write(&one, self->draft->directory.text, NULL, self->draft->shards, NULL, error);
 }
 
 muster_status initial_checkpoint_write(const train_settings *settings, const training_data *data,
