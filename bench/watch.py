@@ -1,4 +1,4 @@
-"""What watching costs: recording a metric, and training beside sinks that are broken."""
+"""What watching costs: recording a metric, the report's importance, and sinks that are broken."""
 
 import contextlib
 import http.server
@@ -37,6 +37,15 @@ def show_recording() -> None:
     for kind, what in (("counter", "a counter"), ("shared", "a counter that two threads share")):
         show(what, f"{cost[kind]:.1f} ns", "under 20", cost[kind] < 20)
     show("a timer", f"{cost['timer']:.1f} ns")
+
+
+def show_importance() -> None:
+    for model in ("lr", "deepfm"):
+        seconds = train(click_log(1_000_000), "--model", model).seconds
+        samples = map(json.loads, (RUN / "metrics.jsonl").read_text().splitlines())
+        (spent,) = (each["sum"] for each in samples if each["name"] == "importance_seconds")
+        share = spent / seconds
+        show(f"importance for the report, {model}", f"{share:.1%} of the run", "3%", share <= 0.03)
 
 
 def broken_sinks(stack: contextlib.ExitStack) -> dict[str, list[str]]:
@@ -137,4 +146,5 @@ def show_training() -> None:
 
 if __name__ == "__main__":
     show_recording()
+    show_importance()
     show_training()

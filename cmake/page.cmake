@@ -6,7 +6,7 @@ function(embed_page)
 
   file(READ ${folder}/page.css STYLE)
   set(SCRIPT "")
-  foreach(name elements chart findings cards page)
+  foreach(name elements chart findings quality cards page)
     file(READ ${folder}/${name}.js text)
     string(APPEND SCRIPT "${text}")
   endforeach()

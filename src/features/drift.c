@@ -633,8 +633,8 @@ void drift_report(const drift *self, job_events *events)
         if (self->first_row == 0 && exponent_looks_rounded(&column->exponents)) {
             job_events_warn(
                 events,
-                "column \"%s\" has ids like %s, which a spreadsheet or a float has "
-                "probably rounded, so that different ids are now one; save them as text",
+                "column \"%s\" has ids that a spreadsheet or a float has probably rounded, "
+                "such as %s, so that different ids are now one; save them as text",
                 name, column->exponents.example.text);
         }
         if (column->is_compared && fault_rate_is_alarming(&column->missing, self->looked_at, 0)) {

@@ -10,8 +10,8 @@
 #define MAX_CHECKPOINTS 200
 #define MAX_PLOTS 16
 
-static const char *const step_curves[HISTORY_STEP_CURVES] = {"train_logloss", "valid_logloss",
-                                                             "train_auc", "valid_auc"};
+static const char *const step_curves[HISTORY_STEP_CURVES] = {
+    "train_logloss", "valid_logloss", "train_auc", "valid_auc", "valid_recall", "valid_ndcg"};
 
 static void absorb(curve *self, size_t index, double x, double y, uint64_t weight)
 {
@@ -125,6 +125,7 @@ static void add_time_spent(history *self, const json_t *sample)
     const char *name = json_text_at(sample, "name");
     const char *purpose = strcmp(name, "validation_seconds") == 0   ? "validation"
                           : strcmp(name, "checkpoint_seconds") == 0 ? "checkpoints"
+                          : strcmp(name, "importance_seconds") == 0 ? "importance"
                                                                     : tag_of(sample, "phase");
     const double before = fmax(json_real_at(self->spent, purpose), 0);
     json_object_set_new(self->spent, purpose, json_real(before + json_real_at(sample, "sum")));
@@ -178,10 +179,13 @@ static const struct {
     {.name = "logloss", .add = add_score},
     {.name = "loss", .add = add_score},
     {.name = "auc", .add = add_score},
+    {.name = "recall", .add = add_score},
+    {.name = "ndcg", .add = add_score},
     {.name = "rows_per_second", .add = add_throughput},
     {.name = "phase_seconds", .add = add_time_spent},
     {.name = "validation_seconds", .add = add_time_spent},
     {.name = "checkpoint_seconds", .add = add_time_spent},
+    {.name = "importance_seconds", .add = add_time_spent},
     {.name = "checkpoint", .add = add_checkpoint},
     {.name = "message", .add = add_message},
     {.name = "start", .add = add_start},

@@ -25,7 +25,7 @@ typedef struct {
 void curve_add(curve *self, double x, double y);
 void curve_cut_after(curve *self, double x);
 
-#define HISTORY_STEP_CURVES 4
+#define HISTORY_STEP_CURVES 6
 #define HISTORY_LATEST UINT64_MAX
 
 typedef struct {

@@ -63,16 +63,25 @@ static json_t *without_reasons(const json_t *event)
     return copy;
 }
 
-/* If a warning begins by naming a column, the page lists that column. The rest may quote cells. */
-static void show_warned_column(monitor *self, const char *warning)
+/* If a warning begins by naming a column, the page gets the column and the clause that follows.
+ * Such a warning shows cells only in its later clauses. */
+static void show_column_warning(monitor *self, const char *warning)
 {
     static const char opening[] = "column \"";
-    if (strncmp(warning, opening, strlen(opening)) == 0) {
-        const char *name = warning + strlen(opening);
-        LOCK_SCOPE(&self->lock);
-        json_array_append_new(json_object_get(self->shown, "warned_columns"),
-                              json_stringn(name, strcspn(name, "\"")));
+    if (strncmp(warning, opening, strlen(opening)) != 0) {
+        return;
     }
+    const char *name = warning + strlen(opening);
+    const char *name_end = strstr(name, "\" ");
+    if (name_end == NULL) {
+        return;
+    }
+    const char *clause = name_end + 2;
+    const size_t size = strcspn(clause, "\",;:(");
+    LOCK_SCOPE(&self->lock);
+    json_array_append_new(
+        json_object_get(self->shown, "column_warnings"),
+        json_pack("[s% s%+]", name, (size_t)(name_end - name), clause, size, " …"));
 }
 
 static void on_event(void *context, const char *kind, const json_t *fields)
@@ -91,7 +100,7 @@ static void on_event(void *context, const char *kind, const json_t *fields)
     } else if (strcmp(kind, "warning") == 0) {
         metric_add(registry_metric(self->events->metrics, METRIC_COUNTER, "early_warnings", NULL),
                    1);
-        show_warned_column(self, text);
+        show_column_warning(self, text);
     }
 }
 
@@ -203,7 +212,7 @@ static muster_status start(monitor *self, const monitor_settings *settings, must
                                  .context = self};
     self->shown = json_pack("{si ss ss ss ss s[]}", "version", STATE_VERSION, "release",
                             MUSTER_VERSION, "command", settings->command, "name", name.text,
-                            "state", "running", "warned_columns");
+                            "state", "running", "column_warnings");
     TRY(page_sink_create(&self->page_sink, &wanted.extra, &self->opened, error));
     TRY(publisher_open(&wanted, &self->publisher, error));
     self->events->metrics = publisher_registry(self->publisher);

@@ -1,9 +1,9 @@
 #include "train/valid_importance.h"
 
+#include "base/machine.h"
 #include "score/importance.h"
 
-/* One row is scored for so many that were trained on, and scoring takes about a third of the time.
- */
+/* One row is scored for so many that were trained on, which bounds the share of the run's time. */
 #define TRAINED_ROWS_PER_SCORED 30
 #define LEAST_SCORED_ROWS ((uint64_t)8000) /* Over all columns. They take some milliseconds. */
 #define LEAST_SAMPLE_ROWS 50               /* Fewer would show only noise. */
@@ -67,6 +67,7 @@ static json_t *event_fields(uint64_t step, size_t rows, json_t *by_column)
 muster_status valid_importance_measure(const valid_importance *self, json_t **out,
                                        muster_error *error)
 {
+    const uint64_t start_ns = clock_ns();
     SCOPED(row_columns_free) row_columns columns = {0};
     SCOPED(importance_free) importance sample = {.seed = self->data->valid.seed};
     TRY(row_columns_open(&columns, &self->data->store, error));
@@ -84,6 +85,8 @@ muster_status valid_importance_measure(const valid_importance *self, json_t **ou
                                       .context = self};
     json_auto_t *by_column = NULL;
     TRY(importance_measure(&sample, trained, self->settings->events, &by_column, error));
+    registry_time(self->settings->events->metrics, "importance_seconds", NULL,
+                  clock_ns() - start_ns);
     *out = event_fields(self->step, sample.sampled.count, by_column);
     return MUSTER_OK;
 }

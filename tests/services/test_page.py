@@ -1,17 +1,33 @@
 """The live page and the report, in Chromium."""
 
 import json
+import math
 import os
 import signal
 import sys
+from itertools import pairwise
 
+import pandas as pd
 import pytest
 from browser import Browser
 from endless import Run
-from harness import ROOT, run, train, wait_until
-from parties import Pair, finish, table
-from runs import EVERY_ROW
-from watching import HTTP, MARKUP, OFTEN, SYNTAX, own_file, page_url, report_state, write_awkward
+from harness import ROOT, result, run, train, wait_until
+from parties import PLAIN, Pair, finish, overlapping, table
+from runs import EVERY_ROW, train_words
+from watching import (
+    HEADS,
+    HTTP,
+    MARKUP,
+    OFTEN,
+    SYNTAX,
+    own_file,
+    page_url,
+    report_state,
+    samples_in,
+    select,
+    write_awkward,
+    write_heads,
+)
 
 from cluster import freeze, thaw
 
@@ -36,14 +52,21 @@ def test_the_report_shows_the_run_and_keeps_names_as_text(browser, tmp_path):
     data, out = write_awkward(tmp_path / "<b>data.csv"), tmp_path / "<img src=y>&amp;"
     done = train(data, out, "--epochs", 4, "--ignore", "when", "--event-time", "when")
     open_report(browser, out)
-    assert browser.cards() >= {"loss", "auc", "throughput", "time", "roc", "calibration", "result"}
+    assert browser.cards() >= {"loss", "auc", "throughput", "time", "result"}
+    shown = browser.each("section:not([hidden])", "it.id")
+    assert shown.index("quality") < shown.index("importance") < shown.index("operations")
+    assert shown[shown.index("operations") + 1] == "throughput"
     assert "findings" not in browser.cards()
     assert (browser.text("h1"), browser.text(".badge")) == (out.name, "finished")
     figures = browser.figures("summary")
     assert figures["validation AUC"] == f"{done['valid_auc']:.4f}"
     assert figures["event time"] == "2030-01-03T18:39:00"
-    assert browser.text("#roc h2") == f"ROC at step {done['best_step']}"
-    assert len(browser.each("#auc [data-name=validation] circle")) == 4
+    assert f"at step {done['best_step']}, the best" in browser.text("#quality > h2")
+    assert browser.each("#quality .head h2") == ["ROC", "Precision and recall", "Calibration"]
+    assert browser.text("#loss .mark.best") == f"the best validation, at step {done['best_step']}"
+    assert {row[0] for row in browser.rows("importance")} == {"user", MARKUP, SYNTAX}
+    validations = select(samples_in(out), "auc", split="valid")
+    assert len(browser.each("#auc [data-name=validation] circle")) == len(validations) >= 4
     assert browser.each("#throughput .mark.checkpoint")
     shares = [float(row[2].rstrip("%")) for row in browser.rows("time")]
     assert sum(shares) == pytest.approx(100, abs=0.5)
@@ -65,7 +88,79 @@ def test_the_report_of_one_step_without_validation_has_no_empty_charts(browser, 
     train(clicks, tmp_path, "--max-steps", 1, *EVERY_ROW)
     open_report(browser, tmp_path)
     assert "loss" in browser.cards()
-    assert not browser.cards() & {"roc", "calibration", "link", "join"}
+    assert not browser.cards() & {"importance", "link", "join"}
+    assert "No rows were held out" in browser.text("#quality")
+    assert not browser.each("#quality svg")
+
+
+def points_of(browser, chart):
+    """The chart's points, as its tips give them."""
+    tips = browser.each(f"{chart} circle title")
+    return [(float(tip.split()[-1]), float(tip.split()[1])) for tip in tips]
+
+
+def test_each_head_stands_beside_its_base_rate_or_mean(browser, tmp_path):
+    data, valid = write_heads(tmp_path / "train.csv", 1), write_heads(tmp_path / "valid.csv", 2)
+    out = tmp_path / "run"
+    result("train", data, "--valid", valid, "--out", out, *HEADS, "--epochs", 3)
+    open_report(browser, out)
+    assert browser.each("#quality h3") == ["label", MARKUP, "spent"]
+    figures, frame = result("eval", out, valid)["heads"], pd.read_csv(valid)
+    rate, deviation = frame["label"].mean(), frame["spent"].std(ddof=0)
+    base_logloss = -rate * math.log(rate) - (1 - rate) * math.log(1 - rate)
+    rows = browser.rows("quality")
+    assert rows[1] == ["logloss", f"{figures['label']['logloss']:.4f}", f"{base_logloss:.4f}"]
+    assert rows[2] == ["average precision", f"{figures['label']['pr_auc']:.4f}", f"{rate:.4f}"]
+    assert ["RMSE", f"{figures['spent']['rmse']:.4g}", f"{deviation:.4g}"] in rows
+    curve = points_of(browser, ".head:first-of-type .precision")
+    area = sum((x - before) * y for (before, _), (x, y) in pairwise([(0, 0), *curve]))
+    assert area == pytest.approx(figures["label"]["pr_auc"], abs=0.02)
+    assert curve[-1] == (1, pytest.approx(rate, abs=1e-3))
+    assert browser.each(".target h2") == ["Calibration"]
+    assert dict(browser.rows("column-warnings")).keys() == {"serial", "tags"}
+    assert not browser.each("img")
+
+
+def test_each_caution_appears_only_past_its_threshold(browser, clicks, tmp_path):
+    train(clicks, tmp_path, "--max-steps", 1)
+    open_report(browser, tmp_path)
+    good = {"rows": 1000, "mean": 0.5, "auc": 0.99, "logloss": 0.69, "calibration": 1.19}
+    for change, caution in [
+        ({}, None),
+        ({"logloss": 0.7}, "no better"),
+        ({"auc": 0.9995}, "gives the label away"),
+        ({"rows": 190}, "Only about 95 rows"),
+        ({"calibration": 0.7}, "0.7 times the base rate"),
+    ]:
+        found = browser.evaluate(f"doubts({json.dumps(good | change | {'true_positives': []})})")
+        assert [caution in text for text in found] == ([True] if caution else []), found
+
+
+def test_the_validation_of_a_run_that_the_first_release_began_is_drawn(browser, clicks, tmp_path):
+    train(clicks, tmp_path, "--max-steps", 5)
+    open_report(browser, tmp_path)
+    kept = ["step", "auc", "predicted", "observed", "false_positives", "true_positives"]
+    plots = {key: report_state(tmp_path)["plots"][key] for key in kept}
+    browser.evaluate(f"draw({{...firstState, plots: {json.dumps(plots)}}})")
+    assert browser.each("#quality .head h2") == ["ROC", "Calibration"]
+    assert [row[0] for row in browser.rows("quality")] == ["AUC"]
+    assert "NaN" not in browser.evaluate("document.querySelector('main').innerHTML")
+
+
+def test_of_two_parties_the_label_holder_has_the_quality(browser, tmp_path, start):
+    with Pair(tmp_path, start) as pair:
+        pair.write(*overlapping(3000))
+        pair.join(*PLAIN)
+        flags, address = ["--key", pair.key, "--model", "lr"], f"127.0.0.1:{pair.port}"
+        holder = train_words(pair.out("leader"), tmp_path / "holder", "--listen", address)
+        other = ["train", pair.out("follower"), "--out", tmp_path / "other", "--connect", address]
+        for process in [start(*holder, *flags), start(*other, *flags)]:
+            process.finish()
+    open_report(browser, tmp_path / "holder")
+    assert "both parties' columns" in browser.text("#quality")
+    assert len(browser.each("#quality svg")) == 3
+    open_report(browser, tmp_path / "other")
+    assert "Only the party that has the labels" in browser.text("#quality")
 
 
 def test_findings_name_only_real_waits_and_real_shares(browser, clicks, tmp_path):

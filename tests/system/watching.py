@@ -1,6 +1,7 @@
 """Reads a run's page, report and metrics, and makes data whose names try to be more than text."""
 
 import json
+import random
 import re
 import shutil
 import urllib.request
@@ -14,6 +15,7 @@ OFTEN = ["--metrics-every", "20ms"]
 MARKUP = "</script><img/src=x/onerror=alert(1)>"
 SYNTAX = 'a"b\\c{d}=e|f:g#h.é'  # For the sinks.
 PRIVATE = "private-"  # Starts each cell of the column `user`.
+HEADS = ["--label", "label", "--label", MARKUP, "--target", "spent"]  # For write_heads().
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -95,3 +97,15 @@ def write_awkward(path, count=4000):
             ),
         ],
     )
+
+
+def write_heads(path, seed, count=2000):
+    """All heads depend on `strong`, and `label` a little on `weak`. Two columns need a look."""
+    draw = random.Random(seed)
+    rows = [["label", MARKUP, "spent", "noise", "weak", "strong", "serial", "tags"]]
+    for i in range(count):
+        noise, weak, strong = (draw.randrange(4) for _ in range(3))
+        chances = [0.02 + 0.2 * strong + 0.1 * weak, 0.5 - 0.1 * strong]
+        heads = [*(int(draw.random() < it) for it in chances), round(draw.gauss(9 * strong, 5), 1)]
+        rows.append([*heads, noise, weak, strong, f"{PRIVATE}{seed}-{i}", f"{PRIVATE}|{noise}"])
+    return write_csv(path, rows)

@@ -67,7 +67,8 @@ static void history_is_read_up_to_a_step_and_leaves_out_the_pause_between_proces
     json_t *got = history_to_json(&it, HISTORY_LATEST);
     json_t *want =
         json_loads("{\"rows_per_second\":[[10.0,7.0],[15.0,8.0]],\"valid_auc\":[[20.0,0.75]],"
-                   "\"train_auc\":[],\"train_logloss\":[],\"valid_logloss\":[]}",
+                   "\"train_auc\":[],\"train_logloss\":[],\"valid_logloss\":[],"
+                   "\"valid_recall\":[],\"valid_ndcg\":[]}",
                    0, NULL);
     EXPECT(json_equal(json_object_get(got, "curves"), want), "%s", json_dumps(got, 0));
     assert_true(json_real_at(json_object_get(got, "spent"), "pull") == 5);

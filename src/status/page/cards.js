@@ -1,25 +1,7 @@
-// The page's cards. Each gives its content, or null if the run has nothing for it.
-
-/** @typedef {(state: State) => Child[] | null} Card */
-
-/** @type {(title: string, ...content: Child[]) => Child[] | null} */
-const titled = (title, ...content) =>
-  content.some(Boolean) ? [element("h2", {}, title), ...content] : null;
+// The summary, the cards about operations, and the order of all cards.
 
 /** @type {(state: State, curve: string) => number | undefined} */
 const lastOf = (state, curve) => state.curves[curve].at(-1)?.[1];
-
-/** @type {(state: State, key: string) => number | undefined} */
-function resultOf(state, key) {
-  const value = state.result?.[key];
-  return typeof value === "number" ? value : undefined;
-}
-
-/**
- * The loss is logloss only for a model of one label.
- * @type {(state: State) => string}
- */
-const lossName = (state) => (seriesOf(state, "loss").length > 0 ? "loss" : "logloss");
 
 /** @type {Card} */
 function progressLine({ state, progress: { stage, done, total, seconds_left: left } }) {
@@ -39,11 +21,13 @@ function summaryCard(state) {
     element("span", { class: "faint" }, `muster ${state.command} ${state.release}, at ${state.time}`),
     ...(progressLine(state) ?? []),
     figures([
-      ["step", whole(resultOf(state, "steps") ?? valueOf(state, "step"))],
-      ["rows/s", compact(resultOf(state, "rows_per_second") ?? lastOf(state, "rows_per_second"))],
-      [`training ${lossName(state)}`, decimals(lastOf(state, "train_logloss"))],
-      [`validation ${lossName(state)}`, decimals(resultOf(state, `valid_${lossName(state)}`) ?? lastOf(state, "valid_logloss"))],
+      ["model", new Map(state.settings).get("--model") ?? ABSENT],
       ["validation AUC", decimals(resultOf(state, "valid_auc") ?? lastOf(state, "valid_auc"))],
+      [`validation ${lossName(state)}`, decimals(resultOf(state, `valid_${lossName(state)}`) ?? lastOf(state, "valid_logloss"))],
+      ["best step", whole(state.plots?.step)],
+      ["step", whole(resultOf(state, "steps") ?? valueOf(state, "step"))],
+      [`training ${lossName(state)}`, decimals(lastOf(state, "train_logloss"))],
+      ["rows/s", compact(resultOf(state, "rows_per_second") ?? lastOf(state, "rows_per_second"))],
       ["ids", compact(resultOf(state, "ids") ?? valueOf(state, "table_ids"))],
       ["table", bytes(valueOf(state, "table_bytes"))],
       ["running time", duration(state.seconds)],
@@ -58,28 +42,8 @@ function findingsCard(state) {
   return items.length > 0 ? [element("ul", {}, ...items)] : null;
 }
 
-/** @type {(title: string, name: string) => Card} */
-const scoreCard = (title, name) => ({ curves }) =>
-  chart(title, {
-    lines: [
-      { name: "training", style: "first", points: curves[`train_${name}`] },
-      { name: "validation", style: "second", points: curves[`valid_${name}`] },
-    ],
-    x: { name: "step", spell: whole, from: 0 },
-    y: { name: "", spell: brief },
-  });
-
 /** @type {Card} */
-const lossCard = (state) => scoreCard(lossName(state) === "loss" ? "Loss" : "Logloss", "logloss")(state);
-
-/** @type {Card} */
-function headsCard(state) {
-  const measures = ["auc", "logloss", "rmse", "mae"];
-  const heads = new Set(measures.flatMap((measure) => seriesOf(state, `head_${measure}`).map(({ tags }) => tags.head)));
-  const rows = [...heads].map((head) =>
-    [head, ...measures.map((measure) => decimals(valueOf(state, `head_${measure}`, { head })))]);
-  return titled("Heads, at the latest validation", table(["column", "#AUC", "#logloss", "#RMSE", "#MAE"], rows));
-}
+const operationsHeading = ({ command }) => (command === "train" ? [element("h2", {}, "Operations")] : null);
 
 /** @type {Card} */
 const throughputCard = ({ curves, checkpoints, messages, seconds }) =>
@@ -177,33 +141,6 @@ function joinByCard(state) {
     table(["column", "value", "#joined", "#unjoined", "#negatives", "#join rate", ""], rows));
 }
 
-/** @type {(xs: number[], ys: number[]) => Point[]} */
-const paired = (xs, ys) => xs.map((x, i) => [x, ys[i]]);
-
-/** @type {Card} */
-const rocCard = ({ plots }) =>
-  plots ? chart(`ROC at step ${whole(plots.step)}`, {
-    lines: [{ name: `AUC ${decimals(plots.auc)}`, style: "second",
-      points: paired(plots.false_positives, plots.true_positives) }],
-    x: { name: "false positives", spell: brief, from: 0, to: 1 },
-    y: { name: "true positives", spell: brief, from: 0, to: 1 },
-    hasDiagonal: true,
-  }) : null;
-
-/** @type {Card} */
-function calibrationCard({ plots }) {
-  if (!plots) {
-    return null;
-  }
-  const to = Math.min(1, 1.05 * Math.max(...plots.predicted, ...plots.observed));
-  return chart(`Calibration at step ${whole(plots.step)}`, {
-    lines: [{ name: "validation", style: "second", points: paired(plots.predicted, plots.observed) }],
-    x: { name: "predicted", spell: brief, from: 0, to },
-    y: { name: "observed", spell: brief, from: 0, to },
-    hasDiagonal: true,
-  });
-}
-
 /** @type {Card} */
 const stagesCard = (state) =>
   titled("Input", table(["stage", "#rows", "#a chunk", "#slowest 1%"],
@@ -232,12 +169,6 @@ const messagesCard = ({ messages }) =>
     [element("time", {}, time.slice(0, 19).replace("T", " ")), element("span", { class: level }, text)])));
 
 /** @type {Card} */
-const schemaCard = ({ schema }) =>
-  titled("Schema", schema && table(["column", "kind", "#values", "#missing"],
-    schema.columns.map(({ name, kind, distinct, missing }) =>
-      [name, kind, whole(distinct), percent((missing ?? NaN) / schema.sampled)])));
-
-/** @type {Card} */
 const settingsCard = ({ settings }) => titled("Settings", table(["", ""], settings ?? []));
 
 /** @type {Card} */
@@ -251,9 +182,14 @@ const resultCard = ({ result }) =>
 const CARDS = [
   ["summary", summaryCard, true],
   ["findings", findingsCard, true],
+  ["quality", qualityCard, true],
+  ["column-warnings", columnWarningsCard, true],
+  ["importance", importanceCard],
+  ["schema", schemaCard],
+  ["ranking", rankingCard],
   ["loss", lossCard],
-  ["heads", headsCard],
-  ["auc", scoreCard("AUC", "auc")],
+  ["auc", aucCard],
+  ["operations", operationsHeading, true],
   ["throughput", throughputCard],
   ["time", timeCard],
   ["join", joinCard],
@@ -261,10 +197,7 @@ const CARDS = [
   ["series", seriesCard, true],
   ["link", linkCard, true],
   ["join-by", joinByCard, true],
-  ["roc", rocCard],
-  ["calibration", calibrationCard],
   ["messages", messagesCard, true],
-  ["schema", schemaCard],
   ["settings", settingsCard],
   ["result", resultCard],
   ["input", stagesCard],

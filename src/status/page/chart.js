@@ -4,10 +4,18 @@
 /** @typedef {{name: string, style: string, points: Point[]}} Line */
 /** @typedef {{at: number, style: string, text: string}} Mark */
 /** @typedef {{name: string, spell: Spelling, from?: number, to?: number}} Axis */
-/** @typedef {{lines: Line[], x: Axis, y: Axis, marks?: Mark[], hasDiagonal?: boolean}} Plan */
 
-const FRAME = { width: 580, height: 236, left: 52, right: 566, top: 8, bottom: 200 };
+/**
+ * `guide` has the two ends of a dashed line.
+ * @typedef {{lines: Line[], x: Axis, y: Axis, marks?: Mark[], guide?: Point[], width?: number}} Plan
+ */
+
+const FRAME = { height: 236, left: 52, margin: 14, top: 8, bottom: 200 };
+const WIDE = 580;
+const NARROW = 290;
 const MOST_DOTS = 40;
+/** @type {Record<string, string>} */
+const MARK_NAMES = { warning: "fault", best: "best step" };
 
 /**
  * Round ticks over the values, and where a value falls between two pixels.
@@ -35,18 +43,22 @@ function scale(axis, values, first, last) {
 
 /** @typedef {ReturnType<typeof scale>} Scale */
 
+/** @type {(plan: Plan) => number} */
+const rightEdge = ({ width = WIDE }) => width - FRAME.margin;
+
 /** @type {(plan: Plan, across: Scale, up: Scale) => SVGElement[]} */
 const drawAxes = (plan, across, up) => [
   ...up.ticks.flatMap((tick) => [
-    shape("path", { class: "grid", d: `M${FRAME.left} ${up.place(tick)}H${FRAME.right}` }),
+    shape("path", { class: "grid", d: `M${FRAME.left} ${up.place(tick)}H${rightEdge(plan)}` }),
     shape("text", { x: FRAME.left - 6, y: up.place(tick) + 4, "text-anchor": "end" },
       plan.y.spell(tick)),
   ]),
   ...across.ticks.map((tick) =>
     shape("text", { x: across.place(tick), y: FRAME.bottom + 16, "text-anchor": "middle" },
       plan.x.spell(tick))),
-  shape("text", { x: FRAME.right, y: FRAME.height - 3, "text-anchor": "end" },
-    plan.y.name ? `${plan.y.name} against ${plan.x.name}` : plan.x.name),
+  shape("text", { x: rightEdge(plan), y: FRAME.height - 3, "text-anchor": "end" },
+    plan.x.name),
+  shape("text", { x: -FRAME.top, y: 10, transform: "rotate(-90)", "text-anchor": "end" }, plan.y.name),
 ];
 
 /**
@@ -81,20 +93,20 @@ function chart(title, plan) {
   if (points.length === 0) {
     return null;
   }
-  const across = scale(plan.x, points.map(([x]) => x), FRAME.left, FRAME.right);
+  const across = scale(plan.x, [...points.map(([x]) => x), ...marks.map(({ at }) => at)], FRAME.left, rightEdge(plan));
   const up = scale(plan.y, points.map(([, y]) => y), FRAME.bottom, FRAME.top);
   const keys = [
-    ...lines.map((line) => element("span", { class: line.style }, `━ ${line.name}`)),
+    ...(plan.guide ? [] : lines).map((line) => element("span", { class: line.style }, `━ ${line.name}`)),
     ...[...new Set(marks.map((mark) => mark.style))].map((style) =>
-      element("span", { class: style }, `┃ ${style === "warning" ? "fault" : style}`)),
+      element("span", { class: style }, `┃ ${MARK_NAMES[style] ?? style}`)),
   ];
-  const diagonal = `M${FRAME.left} ${FRAME.bottom}L${FRAME.right} ${FRAME.top}`;
+  const guide = plan.guide?.map(([x, y]) => `${across.place(x)},${up.place(y)}`).join(" ");
   return [
     element("div", { class: "legend" }, ...keys),
     element("h2", {}, title),
-    shape("svg", { viewBox: `0 0 ${FRAME.width} ${FRAME.height}`, role: "img", "aria-label": title },
+    shape("svg", { viewBox: `0 0 ${plan.width ?? WIDE} ${FRAME.height}`, role: "img", "aria-label": title },
       ...drawAxes(plan, across, up),
-      plan.hasDiagonal && shape("path", { class: "guide", d: diagonal }),
+      guide && shape("polyline", { class: "guide", points: guide }),
       ...lines.map((line) => drawLine(plan, line, across, up)),
       ...marks.map((mark) => drawMark(mark, across))),
   ];

@@ -29,9 +29,18 @@ const element = (tag, attributes, ...children) =>
 const shape = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** @type {(share: number) => HTMLElement} */
-const bar = (share) =>
-  element("div", { class: "bar" }, element("div", { style: `width: ${(100 * share).toFixed(1)}%` }));
+/** @type {(share: number, style?: string) => HTMLElement} */
+const bar = (share, style = "first") =>
+  element("div", { class: `bar ${style}` }, element("div", { style: `width: ${(100 * share).toFixed(1)}%` }));
+
+/**
+ * A card gives its content, or null if the run has nothing for it.
+ * @typedef {(state: State) => Child[] | null} Card
+ */
+
+/** @type {(title: string, ...content: Child[]) => Child[] | null} */
+const titled = (title, ...content) =>
+  content.some(Boolean) ? [element("h2", {}, title), ...content] : null;
 
 /**
  * A heading that starts with # is of a column of numbers. Null if there are no rows.
@@ -66,6 +75,7 @@ const spelling = (spell) => (value) =>
 const whole = spelling((value) => Math.round(value).toLocaleString("en-US"));
 const decimals = spelling((value) => value.toFixed(4));
 const percent = spelling((value) => `${(100 * value).toFixed(1)}%`);
+const rate = spelling((value) => `${Number((100 * value).toPrecision(3))}%`);
 const brief = spelling((value) => String(Number(value.toPrecision(4))));
 const compact = spelling((value) =>
   value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));

@@ -6,7 +6,8 @@
  * @typedef {{role: string, name: string, host: string, pid: number, waiting_for: string}} Member
  * @typedef {{sink: string, sent: number, queued: number, dropped: number, trouble: string,
  *            failing: boolean}} Sink
- * @typedef {{name: string, kind: string, distinct?: number, missing?: number}} Column
+ * @typedef {{name: string, kind: string, table?: string, distinct?: number, missing?: number,
+ *            sampled?: number, advice?: string}} Column
  *
  * @typedef {object} State
  * @property {string} release
@@ -22,8 +23,9 @@
  * @property {{at: number, time: string, level: string, text: string}[]} messages
  * @property {{at: number, step: number}[]} checkpoints
  * @property {Record<string, number>} spent
- * @property {{step: number, auc: number | null, false_positives: number[], true_positives: number[],
- *             predicted: number[], observed: number[]}} [plots]
+ * @property {BestValidation} [plots]
+ * @property {{rows: number, names: string[], rises: (number | null)[]}} [importance]
+ * @property {[column: string, text: string][]} [column_warnings]
  * @property {Sample[]} series
  * @property {Sink[]} sinks
  * @property {Member[]} [members]
@@ -45,6 +47,18 @@ const seriesOf = (state, name, tags = {}) =>
 
 /** @type {(state: State, name: string, tags?: Record<string, string>) => number | undefined} */
 const valueOf = (state, name, tags) => seriesOf(state, name, tags)[0]?.value ?? undefined;
+
+/** @type {(state: State, key: string) => number | undefined} */
+function resultOf(state, key) {
+  const value = state.result?.[key];
+  return typeof value === "number" ? value : undefined;
+}
+
+/**
+ * The loss is logloss only for a model of one label.
+ * @type {(state: State) => string}
+ */
+const lossName = (state) => (seriesOf(state, "loss").length > 0 ? "loss" : "logloss");
 
 /**
  * Of a program of the user's only the checkpoints are timed, and they are not the whole.
@@ -122,9 +136,14 @@ const findLostMetrics = ({ sinks }) =>
     .filter((sink) => sink.failing || sink.dropped > 0)
     .map((sink) => `Metrics for ${sink.sink}: ${sink.trouble}; ${whole(sink.dropped)} dropped.`);
 
-/** @type {Finder} */
+/**
+ * Those about a column have a card of their own.
+ * @type {Finder}
+ */
 const findEarlyWarnings = (state) =>
-  valueOf(state, "early_warnings") ? ["There were warnings before the work began; see standard error."] : [];
+  (valueOf(state, "early_warnings") ?? 0) > (state.column_warnings?.length ?? 0)
+    ? ["There were warnings before the work began; see standard error."]
+    : [];
 
 /** @type {Finder} */
 const findEnding = ({ state, reason }) => {
