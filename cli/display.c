@@ -194,6 +194,13 @@ static void show_validation(const json_t *figures, bool is_heading)
     json_t *heads = json_object_get(figures, "heads");
     const char *name;
     json_t *head;
+    if (has(figures, "valid_ndcg")) {
+        show_measure(figures, "", "recall", is_heading);
+        show_measure(figures, "", "ndcg", is_heading);
+        fprintf(stderr, "  %15s",
+                is_heading ? "popularity ndcg" : decimals_at(figures, "popularity_ndcg").text);
+        return;
+    }
     show_measure(figures, "", has(figures, "valid_loss") ? "loss" : "logloss", is_heading);
     if (heads == NULL) {
         show_measure(figures, "", has(figures, "valid_rmse") ? "rmse" : "auc", is_heading);

@@ -42,6 +42,7 @@ LAYERS = (
     "src/score",
     "src/onnx",
     "src/serve",
+    "src/retrieval",
     "src/train",
     "src/options",
     "src/commands",

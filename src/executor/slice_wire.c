@@ -19,7 +19,8 @@ static Wire__RowLayout wire_layout(const row_layout *from)
                              .smooths = (uint32_t)from->smooths,
                              .vectors = (uint32_t)from->vectors,
                              .multis = (uint32_t)from->multis,
-                             .sequences = (uint32_t)from->sequences};
+                             .sequences = (uint32_t)from->sequences,
+                             .has_towers = from->has_towers};
 }
 
 static muster_status append_words(byte_array *to, const void *words, size_t count,
@@ -133,6 +134,7 @@ static bool take_layout(const Wire__RowLayout *from, unread_words *words, row_la
                         .vectors = from->vectors,
                         .multis = from->multis,
                         .sequences = from->sequences,
+                        .has_towers = from->has_towers,
                         .numerics = (const numeric_field *)take_words(words, 2 * numerics)};
     bool is_sound = out->numerics != NULL && out->sequences <= MAX_SEQUENCES &&
                     row_fields(out) <= (size_t)4 * CSV_MAX_COLUMNS;
@@ -159,7 +161,9 @@ static bool take_items(const Wire__SliceWorkerConfig *from, unread_words *words,
 static bool take_heads(const Wire__SliceWorkerConfig *from, compute_plan *out)
 {
     out->layout.heads = graph_heads(&out->graph);
-    bool is_sound = from->n_heads == out->layout.heads;
+    bool is_sound =
+        from->n_heads == out->layout.heads &&
+        (!graph_has_towers(&out->graph) || (out->layout.has_towers && out->layout.sequences == 1));
     for (size_t i = 0; is_sound && i < from->n_heads; i++) {
         const Wire__Head *head = from->heads[i];
         is_sound = head->loss < LOSS_COUNT;

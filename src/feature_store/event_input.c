@@ -1,7 +1,7 @@
 #include "feature_store/event_input.h"
 
 typedef struct {
-    const feature_store *store;
+    feature_store *store;
     bool needs_positive; /* Only rows with a positive first label are events. */
     encoder encoder;
     encoded *threads; /* Each thread's current chunk. */
@@ -14,20 +14,37 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     return encoder_work(&self->encoder, chunk, &self->threads[chunk->thread], error);
 }
 
+/* `row` is what row number `number` of the chunk was encoded as. */
+static muster_status collect_names(feature_store *store, scan_chunk *chunk, size_t number,
+                                   const uint64_t *row, muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const size_t word = store->id_words[role]; /* A category's follows the header. */
+        TRY(id_collector_add(&store->found_names[role], row[word],
+                             scan_text(chunk, number, word - 1), error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status collect_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     event_reader *self = context;
-    const feature_store *store = self->store;
+    feature_store *store = self->store;
     const encoded *rows = &self->threads[chunk->thread];
     const uint64_t *row = rows->words.at;
-    for (size_t i = 0; i < rows->count; i++, row += row_words(row)) {
+    for (size_t i = 0, number = 0; i < rows->count; i++, number++, row += row_words(row)) {
+        while (chunk->rows.at[number].is_bad) {
+            number++;
+        }
         const uint64_t user = row[store->id_words[SIDE_USERS]];
-        const user_event added = {.time = rows->events.at[i].time,
+        const user_event added = {.time = encoded_time(rows, i),
                                   .item = row[store->id_words[SIDE_ITEMS]]};
         if (user != store->missing_ids[SIDE_USERS] &&
             added.item != store->missing_ids[SIDE_ITEMS] &&
             (!self->needs_positive || row_label(row))) {
             TRY(event_log_collect(&self->unsorted, user, added, error));
+            TRY(store->main->is_retrieval ? collect_names(store, chunk, number, row, error)
+                                          : MUSTER_OK);
         }
     }
     return MUSTER_OK;
@@ -49,8 +66,38 @@ static muster_status read_log(event_reader *self, const input *from, const event
                               .held_bytes = plan->borrowed_bytes};
     scan_totals totals;
     TRY(scan_run_with(from, &self->encoder.wanted, &sink, needs, &totals, error));
-    return event_log_build(out, &self->unsorted, plan->earlier != NULL ? plan->earlier : &no_events,
-                           plan->storage, error);
+    event_storage storage = plan->storage;
+    storage.memory_bytes = main->is_retrieval ? UINT64_MAX : storage.memory_bytes;
+    return event_log_build(out, &self->unsorted,
+                           plan->earlier != NULL ? &plan->earlier->events : &no_events, storage,
+                           error);
+}
+
+/* Sets the names and the popularity of a retrieval model's store, which has its events. */
+static muster_status finish_names(feature_store *store, const feature_store *earlier,
+                                  muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        id_collector *found = &store->found_names[role];
+        TRY(earlier != NULL ? id_collector_add_all(found, &earlier->names[role], error)
+                            : MUSTER_OK);
+        TRY(id_collector_finish(found, &store->names[role], error));
+        id_collector_free(found);
+    }
+    const id_names *items = &store->names[SIDE_ITEMS];
+    u64_array *counts = &store->own_popularity;
+    TRY(ALLOCATE(&counts->at, items->count, error));
+    counts->count = counts->capacity = items->count;
+    store->popularity = counts->at;
+    for (size_t i = 0; i < event_log_count(&store->events); i++) {
+        const size_t item = id_names_find(items, store->events.events[i].item);
+        if (item == items->count) {
+            return FAIL(error, MUSTER_DAMAGED,
+                        "the model of --init-from has an event of an item that it does not list");
+        }
+        counts->at[item]++;
+    }
+    return MUSTER_OK;
 }
 
 muster_status event_input_read(feature_store *store, const input *from,
@@ -70,5 +117,6 @@ muster_status event_input_read(feature_store *store, const input *from,
     free(self.threads);
     encoder_close(&self.encoder);
     sorter_free(&self.unsorted);
-    return status;
+    TRY(status);
+    return main->is_retrieval ? finish_names(store, plan->earlier, error) : MUSTER_OK;
 }

@@ -9,12 +9,7 @@ typedef ARRAY(user_event) event_array;
 
 static int by_time_and_item(const void *one, const void *other)
 {
-    const user_event *a = one;
-    const user_event *b = other;
-    if (a->time != b->time) {
-        return a->time < b->time ? -1 : 1;
-    }
-    return (a->item > b->item) - (a->item < b->item);
+    return user_event_compare(one, other);
 }
 
 /* Reads the events from number `begin` up to `end`. */

@@ -15,6 +15,15 @@ typedef struct {
     uint64_t item; /* The key of the item. */
 } user_event;
 
+/* The order of one user's events, as strcmp() gives it: by time, and then by the item's key. */
+static inline int user_event_compare(const user_event *a, const user_event *b)
+{
+    if (a->time != b->time) {
+        return a->time < b->time ? -1 : 1;
+    }
+    return (a->item > b->item) - (a->item < b->item);
+}
+
 /* Starts as all zeros, which is a log with no events. Any number of threads may read it. */
 typedef struct {
     size_t user_count;

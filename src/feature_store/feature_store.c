@@ -245,6 +245,7 @@ void feature_store_free(feature_store *self)
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         side_data_free(&self->sides[role]);
         id_names_free(&self->names[role]);
+        id_collector_free(&self->found_names[role]);
     }
     free(self->own_popularity.at);
     event_log_free(&self->events);

@@ -24,8 +24,9 @@ typedef struct {
     /* Only a retrieval model has names. Its users are those of `events`, and have the same numbers.
      * Its items are those of the events and of --items. */
     id_names names[SIDE_COUNT];
-    const uint64_t *popularity; /* [items] the count of each item's events */
-    u64_array own_popularity;   /* What that points at, unless it borrows from a model. */
+    const uint64_t *popularity;           /* [items] the count of each item's events */
+    u64_array own_popularity;             /* What that points at, unless it borrows from a model. */
+    id_collector found_names[SIDE_COUNT]; /* Gathers `names` while the input is read. */
 
     /* Set by feature_store_prepare(). */
     const schema *main;               /* Borrowed: the schema of the rows that are completed. */

@@ -178,6 +178,8 @@ muster_status side_input_read(const side_input *self, feature_store *store, must
             .from = self->settings.names[role] != NULL ? &self->inputs[role] : NULL,
             .main = store->main,
             .earlier = earlier != NULL ? &earlier->table : &no_rows,
+            .names =
+                role == SIDE_ITEMS && store->main->is_retrieval ? &store->found_names[role] : NULL,
             .memory_bytes = budget - MIN(budget, feature_store_resident_bytes(store))};
         if (side_data_is_present(&store->sides[role])) {
             TRY(side_rows_read(&store->sides[role], &plan, error));

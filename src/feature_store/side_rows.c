@@ -48,6 +48,9 @@ static muster_status add_row(side_reader *self, scan_chunk *chunk, size_t row,
         self->rows_without_id++;
         return MUSTER_OK;
     }
+    if (self->plan->names != NULL) {
+        TRY(id_collector_add(self->plan->names, key.key, scan_text(chunk, row, id_column), error));
+    }
     file_row added = {.start = self->words.count, .number = chunk->first_row + row};
     for (size_t column = 0; column < id_column; column++) {
         const span text = scan_text(chunk, row, column);

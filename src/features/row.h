@@ -64,6 +64,16 @@ static inline size_t row_fixed_words(const row_layout *of)
     return 1 + of->singles + of->smooths + of->vector_words;
 }
 
+/* Where a row's first sequence begins, with its count. */
+static inline const uint64_t *row_sequences(const uint64_t *row, const row_layout *layout)
+{
+    const uint64_t *word = row + row_fixed_words(layout);
+    for (size_t cell = 0; cell < layout->multis; cell++) {
+        word += 1 + *word;
+    }
+    return word;
+}
+
 /* The words that hold `count` floats. */
 static inline size_t row_float_words(size_t count)
 {

@@ -89,8 +89,24 @@ static void forward_bottom(slice_workspace *self, const slice_job *job)
     self->finished = STAGE_FORWARD_BOTTOM;
 }
 
-static void top(slice_workspace *self, const compute_plan *plan, const slice_job *job,
-                slice_result *out)
+/* From the vectors of two towers to their gradients and the slice's weighted loss. */
+static muster_status find_tower_loss(slice_workspace *self, const compute_plan *plan,
+                                     const slice_job *job, slice_result *out, muster_error *error)
+{
+    const graph_pass *pass = &self->cpu.pass;
+    const softmax_job softmax = {.kernel = pass->call.kernel,
+                                 .layout = &plan->layout,
+                                 .rows = job->rows,
+                                 .count = job->count,
+                                 .width = graph_tower_width(&plan->graph),
+                                 .weight_scale = plan->weight_scale,
+                                 .vectors = pass->values[plan->graph.logit],
+                                 .gradients = pass->gradients[plan->graph.logit]};
+    return slice_softmax_run(&self->softmax, &softmax, &out->loss, error);
+}
+
+static muster_status top(slice_workspace *self, const compute_plan *plan, const slice_job *job,
+                         slice_result *out, muster_error *error)
 {
     graph_pass *pass = &self->cpu.pass;
     const tensor_id logit = plan->graph.logit;
@@ -103,13 +119,18 @@ static void top(slice_workspace *self, const compute_plan *plan, const slice_job
     if (!job->tag.trains) {
         memcpy(job->made, pass->values[logit],
                job->count * graph_output_width(&plan->graph) * sizeof(float));
-        return;
+        return MUSTER_OK;
     }
-    find_loss(plan, job, pass->values[logit], pass->gradients[logit], out);
+    if (graph_has_towers(&plan->graph)) {
+        TRY(find_tower_loss(self, plan, job, out, error));
+    } else {
+        find_loss(plan, job, pass->values[logit], pass->gradients[logit], out);
+    }
     pass_backward(pass, GRAPH_TOP);
     if (STEPS[job->kind].sends) {
         cut_pack_gradients(pass, job->made);
     }
+    return MUSTER_OK;
 }
 
 /* The partner does not run the top, so the top's weights have no gradient there. */
@@ -135,8 +156,8 @@ static void backward_bottom(slice_workspace *self, const slice_job *job)
     self->finished = STAGE_NONE;
 }
 
-static void run_on_cpu(slice_workspace *self, const compute_plan *plan, const slice_job *job,
-                       slice_result *out)
+static muster_status run_on_cpu(slice_workspace *self, const compute_plan *plan,
+                                const slice_job *job, slice_result *out, muster_error *error)
 {
     self->cpu.pass.dense = self->dense;
     self->cpu.pass.dense_gradients = self->gradients.dense.at;
@@ -144,11 +165,12 @@ static void run_on_cpu(slice_workspace *self, const compute_plan *plan, const sl
         forward_bottom(self, job);
     }
     if (STEPS[job->kind].top) {
-        top(self, plan, job, out);
+        TRY(top(self, plan, job, out, error));
     }
     if (STEPS[job->kind].backward_bottom && job->tag.trains) {
         backward_bottom(self, job);
     }
+    return MUSTER_OK;
 }
 
 static muster_status run_on_device(slice_workspace *self, const compute_plan *plan,
@@ -226,7 +248,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
     if (self->accelerator != NULL) {
         TRY(run_on_device(self, plan, job, out, error));
     } else {
-        run_on_cpu(self, plan, job, out);
+        TRY(run_on_cpu(self, plan, job, out, error));
     }
     if (pushes) {
         slice_weigh_fields(&self->slice, scales, self->gradients.sparse.at, value_width);
@@ -244,6 +266,7 @@ void slice_workspace_free(slice_workspace *self)
 {
     slice_free(&self->slice);
     cpu_pass_free(&self->cpu);
+    slice_softmax_free(&self->softmax);
     gradients_free(&self->gradients);
     free(self->logits.at);
     if (self->accelerator != NULL) {

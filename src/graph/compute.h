@@ -9,6 +9,7 @@
 #include "features/head.h"
 #include "graph/cpu_pass.h"
 #include "graph/pairs.h"
+#include "graph/slice_softmax.h"
 
 /* All that a slice's result depends on, beside its rows and the parameters. */
 typedef struct {
@@ -99,6 +100,7 @@ typedef struct {
     const float *dense; /* As pulled. */
     gradients gradients;
     cpu_pass cpu;
+    slice_softmax softmax; /* For the loss of two towers. */
     slice_stage finished;
     accelerator *accelerator; /* Owned. If it is not NULL, it takes the place of `cpu`. */
     f32_array logits;         /* For the accelerator: the logits, and then their gradients. */

@@ -117,16 +117,6 @@ static muster_status add_pooled_cells(const arrangement *self, muster_error *err
     return MUSTER_OK;
 }
 
-/* The first sequence of a row. */
-static const uint64_t *skip_to_sequences(const row_layout *layout, const uint64_t *row)
-{
-    const uint64_t *word = row + row_fixed_words(layout);
-    for (size_t cell = 0; cell < layout->multis; cell++) {
-        word += 1 + *word;
-    }
-    return word;
-}
-
 /* The most keys that one sequence has in all the rows. */
 static size_t most_sequence_keys(const arrangement *self)
 {
@@ -158,7 +148,7 @@ static muster_status add_items(const arrangement *self, muster_error *error)
         const dropout_draws draws = self->history_dropout;
         const bool drops =
             (uint16_t)random_at(draws.stream, draws.first_row + i) < dropout_threshold(draws);
-        const uint64_t *word = skip_to_sequences(layout, self->rows[i]);
+        const uint64_t *word = row_sequences(self->rows[i], layout);
         for (size_t index = 0; index < layout->sequences; index++, word += 1 + *word) {
             slice_sequence *at = &out->sequences[index];
             const size_t events = drops ? 0 : *word - 1;

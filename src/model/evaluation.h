@@ -30,11 +30,19 @@ typedef struct {
     double mae;  /* A target's mean absolute error. */
 } head_evaluation;
 
+/* How well the first few recommendations find the item that a user had next. */
+typedef struct {
+    double recall; /* The share of the cases whose item is among them. */
+    double ndcg;   /* The mean of 1 / log2(1 + its rank), or of 0 where it is not among them. */
+} top_figures;
+
 typedef struct {
     uint64_t rows;
     double weight; /* The sum of the rows' weights. */
     double loss;   /* The sum of the heads' losses, over those that are observed. NaN if none is. */
     head_evaluation heads[MAX_HEADS];
+    top_figures top;         /* Only the validation of two towers has it, in place of heads. */
+    top_figures popular_top; /* The same for recommending the most popular items to everyone. */
 } evaluation;
 
 /* The pointers are borrowed. */

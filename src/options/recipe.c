@@ -145,7 +145,7 @@ static muster_status choose_second_rates(options *chosen, const training_data *d
     return default_rates(chosen, rates_for(wideness), error);
 }
 
-static muster_status choose_step_sizes(options *chosen, uint64_t rows, muster_error *error)
+muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_error *error)
 {
     /* Larger steps look up a frequent id less often. Embeddings lose accuracy by them; lr does not.
      */
@@ -185,7 +185,7 @@ muster_status recipe_fill_steps(options *chosen, const training_data *data, reci
         TRY(new_users_share(data, &share, error));
         extras->history_dropout = (float)MIN(share, MOST_HISTORY_DROPOUT);
     }
-    return choose_step_sizes(chosen, data->train_count, error);
+    return recipe_fill_step_sizes(chosen, data->train_count, error);
 }
 
 schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps)

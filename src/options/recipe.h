@@ -37,6 +37,9 @@ typedef struct {
 MUST_USE muster_status recipe_fill_steps(options *chosen, const training_data *data,
                                          recipe_extras *extras, muster_error *error);
 
+/* The part of recipe_fill_steps() that sets the batch and the slice, for so many rows. */
+MUST_USE muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_error *error);
+
 /* When the run validates, and when it ends. */
 schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps);
 

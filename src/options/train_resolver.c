@@ -4,6 +4,7 @@
 #include "graph/graph_json.h"
 #include "options/recipe.h"
 #include "options/resolve.h"
+#include "options/tower_recipe.h"
 #include "table/average.h"
 #include "train/identity.h"
 
@@ -95,7 +96,8 @@ static muster_status choose_recipe(const train_resolver *self, options *chosen, 
     }
     TRY(inherit(chosen, parent_settings(self), &name, 1, error));
     chosen->recipe = (int64_t)option_or(chosen->recipe, RECIPE_LATEST);
-    if (chosen->recipe == 1 || !zoo_find(chosen->model)->has_layers) {
+    const zoo_model *kind = zoo_find(chosen->model);
+    if (chosen->recipe == 1 || !(kind->has_layers || kind->has_towers)) {
         chosen->recipe = UNSET;
     }
     return MUSTER_OK;
@@ -122,12 +124,20 @@ static size_t count_heads(const train_resolver *self)
     return MAX(given->labels.count + given->targets.count, self->origin.peer_heads);
 }
 
+static bool has_towers(const train_resolver *self)
+{
+    return tower_recipe_applies(&self->cmd->options, self->origin.parent);
+}
+
 /* The model that suits the task. Attention has no cut, so two parties pool a history. */
 static const char *usual_model(const train_resolver *self)
 {
     const options *given = &self->cmd->options;
     const bool has_history = given->sequences.count > 0 ||
                              (given->user != NULL && given->item != NULL && given->time != NULL);
+    if (has_towers(self)) {
+        return "two-tower";
+    }
     if (count_heads(self) > 1) {
         return "mmoe";
     }
@@ -148,6 +158,7 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     TRY(choose_recipe(self, chosen, error));
     TRY(inherit(chosen, inherited, INHERITED, COUNT_OF(INHERITED), error));
     TRY(inherit(chosen, inherited, &numbers, 1, error));
+    TRY(has_towers(self) ? tower_recipe_fill_model(chosen, error) : MUSTER_OK);
     TRY(recipe_fill_model(chosen, error));
     drop_unused(chosen, NULL);
     drop_implied(chosen);
@@ -158,7 +169,8 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     return MUSTER_OK;
 }
 
-static muster_status settle_holdout(options *chosen, bool has_files, muster_error *error)
+static muster_status settle_holdout(options *chosen, bool has_files, bool has_towers,
+                                    muster_error *error)
 {
     if (has_files + (chosen->holdout > 0) + (chosen->holdout_last >= 0) > 1) {
         return FAIL(error, MUSTER_INVALID,
@@ -168,7 +180,8 @@ static muster_status settle_holdout(options *chosen, bool has_files, muster_erro
         chosen->holdout = UNSET;
         return MUSTER_OK;
     }
-    return options_default(chosen, "holdout", "0.1", error);
+    /* How many users two towers hold out depends on the data. */
+    return has_towers ? MUSTER_OK : options_default(chosen, "holdout", "0.1", error);
 }
 
 /* Fills `chosen`, which the caller frees even after a failure, with every flag that needs no data.
@@ -182,7 +195,7 @@ static muster_status settle(const train_resolver *self, const json_t *changes, j
     options_init(chosen);
     TRY(options_adopt(chosen, self->agreed, error));
     TRY(options_adopt(chosen, changes, error));
-    TRY(settle_holdout(chosen, given->valid.count > 0, error));
+    TRY(settle_holdout(chosen, given->valid.count > 0, has_towers(self), error));
     TRY(options_default(chosen, "seed", "1", error));
     if (resolve_is_async(given)) { /* The default, exact, is not stored. */
         TRY(options_default(chosen, "mode", "async", error));
@@ -223,7 +236,8 @@ static muster_status check_label(const options *given, const model *parent, must
         return has_heads ? MUSTER_OK
                          : FAIL(error, MUSTER_INVALID,
                                 "name the column to predict with --label COL, or with --target COL "
-                                "if it is a number");
+                                "if it is a number; to recommend items from a log of events, give "
+                                "--user COL and --item COL");
     }
     if (resolve_is_async(given)) {
         return FAIL(
@@ -276,7 +290,8 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
     const options *given = &self->cmd->options;
     self->origin = origin;
     self->agreed = agreed;
-    TRY(check_label(given, origin.parent, error));
+    TRY(has_towers(self) ? tower_recipe_check(given, origin.parent, error)
+                         : check_label(given, origin.parent, error));
     SCOPED(options_free) options chosen = {0};
     const muster_status status = settle(self, NULL, NULL, &chosen, error);
     *out = (data_settings){
@@ -293,6 +308,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
     };
+    out->columns.is_retrieval = has_towers(self);
     return status;
 }
 
@@ -366,8 +382,9 @@ static muster_status build_graph(const train_resolver *self, const options *chos
                                  muster_error *error)
 {
     const bool is_split = options_have_link(&self->cmd->options);
-    model_sizes sizes = {.fields = row_fields(&data->rows.layout),
-                         .sequences = is_split ? 0 : data->rows.layout.sequences,
+    model_sizes sizes = {.fields = row_fields(&data->store.layout),
+                         .sequences = is_split ? 0 : data->store.layout.sequences,
+                         .has_times = data->schema.time != NULL,
                          .heads = count_logits(self, data),
                          .dim = (size_t)MAX(chosen->dim, 0),
                          .layer_count = (size_t)MAX(chosen->hidden.count, 0)};
@@ -409,7 +426,7 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
     plan out = {
         /* Weights are scaled to a mean of 1, so that their unit does not act as a learning rate. */
         .compute = {.graph = *network,
-                    .layout = data->rows.layout,
+                    .layout = data->store.layout,
                     .seed = rules.seed,
                     .dropout = (float)MAX(chosen->dropout, 0),
                     .weight_scale = (float)((double)data->train_count / data->weight),
@@ -438,7 +455,8 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
     const options *given = &self->cmd->options;
     const model *parent = self->origin.parent;
     recipe_extras extras;
-    TRY(recipe_fill_steps(chosen, data, &extras, error));
+    TRY(has_towers(self) ? tower_recipe_fill_steps(chosen, data, &extras, error)
+                         : recipe_fill_steps(chosen, data, &extras, error));
     if (parent != NULL) {
         extras.has_field_scales = parent->graph.has_field_scales;
         memcpy(extras.field_scales, parent->graph.field_scales, sizeof extras.field_scales);
@@ -460,7 +478,8 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
         .expire_after = option_or(chosen->expire_after, UINT64_MAX),
         .has_last_pass = holds_out && !options_have_link(given) &&
                          (recipe_has_last_pass(chosen) || data->schema.time != NULL),
-        .may_refit = data->schema.time != NULL && parent == NULL && chosen->min_count <= 1,
+        .may_refit = data->schema.time != NULL && !has_towers(self) && parent == NULL &&
+                     chosen->min_count <= 1,
     };
     out->schedule = recipe_schedule(chosen, data, &out->steps);
     out->steps.compute.history_dropout = extras.history_dropout;

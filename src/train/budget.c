@@ -4,6 +4,8 @@
 #include "features/smooth.h"
 #include "graph/cut.h"
 #include "model/evaluation.h"
+#include "retrieval/batches.h"
+#include "retrieval/ranking.h"
 #include "table/distinct.h"
 
 #include <malloc.h>
@@ -49,6 +51,16 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
     return link + 4 * dense + (slices + workspaces) * (values + dense) + workspaces * pass;
 }
 
+/* What two towers need for their events, an epoch's order, the loss and a validation. */
+static uint64_t tower_bytes(const plan *steps, const interactions *log, size_t threads)
+{
+    const size_t width = graph_tower_width(&steps->compute.graph);
+    const uint64_t rows = MIN(steps->batch_rows, interactions_count(log));
+    return interactions_bytes(log) + tower_batches_bytes(log, threads) + ranking_bytes(log, width) +
+           rows * tower_batches_row_words(log, steps->slice_rows) * sizeof(uint64_t) +
+           threads * slice_softmax_bytes(steps->slice_rows, width);
+}
+
 /* What the model of --init-from needs beyond the table's room. It is copied a shard at a time and
  * closed before the table is made, but it is open while ids are counted and while two parties
  * train. */
@@ -83,12 +95,17 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
     const uint64_t validation =
         validating.bytes + evaluator_bytes(data->valid_count, graph_heads(&steps->compute.graph));
     const uint64_t table_bytes = table_bytes_for(&steps->store.rules, expected_ids);
+    const bool has_towers = data->schema.is_retrieval;
+    const uint64_t feeding =
+        has_towers ? tower_bytes(steps, &data->events, threads) : training.bytes + validation;
+    const uint64_t row_words = has_towers
+                                   ? tower_batches_row_words(&data->events, steps->slice_rows)
+                                   : MAX(training.row_words, validating.row_words);
     const uint64_t working =
         BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
         feature_store_resident_bytes(&data->store) + dataset_index_bytes(&data->rows) +
-        dataset_index_bytes(&data->valid_rows) + training.bytes + validation +
-        parent_bytes(settings, steps, table_bytes) +
-        step_bytes(steps, data, MAX(training.row_words, validating.row_words), threads);
+        dataset_index_bytes(&data->valid_rows) + feeding +
+        parent_bytes(settings, steps, table_bytes) + step_bytes(steps, data, row_words, threads);
     if (working + table_bytes > limit) {
         return FAIL(error, MUSTER_NO_MEMORY,
                     "training needs about %s of memory (%s for %s ids, %s for layers, steps and "

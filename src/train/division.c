@@ -2,8 +2,12 @@
  * every head something to learn or to measure. */
 #include "train/training_data.h"
 
+#include "retrieval/batches.h"
+#include "retrieval/cases.h"
+
 #define LEAST_RATE 1e-3 /* Of a class, as estimated from flipped labels. */
 #define LEAST_WEIGHT 1e-30
+#define SIDE_KEYS 4096 /* A guess at the keys of the side tables' columns. */
 
 static bool is_label(const schema_head *head)
 {
@@ -160,9 +164,105 @@ static muster_status fit_heads(training_data *self, muster_error *error)
     return MUSTER_OK;
 }
 
+static bool has_any_history(const interactions *log)
+{
+    for (size_t user = 0; user < interactions_user_count(log); user++) {
+        const size_t first = interactions_start(log, user);
+        for (size_t i = first; i < interactions_start(log, user + 1); i++) {
+            if (log->items[i] != log->items[first]) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static muster_status check_events(const training_data *self, job_events *events,
+                                  muster_error *error)
+{
+    const interactions *log = &self->events;
+    const schema *columns = &self->schema;
+    if (log->counts[EVENT_NEW] == 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "no row has both a user in column \"%s\" and an item in column \"%s\"",
+                    columns->user, columns->item);
+    }
+    if (!has_any_history(log)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "no user in column \"%s\" has two different items in column \"%s\", and "
+                    "two-tower learns which items go together",
+                    columns->user, columns->item);
+    }
+    if (log->rows_without_ids > 0) {
+        job_events_warn(events, "leaving out %s row%s with no user or no item",
+                        text_count(log->rows_without_ids).text,
+                        log->rows_without_ids == 1 ? "" : "s");
+    }
+    return MUSTER_OK;
+}
+
+static muster_status choose_cases(training_data *self, const holdout_settings *holdout,
+                                  job_events *events, muster_error *error)
+{
+    interactions *log = &self->events;
+    if (holdout->kind == HOLDOUT_FILES) {
+        TRY(cases_from_rows(log, &self->valid_rows, holdout->seed, error));
+        if (log->cases.count == 0) {
+            return FAIL(error, MUSTER_INVALID,
+                        "no row of --valid has a user with %sevents in training, and an item that "
+                        "is known and new to that user",
+                        interactions_have_times(log) ? "earlier " : "");
+        }
+        return MUSTER_OK;
+    }
+    TRY(cases_hold_out(log, holdout->fraction, holdout->seed, error));
+    if (log->cases.count > 0) {
+        job_events_note(events, "holding out %s of %s of the %s users",
+                        interactions_have_times(log) ? "the latest new item" : "one item",
+                        text_count(log->cases.count).text,
+                        text_count(interactions_user_count(log)).text);
+    } else if (holdout->fraction != 0) {
+        job_events_warn(events, "there are too few events to hold any out, so nothing is "
+                                "validated; --epochs says how long to train");
+    }
+    return MUSTER_OK;
+}
+
+/* For two towers, `train_count` is the rows of an epoch, and `valid_count` the cases. */
+static muster_status divide_events(training_data *self, const holdout_settings *holdout,
+                                   job_events *events, muster_error *error)
+{
+    interactions *log = &self->events;
+    TRY(interactions_open(log, &self->store, &self->rows, error));
+    TRY(check_events(self, events, error));
+    TRY(choose_cases(self, holdout, events, error));
+    self->train_count = tower_batches_epoch_rows(log, EVENT_NEW);
+    self->valid_count = log->cases.count;
+    self->weight = tower_batches_epoch_weight(log, EVENT_NEW);
+    self->base_loss = 1; /* That of validation, if every item came last. */
+    if (self->train_count == 0) {
+        return FAIL(error, MUSTER_INVALID, "no rows are left to train on; try --holdout 0");
+    }
+    if (self->weight == 0) {
+        return FAIL(error, MUSTER_INVALID, "the weights in column \"%s\" add up to zero",
+                    self->schema.weight);
+    }
+    if (self->train_count > log->counts[EVENT_NEW]) {
+        job_events_note(events, "each epoch also replays %s of the events of --init-from",
+                        text_count(self->train_count - log->counts[EVENT_NEW]).text);
+    }
+    /* The dataset has counted users and times too, and neither has an embedding. */
+    self->rows.distinct_keys = interactions_item_count(log) + SIDE_KEYS;
+    self->train = self->valid = (row_set){.data = &self->rows, .end = self->rows.rows};
+    return MUSTER_OK;
+}
+
 muster_status training_data_divide(training_data *self, const holdout_settings *holdout,
                                    job_events *events, muster_error *error)
 {
+    if (self->schema.is_retrieval) {
+        return divide_events(self, holdout, events, error);
+    }
     const holdout_source from = {.schema = &self->schema,
                                  .rows = &self->rows,
                                  .valid_rows = &self->valid_rows,

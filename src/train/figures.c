@@ -47,12 +47,20 @@ void figures_store(const evaluation *scored, const char *prefix, json_t *object)
     json_object_set_new(object, prefixed(prefix, "logloss").text, json_figure(scored->loss));
     json_object_set_new(object, prefixed(prefix, "auc").text, json_figure(scored->heads[0].auc));
     json_object_set_new(object, prefixed(prefix, "heads").text, heads);
+    if (count == 0 && scored->popular_top.recall >= 0) {
+        json_object_set_new(object, prefixed(prefix, "top").text, figures_of_towers(scored));
+    }
 }
 
 evaluation figures_load(const json_t *object, const char *prefix)
 {
     const json_t *heads = json_object_get(object, prefixed(prefix, "heads").text);
-    evaluation out = {.loss = json_real_at(object, prefixed(prefix, "logloss").text)};
+    const json_t *top = json_object_get(object, prefixed(prefix, "top").text);
+    evaluation out = {.loss = json_real_at(object, prefixed(prefix, "logloss").text),
+                      .top = {.recall = json_real_at(top, "valid_recall"),
+                              .ndcg = json_real_at(top, "valid_ndcg")},
+                      .popular_top = {.recall = json_real_at(top, "popularity_recall"),
+                                      .ndcg = json_real_at(top, "popularity_ndcg")}};
     for (size_t head = 0; head < MAX_HEADS; head++) {
         const json_t *fields = json_array_get(heads, head);
         out.heads[head].rows = json_count_at(fields, "rows");
@@ -77,6 +85,14 @@ json_t *figures_of_head(const evaluation *scored, const schema *of, size_t head,
     return out;
 }
 
+json_t *figures_of_towers(const evaluation *scored)
+{
+    return json_pack("{so so so so}", "valid_recall", json_figure(scored->top.recall), "valid_ndcg",
+                     json_figure(scored->top.ndcg), "popularity_recall",
+                     json_figure(scored->popular_top.recall), "popularity_ndcg",
+                     json_figure(scored->popular_top.ndcg));
+}
+
 json_t *figures_report(const evaluation *scored, const schema *of)
 {
     if (figures_are_of_one_label(of)) {
@@ -85,6 +101,10 @@ json_t *figures_report(const evaluation *scored, const schema *of)
     }
     json_t *out = json_pack("{sn sn so}", "valid_auc", "valid_logloss", "valid_loss",
                             json_figure(scored->loss));
+    if (of->is_retrieval) {
+        json_object_update_new(out, figures_of_towers(scored));
+        return out;
+    }
     if (of->heads.count == 1) {
         json_object_update_new(out, figures_of_head(scored, of, 0, "valid_"));
         return out;

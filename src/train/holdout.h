@@ -13,7 +13,8 @@ typedef struct {
          * aggregated (train/aggregation.h), and otherwise any. */
         HOLDOUT_RANDOM
     } kind;
-    double fraction; /* Of the rows, or 0 with HOLDOUT_FILES. */
+    double fraction; /* Of the rows, or 0 with HOLDOUT_FILES. For two towers it is of the users, and
+                        negative if it was not given. */
     uint64_t seed;   /* Decides a random holdout, and the order of the rows. */
     bool shuffles;   /* Training will shuffle the rows. */
 } holdout_settings;

@@ -2,6 +2,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/shards.h"
+#include "train/feed.h"
 
 #define MOST_REFIT_ROWS                                                                            \
     ((uint64_t)20 * 1000 * 1000) /* In all epochs. A kill loses a refit's work. */
@@ -21,9 +22,12 @@ static pass_plan plan_pass(const last_pass *self)
     const uint64_t per_epoch = self->plan->schedule.steps_per_epoch;
     const uint64_t best = self->best->step;
     if (!self->plan->may_refit || best <= per_epoch || best * batch > MOST_REFIT_ROWS) {
+        const uint64_t count = data->schema.is_retrieval
+                                   ? tower_batches_epoch_rows(&data->events, EVENT_HELD_OUT)
+                                   : data->valid_count;
         return (pass_plan){.rows = data->valid,
-                           .count = data->valid_count,
-                           .steps = divide_up(data->valid_count, batch),
+                           .count = count,
+                           .steps = divide_up(count, batch),
                            .from = self->best};
     }
     return (pass_plan){
@@ -33,7 +37,7 @@ static pass_plan plan_pass(const last_pass *self)
 }
 
 /* Takes *step from where the pass starts to where it ends. */
-static muster_status learn(const last_pass *self, const pass_plan *planned, order *rows,
+static muster_status learn(const last_pass *self, const pass_plan *planned, feed *rows,
                            uint64_t *step, muster_error *error)
 {
     job_events *events = self->settings->events;
@@ -47,9 +51,9 @@ static muster_status learn(const last_pass *self, const pass_plan *planned, orde
         job_events_progress(events, "last pass", done * batch, planned->steps * batch);
         TRY(claim_explain(self->owner, MUSTER_OK, error));
         TRY(job_events_check(events, error));
-        TRY(done % per_epoch == 0 ? order_seek(rows, done / per_epoch, 0, error) : MUSTER_OK);
-        TRY(order_next(rows, batch, error));
-        const batch_job job = {.step = *step, .batch = &rows->batch, .trains = true};
+        TRY(done % per_epoch == 0 ? feed_seek(rows, done / per_epoch, 0, error) : MUSTER_OK);
+        TRY(feed_next(rows, batch, error));
+        const batch_job job = {.step = *step, .batch = feed_batch(rows), .trains = true};
         TRY(executor_take_step(self->executor, &job, &report, error));
     }
     return self->executor->drain(self->executor, *step, &report, error);
@@ -59,9 +63,10 @@ muster_status last_pass_run(const last_pass *self, manifest *draft, muster_error
 {
     const pass_plan planned = plan_pass(self);
     *draft = (manifest){.step = planned.from != NULL ? planned.from->step : 0};
-    order rows = order_create(planned.rows, self->plan->shuffles, self->settings->threads);
+    feed rows =
+        feed_create(self->data, self->plan, planned.rows, EVENT_HELD_OUT, self->settings->threads);
     muster_status status = learn(self, &planned, &rows, &draft->step, error);
-    order_free(&rows);
+    feed_free(&rows);
     TRY(status);
     TRY(checkpoint_begin(self->owner, draft, error));
     file unsynced = {0}; /* Nothing reads the draft after a crash. */

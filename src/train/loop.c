@@ -17,9 +17,10 @@ loop loop_create(const train_settings *settings, const training_data *data,
                   .stopping = STOPPING_START};
 }
 
-static bool has_labels(const loop *self)
+/* Only the partner of a label holder does not. */
+static bool knows_loss(const loop *self)
 {
-    return self->data->schema.label != NULL;
+    return self->data->schema.label != NULL || self->data->schema.is_retrieval;
 }
 
 static muster_status check_stop(const loop *self, muster_error *error)
@@ -77,8 +78,8 @@ static void show_progress(const loop *self)
 static muster_status seek(loop *self, muster_error *error)
 {
     const uint64_t per_epoch = self->plan->schedule.steps_per_epoch;
-    return order_seek(&self->train_rows, self->step / per_epoch,
-                      rows_before(self, self->step % per_epoch), error);
+    return feed_seek(&self->train_rows, self->step / per_epoch,
+                     rows_before(self, self->step % per_epoch), error);
 }
 
 static muster_status begin(loop *self, muster_error *error)
@@ -92,9 +93,9 @@ static muster_status begin(loop *self, muster_error *error)
     self->is_executor_prepared = false;
     self->has_begun = true;
     self->saved_at_ns = clock_ns();
-    order_free(&self->train_rows);
+    feed_free(&self->train_rows);
     self->train_rows =
-        order_create(self->data->train, self->plan->shuffles, self->settings->threads);
+        feed_create(self->data, self->plan, self->data->train, EVENT_NEW, self->settings->threads);
     return seek(self, error);
 }
 
@@ -110,7 +111,7 @@ static muster_status record(loop *self, const step_report *report, uint64_t star
                             muster_error *error)
 {
     meters_record_step(self->meters, report, clock_ns() - start_ns);
-    return isfinite(report->slices.loss) || !has_labels(self) ? MUSTER_OK
+    return isfinite(report->slices.loss) || !knows_loss(self) ? MUSTER_OK
                                                               : fail_diverged(self, error);
 }
 
@@ -137,10 +138,10 @@ static muster_status take_step(loop *self, muster_error *error)
     const uint64_t start_ns = clock_ns();
     step_report report = {0};
     show_progress(self);
-    TRY(order_next(&self->train_rows, self->plan->steps.batch_rows, error));
+    TRY(feed_next(&self->train_rows, self->plan->steps.batch_rows, error));
     report.feed_ns = clock_ns() - start_ns;
     const batch_job job = {.step = self->step,
-                           .batch = &self->train_rows.batch,
+                           .batch = feed_batch(&self->train_rows),
                            .trains = true,
                            .precedes_pause =
                                schedule_pauses_at(&self->plan->schedule, self->step + 1)};
@@ -166,7 +167,7 @@ static muster_status validate(loop *self, muster_error *error)
     memset(job.plots, 0, self->data->schema.heads.count * sizeof *job.plots);
     TRY(validator_run(&self->validator, &job, &self->validation, error));
     self->validated_step = self->step;
-    if (!has_labels(self)) {
+    if (!knows_loss(self)) {
         meters_record_validation(self->meters, self->step, NULL, clock_ns() - start_ns);
         return MUSTER_OK;
     }
@@ -263,7 +264,7 @@ static muster_status conclude(loop *self, muster_error *error)
     }
     TRY(loop_save(self, false, error));
     if (every != SCHEDULE_NEVER && !schedule_validates_at(&self->plan->schedule, self->step) &&
-        has_labels(self)) {
+        knows_loss(self)) {
         rank_validation(self);
     }
     show_epoch(self);
@@ -294,7 +295,7 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
     if (validates) {
         TRY(validate(self, error));
     }
-    if (validates && has_labels(self)) {
+    if (validates && knows_loss(self)) {
         rank_validation(self);
     }
     step_decision decided = {.is_best = self->stopping.best_step == self->step,
@@ -333,7 +334,7 @@ muster_status loop_advance(loop *self, muster_error *error)
 
 void loop_release_rows(loop *self)
 {
-    order_free(&self->train_rows);
+    feed_free(&self->train_rows);
     validator_free(&self->validator);
 }
 

@@ -7,6 +7,7 @@
 
 #include "checkpoint/committer.h"
 #include "party/peer.h"
+#include "train/feed.h"
 #include "train/meters.h"
 #include "train/validator.h"
 
@@ -43,7 +44,7 @@ typedef struct {
     uint64_t saved_step;
     uint64_t saved_at_ns;
     committer committer; /* While it is at work, `saved_step` is not yet durable. */
-    order train_rows;
+    feed train_rows;
     validator validator;
 } loop;
 

@@ -142,7 +142,12 @@ void meters_record_validation(meters *self, uint64_t step, const evaluation *sco
         return;
     }
     record_loss(self, "valid", scored->loss, scored->heads[0].auc);
-    if (!figures_are_of_one_label(&self->data->schema)) {
+    if (self->data->schema.is_retrieval) {
+        set(self, "recall", TAGS("split", "valid"), scored->top.recall);
+        set(self, "ndcg", TAGS("split", "valid"), scored->top.ndcg);
+        set(self, "popularity_recall", TAGS("split", "valid"), scored->popular_top.recall);
+        set(self, "popularity_ndcg", TAGS("split", "valid"), scored->popular_top.ndcg);
+    } else if (!figures_are_of_one_label(&self->data->schema)) {
         record_heads(self, scored);
     }
     self->plotted_step = step;

@@ -318,6 +318,13 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
             is_one_label ? "logloss" : "loss", best->loss, is_one_label ? "base rate" : "mean",
             guessing);
     }
+    if (self->data.schema.is_retrieval && best->top.ndcg <= best->popular_top.ndcg) {
+        job_events_warn(
+            self->settings->events,
+            "the model's NDCG@10 in validation is %.3g, and recommending the most popular "
+            "items to everyone gives %.3g; the log may be too small to learn from",
+            best->top.ndcg, best->popular_top.ndcg);
+    }
     if (ids == 0 && self->plan.steps.compute.graph.fields > 0) {
         job_events_warn(
             self->settings->events,

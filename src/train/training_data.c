@@ -92,7 +92,8 @@ static muster_status plan_rows(const training_data *self, const data_settings *s
 {
     const bool has_labels = self->schema.label != NULL;
     *out =
-        (dataset_plan){.scope = has_labels ? scope : ENCODE_FEATURES, .directory = settings->run};
+        (dataset_plan){.scope = has_labels || self->schema.is_retrieval ? scope : ENCODE_FEATURES,
+                       .directory = settings->run};
     return has_labels ? joined_input_editor(joins, &out->editor, error) : MUSTER_OK;
 }
 
@@ -184,7 +185,7 @@ static muster_status read_events(training_data *self, const data_settings *setti
     const uint64_t spare = spare_bytes(self, settings);
     const event_input_plan plan = {
         .encoding = dataset_encoding(rows),
-        .earlier = parent != NULL ? &parent->store.events : NULL,
+        .earlier = parent != NULL ? &parent->store : NULL,
         .expected_rows = rows->expected_rows,
         .sorting_bytes = spare + borrowed_bytes(settings),
         .borrowed_bytes = borrowed_bytes(settings),
@@ -274,7 +275,7 @@ muster_status training_data_open(training_data *self, const data_settings *setti
     TRY(status);
     const event_storage storage = {.memory_bytes = KEPT_EVENTS_MEMORY_BYTES,
                                    .directory = settings->run};
-    return self->store.has_history
+    return schema_has_history(&self->schema)
                ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, storage, error)
                : MUSTER_OK;
 }
@@ -303,6 +304,7 @@ void training_data_release_rows(training_data *self)
     input_close(&self->source);
     dataset_free(&self->rows);
     dataset_free(&self->valid_rows);
+    interactions_free(&self->events);
     free(self->times.at);
     self->times = (timeline){0};
 }

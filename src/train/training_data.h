@@ -5,6 +5,7 @@
 #include "features/schema_inference.h"
 #include "model/model.h"
 #include "party/joined_input.h"
+#include "retrieval/interactions.h"
 #include "status/watch.h"
 #include "train/head_totals.h"
 #include "train/holdout.h"
@@ -40,6 +41,8 @@ typedef struct {
     dataset valid_rows; /* From --valid. */
     timeline times;     /* Of `rows`, with --event-time. */
     input source; /* Of `rows`. With --sample-events it stays open, and may be closed early. */
+    interactions
+        events; /* What two towers train and validate on, in place of `train` and `valid`. */
     row_set train;
     row_set valid;
     uint64_t train_count;

@@ -1,11 +1,12 @@
 #include "train/trial.h"
 
+#include "train/feed.h"
 #include "train/validator.h"
 
 /* A trial in progress. */
 typedef struct {
     const trial_job *job;
-    order rows;
+    feed rows;
     validator validator;
     stopping stopping;
     uint64_t step;
@@ -32,15 +33,15 @@ static muster_status take_step(trial *self, muster_error *error)
     TRY(claim_explain(job->owner, MUSTER_OK, error));
     TRY(job_events_check(job->settings->events, error));
     if (self->step % per_epoch == 0) {
-        TRY(order_seek(&self->rows, self->step / per_epoch, 0, error));
+        TRY(feed_seek(&self->rows, self->step / per_epoch, 0, error));
     }
-    TRY(order_next(&self->rows, job->plan->steps.batch_rows, error));
-    const batch_job batch = {.step = self->step, .batch = &self->rows.batch, .trains = true};
+    TRY(feed_next(&self->rows, job->plan->steps.batch_rows, error));
+    const batch_job batch = {.step = self->step, .batch = feed_batch(&self->rows), .trains = true};
     step_report report = {0};
     TRY(executor_take_step(job->executor, &batch, &report, error));
     self->has_diverged = !isfinite(report.slices.loss);
     self->step++;
-    const uint64_t rows = self->rows.batch.count;
+    const uint64_t rows = feed_batch(&self->rows)->count;
     job_events_progress(job->settings->events, job->stage,
                         atomic_fetch_add(job->rows_done, rows) + rows, 0);
     return MUSTER_OK;
@@ -89,12 +90,12 @@ static muster_status train(trial *self, muster_error *error)
 muster_status trial_run(const trial_job *job, trial_result *out, muster_error *error)
 {
     trial self = {.job = job,
-                  .rows =
-                      order_create(job->data->train, job->plan->shuffles, job->settings->threads),
+                  .rows = feed_create(job->data, job->plan, job->data->train, EVENT_NEW,
+                                      job->settings->threads),
                   .stopping = STOPPING_START,
                   .halfway_loss = NAN};
     const muster_status status = train(&self, error);
-    order_free(&self.rows);
+    feed_free(&self.rows);
     validator_free(&self.validator);
     const double loss = self.stopping.best.loss;
     const bool may_gain = !has_ended(&self) && !isnan(self.halfway_loss);

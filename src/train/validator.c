@@ -1,6 +1,7 @@
 #include "train/validator.h"
 
 #include "graph/loss.h"
+#include "retrieval/ranking.h"
 
 static void plot_row(plots *head_plots, const head_rule *rule, float logit, float truth,
                      float weight)
@@ -31,9 +32,40 @@ static muster_status add_batch(validator *self, const validation_job *job, muste
     return MUSTER_OK;
 }
 
+#define TOWER_SLICES_AT_ONCE 16
+
+static muster_status compute_vectors(void *context, const row_list *rows, float *outputs,
+                                     muster_error *error)
+{
+    const validation_job *job = context;
+    TRY(job->stops_at_once ? job_events_check(job->settings->events, error) : MUSTER_OK);
+    const batch_job scoring = {.step = job->step, .batch = rows, .made = outputs};
+    return job->executor->compute(job->executor, &scoring, &(step_report){0}, error);
+}
+
+static muster_status validate_towers(const validation_job *job, evaluation *out,
+                                     muster_error *error)
+{
+    SCOPED(towers_free)
+    towers vectors = {.store = &job->data->store,
+                      .plan = &job->steps->compute,
+                      .batch_rows = TOWER_SLICES_AT_ONCE * job->steps->slice_rows,
+                      .run = compute_vectors,
+                      .context = (void *)job};
+    const ranking_job ranking = {.log = &job->data->events,
+                                 .vectors = &vectors,
+                                 .kernel = job->settings->kernel,
+                                 .threads = job->settings->threads};
+    *out = figures_none();
+    return ranking_evaluate(&ranking, out, error);
+}
+
 muster_status validator_run(validator *self, const validation_job *job, evaluation *out,
                             muster_error *error)
 {
+    if (job->data->schema.is_retrieval) {
+        return validate_towers(job, out, error);
+    }
     const train_settings *settings = job->settings;
     const compute_plan *compute = &job->steps->compute;
     const size_t heads = graph_heads(&compute->graph);

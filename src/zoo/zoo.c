@@ -41,7 +41,7 @@ muster_status zoo_build(const char *name, const model_sizes *sizes, graph *out, 
     }
     graph_builder g = graph_begin(out, own.fields, own.dim);
     muster_status status = graph_finish(&g, model->build(&g, &own), error);
-    if (status == MUSTER_OK && graph_heads(out) != own.heads) {
+    if (status == MUSTER_OK && !model->has_towers && graph_heads(out) != own.heads) {
         status = FAIL(error, MUSTER_INVALID, "it gives %zu logits for each row, and not %zu",
                       graph_heads(out), own.heads);
     }

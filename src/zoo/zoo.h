@@ -15,6 +15,7 @@ typedef struct {
     size_t dim;                    /* --dim, or 0 for a model with no embeddings. */
     size_t layer_count;            /* At least 1 for a model with layers, and otherwise 0. */
     size_t hidden[ZOO_MAX_LAYERS]; /* --hidden: the units of each layer. */
+    bool has_times;                /* The histories of two towers are in order of time. */
 } model_sizes;
 
 typedef struct {
@@ -22,7 +23,8 @@ typedef struct {
     bool has_layers;     /* It takes --hidden and --dropout. */
     bool takes_heads;    /* It can predict several labels or targets at once. */
     bool needs_sequence; /* It cannot be built for rows that have no sequence. */
-    /* Adds the model's nodes, and gives its logits: [rows][heads]. */
+    bool has_towers;     /* It retrieves items for users, and learns from events with no labels. */
+    /* Adds the model's nodes, and gives its logits, [rows][heads], or those of graph_towers(). */
     tensor_id (*build)(graph_builder *g, const model_sizes *sizes);
 } zoo_model;
 

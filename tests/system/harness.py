@@ -14,7 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 MUSTER = Path(os.environ.get("MUSTER", ROOT / "build" / "muster"))
 ADULT = ROOT / "examples" / "adult" / "train.csv.zst"
-ZOO = re.findall(r'^ZOO_MODEL\("([^"]+)"', (ROOT / "src/zoo/models.def").read_text(), re.MULTILINE)
+ALL_MODELS = re.findall(r'^ZOO_MODEL\("([^"]+)"', (ROOT / "src/zoo/models.def").read_text(), re.M)
+ZOO = [name for name in ALL_MODELS if name != "two-tower"]  # Those that predict labels.
 DEADLINE_S = 120  # Only a hang gets near it.
 
 

@@ -1,0 +1,57 @@
+/* The batches of a pass over the training data. A ranking model's rows are stored, and are only put
+ * in order. Those of two towers are made from the events as they are needed. */
+#ifndef MUSTER_TRAIN_FEED_H
+#define MUSTER_TRAIN_FEED_H
+
+#include "retrieval/batches.h"
+#include "train/train.h"
+
+/* All zeros can be freed. */
+typedef struct {
+    order stored;       /* Used unless the model has towers. */
+    tower_batches made; /* Used if it has. */
+} feed;
+
+/* A feed of `rows`. For two towers it is one of the events whose part is `learned`. It borrows its
+ * arguments. Call feed_seek() before the first feed_next(). */
+static inline feed feed_create(const training_data *data, const training_plan *planned,
+                               row_set rows, event_part learned, pool *threads)
+{
+    if (!data->schema.is_retrieval) {
+        return (feed){.stored = order_create(rows, planned->shuffles, threads)};
+    }
+    return (feed){.made.settings = {.log = &data->events,
+                                    .learned = learned,
+                                    .seed = planned->steps.compute.seed,
+                                    .slice_rows = planned->steps.slice_rows,
+                                    .threads = threads}};
+}
+
+/* Goes to where `position` rows of `epoch` have been taken. */
+MUST_USE static inline muster_status feed_seek(feed *self, uint64_t epoch, uint64_t position,
+                                               muster_error *error)
+{
+    return self->made.settings.log != NULL ? tower_batches_seek(&self->made, epoch, position, error)
+                                           : order_seek(&self->stored, epoch, position, error);
+}
+
+/* Takes the next `count` rows, or fewer at the epoch's end. */
+MUST_USE static inline muster_status feed_next(feed *self, size_t count, muster_error *error)
+{
+    return self->made.settings.log != NULL ? tower_batches_next(&self->made, count, error)
+                                           : order_next(&self->stored, count, error);
+}
+
+/* The rows that were taken last. They stay until the next call of feed_next(). */
+static inline const row_list *feed_batch(const feed *self)
+{
+    return self->made.settings.log != NULL ? &self->made.batch : &self->stored.batch;
+}
+
+static inline void feed_free(feed *self)
+{
+    order_free(&self->stored);
+    tower_batches_free(&self->made);
+}
+
+#endif
