@@ -11,6 +11,7 @@ static const struct {
     {"train",
      "  muster train clicks.csv --label clicked --out run\n"
      "  muster train ratings.csv --target rating --user user --item item --time at --out run\n"
+     "  muster train events.csv --user user --item item --time at --out run\n"
      "  muster train clicks.csv --label clicked --label bought --out run --tune 20\n"
      "  muster train logs/ --label clicked --out run --model fm --epochs 1 --holdout 0\n"
      "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
@@ -19,6 +20,9 @@ static const struct {
      "  muster train clicks.csv --label clicked --out run --gpu --batch 16384 --slice 2048\n"
      "  srun -n 8 muster train clicks.csv --label clicked --out run --servers 2\n"},
     {"predict", "  muster predict run new.csv --keep id --out scores.csv\n"},
+    {"recommend", "  muster recommend run --top 10 --out lists.csv\n"
+                  "  muster recommend run users.csv --include-seen\n"
+                  "  muster recommend run --like 'Toy Story'\n"},
     {"eval", "  muster eval run test.csv --group user_id --json\n"},
     {"export", "  muster export run clicks.csv --onnx model.onnx\n"
                "  muster export run clicks.csv --embeddings vectors.csv --escape-formulas\n"},
@@ -55,7 +59,7 @@ void help_overview(FILE *out)
           out);
     const muster_command_info *command;
     for (size_t i = 0; (command = muster_command_at(i)) != NULL; i++) {
-        fprintf(out, "  %-9s%s\n", command->name, command->summary);
+        fprintf(out, "  %-11s%s\n", command->name, command->summary);
     }
     fputs("\nExamples:\n", out);
     for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
@@ -84,6 +88,12 @@ void help_command(FILE *out, const muster_command_info *command)
         fputs("\nDATA is CSV or TSV, plain, .gz or .zst: files, directories, or - for standard "
               "input.\n",
               out);
+    }
+    if (strstr(command->operands, "USERS") != NULL) {
+        fputs(
+            "\nUSERS is CSV with the model's column of users, a column `history` of items such as "
+            "a|b, or both.\nWithout it, every user of the model gets a list.\n",
+            out);
     }
     fputs("\nOptions, with defaults in brackets:\n", out);
     print_option(out, "json", NULL, "print the result as one JSON object");

@@ -42,7 +42,7 @@ static void handle_stop_signals(void (*handler)(int))
     sigaction(SIGUSR1, &action, NULL);
 }
 
-/* Lets `predict` remove its draft when its terminal closes. Under nohup, SIGHUP stays ignored. */
+/* Lets a command remove its draft when its terminal closes. Under nohup, SIGHUP stays ignored. */
 static void handle_hangup(void (*handler)(int))
 {
     struct sigaction before;
@@ -116,8 +116,9 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
 
 static muster_status run(const invocation *self, muster_error *error)
 {
-    const bool prints_rows =
-        strcmp(self->command->name, "predict") == 0 && !self->has_out && !self->wants_json;
+    const bool writes_rows = strcmp(self->command->name, "predict") == 0 ||
+                             strcmp(self->command->name, "recommend") == 0;
+    const bool prints_rows = writes_rows && !self->has_out && !self->wants_json;
     if (prints_rows) {
         signal(SIGPIPE, SIG_DFL); /* End quietly under `| head`, like any filter. */
     } else {
@@ -127,8 +128,7 @@ static muster_status run(const invocation *self, muster_error *error)
         signal(SIGXFSZ, SIG_IGN);
         running = self->job;
         handle_stop_signals(on_signal);
-        if (strcmp(self->command->name, "predict") == 0 ||
-            strcmp(self->command->name, "export") == 0) {
+        if (writes_rows || strcmp(self->command->name, "export") == 0) {
             handle_hangup(on_signal);
         }
         if (strcmp(self->command->name, "run") == 0) {

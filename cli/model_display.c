@@ -21,6 +21,8 @@ static void print_value(const json_t *value, int width)
     if (json_is_number(value)) {
         const double number = json_number_value(value);
         printf("%*.*f", width, json_is_integer(value) || number >= 1000 ? 0 : 5, number);
+    } else if (json_is_boolean(value)) {
+        printf("%*s", width, json_is_true(value) ? "yes" : "no");
     } else if (json_is_string(value)) {
         print_text(json_string_value(value));
     } else {
@@ -34,6 +36,12 @@ static json_t *figures_of(json_t *segment, const char *head)
     return head != NULL ? json_object_get(json_object_get(segment, "heads"), head) : segment;
 }
 
+static int column_width(const char *name)
+{
+    const int needed = 2 + (int)strlen(name);
+    return needed > FIGURE_WIDTH + 1 ? needed : FIGURE_WIDTH;
+}
+
 /* A table with a line for each segment. */
 static void show_head_by_segment(json_t *segments, const char *head)
 {
@@ -42,7 +50,7 @@ static void show_head_by_segment(json_t *segments, const char *head)
     putchar('\n');
     json_object_foreach (figures_of(json_object_iter_value(json_object_iter(segments)), head), key,
                          value) {
-        printf("%*s", FIGURE_WIDTH, key);
+        printf("%*s", column_width(key), key);
     }
     fputs(head != NULL ? "  segment, for " : "  segment", stdout);
     print_text(head);
@@ -51,7 +59,7 @@ static void show_head_by_segment(json_t *segments, const char *head)
     json_t *segment;
     json_object_foreach (segments, name, segment) {
         json_object_foreach (figures_of(segment, head), key, value) {
-            print_value(value, FIGURE_WIDTH);
+            print_value(value, column_width(key));
         }
         fputs("  ", stdout);
         print_text(name[0] != '\0' ? name : "(missing)");
@@ -76,10 +84,10 @@ static void show_segments(json_t *result)
     }
 }
 
-static void show_importance(json_t *importance)
+static void show_importance(json_t *importance, const char *change)
 {
     if (importance != NULL) {
-        printf("\n%*s  when this column is shuffled\n", FIGURE_WIDTH, "loss rises");
+        printf("\n%*s  when this column is shuffled\n", FIGURE_WIDTH, change);
     }
     const char *name;
     json_t *rise;
@@ -155,10 +163,12 @@ static void show_section(const json_t *result, const char *title)
 void model_display_result(json_t *result)
 {
     show_segments(result);
-    show_importance(json_object_get(result, "importance"));
+    show_importance(json_object_get(result, "importance"),
+                    json_object_get(result, "ndcg") != NULL ? "NDCG falls" : "loss rises");
     if (json_object_get(result, "outputs") != NULL) {
         show_list(result, "outputs");
         show_list(result, "columns");
+        show_section(result, "index");
         show_section(result, "settings");
         show_section(result, "validation");
     }

@@ -40,6 +40,7 @@ LAYERS = (
     "src/runtime",
     "src/executor",
     "src/score",
+    "src/recommend",
     "src/onnx",
     "src/serve",
     "src/retrieval",

@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     const char *name;    /* Its column in `muster predict`, such as "probability". */
     const char *column;  /* The column that it predicts. */
-    bool is_probability; /* True for a label, and false for a target. */
+    bool is_probability; /* True for a label, and false for a target or a two-tower score. */
 } muster_output_info;
 
 typedef struct muster_model muster_model;
@@ -57,7 +57,8 @@ MUSTER_API const muster_column_info *muster_model_column_at(const muster_model *
 /* The index of the column that a header would call `name`, or MUSTER_NO_COLUMN. */
 MUSTER_API size_t muster_model_find_column(const muster_model *self, const char *name);
 
-/* One for each label and then each target of the model, in the order in which they were given. */
+/* One for each label and then each target of the model, in the order in which they were given. A
+ * two-tower model has one, "score", and muster/recommend.h has its other calls. */
 MUSTER_API size_t muster_model_output_count(const muster_model *self);
 
 /* NULL past the last. */
@@ -84,8 +85,15 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_model_score_all(const muster_mod
 MUSTER_API MUSTER_MUST_USE muster_status muster_model_job(const muster_model *self,
                                                           muster_job **out, muster_error *error);
 
-/* After such a job has succeeded: the first output of each row in input order, and NaN for a row
- * that "skip-bad-rows" left out. Valid until the job is freed. Otherwise NULL, with a count of 0.
+/* As muster_model_job(), for the command `name`: "predict", "eval", "recommend", "inspect" or
+ * "export". Only "serve" needs the model's files, since it follows them. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_model_command(const muster_model *self,
+                                                              const char *name, muster_job **out,
+                                                              muster_error *error);
+
+/* After a "predict" job of a model has succeeded: the first output of each row in input order, and
+ * NaN for a row that "skip-bad-rows" left out. Valid until the job is freed. Otherwise NULL, with a
+ * count of 0.
  */
 MUSTER_API const float *muster_job_probabilities(const muster_job *job, size_t *count);
 
@@ -100,6 +108,13 @@ MUSTER_API const char *muster_model_explained_column(const muster_model *self, s
 /* As muster_job_outputs(), for a job that had the option "explain" set to any count. For each row
  * and each output it has the contribution of every explained column, and then the baseline. */
 MUSTER_API const float *muster_job_contributions(const muster_job *job, size_t *count);
+
+/* Writes those numbers for rows that are given as muster_model_score() takes them, on the calling
+ * thread. */
+MUSTER_API MUSTER_MUST_USE muster_status muster_model_explain(const muster_model *self,
+                                                              const char *const *cells, size_t rows,
+                                                              float *contributions,
+                                                              muster_error *error);
 
 /* Consumes `self`, which no other thread may be using. Accepts NULL. */
 MUSTER_API void muster_model_free(muster_model *self);

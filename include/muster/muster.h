@@ -83,10 +83,10 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_job_create(const char *name, mus
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_add(muster_job *job, const char *operand,
                                                         muster_error *error);
 
-/* Appends a table where DATA could be a file. `option` is NULL for an operand, or "valid", "users"
- * or "items". Takes the stream, even on failure, and leaves *stream released. Reads the schema now
- * and the batches when the job runs, from any of its threads but never two at once. docs/input.md
- * lists the types.
+/* Appends a table where DATA or USERS could be a file. `option` is NULL for an operand, or "valid",
+ * "users" or "items". Takes the stream, even on failure, and leaves *stream released. Reads the
+ * schema now and the batches when the job runs, from any of its threads but never two at once.
+ * docs/input.md lists the types.
  */
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_add_table(muster_job *job, const char *option,
                                                               struct ArrowArrayStream *stream,
@@ -99,8 +99,8 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_job_set(muster_job *job, const c
 /* Sends the job's events to `listener`, or nowhere if it is NULL. */
 MUSTER_API void muster_job_listen(muster_job *job, muster_listener listener, void *user);
 
-/* Lends the descriptor that "predict" writes to when its "out" option is not set, and that gets
- * a PROGRAM's standard output. Without one, that goes to standard error. */
+/* Lends the descriptor that "predict" and "recommend" write to when "out" is not set, and that
+ * gets a PROGRAM's standard output. Without one, that goes to standard error. */
 MUSTER_API void muster_job_output(muster_job *job, int descriptor);
 
 /* Names the `muster` command, for jobs that start local workers or servers. Borrowed. Without it

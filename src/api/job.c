@@ -26,7 +26,12 @@ static const command_kind COMMANDS[] = {
      .bit = FOR_PREDICT,
      .operand_count = {2, SIZE_MAX},
      .run = command_predict},
-    {.info = {"eval", "RUN DATA...", "measure AUC, logloss or RMSE on labelled rows"},
+    {.info = {"recommend", "RUN [USERS...]",
+              "write each user's top items as CSV, or those like one item"},
+     .bit = FOR_RECOMMEND,
+     .operand_count = {1, SIZE_MAX},
+     .run = command_recommend},
+    {.info = {"eval", "RUN DATA...", "measure AUC, logloss, RMSE, or recall and NDCG"},
      .bit = FOR_EVAL,
      .operand_count = {2, SIZE_MAX},
      .run = command_eval},
@@ -37,9 +42,9 @@ static const command_kind COMMANDS[] = {
     {.info = {"export", "RUN DATA... --onnx FILE | --embeddings FILE",
               "write a model as an ONNX graph, or its embeddings as CSV"},
      .bit = FOR_EXPORT,
-     .operand_count = {2, SIZE_MAX},
+     .operand_count = {1, SIZE_MAX},
      .run = command_export},
-    {.info = {"serve", "RUN", "score and rank rows over HTTP, with the latest model in RUN"},
+    {.info = {"serve", "RUN", "score, rank and recommend over HTTP, with the latest model in RUN"},
      .bit = FOR_SERVE,
      .operand_count = {1, 1},
      .run = command_serve},
@@ -159,7 +164,7 @@ muster_status muster_job_add_table(muster_job *job, const char *option,
     arrow_tables *tables = &job->cmd.tables;
     TRY(arrow_tables_add(tables, stream, error));
     arrow_table *added = tables->at[tables->count - 1];
-    added->keeps_blank_rows = job->kind->bit == FOR_PREDICT;
+    added->keeps_blank_rows = (job->kind->bit & (FOR_PREDICT | FOR_RECOMMEND)) != 0;
     if (option != NULL) {
         const bool names_data = strcmp(option, "valid") == 0 || strcmp(option, "users") == 0 ||
                                 strcmp(option, "items") == 0;
@@ -167,7 +172,7 @@ muster_status muster_job_add_table(muster_job *job, const char *option,
                           : FAIL(error, MUSTER_INVALID, "--%s cannot take a table", option);
     }
     const char *operands = job->kind->info.operands;
-    const char *data = strstr(operands, "DATA");
+    const char *data = strstr(operands, job->kind->bit == FOR_RECOMMEND ? "USERS" : "DATA");
     if (data == NULL || (data != operands && job->cmd.operands.count == 0)) {
         return FAIL(error, MUSTER_INVALID, "a table can only be DATA, in: muster %s %s",
                     job->kind->info.name, operands);
@@ -222,7 +227,8 @@ static muster_status run(muster_job *job, muster_error *error)
     for (size_t i = 0; cmd->options.columns.count > 0 && i < cmd->tables.count; i++) {
         TRY(arrow_table_rename(cmd->tables.at[i], &cmd->options.columns, &cmd->events, error));
     }
-    TRY(cmd->loaded != NULL ? command_collect(cmd, error) : chosen->run(cmd, error));
+    const bool collects = cmd->loaded != NULL && chosen->bit == FOR_PREDICT;
+    TRY(collects ? command_collect(cmd, error) : chosen->run(cmd, error));
     job->result = json_dumps(cmd->result, JSON_REAL_PRECISION(12));
     return job->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
@@ -275,6 +281,7 @@ void muster_job_free(muster_job *job)
     free(job->cmd.outputs.at);
     free(job->cmd.probabilities.at);
     free(job->cmd.contributions.at);
+    collected_lists_free(&job->cmd.lists);
     json_decref(job->cmd.result);
     pthread_mutex_destroy(&job->cmd.events.lock);
     freelocale(job->plain);

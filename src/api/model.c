@@ -1,15 +1,8 @@
 /* The public functions of a loaded model, over score/engine.h. */
-#include <muster/model.h>
+#include "api/model.h"
 
 #include "api/job.h"
-#include "score/engine.h"
-
-struct muster_model {
-    model file;
-    engine engine;
-    muster_column_info *columns; /* One for each field. */
-    muster_output_info outputs[MAX_HEADS];
-};
+#include "score/explanation.h"
 
 static muster_status load(muster_model *self, const char *name, muster_error *error)
 {
@@ -31,15 +24,16 @@ static muster_status load(muster_model *self, const char *name, muster_error *er
                                                 .takes_brackets = layout->rules >= RULES_2,
                                                 .is_optional = schema_is_optional(layout, of)};
     }
-    for (size_t i = 0; i < layout->heads.count; i++) {
-        self->outputs[i] =
-            (muster_output_info){.name = self->file.outputs.items[i],
-                                 .column = layout->heads.at[i].name,
-                                 .is_probability = self->file.heads[i].loss == LOSS_LOGISTIC};
+    for (size_t i = 0; i < self->file.outputs.count; i++) {
+        self->outputs[i] = (muster_output_info){
+            .name = self->file.outputs.items[i],
+            .column = layout->is_retrieval ? layout->item : layout->heads.at[i].name,
+            .is_probability = self->file.heads[i].loss == LOSS_LOGISTIC};
     }
-    return engine_open(&self->engine,
-                       (engine_settings){.model = &self->file, .schema = layout, .kernel = kernel},
-                       error);
+    TRY(engine_open(&self->engine,
+                    (engine_settings){.model = &self->file, .schema = layout, .kernel = kernel},
+                    error));
+    return layout->is_retrieval ? model_prepare_recommending(self, error) : MUSTER_OK;
 }
 
 muster_status muster_model_open(const char *name, muster_model **out, muster_error *error)
@@ -126,9 +120,33 @@ muster_status muster_model_score_all(const muster_model *self, const char *const
     return score(self, cells, rows, muster_model_output_count(self), outputs, error);
 }
 
+muster_status muster_model_explain(const muster_model *self, const char *const *cells, size_t rows,
+                                   float *contributions, muster_error *error)
+{
+    error = OR_UNREAD(error);
+    if (rows > 0 && (cells == NULL || contributions == NULL)) {
+        return FAIL(error, MUSTER_INVALID, "the cells or the contributions are NULL");
+    }
+    return explanation_of_cells(&self->engine, cells, rows, contributions, error);
+}
+
 muster_status muster_model_job(const muster_model *self, muster_job **out, muster_error *error)
 {
-    TRY(muster_job_create("predict", out, error));
+    return muster_model_command(self, "predict", out, error);
+}
+
+muster_status muster_model_command(const muster_model *self, const char *name, muster_job **out,
+                                   muster_error *error)
+{
+    static const char *const takers[] = {"predict", "eval", "recommend", "inspect", "export"};
+    const strings known = {.items = (char **)takers, .count = COUNT_OF(takers)};
+    if (name == NULL || strings_find(&known, name) == known.count) {
+        *out = NULL;
+        return FAIL(
+            OR_UNREAD(error), MUSTER_INVALID,
+            "a loaded model can be given only to predict, eval, recommend, inspect and export");
+    }
+    TRY(muster_job_create(name, out, error));
     (*out)->cmd.loaded = &self->file;
     const muster_status status = muster_job_add(*out, self->file.name.text, error);
     if (status != MUSTER_OK) {
@@ -167,6 +185,9 @@ void muster_model_free(muster_model *self)
     if (self == NULL) {
         return;
     }
+    free(self->names[SIDE_USERS]);
+    free(self->names[SIDE_ITEMS]);
+    recommender_close(&self->recommender);
     free(self->columns);
     engine_close(&self->engine);
     model_close(&self->file);

@@ -7,6 +7,7 @@
 MUST_USE muster_status command_train(command *cmd, muster_error *error);
 MUST_USE muster_status command_predict(command *cmd, muster_error *error);
 MUST_USE muster_status command_collect(command *cmd, muster_error *error);
+MUST_USE muster_status command_recommend(command *cmd, muster_error *error);
 MUST_USE muster_status command_eval(command *cmd, muster_error *error);
 MUST_USE muster_status command_inspect(command *cmd, muster_error *error);
 MUST_USE muster_status command_export(command *cmd, muster_error *error);

@@ -1,18 +1,20 @@
-/* `muster eval`: the measures of a model on labelled rows. */
+/* `muster eval`: the measures of a model on labelled rows, or of a two-tower model on events. */
 #include "commands/commands.h"
 
 #include "base/hash.h"
 #include "commands/scoring.h"
 #include "graph/loss.h"
 #include "model/evaluation.h"
-#include "score/importance.h"
+#include "recommend/top_importance.h"
 
 #define MAX_SEGMENTS 10000
 
 typedef struct {
     command *cmd;
     evaluator evaluator;
-    json_t *segments; /* The number of each value of --by, in order of first appearance. */
+    recommender recommender; /* For a two-tower model. */
+    top_measures top;        /* Takes the place of `evaluator` for a two-tower model. */
+    json_t *segments;        /* The number of each value of --by, in order of first appearance. */
     importance importance;
 } evaluating;
 
@@ -75,12 +77,50 @@ static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chu
     return MUSTER_OK;
 }
 
+/* The same for a two-tower model. The measures rank its rows on threads of their own. */
+static muster_status add_events(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
+                                muster_error *error)
+{
+    evaluating *self = from->sink.context;
+    const tower_model of = self->recommender.of;
+    for (size_t row = 0, good = 0; row < chunk->rows.count; row++) {
+        if (chunk->rows.at[row].is_bad) {
+            continue;
+        }
+        row_place place;
+        TRY(find_place(self, from, chunk, row, &scored->text, &place, error));
+        const uint64_t *words = scored->good.rows.at[good];
+        const measured_row event = {.query =
+                                        tower_model_query(of, &scored->good.encoded, good++, words),
+                                    .item = tower_model_row_item(of, words),
+                                    .weight = row_weight(words),
+                                    .segment = place.segment};
+        TRY(top_measures_add(&self->top, &event, error));
+        TRY(self->cmd->options.importance ? top_importance_add(&self->importance, &event, error)
+                                          : MUSTER_OK);
+        TRY(self->top.rows.count == 0 ? job_events_check(&self->cmd->events, error) : MUSTER_OK);
+    }
+    return MUSTER_OK;
+}
+
 /* Refuses the flags that do not suit the model. */
 static muster_status check_flags(const options *given, const model *of, muster_error *error)
 {
     if (given->importance && of->is_half) {
         return FAIL(error, MUSTER_INVALID,
                     "--importance needs a whole model, since it shuffles every column");
+    }
+    if (!of->schema.is_retrieval && (given->top != UNSET || given->include_seen)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--%s is for a two-tower model, and this model scores only the rows that it is "
+                    "given",
+                    given->include_seen ? "include-seen" : "top");
+    }
+    if (of->schema.is_retrieval && (given->positive != NULL || given->group != NULL)) {
+        return FAIL(error, MUSTER_INVALID,
+                    "%s is for a label, and a two-tower model has none; --by gives the recall and "
+                    "NDCG for each value of a column",
+                    given->positive != NULL ? "--positive" : "--group, which gives an AUC,");
     }
     if (of->schema.heads.count == 0 || of->heads[0].loss == LOSS_LOGISTIC) {
         return MUSTER_OK;
@@ -124,40 +164,76 @@ static json_t *figures_of(const evaluation *scored, const model *of, bool has_gr
     return evaluation_to_json(scored, of->heads, names, of->schema.heads.count, has_groups);
 }
 
+static uint64_t segment_rows(const evaluating *self, const model *of, size_t segment)
+{
+    return of->schema.is_retrieval ? self->top.segments.at[segment].rows
+                                   : self->evaluator.segments.at[segment].rows;
+}
+
+static json_t *segment_figures(const evaluating *self, const model *of, size_t segment)
+{
+    json_t *fields = json_pack("{sI}", "rows", (json_int_t)segment_rows(self, of, segment));
+    json_object_update_new(fields,
+                           of->schema.is_retrieval
+                               ? top_totals_to_json(&self->top.segments.at[segment])
+                               : figures_of(&self->evaluator.segments.at[segment], of, false));
+    return fields;
+}
+
 /* Adds "segments" to `figures`: those of each value of --by, with the most rows first. */
 static muster_status add_segments(const evaluating *self, const model *of, json_t *figures,
                                   muster_error *error)
 {
-    pair_array order = {0};
-    ARRAY(const char *) values = {0};
-    const evaluation *segments = self->evaluator.segments.at;
-    muster_status status = MUSTER_OK;
-    for (void *at = json_object_iter(self->segments); status == MUSTER_OK && at != NULL;
-         at = json_object_iter_next(self->segments, at)) {
-        const char *value = json_object_iter_key(at);
-        const sort_pair place = {.key = ~segments[values.count].rows, .value = values.count};
-        status = ARRAY_APPEND(&order, &place, 1, error);
-        status = status == MUSTER_OK ? ARRAY_APPEND(&values, &value, 1, error) : status;
+    const size_t count = json_object_size(self->segments);
+    AUTO_FREE sort_pair *order = NULL;
+    AUTO_FREE const char **values = NULL;
+    TRY(ALLOCATE(&order, count, error));
+    TRY(ALLOCATE(&values, count, error));
+    void *at = json_object_iter(self->segments);
+    for (size_t i = 0; i < count; i++, at = json_object_iter_next(self->segments, at)) {
+        values[i] = json_object_iter_key(at);
+        order[i] = (sort_pair){.key = ~segment_rows(self, of, i), .value = i};
     }
-    status = status == MUSTER_OK ? sort_pairs(order.at, order.count, error) : status;
+    TRY(sort_pairs(order, count, error));
     json_t *all = json_object();
-    for (size_t i = 0; status == MUSTER_OK && i < order.count; i++) {
-        const evaluation *segment = &segments[order.at[i].value];
-        json_t *fields = json_pack("{sI}", "rows", (json_int_t)segment->rows);
-        json_object_update_new(fields, figures_of(segment, of, false));
-        json_object_set_new(all, values.at[order.at[i].value], fields);
+    for (size_t i = 0; i < count; i++) {
+        json_object_set_new(all, values[order[i].value], segment_figures(self, of, order[i].value));
     }
     json_object_set_new(figures, "segments", all);
-    free(order.at);
-    free(values.at);
-    return status;
+    return MUSTER_OK;
 }
 
-static muster_status evaluate(evaluating *self, scorer *rows, json_t **figures, muster_error *error)
+static muster_status add_importance(evaluating *self, const engine *with, json_t *figures,
+                                    muster_error *error)
 {
     command *cmd = self->cmd;
-    const options *given = &cmd->options;
-    TRY(check_flags(given, rows->model, error));
+    json_t *by_column;
+    TRY(with->model->schema.is_retrieval
+            ? top_importance_measure(&self->importance, &self->top, &with->columns, &cmd->events,
+                                     &by_column, error)
+            : importance_measure(&self->importance, importance_model_of(with, cmd->threads),
+                                 &cmd->events, &by_column, error));
+    json_object_update_new(figures, json_pack("{sI so}", "importance_rows",
+                                              (json_int_t)self->importance.sampled.count,
+                                              "importance", by_column));
+    return MUSTER_OK;
+}
+
+static muster_status check_totals(const scorer *from, uint64_t rows, double weight,
+                                  muster_error *error)
+{
+    if (rows == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s has no rows to evaluate",
+                    input_name(&from->input, 0));
+    }
+    return weight > 0 ? MUSTER_OK : FAIL(error, MUSTER_INVALID, "the rows' weights add up to zero");
+}
+
+/* Leaves *figures NULL at the party that gets no scores. */
+static muster_status measure_heads(evaluating *self, scorer *rows, json_t **figures,
+                                   muster_error *error)
+{
+    const options *given = &self->cmd->options;
     evaluator_reset(&self->evaluator, &(evaluator_settings){.heads = rows->model->heads,
                                                             .head_count = rows->layout.heads.count,
                                                             .has_groups = given->group != NULL,
@@ -168,25 +244,47 @@ static muster_status evaluate(evaluating *self, scorer *rows, json_t **figures, 
     }
     evaluation scored;
     TRY(evaluator_finish(&self->evaluator, &scored, error));
-    if (scored.rows == 0) {
-        return FAIL(error, MUSTER_INVALID, "%s has no rows to evaluate",
-                    input_name(&rows->input, 0));
-    }
-    if (scored.weight == 0) {
-        return FAIL(error, MUSTER_INVALID, "the rows' weights add up to zero");
-    }
-    warn_of_undefined_figures(&cmd->events, &rows->layout, &scored);
+    TRY(check_totals(rows, scored.rows, scored.weight, error));
+    warn_of_undefined_figures(&self->cmd->events, &rows->layout, &scored);
     *figures = figures_of(&scored, rows->model, given->group != NULL);
-    TRY(given->by != NULL ? add_segments(self, rows->model, *figures, error) : MUSTER_OK);
-    if (given->importance) {
-        json_t *by_column;
-        TRY(importance_measure(&self->importance, importance_model_of(&rows->engine, cmd->threads),
-                               &cmd->events, &by_column, error));
-        json_object_update_new(*figures, json_pack("{sI so}", "importance_rows",
-                                                   (json_int_t)self->importance.sampled.count,
-                                                   "importance", by_column));
-    }
     return MUSTER_OK;
+}
+
+static muster_status measure_top(evaluating *self, scorer *rows, json_t **figures,
+                                 muster_error *error)
+{
+    command *cmd = self->cmd;
+    top_measures *top = &self->top;
+    *top = (top_measures){.with = &self->recommender, .settings = command_recommend_settings(cmd)};
+    TRY(recommender_open(&self->recommender, engine_towers(&rows->engine), error));
+    /* The command's own pool is inside the scan whenever rows are added. */
+    TRY(pool_create(pool_threads(cmd->threads), &top->threads, error));
+    rows->sink.commit = add_events;
+    rows->sink.needs_no_logits = true;
+    TRY(scorer_run(rows, error));
+    TRY(top_measures_finish(top, error));
+    TRY(check_totals(rows, top->all.rows, top->all.weight, error));
+    top_measures_report(top, &cmd->events);
+    *figures = json_pack("{sI}", "top", (json_int_t)top->settings.top);
+    json_object_update_new(*figures, top_totals_to_json(&top->all));
+    json_object_update_new(*figures,
+                           json_pack("{sI sI sI}", "popular_rows", (json_int_t)top->popular_rows,
+                                     "seen_rows", (json_int_t)top->seen_rows, "unknown_item_rows",
+                                     (json_int_t)top->unknown_item_rows));
+    return MUSTER_OK;
+}
+
+static muster_status evaluate(evaluating *self, scorer *rows, json_t **figures, muster_error *error)
+{
+    const options *given = &self->cmd->options;
+    TRY(check_flags(given, rows->model, error));
+    TRY((rows->model->schema.is_retrieval ? measure_top : measure_heads)(self, rows, figures,
+                                                                         error));
+    if (!scorer_gets_scores(rows)) {
+        return MUSTER_OK;
+    }
+    TRY(given->by != NULL ? add_segments(self, rows->model, *figures, error) : MUSTER_OK);
+    return given->importance ? add_importance(self, &rows->engine, *figures, error) : MUSTER_OK;
 }
 
 muster_status command_eval(command *cmd, muster_error *error)
@@ -209,6 +307,9 @@ muster_status command_eval(command *cmd, muster_error *error)
     }
     cmd->result = scorer_close(&rows, status, figures);
     evaluator_free(&self.evaluator);
+    pool_free(self.top.threads);
+    top_measures_free(&self.top);
+    recommender_close(&self.recommender);
     json_decref(self.segments);
     importance_free(&self.importance);
     return status;

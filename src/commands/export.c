@@ -2,6 +2,7 @@
 #include "commands/commands.h"
 
 #include "commands/output_file.h"
+#include "commands/scoring.h"
 #include "onnx/advice.h"
 #include "onnx/embeddings.h"
 #include "onnx/network.h"
@@ -11,7 +12,8 @@
 /* Starts as all zeros but for `cmd`. */
 typedef struct {
     command *cmd;
-    model model;
+    const model *model; /* The command's loaded model, or `own_model`. */
+    model own_model;
     scorer rows;                  /* Reads DATA, with the checks and warnings of `predict`. */
     input side_files[SIDE_COUNT]; /* One that was not given has no paths. */
     output_file onnx_out;
@@ -43,25 +45,37 @@ static muster_status check_model(const exporter *self, muster_error *error)
 {
     const options *given = &self->cmd->options;
     const char *name = self->cmd->operands.items[0];
-    if (self->model.is_half) {
+    if (self->model->is_half) {
         return FAIL(error, MUSTER_INVALID,
                     "%s is one half of two parties' model, which cannot be exported, since it "
                     "scores only with the other party",
                     name);
     }
-    if (given->embeddings != NULL && self->model.graph.dim == 0) {
+    if (self->cmd->operands.count == 1 && !self->model->schema.is_retrieval) {
+        return FAIL(error, MUSTER_INVALID,
+                    "expected: muster export RUN DATA...; this model keeps only the hashes of its "
+                    "ids, so give the data that it was trained on");
+    }
+    if (given->embeddings != NULL && self->model->graph.dim == 0) {
         return FAIL(error, MUSTER_INVALID,
                     "%s is a linear model, which has no embeddings; train with another --model",
                     name);
     }
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         if (side_file_name(given, role) != NULL &&
-            !side_data_is_present(&self->model.store.sides[role])) {
+            !side_data_is_present(&self->model->store.sides[role])) {
             return FAIL(error, MUSTER_INVALID, "%s was trained without --%s, so leave that out",
                         name, side_name(role));
         }
     }
-    return given->onnx != NULL ? onnx_check_ops(&self->model.graph, error) : MUSTER_OK;
+    const schema *layout = &self->model->schema;
+    if (given->onnx != NULL && layout->is_retrieval && schema_history_field(layout) == NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    "the graph needs an input \"" SCHEMA_HISTORY
+                    "\", and the model has another column "
+                    "of that name; rename that column and train again");
+    }
+    return given->onnx != NULL ? onnx_check_ops(&self->model->graph, error) : MUSTER_OK;
 }
 
 static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
@@ -76,10 +90,13 @@ static muster_status open_inputs(exporter *self, muster_error *error)
     TRY(command_start_threads(cmd, error));
     const scorer_settings settings = {
         .model_name = cmd->operands.items[0],
-        .loaded = &self->model,
+        .loaded = self->model,
         .files = {.items = cmd->operands.items + 1, .count = cmd->operands.count - 1},
         .input = command_input_settings(cmd),
-        .sink = {.scope = ENCODE_FEATURES, .context = &self->found, .commit = add_chunk}};
+        .sink = {.scope = ENCODE_FEATURES,
+                 .needs_no_logits = true,
+                 .context = &self->found,
+                 .commit = add_chunk}};
     TRY(scorer_open(&self->rows, &settings, error));
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         static const strings no_names;
@@ -88,7 +105,7 @@ static muster_status open_inputs(exporter *self, muster_error *error)
         input_settings reading = settings.input;
         reading.columns = &no_names; /* --columns names the columns of the main data. */
         if (name != NULL) {
-            schema_direct_input(&self->model.store.sides[role].schema, &reading);
+            schema_direct_input(&self->model->store.sides[role].schema, &reading);
             TRY(input_open(&self->side_files[role], &operand, reading, error));
         }
     }
@@ -105,7 +122,7 @@ static muster_status open_output(const exporter *self, const char *flag, const c
                                       .name = name,
                                       .inputs = inputs,
                                       .input_count = COUNT_OF(inputs),
-                                      .other_inputs = {self->model.name.text}};
+                                      .other_inputs = {self->model->name.text}};
     return name != NULL ? output_file_open(out, &settings, error) : MUSTER_OK;
 }
 
@@ -124,8 +141,8 @@ static muster_status open_outputs(exporter *self, muster_error *error)
 static muster_status find_vocabulary(exporter *self, muster_error *error)
 {
     TRY(vocabulary_open(&self->found, &self->rows.engine, error));
-    TRY(scorer_run(&self->rows, error));
-    if (self->rows.totals.rows == self->rows.totals.bad_rows) {
+    TRY(self->cmd->operands.count > 1 ? scorer_run(&self->rows, error) : MUSTER_OK);
+    if (!self->model->schema.is_retrieval && self->rows.totals.rows == self->rows.totals.bad_rows) {
         return FAIL(error, MUSTER_INVALID,
                     "%s has no rows; a model keeps only the hashes of its ids, so give the data "
                     "that it was trained on",
@@ -168,7 +185,7 @@ static muster_status write_onnx(exporter *self, muster_error *error)
     SCOPED(byte_array_free) byte_array description = {0};
     onnx_fields fields;
     TRY(onnx_add_fields(&builder, &self->found, &fields, error));
-    onnx_add_network(&builder, &self->model, &fields);
+    onnx_add_network(&builder, self->model, &fields);
     TRY(advise(self, &description, error));
     TRY(job_events_check(&self->cmd->events, error));
 
@@ -194,6 +211,7 @@ static muster_status write_embeddings(const exporter *self, muster_error *error)
 {
     const embeddings_file to = {.out = output_file_draft(&self->embeddings_out),
                                 .escapes_formulas = self->cmd->options.escape_formulas,
+                                .towers = engine_towers(&self->rows.engine),
                                 .events = &self->cmd->events};
     uint64_t count;
     TRY(embeddings_write(&self->found, &to, &count, error));
@@ -205,7 +223,7 @@ static muster_status write_embeddings(const exporter *self, muster_error *error)
 static void report_share(const exporter *self)
 {
     job_events *events = &self->cmd->events;
-    const uint64_t ids = self->model.ids;
+    const uint64_t ids = self->model->ids;
     const uint64_t found = self->found.found_ids;
     const double share = ids > 0 ? (double)found / (double)ids : 1;
     set_figure(self, "ids", json_integer((json_int_t)ids));
@@ -218,7 +236,7 @@ static void report_share(const exporter *self)
                                  "give all the data that the model was trained on"
                                : "");
     for (side_role role = 0; role < SIDE_COUNT; role++) {
-        const side_data *side = &self->model.store.sides[role];
+        const side_data *side = &self->model->store.sides[role];
         const uint64_t rows =
             side_data_is_present(side) ? vocabulary_found_rows(&self->found, role) : 0;
         const bool is_given = side_file_name(&self->cmd->options, role) != NULL;
@@ -237,7 +255,7 @@ static muster_status export_all(exporter *self, muster_error *error)
 {
     const options *given = &self->cmd->options;
     TRY(check_flags(given, error));
-    TRY(model_open_for(&self->model, self->cmd->operands.items[0], MODEL_SCORING, error));
+    TRY(command_open_model(self->cmd, MODEL_SCORING, &self->own_model, &self->model, error));
     TRY(check_model(self, error));
     TRY(open_inputs(self, error));
     TRY(open_outputs(self, error));
@@ -261,6 +279,6 @@ muster_status command_export(command *cmd, muster_error *error)
         input_close(&self.side_files[role]);
     }
     cmd->result = scorer_close(&self.rows, status, self.figures);
-    model_close(&self.model);
+    model_close(&self.own_model);
     return status;
 }

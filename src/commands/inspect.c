@@ -2,13 +2,17 @@
 #include "commands/commands.h"
 
 #include "checkpoint/checkpoint.h"
-#include "model/model.h"
+#include "commands/scoring.h"
 #include "score/row_columns.h"
 #include "train/figures.h"
 #include "train/schedule.h"
 
 static json_t *describe_outputs(const model *of)
 {
+    if (of->schema.is_retrieval) {
+        return json_pack("[{ss ss ss}]", "name", of->outputs.items[0], "column", of->schema.item,
+                         "loss", "softmax");
+    }
     json_t *all = json_array();
     for (size_t i = 0; i < of->outputs.count; i++) {
         json_array_append_new(all, json_pack("{ss ss ss}", "name", of->outputs.items[i], "column",
@@ -64,6 +68,19 @@ static json_t *find_validation(const model *of)
     return isnan(best.loss) ? json_null() : figures_report(&best, &of->schema);
 }
 
+/* What a two-tower model recommends from, and its index if one was built. */
+static json_t *describe_catalogue(const model *of)
+{
+    const json_t *store = json_object_get(of->metadata, "feature_store");
+    return json_pack("{sI sI sI sI sO?}", "users",
+                     (json_int_t)json_count_at(json_object_get(store, "user_names"), "rows"),
+                     "items",
+                     (json_int_t)json_count_at(json_object_get(store, "item_names"), "rows"),
+                     "events", (json_int_t)json_count_at(json_object_get(store, "events"), "rows"),
+                     "vector_length", (json_int_t)graph_tower_width(&of->graph), "index",
+                     json_object_get(of->catalogue_description, "index"));
+}
+
 static json_t *describe(const model *of, const row_columns *columns)
 {
     json_t *listed = json_array();
@@ -91,6 +108,9 @@ static json_t *describe(const model *of, const row_columns *columns)
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
     }
+    if (of->schema.is_retrieval) {
+        json_object_update_new(out, describe_catalogue(of));
+    }
     json_object_update_new(out, json_pack("{so so sO so}", "outputs", describe_outputs(of),
                                           "columns", listed, "settings", settings, "validation",
                                           find_validation(of)));
@@ -99,16 +119,11 @@ static json_t *describe(const model *of, const row_columns *columns)
 
 muster_status command_inspect(command *cmd, muster_error *error)
 {
-    model opened;
-    row_columns columns = {0};
-    muster_status status = model_open_for(&opened, cmd->operands.items[0], MODEL_INSPECTING, error);
-    if (status == MUSTER_OK) {
-        status = row_columns_open(&columns, &opened.store, error);
-    }
-    if (status == MUSTER_OK) {
-        cmd->result = describe(&opened, &columns);
-    }
-    row_columns_free(&columns);
-    model_close(&opened);
-    return status;
+    SCOPED(model_close) model own = {0};
+    SCOPED(row_columns_free) row_columns columns = {0};
+    const model *opened;
+    TRY(command_open_model(cmd, MODEL_INSPECTING, &own, &opened, error));
+    TRY(row_columns_open(&columns, &opened->store, error));
+    cmd->result = describe(opened, &columns);
+    return MUSTER_OK;
 }

@@ -73,7 +73,7 @@ static muster_status list_names(prediction_text *self, const scorer *from, muste
             TRY(strings_add(&self->names, span_of(lists[list]->items[i]), error));
         }
     }
-    const size_t heads = from->layout.heads.count;
+    const size_t heads = from->model->outputs.count;
     for (size_t i = 0; self->reasons > 0 && i < heads; i++) {
         const char *head = heads > 1 ? from->layout.heads.at[i].name : NULL;
         for (size_t rank = 1; rank <= self->reasons; rank++) {

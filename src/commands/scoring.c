@@ -19,3 +19,18 @@ muster_status scoring_open(command *cmd, scorer_sink output, scorer *out, muster
     };
     return scorer_open(out, &settings, error);
 }
+
+muster_status command_open_model(const command *cmd, model_use use, model *own, const model **out,
+                                 muster_error *error)
+{
+    *out = cmd->loaded != NULL ? cmd->loaded : own;
+    return cmd->loaded != NULL ? MUSTER_OK
+                               : model_open_for(own, cmd->operands.items[0], use, error);
+}
+
+recommend_settings command_recommend_settings(const command *cmd)
+{
+    return (recommend_settings){.top = option_or(cmd->options.top, RECOMMEND_USUAL_TOP),
+                                .includes_seen = cmd->options.include_seen,
+                                .is_exact = cmd->options.exact};
+}

@@ -140,6 +140,7 @@ static muster_status serve(command *cmd, route_context *context, follower *follo
 muster_status command_serve(command *cmd, muster_error *error)
 {
     route_context context = {.has_token = cmd->options.token_file != NULL,
+                             .is_exact = cmd->options.exact,
                              .current = current_model_make()};
     follower following = {.run = cmd->operands.items[0],
                           .kernel = cmd->kernel,

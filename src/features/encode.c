@@ -116,13 +116,19 @@ static inline muster_status add_cell(const encoder *self, size_t index, span tex
     return MUSTER_OK;
 }
 
+static bool makes_events(const encoder *self)
+{
+    return self->schema->time != NULL || self->history != SCAN_NO_COLUMN;
+}
+
 /* Makes room for the words of a row that the fast path does, and begins the row's event. */
 static muster_status begin_row(const encoder *self, bool has_history, encoded *out,
                                muster_error *error)
 {
-    if (self->schema->time != NULL) {
+    if (makes_events(self)) {
         TRY(ARRAY_RESERVE(&out->events, out->count + 1, error));
-        out->events.at[out->count] = (row_event){.has_history = has_history};
+        out->events.at[out->count] =
+            (row_event){.time = ENCODE_NO_TIME, .has_history = has_history};
     }
     return ARRAY_RESERVE(&out->words, out->words.count + 1 + fast_encode_fields(&self->layout),
                          error);
@@ -131,7 +137,7 @@ static muster_status begin_row(const encoder *self, bool has_history, encoded *o
 static void count_row(const encoder *self, encoded *out)
 {
     out->count++;
-    out->events.count = self->schema->time != NULL ? out->count : 0;
+    out->events.count = makes_events(self) ? out->count : 0;
 }
 
 muster_status encoder_add_cells(const encoder *self, const char *const *cells, encoded *out,

@@ -70,7 +70,7 @@ typedef struct {
 typedef struct {
     u64_array words;         /* The rows, one after another. */
     size_t count;            /* Of the rows. */
-    ARRAY(row_event) events; /* One for each row if the schema has a time, and otherwise none. */
+    ARRAY(row_event) events; /* One for each row, if the schema has a time or a history. */
     /* The fast path's words. While no row is longer than those, they are in `words` instead. */
     u64_array usual;
     bool has_usual_apart;   /* They are in `usual`. */
@@ -81,7 +81,7 @@ typedef struct {
     ARRAY(forgiven_cell) forgiven; /* In the order of the rows. */
 } encoded;
 
-/* The time of row number `row`, or 0 if the schema has none. */
+/* The time of row number `row`, or 0 if the rows have no events. */
 static inline int64_t encoded_time(const encoded *self, size_t row)
 {
     return self->events.count > 0 ? self->events.at[row].time : 0;

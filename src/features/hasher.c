@@ -29,6 +29,8 @@ void hasher_prepare(field_hasher *self, const schema *layout, const field *of)
     self->is_boolean = space->is_boolean;
     self->is_event_time = layout->time != NULL && strcmp(layout->time, of->name) == 0;
     self->space_word = of->space != NULL ? schema_key_word(layout, of->space) : 0;
+    /* Two towers choose from a history themselves, and all of it counts as seen. */
+    self->most_events = layout->is_retrieval ? SIZE_MAX : SEQUENCE_MAX_EVENTS;
     self->small_words = NULL;
     self->missing_key = self->bin_keys[0] = hasher_text_key(self, span_of(""));
     const size_t last_bin = of->kind == FIELD_TIME ? LAST_WEEKDAY_BIN : MAX(of->edge_count, 1);
@@ -106,7 +108,7 @@ static void end_multi(const field_hasher *self, u64_array *row, size_t count)
 static void end_sequence(const field_hasher *self, u64_array *row, size_t count)
 {
     uint64_t *keys = row->at + row->count + 1;
-    const size_t kept = MIN(count, SEQUENCE_MAX_EVENTS);
+    const size_t kept = MIN(count, self->most_events);
     memmove(keys, keys + count - kept, kept * sizeof *keys);
     keys[kept] = self->missing_key;
     keys[-1] = kept + 1;

@@ -84,10 +84,17 @@ uint64_t schema_seed(const schema *self, const char *name)
     return XXH3_64bits_withSeed(name, strlen(name), self->key_salt);
 }
 
+const field *schema_history_field(const schema *self)
+{
+    const field *found =
+        schema_has_history(self) || self->is_retrieval ? schema_find(self, SCHEMA_HISTORY) : NULL;
+    return found != NULL && found->kind == FIELD_SEQUENCE ? found : NULL;
+}
+
 bool schema_is_optional(const schema *self, const field *of)
 {
     return (self->time != NULL && strcmp(of->name, self->time) == 0) ||
-           (schema_has_history(self) && strcmp(of->name, SCHEMA_HISTORY) == 0);
+           (of->kind == FIELD_SEQUENCE && of == schema_history_field(self));
 }
 
 bool schema_has_lists(const schema *self)

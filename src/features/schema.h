@@ -136,11 +136,15 @@ static inline cell_rules schema_cell_rules(const schema *self)
 uint64_t schema_seed(const schema *self, const char *name);
 
 /* Whether it has the sequence SCHEMA_HISTORY, which is built from the log where it is not given. A
- * retrieval model's histories are no field of its schema. */
+ * retrieval model is trained without that field. */
 static inline bool schema_has_history(const schema *self)
 {
     return self->user != NULL && self->item != NULL && self->time != NULL && !self->is_retrieval;
 }
+
+/* The sequence that takes the place of a user's stored events in a row that has it, or NULL. A
+ * retrieval model's schema gets one when the model is opened to score. */
+const field *schema_history_field(const schema *self);
 
 /* Whether rows that are scored may lack the field's column. The time and the history are such. */
 bool schema_is_optional(const schema *self, const field *of);

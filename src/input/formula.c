@@ -53,3 +53,22 @@ muster_status formula_write_escaped(byte_array *out, span content, muster_error 
     TRY(ARRAY_APPEND(out, content.data, content.size, error));
     return csv_end_cell(out, start, error);
 }
+
+muster_status formula_guard_write(formula_guard *self, byte_array *out, span content,
+                                  muster_error *error)
+{
+    const bool is_formula = formula_is_in(content);
+    self->unescaped += is_formula && !self->escapes;
+    return (is_formula && self->escapes ? formula_write_escaped : csv_write_cell)(out, content,
+                                                                                  error);
+}
+
+void formula_guard_report(const formula_guard *self, job_events *events)
+{
+    if (self->unescaped > 0) {
+        job_events_warn(events,
+                        "a spreadsheet would run %s of the cells as formulas; --escape-formulas "
+                        "makes them text",
+                        text_count(self->unescaped).text);
+    }
+}

@@ -342,6 +342,9 @@ static muster_status place_wanted(header *self, const search *work, const wanted
     /* A caller that looks only for the label reports its absence, but cannot name this cause. */
     const bool blames_separator =
         wanted->names.count == 1 && self->format.other_separator.text[0] != '\0';
+    const bool may_lack_first =
+        wanted->takes_second_for_first &&
+        json_array_size(json_object_get(work->wanted, wanted->names.items[1])) > 0;
     TRY(ARRAY_RESERVE(&self->positions, wanted->names.count, error));
     for (size_t i = 0; i < wanted->names.count; i++) {
         const char *name = wanted->names.items[i];
@@ -364,7 +367,8 @@ static muster_status place_wanted(header *self, const search *work, const wanted
             (i < wanted->required ||
              (work->settings->rules != RULES_1 && folder < self->format.folders->counted))) {
             TRY(place_in_folder(self, folder, &self->positions.at[i], error));
-        } else if (found == NULL && (is_required(wanted, i) || blames_separator)) {
+        } else if (found == NULL && !(i == 0 && may_lack_first) &&
+                   (is_required(wanted, i) || blames_separator)) {
             const muster_status status =
                 header_fail_absent(self->format.name, &self->names, name, "", error);
             return FAIL(error, status, "%s%s", error->text,

@@ -66,7 +66,8 @@ typedef struct {
     strings names;
     size_t required;    /* The first so many must be there. */
     u32_array optional; /* The places of those among them that may be absent all the same. */
-    bool warns;         /* Of likely mistakes in a file. Set for one of the passes over it. */
+    bool takes_second_for_first; /* A file that has the second name may lack the first. */
+    bool warns; /* Of likely mistakes in a file. Set for one of the passes over it. */
     /* The names came from the first file, so a column that only later ones have gets a warning. */
     bool warns_of_later_columns;
 } wanted_columns;

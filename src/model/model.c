@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/machine.h"
 #include "feature_store/stored.h"
+#include "model/stored_catalogue.h"
 #include "model/temporary_directory.h"
 
 #include <errno.h>
@@ -79,6 +80,11 @@ static muster_status index_keys(model *self, muster_error *error)
 static muster_status name_outputs(model *self, muster_error *error)
 {
     const size_t heads = schema_head_rules(&self->schema, self->heads);
+    if (self->schema.is_retrieval) {
+        /* Under this rule a prediction is its logit, which here is the two vectors' dot product. */
+        self->heads[0] = (head_rule){.loss = LOSS_SQUARED, .deviation = 2};
+        return strings_add(&self->outputs, span_of("score"), error);
+    }
     for (size_t i = 0; i < heads; i++) {
         const char *kind = self->heads[i].loss == LOSS_LOGISTIC ? "probability" : "prediction";
         const path name = heads > 1 ? path_format("%s_%s", self->schema.heads.at[i].name, kind)
@@ -88,7 +94,19 @@ static muster_status name_outputs(model *self, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status read_metadata(model *self, const json_t *stored, muster_error *error)
+/* Lets a two-tower model's rows bring a history, unless one of its own columns has that name. */
+static muster_status add_history_field(schema *layout, muster_error *error)
+{
+    if (schema_find(layout, SCHEMA_HISTORY) != NULL) {
+        return MUSTER_OK;
+    }
+    const field history = {.name = SCHEMA_HISTORY, .kind = FIELD_SEQUENCE, .space = layout->item};
+    TRY(schema_add(layout, &history, error));
+    return schema_finish(layout, error);
+}
+
+static muster_status read_metadata(model *self, const json_t *stored, model_use use,
+                                   muster_error *error)
 {
     static const char *const parts[] = {"schema", "settings", "data", "step", "graph"};
     const bool has_graph =
@@ -108,9 +126,14 @@ static muster_status read_metadata(model *self, const json_t *stored, muster_err
             json_loads(json_text_at(stored, optional_parts[i]), JSON_DECODE_ANY, NULL));
     }
     self->is_half = json_object_get(self->metadata, "party") != NULL;
-    if (!self->is_half && (self->schema.label == NULL || self->schema.fields.count == 0)) {
+    const bool is_retrieval = self->schema.is_retrieval;
+    const bool lacks_columns = self->schema.label == NULL || self->schema.fields.count == 0;
+    if (is_retrieval ? self->is_half : !self->is_half && lacks_columns) {
         return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
     }
+    TRY(is_retrieval && use != MODEL_TRAINING ? add_history_field(&self->schema, error)
+                                              : MUSTER_OK);
+    self->catalogue_description = json_loads(json_text_at(stored, CATALOGUE_METADATA), 0, NULL);
     return name_outputs(self, error);
 }
 
@@ -139,10 +162,10 @@ static muster_status read_next(model_reader *in, char *out, uint64_t size, muste
 }
 
 /* Takes the metadata, the graph and the number of ids from a header that has just been read. */
-static muster_status describe(model *self, const model_reader *in, json_t *contents,
+static muster_status describe(model *self, const model_reader *in, json_t *contents, model_use use,
                               muster_error *error)
 {
-    TRY(read_metadata(self, json_object_get(contents, "__metadata__"), error));
+    TRY(read_metadata(self, json_object_get(contents, "__metadata__"), use, error));
     TRY(load_store(self, NULL, error));
     json_object_del(contents, "__metadata__");
     TRY(model_read_tensors(contents, json_object_get(self->metadata, "graph"),
@@ -151,6 +174,7 @@ static muster_status describe(model *self, const model_reader *in, json_t *conte
     /* The half without labels has the other half's graph, and no heads in its schema. */
     const size_t heads = self->schema.heads.count;
     if (self->graph.sequences > self->layout.sequences ||
+        graph_has_towers(&self->graph) != self->schema.is_retrieval ||
         (heads > 0 && graph_heads(&self->graph) != heads)) {
         return FAIL(error, MUSTER_DAMAGED, "its graph does not fit its schema");
     }
@@ -267,7 +291,7 @@ static muster_status read_content(model *self, model_reader *in, json_t *content
 {
     const uint64_t stored = json_hex_at(json_object_get(contents, "__metadata__"), "checksum");
     /* A fault in the header is reported last, since damage is the likelier cause of it. */
-    const muster_status described = describe(self, in, contents, error);
+    const muster_status described = describe(self, in, contents, use, error);
     const bool keeps_tensors = described == MUSTER_OK && use != MODEL_INSPECTING;
     TRY(keeps_tensors ? read_tensors(self, in, use, error)
                       : read_next(in, NULL, in->size - in->offset, error));
@@ -279,6 +303,11 @@ static muster_status read_content(model *self, model_reader *in, json_t *content
         return described;
     }
     TRY(load_store(self, &self->extras, error));
+    if (self->schema.is_retrieval && use == MODEL_SCORING) {
+        self->catalogue = (catalogue){.count = self->store.names[SIDE_ITEMS].count,
+                                      .dim = graph_tower_width(&self->graph)};
+        TRY(catalogue_load(&self->catalogue, self->catalogue_description, &self->extras, error));
+    }
     return index_keys(self, error);
 }
 
@@ -352,9 +381,13 @@ muster_status model_open_for(model *self, const char *name, model_use use, muste
                : status;
 }
 
+/* A two-tower model also knows the ids that it only has names for, such as its users. */
 static bool has_key(const void *known, uint64_t key)
 {
-    return model_has(known, key);
+    const id_names *names = ((const model *)known)->store.names;
+    return model_has(known, key) ||
+           id_names_find(&names[SIDE_USERS], key) < names[SIDE_USERS].count ||
+           id_names_find(&names[SIDE_ITEMS], key) < names[SIDE_ITEMS].count;
 }
 
 drift_baseline model_drift_baseline(drift_purpose purpose, const schema *trained,
@@ -379,6 +412,7 @@ void model_drop_tensors(model *self)
     self->keys = NULL;
     self->weights = self->accumulators = NULL;
     self->idle_runs = NULL;
+    self->catalogue = (catalogue){0};
 }
 
 void model_close(model *self)
@@ -388,6 +422,7 @@ void model_close(model *self)
     strings_free(&self->outputs);
     free(self->extras.at);
     json_decref(self->metadata);
+    json_decref(self->catalogue_description);
     schema_free(&self->schema);
     *self = (model){0};
 }

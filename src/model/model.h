@@ -9,6 +9,7 @@
 #include "features/head.h"
 #include "features/row.h"
 #include "model/model_format.h"
+#include "search/catalogue.h"
 #include "table/params.h"
 
 /* Starts as all zeros. */
@@ -23,7 +24,7 @@ typedef struct model {
     feature_store store; /* Under MODEL_INSPECTING it has its schemas, but no rows or events. */
     row_layout layout;   /* Of completed rows. */
     graph graph;
-    head_rule heads[MAX_HEADS]; /* One for each of the graph's logits. */
+    head_rule heads[MAX_HEADS]; /* One for each of `outputs`. */
     strings outputs;            /* The name that `predict` gives each head's column. */
 
     uint64_t ids;
@@ -32,6 +33,10 @@ typedef struct model {
     const float *accumulators; /* NULL unless it was opened for MODEL_TRAINING. */
     const uint32_t *idle_runs; /* NULL unless it was opened for MODEL_TRAINING. */
     float *dense;              /* Aligned: a lone row reads all of it, and does little else. */
+
+    /* A two-tower model's. Only MODEL_SCORING loads the catalogue, which borrows from `extras`. */
+    catalogue catalogue;
+    json_t *catalogue_description; /* As model/stored_catalogue.h has it, or NULL. */
 
     tensor_list extras; /* The file's other tensors. Under MODEL_INSPECTING they have no data. */
 

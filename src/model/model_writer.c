@@ -122,6 +122,14 @@ muster_status model_writer_ids(const model_writer *self, const entry_rules *rule
     return MUSTER_OK;
 }
 
+muster_status model_writer_id_tensors(const model_writer *self, const void *tensors,
+                                      muster_error *error)
+{
+    const uint64_t start = self->layout.starts[ID_KEYS];
+    return file_write_at(&self->file, self->header_end + start, tensors,
+                         self->layout.dense_start - start, error);
+}
+
 muster_status model_writer_dense(const model_writer *self, size_t first, const float *weights,
                                  size_t count, muster_error *error)
 {

@@ -25,6 +25,10 @@ MUST_USE muster_status model_writer_ids(const model_writer *self, const entry_ru
                                         uint64_t first, const entry *const *entries, size_t count,
                                         muster_error *error);
 
+/* Writes all the ids at once, from the `id_tensors` of a model that is open for MODEL_TRAINING. */
+MUST_USE muster_status model_writer_id_tensors(const model_writer *self, const void *tensors,
+                                               muster_error *error);
+
 /* Writes `count` dense weights from number `first` on. Refuses one that is not finite. */
 MUST_USE muster_status model_writer_dense(const model_writer *self, size_t first,
                                           const float *weights, size_t count, muster_error *error);

@@ -40,6 +40,16 @@ static muster_status advise_on_column(const vocabulary *found, const column_voca
         TRY(ADVISE(out, error, "an output is called \"%s\", so that column's input is \"%s\"", name,
                    input_name.text));
     }
+    const schema *layout = &found->model->schema;
+    if (layout->is_retrieval && column->field->kind == FIELD_TIME) {
+        return ADVISE(out, error, "\"%s\" only chooses among stored events, so any string will do",
+                      name);
+    }
+    if (layout->is_retrieval && layout->time == NULL && column->field->kind == FIELD_SEQUENCE) {
+        TRY(ADVISE(out, error,
+                   "give \"%s\" at most %d different items, and no item twice that the model lacks",
+                   name, ROW_MAX_TOWER_EVENTS));
+    }
     switch (column->field->kind) {
     case FIELD_TIME:
         return advise_on_time(column, out, error);

@@ -6,6 +6,7 @@
 
 /* The pointers are borrowed. */
 typedef struct {
+    tower_model towers; /* Read only if the model has two towers. */
     const file *out;
     bool escapes_formulas; /* A text that a spreadsheet would run gets a ' in front. */
     job_events *events;    /* Is warned of such texts otherwise. */

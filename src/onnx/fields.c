@@ -149,7 +149,23 @@ static onnx_value latest_entries(onnx_builder *b, onnx_value entries)
     return latest;
 }
 
-/* A sequence makes two fields: the mean of its events, and the latest alone. */
+/* [N][L]: each list's entries in order, with ENTRY_MISSING in place of a repeat. The graph cannot
+ * tell unknown values apart, so it takes them all to be distinct. */
+static onnx_value distinct_entries(onnx_builder *b, onnx_value entries)
+{
+    ONNX_OP(b, "TopK", entries, onnx_slice(b, ONNX_OP(b, "Shape", entries), 0, 1, 2));
+    onnx_value order = onnx_second_output(b);
+    onnx_value sorted = ONNX_OP(b, "GatherElements", entries, order);
+    onnx_set_integer(b, "axis", 1);
+    onnx_value missing = onnx_number(b, ONNX_INT64, ENTRY_MISSING);
+    onnx_value next = onnx_slice(b, onnx_pad(b, sorted, 1, missing), 1, 1, INT64_MAX);
+    onnx_value is_repeat = ONNX_OP(b, "Equal", sorted, next);
+    onnx_value is_known = onnx_with(b, "Greater", sorted, ONNX_INT64, ENTRY_UNKNOWN);
+    return ONNX_OP(b, "Where", ONNX_OP(b, "And", is_repeat, is_known), missing, sorted);
+}
+
+/* Except for two towers, a sequence makes two fields: the mean of its events, and the latest alone.
+ */
 static muster_status add_sequence(field_builder *self, const onnx_column *column,
                                   onnx_sequence *out, muster_error *error)
 {
@@ -158,11 +174,16 @@ static muster_status add_sequence(field_builder *self, const onnx_column *column
     TRY(onnx_item_table(b, self->found, column->of->space, &table, error));
     const onnx_cells read = onnx_read_lists(b, column);
     note_unreadable(self, read.unreadable);
-    onnx_value entries = latest_entries(b, read.rows);
+    const schema *layout = &self->found->model->schema;
+    const bool is_unordered = layout->is_retrieval && layout->time == NULL;
+    onnx_value entries = (is_unordered ? distinct_entries : latest_entries)(b, read.rows);
     out->is_event = onnx_with_list(b, "Unsqueeze", is_present(b, entries), ONNX_LIST(2));
     onnx_value mask = onnx_cast(b, out->is_event, ONNX_FLOAT);
     out->events = ONNX_OP(b, "Mul", ONNX_OP(b, "Gather", table, entries), mask);
     out->own_item = ONNX_OP(b, "Gather", table, category_entries(self, column->of->space));
+    if (layout->is_retrieval) {
+        return MUSTER_OK;
+    }
     onnx_value count = onnx_with(b, "Max", sum_lists(b, mask), ONNX_FLOAT, 1);
     add_part(self, ONNX_OP(b, "Div", sum_lists(b, out->events), count));
     add_part(self,
@@ -192,10 +213,21 @@ static muster_status add_side_fields(field_builder *self, const column_vocabular
 static muster_status add_section(field_builder *self, onnx_column *const *columns, size_t count,
                                  muster_error *error)
 {
+    if (columns[0]->of->side == SIDE_ITEMS && self->found->model->schema.is_retrieval) {
+        return MUSTER_OK; /* Those columns are in the table of the sequence's items. */
+    }
     if (columns[0]->of->side != SIDE_COUNT) {
         return add_side_fields(self, columns[0]->of, count, error);
     }
     const row_section section = field_section(columns[0]->of->field);
+    if (self->found->model->schema.is_retrieval && section != SECTION_SEQUENCES) {
+        /* The user and the item only find what the towers read, and the time is not needed. */
+        for (size_t i = 0; section == SECTION_SINGLES && i < count; i++) {
+            self->categories[columns[i] - self->columns] =
+                onnx_read_values(self->b, columns[i]->input, columns[i]->of, 0);
+        }
+        return MUSTER_OK;
+    }
     if (section == SECTION_SINGLES) {
         add_singles(self, columns, count);
     } else if (section == SECTION_SMOOTHS) {
@@ -217,11 +249,11 @@ static muster_status add_section(field_builder *self, onnx_column *const *column
 static onnx_value weigh_fields(onnx_builder *b, const model *of, onnx_value values)
 {
     const graph *within = &of->graph;
-    if (!within->has_field_scales && of->layout.sequences == 0) {
+    if (!within->has_field_scales && row_history_fields(&of->layout) == 0) {
         return values;
     }
     const size_t width = 1 + within->dim;
-    const size_t first_history = within->fields - 2 * of->layout.sequences;
+    const size_t first_history = within->fields - row_history_fields(&of->layout);
     float *scales = onnx_allocate(b, within->fields * width, sizeof *scales);
     for (size_t i = 0; scales != NULL && i < within->fields; i++) {
         for (size_t k = i >= first_history && width > 1; k < width; k++) {
@@ -264,6 +296,8 @@ muster_status onnx_add_fields(onnx_builder *b, vocabulary *found, onnx_fields *o
         }
         TRY(add_section(&self, listed + first, end - first, error));
     }
-    out->values = weigh_fields(b, found->model, onnx_concat(b, self.parts, self.part_count, 1));
+    if (self.part_count > 0) {
+        out->values = weigh_fields(b, found->model, onnx_concat(b, self.parts, self.part_count, 1));
+    }
     return onnx_check(b, error);
 }

@@ -6,7 +6,8 @@
 #include "onnx/builder.h"
 #include "onnx/vocabulary.h"
 
-/* Every row has SEQUENCE_MAX_EVENTS places for events, with the latest first. */
+/* Every row has SEQUENCE_MAX_EVENTS places for events, with the latest first. For two towers
+ * without a time, it has as many as the longest history needs, in no order. */
 typedef struct {
     onnx_value events;   /* [N][places][1 + dim] the value of each event's item */
     onnx_value is_event; /* [N][places][1] whether the place holds an event */
@@ -14,7 +15,7 @@ typedef struct {
 } onnx_sequence;
 
 typedef struct {
-    onnx_value values; /* [N][fields][1 + dim] */
+    onnx_value values; /* [N][fields][1 + dim], or NULL if the graph has no fields */
     onnx_sequence sequences[MAX_SEQUENCES];
     onnx_value unreadable; /* [N] true for a row with a cell that cannot be read. May be NULL. */
 } onnx_fields;

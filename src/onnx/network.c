@@ -12,7 +12,8 @@
 
 #include <float.h>
 
-#define MOST_LOG_RATIO 30 /* As in graph/loss.c. */
+#define MOST_LOG_RATIO 30       /* As in graph/loss.c. */
+#define NORMALIZE_EPSILON 1e-12 /* As in graph/ops_towers.c. */
 
 /* One node that is being translated. */
 typedef struct {
@@ -78,6 +79,9 @@ static onnx_value embeddings_of(const translation *t, onnx_value values)
 
 static onnx_value lookup(translation *t)
 {
+    if (t->fields->values == NULL) { /* Two towers with no --users: no node reads the outputs. */
+        return NULL;
+    }
     t->second_output = embeddings_of(t, t->fields->values);
     return onnx_slice(t->b, t->fields->values, -1, 0, 1);
 }
@@ -233,6 +237,25 @@ static onnx_value weighted_sum(translation *t)
     return onnx_sum(t->b, ONNX_OP(t->b, "Mul", only_events(t, 0), t->x[1]), 1);
 }
 
+static onnx_value event_mean(translation *t)
+{
+    onnx_value mask = onnx_cast(t->b, t->fields->sequences[t->node->sequence].is_event, ONNX_FLOAT);
+    onnx_value count = onnx_with(t->b, "Max", onnx_sum(t->b, mask, 1), ONNX_FLOAT, 1);
+    return ONNX_OP(t->b, "Div", onnx_sum(t->b, event_lookup(t), 1), count);
+}
+
+static onnx_value residual(translation *t)
+{
+    return ONNX_OP(t->b, "Add", t->x[0], linear(t));
+}
+
+static onnx_value normalize(translation *t)
+{
+    onnx_value square =
+        onnx_with(t->b, "Add", dot_of(t->b, t->x[0], t->x[0]), ONNX_FLOAT, NORMALIZE_EPSILON);
+    return ONNX_OP(t->b, "Div", t->x[0], ONNX_OP(t->b, "Sqrt", square));
+}
+
 static translator *const TRANSLATORS[OP_COUNT] = {
     [OP_LOOKUP] = lookup,
     [OP_FM_LOOKUP] = fm_lookup,
@@ -260,6 +283,10 @@ static translator *const TRANSLATORS[OP_COUNT] = {
     [OP_POSITIONS] = positions,
     [OP_EVENT_SOFTMAX] = event_softmax,
     [OP_WEIGHTED_SUM] = weighted_sum,
+    [OP_EVENT_MEAN] = event_mean,
+    [OP_RESIDUAL] = residual,
+    [OP_NORMALIZE] = normalize,
+    [OP_TOWERS] = dot, /* The graph's output is the two vectors' score. */
 };
 
 muster_status onnx_check_ops(const graph *of, muster_error *error)
@@ -295,7 +322,7 @@ static onnx_value predict(onnx_builder *b, const head_rule *rule, onnx_value log
 
 static void add_outputs(onnx_builder *b, const model *of, onnx_value logits, onnx_value unreadable)
 {
-    const size_t heads = graph_heads(&of->graph);
+    const size_t heads = of->outputs.count;
     if (unreadable != NULL) {
         unreadable = onnx_with_list(b, "Unsqueeze", unreadable, ONNX_LIST(1));
     }

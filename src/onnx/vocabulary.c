@@ -146,18 +146,6 @@ static muster_status open_column(vocabulary *self, const engine *of, size_t inde
     return add_fixed_entries(self, column, error);
 }
 
-muster_status vocabulary_open(vocabulary *self, const engine *of, muster_error *error)
-{
-    self->model = of->model;
-    TRY(ALLOCATE(&self->id_entries, self->model->ids, error));
-    TRY(ALLOCATE(&self->columns.at, of->columns.all.count, error));
-    self->columns.count = of->columns.all.count;
-    for (size_t i = 0; i < self->columns.count; i++) {
-        TRY(open_column(self, of, i, error));
-    }
-    return MUSTER_OK;
-}
-
 /* Sets *entry to that of a value's key. It makes one if the model or a side table knows the key. */
 static muster_status find_entry(vocabulary *self, column_vocabulary *column, uint64_t key,
                                 uint32_t *entry, muster_error *error)
@@ -229,6 +217,31 @@ static muster_status add_value(vocabulary *self, column_vocabulary *column, span
     return cell_is_missing_under(column->hasher.rules, hashed)
                ? MUSTER_OK
                : add_spelling(column, entry, hashed, error);
+}
+
+/* Adds the users and the items that a two-tower model keeps the names of. */
+static muster_status add_names(vocabulary *self, muster_error *error)
+{
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const id_names *names = &self->model->store.names[role];
+        column_vocabulary *ids = vocabulary_find(self, side_id_column(&self->model->schema, role));
+        for (size_t i = 0; i < names->count; i++) {
+            TRY(add_value(self, ids, id_names_at(names, i), error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status vocabulary_open(vocabulary *self, const engine *of, muster_error *error)
+{
+    self->model = of->model;
+    TRY(ALLOCATE(&self->id_entries, self->model->ids, error));
+    TRY(ALLOCATE(&self->columns.at, of->columns.all.count, error));
+    self->columns.count = of->columns.all.count;
+    for (size_t i = 0; i < self->columns.count; i++) {
+        TRY(open_column(self, of, i, error));
+    }
+    return self->model->schema.is_retrieval ? add_names(self, error) : MUSTER_OK;
 }
 
 static muster_status add_list(vocabulary *self, column_vocabulary *column, span cell,

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "input/input.h"
 #include "options/options.h"
+#include "recommend/collected_lists.h"
 #include "train/memory.h"
 
 #include <malloc.h>
@@ -19,7 +20,7 @@ typedef struct {
     strings flags;              /* The options that were set, as --NAME=VALUE. */
     const char *program;        /* Borrowed: the name or path of the muster command. */
     job_events events;
-    int output; /* A borrowed descriptor for the rows of `predict`, or -1. */
+    int output; /* A borrowed descriptor for the CSV of `predict` and `recommend`, or -1. */
 
     const cpu_kernel *kernel; /* Set before the command starts. */
     cpu_kernel renamed;       /* What `kernel` points to when GPUs compute the layers. */
@@ -31,6 +32,8 @@ typedef struct {
     f32_array outputs;       /* [rows][heads] */
     f32_array probabilities; /* [rows] the first head's outputs, if there are several heads */
     f32_array contributions; /* With --explain, as in score/explanation.h. */
+
+    collected_lists lists; /* Set by command_recommend() with a loaded model. */
 } command;
 
 /* The first step of a command that reads or computes, so it also prepares the allocator. */

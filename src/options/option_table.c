@@ -8,7 +8,7 @@
 #include "table/params.h"
 
 #define LEARNING (FOR_TRAIN | SHAPES | AGREED)
-#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_EXPORT | FOR_JOIN)
+#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_EXPORT | FOR_RECOMMEND | FOR_JOIN)
 #define SCORING (FOR_PREDICT | FOR_EVAL)
 #define LINKED (FOR_TRAIN | SCORING | FOR_JOIN)
 #define MEMBERS (FOR_WORKER | FOR_SERVER)
@@ -51,6 +51,23 @@ const option OPTION_TABLE[] = {
      FOR_EVAL, COUNT, AT(seed), 0, 0x1p63},
     {{"group", "COL", "main", "also give the AUC within each value of this column"},
      FOR_EVAL, TEXT, AT(group), 0, 0},
+    {{"top", "K", "main", "for two-tower: recall and NDCG count the first K items (10)"},
+     FOR_EVAL, COUNT, AT(top), 1, 1e9},
+    {{"include-seen", NULL, "main", "for two-tower: also rank the items that the user has had"},
+     FOR_EVAL, SWITCH, AT(include_seen), 0, 0},
+
+    {{"top", "K", "main", "items for each user (10)"},
+     FOR_RECOMMEND, COUNT, AT(top), 1, 1e9},
+    {{"like", "ITEM", "main", "give the items that are nearest to this one instead"},
+     FOR_RECOMMEND | ONCE, TEXT, AT(like), 0, 0},
+    {{"include-seen", NULL, "main", "also give the items that the user has had"},
+     FOR_RECOMMEND, SWITCH, AT(include_seen), 0, 0},
+    {{"exact", NULL, "main", "score every item, even if the model has an index"},
+     FOR_RECOMMEND, SWITCH, AT(exact), 0, 0},
+    {{"out", "FILE", "main", "write the CSV here, whole or not at all (standard output)"},
+     FOR_RECOMMEND, TEXT, AT(out), 0, 0},
+    {{"escape-formulas", NULL, "main", "put ' before an id that a spreadsheet would run"},
+     FOR_RECOMMEND, SWITCH, AT(escape_formulas), 0, 0},
 
     {{"onnx", "FILE", "main", "write an ONNX graph that takes the columns' cells"},
      FOR_EXPORT | ONCE, TEXT, AT(onnx), 0, 0},
@@ -80,6 +97,8 @@ const option OPTION_TABLE[] = {
      FOR_SERVE, TEXT, AT(cert), 0, 0},
     {{"cert-key", "FILE", "main", "the PEM key of that certificate"},
      FOR_SERVE, TEXT, AT(cert_key), 0, 0},
+    {{"exact", NULL, "main", "recommend by scoring every item, even if the model has an index"},
+     FOR_SERVE, SWITCH, AT(exact), 0, 0},
 
     {{"id", "COL", "main", "the column to match on"},
      FOR_JOIN | ONCE, TEXT, AT(id), 0, 0},
@@ -134,7 +153,7 @@ const option OPTION_TABLE[] = {
     {{"vector", "A,B", "input", "read these columns as lists of floats of one length"},
      FOR_TRAIN, NAMES, AT(vector), 0, 0},
     {{"list-separator", "C", "input", "the character between the values of those lists (|)"},
-     FOR_TRAIN | SCORING | FOR_EXPORT, TEXT, AT(list_separator), 0, 0},
+     FOR_TRAIN | SCORING | FOR_EXPORT | FOR_RECOMMEND, TEXT, AT(list_separator), 0, 0},
     {{"features", "A,B", "input", "use only these columns"},
      FOR_TRAIN, NAMES, AT(features), 0, 0},
     {{"ignore", "A,B", "input", "leave these columns out"},

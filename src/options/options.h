@@ -18,6 +18,7 @@ typedef enum {
     FOR_RUN = 1 << 7,
     FOR_SERVE = 1 << 8,
     FOR_EXPORT = 1 << 12,
+    FOR_RECOMMEND = 1 << 13,
 } command_bit;
 
 /* What a number is until it is set. No option takes a negative value. */
@@ -49,6 +50,10 @@ typedef struct {
     bool importance;
     char *onnx;
     char *embeddings;
+    int64_t top;
+    char *like;
+    bool include_seen;
+    bool exact;
 
     strings categorical;
     strings numeric;

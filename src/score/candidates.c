@@ -125,6 +125,21 @@ static muster_status encode_slice(candidate_workspace *self, const engine *with,
     return MUSTER_OK;
 }
 
+/* Sets the logits of the candidates that were just encoded. */
+static muster_status compute_logits(candidate_workspace *self, const engine *with, bool is_first,
+                                    muster_error *error)
+{
+    engine_workspace *work = &self->work;
+    if (with->plan.layout.has_towers) { /* The engine runs the user's tower once for them. */
+        TRY(engine_complete_rows(with, work, error));
+        return engine_compute_logits(with, work, error);
+    }
+    TRY(feature_store_complete(&with->model->store, &work->encoded, &work->completed, error));
+    const u64_array *rows = work->completed.words;
+    TRY(is_first ? shared_pass_begin(&self->pass, with, work, rows->at, error) : MUSTER_OK);
+    return shared_pass_compute(&self->pass, with, work, rows, error);
+}
+
 static muster_status score(candidate_workspace *self, const engine *with, const char *const *cells,
                            size_t count, float *predictions, muster_error *error)
 {
@@ -143,10 +158,7 @@ static muster_status score(candidate_workspace *self, const engine *with, const 
     engine_workspace *work = &self->work;
     for (size_t first = 0, end = 0; first < count; first = end) {
         TRY(encode_slice(self, with, cells, first, count, &end, error));
-        TRY(feature_store_complete(&with->model->store, &work->encoded, &work->completed, error));
-        const u64_array *rows = work->completed.words;
-        TRY(first == 0 ? shared_pass_begin(&self->pass, with, work, rows->at, error) : MUSTER_OK);
-        TRY(shared_pass_compute(&self->pass, with, work, rows, error));
+        TRY(compute_logits(self, with, first == 0, error));
         engine_predict(with, work, engine_heads(with), predictions + first * engine_heads(with));
     }
     return MUSTER_OK;

@@ -38,9 +38,11 @@ muster_status engine_workspace_list_rows(engine_workspace *work, const u64_array
     return ARRAY_RESERVE(&work->logits, work->rows.count * heads, error);
 }
 
-/* Completes and lists the rows that were just encoded. */
-static muster_status complete_rows(const engine *self, engine_workspace *work, muster_error *error)
+muster_status engine_complete_rows(const engine *self, engine_workspace *work, muster_error *error)
 {
+    if (self->plan.layout.has_towers) {
+        return engine_list_rows(self, work, &work->encoded.words, error);
+    }
     TRY(feature_store_complete(&self->model->store, &work->encoded, &work->completed, error));
     return engine_list_rows(self, work, work->completed.words, error);
 }
@@ -49,7 +51,7 @@ muster_status engine_encode_chunk(const engine *self, scan_chunk *chunk, engine_
                                   muster_error *error)
 {
     TRY(encoder_work(&self->encoder, chunk, &work->encoded, error));
-    return complete_rows(self, work, error);
+    return engine_complete_rows(self, work, error);
 }
 
 muster_status engine_compute_slice(const engine *self, engine_workspace *work, const slice_job *job,
@@ -64,6 +66,10 @@ muster_status engine_compute_slice(const engine *self, engine_workspace *work, c
 muster_status engine_compute_logits(const engine *self, engine_workspace *work, muster_error *error)
 {
     assert(!self->model->is_half);
+    if (self->plan.layout.has_towers) {
+        return tower_model_score(engine_towers(self), &work->encoded, &work->towers,
+                                 work->logits.at, error);
+    }
     for (size_t at = 0; at < work->rows.count; at += ENGINE_SLICE_ROWS) {
         const slice_job job = {.kind = SLICE_WHOLE,
                                .rows = work->rows.at + at,
@@ -85,21 +91,27 @@ void engine_predict(const engine *self, const engine_workspace *work, size_t hea
     }
 }
 
+muster_status engine_encode_cells(const engine *self, const char *const *cells, size_t rows,
+                                  size_t first, engine_workspace *work, muster_error *error)
+{
+    const size_t fields = self->model->schema.fields.count;
+    work->encoded.words.count = work->encoded.count = 0;
+    for (size_t row = first; row < MIN(rows, first + CELL_ROWS_AT_ONCE); row++) {
+        const muster_status status =
+            encoder_add_cells(&self->encoder, cells + row * fields, &work->encoded, error);
+        if (status != MUSTER_OK) {
+            return rows > 1 ? FAIL(error, status, "row %zu, %s", row + 1, error->text) : status;
+        }
+    }
+    return engine_complete_rows(self, work, error);
+}
+
 static muster_status score_cells(const engine *self, engine_workspace *work,
                                  const char *const *cells, size_t rows, size_t heads,
                                  float *predictions, muster_error *error)
 {
-    const size_t fields = self->model->schema.fields.count;
-    for (size_t first = 0; first < rows; first += CELL_ROWS_AT_ONCE) {
-        work->encoded.words.count = work->encoded.count = 0;
-        for (size_t row = first; row < MIN(rows, first + CELL_ROWS_AT_ONCE); row++) {
-            const muster_status status =
-                encoder_add_cells(&self->encoder, cells + row * fields, &work->encoded, error);
-            if (status != MUSTER_OK) {
-                return rows > 1 ? FAIL(error, status, "row %zu, %s", row + 1, error->text) : status;
-            }
-        }
-        TRY(complete_rows(self, work, error));
+    for (size_t first = 0; first < rows; first += work->rows.count) {
+        TRY(engine_encode_cells(self, cells, rows, first, work, error));
         TRY(engine_compute_logits(self, work, error));
         engine_predict(self, work, heads, predictions + first * heads);
     }
@@ -139,6 +151,7 @@ void engine_workspace_free(engine_workspace *self)
     free(self->rows.at);
     free(self->logits.at);
     slice_workspace_free(&self->slice);
+    tower_workspace_free(&self->towers);
 }
 
 void engine_close(engine *self)

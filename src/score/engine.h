@@ -1,6 +1,9 @@
 /* Scores rows with a loaded model. Every way to score goes through it: `predict`, `eval`, Python
  * and muster_model_score(). Any number of threads may score at once. They take no lock and, once
- * warm, allocate nothing. */
+ * warm, allocate nothing.
+ *
+ * A two-tower model's rows are not completed, since each would repeat a whole history. Its one
+ * logit is the score of the row's user and item (score/tower_model.h). */
 #ifndef MUSTER_SCORE_ENGINE_H
 #define MUSTER_SCORE_ENGINE_H
 
@@ -8,6 +11,7 @@
 #include "graph/compute.h"
 #include "model/model.h"
 #include "score/row_columns.h"
+#include "score/tower_model.h"
 
 #include <locale.h>
 
@@ -21,6 +25,7 @@ typedef struct {
     row_list rows;            /* Where each completed row begins. */
     f32_array logits;         /* [rows][heads] */
     slice_workspace slice;
+    tower_workspace towers; /* Takes the place of `slice` for a two-tower model. */
 } engine_workspace;
 
 /* All borrowed. */
@@ -48,7 +53,13 @@ void engine_close(engine *self);
 /* The logits of each row. */
 static inline size_t engine_heads(const engine *self)
 {
-    return graph_heads(&self->plan.graph);
+    return self->plan.layout.has_towers ? 1 : graph_heads(&self->plan.graph);
+}
+
+/* The engine's model, which has two towers. */
+static inline tower_model engine_towers(const engine *self)
+{
+    return (tower_model){.model = self->model, .plan = &self->plan, .kernel = self->kernel};
 }
 
 /* Gives a whole model's predictions[rows][heads] for its first `heads` heads. `cells` is
@@ -56,6 +67,16 @@ static inline size_t engine_heads(const engine *self)
  * floating-point mode. */
 MUST_USE muster_status engine_score_cells(const engine *self, const char *const *cells, size_t rows,
                                           size_t heads, float *predictions, muster_error *error);
+
+/* Encodes and completes some of those rows into `work`, from number `first` on. The thread must
+ * have the C locale. */
+MUST_USE muster_status engine_encode_cells(const engine *self, const char *const *cells,
+                                           size_t rows, size_t first, engine_workspace *work,
+                                           muster_error *error);
+
+/* Completes and lists the rows in work->encoded, and makes room for their logits. */
+MUST_USE muster_status engine_complete_rows(const engine *self, engine_workspace *work,
+                                            muster_error *error);
 
 /* Encodes and completes the rows of a chunk that are not bad into `work`, and makes room for their
  * logits. */

@@ -69,6 +69,11 @@ muster_status row_columns_open(row_columns *self, const feature_store *store, mu
     return MUSTER_OK;
 }
 
+muster_status row_columns_of_side(row_columns *self, const side_data *side, muster_error *error)
+{
+    return row_columns_open(self, &(feature_store){.main = &side->schema}, error);
+}
+
 muster_status row_columns_mix(const row_columns *self, const uint64_t *outer, const uint64_t *inner,
                               size_t first, size_t end, u64_array *out, muster_error *error)
 {

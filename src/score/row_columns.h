@@ -26,6 +26,10 @@ typedef struct {
 MUST_USE muster_status row_columns_open(row_columns *self, const feature_store *store,
                                         muster_error *error);
 
+/* The same for the rows of one side table alone. */
+MUST_USE muster_status row_columns_of_side(row_columns *self, const side_data *side,
+                                           muster_error *error);
+
 /* Appends a row to `out` that has the cells of `inner` for the columns from `first` up to `end`,
  * and the other cells, the labels and the weight of `outer`. Each sequence ends with the new row's
  * item. */

@@ -32,6 +32,17 @@ static muster_status check_half(scorer *self, const scorer_settings *settings, m
     return cut_stream_prepare(&self->cut, self->model, &self->joins, error);
 }
 
+muster_status scorer_respell(const schema *of, input_settings *reading, schema *spellings,
+                             schema *layout, muster_error *error)
+{
+    TRY(schema_set_spellings(spellings, reading, of, error));
+    *layout = *of;
+    layout->missing = spellings->missing;
+    layout->list_separator = spellings->list_separator;
+    schema_direct_input(layout, reading);
+    return MUSTER_OK;
+}
+
 muster_status scorer_open(scorer *self, const scorer_settings *settings, muster_error *error)
 {
     self->sink = settings->sink;
@@ -40,10 +51,7 @@ muster_status scorer_open(scorer *self, const scorer_settings *settings, muster_
         TRY(model_open_for(&self->own_model, settings->model_name, MODEL_SCORING, error));
     }
     input_settings reading = settings->input;
-    TRY(schema_set_spellings(&self->spellings, &reading, &self->model->schema, error));
-    self->layout = self->model->schema;
-    self->layout.missing = self->spellings.missing;
-    self->layout.list_separator = self->spellings.list_separator;
+    TRY(scorer_respell(&self->model->schema, &reading, &self->spellings, &self->layout, error));
     if (settings->positive != NULL) {
         self->layout.positive = (char *)settings->positive;
     }
@@ -51,7 +59,6 @@ muster_status scorer_open(scorer *self, const scorer_settings *settings, muster_
         TRY(cell_add_name(&self->weight_name, span_of(settings->weight), error));
         self->layout.weight = self->weight_name.items[0];
     }
-    schema_direct_input(&self->layout, &reading);
 
     TRY(joined_input_open(&self->joins, &settings->files, (joined_settings){.rules = RULES_LATEST},
                           error));
@@ -110,9 +117,10 @@ static muster_status work_on_chunk(void *context, scan_chunk *chunk, muster_erro
     if (self->model->is_half) { /* The cut crosses in order, so a half computes as it commits. */
         return MUSTER_OK;
     }
-    TRY(engine_compute_logits(&self->engine, &mine->good, error));
+    TRY(self->sink.needs_no_logits ? MUSTER_OK
+                                   : engine_compute_logits(&self->engine, &mine->good, error));
     if (self->sink.explains) {
-        TRY(explanation_compute(&mine->explained, &self->engine, &mine->good.rows, error));
+        TRY(explanation_compute(&mine->explained, &self->engine, &mine->good, error));
     }
     return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
 }

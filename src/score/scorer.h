@@ -21,6 +21,7 @@ typedef struct {
     encode_scope scope;
     const strings *extras; /* Further columns that it reads, or NULL. */
     bool explains;         /* Whether it wants the rows explained. */
+    bool needs_no_logits;  /* It only reads the encoded rows of a whole model. */
     void *context;
     /* Called on many threads at once. May be NULL. */
     muster_status (*work)(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
@@ -61,6 +62,11 @@ struct scorer {
     label_spellings labels;
 };
 
+/* Sets *layout to `of` with the spellings of missing values and lists that `reading` gives, and
+ * makes `reading` follow it. It borrows from `of` and from `spellings`, which the caller frees. */
+MUST_USE muster_status scorer_respell(const schema *of, input_settings *reading, schema *spellings,
+                                      schema *layout, muster_error *error);
+
 /* Opens the link, if there is a peer. Call it first, so that the peer is told of any later failure.
  */
 MUST_USE muster_status scorer_connect(scorer *self, const link_settings *link, muster_error *error);
@@ -72,7 +78,7 @@ MUST_USE muster_status scorer_open(scorer *self, const scorer_settings *settings
 /* If not, the label holder gets the scores, and scorer_run() leaves the sink alone. */
 static inline bool scorer_gets_scores(const scorer *self)
 {
-    return self->model->schema.label != NULL;
+    return self->model->outputs.count > 0;
 }
 
 /* The chunk's number for column `index` of the sink's extras. */

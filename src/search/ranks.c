@@ -1,5 +1,6 @@
 /* The search for the rank of one item, the target, for each query. It counts all the items that
  * come before the target, and then takes away those that the query leaves out. */
+#include "base/exponential.h"
 #include "search/scan.h"
 
 #include <math.h>
@@ -20,6 +21,20 @@ static search_hit score_item(item_scorer *self, uint32_t item)
         self->base = base;
     }
     return (search_hit){.item = item, .score = self->scores[slot - base]};
+}
+
+float search_score(const catalogue *items, const cpu_kernel *kernel, const float *vector,
+                   uint32_t item)
+{
+    item_scorer scorer = {
+        .query = {.catalogue = items, .kernel = kernel, .count = 1, .vectors = vector},
+        .base = SIZE_MAX};
+    return score_item(&scorer, item).score;
+}
+
+double search_rank_gain(uint32_t rank)
+{
+    return M_LN2 / repeatable_log(1 + (double)rank);
 }
 
 /* The number of different items that the scorer's query leaves out and that come before `target`.

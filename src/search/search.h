@@ -62,4 +62,11 @@ void search_ranks(const search_queries *queries, const uint32_t *targets, uint32
 MUST_USE muster_status search_ranks_parallel(const search_queries *queries, const uint32_t *targets,
                                              uint32_t *ranks, pool *threads, muster_error *error);
 
+/* What an item of that rank adds to an NDCG: 1 / log2(1 + rank). */
+double search_rank_gain(uint32_t rank);
+
+/* The score that a search for `vector` gives one item of the catalogue. */
+float search_score(const catalogue *items, const cpu_kernel *kernel, const float *vector,
+                   uint32_t item);
+
 #endif

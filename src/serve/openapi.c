@@ -1,6 +1,7 @@
 #include "serve/openapi.h"
 
 #include "serve/inference_protocol.h"
+#include "serve/recommend_route.h"
 
 #include <float.h>
 
@@ -214,6 +215,47 @@ static json_t *describe_rank(const model *of)
             json_pack("{so so}", "model", typed("string"), "ranking", array_of(record_of(entry)))));
 }
 
+/* An id that a request gives. Null stands for none. */
+static json_t *describe_id(void)
+{
+    return describe_cell(&(field){.kind = FIELD_CATEGORY});
+}
+
+/* A request that has `key`, whose value is not null. It may not have `other`, nor `another`. */
+static json_t *request_with(const char *key, const char *other, const char *another)
+{
+    json_t *properties = json_pack("{s{so} so}", key, "not", typed("null"), other, typed("null"));
+    if (another != NULL) {
+        json_object_set_new(properties, another, typed("null"));
+    }
+    return object_of(properties, json_pack("[s]", key));
+}
+
+static json_t *describe_recommend(void)
+{
+    json_t *history = json_pack("{s[sssss] ss so sI ss}", "type", "array", "string", "number",
+                                "boolean", "null", "pattern", NO_NUL, "items", describe_id(),
+                                "maxItems", (json_int_t)SERVE_MAX_HISTORY, "description",
+                                "Items with the oldest first, in place of the user's stored ones.");
+    json_t *fields =
+        json_pack("{so so so s{s[ss] si sI si} s{s[ss]}}", "user", describe_id(), "history",
+                  history, "like", describe_id(), "top", "type", "integer", "null", "minimum", 1,
+                  "maximum", (json_int_t)SERVE_MAX_TOP, "default", RECOMMEND_USUAL_TOP,
+                  "include_seen", "type", "boolean", "null");
+    json_t *request = object_of(fields, json_array());
+    json_object_set_new(request, "anyOf",
+                        json_pack("[ooo]", request_with("user", "like", NULL),
+                                  request_with("history", "like", NULL),
+                                  request_with("like", "user", "history")));
+    json_t *entry = record_of(json_pack("{so so}", "item", typed("string"), "score", prediction()));
+    return post("recommend",
+                "Gives a user's best items, or those like one item. A user whose history the model "
+                "does not know gets the popular items, whose scores are null.",
+                request, json_pack("{ss si}", "user", "a", "top", 3),
+                record_of(json_pack("{so so so}", "model", typed("string"), "popular",
+                                    typed("boolean"), "items", array_of(entry))));
+}
+
 static json_t *describe_infer(const model *of)
 {
     json_t *request =
@@ -264,6 +306,9 @@ static json_t *describe_paths(const model *of, const char *name)
     json_t *paths = json_object();
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         json_object_set_new(paths, path_format(routes[i].format, name).text, routes[i].item);
+    }
+    if (of->schema.is_retrieval) {
+        json_object_set_new(paths, "/v1/recommend", describe_recommend());
     }
     return paths;
 }

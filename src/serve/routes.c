@@ -2,6 +2,7 @@
 
 #include "serve/inference_protocol.h"
 #include "serve/openapi.h"
+#include "serve/recommend_route.h"
 #include "serve/reply.h"
 #include "serve/scoring_routes.h"
 
@@ -56,6 +57,17 @@ static muster_status answer_rank(void *context, http_exchange *exchange, muster_
     TRY(begin_loan(&held, exchange, error));
     TRY(route_rank(held.work, exchange, error));
     metric_add(held.from->metrics.rows, held.work->rows.count - 1); /* One row is the context. */
+    return MUSTER_OK;
+}
+
+static muster_status answer_recommend(void *context, http_exchange *exchange, muster_error *error)
+{
+    SCOPED(end_loan) loan held = {.from = context};
+    TRY(begin_loan(&held, exchange, error));
+    TRY(route_recommend(held.work, held.from->is_exact, exchange, error));
+    if (recommend_list_at(&held.work->lists, 0).is_popular) {
+        metric_add(held.from->metrics.popular_lists, 1);
+    }
     return MUSTER_OK;
 }
 
@@ -123,6 +135,7 @@ static muster_status answer_openapi(void *context, http_exchange *exchange, must
 const http_route SERVE_ROUTES[] = {
     {.path = "/v1/score", .content_type = JSON, .is_post = true, .answer = answer_score},
     {.path = "/v1/rank", .content_type = JSON, .is_post = true, .answer = answer_rank},
+    {.path = "/v1/recommend", .content_type = JSON, .is_post = true, .answer = answer_recommend},
     {.path = "/v2", .content_type = JSON, .answer = answer_server},
     {.path = "/v2/health/live", .content_type = JSON, .needs_no_token = true, .answer = answer_live},
     {.path = "/v2/health/ready", .content_type = JSON, .needs_no_token = true, .answer = answer_ready},

@@ -9,6 +9,7 @@
 typedef struct {
     short_text name; /* The model's under /v2/models. It needs no escapes in a URL or in JSON. */
     bool has_token;  /* Requests must have a token. */
+    bool is_exact;   /* Recommendations never use the model's index. */
     current_model current;
     server_metrics metrics;
 } route_context;

@@ -9,6 +9,9 @@ muster_status request_workspace_create(const served_model *of, request_workspace
     TRY(ALLOCATE(out, 1, error));
     (*out)->model = of;
     (*out)->rows.schema = &of->file.schema;
+    if (of->file.schema.is_retrieval) {
+        query_list_prepare(&(*out)->queries, &of->file.schema);
+    }
     return MUSTER_OK;
 }
 
@@ -39,7 +42,8 @@ bool request_workspace_is_large(const request_workspace *self)
 {
     return self->values.capacity * sizeof *self->values.at + self->rows.text.capacity +
                self->rows.cells.capacity * sizeof(char *) +
-               self->candidates.work.encoded.words.capacity * sizeof(uint64_t) >
+               (self->candidates.work.encoded.words.capacity + self->queries.keys.capacity) *
+                   sizeof(uint64_t) >
            KEPT_BYTES;
 }
 
@@ -53,6 +57,8 @@ void request_workspace_free(request_workspace *self)
     candidate_workspace_free(&self->candidates);
     free(self->predictions.at);
     free(self->order.at);
+    query_list_free(&self->queries);
+    recommend_workspace_free(&self->lists);
     free(self);
 }
 
@@ -100,6 +106,9 @@ static muster_status load(served_model *self, const char *name, const cpu_kernel
     const engine_settings settings = {
         .model = &self->file, .schema = &self->file.schema, .kernel = kernel};
     TRY(engine_open(&self->engine, settings, error));
+    if (self->file.schema.is_retrieval) {
+        TRY(recommender_open(&self->recommender, engine_towers(&self->engine), error));
+    }
     request_workspace *work;
     TRY(request_workspace_create(self, &work, error));
     const muster_status status = warm(work, error);
@@ -137,6 +146,7 @@ void served_model_free(served_model *self)
         return;
     }
     strings_free(&self->quoted_outputs);
+    recommender_close(&self->recommender);
     engine_close(&self->engine);
     model_close(&self->file);
     free(self);

@@ -4,6 +4,8 @@
 
 #include "base/sort.h"
 #include "net/http_server.h"
+#include "recommend/query_list.h"
+#include "recommend/recommender.h"
 #include "score/candidates.h"
 #include "serve/request_rows.h"
 
@@ -14,8 +16,9 @@
 typedef struct {
     model file;
     engine engine;
-    short_text id;          /* Names the content: the file's checksum, as `inspect` shows it. */
-    strings quoted_outputs; /* The outputs' names, as JSON strings. */
+    recommender recommender; /* Only a two-tower model's is open. */
+    short_text id;           /* Names the content: the file's checksum, as `inspect` shows it. */
+    strings quoted_outputs;  /* The outputs' names, as JSON strings. */
 } served_model;
 
 /* One thread's. It serves one request after another, all for one model. */
@@ -24,8 +27,10 @@ typedef struct {
     value_list values;         /* Of the request's JSON. */
     request_rows rows;
     candidate_workspace candidates;
-    f32_array predictions; /* [rows][heads] */
-    pair_array order;      /* The candidates, with the best first. */
+    f32_array predictions;     /* [rows][heads] */
+    pair_array order;          /* The candidates, with the best first. */
+    query_list queries;        /* The user that is recommended for. */
+    recommend_workspace lists; /* That user's items. */
 } request_workspace;
 
 /* Reads and checks the model `name`, and scores with it once. */

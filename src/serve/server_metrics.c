@@ -29,6 +29,7 @@ muster_status server_metrics_open(server_metrics *self, const http_route *routes
                                        TAGS("route", routes[i].path))};
     }
     self->rows = registry_metric(self->registry, METRIC_COUNTER, "rows_scored", NULL);
+    self->popular_lists = registry_metric(self->registry, METRIC_COUNTER, "popular_lists", NULL);
     return MUSTER_OK;
 }
 

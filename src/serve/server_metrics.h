@@ -21,6 +21,7 @@ typedef struct {
     const http_route *routes;       /* Borrowed. */
     route_metrics *by_route;        /* One for each of `routes`. */
     metric *rows;                   /* Counts the rows and candidates that have been scored. */
+    metric *popular_lists;          /* Counts the recommendations that were the popular items. */
     atomic_uint_least64_t requests; /* That have been answered, on any route and with any code. */
     pthread_mutex_t lock;           /* Guards the fields below. */
     json_t *latest;                 /* As metrics/latest.h keeps it. */

@@ -6,6 +6,7 @@
 #include "feature_store/stored.h"
 #include "model/model.h"
 #include "model/model_writer.h"
+#include "recommend/catalogue_export.h"
 #include "train/old_model.h"
 
 #define SHARDS_PER_WRITEBACK 8
@@ -93,7 +94,14 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
     TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
                           self->firsts[SHARD_COUNT], &self->extras, metadata, error));
     TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
-    return model_writer_finish(&self->writer, error);
+    TRY(model_writer_finish(&self->writer, error));
+    const catalogue_request catalogued = {.draft = name,
+                                          .metadata = metadata,
+                                          .kernel = self->settings->kernel,
+                                          .threads = threads,
+                                          .events = self->settings->events};
+    return graph_has_towers(&self->plan->compute.graph) ? catalogue_export(&catalogued, error)
+                                                        : MUSTER_OK;
 }
 
 static muster_status write_model(export *self, const claim *owner, json_t *metadata,
