@@ -1,6 +1,6 @@
 """`muster serve` under load from wrk, beside the same model in onnxruntime behind FastAPI.
 
-Usage: serve.py [PART...], where a PART is speed, memory or size.
+Usage: serve.py [PART...], where a PART is speed, memory, size or export.
 
 Each server has half of the cores, and wrk has the others. A ranking request has 500 candidates,
 which give 10 of the click log's 39 columns, and asks for the best 10.
@@ -247,8 +247,33 @@ def size() -> None:
     model.unlink()
 
 
+def export() -> None:
+    """One column's table is larger than an ONNX file can be."""
+    data, graph, ids = PLACE / "wide.csv", PLACE / "wide.onnx", 2_200_000
+    with data.open("w") as out:
+        out.write("label,user,item\n")
+        out.writelines(f"{row % 2},u{row},i{row % 7}\n" for row in range(ids))
+    model = trained("wide", data, "--dim", 256, "--init-scale", 0.1, "--batch", 8192)
+    done = timed(MUSTER, "export", model, data, "--onnx", graph, "--json")
+    weights = Path(done.result()["weights_file"])
+    users = [f"u{row}" for row in range(ids + 1000, 0, -1000)]
+    request = json.dumps({"rows": [{"user": user, "item": "i1"} for user in [*users, None]]})
+    with muster_server(model) as ours, peer_server(graph) as peer:
+        scores = [json.loads(it.ask("/v1/score", request))["probability"] for it in (ours, peer)]
+    if max(scores[0]) - min(scores[0]) < 0.01:
+        raise RuntimeError("the scores are too much alike to show a wrong embedding")
+    most = max(abs(one - other) for one, other in zip(*scores, strict=True))
+    what = f"onnxruntime's distance from Muster, {weights.stat().st_size / 1e9:.2f} GB of weights"
+    show(what, f"{most:.1e}", "1e-5", most <= 1e-5)
+    show(
+        "peak memory of that export", f"{done.peak_mb * 1e6 / model.stat().st_size:.1f} x the file"
+    )
+    for path in (model, weights):
+        path.unlink()
+
+
 def main() -> None:
-    parts = {"speed": speed, "memory": memory, "size": size}
+    parts = {"speed": speed, "memory": memory, "size": size, "export": export}
     shutil.rmtree(PLACE, ignore_errors=True)
     PLACE.mkdir(parents=True)
     write_requests()
