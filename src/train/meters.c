@@ -164,18 +164,32 @@ static json_t *describe_head(const meters *self, const evaluation *scored, size_
     return fields;
 }
 
-void meters_record_best(meters *self, uint64_t step, const evaluation *scored)
+/* The first head's fields, with the others' under "other_heads". */
+static json_t *describe_heads(const meters *self, const evaluation *scored)
 {
-    const size_t heads = self->data->schema.heads.count;
-    if (self->plotted_step != step || heads == 0) {
-        return;
-    }
+    json_t *fields = describe_head(self, scored, 0);
     json_t *others = json_array();
-    for (size_t head = 1; head < heads; head++) {
+    for (size_t head = 1; head < self->data->schema.heads.count; head++) {
         json_array_append_new(others, describe_head(self, scored, head));
     }
-    json_t *fields = json_pack("{sI so}", "step", (json_int_t)step, "other_heads", others);
-    json_object_update_new(fields, describe_head(self, scored, 0));
+    json_object_set_new(fields, "other_heads", others);
+    return fields;
+}
+
+static json_t *describe_towers(const evaluation *scored)
+{
+    return json_pack("{sI so}", "rows", (json_int_t)scored->rows, "retrieval",
+                     figures_of_towers(scored));
+}
+
+void meters_record_best(meters *self, uint64_t step, const evaluation *scored)
+{
+    if (self->plotted_step != step) {
+        return;
+    }
+    json_t *fields = json_pack("{sI}", "step", (json_int_t)step);
+    json_object_update_new(fields, self->data->schema.is_retrieval ? describe_towers(scored)
+                                                                   : describe_heads(self, scored));
     registry_event(registry_of(self), "best_validation", NULL, fields);
 }
 

@@ -15,6 +15,7 @@ from harness import ROOT, result, run, train, wait_until
 from parties import PLAIN, Pair, finish, overlapping, table
 from runs import EVERY_ROW, train_words
 from watching import (
+    EVENTS,
     HEADS,
     HTTP,
     MARKUP,
@@ -26,6 +27,7 @@ from watching import (
     samples_in,
     select,
     write_awkward,
+    write_events,
     write_heads,
 )
 
@@ -119,6 +121,17 @@ def test_each_head_stands_beside_its_base_rate_or_mean(browser, tmp_path):
     assert browser.each(".target h2") == ["Calibration"]
     assert dict(browser.rows("column-warnings")).keys() == {"serial", "tags"}
     assert not browser.each("img")
+
+
+def test_two_towers_stand_beside_popularity(browser, tmp_path):
+    out = tmp_path / "run"
+    done = result("train", write_events(tmp_path / "events.csv"), "--out", out, *EVENTS)
+    open_report(browser, out)
+    keys = ["valid_recall", "popularity_recall", "valid_ndcg", "popularity_ndcg"]
+    assert [row[-1] for row in browser.rows("quality")] == [f"{done[key]:.4f}" for key in keys]
+    assert browser.text("#ranking .best title").endswith(f"at step {done['best_step']}")
+    assert browser.each("#loss g", "it.dataset.name") == ["training"]
+    assert not browser.each(".caution")
 
 
 def test_each_caution_appears_only_past_its_threshold(browser, clicks, tmp_path):

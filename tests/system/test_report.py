@@ -4,7 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from harness import result, train, write_csv
-from watching import HEADS, MARKUP, PRIVATE, own_file, report_state, write_heads
+from watching import (
+    EVENTS,
+    HEADS,
+    MARKUP,
+    PRIVATE,
+    check_documented,
+    own_file,
+    report_state,
+    samples_in,
+    write_events,
+    write_heads,
+)
 
 FLAGS = [*HEADS, "--dim", 4, "--hidden", "8", "--batch", 64, "--epochs", 4]
 
@@ -50,6 +61,17 @@ def test_importance_is_from_before_the_last_pass_and_the_same_on_a_cluster(train
     assert found[0] == found[1]
     # Each row has a serial of its own, which matters only once the row has been learned.
     assert found[0]["rises"][found[0]["names"].index("serial")] == 0
+
+
+def test_two_towers_have_their_best_ranking_beside_popularity(tmp_path):
+    data, out = write_events(tmp_path / "events.csv"), tmp_path / "run"
+    done = result("train", data, "--out", out, *EVENTS, "--epochs", 3)
+    state = report_state(out)
+    keys = ["valid_recall", "valid_ndcg", "popularity_recall", "popularity_ndcg"]
+    assert state["plots"]["retrieval"] == pytest.approx({key: done[key] for key in keys})
+    assert state["plots"]["rows"] > 0
+    assert [done["best_step"], pytest.approx(done["valid_ndcg"])] in state["curves"]["valid_ndcg"]
+    check_documented(samples_in(out))
 
 
 def test_advice_about_columns_reaches_the_page_without_cells(trained):

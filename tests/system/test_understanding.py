@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import model_bytes, result, run, write_csv
+from harness import ZOO, model_bytes, result, run, write_csv
 from runs import tensors
 from shop import ITEMS, USERS, numbers, predicted, shop_rows
 
@@ -68,6 +68,21 @@ def test_contributions_add_up_for_every_head_and_kind_of_column(folder, everythi
         ) == pytest.approx(moved, abs=2e-5)
         for row, two in zip(rows, largest, strict=True):
             assert list(two) == sorted(row, key=lambda name, row=row: -abs(row[name]))[:2]
+
+
+@pytest.mark.parametrize("model", [name for name in ZOO if name != "two-tower"])
+def test_every_model_is_explained_and_measured(folder, tmp_path, model):
+    out, test = tmp_path / "run", folder / "test.csv"
+    heads = ["--label", "click", *(["--label", "buy"] if model == "mmoe" else ["--ignore", "buy"])]
+    flags = [*heads, *EVENTS, "--users", folder / "u.csv", "--items", folder / "i.csv"]
+    flags += ["--ignore", "spend,share,n", "--model", model, "--max-steps", 8, "--threads", 1]
+    result("train", folder / "train.csv", "--out", out, *flags)
+    found, head = predicted(out, test, "--explain", 99), "click_" if model == "mmoe" else ""
+    moved = log_odds(found[f"{head}probability"]) - numbers(found[f"{head}baseline"])
+    rows = contributions(found, len(COLUMNS), head)
+    assert [sum(row.values()) for row in rows] == pytest.approx(moved, abs=2e-5)
+    assert np.ptp(moved) > 0.01
+    assert result("eval", out, test, "--importance")["importance"].keys() == COLUMNS
 
 
 def test_a_linear_model_is_explained_by_its_weights(folder, tmp_path):

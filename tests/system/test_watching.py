@@ -3,14 +3,13 @@
 import http.client
 import json
 import os
-import re
 import signal
 import socket
 from datetime import UTC, datetime
 
 import pytest
 from endless import Run, wait_for_log
-from harness import ROOT, model_bytes, run, train, wait_until, write_csv
+from harness import model_bytes, run, train, wait_until, write_csv
 from parties import PLAIN, Pair, finish, overlapping
 from runs import ENDLESS, EVERY_ROW, newest_step, train_words
 from watching import (
@@ -19,6 +18,7 @@ from watching import (
     OFTEN,
     PRIVATE,
     SYNTAX,
+    check_documented,
     doubled_steps,
     fetch,
     last_value,
@@ -31,18 +31,6 @@ from watching import (
     warnings_in,
     write_awkward,
 )
-
-ROW = re.compile(r"^\| (`.*?`) \| (counter|gauge|timer|event) \|[^|]*\|([^|]*)\|", re.MULTILINE)
-
-
-def check_documented(samples):
-    listed = {
-        (name, kind): set(re.findall(r"`(\w+)`", tags))
-        for names, kind, tags in ROW.findall((ROOT / "docs/watching.md").read_text())
-        for name in re.findall(r"`(\w+)`", names)
-    }
-    for sample in samples:
-        assert listed.get((sample["name"], sample["type"])) == sample["tags"].keys(), sample
 
 
 def total(samples, name, field, **tags):

@@ -7,7 +7,7 @@ import shutil
 import urllib.request
 from collections import Counter
 
-from harness import DEADLINE_S, checkpoint_steps, click_rows, wait_until, write_csv
+from harness import DEADLINE_S, ROOT, checkpoint_steps, click_rows, wait_until, write_csv
 from runs import checkpoint_path
 
 HTTP = ["--http", "127.0.0.1:0"]
@@ -16,7 +16,11 @@ MARKUP = "</script><img/src=x/onerror=alert(1)>"
 SYNTAX = 'a"b\\c{d}=e|f:g#h.é'  # For the sinks.
 PRIVATE = "private-"  # Starts each cell of the column `user`.
 HEADS = ["--label", "label", "--label", MARKUP, "--target", "spent"]  # For write_heads().
+EVENTS = ["--user", "user", "--item", "item", "--time", "time"]  # For write_events().
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+METRIC_ROW = re.compile(
+    r"^\| (`.*?`) \| (counter|gauge|timer|event) \|[^|]*\|([^|]*)\|", re.MULTILINE
+)
 
 
 def fetch(url, body=None, method=None):
@@ -66,6 +70,16 @@ def last_value(samples, name, **tags):
     return found[-1]["value"] if found else None
 
 
+def check_documented(samples):
+    listed = {
+        (name, kind): set(re.findall(r"`(\w+)`", tags))
+        for names, kind, tags in METRIC_ROW.findall((ROOT / "docs/watching.md").read_text())
+        for name in re.findall(r"`(\w+)`", names)
+    }
+    for sample in samples:
+        assert listed.get((sample["name"], sample["type"])) == sample["tags"].keys(), sample
+
+
 def doubled_steps(samples):
     """Of the curves that belong to steps."""
     curves = (it for it in samples if it["name"] in ("logloss", "auc", "rows_per_second"))
@@ -97,6 +111,17 @@ def write_awkward(path, count=4000):
             ),
         ],
     )
+
+
+def write_events(path, users=150):
+    """Each user keeps to one of five shelves of items."""
+    draw = random.Random(1)
+    rows = (
+        [f"u{user}", f"i{user % 5}-{item}", 1893456000 + 3600 * turn + user]
+        for user in range(users)
+        for turn, item in enumerate(draw.sample(range(16), 8))
+    )
+    return write_csv(path, [["user", "item", "time"], *rows])
 
 
 def write_heads(path, seed, count=2000):

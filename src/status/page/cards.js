@@ -14,6 +14,7 @@ function progressLine({ state, progress: { stage, done, total, seconds_left: lef
 
 /** @type {Card} */
 function summaryCard(state) {
+  const validLoss = resultOf(state, `valid_${lossName(state)}`) ?? lastOf(state, "valid_logloss");
   const eventTime = valueOf(state, "event_time_seconds");
   return [
     element("h1", {}, state.name),
@@ -23,7 +24,9 @@ function summaryCard(state) {
     figures([
       ["model", new Map(state.settings).get("--model") ?? ABSENT],
       ["validation AUC", decimals(resultOf(state, "valid_auc") ?? lastOf(state, "valid_auc"))],
-      [`validation ${lossName(state)}`, decimals(resultOf(state, `valid_${lossName(state)}`) ?? lastOf(state, "valid_logloss"))],
+      ["recall at 10", decimals(resultOf(state, "valid_recall") ?? lastOf(state, "valid_recall"))],
+      ["NDCG at 10", decimals(resultOf(state, "valid_ndcg") ?? lastOf(state, "valid_ndcg"))],
+      [`validation ${lossName(state)}`, isRetrieval(state) ? ABSENT : decimals(validLoss)],
       ["best step", whole(state.plots?.step)],
       ["step", whole(resultOf(state, "steps") ?? valueOf(state, "step"))],
       [`training ${lossName(state)}`, decimals(lastOf(state, "train_logloss"))],
@@ -185,8 +188,8 @@ const CARDS = [
   ["quality", qualityCard, true],
   ["column-warnings", columnWarningsCard, true],
   ["importance", importanceCard],
-  ["schema", schemaCard],
   ["ranking", rankingCard],
+  ["schema", schemaCard],
   ["loss", lossCard],
   ["auc", aucCard],
   ["operations", operationsHeading, true],

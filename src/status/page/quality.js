@@ -18,8 +18,8 @@
  * @property {number[]} [false_positives]
  * @property {number[]} [true_positives]
  *
- * @typedef {{recall: number, ndcg: number, popularity_recall: number, popularity_ndcg: number,
- *            rows: number}} Retrieval
+ * @typedef {{valid_recall: number, valid_ndcg: number, popularity_recall: number,
+ *            popularity_ndcg: number}} Retrieval
  * @typedef {Head & {step: number, other_heads?: Head[], retrieval?: Retrieval}} BestValidation
  */
 
@@ -157,25 +157,25 @@ function headPanel(head) {
     ...Object.entries(charts).map(([name, content]) => content && element("div", { class: name }, ...content)));
 }
 
-/** @type {(found: Retrieval) => HTMLElement} */
-function retrievalPanel(found) {
-  const most = Math.max(found.recall, found.ndcg, found.popularity_recall, found.popularity_ndcg) || 1;
+/** @type {(found: Retrieval, rows?: number) => HTMLElement} */
+function retrievalPanel(found, rows) {
+  const most = Math.max(found.valid_recall, found.valid_ndcg, found.popularity_recall, found.popularity_ndcg) || 1;
   /** @type {(measure: string, of: string, value: number) => Child[]} */
   const row = (measure, of, value) =>
     [measure, of, bar(value / most, of === "model" ? "first" : "faint"), decimals(value)];
-  const lift = found.ndcg / found.popularity_ndcg;
+  const lift = found.valid_ndcg / found.popularity_ndcg;
   return element("div", { class: "head retrieval" },
     element("div", { class: "measures" },
-      element("h3", {}, "The top 10 items"),
-      element("span", { class: "faint" }, `for ${whole(found.rows)} held-out events`),
+      element("h3", {}, "The top 10"),
+      element("span", { class: "faint" }, `for ${whole(rows)} events`),
       element("p", { class: "verdict" },
-        `${rate(found.recall)} of the held-out items are in their user's top 10.`,
+        `${rate(found.valid_recall)} of the held-out items are in their user's top 10.`,
         Number.isFinite(lift) && ` NDCG is ${Number(lift.toPrecision(3))} times that of the most popular items.`),
-      ...cautions(found.ndcg > found.popularity_ndcg ? [] : ["The model adds nothing to popularity on these events."])),
+      ...cautions(found.valid_ndcg > found.popularity_ndcg ? [] : ["The model adds nothing to popularity on these events."])),
     element("div", { class: "comparison" }, table(["", "", "", "#"], [
-      row("recall", "model", found.recall),
+      row("recall", "model", found.valid_recall),
       row("", "popularity", found.popularity_recall),
-      row("NDCG", "model", found.ndcg),
+      row("NDCG", "model", found.valid_ndcg),
       row("", "popularity", found.popularity_ndcg),
     ])));
 }
@@ -203,7 +203,9 @@ function qualityCard(state) {
   const isLearned = (resultOf(state, "last_pass_rows") ?? 0) > 0;
   return [
     element("h2", {}, `Quality on the validation rows at step ${whole(best.step)}, ${which}`),
-    ...(best.retrieval ? [retrievalPanel(best.retrieval)] : [best, ...(best.other_heads ?? [])].map(headPanel)),
+    ...(best.retrieval
+      ? [retrievalPanel(best.retrieval, best.rows)]
+      : [best, ...(best.other_heads ?? [])].map(headPanel)),
     element("p", { class: "faint" },
       !best.retrieval && "The dashed lines are those of guessing, and of perfect calibration. ",
       state.link && "The figures are of both parties' columns together. ",
@@ -221,6 +223,12 @@ function columnWarningsCard({ schema, column_warnings: warnings = [] }) {
       element("p", { class: "faint" }, "This page holds no cells. Standard error has what … stands for."));
 }
 
+/**
+ * A title gives it, since a table may show only the first few.
+ * @type {(columns: unknown[]) => string}
+ */
+const columnCount = ({ length }) => `${whole(length)} column${length === 1 ? "" : "s"}`;
+
 /** @type {Card} */
 function importanceCard(state) {
   if (!state.importance) {
@@ -228,7 +236,7 @@ function importanceCard(state) {
   }
   const { names, rises, rows } = state.importance;
   const most = Math.max(...rises.map((rise) => rise ?? 0)) || 1;
-  return titled("Importance",
+  return titled(`Importance of ${columnCount(names)}`,
     table(["column", "", `#rise in ${lossName(state)}`], names.map((name, i) =>
       [name, bar(Math.max(rises[i] ?? 0, 0) / most), decimals(rises[i])])),
     element("p", { class: "faint" },
@@ -250,23 +258,34 @@ const trainingAndValidation = ({ curves }, name) => [
   { name: "validation", style: "second", points: curves[`valid_${name}`] },
 ];
 
-/** @type {Card} */
+/** @type {(state: State) => boolean} */
+const isRetrieval = (state) => state.curves.valid_ndcg.length > 0;
+
+/**
+ * Two towers are validated by their ranking, which cannot share an axis with their loss.
+ * @type {Card}
+ */
 const lossCard = (state) =>
-  stepChart(lossName(state) === "loss" ? "Loss" : "Logloss", trainingAndValidation(state, "logloss"), state);
+  stepChart(lossName(state) === "loss" ? "Loss" : "Logloss",
+    trainingAndValidation(state, "logloss").slice(0, isRetrieval(state) ? 1 : 2), state);
 
 /** @type {Card} */
 const aucCard = (state) => stepChart("AUC", trainingAndValidation(state, "auc"), state);
 
 /** @type {Card} */
-const rankingCard = (state) =>
-  stepChart("The top 10, in validation", [
-    { name: "recall", style: "first", points: state.curves.valid_recall },
-    { name: "NDCG", style: "second", points: state.curves.valid_ndcg },
+function rankingCard(state) {
+  const { valid_recall: recalls, valid_ndcg: gains } = state.curves;
+  const popular = state.plots?.retrieval?.popularity_ndcg;
+  return stepChart("The top 10", [
+    { name: "recall", style: "first", points: recalls },
+    { name: "NDCG", style: "second", points: gains },
+    { name: "popularity's NDCG", style: "faint", points: popular === undefined ? [] : gains.map(([step]) => [step, popular]) },
   ], state);
+}
 
 /** @type {Card} */
 const schemaCard = ({ schema }) =>
-  titled("Columns", schema && table(["column", "kind", "#values", "#missing"],
+  titled(columnCount(schema?.columns ?? []), schema && table(["column", "kind", "#values", "#missing"],
     schema.columns.map(({ name, kind, table: side, distinct, missing, sampled }) =>
       [name, side ? `${kind}, in --${side}` : kind, whole(distinct),
         percent((missing ?? NaN) / (sampled ?? schema.sampled))])));
