@@ -6,6 +6,7 @@ option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)
 option(MUSTER_GPU "Build the module for GPU workers, if nvcc is there" ON)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
 option(MUSTER_FUZZ "Build libFuzzer targets, with clang" OFF)
+set(MUSTER_CRYPTO_MB "" CACHE PATH "Where Intel's crypto_mb is installed, for faster private joins")
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 set(CMAKE_C_STANDARD 11)
@@ -47,7 +48,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig)
 find_program(PROTOC_C protoc-c)
 set(needed_jansson jansson>=2.13)
-set(needed_libraries libcurl libmicrohttpd libprotobuf-c libsodium libutf8proc libuv>=1.44
+set(needed_libraries gmp libcurl libmicrohttpd libprotobuf-c libsodium libutf8proc libuv>=1.44
     libxxhash>=0.8 libzstd openssl>=3.0 zlib)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(JANSSON IMPORTED_TARGET ${needed_jansson})
@@ -87,6 +88,10 @@ target_include_directories(muster_objects SYSTEM PUBLIC ${generated})
 target_compile_definitions(muster_objects PRIVATE MUSTER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(muster_objects PUBLIC PkgConfig::JANSSON PkgConfig::LIBRARIES Threads::Threads m
                       ${CMAKE_DL_LIBS})
+
+if(MUSTER_CRYPTO_MB)
+  include(cmake/crypto_mb.cmake)
+endif()
 
 include(cmake/page.cmake OPTIONAL)
 

@@ -68,7 +68,7 @@ def free_port() -> int:
 
 
 def timed_pair(
-    sides: Sequence[Sequence[object]], ports: tuple[int, int] | None = None
+    sides: Sequence[Sequence[object]], ports: tuple[int, int] | None = None, program: Path = MUSTER
 ) -> list[Timing]:
     """Runs two parties at once. The first listens on one port, and the second dials the other."""
     if not KEY.exists():
@@ -76,7 +76,7 @@ def timed_pair(
     ends = zip(sides, ("--listen", "--connect"), ports or [free_port()] * 2, strict=True)
     commands = [[*words, way, f"127.0.0.1:{port}", "--key", KEY] for words, way, port in ends]
     with ThreadPoolExecutor(len(commands)) as threads:
-        return list(threads.map(lambda words: timed(MUSTER, *words, "--json"), commands))
+        return list(threads.map(lambda words: timed(program, *words, "--json"), commands))
 
 
 def train_words(data: Path, *flags: object) -> list[str]:

@@ -1,5 +1,5 @@
-/* Does only libsodium's part of a private join of so many ids in all, on every core: for each, one
- * hash to the group and two multiplications. */
+/* Does only libsodium's part of a private join of so many ids in all, on every core: for each, two
+ * multiplications. */
 #include "base/machine.h"
 #include "base/pool.h"
 
@@ -9,24 +9,22 @@
 
 static muster_status blind_twice(void *exponent, size_t id, size_t thread, muster_error *error)
 {
-    uint8_t digest[crypto_core_ristretto255_HASHBYTES] = {0};
-    uint8_t points[3][crypto_core_ristretto255_BYTES];
-    memcpy(digest, &id, sizeof id);
-    digest[sizeof digest / 2] = 1;
-    crypto_core_ristretto255_from_hash(points[0], digest);
-    const bool is_done = crypto_scalarmult_ristretto255(points[1], exponent, points[0]) == 0 &&
-                         crypto_scalarmult_ristretto255(points[2], exponent, points[1]) == 0;
+    uint8_t points[3][crypto_scalarmult_curve25519_BYTES] = {{0}};
+    memcpy(points[0], &id, sizeof id);
+    points[0][sizeof points[0] / 2] = 1;
+    const bool is_done = crypto_scalarmult_curve25519(points[1], exponent, points[0]) == 0 &&
+                         crypto_scalarmult_curve25519(points[2], exponent, points[1]) == 0;
     return is_done ? MUSTER_OK : FAIL(error, MUSTER_IO, "a multiplication failed");
 }
 
 int main(int argc, char **argv)
 {
-    uint8_t exponent[crypto_core_ristretto255_SCALARBYTES];
+    uint8_t exponent[crypto_scalarmult_curve25519_SCALARBYTES];
     if (argc != 2 || sodium_init() < 0) {
         fputs("usage: curve IDS\n", stderr);
         return 2;
     }
-    crypto_core_ristretto255_scalar_random(exponent);
+    randombytes_buf(exponent, sizeof exponent);
     pool *threads = NULL;
     muster_error error;
     muster_status status = pool_create(machine_cores(), &threads, &error);

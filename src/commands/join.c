@@ -37,6 +37,10 @@ static muster_status check_options(const options *given, muster_error *error)
         return FAIL(error, MUSTER_INVALID,
                     "--negative-fill is for the follower; the leader's negatives are its own rows");
     }
+    if (given->blinded_set != NULL && option_is(given->match, "plain")) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--match plain blinds nothing, so leave --blinded-set out");
+    }
     return MUSTER_OK;
 }
 
@@ -63,6 +67,7 @@ static muster_status resolve_join(command *cmd, strings *carried, join_settings 
                            .is_fresh = given->fresh,
                            .is_leader = option_is(given->role, "leader"),
                            .is_private = !option_is(given->match, "plain"),
+                           .blinded_set = given->blinded_set,
                            .index = {.id = given->id,
                                      .time = given->time,
                                      .carried = carried,
@@ -190,6 +195,10 @@ muster_status command_join(command *cmd, muster_error *error)
     muster_status status = resolve_join(cmd, &carried, &settings, error);
     if (status == MUSTER_OK) {
         status = run(&self, &settings, &link, error);
+    }
+    if (status == MUSTER_OK && settings.blinded_set != NULL) {
+        json_object_set_new(cmd->result, "reused_points",
+                            json_integer((json_int_t)self.join.reused_points));
     }
     const bool has_started_over = cmd->options.fresh && self.join.has_begun;
     monitor_detach(self.monitor, SOURCE_LINK);

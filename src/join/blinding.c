@@ -6,23 +6,37 @@
 #define CONTEXT "musterjn"
 #define DOMAIN "muster join 1"
 
+/* What crypto_kdf_derive_from_key() is asked for. */
+enum {
+    SUBKEY_RISTRETTO255 = 1,
+    SUBKEY_SHUFFLE = 2,
+    SUBKEY_X25519 = 3
+};
+
 typedef struct {
     const blinding *keys;
-    const void *from;
-    size_t count;
-    void *to;
-} batch;
+    blinding_batch batch;
+} blinding_job;
 
-muster_status blinding_derive(const secret_key *secret, blinding *out, muster_error *error)
+muster_status blinding_derive(const secret_key *secret, join_curve curve, blinding *out,
+                              muster_error *error)
 {
+    const bool is_x25519 = curve == CURVE_X25519;
+    *out = (blinding){.curve = curve, .accelerator = is_x25519 ? x25519_find_accelerator() : NULL};
     uint8_t wide[crypto_core_ristretto255_NONREDUCEDSCALARBYTES];
     if (sodium_init() < 0 ||
-        crypto_kdf_derive_from_key(wide, sizeof wide, 1, CONTEXT, secret->bytes) != 0 ||
-        crypto_kdf_derive_from_key(out->shuffle_key, sizeof out->shuffle_key, 2, CONTEXT,
-                                   secret->bytes) != 0) {
+        crypto_kdf_derive_from_key(wide, sizeof wide,
+                                   is_x25519 ? SUBKEY_X25519 : SUBKEY_RISTRETTO255, CONTEXT,
+                                   secret->bytes) != 0 ||
+        crypto_kdf_derive_from_key(out->shuffle_key, sizeof out->shuffle_key, SUBKEY_SHUFFLE,
+                                   CONTEXT, secret->bytes) != 0) {
         return FAIL(error, MUSTER_IO, "libsodium cannot start");
     }
-    crypto_core_ristretto255_scalar_reduce(out->exponent, wide);
+    if (is_x25519) { /* It takes any 32 bytes, and makes them a multiple of the cofactor. */
+        memcpy(out->exponent, wide, sizeof out->exponent);
+    } else {
+        crypto_core_ristretto255_scalar_reduce(out->exponent, wide);
+    }
     sodium_memzero(wide, sizeof wide);
     return MUSTER_OK;
 }
@@ -46,50 +60,60 @@ id_digest blinding_digest(span id)
     return out;
 }
 
-static muster_status multiply(const blinding *keys, const curve_point *point, curve_point *out,
-                              muster_error *error)
+static bool blind_on_x25519(const blinding *keys, blinding_batch part)
 {
-    return crypto_scalarmult_ristretto255(out->bytes, keys->exponent, point->bytes) == 0
-               ? MUSTER_OK
-               : FAIL(error, MUSTER_IO,
-                      "the other party sent something that is not a point of the group");
-}
-
-static muster_status first_task(void *context, size_t task, size_t thread, muster_error *error)
-{
-    const batch *work = context;
-    for (size_t i = task * POINTS_PER_TASK; i < MIN(work->count, (task + 1) * POINTS_PER_TASK);
-         i++) {
-        curve_point point;
-        crypto_core_ristretto255_from_hash(point.bytes, ((const id_digest *)work->from)[i].bytes);
-        TRY(multiply(work->keys, &point, (curve_point *)work->to + i, error));
+    curve_point ours[POINTS_PER_TASK];
+    if (part.is_ours) {
+        x25519_from_digests(part.inputs, part.count, ours);
+    } else if (!x25519_are_on_curve(part.inputs, part.count)) {
+        return false;
     }
-    return MUSTER_OK;
+    return x25519_multiply(keys->accelerator, keys->exponent, part.is_ours ? ours : part.inputs,
+                           part.count, part.out);
 }
 
-static muster_status second_task(void *context, size_t task, size_t thread, muster_error *error)
+static bool blind_on_ristretto255(const blinding *keys, blinding_batch part)
 {
-    const batch *work = context;
-    for (size_t i = task * POINTS_PER_TASK; i < MIN(work->count, (task + 1) * POINTS_PER_TASK);
-         i++) {
-        curve_point point;
-        TRY(multiply(work->keys, (const curve_point *)work->from + i, &point, error));
-        /* The first and last bytes of an encoding each have a fixed bit. */
-        memcpy((wide_key *)work->to + i, point.bytes + 1, sizeof(wide_key));
+    for (size_t i = 0; i < part.count; i++) {
+        const uint8_t *input = (const uint8_t *)blinding_input(&part, i).data;
+        curve_point ours;
+        if (part.is_ours) {
+            crypto_core_ristretto255_from_hash(ours.bytes, input);
+        }
+        if (crypto_scalarmult_ristretto255(part.out[i].bytes, keys->exponent,
+                                           part.is_ours ? ours.bytes : input) != 0) {
+            return false;
+        }
     }
-    return MUSTER_OK;
+    return true;
 }
 
-muster_status blinding_first(const blinding *self, const id_digest *ids, size_t count,
-                             curve_point *out, pool *threads, muster_error *error)
+static muster_status blind_part(void *context, size_t task, size_t thread, muster_error *error)
 {
-    return pool_run(threads, divide_up(count, POINTS_PER_TASK), first_task,
-                    &(batch){.keys = self, .from = ids, .count = count, .to = out}, error);
+    const blinding_job *job = context;
+    const size_t first = task * POINTS_PER_TASK;
+    const blinding_batch part = {.is_ours = job->batch.is_ours,
+                                 .inputs = blinding_input(&job->batch, first).data,
+                                 .count = MIN(POINTS_PER_TASK, job->batch.count - first),
+                                 .out = job->batch.out + first};
+    const bool is_done = job->keys->curve == CURVE_X25519 ? blind_on_x25519(job->keys, part)
+                                                          : blind_on_ristretto255(job->keys, part);
+    return is_done ? MUSTER_OK
+                   : FAIL(error, MUSTER_IO,
+                          "the other party sent something that is not a point of the group");
 }
 
-muster_status blinding_second(const blinding *self, const curve_point *points, size_t count,
-                              wide_key *out, pool *threads, muster_error *error)
+muster_status blinding_apply(const blinding *self, blinding_batch batch, pool *threads,
+                             muster_error *error)
 {
-    return pool_run(threads, divide_up(count, POINTS_PER_TASK), second_task,
-                    &(batch){.keys = self, .from = points, .count = count, .to = out}, error);
+    return pool_run(threads, divide_up(batch.count, POINTS_PER_TASK), blind_part,
+                    &(blinding_job){.keys = self, .batch = batch}, error);
+}
+
+wide_key blinding_shorten(const curve_point *point)
+{
+    wide_key out;
+    /* The first and the last byte of an encoding may each have a fixed bit. */
+    memcpy(&out, point->bytes + 1, sizeof out);
+    return out;
 }

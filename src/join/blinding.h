@@ -7,39 +7,55 @@
 
 #include "base/pool.h"
 #include "base/sorter.h"
+#include "join/x25519.h"
 #include "net/key.h"
 
-/* The hash of an id, from which its point is made. */
-typedef struct {
-    uint8_t bytes[64];
-} id_digest;
+/* The group in which ids are blinded. */
+typedef enum {
+    CURVE_RISTRETTO255, /* That of release 0.1, which takes twice the time. */
+    CURVE_X25519,
+} join_curve;
 
+/* One party's side of one join. It is secret. */
 typedef struct {
-    uint8_t bytes[32];
-} curve_point;
-
-/* All that is secret about one party's side of one join. */
-typedef struct {
-    uint8_t exponent[32];
-    uint8_t shuffle_key[32];
+    join_curve curve;               /* The same at both parties. */
+    x25519_accelerator accelerator; /* NULL if libsodium multiplies. */
+    uint8_t exponent[32];           /* Multiplies every point. */
+    uint8_t shuffle_key[32];        /* Of blinding_place(). */
 } blinding;
 
-MUST_USE muster_status blinding_derive(const secret_key *secret, blinding *out,
+/* Points to blind. */
+typedef struct {
+    /* If so, `inputs` are the id_digests of this party's ids. If not, they are the curve_points
+     * that the other party has sent. */
+    bool is_ours;
+    const void *inputs; /* Borrowed. */
+    size_t count;       /* Of the inputs, and of the products. */
+    curve_point *out;   /* Gets the products. */
+} blinding_batch;
+
+/* The bytes of one of the batch's inputs. */
+static inline span blinding_input(const blinding_batch *batch, size_t index)
+{
+    const size_t size = batch->is_ours ? sizeof(id_digest) : sizeof(curve_point);
+    return (span){(const char *)batch->inputs + index * size, size};
+}
+
+/* One secret gives unrelated exponents for the two curves. */
+MUST_USE muster_status blinding_derive(const secret_key *secret, join_curve curve, blinding *out,
                                        muster_error *error);
 
-/* An id's place in the shuffled list. */
+/* A keyed hash, which is an id's place in the shuffled list. */
 wide_key blinding_place(const blinding *self, span id);
 
+/* The unkeyed hash from which both parties make an id's point. */
 id_digest blinding_digest(span id);
 
-/* Maps this party's ids to points, and multiplies them by its exponent. */
-MUST_USE muster_status blinding_first(const blinding *self, const id_digest *ids, size_t count,
-                                      curve_point *out, pool *threads, muster_error *error);
+/* Multiplies each input's point by this party's exponent. Refuses what is not a point. */
+MUST_USE muster_status blinding_apply(const blinding *self, blinding_batch batch, pool *threads,
+                                      muster_error *error);
 
-/* Multiplies the other party's points by this party's exponent. Gives 128 bits of each point, which
- * is enough to tell them apart. Refuses what is not a point. */
-MUST_USE muster_status blinding_second(const blinding *self, const curve_point *points,
-                                       size_t count, wide_key *out, pool *threads,
-                                       muster_error *error);
+/* 128 bits of a point, which is enough to tell points apart. */
+wide_key blinding_shorten(const curve_point *point);
 
 #endif

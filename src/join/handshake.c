@@ -4,6 +4,7 @@
  * wherever the result is right, and refuses where it would not be. */
 #define PROTOCOL_PLAIN_IDS 1
 #define PROTOCOL_EXPANDED_IDS 2
+#define X25519_NAME "x25519"
 #define MAX_IDS (UINT64_C(1) << 40)
 
 static short_text spell_window(int64_t window_ms)
@@ -24,6 +25,12 @@ static muster_status check_same(const json_t *theirs, const char *flag, const ch
 static const char *match_name(const join_settings *settings)
 {
     return settings->is_private ? "private" : "plain";
+}
+
+/* A join that release 0.1 began goes on with its curve. That release names none. */
+static const char *curve_name(const id_index *ours)
+{
+    return ours->rules == RULES_1 ? "ristretto255" : X25519_NAME;
 }
 
 static int protocol_of(const id_index *ours)
@@ -80,6 +87,9 @@ static muster_status check_theirs(const join_settings *settings, const id_index 
             out->negative_rate, followers);
     }
     TRY(check_rules(ours, settings->events, theirs, error));
+    const bool is_x25519 = strcmp(curve_name(ours), X25519_NAME) == 0 &&
+                           strcmp(json_text_at(theirs, "curve"), X25519_NAME) == 0;
+    out->curve = is_x25519 ? CURVE_X25519 : CURVE_RISTRETTO255;
     out->their_ids = json_count_at(theirs, "ids");
     return out->their_ids > 0 && out->their_ids < MAX_IDS ? MUSTER_OK
                                                           : bridge_fail_malformed(error);
@@ -90,11 +100,12 @@ muster_status join_handshake(const join_settings *settings, const id_index *ours
 {
     json_auto_t *theirs = NULL;
     TRY(bridge_swap_json(link,
-                         json_pack("{ss si si ss ss ss sf sI}", "command", "join", "protocol",
+                         json_pack("{ss si si ss ss ss sf sI ss}", "command", "join", "protocol",
                                    protocol_of(ours), "rules", (int)ours->rules, "role",
                                    join_role(settings), "match", match_name(settings), "within",
                                    spell_window(settings->window_ms).text, "negatives",
-                                   settings->negative_rate, "ids", (json_int_t)ours->ids),
+                                   settings->negative_rate, "ids", (json_int_t)ours->ids, "curve",
+                                   curve_name(ours)),
                          &theirs, error));
     const muster_status status = check_theirs(settings, ours, theirs, out, error);
     *is_refused = status != MUSTER_OK;

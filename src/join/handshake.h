@@ -2,6 +2,7 @@
 #ifndef MUSTER_JOIN_HANDSHAKE_H
 #define MUSTER_JOIN_HANDSHAKE_H
 
+#include "join/blinding.h"
 #include "join/settings.h"
 #include "net/bridge.h"
 
@@ -9,6 +10,7 @@
 typedef struct {
     uint64_t their_ids;   /* How many distinct ids the other party has. */
     double negative_rate; /* The leader's, or 0 if it gave none. */
+    join_curve curve;     /* That of a private match. */
 } join_agreement;
 
 /* Changes nothing on disk. Once the other party's message is there, sets *is_refused to whether it

@@ -1,6 +1,7 @@
 #include "join/joiner.h"
 
 #include "input/join_files.h"
+#include "join/blinded_set.h"
 #include "join/journal.h"
 #include "join/output.h"
 
@@ -31,6 +32,9 @@ muster_status joiner_open(joiner *self, const join_settings *settings, muster_er
                      .work = {.rules = RULES_LATEST}};
     join_directory found;
     TRY(directory_make(directory, error));
+    if (settings->blinded_set != NULL) {
+        TRY(blinded_set_check(settings->blinded_set, directory, error));
+    }
     TRY(claim_probe(directory, settings->claim_timeout_ms, settings->events, &self->generation,
                     error));
     TRY(join_directory_check_writable(directory, &found, settings->is_fresh, error));
@@ -229,12 +233,14 @@ muster_status joiner_run_session(joiner *self, bridge *link, join_agreement agre
     join_output current = {.found = {.settings = self->settings,
                                      .ours = &self->ours,
                                      .their_ids = agreed.their_ids,
+                                     .curve = agreed.curve,
                                      .bridge = link},
                            .negative_rate = agreed.negative_rate,
                            .filler = {self->filler.at, self->filler.count},
                            .stats = join_stats_make(self->settings)};
     *report = NULL;
     const muster_status status = run(self, &current, report, error);
+    self->reused_points += current.found.reused_points;
     block_writer_close(&current.blocks);
     path_remove(path_join(self->owner.directory.text, "blocks").text);
     join_stats_free(&current.stats);

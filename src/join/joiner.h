@@ -21,6 +21,7 @@ typedef struct {
     byte_array filler; /* The follower's line for a negative. */
     json_t *identity;  /* The data and flags that make this join the one that it is. */
     bool has_begun;    /* A session has written the record, and dropped old progress if asked. */
+    uint64_t reused_points; /* Those that the blinded set has spared this process. */
     bool is_failure_mutual; /* The other party finds the failure for itself. */
 } joiner;
 

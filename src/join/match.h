@@ -2,6 +2,7 @@
 #ifndef MUSTER_JOIN_MATCH_H
 #define MUSTER_JOIN_MATCH_H
 
+#include "join/blinding.h"
 #include "join/settings.h"
 #include "metrics/registry.h"
 #include "net/bridge.h"
@@ -11,9 +12,11 @@ typedef struct {
     const join_settings *settings;
     id_index *ours;
     uint64_t their_ids; /* How many the other party has. */
+    join_curve curve;   /* That of a private match. */
     bridge *bridge;
     uint8_t *matched;   /* The result: a bit for each of our ids, by its number. At first all 0. */
     byte_array message; /* The one that is being made, or the last that was received. */
+    uint64_t reused_points; /* Of both lists, those that the blinded set had. */
 } matching;
 
 static inline bool bit_at(const uint8_t *bits, uint64_t index)
@@ -44,7 +47,7 @@ MUST_USE static inline muster_status match_receive(matching *self, size_t size, 
 /* The follower sends a hash of each of its ids, and the leader says which it has. */
 MUST_USE muster_status match_plain(matching *self, muster_error *error);
 
-/* Diffie-Hellman set intersection on ristretto255. Each party learns only the matches. The
+/* Diffie-Hellman set intersection on an elliptic curve. Each party learns only the matches. The
  * journal in `work` keeps the exponent and the progress across restarts. */
 MUST_USE muster_status match_private(matching *self, const char *work, muster_error *error);
 

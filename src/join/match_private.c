@@ -4,8 +4,9 @@
 #include "join/match.h"
 
 #include "base/machine.h"
-#include "join/blinding.h"
+#include "join/blinded_set.h"
 #include "join/journal.h"
+#include "net/secret.h"
 #include "table/params.h"
 
 #include <sodium.h>
@@ -13,6 +14,7 @@
 #define IDS_PER_ROUND ((uint64_t)2048) /* Of the longer list. */
 #define SAVE_EVERY_MS 500
 #define NOT_OURS UINT64_MAX
+#define X25519_FINGERPRINT UINT64_C(0x2551925519255192) /* Any number that is far from 0. */
 
 /* An entry of our shuffled list. */
 typedef struct {
@@ -24,6 +26,7 @@ typedef struct {
     matching *match;
     journal journal;
     blinding keys;
+    blinded_set set; /* Open if this party keeps one. */
     uint64_t rounds;
     uint64_t durable[LIST_COUNT]; /* The rounds that each party has saved. */
     sorter shuffled;              /* Our ids, in the order in which they are sent. */
@@ -113,6 +116,18 @@ static muster_status agree_on_round(private_match *self, muster_error *error)
     return save(self, error);
 }
 
+/* Sets `points` to the products of `count` inputs. */
+static muster_status blind(private_match *self, list_side side, const void *inputs, size_t count,
+                           muster_error *error)
+{
+    pool *threads = self->match->settings->threads;
+    const blinding_batch batch = {
+        .is_ours = side == LIST_OURS, .inputs = inputs, .count = count, .out = self->points};
+    return self->set.file.is_open
+               ? blinded_set_apply(&self->set, &self->keys, batch, threads, error)
+               : blinding_apply(&self->keys, batch, threads, error);
+}
+
 static muster_status send_ours(private_match *self, uint64_t round, muster_error *error)
 {
     const range part = part_of(self, LIST_OURS, round);
@@ -122,8 +137,7 @@ static muster_status send_ours(private_match *self, uint64_t round, muster_error
         TRY(next_listed(self, &next, error));
         self->digests[i] = next->digest;
     }
-    TRY(blinding_first(&self->keys, self->digests, count, self->points,
-                       self->match->settings->threads, error));
+    TRY(blind(self, LIST_OURS, self->digests, count, error));
     return bridge_send(self->match->bridge,
                        (span){(char *)self->points, count * sizeof(curve_point)}, error);
 }
@@ -140,8 +154,10 @@ static muster_status answer_theirs(private_match *self, uint64_t round, muster_e
     const range part = part_of(self, LIST_THEIRS, round);
     const span answer = {(char *)self->twice_blinded, (part.end - part.begin) * sizeof(wide_key)};
     TRY(match_receive(self->match, (part.end - part.begin) * sizeof(curve_point), error));
-    TRY(blinding_second(&self->keys, (curve_point *)self->match->message.at, part.end - part.begin,
-                        self->twice_blinded, self->match->settings->threads, error));
+    TRY(blind(self, LIST_THEIRS, self->match->message.at, part.end - part.begin, error));
+    for (size_t i = 0; i < part.end - part.begin; i++) {
+        self->twice_blinded[i] = blinding_shorten(&self->points[i]);
+    }
     TRY(file_write_at(&self->journal.lists[LIST_THEIRS].file, part.begin * sizeof(wide_key),
                       answer.data, answer.size, error));
     return bridge_send(self->match->bridge, answer, error);
@@ -227,17 +243,52 @@ static muster_status compare_lists(private_match *self, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status run(private_match *self, const char *work, muster_error *error)
+static muster_status open_set(private_match *self, muster_error *error)
+{
+    const join_settings *settings = self->match->settings;
+    if (settings->blinded_set == NULL) {
+        return MUSTER_OK;
+    }
+    if (self->match->curve != CURVE_X25519) {
+        job_events_warn(settings->events,
+                        "--blinded-set is not used in a join with the protocol of release 0.1");
+        return MUSTER_OK;
+    }
+    /* It has the memory that `blinded` needs only after the rounds. */
+    self->set.next = self->blinded;
+    return blinded_set_open(&self->set, settings->blinded_set, settings->events, error);
+}
+
+/* Opens the journal, and takes the secret from it or from the blinded set. */
+static muster_status open_journal(private_match *self, const char *work, muster_error *error)
 {
     const id_index *ours = self->match->ours;
-    self->rounds = divide_up(MAX(ours->ids, self->match->their_ids), IDS_PER_ROUND);
-    /* The list depends on the rows, on which column is the id, and on how ids are spelled. */
-    const uint64_t fingerprint = ours->fingerprint + ours->id_column + ours->expanded_ids;
+    const bool has_set = self->set.file.is_open;
+    /* A hash of all that the saved rounds depend on. The terms that release 0.1 lacked are 0 in a
+     * join that it began. */
+    const uint64_t fingerprint = ours->fingerprint + ours->id_column + ours->expanded_ids +
+                                 (self->match->curve == CURVE_X25519 ? X25519_FINGERPRINT : 0) +
+                                 (has_set ? secret_hash(&self->set.secret, "journal", NULL, 0) : 0);
     TRY(journal_open(&self->journal, work, fingerprint, self->match->settings->events, error));
-    TRY(blinding_derive(&self->journal.secret, &self->keys, error));
+    return blinding_derive(has_set ? &self->set.secret : &self->journal.secret, self->match->curve,
+                           &self->keys, error);
+}
+
+static muster_status run(private_match *self, const char *work, muster_error *error)
+{
+    self->rounds = divide_up(MAX(self->match->ours->ids, self->match->their_ids), IDS_PER_ROUND);
+    TRY(open_set(self, error));
+    TRY(open_journal(self, work, error));
+    if (self->keys.accelerator != NULL) {
+        job_events_note(self->match->settings->events, "blinding with crypto_mb");
+    }
     TRY(agree_on_round(self, error));
+    const uint64_t resumed_rounds = self->journal.rounds;
     TRY(shuffle(self, error));
     TRY(run_rounds(self, error));
+    if (self->set.file.is_open && resumed_rounds < self->rounds) {
+        TRY(blinded_set_save(&self->set, resumed_rounds > 0, error));
+    }
     return compare_lists(self, error);
 }
 
@@ -249,6 +300,8 @@ muster_status match_private(matching *self, const char *work, muster_error *erro
     state->shuffled = state->blinded =
         sorter_make(self->settings->directory, self->settings->index.max_bytes / 2);
     const muster_status status = run(state, work, error);
+    self->reused_points = state->set.reused;
+    blinded_set_close(&state->set);
     journal_close(&state->journal);
     sorter_free(&state->shuffled);
     sorter_free(&state->blinded);

@@ -110,6 +110,8 @@ const option OPTION_TABLE[] = {
      FOR_JOIN, SWITCH, AT(fresh), 0, 0},
     {{"match", "private|plain", "main", "plain is faster, but reveals the follower's ids (private)"},
      FOR_JOIN, CHOICE, AT(match), 0, 0},
+    {{"blinded-set", "FILE", "main", "keep the secret and the blinded ids here, for the next join"},
+     FOR_JOIN, TEXT, AT(blinded_set), 0, 0},
     {{"duplicates", "refuse|first", "main", "what to do with an id that repeats (refuse)"},
      FOR_JOIN, CHOICE, AT(duplicates), 0, 0},
     {{"stats-by", "A,B", "main", "also give the join rate for each value of these columns"},

@@ -138,6 +138,7 @@ typedef struct {
     char *id;
     char *role;
     char *match;
+    char *blinded_set;
     char *duplicates;
     strings stats_by;
     char *time;

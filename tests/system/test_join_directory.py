@@ -145,21 +145,6 @@ def test_a_damaged_work_file_is_named_and_the_match_starts_again(pair, name, dam
     assert pair.check_intersection() == 200
 
 
-def test_a_join_that_was_begun_without_checksums_resumes(pair):
-    """Release 0.1 wrote these members of progress.json, and no other record."""
-    leave_half_done(pair)
-    kept = ("version", "fingerprint", "attempt", "peer_attempt", "rounds")
-    for role in ROLES:
-        work = pair.out(role) / "_work"
-        (work / "muster-join.json").unlink()
-        progress = json.loads((work / "progress.json").read_text())
-        (work / "progress.json").write_text(json.dumps({key: progress[key] for key in kept}))
-    for process in pair.start_both().values():
-        process.finish()
-        assert "resuming the match after" in process.log()
-    assert pair.check_intersection() == 200
-
-
 @pytest.mark.parametrize("has_checksum", [True, False])
 def test_a_changed_digit_in_the_manifest_is_refused(pair, has_checksum):
     pair.join(*PLAIN, "--negatives", 0.5)

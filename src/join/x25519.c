@@ -1,0 +1,127 @@
+#include "join/x25519.h"
+
+#include "base/error.h"
+
+#include <gmp.h>
+#include <sodium.h>
+#include <string.h>
+
+#ifdef MUSTER_CRYPTO_MB
+#include <crypto_mb/cpu_features.h>
+#include <crypto_mb/x25519.h>
+#endif
+
+/* The curve is v^2 = u^3 + A u^2 + u, modulo the prime 2^255 - 19 (RFC 7748). */
+#define CURVE_A 486662
+#define PRIME_BITS 255
+#define PRIME_DEFICIT 19
+
+/* GMP's numbers for testing coordinates, kept so that a test allocates nothing. */
+typedef struct {
+    mpz_t prime;
+    mpz_t u;
+    mpz_t v_squared;
+} curve_test;
+
+static void curve_test_open(curve_test *self)
+{
+    mpz_inits(self->prime, self->u, self->v_squared, NULL);
+    mpz_setbit(self->prime, PRIME_BITS);
+    mpz_sub_ui(self->prime, self->prime, PRIME_DEFICIT);
+}
+
+static void curve_test_close(curve_test *self)
+{
+    mpz_clears(self->prime, self->u, self->v_squared, NULL);
+}
+
+/* A coordinate u is on the curve if the equation has a v for it, which the Jacobi symbol tells. */
+static bool is_on_curve(curve_test *self, const curve_point *point)
+{
+    const int least_first = -1;
+    mpz_import(self->u, sizeof point->bytes / sizeof(uint64_t), least_first, sizeof(uint64_t),
+               least_first, 0, point->bytes);
+    mpz_add_ui(self->v_squared, self->u, CURVE_A);
+    mpz_mul(self->v_squared, self->v_squared, self->u);
+    mpz_add_ui(self->v_squared, self->v_squared, 1);
+    mpz_mul(self->v_squared, self->v_squared, self->u);
+    return mpz_cmp(self->u, self->prime) < 0 && mpz_jacobi(self->v_squared, self->prime) == 1;
+}
+
+/* Tries both halves of the digest, and then those of its SHA-512 hash, and so on. */
+static curve_point find_point(curve_test *test, id_digest digest)
+{
+    for (;;) {
+        for (size_t at = 0; at < sizeof digest.bytes; at += sizeof(curve_point)) {
+            curve_point point;
+            memcpy(point.bytes, digest.bytes + at, sizeof point.bytes);
+            point.bytes[sizeof point.bytes - 1] &= 0x7f; /* A coordinate has 255 bits. */
+            if (is_on_curve(test, &point)) {
+                return point;
+            }
+        }
+        const id_digest tried = digest;
+        crypto_hash_sha512(digest.bytes, tried.bytes, sizeof tried.bytes);
+    }
+}
+
+void x25519_from_digests(const id_digest *digests, size_t count, curve_point *out)
+{
+    SCOPED(curve_test_close) curve_test test;
+    curve_test_open(&test);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = find_point(&test, digests[i]);
+    }
+}
+
+bool x25519_are_on_curve(const curve_point *points, size_t count)
+{
+    SCOPED(curve_test_close) curve_test test;
+    curve_test_open(&test);
+    for (size_t i = 0; i < count; i++) {
+        if (!is_on_curve(&test, &points[i])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+x25519_accelerator x25519_find_accelerator(void)
+{
+#ifdef MUSTER_CRYPTO_MB
+    return (mbx_get_algo_info(MBX_ALGO_X25519) & MBX_WIDTH_MB8) != 0 ? mbx_x25519_mb8 : NULL;
+#else
+    return NULL;
+#endif
+}
+
+static bool multiply_lanes(x25519_accelerator accelerator, const uint8_t *scalar,
+                           const curve_point *points, curve_point *out)
+{
+    uint8_t *products[X25519_LANES];
+    const uint8_t *scalars[X25519_LANES];
+    const uint8_t *factors[X25519_LANES];
+    for (size_t lane = 0; lane < X25519_LANES; lane++) {
+        products[lane] = out[lane].bytes;
+        scalars[lane] = scalar;
+        factors[lane] = points[lane].bytes;
+    }
+    return accelerator(products, scalars, factors) == 0;
+}
+
+bool x25519_multiply(x25519_accelerator accelerator, const uint8_t scalar[32],
+                     const curve_point *points, size_t count, curve_point *out)
+{
+    size_t done = 0;
+    for (; accelerator != NULL && count - done >= X25519_LANES; done += X25519_LANES) {
+        if (!multiply_lanes(accelerator, scalar, points + done, out + done)) {
+            return false;
+        }
+    }
+    for (; done < count; done++) {
+        if (crypto_scalarmult_curve25519(out[done].bytes, scalar, points[done].bytes) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
