@@ -10,8 +10,7 @@
  *
  *   cells      of multi fields row by row, then the smooth features, then the cells of vectors
  *   items      each distinct item of the sequences, with its columns from the side table
- *   histories  for each row of each sequence, the mean of its earlier items, and the latest one
- * alone
+ *   histories  for each row of each sequence, the mean of its earlier items, and the latest item
  */
 #ifndef MUSTER_GRAPH_SLICE_H
 #define MUSTER_GRAPH_SLICE_H

@@ -108,7 +108,8 @@ def test_a_second_process_with_a_rank_does_not_displace_the_first(program):
     assert "TimedOutError: rank-1 found no coordinator" in refused.stderr
     program.mark("go")
     launcher.finish()
-    assert launcher.log() == ""
+    # The second process may give up in the middle of an attempt to join.
+    assert all("dropped a connection" in line for line in launcher.log().splitlines())
 
 
 def test_nobody_waits_for_a_rank_that_has_finished(program):

@@ -43,7 +43,8 @@ def test_a_day_with_half_new_ids_scores_finitely_and_is_then_learned(tmp_path, m
 @pytest.mark.parametrize("second", ["adagrad", "ftrl"])
 def test_training_starts_from_the_parents_weights_and_bins(clicks, tmp_path, first, second):
     parent, child = tmp_path / "parent", tmp_path / "child"
-    train(clicks, parent, "--optimizer", first, "--dim", 4, "--l2", 0.2, "--epochs", 2)
+    settings = ["--dim", 4, "--l2", 0.2, "--dense-rate", 0.001]
+    train(clicks, parent, "--optimizer", first, *settings, "--epochs", 2)
     today = write_csv(tmp_path / "today.csv", click_rows(2000, seed=2))
     train(today, child, "--init-from", parent, "--optimizer", second, "--max-steps", 1)
     assert without_profiles(child) == without_profiles(parent)

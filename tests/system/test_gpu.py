@@ -85,6 +85,7 @@ def data(tmp_path_factory):
 )
 def test_a_gpu_trains_the_cpus_weights_within_rounding(gpu, data, tmp_path, flags):
     flags = [*SMALL, "--multi", "tags", "--weight", "weight", "--init-scale", 0.1, *flags]
+    flags += ["--dense-rate", 0.001]  # Adam turns the rounding of a tiny gradient into a full step.
     on_cpu = train(data, tmp_path / "cpu", *flags)
     on_gpu = train(data, tmp_path / "gpu", *flags, "--gpu-workers", 1)
     assert on_gpu["valid_logloss"] == pytest.approx(on_cpu["valid_logloss"], abs=1e-5)

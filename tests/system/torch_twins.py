@@ -135,16 +135,18 @@ def doubles(values):
 
 
 def look_up(table, rows, sequences):
-    """Each sequence is also two fields: its events pooled, and the latest one."""
+    """Each sequence is also two fields: the mean of its events, and a quarter of the latest one.
+    Where ids have embeddings, those fields have no linear weight."""
     plain = len(rows[0]["cells"]) - sequences
+    kept = torch.ones_like(table[0])
+    kept[0] = len(kept) == 1
     values = []
     for row in rows:
-        cells = row["cells"][:plain]
+        fields = [table[cell].sum(0) / max(len(cell), 1) ** 0.5 for cell in row["cells"][:plain]]
         for keys in row["cells"][plain:]:
-            cells += [keys[:-1], keys[-2:-1]]
-        values.append(
-            torch.stack([table[cell].sum(0) / max(len(cell), 1) ** 0.5 for cell in cells])
-        )
+            fields.append(kept * table[keys[:-1]].sum(0) / max(len(keys) - 1, 1))
+            fields.append(kept * table[keys[-2:-1]].sum(0) / 4)
+        values.append(torch.stack(fields))
     stacked = torch.stack(values)
     items = [[table[row["cells"][plain + at], 1:] for row in rows] for at in range(sequences)]
     return Inputs(w=stacked[:, :, 0], v=stacked[:, :, 1:], sequences=items)
