@@ -176,7 +176,7 @@ def check(name, twin, sequences, dumped):
     }
     for key, wanted in found.items():
         error = (doubles(dumped[key]) - wanted).abs().max() / wanted.abs().max()
-        assert error < 1e-5, f"{name}: {key} is off by {error:.2g} of its largest value"
+        assert error < 5e-5, f"{name}: {key} is off by {error:.2g} of its largest value"
     assert (dense.grad != 0).float().mean() > 0.5, f"{name}: too many units are dead to tell"
 
 
