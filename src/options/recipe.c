@@ -20,6 +20,7 @@
 #define VALIDATIONS_PER_EPOCH 2 /* From recipe 2 on. */
 #define PATIENCE 2              /* In epochs, or in validations with --eval-every. */
 #define PATIENCE_STEPS 200      /* With short epochs, two of them show too little. */
+#define MOST_EPOCHS 100         /* A holdout of a few rows can improve for thousands. */
 #define LEAST_GAIN 2e-4         /* Of the base logloss. */
 
 /* The defaults that need no data. One that is NULL does need it in that recipe. */
@@ -218,6 +219,9 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
         out.patience = (uint64_t)chosen->patience;
     } else if (chosen->epochs == UNSET) {
         out.patience = MAX(PATIENCE * per_epoch, divide_up(PATIENCE_STEPS, out.validate_every));
+        if (chosen->max_steps == UNSET && recipe_version(chosen) > 1) {
+            out.last_step = MOST_EPOCHS * out.steps_per_epoch;
+        }
     }
     return out;
 }

@@ -87,3 +87,10 @@ def test_validation_is_weighted(tmp_path):
 def test_two_kinds_of_validation_are_refused(clicks, valid, tmp_path):
     words = train_words(clicks, tmp_path / "run", "--valid", valid, "--holdout", 0.2)
     assert "only one of --valid, --holdout" in run(*words, code=2).stderr
+
+
+def test_a_tiny_table_that_keeps_improving_stops_after_100_epochs(tmp_path):
+    data = write_csv(tmp_path / "a.csv", [["label", "x"], *([at % 2] * 2 for at in range(20))])
+    flags = ("--valid", data, "--eval-every", 50, "--dim", 2)
+    assert train(data, tmp_path / "run", *flags)["epochs"] == 100
+    assert train(data, tmp_path / "run", *flags, "--epochs", 110)["resumed_from_step"] == 100
