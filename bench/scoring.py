@@ -7,10 +7,14 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+import polars
 from common import BUILD, ONE_EPOCH, RUN, click_log, show, timed, train
 from pyarrow import csv
 
 import muster
+
+ONE_ROW_CALLS = 2000
+CALLS_PER_TURN = 100
 
 
 def seconds_of(call: Callable[[], object], rounds: int) -> float:
@@ -20,6 +24,25 @@ def seconds_of(call: Callable[[], object], rounds: int) -> float:
         return time.perf_counter() - start
 
     return median(once() for _ in range(rounds))
+
+
+def show_one_row(model: muster.Model, table: Any) -> None:
+    """Each call gets a row of its own. The forms take turns, so a slow spell slows them all."""
+    frames = {"pandas": table.to_pandas(), "polars": polars.DataFrame(table), "pyarrow": table}
+    seconds: dict[str, list[float]] = {name: [] for name in ("dict", *frames)}
+    for start in range(0, len(table), CALLS_PER_TURN):
+        rows = table.slice(start, CALLS_PER_TURN).to_pylist()
+        seconds["dict"] += (seconds_of(partial(model.score, row), 1) for row in rows)
+        for name, frame in frames.items():
+            ones = [frame[at : at + 1] for at in range(start, start + len(rows))]
+            seconds[name] += (seconds_of(partial(model.predict, one), 1) for one in ones)
+    for_dict = median(seconds["dict"])
+    show("deepfm 64,32: one dict from Python", f"{for_dict * 1e6:.0f} µs")
+    for name in frames:
+        ratio = median(seconds[name]) / for_dict
+        show(
+            f"deepfm 64,32: a {name} frame of one row", f"{ratio:.1f} x a dict", "10 x", ratio <= 10
+        )
 
 
 def main() -> None:
@@ -32,9 +55,7 @@ def main() -> None:
 
     table = csv.read_csv(test)
     with muster.Model(RUN) as model:
-        rows = iter(table.slice(0, 10_000).to_pylist())
-        seconds = seconds_of(lambda: model.score(next(rows)), 10_000)
-        show("deepfm 64,32: one dict from Python", f"{seconds * 1e6:.0f} µs")
+        show_one_row(model, table.slice(0, ONE_ROW_CALLS))
         seconds = seconds_of(lambda: model.predict(table), 5)
         show("deepfm 64,32: Model.predict on a table", f"{len(table) / seconds:,.0f} rows/s")
 

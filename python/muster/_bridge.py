@@ -13,8 +13,8 @@ from . import _calls
 from ._calls import POINTER, SIZE, TEXT, U64, CBytes, Seconds, checked_wait, unsigned
 from ._data import FilePath
 from ._errors import InvalidError, StoppedError
-from ._job import Option
 from ._library import c_text, declare
+from ._options import Duration
 
 _MAX_AXES = 8
 _TYPES = [np.dtype(code) for code in "fdebhiqBHIQ?"]  # In the order of C's enum.
@@ -50,13 +50,14 @@ class Bridge:
         listen: str | None = None,
         connect: str | None = None,
         compress: bool = False,
-        timeout: Option = None,
-        start_timeout: Option = None,
+        timeout: Duration | None = None,
+        start_timeout: Duration | None = None,
     ) -> None:
-        flags: dict[str, Option] = {"key": key, "listen": listen, "connect": connect}
+        flags: dict[str, object] = {"key": key, "listen": listen, "connect": connect}
         flags |= {"compress": compress, "timeout": timeout, "start_timeout": start_timeout}
         self._handle = POINTER()
-        _open(_calls.options(flags, "join"), self._handle)
+        with _calls.options(flags, "join") as options:
+            _open(options, self._handle)
         self._free = weakref.finalize(self, _free, self._handle.value)
         self._free.atexit = False  # Another thread may still be in a call.
         self._call_lock = threading.RLock()

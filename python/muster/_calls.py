@@ -1,20 +1,23 @@
 """What the runtime's wrappers share: handles, flags, bytes, and Ctrl-C during a wait in C."""
 
+import contextlib
 import ctypes
 import datetime
 import json
 import math
 import threading
 import weakref
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InvalidError
-from ._job import CListener, Option, log_event, option_texts, options_of
+from ._job import CListener, log_event
+from ._keywords import option_texts, options_of, refuse_unknown
 from ._library import CError, c_text, declare, failure
+from ._spelling import errors_respelled
 
 Buffer: TypeAlias = bytes | bytearray | memoryview | NDArray[Any]
 Seconds: TypeAlias = float | datetime.timedelta | None
@@ -142,13 +145,20 @@ class COptions(ctypes.Structure):
     )
 
 
-def options(keywords: Mapping[str, Option], *commands: str, logs: bool = True) -> COptions:
-    """The keywords are flags of these commands. C refuses any others, by name."""
+@contextlib.contextmanager
+def options(
+    keywords: Mapping[str, object], *commands: str, logs: bool = True
+) -> Iterator[COptions]:
+    """The keywords are flags of these commands. An error in the block names them as keywords, and
+    other flags as flags, since a launcher's command may have given those."""
     known = {key: info for command in commands for key, info in options_of(command).items()}
+    refuse_unknown("join", keywords, known)
     flags: list[bytes] = []
     for keyword, value in keywords.items():
-        name = keyword.replace("_", "-")
-        for text in option_texts(keyword, known[keyword], value) if keyword in known else [None]:
+        name = known[keyword].name
+        for text in option_texts(keyword, known[keyword], value):
             flags.append(c_text(name if text is None else f"{name}={text}"))
     listed = (TEXT * (len(flags) + 1))(*flags)
-    return COptions(ctypes.sizeof(COptions), listed, _LISTENER if logs else CListener(), _INTERRUPT)
+    listener = _LISTENER if logs else CListener()
+    with errors_respelled({key: known[key] for key in keywords if keywords[key] is not None}):
+        yield COptions(ctypes.sizeof(COptions), listed, listener, _INTERRUPT)

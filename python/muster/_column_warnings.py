@@ -13,7 +13,7 @@ _ROLES = (
 )
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """Near enough to how the library compares names: letter case and spacing do not count."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
@@ -23,15 +23,15 @@ def column_warnings(parts: list[Source], given: Mapping[str, list[str]]) -> Iter
     if "features" in given or "init_from" in given:  # These choose the columns.
         return
     lists = csv.reader(text for keyword in _ROLES for text in given.get(keyword, []))
-    named = {_folded(name) for names in lists for name in names}
+    named = {folded(name) for names in lists for name in names}
     for name in dict.fromkeys(name for part in parts for name in part.index):
-        if _folded(name) not in named:
+        if folded(name) not in named:
             yield (
                 f'the index "{name}" is read as a column, and so is a feature; leave it out with '
                 f"ignore=[{name!r}], or confirm it with categorical= or numeric="
             )
     for name in dict.fromkeys(name for part in parts for name in part.lost_index):
-        if _folded(name) not in named:
+        if folded(name) not in named:
             yield (
                 f'the index "{name}" is not a feature, because pandas stores no values for an '
                 "index that counts up; to use it, call reset_index() before saving the frame"

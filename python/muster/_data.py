@@ -55,7 +55,7 @@ def sources(data: Data, warn: Callable[[str], None]) -> list[Source]:
     found: list[Source] = []
     for is_parquet, neighbours in itertools.groupby(listed, lambda pair: bool(pair[1])):
         if is_parquet:
-            _require_pyarrow("Parquet")
+            require_pyarrow("Parquet")
             from ._parquet import to_streams
 
             files = [file for _, files in neighbours for file in files]
@@ -71,7 +71,7 @@ def single_source(parts: list[Source], keyword: str) -> Source:
         return parts[0]
     if not all(isinstance(part.content, ArrowTable) for part in parts):
         raise InvalidError(f"{keyword} takes one path or table; name the folder of several files")
-    _require_pyarrow("several tables as one")
+    require_pyarrow("several tables as one")
     import pyarrow
 
     tables = [pyarrow.table(part.content) for part in parts]
@@ -87,7 +87,7 @@ def _source(part: object) -> Source:
         return Source(part)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(part, pandas.DataFrame):
-        _require_pyarrow("a pandas DataFrame")
+        require_pyarrow("a pandas DataFrame")
         from ._pandas import index_levels, to_table
 
         levels = index_levels(part)
@@ -100,7 +100,7 @@ def _source(part: object) -> Source:
     )
 
 
-def _require_pyarrow(purpose: str) -> None:
+def require_pyarrow(purpose: str) -> None:
     try:
         importlib.import_module("pyarrow")
     except ImportError as cause:

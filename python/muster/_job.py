@@ -1,34 +1,25 @@
 """One muster_job: keywords become its options, and its events go to the log."""
 
 import ctypes
-import datetime
-import functools
 import json
 import logging
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from ._data import ArrowTable, Data, FilePath, Source, single_source, sources, stream_address
-from ._errors import InvalidError
+from ._errors import Error
+from ._keywords import option_texts, options_of, refuse_unknown
 from ._library import COMMAND, c_text, checked, declare, interruptible
-
-Scalar: TypeAlias = bool | int | float | FilePath | datetime.timedelta
-Option: TypeAlias = Scalar | Iterable[Scalar] | Mapping[str, Scalar | Iterable[Scalar]] | None
-Listener: TypeAlias = Callable[[str, dict[str, Any]], object]
+from ._options import Listener
+from ._progress import Progress
+from ._spelling import respell
 
 _LOG = logging.getLogger("muster")
 _PROGRAM = c_text(COMMAND)  # Jobs borrow it.
 
-
-class _OptionInfo(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_char_p) for name in ("name", "value", "group", "help"))
-
-
 _HANDLE, _TEXT = ctypes.c_void_p, ctypes.c_char_p
 CListener = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TEXT, _TEXT)
-_option_at = declare("muster_option_at", ctypes.POINTER(_OptionInfo), _TEXT, ctypes.c_size_t)
 _create = checked("muster_job_create", _TEXT, ctypes.POINTER(_HANDLE))
 _add = checked("muster_job_add", _HANDLE, _TEXT)
 _add_table = checked("muster_job_add_table", _HANDLE, _TEXT, ctypes.c_void_p)
@@ -41,60 +32,9 @@ _result = declare("muster_job_result", _TEXT, _HANDLE)
 _free = declare("muster_job_free", None, _HANDLE)
 
 
-@functools.cache
-def options_of(command: str) -> dict[str, _OptionInfo]:
-    """A command's options, by their Python keywords."""
-    found: list[_OptionInfo] = []
-    while info := _option_at(command.encode(), len(found)):
-        found.append(info.contents)
-    return {info.name.decode().replace("-", "_"): info for info in found}
-
-
-def _option_text(value: object) -> str:
-    if isinstance(value, datetime.timedelta):
-        return f"{value // datetime.timedelta(milliseconds=1)}ms"
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-
-
-def _list_item(text: str) -> str:
-    """One of several texts that commas will separate."""
-    return f'"{text}"' if "," in text else text
-
-
-def _pair_text(info: _OptionInfo, name: object, value: object) -> str:
-    """One entry of a dict, for an option that takes NAME=VALUE or NAME=A,B."""
-    if not info.value.endswith(b"=A,B"):
-        return f"{name}={_option_text(value)}"
-    values = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
-    return f"{name}=" + ",".join(_list_item(_option_text(item)) for item in values)
-
-
-def option_texts(keyword: str, info: _OptionInfo, value: Option) -> list[str | None]:
-    """What to set an option to, once for each item."""
-    if value is None:
-        return []
-    if info.value is None:
-        if value not in (True, False):
-            raise InvalidError(f"{keyword} takes True or False, not {value!r}")
-        return [None] if value else []
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        return [_option_text(value)]
-    if isinstance(value, Mapping) and b"may repeat" in info.help:
-        return [_pair_text(info, name, each) for name, each in value.items()]
-    items = [_option_text(item) for item in value]
-    if info.value.startswith(b"N,"):
-        return [",".join(items)]
-    if not items and keyword in ("missing", "features"):
-        return [""]  # For these an empty list is not the default, so C must hear of it.
-    if info.value.startswith(b"A,"):
-        return [_list_item(item) for item in items]
-    if b"may repeat" in info.help:
-        return list(items)
-    raise InvalidError(f"{keyword} takes one value, not {value!r}")
-
-
 class Job:
-    """Owns a muster_job until its `with` block ends."""
+    """Owns a muster_job until its `with` block ends. Its messages and the errors that leave that
+    block speak of keywords, and not of flags."""
 
     def __init__(self, command: str, create: Callable[[ctypes.c_void_p], None] | None = None):
         self.command = command
@@ -117,6 +57,18 @@ class Job:
         trace: TracebackType | None,
     ) -> None:
         _free(self.handle)
+        if isinstance(raised, Error) and raised.args:
+            raised.args = (self._respell(str(raised)),)
+
+    def _respell(self, text: str) -> str:
+        """Other commands give advice on how to train, so the flags of that one count too."""
+        return respell(text, options_of("train") | options_of(self.command), self.given)
+
+    def _respell_event(self, fields: dict[str, Any]) -> None:
+        for holder in (fields, *fields.get("columns", ())):
+            for key in ("text", "reason"):
+                if holder.get(key):
+                    holder[key] = self._respell(holder[key])
 
     def add_path(self, path: FilePath) -> None:
         _add(self.handle, c_text(path))
@@ -136,48 +88,58 @@ class Job:
                 _set(self.handle, option, c_text(content))
         return parts
 
-    def set_options(self, options: Mapping[str, Option]) -> None:
+    def set_options(self, options: Mapping[str, object]) -> None:
         known = options_of(self.command)
+        call = "evaluate" if self.command == "eval" else self.command
+        refuse_unknown(call, options, [*known, "progress", "on_event"])
         for keyword, value in options.items():
-            if keyword not in known:
-                raise InvalidError(
-                    f"{self.command} has no option {keyword}; see `muster {self.command} --help`"
-                )
             for text in option_texts(keyword, known[keyword], value):
-                _set(self.handle, known[keyword].name, None if text is None else c_text(text))
+                name = known[keyword].name.encode()
+                _set(self.handle, name, None if text is None else c_text(text))
                 self.given.setdefault(keyword, []).append(text or "")
 
-    def run(self, on_event: Listener | None) -> dict[str, Any]:
+    def stop(self) -> None:
+        """Asks the job to end soon. Any thread may call it, until the `with` block ends."""
+        _stop(self.handle)
+
+    def run(self, on_event: Listener | None, progress: bool | None = False) -> dict[str, Any]:
         """Gives the result. An exception in `on_event` stops the job, and is raised here."""
         failures: list[BaseException] = []
+        shown = Progress(progress, is_training=self.command == "train")
 
         def listen(_: object, kind: bytes, text: bytes) -> None:
             try:
                 fields = json.loads(text)
+                self._respell_event(fields)
+                if kind != b"progress" or on_event is not None:
+                    shown.make_room()
                 log_event(kind.decode(), fields)
                 if on_event is not None and not failures:
                     on_event(kind.decode(), fields)
+                shown.update(kind.decode(), fields)
             except BaseException as raised:
                 failures.append(raised)
-                _stop(self.handle)
+                self.stop()
 
         for warning in self.warnings:
             listen(None, b"warning", json.dumps({"text": warning}).encode())
         listener = CListener(listen)
         _listen(self.handle, listener, None)
+        result: dict[str, Any] = {}
         try:
-            interruptible(lambda: _run(self.handle), lambda: _stop(self.handle))
+            interruptible(lambda: _run(self.handle), self.stop)
+            result.update(json.loads(_result(self.handle)))
         finally:
+            shown.close(result)
             if failures:
                 raise failures.pop() from None
-        result: dict[str, Any] = json.loads(_result(self.handle))
         return result
 
 
 def log_event(kind: str, fields: dict[str, Any]) -> None:
     if kind in ("note", "warning"):
         _LOG.log(logging.INFO if kind == "note" else logging.WARNING, "%s", fields["text"])
-    elif kind == "epoch":
+    elif kind == "epoch" and _LOG.isEnabledFor(logging.INFO):
         _LOG.info("%s", ", ".join(f"{name} {value}" for name, value in fields.items()))
     elif kind == "columns":
         for column in fields["columns"]:

@@ -1,13 +1,12 @@
 """A trained model, loaded once, that scores rows in this process."""
 
+import contextlib
 import ctypes
-import functools
 import os
-import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,43 +14,23 @@ from numpy.typing import NDArray
 from ._cells import cell_text
 from ._data import Data, FilePath
 from ._errors import InvalidError
-from ._job import Job, Listener, Option
-from ._library import c_text, checked, declare
-
-
-class _ColumnInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("kind", ctypes.c_char_p),
-        ("takes_brackets", ctypes.c_bool),
-        ("is_optional", ctypes.c_bool),
-    )
-
-
-class _OutputInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("column", ctypes.c_char_p),
-        ("is_probability", ctypes.c_bool),
-    )
-
+from ._job import Job
+from ._library import checked, declare
+from ._loaded import ABSENT, Loaded
+from ._one_row import one_row_of
+from ._options import Listener, PredictOptions, RecommendOptions
+from ._recommendations import Recommendations, Users, recommend
+from ._signatures import with_options
 
 _HANDLE, _TEXT, _SIZE = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
-_open = checked("muster_model_open", _TEXT, ctypes.POINTER(_HANDLE))
-_column_at = declare("muster_model_column_at", ctypes.POINTER(_ColumnInfo), _HANDLE, _SIZE)
-_output_at = declare("muster_model_output_at", ctypes.POINTER(_OutputInfo), _HANDLE, _SIZE)
 _explained_column = declare("muster_model_explained_column", _TEXT, _HANDLE, _SIZE)
-_find_column = declare("muster_model_find_column", ctypes.c_ssize_t, _HANDLE, _TEXT)
 _score = checked("muster_model_score_all", _HANDLE, ctypes.POINTER(_TEXT), _SIZE, ctypes.c_void_p)
-_job = checked("muster_model_job", _HANDLE, ctypes.POINTER(_HANDLE))
 _outputs = declare("muster_job_outputs", ctypes.c_void_p, _HANDLE, ctypes.POINTER(_SIZE))
 _contributions = declare(
     "muster_job_contributions", ctypes.c_void_p, _HANDLE, ctypes.POINTER(_SIZE)
 )
-_free = declare("muster_model_free", None, _HANDLE)
 
-
-_ABSENT = object()  # In place of a row's key, for an optional column that the row lacks.
+_NO_EFFECT_ON_ONE_ROW = {"threads", "skip_bad_rows"}  # A bad row goes to a job in any case.
 
 
 @dataclass(frozen=True)
@@ -64,54 +43,21 @@ class Explanation:
     baseline: NDArray[np.float32]  # [rows], or [rows, outputs] for several.
 
 
-class _Loaded:
-    """Owns a muster_model. Each call holds a reference, so close() cannot free it too soon."""
-
-    def __init__(self, run: FilePath) -> None:
-        self.handle = _HANDLE()
-        _open(c_text(run), self.handle)
-        weakref.finalize(self, _free, self.handle).atexit = False  # Daemon threads may use it.
-        self.columns: dict[str, str] = {}
-        self.takes_brackets = False
-        optional: set[str] = set()
-        while info := _column_at(self.handle, len(self.columns)):
-            self.columns[info.contents.name.decode()] = info.contents.kind.decode()
-            self.takes_brackets = info.contents.takes_brackets
-            if info.contents.is_optional:
-                optional.add(info.contents.name.decode())
-        self.outputs: list[str] = []
-        while output := _output_at(self.handle, len(self.outputs)):
-            self.outputs.append(output.contents.name.decode())
-        # The shape of one row's outputs in an array.
-        self.row_shape = (len(self.outputs),) if len(self.outputs) > 1 else ()
-        self.keys_in_order = functools.lru_cache(64)(
-            functools.partial(_keys_in_order, self.handle, list(self.columns), optional)
-        )
-
-
-def _keys_in_order(
-    handle: ctypes.c_void_p, columns: list[str], optional: set[str], keys: tuple[Any, ...]
-) -> list[Any]:
-    """The key of a row that stands for each of the model's columns, or _ABSENT."""
-    found: dict[int, Any] = {}
-    for key in keys:
-        index = _find_column(handle, c_text(str(key)))
-        if index >= 0 and found.setdefault(index, key) != key:
-            raise InvalidError(f"{found[index]!r} and {key!r} name the same column")
-    if absent := [
-        name for index, name in enumerate(columns) if index not in found and name not in optional
-    ]:
-        raise InvalidError(f"a row has no {', '.join(absent)}; give None for a missing value")
-    return [found.get(index, _ABSENT) for index in range(len(columns))]
-
-
 class Model:
     """The model of a run directory or a model file. Any number of threads may use it at once, and
-    its predictions are those of `muster predict`, bit for bit."""
+    its predictions are those of `muster predict`, bit for bit.
 
-    def __init__(self, run: FilePath) -> None:
-        self._loaded: _Loaded | None = _Loaded(run)
-        self._run = os.fspath(run)
+    Every call that takes a run takes a Model too, and then uses this model whatever has become of
+    the run. For that it keeps its file open."""
+
+    def __init__(self, run: "Trained") -> None:
+        self._loaded: Loaded | None
+        self._run: str
+        if isinstance(run, str | bytes | os.PathLike):
+            self._loaded, self._run = Loaded(run), os.fspath(run)
+        else:
+            other = _model_of(run)
+            self._loaded, self._run = other._hold(), other._run
 
     def __repr__(self) -> str:
         return f"muster.Model({self._run!r})"
@@ -130,11 +76,19 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Model cannot be pickled; send its path, and open it in each process")
 
+    def __deepcopy__(self, copies: dict[int, Any]) -> "Model":
+        """A model never changes, so the copy shares it. Each is closed by itself."""
+        return Model(self)
+
+    def save(self, path: FilePath) -> None:
+        """Writes the model's file, whole or not at all. Every command takes that as its RUN."""
+        self._hold().file.copy_to(path)
+
     def close(self) -> None:
         """Frees the model, once the calls that other threads have begun are over."""
         self._loaded = None
 
-    def _hold(self) -> _Loaded:
+    def _hold(self) -> Loaded:
         if (loaded := self._loaded) is None:
             raise InvalidError("the model is closed")
         return loaded
@@ -150,28 +104,68 @@ class Model:
         """The names of the model's predictions, as `muster predict` calls its columns."""
         return list(self._hold().outputs)
 
+    @with_options("predict")
     def predict(
-        self, data: Data, *, on_event: Listener | None = None, **options: Option
+        self,
+        data: Data,
+        *,
+        progress: bool | None = None,
+        on_event: Listener | None = None,
+        **options: Unpack[PredictOptions],
     ) -> NDArray[np.float32]:
         """A prediction for each row of paths or tables, in order, computed on all cores. With
-        several outputs the array has a column for each. The keywords are `muster predict`'s input
-        and machine flags. A skipped row gets NaN."""
+        several outputs the array has a column for each. A skipped row gets NaN."""
         if "explain" in options:
             raise InvalidError("predict() gives only predictions; call explain() as well")
         loaded = self._hold()
-        return _collect(loaded, _outputs, data, on_event, options).reshape(-1, *loaded.row_shape)
+        is_plain = on_event is None and options.keys() <= _NO_EFFECT_ON_ONE_ROW
+        if (row := one_row_of(data) if is_plain else None) is not None:
+            with contextlib.suppress(ValueError, OverflowError):  # The job says what is wrong.
+                if (cells := loaded.one_row.read(row)) is not None:
+                    return self.score_rows([cells])
+        found = _collect(loaded, _outputs, data, progress, on_event, options)
+        if row is not None:
+            loaded.one_row.learn(row)
+        return found.reshape(-1, *loaded.row_shape)
 
+    @with_options("predict")
     def explain(
-        self, data: Data, *, on_event: Listener | None = None, **options: Option
+        self,
+        data: Data,
+        *,
+        progress: bool | None = None,
+        on_event: Listener | None = None,
+        **options: Unpack[PredictOptions],
     ) -> Explanation:
-        """What `muster predict --explain` gives, for every column. Call it as predict()."""
+        """How much each column moved each row's score, as `muster predict --explain` gives it."""
         loaded = self._hold()
         names: list[str] = []
         while name := _explained_column(loaded.handle, len(names)):
             names.append(name.decode())
-        found = _collect(loaded, _contributions, data, on_event, {**options, "explain": len(names)})
+        wanted = {**options, "explain": len(names)}
+        found = _collect(loaded, _contributions, data, progress, on_event, wanted)
         found = found.reshape(-1, *loaded.row_shape, len(names) + 1)
         return Explanation(columns=names, contributions=found[..., :-1], baseline=found[..., -1])
+
+    @with_options("recommend")
+    def recommend(
+        self,
+        users: Users | None = None,
+        *,
+        history: Iterable[object] | None = None,
+        progress: bool | None = None,
+        on_event: Listener | None = None,
+        **options: Unpack[RecommendOptions],
+    ) -> Recommendations:
+        """A two-tower model's best items, as the columns `user`, `rank`, `item` and `score`, from
+        which pandas or polars makes a frame. A user that the model does not know gets popular
+        items, with NaN for their scores.
+
+        `users` is an id, a list of ids, or a table or a pathlib.Path with the column of users, of
+        histories, or both. None is every user. `history` lists items, oldest first, in place of
+        one user's own. With `history` alone or with `like=`, there is no column `user`. With
+        `out=`, the rows go to that file, and the call gives what `--json` prints."""
+        return recommend(self._hold(), users, history, progress, on_event, dict(options))
 
     def score(self, row: Mapping[str, object]) -> Any:
         """The prediction for one row, computed on this thread: a float, or for several outputs a
@@ -191,9 +185,9 @@ class Model:
             if not hasattr(row, "keys"):
                 raise TypeError(f"a row must be a dict, not {type(row).__name__}")
             for key in loaded.keys_in_order(tuple(row.keys())):
-                if key is _ABSENT:
+                if key is ABSENT:
                     absent.append(len(cells))
-                cells.append("" if key is _ABSENT else cell_text(row[key], loaded.takes_brackets))
+                cells.append("" if key is ABSENT else cell_text(row[key], loaded.takes_brackets))
         # C says which cell is not UTF-8, but would take a NUL for the end of one.
         texts = "\0".join(cells).encode(errors="surrogatepass").split(b"\0") if cells else []
         if len(texts) != len(cells):
@@ -206,18 +200,63 @@ class Model:
         return found
 
 
+class Fitted(Protocol):
+    """An estimator that has been fitted."""
+
+    @property
+    def model_(self) -> Model: ...
+
+
+Trained: TypeAlias = FilePath | Model | Fitted  # A path is that of a run or of a model file.
+
+
+def _model_of(run: object) -> Model:
+    if isinstance(model := getattr(run, "model_", run), Model):
+        return model
+    if hasattr(run, "fit") and type(run).__module__.startswith("muster."):
+        raise InvalidError(f"this {type(run).__name__} has no model yet; call its fit() first")
+    raise TypeError(
+        f"a run is a path, a Model or a fitted estimator of Muster's, not {type(run).__name__}"
+    )
+
+
+@contextlib.contextmanager
+def path_of(run: Trained, *, must_last: bool = False) -> Iterator[FilePath]:
+    """A path for `run`, which is good until the block ends. With `must_last`, that of a Model does
+    not lead to a newer one even later in the block."""
+    if isinstance(run, str | bytes | os.PathLike):
+        yield run
+    else:
+        file = _model_of(run)._hold().file
+        yield file.lasting_path() if must_last else file.path()
+
+
+@contextlib.contextmanager
+def job_for(command: str, run: Trained) -> Iterator[Job]:
+    """A job that has `run` as its first operand."""
+    if isinstance(run, str | bytes | os.PathLike):
+        with Job(command) as job:
+            job.add_path(run)
+            yield job
+    else:
+        loaded = _model_of(run)._hold()
+        with loaded.job(command) as job:
+            yield job
+
+
 def _collect(
-    loaded: _Loaded,
+    loaded: Loaded,
     floats_of: Callable[..., Any],
     data: Data,
+    progress: bool | None,
     on_event: Listener | None,
-    options: Mapping[str, Option],
+    options: Mapping[str, object],
 ) -> NDArray[np.float32]:
     """Scores `data` in a job, and copies the floats that the C function `floats_of` gives."""
-    with Job("predict", functools.partial(_job, loaded.handle)) as job:
+    with loaded.job("predict") as job:
         job.set_options(options)
         job.add_data(data)
-        job.run(on_event)
+        job.run(on_event, progress)
         count = _SIZE()
         address = floats_of(job.handle, count)
         found = np.empty(count.value, np.float32)

@@ -27,7 +27,7 @@ def to_table(frame: Any, levels: list[Any]) -> Any:
     even an ignored one, and drops a named index that happens to count up."""
     columns = levels + [column for _, column in frame.items()]
     return pyarrow.table(
-        [_to_array(column) for column in columns], names=[str(column.name) for column in columns]
+        [to_array(column) for column in columns], names=[str(column.name) for column in columns]
     )
 
 
@@ -54,7 +54,7 @@ def with_dictionaries(table: Any, names: set[str]) -> Any:
     return pyarrow.RecordBatchReader.from_batches(schema, map(encoded, batches))
 
 
-def _to_array(column: Any) -> Any:
+def to_array(column: Any) -> Any:
     """Values that Arrow or Muster has no type for, such as periods and intervals, become text."""
     try:
         array = pyarrow.array(column, from_pandas=True)

@@ -8,16 +8,17 @@ import os
 import signal
 import weakref
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from . import _calls
 from ._calls import POINTER, SIZE, TEXT, U64, Buffer, CBytes, Seconds, checked_wait
 from ._data import FilePath
 from ._errors import Error, InvalidError, StoppedError
 from ._farm import Farm
-from ._job import Option
 from ._library import c_text, declare
 from ._metrics import Metrics
+from ._options import RunOptions
+from ._signatures import with_options
 from ._table import Optimizer, Table
 
 _BYTES = ctypes.POINTER(CBytes)
@@ -50,12 +51,13 @@ class _Handle(ctypes.c_void_p):
 class Run:
     """Made by join(). As a context manager it finishes the run, and an exception fails it."""
 
-    def __init__(self, flags: dict[str, Option]) -> None:
+    def __init__(self, flags: dict[str, object]) -> None:
         self._handle = _Handle()
         try:
             # `muster run` prints the notes of the programs that it starts.
             logs = "MUSTER_SUPERVISOR" not in os.environ
-            _join(_calls.options(flags, "run", "worker", logs=logs), self._handle)
+            with _calls.options(flags, "run", "worker", logs=logs) as options:
+                _join(options, self._handle)
         finally:
             if self._handle:
                 self._handle.own()
@@ -157,7 +159,8 @@ def _fail_unfinished() -> None:
                 run.finish("it exited without finishing the run")
 
 
-def join(out: FilePath | None = None, **flags: Option) -> Run:
+@with_options("worker", "run")
+def join(out: FilePath | None = None, **flags: Unpack[RunOptions]) -> Run:
     """Joins the run that `muster run`, `muster worker`, srun, mpirun or torchrun started this
     process for, or else makes a run of this process alone. The keywords are the flags of `muster
     run`; one that the command was given too takes the command's value."""

@@ -121,7 +121,7 @@ def test_columns_names_a_frames_columns(model_of, tmp_path, caplog, convert):
     model, run = muster.Model(tmp_path / "run"), tmp_path / "run"
     assert np.array_equal(model.predict(numbered, columns=HEADER), model.predict(FRAME))
     assert muster.evaluate(run, numbered, columns=HEADER) == muster.evaluate(run, FRAME)
-    assert "--columns" not in caplog.text
+    assert "columns=" not in caplog.text
 
 
 def test_columns_passes_over_an_index_that_has_no_name(model_of):
@@ -132,7 +132,7 @@ def test_columns_passes_over_an_index_that_has_no_name(model_of):
 @pytest.mark.parametrize("names", [HEADER[:3], [*HEADER, "more"], ["user", "y", *HEADER[2:]]])
 def test_columns_that_do_not_fit_a_frame_get_a_warning(model_of, caplog, names):
     assert model_of(FRAME, columns=names) == model_of(FRAME)
-    assert "--columns is not applied to <table 1>" in caplog.text
+    assert "columns= is not applied to <table 1>" in caplog.text
 
 
 def test_names_need_not_be_strings(tmp_path):

@@ -173,9 +173,9 @@ def test_lists_of_floats_are_vectors_with_the_flag_and_get_a_warning_without(
         {"label": frame["label"], "v": pa.array(vectors.tolist(), pa.list_(pa.float32()))}
     )
     assert model_of(table, vector="v") == model_of(tmp_path / "a.csv", vector="v")
-    assert "--vector" not in caplog.text
+    assert "vector=" not in caplog.text
     model_of(table)
-    assert "name it in --vector" in caplog.text
+    assert "name it in vector=" in caplog.text
 
 
 def test_a_column_with_no_text_is_an_error_only_if_it_is_needed(model_of):

@@ -62,7 +62,7 @@ def test_a_listed_name_may_hold_a_comma(tmp_path):
     ("options", "words"),
     [
         ({"colour": "red"}, "train has no option colour"),
-        ({"dim": 0}, "--dim takes a whole number from 1"),
+        ({"dim": 0}, "dim= takes a whole number from 1"),
         ({"dim": [4, 8]}, "dim takes one value"),
         ({"fresh": "no"}, "fresh takes True or False"),
         ({"label": "lable"}, 'no column "lable"'),
@@ -211,5 +211,5 @@ def test_the_keywords_for_input_describe_files_and_leave_tables_alone(model_of, 
     assert model.columns.keys() == {"user", "city", "tags"}
     wanted = list(model.predict(frame))
     assert list(model.predict([file, frame], escape_formulas=True, **reading)) == wanted * 2
-    with pytest.raises(muster.InvalidError, match="--features needs a value"):
+    with pytest.raises(muster.InvalidError, match="features= needs a value"):
         model_of(frame, features=[])
