@@ -7,8 +7,8 @@
 #define NARROW_FIELDS 16    /* In recipe 1, a table with more is wide. */
 #define UNSCALED_VALUES 100 /* A column with fewer values is scaled down. */
 #define LEAST_SCALE 0.25
-#define SCALE_STEPS                                                                                \
-    64 /* Scales are multiples of one over this, so that JSON spells them exactly. */
+/* Scales are multiples of one over this, so that JSON spells them exactly. */
+#define SCALE_STEPS 64
 #define MOST_HISTORY_DROPOUT 0.75
 #define NARROW_WIDTH ((uint64_t)6 * FULL_COLUMN_WIDTH)
 #define WIDE_WIDTH ((uint64_t)24 * FULL_COLUMN_WIDTH)
@@ -22,6 +22,8 @@
 #define PATIENCE_STEPS 200      /* With short epochs, two of them show too little. */
 #define MOST_EPOCHS 100         /* A holdout of a few rows can improve for thousands. */
 #define LEAST_GAIN 2e-4         /* Of the base logloss. */
+/* Averaged weights validate with little noise, and go on gaining tiny amounts for many epochs. */
+#define LEAST_AVERAGED_GAIN 6e-4
 
 /* The defaults that need no data. One that is NULL does need it in that recipe. */
 static const struct {
@@ -61,7 +63,7 @@ typedef struct {
 static const id_rates NARROW = {
     .learning_rate = 0.07, .accumulator = 0.5, .init_scale = 0.02, .l2 = 0.1};
 static const id_rates NARROW_AVERAGED = {
-    .learning_rate = 0.1, .accumulator = 0.5, .init_scale = 0.02, .l2 = 0.15};
+    .learning_rate = 0.1, .accumulator = 0.5, .init_scale = 0.012, .l2 = 0.22};
 static const id_rates WIDE = {.learning_rate = 0.025, .accumulator = 1.25, .init_scale = 0.005};
 static const id_rates NARROW_LINEAR = {.learning_rate = 0.1, .accumulator = 1};
 static const id_rates WIDE_LINEAR = {.learning_rate = 0.1, .accumulator = 10};
@@ -141,7 +143,7 @@ static muster_status choose_second_rates(options *chosen, const training_data *d
     const double wideness = way_between(NARROW_WIDTH, WIDE_WIDTH, width + data->peer_width);
     scale_fields(values, fields <= COUNT_OF(values) ? fields : 0, wideness, extras);
     const double largeness = way_between(LARGE_ROWS, 10 * (uint64_t)LARGE_ROWS, data->train_count);
-    TRY(default_number(chosen, "average", between(0.35, 0.2, largeness), error));
+    TRY(default_number(chosen, "average", between(0.45, 0.2, largeness), error));
     TRY(default_number(chosen, "dense-rate", between(0.005, 0.002, wideness), error));
     return default_rates(chosen, rates_for(wideness), error);
 }
@@ -192,13 +194,14 @@ muster_status recipe_fill_steps(options *chosen, const training_data *data, reci
 schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps)
 {
     const bool validates = data->valid_count > 0;
+    const double least_gain = chosen->average > 0 ? LEAST_AVERAGED_GAIN : LEAST_GAIN;
     schedule out = {
         .steps_per_epoch = divide_up(data->train_count, steps->batch_rows),
         .last_step = option_or(chosen->max_steps, SCHEDULE_NEVER),
         .validate_every = SCHEDULE_NEVER,
         .validation_cycle = SCHEDULE_NEVER,
         .patience = SCHEDULE_NEVER,
-        .least_gain = (float)(LEAST_GAIN * training_data_base_loss(data)),
+        .least_gain = (float)(least_gain * training_data_base_loss(data)),
         .pause_every = steps->pipeline > 1 ? PIPELINES_PER_PAUSE * steps->pipeline : 1,
     };
     if (chosen->epochs != UNSET) {
