@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 CROSS_LAYERS, CROSS_RANK, ATTENTION_UNITS, MATCH_FACTOR, MOST_EVENTS = 2, 32, 16, 8, 50
+LATEST_WEIGHT = 0.25
 
 
 @dataclass
@@ -75,8 +76,8 @@ class Din(nn.Module):  # type: ignore[misc]
 
         counts = torch.bincount(rows, minlength=len(batch.cells)).clamp_(min=1)
         is_latest = (batch.positions == 0).nonzero().squeeze(1)
-        pooled = by_row(values) * counts.rsqrt()[:, None]
-        latest = by_row(values.index_select(0, is_latest), rows[is_latest])
+        pooled = by_row(values) * counts.reciprocal()[:, None]
+        latest = LATEST_WEIGHT * by_row(values.index_select(0, is_latest), rows[is_latest])
         cells = torch.cat([batch.cells, pooled[:, None], latest[:, None]], 1)
         weights, embeddings = cells.split([1, cells.shape[2] - 1], 2)
 
@@ -87,7 +88,7 @@ class Din(nn.Module):  # type: ignore[misc]
         summary = by_row(shares * events) / by_row(shares).clamp(min=1e-30)
         deep = self.deep(torch.cat([embeddings.flatten(1), summary], 1))
         pairs = 0.5 * (embeddings.sum(1).square() - embeddings.square().sum(1))
-        logits: Tensor = deep + weights.sum(1)
+        logits: Tensor = deep + weights[:, :-2].sum(1)  # A history has no linear weight.
         return logits.squeeze(1) + (pairs + MATCH_FACTOR * summary * item).sum(1)
 
 

@@ -15,9 +15,6 @@
 /* e^x = 2^n e^r, where n is the nearest whole number to x / ln 2, and e^r is its Taylor series. */
 static inline double repeatable_exp(double x)
 {
-    if (!(fabs(x) <= EXP_LIMIT)) {
-        return x < 0 ? 0 : x * INFINITY;
-    }
     const double shifted = x * 0x1.71547652b82fep0 + 0x1.8p52; /* Its low bits now hold n. */
     const double n = shifted - 0x1.8p52;
     const double r = x - n * LN2_HIGH - n * LN2_LOW;
@@ -33,7 +30,9 @@ static inline double repeatable_exp(double x)
     bits = (bits + 1023) << 52;
     double power;
     memcpy(&power, &bits, sizeof power);
-    return power * (1 + (r + r2 * (from_2 + r4 * (from_6 + r4 * from_10))));
+    const double within = power * (1 + (r + r2 * (from_2 + r4 * (from_6 + r4 * from_10))));
+    const double beyond = x < 0 ? 0 : x * INFINITY;
+    return fabs(x) <= EXP_LIMIT ? within : beyond;
 }
 
 /* For a positive, normal x = 2^n m with m near 1: ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)). */
@@ -41,8 +40,8 @@ static inline double repeatable_log(double x)
 {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
-    const int64_t n =
-        (int64_t)(bits - UINT64_C(0x3fe6a09e667f3bcd)) >> 52; /* The bits of 1/sqrt 2. */
+    /* These are the bits of 1/sqrt 2. AVX2 can shift and convert a signed n only in 32 bits. */
+    const int32_t n = (int32_t)((bits - UINT64_C(0x3fe6a09e667f3bcd)) >> 32) >> 20;
     bits -= (uint64_t)n << 52;
     double m;
     memcpy(&m, &bits, sizeof m);

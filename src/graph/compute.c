@@ -6,6 +6,7 @@
 #include "graph/loss.h"
 
 #define STEPS_PER_PAIR_COUNT 4 /* Keeps the count under 1% of even a linear model's time. */
+#define LOSSES_AT_ONCE ((size_t)256)
 
 /* What a kind of job does. */
 typedef struct {
@@ -57,9 +58,31 @@ static dropout_draws dropout_of(const compute_plan *plan, const slice_job *job)
                            .first_row = job->first_row};
 }
 
-/* From logits[rows][heads] to dlogits[rows][heads] and the slice's weighted loss. */
-static void find_loss(const compute_plan *plan, const slice_job *job, const float *logits,
-                      float *dlogits, slice_result *out)
+/* As sum_losses(), for the usual model of one label that was not flipped. */
+static double sum_logistic_losses(const compute_plan *plan, const cpu_kernel *kernel,
+                                  const slice_job *job, const float *logits, float *dlogits)
+{
+    double sum = 0;
+    for (size_t first = 0; first < job->count; first += LOSSES_AT_ONCE) {
+        const size_t count = MIN(LOSSES_AT_ONCE, job->count - first);
+        float labels[LOSSES_AT_ONCE];
+        double losses[LOSSES_AT_ONCE];
+        for (size_t i = 0; i < count; i++) {
+            labels[i] = row_truth(job->rows[first + i], 1, 0);
+        }
+        kernel->logistic_losses(logits + first, labels, count, dlogits + first, losses);
+        for (size_t i = 0; i < count; i++) {
+            const float weight = row_weight(job->rows[first + i]) * plan->weight_scale;
+            dlogits[first + i] = weight * (isnan(labels[i]) ? 0 : dlogits[first + i]);
+            sum += weight * (isnan(labels[i]) ? 0 : losses[i]);
+        }
+    }
+    return sum;
+}
+
+/* Fills dlogits[rows][heads] from logits[rows][heads], and returns the slice's weighted loss. */
+static double sum_losses(const compute_plan *plan, const slice_job *job, const float *logits,
+                         float *dlogits)
 {
     const size_t heads = graph_heads(&plan->graph);
     double sum = 0;
@@ -74,7 +97,17 @@ static void find_loss(const compute_plan *plan, const slice_job *job, const floa
             sum += weight * found.loss;
         }
     }
-    out->loss = sum;
+    return sum;
+}
+
+/* From the logits to their gradients and the slice's result. `kernel` is NULL on a GPU. */
+static void find_loss(const compute_plan *plan, const cpu_kernel *kernel, const slice_job *job,
+                      const float *logits, float *dlogits, slice_result *out)
+{
+    const size_t heads = graph_heads(&plan->graph);
+    const bool is_usual = heads == 1 && plan->heads[0].loss == LOSS_LOGISTIC && plan->flip == 0;
+    out->loss = is_usual && kernel != NULL ? sum_logistic_losses(plan, kernel, job, logits, dlogits)
+                                           : sum_losses(plan, job, logits, dlogits);
     if (heads == 1 && job->first_row == 0 && job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
         out->pairs = pairs_count(job->rows, logits, job->count);
     }
@@ -124,7 +157,7 @@ static muster_status top(slice_workspace *self, const compute_plan *plan, const 
     if (graph_has_towers(&plan->graph)) {
         TRY(find_tower_loss(self, plan, job, out, error));
     } else {
-        find_loss(plan, job, pass->values[logit], pass->gradients[logit], out);
+        find_loss(plan, pass->call.kernel, job, pass->values[logit], pass->gradients[logit], out);
     }
     pass_backward(pass, GRAPH_TOP);
     if (STEPS[job->kind].sends) {
@@ -188,7 +221,7 @@ static muster_status run_on_device(slice_workspace *self, const compute_plan *pl
     float *logits = self->logits.at;
     float *dlogits = logits + count;
     TRY(device->forward(device, self->dense, dropout_of(plan, job), true, logits, error));
-    find_loss(plan, job, logits, dlogits, out);
+    find_loss(plan, NULL, job, logits, dlogits, out);
     return device->backward(device, dlogits, &self->gradients, error);
 }
 

@@ -2,27 +2,10 @@
 #ifndef MUSTER_GRAPH_LOSS_H
 #define MUSTER_GRAPH_LOSS_H
 
-#include "base/error.h"
-#include "base/exponential.h"
 #include "features/head.h"
+#include "kernel/logistic.h"
 
 #define LOSS_LOGIT_CLIP 7.0f
-
-typedef struct {
-    float prediction; /* A label's probability, or a target's value. */
-    float dlogit;     /* The gradient of the loss by the logit. */
-    double loss;
-} row_loss;
-
-/* `label` is from 0 to 1. */
-static inline row_loss logistic_loss(float logit, float label)
-{
-    const double smaller = repeatable_exp(-fabs((double)logit)); /* The less likely label's odds. */
-    const float probability = (float)((logit >= 0 ? 1 : smaller) / (1 + smaller));
-    return (row_loss){.prediction = probability,
-                      .dlogit = probability - label,
-                      .loss = MAX(logit, 0) - (double)logit * label + repeatable_log(1 + smaller)};
-}
 
 static inline float sigmoid(float logit)
 {

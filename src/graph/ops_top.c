@@ -299,9 +299,7 @@ const op_definition MULTIPLY = {
     .cpu = {.forward = multiply_forward, .backward = multiply_backward},
 };
 
-/* cross: y[rows][width] = x0[rows][width] * (x1[rows][width] + weights[width] + 1).
- *
- * Backwards it takes one row at a time, which then stays in the cache for all three gradients. */
+/* cross: y[rows][width] = x0[rows][width] * (x1[rows][width] + weights[width] + 1). */
 
 static op_shape cross_shape(const graph *within, const size_t *x, const graph_node *node)
 {
@@ -310,29 +308,31 @@ static op_shape cross_shape(const graph *within, const size_t *x, const graph_no
     return shape;
 }
 
+static kernel_cross cross_inputs(const op_call *call)
+{
+    return (kernel_cross){.rows = call->y[0].count,
+                          .width = call->y[0].width,
+                          .x0 = call->x[0].value,
+                          .x0_step = call->x[0].width,
+                          .x1 = call->x[1].value,
+                          .biases = call->weights};
+}
+
 static void cross_forward(const op_call *call)
 {
-    const size_t width = call->y[0].width;
-    for (size_t at = 0; at < float_count(call->y); at += width) {
-        call->kernel->multiply_shifted(call->y[0].value + at, call->x[0].value + at,
-                                       call->x[1].value + at, call->weights, width, false);
-    }
+    const kernel_cross inputs = cross_inputs(call);
+    call->kernel->cross_forward(&inputs, call->y[0].value);
 }
 
 static void cross_backward(const op_call *call)
 {
-    const cpu_kernel *kernel = call->kernel;
-    const op_tensor *x = call->x;
-    const size_t width = call->y[0].width;
-    memset(call->dweights, 0, width * sizeof(float));
-    for (size_t at = 0; at < float_count(call->y); at += width) {
-        const float *dy = call->y[0].gradient + at;
-        kernel->multiply_shifted(x[0].gradient + at, dy, x[1].value + at, call->weights, width,
-                                 x[0].has_gradient);
-        kernel->multiply_elements(x[1].gradient + at, dy, x[0].value + at, width,
-                                  x[1].has_gradient);
-        kernel->multiply_elements(call->dweights, dy, x[0].value + at, width, true);
-    }
+    const kernel_cross inputs = cross_inputs(call);
+    call->kernel->cross_backward(&inputs, call->y[0].gradient,
+                                 &(kernel_cross_gradients){.dx0 = call->x[0].gradient,
+                                                           .dx1 = call->x[1].gradient,
+                                                           .dbiases = call->dweights,
+                                                           .adds_to_dx0 = call->x[0].has_gradient,
+                                                           .adds_to_dx1 = call->x[1].has_gradient});
 }
 
 const op_definition CROSS = {

@@ -1,6 +1,7 @@
 #include "graph/pass.h"
 
 #include "base/array.h"
+#include "graph/fused_cross.h"
 
 /* The rows of a tensor. */
 static size_t row_count(const graph_tensor *tensor, const pass_sizes *sizes)
@@ -81,9 +82,38 @@ static graph_part part_of(const graph_node *node)
     return op_is_bottom(OPS[node->op]) ? GRAPH_BOTTOM : GRAPH_TOP;
 }
 
+/* As prepare_call(), for the backward pass. */
+static const op_pair *prepare_backward(graph_pass *self, const graph_node *node)
+{
+    self->call.dweights = self->dense_gradients + node->weight_offset;
+    return prepare_call(self, node);
+}
+
+/* Whether node number `index` runs together with others (graph/fused_cross.h). If so, they all run
+ * when the pass comes to the middle one. */
+static bool run_if_fused(graph_pass *self, size_t index, bool is_backward)
+{
+    const graph_node *nodes = self->graph->nodes;
+    size_t fused[FUSED_NODES];
+    if (self->device_ops != NULL || !fused_cross_find(self->graph, index, fused)) {
+        return false;
+    }
+    if (index == fused[FUSED_CROSS]) {
+        op_call calls[FUSED_NODES];
+        for (size_t i = 0; i < FUSED_NODES; i++) {
+            (is_backward ? prepare_backward : prepare_call)(self, &nodes[fused[i]]);
+            calls[i] = self->call;
+        }
+        (is_backward ? fused_cross_backward : fused_cross_forward)(calls);
+    }
+    return true;
+}
+
 void pass_forward_node(graph_pass *self, size_t index)
 {
-    prepare_call(self, &self->graph->nodes[index])->forward(&self->call);
+    if (!run_if_fused(self, index, false)) {
+        prepare_call(self, &self->graph->nodes[index])->forward(&self->call);
+    }
 }
 
 void pass_forward(graph_pass *self, graph_part part)
@@ -99,9 +129,8 @@ void pass_backward(graph_pass *self, graph_part part)
 {
     for (size_t index = self->graph->node_count; index-- > 0;) {
         const graph_node *node = &self->graph->nodes[index];
-        if (part_of(node) == part) {
-            self->call.dweights = self->dense_gradients + node->weight_offset;
-            prepare_call(self, node)->backward(&self->call);
+        if (part_of(node) == part && !run_if_fused(self, index, true)) {
+            prepare_backward(self, node)->backward(&self->call);
         }
     }
 }

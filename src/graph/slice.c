@@ -117,15 +117,12 @@ static muster_status add_pooled_cells(const arrangement *self, muster_error *err
     return MUSTER_OK;
 }
 
-/* The most keys that one sequence has in all the rows. */
+/* A bound on the keys that the rows' sequences have together. */
 static size_t most_sequence_keys(const arrangement *self)
 {
-    if (!self->layout->has_towers) {
-        return self->out->rows * (SEQUENCE_MAX_EVENTS + 1);
-    }
     size_t words = 0;
     for (size_t i = 0; i < self->out->rows; i++) {
-        words += row_words(self->rows[i]);
+        words += row_words(self->rows[i]) - row_fixed_words(self->layout);
     }
     return words;
 }
@@ -136,7 +133,8 @@ static muster_status add_items(const arrangement *self, muster_error *error)
     slice *out = self->out;
     const row_layout *layout = self->layout;
     const size_t most_keys = most_sequence_keys(self);
-    TRY(distinct_reset(&out->seen_pooled, layout->sequences * most_keys, error));
+    /* With room for twice as many, few keys collide. */
+    TRY(distinct_reset(&out->seen_pooled, 2 * most_keys, error));
     for (slice_sequence *at = out->sequences; at < out->sequences + layout->sequences; at++) {
         TRY(ARRAY_RESERVE(&at->starts, out->rows + 1, error));
         TRY(ARRAY_RESERVE(&at->events, most_keys, error));

@@ -99,6 +99,25 @@ typedef struct {
     size_t step;             /* Floats from one row of the matrix to the next. */
 } kernel_choice;
 
+/* The inputs of a cross layer, or some of their columns. */
+typedef struct {
+    size_t rows;         /* Of each input. */
+    size_t width;        /* The columns that are computed. */
+    const float *x0;     /* [rows][x0_step] of which each row's first `width` floats are used. */
+    size_t x0_step;      /* Floats from one row of x0 to the next. */
+    const float *x1;     /* [rows][width] */
+    const float *biases; /* [width] */
+} kernel_cross;
+
+/* Where the gradients of a kernel_cross go. Each has the shape of its input. */
+typedef struct {
+    float *dx0;       /* Its rows lie `x0_step` apart. */
+    float *dx1;       /* It may be the same array as dx0, or as dy. */
+    float *dbiases;   /* It is overwritten. */
+    bool adds_to_dx0; /* Whether dx0 is added to, and not overwritten. */
+    bool adds_to_dx1; /* Whether dx1 is added to, and not overwritten. */
+} kernel_cross_gradients;
+
 typedef struct {
     float rate;
     float l1; /* FTRL only, and only on a row's first weight. */
@@ -180,11 +199,18 @@ typedef struct cpu_kernel {
     void (*relu_backward)(float *dunits, const float *units, size_t count, float gain);
     /* to[i] = a[i] * b[i], or to[i] += a[i] * b[i]. */
     void (*multiply_elements)(float *to, const float *a, const float *b, size_t count, bool adds);
-    /* to[i] = a[i] * (b[i] + biases[i] + 1), or the same with +=. */
-    void (*multiply_shifted)(float *to, const float *a, const float *b, const float *biases,
-                             size_t count, bool adds);
+    /* Computes y[rows][width] = x0 * (x1 + biases + 1). */
+    void (*cross_forward)(const kernel_cross *of, float *y);
+    /* Computes the gradients of cross_forward's inputs from dy[rows][width]. That of the biases is
+     * summed in order of row. */
+    void (*cross_backward)(const kernel_cross *of, const float *dy,
+                           const kernel_cross_gradients *to);
     /* Sets `sum` to that of the rows, in order. */
     void (*sum_rows)(float *sum, const float *from, size_t rows, size_t width);
+
+    /* Gives the gradient and the loss that logistic_loss() has for each logit and its label. */
+    void (*logistic_losses)(const float *logits, const float *labels, size_t count, float *dlogits,
+                            double *losses);
 
     /* dots[i] = the dot product of a[i] and b[i], for rows of `width` floats. */
     void (*dot_rows)(float *dots, const float *a, const float *b, size_t rows, size_t width);

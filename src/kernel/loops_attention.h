@@ -60,6 +60,12 @@ static void take_chosen(kernel_choice chosen, const float *matrix, float *rows)
 
 static void add_to_chosen(kernel_choice chosen, const float *rows, float *matrix)
 {
+    if (chosen.width == 1) { /* A loop over each single float would be slow. */
+        for (size_t i = 0; i < chosen.count; i++) {
+            matrix[chosen.numbers[i] * chosen.step] += rows[i];
+        }
+        return;
+    }
 #define ADD_TO_CHOSEN(dim)                                                                         \
     for (size_t i = 0; i < chosen.count; i++)                                                      \
     add(matrix + chosen.numbers[i] * chosen.step, rows + i * (dim), dim)

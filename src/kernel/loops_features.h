@@ -74,11 +74,11 @@ static void fm_backward(const kernel_features *of, const float *dweights, const 
     for (const uint32_t *ref = cells.refs + row, *end = ref + cells.fields * cells.stride;         \
          ref < end; ref += cells.stride)
 
-/* The processor does not foresee a strip of wide rows. */
+/* Asks for a later row's strip, unless the rows are so narrow that the processor foresees it. */
 INLINE void prefetch_strip(const float *row, size_t step, size_t floats)
 {
-    for (size_t k = 0; floats > 16 && k < floats; k += 16) {
-        __builtin_prefetch(row + 4 * step + k);
+    if (floats > LINE_FLOATS || step > 4 * LINE_FLOATS) {
+        prefetch_columns(row, step, floats);
     }
 }
 
@@ -119,6 +119,24 @@ INLINE void prefetch_strip(const float *row, size_t step, size_t floats)
             }                                                                                      \
         }                                                                                          \
     }
+
+#define SUM_ROWS(type, lanes, count)                                                               \
+    for (; at + (size_t)(count) * (lanes) <= width; at += (size_t)(count) * (lanes)) {             \
+        type sums[count] = {0};                                                                    \
+        for (size_t row = 0; row < rows; row++) {                                                  \
+            UNROLLED (j, count) {                                                                  \
+                type part;                                                                         \
+                memcpy(&part, from + row * width + at + j * (lanes), sizeof part);                 \
+                sums[j] += part;                                                                   \
+            }                                                                                      \
+        }                                                                                          \
+        memcpy(sum + at, sums, sizeof sums);                                                       \
+    }
+
+static void sum_rows(float *restrict sum, const float *restrict from, size_t rows, size_t width)
+{
+    IN_STRIPS(SUM_ROWS);
+}
 
 /* Four rows' sums at a time, since each alone would wait for its last addition. */
 static void gather_scalars(kernel_cells cells, const float *features, float *rows)
@@ -204,6 +222,7 @@ INLINE void concat_cells(kernel_cells cells, const float *features, float *rows,
 {
     for (size_t row = 0; row < cells.rows; row++) {
         float *to = rows + row * step;
+        prefetch_columns(to, step, cells.fields * width);
         EACH_CELL () {
             copy_floats(to, features + (*ref - cells.first) * width, width);
             to += width;

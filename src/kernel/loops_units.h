@@ -1,4 +1,5 @@
-/* Loops over the units of a hidden layer. Part of loops.h. */
+/* Loops over the units of a layer. Part of loops.h. */
+#include "kernel/logistic.h"
 
 static void bias_forward(float *restrict units, const float *restrict biases, size_t rows,
                          size_t width)
@@ -22,12 +23,60 @@ static void multiply_elements(float *restrict to, const float *a, const float *b
     }
 }
 
-static void multiply_shifted(float *restrict to, const float *a, const float *b,
-                             const float *biases, size_t count, bool adds)
+/* Runs `body` for each vector in a row of `width` floats, and then for each float that is left. */
+#define ALONG_ROW(width, body)                                                                     \
+    do {                                                                                           \
+        size_t k = 0;                                                                              \
+        for (; k + LANES <= (width); k += LANES) {                                                 \
+            body(stored_vector);                                                                   \
+        }                                                                                          \
+        for (; k < (width); k++) {                                                                 \
+            body(float);                                                                           \
+        }                                                                                          \
+    } while (0)
+
+/* The vector or the float at column k of a row. */
+#define AT(type, row) (*(type *)((row) + k))
+
+/* Adds `value` to `place`, or overwrites it. */
+#define PUT(place, value, adds) ((adds) ? (void)((place) += (value)) : (void)((place) = (value)))
+
+/* The processor does not foresee a few columns of wide rows, so this asks for a later row's. */
+INLINE void prefetch_columns(const float *row, size_t step, size_t width)
 {
-    for (size_t i = 0; i < count; i++) {
-        const float product = a[i] * (b[i] + biases[i] + 1);
-        to[i] = adds ? to[i] + product : product;
+    for (size_t k = 0; k < width; k += LINE_FLOATS) {
+        __builtin_prefetch(row + ROWS_AHEAD * step + k);
+    }
+}
+
+static void cross_forward(const kernel_cross *of, float *y)
+{
+    kernel_cross in = *of;
+    for (; in.rows > 0; in.rows--, in.x0 += in.x0_step, in.x1 += in.width, y += in.width) {
+        prefetch_columns(in.x0, in.x0_step, in.width);
+#define CROSS_FORWARD(type)                                                                        \
+    AT(type, y) = AT(type, in.x0) * (AT(type, in.x1) + AT(type, in.biases) + 1)
+        ALONG_ROW(in.width, CROSS_FORWARD);
+    }
+}
+
+static void cross_backward(const kernel_cross *of, const float *dy,
+                           const kernel_cross_gradients *to)
+{
+    kernel_cross in = *of;
+    kernel_cross_gradients out = *to;
+    memset(out.dbiases, 0, in.width * sizeof *out.dbiases);
+    for (; in.rows > 0; in.rows--, in.x0 += in.x0_step, in.x1 += in.width, dy += in.width) {
+        prefetch_columns(out.dx0, in.x0_step, in.width);
+#define CROSS_BACKWARD(type)                                                                       \
+    const type dx0 = AT(type, dy) * (AT(type, in.x1) + AT(type, in.biases) + 1);                   \
+    const type dx1 = AT(type, dy) * AT(type, in.x0);                                               \
+    PUT(AT(type, out.dx0), dx0, out.adds_to_dx0);                                                  \
+    PUT(AT(type, out.dx1), dx1, out.adds_to_dx1);                                                  \
+    AT(type, out.dbiases) += dx1
+        ALONG_ROW(in.width, CROSS_BACKWARD);
+        out.dx0 += in.x0_step;
+        out.dx1 += in.width;
     }
 }
 
@@ -51,12 +100,12 @@ static void relu_backward(float *restrict dunits, const float *restrict units, s
     }
 }
 
-static void sum_rows(float *restrict sum, const float *restrict from, size_t rows, size_t width)
+static void logistic_losses(const float *restrict logits, const float *restrict labels,
+                            size_t count, float *restrict dlogits, double *restrict losses)
 {
-    memset(sum, 0, width * sizeof *sum);
-    for (size_t row = 0; row < rows; row++, from += width) {
-        for (size_t j = 0; j < width; j++) {
-            sum[j] += from[j];
-        }
+    for (size_t i = 0; i < count; i++) {
+        const row_loss found = logistic_loss(logits[i], labels[i]);
+        dlogits[i] = found.dlogit;
+        losses[i] = found.loss;
     }
 }

@@ -3,6 +3,7 @@
 
 #include "graph/builder.h"
 #include "graph/cut.h"
+#include "graph/fused_cross.h"
 #include "graph/graph_json.h"
 
 #define DIM 3
@@ -98,6 +99,27 @@ static tensor_id cross(graph_builder *g)
     const tensor_id x = sum_of_embeddings(g);
     const tensor_id crossed = graph_cross(g, x, graph_linear(g, x, DIM, "a"), "a");
     return graph_linear(g, graph_add(g, crossed, graph_cross(g, x, x, "b")), 1, "b");
+}
+
+/* The nodes that graph/fused_cross.h runs as one, over more than one block of columns. The scale
+ * by 1 keeps them apart, and changes no value. */
+static tensor_id low_rank_cross(graph_builder *g, bool is_fused)
+{
+    const tensor_id x = sum_of_embeddings(g);
+    const tensor_id x0 = graph_linear(g, x, 53, "a");
+    tensor_id crossed = graph_cross(g, x0, graph_linear(g, x, 53, "b"), "b");
+    crossed = is_fused ? crossed : graph_scale(g, crossed, 1);
+    return graph_linear(g, graph_linear(g, crossed, 2, "c"), 1, "d");
+}
+
+static tensor_id fused_cross(graph_builder *g)
+{
+    return low_rank_cross(g, true);
+}
+
+static tensor_id separate_cross(graph_builder *g)
+{
+    return low_rank_cross(g, false);
 }
 
 static tensor_id scale(graph_builder *g)
@@ -298,6 +320,27 @@ static void working_in_place_changes_no_logit(void **state)
     assert_memory_equal(shared.logits, apart.logits, sizeof shared.logits);
     slice_workspace_free(&shared.workspace);
     slice_workspace_free(&apart.workspace);
+}
+
+static void fusing_a_cross_layer_changes_no_byte(void **state)
+{
+    problem found[2];
+    for (size_t is_fused = 0; is_fused < 2; is_fused++) {
+        graph built;
+        size_t nodes[FUSED_NODES];
+        problem *it = &found[is_fused];
+        EXPECT_OK(build(is_fused ? fused_cross : separate_cross, DIM, &built));
+        assert_int_equal(fused_cross_find(&built, 4, nodes), is_fused);
+        problem_roll(it, &built, LAYOUT, 0);
+        problem_compute(it, (slice_tag){0}, 0);
+        problem_compute(it, (slice_tag){.trains = true}, 0);
+        slice_workspace_free(&it->workspace);
+    }
+    assert_memory_equal(found[0].logits, found[1].logits, sizeof found->logits);
+    assert_memory_equal(found[0].sparse_gradients, found[1].sparse_gradients,
+                        sizeof found->sparse_gradients);
+    assert_memory_equal(found[0].dense_gradients, found[1].dense_gradients,
+                        sizeof found->dense_gradients);
 }
 
 static tensor_id two_lookups(graph_builder *g)
@@ -501,6 +544,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_ops_gradients_are_the_slopes_of_the_loss),
         cmocka_unit_test(working_in_place_changes_no_logit),
+        cmocka_unit_test(fusing_a_cross_layer_changes_no_byte),
         cmocka_unit_test(a_models_mistake_is_named),
         cmocka_unit_test(two_parties_need_every_sum_cut),
         cmocka_unit_test(a_stored_graph_comes_back_the_same),

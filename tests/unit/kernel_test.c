@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/pool.h"
 #include "kernel/kernel.h"
+#include "kernel/logistic.h"
 #include "kernel/softmax_exp.h"
 
 extern const cpu_kernel kernel_avx512_emulated;
@@ -190,11 +191,11 @@ static kernel_matrix roll_matrix(dice *luck, size_t rows, size_t columns, size_t
 static void multiply_matches_its_twin(void **state)
 {
     static const size_t sizes[][3] = {
-        {1, 1, 1},    {0, 3, 3},     {3, 3, 0},    {5, 0, 9},    {3, 5, 7},     {4, 2, 8},
-        {6, 3, 16},   {8, 4, 32},    {9, 17, 33},  {25, 31, 63}, {37, 64, 1},   {1, 255, 65},
-        {7, 256, 15}, {17, 257, 35}, {8, 513, 32}, {5, 771, 3},  {1, 624, 64},  {1, 64, 32},
-        {1, 9, 48},   {1, 0, 64},    {1, 300, 8},  {1, 5, 128},  {31, 13, 112}, {7, 130, 470},
-        {2, 3, 7200}, {64, 9, 1},
+        {1, 1, 1},    {0, 3, 3},     {3, 3, 0},     {5, 0, 9},     {3, 5, 7},     {4, 2, 8},
+        {6, 3, 16},   {8, 4, 32},    {9, 17, 33},   {25, 31, 63},  {37, 64, 1},   {1, 255, 65},
+        {7, 256, 15}, {17, 257, 35}, {8, 513, 32},  {5, 771, 3},   {1, 624, 64},  {1, 64, 32},
+        {1, 9, 48},   {1, 0, 64},    {1, 300, 8},   {1, 5, 128},   {31, 13, 112}, {7, 130, 470},
+        {2, 3, 7200}, {64, 9, 1},    {19, 40, 104}, {20, 50, 137}, {13, 7, 80},   {50, 16, 1},
     };
     const cpu_kernel *kernel = kernel_under_test(state);
     dice luck = {.seed = 2};
@@ -474,14 +475,66 @@ static void biases_and_products_match_their_twins(void **state)
         kernel->bias_forward(got, b, ROWS, width);
         kernel->multiply_elements(got, a, a, count, true);
         EXPECT(same_bytes(got, want, count * sizeof *got), "width %zu", width);
-        for (size_t at = 0; at < count; at++) {
-            want[at] = a[at] * (b[at] + a[at] + 1) + b[at] * (a[at] + a[at] + 1);
-        }
-        kernel->multiply_shifted(got, a, b, a, count, false);
-        kernel->multiply_shifted(got, b, a, a, count, true);
-        EXPECT(consume_equal(got, want, count), "width %zu", width);
+        free(got);
+        free(want);
         free(a);
         free(b);
+    }
+}
+
+static void a_cross_layer_matches_its_twin(void **state)
+{
+    const cpu_kernel *kernel = kernel_under_test(state);
+    dice luck = {.seed = 21};
+    for (size_t width = 1; width < 40; width++) {
+        const size_t step = width + width % 3;
+        const size_t count = ROWS * step;
+        const bool adds = width % 2 == 0;
+        /* Seven matrices: x0, x1, the biases, dy, and then y, dx0 and dx1. Last come dbiases. */
+        float *got = roll_floats(&luck, 7 * count + width);
+        float *want = copy_of(got, 7 * count + width);
+        memset(want + 7 * count, 0, width * sizeof *want);
+        for (size_t at = 0; at < ROWS * width; at++) {
+            const size_t at0 = at / width * step + at % width;
+            const float shifted = got[count + at] + got[2 * count + at % width] + 1;
+            const float dy = got[3 * count + at];
+            want[4 * count + at] = got[at0] * shifted;
+            want[5 * count + at0] = adds ? got[5 * count + at0] + dy * shifted : dy * shifted;
+            want[6 * count + at] = adds ? dy * got[at0] : got[6 * count + at] + dy * got[at0];
+            want[7 * count + at % width] += dy * got[at0];
+        }
+        const kernel_cross inputs = {.rows = ROWS,
+                                     .width = width,
+                                     .x0 = got,
+                                     .x0_step = step,
+                                     .x1 = got + count,
+                                     .biases = got + 2 * count};
+        kernel->cross_forward(&inputs, got + 4 * count);
+        kernel->cross_backward(&inputs, got + 3 * count,
+                               &(kernel_cross_gradients){.dx0 = got + 5 * count,
+                                                         .dx1 = got + 6 * count,
+                                                         .dbiases = got + 7 * count,
+                                                         .adds_to_dx0 = adds,
+                                                         .adds_to_dx1 = !adds});
+        EXPECT(consume_equal(got, want, 7 * count + width), "width %zu", width);
+    }
+}
+
+static void many_losses_at_once_are_those_of_one_at_a_time(void **state)
+{
+    float logits[67] = {0, 1e-30f, 707, -707, 709, -709, 1e30f, -1e30f};
+    float labels[COUNT_OF(logits)];
+    float dlogits[COUNT_OF(logits)];
+    double losses[COUNT_OF(logits)];
+    dice luck = {.seed = 22};
+    for (size_t i = 0; i < COUNT_OF(logits); i++) {
+        logits[i] = i < 8 ? logits[i] : 20 * roll_float(&luck);
+        labels[i] = (float)(i % 3) / 2;
+    }
+    kernel_under_test(state)->logistic_losses(logits, labels, COUNT_OF(logits), dlogits, losses);
+    for (size_t i = 0; i < COUNT_OF(logits); i++) {
+        const row_loss want = logistic_loss(logits[i], labels[i]);
+        EXPECT(dlogits[i] == want.dlogit && losses[i] == want.loss, "logit %g", (double)logits[i]);
     }
 }
 
@@ -815,6 +868,8 @@ static int test_kernel(const char *name, const cpu_kernel *kernel)
         cmocka_unit_test_prestate(multiply_takes_narrow_matrices, (void *)kernel),
         cmocka_unit_test_prestate(loops_over_units_match_their_twins, (void *)kernel),
         cmocka_unit_test_prestate(biases_and_products_match_their_twins, (void *)kernel),
+        cmocka_unit_test_prestate(a_cross_layer_matches_its_twin, (void *)kernel),
+        cmocka_unit_test_prestate(many_losses_at_once_are_those_of_one_at_a_time, (void *)kernel),
         cmocka_unit_test_prestate(concat_lays_a_rows_features_side_by_side, (void *)kernel),
         cmocka_unit_test_prestate(lookups_match_their_twins, (void *)kernel),
         cmocka_unit_test_prestate(gather_and_scatter_match_their_twin, (void *)kernel),
