@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-CROSS_LAYERS, CROSS_RANK, ATTENTION_UNITS, MATCH_FACTOR, MOST_EVENTS = 2, 32, 16, 8, 50
+CROSS_LAYERS, LEAST_RANK, ATTENTION_UNITS, MATCH_FACTOR, MOST_EVENTS = 2, 16, 16, 8, 50
 LATEST_WEIGHT = 0.25
 
 
@@ -43,10 +43,10 @@ class Dcn(nn.Module):  # type: ignore[misc]
 
     def __init__(self, fields: int, dim: int, hidden: str) -> None:
         super().__init__()
-        width = fields * dim
+        width, rank = fields * dim, max(LEAST_RANK, dim)
         self.deep = perceptron(width, hidden)
         self.crosses = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, CROSS_RANK, bias=False), nn.Linear(CROSS_RANK, width))
+            nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
             for _ in range(CROSS_LAYERS)
         )
         self.output = nn.Linear(width, 1, bias=False)

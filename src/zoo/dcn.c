@@ -12,22 +12,24 @@
  * The logit adds up those terms and a perceptron over x0. */
 #include "zoo/zoo.h"
 
-#define CROSS_RANK 32
+/* Twice this rank takes 40% more time, and gained under 0.001 of AUC on each of four tables. */
+#define LEAST_RANK ((size_t)16)
 
 static tensor_id build(graph_builder *g, const model_sizes *sizes)
 {
+    const size_t rank = MAX(LEAST_RANK, sizes->dim);
     const feature_tensors features = graph_lookup(g);
     const tensor_id embeddings = features.embeddings;
     /* field_linear multiplies x0 by a matrix, and does so only once for each distinct id. */
-    tensor_id x = graph_field_linear(g, embeddings, CROSS_RANK, "cross.0.v");
+    tensor_id x = graph_field_linear(g, embeddings, rank, "cross.0.v");
     x = graph_linear(g, x, sizes->fields * sizes->dim, "cross.0.u");
     x = graph_cross(g, graph_concat_fields(g, embeddings), x, "cross.0");
-    x = graph_linear(g, x, CROSS_RANK, "cross.1.v");
-    tensor_id factors = graph_field_linear(g, embeddings, sizes->heads * CROSS_RANK, "cross.1.m");
+    x = graph_linear(g, x, rank, "cross.1.v");
+    tensor_id factors = graph_field_linear(g, embeddings, sizes->heads * rank, "cross.1.m");
     factors = graph_bias(g, factors, "cross.1.m");
     /* Each head has its own M, and mix takes the dot product for each. */
     const tensor_id crossed =
-        sizes->heads == 1 ? graph_dot(g, factors, x) : graph_mix(g, factors, x, CROSS_RANK);
+        sizes->heads == 1 ? graph_dot(g, factors, x) : graph_mix(g, factors, x, rank);
 
     const tensor_id first = graph_field_linear(g, embeddings, sizes->hidden[0], "hidden.0");
     const tensor_id deep = graph_add(g, zoo_mlp(g, first, sizes), crossed);
