@@ -1,8 +1,9 @@
-"""dcn and din beside their twins in PyTorch, one epoch each on the same threads, and din's AUC
-beside deepfm's.
+"""dcn and din beside their twins in PyTorch, one epoch each on the same threads; din's AUC
+beside deepfm's; and the default recipe's time beside recipe 1's.
 
 Usage: zoo.py [DATA]. din is measured only if DATA has toys/events.csv.zst, with the columns user,
-item and time. ROUNDS sets how many seeds each median rate and mean AUC is of.
+item and time, and flights only if it has flights/train.csv.zst. ROUNDS sets how many seeds each
+median rate and mean AUC is of.
 """
 
 import csv
@@ -98,7 +99,19 @@ def compare_auc(data: DataSet) -> None:
     show(what, f"{din:.4f} and {deepfm:.4f}", "0.01 more", din >= deepfm + 0.01)
 
 
+def compare_recipes(name: str, data: Path) -> None:
+    """Whole processes of two epochs each, with their validations and checkpoints."""
+    ratio = median(
+        train(data, "--epochs", 2).seconds / train(data, "--epochs", 2, "--recipe", 1).seconds
+        for _ in range(ROUNDS)
+    )
+    show(f"{name}: the default deepfm's time / recipe 1's", f"{ratio:.2f}", "1.5", ratio <= 1.5)
+
+
 def main() -> None:
+    compare_recipes("clicks", click_log(1_000_000))
+    if len(sys.argv) > 1 and (flights := Path(sys.argv[1], "flights/train.csv.zst")).exists():
+        compare_recipes("flights", flights)
     compare_speed("dcn", DataSet("clicks", click_log(1_000_000), click_log(200_000, 2)))
     events = Path(sys.argv[1]) / "toys/events.csv.zst" if len(sys.argv) > 1 else None
     if events is None or not events.exists():
