@@ -1,22 +1,29 @@
 """Models of format 2, which store their graph, keep their scores and can be trained on.
 
-Each in model-2/ was trained on format-1/clicks.csv, with the settings that its metadata lists, and
-NAME.scores is what `predict` then gave for that file.
+Each in model-2/ was trained with the settings that its metadata lists, and NAME.scores is what
+`predict` then gave for its training rows. Those are shop.csv beside it for din and mmoe, which have
+histories and side tables, and format-1/clicks.csv for the others.
 """
 
 from pathlib import Path
 
+import numpy as np
 import pytest
-from harness import predict, result
+from harness import result, run
 
 HERE = Path(__file__).parent
-DATA = HERE / "format-1" / "clicks.csv"
+CLICKS, SHOP = HERE / "format-1" / "clicks.csv", HERE / "model-2" / "shop.csv"
+DATA = {"wide-deep": CLICKS, "dcn": CLICKS, "dlrm": CLICKS, "din": SHOP, "mmoe": SHOP}
 
 
-@pytest.mark.parametrize("name", ["wide-deep", "dcn", "dlrm"])
-def test_a_model_gives_its_probabilities_and_can_be_trained_on(name, tmp_path):
-    model = HERE / "model-2" / f"{name}.safetensors"
-    recorded = [float(line) for line in model.with_suffix(".scores").read_text().split()[1:]]
-    assert predict(model, DATA) == pytest.approx(recorded, rel=1e-5)
-    trained = result("train", DATA, "--init-from", model, "--epochs", 1, "--out", tmp_path / "run")
+@pytest.mark.parametrize("name", DATA)
+def test_a_model_gives_its_predictions_and_can_be_trained_on(name, tmp_path):
+    model, data = HERE / "model-2" / f"{name}.safetensors", DATA[name]
+    recorded = model.with_suffix(".scores").read_text().split()
+    found = run("predict", model, data).stdout.split()
+    assert found[0] == recorded[0]
+    np.testing.assert_allclose(
+        *(np.loadtxt(lines[1:], delimiter=",") for lines in (found, recorded)), rtol=1e-5
+    )
+    trained = result("train", data, "--init-from", model, "--epochs", 1, "--out", tmp_path / "run")
     assert trained["steps"] > 0

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness import click_rows, model_bytes, run, train, write_csv
+from shop import ITEMS, USERS, shop_rows
 
 HASHES = Path(os.environ.get("HASHES", Path(__file__).with_name("recorded_bytes.json")))
 KERNEL = os.environ.get("KERNEL", "portable")
@@ -39,6 +40,16 @@ ONE_PARTY = {
     "deepfm in file order": ["--no-shuffle", "--holdout-last", 0.2, "--eval-every", 10],
     "lr cluster": ["--model", "lr", "--servers", 1, "--workers", 2],
     "deepfm cluster": ["--dropout", 0.1, *LISTS, "--servers", 2, "--workers", 2],
+}
+# With the default recipe, on the rows of shop_rows().
+EVENTS = ["--user", "user", "--item", "item", "--time", "when"]
+SHOP = {
+    "deepfm": ["--features", "user,item,when,city,price"],
+    "wide-deep": ["--model", "wide-deep", "--features", "item,price", "--weight", "n"],
+    "dcn": ["--model", "dcn", "--features", "user,item,price,look", "--vector", "look"],
+    "dlrm": ["--model", "dlrm", "--features", "user,item,city,price"],
+    "din": [*EVENTS, "--features", "user,item,when,price,age,genre"],
+    "mmoe": [*EVENTS, "--label", "buy", "--target", "spend", "--loss", "tweedie"],
 }
 TWO_PARTIES = {
     "lr": ["--model", "lr"],
@@ -75,6 +86,18 @@ def test_a_model_and_its_scores(data, tmp_path, name):
     train(data, tmp_path, *SHORT, *ONE_PARTY[name])
     scores = run("predict", tmp_path, data, *([] if KERNEL == "bf16" else ARITHMETIC)).stdout
     check(name, model_bytes(tmp_path), scores.encode())
+
+
+@pytest.mark.parametrize("name", SHOP)
+def test_a_model_of_recipe_2_and_its_scores(tmp_path, name):
+    data, out = write_csv(tmp_path / "log.csv", shop_rows(1000)), tmp_path / "run"
+    flags = ["--label", "click", "--epochs", 2, *ARITHMETIC, *SHOP[name]]
+    if "--user" in flags:
+        flags += ["--users", write_csv(tmp_path / "users.csv", USERS)]
+        flags += ["--items", write_csv(tmp_path / "items.csv", ITEMS)]
+    run("train", data, "--out", out, *flags)
+    scores = run("predict", out, data, *([] if KERNEL == "bf16" else ARITHMETIC)).stdout
+    check(f"recipe 2 {name}", model_bytes(out), scores.encode())
 
 
 def test_a_continued_model(data, tmp_path):
