@@ -5,7 +5,7 @@
 #include "serve/served_model.h"
 
 #define SERVE_MAX_TOP ((size_t)10000)
-#define SERVE_MAX_HISTORY ((size_t)100000) /* Items in a history that is an array. */
+#define SERVE_MAX_HISTORY ((size_t)10000) /* Items in a history that is an array. */
 
 /* POST /v1/recommend. `is_exact` is the server's --exact. */
 MUST_USE muster_status route_recommend(request_workspace *work, bool is_exact,

@@ -163,13 +163,17 @@ def test_tritonclient_with_binary_and_json_tensors(serve, everything):
 
 
 @pytest.mark.slow
-def test_schemathesis_finds_no_fault(serve, everything, tmp_path):
+@pytest.mark.parametrize("recommends", [False, True])
+def test_schemathesis_finds_no_fault(serve, everything, plain_towers, recommends, tmp_path):
     (tmp_path / "token").write_text("secret")
-    server = serve(everything, "--token-file", tmp_path / "token")
+    server = serve(
+        plain_towers.run if recommends else everything, "--token-file", tmp_path / "token"
+    )
     flags = ["--header", "Authorization: Bearer secret", "--max-examples", "15", "--seed", "1"]
     flags += ["--phases", "examples,coverage,fuzzing", "--suppress-health-check", "all"]
     # A schema cannot say which text reads as a number, or that a candidate needs the columns that
     # its context lacks. So the server may refuse a request that fits the description.
     flags += ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
+    flags += ["--include-path", "/v1/recommend"] * recommends
     printed = run_client("schemathesis", "run", f"{server.url}/openapi.json", *flags, cwd=tmp_path)
-    assert int(printed.split(" generated")[0].split()[-1]) > 100
+    assert int(printed.split(" generated")[0].split()[-1]) > (30 if recommends else 100)
