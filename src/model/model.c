@@ -161,6 +161,23 @@ static muster_status read_next(model_reader *in, char *out, uint64_t size, muste
     return MUSTER_OK;
 }
 
+static bool graph_fits_schema(const model *self)
+{
+    const graph *stored = &self->graph;
+    /* Without times a history may have more events than there are weights for positions. */
+    const bool has_long_histories = self->schema.is_retrieval && self->schema.time == NULL;
+    for (size_t i = 0; has_long_histories && i < stored->node_count; i++) {
+        if (stored->nodes[i].op == OP_POSITIONS) {
+            return false;
+        }
+    }
+    /* The half without labels has the other half's graph, and no heads in its schema. */
+    const size_t heads = self->schema.heads.count;
+    return stored->sequences <= self->layout.sequences &&
+           graph_has_towers(stored) == self->schema.is_retrieval &&
+           (heads == 0 || graph_heads(stored) == heads);
+}
+
 /* Takes the metadata, the graph and the number of ids from a header that has just been read. */
 static muster_status describe(model *self, const model_reader *in, json_t *contents, model_use use,
                               muster_error *error)
@@ -171,11 +188,7 @@ static muster_status describe(model *self, const model_reader *in, json_t *conte
     TRY(model_read_tensors(contents, json_object_get(self->metadata, "graph"),
                            row_fields(&self->layout), &self->graph, &self->ids, &self->extras,
                            error));
-    /* The half without labels has the other half's graph, and no heads in its schema. */
-    const size_t heads = self->schema.heads.count;
-    if (self->graph.sequences > self->layout.sequences ||
-        graph_has_towers(&self->graph) != self->schema.is_retrieval ||
-        (heads > 0 && graph_heads(&self->graph) != heads)) {
+    if (!graph_fits_schema(self)) {
         return FAIL(error, MUSTER_DAMAGED, "its graph does not fit its schema");
     }
     self->file_bytes = in->size;

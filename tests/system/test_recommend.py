@@ -210,7 +210,8 @@ def test_a_large_catalogue_gets_an_index_whose_recall_is_reported(tmp_path):
     assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "again")
 
     index = result("inspect", tmp_path / "run")["index"]
-    assert index["used"] and index["recall"] >= 0.95
+    assert index["used"]
+    assert index["recall"] >= 0.95
     assert f"the index has a recall@10 of {index['recall']:.3f}" in done.stderr
     lists = []
     for exact in ([], ["--exact"]):
@@ -218,4 +219,5 @@ def test_a_large_catalogue_gets_an_index_whose_recall_is_reported(tmp_path):
         assert figures["exact"] == bool(exact)
         lists.append(read_lists((tmp_path / "lists.csv").read_text()))
     shared = np.mean([len(set(lists[0][user]) & set(best)) for user, best in lists[1].items()]) / 10
-    assert shared == pytest.approx(index["recall"], abs=0.02) and shared < 1
+    assert shared == pytest.approx(index["recall"], abs=0.02)
+    assert shared < 1

@@ -76,7 +76,8 @@ def test_importance_finds_the_history_and_the_columns_that_matter(towers, tmp_pa
     assert figures["importance_rows"] == USERS
     if towers.has_times:
         assert set(falls) == {"history", "club", "age", "genre", "tags"}
-        assert falls["genre"] > 3 * abs(falls["tags"]) and falls["history"] > 0.1
+        assert falls["genre"] > 3 * abs(falls["tags"])
+        assert falls["history"] > 0.1
     else:
         assert falls == {"history": pytest.approx(figures["ndcg"], rel=0.35)}
     assert "NDCG falls" in run("eval", towers.run, test, "--importance").stdout
@@ -91,9 +92,12 @@ def test_contributions_add_up_to_the_score(towers, tmp_path):
         parts.append({row[f"column_{k}"]: float(row[f"contribution_{k}"]) for k in ranks})
         assert sum(parts[-1].values()) == pytest.approx(float(row["score"]), abs=1e-5)
         assert (float(row["baseline"]), parts[-1]["buyer_id"]) == (0, 0)
-    assert parts[0]["history"] > 0 and parts[0]["sku"] != 0 and not any(parts[3].values())
+    assert parts[0]["history"] > 0
+    assert parts[0]["sku"] != 0
+    assert not any(parts[3].values())
     if towers.has_times:  # A new item has only its columns.
-        assert parts[2]["sku"] == 0 and parts[2]["genre"] > 0.05
+        assert parts[2]["sku"] == 0
+        assert parts[2]["genre"] > 0.05
 
 
 def test_inspect_counts_what_the_model_recommends_from(towers):
