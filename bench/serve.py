@@ -199,10 +199,14 @@ def speed() -> None:
             rate = show_full_load("Muster", ours, route)
             ratio = rate / show_full_load("FastAPI", peer, route)
             show(f"deepfm 64,32, {what}", f"{ratio:.1f} x FastAPI", f"{target} x", ratio >= target)
+        ours.ask("/metrics")  # The quantiles cover the time since the last scrape.
         found = finish_load(start_load(ours, "rank", SECONDS, rate / 2))
+        quantiles = re.findall(r'rank",quantile="0.(?:5|99)"} (\S+)', ours.ask("/metrics"))
     median, p99 = found["median_us"], found["p99_us"]
     what = f"ranking at half load, {found['requests'] / found['seconds']:,.0f} requests/s"
     show(what, f"{median:,} µs, p99 {p99:,}", "3 x the median", p99 <= 3 * median)
+    own_median, own_p99 = (float(seconds) * 1e6 for seconds in quantiles)
+    show("the same from a whole request to its reply", f"{own_median:,.0f} µs, p99 {own_p99:,.0f}")
 
 
 def memory() -> None:

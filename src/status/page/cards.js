@@ -24,6 +24,7 @@ function summaryCard(state) {
     figures([
       ["model", new Map(state.settings).get("--model") ?? ABSENT],
       ["validation AUC", decimals(resultOf(state, "valid_auc") ?? lastOf(state, "valid_auc"))],
+      ["validation RMSE", brief(resultOf(state, "valid_rmse"))],
       ["recall at 10", decimals(resultOf(state, "valid_recall") ?? lastOf(state, "valid_recall"))],
       ["NDCG at 10", decimals(resultOf(state, "valid_ndcg") ?? lastOf(state, "valid_ndcg"))],
       [`validation ${lossName(state)}`, isRetrieval(state) ? ABSENT : decimals(validLoss)],

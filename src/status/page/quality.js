@@ -200,14 +200,15 @@ function qualityCard(state) {
     return titled("Quality", cause && element("p", { class: "faint" }, cause));
   }
   const which = state.state === "finished" ? "the best" : "the best so far";
+  const heads = best.retrieval ? [] : [best, ...(best.other_heads ?? [])];
   const isLearned = (resultOf(state, "last_pass_rows") ?? 0) > 0;
   return [
     element("h2", {}, `Quality on the validation rows at step ${whole(best.step)}, ${which}`),
-    ...(best.retrieval
-      ? [retrievalPanel(best.retrieval, best.rows)]
-      : [best, ...(best.other_heads ?? [])].map(headPanel)),
+    best.retrieval && retrievalPanel(best.retrieval, best.rows),
+    ...heads.map(headPanel),
     element("p", { class: "faint" },
-      !best.retrieval && "The dashed lines are those of guessing, and of perfect calibration. ",
+      heads.some(isLabel) && "Guessing follows the dashed lines of ROC and precision. ",
+      heads.length > 0 && "Perfect calibration follows the dashed diagonal. ",
       state.link && "The figures are of both parties' columns together. ",
       best.step === resultOf(state, "steps") && "The best step is the last, so longer training may do better. ",
       isLearned && "The model has since learned these rows too, in its last pass."),
