@@ -3,7 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from ._errors import InvalidError
+
+_PLAIN_TYPES = (int, float, bool, type(None))
+_AS_PYTHON: dict[type, type] = {np.int64: int, np.float64: float}
 
 
 def is_list(value: object) -> TypeGuard[Iterable[Any]]:
@@ -30,8 +35,10 @@ def cell_text(value: Any, takes_brackets: bool) -> str:
     """A value or a list of values, written as src/input/arrow_column.c writes those of a table."""
     if isinstance(value, str):
         return value
-    if type(value) in (int, float):
+    if type(value) in _PLAIN_TYPES:
         return value_text(value)
+    if type(value) in _AS_PYTHON:  # The text is the same, and Python's is quicker to make.
+        return value_text(_AS_PYTHON[type(value)](value))
     value = _from_arrow(value)
     parts = [_from_arrow(part) for part in value] if is_list(value) else [value]
     for part in parts:

@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._column_warnings import column_warnings
 from ._data import Data, FilePath
+from ._errors import InvalidError
 from ._job import Job
 from ._keywords import options_of
 from ._model import Model, Trained, job_for, path_of
@@ -17,6 +18,7 @@ from ._options import (
     EvaluateOptions,
     ExportOptions,
     Listener,
+    PredictFileOptions,
     PredictOptions,
     RecommendOptions,
     TrainOptions,
@@ -66,18 +68,55 @@ def train(
     return result
 
 
+@overload
+def predict(
+    run: Trained,
+    data: Data,
+    *,
+    out: None = None,
+    progress: bool | None = None,
+    on_event: Listener | None = None,
+    **options: Unpack[PredictOptions],
+) -> NDArray[np.float32]: ...
+
+
+@overload
+def predict(
+    run: Trained,
+    data: Data,
+    *,
+    out: FilePath,
+    progress: bool | None = None,
+    on_event: Listener | None = None,
+    **options: Unpack[PredictFileOptions],
+) -> dict[str, Any]: ...
+
+
 @with_options("predict")
 def predict(
     run: Trained,
     data: Data,
     *,
+    out: FilePath | None = None,
     progress: bool | None = None,
     on_event: Listener | None = None,
-    **options: Unpack[PredictOptions],
-) -> NDArray[np.float32]:
-    """As Model.predict(). A path is read at each call, so open a Model to score often."""
-    with Model(run) as model:
-        return model.predict(data, progress=progress, on_event=on_event, **options)
+    **options: Unpack[PredictFileOptions],
+) -> NDArray[np.float32] | dict[str, Any]:
+    """Gives the array of Model.predict(). A path is read at each call, so open a Model to score
+    often.
+
+    With `out`, it writes CSV there as the command does, and gives what `--json` prints. Only that
+    takes `keep`, `explain`, and the link to another party."""
+    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    if out is None and not given.keys() & {"listen", "connect"}:
+        if needing := sorted(given.keys() & {"keep", "explain"}):
+            raise InvalidError(f"{needing[0]}= needs out=, since it adds columns to that file")
+        with Model(run) as model:
+            return model.predict(data, progress=progress, on_event=on_event, **given)
+    with path_of(run) as path, job_for("predict", path) as job:
+        job.set_options({"out": out, **options})
+        job.add_data(data)
+        return job.run(on_event, progress)
 
 
 @with_options("recommend")

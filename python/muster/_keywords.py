@@ -104,6 +104,8 @@ def option_texts(keyword: str, info: OptionInfo, value: object) -> list[str | No
             raise InvalidError(f"{keyword} takes True or False, not {value!r}")
         return [None] if value else []
     if isinstance(value, str) or not isinstance(value, Iterable):
+        if info.placeholder in ("N", "K") and isinstance(value, float) and value.is_integer():
+            value = int(value)  # Searches give 8.0 for 8, and people write 1e6.
         return [_option_text(value)]
     if isinstance(value, Mapping) and info.may_repeat:
         return [_pair_text(info.placeholder, name, each) for name, each in value.items()]

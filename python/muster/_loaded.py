@@ -66,9 +66,8 @@ class Loaded:
         self.keys_in_order = functools.lru_cache(64)(
             functools.partial(_keys_in_order, self.handle, list(self.columns), optional)
         )
-        self.one_row = OneRowReader(
-            functools.partial(_column_named, self.handle, list(self.columns)), self.columns
-        )
+        self.column_named = functools.partial(_column_named, self.handle, list(self.columns))
+        self.one_row = OneRowReader(self.column_named, self.columns)
 
     def job(self, command: str) -> Job:
         """A job that has this model as its RUN. Hold self until the job is freed."""

@@ -60,6 +60,9 @@ class Model:
             self._loaded, self._run = other._hold(), other._run
 
     def __repr__(self) -> str:
+        is_elsewhere = self._loaded is not None and not self._loaded.file.is_in_its_run()
+        if is_elsewhere:
+            return f"<muster.Model of {', '.join(self._hold().predicted_columns)}, in memory>"
         return f"muster.Model({self._run!r})"
 
     def __enter__(self) -> Self:
@@ -117,6 +120,11 @@ class Model:
         several outputs the array has a column for each. A skipped row gets NaN."""
         if "explain" in options:
             raise InvalidError("predict() gives only predictions; call explain() as well")
+        if isinstance(data, Mapping) or getattr(data, "ndim", 2) == 1:
+            raise TypeError(
+                f"predict() takes a table or a path, not {type(data).__name__}; score() takes one "
+                "row, and score_rows() a list of them"
+            )
         loaded = self._hold()
         is_plain = on_event is None and options.keys() <= _NO_EFFECT_ON_ONE_ROW
         if (row := one_row_of(data) if is_plain else None) is not None:

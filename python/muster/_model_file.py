@@ -7,7 +7,7 @@ import weakref
 from pathlib import Path
 
 from ._data import FilePath
-from ._errors import InvalidError
+from ._errors import InvalidError, IoError
 
 FILE_NAME = "model.safetensors"
 _START_BYTES = 64  # They hold the checksum of the rest, and so tell one model from another.
@@ -48,12 +48,15 @@ class ModelFile:
 
     def copy_to(self, path: FilePath) -> None:
         """The copy appears whole or not at all, so a server may be following `path`."""
-        draft = Path(path).with_name(f".muster-draft-{os.urandom(8).hex()}")
+        draft = Path(path).parent / f".muster-draft-{os.urandom(8).hex()}"
         try:
             with open(self.lasting_path(), "rb") as source, open(draft, "xb") as copy:
                 shutil.copyfileobj(source, copy)
                 copy.flush()
                 os.fsync(copy.fileno())
             draft.replace(path)
+        except OSError as cause:
+            raise IoError(f"cannot write the file {os.fspath(path)}: {cause.strerror}") from cause
         finally:
-            draft.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                draft.unlink()

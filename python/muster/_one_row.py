@@ -2,6 +2,7 @@
 of a job, and gives the same bits. A row for which it might not is left to the job."""
 
 import datetime
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -23,40 +24,27 @@ class OneRow:
     names: tuple[Any, ...]  # Of the columns.
     index: tuple[Any, ...]  # The names of the levels of a pandas index.
     types: list[Any]  # The library's own.
-    values: Callable[[], Any]  # Gives a sequence, with one for each column.
+    value_at: Callable[[int], Any]  # Gives the value of the column at that place.
 
 
 def one_row_of(data: Any) -> OneRow | None:
     """Gives None for any other data."""
     pandas, polars, pyarrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
     if pandas and isinstance(data, pandas.DataFrame) and len(data) == 1:
+        # The public ways to a row take twice as long, and cast numbers to one type, which rounds
+        # ids. Should pandas drop this one, its frames go to a job again.
+        if not hasattr(data, "_iter_column_arrays"):
+            return None
+        arrays = list(data._iter_column_arrays())
         names, index = tuple(data.columns.tolist()), tuple(data.index.names)
-        types = data.dtypes.tolist()
-        return OneRow(names, index, types, lambda: _pandas_values(data, types))
+        return OneRow(names, index, [each.dtype for each in arrays], lambda at: arrays[at][0])
     if polars and isinstance(data, polars.DataFrame) and len(data) == 1:
-        return OneRow(tuple(data.columns), (), data.dtypes, lambda: data.row(0))
+        values = functools.cache(data.row)
+        return OneRow(tuple(data.columns), (), data.dtypes, lambda at: values(0)[at])
     if pyarrow and isinstance(data, pyarrow.Table | pyarrow.RecordBatch) and len(data) == 1:
-        schema = data.schema
-        return OneRow(
-            tuple(schema.names),
-            (),
-            schema.types,
-            lambda: [each[0].as_py() for each in data.columns],
-        )
+        schema, columns = data.schema, data.columns
+        return OneRow(tuple(schema.names), (), schema.types, lambda at: columns[at][0].as_py())
     return None
-
-
-def _value_type(kind: Any) -> Any:
-    """The type of a pandas Categorical's values. Any other type stays as it is."""
-    return kind.categories.dtype if type(kind).__name__ == "CategoricalDtype" else kind
-
-
-def _pandas_values(frame: Any, types: list[Any]) -> Any:
-    """With text, iloc is much the quicker. But it casts a row of only numbers to one type, which
-    would round ids."""
-    if all(_value_type(kind).kind in "iuf" for kind in types):
-        return frame.to_numpy(object)[0]
-    return frame.iloc[0].to_numpy(object)
 
 
 @dataclass(slots=True)
@@ -84,7 +72,7 @@ class OneRowReader:
         columns = []
         for place, (given, kind) in enumerate(zip(row.names, row.types, strict=True)):
             if (name := self._find_column(str(given))) is not None:
-                text = str(_value_type(kind))
+                text = str(getattr(getattr(kind, "categories", None), "dtype", kind))
                 if "time_unit='ns'" in text:  # polars would cut the time to microseconds.
                     return
                 is_narrow = _NARROW_FLOAT.search(text) is not None
@@ -98,9 +86,10 @@ class OneRowReader:
         types, columns = self._plans.get((row.names, row.index), (None, []))
         if types != row.types:
             return None
-        values, found = row.values(), {}
+        found = {}
         for column in columns:
-            value = _narrowed(values[column.place]) if column.is_narrow else values[column.place]
+            value = row.value_at(column.place)
+            value = _narrowed(value) if column.is_narrow else value
             if type(value) is str:
                 if column.is_number and "," in value:  # A job may take that for a decimal mark.
                     return None

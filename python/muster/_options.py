@@ -171,7 +171,15 @@ class RecommenderOptions(EstimatorOptions, total=False):
 
 
 class PredictOptions(_Files, _Lists, total=False):
-    """The keywords of predict(), Model.predict() and Model.explain()."""
+    """The keywords of Model.predict() and Model.explain()."""
+
+
+class PredictFileOptions(PredictOptions, _Link, total=False):
+    """The keywords of predict() when it writes a file."""
+
+    keep: Names | None
+    escape_formulas: bool | None
+    explain: int | None
 
 
 class EvaluateOptions(_Files, _Lists, _Link, total=False):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, column_or_1d
 
+from ._cells import value_text
 from ._column_warnings import folded
 from ._data import ArrowTable
 from ._errors import InvalidError
@@ -39,12 +40,24 @@ def checked_samples(samples: Any, estimator: Any) -> Any:
         raise TypeError(f"X is a {type(samples).__name__}; call its collect() first")
     if isinstance(samples, str) or hasattr(samples, "__fspath__"):
         raise TypeError("X is a frame or an array; muster.train() and muster.Model take paths")
+    if isinstance(samples, Mapping):
+        raise TypeError("X is a frame or an array; the estimator's model_.score() takes a dict")
     if hasattr(samples, "toarray"):
         raise TypeError(
             "X is sparse, which is not supported. Muster needs no one-hot encoding: give it the "
             "categories themselves, as text or numbers"
         )
     return check_array(samples, dtype=None, ensure_all_finite=False, estimator=estimator)
+
+
+def has_columns(samples: Any, names: list[str]) -> bool:
+    """Whether X is a frame of just these columns, which a Model can read as it is."""
+    if is_pandas(samples):
+        return bool(list(samples.index.names) == [None] and samples.columns.tolist() == names)
+    if isinstance(samples, pyarrow.Table):
+        return bool(samples.column_names == names)
+    polars = sys.modules.get("polars")
+    return bool(polars and isinstance(samples, polars.DataFrame) and samples.columns == names)
 
 
 def samples_table(samples: Any, names: list[str], argument: str) -> Any:
@@ -97,6 +110,10 @@ def names_of(y: Any, count: int, usual: str) -> list[str]:
     return [usual] if count == 1 else [f"{usual}{at}" for at in range(count)]
 
 
+def _is_missing(value: object) -> bool:
+    return not isinstance(value, str) and value_text(value) == ""
+
+
 def checked_y(y: Any, rows: int, estimator: Any, dtype: Any = None) -> NDArray[Any]:
     """y as an array of one dimension, or of two if it has several columns. Only there may a value
     be missing, which means that it was not observed."""
@@ -105,8 +122,10 @@ def checked_y(y: Any, rows: int, estimator: Any, dtype: Any = None) -> NDArray[A
         raise InvalidError(f"{name} requires y to be passed, but the target y is None")
     if isinstance(y, str):
         raise InvalidError(f"y holds the values to predict, as in frame[{y!r}], and not their name")
-    y = y if hasattr(y, "iloc") else np.asarray(y)  # scikit-learn knows pandas' nullable types.
+    y = y if is_pandas(y) else np.asarray(y)  # scikit-learn makes NaN of a frame's pandas.NA.
     has_several = y.ndim == 2 and y.shape[1] > 1
+    if not has_several and np.asarray(y).dtype == object and any(map(_is_missing, np.ravel(y))):
+        raise InvalidError("y has a missing value; leave those rows out")
     found: NDArray[Any] = check_array(
         y,
         ensure_2d=False,
@@ -147,8 +166,6 @@ class Classes:
         """`missing` has the texts that the caller has declared as missing values."""
         if y.ndim == 2:
             return cls(np.arange(y.shape[1]), is_multilabel=True)
-        if y.dtype == object and any(value is None for value in y):
-            raise InvalidError("y has a missing value; leave those rows out")
         kind = type_of_target(y, input_name="y", raise_unknown=True)
         if kind == "continuous":
             raise InvalidError(

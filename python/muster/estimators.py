@@ -1,12 +1,13 @@
 """Muster's models as scikit-learn's estimators. Importing this needs scikit-learn and pyarrow."""
 
 import contextlib
+import json
 import logging
 import numbers
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self, Unpack
 
@@ -40,6 +41,13 @@ _LOG = logging.getLogger("muster")
 _MEMORY_FOLDER = "/dev/shm"
 _SMALL_TABLE_BYTES = 1 << 20
 _SMALL_RUN_BYTES = 1 << 30  # Far more than the checkpoints of such a table need.
+# What other calls and libraries take as options, and fit() as arguments.
+_GIVEN_TO_FIT = {
+    **dict.fromkeys(("label", "target"), "the column itself, as y"),
+    **dict.fromkeys(("valid", "eval_set"), "X_val= and y_val="),
+    **dict.fromkeys(("weight", "sample_weight", "scale_pos_weight"), "sample_weight="),
+    "class_weight": "sample_weight=sklearn.utils.compute_sample_weight(class_weight, y)",
+}
 _with_parameters = with_options(
     "train",
     helps={"out": "keep the run in this directory, where the same fit() resumes it (not kept)"},
@@ -54,18 +62,26 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     model_: Model
     result_: dict[str, Any]
     _names: list[str]  # What the model's data calls each column of X.
+    _rises: dict[str, float]  # The importance of the model's columns, if training measured it.
 
     def __init__(self, options: dict[str, Any]) -> None:
-        refuse_unknown(type(self).__name__, options, self._PARAMETERS)
+        self._refuse_unknown(options, self._PARAMETERS)
         for name in self._PARAMETERS:
             setattr(self, name, options.get(name))
 
     def set_params(self, **params: Any) -> Self:
         """Sets parameters, and suggests the nearest one for a name that is unknown."""
         names = (name.partition("__")[0] for name in params)
-        refuse_unknown(type(self).__name__, names, self.get_params(deep=False))
+        self._refuse_unknown(names, self.get_params(deep=False))
         super().set_params(**params)
         return self
+
+    def _refuse_unknown(self, names: Iterable[str], known: Collection[str]) -> None:
+        call = type(self).__name__
+        for name in names:
+            if name in _GIVEN_TO_FIT and name not in known:
+                raise InvalidError(f"{call} has no option {name}; give fit() {_GIVEN_TO_FIT[name]}")
+            refuse_unknown(call, [name], known)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -136,6 +152,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             keywords["out"] = keywords["out"] if is_kept else scratch
             result = train(table, **keywords)
             self.model_ = Model(keywords["out"])
+            self._rises = _rises_in(Path(keywords["out"], "metrics.jsonl"))
         self.result_ = result if is_kept else result | {"model": None}
 
     def _predict(self, data: Any) -> NDArray[np.float64]:
@@ -148,9 +165,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The model's outputs for X. One of the same columns as in fit() needs no conversion."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        is_ready = _samples.is_pandas(X) and X.index.names == [None]
-        is_ready = is_ready and X.columns.tolist() == self._names
-        return self._predict(X if is_ready else self._table(X, "X"))
+        return self._predict(X if _samples.has_columns(X, self._names) else self._table(X, "X"))
 
 
 def _scratch(*, is_small: bool = False) -> tempfile.TemporaryDirectory[str]:
@@ -161,6 +176,15 @@ def _scratch(*, is_small: bool = False) -> tempfile.TemporaryDirectory[str]:
         has_room = is_small and shutil.disk_usage(_MEMORY_FOLDER).free >= _SMALL_RUN_BYTES
         folder = _MEMORY_FOLDER if has_room and os.access(_MEMORY_FOLDER, os.W_OK) else None
     return tempfile.TemporaryDirectory(prefix="muster-", dir=folder, ignore_cleanup_errors=True)
+
+
+def _rises_in(metrics: Path) -> dict[str, float]:
+    """How much the loss rose when each column was shuffled, by the run's last such event."""
+    if not metrics.is_file():  # It may be a link to a pipe.
+        return {}
+    with open(metrics, encoding="utf-8") as lines:
+        events = [json.loads(line)["fields"] for line in lines if '"name":"importance",' in line]
+    return dict(zip(events[-1]["names"], events[-1]["rises"], strict=True)) if events else {}
 
 
 def _file_of(model: Model) -> bytes:
@@ -234,6 +258,19 @@ class _Supervised(_Estimator):
             raise InvalidError("to validate on rows of your own, give both X_val and y_val")
         self._train(completed(table, values, sample_weight), keywords)
         return self
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """For each column of X, how much the validation loss rose when it was shuffled, or 0 if it
+        did not. Training measures that on a small sample, and muster.evaluate() on a large one."""
+        check_is_fitted(self)
+        if not self._rises:
+            raise AttributeError(
+                "training had too few validation rows to measure feature_importances_; call "
+                "muster.evaluate(estimator, rows, importance=True)"
+            )
+        columns = map(self.model_._hold().column_named, self._names)
+        return np.array([max(self._rises.get(column or "") or 0.0, 0.0) for column in columns])
 
     def _name_heads(self, y: Any, count: int) -> list[str]:
         names: list[str] = []

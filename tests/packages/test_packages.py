@@ -190,6 +190,8 @@ import sys, importlib.metadata, importlib.resources, muster
 assert muster.__file__.startswith(sys.prefix)
 assert muster.__version__ == importlib.metadata.version("muster")
 assert (importlib.resources.files("muster") / "py.typed").is_file()
+assert (importlib.resources.files("muster") / "estimators.py").is_file()
+assert "sklearn" in importlib.metadata.metadata("muster").get_all("Provides-Extra")
 muster.train(sys.argv[1], label="label", out="python-run", epochs=1, workers=1)
 assert len(muster.Model("python-run").predict(sys.argv[1])) == 32561
 """

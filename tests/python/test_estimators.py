@@ -175,6 +175,22 @@ def test_with_out_the_run_is_kept_and_resumed(tmp_path):
         classifier.predict(X)
 
 
+def test_importances_are_in_the_order_of_x():
+    frame = pd.DataFrame(np.random.default_rng(1).normal(size=(900, 3)), columns=["Z", "B a", "c"])
+    regressor = muster.Regressor(ignore="c", **QUICK).fit(frame, frame["B a"].to_numpy())
+    weak, strong, ignored = regressor.feature_importances_
+    assert strong > 10 * weak >= ignored == 0
+    assert not hasattr(
+        regressor.set_params(holdout=0).fit(frame, frame.index), "feature_importances_"
+    )
+
+
+def test_nullable_labels_keep_their_type():
+    assert muster.Classifier(**QUICK).fit(X, Y.astype("boolean")).predict(X).dtype == bool
+    with pytest.raises(muster.InvalidError, match="y has a missing value"):
+        muster.Classifier().fit(X, Y.astype("string").where(Y.index > 0))
+
+
 def test_random_state_is_the_seed(fitted):
     seeded, stated = (muster.Classifier(**{key: 5}, **QUICK) for key in ("seed", "random_state"))
     found = seeded.fit(X, Y).predict_proba(X)

@@ -26,7 +26,7 @@ CALLS = [
     (muster.Classifier, ["train"], "LearningOptions", NOT_PARAMETERS | {"weight", "loss"}),
     (muster.Regressor, ["train"], "LearningOptions", NOT_PARAMETERS | {"weight", "negative_rate"}),
     (muster.Recommender, ["train"], "LearningOptions", NOT_PARAMETERS | {"loss", "negative_rate"}),
-    (muster.predict, ["predict"], "PredictOptions", NOT_IN_MEMORY),
+    (muster.predict, ["predict"], "PredictFileOptions", set()),
     (muster.Model.predict, ["predict"], "PredictOptions", NOT_IN_MEMORY),
     (muster.Model.explain, ["predict"], "PredictOptions", NOT_IN_MEMORY),
     (muster.evaluate, ["eval"], "EvaluateOptions", set()),
@@ -146,6 +146,17 @@ def test_errors_warnings_and_events_speak_of_keywords(tmp_path, caplog):
     with pytest.raises(muster.InvalidError, match="replace it with fresh=True") as raised:
         muster.train(frame, **options, dim=3)
     assert "--" not in str(raised.value)
+
+
+def test_what_fit_takes_is_not_a_parameter():
+    with pytest.raises(muster.InvalidError, match=r"give fit\(\) sample_weight="):
+        muster.Classifier(class_weight="balanced")
+
+
+def test_a_count_may_be_a_whole_float(model_of):
+    assert model_of(FRAME, max_steps=1e1) == model_of(FRAME, max_steps=10)
+    with pytest.raises(muster.InvalidError, match="max_steps= takes a whole number"):
+        model_of(FRAME, max_steps=1.5)
 
 
 def test_the_winner_of_tuning_is_given_as_keywords_that_repeat_it(tmp_path):

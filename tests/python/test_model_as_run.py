@@ -59,10 +59,26 @@ def test_a_model_stands_for_its_run_whatever_becomes_of_that(tmp_path):
     assert all_results(classifier, tmp_path / "estimator") == wanted
 
 
+def test_predict_writes_the_commands_file(tmp_path):
+    muster.train(FRAME, out=tmp_path, **QUICK)
+    FRAME.to_csv(data := tmp_path / "a.csv", index=False)
+    options = {"keep": ["user"], "explain": 2}
+    result = muster.predict(muster.Model(tmp_path), FRAME, out=tmp_path / "b.csv", **options)
+    assert result["rows"] == 600
+    wanted = harness.run("predict", tmp_path, data, "--keep", "user", "--explain", 2).stdout
+    assert (tmp_path / "b.csv").read_text() == wanted
+    with pytest.raises(muster.InvalidError, match="explain= needs out="):
+        muster.predict(tmp_path, FRAME, **options)
+
+
 def test_what_is_no_run_is_named(tmp_path):
     muster.train(FRAME, out=tmp_path, **QUICK)
     model = muster.Model(tmp_path)
     measured = muster.evaluate(model, FRAME)
+    with pytest.raises(muster.IoError, match="checkpoints: Is a directory"):
+        model.save(tmp_path / "checkpoints")
+    with pytest.raises(TypeError, match=r"not Series; score\(\) takes one row"):
+        model.predict(FRAME.iloc[0])
     (tmp_path / "model.safetensors").write_bytes(b"overwritten")
     assert muster.evaluate(model, FRAME) == measured
     with pytest.raises(muster.InvalidError, match="has been overwritten since this Model"):

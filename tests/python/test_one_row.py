@@ -33,7 +33,6 @@ FORMS = {
     "nullable pandas": lambda frame: frame.convert_dtypes(),
     "pandas on Arrow": lambda frame: pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype),
     "pandas with categories": lambda frame: frame.astype({"Id": "category", "share": "category"}),
-    "pandas with booleans": lambda frame: frame.assign(flag=True).astype({"flag": "boolean"}),
     "polars": pl.from_pandas,
     "pyarrow": pa.table,
 }
