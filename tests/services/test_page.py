@@ -164,7 +164,7 @@ def test_of_two_parties_the_label_holder_has_the_quality(browser, tmp_path, star
     with Pair(tmp_path, start) as pair:
         pair.write(*overlapping(3000))
         pair.join(*PLAIN)
-        flags, address = ["--key", pair.key, "--model", "lr"], f"127.0.0.1:{pair.port}"
+        flags, address = ["--key", pair.key, "--epochs", 2], f"127.0.0.1:{pair.port}"
         holder = train_words(pair.out("leader"), tmp_path / "holder", "--listen", address)
         other = ["train", pair.out("follower"), "--out", tmp_path / "other", "--connect", address]
         for process in [start(*holder, *flags), start(*other, *flags)]:
