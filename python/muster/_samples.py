@@ -40,13 +40,13 @@ def checked_samples(samples: Any, estimator: Any) -> Any:
         raise TypeError(f"X is a {type(samples).__name__}; call its collect() first")
     if isinstance(samples, str) or hasattr(samples, "__fspath__"):
         raise TypeError("X is a frame or an array; muster.train() and muster.Model take paths")
-    if isinstance(samples, Mapping):
-        raise TypeError("X is a frame or an array; the estimator's model_.score() takes a dict")
     if hasattr(samples, "toarray"):
         raise TypeError(
             "X is sparse, which is not supported. Muster needs no one-hot encoding: give it the "
             "categories themselves, as text or numbers"
         )
+    if isinstance(samples, Mapping):
+        raise TypeError("X is a frame or an array; the estimator's model_.score() takes a dict")
     return check_array(samples, dtype=None, ensure_all_finite=False, estimator=estimator)
 
 

@@ -147,7 +147,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self._names[columns]
 
     def _train(self, table: Any, keywords: dict[str, Any]) -> None:
-        with _scratch(is_small=table.nbytes < _SMALL_TABLE_BYTES) as scratch:
+        with _scratch(is_small=table.get_total_buffer_size() < _SMALL_TABLE_BYTES) as scratch:
             is_kept = keywords["out"] is not None
             keywords["out"] = keywords["out"] if is_kept else scratch
             result = train(table, **keywords)

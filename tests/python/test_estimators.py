@@ -31,11 +31,20 @@ import muster
 X, Y = FRAME.drop(columns="label"), FRAME["label"]
 QUICK = {"epochs": 1, "dim": 2, "threads": 1}
 
-# docs/python.md names it too.
+# docs/python.md names these too.
 CANNOT_APPLY = {
     "check_sample_weight_equivalence_on_dense_data": "Repeating a row changes the holdout, the "
     "batches and the bins, and weighting it does not."
 }
+CANNOT_APPLY_TO_EVENTS = dict.fromkeys(
+    [
+        "check_estimators_pickle",
+        "check_pipeline_consistency",
+        "check_sample_weights_not_overwritten",
+        "check_sample_weights_shape",
+    ],
+    "Read as a log, its X has no user with two different items, which leaves nothing to learn.",
+)
 
 
 @pytest.mark.slow
@@ -43,9 +52,10 @@ CANNOT_APPLY = {
 @pytest.mark.parametrize("name", ["Classifier", "Regressor", "Recommender"])
 def test_scikit_learns_checks_pass_with_the_defaults(name):
     estimator = getattr(muster, name)(threads=1)
-    results = estimator_checks.check_estimator(estimator, expected_failed_checks=CANNOT_APPLY)
-    assert {each["check_name"] for each in results if each["status"] == "xfail"} == {*CANNOT_APPLY}
-    assert sum(each["status"] == "passed" for each in results) >= 35
+    listed = CANNOT_APPLY | (CANNOT_APPLY_TO_EVENTS if name == "Recommender" else {})
+    results = estimator_checks.check_estimator(estimator, expected_failed_checks=listed)
+    assert {each["check_name"] for each in results if each["status"] == "xfail"} == set(listed)
+    assert sum(each["status"] == "passed" for each in results) >= 30
     if name != "Recommender":  # Its predict() needs only the user and the item.
         estimator_checks.check_dataframe_column_names_consistency(name, estimator)
 

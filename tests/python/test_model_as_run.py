@@ -71,6 +71,18 @@ def test_predict_writes_the_commands_file(tmp_path):
         muster.predict(tmp_path, FRAME, **options)
 
 
+@pytest.mark.slow
+def test_predict_scores_with_another_party(halves, tmp_path):
+    halves.join_clicks(300).train("--epochs", 1, "--dim", 2)
+    wanted = halves.score("predict", data="joined")
+    partner = halves.start_scoring("follower", "predict", data="joined")
+    words = map(str, halves.link("leader"))
+    link = {flag.removeprefix("--"): value for flag, value in zip(words, words, strict=True)}
+    muster.predict(halves.run("leader"), halves.out("leader"), out=tmp_path / "b.csv", **link)
+    partner.finish()
+    assert (tmp_path / "b.csv").read_text() == wanted
+
+
 def test_what_is_no_run_is_named(tmp_path):
     muster.train(FRAME, out=tmp_path, **QUICK)
     model = muster.Model(tmp_path)

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
 
 import muster
 
@@ -140,6 +141,6 @@ def test_a_recommender_answers_in_the_library_that_it_was_given(fitted):
 def test_a_recommender_is_cross_validated_by_ndcg():
     folds = KFold(2, shuffle=True, random_state=1)
     recommender = muster.Recommender(**QUICK | {"time": None})
-    weights = {"sample_weight": 1 + LOG["at"] % 2}
+    weights = {"recommender__sample_weight": 1 + LOG["at"] % 2}
     # A random order would give about 0.1, since a third of the events repeat a seen item.
-    assert cross_val_score(recommender, LOG, cv=folds, params=weights).min() > 0.25
+    assert cross_val_score(make_pipeline(recommender), LOG, cv=folds, params=weights).min() > 0.25
