@@ -92,7 +92,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """A Model is pickled as its file, so a pickle opens in every later release."""
+        """A Model is pickled as the bytes of its file, which has a version of its own."""
         state = dict(super().__getstate__())
         models = [name for name, value in state.items() if isinstance(value, Model)]
         state["_files"] = {name: _file_of(state.pop(name)) for name in models}
