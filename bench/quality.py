@@ -18,6 +18,8 @@ import quality_data as tables
 from common import MUSTER, ROOT, RUN, click_log, show, timed, train
 from quality_data import PLACE, Table
 
+import retrieval
+
 SEEDS = range(1, 1 + int(os.environ.get("SEEDS", 3)))
 LOGLOSS_MARGIN = 0.001
 
@@ -148,6 +150,7 @@ def main() -> None:
             "histories": partial(histories, data),
             "tuning": partial(tuning, data),
         }
+    parts |= retrieval.list_parts(Path(sys.argv[1]) if len(sys.argv) > 1 else None)
     for name in os.environ["ONLY"].split(",") if "ONLY" in os.environ else parts:
         parts[name]()
 

@@ -37,8 +37,8 @@ typedef struct {
 /* One recommended item. */
 typedef struct {
     const char *item; /* Its id as the training data had it. Owned by the model. */
-    /* From -1 to 1. It is NaN if the model knows nothing of the user's history, and the item is
-     * given for being popular. */
+    /* A difference of 1 is a factor of about e in likelihood. It is NaN if the model knows nothing
+     * of the user's history, and the item is given for being popular. */
     float score;
 } muster_recommendation;
 

@@ -4,6 +4,7 @@
 #include "gpu/gpu.h"
 #include "options/resolve.h"
 #include "options/topology.h"
+#include "options/tower_recipe.h"
 #include "options/train_resolver.h"
 
 #include <sys/stat.h>
@@ -113,6 +114,9 @@ muster_status command_train(command *cmd, muster_error *error)
     if (link.address != NULL && cmd->options.tune != UNSET) {
         return FAIL(error, MUSTER_INVALID,
                     "--tune is for one party; two parties give the flags that they want");
+    }
+    if (cmd->options.init_from == NULL && tower_recipe_applies(&cmd->options, NULL)) {
+        TRY(tower_recipe_check(&cmd->options, NULL, error)); /* Before any GPU is looked for. */
     }
     TRY(choose_arithmetic(cmd, &layout, error));
     path_refresh(directory);

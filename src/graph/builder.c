@@ -320,9 +320,14 @@ tensor_id graph_residual(graph_builder *g, tensor_id x, const char *name, ...)
     RETURN_NAMED_NODE(.op = OP_RESIDUAL, .inputs = {x});
 }
 
-tensor_id graph_normalize(graph_builder *g, tensor_id x)
+tensor_id graph_user_vector(graph_builder *g, tensor_id x, size_t factor)
 {
-    return graph_add_node(g, &(graph_node){.op = OP_NORMALIZE, .inputs = {x}});
+    return graph_add_node(g, &(graph_node){.op = OP_USER_VECTOR, .inputs = {x}, .factor = factor});
+}
+
+tensor_id graph_item_vector(graph_builder *g, tensor_id x)
+{
+    return graph_add_node(g, &(graph_node){.op = OP_ITEM_VECTOR, .inputs = {x}});
 }
 
 tensor_id graph_towers(graph_builder *g, tensor_id user, tensor_id item)

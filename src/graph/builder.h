@@ -134,8 +134,13 @@ tensor_id graph_weighted_sum(graph_builder *g, tensor_id weights, tensor_id x);
 /* [rows][width] to [rows][width]: x plus a linear layer of x, whose weights start at zero. */
 PRINTF_LIKE(3) tensor_id graph_residual(graph_builder *g, tensor_id x, const char *name, ...);
 
-/* [rows][width] to [rows][width]: gives each row a length of 1. A row of zeros stays zeros. */
-tensor_id graph_normalize(graph_builder *g, tensor_id x);
+/* [rows][width] to [rows][width]: gives all but the last float of each row a length of 1, makes the
+ * last one 1, and multiplies them by `factor`. A row of zeros stays zeros. */
+tensor_id graph_user_vector(graph_builder *g, tensor_id x, size_t factor);
+
+/* [rows][width] to [rows][width]: gives all but the last float of each row a length of 1. The last
+ * one stays, and is the item's bias in a dot product with a user's vector. */
+tensor_id graph_item_vector(graph_builder *g, tensor_id x);
 
 /* Two tensors of [rows][width] to [rows][2 * width]: the vector of each row's user, and then that
  * of its item. A retrieval model gives this in place of logits. */

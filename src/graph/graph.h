@@ -56,7 +56,8 @@ typedef enum {
     OP_WEIGHTED_SUM,
     OP_EVENT_MEAN,
     OP_RESIDUAL,
-    OP_NORMALIZE,
+    OP_USER_VECTOR,
+    OP_ITEM_VECTOR,
     OP_TOWERS,
     OP_COUNT,
 } op_kind;

@@ -31,7 +31,8 @@ const op_definition *const OPS[OP_COUNT] = {
     [OP_WEIGHTED_SUM] = &WEIGHTED_SUM,
     [OP_EVENT_MEAN] = &EVENT_MEAN,
     [OP_RESIDUAL] = &RESIDUAL,
-    [OP_NORMALIZE] = &NORMALIZE,
+    [OP_USER_VECTOR] = &USER_VECTOR,
+    [OP_ITEM_VECTOR] = &ITEM_VECTOR,
     [OP_TOWERS] = &TOWERS,
 };
 

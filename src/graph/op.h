@@ -59,7 +59,9 @@ extern const op_definition GROUPED_LINEAR, SOFTMAX, MIX;
 extern const op_definition EVENT_LOOKUP, ITEM_LOOKUP, REPEAT, POSITIONS, EVENT_SOFTMAX,
     WEIGHTED_SUM;
 /* In ops_towers.c. */
-extern const op_definition EVENT_MEAN, RESIDUAL, NORMALIZE, TOWERS;
+extern const op_definition EVENT_MEAN, RESIDUAL, USER_VECTOR, ITEM_VECTOR, TOWERS;
+/* Is added to the squared length of a tower's direction, so that zeros stay zeros. */
+#define TOWER_EPSILON 1e-12f
 
 /* By op_kind. */
 extern const op_definition *const OPS[OP_COUNT];

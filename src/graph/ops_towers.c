@@ -6,9 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-/* Is added to a squared length, so that a row of zeros stays zeros. */
-#define NORMALIZE_EPSILON 1e-12f
-
 /* event_mean: y[rows][dim] = the mean embedding of a row's events, or zeros if it has none. It
  * makes no tensor with a row for each event, so a history may be long. */
 
@@ -107,56 +104,105 @@ const op_definition RESIDUAL = {
     .cpu = {.forward = residual_forward, .backward = residual_backward},
 };
 
-/* normalize: y[rows][width] = x[rows][width], with each row divided by its length. */
+/* The two ops below treat a row of x[rows][width] as a direction, which is all its floats but the
+ * last and which they give a length of 1, and a last float.
+ *
+ * item_vector: y = the direction, and then the last float as it is. That is the item's bias.
+ * user_vector: y = the node's factor times the direction and a 1, or zeros for a row of zeros.
+ *
+ * So the dot product of the two is the factor times the sum of their cosine and the item's bias. */
 
-static op_shape normalize_shape(const graph *within, const size_t *x, const graph_node *node)
+static op_shape vector_shape(const graph *within, const size_t *x, const graph_node *node)
 {
-    return (op_shape){.widths = {x[0]}};
+    return (op_shape){.widths = {x[0]},
+                      .problem = x[0] < 2 ? "its input must have a width of at least 2" : NULL};
 }
 
-static float inverse_length(const op_call *call, const float *row)
+static float squared_length(const op_call *call, const float *row)
 {
     float square;
-    call->kernel->dot_rows(&square, row, row, 1, call->x[0].width);
-    return 1 / sqrtf(square + NORMALIZE_EPSILON);
+    call->kernel->dot_rows(&square, row, row, 1, call->x[0].width - 1);
+    return square;
 }
 
-static void normalize_forward(const op_call *call)
+static void vectors_forward(const op_call *call, bool is_user)
 {
-    const size_t width = call->x[0].width;
-    memset(call->y[0].value, 0, call->rows * width * sizeof(float));
-    for (size_t at = 0; at < call->rows * width; at += width) {
-        const float *x = call->x[0].value + at;
-        const float scale = inverse_length(call, x);
-        call->kernel->add_scaled_rows(call->y[0].value + at, &scale, x, 1, width);
+    const size_t last = call->x[0].width - 1;
+    const float factor = is_user ? (float)call->factor : 1;
+    for (size_t row = 0; row < call->rows; row++) {
+        const float *restrict x = call->x[0].value + row * (last + 1);
+        float *restrict y = call->y[0].value + row * (last + 1);
+        const float square = squared_length(call, x);
+        const float scale = factor / sqrtf(square + TOWER_EPSILON);
+        for (size_t k = 0; k < last; k++) {
+            y[k] = scale * x[k];
+        }
+        y[last] = is_user ? (square > 0 ? factor : 0) : x[last];
     }
 }
 
-/* dx = (dy - y (y . dy)) / |x| */
-static void normalize_backward(const op_call *call)
+/* For the direction, dx = factor (dy - x (x . dy) / |x|^2) / |x|. A row of zeros has none. */
+static void vectors_backward(const op_call *call, bool is_user)
 {
-    const size_t width = call->x[0].width;
-    float *dx = op_gradient_to_add_to(&call->x[0], call->rows);
-    for (size_t at = 0; at < call->rows * width; at += width) {
-        const float *y = call->y[0].value + at;
-        const float *dy = call->y[0].gradient + at;
-        const float scale = inverse_length(call, call->x[0].value + at);
+    const size_t last = call->x[0].width - 1;
+    const float factor = is_user ? (float)call->factor : 1;
+    float *all_dx = op_gradient_to_add_to(&call->x[0], call->rows);
+    for (size_t at = 0; at < call->rows * (last + 1); at += last + 1) {
+        const float *restrict x = call->x[0].value + at;
+        const float *restrict dy = call->y[0].gradient + at;
+        float *restrict dx = all_dx + at;
+        dx[last] += is_user ? 0 : dy[last];
+        const float square = squared_length(call, x);
+        if (square == 0) {
+            continue;
+        }
         float along;
-        call->kernel->dot_rows(&along, y, dy, 1, width);
-        along *= -scale;
-        call->kernel->add_scaled_rows(dx + at, &scale, dy, 1, width);
-        call->kernel->add_scaled_rows(dx + at, &along, y, 1, width);
+        call->kernel->dot_rows(&along, x, dy, 1, last);
+        along /= square + TOWER_EPSILON;
+        const float scale = factor / sqrtf(square + TOWER_EPSILON);
+        for (size_t k = 0; k < last; k++) {
+            dx[k] += scale * (dy[k] - along * x[k]);
+        }
     }
 }
 
-const op_definition NORMALIZE = {
-    .name = "normalize",
+static void user_vector_forward(const op_call *call)
+{
+    vectors_forward(call, true);
+}
+
+static void user_vector_backward(const op_call *call)
+{
+    vectors_backward(call, true);
+}
+
+const op_definition USER_VECTOR = {
+    .name = "user_vector",
+    .input_count = 1,
+    .output_count = 1,
+    .has_factor = true,
+    .backward_reads_input = true,
+    .infer_shape = vector_shape,
+    .cpu = {.forward = user_vector_forward, .backward = user_vector_backward},
+};
+
+static void item_vector_forward(const op_call *call)
+{
+    vectors_forward(call, false);
+}
+
+static void item_vector_backward(const op_call *call)
+{
+    vectors_backward(call, false);
+}
+
+const op_definition ITEM_VECTOR = {
+    .name = "item_vector",
     .input_count = 1,
     .output_count = 1,
     .backward_reads_input = true,
-    .backward_reads_output = true,
-    .infer_shape = normalize_shape,
-    .cpu = {.forward = normalize_forward, .backward = normalize_backward},
+    .infer_shape = vector_shape,
+    .cpu = {.forward = item_vector_forward, .backward = item_vector_backward},
 };
 
 /* towers: y[rows][2 * width] = the user's vector x0[rows][width], and then the item's x1. */

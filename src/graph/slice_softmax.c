@@ -3,8 +3,6 @@
 #include "base/exponential.h"
 #include "graph/op.h"
 
-/* One over the temperature. A cosine is within 1, so no exponential below can overflow. */
-#define SHARPNESS 8.0f
 #define MASKED_LOGIT (-1000.0f)
 
 static_assert(sizeof(softmax_target) == sizeof(uint64_t), "it is one word of a row");
@@ -67,13 +65,12 @@ static muster_status read_rows(slice_softmax *self, const softmax_job *job, must
 
 /* Sets logits[candidates] to those of the negatives of the user whose first row is `row`. */
 static void correct_and_mask(const slice_softmax *self, const softmax_job *job, size_t row,
-                             const float *restrict cosines, float *restrict logits)
+                             const float *restrict scores, float *restrict logits)
 {
     const size_t candidates = self->item_rows.count;
     const float *restrict log_chances = self->log_chances.at;
-    const float sharp = SHARPNESS;
     for (size_t i = 0; i < candidates; i++) {
-        logits[i] = sharp * cosines[i] - log_chances[i];
+        logits[i] = scores[i] - log_chances[i];
     }
     const uint64_t *mask = words_of(job, row).at + 1;
     for (size_t word = 0; word < slice_softmax_mask_words(candidates); word++) {
@@ -86,13 +83,13 @@ static void correct_and_mask(const slice_softmax *self, const softmax_job *job, 
     }
 }
 
-/* Replaces one user's cosines[candidates] by their gradients, and gives the loss of the user's
+/* Replaces one user's scores[candidates] by their gradients, and gives the loss of the user's
  * rows. `scratch` has room for two floats for each candidate and one for each row.
  *
  * The softmax is taken once, for the first row. The other rows have the same negatives, so each
  * needs only its own item's share of that softmax's denominator. */
 static double find_user_loss(const slice_softmax *self, const softmax_job *job, size_t user,
-                             float *cosines, float *scratch)
+                             float *scores, float *scratch)
 {
     const size_t candidates = self->item_rows.count;
     const size_t first = self->user_rows.at[user];
@@ -101,8 +98,8 @@ static double find_user_loss(const slice_softmax *self, const softmax_job *job, 
     float *logits = scratch;
     float *shares = logits + candidates;
     float *own_gradients = shares + candidates;
-    correct_and_mask(self, job, first, cosines, logits);
-    logits[targets[first]] = SHARPNESS * cosines[targets[first]];
+    correct_and_mask(self, job, first, scores, logits);
+    logits[targets[first]] = scores[targets[first]];
     job->kernel->softmax_forward((kernel_runs){.count = 1, .length = candidates}, logits, shares);
     const double first_share = shares[targets[first]];
     shares[targets[first]] = 0;
@@ -111,18 +108,17 @@ static double find_user_loss(const slice_softmax *self, const softmax_job *job, 
     double negatives_scale = 0;
     for (size_t row = first; row < end; row++) {
         const double weight = (double)row_weight(job->rows[row]) * job->weight_scale;
-        const float lead = SHARPNESS * (cosines[targets[row]] - cosines[targets[first]]);
+        const float lead = scores[targets[row]] - scores[targets[first]];
         const double own = row == first ? first_share : first_share * repeatable_exp(lead);
         const double total = 1 - first_share + own;
-        loss -= isnan(own) ? NAN : weight * repeatable_log(own / total);
+        loss -= own > 0 ? weight * repeatable_log(own / total) : NAN; /* Training has diverged. */
         negatives_scale += weight / total;
-        own_gradients[row] = (float)(SHARPNESS * weight * (own / total - 1));
+        own_gradients[row] = (float)(weight * (own / total - 1));
     }
-    memset(cosines, 0, candidates * sizeof *cosines);
-    job->kernel->add_scaled_rows(cosines, &(float){(float)(SHARPNESS * negatives_scale)}, shares, 1,
-                                 candidates);
+    memset(scores, 0, candidates * sizeof *scores);
+    job->kernel->add_scaled_rows(scores, &(float){(float)negatives_scale}, shares, 1, candidates);
     for (size_t row = first; row < end; row++) {
-        cosines[targets[row]] += own_gradients[row];
+        scores[targets[row]] += own_gradients[row];
     }
     return loss;
 }

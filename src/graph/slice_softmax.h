@@ -3,7 +3,7 @@
  * The slice's distinct items are its candidates. They are a sample of the catalogue that favours
  * popular items, so each counts as a negative for 1 / Q items, where Q is the chance that a slice
  * has it. That is the log-Q correction (Yi and others, 2019). A row's own item is there for certain
- * and gets none. With s the cosine of a user and an item over the temperature, a row's loss is
+ * and gets none. With s the dot product of a user's vector and an item's, a row's loss is
  *
  *     -s(own) + ln(exp s(own) + the sum of exp s(c) / Q(c) over the candidates c not masked)
  *

@@ -12,8 +12,7 @@
 
 #include <float.h>
 
-#define MOST_LOG_RATIO 30       /* As in graph/loss.c. */
-#define NORMALIZE_EPSILON 1e-12 /* As in graph/ops_towers.c. */
+#define MOST_LOG_RATIO 30 /* As in graph/loss.c. */
 
 /* One node that is being translated. */
 typedef struct {
@@ -249,11 +248,30 @@ static onnx_value residual(translation *t)
     return ONNX_OP(t->b, "Add", t->x[0], linear(t));
 }
 
-static onnx_value normalize(translation *t)
+/* All but the last float of the input, with a length of 1. Sets *square to their squared length. */
+static onnx_value direction(const translation *t, onnx_value *square)
 {
-    onnx_value square =
-        onnx_with(t->b, "Add", dot_of(t->b, t->x[0], t->x[0]), ONNX_FLOAT, NORMALIZE_EPSILON);
-    return ONNX_OP(t->b, "Div", t->x[0], ONNX_OP(t->b, "Sqrt", square));
+    onnx_value x = onnx_slice(t->b, t->x[0], 1, 0, t->widths[0] - 1);
+    *square = dot_of(t->b, x, x);
+    onnx_value padded = onnx_with(t->b, "Add", *square, ONNX_FLOAT, TOWER_EPSILON);
+    return ONNX_OP(t->b, "Div", x, ONNX_OP(t->b, "Sqrt", padded));
+}
+
+static onnx_value user_vector(translation *t)
+{
+    onnx_value square;
+    onnx_value parts[2] = {direction(t, &square)};
+    parts[1] = ONNX_OP(t->b, "Sign", square);
+    return onnx_with(t->b, "Mul", onnx_concat(t->b, parts, 2, 1), ONNX_FLOAT,
+                     (double)t->node->factor);
+}
+
+static onnx_value item_vector(translation *t)
+{
+    onnx_value square;
+    onnx_value parts[2] = {direction(t, &square)};
+    parts[1] = onnx_slice(t->b, t->x[0], 1, t->widths[0] - 1, t->widths[0]);
+    return onnx_concat(t->b, parts, 2, 1);
 }
 
 static translator *const TRANSLATORS[OP_COUNT] = {
@@ -285,7 +303,8 @@ static translator *const TRANSLATORS[OP_COUNT] = {
     [OP_WEIGHTED_SUM] = weighted_sum,
     [OP_EVENT_MEAN] = event_mean,
     [OP_RESIDUAL] = residual,
-    [OP_NORMALIZE] = normalize,
+    [OP_USER_VECTOR] = user_vector,
+    [OP_ITEM_VECTOR] = item_vector,
     [OP_TOWERS] = dot, /* The graph's output is the two vectors' score. */
 };
 

@@ -31,6 +31,7 @@ typedef struct {
     bool has_field_scales; /* As in a graph. */
     float field_scales[GRAPH_MAX_SCALED_FIELDS];
     float history_dropout; /* As in a compute_plan. */
+    size_t sharpness;      /* As in model_sizes. */
 } recipe_extras;
 
 /* Sets the defaults that depend on the data: the rates, the average, the batch and the slice. */

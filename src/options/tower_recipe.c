@@ -1,14 +1,22 @@
 #include "options/tower_recipe.h"
 
+#include "base/exponential.h"
 #include "graph/slice_softmax.h"
 
+/* A user's column is in every row of its value, so at full scale it would outgrow the history. */
+#define USER_COLUMN_SCALE 0.0625f
 #define UNVALIDATED_EPOCHS                                                                         \
     10 /* With nothing to stop on. One would leave the towers half trained. */
-#define USER_COLUMN_SCALE 0.0625f
+#define LEAST_SHARPNESS 4
+#define LEAST_TIMED_SHARPNESS 8 /* The next item is easier to narrow down than any item. */
+#define MOST_SHARPNESS 12
+#define DENSE_EVENTS_PER_USER 32
 #define SLICES_PER_BATCH 4
 #define USUAL_SLICE 256
+#define DENSE_SLICE 1024
 #define LEAST_SLICE 32
 #define LEAST_STEPS_PER_EPOCH 16
+#define LEAST_STEPS_OF_LARGE_SLICES 96 /* In an epoch. */
 
 bool tower_recipe_applies(const options *given, const model *parent)
 {
@@ -26,15 +34,12 @@ bool tower_recipe_applies(const options *given, const model *parent)
 muster_status tower_recipe_check(const options *given, const model *parent, muster_error *error)
 {
     static const char *const no_labels = "it learns from events that have no label";
-    static const char *const one_party = "it cannot be split between two parties";
     static const char *const no_gpu = "it does not run on a GPU";
     const struct {
         bool is_given;
         const char *flag;
         const char *reason;
     } refused[] = {
-        {given->listen != NULL, "listen", one_party},
-        {given->connect != NULL, "connect", one_party},
         {given->labels.count > 0, "label", no_labels},
         {given->targets.count > 0, "target", no_labels},
         {given->positive != NULL, "positive", no_labels},
@@ -49,8 +54,12 @@ muster_status tower_recipe_check(const options *given, const model *parent, must
         {given->min_count > 1, "min-count", "it learns every item that it may recommend"},
         {given->holdout_last >= 0, "holdout-last",
          "it holds out an item of some users; give later events to --valid"},
+        {given->dim == 1, "dim 1", "a vector needs a direction and a bias"},
         {given->recipe == 1, "recipe 1", "release 0.1 had no such model"},
     };
+    if (options_have_link(given)) {
+        return FAIL(error, MUSTER_INVALID, "--model two-tower cannot be split between two parties");
+    }
     for (size_t i = 0; i < COUNT_OF(refused); i++) {
         if (refused[i].is_given) {
             return FAIL(error, MUSTER_INVALID, "--model two-tower cannot take --%s: %s",
@@ -67,8 +76,8 @@ muster_status tower_recipe_check(const options *given, const model *parent, must
 muster_status tower_recipe_fill_model(options *chosen, muster_error *error)
 {
     static const char *const defaults[][2] = {
-        {"dim", "64"},          {"learning-rate", "0.05"}, {"accumulator", "10"}, {"l2", "0"},
-        {"init-scale", "0.05"}, {"dense-rate", "0.002"},   {"average", "0.2"},
+        {"dim", "64"},          {"learning-rate", "0.1"}, {"accumulator", "10"}, {"l2", "0"},
+        {"init-scale", "0.03"}, {"dense-rate", "0.005"},  {"average", "0.2"},
     };
     for (size_t i = 0; i < COUNT_OF(defaults); i++) {
         TRY(options_default(chosen, defaults[i][0], defaults[i][1], error));
@@ -76,29 +85,62 @@ muster_status tower_recipe_fill_model(options *chosen, muster_error *error)
     return MUSTER_OK;
 }
 
+static double events_per_user(const interactions *log)
+{
+    return (double)(interactions_count(log) - log->counts[EVENT_REPEAT]) /
+           (double)interactions_user_count(log);
+}
+
+/* The sharpness bounds how far a user's scores can depart from the items' biases, so a lower one
+ * is a stronger regulariser. A user who has one item in a thousand needs a wider range of scores
+ * than one who has one in ten, by the logarithm of that ratio. */
+static size_t choose_sharpness(const interactions *log)
+{
+    const double rarity = MAX((double)interactions_item_count(log) / events_per_user(log), 1);
+    const size_t least = interactions_have_times(log) ? LEAST_TIMED_SHARPNESS : LEAST_SHARPNESS;
+    return MAX(least, MIN(3 + (size_t)repeatable_log(rarity), MOST_SHARPNESS));
+}
+
+/* In a dense log with no times, a slice has few users with many rows each. A larger slice then
+ * costs less for each row, and brings more negatives. A small log gets small steps, to have enough.
+ */
+static void choose_step_sizes(options *chosen, const training_data *data)
+{
+    const interactions *log = &data->events;
+    const int64_t rows = (int64_t)data->train_count;
+    const bool is_dense =
+        !interactions_have_times(log) && events_per_user(log) >= DENSE_EVENTS_PER_USER;
+    if (chosen->slice == UNSET) {
+        chosen->slice = is_dense ? DENSE_SLICE : USUAL_SLICE;
+        while (chosen->slice > USUAL_SLICE &&
+               rows < 2 * chosen->slice * LEAST_STEPS_OF_LARGE_SLICES) {
+            chosen->slice /= 2;
+        }
+        while (chosen->slice > LEAST_SLICE && rows < chosen->slice * LEAST_STEPS_PER_EPOCH) {
+            chosen->slice /= 2;
+        }
+    }
+    if (chosen->batch == UNSET) {
+        const int64_t steps =
+            chosen->slice > USUAL_SLICE ? LEAST_STEPS_OF_LARGE_SLICES : LEAST_STEPS_PER_EPOCH;
+        chosen->batch =
+            chosen->slice * MAX(1, MIN(rows / (steps * chosen->slice), SLICES_PER_BATCH));
+    }
+}
+
 muster_status tower_recipe_fill_steps(options *chosen, const training_data *data,
                                       recipe_extras *extras, muster_error *error)
 {
     const size_t fields = row_fields(&data->store.layout);
-    *extras = (recipe_extras){.has_field_scales = fields > 0 && fields <= GRAPH_MAX_SCALED_FIELDS};
+    *extras = (recipe_extras){.has_field_scales = fields > 0 && fields <= GRAPH_MAX_SCALED_FIELDS,
+                              .sharpness = choose_sharpness(&data->events)};
     for (size_t i = 0; extras->has_field_scales && i < fields; i++) {
         extras->field_scales[i] = USER_COLUMN_SCALE;
     }
     if (data->valid_count == 0 && chosen->epochs == UNSET && chosen->max_steps == UNSET) {
         chosen->epochs = UNVALIDATED_EPOCHS;
     }
-    if (chosen->slice == UNSET) {
-        chosen->slice = USUAL_SLICE;
-        while (chosen->slice > LEAST_SLICE &&
-               data->train_count < LEAST_STEPS_PER_EPOCH * (uint64_t)chosen->slice) {
-            chosen->slice /= 2;
-        }
-    }
-    if (chosen->batch == UNSET) {
-        const uint64_t slices =
-            data->train_count / (LEAST_STEPS_PER_EPOCH * (uint64_t)chosen->slice);
-        chosen->batch = chosen->slice * (int64_t)MAX(1, MIN(slices, SLICES_PER_BATCH));
-    }
+    choose_step_sizes(chosen, data);
     TRY(recipe_fill_step_sizes(chosen, data->train_count, error));
     if (chosen->slice < 2 || chosen->slice > SLICE_SOFTMAX_MAX_ROWS) {
         return FAIL(error, MUSTER_INVALID,

@@ -385,6 +385,7 @@ static muster_status build_graph(const train_resolver *self, const options *chos
     model_sizes sizes = {.fields = row_fields(&data->store.layout),
                          .sequences = is_split ? 0 : data->store.layout.sequences,
                          .has_times = data->schema.time != NULL,
+                         .sharpness = extras->sharpness,
                          .heads = count_logits(self, data),
                          .dim = (size_t)MAX(chosen->dim, 0),
                          .layer_count = (size_t)MAX(chosen->hidden.count, 0)};

@@ -184,6 +184,7 @@ muster_status recommend_like(const recommender *self, recommend_settings setting
     }
     TRY(ARRAY_RESERVE(&work->towers.vectors, items->dim, error));
     catalogue_vector(items, item, work->towers.vectors.at);
+    work->towers.vectors.at[items->dim - 1] = 0; /* The biases have no part in a likeness. */
     if (is_zero(work->towers.vectors.at, items->dim)) {
         return FAIL(error, MUSTER_INVALID, "the model has learned nothing of item \"%s\"",
                     text_excerpt(name).text);

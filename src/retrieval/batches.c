@@ -5,11 +5,9 @@
 #include "graph/slice_softmax.h"
 #include "table/params.h"
 
-#include <math.h>
-
 #define REPLAYS_PER_EVENT 2 /* Known events that an epoch replays for each that it learns. */
-#define GROUPS_PER_USER 8   /* Without times, a group is at most this part of a user's events. */
-#define MOST_GROUP_EVENTS ((size_t)8)
+#define GROUPS_PER_USER 6   /* Without times, a group is at most this part of a user's events. */
+#define MOST_GROUP_EVENTS ((size_t)16)
 #define MOST_HISTORY_EVENTS ((size_t)256) /* Without times, a longer history is sampled. */
 #define MOST_MASKED_EVENTS ((size_t)4096) /* Keeps a user's cost linear in the count of events. */
 
@@ -45,12 +43,6 @@ static double event_chance(const interactions *log, event_part learned, size_t e
     return (double)replayed_events(log, learned) / (double)known_events(log, learned);
 }
 
-/* A row's weight in the loss. */
-static float event_weight(const interactions *log, size_t user, size_t event)
-{
-    return log->weights[event];
-}
-
 uint64_t tower_batches_epoch_rows(const interactions *log, event_part learned)
 {
     return log->counts[learned] + replayed_events(log, learned);
@@ -59,10 +51,8 @@ uint64_t tower_batches_epoch_rows(const interactions *log, event_part learned)
 double tower_batches_epoch_weight(const interactions *log, event_part learned)
 {
     double sum = 0;
-    for (size_t user = 0; user < interactions_user_count(log); user++) {
-        for (size_t i = interactions_start(log, user); i < interactions_start(log, user + 1); i++) {
-            sum += event_chance(log, learned, i) * event_weight(log, user, i);
-        }
+    for (size_t i = 0; i < interactions_count(log); i++) {
+        sum += event_chance(log, learned, i) * log->weights[i];
     }
     return sum;
 }
@@ -90,13 +80,13 @@ uint64_t tower_batches_bytes(const interactions *log, size_t threads)
                sizeof(uint32_t);
 }
 
-/* A slice has an item with the chance 1 - (1 - the item's share of the rows) ^ the slice's rows. */
+/* A slice has an item with the chance 1 - exp(-the rows of it that a slice has on average). */
 static muster_status find_log_chances(tower_batches *self, muster_error *error)
 {
     const batch_settings *settings = &self->settings;
     const interactions *log = settings->log;
     const double rows = (double)tower_batches_epoch_rows(log, settings->learned);
-    double *item_rows;
+    AUTO_FREE double *item_rows = NULL;
     TRY(ALLOCATE(&self->log_chances, interactions_item_count(log), error));
     TRY(ALLOCATE(&item_rows, interactions_item_count(log), error));
     for (size_t i = 0; i < interactions_count(log); i++) {
@@ -104,11 +94,10 @@ static muster_status find_log_chances(tower_batches *self, muster_error *error)
     }
     for (size_t item = 0; item < interactions_item_count(log); item++) {
         const double expected = item_rows[item] * MIN((double)settings->slice_rows / rows, 1);
-        /* The form for small shares, 1 - exp(-expected), loses its digits when that is tiny. */
+        /* The difference would lose the digits of a tiny chance. */
         const double chance = expected < 1e-4 ? expected : 1 - repeatable_exp(-MIN(expected, 50));
         self->log_chances[item] = chance > 0 ? (float)repeatable_log(chance) : 0;
     }
-    free(item_rows);
     return MUSTER_OK;
 }
 
@@ -146,9 +135,10 @@ static void line_up(tower_batches *self, uint64_t stream)
                 first_tied = count;
             }
             const size_t place =
-                first_tied + random_below(random_at(stream, i), count - first_tied + 1);
-            lineup[count++] = lineup[place];
+                first_tied + random_below(random_at(stream, count), count - first_tied + 1);
+            lineup[count] = lineup[place];
             lineup[place] = i;
+            count++;
         }
         self->user_starts[user + 1] = count;
     }
@@ -276,8 +266,7 @@ static muster_status add_rows(const tower_batches *self, event_group group, size
                                .history = scratch->history.at,
                                .history_count = i == 0 ? scratch->history.count : 0,
                                .item = log->store->names[SIDE_ITEMS].keys[item],
-                               .weight =
-                                   event_weight(log, group.user, self->lineup[group.first + i]),
+                               .weight = log->weights[self->lineup[group.first + i]],
                                .loss_words = 1 + (i == 0 ? mask_words : 0)};
         TRY(feature_store_add_tower_row(log->store, &row, out, error));
         uint64_t *for_loss = out->at + out->count - row.loss_words;

@@ -39,7 +39,7 @@ static uint32_t choose_event(chooser *self, size_t user, uint64_t stream)
         distinct++;
         /* Later events come later, so a draw decides only among those of one time. */
         const user_event *events = log->store->events.events;
-        const uint64_t draw = random_at(stream, i - first);
+        const uint64_t draw = random_at(stream, events[i].item);
         if (log->parts[i] == EVENT_NEW && log->weights[i] > 0 &&
             (chosen == NO_EVENT || events[i].time > events[chosen].time || draw > highest_draw)) {
             chosen = i;

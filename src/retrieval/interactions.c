@@ -69,6 +69,22 @@ static void damp_weights(interactions *self)
     }
 }
 
+/* Every user gets a list, so a few heavy users should not decide the model. With times, a heavy
+ * user's rows have histories that differ, and weighting those down gains nothing. */
+static void weigh_users(interactions *self)
+{
+    for (size_t user = 0; user < interactions_user_count(self); user++) {
+        const size_t end = interactions_start(self, user + 1);
+        size_t items = 0;
+        for (size_t i = interactions_start(self, user); i < end; i++) {
+            items += self->parts[i] != EVENT_REPEAT;
+        }
+        for (size_t i = interactions_start(self, user); i < end; i++) {
+            self->weights[i] /= sqrtf((float)items);
+        }
+    }
+}
+
 muster_status interactions_open(interactions *self, const feature_store *store, const dataset *rows,
                                 muster_error *error)
 {
@@ -84,6 +100,9 @@ muster_status interactions_open(interactions *self, const feature_store *store, 
     number_events(self);
     TRY(dataset_visit_rows(rows, add_row, self, error));
     damp_weights(self);
+    if (!interactions_have_times(self)) {
+        weigh_users(self);
+    }
     return MUSTER_OK;
 }
 

@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     const feature_store *store;        /* Borrowed. It has the users, the items and the times. */
     uint32_t *items;                   /* [events] the number of each event's item */
-    float *weights;                    /* [events] in the loss. An ordinary one is 1. */
+    float *weights;                    /* [events] in the loss, up to a common factor */
     uint8_t *parts;                    /* [events] each one's event_part */
     uint64_t counts[EVENT_PART_COUNT]; /* Of the events that have each part. */
     ARRAY(ranking_case) cases;         /* What validation asks. */

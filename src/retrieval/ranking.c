@@ -1,9 +1,6 @@
 #include "retrieval/ranking.h"
 
-#include "base/exponential.h"
-#include "search/search.h"
-
-#include <math.h>
+#include "search/popularity.h"
 
 #define CASES_AT_ONCE ((size_t)1024)
 #define EVENTS_AT_ONCE ((size_t)1 << 18) /* Long histories end a group of cases early. */
@@ -15,7 +12,7 @@ typedef struct {
     size_t width;             /* Of a vector. */
     float *panels;            /* The items' vectors, as a catalogue has them. */
     float *vectors;           /* Of the items or the users that are computed at once. */
-    uint32_t *popular_ranks;  /* [items] each item's place, from 1, by its count of known events */
+    popular_order popular;    /* The items by their counts of known events. */
     ARRAY(user_event) events; /* The histories of the current cases. */
     u32_array seen;           /* The same items by number, with each case's in ascending order. */
     tower_user users[CASES_AT_ONCE];
@@ -30,7 +27,7 @@ static void ranker_free(ranker **owned)
     if (self != NULL) {
         free(self->panels);
         free(self->vectors);
-        free(self->popular_ranks);
+        popular_order_free(&self->popular);
         free(self->events.at);
         free(self->seen.at);
         free(self);
@@ -44,7 +41,7 @@ uint64_t ranking_bytes(const interactions *log, size_t width)
     }
     const uint64_t items = interactions_item_count(log);
     return (catalogue_floats(items, width) + 3 * ITEMS_AT_ONCE * width) * sizeof(float) +
-           items * (2 * sizeof(sort_pair) + sizeof(uint32_t)) +
+           items * (2 * sizeof(sort_pair) + 2 * sizeof(uint64_t)) +
            MIN(EVENTS_AT_ONCE, interactions_count(log)) * 2 * sizeof(user_event);
 }
 
@@ -64,22 +61,12 @@ static muster_status fill_panels(ranker *self, muster_error *error)
 static muster_status rank_by_popularity(ranker *self, muster_error *error)
 {
     const interactions *log = self->job->log;
-    const size_t items = interactions_item_count(log);
-    sort_pair *order;
-    TRY(ALLOCATE(&self->popular_ranks, items, error));
-    TRY(ALLOCATE(&order, items, error));
-    for (size_t item = 0; item < items; item++) {
-        order[item] = (sort_pair){.key = UINT32_MAX, .value = item};
-    }
+    AUTO_FREE uint64_t *counts = NULL;
+    TRY(ALLOCATE(&counts, interactions_item_count(log), error));
     for (size_t i = 0; i < interactions_count(log); i++) {
-        order[log->items[i]].key -= interactions_is_known(log, i);
+        counts[log->items[i]] += interactions_is_known(log, i);
     }
-    const muster_status status = sort_pairs(order, items, error);
-    for (size_t i = 0; i < items; i++) {
-        self->popular_ranks[order[i].value] = (uint32_t)(i + 1);
-    }
-    free(order);
-    return status;
+    return popular_order_make(&self->popular, counts, interactions_item_count(log), error);
 }
 
 static int ascending(const void *one, const void *other)
@@ -132,28 +119,10 @@ static muster_status take_cases(ranker *self, size_t first, size_t *count, muste
     return MUSTER_OK;
 }
 
-/* The rank that current case number `index` has when the most popular items are recommended. */
-static uint32_t popular_rank(const ranker *self, size_t index)
-{
-    const search_exclusions seen = self->exclusions[index];
-    const uint32_t among_all = self->popular_ranks[self->targets[index]];
-    uint32_t rank = among_all;
-    for (size_t i = 0; i < seen.count; i++) {
-        rank -= (i == 0 || seen.items[i] != seen.items[i - 1]) &&
-                self->popular_ranks[seen.items[i]] < among_all;
-    }
-    return rank;
-}
-
-static double discounted_gain(uint32_t rank)
-{
-    return M_LN2 / repeatable_log(1 + (double)rank);
-}
-
 static void add_rank(top_figures *sums, uint32_t rank)
 {
     sums->recall += rank <= RANKING_TOP;
-    sums->ndcg += rank <= RANKING_TOP ? discounted_gain(rank) : 0;
+    sums->ndcg += rank <= RANKING_TOP ? search_rank_gain(rank) : 0;
 }
 
 static top_figures mean_of(top_figures sums, size_t count)
@@ -187,8 +156,9 @@ muster_status ranking_evaluate(const ranking_job *job, evaluation *out, muster_e
         TRY(search_ranks_parallel(&queries, self->targets, self->ranks, job->threads, error));
         for (size_t i = 0; i < count; i++) {
             add_rank(&of_model, self->ranks[i]);
-            add_rank(&of_popularity, popular_rank(self, i));
-            gain += discounted_gain(self->ranks[i]);
+            add_rank(&of_popularity,
+                     popular_order_rank(&self->popular, self->exclusions[i], self->targets[i]));
+            gain += search_rank_gain(self->ranks[i]);
         }
     }
     out->rows = cases;

@@ -14,7 +14,7 @@
 
 /* What an index is built from. */
 typedef struct {
-    const float *vectors; /* [count][dim] the items' vectors, of unit length */
+    const float *vectors; /* [count][dim] the items' vectors, of about the same length */
     size_t count;         /* The number of items, at least 1. */
     size_t dim;           /* The number of floats in a vector. */
     const float *queries; /* [query_count][dim] a sample of the queries that will be asked */

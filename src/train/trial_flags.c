@@ -23,7 +23,7 @@ typedef struct {
 
 static const varied_flag VARIED[] = {
     {.name = "model", .is_shape = true, .only_from = "deepfm", .choices = {"dcn", "deepfm", "dcn"}},
-    {.name = "dim", .is_shape = true, .choices = {"8", "16", "32", "32", "48"}},
+    {.name = "dim", .is_shape = true, .only_from = "16", .choices = {"8", "16", "32", "32", "48"}},
     {.name = "hidden", .is_shape = true, .choices = {"64,32", "128,64", "256,128", "128,64,32"}},
     {.name = "learning-rate", .kind = CHOICE_FACTOR, .choices = {"0.5", "1", "1.5", "2.5"}},
     {.name = "dense-rate", .kind = CHOICE_FACTOR, .choices = {"0.5", "1", "2", "3"}},
@@ -31,6 +31,7 @@ static const varied_flag VARIED[] = {
     {.name = "dropout", .choices = {"0", "0", "0", "0", "0.1"}},
     {.name = "batch", .kind = CHOICE_ROWS, .choices = {"0.5", "1", "1", "2"}},
     {.name = "average", .choices = {"0.1", "0.2", "0.3"}},
+    {.name = "dim", .is_shape = true, .only_from = "64", .choices = {"32", "96", "128"}},
 };
 
 /* Each stretch of as many trials as there are choices takes each choice once. */

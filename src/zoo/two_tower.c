@@ -1,4 +1,5 @@
-/* Two towers: one gives a user a vector, the other an item, and their cosine is the item's score.
+/* Two towers: one gives a user a vector, the other an item, and their dot product is the item's
+ * score. That is the cosine of two directions plus the item's bias, times a fixed sharpness.
  *
  * An item is its embedding plus the mean of those of its columns (features/members.h). A user is a
  * mean of the items in the history, plus the user's columns, through one residual layer. The user's
@@ -22,8 +23,8 @@ static tensor_id build(graph_builder *g, const model_sizes *sizes)
     if (sizes->fields > 0) {
         user = graph_add(g, user, graph_sum_fields(g, columns.embeddings));
     }
-    user = graph_normalize(g, graph_residual(g, user, "user.residual"));
-    const tensor_id item = graph_normalize(g, graph_item_lookup(g, 0));
+    user = graph_user_vector(g, graph_residual(g, user, "user.residual"), sizes->sharpness);
+    const tensor_id item = graph_item_vector(g, graph_item_lookup(g, 0));
     return graph_towers(g, user, item);
 }
 

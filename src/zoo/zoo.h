@@ -16,6 +16,7 @@ typedef struct {
     size_t layer_count;            /* At least 1 for a model with layers, and otherwise 0. */
     size_t hidden[ZOO_MAX_LAYERS]; /* --hidden: the units of each layer. */
     bool has_times;                /* The histories of two towers are in order of time. */
+    size_t sharpness;              /* One over the temperature of the softmax of two towers. */
 } model_sizes;
 
 typedef struct {

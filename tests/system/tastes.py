@@ -40,6 +40,16 @@ def make_histories():
     return histories
 
 
+def event_rows():
+    """A header, and every event of make_histories()."""
+    events = [
+        [user, item, at]
+        for user, items in make_histories().items()
+        for at, item in enumerate(items)
+    ]
+    return [["user", "item", "time"], *events]
+
+
 @dataclass
 class Trained:
     """A model that has learned all but the last item of each user."""

@@ -24,8 +24,8 @@ def vectors_of(model, directory):
 def assert_best(found, query, vectors, left_out):
     scores = {item: vector @ query for item, vector in vectors.items() if item not in left_out}
     best = sorted(scores.values(), reverse=True)[: len(found)]
-    assert [score for _, score in found] == pytest.approx(best, abs=1e-6)
-    assert [scores[item] for item in items_of(found)] == pytest.approx(best, abs=1e-6)
+    assert [score for _, score in found] == pytest.approx(best, abs=1e-5)
+    assert [scores[item] for item in items_of(found)] == pytest.approx(best, abs=1e-5)
     assert len(set(items_of(found))) == len(found)
 
 
@@ -44,7 +44,7 @@ def test_every_user_gets_the_best_unseen_items_by_the_exported_vectors(towers, t
     assert np.mean(in_genre) > 0.9
 
     (alike,) = towers.recommend("--like", "7", "--top", 5).values()
-    assert_best(alike, vectors["sku"]["7.0"], vectors["sku"], ["7.0"])
+    assert_best(alike, np.append(vectors["sku"]["7.0"][:-1], 0), vectors["sku"], ["7.0"])
 
 
 def test_lists_do_not_depend_on_threads_top_or_the_other_users(timed_towers, tmp_path):

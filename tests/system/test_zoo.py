@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from halves import divide, refusals
 from harness import (
+    ALL_MODELS,
     DEADLINE_S,
     MUSTER,
     ROOT,
@@ -28,8 +29,8 @@ from parties import finish
 from safetensors import safe_open
 
 (EXAMPLE,) = re.findall(r'ZOO_MODEL\("([^"]+)"', (ROOT / "docs/design.md").read_text())
-MODELS = list(dict.fromkeys([*ZOO, EXAMPLE]))
-UNCUT = {"dcn", "dlrm", "din"}  # The models that two parties cannot train.
+MODELS = list(dict.fromkeys([*ZOO, EXAMPLE]))  # Those that predict labels.
+UNCUT = {"dcn", "dlrm", "din", "two-tower"}  # The models that two parties cannot train.
 ONE_HEAD = {"lr", "fm", EXAMPLE}  # The models that refuse several heads.
 NEEDS_HISTORY = {"din"}
 
@@ -41,6 +42,12 @@ TASKS = {
     "history": [*HISTORY, "--ignore", "bought,spent"],
     "heads": [*HEADS, "--ignore", "time"],
     "both": [*HEADS, *HISTORY],
+}
+# Two towers take no label. With its holdout, "sides" also validates and makes a last pass.
+SIDES = ["--users", "users.csv", "--items", "items.csv", "--multi", "tags"]
+TOWER_TASKS = {
+    "events": ["--user", "user", "--item", "item", "--holdout", 0, "--dim", 16],
+    "sides": [*HISTORY, *SIDES, "--weight", "visits", "--dim", 16],
 }
 QUICK = {("din", "history"), ("mmoe", "both")}  # Of the other tasks, only "plain" is not slow.
 CASES = [
@@ -56,6 +63,9 @@ CASES = [
 ]
 
 
+TOWER_CASES = [pytest.param(("two-tower", task), id=f"two-tower-{task}") for task in TOWER_TASKS]
+
+
 def task_rows(count, seed=1):
     """click_rows(), with a time, a target, and a second label that only a click observes."""
     header, *rows = click_rows(count, seed)
@@ -68,12 +78,12 @@ def task_rows(count, seed=1):
 
 
 def use_model(name, monkeypatch):
-    if name not in ZOO:
+    if name not in ALL_MODELS:
         monkeypatch.setattr("harness.MUSTER", MUSTER.with_name("muster_with_example"))
     return name
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=[*MODELS, "two-tower"])
 def model(request, monkeypatch):
     return use_model(request.param, monkeypatch)
 
@@ -83,6 +93,28 @@ def flags(request, monkeypatch):
     """A model and a task."""
     name, task = request.param
     return ["--model", use_model(name, monkeypatch), *TASKS[task]]
+
+
+@pytest.fixture(params=CASES + TOWER_CASES)
+def any_flags(request, monkeypatch, tmp_path):
+    """As `flags`, for every model, and with the flags that say what is learned."""
+    name, task = request.param
+    if name != "two-tower":
+        return [
+            "--label",
+            "label",
+            "--holdout",
+            0,
+            "--model",
+            use_model(name, monkeypatch),
+            *TASKS[task],
+        ]
+    monkeypatch.chdir(tmp_path)
+    write_csv("users.csv", [["user", "age"], *([f"u{i}", 20 + i % 47] for i in range(280))])
+    write_csv(
+        "items.csv", [["item", "tags"], *([f"i{i}", f"a{i % 7}|b{i % 3}"] for i in range(120))]
+    )
+    return TOWER_TASKS[task]
 
 
 @pytest.fixture(scope="module")
@@ -102,9 +134,9 @@ def test_the_models_match_their_twins_in_pytorch():
         Path(__file__).with_name("torch_twins.py"),
         MUSTER.parent / "tests/unit/dump_model",
     ]
-    done = subprocess.run([*words, *ZOO], capture_output=True, text=True, timeout=DEADLINE_S)
+    done = subprocess.run([*words, *ALL_MODELS], capture_output=True, text=True, timeout=DEADLINE_S)
     assert done.returncode == 0, done.stderr
-    assert {"lr", "fm", "deepfm", "wide-deep", "dcn", "dlrm", "din", "mmoe"} <= set(
+    assert {"lr", "fm", "deepfm", "wide-deep", "dcn", "dlrm", "din", "mmoe", "two-tower"} <= set(
         done.stdout.split()
     )
 
@@ -130,17 +162,18 @@ def test_it_learns_and_its_file_scores_as_validation_did(flags, data, tmp_path):
         assert json.loads(stored["graph"])["nodes"]
 
 
-def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(flags, data, start, tmp_path):
-    flags += ["--epochs", 6, "--holdout", 0, "--batch", 64]
-    train(data, tmp_path / "one", *flags, "--threads", 1)
-    train(data, tmp_path / "threads", *flags, "--threads", 3)
+def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(any_flags, data, start, tmp_path):
+    words = ["train", data, *any_flags, "--epochs", 6, "--batch", 64, "--slice", 32]
+    run(*words, "--out", tmp_path / "one", "--threads", 1)
+    run(*words, "--out", tmp_path / "threads", "--threads", 3)
 
-    flags += ["--servers", 2, "--workers", 2, "--checkpoint-every", "40steps"]
-    killed = start("train", data, "--label", "label", "--out", tmp_path / "cluster", *flags)
+    words += ["--out", tmp_path / "cluster", "--servers", 2, "--workers", 2]
+    words += ["--checkpoint-every", "40steps"]
+    killed = start(*words)
     wait_until(lambda: checkpoint_steps(tmp_path / "cluster"), "a checkpoint")
     killed.send_signal(signal.SIGKILL)
     killed.wait()
-    train(data, tmp_path / "cluster", *flags)
+    run(*words)
     assert len({model_bytes(tmp_path / out) for out in ("one", "threads", "cluster")}) == 1
 
 

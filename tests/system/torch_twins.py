@@ -115,6 +115,42 @@ def mmoe(given, p):
     return for_heads(shared, p) + torch.cat(logits, 1)
 
 
+def two_tower(given, p):
+    """Gives [rows][2 * dim]: each row's user and item. The last number of an item is its bias."""
+    users = []
+    for items in given.sequences[0]:
+        events = items[:-1]
+        scores = p.get("user.position.weight", torch.zeros(50, 1).double())[: len(events)].flip(0)
+        users.append((torch.softmax(scores, 0) * events).sum(0))
+    x = torch.stack(users) + given.v[:, :-2].sum(1)
+    x = x + x @ p["user.residual.weight"]
+    own = torch.stack([items[-1] for items in given.sequences[0]])
+    unit = torch.nn.functional.normalize
+    return torch.cat([3 * unit(x[:, :-1]), 3 + 0 * x[:, -1:], unit(own[:, :-1]), own[:, -1:]], 1)
+
+
+def sampled_softmax(vectors, rows):
+    """One softmax for each row, over its own item and the other rows' that it does not mask."""
+    users, items = vectors.chunk(2, 1)
+    keys = [row["cells"][-1][-1] for row in rows]
+    firsts = [keys.index(key) for key in dict.fromkeys(keys)]
+    loss = 0
+    for at, row in enumerate(rows):
+        if row["mask"] is not None:
+            user, mask = users[at], row["mask"]
+        negatives = [first for bit, first in enumerate(firsts) if not mask >> bit & 1]
+        logits = [user @ items[at], *(user @ items[n] - rows[n]["log_chance"] for n in negatives)]
+        loss -= row["weight"] * torch.log_softmax(torch.stack(logits), 0)[0]
+    return loss
+
+
+def logistic(logits, rows):
+    labels, weights = (doubles([row[key] for row in rows]) for key in ("labels", "weight"))
+    return torch.nn.functional.binary_cross_entropy_with_logits(
+        logits, labels, weights[:, None] * (labels >= 0), reduction="sum"
+    )
+
+
 # The counts of heads and of sequences that each model is checked with.
 ONE_HEAD = [(1, 0), (1, 1)]
 ANY = [(1, 0), (3, 0), (1, 1), (3, 2)]
@@ -127,6 +163,7 @@ TWINS = {
     "dlrm": (dlrm, ANY),
     "din": (din, [(1, 1), (3, 2)]),
     "mmoe": (mmoe, ANY),
+    "two-tower": (two_tower, ONE_HEAD),  # Without times, and with them.
 }
 
 
@@ -162,11 +199,9 @@ def check(name, twin, sequences, dumped):
         if not key.startswith("ids.")
     }
     rows = dumped["rows"]
-    logits = twin(look_up(table, rows, sequences), named)
-    labels, weights = (doubles([row[key] for row in rows]) for key in ("labels", "weight"))
-    loss = torch.nn.functional.binary_cross_entropy_with_logits(
-        logits, labels, weights[:, None] * (labels >= 0), reduction="sum"
-    )
+    has_towers = twin is two_tower
+    logits = twin(look_up(table, rows, 1 if has_towers else sequences), named)
+    loss = (sampled_softmax if has_towers else logistic)(logits, rows)
     loss.backward()
     found = {
         "logits": logits.flatten(),
@@ -177,7 +212,8 @@ def check(name, twin, sequences, dumped):
     for key, wanted in found.items():
         error = (doubles(dumped[key]) - wanted).abs().max() / wanted.abs().max()
         assert error < 5e-5, f"{name}: {key} is off by {error:.2g} of its largest value"
-    assert (dense.grad != 0).float().mean() > 0.5, f"{name}: too many units are dead to tell"
+    least = 0.2 if has_towers else 0.5  # Most of their weights are for positions that no row has.
+    assert (dense.grad != 0).float().mean() > least, f"{name}: too many units are dead to tell"
 
 
 if __name__ == "__main__":

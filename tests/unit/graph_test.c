@@ -181,7 +181,8 @@ static tensor_id towers(graph_builder *g)
 {
     const tensor_id fields = sum_of_embeddings(g);
     const tensor_id user = graph_residual(g, graph_add(g, graph_event_mean(g, 0), fields), "a");
-    const tensor_id both = graph_towers(g, graph_normalize(g, user), graph_item_lookup(g, 0));
+    const tensor_id both = graph_towers(g, graph_user_vector(g, user, 2),
+                                        graph_item_vector(g, graph_item_lookup(g, 0)));
     return graph_linear(g, both, 1, "b");
 }
 
