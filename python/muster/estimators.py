@@ -435,7 +435,7 @@ class Recommender(_Estimator):
         return _samples.frame_of(columns, self._id_types, self._library)
 
     def predict(self, X: Any) -> NDArray[np.float64]:
-        """A score from -1 to 1 for each row's user and item. A frame needs only those columns."""
+        """A score for each row's user and item; higher is likelier. A frame needs only those."""
         return self._predict(self._events(X))
 
     def score(self, X: Any, y: Any = None) -> float:

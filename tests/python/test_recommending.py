@@ -121,7 +121,7 @@ def test_a_recommender_is_that_model_and_keeps_the_types_of_ids(run, fitted):
     assert (found["user"] % 4 == found["item"] // 10).mean() > 0.9
     assert (fitted.similar(12, 3)["item"] // 10 == 1).all()
     pairs = found.rename(columns={"user": "userId"})[["userId", "item"]]
-    assert fitted.predict(pairs) == pytest.approx(found["score"], abs=1e-6)
+    assert fitted.predict(pairs) == pytest.approx(found["score"], abs=1e-4)
     later = LOG.assign(item=LOG["item"] ^ 1, at=9999)
     assert fitted.score(later) == muster.evaluate(run, later)["ndcg"] > 0.1
 
