@@ -117,10 +117,10 @@ muster_status command_recommend(command *cmd, muster_error *error)
                                .events = &cmd->events};
     TRY(write_lists(&self, error));
     TRY(has_file(cmd) ? output_file_commit(&self.out, error) : MUSTER_OK);
-    cmd->result = json_pack("{sI sI sI sb}", "users",
-                            (json_int_t)(cmd->options.like != NULL ? 0 : self.lists.lists),
-                            "popular_users", (json_int_t)self.lists.popular_lists, "skipped_rows",
-                            (json_int_t)self.totals.bad_rows, "exact",
-                            cmd->options.exact || self.model->catalogue.lists == 0);
+    cmd->result = json_pack(
+        "{sI sI sI sb}", "users", (json_int_t)(cmd->options.like != NULL ? 0 : self.lists.lists),
+        "popular_users", (json_int_t)self.lists.popular_lists, "skipped_rows",
+        (json_int_t)self.totals.bad_rows, "exact",
+        cmd->options.exact || cmd->options.like != NULL || self.model->catalogue.lists == 0);
     return MUSTER_OK;
 }

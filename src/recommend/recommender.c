@@ -196,6 +196,7 @@ muster_status recommend_like(const recommender *self, recommend_settings setting
     TRY(ARRAY_APPEND(&work->exclusions, &itself, 1, error));
     TRY(ARRAY_RESERVE(&work->counts, 1, error));
     work->searched = 1;
+    settings.is_exact = true; /* The index's probes were chosen for users, and may miss far more. */
     return fill_lists(self, settings, 1, work, error);
 }
 

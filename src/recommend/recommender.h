@@ -72,8 +72,8 @@ MUST_USE muster_status recommend_top(const recommender *self, recommend_settings
                                      const user_query *queries, size_t count,
                                      recommend_workspace *work, muster_error *error);
 
-/* Finds one list: the other items that are nearest to the item with `key`. An item that the model
- * has learned nothing of is MUSTER_INVALID, and the message calls it `name`. */
+/* Finds one list: the other items that are nearest to the item with `key`, exactly. An item that
+ * the model has learned nothing of is MUSTER_INVALID, and the message calls it `name`. */
 MUST_USE muster_status recommend_like(const recommender *self, recommend_settings settings,
                                       uint64_t key, span name, recommend_workspace *work,
                                       muster_error *error);

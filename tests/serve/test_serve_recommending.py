@@ -2,8 +2,9 @@
 
 import json
 
-from harness import write_csv
+from harness import ROOT, run, write_csv
 from serving import install, predicted
+from tastes import read_lists
 
 ROUTE = "/v1/recommend"
 
@@ -92,3 +93,11 @@ def test_a_new_model_takes_over_unless_it_cannot_recommend(
     install(timed_towers.run, tmp_path / "live")
     server.wait_for_log("now serving")
     assert pairs_of(server.json(ROUTE, {"user": "u1"})) == timed_towers.recommend()["u1"]
+
+
+def test_the_index_is_used_unless_the_server_is_exact(serve):
+    model = ROOT / "tests/compat/towers-2/indexed.safetensors"
+    for flags in ([], ["--exact"]):
+        server = serve(model, *flags)
+        for user, found in read_lists(run("recommend", model, "--top", 2, *flags).stdout).items():
+            assert pairs_of(server.json(ROUTE, {"user": user, "top": 2})) == found

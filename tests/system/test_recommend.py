@@ -213,6 +213,8 @@ def test_a_large_catalogue_gets_an_index_whose_recall_is_reported(tmp_path):
     assert index["used"]
     assert index["recall"] >= 0.95
     assert f"the index has a recall@10 of {index['recall']:.3f}" in done.stderr
+    alike = ["recommend", tmp_path / "run", "--like", "i7", "--top", 500]
+    assert run(*alike).stdout == run(*alike, "--exact").stdout
     lists = []
     for exact in ([], ["--exact"]):
         figures = result("recommend", tmp_path / "run", *exact, "--out", tmp_path / "lists.csv")
