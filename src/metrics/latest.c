@@ -182,9 +182,8 @@ static muster_status append_families(json_t *families, byte_array *out, muster_e
                            : sample_is(first, "gauge") ? "gauge"
                                                        : "counter";
         char heading[3 * sizeof(word)] = "";
-        text_append(heading, sizeof heading,
-                    "# HELP %s See docs/watching.md in Muster.\n# TYPE %s %s\n", family, family,
-                    type);
+        text_append(heading, sizeof heading, "# HELP %s See Muster's manual.\n# TYPE %s %s\n",
+                    family, family, type);
         TRY(TEXT(out, heading));
         for (size_t i = 0; i < json_array_size(samples); i++) {
             TRY(append_sample(out, json_array_get(samples, i), error));

@@ -81,8 +81,7 @@ static void statsd_datagrams_are_full_and_hold_whole_lines(void **state)
     close(listener);
 }
 
-#define HEAD(name, type)                                                                           \
-    "# HELP " name " See docs/watching.md in Muster.\n# TYPE " name " " type "\n"
+#define HEAD(name, type) "# HELP " name " See Muster's manual.\n# TYPE " name " " type "\n"
 
 /* Of a list of samples without its brackets. The caller frees it. */
 static char *scrape(const char *list)
