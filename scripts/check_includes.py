@@ -36,6 +36,7 @@ LAYERS = (
     "src/join",
     "src/party",
     "src/status",
+    "src/cache",
     "src/coordinator",
     "src/runtime",
     "src/executor",

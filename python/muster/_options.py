@@ -112,10 +112,13 @@ class LearningOptions(_Cells, _Lists, _Coordinating, total=False):
     holdout_last: float | None
     eval_every: int | None
     no_shuffle: bool | None
+    shuffle: Literal["rows", "runs"] | None
     init_from: Trained | None
     expire_after: int | None
 
     max_memory: str | int | None
+    cache: Literal["auto", "on", "off"] | None
+    verify_input: bool | None
     precision: Literal["fp32", "bf16"] | None
     checkpoint_every: str | datetime.timedelta | None
     workers: int | None

@@ -1,81 +1,94 @@
-/* Encoded rows in input order, packed, in memory or, when they do not fit, in scratch files.
+/* Encoded rows by their numbers in the input: segments that hold them, and an index of where each
+ * is. Nothing above this header sees how the rows were divided among segments.
  *
- * There is no cache to go stale: a rerun must read its input anyway to know that it is the same,
- * and encodes it while it does. */
+ * Rows are counted in blocks, from the first row of the whole input. A piece never crosses the end
+ * of a block, so a block is one piece, or a few where writers took turns within it. */
 #ifndef MUSTER_DATASET_DATASET_H
 #define MUSTER_DATASET_DATASET_H
 
-#include "base/spool.h"
-#include "dataset/packing.h"
+#include "dataset/segments.h"
 #include "feature_store/feature_store.h"
 
-/* Rows are fetched in blocks of this many, counted from the first row. */
-#define DATASET_BLOCK_ROWS ((uint64_t)128)
+#define DATASET_BLOCK_ROWS ((uint64_t)PIECE_MAX_ROWS)
+#define DATASET_BITMAP_ROWS ((uint64_t)64) /* The rows of one word of a bitmap. */
+
+/* An entry of the index. Its bytes are stored. */
+typedef struct {
+    piece_place place;
+    uint32_t words; /* Of its rows, unpacked. */
+    uint32_t rows;
+} piece_entry;
 
 /* Starts as all zeros. */
 typedef struct {
     row_layout layout;
     uint64_t rows;
-    uint64_t skipped_rows;
-    uint64_t words;
+    uint64_t skipped_rows;     /* Bad rows, which have no number. */
+    uint64_t words;            /* Of all rows, unpacked. */
+    uint64_t bytes;            /* Of all segments. */
     uint64_t pooled_row_words; /* If not 0, sizes an order's windows in place of the mean row. */
-    uint64_t fingerprint;     /* Of the encoded rows, so the way a file was saved does not count. */
-    uint64_t distinct_keys;   /* An estimate, within a few percent and never below 4,096. */
-    u64_array block_starts;   /* In words, and one more for the end. */
-    u64_array literal_starts; /* In literals, and one more for the end. */
-    byte_array labels;        /* A bit for each row. */
-    byte_array marks;         /* A bit for each row that a row_set can go by, or empty. */
-    dictionary *dictionary;
-    spool codes;
-    spool literals;
-    spool times;             /* An int64_t for each row, if the plan `keeps_times`. */
-    bool has_label_sections; /* Some row has more labels than the bit in its header. */
-    side_matches matches;    /* How many of the rows the side tables knew. */
+    uint64_t fingerprint;   /* Of the encoded rows, so the way a file was saved does not count. */
+    uint64_t distinct_keys; /* An estimate, within a few percent and never below 4,096. */
+    segment_set segments;
+    ARRAY(piece_entry) pieces; /* In the order of their rows. */
+    u64_array block_pieces;    /* The number of each block's first piece, and one for the end. */
+    u64_array labels;          /* A bit for each row, in whole blocks. */
+    u64_array marks;           /* Likewise, for a row_set to go by. Empty until they are cleared. */
+    spool times;               /* An int64_t for each row, if the rows were loaded with times. */
+    bool has_label_sections;   /* Some row has more labels than the bit in its header. */
+    side_matches matches;      /* How many of the rows the side tables knew. */
 } dataset;
 
+/* One writer's rows on their way into its segment. Starts as all zeros, and is used again and
+ * again: dataset_pack(), dataset_place() and dataset_write(). Only the second takes turns with
+ * others. */
 typedef struct {
-    encode_scope scope;
-    bool keeps_times;       /* The schema has a time, and every row must have one. */
-    uint64_t expected_rows; /* Bad ones too; 0 if unknown. */
-    uint64_t memory_bytes;  /* More than this go to a scratch file in `directory`. */
-    const char *directory;
-    row_editor editor;
-    /* Called for each chunk in file order, with its rows before they were completed. May be
-     * NULL. */
-    muster_status (*observe)(void *observer, scan_chunk *chunk, const encoded *rows,
-                             muster_error *error);
-    void *observer; /* The first argument of `observe`. */
-} dataset_plan;
+    packed packed;
+    ARRAY(row_start) starts;   /* Of each row in `packed`, and one for the end. */
+    u64_array labels;          /* A bit for each row. */
+    bool has_label_sections;   /* Some of the rows have one. */
+    ARRAY(packed_rows) pieces; /* The rows, as they were placed. */
+    bool has_segment;          /* The writer has placed rows before. */
+    uint32_t segment;          /* The number of its own. */
+    byte_array scratch;
+} dataset_writer;
 
-/* How the plan's rows are encoded. */
-static inline encoder_settings dataset_encoding(const dataset_plan *of)
-{
-    return (encoder_settings){.scope = of->scope,
-                              .extras = of->editor.columns,
-                              .editor = of->editor,
-                              .needs_times = of->keeps_times};
-}
+/* Takes whole rows, one after another, of which there is at least one. */
+MUST_USE muster_status dataset_pack(const dataset *self, const u64_array *words,
+                                    dataset_writer *writer, muster_error *error);
 
-/* Encodes the input under the main schema of `store`, which completes the rows. The dataset's
- * layout borrows from the store. */
-MUST_USE muster_status dataset_load(dataset *self, const input *from, const feature_store *store,
-                                    const dataset_plan *plan, muster_error *error);
+/* Gives those rows the next numbers, and enters them in the index. */
+MUST_USE muster_status dataset_place(dataset *self, dataset_writer *writer, muster_error *error);
 
-/* Appends rows, which `rows` holds as the dataset's dictionary packs them. */
-MUST_USE muster_status dataset_append(dataset *self, const u64_array *words, const packed *rows,
-                                      muster_error *error);
+/* Stores them. */
+MUST_USE muster_status dataset_write(dataset *self, dataset_writer *writer, muster_error *error);
 
-/* Call it after the last rows. */
+void dataset_writer_free(dataset_writer *self);
+
+/* Call it after the last rows are written. */
 MUST_USE muster_status dataset_seal(dataset *self, muster_error *error);
 
-/* Unpacks a block into `out`. `scratch` is two arrays. */
+/* Completes a dataset that has only its layout, its segments, `pieces` and `labels`, as they were
+ * stored. Reads every piece, and fails with MUSTER_DAMAGED unless all fits together. */
+MUST_USE muster_status dataset_verify(dataset *self, pool *threads, const job_events *events,
+                                      muster_error *error);
+
+static inline uint64_t dataset_block_count(const dataset *self)
+{
+    return divide_up(self->rows, DATASET_BLOCK_ROWS);
+}
+
+/* The words of a block's rows, unpacked. 0 for a block past the end. */
+uint64_t dataset_block_words(const dataset *self, uint64_t block);
+
+/* Unpacks a block into `out`. */
 MUST_USE muster_status dataset_read_block(const dataset *self, uint64_t block, byte_array *scratch,
                                           uint64_t *out, muster_error *error);
 
 /* Gets a row and its number. The row lasts until the call returns. */
 typedef void (*row_visitor)(void *context, uint64_t number, const uint64_t *row);
 
-/* Calls `visit` for each row in order. It needs memory for one row, however long the rows are. */
+/* Calls `visit` for each row in order. It needs memory for one piece. */
 MUST_USE muster_status dataset_visit_rows(const dataset *self, row_visitor visit, void *context,
                                           muster_error *error);
 
@@ -84,27 +97,19 @@ MUST_USE muster_status dataset_clear_marks(dataset *self, muster_error *error);
 
 static inline void dataset_mark(dataset *self, uint64_t row)
 {
-    ((uint8_t *)self->marks.at)[row / 8] |= (uint8_t)(1 << (row % 8));
+    self->marks.at[row / DATASET_BITMAP_ROWS] |= (uint64_t)1 << row % DATASET_BITMAP_ROWS;
 }
 
 static inline bool dataset_is_marked(const dataset *self, uint64_t row)
 {
-    return self->marks.at[row / 8] >> (row % 8) & 1;
+    return self->marks.at[row / DATASET_BITMAP_ROWS] >> row % DATASET_BITMAP_ROWS & 1;
 }
-
-/* What a run keeps for the columns of `layout`: their fields, and their JSON in its identity. */
-uint64_t dataset_schema_bytes(const schema *layout);
 
 /* What stays in memory even when the rows are on disk. */
 static inline uint64_t dataset_index_bytes(const dataset *self)
 {
-    return (self->block_starts.count + self->literal_starts.count) * sizeof(uint64_t) +
-           self->labels.count + self->marks.count;
-}
-
-static inline bool dataset_label(const dataset *self, uint64_t row)
-{
-    return self->labels.at[row / 8] >> (row % 8) & 1;
+    return self->pieces.count * sizeof(piece_entry) +
+           (self->block_pieces.count + self->labels.count + self->marks.count) * sizeof(uint64_t);
 }
 
 static inline uint64_t dataset_row_words(const dataset *self)
@@ -112,16 +117,11 @@ static inline uint64_t dataset_row_words(const dataset *self)
     return MAX(1, self->words / MAX(1, self->rows));
 }
 
-static inline uint64_t dataset_resident_bytes(const dataset *self)
-{
-    return self->codes.memory.size + self->literals.memory.size + self->times.memory.size;
-}
+/* The memory that the rows and their times take. */
+uint64_t dataset_resident_bytes(const dataset *self);
 
-/* 0 if the rows are in memory. */
-static inline uint64_t dataset_spilled_bytes(const dataset *self)
-{
-    return self->codes.disk.is_open ? self->codes.size + self->literals.size : 0;
-}
+/* The bytes of rows that are in scratch files. */
+uint64_t dataset_spilled_bytes(const dataset *self);
 
 /* Moves the rows out of memory. */
 MUST_USE muster_status dataset_spill(dataset *self, const char *directory, muster_error *error);

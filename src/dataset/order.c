@@ -1,16 +1,14 @@
 #include "dataset/order.h"
 
+#include "base/bits.h"
 #include "base/random.h"
 
 #define BLOCKS_PER_TASK 8
 #define WINDOW_BYTES ((uint64_t)8 << 20) /* Unpacked, it stays in the last-level cache. */
 #define WINDOW_MAX_BLOCKS ((uint64_t)2048)
 #define WINDOW_MIN_BLOCKS ((uint64_t)32)
-
-static uint64_t block_count(const dataset *data)
-{
-    return divide_up(data->rows, DATASET_BLOCK_ROWS);
-}
+#define RUNS_PER_BATCH 256
+#define LEAST_RUN_ROWS ((size_t)4)
 
 static uint64_t block_bytes(const dataset *data)
 {
@@ -26,220 +24,312 @@ static uint64_t blocks_per_window(const dataset *data)
 
 static uint64_t window_count(const dataset *data)
 {
-    return divide_up(block_count(data), blocks_per_window(data));
+    return divide_up(dataset_block_count(data), blocks_per_window(data));
 }
 
-static uint64_t words_between(const dataset *data, uint64_t first_block, uint64_t end_block)
+/* The length of every row if none is longer than the shortest can be, and otherwise 0. */
+static size_t common_row_words(const dataset *data)
 {
-    const uint64_t *starts = data->block_starts.at;
-    return starts[MIN(end_block, block_count(data))] - starts[MIN(first_block, block_count(data))];
+    const size_t least = row_fixed_words(&data->layout);
+    return data->words == data->rows * least ? least : 0;
 }
 
 order_needs order_needs_of(const dataset *data, bool shuffles, uint64_t batch_rows, size_t threads)
 {
     const uint64_t windows = window_count(data);
-    const uint64_t stretches = divide_up(block_count(data), windows);
+    const uint64_t stretches = divide_up(dataset_block_count(data), windows);
     assert(stretches > 0 && data->rows > 0);
     uint64_t words = 0;
     for (uint64_t i = 0; shuffles && i < stretches; i++) { /* The largest block of each stretch. */
         uint64_t largest = 0;
         for (uint64_t block = i * windows; block < (i + 1) * windows; block++) {
-            largest = MAX(largest, words_between(data, block, block + 1));
+            largest = MAX(largest, dataset_block_words(data, block));
         }
         words += largest;
     }
     uint64_t longest = words / stretches;
-    for (uint64_t block = 0; !shuffles && block < block_count(data); block++) {
-        words = MAX(words, words_between(data, block, block + stretches));
-        longest = MAX(longest, words_between(data, block, block + 1));
+    for (uint64_t block = 0, recent = 0; !shuffles && block < dataset_block_count(data); block++) {
+        const uint64_t added = dataset_block_words(data, block);
+        recent += added - (block >= stretches ? dataset_block_words(data, block - stretches) : 0);
+        words = MAX(words, recent);
+        longest = MAX(longest, added);
     }
     const uint64_t row_words = divide_up(longest, MIN(DATASET_BLOCK_ROWS, data->rows));
     const uint64_t carried = windows > 1 ? MIN(batch_rows * row_words, data->words) : 0;
     /* A packed word takes at most 10 bytes. */
     const uint64_t fetching = MIN(threads, divide_up(stretches, BLOCKS_PER_TASK)) * longest * 10;
+    const uint64_t per_seat = sizeof(uint32_t) + (common_row_words(data) > 0 ? 0 : sizeof(void *));
     return (order_needs){
-        .bytes = (words + carried + stretches * DATASET_BLOCK_ROWS) * sizeof(uint64_t) + fetching,
+        .bytes = (words + carried) * sizeof(uint64_t) + stretches * DATASET_BLOCK_ROWS * per_seat +
+                 fetching,
         .row_words = row_words,
     };
 }
 
-/* A row set, ready to be asked about single rows. */
-typedef struct {
-    const row_set *set;
-    uint64_t stream;
-    uint64_t threshold;
-} row_filter;
-
-static row_filter filter_of(const row_set *set)
+size_t order_run_rows(size_t batch_rows)
 {
-    return (row_filter){.set = set,
-                        .stream = random_stream(set->seed, RANDOM_HOLDOUT, 0),
-                        .threshold = (uint64_t)ldexp(set->drawn_fraction, 64)};
-}
-
-static bool includes(row_filter filter, uint64_t row)
-{
-    const row_set *set = filter.set;
-    if (row < set->begin || row >= set->end) {
-        return false;
+    size_t rows = DATASET_BITMAP_ROWS;
+    while (rows > LEAST_RUN_ROWS && rows * RUNS_PER_BATCH > batch_rows) {
+        rows /= 2;
     }
-    const bool is_drawn = set->draws_marked ? dataset_is_marked(set->data, row)
-                                            : filter.threshold > 0 &&
-                                                  random_at(filter.stream, row) < filter.threshold;
-    return is_drawn == set->takes_drawn;
+    return rows;
 }
 
-static uint64_t count_between(row_filter filter, uint64_t begin, uint64_t end)
+static size_t run_length(const order *self)
 {
-    uint64_t count = 0;
-    for (uint64_t row = begin; row < end; row++) {
-        count += includes(filter, row);
-    }
-    return count;
+    return self->shuffles ? MAX(self->run_rows, 1) : DATASET_BITMAP_ROWS;
 }
 
-uint64_t row_set_count(const row_set *set)
-{
-    return count_between(filter_of(set), set->begin, set->end);
-}
-
-uint64_t row_set_count_positive(const row_set *set)
-{
-    const row_filter filter = filter_of(set);
-    uint64_t count = 0;
-    for (uint64_t row = set->begin; row < set->end; row++) {
-        count += includes(filter, row) & dataset_label(set->data, row);
-    }
-    return count;
-}
-
-/* A visitor that gets only the rows of a set. */
-typedef struct {
-    row_filter filter;
-    row_visitor visit;
-    void *context;
-} filtered_visitor;
-
-static void visit_if_included(void *context, uint64_t number, const uint64_t *row)
-{
-    const filtered_visitor *self = context;
-    if (includes(self->filter, number)) {
-        self->visit(self->context, number, row);
-    }
-}
-
-muster_status row_set_visit(const row_set *set, row_visitor visit, void *context,
-                            muster_error *error)
-{
-    filtered_visitor visitor = {.filter = filter_of(set), .visit = visit, .context = context};
-    return dataset_visit_rows(set->data, visit_if_included, &visitor, error);
-}
-
-/* Lists the blocks of the next window that may hold rows of the set. */
-static muster_status plan_window(order *self, muster_error *error)
+/* Lists the blocks of the next window that have rows of the set, and counts those rows. */
+static muster_status plan_window(order *self, uint64_t *rows, muster_error *error)
 {
     const dataset *data = self->set.data;
     const uint64_t windows = window_count(data);
-    const uint64_t stretches = divide_up(block_count(data), windows);
+    const uint64_t stretches = divide_up(dataset_block_count(data), windows);
     const uint64_t stream = random_stream(self->set.seed, RANDOM_WINDOW, self->epoch);
     const uint64_t window = self->next_window++;
-    self->blocks.count = 0;
+    TRY(ARRAY_RESERVE(&self->blocks, stretches, error));
+    self->blocks.count = *rows = 0;
     for (uint64_t i = 0; i < stretches; i++) {
         const uint64_t turn = random_below(random_at(stream, i), windows);
-        const uint64_t block =
-            self->shuffles ? i * windows + (window + turn) % windows : window * stretches + i;
-        if (block * DATASET_BLOCK_ROWS < self->set.end &&
-            (block + 1) * DATASET_BLOCK_ROWS > self->set.begin) {
-            TRY(ARRAY_APPEND(&self->blocks, &block, 1, error));
+        window_block next = {.number = self->shuffles ? i * windows + (window + turn) % windows
+                                                      : window * stretches + i};
+        size_t included = 0;
+        for (size_t word = 0; word < ORDER_BLOCK_WORDS; word++) {
+            next.included[word] = row_set_bits(&self->set, next.number * ORDER_BLOCK_WORDS + word);
+            included += bits_count(next.included[word]);
         }
+        self->blocks.at[self->blocks.count] = next;
+        self->blocks.count += included > 0;
+        *rows += included;
     }
     return MUSTER_OK;
 }
 
-static muster_status fetch_blocks(void *context, size_t task, size_t thread, muster_error *error)
+/* The rows of the set in the word of the bitmap that has `seat`. */
+static uint64_t included_near(const order *self, size_t seat)
 {
-    const order *self = context;
-    byte_array scratch[2] = {0};
-    muster_status status = MUSTER_OK;
-    for (size_t i = task * BLOCKS_PER_TASK;
-         status == MUSTER_OK && i < MIN(self->blocks.count, (task + 1) * BLOCKS_PER_TASK); i++) {
-        status = dataset_read_block(self->set.data, self->blocks.at[i], scratch,
-                                    (uint64_t *)self->fetched.at + self->offsets.at[i], error);
-    }
-    free(scratch[0].at);
-    free(scratch[1].at);
-    return status;
+    const window_block *block = &self->blocks.at[seat / DATASET_BLOCK_ROWS];
+    return block->included[seat % DATASET_BLOCK_ROWS / DATASET_BITMAP_ROWS];
 }
 
-static muster_status fetch_window(order *self, muster_error *error)
+static void shuffle_rows(order *self, uint64_t stream)
 {
-    TRY(ARRAY_RESERVE(&self->offsets, self->blocks.count, error));
-    uint64_t words = 0;
-    for (size_t i = 0; i < self->blocks.count; i++) {
-        const uint64_t *start = self->set.data->block_starts.at + self->blocks.at[i];
-        self->offsets.at[i] = words;
-        words += start[1] - start[0];
+    uint32_t *seats = self->runs.at;
+    size_t count = 0;
+    for (size_t first = 0; first < self->blocks.count * DATASET_BLOCK_ROWS;
+         first += DATASET_BITMAP_ROWS) {
+        for (uint64_t bits = included_near(self, first); bits != 0; bits &= bits - 1) {
+            seats[count++] = (uint32_t)(first + bits_lowest(bits));
+        }
     }
-    TRY(pages_reserve(&self->fetched, words * sizeof(uint64_t), error));
-    return pool_run(self->threads, divide_up(self->blocks.count, BLOCKS_PER_TASK), fetch_blocks,
-                    self, error);
+    for (size_t left = count; left > 1; left--) {
+        const size_t pick = random_below(random_at(stream, left), left);
+        const uint32_t picked = seats[pick];
+        seats[pick] = seats[left - 1];
+        seats[left - 1] = picked;
+    }
+    self->runs.count = count;
 }
 
-/* Fills `window` from the planned blocks. */
+static size_t greatest_common_divisor(size_t one, size_t other)
+{
+    while (other != 0) {
+        const size_t rest = one % other;
+        one = other;
+        other = rest;
+    }
+    return one;
+}
+
+/* Takes a run from every block, then another, until none is left. The blocks ascend, and a stride
+ * of the golden ratio spreads any stretch of these runs evenly over them. */
+static void deal_runs(order *self, uint64_t stream)
+{
+    const size_t blocks = self->blocks.count;
+    const size_t per_block = DATASET_BLOCK_ROWS / self->run_rows;
+    size_t stride = blocks * 618 / 1000;
+    while (greatest_common_divisor(blocks, stride) != 1) {
+        stride++;
+    }
+    size_t block = random_below(random_at(stream, blocks), blocks);
+    for (size_t turn = 0; turn < per_block; turn++) {
+        for (size_t i = 0; i < blocks; i++) {
+            const size_t run = (turn + random_at(stream, block)) & (per_block - 1);
+            self->runs.at[self->runs.count++] =
+                (uint32_t)(block * DATASET_BLOCK_ROWS + run * self->run_rows);
+            block += stride - (block + stride >= blocks ? blocks : 0);
+        }
+    }
+}
+
+static void arrange_runs(order *self)
+{
+    const uint64_t stream =
+        random_at(random_stream(self->set.seed, RANDOM_SHUFFLE, self->epoch), self->next_window);
+    if (!self->shuffles) {
+        for (; self->runs.count < self->blocks.count * ORDER_BLOCK_WORDS; self->runs.count++) {
+            self->runs.at[self->runs.count] = (uint32_t)(self->runs.count * DATASET_BITMAP_ROWS);
+        }
+    } else if (self->run_rows > 1) {
+        deal_runs(self, stream);
+    } else {
+        shuffle_rows(self, stream);
+    }
+}
+
+static muster_status fetch_block(const order *self, size_t index, byte_array *scratch,
+                                 muster_error *error)
+{
+    const dataset *data = self->set.data;
+    const window_block *block = &self->blocks.at[index];
+    uint64_t *row = (uint64_t *)self->fetched.at + block->offset;
+    TRY(dataset_read_block(data, block->number, scratch, row, error));
+    const size_t rows = MIN(DATASET_BLOCK_ROWS, data->rows - block->number * DATASET_BLOCK_ROWS);
+    for (size_t i = 0; common_row_words(data) == 0 && i < rows; i++, row += row_words(row)) {
+        self->seated.at[index * DATASET_BLOCK_ROWS + i] = row;
+    }
+    return MUSTER_OK;
+}
+
+/* The order of the seats does not depend on the rows, so task 0 finds it while the others fetch. */
+static muster_status load_part(void *context, size_t task, size_t thread, muster_error *error)
+{
+    order *self = context;
+    if (task == 0) {
+        arrange_runs(self);
+        return MUSTER_OK;
+    }
+    SCOPED(byte_array_free) byte_array scratch = {0};
+    for (size_t i = (task - 1) * BLOCKS_PER_TASK;
+         i < MIN(self->blocks.count, task * BLOCKS_PER_TASK); i++) {
+        TRY(fetch_block(self, i, &scratch, error));
+    }
+    return MUSTER_OK;
+}
+
+/* Makes the planned blocks the window. */
 static muster_status load_window(order *self, muster_error *error)
 {
     const dataset *data = self->set.data;
-    const row_filter filter = filter_of(&self->set);
-    TRY(fetch_window(self, error));
-    TRY(ARRAY_RESERVE(&self->window, self->blocks.count * DATASET_BLOCK_ROWS, error));
-    const uint64_t **rows = self->window.at;
-    /* Where no row is longer than the shortest can be, the next is found without reading one. */
-    const size_t fixed_words = row_fixed_words(&data->layout);
-    const bool are_alike = data->words == data->rows * fixed_words;
-    size_t count = 0;
+    const size_t seats = self->blocks.count * DATASET_BLOCK_ROWS;
+    self->runs.count = self->next_run = self->rest = 0;
+    if (seats == 0) {
+        return MUSTER_OK;
+    }
+    uint64_t words = 0;
+    size_t slots = 0;
     for (size_t i = 0; i < self->blocks.count; i++) {
-        const uint64_t *at = (uint64_t *)self->fetched.at + self->offsets.at[i];
-        const uint64_t first = self->blocks.at[i] * DATASET_BLOCK_ROWS;
-        for (uint64_t row = first; row < MIN(first + DATASET_BLOCK_ROWS, data->rows); row++) {
-            rows[count] = at;
-            count += includes(filter, row);
-            at += are_alike ? fixed_words : row_words(at);
-        }
+        window_block *block = &self->blocks.at[i];
+        const uint64_t *pieces = data->block_pieces.at + block->number;
+        block->offset = words;
+        block->first_slot = slots;
+        words += dataset_block_words(data, block->number);
+        slots += pieces[1] - pieces[0];
     }
-    const uint64_t stream =
-        random_at(random_stream(self->set.seed, RANDOM_SHUFFLE, self->epoch), self->next_window);
-    for (size_t left = count; self->shuffles && left > 1; left--) {
-        const size_t pick = random_below(random_at(stream, left), left);
-        const uint64_t *picked = rows[pick];
-        rows[pick] = rows[left - 1];
-        rows[left - 1] = picked;
+    TRY(ARRAY_RESERVE(&self->runs, seats / run_length(self), error));
+    if (self->gives_names) {
+        arrange_runs(self);
+        return MUSTER_OK;
     }
-    self->window.count = count;
-    self->taken = 0;
-    return MUSTER_OK;
+    TRY(pages_reserve(&self->fetched, words * sizeof(uint64_t), error));
+    TRY(common_row_words(data) > 0 ? MUSTER_OK : ARRAY_RESERVE(&self->seated, seats, error));
+    return pool_run(self->threads, 1 + divide_up(self->blocks.count, BLOCKS_PER_TASK), load_part,
+                    self, error);
+}
+
+static bool has_rows_left(const order *self)
+{
+    return self->rest != 0 || self->next_run < self->runs.count;
+}
+
+/* Takes rows of the current run or the next, at most *wanted, and lowers that by their count. They
+ * are returned as bits, whose bit 0 stands for the seat *first. */
+static uint64_t take_run(order *self, size_t *wanted, size_t *first)
+{
+    if (self->rest == 0) {
+        const size_t seat = self->runs.at[self->next_run++];
+        self->rest = included_near(self, seat) & bits_below(run_length(self))
+                                                     << seat % DATASET_BITMAP_ROWS;
+    }
+    *first = self->runs.at[self->next_run - 1] / DATASET_BITMAP_ROWS * DATASET_BITMAP_ROWS;
+    return bits_take(&self->rest, wanted);
 }
 
 muster_status order_seek(order *self, uint64_t epoch, uint64_t position, muster_error *error)
 {
-    const row_filter filter = filter_of(&self->set);
     self->epoch = epoch;
-    self->next_window = 0;
-    self->window.count = self->taken = 0;
+    self->next_window = self->runs.count = self->next_run = self->rest = 0;
     while (position > 0) {
         assert(self->next_window < window_count(self->set.data));
-        TRY(plan_window(self, error));
-        uint64_t rows = 0;
-        for (size_t i = 0; i < self->blocks.count; i++) {
-            const uint64_t first = self->blocks.at[i] * DATASET_BLOCK_ROWS;
-            rows += count_between(filter, first, first + DATASET_BLOCK_ROWS);
-        }
+        uint64_t rows;
+        TRY(plan_window(self, &rows, error));
         if (position < rows) {
             TRY(load_window(self, error));
-            self->taken = position;
+            for (size_t skipped = position, first; skipped > 0;) {
+                take_run(self, &skipped, &first);
+            }
         }
         position -= MIN(position, rows);
     }
     return MUSTER_OK;
+}
+
+/* `common_words` is what common_row_words() gives. Only the last block can be short, and that is
+ * the last of its window. */
+static inline const uint64_t *row_in_seat(const order *self, size_t seat, size_t common_words)
+{
+    return common_words > 0 ? (const uint64_t *)self->fetched.at + seat * common_words
+                            : self->seated.at[seat];
+}
+
+/* Appends the names of the rows that take_run() gave: a run for each piece that has some. */
+static void name_rows(order *self, size_t first, uint64_t bits)
+{
+    const dataset *data = self->set.data;
+    const window_block *block = &self->blocks.at[first / DATASET_BLOCK_ROWS];
+    const piece_entry *entry = &data->pieces.at[data->block_pieces.at[block->number]];
+    const size_t row = first % DATASET_BLOCK_ROWS;
+    for (size_t begin = 0, slot = block->first_slot; bits != 0; begin += entry++->rows, slot++) {
+        const size_t end = begin + entry->rows;
+        const uint64_t inside = bits & bits_below(end - MIN(end, row));
+        if (inside != 0) {
+            self->names.runs.at[self->names.runs.count++] =
+                (row_run){.place = entry->place,
+                          .rows = inside >> (begin - MIN(begin, row)),
+                          .first = (uint32_t)(row - MIN(row, begin)),
+                          .slot = (uint32_t)(slot % ROW_READER_SLOTS)};
+        }
+        bits ^= inside;
+    }
+}
+
+/* Adds rows of the window to the batch, until it has `count`. */
+static void fill_batch(order *self, size_t count)
+{
+    const size_t common_words = common_row_words(self->set.data);
+    const uint64_t **next = self->batch.at + self->batch.count;
+    size_t wanted = count - self->batch.count;
+    if (!self->gives_names && run_length(self) == 1) { /* The usual case, in short. */
+        const uint32_t *seats = self->runs.at + self->next_run;
+        const size_t added = MIN(wanted, self->runs.count - self->next_run);
+        for (size_t i = 0; i < added; i++) {
+            next[i] = row_in_seat(self, seats[i], common_words);
+        }
+        self->next_run += added;
+        wanted -= added;
+    }
+    for (size_t first; wanted > 0 && has_rows_left(self);) {
+        uint64_t bits = take_run(self, &wanted, &first);
+        if (self->gives_names) {
+            name_rows(self, first, bits);
+            continue;
+        }
+        for (; bits != 0; bits &= bits - 1) {
+            *next++ = row_in_seat(self, first + bits_lowest(bits), common_words);
+        }
+    }
+    self->batch.count = count - wanted;
 }
 
 /* Copies the batch so far out of the window, which is about to be read over. */
@@ -258,18 +348,22 @@ static muster_status carry(order *self, size_t *carried_rows, muster_error *erro
 
 muster_status order_next(order *self, size_t count, muster_error *error)
 {
-    self->batch.count = self->carried.count = 0;
+    const dataset *data = self->set.data;
+    count = MIN(count, data->rows);
+    self->batch.count = self->carried.count = self->names.runs.count = 0;
+    self->names.segments = &data->segments;
+    TRY(ARRAY_RESERVE(&self->batch, count, error));
+    TRY(self->gives_names ? ARRAY_RESERVE(&self->names.runs, count, error) : MUSTER_OK);
     for (size_t carried_rows = 0;;) {
-        const size_t added = MIN(count - self->batch.count, self->window.count - self->taken);
-        if (added > 0) {
-            TRY(ARRAY_APPEND(&self->batch, self->window.at + self->taken, added, error));
-            self->taken += added;
+        if (has_rows_left(self)) {
+            fill_batch(self, count);
         }
-        if (self->batch.count == count || self->next_window == window_count(self->set.data)) {
+        if (self->batch.count == count || self->next_window == window_count(data)) {
             return MUSTER_OK;
         }
-        TRY(carry(self, &carried_rows, error));
-        TRY(plan_window(self, error));
+        uint64_t rows;
+        TRY(!self->gives_names ? carry(self, &carried_rows, error) : MUSTER_OK);
+        TRY(plan_window(self, &rows, error));
         TRY(load_window(self, error));
     }
 }
@@ -277,10 +371,11 @@ muster_status order_next(order *self, size_t count, muster_error *error)
 void order_free(order *self)
 {
     free(self->blocks.at);
-    free(self->offsets.at);
     pages_free(&self->fetched);
-    free(self->window.at);
+    free(self->seated.at);
+    free(self->runs.at);
     free(self->carried.at);
     free(self->batch.at);
+    free(self->names.runs.at);
     *self = (order){0};
 }

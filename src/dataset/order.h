@@ -1,46 +1,52 @@
-/* The order in which an epoch visits rows: a function of the rows, the seed and the epoch.
+/* The order in which an epoch visits rows: a function of their numbers, the seed and the epoch.
  *
  * An epoch is a series of windows that fit in memory. Each window takes one block from every
- * stretch of the dataset and shuffles their rows, so even a sorted file is well mixed, and rows on
- * disk are read in blocks. Rows in memory come in the very same order. */
+ * stretch of the dataset, so even a sorted file is well mixed, and rows on disk are read in blocks.
+ * Rows in memory come in the very same order.
+ *
+ * Within a window, either single rows are shuffled, or runs of neighbours are dealt from each block
+ * in turn. Runs mix a large batch as well, and a slice then lies in few blocks, so that a worker
+ * reads little more than its own rows. */
 #ifndef MUSTER_DATASET_ORDER_H
 #define MUSTER_DATASET_ORDER_H
 
-#include "dataset/dataset.h"
+#include "dataset/row_names.h"
+#include "dataset/row_set.h"
 
-/* Some of a dataset's rows: those from `begin` to `end` that a draw picks, or that it leaves. The
- * draw is made by the seed, or has been made before and is in the dataset's marks. */
+#define ORDER_BLOCK_WORDS (DATASET_BLOCK_ROWS / DATASET_BITMAP_ROWS) /* Of a bitmap. */
+
+/* The least batch for which runs are the default. Its runs have 32 rows. */
+#define ORDER_LEAST_BATCH_OF_RUNS 8192
+
+/* A block of the current window. */
 typedef struct {
-    const dataset *data;
-    uint64_t begin;
-    uint64_t end;
-    uint64_t seed;
-    double drawn_fraction; /* The chance that the draw picks a row. */
-    bool draws_marked;     /* The draw picks the marked rows, and `drawn_fraction` is not used. */
-    bool takes_drawn;      /* The set is the rows that were picked, and not the others. */
-} row_set;
+    uint64_t number;
+    uint64_t included[ORDER_BLOCK_WORDS]; /* A bit for each of its rows that is in the set. */
+    uint64_t offset;                      /* Where its rows are in `fetched`, in words. */
+    size_t first_slot;                    /* A reader's, for the first of its pieces. */
+} window_block;
 
-uint64_t row_set_count(const row_set *set);
-uint64_t row_set_count_positive(const row_set *set);
-
-/* Calls `visit` for each row of the set, in the dataset's order. */
-MUST_USE muster_status row_set_visit(const row_set *set, row_visitor visit, void *context,
-                                     muster_error *error);
-
+/* A row's seat is its place in the window: DATASET_BLOCK_ROWS for each block before its own, and
+ * its number in that block. */
 typedef struct {
     row_set set;
     bool shuffles;
+    size_t run_rows; /* From order_run_rows(). With 0 or 1, single rows are shuffled. */
+    /* A batch is given by its rows' names. None is read, and `batch` has only its count. */
+    bool gives_names;
     pool *threads;
 
     uint64_t epoch;
     uint64_t next_window;
-    u64_array blocks;  /* Of the current window. */
-    u64_array offsets; /* Where each of `blocks` is in `fetched`. */
-    pages fetched;
-    row_list window;
-    size_t taken;
+    ARRAY(window_block) blocks;
+    pages fetched;     /* The blocks' rows, unpacked. */
+    row_list seated;   /* The row in each seat, unless all rows are equally long. */
+    u32_array runs;    /* The seat at which each run begins, in their order. */
+    size_t next_run;   /* The first that has not been begun. */
+    uint64_t rest;     /* The rows of the run before it that are left, as bits of its word. */
     u64_array carried; /* Rows of a batch that began in an earlier window. */
     row_list batch;
+    row_names names; /* Of the batch. */
 } order;
 
 /* An order over `set`. Call order_seek() before the first order_next(). Borrows `threads`. */
@@ -49,6 +55,10 @@ static inline order order_create(row_set set, bool shuffles, pool *threads)
     return (order){.set = set, .shuffles = shuffles, .threads = threads};
 }
 
+/* The length of the runs for batches of this size. A batch has at least 256 runs, as far as it can.
+ */
+size_t order_run_rows(size_t batch_rows);
+
 /* Goes to where `position` rows of `epoch` have been taken. */
 MUST_USE muster_status order_seek(order *self, uint64_t epoch, uint64_t position,
                                   muster_error *error);
@@ -56,6 +66,12 @@ MUST_USE muster_status order_seek(order *self, uint64_t epoch, uint64_t position
 /* Sets `batch` to the next `count` rows, or fewer at the epoch's end. They stay until the next
  * call. */
 MUST_USE muster_status order_next(order *self, size_t count, muster_error *error);
+
+/* The names of the batch's rows, or NULL if the order gives none. */
+static inline const row_names *order_names(const order *self)
+{
+    return self->gives_names ? &self->names : NULL;
+}
 
 /* The worst that an order over `data`, which has rows, meets where long rows cluster. */
 typedef struct {

@@ -44,11 +44,11 @@ static void add_row(const row_layout *layout, const uint64_t *row, value_set *se
 static muster_status add_blocks(const dataset *data, value_set *sets, u64_array *words,
                                 byte_array *scratch, muster_error *error)
 {
-    const uint64_t blocks = divide_up(data->rows, DATASET_BLOCK_ROWS);
+    const uint64_t blocks = dataset_block_count(data);
     const uint64_t sampled = MIN(blocks, SAMPLED_BLOCKS);
     for (uint64_t i = 0; i < sampled; i++) {
         const uint64_t block = i * blocks / sampled;
-        const size_t count = data->block_starts.at[block + 1] - data->block_starts.at[block];
+        const size_t count = dataset_block_words(data, block);
         TRY(ARRAY_RESERVE(words, count, error));
         TRY(dataset_read_block(data, block, scratch, words->at, error));
         for (size_t at = 0; at < count; at += row_words(words->at + at)) {
@@ -65,8 +65,8 @@ muster_status dataset_width(const dataset *data, size_t *values, uint64_t *width
     value_set *sets;
     TRY(ALLOCATE(&sets, row_fields(layout), error));
     u64_array words = {0};
-    byte_array scratch[2] = {0};
-    const muster_status status = add_blocks(data, sets, &words, scratch, error);
+    SCOPED(byte_array_free) byte_array scratch = {0};
+    const muster_status status = add_blocks(data, sets, &words, &scratch, error);
     *width = 0;
     for (size_t i = 0; i < row_fields(layout); i++) {
         const size_t count = sets[i].count > 0 ? sets[i].count : FULL_VALUES;
@@ -76,8 +76,6 @@ muster_status dataset_width(const dataset *data, size_t *values, uint64_t *width
             values[i] = count;
         }
     }
-    free(scratch[0].at);
-    free(scratch[1].at);
     free(words.at);
     free(sets);
     return status;

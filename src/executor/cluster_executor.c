@@ -79,12 +79,16 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
                              (span){self->payload.at, self->payload.count}, error);
 }
 
-static muster_status submit(cluster_executor *self, const slice_job *job, uint64_t *id,
-                            muster_error *error)
+/* Queues a part of a batch. `cursor` follows the batch's names, if it has any. */
+static muster_status submit(cluster_executor *self, const batch_job *of, const slice_job *job,
+                            row_names_cursor *cursor, uint64_t *id, muster_error *error)
 {
-    TRY(slice_job_write(job, &self->plan->compute.graph, &self->body, &self->payload, error));
-    *id = slice_queue_submit(self->slices, &self->body, &self->payload);
-    return MUSTER_OK;
+    const row_names *names = of->names;
+    TRY(names != NULL
+            ? slice_job_write_named(job, names, cursor, &self->body, &self->payload, error)
+            : slice_job_write(job, &self->plan->compute.graph, &self->body, &self->payload, error));
+    return slice_queue_submit(self->slices, &self->body, &self->payload,
+                              names != NULL ? names->segments : NULL, id, error);
 }
 
 /* Has every slice of a batch computed, and takes the results in slice order. */
@@ -93,10 +97,11 @@ static muster_status compute_exactly(cluster_executor *self, const batch_job *jo
 {
     const size_t slices = plan_slice_count(self->plan, job);
     uint64_t last_id = 0;
+    row_names_cursor cursor = {0};
     activity_set(&self->host->activity, job->trains ? "slices" : "validation slices");
     for (size_t i = 0; i < slices; i++) {
         const slice_job next = plan_slice(self->plan, job, i);
-        TRY(submit(self, &next, &last_id, error));
+        TRY(submit(self, job, &next, &cursor, &last_id, error));
     }
     const job_message *results;
     size_t count;
@@ -111,13 +116,20 @@ static muster_status compute_exactly(cluster_executor *self, const batch_job *jo
         ordered[slices - 1 - (last_id - results[i].id)] = &results[i];
     }
     const size_t width = slice_made_width(job->kind, job->trains, &self->plan->compute.graph);
+    const size_t truths = job->truths != NULL ? slice_truth_width(&self->plan->compute) : 0;
     for (size_t i = 0; i < slices; i++) {
         const slice_job done = plan_slice(self->plan, job, i);
-        if (ordered[i]->payload.count != done.count * width * sizeof(float)) {
+        const char *floats = ordered[i]->payload.at;
+        const size_t made_bytes = done.count * width * sizeof(float);
+        if (ordered[i]->payload.count != done.count * (width + truths) * sizeof(float)) {
             return FAIL(error, MUSTER_IO, "a worker's result is malformed");
         }
         if (done.made != NULL) {
-            memcpy(done.made, ordered[i]->payload.at, ordered[i]->payload.count);
+            memcpy(done.made, floats, made_bytes);
+        }
+        if (job->truths != NULL) {
+            memcpy(job->truths + done.first_row * truths, floats + made_bytes,
+                   ordered[i]->payload.count - made_bytes);
         }
         TRY(slice_result_add((span){ordered[i]->body.at, ordered[i]->body.count}, report, error));
     }
@@ -154,28 +166,27 @@ static muster_status collect_batches(cluster_executor *self, collect_goal goal, 
 }
 
 /* The whole batch is one job, which goes out as soon as a worker is free. */
-static muster_status train_on_arrival(cluster_executor *self, uint64_t step, const row_list *batch,
+static muster_status train_on_arrival(cluster_executor *self, const batch_job *batch,
                                       step_report *out, muster_error *error)
 {
     uint64_t id;
     /* Batches in flight all correct the same error, and together overshoot it. Adagrad's steps
      * shrink with the square root of their count, so the number that is safe grows with it. */
-    const size_t most_jobs = 1 + (size_t)sqrt((double)step) / ROOT_STEPS_PER_BATCH;
+    const size_t most_jobs = 1 + (size_t)sqrt((double)batch->step) / ROOT_STEPS_PER_BATCH;
     TRY(collect_batches(self, COLLECT_UNTIL_ROOM, most_jobs, out, error));
     self->is_drained = false;
-    const slice_job job = {.tag = {.step = step, .count = 1, .trains = true},
-                           .rows = batch->at,
-                           .count = batch->count};
-    return submit(self, &job, &id, error);
+    const slice_job job = {.tag = {.step = batch->step, .count = 1, .trains = true},
+                           .rows = batch->batch->at,
+                           .count = batch->batch->count};
+    return submit(self, batch, &job, &(row_names_cursor){0}, &id, error);
 }
 
 static muster_status compute(executor *base, const batch_job *job, step_report *report,
                              muster_error *error)
 {
     cluster_executor *self = (cluster_executor *)base;
-    return job->trains && !self->settings->is_exact
-               ? train_on_arrival(self, job->step, job->batch, report, error)
-               : compute_exactly(self, job, report, error);
+    return job->trains && !self->settings->is_exact ? train_on_arrival(self, job, report, error)
+                                                    : compute_exactly(self, job, report, error);
 }
 
 static muster_status drain(executor *base, uint64_t step, step_report *out, muster_error *error)

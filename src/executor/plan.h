@@ -2,6 +2,7 @@
 #ifndef MUSTER_EXECUTOR_PLAN_H
 #define MUSTER_EXECUTOR_PLAN_H
 
+#include "dataset/row_names.h"
 #include "graph/compute.h"
 #include "graph/initial_weights.h"
 #include "table/store.h"
@@ -34,11 +35,17 @@ static inline size_t plan_workspaces(const plan *self, size_t threads)
 typedef struct {
     uint64_t step; /* Steps applied so far. */
     const row_list *batch;
+    /* If not NULL, these stand for the rows, and `batch` has only its count. Only a cluster's
+     * executor takes them. */
+    const row_names *names;
     bool trains;
     slice_kind kind;       /* It may be a staged one only under a plan that has_stages. */
     const float *received; /* What the other party sent for these rows, or NULL. */
     float *made;           /* Room for their logits, cut or gradients, or NULL. */
-    bool precedes_pause;   /* The run pauses after this step, so no batch may stay in flight. */
+    /* With `names`, a job that scores also tells what its rows say. This is then room for each
+     * row's weight and every head's truth. */
+    float *truths;
+    bool precedes_pause; /* The run pauses after this step, so no batch may stay in flight. */
 } batch_job;
 
 static inline size_t plan_slice_count(const plan *self, const batch_job *of)

@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "base/pool.h"
 #include "executor/leases.h"
+#include "executor/slice_wire.h"
 
 #define PAUSE_MS 100 /* A wait looks for a stop so often. */
 #define MAX_SLOTS 1024
@@ -15,6 +16,7 @@ typedef struct {
     lease_worker load; /* First, so that a pointer to it points to the worker too. */
     short_text name;
     channel *link;
+    bool needs_rows; /* It cannot read them by their names. */
 } slice_worker;
 
 /* Entries past `count` keep their arrays for reuse. */
@@ -28,6 +30,9 @@ struct slice_queue {
     job_events *events;
     uint64_t timeout_ms;
     const char *needed_kernel; /* NULL if any will do. */
+    row_reader reader;         /* For the thread that runs the steps. */
+    byte_array runs;           /* Likewise: a copy of the names that it is reading by. */
+    bool owes_wake;            /* Likewise: the control server has not heard of the last job. */
 
     pthread_mutex_t lock; /* Guards every field below. */
     pthread_cond_t changed;
@@ -43,11 +48,25 @@ struct slice_queue {
     bool is_collecting;
     bool has_promised_room;    /* For a job that the caller is about to submit. */
     muster_error last_failure; /* Of a job. */
+    _Atomic size_t workers_needing_rows;
+    size_t jobs_lacking_rows; /* Unfinished ones that have only their rows' names. */
+    bool has_told_of_sending;
 };
 
 static bool has_lost_shards(const slice_queue *self)
 {
     return self->control != NULL && control_server_has_lost_shards(self->control);
+}
+
+static bool lacks_rows(const job_message *job)
+{
+    return job->segments != NULL && job->payload.count == job->names_bytes;
+}
+
+/* If so, no job goes out until the thread that runs the steps has added the rows. */
+static bool awaits_rows(const slice_queue *self)
+{
+    return self->workers_needing_rows > 0 && self->jobs_lacking_rows > 0;
 }
 
 static bool is_collected(slice_queue *self)
@@ -103,12 +122,31 @@ static muster_status keep_result(slice_queue *self, const Wire__Result *result, 
     TRY(ARRAY_APPEND(&kept->payload, payload.data, payload.size, error));
     list->count++;
     leases_finish(&self->leases, result->id);
+    self->jobs_lacking_rows -= lacks_rows(&self->jobs[result->id % LEASES_WINDOW]);
     /* Its arrays serve the next job, so memory follows the jobs in flight and not the window. */
     if (self->spare_count < LEASES_WINDOW) {
         self->spare[self->spare_count++] = self->jobs[result->id % LEASES_WINDOW];
         self->jobs[result->id % LEASES_WINDOW] = (job_message){0};
     }
     return MUSTER_OK;
+}
+
+/* Takes a job back from a worker that cannot read its rows. That is no failure of the worker's. */
+static void send_rows_from_now(slice_queue *self, slice_worker *to, const Wire__Result *result)
+{
+    pthread_mutex_lock(&self->lock);
+    leases_return(&self->leases, result->id, to->load.id);
+    leases_note_answer(&to->load, false, clock_ms());
+    self->workers_needing_rows += !to->needs_rows;
+    to->needs_rows = true;
+    const bool is_news = !self->has_told_of_sending;
+    self->has_told_of_sending = true;
+    pthread_mutex_unlock(&self->lock);
+    if (is_news) {
+        job_events_note(self->events,
+                        "sending rows to %s, and to any other worker that cannot read them: %s",
+                        to->name.text, result->failure);
+    }
 }
 
 static muster_status on_message(void *context, void *worker, const Wire__ToCoordinator *message,
@@ -120,6 +158,10 @@ static muster_status on_message(void *context, void *worker, const Wire__ToCoord
         return MUSTER_OK;
     }
     const Wire__Result *result = message->result;
+    if (result->status == SLICE_NEEDS_ROWS) {
+        send_rows_from_now(self, from, result);
+        return MUSTER_OK;
+    }
     pthread_mutex_lock(&self->lock);
     const bool has_failed = leases_find(&self->leases, result->id) != NULL &&
                             (result->status != MUSTER_OK ||
@@ -160,6 +202,7 @@ static void on_leave(void *context, void *worker, const departure *lost)
     if (worker != NULL) {
         pthread_mutex_lock(&self->lock);
         leases_remove_worker(&self->leases, worker);
+        self->workers_needing_rows -= ((slice_worker *)worker)->needs_rows;
         pthread_mutex_unlock(&self->lock);
         free(worker);
     }
@@ -172,7 +215,7 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
     const uint64_t now_ms = clock_ms();
     pthread_mutex_lock(&self->lock);
     leases_expire(&self->leases, now_ms);
-    while (self->leases.waiting > 0 && !has_lost_shards(self)) {
+    while (self->leases.waiting > 0 && !has_lost_shards(self) && !awaits_rows(self)) {
         const slice_worker *to = (slice_worker *)leases_pick_worker(&self->leases, now_ms);
         if (to == NULL) {
             break;
@@ -180,11 +223,14 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
         Wire__Job job = WIRE__JOB__INIT;
         job.id = leases_grant(&self->leases, to->load.id, now_ms);
         const job_message *queued = &self->jobs[job.id % LEASES_WINDOW];
-        const span payload = {queued->payload.at, queued->payload.count};
+        const bool names_suffice = queued->segments != NULL && !to->needs_rows;
+        const span payload = {queued->payload.at,
+                              names_suffice ? queued->names_bytes : queued->payload.count};
         job.body = wire_bytes(&queued->body);
         SEND_TO_MEMBER(to->link, JOB, job, &job, &payload);
     }
-    const bool ends_wait = self->is_collecting && (is_collected(self) || has_lost_shards(self));
+    const bool ends_wait =
+        self->is_collecting && (is_collected(self) || has_lost_shards(self) || awaits_rows(self));
     pthread_mutex_unlock(&self->lock);
     if (ends_wait) {
         pthread_cond_signal(&self->changed);
@@ -268,6 +314,7 @@ void slice_queue_cancel(slice_queue *self)
 {
     pthread_mutex_lock(&self->lock);
     leases_cancel(&self->leases);
+    self->jobs_lacking_rows = 0;
     self->results[self->filling].count = 0;
     pthread_mutex_unlock(&self->lock);
 }
@@ -282,22 +329,75 @@ muster_status slice_queue_start(slice_queue *self, control_server *control, span
     return control_server_configure_workers(control, config, payload, error);
 }
 
-uint64_t slice_queue_submit(slice_queue *self, byte_array *body, byte_array *payload)
+/* Appends the rows to a payload that names them. */
+static muster_status append_rows(slice_queue *self, const segment_set *segments,
+                                 byte_array *payload, muster_error *error)
+{
+    self->runs.count = 0;
+    TRY(ARRAY_APPEND(&self->runs, payload->at, payload->count, error));
+    TRY(row_reader_read(&self->reader, segments, (span){self->runs.at, self->runs.count}, payload,
+                        error));
+    return payload->count <= FRAME_MAX_PAYLOAD
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "a slice's rows take over %s; lower --slice",
+                      text_size(FRAME_MAX_PAYLOAD).text);
+}
+
+muster_status slice_queue_submit(slice_queue *self, byte_array *body, byte_array *payload,
+                                 const segment_set *segments, uint64_t *id, muster_error *error)
 {
     assert(self->control != NULL);
+    const size_t names_bytes = payload->count;
+    if (segments != NULL && self->workers_needing_rows > 0) {
+        TRY(append_rows(self, segments, payload, error));
+    }
     pthread_mutex_lock(&self->lock);
-    const uint64_t id = leases_add(&self->leases);
+    *id = leases_add(&self->leases);
     self->has_promised_room = false;
-    job_message *queued = &self->jobs[id % LEASES_WINDOW];
+    job_message *queued = &self->jobs[*id % LEASES_WINDOW];
     const bool is_empty = queued->body.at == NULL && queued->payload.at == NULL;
     const job_message spare =
         is_empty && self->spare_count > 0 ? self->spare[--self->spare_count] : *queued;
-    *queued = (job_message){.id = id, .body = *body, .payload = *payload};
+    *queued = (job_message){.id = *id,
+                            .body = *body,
+                            .payload = *payload,
+                            .segments = segments,
+                            .names_bytes = names_bytes};
+    self->jobs_lacking_rows += lacks_rows(queued);
     *body = spare.body;
     *payload = spare.payload;
+    const bool has_rows = !lacks_rows(queued);
     pthread_mutex_unlock(&self->lock);
-    control_server_wake(self->control);
-    return id;
+    /* Names take less time to write than the control server to wake, so those jobs go together. */
+    self->owes_wake = !has_rows;
+    if (has_rows) {
+        control_server_wake(self->control);
+    }
+    return MUSTER_OK;
+}
+
+/* Gives rows to a job that was queued with only their names. It lets go of the lock while it reads,
+ * and the job may finish meanwhile. */
+static muster_status add_rows(slice_queue *self, uint64_t id, muster_error *error)
+{
+    job_message *queued = &self->jobs[id % LEASES_WINDOW];
+    if (leases_find(&self->leases, id) == NULL || !lacks_rows(queued)) {
+        return MUSTER_OK;
+    }
+    const segment_set *segments = queued->segments;
+    SCOPED(byte_array_free) byte_array payload = {0};
+    TRY(ARRAY_APPEND(&payload, queued->payload.at, queued->payload.count, error));
+    pthread_mutex_unlock(&self->lock);
+    const muster_status status = append_rows(self, segments, &payload, error);
+    pthread_mutex_lock(&self->lock);
+    if (status == MUSTER_OK && leases_find(&self->leases, id) != NULL) {
+        const byte_array names = queued->payload;
+        queued->payload = payload;
+        payload = names;
+        self->jobs_lacking_rows--;
+        control_server_wake(self->control);
+    }
+    return status;
 }
 
 static muster_status await_goal(slice_queue *self, muster_error *error)
@@ -305,6 +405,9 @@ static muster_status await_goal(slice_queue *self, muster_error *error)
     const uint64_t unfinished = self->leases.unfinished;
     uint64_t paused_ms = 0; /* Counted, since this process may be frozen for part of the time. */
     for (uint64_t deadline_ms = UINT64_MAX;; paused_ms += PAUSE_MS) {
+        for (uint64_t id = self->leases.oldest; awaits_rows(self) && id < self->leases.next; id++) {
+            TRY(add_rows(self, id, error));
+        }
         TRY(control_server_check(self->control, error));
         if (is_collected(self)) {
             return MUSTER_OK;
@@ -337,6 +440,10 @@ static muster_status await_goal(slice_queue *self, muster_error *error)
 muster_status slice_queue_collect(slice_queue *self, collect_goal goal, size_t most_jobs,
                                   const job_message **results, size_t *count, muster_error *error)
 {
+    if (self->owes_wake) {
+        self->owes_wake = false;
+        control_server_wake(self->control);
+    }
     LOCK_SCOPE(&self->lock);
     assert(self->control != NULL && !self->is_collecting);
     self->goal = goal;
@@ -372,6 +479,8 @@ void slice_queue_free(slice_queue *self)
     free_messages(self->spare, self->spare_count);
     free_messages(self->results[0].at, LEASES_WINDOW);
     free_messages(self->results[1].at, LEASES_WINDOW);
+    row_reader_free(&self->reader);
+    free(self->runs.at);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);

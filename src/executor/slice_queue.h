@@ -1,11 +1,15 @@
 /* Slices on their way to the workers, and results on their way back. This is the handler of the
  * trainer's control server.
  *
+ * A job may name its rows. A worker that cannot read them says so, and from then on gets the rows
+ * with every job. The queue reads those itself, only while there is such a worker.
+ *
  * The functions that queue and collect are for the one thread that runs the steps. */
 #ifndef MUSTER_EXECUTOR_SLICE_QUEUE_H
 #define MUSTER_EXECUTOR_SLICE_QUEUE_H
 
 #include "cluster/control_server.h"
+#include "dataset/segments.h"
 
 typedef struct slice_queue slice_queue;
 
@@ -14,6 +18,8 @@ typedef struct {
     uint64_t id;
     byte_array body;
     byte_array payload;
+    const segment_set *segments; /* Where the rows are that a job names, or NULL. */
+    size_t names_bytes; /* The start of the payload that names them. The rows may follow. */
 } job_message;
 
 typedef enum {
@@ -41,9 +47,12 @@ void slice_queue_cancel(slice_queue *self);
 MUST_USE muster_status slice_queue_start(slice_queue *self, control_server *control, span config,
                                          span payload, muster_error *error);
 
-/* Queues a job and returns its id; ids rise by one. It takes the content of both arrays, and leaves
- * spare ones in their place. At most 1,024 may be queued before the next slice_queue_collect(). */
-uint64_t slice_queue_submit(slice_queue *self, byte_array *body, byte_array *payload);
+/* Queues a job and sets *id; ids rise by one. It takes the content of both arrays, and leaves spare
+ * ones in their place. Unless `segments` is NULL, the payload is runs of rows in them. At most
+ * 1,024 may be queued before the next slice_queue_collect(). */
+MUST_USE muster_status slice_queue_submit(slice_queue *self, byte_array *body, byte_array *payload,
+                                          const segment_set *segments, uint64_t *id,
+                                          muster_error *error);
 
 /* Waits, and then points at the results that came since the last call, one for each job, in any
  * order. They last until the next call. COLLECT_UNTIL_ROOM also waits until fewer than `most_jobs`

@@ -223,17 +223,40 @@ muster_status worker_config_read(span body, span payload, const char *same_host,
     return is_sound ? MUSTER_OK : fail_malformed("the coordinator's briefing", error);
 }
 
+static Wire__SliceJob wire_job(const slice_job *from)
+{
+    return (Wire__SliceJob){.base = PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
+                            .step = from->tag.step,
+                            .index = from->tag.index,
+                            .count = from->tag.count,
+                            .first_row = (uint32_t)from->first_row,
+                            .trains = from->tag.trains,
+                            .kind = from->kind,
+                            .rows = (uint32_t)from->count};
+}
+
+muster_status slice_job_write_named(const slice_job *from, const row_names *names,
+                                    row_names_cursor *cursor, byte_array *body, byte_array *payload,
+                                    muster_error *error)
+{
+    assert(from->kind == SLICE_WHOLE);
+    const segments_label *label = &names->segments->label;
+    Wire__Segments segments = {.base = PROTOBUF_C_MESSAGE_INIT(&wire__segments__descriptor),
+                               .name = (char *)label->name,
+                               .id = label->id,
+                               .count = (uint32_t)label->count};
+    payload->count = 0;
+    TRY(row_names_take(names, cursor, from->count, payload, error));
+    Wire__SliceJob message = wire_job(from);
+    message.segments = &segments;
+    message.runs = (uint32_t)(payload->count / sizeof(row_run));
+    return message_pack(body, &message.base, error);
+}
+
 muster_status slice_job_write(const slice_job *from, const graph *of, byte_array *body,
                               byte_array *payload, muster_error *error)
 {
-    const Wire__SliceJob message = {.base = PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
-                                    .step = from->tag.step,
-                                    .index = from->tag.index,
-                                    .count = from->tag.count,
-                                    .first_row = (uint32_t)from->first_row,
-                                    .trains = from->tag.trains,
-                                    .kind = from->kind,
-                                    .rows = (uint32_t)from->count};
+    const Wire__SliceJob message = wire_job(from);
     payload->count = 0;
     for (size_t i = 0; i < from->count; i++) {
         __builtin_prefetch(from->rows[MIN(i + 8, from->count - 1)]);
@@ -254,40 +277,75 @@ muster_status slice_job_write(const slice_job *from, const graph *of, byte_array
     return message_pack(body, &message.base, error);
 }
 
-muster_status slice_job_read(span body, span payload, const compute_plan *of, row_list *rows,
-                             slice_job *out, muster_error *error)
+/* The name becomes part of a path, so it may have only letters. */
+static bool take_label(const Wire__Segments *from, segments_label *out)
+{
+    const size_t size = strlen(from->name);
+    *out = (segments_label){.id = from->id, .count = from->count};
+    memcpy(out->name, from->name, MIN(size, sizeof out->name - 1));
+    return size > 0 && strspn(out->name, "abcdefghijklmnopqrstuvwxyz") == size &&
+           out->count <= SEGMENTS_MAX;
+}
+
+static bool take_job(const Wire__SliceJob *from, span payload, received_job *out)
+{
+    const size_t named = from->runs * sizeof(row_run);
+    if (named > payload.size) {
+        return false;
+    }
+    *out = (received_job){.job = {.tag = {.step = from->step,
+                                          .index = from->index,
+                                          .count = from->count,
+                                          .trains = from->trains},
+                                  .count = from->rows,
+                                  .first_row = from->first_row,
+                                  .kind = MIN(from->kind, SLICE_FIRST_STAGED)},
+                          .runs = {payload.data, named},
+                          .data = {payload.data + named, payload.size - named}};
+    return out->job.kind != SLICE_FIRST_STAGED && from->rows > 0 &&
+           (out->job.kind != SLICE_PARTNER_BACKWARD || from->trains) &&
+           (named == 0 || (from->segments != NULL && take_label(from->segments, &out->segments)));
+}
+
+muster_status slice_job_read(span body, span payload, received_job *out, muster_error *error)
 {
     Wire__SliceJob *message = wire__slice_job__unpack(NULL, body.size, (const uint8_t *)body.data);
-    if (message == NULL) {
-        return fail_malformed("a job", error);
-    }
-    *out = (slice_job){.tag = {.step = message->step,
-                               .index = message->index,
-                               .count = message->count,
-                               .trains = message->trains},
-                       .count = message->rows,
-                       .first_row = message->first_row,
-                       .kind = MIN(message->kind, SLICE_FIRST_STAGED)};
+    const bool is_sound = message != NULL && take_job(message, payload, out);
     wire__slice_job__free_unpacked(message, NULL);
+    return is_sound ? MUSTER_OK : fail_malformed("a job", error);
+}
+
+muster_status slice_job_take_rows(slice_job *job, span data, const compute_plan *of, row_list *rows,
+                                  muster_error *error)
+{
     const size_t received =
-        out->count * slice_received_width(out->kind, &of->graph) * sizeof(float);
-    if (out->kind == SLICE_FIRST_STAGED || out->count == 0 || received > payload.size ||
-        (payload.size - received) % sizeof(uint64_t) != 0 ||
-        (out->kind == SLICE_PARTNER_BACKWARD && !out->tag.trains)) {
+        job->count * slice_received_width(job->kind, &of->graph) * sizeof(float);
+    if (received > data.size || (data.size - received) % sizeof(uint64_t) != 0) {
         return fail_malformed("a job", error);
     }
-    const uint64_t *row = (const uint64_t *)payload.data;
+    const uint64_t *row = (const uint64_t *)data.data;
     rows->count = 0;
-    for (size_t left = (payload.size - received) / sizeof *row; left > 0;
+    for (size_t left = (data.size - received) / sizeof *row; left > 0;
          left -= row_words(row), row += row_words(row)) {
         if (!row_is_whole(row, left, &of->layout)) {
             return fail_malformed("a job's row", error);
         }
         TRY(ARRAY_APPEND(rows, &row, 1, error));
     }
-    out->rows = rows->at;
-    out->received = (const float *)row;
-    return rows->count == out->count ? MUSTER_OK : fail_malformed("a job", error);
+    job->rows = rows->at;
+    job->received = (const float *)row;
+    return rows->count == job->count ? MUSTER_OK : fail_malformed("a job", error);
+}
+
+void slice_write_truths(const slice_job *job, const compute_plan *of, float *out)
+{
+    const size_t heads = graph_heads(&of->graph);
+    for (size_t i = 0; i < job->count; i++) {
+        *out++ = row_weight(job->rows[i]);
+        for (size_t head = 0; head < heads; head++) {
+            *out++ = row_truth(job->rows[i], heads, head);
+        }
+    }
 }
 
 muster_status slice_result_write(const slice_result *from, size_t rows, byte_array *out,

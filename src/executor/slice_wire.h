@@ -6,6 +6,9 @@
 #include "features/side_table.h"
 #include "ps/client.h"
 
+/* How a worker answers a job whose rows it has only by name, and cannot read. */
+#define SLICE_NEEDS_ROWS MUSTER_DAMAGED
+
 /* What a worker needs for all the slices of one assignment. */
 typedef struct {
     compute_plan plan;
@@ -31,9 +34,35 @@ static inline void worker_config_copy(const worker_config *from, worker_config *
 /* Puts the rows, and the floats that they receive, in `payload`. */
 MUST_USE muster_status slice_job_write(const slice_job *from, const graph *of, byte_array *body,
                                        byte_array *payload, muster_error *error);
-/* Lists the payload's rows in `rows`, which the job borrows. Leaves `made` to the caller. */
-MUST_USE muster_status slice_job_read(span body, span payload, const compute_plan *of,
-                                      row_list *rows, slice_job *out, muster_error *error);
+
+/* Puts the next rows of `names` in `payload`, as runs. The job's own `rows` are not read. */
+MUST_USE muster_status slice_job_write_named(const slice_job *from, const row_names *names,
+                                             row_names_cursor *cursor, byte_array *body,
+                                             byte_array *payload, muster_error *error);
+
+/* A job as it has come. It borrows from the message's payload. */
+typedef struct {
+    slice_job job;           /* It has no `rows`, `received` or `made` yet. */
+    segments_label segments; /* All zeros unless it names its rows. */
+    span runs;               /* Those names. */
+    span data;               /* For slice_job_take_rows(). It is empty if only the names came. */
+} received_job;
+
+MUST_USE muster_status slice_job_read(span body, span payload, received_job *out,
+                                      muster_error *error);
+
+/* Lists the rows of `data` in `rows`. The job borrows both. Leaves `made` to the caller. */
+MUST_USE muster_status slice_job_take_rows(slice_job *job, span data, const compute_plan *of,
+                                           row_list *rows, muster_error *error);
+
+/* The floats that a job which scores named rows gives for each: its weight, and every truth. */
+static inline size_t slice_truth_width(const compute_plan *of)
+{
+    return 1 + graph_heads(&of->graph);
+}
+
+/* Writes those floats for the job's rows. */
+void slice_write_truths(const slice_job *job, const compute_plan *of, float *out);
 
 MUST_USE muster_status slice_result_write(const slice_result *from, size_t rows, byte_array *out,
                                           muster_error *error);

@@ -27,6 +27,8 @@ typedef struct {
     remote remote;
     worker_config config;
     slice_workspace workspace;
+    row_reader reader;
+    byte_array words; /* The rows that `reader` has read. */
     row_list rows;
     f32_array made; /* What the slice sends back beside its result. */
     byte_array result;
@@ -37,6 +39,7 @@ struct worker {
     const role_settings *settings;
     session *session;
     const char *coordinator_host;
+    const char *directory; /* The run's. */
     const cpu_kernel *kernel;
     dense_cache cache;
     worker_thread *worker_threads;
@@ -54,6 +57,9 @@ struct worker {
     queued_slice *queue;
     _Atomic uint64_t assignment_id; /* The worker config's; 0 when the link has ended. */
     atomic_bool should_end;
+
+    pthread_mutex_t opening; /* Guards `opened`, whose entries do not change. */
+    ARRAY(segment_set *) opened;
 };
 
 static muster_status check_assignment(void *context, muster_error *error)
@@ -82,10 +88,44 @@ static queued_slice *next_slice(worker *self, worker_thread *mine)
     return next;
 }
 
+/* Opens the segments the first time that a job names them. */
+static muster_status find_segments(worker *self, const segments_label *label,
+                                   const segment_set **out, muster_error *error)
+{
+    LOCK_SCOPE(&self->opening);
+    for (size_t i = 0; i < self->opened.count; i++) {
+        if (self->opened.at[i]->label.id == label->id) {
+            *out = self->opened.at[i];
+            return MUSTER_OK;
+        }
+    }
+    SCOPED(segments_free) segment_set found = {0};
+    TRY(segments_open(&found, path_join(self->directory, SEGMENTS_DIRECTORY).text, label, error));
+    TRY(ARRAY_RESERVE(&self->opened, self->opened.count + 1, error));
+    segment_set *kept;
+    TRY(ALLOCATE(&kept, 1, error));
+    *kept = found;
+    found = (segment_set){0};
+    *out = self->opened.at[self->opened.count++] = kept;
+    return MUSTER_OK;
+}
+
+static muster_status read_rows(worker_thread *mine, received_job *named, muster_error *error)
+{
+    const segment_set *segments = NULL;
+    mine->words.count = 0;
+    TRY(find_segments(mine->worker, &named->segments, &segments, error));
+    TRY(row_reader_read(&mine->reader, segments, named->runs, &mine->words, error));
+    named->data = (span){mine->words.at, mine->words.count};
+    return MUSTER_OK;
+}
+
 static muster_status compute(worker_thread *mine, const queued_slice *queued, span *made,
                              muster_error *error)
 {
-    slice_job job;
+    const compute_plan *planned = &mine->config.plan;
+    received_job given;
+    slice_job *job = &given.job;
     slice_result result;
     /* A slice from an earlier assignment must not reach this one's servers, where its step is yet
      * to come. */
@@ -93,16 +133,26 @@ static muster_status compute(worker_thread *mine, const queued_slice *queued, sp
         queued->assignment_id != mine->worker->assignment_id) {
         return FAIL(error, MUSTER_LOST, "the slice was cancelled");
     }
-    TRY(slice_job_read(queued->body, queued->payload, &mine->config.plan, &mine->rows, &job,
-                       error));
+    TRY(slice_job_read(queued->body, queued->payload, &given, error));
+    const bool is_named = given.runs.size > 0;
+    if (is_named && given.data.size == 0 && read_rows(mine, &given, error) != MUSTER_OK) {
+        return SLICE_NEEDS_ROWS;
+    }
+    TRY(slice_job_take_rows(job, given.data, planned, &mine->rows, error));
     const size_t floats =
-        job.count * slice_made_width(job.kind, job.tag.trains, &mine->config.plan.graph);
-    TRY(ARRAY_RESERVE(&mine->made, floats + 1, error));
-    job.made = mine->made.at;
-    TRY(compute_slice(&mine->workspace, &mine->config.plan, mine->worker->kernel,
-                      &mine->remote.params, &job, &result, error));
-    *made = (span){(char *)job.made, floats * sizeof(float)};
-    return slice_result_write(&result, job.count, &mine->result, error);
+        job->count * slice_made_width(job->kind, job->tag.trains, &planned->graph);
+    const size_t truths =
+        is_named && !job->tag.trains ? job->count * slice_truth_width(planned) : 0;
+    TRY(ARRAY_RESERVE(&mine->made, floats + truths + 1, error));
+    job->made = mine->made.at;
+    const muster_status status = compute_slice(&mine->workspace, planned, mine->worker->kernel,
+                                               &mine->remote.params, job, &result, error);
+    TRY(status == SLICE_NEEDS_ROWS ? MUSTER_IO : status);
+    if (truths > 0) {
+        slice_write_truths(job, planned, job->made + floats);
+    }
+    *made = (span){(char *)job->made, (floats + truths) * sizeof(float)};
+    return slice_result_write(&result, job->count, &mine->result, error);
 }
 
 /* A handshake gives up on a frozen server long before the coordinator does. Until the coordinator
@@ -161,8 +211,9 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
     *self = (worker){.settings = self->settings,
                      .session = link->session,
                      .coordinator_host = link->coordinator->host,
+                     .directory = link->directory,
                      .kernel = self->settings->resources.kernel,
-
+                     .opening = PTHREAD_MUTEX_INITIALIZER,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER};
     /* If the run's kernel cannot run here, the coordinator decides whether this one will do. */
@@ -269,6 +320,8 @@ static void end(void *context)
     for (size_t i = 0; i < self->thread_count; i++) {
         ps_client_close(&self->worker_threads[i].remote.client);
         slice_workspace_free(&self->worker_threads[i].workspace);
+        row_reader_free(&self->worker_threads[i].reader);
+        free(self->worker_threads[i].words.at);
         free(self->worker_threads[i].rows.at);
         free(self->worker_threads[i].made.at);
         free(self->worker_threads[i].result.at);
@@ -278,6 +331,11 @@ static void end(void *context)
         free(self->payloads.at[i].at);
     }
     free(self->payloads.at);
+    for (size_t i = 0; i < self->opened.count; i++) {
+        segments_free(self->opened.at[i]);
+        free(self->opened.at[i]);
+    }
+    free(self->opened.at);
     dense_cache_close(&self->cache);
 }
 

@@ -30,7 +30,7 @@ typedef struct {
     const uint64_t *users;    /* [user_count] the users' keys, ascending */
     const uint64_t *starts;   /* [user_count + 1] the number of each user's first event */
     const user_event *events; /* All of them, or NULL if they are in the file of `own_events`. */
-    uint64_t fingerprint;     /* Of the users and their events. It is 0 in a log that borrows. */
+    uint64_t fingerprint;     /* Of the users and their events. */
 
     /* What the pointers above point at, unless they borrow from a model. */
     u64_array own_users;

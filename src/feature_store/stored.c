@@ -1,5 +1,6 @@
 #include "feature_store/stored.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 
 #define EVENTS "events"
@@ -146,6 +147,10 @@ static bool find_tensors(const tensor_list *from, const char *part, named_tensor
     if (keys == NULL || starts == NULL || rows == NULL || starts->rows != keys->rows + 1) {
         return false;
     }
+    const bool may_be_on_disk = strcmp(part, EVENTS) == 0;
+    if (keys->disk != NULL || starts->disk != NULL || (rows->disk != NULL && !may_be_on_disk)) {
+        return false;
+    }
     *out = (keyed_rows){
         .count = keys->rows, .keys = keys->data, .starts = starts->data, .rows = *rows};
     return true;
@@ -202,7 +207,8 @@ static muster_status load_side_rows(side_table *out, side_role role, const tenso
                : fail_malformed(side_name(role), error);
 }
 
-static muster_status load_events(event_log *out, const tensor_list *tensors, muster_error *error)
+static muster_status load_events(event_log *out, const json_t *description,
+                                 const tensor_list *tensors, muster_error *error)
 {
     keyed_rows found;
     if (!find_tensors(tensors, EVENTS, (named_tensor){.columns = EVENT_COLUMNS}, &found)) {
@@ -211,7 +217,13 @@ static muster_status load_events(event_log *out, const tensor_list *tensors, mus
     *out = (event_log){.user_count = found.count,
                        .users = found.keys,
                        .starts = found.starts,
-                       .events = found.rows.data};
+                       .events = found.rows.data,
+                       .fingerprint = json_hex_at(description, "fingerprint")};
+    if (found.rows.disk != NULL) { /* Such a log is only ever copied into a model. */
+        out->own_events.size = tensor_bytes(&found.rows);
+        TRY(file_open(&out->own_events.disk, found.rows.disk->name.text, O_RDONLY, error));
+        return event_log_count(out) == found.rows.rows ? MUSTER_OK : fail_malformed(EVENTS, error);
+    }
     return event_log_is_whole(out, found.rows.rows) ? MUSTER_OK : fail_malformed(EVENTS, error);
 }
 
@@ -237,7 +249,8 @@ static muster_status load_names(feature_store *self, const tensor_list *tensors,
         return fail_malformed(NAMES[SIDE_USERS], error);
     }
     const named_tensor *popularity = tensor_list_find(tensors, POPULARITY, TENSOR_U64, 0);
-    if (popularity == NULL || popularity->rows != self->names[SIDE_ITEMS].count) {
+    if (popularity == NULL || popularity->disk != NULL || self->events.events == NULL ||
+        popularity->rows != self->names[SIDE_ITEMS].count) {
         return fail_malformed(NAMES[SIDE_ITEMS], error);
     }
     self->popularity = popularity->data;
@@ -262,7 +275,9 @@ muster_status feature_store_load(feature_store *self, const schema *main, const 
             TRY(load_side_rows(&self->sides[role].table, role, tensors, error));
         }
     }
-    TRY(self->has_history ? load_events(&self->events, tensors, error) : MUSTER_OK);
+    TRY(self->has_history
+            ? load_events(&self->events, json_object_get(description, EVENTS), tensors, error)
+            : MUSTER_OK);
     return self->layout.has_towers ? load_names(self, tensors, error) : MUSTER_OK;
 }
 

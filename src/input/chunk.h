@@ -2,7 +2,6 @@
 #ifndef MUSTER_INPUT_CHUNK_H
 #define MUSTER_INPUT_CHUNK_H
 
-#include "base/pages.h"
 #include "cell/cell.h"
 #include "input/quotes.h"
 #include "input/reader.h"
@@ -33,10 +32,6 @@ typedef struct scan_chunk {
     file_format file;
     u32_array positions; /* The column of each wanted name, or HEADER_ABSENT. */
     csv_table table;
-
-    /* `commit` may set this to memory that later commits will fill. Clearing new pages costs more
-     * than filling them, so the thread does that next, when no other waits for it. */
-    pages to_touch;
 
     /* The scan's own. */
     const wanted_columns *wanted;

@@ -127,6 +127,41 @@ static muster_status extend(reader *self, byte_array *text, size_t size, muster_
     return check_table(self, error);
 }
 
+static size_t held_bytes(const reader *self)
+{
+    return self->ahead.count - self->ahead_from;
+}
+
+reader_stride reader_next_stride(const reader *self)
+{
+    reader_stride out = {.descriptor = -1,
+                         .file = self->next_file - 1,
+                         .newline = self->header.format.dialect.newline};
+    if (self->source != NULL && !self->source_ended && held_bytes(self) <= READER_SHORT_ROW_BYTES) {
+        out.descriptor = source_tell(self->source, &out.offset);
+    }
+    return out;
+}
+
+/* Gives a chunk its first text: the guess that it holds if that is right, and else what is read. */
+static muster_status begin_chunk(reader *self, reader_chunk *out, muster_error *error)
+{
+    const reader_guess guess = out->guess;
+    const size_t held = held_bytes(self);
+    const size_t size =
+        held <= READER_SHORT_ROW_BYTES ? held + READER_STRIDE_BYTES : READER_CHUNK_BYTES;
+    out->guess.size = 0;
+    const reader_stride next =
+        guess.size == size ? reader_next_stride(self) : (reader_stride){.descriptor = -1};
+    if (next.descriptor < 0 || next.file != guess.file || next.offset != guess.offset + held) {
+        return extend(self, &out->text, size, error);
+    }
+    TRY(source_skip(self->source, READER_STRIDE_BYTES, error));
+    self->ahead_from = self->ahead.count;
+    out->text.count = size;
+    return extend(self, &out->text, 0, error);
+}
+
 /* Returns the bytes from `size` on, which begin a row, to be the start of the next chunk. */
 static muster_status put_back(reader *self, byte_array *text, size_t size, muster_error *error)
 {
@@ -205,7 +240,9 @@ static muster_status cut_chunk(reader *self, reader_budget budget, reader_chunk 
     while (!has_rows && !out->is_too_costly && text->count <= CSV_MAX_ROW) {
         const size_t before = text->count;
         const size_t room = CSV_MAX_ROW + 8 - before;
-        TRY(extend(self, text, MIN(room, MAX(READER_CHUNK_BYTES, before / 8)), error));
+        TRY(before == 0
+                ? begin_chunk(self, out, error)
+                : extend(self, text, MIN(room, MAX(READER_CHUNK_BYTES, before / 8)), error));
         if (before > 0) {
             cost += cost_of(self, (span){text->at + before, text->count - before});
         }

@@ -8,6 +8,11 @@
 /* Small enough that a chunk and what is made from it stay in the processor's cache. */
 #define READER_CHUNK_BYTES ((size_t)128 << 10)
 
+/* A chunk is the start of a row that the last one left, and then a stride of the file. If that
+ * start is longer than a short row, it is just READER_CHUNK_BYTES. */
+#define READER_SHORT_ROW_BYTES ((size_t)16 << 10)
+#define READER_STRIDE_BYTES (READER_CHUNK_BYTES - READER_SHORT_ROW_BYTES)
+
 /* The most memory that such a chunk and what is made from it take. Empty cells cost the most. */
 #define READER_USUAL_COST ((uint64_t)4 << 20)
 
@@ -38,9 +43,26 @@ typedef struct {
     json_t *seen_columns;   /* The set of the column names in the files so far, or NULL. */
 } reader;
 
+/* Where the next stride begins in a file whose bytes are its text. */
+typedef struct {
+    int descriptor; /* Borrowed. It is -1 if the file is not such, or its rows are not short. */
+    size_t file;    /* Its number in the input. */
+    uint64_t offset;
+    char newline;
+} reader_stride;
+
+/* Bytes of a file that are in a chunk's text before reader_next() is called (input/read_ahead.h).
+ */
+typedef struct {
+    size_t file;
+    uint64_t offset;
+    size_t size; /* 0 if there are none. */
+} reader_guess;
+
 /* Starts as all zeros, and can be reused. */
 typedef struct {
-    byte_array text;  /* Whole rows, followed by CSV_SLACK readable bytes. Empty after the last. */
+    byte_array text; /* Whole rows, followed by CSV_SLACK readable bytes. Empty after the last. */
+    reader_guess guess;
     bool is_first;    /* Of its file. */
     bool is_overlong; /* No row ended within CSV_MAX_ROW bytes. */
     bool
@@ -68,6 +90,9 @@ MUST_USE muster_status reader_next_file(reader *self, muster_error *error);
 /* A caller whose budget is not the largest gets no text with `is_too_costly`, and may stop. */
 MUST_USE muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
                                    muster_error *error);
+
+reader_stride reader_next_stride(const reader *self);
+
 void reader_close(reader *self);
 
 #endif

@@ -1,6 +1,7 @@
 #include "input/scan.h"
 
 #include "base/machine.h"
+#include "input/read_ahead.h"
 #include "metrics/registry.h"
 
 #include <sched.h>
@@ -29,9 +30,12 @@ typedef struct {
 
     uint64_t other_budget; /* The memory of each thread but the first. */
 
-    pthread_mutex_t reading; /* Guards `reader` and `chunks_read`. */
+    _Atomic uint64_t tickets; /* How many have been taken. Each is the number of a chunk. */
+    bool reads_ahead;         /* There are several threads. */
+    read_ahead ahead;
+
+    ticket_lock reading; /* Guards `reader`. */
     reader reader;
-    uint64_t chunks_read;
 
     ticket_lock numbering; /* Guards `next_row` and `next_line`. */
     uint64_t next_row;
@@ -212,14 +216,38 @@ static muster_status prepare_rows(scan *shared, scanner *self, muster_error *err
     return chunk_add_folder_cells(chunk, error);
 }
 
-/* Takes one chunk all the way. It takes both ticket locks even if it failed, since later chunks
+/* Keeps the first failure. The caller holds the mutex of `committing`. */
+static void record_status(scan *shared, muster_status status, const muster_error *error)
+{
+    if (status != MUSTER_OK && shared->status == MUSTER_OK) {
+        shared->status = status;
+        *shared->error = *error;
+        shared->is_over = true;
+    }
+}
+
+static void finish_chunk(scan *shared, scan_chunk *chunk)
+{
+    muster_error error;
+    const muster_status status = shared->sink->finish(shared->sink->context, chunk, &error);
+    if (status != MUSTER_OK) {
+        LOCK_SCOPE(&shared->committing.mutex);
+        record_status(shared, status, &error);
+    }
+}
+
+/* Takes one chunk all the way. It takes every ticket lock even if it failed, since later chunks
  * wait for that. */
 static bool scan_one(scan *shared, scanner *self)
 {
     scan_chunk *chunk = &self->chunk;
     muster_error error;
     self->start_ns = clock_ns();
-    lock_soon(&shared->reading);
+    const uint64_t ticket = shared->tickets++;
+    if (shared->reads_ahead) {
+        read_ahead_guess(&shared->ahead, ticket, &chunk->read);
+    }
+    ticket_lock_acquire(&shared->reading, ticket);
     muster_status status = read_chunk(shared, self, &error);
     const bool has_text = status == MUSTER_OK && chunk->read.text.count > 0;
     const bool is_cut_short = has_text && (chunk->read.is_overlong || chunk->read.is_too_costly);
@@ -227,8 +255,10 @@ static bool scan_one(scan *shared, scanner *self)
     if (is_cut_short || (!has_text && !leaves_row)) {
         shared->is_over = true;
     }
-    const uint64_t ticket = shared->chunks_read++;
-    pthread_mutex_unlock(&shared->reading);
+    if (shared->reads_ahead && !shared->is_over) {
+        read_ahead_update(&shared->ahead, &shared->reader, ticket + 1);
+    }
+    ticket_lock_release(&shared->reading, ticket);
 
     if (has_text && !is_cut_short) {
         status = count_rows(shared, self, ticket, &error);
@@ -257,14 +287,12 @@ static bool scan_one(scan *shared, scanner *self)
     if (has_text && status == MUSTER_OK && shared->status == MUSTER_OK) {
         status = commit_chunk(shared, self, &error);
     }
-    if (status != MUSTER_OK && shared->status == MUSTER_OK) {
-        shared->status = status;
-        *shared->error = error;
-        shared->is_over = true;
-    }
+    record_status(shared, status, &error);
+    const bool is_committed = has_text && shared->status == MUSTER_OK;
     ticket_lock_release(&shared->committing, ticket);
-    pages_touch(chunk->to_touch);
-    chunk->to_touch = (pages){0};
+    if (is_committed && shared->sink->finish != NULL) {
+        finish_chunk(shared, chunk);
+    }
     return has_text;
 }
 
@@ -313,7 +341,8 @@ muster_status scan_run_with(const input *from, const wanted_columns *wanted, con
         .settings = &from->settings,
         .sink = sink,
         .highest_draw = needs.highest_draw,
-        .reading = PTHREAD_MUTEX_INITIALIZER,
+        .ahead = READ_AHEAD_START,
+        .reading = {.mutex = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
         .reader = reader_create(from, wanted, needs.costs),
         .numbering = {.mutex = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
         .committing = {.mutex = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
@@ -324,9 +353,10 @@ muster_status scan_run_with(const input *from, const wanted_columns *wanted, con
             registry_metric(metrics, METRIC_TIMER, "input_seconds", TAGS("stage", sink->stage)),
     };
     pool *threads = from->settings.threads;
-    const muster_status status =
-        pool_run(threads, divide_memory(&shared, needs.held_bytes, pool_threads(threads)),
-                 scan_task, &shared, error);
+    const size_t tasks = divide_memory(&shared, needs.held_bytes, pool_threads(threads));
+    shared.reads_ahead = tasks > 1;
+    const muster_status status = pool_run(threads, tasks, scan_task, &shared, error);
+    read_ahead_close(&shared.ahead);
     warn_of_quotes(&shared);
     reader_close(&shared.reader);
     return status != MUSTER_OK ? status : shared.status;

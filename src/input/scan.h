@@ -27,6 +27,8 @@ typedef struct {
     muster_status (*work)(void *context, scan_chunk *chunk, muster_error *error);
     /* Called after `work` on the same thread, for one chunk at a time in file order. */
     muster_status (*commit)(void *context, scan_chunk *chunk, muster_error *error);
+    /* Called after `commit` on the same thread, on many at once. May be NULL. */
+    muster_status (*finish)(void *context, scan_chunk *chunk, muster_error *error);
 } scan_sink;
 
 typedef struct {

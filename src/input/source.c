@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -223,6 +224,22 @@ muster_status source_read(source *self, byte_array *text, size_t size, bool *end
     text->count += count;
     *ended = count < size;
     return MUSTER_OK;
+}
+
+int source_tell(const source *self, uint64_t *offset)
+{
+    const bool is_plain = self->table == NULL && !self->is_gzip && self->zstd == NULL &&
+                          !self->converts && self->stored.from == STAGE_BYTES;
+    const off_t position = is_plain ? lseek(self->file.descriptor, 0, SEEK_CUR) : -1;
+    *offset = (uint64_t)position;
+    return position >= 0 ? self->file.descriptor : -1;
+}
+
+muster_status source_skip(source *self, size_t size, muster_error *error)
+{
+    return lseek(self->file.descriptor, (off_t)size, SEEK_CUR) >= 0
+               ? MUSTER_OK
+               : FAIL_SYSTEM(error, "read", self->file.name.text);
 }
 
 uint64_t source_window_bytes(const source *self)

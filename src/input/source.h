@@ -15,6 +15,13 @@ MUST_USE muster_status source_open(const input *from, size_t index, source **out
 MUST_USE muster_status source_read(source *self, byte_array *text, size_t size, bool *ended,
                                    muster_error *error);
 
+/* If the rest of the text is just the bytes of a file that can be read at any offset, returns that
+ * file's descriptor and sets *offset to where the rest begins. Otherwise returns -1. */
+int source_tell(const source *self, uint64_t *offset);
+
+/* Passes over `size` bytes of such a file. */
+MUST_USE muster_status source_skip(source *self, size_t size, muster_error *error);
+
 /* The memory that decompression has come to use, which is mostly zstd's window. */
 uint64_t source_window_bytes(const source *self);
 

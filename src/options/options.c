@@ -1,6 +1,7 @@
 #include "options/option_table.h"
 
 #include "base/file.h"
+#include "base/hash.h"
 #include "cell/name_list.h"
 
 #include <inttypes.h>
@@ -226,7 +227,7 @@ static muster_status set(options *self, const option *of, const char *text, must
         return *owned != NULL ? MUSTER_OK : FAIL_MEMORY(error);
     }
     const short_text wanted =
-        of->type == CHOICE ? text_excerpt(span_of(of->info.value)) : set_numbers(self, of, text);
+        of->type == CHOICE ? text_format("%s", of->info.value) : set_numbers(self, of, text);
     return wanted.text[0] == '\0' ? MUSTER_OK
                                   : FAIL(error, MUSTER_INVALID, "--%s takes %s, not \"%s\"", name,
                                          wanted.text, text_excerpt(span_of(text)).text);
@@ -290,6 +291,43 @@ static json_t *spell_all(const options *self, unsigned mark)
 json_t *options_settings(const options *self)
 {
     return spell_all(self, SHAPES);
+}
+
+/* A new option of the groups "input" and "events" counts by itself, unless it is a model's setting.
+ */
+static bool affects_reading(const option *of)
+{
+    static const char *const others = "label|target|loss|holdout-last|event-time|event-columns";
+    return (of->commands & FOR_TRAIN) != 0 &&
+           (is_choice(others, of->info.name) ||
+            (is_choice("input|events", of->info.group) && (of->commands & SHAPES) == 0));
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), hash);
+}
+
+uint64_t options_hash_reading(const options *self)
+{
+    uint64_t hash = 0;
+    for (const option *of = OPTION_TABLE; of < OPTION_TABLE + OPTION_COUNT; of++) {
+        if (!affects_reading(of)) {
+            continue;
+        }
+        hash = hash_text(hash, of->info.name);
+        if (of->type == NAMES || of->type == PATHS) {
+            const strings *list = MEMBER(strings, self, of);
+            for (size_t i = 0; i < list->count; i++) {
+                hash = hash_text(hash, list->items[i]);
+            }
+        } else if (of->type == TEXT && *MEMBER(char *, self, of) != NULL) {
+            hash = hash_text(hash, *MEMBER(char *, self, of));
+        } else {
+            hash = hash_text(hash, spell(self, of).text);
+        }
+    }
+    return hash;
 }
 
 json_t *options_agreed(const options *self)

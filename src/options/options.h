@@ -75,6 +75,7 @@ typedef struct {
     char *decimal;
     bool skip_bad_rows;
     bool no_shuffle;
+    char *shuffle;
 
     char *user;
     char *item;
@@ -114,6 +115,8 @@ typedef struct {
 
     int64_t threads;
     int64_t max_memory;
+    char *cache;
+    bool verify_input;
     char *kernel;
     char *precision;
     interval checkpoint_every;
@@ -198,6 +201,9 @@ MUST_USE muster_status options_default(options *self, const char *name, const ch
 
 /* The options that decide a model's bytes at a given step and are set, each as its text. */
 json_t *options_settings(const options *self);
+
+/* A hash of the options of `train` that say how its input is read, or what is said of it. */
+uint64_t options_hash_reading(const options *self);
 
 /* The options that two parties must agree on and that are set, each as its text. */
 json_t *options_agreed(const options *self);

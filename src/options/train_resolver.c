@@ -307,6 +307,11 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
         .holdout_last = given->holdout_last,
         .is_fresh = self->is_fresh,
         .watch = resolve_watch(self->cmd, "train"),
+        .cache = {.mode = option_is(given->cache, "on")    ? CACHE_ON
+                          : option_is(given->cache, "off") ? CACHE_OFF
+                                                           : CACHE_AUTO,
+                  .verifies_input = given->verify_input,
+                  .flags = options_hash_reading(given)},
     };
     out->columns.is_retrieval = has_towers(self);
     return status;
@@ -450,6 +455,24 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
     return out;
 }
 
+/* Sets --shuffle to "runs", or unsets it for single rows, as release 0.1 stored them. That
+ * release's runs keep its order. Two parties' workers are sent their rows, and gain nothing by
+ * runs. */
+static muster_status choose_shuffle(const train_resolver *self, options *chosen,
+                                    const training_data *data, muster_error *error)
+{
+    const bool is_of_release = data->schema.is_unversioned || self->cmd->options.recipe == 1 ||
+                               (zoo_find(chosen->model)->has_layers && recipe_version(chosen) == 1);
+    if (chosen->batch >= ORDER_LEAST_BATCH_OF_RUNS && !is_of_release && !data->has_peer) {
+        TRY(options_default(chosen, "shuffle", "runs", error));
+    }
+    if (option_is(chosen->shuffle, "rows") || chosen->no_shuffle || has_towers(self)) {
+        free(chosen->shuffle);
+        chosen->shuffle = NULL;
+    }
+    return MUSTER_OK;
+}
+
 static muster_status make_plan(const train_resolver *self, options *chosen,
                                const training_data *data, training_plan *out, muster_error *error)
 {
@@ -458,6 +481,7 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
     recipe_extras extras;
     TRY(has_towers(self) ? tower_recipe_fill_steps(chosen, data, &extras, error)
                          : recipe_fill_steps(chosen, data, &extras, error));
+    TRY(choose_shuffle(self, chosen, data, error));
     if (parent != NULL) {
         extras.has_field_scales = parent->graph.has_field_scales;
         memcpy(extras.field_scales, parent->graph.field_scales, sizeof extras.field_scales);
@@ -475,6 +499,7 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
     *out = (training_plan){
         .steps = plan_steps(chosen, data, parent, &network),
         .shuffles = !chosen->no_shuffle,
+        .run_rows = chosen->shuffle != NULL ? order_run_rows((size_t)chosen->batch) : 1,
         .min_count = (uint64_t)chosen->min_count,
         .expire_after = option_or(chosen->expire_after, UINT64_MAX),
         .has_last_pass = holds_out && !options_have_link(given) &&

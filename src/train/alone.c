@@ -117,17 +117,17 @@ static muster_status run(trainer *self, muster_error *error)
     data_settings reading;
     holdout_settings holdout;
     /* Members must be able to join, and to hear of a refusal, while the input is read. In one
-     * process, a run that is refused leaves no trace at all. */
+     * process, a run that is refused leaves no trace, unless its rows were to be kept. */
     TRY(settings->is_cluster ? trainer_take_directory(self, error) : MUSTER_OK);
     TRY(trainer_open_origin(self, error));
     TRY(resolver->choose_input(resolver, trainer_origin(self), settings->proposal, &reading,
                                error));
     TRY(resolver->choose_model(resolver, &holdout, error));
-    TRY(training_data_open(&self->data, &reading, self->parent, NULL, error));
+    TRY(trainer_read_input(self, reading, NULL, error));
     TRY(training_data_divide(&self->data, &holdout, settings->events, error));
     TRY(resolver->choose_plan(resolver, &self->data, NULL, &self->plan, error));
     TRY(settings->trials > 0 ? tuning_choose_plan(self, error) : trainer_accept_plan(self, error));
-    TRY(self->coordinator.control != NULL ? MUSTER_OK : trainer_take_directory(self, error));
+    TRY(trainer_keep_input(self, error));
     return claim_explain(&self->coordinator.owner, train_and_export(self, error), error);
 }
 

@@ -103,8 +103,8 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
                                    : MAX(training.row_words, validating.row_words);
     const uint64_t working =
         BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
-        feature_store_resident_bytes(&data->store) + dataset_index_bytes(&data->rows) +
-        dataset_index_bytes(&data->valid_rows) + feeding +
+        feature_store_resident_bytes(&data->store) + cache_resident_bytes(&data->cache) +
+        dataset_index_bytes(&data->rows) + dataset_index_bytes(&data->valid_rows) + feeding +
         parent_bytes(settings, steps, table_bytes) + step_bytes(steps, data, row_words, threads);
     if (working + table_bytes > limit) {
         return FAIL(error, MUSTER_NO_MEMORY,

@@ -18,7 +18,9 @@ static inline feed feed_create(const training_data *data, const training_plan *p
                                row_set rows, event_part learned, pool *threads)
 {
     if (!data->schema.is_retrieval) {
-        return (feed){.stored = order_create(rows, planned->shuffles, threads)};
+        feed out = {.stored = training_data_order(data, rows, planned->shuffles, threads)};
+        out.stored.run_rows = planned->run_rows;
+        return out;
     }
     return (feed){.made.settings = {.log = &data->events,
                                     .learned = learned,
@@ -46,6 +48,15 @@ MUST_USE static inline muster_status feed_next(feed *self, size_t count, muster_
 static inline const row_list *feed_batch(const feed *self)
 {
     return self->made.settings.log != NULL ? &self->made.batch : &self->stored.batch;
+}
+
+/* The job that trains on those rows at `step`. */
+static inline batch_job feed_job(const feed *self, uint64_t step)
+{
+    return (batch_job){.step = step,
+                       .batch = feed_batch(self),
+                       .names = order_names(&self->stored),
+                       .trains = true};
 }
 
 static inline void feed_free(feed *self)

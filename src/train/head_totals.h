@@ -2,7 +2,7 @@
 #ifndef MUSTER_TRAIN_HEAD_TOTALS_H
 #define MUSTER_TRAIN_HEAD_TOTALS_H
 
-#include "dataset/order.h"
+#include "dataset/row_set.h"
 
 /* Over the rows that observe one head and have a weight above zero. */
 typedef struct {

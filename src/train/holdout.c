@@ -50,17 +50,6 @@ static muster_status mark_pairs(const holdout_settings *settings, const holdout_
     return aggregation_mark(from->rows, found, settings->fraction, settings->seed, error);
 }
 
-/* Narrows a set of marked rows to the span that has any, so that no other block is read. */
-static void narrow_to_marks(row_set *set)
-{
-    while (set->begin < set->end && !dataset_is_marked(set->data, set->begin)) {
-        set->begin++;
-    }
-    while (set->begin < set->end && !dataset_is_marked(set->data, set->end - 1)) {
-        set->end--;
-    }
-}
-
 muster_status holdout_choose(const holdout_settings *settings, const holdout_source *from,
                              row_set *train, row_set *valid, muster_error *error)
 {
@@ -82,11 +71,13 @@ muster_status holdout_choose(const holdout_settings *settings, const holdout_sou
     if (settings->fraction > 0 && from->schema->weight != NULL && !is_marked) {
         TRY(mark_pairs(settings, from, &is_marked, error));
     }
-    train->drawn_fraction = valid->drawn_fraction = settings->fraction;
-    train->draws_marked = valid->draws_marked = is_marked;
-    valid->takes_drawn = true;
-    if (is_marked) {
-        narrow_to_marks(valid);
+    if (settings->fraction == 0) {
+        valid->end = 0;
+        return MUSTER_OK;
     }
-    return MUSTER_OK;
+    train->choice = ROWS_UNMARKED;
+    valid->choice = ROWS_MARKED;
+    return is_marked
+               ? MUSTER_OK
+               : row_set_draw(from->rows, settings->fraction, settings->seed, from->threads, error);
 }

@@ -2,7 +2,7 @@
 #ifndef MUSTER_TRAIN_HOLDOUT_H
 #define MUSTER_TRAIN_HOLDOUT_H
 
-#include "dataset/order.h"
+#include "dataset/row_set.h"
 
 /* Which rows to validate on. */
 typedef struct {
@@ -25,6 +25,7 @@ typedef struct {
     dataset *rows;             /* Its marks may be set. */
     const dataset *valid_rows; /* From --valid. */
     bool has_peer; /* Another party must choose the same rows, without seeing these columns. */
+    pool *threads;
     job_events *events;
 } holdout_source;
 

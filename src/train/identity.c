@@ -42,7 +42,7 @@ muster_status identity_of(json_t *settings, const training_data *data, const mod
 const char *identity_setting(const json_t *settings, const char *name)
 {
     static const char *const implied[][2] = {
-        {"recipe", "1"}, {"numbers", "bins"}, {"average", "0"}};
+        {"recipe", "1"}, {"numbers", "bins"}, {"average", "0"}, {"shuffle", "rows"}};
     const char *text = json_text_at(settings, name);
     for (size_t i = 0; text[0] == '\0' && i < COUNT_OF(implied); i++) {
         text = strcmp(name, implied[i][0]) == 0 ? implied[i][1] : text;

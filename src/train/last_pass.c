@@ -53,7 +53,7 @@ static muster_status learn(const last_pass *self, const pass_plan *planned, feed
         TRY(job_events_check(events, error));
         TRY(done % per_epoch == 0 ? feed_seek(rows, done / per_epoch, 0, error) : MUSTER_OK);
         TRY(feed_next(rows, batch, error));
-        const batch_job job = {.step = *step, .batch = feed_batch(rows), .trains = true};
+        const batch_job job = feed_job(rows, *step);
         TRY(executor_take_step(self->executor, &job, &report, error));
     }
     return self->executor->drain(self->executor, *step, &report, error);

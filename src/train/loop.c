@@ -140,11 +140,8 @@ static muster_status take_step(loop *self, muster_error *error)
     show_progress(self);
     TRY(feed_next(&self->train_rows, self->plan->steps.batch_rows, error));
     report.feed_ns = clock_ns() - start_ns;
-    const batch_job job = {.step = self->step,
-                           .batch = feed_batch(&self->train_rows),
-                           .trains = true,
-                           .precedes_pause =
-                               schedule_pauses_at(&self->plan->schedule, self->step + 1)};
+    batch_job job = feed_job(&self->train_rows, self->step);
+    job.precedes_pause = schedule_pauses_at(&self->plan->schedule, self->step + 1);
     TRY(executor_take_step(self->executor, &job, &report, error));
     TRY(record(self, &report, start_ns, error));
     stopping_go_on(&self->stopping);

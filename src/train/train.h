@@ -39,6 +39,7 @@ typedef struct {
     plan steps;
     schedule schedule;
     bool shuffles;         /* Each epoch takes the rows in another order. */
+    size_t run_rows;       /* The shuffle keeps so many neighbours together. */
     uint64_t min_count;    /* An id is learned only if it is in so many training rows. */
     uint64_t expire_after; /* The model drops ids that so many runs left idle, or UINT64_MAX. */
     bool has_last_pass;    /* The best checkpoint learns the held-out rows before its export. */

@@ -36,6 +36,9 @@ muster_status trainer_open(trainer *self, const train_settings *settings,
 muster_status trainer_take_directory(trainer *self, muster_error *error)
 {
     const cluster_settings *cluster = &self->settings->cluster;
+    if (self->coordinator.control != NULL) {
+        return MUSTER_OK;
+    }
     TRY(slice_queue_create(&cluster->control, cluster->is_exact, &self->slices, error));
     activity_set(&self->coordinator.activity, "its input to be read");
     TRY(coordinator_take_directory(&self->coordinator, self->settings->run, self->probed,
@@ -84,6 +87,31 @@ run_origin trainer_origin(const trainer *self)
         self->stored != NULL ? self->stored : json_object_get(self->tuning, "identity");
     return (run_origin){.parent = self->parent,
                         .recipe = identity != NULL ? identity_recipe(identity) : 0};
+}
+
+static muster_status take_claim(void *context, const claim **out, muster_error *error)
+{
+    trainer *self = context;
+    *out = &self->coordinator.owner;
+    return trainer_take_directory(self, error);
+}
+
+muster_status trainer_read_input(trainer *self, data_settings reading, const secret_key *secret,
+                                 muster_error *error)
+{
+    /* Two parties' coordinators need the rows themselves, and those of two towers are made. */
+    reading.cache.has_readers =
+        self->settings->is_cluster && secret == NULL && !reading.columns.is_retrieval;
+    reading.cache.take_claim = take_claim;
+    reading.cache.context = self;
+    return training_data_open(&self->data, &reading, self->parent, secret, error);
+}
+
+muster_status trainer_keep_input(trainer *self, muster_error *error)
+{
+    assert(self->is_accepted);
+    TRY(trainer_take_directory(self, error));
+    return training_data_keep(&self->data, &self->coordinator.owner, error);
 }
 
 static muster_status check_checkpoint(const trainer *self, muster_error *error)

@@ -47,7 +47,7 @@ MUST_USE muster_status trainer_open(trainer *self, const train_settings *setting
                                     muster_error *error);
 
 /* Claims the directory, and answers `muster status` from then on. It may also come later, at any
- * time before trainer_recover(). */
+ * time before trainer_recover(), and does nothing a second time. */
 MUST_USE muster_status trainer_take_directory(trainer *self, muster_error *error);
 
 /* Sets `parent`, `stored` and `tuning`. */
@@ -55,9 +55,17 @@ MUST_USE muster_status trainer_open_origin(trainer *self, muster_error *error);
 
 run_origin trainer_origin(const trainer *self);
 
+/* Fills `data`. `secret` is NULL unless there is another party. If the rows are to be kept in the
+ * directory, it takes that. */
+MUST_USE muster_status trainer_read_input(trainer *self, data_settings reading,
+                                          const secret_key *secret, muster_error *error);
+
 /* Once the caller has filled `data` and `plan`: fits the plan into memory, and unless the run is
  * --fresh, checks it against the directory. */
 MUST_USE muster_status trainer_accept_plan(trainer *self, muster_error *error);
+
+/* Takes the directory, and leaves this run's encoded rows there or else none. */
+MUST_USE muster_status trainer_keep_input(trainer *self, muster_error *error);
 
 /* Sets loop.executor, unless it is there already. */
 MUST_USE muster_status trainer_create_executor(trainer *self, muster_error *error);

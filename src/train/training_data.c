@@ -4,6 +4,7 @@
 #include "feature_store/event_input.h"
 #include "feature_store/side_input.h"
 #include "features/label_spellings.h"
+#include "net/secret.h"
 #include "train/old_model.h"
 
 /* A model keeps this many of each user's events. It is more than a history holds, so that rows from
@@ -113,9 +114,9 @@ static uint64_t borrowed_bytes(const data_settings *settings)
 }
 
 /* `holdout_last` is the fraction of the rows that is held out at their end, or at most 0. */
-static muster_status load(training_data *self, const joined_input *joins, const input *from,
-                          dataset_plan plan, drift_baseline baseline, double holdout_last,
-                          dataset *out, muster_error *error)
+static muster_status inspect_and_load(training_data *self, const joined_input *joins,
+                                      const input *from, dataset_plan plan, drift_baseline baseline,
+                                      double holdout_last, dataset *out, muster_error *error)
 {
     inspection seen = {0};
     plan.observe = inspect;
@@ -148,6 +149,28 @@ static muster_status load(training_data *self, const joined_input *joins, const 
     drift_close(&seen.holdout);
     TRY(status);
     return joined_input_check_count(joins, out->rows + out->skipped_rows, error);
+}
+
+/* Loads into the cache's draft if there is one. A run is not lost to a disk that has no room for
+ * that: it reads the input again without it. */
+static muster_status load(training_data *self, const joined_input *joins, const input *from,
+                          dataset_plan plan, drift_baseline baseline, double holdout_last,
+                          dataset *out, muster_error *error)
+{
+    if (self->cache.state == CACHE_DRAFTED) {
+        dataset_plan named = plan;
+        named.directory = self->cache.draft.text;
+        named.name = out == &self->rows ? ENCODED_TRAIN : ENCODED_VALID;
+        const muster_status status = claim_explain(
+            self->cache.owner,
+            inspect_and_load(self, joins, from, named, baseline, holdout_last, out, error), error);
+        if (status != MUSTER_IO || strstr(error->text, named.directory) == NULL) {
+            return status;
+        }
+        dataset_free(out);
+        cache_abandon(&self->cache, error);
+    }
+    return inspect_and_load(self, joins, from, plan, baseline, holdout_last, out, error);
 }
 
 /* Infers every schema, and reads the side tables. Sets *rows to the count of the training rows. */
@@ -221,6 +244,8 @@ static muster_status read_training_rows(training_data *self, const data_settings
     plan.keeps_times = self->schema.time != NULL;
     TRY(self->store.has_history ? read_events(self, settings, parent, &plan, error) : MUSTER_OK);
     plan.memory_bytes = spare_bytes(self, settings);
+    const row_layout layout = feature_store_completed_layout(&self->store);
+    TRY(cache_begin(&self->cache, rows, row_fixed_words(&layout), error));
     const schema *earlier = parent != NULL ? &parent->schema : NULL;
     return load(self, &self->joins, from, plan,
                 model_drift_baseline(DRIFT_TRAINING, earlier, parent), settings->holdout_last,
@@ -247,6 +272,9 @@ static muster_status read_files(training_data *self, const data_settings *settin
     if (settings->valid->count == 0) {
         return MUSTER_OK;
     }
+    if (self->cache.state == CACHE_DRAFTED) {
+        TRY(input_make_rereadable(valid, settings->run, error));
+    }
     dataset_plan plan;
     TRY(plan_rows(self, settings, &self->valid_joins, ENCODE_ANY_WEIGHTS, &plan, error));
     plan.memory_bytes = spare_bytes(self, settings);
@@ -258,26 +286,118 @@ static muster_status read_files(training_data *self, const data_settings *settin
                : FAIL(error, MUSTER_INVALID, "--valid %s has no rows", input_name(valid, 0));
 }
 
-muster_status training_data_open(training_data *self, const data_settings *settings,
-                                 const model *parent, const secret_key *secret, muster_error *error)
+static muster_status read_input(training_data *self, const data_settings *given,
+                                const model *parent, muster_error *error)
 {
-    self->flip = settings->flip;
-    self->has_peer = secret != NULL;
-    self->has_parent = parent != NULL;
-    TRY(choose_rules(settings, parent, &self->schema, error));
-    TRY(read_joins(self, settings, secret, error));
+    data_settings settings = *given;
+    settings.input.events = &self->cache.record.events;
     input valid = {0};
-    const muster_status status = read_files(self, settings, &valid, parent, error);
-    if (settings->watch.sample_rate == 0) {
+    const muster_status status = read_files(self, &settings, &valid, parent, error);
+    if (settings.watch.sample_rate == 0) {
         input_close(&self->source);
     }
     input_close(&valid);
     TRY(status);
     const event_storage storage = {.memory_bytes = KEPT_EVENTS_MEMORY_BYTES,
-                                   .directory = settings->run};
+                                   .directory = settings.run};
     return schema_has_history(&self->schema)
                ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, storage, error)
                : MUSTER_OK;
+}
+
+static encoded_input parts_of(training_data *self)
+{
+    return (encoded_input){.schema = &self->schema,
+                           .store = &self->store,
+                           .rows = &self->rows,
+                           .valid_rows = &self->valid_rows,
+                           .times = &self->times};
+}
+
+static void depend_on_joins(input_cache *cache, const joined_input *joins)
+{
+    for (size_t i = 0; i < joins->parts.count; i++) {
+        cache_depend_on(cache, &joins->parts.at[i], sizeof *joins->parts.at);
+    }
+    for (size_t i = 0; i < joins->row_name.count; i++) {
+        cache_depend_on(cache, joins->row_name.items[i], strlen(joins->row_name.items[i]));
+    }
+}
+
+/* Tells the cache of everything that the schema, the store and the rows are made from. */
+static muster_status describe_input(training_data *self, const data_settings *settings,
+                                    const model *parent, const secret_key *secret,
+                                    muster_error *error)
+{
+    const column_flags *columns = &settings->columns;
+    const uint64_t facts[] = {self->schema.rules,
+                              self->schema.is_unversioned,
+                              parent != NULL ? parent->checksum : 0,
+                              secret != NULL ? secret_hash(secret, "segments", NULL, 0) : 0,
+                              (uint64_t)ldexp(settings->flip, 64),
+                              columns->smooths_numbers,
+                              columns->hides_labels,
+                              columns->is_retrieval};
+    cache_depend_on(&self->cache, facts, sizeof facts);
+    depend_on_joins(&self->cache, &self->joins);
+    depend_on_joins(&self->cache, &self->valid_joins);
+    input_settings listing = settings->input;
+    listing.rules = self->schema.rules;
+    const strings operands[] = {
+        *settings->train,
+        *settings->valid,
+        {.items = (char **)&settings->users, .count = settings->users != NULL},
+        {.items = (char **)&settings->items, .count = settings->items != NULL}};
+    for (size_t i = 0; i < COUNT_OF(operands); i++) {
+        TRY(input_stamp_add(&self->cache.stamp, &operands[i], listing, error));
+    }
+    return MUSTER_OK;
+}
+
+/* Takes what the run's directory has kept, if it can. The schema has only its rules so far. */
+static muster_status reuse_input(training_data *self, const data_settings *settings,
+                                 muster_error *error)
+{
+    const schema chosen = self->schema;
+    const encoded_input parts = parts_of(self);
+    TRY(cache_reuse(&self->cache, &parts, error));
+    if (self->cache.state != CACHE_KEPT) {
+        self->schema = chosen;
+        return MUSTER_OK;
+    }
+    input_settings reading = settings->input;
+    schema_direct_input(&self->schema, &reading);
+    return settings->watch.sample_rate > 0
+               ? input_open(&self->source, settings->train, reading, error)
+               : MUSTER_OK;
+}
+
+muster_status training_data_open(training_data *self, const data_settings *settings,
+                                 const model *parent, const secret_key *secret, muster_error *error)
+{
+    self->flip = settings->flip;
+    self->threads = settings->input.threads;
+    self->has_peer = secret != NULL;
+    self->has_parent = parent != NULL;
+    TRY(choose_rules(settings, parent, &self->schema, error));
+    TRY(read_joins(self, settings, secret, error));
+    cache_open(&self->cache, &settings->cache, settings->run, &settings->input);
+    TRY(describe_input(self, settings, parent, secret, error));
+    TRY(reuse_input(self, settings, error));
+    return self->cache.state == CACHE_KEPT ? MUSTER_OK : read_input(self, settings, parent, error);
+}
+
+muster_status training_data_keep(training_data *self, const claim *owner, muster_error *error)
+{
+    const encoded_input parts = parts_of(self);
+    return cache_settle(&self->cache, owner, &parts, error);
+}
+
+order training_data_order(const training_data *self, row_set rows, bool shuffles, pool *threads)
+{
+    order out = order_create(rows, shuffles, threads);
+    out.gives_names = self->cache.settings.has_readers && rows.data->segments.is_published;
+    return out;
 }
 
 const char *training_data_known_column(const training_data *self)
@@ -314,4 +434,5 @@ void training_data_free(training_data *self)
     training_data_release_rows(self);
     feature_store_free(&self->store);
     schema_free(&self->schema);
+    cache_close(&self->cache);
 }

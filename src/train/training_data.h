@@ -2,6 +2,9 @@
 #ifndef MUSTER_TRAIN_TRAINING_DATA_H
 #define MUSTER_TRAIN_TRAINING_DATA_H
 
+#include "cache/cache.h"
+#include "dataset/load.h"
+#include "dataset/order.h"
 #include "features/schema_inference.h"
 #include "model/model.h"
 #include "party/joined_input.h"
@@ -24,6 +27,7 @@ typedef struct {
     const char *run;       /* The directory for those rows. */
     bool is_fresh;         /* The encoding rules of the run in that directory do not apply. */
     watch_settings watch;
+    cache_settings cache;
 } data_settings;
 
 /* Starts as all zeros. training_data.c reads it, and division.c divides it. */
@@ -35,6 +39,7 @@ typedef struct {
     uint64_t peer_width; /* Their width (dataset/width.h). */
     bool has_peer;       /* There is another party. */
     bool has_parent;     /* There is a model of --init-from, whose targets' scales are kept. */
+    pool *threads;       /* Borrowed. */
     schema schema;
     feature_store store; /* It has completed the rows, and goes into the model. */
     dataset rows;
@@ -43,6 +48,7 @@ typedef struct {
     input source; /* Of `rows`. With --sample-events it stays open, and may be closed early. */
     interactions
         events; /* What two towers train and validate on, in place of `train` and `valid`. */
+    input_cache cache;
     row_set train;
     row_set valid;
     uint64_t train_count;
@@ -62,6 +68,13 @@ MUST_USE muster_status training_data_open(training_data *self, const data_settin
  * schema's targets their means and deviations. It refuses a head with nothing to learn from. */
 MUST_USE muster_status training_data_divide(training_data *self, const holdout_settings *holdout,
                                             job_events *events, muster_error *error);
+
+/* Call it after that, once the run has been accepted and holds `owner`. See cache_settle(). */
+MUST_USE muster_status training_data_keep(training_data *self, const claim *owner,
+                                          muster_error *error);
+
+/* An order over `rows`. It gives names in place of rows if the run's workers can read by them. */
+order training_data_order(const training_data *self, row_set rows, bool shuffles, pool *threads);
 
 /* The logit with which a new model's head number `head` predicts its mean for every row. */
 float training_data_first_logit(const training_data *self, size_t head);

@@ -36,7 +36,7 @@ static muster_status take_step(trial *self, muster_error *error)
         TRY(feed_seek(&self->rows, self->step / per_epoch, 0, error));
     }
     TRY(feed_next(&self->rows, job->plan->steps.batch_rows, error));
-    const batch_job batch = {.step = self->step, .batch = feed_batch(&self->rows), .trains = true};
+    const batch_job batch = feed_job(&self->rows, self->step);
     step_report report = {0};
     TRY(executor_take_step(job->executor, &batch, &report, error));
     self->has_diverged = !isfinite(report.slices.loss);

@@ -305,7 +305,7 @@ static muster_status begin_search(search *self, muster_error *error)
     }
     run->plan.steps = self->plans[0].steps;
     run->is_accepted = true;
-    TRY(settings->is_cluster ? MUSTER_OK : trainer_take_directory(run, error));
+    TRY(trainer_keep_input(run, error));
     TRY(run->must_clear ? trainer_clear_old_run(run, false, error) : MUSTER_OK);
     run->must_clear = false;
     if (!settings->is_cluster) {

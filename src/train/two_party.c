@@ -99,7 +99,7 @@ static muster_status read_input(two_party *self, const data_settings *reading, m
     trainer *run = &self->run;
     training_data_free(&run->data);
     run->data = (training_data){0};
-    TRY(training_data_open(&run->data, reading, run->parent, &self->peer.secret, error));
+    TRY(trainer_read_input(run, *reading, &self->peer.secret, error));
     TRY(check_protection(&run->data, error));
     return propose(self, reading->columns.smooths_numbers, error);
 }
@@ -152,11 +152,12 @@ static muster_status check_release(const two_party *self, muster_error *error)
     const bool is_later = json_object_get(settings, "recipe") != NULL ||
                           json_object_get(settings, "numbers") != NULL ||
                           json_object_get(settings, "average") != NULL ||
+                          json_object_get(settings, "shuffle") != NULL ||
                           self->run.data.schema.heads.count > 1;
     return is_later && is_release_0_1(self->peer.theirs)
                ? FAIL(error, MUSTER_INVALID,
                       "the other party has an earlier release of Muster, which has no --recipe 2, "
-                      "--numbers smooth, --average or several heads")
+                      "--numbers smooth, --average, --shuffle runs or several heads")
                : MUSTER_OK;
 }
 
@@ -250,7 +251,8 @@ static muster_status plan_run(two_party *self, muster_error *error)
     /* In a pipeline, the partner's parameters change between a batch's two passes. */
     steps->has_stages = !self->settings->is_cluster && (other->has_labels || steps->pipeline == 1);
     TRY(add_identity(self, run->plan.identity, error));
-    return trainer_accept_plan(run, error);
+    TRY(trainer_accept_plan(run, error));
+    return trainer_keep_input(run, error);
 }
 
 static muster_status find_start(two_party *self, muster_error *error)

@@ -16,12 +16,23 @@ static void plot_row(plots *head_plots, const head_rule *rule, float logit, floa
     }
 }
 
+/* A row with no features, of the weight and the truths that a worker has read. */
+static const uint64_t *make_row(const float *truths, size_t heads, uint64_t *out)
+{
+    out[0] = row_header(1 + row_float_words(heads), false, truths[0]) | ROW_HAS_LABELS_BIT;
+    memcpy(out + 1, truths + 1, heads * sizeof *truths);
+    return out;
+}
+
 static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
 {
     const compute_plan *compute = &job->steps->compute;
     const size_t heads = graph_heads(&compute->graph);
     for (size_t i = 0; i < self->rows.batch.count; i++) {
-        const uint64_t *row = self->rows.batch.at[i];
+        uint64_t made[1 + MAX_HEADS];
+        const uint64_t *row = self->rows.gives_names
+                                  ? make_row(self->truths.at + i * (1 + heads), heads, made)
+                                  : self->rows.batch.at[i];
         const float *logits = self->logits.at + i * heads;
         TRY(evaluator_add(&self->evaluator, row, logits, (row_place){0}, error));
         for (size_t head = 0; job->plots != NULL && head < heads; head++) {
@@ -78,9 +89,12 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
                                           .directory = settings->run,
                                           .max_bytes = evaluator_bytes(rows, heads)});
     if (self->rows.set.data == NULL) {
-        self->rows = order_create(job->data->valid, false, settings->threads);
+        self->rows = training_data_order(job->data, job->data->valid, false, settings->threads);
     }
     TRY(ARRAY_RESERVE(&self->logits, MIN(job->steps->scored_rows, rows) * heads, error));
+    if (self->rows.gives_names) {
+        TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
+    }
     TRY(order_seek(&self->rows, 0, 0, error));
     for (uint64_t done = 0; done < rows; done += self->rows.batch.count) {
         if (job->plots != NULL) {
@@ -88,8 +102,11 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
         }
         TRY(job->stops_at_once ? job_events_check(settings->events, error) : MUSTER_OK);
         TRY(order_next(&self->rows, job->steps->scored_rows, error));
-        const batch_job scoring = {
-            .step = job->step, .batch = &self->rows.batch, .made = self->logits.at};
+        const batch_job scoring = {.step = job->step,
+                                   .batch = &self->rows.batch,
+                                   .names = order_names(&self->rows),
+                                   .made = self->logits.at,
+                                   .truths = self->truths.at};
         TRY(job->executor->compute(job->executor, &scoring, &(step_report){0}, error));
         TRY(has_labels ? add_batch(self, job, error) : MUSTER_OK);
     }
@@ -101,5 +118,6 @@ void validator_free(validator *self)
     order_free(&self->rows);
     evaluator_free(&self->evaluator);
     free(self->logits.at);
-    self->logits = (f32_array){0};
+    free(self->truths.at);
+    self->logits = self->truths = (f32_array){0};
 }

@@ -23,6 +23,7 @@ typedef struct {
     order rows;
     evaluator evaluator;
     f32_array logits; /* Of the rows that are being scored. */
+    f32_array truths; /* Their weights and truths, if only the workers read the rows. */
 } validator;
 
 /* A party without labels computes its part, and leaves *out as it is. */

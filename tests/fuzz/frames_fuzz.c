@@ -46,11 +46,12 @@ static void give_to_worker(readers *self, const frame *next, muster_error *error
         MUSTER_OK) {
         worker_config_copy(&offered, &self->worker_config);
     }
-    slice_job job;
-    self->taken +=
-        slice_job_read(next->message, next->payload, of, &self->rows, &job, error) == MUSTER_OK &&
-        slice_build(&self->slice, &of->layout, (dropout_draws){0}, job.rows, job.count, &self->keys,
-                    error) == MUSTER_OK;
+    received_job given;
+    slice_job *job = &given.job;
+    self->taken += slice_job_read(next->message, next->payload, &given, error) == MUSTER_OK &&
+                   slice_job_take_rows(job, given.data, of, &self->rows, error) == MUSTER_OK &&
+                   slice_build(&self->slice, &of->layout, (dropout_draws){0}, job->rows, job->count,
+                               &self->keys, error) == MUSTER_OK;
     step_report report = {0};
     const muster_status status = slice_result_add(next->message, &report, error);
     (void)status;

@@ -77,16 +77,14 @@ static loaded *load(const char *directory, const char *more)
                                     .is_fresh = true};
     EXPECT_OK(training_data_open(&out->data, &settings, NULL, NULL, &last_error));
     const dataset *rows = &out->data.rows;
-    byte_array scratch[2] = {0};
+    SCOPED(byte_array_free) byte_array scratch = {0};
     EXPECT_OK(ARRAY_RESERVE(&out->words, rows->words, &last_error));
-    EXPECT_OK(dataset_read_block(rows, 0, scratch, out->words.at, &last_error));
+    EXPECT_OK(dataset_read_block(rows, 0, &scratch, out->words.at, &last_error));
     const uint64_t *row = out->words.at;
     for (size_t i = 0; i < rows->rows; i++, row += row_words(row)) {
         EXPECT(row_is_whole(row, rows->words, &rows->layout), "row %zu", i);
         out->rows[i] = row;
     }
-    free(scratch[0].at);
-    free(scratch[1].at);
     return out;
 }
 

@@ -1,47 +1,61 @@
 #include "support.h"
 
+#include "base/bits.h"
 #include "dataset/order.h"
 
 #define ROWS ((uint64_t)530001) /* Several windows, the last block not full. */
 #define SEED 5
 
-/* The same rows twice. A row's first key is its number, and so is its last. */
+#define WRITERS 3
+
+/* The same rows three times. A row's first key is its number, and so is its last. Every third is
+ * positive. */
 typedef struct {
     dataset in_memory;
     dataset on_disk;
+    dataset named;
     pool *threads;
     void *directory;
 } fixture;
 
-static void fill(dataset *out)
+/* Writers take turns, each with up to `most_rows` at a time. */
+static void fill(dataset *out, const fixture *in, const char *name, size_t most_rows)
 {
-    *out = (dataset){.layout = {.singles = 1, .multis = 1},
-                     .dictionary = zeroed(1, sizeof(dictionary))};
-    packed small = {0};
-    for (uint64_t number = 0; number < ROWS; number++) {
-        const size_t members = 1 + number % 3;
-        uint64_t row[6] = {row_header(3 + members, false, 1), number, members};
-        row[2 + members] = number;
-        const u64_array words = {row, 3 + members, COUNT_OF(row)};
-        EXPECT_OK(packing_pack(out->dictionary, &words, &small, &last_error));
-        EXPECT_OK(dataset_append(out, &words, &small, &last_error));
+    *out = (dataset){.layout = {.singles = 1, .multis = 1}};
+    EXPECT_OK(segments_create(&out->segments, WRITERS, in->directory, name, &last_error));
+    dataset_writer writers[WRITERS] = {0};
+    u64_array words = {0};
+    for (uint64_t number = 0, turn = 0; number < ROWS; turn++) {
+        words.count = 0;
+        for (const uint64_t end = MIN(ROWS, number + 1 + random_at(1, turn) % most_rows);
+             number < end; number++) {
+            const size_t members = 1 + number % 3;
+            uint64_t row[6] = {row_header(3 + members, members == 1, 1), number, members};
+            row[2 + members] = number;
+            EXPECT_OK(ARRAY_APPEND(&words, row, 3 + members, &last_error));
+        }
+        dataset_writer *writer = &writers[turn % WRITERS];
+        EXPECT_OK(dataset_pack(out, &words, writer, &last_error));
+        EXPECT_OK(dataset_place(out, writer, &last_error));
+        EXPECT_OK(dataset_write(out, writer, &last_error));
     }
+    free(words.at);
     EXPECT_OK(dataset_seal(out, &last_error));
-    packed_free(&small);
-    EXPECT_OK(dataset_clear_marks(out, &last_error));
-    for (uint64_t number = 0; number < ROWS; number += 4) {
-        dataset_mark(out, number);
+    for (size_t i = 0; i < WRITERS; i++) {
+        dataset_writer_free(&writers[i]);
     }
+    EXPECT_OK(row_set_draw(out, 0.1, SEED, in->threads, &last_error));
 }
 
 static int set_up(void **state)
 {
     fixture *it = *state = zeroed(1, sizeof *it);
     assert_int_equal(scratch_make(&it->directory), 0);
-    fill(&it->in_memory);
-    fill(&it->on_disk);
-    EXPECT_OK(dataset_spill(&it->on_disk, it->directory, &last_error));
     EXPECT_OK(pool_create(3, &it->threads, &last_error));
+    fill(&it->in_memory, it, NULL, 2000);
+    fill(&it->on_disk, it, NULL, 500);
+    fill(&it->named, it, "train", 150);
+    EXPECT_OK(dataset_spill(&it->on_disk, it->directory, &last_error));
     return 0;
 }
 
@@ -50,6 +64,7 @@ static int tear_down(void **state)
     fixture *it = *state;
     dataset_free(&it->in_memory);
     dataset_free(&it->on_disk);
+    dataset_free(&it->named);
     pool_free(it->threads);
     scratch_remove(&it->directory);
     free(it);
@@ -63,15 +78,39 @@ typedef struct {
     size_t most_rows;
 } walk;
 
+/* Reads the batch by its names, in slices as workers would, and appends the rows' numbers. */
+static void read_by_name(const order *it, row_reader *kept, u64_array *numbers)
+{
+    SCOPED(byte_array_free) byte_array runs = {0};
+    SCOPED(byte_array_free) byte_array rows = {0};
+    row_names_cursor cursor = {0};
+    for (size_t first = 0; first < it->batch.count; first += 300) {
+        runs.count = 0;
+        EXPECT_OK(row_names_take(order_names(it), &cursor, MIN(300, it->batch.count - first), &runs,
+                                 &last_error));
+        EXPECT_OK(row_reader_read(kept, order_names(it)->segments, (span){runs.at, runs.count},
+                                  &rows, &last_error));
+    }
+    const uint64_t *words = (const uint64_t *)rows.at;
+    for (size_t at = 0; at < rows.count / sizeof *words; at += row_words(words + at)) {
+        EXPECT(words[at + row_words(words + at) - 1] == words[at + 1], "a row is torn");
+        numbers->at[numbers->count++] = words[at + 1];
+    }
+}
+
 /* The numbers of the rows that `how` meets. Frees `it`. */
 static u64_array visit(order it, walk how)
 {
     u64_array numbers = {0};
+    SCOPED(row_reader_free) row_reader kept = {0};
     EXPECT_OK(ARRAY_RESERVE(&numbers, how.most_rows + how.batch, &last_error));
     EXPECT_OK(order_seek(&it, how.epoch, how.position, &last_error));
     do {
         EXPECT_OK(order_next(&it, how.batch, &last_error));
-        for (size_t i = 0; i < it.batch.count; i++) {
+        if (it.gives_names) {
+            read_by_name(&it, &kept, &numbers);
+        }
+        for (size_t i = 0; !it.gives_names && i < it.batch.count; i++) {
             const uint64_t *row = it.batch.at[i];
             EXPECT(row[row_words(row) - 1] == row[1], "a row is torn");
             numbers.at[numbers.count++] = row[1];
@@ -81,10 +120,12 @@ static u64_array visit(order it, walk how)
     return numbers;
 }
 
-static order training_order(const fixture *in, const dataset *data)
+static order training_order(const fixture *in, const dataset *data, size_t run_rows)
 {
-    return (order){.set = {.data = data, .end = ROWS, .seed = SEED, .drawn_fraction = 0.1},
+    return (order){.set = {.data = data, .end = ROWS, .seed = SEED, .choice = ROWS_UNMARKED},
                    .shuffles = true,
+                   .run_rows = run_rows,
+                   .gives_names = data == &in->named,
                    .threads = in->threads};
 }
 
@@ -96,35 +137,45 @@ static void the_two_sides_of_a_split_visit_each_row_once(void **state)
         const char *claim;
         row_set sides[2]; /* The first is shuffled, and the second is not. */
         double second_share;
+        size_t run_rows;
     } rows[] = {
         {"a draw",
-         {{.data = data, .end = ROWS, .seed = SEED, .drawn_fraction = 0.1},
-          {.data = data, .end = ROWS, .seed = SEED, .drawn_fraction = 0.1, .takes_drawn = true}},
-         0.1},
+         {{.data = data, .end = ROWS, .seed = SEED, .choice = ROWS_UNMARKED},
+          {.data = data, .end = ROWS, .seed = SEED, .choice = ROWS_MARKED}},
+         0.1,
+         1},
         {"a cut",
          {{.data = data, .end = 106001, .seed = SEED},
           {.data = data, .begin = 106001, .end = ROWS, .seed = SEED}},
-         0.8},
-        {"marks",
-         {{.data = data, .end = ROWS, .seed = SEED, .draws_marked = true},
-          {.data = data, .end = ROWS, .draws_marked = true, .takes_drawn = true}},
-         0.25},
+         0.8,
+         1},
+        {"a draw in runs",
+         {{.data = data, .end = ROWS, .seed = SEED, .choice = ROWS_UNMARKED},
+          {.data = data, .end = ROWS, .choice = ROWS_MARKED}},
+         0.1,
+         32},
     };
     for (size_t r = 0; r < COUNT_OF(rows); r++) {
         uint8_t *visits = zeroed(ROWS, 1);
         for (size_t side = 0; side < 2; side++) {
-            const order it = {
-                .set = rows[r].sides[side], .shuffles = side == 0, .threads = in->threads};
+            const order it = {.set = rows[r].sides[side],
+                              .shuffles = side == 0,
+                              .run_rows = rows[r].run_rows,
+                              .threads = in->threads};
             const u64_array seen = visit(it, (walk){2, 0, 1000, ROWS});
             size_t ascents = 0;
+            size_t positives = 0;
             for (size_t i = 0; i < seen.count; i++) {
                 visits[seen.at[i]]++;
+                positives += seen.at[i] % 3 == 0;
                 ascents += i == 0 || seen.at[i] > seen.at[i - 1];
             }
             const double share = side == 1 ? rows[r].second_share : 1 - rows[r].second_share;
+            const double ascending = !it.shuffles ? 1 : it.run_rows > 1 ? 0.98 : 0.5;
             EXPECT(seen.count == row_set_count(&it.set) &&
+                       positives == row_set_count_positive(&it.set) &&
                        is_near((double)seen.count / ROWS, share, 0.005) &&
-                       is_near((double)ascents / (double)seen.count, it.shuffles ? 0.5 : 1,
+                       is_near((double)ascents / (double)seen.count, ascending,
                                it.shuffles ? 0.01 : 0),
                    "%s, side %zu", rows[r].claim, side);
             free(seen.at);
@@ -136,68 +187,82 @@ static void the_two_sides_of_a_split_visit_each_row_once(void **state)
     }
 }
 
-static void expect_next_marked(void *context, uint64_t number, const uint64_t *row)
+static void expect_next(void *context, uint64_t number, const uint64_t *row)
 {
-    uint64_t *next = context;
-    EXPECT(number == *next && row[1] == number && row[row_words(row) - 1] == number, "row %zu",
-           (size_t)*next);
-    *next += 4;
+    u64_array *expected = context;
+    EXPECT(expected->count-- > 0 && number == *expected->at++ && row[1] == number &&
+               row[row_words(row) - 1] == number,
+           "row %zu", (size_t)number);
 }
 
 static void a_visitor_gets_the_whole_rows_of_a_set(void **state)
 {
     const fixture *in = *state;
-    const row_set marked = {
-        .data = &in->on_disk, .end = ROWS, .draws_marked = true, .takes_drawn = true};
-    uint64_t next = 0;
-    EXPECT_OK(row_set_visit(&marked, expect_next_marked, &next, &last_error));
-    assert_int_equal(next, round_up(ROWS, 4));
+    const row_set marked = {.data = &in->on_disk, .end = ROWS, .choice = ROWS_MARKED};
+    const u64_array all = visit(order_create(marked, false, in->threads), (walk){0, 0, 999, ROWS});
+    u64_array left = all;
+    EXPECT_OK(row_set_visit(&marked, expect_next, &left, &last_error));
+    assert_int_equal(left.count, 0);
+    free(all.at);
 }
 
 static void each_epoch_starts_with_other_rows_from_all_over(void **state)
 {
     const fixture *in = *state;
-    const u64_array first = visit(training_order(in, &in->in_memory), (walk){0, 0, 1000, 1000});
-    const u64_array second = visit(training_order(in, &in->in_memory), (walk){1, 0, 1000, 1000});
-    size_t by_tenth[10] = {0};
-    size_t repeats = 0;
-    for (size_t i = 0; i < 1000; i++) {
-        by_tenth[first.at[i] * 10 / ROWS]++;
-        repeats += first.at[i] == second.at[i];
+    const size_t batch = ORDER_LEAST_BATCH_OF_RUNS;
+    const size_t lengths[] = {1, order_run_rows(batch)};
+    for (size_t r = 0; r < COUNT_OF(lengths); r++) {
+        const order it = training_order(in, &in->in_memory, lengths[r]);
+        const u64_array first = visit(it, (walk){0, 0, batch, batch});
+        const u64_array second = visit(it, (walk){1, 0, batch, batch});
+        size_t by_tenth[10] = {0};
+        size_t repeats = 0;
+        for (size_t i = 0; i < batch; i++) {
+            by_tenth[first.at[i] * 10 / ROWS]++;
+            repeats += first.at[i] == second.at[i];
+        }
+        assert_in_range(repeats, 0, 2);
+        for (size_t i = 0; i < COUNT_OF(by_tenth); i++) {
+            assert_in_range(by_tenth[i], 700, 940);
+        }
+        free(first.at);
+        free(second.at);
     }
-    assert_in_range(repeats, 0, 2);
-    for (size_t i = 0; i < COUNT_OF(by_tenth); i++) {
-        assert_in_range(by_tenth[i], 60, 140);
-    }
-    free(first.at);
-    free(second.at);
 }
 
-static void seeks_batches_and_the_disk_do_not_change_the_order(void **state)
+static void seeks_batches_segments_and_names_do_not_change_the_order(void **state)
 {
     const fixture *in = *state;
-    order stepping = training_order(in, &in->in_memory);
-    const u64_array want = visit(stepping, (walk){3, 0, 1000, ROWS});
-    EXPECT_OK(order_seek(&stepping, 3, 1, &last_error));
-    const uint64_t edge = stepping.window.count;
-    order_free(&stepping);
-    assert_true(2 * edge < want.count);
+    const dataset *const copies[] = {&in->in_memory, &in->on_disk, &in->named};
+    for (size_t run_rows = 1; run_rows <= 32; run_rows *= 32) {
+        order stepping = training_order(in, &in->in_memory, run_rows);
+        const u64_array want = visit(stepping, (walk){3, 0, 1000, ROWS});
+        EXPECT_OK(order_seek(&stepping, 3, 1, &last_error));
+        uint64_t edge = 0; /* The rows of the first window. */
+        for (size_t i = 0; i < stepping.blocks.count * ORDER_BLOCK_WORDS; i++) {
+            edge += bits_count(
+                stepping.blocks.at[i / ORDER_BLOCK_WORDS].included[i % ORDER_BLOCK_WORDS]);
+        }
+        order_free(&stepping);
+        assert_true(2 * edge < want.count);
 
-    const walk walks[] = {
-        {3, 0, 4099, ROWS},    {3, 7, ROWS, ROWS},         {3, edge - 1, 3, 9},
-        {3, edge, 3, 9},       {3, 2 * edge + 5000, 3, 9}, {3, want.count - 2, 3, 9},
-        {3, want.count, 3, 9},
-    };
-    for (size_t i = 0; i < 2 * COUNT_OF(walks); i++) {
-        const walk how = walks[i / 2];
-        const u64_array got =
-            visit(training_order(in, i % 2 == 0 ? &in->in_memory : &in->on_disk), how);
-        EXPECT(got.count == MIN(how.most_rows, want.count - how.position) &&
-                   same_bytes(got.at, want.at + how.position, got.count * sizeof *got.at),
-               "walk %zu, %s", i / 2, i % 2 == 0 ? "in memory" : "on disk");
-        free(got.at);
+        const walk walks[] = {
+            {3, 0, 4099, ROWS},    {3, 7, ROWS, ROWS},         {3, edge - 1, 3, 9},
+            {3, edge, 3, 9},       {3, 2 * edge + 5000, 3, 9}, {3, want.count - 2, 3, 9},
+            {3, want.count, 3, 9},
+        };
+        for (size_t i = 0; i < COUNT_OF(copies) * COUNT_OF(walks); i++) {
+            const walk how = walks[i / COUNT_OF(copies)];
+            const u64_array got =
+                visit(training_order(in, copies[i % COUNT_OF(copies)], run_rows), how);
+            EXPECT(got.count == MIN(how.most_rows, want.count - how.position) &&
+                       same_bytes(got.at, want.at + how.position, got.count * sizeof *got.at),
+                   "runs of %zu, walk %zu, copy %zu", run_rows, i / COUNT_OF(copies),
+                   i % COUNT_OF(copies));
+            free(got.at);
+        }
+        free(want.at);
     }
-    free(want.at);
 }
 
 int main(void)
@@ -206,7 +271,7 @@ int main(void)
         cmocka_unit_test(the_two_sides_of_a_split_visit_each_row_once),
         cmocka_unit_test(a_visitor_gets_the_whole_rows_of_a_set),
         cmocka_unit_test(each_epoch_starts_with_other_rows_from_all_over),
-        cmocka_unit_test(seeks_batches_and_the_disk_do_not_change_the_order),
+        cmocka_unit_test(seeks_batches_segments_and_names_do_not_change_the_order),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
