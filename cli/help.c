@@ -39,7 +39,8 @@ static const struct {
     {"keygen", "  muster keygen pair.key\n"},
     {"join",
      "  muster join a.csv --id id --role leader --listen 0.0.0.0:7400 --key pair.key --out a\n"
-     "  muster join b.csv --id id --role follower --connect hosta:7400 --key pair.key --out b\n"},
+     "  muster join b.csv --id id --role follower --connect hosta:7400 --key pair.key --out b\n"
+     "  muster join a.csv --id mail --normalize mail=email --normalize mail=sha256 ...\n"},
 };
 
 const char *help_examples(const char *command)

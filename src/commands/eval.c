@@ -12,6 +12,7 @@
 typedef struct {
     command *cmd;
     evaluator evaluator;
+    evaluator alone;         /* The same for the label holder's own model, if its half has one. */
     recommender recommender; /* For a two-tower model. */
     top_measures top;        /* Takes the place of `evaluator` for a two-tower model. */
     json_t *segments;        /* The number of each value of --by, in order of first appearance. */
@@ -52,6 +53,16 @@ static muster_status find_place(evaluating *self, const scorer *from, scan_chunk
     return MUSTER_OK;
 }
 
+static muster_status add_row(evaluator *to, const scorer *from, const uint64_t *words,
+                             const float *sampled_logits, row_place place, muster_error *error)
+{
+    float logits[MAX_HEADS];
+    for (size_t head = 0; head < engine_heads(&from->engine); head++) {
+        logits[head] = head_unsampled_logit(&from->model->heads[head], sampled_logits[head]);
+    }
+    return evaluator_add(to, words, logits, place, error);
+}
+
 /* The sums must be taken in order, so no work is done on many threads. */
 static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
                                muster_error *error)
@@ -62,15 +73,14 @@ static muster_status add_chunk(const scorer *from, scan_chunk *chunk, scored_chu
         if (chunk->rows.at[row].is_bad) {
             continue;
         }
-        float logits[MAX_HEADS];
-        for (size_t head = 0; head < heads; head++) {
-            logits[head] = head_unsampled_logit(&from->model->heads[head],
-                                                scored->good.logits.at[good * heads + head]);
-        }
+        const size_t at = good * heads;
         row_place place;
         const uint64_t *words = scored->good.rows.at[good++];
         TRY(find_place(self, from, chunk, row, &scored->text, &place, error));
-        TRY(evaluator_add(&self->evaluator, words, logits, place, error));
+        TRY(add_row(&self->evaluator, from, words, scored->good.logits.at + at, place, error));
+        if (scorer_has_fallback(from)) {
+            TRY(add_row(&self->alone, from, words, scored->alone.logits.at + at, place, error));
+        }
         TRY(self->cmd->options.importance ? importance_add(&self->importance, words, error)
                                           : MUSTER_OK);
     }
@@ -164,6 +174,31 @@ static json_t *figures_of(const evaluation *scored, const model *of, bool has_gr
     return evaluation_to_json(scored, of->heads, names, of->schema.heads.count, has_groups);
 }
 
+/* Adds each measure in `alone` to `figures` as NAME_alone. Counts are the same in both. */
+static void add_measures_alone(json_t *figures, json_t *alone)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (alone, name, value) {
+        if (json_is_real(value) || json_is_null(value)) {
+            json_object_set(figures, text_format("%s_alone", name).text, value);
+        }
+    }
+}
+
+/* The figures of the label holder's own model go beside those of the same rows and head. */
+static void add_figures_alone(json_t *figures, const evaluation *scored, const model *of,
+                              bool has_groups)
+{
+    json_auto_t *alone = figures_of(scored, of, has_groups);
+    add_measures_alone(figures, alone);
+    const char *name;
+    json_t *head;
+    json_object_foreach (json_object_get(alone, "heads"), name, head) {
+        add_measures_alone(json_object_get(json_object_get(figures, "heads"), name), head);
+    }
+}
+
 static uint64_t segment_rows(const evaluating *self, const model *of, size_t segment)
 {
     return of->schema.is_retrieval ? self->top.segments.at[segment].rows
@@ -177,6 +212,9 @@ static json_t *segment_figures(const evaluating *self, const model *of, size_t s
                            of->schema.is_retrieval
                                ? top_totals_to_json(&self->top.segments.at[segment])
                                : figures_of(&self->evaluator.segments.at[segment], of, false));
+    if (segment < self->alone.segments.count) {
+        add_figures_alone(fields, &self->alone.segments.at[segment], of, false);
+    }
     return fields;
 }
 
@@ -234,10 +272,12 @@ static muster_status measure_heads(evaluating *self, scorer *rows, json_t **figu
                                    muster_error *error)
 {
     const options *given = &self->cmd->options;
-    evaluator_reset(&self->evaluator, &(evaluator_settings){.heads = rows->model->heads,
-                                                            .head_count = rows->layout.heads.count,
-                                                            .has_groups = given->group != NULL,
-                                                            .has_segments = given->by != NULL});
+    const evaluator_settings measured = {.heads = rows->model->heads,
+                                         .head_count = rows->layout.heads.count,
+                                         .has_groups = given->group != NULL,
+                                         .has_segments = given->by != NULL};
+    evaluator_reset(&self->evaluator, &measured);
+    evaluator_reset(&self->alone, &measured);
     TRY(scorer_run(rows, error));
     if (!scorer_gets_scores(rows)) {
         return MUSTER_OK;
@@ -247,6 +287,10 @@ static muster_status measure_heads(evaluating *self, scorer *rows, json_t **figu
     TRY(check_totals(rows, scored.rows, scored.weight, error));
     warn_of_undefined_figures(&self->cmd->events, &rows->layout, &scored);
     *figures = figures_of(&scored, rows->model, given->group != NULL);
+    if (scorer_has_fallback(rows)) {
+        TRY(evaluator_finish(&self->alone, &scored, error));
+        add_figures_alone(*figures, &scored, rows->model, given->group != NULL);
+    }
     return MUSTER_OK;
 }
 
@@ -299,6 +343,7 @@ muster_status command_eval(command *cmd, muster_error *error)
     json_t *figures = NULL;
     const scorer_sink sink = {.scope = given->weight != NULL ? ENCODE_WEIGHTS : ENCODE_LABELS,
                               .extras = &extras,
+                              .compares_fallback = true,
                               .context = &self,
                               .commit = add_chunk};
     muster_status status = scoring_open(cmd, sink, &rows, error);
@@ -307,6 +352,7 @@ muster_status command_eval(command *cmd, muster_error *error)
     }
     cmd->result = scorer_close(&rows, status, figures);
     evaluator_free(&self.evaluator);
+    evaluator_free(&self.alone);
     pool_free(self.top.threads);
     top_measures_free(&self.top);
     recommender_close(&self.recommender);

@@ -19,7 +19,7 @@ typedef struct {
 
 static muster_status check_options(const options *given, muster_error *error)
 {
-    if (given->out == NULL || given->id == NULL || given->role == NULL || given->key == NULL ||
+    if (given->out == NULL || given->ids.count == 0 || given->role == NULL || given->key == NULL ||
         (given->listen == NULL) == (given->connect == NULL)) {
         return FAIL(error, MUSTER_INVALID,
                     "a join needs --id COL, --role leader|follower, --out DIR, --key FILE, and one "
@@ -37,6 +37,15 @@ static muster_status check_options(const options *given, muster_error *error)
         return FAIL(error, MUSTER_INVALID,
                     "--negative-fill is for the follower; the leader's negatives are its own rows");
     }
+    if (given->keep_unjoined && strcmp(given->role, "leader") != 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--keep-unjoined is for the leader; to keep this party's rows, swap the roles");
+    }
+    if (given->keep_unjoined && given->negatives > 0) {
+        return FAIL(error, MUSTER_INVALID,
+                    "give only one of --negatives, which makes unjoined rows examples for both "
+                    "parties, and --keep-unjoined, which keeps them for the leader alone");
+    }
     if (given->blinded_set != NULL && option_is(given->match, "plain")) {
         return FAIL(error, MUSTER_INVALID,
                     "--match plain blinds nothing, so leave --blinded-set out");
@@ -44,9 +53,9 @@ static muster_status check_options(const options *given, muster_error *error)
     return MUSTER_OK;
 }
 
-/* Starts the threads, and fills `carried`, which the settings borrow. */
-static muster_status resolve_join(command *cmd, strings *carried, join_settings *out,
-                                  muster_error *error)
+/* Starts the threads, and fills `id` and `carried`, which the settings borrow. */
+static muster_status resolve_join(command *cmd, id_columns *id, strings *carried,
+                                  join_settings *out, muster_error *error)
 {
     const options *given = &cmd->options;
     const uint64_t limit = cmd->memory.limit;
@@ -54,6 +63,7 @@ static muster_status resolve_join(command *cmd, strings *carried, join_settings 
         return FAIL(error, MUSTER_NO_MEMORY, "a join needs at least %s of memory",
                     text_size(BASE_BYTES + LEAST_SORTING_BYTES).text);
     }
+    TRY(id_columns_parse(id, &given->ids, &given->normalize, error));
     TRY(command_start_threads(cmd, error));
     const strings *const lists[] = {&given->stats_by, &given->event_columns};
     for (size_t list = 0; list < COUNT_OF(lists); list++) {
@@ -68,14 +78,16 @@ static muster_status resolve_join(command *cmd, strings *carried, join_settings 
                            .is_leader = option_is(given->role, "leader"),
                            .is_private = !option_is(given->match, "plain"),
                            .blinded_set = given->blinded_set,
-                           .index = {.id = given->id,
+                           .index = {.id = id,
                                      .time = given->time,
                                      .carried = carried,
                                      .repeats = given->time != NULL ? REPEATS_TIMED : untimed,
+                                     .keeps_rows_without_id = given->keep_unjoined,
                                      .directory = given->out,
                                      .max_bytes = (limit - BASE_BYTES) / 2},
                            .window_ms = given->within_ms,
                            .negative_rate = given->negatives,
+                           .keeps_unjoined = given->keep_unjoined,
                            .seed = option_or(given->seed, 1),
                            .negative_fill = &given->negative_fill,
                            .stats_by = &given->stats_by,
@@ -91,8 +103,9 @@ static muster_status resolve_join(command *cmd, strings *carried, join_settings 
 static muster_status check_watched_columns(join_command *self, muster_error *error)
 {
     timeline times = {0};
-    const muster_status status = watch_check_rows(&self->watch, &self->join.input,
-                                                  self->join.settings->index.id, &times, error);
+    const muster_status status =
+        watch_check_rows(&self->watch, &self->join.input,
+                         self->join.settings->index.id->names.items[0], &times, error);
     const int64_t newest = timeline_at(&times, UINT64_MAX);
     if (newest != TIMELINE_UNKNOWN) {
         publisher_set_event_time(monitor_publisher(self->monitor), newest);
@@ -106,7 +119,7 @@ static void begin_watching(join_command *self)
     if (!self->is_watched) {
         monitor_begin(self->monitor, &self->join.owner, "", 0);
         watch_sample_rows(&self->watch, self->monitor, &self->join.input,
-                          self->join.settings->index.id);
+                          self->join.settings->index.id->names.items[0]);
     }
     self->is_watched = true;
 }
@@ -189,10 +202,11 @@ muster_status command_join(command *cmd, muster_error *error)
     link_settings link;
     TRY(check_options(&cmd->options, error));
     TRY(resolve_link(cmd, &link, error));
+    SCOPED(id_columns_free) id_columns id = {0};
     strings carried = {0};
     join_settings settings;
     join_command self = {.cmd = cmd, .watch = resolve_watch(cmd, "join")};
-    muster_status status = resolve_join(cmd, &carried, &settings, error);
+    muster_status status = resolve_join(cmd, &id, &carried, &settings, error);
     if (status == MUSTER_OK) {
         status = run(&self, &settings, &link, error);
     }

@@ -60,8 +60,11 @@ static muster_status choose_arithmetic(command *cmd, const topology *layout, mus
     return has_gpus ? choose_gpus(cmd, layout, error) : MUSTER_OK;
 }
 
+static muster_status train_fallback(void *context, fallback_run run, muster_error *error);
+
+/* `proposal` is as train_settings has it. */
 static muster_status coordinate(command *cmd, const topology *layout, link_settings link,
-                                muster_error *error)
+                                json_t *proposal, muster_error *error)
 {
     const options *given = &cmd->options;
     TRY(command_start_threads(cmd, error));
@@ -88,17 +91,84 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
         .link = link,
         .secret_file = given->secret,
         .is_lockstep = given->pipeline <= 1,
-        .proposal = options_agreed(given),
+        .alone = {.train = train_fallback, .context = cmd},
+        .proposal = proposal,
     };
     if (settings.proposal == NULL) {
         return FAIL_MEMORY(error);
     }
     train_resolver resolver = train_resolver_create(cmd, settings.is_fresh);
-    const muster_status status =
-        link.address != NULL ? train_two_party(&settings, &resolver.base, &cmd->result, error)
-                             : train_alone(&settings, &resolver.base, &cmd->result, error);
-    json_decref(settings.proposal);
-    return status;
+    return link.address != NULL ? train_two_party(&settings, &resolver.base, &cmd->result, error)
+                                : train_alone(&settings, &resolver.base, &cmd->result, error);
+}
+
+/* The label holder's command again, without the other party. */
+typedef struct {
+    command cmd;       /* It borrows the options' strings, the operands and the tables. */
+    job_events *outer; /* Those of the two parties' run. */
+} command_alone;
+
+/* Other events would pass for those of the two parties' run. */
+static void pass_on_event(void *context, const char *kind, const char *json)
+{
+    const command_alone *self = context;
+    json_auto_t *fields = json_loads(json, 0, NULL);
+    if (strcmp(kind, "warning") == 0) {
+        job_events_warn(self->outer, "in this party's own model: %s", json_text_at(fields, "text"));
+    } else if (strcmp(kind, "progress") == 0) {
+        job_events_event(self->outer, kind, json_incref(fields));
+    }
+}
+
+static void pass_on_stop(void *context)
+{
+    command_alone *self = context;
+    muster_error ignored;
+    if (job_events_check(self->outer, &ignored) != MUSTER_OK) {
+        self->cmd.events.stop_wanted = true;
+    }
+}
+
+/* The same flags, but for those of the link, the cluster and watching. Nothing of this run crosses
+ * the link, so it learns from the true labels. */
+static options options_alone(const options *given, fallback_run run)
+{
+    options out = *given;
+    out.out = (char *)run.run;
+    out.init_from = (char *)run.init_from;
+    out.listen = out.connect = out.bind = out.advertise = out.http = out.event_time = NULL;
+    out.metrics = out.event_columns = (strings){0};
+    out.label_epsilon = UNSET;
+    out.sample_events = UNSET;
+    out.servers = out.workers = out.wait_for = UNSET;
+    return out;
+}
+
+/* See fallback_trainer. It runs on this process's threads, also if the two parties had clusters. */
+static muster_status train_fallback(void *context, fallback_run run, muster_error *error)
+{
+    command *cmd = context;
+    job_events_note(&cmd->events, "training this party's own model, for rows that the other lacks");
+    command_alone self = {.cmd = *cmd, .outer = &cmd->events};
+    self.cmd.options = options_alone(&cmd->options, run);
+    self.cmd.threads = NULL;
+    self.cmd.result = NULL;
+    self.cmd.events = job_events_make(pass_on_event, &self);
+    self.cmd.events.poll = pass_on_stop;
+    self.cmd.events.poll_context = &self;
+    json_auto_t *flags = json_copy(run.agreed);
+    json_object_del(flags, "pipeline");
+    const topology threads = {.role = ROLE_COORDINATOR, .is_exact = true};
+    const muster_status status = coordinate(&self.cmd, &threads, (link_settings){0}, flags, error);
+    pool_free(self.cmd.threads);
+    json_decref(self.cmd.result);
+    if (status == MUSTER_STOPPED) {
+        return FAIL(error, status,
+                    "stopped while training this party's own model; the same command, without "
+                    "--fresh, goes on with it and does not need the other party");
+    }
+    return status == MUSTER_OK ? status
+                               : FAIL(error, status, "in this party's own model: %s", error->text);
 }
 
 muster_status command_train(command *cmd, muster_error *error)
@@ -129,7 +199,8 @@ muster_status command_train(command *cmd, muster_error *error)
     if (layout.role != ROLE_COORDINATOR) {
         return topology_run_member(cmd, &layout, error);
     }
-    const muster_status status = coordinate(cmd, &layout, link, error);
+    json_auto_t *proposal = options_agreed(&cmd->options);
+    const muster_status status = coordinate(cmd, &layout, link, proposal, error);
     if (!existed && status != MUSTER_OK) {
         rmdir(directory); /* Succeeds only if nothing was put there. */
     }

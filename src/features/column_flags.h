@@ -29,6 +29,9 @@ typedef struct {
 
     /* The column that a join matched on, or a side table's id. It is no field. */
     const char *join_id;
+    /* The parts of a join's id of several columns, and its mark of joined rows. They are fields
+     * only if a flag names them. May be NULL. */
+    const strings *join_columns;
     const char *side_table; /* "users" or "items" if the input is a side table. */
     /* An array. A side table appends its entries of the "columns" event here and sends no event.
      * The main input's event ends with them. */

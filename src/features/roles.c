@@ -352,6 +352,18 @@ static muster_status keep_only_events(assigner *self, muster_error *error)
     return MUSTER_OK;
 }
 
+static void leave_out_join_columns(assigner *self)
+{
+    const strings *columns = self->flags->join_columns;
+    for (size_t i = 0; flag_count(columns) > 0 && i < self->names->count; i++) {
+        if (self->roles[i].role == ROLE_OPEN &&
+            strings_find(columns, self->names->items[i]) < columns->count) {
+            self->roles[i] =
+                (column_role){.role = ROLE_IGNORED, .reason = "it belongs to the join"};
+        }
+    }
+}
+
 static muster_status assign(assigner *self, muster_error *error)
 {
     const column_flags *flags = self->flags;
@@ -380,6 +392,8 @@ static muster_status assign(assigner *self, muster_error *error)
     TRY(flags->is_retrieval ? keep_only_events(self, error) : give_history(self, error));
     if (flag_count(flags->features) > 0) {
         TRY(choose_features(self, flags->features, error));
+    } else if (self->parent == NULL) {
+        leave_out_join_columns(self);
     }
     return self->parent != NULL ? inherit_roles(self, error) : count_sequences(self, error);
 }

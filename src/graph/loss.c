@@ -28,12 +28,17 @@ static row_loss squared_loss(const head_rule *rule, float logit, float target)
         .prediction = (float)prediction, .dlogit = (float)(error / 2), .loss = error * error / 2};
 }
 
+static double log_link_slope(const head_rule *rule)
+{
+    return MIN((double)rule->deviation / rule->mean / 2, 1);
+}
+
 /* prediction = mean * exp(logit * slope). Near the mean, the slope and the loss's unit make this
  * agree with squared_loss(). Below, y is the target and mu the prediction, both over the mean. */
 static row_loss log_link_loss(const head_rule *rule, float logit, float target)
 {
     const double variation = (double)rule->deviation / rule->mean;
-    const double slope = MIN(variation / 2, 1);
+    const double slope = log_link_slope(rule);
     const double unit = 2 * variation * slope;
     const double log_mu = MAX(-MOST_LOG_RATIO, MIN(logit * slope, MOST_LOG_RATIO));
     const double mu = isnan(logit) ? NAN : repeatable_exp(log_mu);
@@ -54,4 +59,15 @@ row_loss target_loss(const head_rule *rule, float logit, float target)
 {
     return rule->loss == LOSS_SQUARED ? squared_loss(rule, logit, target)
                                       : log_link_loss(rule, logit, target);
+}
+
+float head_convert_logit(const head_rule *from, const head_rule *to, float logit)
+{
+    if (from->loss == LOSS_LOGISTIC) {
+        return logit;
+    }
+    const double prediction = head_prediction(from, logit);
+    return (float)(to->loss == LOSS_SQUARED
+                       ? (prediction - to->mean) * 2 / to->deviation
+                       : repeatable_log(prediction / to->mean) / log_link_slope(to));
 }

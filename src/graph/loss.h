@@ -37,6 +37,10 @@ static inline float head_unsampled_logit(const head_rule *rule, float logit)
     return rule->negative_rate > 0 ? logit + (float)repeatable_log(rule->negative_rate) : logit;
 }
 
+/* The logit that predicts under the rule `to` what `logit` does under `from`. The rules differ at
+ * most in a target's mean and deviation. */
+float head_convert_logit(const head_rule *from, const head_rule *to, float logit);
+
 /* What `predict` writes for a logit. */
 static inline float head_prediction(const head_rule *rule, float logit)
 {

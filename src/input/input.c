@@ -203,6 +203,21 @@ muster_status input_open(input *self, const strings *operands, input_settings se
     return settings.rules != RULES_1 ? find_shared_folders(self, error) : MUSTER_OK;
 }
 
+void input_leave_out(input *self, const strings *names)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < self->paths.count; i++) {
+        if (strings_find(names, self->paths.items[i]) < names->count) {
+            free(self->paths.items[i]);
+            partition_free(&self->files.at[i].folders);
+        } else {
+            self->paths.items[kept] = self->paths.items[i];
+            self->files.at[kept++] = self->files.at[i];
+        }
+    }
+    self->paths.count = self->files.count = kept;
+}
+
 const char *input_name(const input *self, size_t index)
 {
     const char *name = self->paths.items[index];

@@ -54,6 +54,9 @@ typedef struct {
 MUST_USE muster_status input_open(input *self, const strings *operands, input_settings settings,
                                   muster_error *error);
 
+/* Takes the files whose paths are among `names` off the list. Call it before any file is read. */
+void input_leave_out(input *self, const strings *names);
+
 /* Whether an entry of a directory is no part of the input. Hidden files and markers like _SUCCESS
  * are not, but a partition folder like _day=1 is. */
 bool input_passes_over(const char *entry, bool is_directory, rules_version rules);

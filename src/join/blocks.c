@@ -4,13 +4,23 @@
 #include "base/machine.h"
 #include "input/csv.h"
 #include "input/join_files.h"
+#include "join/joined.h"
 
 #define PENDING_BYTES ((size_t)128 << 10)
 
+/* Puts `cell` last in the line with which `text` ends. */
+static muster_status add_cell(byte_array *text, const char *cell, muster_error *error)
+{
+    text->at[text->count - 1] = ',';
+    TRY(ARRAY_APPEND(text, cell, strlen(cell), error));
+    return ARRAY_APPEND(text, "\n", 1, error);
+}
+
 muster_status block_writer_open(block_writer *self, const char *directory, const strings *columns,
-                                registry *metrics, muster_error *error)
+                                bool marks_rows, registry *metrics, muster_error *error)
 {
     self->metrics = metrics;
+    self->marks_rows = marks_rows;
     self->directory = path_format("%s", directory);
     self->compressor = ZSTD_createCCtx();
     self->written = json_array();
@@ -24,7 +34,7 @@ muster_status block_writer_open(block_writer *self, const char *directory, const
         TRY(ARRAY_APPEND(&self->header, i + 1 < columns->count ? "," : "\n", 1, error));
     }
     XXH3_64bits_reset(&self->content);
-    return MUSTER_OK;
+    return marks_rows ? add_cell(&self->header, JOINED_MARK, error) : MUSTER_OK;
 }
 
 static muster_status compress(block_writer *self, ZSTD_EndDirective directive, muster_error *error)
@@ -55,9 +65,11 @@ static muster_status end_block(block_writer *self, muster_error *error)
     TRY(file_finish(&self->out, error));
     registry_set(self->metrics, "join_block_index", NULL, (double)index + 1);
     registry_time(self->metrics, "join_block_seconds", NULL, clock_ns() - self->begun_ns);
-    json_t *record = json_pack("{ss sI sI ss}", "name", join_block_name(index).text, "rows",
-                               (json_int_t)(self->rows - index * BLOCK_ROWS), "size",
-                               (json_int_t)size, "checksum", text_hex(checksum).text);
+    json_t *record =
+        json_pack("{ss sI sI ss so*}", "name", join_block_name(index).text, "rows",
+                  (json_int_t)self->block_rows, "size", (json_int_t)size, "checksum",
+                  text_hex(checksum).text, JOINED_MARK, self->is_unjoined ? json_false() : NULL);
+    self->block_rows = 0;
     return json_array_append_new(self->written, record) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
@@ -73,11 +85,22 @@ muster_status block_writer_add(block_writer *self, span line, muster_error *erro
         TRY(ARRAY_APPEND(&self->pending, self->header.at, self->header.count, error));
     }
     TRY(ARRAY_APPEND(&self->pending, line.data, line.size, error));
-    if (++self->rows % BLOCK_ROWS == 0) {
+    if (self->marks_rows) {
+        TRY(add_cell(&self->pending, self->is_unjoined ? "0" : "1", error));
+    }
+    self->rows++;
+    if (++self->block_rows == BLOCK_ROWS) {
         return end_block(self, error);
     }
     return self->pending.count >= PENDING_BYTES ? compress(self, ZSTD_e_continue, error)
                                                 : MUSTER_OK;
+}
+
+muster_status block_writer_begin_unjoined(block_writer *self, muster_error *error)
+{
+    TRY(self->out.is_open ? end_block(self, error) : MUSTER_OK);
+    self->is_unjoined = true;
+    return MUSTER_OK;
 }
 
 muster_status block_writer_finish(block_writer *self, uint64_t *content, muster_error *error)

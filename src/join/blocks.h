@@ -21,16 +21,24 @@ typedef struct {
     file out;
     byte_array pending; /* Rows that are not yet compressed. */
     uint64_t rows;
-    json_t *written; /* For each finished block: "name", "rows", "size" and "checksum". */
+    uint64_t block_rows; /* Those in the current block. */
+    bool marks_rows;     /* Each row ends in a cell for the column JOINED_MARK. */
+    bool is_unjoined;    /* block_writer_begin_unjoined() has been called. */
+    json_t *written;     /* The manifest's entry for each finished block. */
 } block_writer;
 
-/* `directory` exists. Close the writer even after a failure. */
+/* `directory` exists. With `marks_rows`, JOINED_MARK follows `columns`. Close the writer even after
+ * a failure. */
 MUST_USE muster_status block_writer_open(block_writer *self, const char *directory,
-                                         const strings *columns, registry *metrics,
+                                         const strings *columns, bool marks_rows, registry *metrics,
                                          muster_error *error);
 
 /* `line` is one row, with its newline. */
 MUST_USE muster_status block_writer_add(block_writer *self, span line, muster_error *error);
+
+/* The rows from now on are the leader's unjoined ones. They begin a new block, so that a reader can
+ * leave them out by leaving out files. */
+MUST_USE muster_status block_writer_begin_unjoined(block_writer *self, muster_error *error);
 
 /* Ends and syncs the last block, and gives the hash of the content. */
 MUST_USE muster_status block_writer_finish(block_writer *self, uint64_t *content,

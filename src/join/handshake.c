@@ -3,7 +3,7 @@
 /* A party names the oldest protocol that can match its ids, so that release 0.1 can take part
  * wherever the result is right, and refuses where it would not be. */
 #define PROTOCOL_PLAIN_IDS 1
-#define PROTOCOL_EXPANDED_IDS 2
+#define PROTOCOL_EXPANDED_IDS 2 /* Ids in exponent form, or of several columns. */
 #define X25519_NAME "x25519"
 #define MAX_IDS (UINT64_C(1) << 40)
 
@@ -35,7 +35,8 @@ static const char *curve_name(const id_index *ours)
 
 static int protocol_of(const id_index *ours)
 {
-    return ours->expanded_ids > 0 ? PROTOCOL_EXPANDED_IDS : PROTOCOL_PLAIN_IDS;
+    return ours->expanded_ids > 0 || ours->id->names.count > 1 ? PROTOCOL_EXPANDED_IDS
+                                                               : PROTOCOL_PLAIN_IDS;
 }
 
 /* Release 0.1 compares an id in exponent form as text, and later ones as its plain digits. */
@@ -58,6 +59,25 @@ static muster_status check_rules(const id_index *ours, job_events *events, const
     }
     job_events_warn(events, "%s, so any ids that it has in exponent form will not match", who);
     return MUSTER_OK;
+}
+
+/* Only the count of the columns crosses. Their names may differ, and so may --normalize. */
+static muster_status check_id_columns(const id_index *ours, const json_t *theirs,
+                                      muster_error *error)
+{
+    const size_t here = ours->id->names.count;
+    const bool is_release_0_1 = json_object_get(theirs, "id_columns") == NULL;
+    const uint64_t there = is_release_0_1 ? 1 : json_count_at(theirs, "id_columns");
+    if (here == there) {
+        return MUSTER_OK;
+    }
+    return is_release_0_1
+               ? FAIL(error, MUSTER_INVALID,
+                      "the other party runs release 0.1, which matches on only one --id")
+               : FAIL(error, MUSTER_INVALID,
+                      "--id has %zu column%s here and %s at the other party; both need the same "
+                      "parts of the id, in the same order",
+                      here, here == 1 ? "" : "s", text_count(there).text);
 }
 
 static muster_status check_theirs(const join_settings *settings, const id_index *ours,
@@ -86,6 +106,7 @@ static muster_status check_theirs(const join_settings *settings, const id_index 
             "--negatives is %g at the leader and %g at the follower; the follower may leave it out",
             out->negative_rate, followers);
     }
+    TRY(check_id_columns(ours, theirs, error));
     TRY(check_rules(ours, settings->events, theirs, error));
     const bool is_x25519 = strcmp(curve_name(ours), X25519_NAME) == 0 &&
                            strcmp(json_text_at(theirs, "curve"), X25519_NAME) == 0;
@@ -99,14 +120,14 @@ muster_status join_handshake(const join_settings *settings, const id_index *ours
                              join_agreement *out, bool *is_refused, muster_error *error)
 {
     json_auto_t *theirs = NULL;
-    TRY(bridge_swap_json(link,
-                         json_pack("{ss si si ss ss ss sf sI ss}", "command", "join", "protocol",
-                                   protocol_of(ours), "rules", (int)ours->rules, "role",
-                                   join_role(settings), "match", match_name(settings), "within",
-                                   spell_window(settings->window_ms).text, "negatives",
-                                   settings->negative_rate, "ids", (json_int_t)ours->ids, "curve",
-                                   curve_name(ours)),
-                         &theirs, error));
+    TRY(bridge_swap_json(
+        link,
+        json_pack("{ss si si ss ss ss sf sI ss sI}", "command", "join", "protocol",
+                  protocol_of(ours), "rules", (int)ours->rules, "role", join_role(settings),
+                  "match", match_name(settings), "within", spell_window(settings->window_ms).text,
+                  "negatives", settings->negative_rate, "ids", (json_int_t)ours->ids, "curve",
+                  curve_name(ours), "id_columns", (json_int_t)ours->id->names.count),
+        &theirs, error));
     const muster_status status = check_theirs(settings, ours, theirs, out, error);
     *is_refused = status != MUSTER_OK;
     return status;

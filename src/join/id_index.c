@@ -10,19 +10,22 @@
 /* One thread's rows from one chunk: each an id_index_row, padded to 8 bytes. */
 typedef struct {
     byte_array rows;
-    byte_array scratch;
-    exponent_tally exponents; /* Of the chunk's ids. */
-    uint64_t expanded_ids;    /* The chunk's part of the id index's count. */
+    id_reader ids;                 /* Its tally is of the chunk. */
+    uint64_t rows_without_id;      /* Those of the chunk that the plan keeps. */
+    muster_error first_without_id; /* What is wrong with the first of them. */
 } row_maker;
 
 typedef struct {
     XXH3_state_t hash;
     id_index *out;
     const id_index_plan *plan;
-    wanted_columns wanted; /* Every named column, then the id, the time if any, and `carried`. */
+    wanted_columns wanted; /* Every named column, then the id's, the time if any, and `carried`. */
+    byte_array is_id;      /* For each column, whether it is one of the id's. */
     row_maker *makers;
     uint64_t day_numbers; /* Rows whose time looks like one. */
-    id_warnings warnings;
+    id_tally tally;
+    uint64_t rows_without_id;
+    muster_error first_without_id;
 } loader;
 
 static size_t row_bytes(const id_index_row *row)
@@ -62,58 +65,51 @@ static muster_status write_text(const loader *self, scan_chunk *chunk, size_t ro
     }
     made->carried_size = (uint32_t)(out->count - start);
     for (size_t i = 0; i < columns; i++) {
-        TRY(i == self->out->id_column ? csv_write_cell(out, scan_content(chunk, row, i), error)
-                                      : write_cell(chunk, row, i, out, error));
+        TRY(self->is_id.at[i] ? csv_write_cell(out, scan_content(chunk, row, i), error)
+                              : write_cell(chunk, row, i, out, error));
         TRY(ARRAY_APPEND(out, i + 1 < columns ? "," : "\n", 1, error));
     }
     made->csv_size = out->count - start - made->carried_size;
     return MUSTER_OK;
 }
 
-/* Gives the spelling under which the id is matched, which is empty if the id is missing. */
-static muster_status spell_id(const input_settings *settings, span *id, row_maker *mine,
-                              muster_error *error)
+/* Gives an empty *id if the row has none, and then either skips the row or counts it. */
+static muster_status read_id(const loader *self, scan_chunk *chunk, size_t row, row_maker *mine,
+                             span *id, muster_error *error)
 {
-    span expanded = *id;
-    if (settings->rules >= RULES_2 && exponent_may_be_used(*id)) {
-        TRY(exponent_expand(&expanded, &mine->scratch, error));
+    const muster_status status =
+        id_reader_read(&mine->ids, self->plan->id, chunk, row, self->out->columns.count, id, error);
+    if (status != MUSTER_INVALID) {
+        return status;
     }
-    mine->expanded_ids += expanded.data != id->data;
-    exponent_count(&mine->exponents, *id);
-    const cell_rules rules = {.version = settings->rules, .missing = settings->missing};
-    return cell_spell(rules, id, &mine->scratch, error);
-}
-
-static muster_status fail_missing_id(scan_chunk *chunk, size_t row, size_t column,
-                                     muster_error *error)
-{
-    const short_text cell = text_excerpt(scan_text(chunk, row, column));
-    return cell.text[0] == '\0'
-               ? scan_fail(chunk, row, column, error, "the id is missing")
-               : scan_fail(chunk, row, column, error,
-                           "the id is missing: \"%s\" stands for no value, unless --missing lists "
-                           "other spellings",
-                           cell.text);
+    *id = span_of("");
+    if (!self->plan->keeps_rows_without_id) {
+        return scan_skip(chunk, row, status, error);
+    }
+    if (mine->rows_without_id++ == 0) {
+        mine->first_without_id = *error;
+    }
+    return MUSTER_OK;
 }
 
 static muster_status make_row(const loader *self, scan_chunk *chunk, size_t row, uint64_t line,
                               row_maker *mine, muster_error *error)
 {
-    const size_t id_column = self->out->columns.count;
+    const size_t time_column = self->out->columns.count + self->plan->id->names.count;
     id_index_row made = {.line = line, .file = chunk->file.name};
     if (self->plan->time != NULL &&
-        !timestamp_read(scan_text(chunk, row, id_column + 1), &made.time)) {
+        !timestamp_read(scan_text(chunk, row, time_column), &made.time)) {
         return scan_skip(
             chunk, row,
-            scan_fail(chunk, row, id_column + 1, error,
+            scan_fail(chunk, row, time_column, error,
                       "expected a time such as 2030-01-31T12:00:00Z or 1896091200, found \"%s\"",
-                      text_excerpt(scan_text(chunk, row, id_column + 1)).text),
+                      text_excerpt(scan_text(chunk, row, time_column)).text),
             error);
     }
-    span id = scan_text(chunk, row, id_column);
-    TRY(spell_id(chunk->settings, &id, mine, error));
-    if (id.size == 0) {
-        return scan_skip(chunk, row, fail_missing_id(chunk, row, id_column, error), error);
+    span id;
+    TRY(read_id(self, chunk, row, mine, &id, error));
+    if (chunk->rows.at[row].is_bad) {
+        return MUSTER_OK;
     }
     byte_array *out = &mine->rows;
     const size_t start = out->count;
@@ -133,8 +129,8 @@ static muster_status make_rows(void *context, scan_chunk *chunk, muster_error *e
     row_maker *mine = &self->makers[chunk->thread];
     const char *counted_to = chunk->table.text;
     uint64_t line = chunk->first_line;
-    *mine = (row_maker){.rows = mine->rows, .scratch = mine->scratch};
-    mine->rows.count = 0;
+    mine->ids.tally = (id_tally){0};
+    mine->rows.count = mine->rows_without_id = 0;
     for (size_t row = 0; row < chunk->rows.count; row++) {
         const char *start = csv_raw(&chunk->table, chunk->rows.at[row].first_cell, 1).data;
         line += header_count_lines(&chunk->file, (span){counted_to, (size_t)(start - counted_to)});
@@ -151,13 +147,19 @@ static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *er
     loader *self = context;
     const row_maker *mine = &self->makers[chunk->thread];
     const byte_array *rows = &mine->rows;
-    exponent_merge(&self->warnings.exponents, &mine->exponents);
-    self->out->expanded_ids += mine->expanded_ids;
+    id_tally_merge(&self->tally, &mine->ids.tally);
+    if (self->rows_without_id == 0 && mine->rows_without_id > 0) {
+        self->first_without_id = mine->first_without_id;
+    }
+    self->rows_without_id += mine->rows_without_id;
     for (size_t at = 0; at < rows->count; self->out->rows_read++) {
         const id_index_row *row = (const id_index_row *)(rows->at + at);
-        const XXH128_hash_t hash = XXH3_128bits(row->text, row->id_size);
+        const bool has_id = row->id_size > 0;
+        const span hashed = has_id ? id_index_row_id(row) : id_index_row_csv(row);
+        const XXH128_hash_t hash = XXH3_128bits(hashed.data, hashed.size);
         XXH3_64bits_update(&self->hash, id_index_row_csv(row).data, row->csv_size);
-        TRY(sorter_add(&self->out->sorter, (wide_key){.high = hash.high64, .low = hash.low64},
+        TRY(sorter_add(has_id ? &self->out->sorter : &self->out->without_id,
+                       (wide_key){.high = hash.high64, .low = hash.low64},
                        (span){rows->at + at, row_bytes(row)}, error));
         self->day_numbers += timestamp_is_like_day_number(row->time);
         at += round_up(row_bytes(row), 8);
@@ -170,9 +172,8 @@ static muster_status list_columns(loader *self, const input *from, muster_error 
     const id_index_plan *plan = self->plan;
     strings *columns = &self->out->columns;
     strings *wanted = &self->wanted.names;
-    SCOPED(strings_free) strings id_name = {0};
-    TRY(cell_add_name(&id_name, span_of(plan->id), error));
-    const wanted_columns id = {.names = id_name, .required = 1};
+    const strings *id_names = &plan->id->names;
+    const wanted_columns id = {.names = *id_names, .required = id_names->count};
     SCOPED(reader_close) reader first_file = {.input = from, .wanted = &id};
     TRY(reader_next_file(&first_file, error));
     if (first_file.header.names.count == 0) {
@@ -183,11 +184,15 @@ static muster_status list_columns(loader *self, const input *from, muster_error 
         if (name.size > 0) {
             TRY(strings_add(columns, name, error));
             TRY(strings_add(wanted, name, error));
+            const char is_id = (char)(strings_find(id_names, name.data) < id_names->count);
+            TRY(ARRAY_APPEND(&self->is_id, &is_id, 1, error));
             XXH3_64bits_update(&self->hash, name.data, name.size + 1);
         }
     }
-    TRY(cell_add_name(wanted, span_of(plan->id), error));
-    self->out->id_column = strings_find(columns, wanted->items[columns->count]);
+    for (size_t i = 0; i < id_names->count; i++) {
+        TRY(strings_add(wanted, span_of(id_names->items[i]), error));
+    }
+    self->out->id_column = strings_find(columns, id_names->items[0]);
     if (plan->time != NULL) {
         TRY(cell_add_name(wanted, span_of(plan->time), error));
     }
@@ -216,9 +221,17 @@ static muster_status load(loader *self, const input *from, muster_error *error)
                         "spreadsheet's day numbers; if they are, save them as 2030-01-31 12:00:00",
                         self->plan->time);
     }
+    if (self->rows_without_id > 0) {
+        job_events_warn(
+            from->settings.events,
+            "%s row%s no id that can be matched, and will be among the unjoined ones, such as %s",
+            text_count(self->rows_without_id).text, self->rows_without_id == 1 ? " has" : "s have",
+            self->first_without_id.text);
+    }
     self->out->skipped_rows = totals.bad_rows;
+    self->out->expanded_ids = self->tally.expanded;
     self->out->fingerprint = XXH3_64bits_digest(&self->hash);
-    return self->out->rows_read > 0
+    return self->out->rows_read > self->rows_without_id
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID, "%s has no rows to join", input_name(from, 0));
 }
@@ -235,21 +248,22 @@ static muster_status fail_duplicate(const sorter *rows, muster_error *error)
 }
 
 /* Goes on past a duplicate that is refused, since a warning about the ids may name its cause. */
-static muster_status count_ids(id_index *self, id_warnings *warnings, job_events *events,
+static muster_status count_ids(id_index *self, const id_tally *tally, job_events *events,
                                muster_error *error)
 {
     const sorter *rows = &self->sorter;
     id_spread spread = id_spread_make(self->rows_read);
+    id_warnings warnings = {.columns = self->id, .tally = tally};
     muster_status refusal = MUSTER_OK;
     for (;; self->ids++) {
         TRY(sorter_next(&self->sorter, error));
         if (rows->group.count == 0) {
-            id_warnings_report(warnings, self->columns.items[self->id_column], events);
-            id_spread_report(&spread, "rows", self->columns.items[self->id_column], events);
+            id_warnings_report(&warnings, events);
+            id_spread_report(&spread, "rows", id_columns_show(self->id).text, events);
             return refusal;
         }
         const span id = id_index_row_id((const id_index_row *)rows->group.at[0]->bytes);
-        id_warnings_add(warnings, id);
+        id_warnings_add(&warnings, id);
         id_spread_add(&spread, id, rows->group.count);
         if (rows->group.count > 1 && self->repeats == REPEATS_REFUSED && refusal == MUSTER_OK) {
             refusal = fail_duplicate(rows, error);
@@ -262,18 +276,22 @@ muster_status id_index_read(id_index *self, const input *from, const id_index_pl
 {
     self->repeats = plan->repeats;
     self->rules = from->settings.rules;
-    self->sorter = sorter_make(plan->directory, plan->max_bytes);
+    self->id = plan->id;
+    const uint64_t aside_bytes = plan->keeps_rows_without_id ? plan->max_bytes / 4 : 0;
+    self->sorter = sorter_make(plan->directory, plan->max_bytes - aside_bytes);
+    self->without_id = sorter_make(plan->directory, aside_bytes);
     loader work = {.out = self, .plan = plan};
     const size_t threads = pool_threads(from->settings.threads);
     TRY(ALLOCATE(&work.makers, threads, error));
     const muster_status status = load(&work, from, error);
     for (size_t i = 0; i < threads; i++) {
         free(work.makers[i].rows.at);
-        free(work.makers[i].scratch.at);
+        id_reader_free(&work.makers[i].ids);
     }
     free(work.makers);
+    free(work.is_id.at);
     strings_free(&work.wanted.names);
-    return status == MUSTER_OK ? count_ids(self, &work.warnings, from->settings.events, error)
+    return status == MUSTER_OK ? count_ids(self, &work.tally, from->settings.events, error)
                                : status;
 }
 
@@ -318,5 +336,6 @@ void id_index_free(id_index *self)
 {
     strings_free(&self->columns);
     sorter_free(&self->sorter);
+    sorter_free(&self->without_id);
     free(self->rows.at);
 }

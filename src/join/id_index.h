@@ -5,6 +5,7 @@
 
 #include "base/sorter.h"
 #include "input/input.h"
+#include "join/id_columns.h"
 
 typedef enum {
     REPEATS_REFUSED,
@@ -12,13 +13,14 @@ typedef enum {
     REPEATS_TIMED,   /* Each row is an event. */
 } repeat_rule;
 
-/* All borrowed, in the user's spelling. */
+/* All borrowed, and but for the id in the user's spelling. */
 typedef struct {
-    const char *id;
+    const id_columns *id;
     const char *time;       /* Or NULL. */
     const strings *carried; /* The columns whose cells each row carries. */
     repeat_rule repeats;
-    const char *directory; /* For the scratch file. */
+    bool keeps_rows_without_id; /* They are set aside, and are not bad rows. */
+    const char *directory;      /* For the scratch file. */
     uint64_t max_bytes;
 } id_index_plan;
 
@@ -47,14 +49,16 @@ static inline span id_index_row_csv(const id_index_row *row)
 typedef struct {
     repeat_rule repeats;
     strings columns;
-    size_t id_column;
-    uint64_t rows_read; /* Without bad ones. */
+    const id_columns *id; /* The plan's. */
+    size_t id_column;     /* The place of the id's first column among `columns`. */
+    uint64_t rows_read;   /* Without bad ones. */
     uint64_t skipped_rows;
     uint64_t ids;
     uint64_t fingerprint;  /* A hash of the column names and the rows. */
     rules_version rules;   /* Those under which the input was read. */
-    uint64_t expanded_ids; /* Rows whose id is in exponent form, and is matched as plain digits. */
+    uint64_t expanded_ids; /* Cells of ids in exponent form, which are matched as plain digits. */
     sorter sorter;
+    sorter without_id; /* The id_index_rows that the plan keeps, in order of their CSV's hash. */
 
     wide_key key;                     /* The hash of the id that id_index_next() found. */
     uint64_t number;                  /* That id's number in the order. */

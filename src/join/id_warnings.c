@@ -22,7 +22,7 @@ static void count_id(id_count *self, span id)
     }
 }
 
-void id_warnings_add(id_warnings *self, span id)
+static void add_part(id_spellings *self, span id)
 {
     const size_t sign = id.data[0] == '-';
     const size_t end = sign + count_within(id, sign, '0', '9');
@@ -41,17 +41,24 @@ void id_warnings_add(id_warnings *self, span id)
     }
 }
 
-void id_warnings_report(const id_warnings *self, const char *column, job_events *events)
+void id_warnings_add(id_warnings *self, span id)
 {
-    const bool has_lost_digits = exponent_looks_rounded(&self->exponents);
+    for (size_t i = 0; i < self->columns->names.count; i++) {
+        add_part(&self->parts[i], id_columns_take_part(self->columns, &id));
+    }
+}
+
+static void report_part(const id_spellings *self, const exponent_tally *exponents,
+                        const char *column, job_events *events)
+{
+    const bool has_lost_digits = exponent_looks_rounded(exponents);
     if (has_lost_digits ||
         (self->zeroed.count >= FEWEST_ZEROED_IDS && 2 * self->zeroed.count > self->long_ids)) {
         job_events_warn(events,
                         "the ids in column %s look rounded by a spreadsheet or a float, such as "
                         "\"%s\". Ids that lost digits miss their own rows and may match those of "
                         "others; export the column again as text",
-                        column,
-                        has_lost_digits ? self->exponents.example.text : self->zeroed.id.text);
+                        column, has_lost_digits ? exponents->example.text : self->zeroed.id.text);
     }
     /* Among hexadecimal ids, some look like that by chance. */
     if (self->bare_exponents.count > 0 && self->other_ids == 0) {
@@ -59,6 +66,23 @@ void id_warnings_report(const id_warnings *self, const char *column, job_events 
                         "column %s has ids like \"%s\", which are matched as text and not as "
                         "numbers in exponent form; if they are numbers, write their plain digits",
                         column, self->bare_exponents.id.text);
+    }
+}
+
+void id_warnings_report(const id_warnings *self, job_events *events)
+{
+    const strings *names = &self->columns->names;
+    for (size_t i = 0; i < names->count; i++) {
+        report_part(&self->parts[i], &self->tally->exponents[i], names->items[i], events);
+    }
+    const uint64_t national = self->tally->national_numbers;
+    if (national > 0) {
+        job_events_warn(
+            events,
+            "%s phone number%s no country code. Muster assumes none, so such a number "
+            "matches only the same digits without one; to match more, write the numbers "
+            "with + and their country code",
+            text_count(national).text, national == 1 ? " has" : "s have");
     }
 }
 

@@ -7,9 +7,11 @@
 
 #include <fcntl.h>
 
+/* Format 2 added ids of several columns, and unjoined rows. A join with neither keeps format 1, so
+ * that release 0.1 can read it. */
 static const document_format FORMAT = {.name = JOINED_FORMAT,
                                        .title = "join",
-                                       .version = 1,
+                                       .version = 2,
                                        .max_bytes = (size_t)1 << 30,
                                        .may_lack_checksum = true};
 
@@ -62,21 +64,24 @@ static bool agrees_with_itself(const json_t *manifest)
     const json_t *blocks = json_object_get(manifest, "blocks");
     const json_t *report = json_object_get(manifest, "report");
     const json_t *identity = json_object_get(manifest, "identity");
+    const size_t shared_blocks = joined_shared_blocks(manifest);
     uint64_t rows = 0;
+    uint64_t unjoined = 0;
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         const json_t *block = json_array_get(blocks, i);
         if (strcmp(json_text_at(block, "name"), join_block_name(i).text) != 0) {
             return false;
         }
         rows += json_count_at(block, "rows");
+        unjoined += i >= shared_blocks ? json_count_at(block, "rows") : 0;
     }
     const uint64_t negatives = json_count_at(report, "negatives");
     const double rate = json_real_at(manifest, "negative_rate");
     const double given_rate = json_real_at(identity, "--negatives"); /* Negative if not given. */
     return rows > 0 && rows == json_count_at(report, "rows") &&
-           rows == json_count_at(report, "joined") + negatives &&
+           rows == json_count_at(report, "joined") + negatives + unjoined &&
            (negatives == 0 || (rate > 0 && rate <= 1)) && (given_rate < 0 || given_rate == rate) &&
-           strcmp(json_text_at(manifest, "id_column"), json_text_at(identity, "--id")) == 0 &&
+           json_equal(json_object_get(manifest, "id_column"), json_object_get(identity, "--id")) &&
            strcmp(json_text_at(manifest, "join_id"), json_text_at(report, "join_id")) == 0;
 }
 
@@ -107,6 +112,22 @@ rules_version joined_rules(const json_t *manifest)
     return (rules_version)MAX(RULES_1, MIN(rules, RULES_LATEST));
 }
 
+bool joined_keeps_unjoined(const json_t *manifest)
+{
+    return json_is_true(json_object_get(json_object_get(manifest, "identity"), "--keep-unjoined"));
+}
+
+size_t joined_shared_blocks(const json_t *manifest)
+{
+    const json_t *blocks = json_object_get(manifest, "blocks");
+    size_t count = json_array_size(blocks);
+    while (count > 0 &&
+           json_is_false(json_object_get(json_array_get(blocks, count - 1), JOINED_MARK))) {
+        count--;
+    }
+    return count;
+}
+
 muster_status joined_prepare(const claim *owner, const char *drafts, json_t *manifest,
                              muster_error *error)
 {
@@ -116,7 +137,12 @@ muster_status joined_prepare(const claim *owner, const char *drafts, json_t *man
                                      first_block.text);
     }
     const path draft = path_join(drafts, JOIN_MANIFEST_NAME);
-    TRY(document_save(&FORMAT, draft.text, json_incref(manifest), error));
+    document_format format = FORMAT;
+    if (json_is_string(json_object_get(manifest, "id_column")) &&
+        !joined_keeps_unjoined(manifest)) {
+        format.version = 1;
+    }
+    TRY(document_save(&format, draft.text, json_incref(manifest), error));
     replacement_keep_permissions(draft.text, path_join(owner->run.text, JOIN_MANIFEST_NAME).text);
     return MUSTER_OK;
 }

@@ -11,6 +11,10 @@
 /* The directory of a join in progress, which join/directory.h describes. */
 #define JOINED_WORK "_work"
 
+/* The last column of a join with --keep-unjoined, which is 1 or 0. The manifest's entry for a block
+ * of unjoined rows has false under the same name. */
+#define JOINED_MARK "is_joined"
+
 typedef enum {
     CHECK_MANIFEST,
     CHECK_BLOCKS, /* Also checks every block against the manifest. */
@@ -26,6 +30,12 @@ MUST_USE muster_status joined_count_blocks(const char *directory, size_t *count,
 
 /* The rules under which a join reads its input, from its manifest or its record of work. */
 rules_version joined_rules(const json_t *manifest);
+
+/* Whether the join was made with --keep-unjoined, even if every row was joined. */
+bool joined_keeps_unjoined(const json_t *manifest);
+
+/* How many of the blocks have joined rows or negatives. Any others follow them. */
+size_t joined_shared_blocks(const json_t *manifest);
 
 /* Saves the manifest beside the blocks in `drafts`, and gives them the permissions of the manifest
  * and the first block that they will replace. */

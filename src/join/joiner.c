@@ -70,19 +70,29 @@ muster_status joiner_open_input(joiner *self, const strings *names, input_settin
     return input_make_rereadable(&self->input, directory, error);
 }
 
-static muster_status check_same_join(const joiner *self, muster_error *error)
+/* The first member of `one` that `other` lacks or has another value for, or NULL. */
+static const char *find_difference(json_t *one, const json_t *other)
 {
     const char *key;
     json_t *value;
-    json_object_foreach (self->identity, key, value) {
-        if (!json_equal(value, json_object_get(json_object_get(self->manifest, "identity"), key))) {
-            return FAIL(error, MUSTER_INVALID,
-                        "%s holds a different join: its %s differs. Choose another --out, or "
-                        "replace it with --fresh",
-                        self->settings->directory, key);
+    json_object_foreach (one, key, value) {
+        if (!json_equal(value, json_object_get(other, key))) {
+            return key;
         }
     }
-    return MUSTER_OK;
+    return NULL;
+}
+
+static muster_status check_same_join(const joiner *self, muster_error *error)
+{
+    json_t *stored = json_object_get(self->manifest, "identity");
+    const char *key = find_difference(self->identity, stored);
+    key = key != NULL ? key : find_difference(stored, self->identity);
+    return key == NULL ? MUSTER_OK
+                       : FAIL(error, MUSTER_INVALID,
+                              "%s holds a different join: its %s differs. Choose another --out, or "
+                              "replace it with --fresh",
+                              self->settings->directory, key);
 }
 
 muster_status joiner_read_rows(joiner *self, muster_error *error)
@@ -90,17 +100,25 @@ muster_status joiner_read_rows(joiner *self, muster_error *error)
     assert(self->input.settings.events != NULL); /* The input is open. */
     const join_settings *settings = self->settings;
     TRY(id_index_read(&self->ours, &self->input, &settings->index, error));
+    const strings *columns = &self->ours.columns;
+    if (settings->keeps_unjoined && strings_find(columns, JOINED_MARK) < columns->count) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--keep-unjoined adds a column " JOINED_MARK
+                    ", and the input has one already; give that another name");
+    }
     TRY(join_output_make_filler(&self->ours, settings->negative_fill, &self->filler, error));
     json_t *stats_by = json_array();
     for (size_t i = 0; i < settings->stats_by->count; i++) {
         json_array_append_new(stats_by, json_string(settings->stats_by->items[i]));
     }
     self->identity = json_pack(
-        "{ss ss ss ss* sI sf sI ss% so}", "data", text_hex(self->ours.fingerprint).text, "--id",
-        self->ours.columns.items[self->ours.id_column], "--role", join_role(settings), "--time",
+        "{ss so ss ss* sI sf sI ss% so so* so*}", "data", text_hex(self->ours.fingerprint).text,
+        "--id", id_columns_to_json(settings->index.id), "--role", join_role(settings), "--time",
         settings->index.time, "--within", (json_int_t)settings->window_ms, "--negatives",
         settings->negative_rate, "--seed", (json_int_t)settings->seed, "--negative-fill",
-        self->filler.at, self->filler.count, "--stats-by", stats_by);
+        self->filler.at, self->filler.count, "--stats-by", stats_by, "--normalize",
+        id_columns_steps_to_json(settings->index.id), "--keep-unjoined",
+        settings->keeps_unjoined ? json_true() : NULL);
     if (self->identity == NULL) {
         return FAIL(error, MUSTER_INVALID, "--time and --negative-fill must be UTF-8 text");
     }
@@ -130,7 +148,7 @@ static muster_status fail_empty(joiner *join, const join_output *self, muster_er
     }
     return FAIL(error, MUSTER_INVALID,
                 "the join is empty: none of the %s ids here, such as \"%s\", is among the other "
-                "party's %s; are they spelled alike, letter case too?",
+                "party's %s; are they spelled alike, letter case too? --normalize may help",
                 text_count(join->ours.ids).text,
                 json_string_value(json_array_get(self->stats.examples, 0)),
                 text_count(self->found.their_ids).text);
@@ -191,7 +209,7 @@ static muster_status write_and_commit(joiner *join, join_output *self, json_t **
         return FAIL_SYSTEM(error, "create the directory", drafts.text);
     }
     TRY(block_writer_open(&self->blocks, drafts.text, &join->ours.columns,
-                          join->settings->events->metrics, error));
+                          join->settings->keeps_unjoined, join->settings->events->metrics, error));
     TRY(join_output_write(self, error));
     if (self->joined == 0) {
         return fail_empty(join, self, error);
@@ -201,9 +219,9 @@ static muster_status write_and_commit(joiner *join, join_output *self, json_t **
     TRY(name_join(self, &id, error));
     *report = make_report(self, id.text);
     json_auto_t *manifest = json_pack(
-        "{ss si ss sf sO sO sO}", "join_id", id.text, "rules", (int)join->ours.rules, "id_column",
-        join->ours.columns.items[join->ours.id_column], "negative_rate", self->negative_rate,
-        "identity", join->identity, "report", *report, "blocks", self->blocks.written);
+        "{ss si so sf sO sO sO}", "join_id", id.text, "rules", (int)join->ours.rules, "id_column",
+        id_columns_to_json(join->ours.id), "negative_rate", self->negative_rate, "identity",
+        join->identity, "report", *report, "blocks", self->blocks.written);
     return manifest != NULL ? commit(join, drafts.text, manifest, error) : FAIL_MEMORY(error);
 }
 

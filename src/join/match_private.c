@@ -267,6 +267,7 @@ static muster_status open_journal(private_match *self, const char *work, muster_
     /* A hash of all that the saved rounds depend on. The terms that release 0.1 lacked are 0 in a
      * join that it began. */
     const uint64_t fingerprint = ours->fingerprint + ours->id_column + ours->expanded_ids +
+                                 id_columns_hash(ours->id) +
                                  (self->match->curve == CURVE_X25519 ? X25519_FINGERPRINT : 0) +
                                  (has_set ? secret_hash(&self->set.secret, "journal", NULL, 0) : 0);
     TRY(journal_open(&self->journal, work, fingerprint, self->match->settings->events, error));

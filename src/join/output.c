@@ -18,7 +18,7 @@ static bool is_sampled(const join_output *self, size_t event)
            ldexp((double)(draw >> 11), -53) < self->negative_rate;
 }
 
-/* Writes the present id's joined rows, or else its negatives. */
+/* Writes the present id's joined rows, or else its negatives or its unjoined rows. */
 static muster_status write_id(join_output *self, bool writes_joined, size_t *next_use,
                               muster_error *error)
 {
@@ -29,7 +29,8 @@ static muster_status write_id(join_output *self, bool writes_joined, size_t *nex
         const uint32_t uses =
             is_matched && self->uses.count > 0 ? self->uses.at[(*next_use)++] : is_matched;
         const bool is_negative = uses == 0 && is_sampled(self, event);
-        for (uint32_t i = 0; i < (writes_joined ? uses : is_negative); i++) {
+        const bool is_kept = is_negative || (uses == 0 && self->found.settings->keeps_unjoined);
+        for (uint32_t i = 0; i < (writes_joined ? uses : is_kept); i++) {
             TRY(block_writer_add(&self->blocks, id_index_row_csv(row), error));
         }
         if (writes_joined) {
@@ -69,9 +70,35 @@ static muster_status write_pass(join_output *self, bool writes_joined, uint64_t 
             *digest += random_at(found->ours->key.low, self->matched_ids++);
         }
     }
-    id_spread_report(&spread, "joined rows", found->ours->columns.items[found->ours->id_column],
+    id_spread_report(&spread, "joined rows", id_columns_show(found->ours->id).text,
                      found->settings->events);
     return MUSTER_OK;
+}
+
+/* Counts the rows that have no id as unjoined, or else writes them. */
+static muster_status visit_rows_without_id(join_output *self, bool writes, muster_error *error)
+{
+    sorter *rows = &self->found.ours->without_id;
+    sorter_rewind(rows);
+    do {
+        TRY(job_events_check(self->found.settings->events, error));
+        TRY(sorter_next(rows, error));
+        for (size_t i = 0; i < rows->group.count; i++) {
+            const id_index_row *row = (const id_index_row *)rows->group.at[i]->bytes;
+            TRY(writes ? block_writer_add(&self->blocks, id_index_row_csv(row), error)
+                       : join_stats_add(&self->stats, row, ROW_UNJOINED,
+                                        rows->group.at[i]->key.low + i, error));
+        }
+    } while (rows->group.count > 0);
+    return MUSTER_OK;
+}
+
+static muster_status write_unjoined(join_output *self, muster_error *error)
+{
+    uint64_t digest;
+    TRY(block_writer_begin_unjoined(&self->blocks, error));
+    TRY(write_pass(self, false, &digest, error));
+    return visit_rows_without_id(self, true, error);
 }
 
 muster_status join_output_write(join_output *self, muster_error *error)
@@ -79,6 +106,7 @@ muster_status join_output_write(join_output *self, muster_error *error)
     uint64_t digest;
     json_auto_t *theirs = NULL;
     TRY(write_pass(self, true, &digest, error));
+    TRY(visit_rows_without_id(self, false, error));
     job_events *events = self->found.settings->events;
     join_stats_record_totals(&self->stats);
     join_stats_record_by_column(&self->stats);
@@ -96,6 +124,9 @@ muster_status join_output_write(join_output *self, muster_error *error)
         json_hex_at(theirs, "digest") != digest) {
         return FAIL(error, MUSTER_IO,
                     "the two parties did not find the same rows; run both again with --fresh");
+    }
+    if (self->found.settings->keeps_unjoined) {
+        return write_unjoined(self, error);
     }
     if (self->found.settings->is_leader && self->negatives > 0) {
         return write_pass(self, false, &digest, error);

@@ -1,6 +1,7 @@
 /* Writes one party's side of a join: the joined rows in the order of their ids' hashes, and then
  * the negatives. Those come last because their places among the rest would tell the follower part
- * of their ids' hashes. */
+ * of their ids' hashes. With --keep-unjoined the leader's other rows follow in their place, and the
+ * follower has no part in them. */
 #ifndef MUSTER_JOIN_OUTPUT_H
 #define MUSTER_JOIN_OUTPUT_H
 

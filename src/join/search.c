@@ -26,6 +26,15 @@ static muster_status add_range(join_search *self, const char *directory, json_t 
     return status;
 }
 
+/* For the block that the last range ends with. */
+static muster_status note_if_unjoined(join_search *self, const char *name,
+                                      const join_block_place *block, muster_error *error)
+{
+    return block->index >= joined_shared_blocks(self->ranges.at[self->ranges.count - 1].manifest)
+               ? strings_add(&self->unjoined_files, span_of(name), error)
+               : MUSTER_OK;
+}
+
 static muster_status add_block(join_search *self, const char *name, const join_block_place *block,
                                muster_error *error)
 {
@@ -34,7 +43,7 @@ static muster_status add_block(join_search *self, const char *name, const join_b
     const bool is_same_join = last != NULL && path_is_same(self->last_directory.text, directory);
     if (is_same_join && last->end_block == block->index) {
         last->end_block++;
-        return MUSTER_OK;
+        return note_if_unjoined(self, name, block, error);
     }
     json_t *manifest = is_same_join ? json_incref(last->manifest) : NULL;
     if (!is_same_join) {
@@ -42,9 +51,11 @@ static muster_status add_block(join_search *self, const char *name, const join_b
         TRY(join_directory_check_readable(directory, &found, error));
         TRY(joined_read(directory, CHECK_BLOCKS, &manifest, error));
     }
-    return manifest != NULL
-               ? add_range(self, directory, manifest, block->index, block->index + 1, error)
-               : add_plain(self, name, error);
+    if (manifest == NULL) {
+        return add_plain(self, name, error);
+    }
+    TRY(add_range(self, directory, manifest, block->index, block->index + 1, error));
+    return note_if_unjoined(self, name, block, error);
 }
 
 static muster_status add_named_file(join_search *self, const char *name, muster_error *error)
@@ -172,5 +183,6 @@ void join_search_free(join_search *self)
     }
     free(self->ranges.at);
     free(self->first_plain);
+    strings_free(&self->unjoined_files);
     *self = (join_search){0};
 }

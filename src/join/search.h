@@ -16,6 +16,7 @@ typedef struct {
 typedef struct {
     ARRAY(join_range) ranges; /* In the order in which the input is read. */
     char *first_plain;        /* Owned. The first input that is not of a join, or NULL. */
+    strings unjoined_files;   /* The input's paths that are blocks of unjoined rows. */
     path last_directory;      /* The joined directory of the last range. */
 } join_search;
 

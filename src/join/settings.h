@@ -14,6 +14,7 @@ typedef struct {
     id_index_plan index;     /* A private match takes as much memory again as this allows. */
     int64_t window_ms;       /* The attribution window. Negative without times. */
     double negative_rate;    /* Negative if not given. The follower may leave it to the leader. */
+    bool keeps_unjoined;     /* The leader's other rows follow the joined ones. */
     uint64_t seed;           /* Chooses the negatives. */
     const strings *negative_fill; /* COLUMN=VALUE, for the follower's side of a negative. */
     const strings *stats_by;   /* The join rate is reported by these, the first carried columns. */

@@ -52,7 +52,8 @@ muster_status join_stats_add(join_stats *self, const id_index_row *row, row_outc
     }
     int failures = 0;
     self->counts[outcome]++;
-    if (outcome != ROW_JOINED && json_array_size(self->examples) < MAX_EXAMPLES) {
+    if (outcome != ROW_JOINED && row->id_size > 0 &&
+        json_array_size(self->examples) < MAX_EXAMPLES) {
         failures |= json_array_append_new(self->examples,
                                           json_string(text_excerpt(id_index_row_id(row)).text));
     }

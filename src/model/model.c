@@ -19,8 +19,9 @@
 typedef struct {
     XXH3_state_t checksum;
     file from;
-    uint64_t size;   /* Of the file, when it was opened. */
-    uint64_t offset; /* Of the next byte to read. */
+    const char *bytes; /* The whole file, in place of `from`, or NULL. */
+    uint64_t size;     /* Of the file, when it was opened. */
+    uint64_t offset;   /* Of the next byte to read. */
 } model_reader;
 
 static uint64_t prefix_of(const model *self, uint64_t key)
@@ -147,6 +148,17 @@ static muster_status load_store(model *self, const tensor_list *tensors, muster_
     return MUSTER_OK;
 }
 
+static muster_status read_at(const model_reader *in, uint64_t offset, void *out, size_t size,
+                             muster_error *error)
+{
+    if (in->bytes == NULL) {
+        return file_read_at(&in->from, offset, out, size, error);
+    }
+    assert(offset + size <= in->size); /* The header's sizes have been checked against it. */
+    memcpy(out, in->bytes + offset, size);
+    return MUSTER_OK;
+}
+
 /* Reads and hashes the next `size` bytes, into `out` unless that is NULL. */
 static muster_status read_next(model_reader *in, char *out, uint64_t size, muster_error *error)
 {
@@ -154,7 +166,7 @@ static muster_status read_next(model_reader *in, char *out, uint64_t size, muste
     for (uint64_t done = 0; done < size; done += BLOCK_BYTES) {
         const size_t count = MIN(BLOCK_BYTES, size - done);
         char *block = out != NULL ? out + done : passed;
-        TRY(file_read_at(&in->from, in->offset, block, count, error));
+        TRY(read_at(in, in->offset, block, count, error));
         XXH3_64bits_update(&in->checksum, block, count);
         in->offset += count;
     }
@@ -341,19 +353,19 @@ static muster_status check_format(const model *self, const json_t *contents, mus
 /* Sets *contents to the file's JSON header, or leaves it NULL if the file has none. */
 static muster_status read_header(model_reader *in, json_t **contents, muster_error *error)
 {
-    TRY(file_size(&in->from, &in->size, error));
+    TRY(in->bytes == NULL ? file_size(&in->from, &in->size, error) : MUSTER_OK);
     if (in->size <= MODEL_CHECKED_FROM) {
         return MUSTER_OK;
     }
     uint64_t size;
-    TRY(file_read_at(&in->from, 0, &size, sizeof size, error));
+    TRY(read_at(in, 0, &size, sizeof size, error));
     const size_t unchecked = MODEL_CHECKED_FROM - sizeof size;
     if (size < unchecked || size > MIN(in->size - sizeof size, MODEL_MAX_HEADER)) {
         return MUSTER_OK;
     }
     AUTO_FREE char *text = NULL;
     TRY(ALLOCATE(&text, size, error));
-    TRY(file_read_at(&in->from, sizeof size, text, size, error));
+    TRY(read_at(in, sizeof size, text, size, error));
     XXH3_64bits_reset(&in->checksum);
     XXH3_64bits_update(&in->checksum, text + unchecked, size - unchecked);
     in->offset = sizeof size + size;
@@ -391,6 +403,16 @@ muster_status model_open_for(model *self, const char *name, model_use use, muste
                       "cannot use %s as a model: %s (if it is being copied, wait for the copy to "
                       "end)",
                       self->name.text, error->text)
+               : status;
+}
+
+muster_status model_open_bytes(model *self, span bytes, const char *name, muster_error *error)
+{
+    *self = (model){.params = {.pull = pull}, .name = path_format("%s", name)};
+    model_reader in = {.bytes = bytes.data, .size = bytes.size};
+    const muster_status status = read_file(self, &in, MODEL_SCORING, error);
+    return status == MUSTER_DAMAGED
+               ? FAIL(error, status, "cannot use the model inside %s: %s", name, error->text)
                : status;
 }
 

@@ -58,6 +58,10 @@ typedef enum {
 MUST_USE muster_status model_open_for(model *self, const char *name, model_use use,
                                       muster_error *error);
 
+/* The same for MODEL_SCORING, from the bytes of a file. Messages call it `name`. */
+MUST_USE muster_status model_open_bytes(model *self, span bytes, const char *name,
+                                        muster_error *error);
+
 /* Frees the tensors, and leaves what MODEL_INSPECTING keeps. */
 void model_drop_tensors(model *self);
 

@@ -138,7 +138,8 @@ typedef struct {
     int64_t start_timeout_ms;
     int64_t max_restarts;
 
-    char *id;
+    strings ids;
+    strings normalize;
     char *role;
     char *match;
     char *blinded_set;
@@ -148,6 +149,7 @@ typedef struct {
     int64_t within_ms;
     double negatives;
     strings negative_fill;
+    bool keep_unjoined;
     char *listen;
     char *connect;
     bool compress;

@@ -1,5 +1,7 @@
 #include "score/scorer.h"
 
+#include "party/fallback.h"
+
 muster_status scorer_connect(scorer *self, const link_settings *link, muster_error *error)
 {
     return link->address != NULL ? cut_stream_open(&self->cut, link, error) : MUSTER_OK;
@@ -32,6 +34,23 @@ static muster_status check_half(scorer *self, const scorer_settings *settings, m
     return cut_stream_prepare(&self->cut, self->model, &self->joins, error);
 }
 
+/* For the label holder. `half` is what the half's engine will be opened with. */
+static muster_status open_fallback(scorer *self, engine_settings *half, muster_error *error)
+{
+    if (fallback_is_in(self->model)) {
+        return self->joins.unjoined_rows > 0 || self->sink.compares_fallback
+                   ? fallback_scorer_open(&self->fallback, half, error)
+                   : MUSTER_OK;
+    }
+    return self->joins.unjoined_rows > 0
+               ? FAIL(error, MUSTER_INVALID,
+                      "the input has unjoined rows, and %s has no model of the label holder's own "
+                      "to score them; train on a join that was made with --keep-unjoined, or join "
+                      "these rows without it",
+                      self->model->name.text)
+               : MUSTER_OK;
+}
+
 muster_status scorer_respell(const schema *of, input_settings *reading, schema *spellings,
                              schema *layout, muster_error *error)
 {
@@ -60,8 +79,9 @@ muster_status scorer_open(scorer *self, const scorer_settings *settings, muster_
         self->layout.weight = self->weight_name.items[0];
     }
 
-    TRY(joined_input_open(&self->joins, &settings->files, (joined_settings){.rules = RULES_LATEST},
-                          error));
+    const joined_settings joins = {.rules = RULES_LATEST,
+                                   .leaves_out_unjoined = !scorer_gets_scores(self)};
+    TRY(joined_input_open(&self->joins, &settings->files, joins, error));
     TRY(check_half(self, settings, error));
     engine_settings scoring = {
         .model = self->model,
@@ -71,7 +91,9 @@ muster_status scorer_open(scorer *self, const scorer_settings *settings, muster_
     if (self->sink.scope != ENCODE_FEATURES) {
         TRY(joined_input_editor(&self->joins, &scoring.encoding.editor, error));
     }
+    TRY(self->model->is_half ? open_fallback(self, &scoring, error) : MUSTER_OK);
     TRY(input_open(&self->input, &settings->files, reading, error));
+    input_leave_out(&self->input, &self->joins.left_out);
     TRY(engine_open(&self->engine, scoring, error));
     TRY(ALLOCATE(&self->chunks.at, pool_threads(reading.threads), error));
     self->chunks.count = pool_threads(reading.threads);
@@ -109,11 +131,25 @@ static muster_status send_cut(scorer *self, const scan_chunk *chunk, engine_work
     return MUSTER_OK;
 }
 
+/* Whether the fallback scores the chunk's rows, since the partner does not have them. */
+static bool is_unjoined(const scorer *self, const scan_chunk *chunk)
+{
+    return scorer_has_fallback(self) && joined_input_is_unjoined(&self->joins, chunk->first_row);
+}
+
 static muster_status work_on_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     scorer *self = context;
     scored_chunk *mine = &self->chunks.at[chunk->thread];
     TRY(engine_encode_chunk(&self->engine, chunk, &mine->good, error));
+    if (is_unjoined(self, chunk) || (scorer_has_fallback(self) && self->sink.compares_fallback)) {
+        TRY(fallback_scorer_score(&self->fallback, chunk, &mine->alone, error));
+    }
+    if (is_unjoined(self, chunk)) {
+        memcpy(mine->good.logits.at, mine->alone.logits.at,
+               mine->good.rows.count * engine_heads(&self->engine) * sizeof(float));
+        return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
+    }
     if (self->model->is_half) { /* The cut crosses in order, so a half computes as it commits. */
         return MUSTER_OK;
     }
@@ -130,7 +166,9 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     scorer *self = context;
     scored_chunk *mine = &self->chunks.at[chunk->thread];
     TRY(encoder_commit(&self->engine.encoder, chunk, &mine->good.encoded, error));
-    TRY(drift_observe(&self->drift, chunk, mine->good.encoded.words.at, error));
+    if (!is_unjoined(self, chunk)) { /* A half's profiles are of joined rows. */
+        TRY(drift_observe(&self->drift, chunk, mine->good.encoded.words.at, error));
+    }
     side_matches_add(&self->matches, &mine->good.completed.matches);
     if (self->sink.scope != ENCODE_FEATURES) {
         label_spellings_observe(&self->labels, &self->layout, chunk);
@@ -138,7 +176,7 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     if (!scorer_gets_scores(self)) {
         return send_cut(self, chunk, &mine->good, error);
     }
-    if (self->model->is_half) {
+    if (self->model->is_half && !is_unjoined(self, chunk)) {
         TRY(receive_cut(self, &mine->good, error));
         TRY(self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK);
     }
@@ -186,18 +224,24 @@ json_t *scorer_close(scorer *self, muster_status status, json_t *figures)
         if (scorer_gets_scores(self)) {
             cut_stream_finish(&self->cut);
         }
+        if (scorer_gets_scores(self) && self->joins.keeps_unjoined) {
+            json_object_set_new(result, "unjoined_rows",
+                                json_integer((json_int_t)self->joins.unjoined_rows));
+        }
         link_add_figures(self->cut.exchange.bridge, result);
     }
     cut_stream_close(&self->cut, status);
     joined_input_free(&self->joins);
     for (size_t i = 0; i < self->chunks.count; i++) {
         engine_workspace_free(&self->chunks.at[i].good);
+        engine_workspace_free(&self->chunks.at[i].alone);
         explanation_free(&self->chunks.at[i].explained);
         free(self->chunks.at[i].text.at);
     }
     free(self->chunks.at);
     drift_close(&self->drift);
     engine_close(&self->engine);
+    fallback_scorer_close(&self->fallback);
     input_close(&self->input);
     schema_free(&self->spellings);
     strings_free(&self->weight_name);

@@ -6,12 +6,14 @@
 #include "features/label_spellings.h"
 #include "party/cut_stream.h"
 #include "score/explanation.h"
+#include "score/fallback_scorer.h"
 
 /* One thread's current chunk. */
 typedef struct {
-    engine_workspace good; /* The chunk's rows that are not bad, and their logits. */
-    explanation explained; /* Of those rows, if the sink wants it. */
-    byte_array text;       /* For the sink's use. */
+    engine_workspace good;  /* The chunk's rows that are not bad, and their logits. */
+    engine_workspace alone; /* Their logits from the fallback, if the sink or the rows need it. */
+    explanation explained;  /* Of those rows, if the sink wants it. */
+    byte_array text;        /* For the sink's use. */
 } scored_chunk;
 
 typedef struct scorer scorer;
@@ -19,9 +21,11 @@ typedef struct scorer scorer;
 /* Where the scores go. */
 typedef struct {
     encode_scope scope;
-    const strings *extras; /* Further columns that it reads, or NULL. */
-    bool explains;         /* Whether it wants the rows explained. */
-    bool needs_no_logits;  /* It only reads the encoded rows of a whole model. */
+    const strings *extras;  /* Further columns that it reads, or NULL. */
+    bool explains;          /* Whether it wants the rows explained. */
+    bool compares_fallback; /* It wants every row scored by the half's fallback too, if it has one.
+                             */
+    bool needs_no_logits;   /* It only reads the encoded rows of a whole model. */
     void *context;
     /* Called on many threads at once. May be NULL. */
     muster_status (*work)(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
@@ -55,6 +59,7 @@ struct scorer {
     cut_stream cut; /* Open if there is a peer. */
     input input;
     engine engine;
+    fallback_scorer fallback;   /* Open if the sink or the rows need it. */
     ARRAY(scored_chunk) chunks; /* One for each thread. */
     scan_totals totals;
     side_matches matches;
@@ -79,6 +84,12 @@ MUST_USE muster_status scorer_open(scorer *self, const scorer_settings *settings
 static inline bool scorer_gets_scores(const scorer *self)
 {
     return self->model->outputs.count > 0;
+}
+
+/* Whether the label holder's own model takes part. */
+static inline bool scorer_has_fallback(const scorer *self)
+{
+    return self->fallback.half != NULL;
 }
 
 /* The chunk's number for column `index` of the sink's extras. */

@@ -91,6 +91,8 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
         self->firsts[shard + 1] = self->firsts[shard] + self->counts[shard];
     }
     TRY(feature_store_tensors(&self->request->data->store, &self->extras, error));
+    const named_tensor *fallback_file = self->request->fallback;
+    TRY(fallback_file->rows > 0 ? ARRAY_APPEND(&self->extras, fallback_file, 1, error) : MUSTER_OK);
     TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
                           self->firsts[SHARD_COUNT], &self->extras, metadata, error));
     TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));

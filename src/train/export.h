@@ -9,9 +9,10 @@ typedef struct {
     const train_settings *settings;
     const claim *owner;
     const training_plan *plan;
-    const training_data *data; /* Its rows are not read. */
-    json_t *party;             /* The member of the metadata that marks a half, or NULL. */
-    uint64_t step;             /* The best step, or the last if there was no validation. */
+    const training_data *data;    /* Its rows are not read. */
+    json_t *party;                /* The member of the metadata that marks a half, or NULL. */
+    const named_tensor *fallback; /* Goes into the file if `find_weights` has given it rows. */
+    uint64_t step;                /* The best step, or the last if there was no validation. */
     /* Called only if the model has to be written. Sets *out to the shards of its weights. */
     muster_status (*find_weights)(void *context, const manifest **out, muster_error *error);
     void *context; /* The first argument of `find_weights`. */

@@ -4,6 +4,7 @@
 #define MUSTER_TRAIN_TRAIN_H
 
 #include "executor/cluster_executor.h"
+#include "party/fallback.h"
 #include "party/link.h"
 #include "train/memory.h"
 #include "train/schedule.h"
@@ -30,6 +31,7 @@ typedef struct {
     cluster_settings cluster;
     link_settings link;
     const char *secret_file; /* This party's own secret, or NULL to keep one in the run. */
+    fallback_trainer alone;  /* Trains the label holder's own model. */
     bool is_lockstep;        /* This party has not asked for a pipeline. */
     json_t *proposal; /* The flags that two parties must agree on, as given: text by flag name. */
 } train_settings;

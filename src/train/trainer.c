@@ -519,7 +519,7 @@ static muster_status find_weights(void *context, const manifest **out, muster_er
     loop_free(&self->loop);
     training_data_release_rows(&self->data);
     activity_set(&self->coordinator.activity, "the model to be written");
-    return MUSTER_OK;
+    return fallback_make(&self->fallback, &self->coordinator.owner, error);
 }
 
 muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
@@ -530,6 +530,7 @@ muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
                                     .plan = &self->plan,
                                     .data = &self->data,
                                     .party = party,
+                                    .fallback = &self->fallback.tensor,
                                     .step = self->loop.stopping.best_step,
                                     .find_weights = find_weights,
                                     .context = self};
@@ -548,6 +549,7 @@ muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
 json_t *trainer_close(trainer *self, muster_status status, const muster_error *error)
 {
     loop_free(&self->loop);
+    fallback_close(&self->fallback);
     meters_free(&self->meters);
     training_data_free(&self->data);
     json_decref(self->plan.identity);

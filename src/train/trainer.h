@@ -32,6 +32,7 @@ typedef struct {
     manifest best;  /* The checkpoint of the best step, once the export needs it. */
     manifest after_last_pass; /* The draft that the last pass has written, or all zeros. */
     uint64_t retries;         /* How often trainer_retry() has begun its work again. */
+    fallback fallback;        /* What a label holder adds to its half, or all zeros. */
     monitor *monitor;
     meters meters;
     loop loop;

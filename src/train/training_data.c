@@ -57,6 +57,7 @@ static muster_status read_joins(training_data *self, const data_settings *settin
                                 const secret_key *secret, muster_error *error)
 {
     const joined_settings wanted = {.rules = self->schema.is_unversioned ? RULES_1 : RULES_LATEST,
+                                    .leaves_out_unjoined = secret != NULL,
                                     .flip = settings->flip,
                                     .secret = secret};
     TRY(joined_input_open(&self->joins, settings->train, wanted, error));
@@ -187,7 +188,8 @@ static muster_status read_columns(training_data *self, const data_settings *sett
         .memory_bytes = settings->memory_bytes + borrowed_bytes(settings)};
     TRY(side_input_infer(sides, &side_tables, &self->source, &self->store, error));
     column_flags columns = settings->columns;
-    columns.join_id = self->joins.row_name.count > 0 ? self->joins.row_name.items[0] : NULL;
+    columns.join_id = self->joins.id_columns == 1 ? self->joins.row_name.items[0] : NULL;
+    columns.join_columns = &self->joins.own_columns;
     columns.other_columns = &sides->names;
     columns.side_columns = sides->shown;
     TRY(infer_schema(&self->source, &columns, parent != NULL ? &parent->schema : NULL,
@@ -262,6 +264,8 @@ static muster_status read_files(training_data *self, const data_settings *settin
     schema_direct_input(&self->schema, &reading);
     TRY(input_open(train, settings->train, reading, error));
     TRY(input_open(valid, settings->valid, reading, error));
+    input_leave_out(train, &self->joins.left_out);
+    input_leave_out(valid, &self->valid_joins.left_out);
     for (size_t i = 0; i < valid->paths.count * train->paths.count; i++) {
         const char *name = valid->paths.items[i / train->paths.count];
         if (strcmp(name, train->paths.items[i % train->paths.count]) == 0) {
@@ -367,9 +371,11 @@ static muster_status reuse_input(training_data *self, const data_settings *setti
     }
     input_settings reading = settings->input;
     schema_direct_input(&self->schema, &reading);
-    return settings->watch.sample_rate > 0
-               ? input_open(&self->source, settings->train, reading, error)
-               : MUSTER_OK;
+    if (settings->watch.sample_rate > 0) {
+        TRY(input_open(&self->source, settings->train, reading, error));
+        input_leave_out(&self->source, &self->joins.left_out);
+    }
+    return MUSTER_OK;
 }
 
 muster_status training_data_open(training_data *self, const data_settings *settings,

@@ -5,6 +5,7 @@
 #include "dataset/width.h"
 #include "executor/split_executor.h"
 #include "graph/cut.h"
+#include "graph/graph_json.h"
 #include "net/secret.h"
 #include "party/final_record.h"
 #include "party/handshake.h"
@@ -226,6 +227,15 @@ static muster_status open_link(two_party *self, bool has_committed, muster_error
     return MUSTER_OK;
 }
 
+/* Whether this party's half is to hold a model of its own. A continued model does if its parent
+ * does, so that the fallback has learned from all the rows that the half has. */
+static bool needs_fallback(const two_party *self)
+{
+    const trainer *run = &self->run;
+    return self->peer.has_labels && run->data.schema.fields.count > 0 &&
+           (run->parent != NULL ? fallback_is_in(run->parent) : run->data.joins.keeps_unjoined);
+}
+
 /* Once the parties have agreed. */
 static muster_status plan_run(two_party *self, muster_error *error)
 {
@@ -251,6 +261,11 @@ static muster_status plan_run(two_party *self, muster_error *error)
     /* In a pipeline, the partner's parameters change between a batch's two passes. */
     steps->has_stages = !self->settings->is_cluster && (other->has_labels || steps->pipeline == 1);
     TRY(add_identity(self, run->plan.identity, error));
+    if (needs_fallback(self)) { /* Only a file that stores its graph may have other tensors. */
+        json_t *stored = graph_to_json(&steps->compute.graph);
+        TRY(json_object_set_new(run->plan.identity, "graph", stored) == 0 ? MUSTER_OK
+                                                                          : FAIL_MEMORY(error));
+    }
     TRY(trainer_accept_plan(run, error));
     return trainer_keep_input(run, error);
 }
@@ -338,15 +353,32 @@ static muster_status confirm_save(void *context, const manifest *saved, muster_e
     return MUSTER_OK;
 }
 
-static void warn_if_unprotected(const two_party *self)
+static void warn_if_exposed(const two_party *self)
 {
-    if (!figures_are_of_one_label(&self->run.data.schema)) {
-        job_events_warn(self->settings->events, "the labels and targets are unprotected: the other "
-                                                "party can read them from their gradients");
-    } else if (self->peer.has_labels && self->run.data.flip == 0) {
+    const training_data *data = &self->run.data;
+    if (data->flip > 0) {
         job_events_warn(self->settings->events,
-                        "the labels are unprotected: the other party can read "
-                        "them from their gradients; --label-epsilon limits that");
+                        "the labels are partly exposed: the other party can read the flipped ones "
+                        "from a neural model's gradients, and %.3g%% of those are true",
+                        100 * (1 - data->flip));
+    } else if (self->peer.has_labels) {
+        const bool is_one_label = figures_are_of_one_label(&data->schema);
+        job_events_warn(self->settings->events,
+                        "the labels%s are exposed: the other party can read them from a neural "
+                        "model's gradients%s",
+                        is_one_label ? "" : " and targets",
+                        is_one_label ? "; --label-epsilon limits that" : "");
+    }
+}
+
+static void warn_if_no_fallback(const two_party *self)
+{
+    if (self->peer.has_labels && self->run.data.joins.keeps_unjoined && !needs_fallback(self)) {
+        job_events_warn(self->settings->events,
+                        "the model will not score unjoined rows: they need a model of this party's "
+                        "own, and %s",
+                        self->run.data.schema.fields.count == 0 ? "it has no column but the label"
+                                                                : "that of --init-from holds none");
     }
 }
 
@@ -360,7 +392,6 @@ static muster_status begin_or_rewind(two_party *self, muster_error *error)
     self->has_begun = true;
     TRY(trainer_begin(run, false, error));
     meters_count_rollbacks(&run->meters, 0);
-    warn_if_unprotected(self);
     return split_executor_wrap(&self->peer, &run->plan.steps, self->settings->events,
                                &run->coordinator.activity, &run->loop.executor, error);
 }
@@ -473,6 +504,8 @@ static muster_status reach_final_record(two_party *self, muster_error *error)
     if (*link == NULL) {
         TRY(open_link(self, has_ended, error));
     }
+    warn_if_exposed(self); /* Before the handshake, so that the user can still stop. */
+    warn_if_no_fallback(self);
     const muster_status status = link_run_session(*link, self->settings->events, run_session, self,
                                                   &self->run.loop.step, error);
     /* A peer that was here and left without a word still needs this side. One that never came has
@@ -529,19 +562,42 @@ static void report_leak(two_party *self)
                         "lowers their AUC; `muster eval` uses the true ones",
                         100 * self->run.data.flip);
     }
-    warn_if_unprotected(self);
+    if (self->run.data.flip == 0) {
+        warn_if_exposed(self);
+    }
+}
+
+/* Has the export make the fallback, and names it in `party`, the half's metadata. */
+static muster_status plan_fallback(two_party *self, json_t *party, muster_error *error)
+{
+    trainer *run = &self->run;
+    run->fallback = (fallback){
+        .trainer = self->settings->alone, .agreed = self->peer.settings, .parent = run->parent};
+    TRY(fallback_name(json_text_at(party, "id"), self->peer.settings, &run->data.joins,
+                      &run->data.valid_joins, &run->fallback.name, error));
+    return json_object_set_new(party, FALLBACK_KEY, json_string(run->fallback.name.text)) == 0
+               ? MUSTER_OK
+               : FAIL_MEMORY(error);
+}
+
+static muster_status write_half(two_party *self, const char *id, muster_error *error)
+{
+    json_auto_t *party = json_pack("{ss sb}", "id", id, "has_labels", self->peer.has_labels);
+    if (party == NULL) {
+        return FAIL_MEMORY(error);
+    }
+    TRY(needs_fallback(self) ? plan_fallback(self, party, error) : MUSTER_OK);
+    TRY(trainer_export(&self->run, party, error));
+    return fallback_end(&self->run.fallback, &self->run.coordinator.owner, error);
 }
 
 static muster_status export_half(two_party *self, muster_error *error)
 {
     trainer *run = &self->run;
     const short_text id = text_hex(json_hex_at(self->final_record, "model_id"));
-    json_t *party = json_pack("{ss sb}", "id", id.text, "has_labels", self->peer.has_labels);
     run->loop.stopping = stopping_from_json(json_object_get(self->final_record, "stopping"),
                                             json_count_at(self->final_record, "best_step"));
-    const muster_status status =
-        party != NULL ? trainer_export(run, party, error) : FAIL_MEMORY(error);
-    json_decref(party);
+    const muster_status status = write_half(self, id.text, error);
     if (status == MUSTER_OK && self->peer.has_labels) {
         report_leak(self);
     }

@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from harness import result
 from parties import ROLES, Pair, finish
+from runs import metadata
 
 STORED = Path(__file__).with_name("joins")
 
@@ -38,3 +40,14 @@ def test_blinded_sets_of_format_1_spare_their_ids_and_match_new_ones(pair):
     sets = {role: ["--blinded-set", pair.directory / f"{role}.blinded"] for role in ROLES}
     assert [report["reused_points"] for report in pair.join(**sets)] == [40, 40]
     assert pair.check_intersection() == 20
+
+
+def test_a_join_of_format_2_has_its_id_of_two_columns_and_its_unjoined_rows(halves):
+    """The leader has 40 joined rows, and 20 unjoined ones."""
+    shutil.copytree(STORED / "format-2", halves.directory, dirs_exist_ok=True)
+    flags = ["--model", "lr", "--epochs", 1, "--holdout", 0]
+    assert [done["rows"] for done in halves.train(*flags)] == [40, 40]
+    alone = halves.directory / "alone"
+    done = result("train", halves.out("leader"), "--label", "label", "--out", alone, *flags)
+    assert done["rows"] == 60
+    assert [field["name"] for field in metadata(alone, "schema")["fields"]] == ["city"]

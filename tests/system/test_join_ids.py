@@ -4,7 +4,6 @@ import random
 import struct
 
 import pytest
-from harness import run
 from parties import PLAIN, ROLES, Pair, finish, overlapping
 from tables import fitted, save, spell
 
@@ -74,11 +73,6 @@ def test_na_is_an_id_when_missing_lists_other_spellings(pair):
     assert "--missing" in pair.refuse(*PLAIN)[0]
     pair.join(*PLAIN, "--missing", "null")
     assert pair.check_intersection() == 2
-
-
-def test_a_second_id_is_refused(pair):
-    assert "--id" in run(*pair.words("leader", "--id", "city"), code=2).stderr
-    assert not pair.out("leader").exists()
 
 
 def test_another_dialect_gives_the_same_blocks_and_does_not_apply_to_them(pair, tmp_path):

@@ -153,7 +153,7 @@ def flip_a_bit(out):
 
 def raise_the_version(out):
     manifest = json.loads((out / "_join.json").read_text())
-    (out / "_join.json").write_text(json.dumps({**manifest, "version": 2}))
+    (out / "_join.json").write_text(json.dumps({**manifest, "version": 9}))
 
 
 def undo_the_commit(out):

@@ -65,13 +65,13 @@ def test_with_tls_a_capture_holds_not_even_the_terms(halves):
     assert b"has_labels" not in capture
 
 
-def test_unprotected_labels_are_reported_as_such(halves):
+def test_exposed_labels_are_reported_as_such(halves):
     started = halves.join_clicks(5000).start_both_training(*SMALL, "--epochs", 2)
     leader, follower = finish(started)
     assert leader["leak_auc_by_direction"] == 1 > leader["leak_auc_by_norm"] > 0.55
     before, _, after = started["leader"].log().partition("train logloss")
-    assert "the labels are unprotected" in before
-    assert "the labels are unprotected" in after
+    assert "the labels are exposed" in before
+    assert "the labels are exposed" in after
     assert "leak_auc_by_norm" not in follower
 
 
@@ -81,7 +81,7 @@ def test_epsilon_bounds_the_leak_and_keeps_probabilities_true(halves, epsilon):
     flags = ["--model", "lr", "--epochs", 3]
     started = halves.start_both_training(*flags, leader=["--label-epsilon", epsilon])
     leader, _ = finish(started)
-    assert "unprotected" not in started["leader"].log()
+    assert "the labels are partly exposed" in started["leader"].log()
     assert leader["leak_auc_by_direction"] == pytest.approx(1 / (1 + math.exp(-epsilon)), abs=0.02)
     assert "label-epsilon" not in metadata(halves.run("follower"), "settings")
     halves.train(*flags, name="open")

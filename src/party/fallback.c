@@ -1,0 +1,90 @@
+#include "party/fallback.h"
+
+#include "base/checksum.h"
+
+#include <fcntl.h>
+
+#define TENSOR_NAME "fallback.model"
+#define WORK_DIRECTORY ".fallback"
+#define PARENT_NAME "parent.safetensors"
+
+bool fallback_is_in(const model *half)
+{
+    return json_object_get(json_object_get(half->metadata, "party"), FALLBACK_KEY) != NULL;
+}
+
+/* The joins' ids cover the unjoined rows, which the two parties' model does not depend on. */
+muster_status fallback_name(const char *model_id, const json_t *agreed, const joined_input *rows,
+                            const joined_input *valid, short_text *out, muster_error *error)
+{
+    json_auto_t *all = json_pack("[sOOO]", model_id, agreed, rows->joins, valid->joins);
+    AUTO_FREE char *text = json_dumps(all, JSON_SORT_KEYS);
+    if (text == NULL) {
+        return FAIL_MEMORY(error);
+    }
+    *out = text_hex(checksum_of(&(span){text, strlen(text)}, 1));
+    return MUSTER_OK;
+}
+
+static muster_status find_bytes(const model *half, span *out, muster_error *error)
+{
+    const named_tensor *found = tensor_list_find(&half->extras, TENSOR_NAME, TENSOR_U8, 0);
+    if (found == NULL) {
+        return FAIL(error, MUSTER_DAMAGED, "%s lacks its tensor " TENSOR_NAME, half->name.text);
+    }
+    *out = (span){found->data, found->rows};
+    return MUSTER_OK;
+}
+
+/* Each name has a run of its own, so one that was left by other data or flags is never resumed. */
+muster_status fallback_make(fallback *self, const claim *owner, muster_error *error)
+{
+    if (self->trainer.train == NULL) {
+        return MUSTER_OK;
+    }
+    const path work = path_join(owner->run.text, WORK_DIRECTORY);
+    const path run = path_join(work.text, self->name.text);
+    const path parent = path_join(work.text, PARENT_NAME);
+    TRY(path_exists(run.text) ? MUSTER_OK : claim_remove(owner, WORK_DIRECTORY, error));
+    TRY(directory_make(run.text, error));
+    if (self->parent != NULL) {
+        span bytes;
+        TRY(find_bytes(self->parent, &bytes, error));
+        TRY(file_save(parent.text, bytes, error));
+    }
+    const fallback_run alone = {.run = run.text,
+                                .init_from = self->parent != NULL ? parent.text : NULL,
+                                .agreed = self->agreed};
+    TRY(self->trainer.train(self->trainer.context, alone, error));
+    TRY(file_open(&self->trained, path_join(run.text, MODEL_FILE_NAME).text, O_RDONLY, error));
+    self->tensor = (named_tensor){.name = TENSOR_NAME, .type = TENSOR_U8, .disk = &self->trained};
+    return file_size(&self->trained, &self->tensor.rows, error);
+}
+
+muster_status fallback_end(fallback *self, const claim *owner, muster_error *error)
+{
+    fallback_close(self); /* NFS keeps a directory in which a file is open. */
+    return path_exists(path_join(owner->run.text, WORK_DIRECTORY).text)
+               ? claim_remove(owner, WORK_DIRECTORY, error)
+               : MUSTER_OK;
+}
+
+void fallback_close(fallback *self)
+{
+    file_close(&self->trained);
+}
+
+muster_status fallback_open(const model *half, model *out, muster_error *error)
+{
+    span bytes;
+    TRY(find_bytes(half, &bytes, error));
+    TRY(model_open_bytes(out, bytes, half->name.text, error));
+    bool is_fit = !out->is_half && out->outputs.count == half->outputs.count;
+    for (size_t head = 0; is_fit && head < half->outputs.count; head++) {
+        is_fit = out->heads[head].loss == half->heads[head].loss;
+    }
+    return is_fit ? MUSTER_OK
+                  : FAIL(error, MUSTER_DAMAGED,
+                         "the label holder's own model in %s has other heads than the half",
+                         half->name.text);
+}
