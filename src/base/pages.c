@@ -56,6 +56,14 @@ void pages_touch(pages part)
     }
 }
 
+void pages_release_front(const pages *region, size_t size)
+{
+    assert(size <= region->size);
+    if (size >= PAGES_HUGE) {
+        madvise(region->at, size - size % PAGES_HUGE, MADV_DONTNEED);
+    }
+}
+
 void pages_free(pages *region)
 {
     if (region->at != NULL) {

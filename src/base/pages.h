@@ -22,6 +22,10 @@ void pages_prefer_small(const pages *region);
  * the region has since moved or been freed. */
 void pages_touch(pages part);
 
+/* Gives the system back the whole huge pages among a region's first `size` bytes. They are zero
+ * afterwards. */
+void pages_release_front(const pages *region, size_t size);
+
 void pages_free(pages *region);
 
 #endif

@@ -22,6 +22,16 @@ size_t pool_threads(const pool *self);
 MUST_USE muster_status pool_run(pool *self, size_t count, pool_task task, void *context,
                                 muster_error *error);
 
+/* As pool_run(). With no pool, it runs the tasks on this thread, in its own floating-point mode. */
+MUST_USE static inline muster_status pool_run_or_loop(pool *self, size_t count, pool_task task,
+                                                      void *context, muster_error *error)
+{
+    for (size_t i = 0; self == NULL && i < count; i++) {
+        TRY(task(context, i, 0, error));
+    }
+    return self != NULL ? pool_run(self, count, task, context, error) : MUSTER_OK;
+}
+
 /* Accepts NULL. */
 void pool_free(pool *self);
 
@@ -47,6 +57,16 @@ void thread_pause(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t dur
 static inline void thread_unlock_scope(pthread_mutex_t *const *lock)
 {
     pthread_mutex_unlock(*lock);
+}
+
+/* Unlocks a pthread_rwlock_t, which is held, wherever the enclosing block is left. */
+#define RW_UNLOCK_AT_SCOPE_END(lock)                                                               \
+    SCOPED(thread_rw_unlock_scope)                                                                 \
+    __attribute__((unused)) pthread_rwlock_t *const scope_rw_lock = (lock)
+
+static inline void thread_rw_unlock_scope(pthread_rwlock_t *const *lock)
+{
+    pthread_rwlock_unlock(*lock);
 }
 
 /* Asserts that `lock` is held, for a function whose caller must have taken it. */

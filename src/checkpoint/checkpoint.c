@@ -1,6 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
-#include "checkpoint/shards.h"
+#include "checkpoint/records.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -56,7 +56,7 @@ muster_status checkpoint_peek(const char *run, manifest *out, muster_error *erro
 static bool is_checkpoint_file(const char *directory, const char *name)
 {
     struct stat info;
-    const bool has_our_name = strcmp(name, MANIFEST_FILE_NAME) == 0 || shards_is_file_name(name) ||
+    const bool has_our_name = strcmp(name, MANIFEST_FILE_NAME) == 0 || records_is_file_name(name) ||
                               strncmp(name, ".nfs", strlen(".nfs")) == 0;
     return has_our_name && lstat(path_join(directory, name).text, &info) == 0 &&
            S_ISREG(info.st_mode);
@@ -99,14 +99,14 @@ static muster_status verify(const char *run, uint64_t step, pool *threads, manif
                             muster_error *error)
 {
     TRY(checkpoint_read(run, step, out, error));
-    TRY(shards_verify(out, threads, error));
+    TRY(records_verify(out, threads, error));
     if (out->best_step == MANIFEST_NO_STEP || out->best_step == step) {
         return MUSTER_OK;
     }
     manifest best = {0};
     muster_status status = checkpoint_read(run, out->best_step, &best, error);
     if (status == MUSTER_OK) {
-        status = shards_verify(&best, threads, error);
+        status = records_verify(&best, threads, error);
     }
     manifest_free(&best);
     return status;
@@ -158,13 +158,63 @@ muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error
                : FAIL_SYSTEM(error, "create the directory", draft->directory.text);
 }
 
+/* Sets *layer to the one to write. If that is a delta, begins the draft with the layers below it.
+ */
+static muster_status begin_from_parent(const claim *owner, manifest *draft, snapshot_sizes sizes,
+                                       size_t *layer, muster_error *error)
+{
+    SCOPED(manifest_free) manifest parent = {0};
+    TRY(checkpoint_read(owner->run.text, sizes.parent_step, &parent, error));
+    *layer = merging_choose_layer(&parent, sizes);
+    if (*layer == 0) {
+        return MUSTER_OK;
+    }
+    memcpy(draft->shards, parent.shards, sizeof draft->shards);
+    memcpy(draft->deltas, parent.deltas, sizeof draft->deltas);
+    draft->delta_count = *layer - 1;
+    TRY(checkpoint_begin(owner, draft, error));
+    muster_status status = records_link(draft, parent.directory.text, error);
+    status = status == MUSTER_OK ? records_check_sizes(draft, error) : status;
+    if (status != MUSTER_OK) {
+        path_remove(draft->directory.text);
+    }
+    return status;
+}
+
+muster_status checkpoint_write(const claim *owner, manifest *draft, const snapshot_source *taken,
+                               bool is_temporary, muster_error *error)
+{
+    size_t layer = 0;
+    muster_error ignored; /* Whatever keeps a delta from being written, a base will do. */
+    const bool has_parent =
+        taken->sizes.parent_step < draft->step && taken->sizes.base_bytes >= MERGING_LEAST_BYTES;
+    if (has_parent &&
+        begin_from_parent(owner, draft, taken->sizes, &layer, &ignored) != MUSTER_OK) {
+        layer = 0;
+    }
+    draft->delta_count = layer;
+    shard_record *records = draft->shards;
+    if (layer == 0) {
+        TRY(checkpoint_begin(owner, draft, error));
+    } else {
+        draft->deltas[layer - 1].step = draft->step;
+        records = draft->deltas[layer - 1].shards;
+    }
+    const layer_job job = {.run = owner->run.text,
+                           .directory = draft->directory.text,
+                           .step = draft->step,
+                           .layer = layer,
+                           .is_temporary = is_temporary};
+    return taken->write(taken->context, &job, records, error);
+}
+
 /* A new best is always saved, so the best of each kept checkpoint is either kept anyway or is the
  * best of the oldest one. */
-muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep,
+muster_status checkpoint_prune(const claim *owner, uint64_t best_step, size_t keep,
                                muster_error *error)
 {
     u64_array steps = {0};
-    manifest oldest = {.best_step = newest->best_step};
+    manifest oldest = {.best_step = best_step};
     muster_status status = checkpoint_list(owner->run.text, &steps, error);
     const size_t spare = steps.count > keep ? steps.count - keep : 0;
     if (status == MUSTER_OK && spare > 0) {
@@ -173,7 +223,7 @@ muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_
     }
     for (size_t i = 0; status == MUSTER_OK && i < spare; i++) {
         muster_error ignored; /* One that is unreadable or holds a user's file just stays. */
-        if (steps.at[i] != oldest.best_step && steps.at[i] != newest->best_step &&
+        if (steps.at[i] != oldest.best_step && steps.at[i] != best_step &&
             checkpoint_check_removable(owner->run.text, steps.at[i], &ignored) == MUSTER_OK) {
             status = claim_remove(owner, checkpoint_name(steps.at[i]).text, error);
         }
@@ -185,7 +235,7 @@ muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_
 
 static muster_status publish(const claim *owner, const manifest *draft, muster_error *error)
 {
-    if (shards_check_sizes(draft, error) != MUSTER_OK) {
+    if (records_check_sizes(draft, error) != MUSTER_OK) {
         return FAIL(error, MUSTER_IO, "the checkpoint of step %" PRIu64 " was not saved: %s",
                     draft->step, error->text);
     }
@@ -204,5 +254,5 @@ muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_stat
         return status;
     }
     draft->directory = path_join(owner->run.text, checkpoint_name(draft->step).text);
-    return checkpoint_prune(owner, draft, keep, error);
+    return checkpoint_prune(owner, draft->best_step, keep, error);
 }

@@ -1,11 +1,13 @@
 /* A run's checkpoints: RUN/checkpoints/step-N, each a directory that appears whole or not at all.
- */
+ *
+ * The layers that a checkpoint has from an earlier one are hard links. So each directory is whole
+ * by itself, and any may be removed without a thought for the others. */
 #ifndef MUSTER_CHECKPOINT_CHECKPOINT_H
 #define MUSTER_CHECKPOINT_CHECKPOINT_H
 
 #include "base/pool.h"
 #include "checkpoint/claim.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/merging.h"
 
 #define CHECKPOINT_DIRECTORY "checkpoints"
 
@@ -41,13 +43,37 @@ MUST_USE muster_status checkpoint_clear(const claim *owner, uint64_t first_step,
  * draft->directory. So a server that is late for one save cannot write into another. */
 MUST_USE muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error *error);
 
+/* Tells whoever holds a snapshot which layer of a draft to write. */
+typedef struct {
+    const char *run;       /* The run's directory, which holds the snapshot's parent. */
+    const char *directory; /* The draft's. */
+    uint64_t step;         /* The draft's. */
+    size_t layer;          /* From merging_choose_layer(). */
+    bool is_temporary;     /* Nothing reads the draft after a crash, so it need not be synced. */
+} layer_job;
+
+/* A snapshot of every shard, wherever they are. */
+typedef struct {
+    snapshot_sizes sizes;
+    /* Writes the layer, and fills records[SHARD_COUNT]. */
+    muster_status (*write)(void *context, const layer_job *job, shard_record *records,
+                           muster_error *error);
+    void *context; /* The first argument of `write`. */
+} snapshot_source;
+
+/* Does checkpoint_begin(), and gives the draft its layers: those that it keeps of the snapshot's
+ * parent, and a new one. If that parent is gone or cannot be linked to, the new one is a base. */
+MUST_USE muster_status checkpoint_write(const claim *owner, manifest *draft,
+                                        const snapshot_source *taken, bool is_temporary,
+                                        muster_error *error);
+
 /* Given the outcome of writing the shards, checks that they are all there, makes the checkpoint
  * durable and sets draft->directory to its place, or removes the draft. Then prunes. */
 MUST_USE muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_status written,
                                          size_t keep, muster_error *error);
 
-/* Keeps only the newest `keep` and their best ones. */
-MUST_USE muster_status checkpoint_prune(const claim *owner, const manifest *newest, size_t keep,
+/* Keeps only the newest `keep` and their best ones. That of the very newest is `best_step`. */
+MUST_USE muster_status checkpoint_prune(const claim *owner, uint64_t best_step, size_t keep,
                                         muster_error *error);
 
 #endif

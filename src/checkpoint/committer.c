@@ -1,49 +1,51 @@
 #include "checkpoint/committer.h"
 
-#include "base/pool.h"
+#include "base/machine.h"
 
-static muster_status commit(commit_request *request, muster_status written, muster_error *error)
+static muster_status save(void *context, muster_error *error)
 {
-    TRY(checkpoint_commit(request->owner, &request->draft, written, request->keep, error));
-    metric_set(request->durable, (double)request->draft.step);
+    committer *self = context;
+    const commit_request *request = &self->request;
+    const uint64_t start_ns = clock_ns();
+    SCOPED(manifest_free)
+    manifest draft = {
+        .step = request->step, .best_step = request->best_step, .state = request->state};
+    const muster_status written =
+        checkpoint_write(request->owner, &draft, &request->taken, false, error);
+    TRY(checkpoint_commit(request->owner, &draft, written, request->keep, error));
+    self->duration_ns = clock_ns() - start_ns;
+    registry_time(request->metrics, "checkpoint_write_seconds", NULL, self->duration_ns);
+    metric_add(registry_metric(request->metrics, METRIC_COUNTER, "checkpoint_bytes", NULL),
+               manifest_layer_bytes(&draft, draft.delta_count));
+    metric_set(request->durable, (double)draft.step);
     return MUSTER_OK;
 }
 
-static void sync_and_commit(void *context)
+muster_status committer_save(committer *self, const commit_request *request, bool in_background,
+                             muster_error *error)
 {
-    committer *self = context;
-    const muster_status synced = file_finish(&self->request.unsynced, &self->error);
-    self->status = commit(&self->request, synced, &self->error);
-    self->is_done = true;
-}
-
-muster_status committer_start(committer *self, commit_request *request, muster_status written,
-                              muster_error *error)
-{
-    assert(!self->is_started);
-    muster_status status;
-    if (written == MUSTER_OK && request->unsynced.is_open) {
-        *self = (committer){.request = *request};
-        status = thread_start(&self->thread, sync_and_commit, self, error);
-        self->is_started = status == MUSTER_OK;
-    } else {
-        status = commit(request, written, error);
+    assert(!self->thread.is_started);
+    self->request = *request;
+    if (!in_background) {
+        return save(self, error);
     }
-    if (!self->is_started) {
-        file_close(&request->unsynced);
-        manifest_free(&request->draft);
+    const muster_status status = background_start(&self->thread, save, self, error);
+    if (status != MUSTER_OK) {
+        json_decref(request->state);
     }
     return status;
 }
 
-muster_status committer_finish(committer *self, muster_error *error)
+static muster_status prune(void *context, muster_error *error)
 {
-    if (!self->is_started) {
-        return MUSTER_OK;
-    }
-    pthread_join(self->thread, NULL);
-    self->is_started = false;
-    manifest_free(&self->request.draft);
-    return self->status == MUSTER_OK ? MUSTER_OK
-                                     : FAIL(error, self->status, "%s", self->error.text);
+    const committer *self = context;
+    return checkpoint_prune(self->request.owner, self->request.best_step, self->request.keep,
+                            error);
+}
+
+muster_status committer_prune(committer *self, size_t keep, bool in_background, muster_error *error)
+{
+    assert(!self->thread.is_started);
+    self->request.keep = keep;
+    return in_background ? background_start(&self->thread, prune, self, error) : prune(self, error);
 }

@@ -1,41 +1,42 @@
-/* Commits a written checkpoint. If its shards are yet to be synced, a thread of its own does both,
- * so that training need not wait for the disk. The system's cache of the file is the snapshot, so
- * no second table is held. */
+/* Writes a snapshot as a checkpoint, and commits it. If training goes on, a thread of its own does
+ * both, so that training waits neither for the disk nor for the servers. */
 #ifndef MUSTER_CHECKPOINT_COMMITTER_H
 #define MUSTER_CHECKPOINT_COMMITTER_H
 
+#include "base/background.h"
 #include "checkpoint/checkpoint.h"
 #include "metrics/registry.h"
 
 typedef struct {
     const claim *owner;
-    manifest draft;  /* From checkpoint_begin(), with its state and its shards' records. */
-    file unsynced;   /* The file of its shards, or a closed file if they are synced. */
-    size_t keep;     /* How many checkpoints to keep. */
-    metric *durable; /* A gauge that is set to the step once that is committed, or NULL. */
+    uint64_t step;
+    uint64_t best_step;    /* As in a manifest. */
+    json_t *state;         /* As in a manifest. The committer takes it. */
+    snapshot_source taken; /* The snapshot of that step. */
+    size_t keep;           /* How many checkpoints to keep. */
+    registry *metrics;     /* Gets the save's time and bytes. May be NULL. */
+    metric *durable;       /* A gauge that is set to the step once that is committed, or NULL. */
 } commit_request;
 
 /* All zeros is an idle one. While it is at work, nobody else may touch the run's checkpoints. */
 typedef struct {
     commit_request request;
-    bool is_started; /* The thread has been started, and not yet joined. */
-    pthread_t thread;
-    atomic_bool is_done; /* The thread has set `status` and `error`. */
-    muster_status status;
-    muster_error error;
+    background thread;    /* Its owner finishes it before the next request. */
+    uint64_t duration_ns; /* Of the last save, from its first write to its commit. */
 } committer;
 
-/* Takes the request's draft and file. `written` is the outcome of writing the shards, as for
- * checkpoint_commit(). With no file to sync, the commit is over on return. */
-MUST_USE muster_status committer_start(committer *self, commit_request *request,
-                                       muster_status written, muster_error *error);
+/* With no `in_background`, the checkpoint is durable on return. */
+MUST_USE muster_status committer_save(committer *self, const commit_request *request,
+                                      bool in_background, muster_error *error);
+
+/* Does checkpoint_prune() for the checkpoint of the last committer_save(). Removing large files
+ * takes long too. */
+MUST_USE muster_status committer_prune(committer *self, size_t keep, bool in_background,
+                                       muster_error *error);
 
 static inline bool committer_is_busy(const committer *self)
 {
-    return self->is_started && !self->is_done;
+    return background_is_busy(&self->thread);
 }
-
-/* Waits for the commit, if one was started, and gives its status once. */
-MUST_USE muster_status committer_finish(committer *self, muster_error *error);
 
 #endif

@@ -1,295 +1,549 @@
 #include "checkpoint/shards.h"
 
 #include "base/checksum.h"
+#include "checkpoint/records.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 
-#define DENSE_PARTS 4 /* The last is empty if the store keeps no average. */
-#define NAMED_TABLE_PARTS 3
+#define READ_AT_ONCE ((size_t)128 << 10)
+#define WRITTEN_AT_ONCE ((size_t)256 << 10) /* At least, unless no more is to come. */
+#define WRITEBACK_BYTES ((uint64_t)8 << 20) /* The disk is started on so much at a time. */
+#define LEAST_TASK_BYTES ((uint64_t)1 << 20)
 
-static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are stored as they lie in a table");
+static_assert(READ_AT_ONCE >= ENTRY_MAX_BYTES, "a block holds any entry");
 
-/* What the threads that write a store share. */
+static range dense_of(const store *in, size_t shard)
+{
+    const range piece = shard_dense_range((range){shard, shard + 1}, in->plan.dense_count);
+    return (range){piece.begin - in->dense.begin, piece.end - in->dense.begin};
+}
+
+static size_t dense_vectors(const store *in)
+{
+    return STORE_DENSE_VECTORS - (in->averages == NULL);
+}
+
+static uint64_t dense_bytes(const store *in, size_t shard)
+{
+    const range piece = dense_of(in, shard);
+    return dense_vectors(in) * (piece.end - piece.begin) * sizeof(float);
+}
+
+/* What a record says before each table's entries. */
 typedef struct {
-    const store *store;
-    file out;
-    bool starts_writeback; /* Starts the disk on each shard, which may block. */
-    shard_record *records;
-    span *parts; /* [the store's shards][part_count]: where each shard lies in memory. */
-    size_t part_count;
-} writer;
+    table_spec spec;  /* Stored only for a program's table. */
+    uint64_t count;   /* The shard's entries. A model's base leaves it to the manifest. */
+    uint64_t changed; /* The entries that follow. A base has them all, and leaves this out. */
+} table_header;
+
+/* The bytes of a table_header that are stored. */
+static range stored_header(bool is_model, bool is_delta)
+{
+    const size_t base_end =
+        is_model ? offsetof(table_header, count) : offsetof(table_header, changed);
+    return (range){is_model ? offsetof(table_header, count) : 0,
+                   is_delta ? sizeof(table_header) : base_end};
+}
+
+/* --- Reading --- */
+
+/* Reads one shard's record in one layer. It starts as all zeros. */
+typedef struct {
+    record_reader record;
+    bool is_model;
+    bool is_delta;
+    table_header header; /* Of the table that it has come to. */
+    u32_array numbers;   /* In a delta, those of that table's entries that follow. */
+} shard_reader;
+
+static void shard_reader_close(shard_reader *self)
+{
+    record_reader_close(&self->record);
+    free(self->numbers.at);
+}
+
+static muster_status shard_reader_open(shard_reader *self, const manifest *from, size_t layer,
+                                       size_t shard, bool is_model, muster_error *error)
+{
+    self->is_model = is_model;
+    self->is_delta = layer > 0;
+    self->header.count = manifest_layer(from, layer)[shard].entries;
+    return record_reader_open(&self->record, from, layer, shard, error);
+}
+
+static muster_status fail_misfit(const shard_reader *self, muster_error *error)
+{
+    return FAIL(error, MUSTER_DAMAGED, "%s %s", self->record.in.name.text,
+                self->is_model ? "is for a model of another size"
+                               : "holds a table that is cut short");
+}
+
+static muster_status read_header(shard_reader *self, muster_error *error)
+{
+    const range stored = stored_header(self->is_model, self->is_delta);
+    TRY(record_reader_take(&self->record, (char *)&self->header + stored.begin,
+                           stored.end - stored.begin, error));
+    self->header.changed = self->is_delta ? self->header.changed : self->header.count;
+    return MUSTER_OK;
+}
+
+/* Follows read_header(), and stops before the table's entries. */
+static muster_status read_numbers(shard_reader *self, size_t stride, muster_error *error)
+{
+    const size_t number_bytes = self->is_delta ? sizeof(uint32_t) : 0;
+    if (self->header.changed > self->record.left / (stride + number_bytes)) {
+        return fail_misfit(self, error);
+    }
+    self->numbers.count = self->is_delta ? self->header.changed : 0;
+    TRY(ARRAY_RESERVE(&self->numbers, self->numbers.count, error));
+    return record_reader_take(&self->record, self->numbers.at, self->numbers.count * number_bytes,
+                              error);
+}
+
+/* A delta's numbers ascend, and end with all those that the layers below it did not have. */
+static muster_status check_numbers(const shard_reader *self, size_t count_before,
+                                   muster_error *error)
+{
+    const u32_array *numbers = &self->numbers;
+    const uint64_t count = self->header.count;
+    const uint64_t added = count - MIN(count, count_before);
+    bool is_sound = added <= numbers->count &&
+                    (added == 0 || numbers->at[numbers->count - added] == count_before);
+    for (size_t i = 0; i < numbers->count; i++) {
+        is_sound &= numbers->at[i] < (i + 1 < numbers->count ? numbers->at[i + 1] : count);
+    }
+    return is_sound ? MUSTER_OK
+                    : FAIL(error, MUSTER_DAMAGED, "%s does not fit the files that it follows",
+                           self->record.in.name.text);
+}
+
+static muster_status read_entries(shard_reader *self, table *rows, size_t shard,
+                                  muster_error *error)
+{
+    char block[READ_AT_ONCE];
+    const size_t stride = rows->stride;
+    for (size_t first = 0; first < self->header.changed;) {
+        const size_t count = MIN(sizeof block / stride, self->header.changed - first);
+        TRY(record_reader_take(&self->record, block, count * stride, error));
+        for (size_t i = 0; i < count;) {
+            const size_t number = self->is_delta ? self->numbers.at[first + i] : first + i;
+            const size_t run =
+                self->is_delta ? 1 : MIN(count - i, TABLE_CHUNK - number % TABLE_CHUNK);
+            memcpy(table_entry(rows, shard, number), block + i * stride, run * stride);
+            i += run;
+        }
+        first += count;
+    }
+    rows->counts[shard] = self->header.count;
+    return MUSTER_OK;
+}
+
+/* Follows read_header(). A model's table has room already, since several threads fill it. */
+static muster_status read_table(shard_reader *self, table *rows, size_t shard, muster_error *error)
+{
+    TRY(read_numbers(self, rows->stride, error));
+    TRY(self->is_delta ? check_numbers(self, rows->counts[shard], error) : MUSTER_OK);
+    TRY(self->is_model ? MUSTER_OK : table_reserve(rows, self->header.count, error));
+    return read_entries(self, rows, shard, error);
+}
+
+static muster_status load_model_record(store *to, const manifest *from, size_t layer, size_t shard,
+                                       muster_error *error)
+{
+    SCOPED(shard_reader_close) shard_reader reader = {0};
+    TRY(shard_reader_open(&reader, from, layer, shard, true, error));
+    TRY(read_header(&reader, error));
+    if (reader.header.count != manifest_layer(from, layer)[shard].entries) {
+        return fail_misfit(&reader, error);
+    }
+    TRY(read_table(&reader, store_table(to), shard, error));
+    if (reader.record.left != dense_bytes(to, shard)) {
+        return fail_misfit(&reader, error);
+    }
+    const range piece = dense_of(to, shard);
+    float *const vectors[] = {to->weights, to->means, to->squares, to->averages};
+    for (size_t i = 0; i < dense_vectors(to); i++) {
+        TRY(record_reader_take(&reader.record, vectors[i] + piece.begin,
+                               (piece.end - piece.begin) * sizeof(float), error));
+    }
+    return record_reader_finish(&reader.record, error);
+}
+
+/* A program's record says which tables it holds, so it is checked whole before any is made. */
+static muster_status load_program_record(store *to, const manifest *from, size_t layer,
+                                         size_t shard, muster_error *error)
+{
+    TRY(records_verify_one(from, layer, shard, error));
+    SCOPED(shard_reader_close) shard_reader reader = {0};
+    TRY(shard_reader_open(&reader, from, layer, shard, false, error));
+    while (reader.record.left > 0) {
+        named_table *into;
+        TRY(read_header(&reader, error));
+        TRY(store_define(to, &reader.header.spec, &into, error));
+        TRY(read_table(&reader, &into->rows, shard, error));
+    }
+    return record_reader_finish(&reader.record, error);
+}
 
 /* What the threads that read a checkpoint share. */
 typedef struct {
     const manifest *from;
     store *store;
     bool indexes; /* Makes the entries findable by key. */
-} reader;
+} loading;
 
-path shards_file_name(const char *directory, uint64_t number)
+static muster_status load_shard(void *context, size_t task, size_t thread, muster_error *error)
 {
-    return path_format("%s/shards-%02" PRIu64 ".bin", directory, number);
-}
-
-bool shards_is_file_name(const char *name)
-{
-    const uint64_t number = strtoull(name + strcspn(name, "0123456789"), NULL, 10);
-    return number <= SHARD_COUNT &&
-           strcmp(shards_file_name(".", number).text, path_join(".", name).text) == 0;
-}
-
-static size_t part_count(const store *in)
-{
-    return in->tables.count * (store_has_model(in) ? 1 : NAMED_TABLE_PARTS) + DENSE_PARTS;
-}
-
-/* Fills `parts` with where a shard lies in memory, and returns its size and count of entries. */
-static shard_record find_parts(const store *in, size_t shard, span *parts)
-{
-    shard_record record = {0};
-    span *next = parts;
-    for (size_t i = 0; i < in->tables.count; i++) {
-        const table *rows = &in->tables.at[i]->rows;
-        if (!store_has_model(in)) {
-            *next++ = (span){(char *)&in->tables.at[i]->spec, sizeof(table_spec)};
-            *next++ = (span){(const char *)&rows->counts[shard], sizeof(uint64_t)};
-        }
-        *next++ = (span){(char *)table_entry(rows, shard, 0), rows->counts[shard] * rows->stride};
-        record.entries += rows->counts[shard];
+    const loading *work = context;
+    store *to = work->store;
+    const size_t shard = to->shards.begin + task;
+    for (size_t layer = 0; layer <= work->from->delta_count; layer++) {
+        TRY(store_has_model(to) ? load_model_record(to, work->from, layer, shard, error)
+                                : load_program_record(to, work->from, layer, shard, error));
     }
-    const range dense = shard_dense_range((range){shard, shard + 1}, in->plan.dense_count);
-    const float *const vectors[DENSE_PARTS] = {in->weights, in->means, in->squares, in->averages};
-    for (size_t i = 0; i < DENSE_PARTS; i++) {
-        *next++ = vectors[i] == NULL
-                      ? span_of("")
-                      : (span){(const char *)(vectors[i] + (dense.begin - in->dense.begin)),
-                               (dense.end - dense.begin) * sizeof(float)};
-    }
-    for (; parts < next; parts++) {
-        record.size += parts->size;
-    }
-    return record;
-}
-
-static muster_status for_each(pool *threads, size_t count, pool_task task, void *work,
-                              muster_error *error)
-{
-    for (size_t i = 0; threads == NULL && i < count; i++) {
-        TRY(task(work, i, 0, error));
-    }
-    return threads != NULL ? pool_run(threads, count, task, work, error) : MUSTER_OK;
-}
-
-static muster_status save_shard(void *context, size_t task, size_t thread, muster_error *error)
-{
-    const writer *work = context;
-    const span *parts = work->parts + task * work->part_count;
-    shard_record *record = &work->records[work->store->shards.begin + task];
-    record->checksum = checksum_of(parts, work->part_count);
-    for (uint64_t i = 0, offset = record->offset; i < work->part_count; offset += parts[i++].size) {
-        TRY(file_write_at(&work->out, offset, parts[i].data, parts[i].size, error));
-    }
-    if (work->starts_writeback) {
-        file_start_writeback(&work->out, record->offset, record->size);
+    for (size_t i = 0; work->indexes && i < to->tables.count; i++) {
+        table_index(&to->tables.at[i]->rows, shard);
     }
     return MUSTER_OK;
 }
 
-muster_status shards_write(store *from, const char *directory, pool *threads, shard_record *records,
-                           file *unsynced, muster_error *error)
+static checkpoint_id id_of(uint64_t step, const shard_record *newest, range shards)
 {
-    const range shards = from->shards;
-    writer work = {.store = from,
-                   .starts_writeback = unsynced == NULL,
-                   .records = records,
-                   .part_count = part_count(from)};
-    TRY(ALLOCATE(&work.parts, (shards.end - shards.begin) * work.part_count, error));
-    uint64_t offset = 0;
-    for (size_t shard = shards.begin; shard < shards.end; offset += records[shard++].size) {
-        records[shard] =
-            find_parts(from, shard, work.parts + (shard - shards.begin) * work.part_count);
-        records[shard].file = shards.begin;
-        records[shard].offset = offset;
+    checkpoint_id id = {.is_known = true, .step = step};
+    for (size_t shard = shards.begin; shard < shards.end; shard++) {
+        id.checksums[shard] = newest[shard].checksum;
     }
-    muster_status status =
-        file_create(&work.out, shards_file_name(directory, shards.begin).text, error);
-    if (status == MUSTER_OK) {
-        status = for_each(threads, shards.end - shards.begin, save_shard, &work, error);
-    }
-    free(work.parts);
-    if (status == MUSTER_OK && unsynced != NULL) {
-        *unsynced = work.out;
-        return MUSTER_OK;
-    }
-    if (status == MUSTER_OK) {
-        status = file_finish(&work.out, error);
-    }
-    file_close(&work.out);
-    return status;
+    return id;
 }
 
-static muster_status open_shard(const manifest *from, const shard_record *record, file *out,
-                                muster_error *error)
+static muster_status count_changes_from(store *loaded, const manifest *from, muster_error *error)
 {
-    const path name = shards_file_name(from->directory.text, record->file);
-    const muster_status status = file_open(out, name.text, O_RDONLY, error);
-    return status != MUSTER_OK && !path_exists(name.text) ? MUSTER_DAMAGED : status;
-}
-
-static muster_status check(const file *in, const shard_record *record, uint64_t checksum,
-                           muster_error *error)
-{
-    return checksum == record->checksum
-               ? MUSTER_OK
-               : FAIL(error, MUSTER_DAMAGED, "%s does not match its checksum", in->name.text);
-}
-
-/* The manifest and the plan give the size of each of a model's parts, so they are read in place. */
-static muster_status read_parts(const file *in, const shard_record *record, store *to, size_t shard,
-                                muster_error *error)
-{
-    span parts[1 + DENSE_PARTS];
-    assert(part_count(to) == COUNT_OF(parts));
-    store_table(to)->counts[shard] = record->entries;
-    if (find_parts(to, shard, parts).size != record->size) {
-        return FAIL(error, MUSTER_DAMAGED, "%s is for a model of another size", in->name.text);
+    for (size_t i = 0; i < loaded->tables.count; i++) {
+        table_changes before;
+        TRY(table_restart_changes(&loaded->tables.at[i]->rows, &before, error));
+        free(before.marks);
     }
-    for (uint64_t i = 0, offset = record->offset; i < COUNT_OF(parts); offset += parts[i++].size) {
-        TRY(file_read_at(in, offset, (char *)parts[i].data, parts[i].size, error));
-    }
-    return check(in, record, checksum_of(parts, COUNT_OF(parts)), error);
+    loaded->saved_as = id_of(from->step, manifest_newest_layer(from), loaded->shards);
+    return MUSTER_OK;
 }
 
-static muster_status load_model_shard(void *context, size_t task, size_t thread,
-                                      muster_error *error)
-{
-    const reader *work = context;
-    const size_t shard = work->store->shards.begin + task;
-    file in;
-    TRY(open_shard(work->from, &work->from->shards[shard], &in, error));
-    const muster_status status =
-        read_parts(&in, &work->from->shards[shard], work->store, shard, error);
-    file_close(&in);
-    if (status == MUSTER_OK && work->indexes) {
-        table_index(store_table(work->store), shard);
-    }
-    return status;
-}
-
-/* A program's shard says which tables it holds, so it is checked whole before any is made. */
-static muster_status load_program_shard(store *to, const manifest *from, size_t shard,
-                                        byte_array *bytes, muster_error *error)
-{
-    struct {
-        table_spec spec;
-        uint64_t count;
-    } header;
-    TRY(shards_read(from, &from->shards[shard], bytes, error));
-    size_t at = 0;
-    while (bytes->count - at >= sizeof header) {
-        named_table *into;
-        memcpy(&header, bytes->at + at, sizeof header);
-        at += sizeof header;
-        TRY(store_define(to, &header.spec, &into, error));
-        table *rows = &into->rows;
-        if (header.count > (bytes->count - at) / rows->stride) {
-            at -= sizeof header;
-            break;
-        }
-        TRY(table_reserve(rows, header.count, error));
-        memcpy(table_entry(rows, shard, 0), bytes->at + at, header.count * rows->stride);
-        at += header.count * rows->stride;
-        rows->counts[shard] = header.count;
-        table_index(rows, shard);
-    }
-    return at == bytes->count ? MUSTER_OK
-                              : FAIL(error, MUSTER_DAMAGED, "%s holds a table that is cut short",
-                                     from->directory.text);
-}
-
-muster_status shards_load(store *to, const manifest *from, bool indexes, pool *threads,
+muster_status shards_load(store *to, const manifest *from, bool trains, pool *threads,
                           muster_error *error)
 {
     const range shards = to->shards;
     to->step = from->step;
-    if (!store_has_model(to)) {
-        byte_array bytes = {0};
-        muster_status status = MUSTER_OK;
-        for (size_t shard = shards.begin; status == MUSTER_OK && shard < shards.end; shard++) {
-            status = load_program_shard(to, from, shard, &bytes, error);
-        }
-        free(bytes.at);
-        return status;
-    }
     size_t capacity = 0;
-    for (size_t shard = shards.begin; shard < shards.end; shard++) {
-        capacity = MAX(capacity, from->shards[shard].entries);
+    for (size_t layer = 0; layer <= from->delta_count; layer++) {
+        for (size_t shard = shards.begin; shard < shards.end; shard++) {
+            capacity = MAX(capacity, manifest_layer(from, layer)[shard].entries);
+        }
     }
-    TRY(table_reserve(store_table(to), capacity, error));
-    reader work = {.from = from, .store = to, .indexes = indexes};
-    return for_each(threads, shards.end - shards.begin, load_model_shard, &work, error);
+    TRY(store_has_model(to) ? table_reserve(store_table(to), capacity, error) : MUSTER_OK);
+    loading work = {.from = from, .store = to, .indexes = trains};
+    TRY(pool_run_or_loop(store_has_model(to) ? threads : NULL, shards.end - shards.begin,
+                         load_shard, &work, error));
+    return trains ? count_changes_from(to, from, error) : MUSTER_OK;
 }
 
-static muster_status verify_shard(void *context, size_t shard, size_t thread, muster_error *error)
+/* --- Choosing the entries of a delta --- */
+
+/* For each of a snapshot's tables, the numbers of one shard's entries in the deltas to be merged.
+ */
+typedef struct {
+    u32_array *of_table;
+    size_t count;
+} merged_numbers;
+
+static void merged_numbers_free(merged_numbers *self)
 {
-    const reader *work = context;
-    const shard_record *record =
-        shard < SHARD_COUNT ? &work->from->shards[shard] : &work->from->attachment;
-    file in;
-    uint64_t checksum;
-    TRY(open_shard(work->from, record, &in, error));
-    const muster_status status =
-        checksum_of_file(&in, record->offset, record->size, &checksum, error);
-    file_close(&in);
-    return status == MUSTER_OK ? check(&in, record, checksum, error) : status;
+    for (size_t i = 0; i < self->count; i++) {
+        free(self->of_table[i].at);
+    }
+    free(self->of_table);
 }
 
-muster_status shards_verify(const manifest *from, pool *threads, muster_error *error)
+/* The place among a snapshot's tables of the one that a record has come to, or their count. Stores
+ * may have made a program's tables in different orders, but mostly it is `likely`. */
+static size_t place_of(const store_snapshot *taken, const shard_reader *reader, size_t likely)
 {
-    return for_each(threads, SHARD_COUNT + (from->attachment.size > 0), verify_shard,
-                    &(reader){.from = from}, error);
+    for (size_t i = 0; i < taken->tables.count; i++) {
+        const size_t place = (likely + i) % taken->tables.count;
+        const table_spec *spec = taken->tables.at[place].spec;
+        if (spec == NULL || strncmp(spec->name, reader->header.spec.name, sizeof spec->name) == 0) {
+            return place;
+        }
+    }
+    return taken->tables.count;
 }
 
-/* Opens the file, since NFS tells the size that another host gave it only then. */
-static muster_status check_size(const manifest *draft, uint64_t number, uint64_t expected,
+static muster_status read_merged_numbers(const store *held, const manifest *parent, size_t layer,
+                                         size_t shard, merged_numbers *out, muster_error *error)
+{
+    SCOPED(shard_reader_close) shard_reader reader = {0};
+    TRY(shard_reader_open(&reader, parent, layer, shard, store_has_model(held), error));
+    for (size_t i = 0; reader.record.left > dense_bytes(held, shard); i++) {
+        TRY(read_header(&reader, error));
+        const size_t place = place_of(held->snapshot, &reader, i);
+        if (place == out->count) {
+            return fail_misfit(&reader, error);
+        }
+        const size_t stride = held->snapshot->tables.at[place].rows.table->stride;
+        TRY(read_numbers(&reader, stride, error));
+        TRY(ARRAY_APPEND(&out->of_table[place], reader.numbers.at, reader.numbers.count, error));
+        TRY(record_reader_skip(&reader.record, reader.header.changed * stride, error));
+    }
+    return record_reader_finish(&reader.record, error);
+}
+
+/* A delta that holds every entry is right whatever it follows. So a shard is left whole if the
+ * parent is not what its changes were counted from, or a delta to be merged cannot be read. */
+static muster_status narrow_shard(const store *held, const manifest *parent, size_t new_layer,
+                                  size_t shard, muster_error *error)
+{
+    store_snapshot *taken = held->snapshot;
+    if (manifest_newest_layer(parent)[shard].checksum != taken->parent.checksums[shard]) {
+        return MUSTER_OK;
+    }
+    SCOPED(merged_numbers_free) merged_numbers merged = {0};
+    TRY(ALLOCATE(&merged.of_table, taken->tables.count, error));
+    merged.count = taken->tables.count;
+    for (size_t layer = new_layer; layer <= parent->delta_count; layer++) {
+        if (read_merged_numbers(held, parent, layer, shard, &merged, error) != MUSTER_OK) {
+            return MUSTER_OK;
+        }
+    }
+    for (size_t i = 0; i < merged.count; i++) {
+        TRY(snapshot_select_changes(&taken->tables.at[i].rows, shard, &merged.of_table[i], error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status narrow(const store *held, const layer_job *job, muster_error *error)
+{
+    const checkpoint_id *since = &held->snapshot->parent;
+    SCOPED(manifest_free) manifest parent = {0};
+    if (!since->is_known || checkpoint_read(job->run, since->step, &parent, error) != MUSTER_OK ||
+        job->layer > parent.delta_count + 1) {
+        return MUSTER_OK;
+    }
+    for (size_t shard = held->shards.begin; shard < held->shards.end; shard++) {
+        TRY(narrow_shard(held, &parent, job->layer, shard, error));
+    }
+    return MUSTER_OK;
+}
+
+/* --- Writing --- */
+
+/* The size of a shard's record, if `count_written` gives its entries of each table. */
+static uint64_t record_size(const store *held, size_t shard, bool is_delta,
+                            size_t (*count_written)(const table_snapshot *, size_t))
+{
+    const range header = stored_header(store_has_model(held), is_delta);
+    uint64_t size = dense_bytes(held, shard);
+    for (size_t i = 0; i < held->snapshot->tables.count; i++) {
+        const table_snapshot *rows = &held->snapshot->tables.at[i].rows;
+        const size_t each = rows->table->stride + (is_delta ? sizeof(uint32_t) : 0);
+        size += header.end - header.begin + count_written(rows, shard) * each;
+    }
+    return size;
+}
+
+muster_status shards_snapshot(store *of, const char *spill_directory, snapshot_sizes *out,
+                              muster_error *error)
+{
+    TRY(store_take_snapshot(of, spill_directory, error));
+    const checkpoint_id *parent = &of->snapshot->parent;
+    *out = (snapshot_sizes){.parent_step = parent->is_known ? parent->step : MANIFEST_NO_STEP};
+    for (size_t shard = of->shards.begin; shard < of->shards.end; shard++) {
+        out->base_bytes += record_size(of, shard, false, snapshot_count_selected);
+        out->delta_bytes += record_size(of, shard, true, snapshot_count_changes);
+    }
+    return MUSTER_OK;
+}
+
+/* What the threads that write a snapshot share. */
+typedef struct {
+    const store *store;
+    bool is_delta;
+    bool syncs;
+    file out; /* If it is closed, only the checksums are wanted. */
+    write_progress *progress;
+    shard_record *records;
+    size_t firsts[SHARD_COUNT + 1]; /* Each task's first shard, and then the end of the last. */
+} writing;
+
+/* Gathers the records of some shards into long writes. */
+typedef struct {
+    XXH3_state_t hash; /* Of the record that is being written. */
+    const writing *work;
+    byte_array buffer;
+    size_t hashed;         /* The bytes of `buffer` that have been. */
+    uint64_t offset;       /* Where `buffer` goes in the file. */
+    uint64_t written_back; /* The disk has been started on the bytes before this offset. */
+} shard_writer;
+
+static void shard_writer_free(shard_writer *self)
+{
+    free(self->buffer.at);
+}
+
+/* Takes in what has been appended to the buffer. */
+static muster_status advance(shard_writer *self, bool is_last, muster_error *error)
+{
+    const writing *work = self->work;
+    byte_array *buffer = &self->buffer;
+    XXH3_64bits_update(&self->hash, buffer->at + self->hashed, buffer->count - self->hashed);
+    self->hashed = buffer->count;
+    if (buffer->count < WRITTEN_AT_ONCE && !is_last) {
+        return MUSTER_OK;
+    }
+    if (work->progress->is_cancelled) {
+        return FAIL(error, MUSTER_LOST, "the save was given up");
+    }
+    if (work->out.is_open) {
+        TRY(file_write_at(&work->out, self->offset, buffer->at, buffer->count, error));
+    }
+    atomic_fetch_add(&work->progress->written_bytes, buffer->count);
+    self->offset += buffer->count;
+    buffer->count = self->hashed = 0;
+    if (work->syncs && (is_last || self->offset - self->written_back >= WRITEBACK_BYTES)) {
+        file_start_writeback(&work->out, self->written_back, self->offset - self->written_back);
+        self->written_back = self->offset;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status write_table(shard_writer *self, named_snapshot *from, size_t shard,
+                                 muster_error *error)
+{
+    table_snapshot *rows = &from->rows;
+    const bool is_delta = self->work->is_delta;
+    table_header header = {.count = rows->shards[shard].count,
+                           .changed = snapshot_count_selected(rows, shard)};
+    if (from->spec != NULL) {
+        header.spec = *from->spec;
+    }
+    const range stored = stored_header(from->spec == NULL, is_delta);
+    TRY(ARRAY_APPEND(&self->buffer, (const char *)&header + stored.begin, stored.end - stored.begin,
+                     error));
+    for (size_t part = 0; is_delta && part < snapshot_part_count(rows, shard); part++) {
+        TRY(snapshot_list(rows, shard, part, &self->buffer, error));
+        TRY(advance(self, false, error));
+    }
+    for (size_t part = 0; part < snapshot_part_count(rows, shard); part++) {
+        TRY(snapshot_read(rows, shard, part, &self->buffer, error));
+        TRY(advance(self, false, error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status write_record(shard_writer *self, size_t shard, muster_error *error)
+{
+    const store *held = self->work->store;
+    store_snapshot *taken = held->snapshot;
+    shard_record *record = &self->work->records[shard];
+    XXH3_64bits_reset(&self->hash);
+    for (size_t i = 0; i < taken->tables.count; i++) {
+        TRY(write_table(self, &taken->tables.at[i], shard, error));
+        record->entries += taken->tables.at[i].rows.shards[shard].count;
+    }
+    const range piece = dense_of(held, shard);
+    for (size_t i = 0; i < dense_vectors(held); i++) {
+        TRY(ARRAY_APPEND(&self->buffer, (const char *)(taken->dense[i] + piece.begin),
+                         (piece.end - piece.begin) * sizeof(float), error));
+        TRY(advance(self, false, error));
+    }
+    assert(self->offset + self->buffer.count == record->offset + record->size);
+    record->checksum = checksum_of_stream(&self->hash);
+    return MUSTER_OK;
+}
+
+static muster_status write_task(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const writing *work = context;
+    const uint64_t offset = work->records[work->firsts[task]].offset;
+    SCOPED(shard_writer_free)
+    shard_writer writer = {.work = work, .offset = offset, .written_back = offset};
+    TRY(ARRAY_RESERVE(&writer.buffer, WRITTEN_AT_ONCE, error));
+    for (size_t shard = work->firsts[task]; shard < work->firsts[task + 1]; shard++) {
+        TRY(write_record(&writer, shard, error));
+    }
+    return advance(&writer, true, error);
+}
+
+static muster_status write_records(writing *work, pool *threads, muster_error *error)
+{
+    const range shards = work->store->shards;
+    size_t tasks = 0;
+    for (uint64_t shard = shards.begin, offset = 0, task_end = 0; shard < shards.end; shard++) {
+        if (offset >= task_end) {
+            work->firsts[tasks++] = shard;
+            task_end = offset + LEAST_TASK_BYTES;
+        }
+        work->records[shard] = (shard_record){
+            .file = shards.begin,
+            .offset = offset,
+            .size = record_size(work->store, shard, work->is_delta, snapshot_count_selected)};
+        offset += work->records[shard].size;
+    }
+    work->firsts[tasks] = shards.end;
+    return pool_run_or_loop(threads, tasks, write_task, work, error);
+}
+
+static muster_status write_file(writing *work, const layer_job *job, pool *threads,
                                 muster_error *error)
 {
-    file in;
-    uint64_t size;
-    TRY(file_open(&in, shards_file_name(draft->directory.text, number).text, O_RDONLY, error));
-    const muster_status status = file_size(&in, &size, error);
-    file_close(&in);
-    TRY(status);
-    return size == expected ? MUSTER_OK
-                            : FAIL(error, MUSTER_IO, "%s has %s bytes, and %s were written to it",
-                                   in.name.text, text_count(size).text, text_count(expected).text);
+    const size_t first = work->store->shards.begin;
+    const path name = work->is_delta ? records_delta_file(job->directory, job->step, first)
+                                     : records_base_file(job->directory, first);
+    TRY(work->is_delta ? narrow(work->store, job, error) : MUSTER_OK);
+    /* A file that is there already may be a link to that of a committed checkpoint. */
+    TRY(file_open(&work->out, name.text, O_WRONLY | O_CREAT | O_EXCL, error));
+    return write_records(work, threads, error);
 }
 
-muster_status shards_check_sizes(const manifest *draft, muster_error *error)
+muster_status shards_write(store *from, const layer_job *job, pool *threads,
+                           write_progress *progress, shard_record *records, muster_error *error)
 {
-    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
-        const shard_record *record = &draft->shards[shard];
-        if (shard + 1 == SHARD_COUNT || draft->shards[shard + 1].file != record->file) {
-            TRY(check_size(draft, record->file, record->offset + record->size, error));
-        }
+    assert(threads == NULL || !from->snapshot->is_concurrent);
+    write_progress unwatched = {0};
+    writing work = {.store = from,
+                    .is_delta = job->layer > 0,
+                    .syncs = !job->is_temporary,
+                    .progress = progress != NULL ? progress : &unwatched,
+                    .records = records};
+    muster_status status = write_file(&work, job, threads, error);
+    store_snapshot_end(from->snapshot);
+    if (status == MUSTER_OK && work.syncs) {
+        status = file_finish(&work.out, error);
     }
-    const shard_record *last = &draft->attachment;
-    return last->size > 0 ? check_size(draft, last->file, last->offset + last->size, error)
-                          : MUSTER_OK;
-}
-
-muster_status shards_read(const manifest *from, const shard_record *record, byte_array *out,
-                          muster_error *error)
-{
-    file in;
-    TRY(ARRAY_RESERVE(out, record->size, error));
-    TRY(open_shard(from, record, &in, error));
-    out->count = record->size;
-    muster_status status = file_read_at(&in, record->offset, out->at, out->count, error);
+    file_close(&work.out);
     if (status == MUSTER_OK) {
-        status = check(&in, record, checksum_of(&(span){out->at, out->count}, 1), error);
+        from->saved_as = id_of(job->step, records, from->shards);
     }
-    file_close(&in);
     return status;
+}
+
+static muster_status checksum_as_base(const manifest *from, const store_plan *plan, size_t shard,
+                                      shard_record *records, muster_error *error)
+{
+    SCOPED(store_close) store one = {0};
+    TRY(store_open(&one, plan, (range){shard, shard + 1}, 0, NULL, error));
+    TRY(shards_load(&one, from, false, NULL, error));
+    TRY(store_take_snapshot(&one, NULL, error));
+    writing work = {.store = &one, .progress = &(write_progress){0}, .records = records};
+    return write_records(&work, NULL, error);
+}
+
+muster_status shards_checksums(const manifest *from, const store_plan *plan,
+                               uint64_t out[SHARD_COUNT], muster_error *error)
+{
+    shard_record records[SHARD_COUNT];
+    memcpy(records, from->shards, sizeof records);
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        TRY(from->delta_count > 0 ? checksum_as_base(from, plan, shard, records, error)
+                                  : MUSTER_OK);
+        out[shard] = records[shard].checksum;
+    }
+    return MUSTER_OK;
 }

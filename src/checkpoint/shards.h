@@ -1,39 +1,44 @@
-/* A store's shards in a checkpoint's files. Each shard is saved whole and apart, so a checkpoint
- * restores into stores of any division. A shard is its part of each table, then its dense weights
- * and their two moments. A program's table begins with its table_spec and its count of entries. */
+/* A store's shards in a checkpoint's records. Each shard is saved apart, so a checkpoint restores
+ * into stores of any division.
+ *
+ * A shard's record in the base has its entries of each table, and then its dense vectors. Its
+ * record in a delta has, for each table, the new count of entries and those that have changed, by
+ * number; and then its dense vectors. So an entry that was removed travels as a lower count, and
+ * the entry that took its number. docs/formats.md gives the bytes.
+ *
+ * Wherever a function takes `threads`, it may be NULL to do the work on the calling thread. */
 #ifndef MUSTER_CHECKPOINT_SHARDS_H
 #define MUSTER_CHECKPOINT_SHARDS_H
 
-#include "checkpoint/manifest.h"
+#include "checkpoint/checkpoint.h"
 #include "table/store.h"
 
-/* Wherever a function takes `threads`, it may be NULL to do the work on the calling thread. */
-
-/* Writes one file in `directory`, and fills the store's shards among `records`. It syncs the file,
- * unless `unsynced` is given: on success the file is then left open there for the caller to finish.
+/* Takes the store's snapshot, as store_take_snapshot() does, and says what writing it would take.
  */
-MUST_USE muster_status shards_write(store *from, const char *directory, pool *threads,
-                                    shard_record *records, file *unsynced, muster_error *error);
+MUST_USE muster_status shards_snapshot(store *of, const char *spill_directory, snapshot_sizes *out,
+                                       muster_error *error);
 
-/* Fills an empty store and sets its step. A model's entries can be found by key only if `indexes`.
- */
-MUST_USE muster_status shards_load(store *to, const manifest *from, bool indexes, pool *threads,
+/* Lets another thread follow a write, and end it. It starts as all zeros. */
+typedef struct {
+    _Atomic uint64_t written_bytes; /* So far. */
+    atomic_bool is_cancelled;       /* Set it to have the write fail soon. */
+} write_progress;
+
+/* Writes the store's snapshot as one file of a layer, fills the store's shards among `records`, and
+ * ends the snapshot. If that is concurrent, the store may be stepped meanwhile, and `threads` must
+ * be NULL. `progress` may be NULL. */
+MUST_USE muster_status shards_write(store *from, const layer_job *job, pool *threads,
+                                    write_progress *progress, shard_record *records,
+                                    muster_error *error);
+
+/* Fills an empty store and sets its step. Only if it `trains` can a model's entries be found by
+ * key, and its next save be a delta. */
+MUST_USE muster_status shards_load(store *to, const manifest *from, bool trains, pool *threads,
                                    muster_error *error);
 
-/* Reads every shard, and is MUSTER_DAMAGED unless all match their checksums. */
-MUST_USE muster_status shards_verify(const manifest *from, pool *threads, muster_error *error);
-
-/* Fails unless each file that `draft` names is there, with the size that its records add up to. */
-MUST_USE muster_status shards_check_sizes(const manifest *draft, muster_error *error);
-
-/* A file's number is that of its first shard, or SHARD_COUNT for the attachment. */
-path shards_file_name(const char *directory, uint64_t number);
-
-/* Whether shards_file_name() gives files this name, which has no directory. */
-bool shards_is_file_name(const char *name);
-
-/* Replaces `out` with the bytes of one of the manifest's records, once they match. */
-MUST_USE muster_status shards_read(const manifest *from, const shard_record *record,
-                                   byte_array *out, muster_error *error);
+/* Gives the checksum that each shard of a model has as a base. These depend on the parameters
+ * alone, and not on when checkpoints were saved. It may hold one shard in memory. */
+MUST_USE muster_status shards_checksums(const manifest *from, const store_plan *plan,
+                                        uint64_t out[SHARD_COUNT], muster_error *error);
 
 #endif

@@ -23,7 +23,8 @@ muster_status server_team_open(server_team *self, coordinator *host,
                                           MAX(settings->start_timeout_ms, 2 * settings->timeout_ms),
                                       .check = check_run,
                                       .context = self};
-    return ps_client_init(&self->client, &links, error);
+    TRY(ps_client_init(&self->client, &links, error));
+    return ps_client_init(&self->writer, &links, error);
 }
 
 static muster_status use_own_server(server_team *self, muster_error *error)
@@ -69,20 +70,33 @@ muster_status server_team_form(server_team *self, const control_server_quorum *w
         }
     }
     ps_client_use(&self->client, &reachable);
+    ps_client_use(&self->writer, &reachable);
     return MUSTER_OK;
 }
 
-muster_status server_team_save(server_team *self, uint64_t step, manifest *draft,
-                               muster_error *error)
+static muster_status write_layer(void *context, const layer_job *job, shard_record *records,
+                                 muster_error *error)
+{
+    server_team *self = context;
+    layer_job theirs = *job; /* Each server has its own path to the run. */
+    theirs.directory = claim_within_run(&self->host->owner, job->directory);
+    return ps_client_write(&self->writer, &theirs, records, error);
+}
+
+muster_status server_team_snapshot(server_team *self, uint64_t step, snapshot_source *out,
+                                   muster_error *error)
 {
     assert(self->times_formed > 0);
-    const char *directory = claim_within_run(&self->host->owner, draft->directory.text);
-    return ps_client_save(&self->client, step, directory, draft->shards, error);
+    const claim *owner = &self->host->owner;
+    *out = (snapshot_source){.write = write_layer, .context = self};
+    return ps_client_snapshot(&self->client, step, claim_within_run(owner, owner->directory.text),
+                              &out->sizes, error);
 }
 
 void server_team_close(server_team *self)
 {
     ps_client_close(&self->client);
+    ps_client_close(&self->writer);
     ps_server_stop(self->own_server);
     self->own_server = NULL;
 }

@@ -34,6 +34,7 @@ typedef struct {
     coordinator *host;
     ps_team assignment; /* For workers. An empty host in an address is the coordinator's. */
     ps_client client;   /* The coordinator's own links to the servers. */
+    ps_client writer;   /* Those of whichever thread has the servers write a snapshot. */
     uint64_t times_formed;
     bool stop_ends_calls; /* While the caller has this set, a stop ends the client's waits. */
     ps_server *own_server;
@@ -48,9 +49,10 @@ MUST_USE muster_status server_team_open(server_team *self, coordinator *host,
 MUST_USE muster_status server_team_form(server_team *self, const control_server_quorum *wanted,
                                         muster_error *error);
 
-/* Has the servers, which are at `step`, write their shards into a draft from checkpoint_begin(). */
-MUST_USE muster_status server_team_save(server_team *self, uint64_t step, manifest *draft,
-                                        muster_error *error);
+/* Has the servers, which are at `step`, take a snapshot. They may then go on, while any one thread
+ * gives it to checkpoint_write(). The team is not formed again or closed until that returns. */
+MUST_USE muster_status server_team_snapshot(server_team *self, uint64_t step, snapshot_source *out,
+                                            muster_error *error);
 
 void server_team_close(server_team *self);
 

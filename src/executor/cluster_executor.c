@@ -201,15 +201,12 @@ static muster_status drain(executor *base, uint64_t step, step_report *out, must
     return MUSTER_OK;
 }
 
-/* The servers sync what they write, so no file is left in `unsynced`. */
-static muster_status write_shards(executor *base, manifest *draft, file *unsynced,
-                                  muster_error *error)
+static muster_status take_snapshot(executor *base, const claim *owner, uint64_t step, bool goes_on,
+                                   snapshot_source *out, muster_error *error)
 {
     cluster_executor *self = (cluster_executor *)base;
     activity_set(&self->host->activity, "the servers to save their shards");
-    TRY(server_team_save(&self->servers, draft->step, draft, error));
-    activity_set(&self->host->activity, "the checkpoint to be committed");
-    return MUSTER_OK;
+    return server_team_snapshot(&self->servers, step, out, error);
 }
 
 static void free_executor(executor *base)
@@ -231,7 +228,7 @@ muster_status cluster_executor_open(const cluster_settings *settings, const plan
                                 .compute = compute,
                                 .apply = apply,
                                 .drain = settings->is_exact ? executor_drain_nothing : drain,
-                                .write = write_shards,
+                                .snapshot = take_snapshot,
                                 .free = free_executor};
     self->settings = settings;
     self->plan = steps;

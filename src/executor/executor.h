@@ -2,7 +2,7 @@
 #ifndef MUSTER_EXECUTOR_EXECUTOR_H
 #define MUSTER_EXECUTOR_EXECUTOR_H
 
-#include "checkpoint/manifest.h"
+#include "checkpoint/checkpoint.h"
 #include "executor/plan.h"
 
 /* Of the work that a call saw finished. */
@@ -30,11 +30,13 @@ struct executor {
     muster_status (*apply)(executor *self, const batch_job *job, step_report *report,
                            muster_error *error);
     /* Waits until all the steps before `step` are applied, and adds to `report`. It must precede
-     * `write`, and a job that does not train. */
+     * `snapshot`, and a job that does not train. */
     muster_status (*drain)(executor *self, uint64_t step, step_report *report, muster_error *error);
-    /* Writes every shard in draft->directory, and fills draft->shards. They are synced on return,
-     * unless `unsynced` is given and the executor leaves their file open in it. */
-    muster_status (*write)(executor *self, manifest *draft, file *unsynced, muster_error *error);
+    /* Takes a snapshot of the parameters, which are at `step`, for checkpoint_write(). If training
+     * `goes_on`, another thread may write it while this one computes and applies. Until the writing
+     * is over there is no other snapshot, and neither `begin` nor `free`. */
+    muster_status (*snapshot)(executor *self, const claim *owner, uint64_t step, bool goes_on,
+                              snapshot_source *out, muster_error *error);
     void (*free)(executor *self);
 };
 

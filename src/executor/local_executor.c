@@ -72,12 +72,21 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
     return MUSTER_OK;
 }
 
-static muster_status write_shards(executor *base, manifest *draft, file *unsynced,
-                                  muster_error *error)
+static muster_status write_layer(void *context, const layer_job *job, shard_record *records,
+                                 muster_error *error)
+{
+    local_executor *self = context;
+    pool *idle_threads = self->store.snapshot->is_concurrent ? NULL : self->threads;
+    return shards_write(&self->store, job, idle_threads, NULL, records, error);
+}
+
+static muster_status take_snapshot(executor *base, const claim *owner, uint64_t step, bool goes_on,
+                                   snapshot_source *out, muster_error *error)
 {
     local_executor *self = (local_executor *)base;
-    return shards_write(&self->store, draft->directory.text, self->threads, draft->shards, unsynced,
-                        error);
+    *out = (snapshot_source){.write = write_layer, .context = self};
+    return shards_snapshot(&self->store, goes_on ? owner->directory.text : NULL, &out->sizes,
+                           error);
 }
 
 static void free_executor(executor *base)
@@ -100,7 +109,7 @@ muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel,
                                 .compute = compute,
                                 .apply = apply,
                                 .drain = executor_drain_nothing,
-                                .write = write_shards,
+                                .snapshot = take_snapshot,
                                 .free = free_executor};
     self->plan = steps;
     self->kernel = kernel;

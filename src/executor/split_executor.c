@@ -14,6 +14,7 @@ typedef struct {
     const plan *plan;
     const job_events *events;
     activity *activity;
+    const committer *saving; /* Writes this party's checkpoints. */
 
     uint64_t applied; /* Steps applied by the partner, which sends ahead of them. */
     pending_batch pending[MAX_PIPELINE]; /* By step, modulo the pipeline's depth. */
@@ -71,6 +72,7 @@ static muster_status compute_with_labels(executor *base, const batch_job *job, s
     exchange_header header = header_of(EXCHANGE_CUT, job->step, job->batch);
     TRY(receive(self, &header, report, error));
     other->wants_stop |= (header.flags & CUT_WANTS_STOP) != 0;
+    other->is_saving = (header.flags & CUT_IS_SAVING) != 0;
     joint.received = exchange_floats(&other->exchange);
     if (!job->trains) {
         return self->inner->compute(self->inner, &joint, report, error);
@@ -105,7 +107,8 @@ static muster_status send_cut(executor *base, const batch_job *job, step_report 
     TRY(exchange_draft(link, job->batch->count, &forward.made, error));
     TRY(compute_uncounted(self, &forward, report, error));
     exchange_header header = header_of(EXCHANGE_CUT, job->step, job->batch);
-    header.flags = self->events->stop_wanted ? CUT_WANTS_STOP : 0;
+    header.flags = (uint16_t)((self->events->stop_wanted ? CUT_WANTS_STOP : 0) |
+                              (committer_is_busy(self->saving) ? CUT_IS_SAVING : 0));
     return exchange_send(link, header, error);
 }
 
@@ -163,12 +166,11 @@ static muster_status take_gradients(executor *base, const batch_job *job, step_r
     return MUSTER_OK;
 }
 
-/* The other party is told of a checkpoint as soon as it is written, so it must be durable then. */
-static muster_status write_synced(executor *base, manifest *draft, file *unsynced,
-                                  muster_error *error)
+static muster_status take_snapshot(executor *base, const claim *owner, uint64_t step, bool goes_on,
+                                   snapshot_source *out, muster_error *error)
 {
     split_executor *self = (split_executor *)base;
-    return self->inner->write(self->inner, draft, NULL, error);
+    return self->inner->snapshot(self->inner, owner, step, goes_on, out, error);
 }
 
 static void free_executor(executor *base)
@@ -183,7 +185,8 @@ static void free_executor(executor *base)
 }
 
 muster_status split_executor_wrap(peer *other, const plan *steps, const job_events *events,
-                                  activity *waiting, executor **inner, muster_error *error)
+                                  activity *waiting, const committer *saving, executor **inner,
+                                  muster_error *error)
 {
     split_executor *self;
     TRY(ALLOCATE(&self, 1, error));
@@ -192,13 +195,14 @@ muster_status split_executor_wrap(peer *other, const plan *steps, const job_even
                      .compute = other->has_labels ? compute_with_labels : send_cut,
                      .apply = other->has_labels ? apply_with_labels : take_gradients,
                      .drain = executor_drain_nothing,
-                     .write = write_synced,
+                     .snapshot = take_snapshot,
                      .free = free_executor},
         .inner = *inner,
         .peer = other,
         .plan = steps,
         .events = events,
         .activity = waiting,
+        .saving = saving,
     };
     *inner = &self->executor;
     return MUSTER_OK;

@@ -3,13 +3,14 @@
 #ifndef MUSTER_EXECUTOR_SPLIT_EXECUTOR_H
 #define MUSTER_EXECUTOR_SPLIT_EXECUTOR_H
 
+#include "checkpoint/committer.h"
 #include "cluster/activity.h"
 #include "executor/executor.h"
 #include "party/peer.h"
 
 /* Wraps *inner, and puts itself in its place. Borrows the other arguments. */
 MUST_USE muster_status split_executor_wrap(peer *other, const plan *steps, const job_events *events,
-                                           activity *waiting, executor **inner,
-                                           muster_error *error);
+                                           activity *waiting, const committer *saving,
+                                           executor **inner, muster_error *error);
 
 #endif

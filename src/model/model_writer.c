@@ -1,9 +1,12 @@
 #include "model/model_writer.h"
 
 #include "base/checksum.h"
+#include "table/params.h"
 
 #define IDS_AT_ONCE ((size_t)4096)
 #define COPIED_AT_ONCE ((size_t)128 << 10) /* Bytes of an extra tensor that is on disk. */
+#define READ_BY_A_TASK ((size_t)256 << 10)
+#define MOST_READING_TASKS ((size_t)6) /* With so many, hashing is what takes the time. */
 
 static char *header_text(const graph *of, uint64_t ids, const tensor_list *extras, json_t *metadata)
 {
@@ -139,12 +142,57 @@ muster_status model_writer_dense(const model_writer *self, size_t first, const f
                          weights, count * sizeof *weights, error);
 }
 
+/* The checksum has to take the file in order, and that order is known only once every shard has
+ * been written. Reading it back costs more than hashing, so one task hashes a round of it while the
+ * others read the next. */
+typedef struct {
+    XXH3_state_t hash;
+    const file *from;
+    range reading;   /* The bytes of the file that this round reads. */
+    char *read_into; /* Where to. */
+    span hashing;    /* What the round before has read. */
+} checksum_round;
+
+static muster_status hash_or_read(void *context, size_t task, size_t thread, muster_error *error)
+{
+    checksum_round *round = context;
+    if (task == 0) {
+        XXH3_64bits_update(&round->hash, round->hashing.data, round->hashing.size);
+        return MUSTER_OK;
+    }
+    const size_t at = (task - 1) * READ_BY_A_TASK;
+    const size_t size = MIN(READ_BY_A_TASK, round->reading.end - round->reading.begin - at);
+    return file_read_at(round->from, round->reading.begin + at, round->read_into + at, size, error);
+}
+
+static muster_status checksum_on_threads(const model_writer *self, range bytes, uint64_t *out,
+                                         muster_error *error)
+{
+    const size_t threads = self->threads != NULL ? pool_threads(self->threads) : 1;
+    const size_t round_bytes = MIN(threads, MOST_READING_TASKS) * READ_BY_A_TASK;
+    SCOPED(byte_array_free) byte_array buffers = {0};
+    TRY(ARRAY_RESERVE(&buffers, 2 * round_bytes, error));
+    checksum_round round = {
+        .from = &self->file, .reading.end = bytes.begin, .hashing.data = buffers.at};
+    XXH3_64bits_reset(&round.hash);
+    for (size_t i = 0; round.reading.end < bytes.end || round.hashing.size > 0; i++) {
+        const size_t size = MIN(round_bytes, bytes.end - round.reading.end);
+        round.reading = (range){round.reading.end, round.reading.end + size};
+        round.read_into = buffers.at + i % 2 * round_bytes;
+        TRY(pool_run_or_loop(self->threads, 1 + divide_up(size, READ_BY_A_TASK), hash_or_read,
+                             &round, error));
+        round.hashing = (span){round.read_into, size};
+    }
+    *out = checksum_of_stream(&round.hash);
+    return MUSTER_OK;
+}
+
 muster_status model_writer_finish(model_writer *self, muster_error *error)
 {
     uint64_t checksum;
-    TRY(checksum_of_file(&self->file, MODEL_CHECKED_FROM,
-                         self->header_end + self->layout.size - MODEL_CHECKED_FROM, &checksum,
-                         error));
+    const range checked = {MODEL_CHECKED_FROM, self->header_end + self->layout.size};
+    file_start_writeback(&self->file, 0, checked.end); /* The disk works meanwhile. */
+    TRY(checksum_on_threads(self, checked, &checksum, error));
     TRY(file_write_at(&self->file, MODEL_CHECKSUM_AT, text_hex(checksum).text, 16, error));
     return file_finish(&self->file, error);
 }

@@ -2,6 +2,7 @@
 #ifndef MUSTER_MODEL_MODEL_WRITER_H
 #define MUSTER_MODEL_MODEL_WRITER_H
 
+#include "base/pool.h"
 #include "model/model_format.h"
 #include "table/entry.h"
 
@@ -10,6 +11,7 @@ typedef struct {
     file file;
     model_layout layout;
     uint64_t header_end;
+    pool *threads; /* The caller may set it, for model_writer_finish() to use. */
 } model_writer;
 
 /* Creates the file and writes its header and `extras`, which may be NULL. Each member of `metadata`

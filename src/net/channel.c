@@ -4,6 +4,7 @@
 #include "base/host_network.h"
 #include "net/tls.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #define READ_BYTES ((size_t)256 << 10)
@@ -29,6 +30,8 @@ struct channel {
     uv_connect_t connecting;
     uv_write_t writing;
     int open_handles; /* The channel is freed once libuv has closed `io` and `timer`. */
+    void (*on_detached)(channel *); /* If set, it is called then instead. */
+    int detached_descriptor;        /* The connection, while the channel is on no loop. */
 
     const channel_rules *rules;
     void *user;
@@ -71,6 +74,10 @@ static void on_handle_closed(uv_handle_t *handle)
 {
     channel *self = handle->data;
     if (--self->open_handles > 0) {
+        return;
+    }
+    if (self->on_detached != NULL) {
+        self->on_detached(self);
         return;
     }
     tls_close(&self->tls);
@@ -371,12 +378,9 @@ static void start_handshake(channel *self, bool is_client)
     }
 }
 
-/* Makes a channel that has no connection yet, with the handshake's deadline running. */
-static muster_status create(uv_loop_t *loop, bool is_unix, const channel_rules *rules, void *user,
-                            channel **out, muster_error *error)
+static void open_handles(channel *self, uv_loop_t *loop, bool is_unix, const channel_rules *rules,
+                         void *user)
 {
-    TRY(ALLOCATE(out, 1, error));
-    channel *self = *out;
     if (is_unix) {
         uv_pipe_init(loop, &self->io.pipe, 0);
     } else {
@@ -387,9 +391,56 @@ static muster_status create(uv_loop_t *loop, bool is_unix, const channel_rules *
     self->open_handles = 2;
     self->rules = rules;
     self->user = user;
+}
+
+/* Makes a channel that has no connection yet, with the handshake's deadline running. */
+static muster_status create(uv_loop_t *loop, bool is_unix, const channel_rules *rules, void *user,
+                            channel **out, muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    open_handles(*out, loop, is_unix, rules, user);
     uv_update_time(loop);
-    uv_timer_start(&self->timer, on_tick, CHANNEL_HANDSHAKE_MS, 0);
+    uv_timer_start(&(*out)->timer, on_tick, CHANNEL_HANDSHAKE_MS, 0);
     return MUSTER_OK;
+}
+
+bool channel_is_idle(const channel *self)
+{
+    return self->is_trusted && is_usable(self) && !self->is_shutting_down &&
+           !channel_is_writing(self);
+}
+
+bool channel_detach(channel *self, void (*on_detached)(channel *), void *user)
+{
+    assert(channel_is_idle(self));
+    int descriptor = -1;
+    uv_fileno(&self->io.handle, &descriptor);
+    self->detached_descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (self->detached_descriptor < 0) {
+        return false;
+    }
+    self->on_detached = on_detached;
+    self->user = user;
+    channel_close(self);
+    return true;
+}
+
+void channel_attach(channel *self, uv_loop_t *loop, const channel_rules *rules, void *user)
+{
+    const bool is_unix = channel_is_unix(self);
+    const int descriptor = self->detached_descriptor;
+    self->on_detached = NULL;
+    self->is_closed = false;
+    open_handles(self, loop, is_unix, rules, user);
+    const int result =
+        is_unix ? uv_pipe_open(&self->io.pipe, descriptor) : uv_tcp_open(&self->io.tcp, descriptor);
+    if (result != 0) {
+        close(descriptor);
+        lose(self, uv_strerror(result));
+        return;
+    }
+    uv_read_start(&self->io.stream, on_allocate, on_read);
+    channel_watch(self, self->watch_ms);
 }
 
 static bool is_same_user(int descriptor, pid_t *pid)

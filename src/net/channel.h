@@ -51,6 +51,17 @@ void channel_close(channel *self);
 /* Like channel_close(), but first gives the peer a moment to read what was sent and to close. */
 void channel_shut_down(channel *self);
 
+/* Whether the peer has proved the key, nothing has failed, and all that was sent has left. */
+bool channel_is_idle(const channel *self);
+
+/* Takes an idle channel off its loop, and gives it a new `user`. That loop then calls
+ * `on_detached`, after which any thread may attach it. Returns false, and changes nothing, if there
+ * is no descriptor to spare. */
+bool channel_detach(channel *self, void (*on_detached)(channel *), void *user);
+
+/* Has a detached channel go on, with any part of a frame that it had received, on another loop. */
+void channel_attach(channel *self, uv_loop_t *loop, const channel_rules *rules, void *user);
+
 void *channel_user(const channel *self);
 /* Whether the peer has proved the key. */
 bool channel_is_trusted(const channel *self);

@@ -130,8 +130,33 @@ static muster_status listen_on_tcp(listener *self, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status listener_open(listener *self, uv_loop_t *loop, const endpoint *at,
-                            const listener_rules *rules, muster_error *error)
+bool listener_hand_over(listener_client *leaving, void (*on_detached)(channel *), void *user)
+{
+    const bool has_left = channel_detach(leaving->channel, on_detached, user);
+    if (has_left) {
+        forget(leaving);
+    }
+    return has_left;
+}
+
+void listener_adopt(listener *self, uv_loop_t *loop, channel *detached)
+{
+    muster_error error;
+    listener_client *arrival = NULL;
+    const bool has_room =
+        ARRAY_RESERVE(&self->clients, self->clients.count + 1, &error) == MUSTER_OK &&
+        ALLOCATE(&arrival, 1, &error) == MUSTER_OK;
+    channel_attach(detached, loop, &self->for_channels, arrival);
+    if (!has_room) {
+        job_events_warn(self->rules.events, "cannot keep a connection: %s", error.text);
+        channel_close(detached);
+        return;
+    }
+    *arrival = (listener_client){.channel = detached, .listener = self};
+    self->clients.at[self->clients.count++] = arrival;
+}
+
+void listener_init(listener *self, uv_loop_t *loop, const listener_rules *rules)
 {
     self->rules = *rules;
     self->for_channels = (channel_rules){.key = rules->key,
@@ -139,10 +164,16 @@ muster_status listener_open(listener *self, uv_loop_t *loop, const endpoint *at,
                                          .max_payload = rules->max_payload,
                                          .on_message = on_message,
                                          .on_close = on_close};
-    self->bound = *at;
     uv_pipe_init(loop, &self->local, 0);
     uv_tcp_init(loop, &self->tcp);
     self->local.data = self->tcp.data = self;
+}
+
+muster_status listener_open(listener *self, uv_loop_t *loop, const endpoint *at,
+                            const listener_rules *rules, muster_error *error)
+{
+    listener_init(self, loop, rules);
+    self->bound = *at;
     TRY(listen_locally(self, error));
     return at->host[0] != '\0' ? listen_on_tcp(self, error) : MUSTER_OK;
 }

@@ -47,6 +47,15 @@ struct listener {
 MUST_USE muster_status listener_open(listener *self, uv_loop_t *loop, const endpoint *at,
                                      const listener_rules *rules, muster_error *error);
 
+/* Makes a listener that does not listen, and has only the clients that it adopts. Close it too. */
+void listener_init(listener *self, uv_loop_t *loop, const listener_rules *rules);
+
+/* Does channel_detach() with a client's channel. If that succeeds, it consumes the client. */
+bool listener_hand_over(listener_client *leaving, void (*on_detached)(channel *), void *user);
+
+/* Makes a client of a detached channel. `loop` is the listener's. */
+void listener_adopt(listener *self, uv_loop_t *loop, channel *detached);
+
 /* Consumes a client, with no on_leave. If `flushes`, what was sent to it still gets there. */
 void listener_disconnect(listener_client *leaving, bool flushes);
 

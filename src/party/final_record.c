@@ -2,7 +2,7 @@
 
 #include "base/document.h"
 #include "base/hash.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/shards.h"
 #include "net/secret.h"
 
 static const document_format FORMAT = {.name = "muster-party",
@@ -24,24 +24,22 @@ static muster_status swap_word(bridge *link, const char *key, uint64_t ours, uin
     return status != MUSTER_OK || has_key ? status : bridge_fail_malformed(error);
 }
 
-static muster_status digest(const peer *other, const char *run, uint64_t step, uint64_t *out,
-                            muster_error *error)
+static muster_status digest(const peer *other, const char *run, const store_plan *plan,
+                            uint64_t step, uint64_t *out, muster_error *error)
 {
-    manifest best = {0};
+    SCOPED(manifest_free) manifest best = {0};
     uint64_t checksums[SHARD_COUNT];
     TRY(checkpoint_read(run, step, &best, error));
-    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
-        checksums[shard] = best.shards[shard].checksum;
-    }
-    manifest_free(&best);
+    TRY(shards_checksums(&best, plan, checksums, error));
     const span parts[] = {{(const char *)checksums, sizeof checksums},
                           span_of(json_text_at(other->ours, "mark"))};
     *out = secret_hash(&other->secret, "model", parts, COUNT_OF(parts));
     return MUSTER_OK;
 }
 
-muster_status final_record_reach(json_t **record, peer *other, const char *run, uint64_t step,
-                                 uint64_t best_step, json_t *stopping, muster_error *error)
+muster_status final_record_reach(json_t **record, peer *other, const char *run,
+                                 const store_plan *plan, uint64_t step, uint64_t best_step,
+                                 json_t *stopping, muster_error *error)
 {
     bridge *link = other->exchange.bridge;
     uint64_t their_best;
@@ -49,7 +47,7 @@ muster_status final_record_reach(json_t **record, peer *other, const char *run, 
     best_step = other->has_labels ? best_step : their_best;
     uint64_t digests[2]; /* The label holder's comes second. */
     uint64_t *ours = &digests[other->has_labels];
-    TRY(digest(other, run, best_step, ours, error));
+    TRY(digest(other, run, plan, best_step, ours, error));
     TRY(swap_word(link, "digest", *ours, &digests[!other->has_labels], error));
     json_decref(*record);
     *record = json_pack("{sO sO sI sI sO* ss sb}", "ours", other->ours, "theirs", other->theirs,

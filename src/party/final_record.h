@@ -9,14 +9,16 @@
 
 #include "checkpoint/claim.h"
 #include "party/peer.h"
+#include "table/store.h"
 
 #define FINAL_RECORD_FILE_NAME "party.json"
 
 /* Agrees on the best step, which the label holder knows, and on the model's id. Replaces *record
- * with one that is not yet mutual. Borrows `stopping`. */
+ * with one that is not yet mutual. Borrows `stopping`. `plan` is that of the checkpoints in `run`.
+ */
 MUST_USE muster_status final_record_reach(json_t **record, peer *other, const char *run,
-                                          uint64_t step, uint64_t best_step, json_t *stopping,
-                                          muster_error *error);
+                                          const store_plan *plan, uint64_t step, uint64_t best_step,
+                                          json_t *stopping, muster_error *error);
 
 MUST_USE muster_status final_record_write(json_t *record, const claim *owner, muster_error *error);
 

@@ -76,16 +76,18 @@ muster_status peer_agree(peer *self, peer_adapter adapt, void *context, muster_e
         self->theirs = json_incref(swap.theirs);
         self->settings = json_incref(swap.settings);
     }
-    self->wants_stop = false;
+    self->wants_stop = self->is_saving = false;
     return status;
 }
 
 muster_status peer_decide(peer *self, uint64_t step, step_decision *decided, muster_error *error)
 {
-    bool *const parts[] = {&decided->is_best, &decided->ends, &decided->saves, &decided->stops};
+    bool *const parts[] = {&decided->is_best, &decided->ends, &decided->saves, &decided->stops,
+                           &decided->confirms};
     exchange_header message = {.kind = EXCHANGE_DECISION, .number = step};
     if (self->has_labels) {
         decided->stops |= self->wants_stop;
+        decided->confirms &= !self->is_saving;
         for (size_t i = 0; i < COUNT_OF(parts); i++) {
             message.flags |= (uint16_t)(*parts[i] << i);
         }

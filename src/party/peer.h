@@ -6,8 +6,9 @@
 #include "party/exchange.h"
 #include "party/leak.h"
 
-/* A flag on the message of a cut: the partner has been asked to stop. */
-#define CUT_WANTS_STOP 1
+/* Flags on the message of a cut. */
+#define CUT_WANTS_STOP 1 /* The partner has been asked to stop. */
+#define CUT_IS_SAVING 2  /* It is still writing a checkpoint, or removing old ones. */
 
 /* Starts as all zeros. */
 typedef struct {
@@ -19,15 +20,17 @@ typedef struct {
     json_t *theirs;    /* The other party's, or NULL until they have agreed. */
     json_t *settings;  /* The flags that they agreed on, or NULL until then. */
     bool wants_stop;   /* The label holder has seen CUT_WANTS_STOP. */
+    bool is_saving;    /* The last cut that the label holder took had CUT_IS_SAVING. */
     leak leak;
 } peer;
 
 /* What the label holder decides wherever the schedule pauses. */
 typedef struct {
-    bool is_best; /* This step's validation is the best so far. */
-    bool ends;    /* Training is complete. */
-    bool saves;   /* A checkpoint is due. */
-    bool stops;   /* Both parties save and stop, since one of them was asked to. */
+    bool is_best;  /* This step's validation is the best so far. */
+    bool ends;     /* Training is complete. */
+    bool saves;    /* A checkpoint is due. */
+    bool stops;    /* Both parties save and stop, since one of them was asked to. */
+    bool confirms; /* The last checkpoint has been written, and the parties tell each other so. */
 } step_decision;
 
 /* Each party has read its input by its own flags, and the other's may call for another encoding.

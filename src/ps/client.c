@@ -53,6 +53,8 @@ static void on_reply(channel *from, const ProtobufCMessage *message, span payloa
             }
         }
         link->client->ids += reply->ids;
+        link->client->written_bytes += reply->written_bytes;
+        link->client->writing = reply->is_writing ? link : link->client->writing;
         end_request(link, MUSTER_OK, "");
     }
 }
@@ -138,7 +140,8 @@ static muster_status await(ps_client *self, muster_error *error)
 
 static muster_status finish_call(ps_client *self, muster_error *error)
 {
-    self->ids = 0;
+    self->ids = self->written_bytes = 0;
+    self->writing = NULL;
     event_loop_tick(&self->loop, CHECK_MS);
     const muster_status status = await(self, error);
     event_loop_tick(&self->loop, 0);
@@ -206,16 +209,60 @@ muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, uin
     return MUSTER_OK;
 }
 
-muster_status ps_client_save(ps_client *self, uint64_t step, const char *directory,
-                             shard_record *records, muster_error *error)
+muster_status ps_client_snapshot(ps_client *self, uint64_t step, const char *spill_directory,
+                                 snapshot_sizes *out, muster_error *error)
 {
-    Wire__Save save = WIRE__SAVE__INIT;
-    save.directory = (char *)directory;
+    Wire__Snapshot snapshot = WIRE__SNAPSHOT__INIT;
+    snapshot.spill_directory = (char *)spill_directory;
+    snapshot_sizes each[SHARD_COUNT] = {0};
     for (size_t i = 0; i < self->team.count; i++) {
-        send_request(self, i, &REQUEST(SAVE, save, &save, step), NULL, 0);
+        send_request(self, i, &REQUEST(SNAPSHOT, snapshot, &snapshot, step), NULL, 0);
+        self->links[i].into[0] = (span){(const char *)&each[i], sizeof each[i]};
+    }
+    TRY(finish_call(self, error));
+    *out = each[0];
+    for (size_t i = 1; i < self->team.count; i++) {
+        out->base_bytes += each[i].base_bytes;
+        out->delta_bytes += each[i].delta_bytes;
+        if (each[i].parent_step != out->parent_step) {
+            out->parent_step = MANIFEST_NO_STEP;
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status ask_to_write(ps_client *self, const layer_job *job, shard_record *records,
+                                  muster_error *error)
+{
+    Wire__Write write = WIRE__WRITE__INIT;
+    write.directory = (char *)job->directory;
+    write.layer = (uint32_t)job->layer;
+    for (size_t i = 0; i < self->team.count; i++) {
+        send_request(self, i, &REQUEST(WRITE, write, &write, job->step), NULL, 0);
         self->links[i].into[0] = part_of(records, shards_of(&self->team, i), sizeof *records);
     }
     return finish_call(self, error);
+}
+
+muster_status ps_client_write(ps_client *self, const layer_job *job, shard_record *records,
+                              muster_error *error)
+{
+    const uint64_t start_ns = clock_ns();
+    uint64_t progress_ns = start_ns;
+    for (uint64_t written_bytes = 0;; written_bytes = self->written_bytes) {
+        TRY(ask_to_write(self, job, records, error));
+        if (self->writing == NULL) {
+            return MUSTER_OK;
+        }
+        const uint64_t now_ns = clock_ns();
+        progress_ns = self->written_bytes > written_bytes ? now_ns : progress_ns;
+        if (now_ns - progress_ns >= self->timeout_ms * NS_PER_MS) {
+            return FAIL(error, MUSTER_LOST, "%s: it gets no further with writing its shards",
+                        self->team.names[self->writing - self->links].text);
+        }
+        /* The end of a short save is seen soon, and a long one is seldom asked about. */
+        clock_sleep_ms(MIN(CHECK_MS, 1 + (now_ns - start_ns) / NS_PER_MS / 8));
+    }
 }
 
 muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *list, float *values,

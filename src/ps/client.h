@@ -3,7 +3,7 @@
 #ifndef MUSTER_PS_CLIENT_H
 #define MUSTER_PS_CLIENT_H
 
-#include "checkpoint/manifest.h"
+#include "checkpoint/checkpoint.h"
 #include "net/channel.h"
 #include "net/event_loop.h"
 #include "ps/ps.pb-c.h"
@@ -45,11 +45,13 @@ struct ps_client {
     event_loop loop;
     ps_team team;
     ps_link links[SHARD_COUNT];
-    size_t awaited;       /* Links that are awaited. */
-    uint64_t ids;         /* The sum of the replies' counts of entries. */
-    bool met_silence;     /* A server did not answer a handshake. The owner resets it. */
-    muster_status status; /* The first failure of the call in progress. */
-    muster_error error;   /* Why it failed. */
+    size_t awaited;         /* Links that are awaited. */
+    uint64_t ids;           /* The sum of the replies' counts of entries. */
+    uint64_t written_bytes; /* The sum of the replies' counts of bytes. */
+    const ps_link *writing; /* One whose reply said that its server is still writing, or NULL. */
+    bool met_silence;       /* A server did not answer a handshake. The owner resets it. */
+    muster_status status;   /* The first failure of the call in progress. */
+    muster_error error;     /* Why it failed. */
 };
 
 /* `self` must not move. Close it even after a failure. */
@@ -71,9 +73,15 @@ MUST_USE muster_status ps_client_assign(ps_client *self, const store_plan *plan,
 MUST_USE muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, uint64_t *ids,
                                        muster_error *error);
 
-/* Has each server write its shards in `directory`, within the run's, and fills `records`. */
-MUST_USE muster_status ps_client_save(ps_client *self, uint64_t step, const char *directory,
-                                      shard_record *records, muster_error *error);
+/* Has each server take a snapshot, and adds up their sizes. The directory is within the run's. */
+MUST_USE muster_status ps_client_snapshot(ps_client *self, uint64_t step,
+                                          const char *spill_directory, snapshot_sizes *out,
+                                          muster_error *error);
+
+/* Has each server write its snapshot in job->directory, within the run's, and fills `records`. The
+ * timeout is for the time in which none of them gets any further. */
+MUST_USE muster_status ps_client_write(ps_client *self, const layer_job *job, shard_record *records,
+                                       muster_error *error);
 
 /* A slice's pull and push, as in params.h. The pull's `dense` may be NULL. */
 MUST_USE muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *list,

@@ -1,16 +1,13 @@
 #include "ps/server.h"
 
-#include "net/event_loop.h"
-#include "net/listener.h"
+#include "net/listener_threads.h"
 #include "ps/service.h"
 
 struct ps_server {
     service service;
-    event_loop loop;
-    listener listener;
-    pthread_t thread;
-    bool has_thread;
-    atomic_bool should_end;
+    listener_threads *listener;
+    service_reply *replies; /* One for each of the listener's threads. */
+    size_t reply_count;
     atomic_bool is_in_use;
 };
 
@@ -18,28 +15,23 @@ static void on_request(void *context, listener_client *from, const ProtobufCMess
                        span payload)
 {
     ps_server *self = context;
-    const Wire__Request *request = (const Wire__Request *)message;
+    service_reply *answer = &self->replies[listener_threads_number(from)];
     Wire__Reply reply = WIRE__REPLY__INIT;
-    span parts[2];
     muster_error error;
-    self->is_in_use = true;
-    reply.status = service_answer(&self->service, request, payload, parts, &error);
+    if (!self->is_in_use) { /* A store would take the cache line from every other core. */
+        self->is_in_use = true;
+    }
+    reply.status =
+        service_answer(&self->service, (const Wire__Request *)message, payload, answer, &error);
     if (reply.status != MUSTER_OK) {
         reply.failure = error.text;
+        channel_send(from->channel, &reply.base, NULL, 0);
+        return;
     }
-    if (reply.status == MUSTER_OK && request->body_case == WIRE__REQUEST__BODY_APPLY) {
-        reply.ids = table_count(store_table(&self->service.store));
-    }
-    channel_send(from->channel, &reply.base, parts,
-                 reply.status == MUSTER_OK ? COUNT_OF(parts) : 0);
-}
-
-static void serve(void *context)
-{
-    ps_server *self = context;
-    while (!self->should_end) {
-        event_loop_turn(&self->loop);
-    }
+    reply.ids = answer->ids;
+    reply.is_writing = answer->is_writing;
+    reply.written_bytes = answer->written_bytes;
+    channel_send(from->channel, &reply.base, &(span){answer->payload.at, answer->payload.count}, 1);
 }
 
 muster_status ps_server_start(const ps_server_settings *settings, ps_server **out,
@@ -53,22 +45,21 @@ muster_status ps_server_start(const ps_server_settings *settings, ps_server **ou
                                                      .kernel = settings->kernel,
                                                      .threads = threads,
                                                      .max_bytes = settings->max_bytes});
-    TRY(event_loop_open(&self->loop, error));
+    TRY(ALLOCATE(&self->replies, settings->threads, error));
+    self->reply_count = settings->threads;
     const listener_rules rules = {.key = *settings->key,
                                   .incoming = &wire__request__descriptor,
                                   .max_payload = FRAME_MAX_PAYLOAD,
                                   .events = settings->events,
                                   .context = self,
                                   .on_message = on_request};
-    TRY(listener_open(&self->listener, &self->loop.uv, &settings->bind, &rules, error));
-    TRY(thread_start(&self->thread, serve, self, error));
-    self->has_thread = true;
-    return MUSTER_OK;
+    return listener_threads_start(&settings->bind, &rules, settings->threads, &self->listener,
+                                  error);
 }
 
 endpoint ps_server_address(const ps_server *self)
 {
-    endpoint address = self->listener.bound;
+    endpoint address = listener_threads_address(self->listener);
     if (endpoint_is_wildcard(&address)) {
         address.host[0] = '\0';
     }
@@ -85,14 +76,12 @@ void ps_server_stop(ps_server *self)
     if (self == NULL) {
         return;
     }
-    if (self->has_thread) {
-        self->should_end = true;
-        event_loop_wake(&self->loop);
-        pthread_join(self->thread, NULL);
-    }
-    listener_close(&self->listener);
-    event_loop_close(&self->loop);
+    listener_threads_stop(self->listener);
     service_close(&self->service);
     pool_free(self->service.settings.threads);
+    for (size_t i = 0; i < self->reply_count; i++) {
+        service_reply_free(&self->replies[i]);
+    }
+    free(self->replies);
     free(self);
 }

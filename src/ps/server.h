@@ -1,4 +1,4 @@
-/* A parameter server: a listener and a service, on a thread of their own. */
+/* A parameter server: a listener and a service, on threads of their own. */
 #ifndef MUSTER_PS_SERVER_H
 #define MUSTER_PS_SERVER_H
 
@@ -15,7 +15,7 @@ typedef struct {
     const secret_key *key;
     endpoint bind;
     const cpu_kernel *kernel;
-    size_t threads;     /* For applying steps and for checkpoints. */
+    size_t threads;     /* So many answer requests, and so many apply a step or load shards. */
     uint64_t max_bytes; /* For each table. */
     job_events *events;
 } ps_server_settings;
@@ -30,7 +30,7 @@ endpoint ps_server_address(const ps_server *self);
 /* Whether it has ever been given shards. Safe from any thread. */
 bool ps_server_is_in_use(const ps_server *self);
 
-/* Finishes the request that it is answering. Consumes `self`. Accepts NULL. */
+/* Finishes the requests that it is answering. Consumes `self`. Accepts NULL. */
 void ps_server_stop(ps_server *self);
 
 #endif

@@ -1,8 +1,5 @@
 #include "ps/service.h"
 
-#include "checkpoint/checkpoint.h"
-#include "checkpoint/shards.h"
-
 #include <inttypes.h>
 
 static muster_status fail_malformed(muster_error *error)
@@ -17,7 +14,22 @@ static size_t dense_bytes(const store *held)
 
 void service_init(service *self, const service_settings *settings)
 {
-    *self = (service){.settings = *settings};
+    /* A step must not wait for as long as pulls keep coming. */
+    *self =
+        (service){.settings = *settings, .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+}
+
+void service_reply_free(service_reply *self)
+{
+    free(self->payload.at);
+    gradients_free(&self->incoming);
+}
+
+static void give_up_write(service *self)
+{
+    self->write.progress.is_cancelled = true;
+    background_discard(&self->write.thread);
+    self->write.may_start = false;
 }
 
 /* Drops all that it holds for a new store, which is empty or restored from a checkpoint. */
@@ -33,6 +45,7 @@ static muster_status replace_store(service *self, const Wire__Request *request,
     }
     self->assignment_id = 0;
     self->newest_assignment = request->assignment_id;
+    give_up_write(self);
     store_close(&self->store);
     TRY(store_open(&self->store, plan, shards, capacity, self->settings.kernel, error));
     if (!restores) {
@@ -123,19 +136,19 @@ static muster_status parse_rows(const store *held, span payload, size_t width, s
 }
 
 static muster_status pull_rows(service *self, const table *from, pull_view view, span payload,
-                               span *reply, muster_error *error)
+                               byte_array *reply, muster_error *error)
 {
     gradients asked;
     TRY(parse_rows(&self->store, payload, 0, 0, &asked, error));
     const size_t size = asked.list.keys.count * from->rules.width * sizeof(float);
-    TRY(ARRAY_RESERVE(&self->reply, size, error));
-    table_pull(from, self->settings.kernel, &asked.list, view, (float *)self->reply.at, NULL);
-    *reply = (span){self->reply.at, size};
+    TRY(ARRAY_RESERVE(reply, size, error));
+    table_pull(from, self->settings.kernel, &asked.list, view, (float *)reply->at, NULL);
+    reply->count = size;
     return MUSTER_OK;
 }
 
 static muster_status push_slice(service *self, size_t keys, uint32_t index, span payload,
-                                muster_error *error)
+                                gradients *copy, muster_error *error)
 {
     store *held = &self->store;
     gradients pushed;
@@ -143,9 +156,9 @@ static muster_status push_slice(service *self, size_t keys, uint32_t index, span
     if (pushed.list.keys.count != keys) {
         return fail_malformed(error);
     }
-    TRY(gradients_copy(&self->incoming, &pushed, error));
-    return held->params.push(&held->params, (slice_tag){.step = held->step, .index = index},
-                             &self->incoming, error);
+    TRY(gradients_copy(copy, &pushed, error));
+    return held->params.push(&held->params, (slice_tag){.step = held->step, .index = index}, copy,
+                             error);
 }
 
 /* A store that failed halfway through a step no longer belongs to its assignment. */
@@ -157,62 +170,119 @@ static muster_status apply(service *self, size_t slices, muster_error *error)
 }
 
 static muster_status push(service *self, const Wire__Request *request, span payload,
-                          muster_error *error)
+                          gradients *copy, muster_error *error)
 {
     if (!self->applies_on_arrival) {
-        return push_slice(self, request->push->keys, request->push->slice, payload, error);
+        return push_slice(self, request->push->keys, request->push->slice, payload, copy, error);
     }
     const arrival_kind kind = arrivals_classify(&self->arrivals, request->step);
     if (kind != ARRIVAL_FIRST) {
         return kind == ARRIVAL_REPEAT ? MUSTER_OK : fail_malformed(error);
     }
-    TRY(push_slice(self, request->push->keys, 0, payload, error));
+    TRY(push_slice(self, request->push->keys, 0, payload, copy, error));
     TRY(apply(self, 1, error));
     arrivals_record(&self->arrivals, request->step);
     return MUSTER_OK;
 }
 
-static muster_status save(service *self, const Wire__Request *request, span reply[2],
-                          muster_error *error)
+static muster_status find_within_run(const service *self, const char *directory, path *out,
+                                     muster_error *error)
 {
-    const char *directory = request->save->directory;
-    const range shards = self->store.shards;
     if (directory[0] == '/' || strstr(path_format("/%s/", directory).text, "/../") != NULL) {
         return fail_malformed(error);
     }
-    const path place = path_join(self->settings.run, directory);
+    *out = path_join(self->settings.run, directory);
+    return MUSTER_OK;
+}
+
+/* A write that is still under way is for a save that has failed elsewhere. */
+static muster_status take_snapshot(service *self, const Wire__Request *request, byte_array *reply,
+                                   muster_error *error)
+{
+    path place;
+    TRY(find_within_run(self, request->snapshot->spill_directory, &place, error));
     path_refresh(place.text);
+    give_up_write(self);
     for (size_t i = 0; i < self->store.tables.count; i++) { /* Held pushes are saved as applied. */
         TRY(named_table_reach(self->store.tables.at[i], self->settings.kernel, request->step,
                               error));
     }
-    TRY(shards_write(&self->store, place.text, self->settings.threads, self->records, NULL, error));
-    reply[0] = (span){(char *)(self->records + shards.begin),
-                      (shards.end - shards.begin) * sizeof(shard_record)};
-    return MUSTER_OK;
+    snapshot_sizes sizes;
+    TRY(shards_snapshot(&self->store, place.text, &sizes, error));
+    self->write.may_start = true;
+    return ARRAY_APPEND(reply, (const char *)&sizes, sizeof sizes, error);
+}
+
+static muster_status write_layer(void *context, muster_error *error)
+{
+    service *self = context;
+    service_write *write = &self->write;
+    path_refresh(write->directory.text);
+    return shards_write(&self->store, &write->job, NULL, &write->progress, write->records, error);
+}
+
+static muster_status start_or_follow_write(service *self, const Wire__Request *request,
+                                           service_reply *reply, muster_error *error)
+{
+    static const shard_record none[SHARD_COUNT];
+    service_write *write = &self->write;
+    path place;
+    TRY(find_within_run(self, request->write->directory, &place, error));
+    if (write->may_start) {
+        *write = (service_write){.directory = place,
+                                 .job = {.run = self->settings.run,
+                                         .directory = write->directory.text,
+                                         .step = request->step,
+                                         .layer = request->write->layer}};
+        TRY(background_start(&write->thread, write_layer, self, error));
+    }
+    if (!write->thread.is_started || strcmp(place.text, write->directory.text) != 0) {
+        return FAIL(error, MUSTER_LOST, "it has no snapshot to write there");
+    }
+    reply->is_writing = background_is_busy(&write->thread);
+    reply->written_bytes = write->progress.written_bytes;
+    /* The thread stays started after it is done, since other servers may be slower. */
+    if (!reply->is_writing && write->thread.status != MUSTER_OK) {
+        return FAIL(error, write->thread.status, "%s", write->thread.error.text);
+    }
+    const range shards = self->store.shards;
+    return ARRAY_APPEND(&reply->payload,
+                        (const char *)(reply->is_writing ? none : write->records + shards.begin),
+                        (shards.end - shards.begin) * sizeof(shard_record), error);
 }
 
 /* The payload has a count for each of the store's shards. Lists so many keys of each. */
-static muster_status list_keys(service *self, const table *rows, span payload, span *reply,
+static muster_status list_keys(const table *rows, span payload, byte_array *reply,
                                muster_error *error)
 {
     const uint64_t *counts = (const uint64_t *)payload.data;
     if (payload.size != (rows->shards.end - rows->shards.begin) * sizeof *counts) {
         return fail_malformed(error);
     }
-    self->reply.count = 0;
     for (size_t shard = rows->shards.begin; shard < rows->shards.end; shard++, counts++) {
         for (size_t i = 0; i < MIN(*counts, rows->counts[shard]); i++) {
             const uint64_t key = table_entry(rows, shard, i)->key;
-            TRY(ARRAY_APPEND(&self->reply, (const char *)&key, sizeof key, error));
+            TRY(ARRAY_APPEND(reply, (const char *)&key, sizeof key, error));
         }
     }
-    *reply = (span){self->reply.at, self->reply.count};
     return MUSTER_OK;
 }
 
+/* Takes the table's lock, for writing only if the call may change it. */
+static void lock_table(named_table *called, const Wire__TableCall *call, uint64_t round)
+{
+    if (call->verb != WIRE__TABLE_CALL__VERB__PUSH && call->verb != WIRE__TABLE_CALL__VERB__SET) {
+        pthread_rwlock_rdlock(&called->lock);
+        if (round <= called->round) {
+            return;
+        }
+        pthread_rwlock_unlock(&called->lock);
+    }
+    pthread_rwlock_wrlock(&called->lock);
+}
+
 static muster_status answer_table_call(service *self, const Wire__TableCall *call, uint64_t round,
-                                       span payload, span *reply, muster_error *error)
+                                       span payload, byte_array *reply, muster_error *error)
 {
     store *held = &self->store;
     named_table *found = store_find(held, call->name);
@@ -222,7 +292,9 @@ static muster_status answer_table_call(service *self, const Wire__TableCall *cal
     if (found == NULL) {
         return fail_malformed(error);
     }
-    TRY(named_table_reach(found, held->kernel, round, error));
+    lock_table(found, call, round);
+    RW_UNLOCK_AT_SCOPE_END(&found->lock);
+    TRY(round > found->round ? named_table_reach(found, held->kernel, round, error) : MUSTER_OK);
     gradients rows;
     switch (call->verb) {
     case WIRE__TABLE_CALL__VERB__PULL:
@@ -238,11 +310,10 @@ static muster_status answer_table_call(service *self, const Wire__TableCall *cal
         TRY(parse_rows(held, payload, found->spec.width, 0, &rows, error));
         return named_table_set(found, &rows, error);
     case WIRE__TABLE_CALL__VERB__COUNT:
-        *reply = (span){(char *)(found->rows.counts + held->shards.begin),
-                        (held->shards.end - held->shards.begin) * sizeof(uint64_t)};
-        return MUSTER_OK;
+        return ARRAY_APPEND(reply, (const char *)(found->rows.counts + held->shards.begin),
+                            (held->shards.end - held->shards.begin) * sizeof(uint64_t), error);
     case WIRE__TABLE_CALL__VERB__LIST:
-        return list_keys(self, &found->rows, payload, reply, error);
+        return list_keys(&found->rows, payload, reply, error);
     default:
         return fail_malformed(error);
     }
@@ -255,9 +326,12 @@ static muster_status check_request(const service *self, const Wire__Request *req
     if (self->assignment_id == 0 || request->assignment_id != self->assignment_id) {
         return FAIL(error, MUSTER_LOST, "it does not hold the shards of that term");
     }
+    if (request->body_case == WIRE__REQUEST__BODY_WRITE) {
+        return MUSTER_OK; /* The store has gone on from the snapshot's step. */
+    }
     const bool is_table_call = request->body_case == WIRE__REQUEST__BODY_TABLE;
     if (!store_has_model(&self->store)) {
-        return is_table_call || request->body_case == WIRE__REQUEST__BODY_SAVE
+        return is_table_call || request->body_case == WIRE__REQUEST__BODY_SNAPSHOT
                    ? MUSTER_OK
                    : fail_malformed(error);
     }
@@ -279,10 +353,19 @@ static muster_status check_request(const service *self, const Wire__Request *req
     return MUSTER_OK;
 }
 
-muster_status service_answer(service *self, const Wire__Request *request, span payload,
-                             span reply[2], muster_error *error)
+static muster_status pull(service *self, const Wire__Pull *asked, span payload, byte_array *reply,
+                          muster_error *error)
 {
-    reply[0] = reply[1] = (span){NULL, 0};
+    const store *held = &self->store;
+    const pull_view view = store_view(held, asked->trains);
+    TRY(pull_rows(self, store_table(held), view, payload, reply, error));
+    return ARRAY_APPEND(reply, (const char *)store_dense(held, view),
+                        asked->wants_dense ? dense_bytes(held) : 0, error);
+}
+
+static muster_status answer(service *self, const Wire__Request *request, span payload,
+                            service_reply *reply, muster_error *error)
+{
     if (request->body_case == WIRE__REQUEST__BODY_OPEN) {
         return open_model(self, request, payload, error);
     }
@@ -290,30 +373,57 @@ muster_status service_answer(service *self, const Wire__Request *request, span p
         return open_tables(self, request, error);
     }
     TRY(check_request(self, request, error));
-    const store *held = &self->store;
     switch (request->body_case) {
-    case WIRE__REQUEST__BODY_PULL: {
-        const pull_view view = store_view(held, request->pull->trains);
-        reply[1] = (span){(const char *)store_dense(held, view),
-                          request->pull->wants_dense ? dense_bytes(held) : 0};
-        return pull_rows(self, store_table(held), view, payload, reply, error);
-    }
+    case WIRE__REQUEST__BODY_PULL:
+        return pull(self, request->pull, payload, &reply->payload, error);
     case WIRE__REQUEST__BODY_PUSH:
-        return push(self, request, payload, error);
+        return push(self, request, payload, &reply->incoming, error);
     case WIRE__REQUEST__BODY_APPLY:
-        return self->applies_on_arrival ? MUSTER_OK : apply(self, request->apply->slices, error);
-    case WIRE__REQUEST__BODY_SAVE:
-        return save(self, request, reply, error);
+        TRY(self->applies_on_arrival ? MUSTER_OK : apply(self, request->apply->slices, error));
+        reply->ids = table_count(store_table(&self->store));
+        return MUSTER_OK;
+    case WIRE__REQUEST__BODY_SNAPSHOT:
+        return take_snapshot(self, request, &reply->payload, error);
+    case WIRE__REQUEST__BODY_WRITE:
+        return start_or_follow_write(self, request, reply, error);
     case WIRE__REQUEST__BODY_TABLE:
-        return answer_table_call(self, request->table, request->step, payload, reply, error);
+        return answer_table_call(self, request->table, request->step, payload, &reply->payload,
+                                 error);
     default:
         return fail_malformed(error);
     }
 }
 
+static bool may_share_store(const service *self, const Wire__Request *request)
+{
+    switch (request->body_case) {
+    case WIRE__REQUEST__BODY_PULL:
+        return true;
+    case WIRE__REQUEST__BODY_PUSH:
+        return !self->applies_on_arrival;
+    case WIRE__REQUEST__BODY_TABLE:
+        return request->table->verb != WIRE__TABLE_CALL__VERB__DEFINE;
+    default:
+        return false;
+    }
+}
+
+muster_status service_answer(service *self, const Wire__Request *request, span payload,
+                             service_reply *reply, muster_error *error)
+{
+    *reply = (service_reply){.payload = reply->payload, .incoming = reply->incoming};
+    reply->payload.count = 0;
+    pthread_rwlock_rdlock(&self->lock);
+    if (!may_share_store(self, request)) {
+        pthread_rwlock_unlock(&self->lock);
+        pthread_rwlock_wrlock(&self->lock);
+    }
+    RW_UNLOCK_AT_SCOPE_END(&self->lock);
+    return answer(self, request, payload, reply, error);
+}
+
 void service_close(service *self)
 {
+    give_up_write(self);
     store_close(&self->store);
-    gradients_free(&self->incoming);
-    free(self->reply.at);
 }

@@ -1,12 +1,16 @@
-/* A parameter server's answers to requests. It knows nothing of sockets. */
+/* A parameter server's answers to requests. It knows nothing of sockets.
+ *
+ * Any number of threads may ask at once. Pulls, and the pushes of an exact step, change no
+ * parameter and run side by side, as do calls on different tables of a program. Every other request
+ * has the store to itself, and a step or a load then uses the pool. A snapshot is written by one
+ * more thread, beside all of these. */
 #ifndef MUSTER_PS_SERVICE_H
 #define MUSTER_PS_SERVICE_H
 
-#include "base/text.h"
-#include "checkpoint/manifest.h"
+#include "base/background.h"
+#include "checkpoint/shards.h"
 #include "ps/arrivals.h"
 #include "ps/ps.pb-c.h"
-#include "table/store.h"
 
 /* Pointers are borrowed until service_close(). */
 typedef struct {
@@ -16,26 +20,46 @@ typedef struct {
     uint64_t max_bytes; /* For each table, unless the assignment has its own limit. */
 } service_settings;
 
+/* The writing of the store's snapshot. */
+typedef struct {
+    bool may_start;                    /* A snapshot has been taken, and its writing not started. */
+    background thread;                 /* While it is started, it alone changes the rest. */
+    path directory;                    /* What `job` points to. */
+    layer_job job;                     /* What it writes. */
+    write_progress progress;           /* How far it has got. */
+    shard_record records[SHARD_COUNT]; /* What it has written. */
+} service_write;
+
 typedef struct {
     service_settings settings;
+    pthread_rwlock_t lock;  /* Guards the rest. */
     uint64_t assignment_id; /* 0 while it holds nothing, so that it never serves empty shards. */
     uint64_t newest_assignment; /* The latest that it was asked to open, even if that failed. */
     bool applies_on_arrival;    /* Each push is a whole step, as in async mode. */
     arrivals arrivals;
     store store;
-    gradients incoming; /* A copy of the last push, or arrays that the store gave back for it. */
-    byte_array reply;   /* The rows or keys of the last reply. */
-    shard_record records[SHARD_COUNT]; /* Of the last save. */
+    service_write write;
 } service;
+
+/* One thread's last answer, and the memory that it uses again. It starts as all zeros. */
+typedef struct {
+    byte_array payload;
+    uint64_t ids;           /* As in a Reply. */
+    bool is_writing;        /* As in a Reply. */
+    uint64_t written_bytes; /* As in a Reply. */
+    gradients incoming; /* A copy of the last push, or arrays that the store gave back for it. */
+} service_reply;
+
+void service_reply_free(service_reply *self);
 
 /* Makes a service that holds nothing. `self` must not move. */
 void service_init(service *self, const service_settings *settings);
 
-/* Sets the two parts of the reply's payload, which last until the next call. A request for another
- * assignment or step is MUSTER_LOST, and changes nothing. */
+/* A request for another assignment or step is MUSTER_LOST, and changes nothing. */
 MUST_USE muster_status service_answer(service *self, const Wire__Request *request, span payload,
-                                      span reply[2], muster_error *error);
+                                      service_reply *reply, muster_error *error);
 
+/* Gives up a write that is under way. Accepts a service of all zeros. */
 void service_close(service *self);
 
 #endif

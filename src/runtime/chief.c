@@ -4,8 +4,8 @@
 #include "base/machine.h"
 #include "base/pool.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/records.h"
 #include "checkpoint/run_directory.h"
-#include "checkpoint/shards.h"
 #include "coordinator/server_team.h"
 
 #include <inttypes.h>
@@ -128,7 +128,7 @@ static muster_status begin(chief *self, const run_settings *settings, const mani
 {
     SCOPED(byte_array_free) byte_array bytes = {0};
     if (self->step > 0) {
-        TRY(shards_read(start, &start->attachment, &bytes, error));
+        TRY(records_read_attachment(start, &bytes, error));
     }
     TRY(chief_service_begin(self->service, self->host.control, self->step, &bytes, error));
     TRY(load_tables(self, settings, error));
@@ -185,10 +185,12 @@ void chief_set_step(chief *self, uint64_t step)
 static muster_status write_draft(chief *self, manifest *draft, uint64_t round, span states,
                                  muster_error *error)
 {
-    TRY(server_team_save(&self->servers, round, draft, error));
+    snapshot_source taken;
+    TRY(server_team_snapshot(&self->servers, round, &taken, error));
+    TRY(checkpoint_write(&self->host.owner, draft, &taken, false, error));
     draft->attachment = (shard_record){
         .file = SHARD_COUNT, .size = states.size, .checksum = checksum_of(&states, 1)};
-    return file_save(shards_file_name(draft->directory.text, SHARD_COUNT).text, states, error);
+    return file_save(records_base_file(draft->directory.text, SHARD_COUNT).text, states, error);
 }
 
 muster_status chief_save(chief *self, uint64_t step, uint64_t round, muster_error *error)
@@ -199,12 +201,8 @@ muster_status chief_save(chief *self, uint64_t step, uint64_t round, muster_erro
                       .state = json_pack("{si}", "program", STATE_VERSION)};
     byte_array states = {0};
     chief_service_take_states(self->service, &states);
-    muster_status status = checkpoint_begin(&self->host.owner, &draft, error);
-    if (status == MUSTER_OK) {
-        status = write_draft(self, &draft, round, (span){states.at, states.count}, error);
-        status =
-            checkpoint_commit(&self->host.owner, &draft, status, self->keep_checkpoints, error);
-    }
+    muster_status status = write_draft(self, &draft, round, (span){states.at, states.count}, error);
+    status = checkpoint_commit(&self->host.owner, &draft, status, self->keep_checkpoints, error);
     status = claim_explain(&self->host.owner, status, error);
     manifest_free(&draft);
     free(states.at);

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/random.h"
 #include "table/optimizer.h"
+#include "table/snapshot.h"
 
 #include <math.h>
 
@@ -90,7 +91,7 @@ muster_status named_table_open(named_table *self, const table_spec *spec, range 
         .is_all_embedding = true,
         .name = self->spec.name,
     };
-    *self = (named_table){.spec = *spec};
+    *self = (named_table){.spec = *spec, .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
     return table_open(&self->rows, &rules, shards, 1, max_bytes, error);
 }
 
@@ -149,6 +150,7 @@ muster_status named_table_set(named_table *self, const gradients *values, muster
         const size_t count = MIN(TABLE_FIND_AT_ONCE, values->list.keys.count - at);
         entry *found[TABLE_FIND_AT_ONCE];
         table_find_any(rows, keys + at, count, found);
+        snapshot_note_any_changes(rows, keys + at, found, count);
         for (size_t i = 0; i < count; i++, at++) {
             /* A key that was absent may have been added since, if it repeats. */
             entry *row = found[i] != NULL ? found[i] : table_find_one(rows, keys[at]);

@@ -33,6 +33,7 @@ typedef struct {
     ARRAY(gradients) held; /* An exact table's pushes, in order of rank and then of arrival. */
     u32_array held_ranks;  /* The rank of each held push. */
     update_scratch scratch;
+    pthread_rwlock_t lock; /* For callers on several threads to take. No function here does. */
 } named_table;
 
 /* Ids may be anything, and a table wants keys that are well mixed. Each is the other's inverse. */

@@ -24,6 +24,16 @@ static inline size_t shard_of(uint64_t key)
     return key >> (64 - SHARD_BITS);
 }
 
+/* How many of `count` keys, which is at least 1, come before the first of another shard. */
+static inline size_t keys_in_first_shard(const uint64_t *keys, size_t count)
+{
+    size_t end = 1;
+    while (end < count && shard_of(keys[end]) == shard_of(keys[0])) {
+        end++;
+    }
+    return end;
+}
+
 /* The dense weights, out of `count`, that belong to `shards`. Cuts fall on cache lines. */
 static inline range shard_dense_range(range shards, size_t count)
 {

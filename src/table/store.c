@@ -178,7 +178,7 @@ static muster_status apply_shard(void *context, size_t task, size_t thread, must
 muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error)
 {
     table *rows = store_table(self);
-    const size_t capacity = rows->capacity;
+    const char *const entries = rows->entries.at;
     const double mass = mass_at(self, self->step);
     step_context work = {
         .store = self,
@@ -202,16 +202,114 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
     if (!self->plan.rules.is_closed) {
         TRY(update_reserve(&work.sparse, false, self->scratch.at, error));
     }
-    /* A table that has grown has moved the entries that the pulls found. */
-    work.sparse.pulled = self->trusts_pulls && rows->capacity == capacity ? self->pulled : NULL;
+    /* A table that has grown may have moved the entries that the pulls found. */
+    work.sparse.pulled = self->trusts_pulls && rows->entries.at == entries ? self->pulled : NULL;
     TRY(pool_run(threads, self->shards.end - self->shards.begin, apply_shard, &work, error));
     memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
     self->step++;
     return MUSTER_OK;
 }
 
+/* What the threads of one store_remove_where() share. */
+typedef struct {
+    table *rows;
+    entry_filter is_removed;
+    void *context;
+    _Atomic uint64_t removed;
+} removal;
+
+static muster_status remove_in_shard(void *context, size_t task, size_t thread, muster_error *error)
+{
+    removal *work = context;
+    const size_t shard = work->rows->shards.begin + task;
+    atomic_fetch_add(&work->removed,
+                     table_remove_where(work->rows, shard, work->is_removed, work->context));
+    return MUSTER_OK;
+}
+
+muster_status store_remove_where(store *self, entry_filter is_removed, void *context, pool *threads,
+                                 uint64_t *removed, muster_error *error)
+{
+    removal work = {.rows = store_table(self), .is_removed = is_removed, .context = context};
+    TRY(pool_run(threads, self->shards.end - self->shards.begin, remove_in_shard, &work, error));
+    *removed = work.removed;
+    return MUSTER_OK;
+}
+
+void store_snapshot_end(store_snapshot *self)
+{
+    for (size_t i = 0; i < self->tables.count; i++) {
+        snapshot_end(&self->tables.at[i].rows);
+    }
+    file_close(&self->spill.file);
+    free(self->dense_copy);
+    self->dense_copy = NULL;
+}
+
+static void free_snapshot(store *self)
+{
+    store_snapshot *last = self->snapshot;
+    if (last == NULL) {
+        return;
+    }
+    store_snapshot_end(last);
+    for (size_t i = 0; i < last->tables.count; i++) {
+        snapshot_free(&last->tables.at[i].rows);
+    }
+    free(last->tables.at);
+    free(last);
+    self->snapshot = NULL;
+}
+
+/* Every step changes every dense weight, so they are copied at once. */
+static muster_status keep_dense(const store *self, store_snapshot *into, muster_error *error)
+{
+    const size_t count = self->dense.end - self->dense.begin;
+    const float *const vectors[] = {self->weights, self->means, self->squares, self->averages};
+    memcpy((void *)into->dense, (const void *)vectors, sizeof into->dense);
+    if (!into->is_concurrent) {
+        return MUSTER_OK;
+    }
+    TRY(ALLOCATE(&into->dense_copy, STORE_DENSE_VECTORS * count, error));
+    for (size_t i = 0; i < STORE_DENSE_VECTORS && vectors[i] != NULL; i++) {
+        into->dense[i] = memcpy(into->dense_copy + i * count, vectors[i], count * sizeof(float));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status fill_snapshot(store *self, store_snapshot *into, muster_error *error)
+{
+    TRY(keep_dense(self, into, error));
+    TRY(ARRAY_RESERVE(&into->tables, self->tables.count, error));
+    for (size_t i = 0; i < self->tables.count; i++) {
+        named_snapshot *next = &into->tables.at[into->tables.count++];
+        next->spec = store_has_model(self) ? NULL : &self->tables.at[i]->spec;
+        TRY(snapshot_take(&next->rows, &self->tables.at[i]->rows,
+                          into->is_concurrent ? &into->spill : NULL, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status store_take_snapshot(store *self, const char *spill_directory, muster_error *error)
+{
+    free_snapshot(self);
+    TRY(ALLOCATE(&self->snapshot, 1, error));
+    store_snapshot *taken = self->snapshot;
+    taken->parent = self->saved_as;
+    self->saved_as.is_known = false; /* Until the snapshot has been written. */
+    taken->is_concurrent = spill_directory != NULL;
+    taken->spill.directory = path_format("%s", taken->is_concurrent ? spill_directory : "");
+    pthread_mutex_init(&taken->spill.lock, NULL);
+    const muster_status status = fill_snapshot(self, taken, error);
+    if (status != MUSTER_OK) {
+        free_snapshot(self);
+    }
+    return status;
+}
+
 void store_close(store *self)
 {
+    free_snapshot(self);
     for (size_t i = 0; self->pushed != NULL && i < STORE_MAX_SLICES; i++) {
         gradients_free(&self->pushed[i]);
         free(self->pulled[i].at);

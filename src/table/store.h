@@ -4,13 +4,14 @@
  * Nothing changes until store_apply(), which adds the slices' gradients in slice order. So the
  * result does not depend on who pushed what, or when.
  *
- * A program's store has the tables that store_define() adds, and no dense weights. One thread uses
- * it, and each table takes its own steps (named_table.h). */
+ * A program's store has the tables that store_define() adds, and no dense weights. Each table takes
+ * its own steps (named_table.h). */
 #ifndef MUSTER_TABLE_STORE_H
 #define MUSTER_TABLE_STORE_H
 
 #include "base/pool.h"
 #include "table/named_table.h"
+#include "table/snapshot.h"
 
 #include <stdatomic.h>
 
@@ -23,6 +24,31 @@ typedef struct {
     float dense_rate;   /* Adam's learning rate for the dense weights. */
     uint64_t max_bytes; /* For each table. */
 } store_plan;
+
+/* The vectors that a store has for its dense weights: `weights`, `means`, `squares`, `averages`. */
+#define STORE_DENSE_VECTORS 4
+
+/* Names a checkpoint, and tells it from another of the same step. */
+typedef struct {
+    bool is_known;
+    uint64_t step;
+    uint64_t checksums[SHARD_COUNT]; /* Of each shard's newest record in it. */
+} checkpoint_id;
+
+typedef struct {
+    const table_spec *spec; /* NULL for a model's table. */
+    table_snapshot rows;
+} named_snapshot;
+
+/* A whole store as it was at one moment. */
+typedef struct {
+    checkpoint_id parent;                    /* What the tables' changes are counted from. */
+    ARRAY(named_snapshot) tables;            /* In the store's order. */
+    const float *dense[STORE_DENSE_VECTORS]; /* The last is NULL if no average is kept. */
+    bool is_concurrent;                      /* The store may change while it is read. */
+    float *dense_copy;                       /* If so, what `dense` points into. */
+    spill_file spill;                        /* If so, where the tables preserve their entries. */
+} store_snapshot;
 
 typedef struct {
     params params; /* Its dense weights and gradients are those of `dense`, from index 0. */
@@ -44,6 +70,9 @@ typedef struct {
     gradients *pushed;       /* [STORE_MAX_SLICES] */
     atomic_bool *has_pushed; /* [STORE_MAX_SLICES] */
     ARRAY(update_scratch) scratch; /* One for each thread of store_apply(). */
+
+    checkpoint_id saved_as;   /* Holds the entries of the last snapshot, or those it loaded. */
+    store_snapshot *snapshot; /* The last one, or NULL. */
 } store;
 
 /* An empty store at step 0, with dense weights of zero and room for `capacity` ids in each shard of
@@ -85,7 +114,20 @@ MUST_USE muster_status store_define(store *self, const table_spec *spec, named_t
 /* Takes one optimizer step with slices 0 to count - 1, which must all have been pushed. */
 MUST_USE muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error);
 
-/* Accepts a store of all zeros. */
+/* Removes the entries of the model's table that `is_removed` picks, between steps, and counts
+ * them. It is called from several threads, each with shards of its own. */
+MUST_USE muster_status store_remove_where(store *self, entry_filter is_removed, void *context,
+                                          pool *threads, uint64_t *removed, muster_error *error);
+
+/* Replaces self->snapshot, which nobody may be reading, between steps. If `spill_directory` is
+ * given, the store may go on while one other thread reads the snapshot (table/snapshot.h). */
+MUST_USE muster_status store_take_snapshot(store *self, const char *spill_directory,
+                                           muster_error *error);
+
+/* Its reader calls this when it is done or gives up, to free its memory and scratch file. */
+void store_snapshot_end(store_snapshot *self);
+
+/* Nobody may be reading its snapshot. Accepts a store of all zeros. */
 void store_close(store *self);
 
 #endif

@@ -1,38 +1,65 @@
 #include "table/table.h"
 
+#include "base/pool.h"
 #include "base/text.h"
 #include "table/average.h"
+#include "table/snapshot.h"
 
 #include <math.h>
 
 #define SLOTS_PER_ENTRY 3
 #define MAX_CAPACITY ((size_t)1 << 30)
+#define SPARE_SHARE 0.05 /* Of the ids, for an estimate that is a little low. */
+/* A table grows by a quarter, so five links for each added key would finish before it grows again.
+ */
+#define LINKS_PER_KEY 6
+#define LEAST_LINKS ((size_t)1024)
 
-static uint64_t bytes_per_entry(const entry_rules *rules)
+/* The memory for one more entry in each shard. Beside the entries and their slots, there are three
+ * bits of marks, and the old slots of the shard that is getting a new index. */
+static uint64_t bytes_per_number(const entry_rules *rules, size_t shards)
 {
-    return entry_bytes(rules) + SLOTS_PER_ENTRY * sizeof(uint32_t);
+    const size_t slots = SLOTS_PER_ENTRY * sizeof(uint32_t);
+    return shards * (entry_bytes(rules) + slots) + divide_up(shards * 3, 8) + slots;
 }
 
 size_t table_capacity_for(uint64_t ids)
 {
-    /* Allows for an estimate that is a little low, and for chance among the shards. */
-    const double mean = (double)ids * 1.05 / SHARD_COUNT;
+    /* It also allows for chance among the shards. */
+    const double mean = (double)ids * (1 + SPARE_SHARE) / SHARD_COUNT;
     return (size_t)(mean + 5 * sqrt(mean)) + 64;
 }
 
 uint64_t table_bytes_for(const entry_rules *rules, uint64_t ids)
 {
-    return table_capacity_for(ids) * SHARD_COUNT * bytes_per_entry(rules);
+    return table_capacity_for(ids) * bytes_per_number(rules, SHARD_COUNT);
 }
 
-static size_t slot_count(const table *self)
+static size_t shard_count(const table *self)
 {
-    return self->capacity * SLOTS_PER_ENTRY;
+    return self->shards.end - self->shards.begin;
 }
 
-static uint32_t *slots_of(const table *self, size_t shard)
+/* The bytes from one of a shard's chunks to its next. */
+static size_t chunk_distance(const table *self)
 {
-    return (uint32_t *)self->slots.at + (shard - self->shards.begin) * slot_count(self);
+    return shard_count(self) * TABLE_CHUNK * self->stride;
+}
+
+/* The most entries that an index made for `capacity` may hold. It is then half full. */
+static size_t index_limit(size_t capacity)
+{
+    return capacity + capacity / 2;
+}
+
+/* A shard's index in `slots`. */
+static shard_index new_index_of(const table *self, size_t shard)
+{
+    const size_t slot_count = self->capacity * SLOTS_PER_ENTRY;
+    return (shard_index){
+        .slots = (uint32_t *)self->slots.at + (shard - self->shards.begin) * slot_count,
+        .slot_count = slot_count,
+        .number_mask = UINT32_MAX >> __builtin_clz((uint32_t)index_limit(self->capacity))};
 }
 
 static size_t home_of(uint64_t key, size_t slots)
@@ -40,51 +67,125 @@ static size_t home_of(uint64_t key, size_t slots)
     return (key << SHARD_BITS >> 32) * slots >> 32;
 }
 
-static void link_entry(table *self, size_t shard, size_t number, uint64_t key)
+static size_t slot_after(shard_index in, size_t slot)
 {
-    uint32_t *slots = slots_of(self, shard);
-    size_t slot = home_of(key, slot_count(self));
-    while (slots[slot] != 0) {
-        slot = slot + 1 < slot_count(self) ? slot + 1 : 0;
+    return slot + 1 < in.slot_count ? slot + 1 : 0;
+}
+
+static uint32_t slot_value(shard_index in, uint64_t key, size_t number)
+{
+    return ((uint32_t)key & ~in.number_mask) | (uint32_t)(number + 1);
+}
+
+static void link_entry(shard_index in, size_t number, uint64_t key)
+{
+    size_t slot = home_of(key, in.slot_count);
+    while (in.slots[slot] != 0) {
+        slot = slot_after(in, slot);
     }
-    slots[slot] = ((uint32_t)key & ~self->number_mask) | (uint32_t)(number + 1);
+    in.slots[slot] = slot_value(in, key, number);
+}
+
+static void link_entries(const table *self, size_t shard, shard_index in, range numbers)
+{
+    for (size_t first = numbers.begin; first < numbers.end; first += TABLE_CHUNK) {
+        const size_t count = MIN(TABLE_CHUNK, numbers.end - first);
+        uint64_t keys[TABLE_CHUNK];
+        for (size_t i = 0; i < count; i++) {
+            keys[i] = table_entry(self, shard, first + i)->key;
+            __builtin_prefetch(in.slots + home_of(keys[i], in.slot_count), 1);
+        }
+        for (size_t i = 0; i < count; i++) {
+            link_entry(in, first + i, keys[i]);
+        }
+    }
+}
+
+static void clear_index(shard_index in)
+{
+    memset(in.slots, 0, in.slot_count * sizeof *in.slots);
+}
+
+/* Call this before a shard's entries change their numbers or keys. */
+static void restart_new_index(table *self, size_t shard)
+{
+    if (shard == self->next_shard && self->next_linked > 0) {
+        clear_index(new_index_of(self, shard));
+        self->next_linked = 0;
+    }
 }
 
 void table_index(table *self, size_t shard)
 {
-    memset(slots_of(self, shard), 0, slot_count(self) * sizeof(uint32_t));
-    for (size_t number = 0; number < self->counts[shard]; number++) {
-        link_entry(self, shard, number, table_entry(self, shard, number)->key);
+    restart_new_index(self, shard);
+    clear_index(self->indexes[shard]);
+    link_entries(self, shard, self->indexes[shard], (range){0, self->counts[shard]});
+}
+
+/* Links at most so many entries into the new indexes. A shard turns to its new one when that holds
+ * all its entries, and the memory of its old one is given back. */
+static void fill_new_indexes(table *self, size_t most_links)
+{
+    for (; self->next_shard < self->shards.end; self->next_shard++, self->next_linked = 0) {
+        const size_t shard = self->next_shard;
+        const size_t links = MIN(most_links, self->counts[shard] - self->next_linked);
+        link_entries(self, shard, new_index_of(self, shard),
+                     (range){self->next_linked, self->next_linked + links});
+        self->next_linked += links;
+        most_links -= links;
+        if (self->next_linked < self->counts[shard]) {
+            return;
+        }
+        const size_t old_slots = (shard + 1 - self->shards.begin) * self->indexes[shard].slot_count;
+        pages_release_front(&self->old_slots, old_slots * sizeof(uint32_t));
+        self->indexes[shard] = new_index_of(self, shard);
     }
+    pages_free(&self->old_slots);
+}
+
+void table_continue_growth(table *self, size_t keys)
+{
+    if (self->next_shard < self->shards.end) {
+        fill_new_indexes(self, MAX(LEAST_LINKS, LINKS_PER_KEY * keys));
+    }
+}
+
+static muster_status lengthen_entries(table *self, size_t capacity, muster_error *error)
+{
+    LOCK_SCOPE(&self->moving);
+    TRY(pages_reserve(&self->entries, divide_up(capacity, TABLE_CHUNK) * chunk_distance(self),
+                      error));
+    if (capacity < TABLE_CHUNK) { /* Most of each chunk is never touched. */
+        pages_prefer_small(&self->entries);
+    }
+    return MUSTER_OK;
 }
 
 static muster_status grow(table *self, size_t capacity, muster_error *error)
 {
     const size_t before = self->capacity;
-    const size_t shards = self->shards.end - self->shards.begin;
-    const size_t allowed =
-        MIN(MAX_CAPACITY, self->max_bytes / shards / bytes_per_entry(&self->rules));
+    const size_t shards = shard_count(self);
+    const uint64_t unit = bytes_per_number(&self->rules, shards);
+    const size_t allowed = MIN(MAX_CAPACITY, self->max_bytes / unit);
     if (capacity > allowed) {
         return FAIL(error, MUSTER_NO_MEMORY,
                     "a table of about %s ids needs %s, but only %s is left for it; raise "
                     "--max-memory, or shrink it with --min-count, --dim or --ignore",
-                    text_count(capacity * shards).text,
-                    text_size(capacity * shards * bytes_per_entry(&self->rules)).text,
+                    text_count(capacity * shards).text, text_size(capacity * unit).text,
                     text_size(self->max_bytes).text);
     }
     capacity = MAX(MAX(capacity, 1), MIN(allowed, before + before / 4));
-    self->stride = entry_bytes(&self->rules);
-    TRY(pages_reserve(&self->entries, shards * capacity * self->stride, error));
-    TRY(pages_reserve(&self->slots, shards * capacity * SLOTS_PER_ENTRY * sizeof(uint32_t), error));
+    fill_new_indexes(self, SIZE_MAX);
+    SCOPED(pages_free) pages slots = {0};
+    TRY(pages_reserve(&slots, shards * capacity * SLOTS_PER_ENTRY * sizeof(uint32_t), error));
+    TRY(lengthen_entries(self, capacity, error));
+    self->old_slots = self->slots;
+    self->slots = slots;
+    slots = (pages){0};
     self->capacity = capacity;
-    self->number_mask = UINT32_MAX >> __builtin_clz((uint32_t)capacity);
-    /* Shards spread out in place, last first, so that growing needs no second copy. */
-    for (size_t i = shards; before > 0 && i-- > 0;) {
-        const size_t shard = self->shards.begin + i;
-        memmove(table_entry(self, shard, 0), self->entries.at + i * before * self->stride,
-                self->counts[shard] * self->stride);
-        table_index(self, shard);
-    }
+    self->next_shard = self->shards.begin;
+    const bool may_overflow = capacity > index_limit(before); /* The old indexes might. */
+    fill_new_indexes(self, may_overflow ? SIZE_MAX : LEAST_LINKS);
     return MUSTER_OK;
 }
 
@@ -98,42 +199,50 @@ muster_status table_reserve(table *self, size_t capacity, muster_error *error)
                ? status
                : FAIL(error, MUSTER_NO_MEMORY,
                       "the table \"%s\" has no memory for %s rows; give the run more --servers",
-                      self->rules.name,
-                      text_count(capacity * (self->shards.end - self->shards.begin)).text);
+                      self->rules.name, text_count(capacity * shard_count(self)).text);
 }
 
 muster_status table_open(table *self, const entry_rules *rules, range shards, size_t capacity,
                          uint64_t max_bytes, muster_error *error)
 {
-    *self = (table){.rules = *rules, .shards = shards, .max_bytes = max_bytes};
+    *self = (table){.rules = *rules,
+                    .shards = shards,
+                    .max_bytes = max_bytes,
+                    .stride = entry_bytes(rules),
+                    .next_shard = shards.end,
+                    .moving = PTHREAD_MUTEX_INITIALIZER};
+    /* With these, table_number() divides any offset below 2^52 exactly. */
+    self->per_chunk = UINT64_MAX / chunk_distance(self) + 1;
+    self->per_entry = UINT64_MAX / self->stride + 1;
     return table_reserve(self, capacity, error);
 }
 
-void table_touch(const table *self, size_t shard)
+void table_touch(const table *self, size_t part)
 {
-    const size_t size = self->capacity * self->stride;
-    const size_t start = (shard - self->shards.begin) * size;
-    const size_t first = MIN(round_up(start, PAGES_HUGE), self->entries.size);
-    const size_t end = MIN(round_up(start + size, PAGES_HUGE), self->entries.size);
+    const size_t expected = (size_t)((double)self->capacity / (1 + 2 * SPARE_SHARE));
+    const size_t size = expected / TABLE_CHUNK * chunk_distance(self);
+    const size_t first = MIN(round_up(size * part / SHARD_COUNT, PAGES_HUGE), size);
+    const size_t end = MIN(round_up(size * (part + 1) / SHARD_COUNT, PAGES_HUGE), size);
     pages_touch((pages){self->entries.at + first, end - first});
 }
 
 /* One shard's part of the table, in few enough words to stay in registers. */
 typedef struct {
-    const uint32_t *slots;
-    size_t slot_count;
+    shard_index index;
     char *entries;
     size_t stride;
-    uint32_t number_mask;
+    size_t gap; /* The other shards' bytes between two of its chunks. */
 } shard_view;
 
 /* The first entry from `slot` on whose slot has the key's bits, and with `verifies` has the key. */
 static inline entry *probe(shard_view in, size_t slot, uint64_t key, bool verifies)
 {
-    for (; in.slots[slot] != 0; slot = slot + 1 < in.slot_count ? slot + 1 : 0) {
-        const uint32_t differing = in.slots[slot] ^ ((uint32_t)key & ~in.number_mask);
-        if (__builtin_expect(differing <= in.number_mask, 1)) {
-            entry *found = (entry *)(in.entries + (differing - 1) * in.stride);
+    for (; in.index.slots[slot] != 0; slot = slot_after(in.index, slot)) {
+        const uint32_t differing = in.index.slots[slot] ^ ((uint32_t)key & ~in.index.number_mask);
+        if (__builtin_expect(differing <= in.index.number_mask, 1)) {
+            const size_t number = differing - 1;
+            entry *found =
+                (entry *)(in.entries + number * in.stride + number / TABLE_CHUNK * in.gap);
             if (!verifies || found->key == key) {
                 return found;
             }
@@ -145,17 +254,16 @@ static inline entry *probe(shard_view in, size_t slot, uint64_t key, bool verifi
 void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found)
 {
     assert(count <= TABLE_FIND_AT_ONCE);
-    const shard_view in = {.slots = slots_of(self, shard),
-                           .slot_count = slot_count(self),
+    const shard_view in = {.index = self->indexes[shard],
                            .entries = (char *)table_entry(self, shard, 0),
                            .stride = self->stride,
-                           .number_mask = self->number_mask};
+                           .gap = chunk_distance(self) - TABLE_CHUNK * self->stride};
     const size_t last_weight = sizeof(entry) + (self->rules.width - 1) * sizeof(float);
     /* Each loop asks for the memory that the next one reads, so the misses overlap. */
     size_t homes[TABLE_FIND_AT_ONCE];
     for (size_t i = 0; i < count; i++) {
-        homes[i] = home_of(keys[i], in.slot_count);
-        __builtin_prefetch(in.slots + homes[i]);
+        homes[i] = home_of(keys[i], in.index.slot_count);
+        __builtin_prefetch(in.index.slots + homes[i]);
     }
     for (size_t i = 0; i < count; i++) {
         found[i] = probe(in, homes[i], keys[i], false);
@@ -174,11 +282,8 @@ void table_find(const table *self, size_t shard, const uint64_t *keys, size_t co
 void table_find_any(const table *self, const uint64_t *keys, size_t count, entry **found)
 {
     for (size_t at = 0, end = 0; at < count; at = end) {
-        const size_t shard = shard_of(keys[at]);
-        while (end < count && shard_of(keys[end]) == shard) {
-            end++;
-        }
-        table_find(self, shard, keys + at, end - at, found + at);
+        end = at + keys_in_first_shard(keys + at, count - at);
+        table_find(self, shard_of(keys[at]), keys + at, end - at, found + at);
     }
 }
 
@@ -245,7 +350,8 @@ void table_pull(const table *self, const cpu_kernel *kernel, const key_list *lis
 
 void table_prefetch(const table *self, uint64_t key)
 {
-    __builtin_prefetch(slots_of(self, shard_of(key)) + home_of(key, slot_count(self)), 1);
+    const shard_index *in = &self->indexes[shard_of(key)];
+    __builtin_prefetch(in->slots + home_of(key, in->slot_count), 1);
 }
 
 entry *table_add(table *self, uint64_t key)
@@ -253,13 +359,85 @@ entry *table_add(table *self, uint64_t key)
     const size_t shard = shard_of(key);
     const size_t number = self->counts[shard]++;
     assert(number < self->capacity);
-    link_entry(self, shard, number, key);
-    entry *added = table_entry(self, shard, number);
-    for (size_t at = 0; at < self->stride; at += 64) { /* For an entry that is added soon after. */
-        __builtin_prefetch((char *)added + 4 * self->stride + at, 1);
+    link_entry(self->indexes[shard], number, key);
+    const char *soon = (const char *)table_entry(self, shard, MIN(number + 4, self->capacity - 1));
+    for (size_t at = 0; at < self->stride; at += 64) {
+        __builtin_prefetch(soon + at, 1);
     }
+    entry *added = table_entry(self, shard, number);
     entry_start(&self->rules, key, added);
     return added;
+}
+
+/* The slot that leads to an entry. */
+static size_t slot_of(shard_index in, uint64_t key, size_t number)
+{
+    size_t slot = home_of(key, in.slot_count);
+    while (in.slots[slot] != slot_value(in, key, number)) {
+        assert(in.slots[slot] != 0);
+        slot = slot_after(in, slot);
+    }
+    return slot;
+}
+
+/* Empties a slot, and moves back each later one that a search could no longer reach. */
+static void unlink_slot(const table *self, size_t shard, size_t empty)
+{
+    const shard_index in = self->indexes[shard];
+    for (size_t slot = slot_after(in, empty); in.slots[slot] != 0; slot = slot_after(in, slot)) {
+        const entry *later = table_entry(self, shard, (in.slots[slot] & in.number_mask) - 1);
+        const size_t home = home_of(later->key, in.slot_count);
+        const bool is_reachable =
+            empty < slot ? empty < home && home <= slot : empty < home || home <= slot;
+        if (!is_reachable) {
+            in.slots[empty] = in.slots[slot];
+            empty = slot;
+        }
+    }
+    in.slots[empty] = 0;
+}
+
+static void remove_entry(table *self, size_t shard, size_t number)
+{
+    const shard_index in = self->indexes[shard];
+    const size_t last_number = self->counts[shard] - 1;
+    entry *removed = table_entry(self, shard, number);
+    entry *last = table_entry(self, shard, last_number);
+    /* The last one changes too, since the next entry that is added takes its place. */
+    snapshot_note_changes(self, shard, (entry *[]){removed, last}, 2);
+    restart_new_index(self, shard);
+    unlink_slot(self, shard, slot_of(in, removed->key, number));
+    if (number != last_number) {
+        in.slots[slot_of(in, last->key, last_number)] = slot_value(in, last->key, number);
+        memcpy(removed, last, self->stride);
+    }
+    self->counts[shard]--;
+}
+
+size_t table_remove_where(table *self, size_t shard, entry_filter is_removed, void *context)
+{
+    const size_t before = self->counts[shard];
+    /* Going down, the entry that fills a gap has been looked at already. */
+    for (size_t number = before; number-- > 0;) {
+        if (is_removed(context, table_entry(self, shard, number))) {
+            remove_entry(self, shard, number);
+        }
+    }
+    return before - self->counts[shard];
+}
+
+muster_status table_restart_changes(table *self, table_changes *before, muster_error *error)
+{
+    table_changes none = {0};
+    for (size_t shard = self->shards.begin; shard < self->shards.end; shard++) {
+        none.counts[shard] = self->counts[shard];
+        /* The first new entry has a bit too. Whole cache lines keep the shards' threads apart. */
+        none.words = MAX(none.words, round_up(self->counts[shard] / 64 + 1, 8));
+    }
+    TRY(ALLOCATE(&none.marks, shard_count(self) * none.words, error));
+    *before = self->changes;
+    self->changes = none;
+    return MUSTER_OK;
 }
 
 uint64_t table_count(const table *self)
@@ -273,6 +451,9 @@ uint64_t table_count(const table *self)
 
 void table_free(table *self)
 {
+    free(self->changes.marks);
+    self->changes = (table_changes){0};
     pages_free(&self->slots);
+    pages_free(&self->old_slots);
     pages_free(&self->entries);
 }

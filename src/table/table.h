@@ -1,8 +1,12 @@
 /* The entries of some shards, found by key. Keys must be well mixed, as hashes are.
  *
- * A shard's entries lie side by side in order of arrival, so saving one is a single write and the
- * frequent ids, which arrive first, share cache lines. Any number of threads may read while none
- * writes; different threads may write different shards. */
+ * A shard numbers its entries in order of arrival, so the frequent ids, which arrive first, share
+ * cache lines. All shards lie in one mapping, taking turns in chunks, so that even a small table is
+ * on huge pages. Growing lengthens the mapping, and copies no entry. The larger index that it needs
+ * is filled over the following steps, one shard after another, while the old one goes on serving.
+ *
+ * Any number of threads may read while none writes; different threads may write different shards.
+ * Whoever changes an entry first calls snapshot_note_changes(). */
 #ifndef MUSTER_TABLE_TABLE_H
 #define MUSTER_TABLE_TABLE_H
 
@@ -10,16 +14,46 @@
 #include "table/entry.h"
 #include "table/params.h"
 
+#include <pthread.h>
+
+#define TABLE_CHUNK ((size_t)64) /* Entries of one shard that lie side by side. */
+
+typedef struct table_snapshot table_snapshot; /* See table/snapshot.h. */
+
+/* Finds one shard's entries by key, with linear probing. */
+typedef struct {
+    uint32_t *slots; /* A slot is 0, or 1 + an entry's number under some bits of its key. */
+    size_t slot_count;
+    uint32_t number_mask; /* The bits of a slot that hold the number. */
+} shard_index;
+
+/* Which entries differ from what they were at some moment. With all zeros, every one does. */
+typedef struct {
+    size_t counts[SHARD_COUNT]; /* Of entries at that moment. Any with a higher number is new. */
+    uint64_t *marks;            /* [shards][words]: a bit for each older one that has changed. */
+    size_t words;               /* Of marks in each shard. */
+} table_changes;
+
 typedef struct {
     entry_rules rules;
     range shards;
     uint64_t max_bytes;
-    size_t stride;        /* Bytes in each entry. */
-    size_t capacity;      /* Entries that each shard has room for. */
-    uint32_t number_mask; /* The bits of a slot that hold an entry's number. */
-    pages slots; /* An index for each shard. A slot is 0, or 1 + a number under bits of its key. */
-    pages entries;              /* [shards][capacity] */
+    size_t stride;              /* Bytes in each entry. */
+    size_t capacity;            /* Entries that each shard has room for. */
+    pages entries;              /* [capacity / TABLE_CHUNK][shards][TABLE_CHUNK] */
     size_t counts[SHARD_COUNT]; /* Of entries. */
+    uint64_t per_chunk;         /* 2^64 over the bytes in a chunk of every shard, rounded up. */
+    uint64_t per_entry;         /* 2^64 over `stride`, rounded up. */
+
+    shard_index indexes[SHARD_COUNT]; /* Each is in `slots` or in `old_slots`. */
+    pages slots;                      /* An index for each shard, sized for `capacity`. */
+    pages old_slots;                  /* Those from before the last growth, while any is in use. */
+    size_t next_shard;                /* The first shard that still uses its old index. */
+    size_t next_linked;               /* How many of its entries its new index holds so far. */
+
+    table_changes changes;    /* Since the last snapshot. */
+    table_snapshot *snapshot; /* The last one, if it may be read while the table changes. */
+    pthread_mutex_t moving;   /* Keeps that snapshot's reader out while `entries` moves. */
 } table;
 
 /* The memory that all shards take when made ready for about `ids` ids. */
@@ -32,16 +66,32 @@ size_t table_capacity_for(uint64_t ids);
 MUST_USE muster_status table_open(table *self, const entry_rules *rules, range shards,
                                   size_t capacity, uint64_t max_bytes, muster_error *error);
 
-/* Makes room for `capacity` entries in each shard. Entries may move. */
+/* Makes room for `capacity` entries in each shard. If `entries.at` changes, pointers to entries are
+ * no longer valid. */
 MUST_USE muster_status table_reserve(table *self, size_t capacity, muster_error *error);
 
-/* Has the system supply the memory of a shard's entries now, instead of as they are added. */
-void table_touch(const table *self, size_t shard);
+/* Does as much of the work that growing has left as befits a step with `keys` keys. It must be the
+ * only use of the table. If it is never called, the next growth does that work. */
+void table_continue_growth(table *self, size_t keys);
+
+/* Has the system supply a 64th of the memory that the expected entries will take, now and not as
+ * they are added. `part` is below SHARD_COUNT. */
+void table_touch(const table *self, size_t part);
 
 static inline entry *table_entry(const table *self, size_t shard, size_t number)
 {
+    const size_t chunk = number / TABLE_CHUNK * (self->shards.end - self->shards.begin) +
+                         (shard - self->shards.begin);
     return (entry *)(self->entries.at +
-                     ((shard - self->shards.begin) * self->capacity + number) * self->stride);
+                     (chunk * TABLE_CHUNK + number % TABLE_CHUNK) * self->stride);
+}
+
+/* The number of an entry within its shard. For NULL it is one that no entry has. */
+static inline size_t table_number(const table *self, const entry *of)
+{
+    const __uint128_t offset = (uintptr_t)of - (uintptr_t)self->entries.at;
+    return (size_t)(offset * self->per_chunk >> 64) * TABLE_CHUNK +
+           (size_t)(offset * self->per_entry >> 64) % TABLE_CHUNK;
 }
 
 #define TABLE_FIND_AT_ONCE ((size_t)128)
@@ -77,8 +127,20 @@ void table_prefetch(const table *self, uint64_t key);
 /* Adds a new entry for a key that has none. Its shard must have room. */
 entry *table_add(table *self, uint64_t key);
 
+/* Says whether an entry is to be removed. */
+typedef bool (*entry_filter)(void *context, const entry *candidate);
+
+/* Removes a shard's entries that `is_removed` picks, and returns how many. The shard's last entry
+ * takes the number of each, so the outcome depends only on the entries and their order. */
+size_t table_remove_where(table *self, size_t shard, entry_filter is_removed, void *context);
+
 /* Makes a shard's entries findable after they, and its count, were written in place. */
 void table_index(table *self, size_t shard);
+
+/* From now on, counts changes from the entries as they stand. Gives *before the changes so far, and
+ * the caller frees their marks. */
+MUST_USE muster_status table_restart_changes(table *self, table_changes *before,
+                                             muster_error *error);
 
 /* The entries in all its shards. */
 uint64_t table_count(const table *self);

@@ -2,6 +2,7 @@
 
 #include "table/average.h"
 #include "table/optimizer.h"
+#include "table/snapshot.h"
 
 static size_t keys_pushed(const update *self, range shards)
 {
@@ -68,6 +69,7 @@ muster_status update_reserve(const update *self, bool repeats_often, update_scra
                              muster_error *error)
 {
     table *rows = self->table;
+    table_continue_growth(rows, keys_pushed(self, rows->shards));
     size_t needed = 0; /* If no key repeats, and none has an entry. */
     for (size_t shard = rows->shards.begin; shard < rows->shards.end; shard++) {
         const size_t most = rows->counts[shard] + keys_pushed(self, (range){shard, shard + 1});
@@ -118,6 +120,7 @@ muster_status update_step(const update *self, size_t shard, update_scratch *scra
         if (self->pulled == NULL) {
             table_find(self->table, shard, keys->at + at, count, scratch->entries.at + at);
         }
+        snapshot_note_changes(self->table, shard, scratch->entries.at + at, count);
         step_entries(self, keys->at + at, scratch->entries.at + at,
                      scratch->sums.at + at * self->table->rules.width, count);
     }
@@ -129,10 +132,12 @@ muster_status update_apply(const update *self, update_scratch *scratch, muster_e
     table *rows = self->table;
     const u64_array *keys = &scratch->keys.keys;
     TRY(merge(self, rows->shards, true, scratch, error));
+    table_continue_growth(rows, keys->count);
     TRY(reserve_for(rows, keys, error));
     for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
         const size_t count = MIN(TABLE_FIND_AT_ONCE, keys->count - at);
         table_find_any(rows, keys->at + at, count, scratch->entries.at + at);
+        snapshot_note_any_changes(rows, keys->at + at, scratch->entries.at + at, count);
         step_entries(self, keys->at + at, scratch->entries.at + at,
                      scratch->sums.at + at * rows->rules.width, count);
     }

@@ -87,7 +87,7 @@ static void save_nothing(void *context, json_t *state)
 {
 }
 
-static muster_status accept_save(void *context, const manifest *saved, muster_error *error)
+static muster_status accept_save(void *context, bool goes_on, muster_error *error)
 {
     return MUSTER_OK;
 }

@@ -75,6 +75,15 @@ static uint64_t parent_bytes(const train_settings *settings, const plan *steps,
     return parent - MIN(parent, table_bytes / SHARD_COUNT * idle_shards);
 }
 
+/* What a save needs while training goes on. At their end, two parties read one shard beside the
+ * table instead, for the model's id. */
+static uint64_t saving_bytes(const plan *steps, uint64_t table_bytes)
+{
+    const uint64_t dense = STORE_DENSE_VECTORS * steps->store.dense_count * sizeof(float);
+    return MAX(dense + snapshot_working_bytes(table_bytes),
+               steps->pipeline > 0 ? table_bytes / SHARD_COUNT : 0);
+}
+
 muster_status budget_settle(const train_settings *settings, training_data *data,
                             uint64_t parent_ids, training_plan *planned, muster_error *error)
 {
@@ -105,7 +114,8 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
         BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
         feature_store_resident_bytes(&data->store) + cache_resident_bytes(&data->cache) +
         dataset_index_bytes(&data->rows) + dataset_index_bytes(&data->valid_rows) + feeding +
-        parent_bytes(settings, steps, table_bytes) + step_bytes(steps, data, row_words, threads);
+        parent_bytes(settings, steps, table_bytes) + saving_bytes(steps, table_bytes) +
+        step_bytes(steps, data, row_words, threads);
     if (working + table_bytes > limit) {
         return FAIL(error, MUSTER_NO_MEMORY,
                     "training needs about %s of memory (%s for %s ids, %s for layers, steps and "

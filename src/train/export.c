@@ -36,7 +36,8 @@ static muster_status read_shard(const export *self, size_t shard, shard_reader *
 {
     store_close(&out->store);
     TRY(store_open(&out->store, &self->plan->store, (range){shard, shard + 1},
-                   self->from->shards[shard].entries, self->settings->kernel, error));
+                   manifest_newest_layer(self->from)[shard].entries, self->settings->kernel,
+                   error));
     TRY(shards_load(&out->store, self->from, false, NULL, error));
     store_take_average(&out->store);
     const table *all = store_table(&out->store);
@@ -53,7 +54,7 @@ static muster_status read_shard(const export *self, size_t shard, shard_reader *
 static muster_status count_shard(void *context, size_t shard, size_t thread, muster_error *error)
 {
     export *self = context;
-    self->counts[shard] = self->from->shards[shard].entries;
+    self->counts[shard] = manifest_newest_layer(self->from)[shard].entries;
     if (self->expire_after != UINT64_MAX) {
         TRY(read_shard(self, shard, &self->readers[thread], error));
         self->counts[shard] = self->readers[thread].order.count;
@@ -96,6 +97,7 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
     TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
                           self->firsts[SHARD_COUNT], &self->extras, metadata, error));
     TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
+    self->writer.threads = threads;
     TRY(model_writer_finish(&self->writer, error));
     const catalogue_request catalogued = {.draft = name,
                                           .metadata = metadata,

@@ -217,7 +217,9 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
             table_add(store_table(&one), admitted->at[i]);
         }
     }
-    return shards_write(&one, self->draft->directory.text, NULL, self->draft->shards, NULL, error);
+    TRY(store_take_snapshot(&one, NULL, error));
+    const layer_job job = {.directory = self->draft->directory.text};
+    return shards_write(&one, &job, NULL, NULL, self->draft->shards, error);
 }
 
 muster_status initial_checkpoint_write(const train_settings *settings, const training_data *data,

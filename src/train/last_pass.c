@@ -1,7 +1,7 @@
 #include "train/last_pass.h"
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/shards.h"
+#include "checkpoint/records.h"
 #include "train/feed.h"
 
 #define MOST_REFIT_ROWS                                                                            \
@@ -68,12 +68,11 @@ muster_status last_pass_run(const last_pass *self, manifest *draft, muster_error
     muster_status status = learn(self, &planned, &rows, &draft->step, error);
     feed_free(&rows);
     TRY(status);
-    TRY(checkpoint_begin(self->owner, draft, error));
-    file unsynced = {0}; /* Nothing reads the draft after a crash. */
-    status = self->executor->write(self->executor, draft, &unsynced, error);
-    file_close(&unsynced);
+    snapshot_source taken;
+    TRY(self->executor->snapshot(self->executor, self->owner, draft->step, false, &taken, error));
+    status = checkpoint_write(self->owner, draft, &taken, true, error);
     if (status == MUSTER_OK) {
-        status = shards_check_sizes(draft, error);
+        status = records_check_sizes(draft, error);
     }
     if (status != MUSTER_OK) {
         path_remove(draft->directory.text);

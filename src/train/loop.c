@@ -127,11 +127,22 @@ static muster_status drain(loop *self, muster_error *error)
     return self->settings->is_async ? record(self, &report, start_ns, error) : MUSTER_OK;
 }
 
+/* Waits for the committer, and reports a failure of the work that it was given. */
+static muster_status await_committer(loop *self, muster_error *error)
+{
+    const muster_status status = background_finish(&self->committer.thread, error);
+    if (status != MUSTER_OK && self->is_unconfirmed) {
+        self->saved_step = self->previous_step;
+        self->is_unconfirmed = false;
+    }
+    return status;
+}
+
 static muster_status take_step(loop *self, muster_error *error)
 {
     TRY(claim_explain(&self->host->owner, MUSTER_OK, error));
     if (!committer_is_busy(&self->committer)) {
-        TRY(committer_finish(&self->committer, error));
+        TRY(await_committer(self, error));
     }
     TRY(check_stop(self, error));
     TRY(begin(self, error));
@@ -198,37 +209,49 @@ void loop_go_to(loop *self, const manifest *from)
     const bool is_saved = from->state != NULL;
     const json_t *validation = json_object_get(from->state, "validation");
     self->start = is_saved ? from : NULL;
-    self->has_begun = false;
+    self->has_begun = self->is_unconfirmed = false;
     self->step = self->saved_step = is_saved ? from->step : 0;
     self->stopping = is_saved ? stopping_in_checkpoint(from) : STOPPING_START;
     self->validated_step = json_count_at(validation, "step");
     self->validation = figures_load(validation, "");
 }
 
+static muster_status confirm_save(loop *self, bool goes_on, muster_error *error)
+{
+    TRY(await_committer(self, error));
+    const bool is_due = self->is_unconfirmed;
+    self->is_unconfirmed = false;
+    return is_due ? self->hooks.confirm_save(self->hooks.context, goes_on, error) : MUSTER_OK;
+}
+
 static muster_status save(loop *self, bool goes_on, muster_error *error)
 {
+    uint64_t start_ns = clock_ns();
     activity_set(&self->host->activity, "the checkpoint to be committed");
-    TRY(committer_finish(&self->committer, error));
+    TRY(confirm_save(self, false, error));
     if (self->saved_step == self->step) {
         return MUSTER_OK;
     }
+    const uint64_t waited_ns = clock_ns() - start_ns;
     TRY(drain(self, error));
     activity_set(&self->host->activity, "the checkpoint to be written");
-    const uint64_t start_ns = clock_ns();
-    const manifest steps = {.step = self->step, .best_step = self->stopping.best_step};
+    start_ns = clock_ns();
     commit_request request = {.owner = &self->host->owner,
-                              .draft = steps,
+                              .step = self->step,
+                              .best_step = self->stopping.best_step,
                               .keep = self->hooks.keep_checkpoints,
+                              .metrics = self->settings->events->metrics,
                               .durable = self->meters->durable};
-    TRY(checkpoint_begin(&self->host->owner, &request.draft, error));
-    request.draft.state = loop_state(self);
-    const muster_status written = self->executor->write(self->executor, &request.draft,
-                                                        goes_on ? &request.unsynced : NULL, error);
-    TRY(committer_start(&self->committer, &request, written, error));
-    TRY(self->hooks.confirm_save(self->hooks.context, &steps, error));
+    TRY(self->executor->snapshot(self->executor, request.owner, self->step, goes_on, &request.taken,
+                                 error));
+    request.state = loop_state(self);
+    TRY(committer_save(&self->committer, &request, goes_on, error));
+    self->previous_step = self->saved_step;
     self->saved_step = self->step;
+    self->is_unconfirmed = true;
+    TRY(goes_on ? MUSTER_OK : confirm_save(self, false, error));
     self->saved_at_ns = clock_ns();
-    meters_record_checkpoint(self->meters, self->step, self->saved_at_ns - start_ns);
+    meters_record_checkpoint(self->meters, self->step, waited_ns + self->saved_at_ns - start_ns);
     return MUSTER_OK;
 }
 
@@ -239,16 +262,31 @@ muster_status loop_save(loop *self, bool goes_on, muster_error *error)
     return status;
 }
 
-static bool is_save_due(const loop *self)
+/* Whether a save that began now would likely still be at work at the next validation or at the end.
+ * Either may call for a save of its own, and training would then have to wait. */
+static bool is_save_in_the_way(const loop *self, uint64_t elapsed_ns)
+{
+    const double steps_while_saving = (double)(self->step - self->saved_step) *
+                                      (double)self->committer.duration_ns / (double)elapsed_ns;
+    return (double)schedule_steps_to_validation(&self->plan->schedule, self->step) <
+           steps_while_saving;
+}
+
+static bool is_save_due(const loop *self, bool has_validated)
 {
     const uint64_t every = self->settings->save_every_steps;
     if (self->stopping.best_step == self->step) {
         return true;
     }
-    return every > 0
-               ? self->step / every > self->saved_step / every
-               : !committer_is_busy(&self->committer) &&
-                     clock_ns() - self->saved_at_ns >= self->settings->save_every_ms * NS_PER_MS;
+    if (every > 0) {
+        return self->step / every > self->saved_step / every;
+    }
+    if (self->is_unconfirmed || committer_is_busy(&self->committer)) {
+        return false;
+    }
+    const uint64_t elapsed_ns = clock_ns() - self->saved_at_ns;
+    return elapsed_ns >= self->settings->save_every_ms * NS_PER_MS &&
+           (has_validated || !is_save_in_the_way(self, MAX(elapsed_ns, 1)));
 }
 
 /* A last validation off the schedule is saved beside `stopping`, and enters it only afterwards. A
@@ -297,7 +335,9 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
     }
     step_decision decided = {.is_best = self->stopping.best_step == self->step,
                              .ends = is_at_end(self),
-                             .saves = is_save_due(self)};
+                             .saves = is_save_due(self, validates),
+                             .confirms =
+                                 self->is_unconfirmed && !committer_is_busy(&self->committer)};
     TRY(self->hooks.decide(self->hooks.context, &decided, error));
     self->stopping.best_step = decided.is_best ? self->step : self->stopping.best_step;
     *ends = decided.ends;
@@ -311,10 +351,13 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
         TRY(loop_save(self, false, error));
         return MUSTER_STOPPED;
     }
-    return decided.saves ? loop_save(self, true, error) : MUSTER_OK;
+    if (decided.saves) {
+        return loop_save(self, !self->waits_for_saves, error);
+    }
+    return decided.confirms ? confirm_save(self, true, error) : MUSTER_OK;
 }
 
-muster_status loop_advance(loop *self, muster_error *error)
+static muster_status advance(loop *self, muster_error *error)
 {
     for (;;) {
         bool ends = false;
@@ -329,6 +372,19 @@ muster_status loop_advance(loop *self, muster_error *error)
     }
 }
 
+muster_status loop_advance(loop *self, muster_error *error)
+{
+    const muster_status status = advance(self, error);
+    muster_error unsaved;
+    const muster_status saved = await_committer(self, &unsaved);
+    /* The run would get over a loss or a stop, and must not get over a full disk with it. */
+    const bool is_passing =
+        status == MUSTER_LOST || status == MUSTER_STOPPED || status == MUSTER_TIMEOUT;
+    return is_passing && saved != MUSTER_OK && saved != MUSTER_LOST
+               ? FAIL(error, saved, "%s", unsaved.text)
+               : status;
+}
+
 void loop_release_rows(loop *self)
 {
     feed_free(&self->train_rows);
@@ -337,11 +393,10 @@ void loop_release_rows(loop *self)
 
 void loop_free(loop *self)
 {
+    assert(!self->committer.thread.is_started);
     if (self->executor != NULL) {
         self->executor->free(self->executor);
     }
     self->executor = NULL;
-    const muster_status unread = committer_finish(&self->committer, &(muster_error){{0}});
-    (void)unread; /* Only a run that has failed for another cause leaves one at work. */
     loop_release_rows(self);
 }

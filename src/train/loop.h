@@ -22,8 +22,9 @@ typedef struct {
     muster_status (*decide)(void *context, step_decision *decided, muster_error *error);
     /* Adds to the state of a checkpoint that is about to be saved. */
     void (*save_state)(void *context, json_t *state);
-    /* Runs after each save, before the loop counts on it. `saved` has only its steps. */
-    muster_status (*confirm_save)(void *context, const manifest *saved, muster_error *error);
+    /* Runs once the checkpoint of `saved_step` is durable, and before the next is begun. It may
+     * give the committer work, which training does not wait for if it `goes_on`. */
+    muster_status (*confirm_save)(void *context, bool goes_on, muster_error *error);
 } loop_hooks;
 
 typedef struct {
@@ -41,9 +42,12 @@ typedef struct {
     stopping stopping;
     uint64_t validated_step; /* The step of `validation`. */
     evaluation validation;
-    uint64_t saved_step;
-    uint64_t saved_at_ns;
-    committer committer; /* While it is at work, `saved_step` is not yet durable. */
+    uint64_t saved_step; /* Of the last snapshot. While it is unconfirmed, it may not be durable. */
+    uint64_t saved_at_ns;   /* When that was taken, or the executor was begun. */
+    uint64_t previous_step; /* What `saved_step` goes back to if that save fails. */
+    bool is_unconfirmed;    /* `confirm_save` has yet to run for `saved_step`. */
+    bool waits_for_saves;   /* Training stands still until each checkpoint is confirmed. */
+    committer committer;
     feed train_rows;
     validator validator;
 } loop;
@@ -64,7 +68,7 @@ bool loop_is_over(const loop *self);
 
 /* Trains to the end of the schedule. Then the last step is saved, and stopping.best_step is the
  * checkpoint to export, though only a label holder knows it. The executor is not begun if it has
- * nothing to do. */
+ * nothing to do. The committer is idle on return, also after a failure. */
 MUST_USE muster_status loop_advance(loop *self, muster_error *error);
 
 /* Saves the current step, unless it is saved. It is durable on return, unless training `goes_on`.

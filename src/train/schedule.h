@@ -25,6 +25,15 @@ static inline bool schedule_validates_at(const schedule *self, uint64_t step)
     return step % self->validation_cycle % self->validate_every == 0;
 }
 
+/* How many steps it is from `step` to the next validation after it, or to the last step. */
+static inline uint64_t schedule_steps_to_validation(const schedule *self, uint64_t step)
+{
+    const uint64_t in_cycle = step % self->validation_cycle;
+    const uint64_t scheduled = MIN(self->validation_cycle - in_cycle,
+                                   self->validate_every - in_cycle % self->validate_every);
+    return MIN(scheduled, self->last_step - MIN(step, self->last_step));
+}
+
 /* Whether no batch is in flight at this step. Only then can a run validate, save or stop. */
 static inline bool schedule_pauses_at(const schedule *self, uint64_t step)
 {

@@ -126,6 +126,8 @@ static muster_status adapt_input(void *context, const json_t *theirs, const json
     const bool smoothed = has_smooth_numbers(self->peer.ours);
     bool smooths = smoothed;
     data_settings reading;
+    /* That release confirms each checkpoint right after the decision to save it. */
+    self->run.loop.waits_for_saves = is_release_0_1(theirs);
     if (!self->run.is_accepted) {
         TRY(choose_together(self, theirs, settings, &reading, error));
         smooths = reading.columns.smooths_numbers;
@@ -337,20 +339,18 @@ static void record_peer_durable(const two_party *self, uint64_t step)
 }
 
 /* Waits for the other party's checkpoint of the same step, and only then prunes. */
-static muster_status confirm_save(void *context, const manifest *saved, muster_error *error)
+static muster_status confirm_save(void *context, bool goes_on, muster_error *error)
 {
     two_party *self = context;
-    assert(!self->run.loop.committer.is_started); /* The split executor leaves nothing unsynced. */
+    loop *steps = &self->run.loop;
     /* The grace begins anew, since saving may have used it up. */
     bridge_set_stop_grace(self->peer.exchange.bridge, STOP_GRACE_MS);
     activity_set(&self->run.coordinator.activity, "the other party");
-    exchange_header message = {.kind = EXCHANGE_SAVED, .number = saved->step};
+    exchange_header message = {.kind = EXCHANGE_SAVED, .number = steps->saved_step};
     TRY(exchange_send(&self->peer.exchange, message, error));
     TRY(exchange_receive(&self->peer.exchange, &message, error));
-    TRY(checkpoint_prune(&self->run.coordinator.owner, saved, self->settings->keep_checkpoints,
-                         error));
-    record_peer_durable(self, saved->step);
-    return MUSTER_OK;
+    record_peer_durable(self, steps->saved_step);
+    return committer_prune(&steps->committer, self->settings->keep_checkpoints, goes_on, error);
 }
 
 static void warn_if_exposed(const two_party *self)
@@ -393,7 +393,8 @@ static muster_status begin_or_rewind(two_party *self, muster_error *error)
     TRY(trainer_begin(run, false, error));
     meters_count_rollbacks(&run->meters, 0);
     return split_executor_wrap(&self->peer, &run->plan.steps, self->settings->events,
-                               &run->coordinator.activity, &run->loop.executor, error);
+                               &run->coordinator.activity, &run->loop.committer,
+                               &run->loop.executor, error);
 }
 
 static muster_status train_together(two_party *self, muster_error *error)
@@ -417,9 +418,9 @@ static muster_status train_together(two_party *self, muster_error *error)
     TRY(trainer_train(run, error));
     activity_set(&run->coordinator.activity, "the other party");
     json_t *stopped = stopping_to_json(&run->loop.stopping);
-    const muster_status reached =
-        final_record_reach(&self->final_record, &self->peer, self->settings->run, run->loop.step,
-                           run->loop.stopping.best_step, stopped, error);
+    const muster_status reached = final_record_reach(
+        &self->final_record, &self->peer, self->settings->run, &run->plan.steps.store,
+        run->loop.step, run->loop.stopping.best_step, stopped, error);
     json_decref(stopped);
     TRY(reached);
     TRY(final_record_write(self->final_record, &run->coordinator.owner, error));

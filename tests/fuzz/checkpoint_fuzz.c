@@ -1,6 +1,7 @@
 /* A checkpoint's manifest, a NUL, and its one file of shards, for an lr model with Adagrad. */
 #include "support.h"
 
+#include "checkpoint/records.h"
 #include "checkpoint/shards.h"
 #include "party/leak.h"
 #include "train/identity.h"
@@ -25,7 +26,7 @@ static muster_status load(manifest *saved, store *held, muster_error *error)
     const store_plan sizes = {.rules = {.width = 1}, .dense_count = 1, .max_bytes = FUZZ_MAX_BYTES};
     TRY(manifest_read(saved, fuzz_directory(), error));
     TRY(read_state(saved, error));
-    TRY(shards_verify(saved, NULL, error));
+    TRY(records_verify(saved, NULL, error));
     TRY(store_open(held, &sizes, ALL_SHARDS, 0, fuzz_command()->kernel, error));
     return shards_load(held, saved, true, NULL, error);
 }

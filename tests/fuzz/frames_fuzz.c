@@ -32,9 +32,9 @@ static void give_to_server(readers *self, const frame *next, muster_error *error
     if (request != NULL && request->body_case == WIRE__REQUEST__BODY_OPEN) {
         request->open->max_bytes = 0; /* A coordinator may ask for more than a fuzzer has. */
     }
-    span reply[2];
-    self->taken += request != NULL &&
-                   service_answer(&self->server, request, next->payload, reply, error) == MUSTER_OK;
+    SCOPED(service_reply_free) service_reply reply = {0};
+    self->taken += request != NULL && service_answer(&self->server, request, next->payload, &reply,
+                                                     error) == MUSTER_OK;
     wire__request__free_unpacked(request, NULL);
 }
 

@@ -6,9 +6,12 @@
  *   FAULT_LAST       and of the last
  *   FAULT_SIGNAL     sent to the process after such a call
  *   FAULT_ERRNO      with which such a call fails instead
+ *   FAULT_CALL       if it is set, only calls of this name count
+ *   FAULT_HOLD       a file: while it exists, each write of shards waits
  *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC
  *
- * Heartbeats and metrics come by the clock and do not count, so numbers repeat from run to run. */
+ * Heartbeats, metrics and the entries that a snapshot spills come by the clock and do not count, so
+ * numbers repeat from run to run. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -63,6 +66,15 @@ static fault on_path(const char *call, const char *path)
     if (needs_space && access(text_of("FAULT_FULL"), F_OK) == 0) {
         return (fault){0, ENOSPC};
     }
+    while (strcmp(call, "pwrite") == 0 && strstr(path, ".bin") != NULL &&
+           access(text_of("FAULT_HOLD"), F_OK) == 0) {
+        usleep(1000);
+    }
+    const char *only = text_of("FAULT_CALL");
+    if ((only[0] != '\0' && strcmp(call, only) != 0) ||
+        (strstr(path, "/.claim-") != NULL && strstr(path, "/.scratch-") != NULL)) {
+        return (fault){0};
+    }
     record(call, path);
     const long number = ++calls;
     return number >= setting("FAULT_FIRST") && number <= setting("FAULT_LAST")
@@ -81,7 +93,9 @@ static fault on_descriptor(const char *call, int descriptor)
 static long finish(fault planned, long result)
 {
     if (planned.signal != 0) {
-        raise(planned.signal);
+        /* A thread that writes a checkpoint takes no signals, unless they cannot be blocked. */
+        const bool acts_at_once = planned.signal == SIGKILL || planned.signal == SIGSTOP;
+        (void)(acts_at_once ? raise(planned.signal) : kill(getpid(), planned.signal));
     }
     errno = planned.error != 0 ? planned.error : errno;
     return planned.error != 0 ? -1 : result;
@@ -125,6 +139,12 @@ int rename(const char *from, const char *to)
 {
     const fault planned = on_path("rename", to);
     return (int)CALL(planned, SYS_renameat2, AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+int link(const char *from, const char *to)
+{
+    const fault planned = on_path("link", to);
+    return (int)CALL(planned, SYS_linkat, AT_FDCWD, from, AT_FDCWD, to, 0);
 }
 
 int mkdir(const char *path, mode_t mode)

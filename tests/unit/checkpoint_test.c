@@ -1,7 +1,7 @@
 #include "support.h"
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/shards.h"
+#include "checkpoint/records.h"
 
 #define SECOND_FILE 40 /* The first shard of the second server. */
 
@@ -20,7 +20,7 @@ static void begin(const claim *owner, uint64_t step, manifest *draft)
     }
     const size_t starts[] = {0, SECOND_FILE, SHARD_COUNT, SHARD_COUNT + 3};
     for (size_t i = 0; i + 1 < COUNT_OF(starts); i++) {
-        EXPECT_OK(file_save(shards_file_name(draft->directory.text, starts[i]).text,
+        EXPECT_OK(file_save(records_base_file(draft->directory.text, starts[i]).text,
                             (span){.data = bytes, .size = starts[i + 1] - starts[i]}, &last_error));
     }
 }
@@ -39,7 +39,7 @@ static void a_draft_with_a_short_or_missing_file_is_not_committed(void **state)
     for (size_t i = 0; i < 2 * COUNT_OF(files); i++) {
         begin(&owner, 2, &draft);
         assert_string_not_equal(draft.directory.text, first.text);
-        const path name = shards_file_name(draft.directory.text, files[i / 2]);
+        const path name = records_base_file(draft.directory.text, files[i / 2]);
         if (i % 2 == 0) {
             path_remove(name.text);
         } else {

@@ -3,6 +3,8 @@
 
 #include "ps/service.h"
 
+#include <sched.h>
+
 #define ASSIGNMENT 5
 #define WIDTH 2
 #define HELD_SHARDS 2
@@ -77,8 +79,8 @@ static void free_service(service *self)
 static muster_status ask(service *self, const Wire__Request *request, const void *payload,
                          size_t size)
 {
-    span reply[2];
-    return service_answer(self, request, (span){payload, size}, reply, &last_error);
+    SCOPED(service_reply_free) service_reply reply = {0};
+    return service_answer(self, request, (span){payload, size}, &reply, &last_error);
 }
 
 static Wire__Open opening(bool applies_on_arrival)
@@ -110,11 +112,11 @@ static service *opened(const char *run, bool applies_on_arrival)
 static muster_status pull(service *self, uint64_t assignment_id, uint64_t step, weights *out)
 {
     Wire__Pull asked = {.trains = true, .wants_dense = true};
-    span reply[2];
+    SCOPED(service_reply_free) service_reply reply = {0};
     TRY(service_answer(self, REQUEST(PULL, pull, &asked, assignment_id, step),
-                       (span){(const char *)KEYS, sizeof KEYS}, reply, &last_error));
-    assert_int_equal(reply[0].size + reply[1].size, sizeof *out);
-    memcpy(mempcpy(out, reply[0].data, reply[0].size), reply[1].data, reply[1].size);
+                       (span){(const char *)KEYS, sizeof KEYS}, &reply, &last_error));
+    assert_int_equal(reply.payload.count, sizeof *out);
+    memcpy(out, reply.payload.at, sizeof *out);
     return MUSTER_OK;
 }
 
@@ -133,10 +135,21 @@ static muster_status apply(service *self, uint64_t assignment_id, uint64_t step,
                "", 0);
 }
 
-static muster_status save(service *self, uint64_t assignment_id, uint64_t step, char *directory)
+static muster_status snapshot(service *self, uint64_t assignment_id, uint64_t step, char *directory)
 {
-    Wire__Save asked = {.directory = directory};
-    return ask(self, REQUEST(SAVE, save, &asked, assignment_id, step), "", 0);
+    Wire__Snapshot asked = {.spill_directory = directory};
+    return ask(self, REQUEST(SNAPSHOT, snapshot, &asked, assignment_id, step), "", 0);
+}
+
+static muster_status write_snapshot(service *self, uint64_t assignment_id, char *directory)
+{
+    Wire__Write asked = {.directory = directory};
+    SCOPED(service_reply_free) service_reply reply = {0};
+    do {
+        TRY(service_answer(self, REQUEST(WRITE, write, &asked, assignment_id, 0), span_of(""),
+                           &reply, &last_error));
+    } while (reply.is_writing && sched_yield() == 0);
+    return MUSTER_OK;
 }
 
 static void expect_refusals(service *self, uint64_t assignment_id, uint64_t step, const char *words)
@@ -145,7 +158,7 @@ static void expect_refusals(service *self, uint64_t assignment_id, uint64_t step
     EXPECT_FAILURE(pull(self, assignment_id, step, &ignored), MUSTER_LOST, words);
     EXPECT_FAILURE(push(self, assignment_id, step, 0, 9), MUSTER_LOST, words);
     EXPECT_FAILURE(apply(self, assignment_id, step, 1), MUSTER_LOST, words);
-    EXPECT_FAILURE(save(self, assignment_id, step, "."), MUSTER_LOST, words);
+    EXPECT_FAILURE(snapshot(self, assignment_id, step, "."), MUSTER_LOST, words);
 }
 
 static bool agree(service *one, service *other, uint64_t step)
@@ -306,14 +319,34 @@ static void test_shards_are_saved_only_within_the_run(void **state)
     EXPECT_OK(directory_make(path_join(run.text, "inner").text, &last_error));
     service *self = opened(run.text, false);
     char *const outside[] = {*state, "../run", "inner/../..", "..", "./.."};
-    size_t refused = 0;
-    while (refused < COUNT_OF(outside) &&
-           save(self, ASSIGNMENT, 0, outside[refused]) == MUSTER_IO) {
-        refused++;
+    for (size_t i = 0; i < COUNT_OF(outside); i++) {
+        EXPECT_FAILURE(snapshot(self, ASSIGNMENT, 0, outside[i]), MUSTER_IO, "malformed");
+        EXPECT_OK(snapshot(self, ASSIGNMENT, 0, "inner"));
+        EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT, outside[i]), MUSTER_IO, "malformed");
     }
-    EXPECT_OK(save(self, ASSIGNMENT, 0, "inner"));
+    EXPECT_OK(write_snapshot(self, ASSIGNMENT, "inner"));
     free_service(self);
-    EXPECT(refused == COUNT_OF(outside), "it saved to \"%s\"", outside[refused]);
+}
+
+static void test_a_snapshot_is_written_once_and_only_for_its_assignment(void **state)
+{
+    service *self = opened(*state, false);
+    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT, "."), MUSTER_LOST, "no snapshot");
+    EXPECT_OK(snapshot(self, ASSIGNMENT, 0, "."));
+    EXPECT_OK(push(self, ASSIGNMENT, 0, 0, 1));
+    EXPECT_OK(apply(self, ASSIGNMENT, 0, 1));
+    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT - 1, "."), MUSTER_LOST, "that term");
+    EXPECT_OK(write_snapshot(self, ASSIGNMENT, "."));
+    assert_int_equal(self->write.records[0].entries, 0); /* The step came after the snapshot. */
+    EXPECT_OK(write_snapshot(self, ASSIGNMENT, "."));    /* A repeat only asks. */
+    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT, "other"), MUSTER_LOST, "no snapshot");
+
+    EXPECT_OK(snapshot(self, ASSIGNMENT, 1, "."));
+    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT, "."), MUSTER_IO, "File exists");
+    EXPECT_OK(snapshot(self, ASSIGNMENT, 1, "."));
+    EXPECT_OK(open_with(self, ASSIGNMENT + 1, 0, opening(false)));
+    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT + 1, "."), MUSTER_LOST, "no snapshot");
+    free_service(self);
 }
 
 int main(void)
@@ -328,6 +361,7 @@ int main(void)
         TEST_IN_DIRECTORY(test_other_malformed_requests_are_refused),
         TEST_IN_DIRECTORY(test_a_pull_of_part_of_a_key_is_refused),
         TEST_IN_DIRECTORY(test_shards_are_saved_only_within_the_run),
+        TEST_IN_DIRECTORY(test_a_snapshot_is_written_once_and_only_for_its_assignment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

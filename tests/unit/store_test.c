@@ -112,10 +112,12 @@ static bool holds(const store *whole, const store *part)
                    same_bytes(whole->squares + at, part->squares, size);
     for (size_t shard = part->shards.begin; shard < part->shards.end; shard++) {
         const size_t count = store_table(part)->counts[shard];
-        is_same =
-            is_same && store_table(whole)->counts[shard] == count &&
-            same_bytes(table_entry(store_table(whole), shard, 0),
-                       table_entry(store_table(part), shard, 0), count * store_table(part)->stride);
+        is_same = is_same && store_table(whole)->counts[shard] == count;
+        for (size_t i = 0; is_same && i < count; i++) {
+            is_same =
+                same_bytes(table_entry(store_table(whole), shard, i),
+                           table_entry(store_table(part), shard, i), store_table(part)->stride);
+        }
     }
     return is_same;
 }
