@@ -1,7 +1,7 @@
 """Alternating least squares from the `implicit` package, tuned for a log with no times.
 
-Usage: peer_als.py TRAIN.csv, whose first two columns are the user and the item. It holds out one
-item of each user, picks the settings with the best NDCG@10 on those, and fits them to all events.
+Usage: peer_als.py TRAIN.csv, whose first two columns are the user and the item. It holds out four
+items of each user, picks the settings with the best NDCG@10 on those, and fits them to all events.
 Prints JSON: the settings, and each user's top items among the unseen ones.
 """
 
@@ -15,8 +15,8 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 from top_items import TOP, figures
 
-ITERATIONS = 12
-START = {"factors": 32, "regularization": 16.0, "alpha": 1.0}
+ITERATIONS, HELD_OUT_ITEMS = 12, 4
+START = {"factors": 64, "regularization": 16.0, "alpha": 1.0}
 
 
 def recommend(events: Any, shape: tuple[int, int], settings: dict[str, float]) -> Any:
@@ -29,8 +29,9 @@ def recommend(events: Any, shape: tuple[int, int], settings: dict[str, float]) -
 def tune(events: Any, shape: tuple[int, int]) -> tuple[dict[str, float], int]:
     """Doubles or halves one setting at a time, until no such move helps. Also counts the fits."""
     events = np.random.default_rng(0).permutation(events)
-    _, firsts = np.unique(events[:, 0], return_index=True)
-    wanted, rest = dict(events[firsts].tolist()), np.delete(events, firsts, 0)
+    events = events[events[:, 0].argsort(kind="stable")]
+    is_held = np.arange(len(events)) - events[:, 0].searchsorted(events[:, 0]) < HELD_OUT_ITEMS
+    wanted, rest = events[is_held].tolist(), events[~is_held]
     tried: dict[tuple[float, ...], float] = {}
 
     def ndcg(settings: dict[str, float]) -> float:

@@ -2,7 +2,7 @@
 
 Usage: peer_retrieval.py twin|sasrec TRAIN.csv SETTINGS, where the file has a user, an item and a
 time, and SETTINGS is JSON with `epochs` and `threads`. The twin also takes the settings of Muster's
-model file. Neither spends time on validation or checkpoints. Prints JSON: each user's top items
+model file. Neither writes checkpoints or a model. Prints JSON: each user's top items
 among the unseen ones, and the seconds that finding them took.
 """
 
@@ -17,9 +17,11 @@ import torch
 from top_items import TOP
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 MOST_EVENTS = 50
 SHARPNESS = 10  # What Muster chooses for Toys.
+AVERAGE_DECAY, VALIDATED_USERS = 0.995, 2000
 SASREC_DIM, SASREC_BLOCKS, SASREC_DROPOUT, SASREC_NEGATIVES, SASREC_USERS = 64, 2, 0.5, 512, 128
 
 
@@ -59,7 +61,8 @@ def item_vectors(embeddings: Tensor) -> Tensor:
 
 
 class Twin(nn.Module):  # type: ignore[misc]
-    """src/zoo/two_tower.c with times. It does not average its weights, which would cost time."""
+    """src/zoo/two_tower.c with times. Like Muster, it averages its weights and ranks an item for
+    2,000 users after each epoch. That is only for the time it takes, since it is told its epochs."""
 
     def __init__(self, log: Log, settings: dict[str, Any]) -> None:
         super().__init__()
@@ -122,12 +125,24 @@ class Twin(nn.Module):  # type: ignore[misc]
             ),
             torch.optim.Adam([self.positions, self.residual], float(settings["dense-rate"])),
         )
+        average = AveragedModel(self, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
         for _ in range(settings["epochs"]):
             for events in torch.randperm(len(starts))[: len(starts) // size * size].split(batch):
                 self.zero_grad()
                 self.loss(events, counts[events], log_chances).backward()
                 for optimizer in optimizers:
                     optimizer.step()
+                average.update_parameters(self)
+            with torch.no_grad():
+                average.module.rank_last_items(torch.arange(VALIDATED_USERS))
+        self.load_state_dict(average.module.state_dict())
+
+    def rank_last_items(self, users: Tensor) -> Tensor:
+        ends, counts = self.log.ends[users] - 1, (self.log.counts[users] - 1).clamp(max=MOST_EVENTS)
+        rows, positions, seen = self.log.before(ends, counts)
+        scores = self.pool(counts, positions, seen) @ self.of_items().T
+        scores[rows, seen] = -torch.inf
+        return 1 + (scores > scores.gather(1, self.log.events[ends, None])).sum(1)
 
 
 class Sasrec(nn.Module):  # type: ignore[misc]

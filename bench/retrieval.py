@@ -60,7 +60,7 @@ def toys(data: Path) -> Table:
 
 
 def judge(top: dict[str, list[str]], table: Table) -> tuple[float, float]:
-    return figures(top, {row[0]: row[1] for row in read(table.test)[1:]})
+    return figures(top, [(row[0], row[1]) for row in read(table.test)[1:]])
 
 
 def pair(found: tuple[float, float]) -> str:

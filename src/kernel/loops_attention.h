@@ -78,15 +78,60 @@ INLINE size_t run_start(kernel_runs runs, size_t index)
     return runs.starts != NULL ? runs.starts[index] : index * runs.length;
 }
 
-/* Runs are short, so the exponentials have a loop of their own over all of them. */
+/* One running maximum or sum would make each step of a long run wait for the one before. */
+#define LONG_RUN 64
+#define RUN_LANES 16
+
+INLINE float largest_of(const float *x, size_t count)
+{
+    float most = -INFINITY;
+    size_t i = 0;
+    if (count > LONG_RUN) {
+        float lanes[RUN_LANES];
+        memcpy(lanes, x, sizeof lanes);
+        for (; i + RUN_LANES <= count; i += RUN_LANES) {
+            EACH (k, RUN_LANES) {
+                lanes[k] = x[i + k] > lanes[k] ? x[i + k] : lanes[k];
+            }
+        }
+        for (size_t k = 0; k < RUN_LANES; k++) {
+            most = lanes[k] > most ? lanes[k] : most;
+        }
+    }
+    for (; i < count; i++) {
+        most = x[i] > most ? x[i] : most;
+    }
+    return most;
+}
+
+/* A long run is summed in RUN_LANES running sums, and then come the floats that are left over. */
+INLINE float sum_of(const float *x, size_t count)
+{
+    float sum = 0;
+    size_t i = 0;
+    if (count > LONG_RUN) {
+        float lanes[RUN_LANES] = {0};
+        for (; i + RUN_LANES <= count; i += RUN_LANES) {
+            EACH (k, RUN_LANES) {
+                lanes[k] += x[i + k];
+            }
+        }
+        for (size_t k = 0; k < RUN_LANES; k++) {
+            sum += lanes[k];
+        }
+    }
+    for (; i < count; i++) {
+        sum += x[i];
+    }
+    return sum;
+}
+
+/* Most runs are short, so the exponentials have a loop of their own over all of them. */
 static void softmax_forward(kernel_runs runs, const float *restrict x, float *restrict y)
 {
     for (size_t run = 0; run < runs.count; run++) {
         const size_t end = run_start(runs, run + 1);
-        float most = -INFINITY;
-        for (size_t i = run_start(runs, run); i < end; i++) {
-            most = x[i] > most ? x[i] : most;
-        }
+        const float most = largest_of(x + run_start(runs, run), end - run_start(runs, run));
         for (size_t i = run_start(runs, run); i < end; i++) {
             y[i] = x[i] - most;
         }
@@ -97,10 +142,7 @@ static void softmax_forward(kernel_runs runs, const float *restrict x, float *re
     }
     for (size_t run = 0; run < runs.count; run++) {
         const size_t end = run_start(runs, run + 1);
-        float sum = 0;
-        for (size_t i = run_start(runs, run); i < end; i++) {
-            sum += y[i];
-        }
+        const float sum = sum_of(y + run_start(runs, run), end - run_start(runs, run));
         for (size_t i = run_start(runs, run); i < end; i++) {
             y[i] *= 1 / sum;
         }

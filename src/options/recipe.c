@@ -213,9 +213,11 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
         return out;
     }
     const bool is_by_epoch = chosen->eval_every == UNSET;
-    const uint64_t per_epoch = is_by_epoch && recipe_version(chosen) > 1
-                                   ? MIN(VALIDATIONS_PER_EPOCH, out.steps_per_epoch)
-                                   : 1;
+    /* Two towers take many epochs, and a validation of theirs scores the whole catalogue. */
+    const uint64_t per_epoch =
+        is_by_epoch && recipe_version(chosen) > 1 && !data->schema.is_retrieval
+            ? MIN(VALIDATIONS_PER_EPOCH, out.steps_per_epoch)
+            : 1;
     out.validate_every = option_or(chosen->eval_every, divide_up(out.steps_per_epoch, per_epoch));
     out.validation_cycle = is_by_epoch ? out.steps_per_epoch : SCHEDULE_NEVER;
     if (chosen->patience != UNSET) {

@@ -7,7 +7,7 @@
 #define USER_COLUMN_SCALE 0.0625f
 #define UNVALIDATED_EPOCHS                                                                         \
     10 /* With nothing to stop on. One would leave the towers half trained. */
-#define LEAST_SHARPNESS 4
+#define LEAST_SHARPNESS 5
 #define LEAST_TIMED_SHARPNESS 8 /* The next item is easier to narrow down than any item. */
 #define MOST_SHARPNESS 12
 #define DENSE_EVENTS_PER_USER 32
@@ -73,11 +73,13 @@ muster_status tower_recipe_check(const options *given, const model *parent, must
     return MUSTER_OK;
 }
 
-muster_status tower_recipe_fill_model(options *chosen, muster_error *error)
+muster_status tower_recipe_fill_model(options *chosen, bool has_times, muster_error *error)
 {
+    /* Without times, one vector has to hold all of a user's tastes, and not only the latest. */
+    TRY(options_default(chosen, "dim", has_times ? "64" : "128", error));
     static const char *const defaults[][2] = {
-        {"dim", "64"},          {"learning-rate", "0.1"}, {"accumulator", "10"}, {"l2", "0"},
-        {"init-scale", "0.03"}, {"dense-rate", "0.005"},  {"average", "0.2"},
+        {"learning-rate", "0.1"}, {"accumulator", "10"},   {"l2", "0"},
+        {"init-scale", "0.03"},   {"dense-rate", "0.005"}, {"average", "0.2"},
     };
     for (size_t i = 0; i < COUNT_OF(defaults); i++) {
         TRY(options_default(chosen, defaults[i][0], defaults[i][1], error));
@@ -98,7 +100,7 @@ static size_t choose_sharpness(const interactions *log)
 {
     const double rarity = MAX((double)interactions_item_count(log) / events_per_user(log), 1);
     const size_t least = interactions_have_times(log) ? LEAST_TIMED_SHARPNESS : LEAST_SHARPNESS;
-    return MAX(least, MIN(3 + (size_t)repeatable_log(rarity), MOST_SHARPNESS));
+    return MAX(least, MIN((size_t)(3.5 + repeatable_log(rarity)), MOST_SHARPNESS));
 }
 
 /* In a dense log with no times, a slice has few users with many rows each. A larger slice then

@@ -13,7 +13,8 @@ MUST_USE muster_status tower_recipe_check(const options *given, const model *par
                                           muster_error *error);
 
 /* Sets the defaults that are known before the input is read. Call it before recipe_fill_model(). */
-MUST_USE muster_status tower_recipe_fill_model(options *chosen, muster_error *error);
+MUST_USE muster_status tower_recipe_fill_model(options *chosen, bool has_times,
+                                               muster_error *error);
 
 /* Takes the place of recipe_fill_steps(). */
 MUST_USE muster_status tower_recipe_fill_steps(options *chosen, const training_data *data,

@@ -158,7 +158,8 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     TRY(choose_recipe(self, chosen, error));
     TRY(inherit(chosen, inherited, INHERITED, COUNT_OF(INHERITED), error));
     TRY(inherit(chosen, inherited, &numbers, 1, error));
-    TRY(has_towers(self) ? tower_recipe_fill_model(chosen, error) : MUSTER_OK);
+    TRY(has_towers(self) ? tower_recipe_fill_model(chosen, self->cmd->options.time != NULL, error)
+                         : MUSTER_OK);
     TRY(recipe_fill_model(chosen, error));
     drop_unused(chosen, NULL);
     drop_implied(chosen);

@@ -249,7 +249,7 @@ static void mask_seen(const tower_batches *self, event_group group, const uint32
     const size_t end = MAX(seen.runs[1].end, group.first + group.count);
     for (size_t place = seen.runs[0].begin; place < end; place++) {
         const uint32_t found = candidates[self->lineup_items[place]];
-        const uint32_t candidate = found - (found != 0);
+        const uint32_t candidate = found - (found != 0); /* A branch would be mispredicted. */
         mask[candidate / 64] |= (uint64_t)(found != 0) << candidate % 64;
     }
 }
@@ -260,20 +260,24 @@ static muster_status add_rows(const tower_batches *self, event_group group, size
 {
     const interactions *log = self->settings.log;
     TRY(list_history(self, group, &scratch->history, error));
+    /* With no history and no columns there is no user to learn from. Such a row only brings its
+     * item as a negative, and joins the user before it with no weight. */
+    const bool has_user = scratch->history.count > 0 || row_fields(&log->store->layout) > 0;
+    const bool has_mask = has_user || out->count == 0;
     for (size_t i = 0; i < group.count; i++) {
         const uint32_t item = self->lineup_items[group.first + i];
         const tower_row row = {.user = log->store->events.users[group.user],
                                .history = scratch->history.at,
                                .history_count = i == 0 ? scratch->history.count : 0,
                                .item = log->store->names[SIDE_ITEMS].keys[item],
-                               .weight = log->weights[self->lineup[group.first + i]],
-                               .loss_words = 1 + (i == 0 ? mask_words : 0)};
+                               .weight = has_user ? log->weights[self->lineup[group.first + i]] : 0,
+                               .loss_words = 1 + (i == 0 && has_mask ? mask_words : 0)};
         TRY(feature_store_add_tower_row(log->store, &row, out, error));
         uint64_t *for_loss = out->at + out->count - row.loss_words;
         const softmax_target target = {.candidate = scratch->candidates[item] - 1,
                                        .log_chance = self->log_chances[item]};
         memcpy(for_loss, &target, sizeof target);
-        if (i == 0) {
+        if (row.loss_words > 1) {
             mask_seen(self, group, scratch->candidates, for_loss + 1);
         }
     }

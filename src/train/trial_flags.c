@@ -32,6 +32,7 @@ static const varied_flag VARIED[] = {
     {.name = "batch", .kind = CHOICE_ROWS, .choices = {"0.5", "1", "1", "2"}},
     {.name = "average", .choices = {"0.1", "0.2", "0.3"}},
     {.name = "dim", .is_shape = true, .only_from = "64", .choices = {"32", "96", "128"}},
+    {.name = "dim", .is_shape = true, .only_from = "128", .choices = {"64", "192", "256"}},
 };
 
 /* Each stretch of as many trials as there are choices takes each choice once. */

@@ -141,7 +141,7 @@ def test_tune_searches_its_settings(log, tmp_path):
     flags = [*IDS, "--epochs", 2, "--tune", 3]
     done = run("train", log, "--out", tmp_path / "one", *flags, "--threads", 1)
     assert "valid ndcg" in done.stderr
-    assert "--dim 128" in done.stderr or "--dim 96" in done.stderr or "--dim 32" in done.stderr
+    assert any(f"--dim {dim}" in done.stderr for dim in (64, 192, 256))
     fit(log, tmp_path / "three", *flags, "--threads", 3)
     assert model_bytes(tmp_path / "one") == model_bytes(tmp_path / "three")
 

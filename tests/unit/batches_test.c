@@ -8,11 +8,12 @@
 #define USERS ((size_t)30)
 #define ITEMS ((size_t)90)
 #define MOST_LOGGED (USERS * ITEMS)
+#define NO_USER SIZE_MAX
 #define SLICE ((size_t)24)
 #define BATCH (3 * SLICE)
 
 /* A log in which a user's or an item's key is its number. User u has the 2 + 2u items from u on,
- * and with times each two of them share a time. An event's weight is its user's number. */
+ * and with times each two of them share a time. An event's weight is 1 + its user's number. */
 typedef struct {
     schema columns;
     feature_store store;
@@ -25,6 +26,7 @@ typedef struct {
     float weights[MOST_LOGGED];
     uint8_t parts[MOST_LOGGED];
     unsigned row_counts[MOST_LOGGED]; /* How many rows each event has had. */
+    size_t first_rows; /* The rows that had no history, and so no weight to name their user. */
 } small_log;
 
 static small_log *small_log_create(bool has_times)
@@ -37,7 +39,7 @@ static small_log *small_log_create(bool has_times)
             self->items[count] = (uint32_t)(user + i);
             self->events[count] =
                 (user_event){.time = has_times ? (int64_t)(i / 2) : 0, .item = user + i};
-            self->weights[count] = (float)user;
+            self->weights[count] = (float)(1 + user);
             self->parts[count] = EVENT_NEW;
         }
         self->starts[user + 1] = count;
@@ -81,7 +83,7 @@ static tower_batches batches_of(const small_log *of, event_part learned)
 
 /* The parts of a row. */
 typedef struct {
-    size_t user;
+    size_t user; /* NO_USER if the row has no weight. */
     uint64_t item;
     const uint64_t *history;
     size_t history_count;
@@ -92,7 +94,7 @@ typedef struct {
 static read_row row_read(const uint64_t *row)
 {
     const uint64_t *after = row + 2 + row[1];
-    read_row out = {.user = (size_t)row_weight(row),
+    read_row out = {.user = (size_t)row_weight(row) - 1,
                     .item = after[-1],
                     .history = row + 2,
                     .history_count = row[1] - 1,
@@ -159,11 +161,14 @@ static size_t check_slice(const small_log *self, const uint64_t *const *rows, si
     size_t users = 0;
     for (size_t first = 0, end = 1; first < count; first = end++, users++) {
         for (; end < count && slice[end].mask == NULL; end++) {
-            assert_true(slice[end].user == slice[first].user && slice[end].history_count == 0);
+            assert_true(slice[end].user == slice[first].user || slice[end].user == NO_USER);
+            assert_int_equal(slice[end].history_count, 0);
         }
         assert_non_null(slice[first].mask);
-        check_history(self, &slice[first], end - first);
-        check_mask(self, &slice[first], slice, count);
+        if (slice[first].user != NO_USER) {
+            check_history(self, &slice[first], self->columns.time != NULL ? 1 : end - first);
+            check_mask(self, &slice[first], slice, count);
+        }
     }
     return users;
 }
@@ -172,7 +177,10 @@ static void count_rows(small_log *self, const row_list *batch)
 {
     for (size_t i = 0; i < batch->count; i++) {
         const read_row row = row_read(batch->at[i]);
-        self->row_counts[event_of(self, row.user, row.item)]++;
+        self->first_rows += row.user == NO_USER;
+        if (row.user != NO_USER) {
+            self->row_counts[event_of(self, row.user, row.item)]++;
+        }
     }
 }
 
@@ -191,11 +199,14 @@ static void an_epoch_has_each_event_once_with_a_history_that_gives_nothing_away(
             }
             count_rows(it, &made.batch);
         } while (made.batch.count > 0);
+        size_t rows = it->first_rows;
         for (size_t i = 0; i < interactions_count(&it->log); i++) {
-            assert_int_equal(it->row_counts[i], it->parts[i] == EVENT_NEW);
+            assert_in_range(it->row_counts[i], 0, it->parts[i] == EVENT_NEW);
+            rows += it->row_counts[i];
         }
-        const size_t rows = it->log.counts[EVENT_NEW];
-        assert_true(has_times ? users == rows : users < rows / 3);
+        assert_int_equal(rows, it->log.counts[EVENT_NEW]);
+        assert_in_range(it->first_rows, has_times ? USERS : 0, has_times ? USERS : 1);
+        assert_true(has_times ? users >= rows - USERS : users < rows / 3);
     }
 }
 
@@ -230,7 +241,8 @@ static void the_last_pass_has_the_held_out_events_among_replayed_ones(void **sta
     assert_true(made.batch.count > 2 * it->log.counts[EVENT_HELD_OUT]);
     count_rows(it, &made.batch);
     for (size_t i = 0; i < interactions_count(&it->log); i++) {
-        assert_in_range(it->row_counts[i], it->parts[i] == EVENT_HELD_OUT, 1);
+        assert_in_range(it->row_counts[i], it->parts[i] == EVENT_HELD_OUT && it->events[i].time > 0,
+                        1);
     }
 }
 

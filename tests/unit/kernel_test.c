@@ -707,9 +707,9 @@ static void the_softmaxs_exponential_is_within_rounding_of_libms(void **state)
 }
 
 #define RUN_COUNT ((size_t)6)
-#define RUN_ROWS ((size_t)54)
+#define RUN_ROWS ((size_t)126)
 
-/* Uneven runs, of which two are empty, and then even ones. */
+/* Uneven runs, of which two are empty and one is long, and then even ones. */
 static const uint32_t RUN_STARTS[RUN_COUNT + 1] = {0, 0, 1, 38, 38, 41, RUN_ROWS};
 static const kernel_runs RUNS[] = {{.count = RUN_COUNT, .starts = RUN_STARTS},
                                    {.count = RUN_COUNT, .length = RUN_ROWS / RUN_COUNT}};
@@ -727,7 +727,15 @@ static void twin_softmax(const float *x, const float *dy, float *y, float *dx, s
     for (size_t i = 0; i < count; i++) {
         most = fmaxf(most, x[i]);
     }
-    for (size_t i = 0; i < count; i++) {
+    const size_t in_lanes = count > 64 ? count / 16 * 16 : 0;
+    for (size_t lane = 0; lane < 16; lane++) {
+        float part = 0;
+        for (size_t i = lane; i < in_lanes; i += 16) {
+            part += softmax_exp(x[i] - most);
+        }
+        sum += part;
+    }
+    for (size_t i = in_lanes; i < count; i++) {
         sum += softmax_exp(x[i] - most);
     }
     for (size_t i = 0; i < count; i++) {
