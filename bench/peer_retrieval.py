@@ -61,8 +61,8 @@ def item_vectors(embeddings: Tensor) -> Tensor:
 
 
 class Twin(nn.Module):  # type: ignore[misc]
-    """src/zoo/two_tower.c with times. Like Muster, it averages its weights and ranks an item for
-    2,000 users after each epoch. That is only for the time it takes, since it is told its epochs."""
+    """src/zoo/two_tower.c with times. Like Muster, it averages its weights, and ranks an item for
+    2,000 users after each epoch. It does not stop on those ranks: it takes Muster's epochs."""
 
     def __init__(self, log: Log, settings: dict[str, Any]) -> None:
         super().__init__()

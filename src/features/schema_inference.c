@@ -163,6 +163,8 @@ static void describe_role(const schema *layout, inference *column)
         NOTES_ADD(&column->notes, "the user");
     } else if (layout->item != NULL && strcmp(of->name, layout->item) == 0) {
         NOTES_ADD(&column->notes, "the item");
+    } else if (layout->is_retrieval) {
+        NOTES_ADD(&column->notes, "two-tower reads only the order");
     }
 }
 

@@ -142,7 +142,11 @@ muster_status tower_recipe_fill_steps(options *chosen, const training_data *data
     if (data->valid_count == 0 && chosen->epochs == UNSET && chosen->max_steps == UNSET) {
         chosen->epochs = UNVALIDATED_EPOCHS;
     }
+    const int64_t given_batch = chosen->batch;
     choose_step_sizes(chosen, data);
+    if (option_is(chosen->mode, "async")) { /* A worker then computes a whole batch as one slice. */
+        chosen->batch = chosen->slice = given_batch != UNSET ? given_batch : chosen->slice;
+    }
     TRY(recipe_fill_step_sizes(chosen, data->train_count, error));
     if (chosen->slice < 2 || chosen->slice > SLICE_SOFTMAX_MAX_ROWS) {
         return FAIL(error, MUSTER_INVALID,

@@ -1,11 +1,15 @@
 """Training two towers from a log of events. test_zoo.py has their bytes under faults."""
 
 import json
+import os
 import random
+import signal
 
 import pytest
-from harness import model_bytes, result, run, write_csv
+from harness import checkpoint_steps, model_bytes, result, run, write_csv
 from tastes import GENRES, event_rows, items_of, read_lists
+
+from cluster import cluster_fixture, pids  # noqa: F401
 
 IDS = ["--user", "user", "--item", "item"]
 TIMED = [*IDS, "--time", "time"]
@@ -144,6 +148,28 @@ def test_tune_searches_its_settings(log, tmp_path):
     assert any(f"--dim {dim}" in done.stderr for dim in (64, 192, 256))
     fit(log, tmp_path / "three", *flags, "--threads", 3)
     assert model_bytes(tmp_path / "one") == model_bytes(tmp_path / "three")
+
+
+def test_async_workers_learn_it_too(log, tmp_path):
+    found = fit(log, tmp_path, *IDS, *QUICK, "--workers", 2, "--mode", "async")
+    assert found["valid_ndcg"] > 2 * found["popularity_ndcg"]
+
+
+def test_members_that_are_killed_among_validations_change_nothing(cluster, log, tmp_path):
+    words = ["train", log, *IDS, "--dim", 8, "--batch", 128, "--slice", 32, "--eval-every", 2]
+    words += ["--epochs", 10**6]
+    members = ["--servers", 2, "--workers", 2, "--checkpoint-every", "10steps"]
+    cluster.coordinator = cluster.start(*words, "--out", cluster.out, *members)
+    for role in "worker", "server":
+        victim = pids(cluster.wait_for_progress(15), role)[0]
+        os.kill(victim, signal.SIGKILL)
+        cluster.wait_for_status(lambda now, lost=victim, of=role: lost not in pids(now, of), "that")
+    cluster.wait_for_progress(15)
+    cluster.stop()
+    words += ["--max-steps", checkpoint_steps(cluster.out)[-1] + 3]
+    run(*words, "--out", cluster.out, *members)
+    run(*words, "--out", tmp_path / "unbroken", "--threads", 1)
+    assert model_bytes(cluster.out) == model_bytes(tmp_path / "unbroken")
 
 
 def test_a_log_too_small_to_validate_on_still_gives_a_model(tmp_path):

@@ -164,7 +164,7 @@ static size_t check_slice(const small_log *self, const uint64_t *const *rows, si
             assert_true(slice[end].user == slice[first].user || slice[end].user == NO_USER);
             assert_int_equal(slice[end].history_count, 0);
         }
-        assert_non_null(slice[first].mask);
+        EXPECT(slice[first].mask != NULL, "row %zu of a slice has no user", first);
         if (slice[first].user != NO_USER) {
             check_history(self, &slice[first], self->columns.time != NULL ? 1 : end - first);
             check_mask(self, &slice[first], slice, count);
