@@ -32,6 +32,8 @@ SERVER_CORES = CORES[: max(1, len(CORES) // 2)]
 CLIENT_CORES = CORES[len(CORES) // 2 :]
 ITEM_COLUMNS = ["i1", "i2", "i3", "c1", "c2", "c3", "c4", "c5", "c6", "c7"]
 CANDIDATES = 500
+# For each of wrk's threads: enough that a server still has work when wrk is held up for a moment.
+CONNECTIONS = {"score": 128, "rank": 16}
 SECONDS = 5
 DEADLINE_S = 600
 
@@ -146,7 +148,7 @@ def write_requests() -> None:
 def start_load(server: Server, route: str, seconds: int, rate: float = 0) -> subprocess.Popen[str]:
     """Starts wrk, at full load or at `rate` requests a second."""
     threads = 4 * len(SERVER_CORES) if rate else len(CLIENT_CORES)
-    connections = threads if rate else 16 * threads
+    connections = threads if rate else CONNECTIONS[route] * threads
     words = ["wrk", f"-t{threads}", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
     words += ["-s", f"{ROOT}/bench/serve.lua", f"http://127.0.0.1:{server.port}/v1/{route}"]
     words += ["--", f"{PLACE}/{route}.jsonl", str(threads), str(rate)]

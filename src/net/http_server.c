@@ -343,7 +343,9 @@ static muster_status start_daemon(http_server *self, muster_error *error)
         {.option = MHD_OPTION_HTTPS_PRIORITIES, .ptr_value = TLS_PRIORITIES},
         {.option = MHD_OPTION_END},
     };
-    const unsigned flags = MHD_USE_EPOLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET |
+    /* Not epoll: when exactly 128 connections are ready at once, libmicrohttpd 0.9.75 waits for
+     * another event before it answers any of them. */
+    const unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET |
                            (has_tls ? MHD_USE_TLS : 0);
     sigset_t all;
     sigset_t before;

@@ -14,6 +14,8 @@ from harness import run, wait_until
 from namespaces import Host
 from serving import Server, make_rows, post_head, read_reply
 
+from cluster import freeze, thaw
+
 (ROW,) = make_rows(1)
 BODY = json.dumps({"rows": [ROW]}).encode()
 MAX_BODY = 16 << 20
@@ -68,6 +70,23 @@ def test_slow_clients_block_no_one(serve, plain):
         for size, connection in zip(sent, slow, strict=True):
             connection.sendall(whole[size:])
             assert json.loads(read_reply(connection).body) == expected
+
+
+def test_requests_that_arrive_together_on_a_pool_of_connections_are_answered(start, plain):
+    """128 is the number of events that libmicrohttpd takes from epoll at once."""
+    server = Server(start("serve", plain, "--http", "127.0.0.1:0", "--threads", 1))
+    with contextlib.ExitStack() as stack:
+        pool = [stack.enter_context(contextlib.closing(server.connect())) for _ in range(128)]
+        (expected,) = {server.ask("/v1/score", BODY, connection=each).body for each in pool}
+        freeze(server.process.pid)
+        try:
+            for connection in pool:
+                connection.request("POST", "/v1/score", BODY)
+        finally:
+            thaw(server.process.pid)
+        for connection in pool:
+            connection.sock.settimeout(20)  # Less than the server's limit on silence.
+            assert connection.getresponse().read() == expected
 
 
 def fill_connections(serve, model, stack):
