@@ -115,6 +115,23 @@ def test_init_from_merges_the_events_and_takes_a_repeated_one_once(model, tmp_pa
     assert stored(tmp_path / "run") == expected(positives(LOG + new))
 
 
+def test_histories_are_hidden_only_if_validation_has_users_without_one(model, tmp_path):
+    """The new log has only u0. One validation, at the end, leaves the weights as they are."""
+    log = save(tmp_path / "log.csv", [HEADER, *events(200, 1, start=START + 1000)])
+
+    def continued(name, user, *given):
+        rows = [[label, user, "i1", START + 2000, *given] for label in (0, 1)]
+        valid = save(tmp_path / "valid.csv", [[*HEADER, "history"][: len(rows[0])], *rows])
+        flags = ["--init-from", model, "--valid", valid, "--epochs", 1, "--eval-every", 1000]
+        train(log, tmp_path / name, *flags)
+        return predict(tmp_path / name, log)
+
+    never_hidden = continued("trained", "u0")
+    assert continued("stored", "u1") == never_hidden
+    assert continued("given", "new", "i2|i3") == never_hidden
+    assert continued("new", "new") != never_hidden
+
+
 def test_a_log_whose_events_have_no_users_gives_a_model_with_no_histories(tmp_path):
     rows = [[label, "" if label else user, *rest] for label, user, *rest in LOG]
     train(save(tmp_path / "log.csv", [HEADER, *rows]), tmp_path / "run", *EVENTS, *QUICK)
