@@ -38,9 +38,10 @@ static bool has_unquoted(span text, span mark)
     return false;
 }
 
-/* What R, Scala and NumPy print in front of the round brackets of a list. */
-static const char *const CONSTRUCTORS[] = {"c",   "list", "array",       "wrappedarray", "arrayseq",
-                                           "set", "seq",  "arraybuffer", "vector"};
+/* What R, Scala, Spark, NumPy and PyTorch print in front of the round brackets of a list. */
+static const char *const CONSTRUCTORS[] = {"c",        "list",        "array", "wrappedarray",
+                                           "arrayseq", "set",         "seq",   "arraybuffer",
+                                           "vector",   "densevector", "tensor"};
 
 /* Gives "(1, 2)" for "c(1, 2)" and "[1, 2]" for "array([1, 2], dtype=int32)". */
 static span without_constructor(span text)

@@ -20,11 +20,32 @@ static numeral read_value(span value)
     return number_read(without_numpy_type(value), has_comma ? STYLE_COMMA : STYLE_POINT);
 }
 
+/* Opens a cell as a list. A number has no semicolon or space in it, so these and commas can part
+ * the values of a cell that lacks the separator of lists. */
+static list_reader open_vector(span text, cell_rules rules)
+{
+    static const char *const separators[] = {";", ", ", " ", ","};
+    /* A library that embeds texts gives a matrix of one row for one text. */
+    if (cell_starts_with(text, "[[") && text.data[text.size - 1] == ']') {
+        text = (span){text.data + 1, text.size - 2};
+    }
+    list_reader list = list_open(text, rules);
+    for (size_t i = 0; !list.is_bracketed && i < COUNT_OF(separators); i++) {
+        if (memmem(text.data, text.size, list.separator.data, list.separator.size) != NULL) {
+            break;
+        }
+        list.separator = span_of(separators[i]);
+    }
+    return list;
+}
+
 static void explain(span value, size_t place, const list_reader *list, cell_fault *fault)
 {
     const char *remedy = "";
     if (span_is(value, "...")) {
         remedy = "; NumPy has shortened the list, so save it with tolist()";
+    } else if (place == 1 && cell_starts_with(value, "[")) {
+        remedy = "; if Spark wrote it as a sparse vector, save it with vector_to_array()";
     } else if (place == 0 && !list->is_bracketed && list->rest.size == 0) {
         remedy = "; if something else separates the values, name it with --list-separator";
     }
@@ -43,7 +64,7 @@ muster_status vector_read(span text, cell_rules rules, byte_array *scratch, f32_
     if (cell_is_missing_under(rules, text)) {
         return MUSTER_OK;
     }
-    for (list_reader list = list_open(text, rules); list.rest.size > 0;) {
+    for (list_reader list = open_vector(text, rules); list.rest.size > 0;) {
         span value;
         TRY(list_next(&list, &value, scratch, error));
         if (value.size == 0 && span_is(list.separator, " ")) { /* Spaces may align the values. */

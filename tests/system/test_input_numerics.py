@@ -66,8 +66,12 @@ def test_a_vector_is_centred_scaled_and_learned(trained):
         with_column(ROWS, "v", lambda vector: f"array({vector}, dtype=float32)"),
         with_column(ROWS, "v", lambda vector: "WrappedArray({}, {}, {})".format(*vector)),
         spell(BARS, delimiter=";").replace(b".", b","),
+        with_column(ROWS, "v", "DenseVector({})".format),
+        with_column(ROWS, "v", lambda vector: [vector]),
+        with_column(ROWS, "v", lambda vector: "{},{},{}".format(*vector)),
+        with_column(ROWS, "v", lambda vector: "{}  {} {}".format(*vector).replace(".", ",")),
     ],
-    ids=["json", "numpy", "numpy scalars", "numpy repr", "spark", "decimal commas"],
+    ids=range(10),
 )
 def test_every_spelling_of_a_vector_gives_the_same_model(trained, tmp_path, content):
     fit_vectors(tmp_path / "run", content)
@@ -82,10 +86,11 @@ def test_every_spelling_of_a_vector_gives_the_same_model(trained, tmp_path, cont
         ("1|1e39|3", 'value 2 is "1e39"'),
         ("1||3", "value 2 is NaN or missing"),
         ("[1. 2. ... 9.]", "NumPy has shortened"),
-        ("0.5;1;2", "--list-separator"),
+        ("0.5^1^2", "--list-separator"),
+        ("(3,[0,2],[1.0,2.0])", "sparse vector"),
         ("|".join(["1"] * 4097), "limit of 4096"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_wrong_vector_is_refused_by_line_even_in_the_first_row(trained, tmp_path, cell, message):
     rows = with_cell(BARS, 2, "v", cell)
