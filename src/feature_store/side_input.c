@@ -139,6 +139,9 @@ static muster_status infer_sides(side_input *self, const input *main, strings *a
     const char *known =
         id_column(self, self->settings.names[SIDE_USERS] != NULL ? SIDE_USERS : SIDE_ITEMS);
     TRY(list_input_columns(main, known, all_columns, error));
+    if (all_columns->count == 0) { /* A side table would be blamed for the columns that it lacks. */
+        return FAIL(error, MUSTER_INVALID, "%s is empty", input_name(main, 0));
+    }
     for (size_t i = 0; i < self->names.count; i++) {
         TRY(strings_add(all_columns, span_of(self->names.items[i]), error));
     }

@@ -166,6 +166,11 @@ def test_a_table_that_cannot_be_used_is_refused(flags, users, message, tmp_path)
     assert message in run(*words(tmp_path, *flags, *QUICK, users=users), code=2).stderr
 
 
+def test_an_empty_log_is_not_blamed_on_a_table(tmp_path):
+    given = words(tmp_path, *IDS, "--multi", "tags", data=b"")
+    assert "log.csv is empty" in run(*given, code=2).stderr
+
+
 def test_a_rerun_notices_a_change_in_a_row_that_no_training_row_uses(tmp_path):
     run(*words(tmp_path, *IDS, *QUICK))
     users = [*USERS[:-1], [1000, *USERS[-1][1:]]]
