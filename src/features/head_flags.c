@@ -220,11 +220,6 @@ static muster_status check_qualifiers(const column_flags *flags, const schema *o
         return FAIL(error, MUSTER_INVALID,
                     "--positive is for one label; with several, give --positives COL=A,B");
     }
-    if (flags->negative_rate > 1 || (flags->negative_rate > 0 && flags->negative_rate < 1e-12)) {
-        return FAIL(error, MUSTER_INVALID,
-                    "--negative-rate is the share of the negative rows that was kept, from 1e-12 "
-                    "to 1");
-    }
     return MUSTER_OK;
 }
 

@@ -32,8 +32,7 @@ static float as_float(double value)
     return (float)MAX(-FLT_MAX, MIN(value, FLT_MAX));
 }
 
-/* The quantile function of the normal distribution, as Tukey's lambda distribution approximates it.
- */
+/* The normal distribution's quantile function, as Tukey's lambda distribution approximates it. */
 static float normal_score(double rank)
 {
     return (float)(4.91 * (repeatable_pow(rank, 0.14) - repeatable_pow(1 - rank, 0.14)));

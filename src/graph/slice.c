@@ -4,8 +4,8 @@
 
 #define LINE_WORDS 8
 #define LINE_REFS 16
-#define LATEST_WEIGHT                                                                              \
-    0.25f /* At full weight, a model soon memorises each row by its latest item. */
+/* The weight of a history's latest item as a field. At 1, a model soon memorises each row by it. */
+#define LATEST_WEIGHT 0.25f
 
 /* The rows of one slice_build(). Until the keys are counted, a pooled value goes by its number
  * among the pooled values, and a key by its number among the keys that have been seen. */
