@@ -6,8 +6,9 @@
 #include <time.h>
 
 #define DIGITS "0123456789"
+#define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define MILLION INT64_C(1000000)
-#define LONGEST_TEXT 64
+#define LONGEST_TEXT 96
 #define MOST_ORDINAL 9e12 /* In millionths it still fits in 64 bits. */
 
 /* A time that is being read. */
@@ -106,29 +107,62 @@ static const char *take_clock(const char *text, calendar_time *out)
     return hour >= 1 && hour <= 12 ? half + 2 : NULL;
 }
 
-/* Takes UTC or GMT, an offset, or both in either order. It gives `text` if there is no zone. */
-static const char *take_zone(const char *text, calendar_time *out)
+/* Takes the abbreviation of a zone: those of RFC 5322, and central Europe's. */
+static const char *take_zone_abbreviation(const char *text, calendar_time *out)
 {
-    bool has_offset = false;
-    while (text != NULL) {
-        const char *next = text + strspn(text, " ");
-        if (strncmp(next, "UTC", 3) == 0 || strncmp(next, "GMT", 3) == 0) {
-            text = next + 3;
-        } else if (!has_offset && (*next == 'Z' || *next == '+' || *next == '-')) {
-            text = take(next, "%z", out);
-            has_offset = true;
-        } else {
-            break;
+    static const struct {
+        const char *name;
+        long hours;
+    } zones[] = {{"EST", -5}, {"EDT", -4}, {"CST", -6}, {"CDT", -5}, {"MST", -7},
+                 {"MDT", -6}, {"PST", -8}, {"PDT", -7}, {"CET", 1},  {"CEST", 2}};
+    for (size_t i = 0; i < COUNT_OF(zones); i++) {
+        if (strncmp(text, zones[i].name, strlen(zones[i].name)) == 0) {
+            out->parts.tm_gmtoff = zones[i].hours * 3600;
+            return text + strlen(zones[i].name);
         }
     }
-    return text;
+    return NULL;
+}
+
+/* Passes over the name that may follow an offset, and adds nothing to it: Go's EST, or to the end
+ * of the text Java's [Europe/Paris] and JavaScript's (Eastern Standard Time). */
+static const char *skip_zone_name(const char *text)
+{
+    const char *name = text + strspn(text, " ");
+    const size_t size = *name == '[' || *name == '(' ? strlen(name) : strspn(name, CAPITALS);
+    return size >= 3 ? name + size : text;
+}
+
+/* Takes a zone's abbreviation, or an offset that UTC or GMT may precede. It gives `text` if there
+ * is no zone. */
+static const char *take_zone(const char *text, calendar_time *out)
+{
+    if (text == NULL) {
+        return NULL;
+    }
+    const char *next = text + strspn(text, " ");
+    const char *after_abbreviation = take_zone_abbreviation(next, out);
+    if (after_abbreviation != NULL) {
+        return after_abbreviation;
+    }
+    if (strncmp(next, "UTC", 3) == 0 || strncmp(next, "GMT", 3) == 0) {
+        text = next + 3;
+        next = text + strspn(text, " ");
+    }
+    if (*next != 'Z' && *next != '+' && *next != '-') {
+        return text;
+    }
+    text = take(next, "%z", out);
+    return text != NULL ? skip_zone_name(text) : NULL;
 }
 
 /* Reads what follows a date: nothing, or one of `marks`, a time of day and perhaps a zone. */
 static bool read_after_date(const char *rest, const char *marks, calendar_time *time, int64_t *out)
 {
     if (rest != NULL && *rest != '\0' && strchr(marks, *rest) != NULL) {
-        rest = take_zone(take_clock(rest + 1, time), time);
+        /* A time that is cut to its hour, as in 2030-01-31T10, has no minutes. */
+        const bool is_hour = *rest != ':' && strspn(rest + 1, DIGITS) == 2 && rest[3] == '\0';
+        rest = is_hour ? take(rest + 1, "%H", time) : take_zone(take_clock(rest + 1, time), time);
     }
     return rest != NULL && *rest == '\0' && count_microseconds(time, out);
 }
@@ -138,7 +172,7 @@ static bool read_iso(const char *text, int64_t *out)
 {
     calendar_time time = {0};
     const char *rest = take(text, text[4] == '/' ? "%Y/%m/%d" : "%Y-%m-%d", &time);
-    return read_after_date(rest, "T ", &time, out);
+    return read_after_date(rest, "T ,", &time, out);
 }
 
 /* Reads a date by the first of `patterns` that fits, and what follows it. */
@@ -179,7 +213,8 @@ static bool read_named(const char *text, int64_t *out)
             read_with_year_last(text, out));
 }
 
-/* Reads 20300131, which the hour, the minute and the second may follow, or 20300131T100000Z. */
+/* Reads 20300131, which the hour, the minute and the second may follow, or 20300131T100000Z,
+ * or 20300131 10:00. */
 static bool read_digits(const char *text, size_t digits, int64_t *out)
 {
     static const char *const patterns[] = {"%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"};
@@ -191,10 +226,12 @@ static bool read_digits(const char *text, size_t digits, int64_t *out)
     if (rest != text + digits) {
         return false;
     }
-    if (digits == 8 && *rest == 'T' && strspn(rest + 1, DIGITS) == 6) {
+    if (digits == 8 && *rest == ' ') {
+        rest = take_clock(rest + 1, &time);
+    } else if (digits == 8 && *rest == 'T' && strspn(rest + 1, DIGITS) == 6) {
         rest = take(rest + 1, "%H%M%S", &time);
     }
-    time.fraction = rest != NULL ? take_fraction(&rest) : 0;
+    time.fraction += rest != NULL ? take_fraction(&rest) : 0;
     rest = take_zone(rest, &time);
     return rest != NULL && *rest == '\0' && time.parts.tm_year >= 0 && time.parts.tm_year < 200 &&
            count_microseconds(&time, out);
@@ -209,7 +246,7 @@ static bool read_unambiguous(const char *text, size_t digits, int64_t *out)
     if (digits == 4 && (text[4] == '-' || text[4] == '/') && cell_is_digit(text[5])) {
         return read_iso(text, out);
     }
-    if (digits == 8 && text[8] == 'T') {
+    if (digits == 8 && (text[8] == 'T' || text[8] == ' ')) {
         return read_digits(text, digits, out);
     }
     if (digits > 0 && text[digits] == '.') {

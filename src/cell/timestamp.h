@@ -9,12 +9,13 @@
 /* How a column writes its times. Dates that begin with the year or name their month have only one
  * reading, so every format takes them but TIME_ORDINAL and TIME_CLOCK. */
 typedef enum {
-    TIME_ISO,         /* It has only such dates, or counts since 1970. */
+    TIME_ISO,         /* It has only such dates or, in the column of --time, counts since 1970. */
     TIME_DAY_FIRST,   /* 31/01/2030 */
     TIME_MONTH_FIRST, /* 1/31/2030 */
     TIME_DIGITS,      /* 20300131, perhaps followed by the hour, the minute and the second. */
     TIME_ORDINAL,     /* Numbers that only put events in order, such as the number of a day. */
     TIME_CLOCK,       /* A time of day without a date. */
+    TIME_EPOCH,       /* Counts since 1970, in a column other than that of --time. */
     TIME_FORMAT_COUNT,
 } time_format;
 

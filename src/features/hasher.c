@@ -28,6 +28,8 @@ void hasher_prepare(field_hasher *self, const schema *layout, const field *of)
     self->seed = schema_seed(layout, space->name);
     self->is_boolean = space->is_boolean;
     self->is_event_time = layout->time != NULL && strcmp(layout->time, of->name) == 0;
+    self->takes_counts =
+        of->time_format == TIME_EPOCH || (self->is_event_time && of->time_format != TIME_DIGITS);
     self->space_word = of->space != NULL ? schema_key_word(layout, of->space) : 0;
     /* Two towers choose from a history themselves, and all of it counts as seen. */
     self->most_events = layout->is_retrieval ? SIZE_MAX : SEQUENCE_MAX_EVENTS;
@@ -144,10 +146,10 @@ static muster_status encode_time(const field_hasher *self, span text, number_sty
         [TIME_MONTH_FIRST] = "a date or time such as 1/31/2030 10:00 or 2030-01-31 10:00",
         [TIME_DIGITS] = "a date such as 20300131 or 2030-01-31",
         [TIME_ORDINAL] = "a time that is a plain number, as most of this column's were",
-        [TIME_CLOCK] = "a time of day such as 10:00"};
+        [TIME_CLOCK] = "a time of day such as 10:00",
+        [TIME_EPOCH] = "a time that is a count since 1970"};
     const time_format format = self->field->time_format;
-    const time_rules rules = {
-        .format = format, .takes_counts = self->is_event_time, .style = style};
+    const time_rules rules = {.format = format, .takes_counts = self->takes_counts, .style = style};
     if (!timestamp_is_missing(self->rules, text)) {
         read->has_time = timestamp_read_as(text, rules, &read->time);
         if (!read->has_time) {

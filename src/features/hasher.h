@@ -18,6 +18,7 @@ typedef struct {
     uint64_t missing_key;
     bool is_boolean;    /* The field is, or the space of a sequence is. */
     bool is_event_time; /* It is the column of --time. */
+    bool takes_counts;  /* Its times may be counts since 1970. */
     size_t space_word;  /* Where a row has the key with which a sequence ends. */
     size_t most_events; /* The latest so many earlier items of a sequence are kept. */
     /* For the fast path, the word of a missing smooth number and then of each small count. It is

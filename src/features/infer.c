@@ -331,9 +331,11 @@ static muster_status choose_kind(const sample *from, size_t column, cell_rules r
     free(found.order.at);
     free(found.values.at);
     TRY(status);
-    const bool may_hold_times = rules.version >= RULES_2 && !out->is_given &&
-                                !out->field.is_boolean && found.texts > found.numbers;
-    return may_hold_times ? infer_time_from_text(from, column, rules, out, error) : MUSTER_OK;
+    if (rules.version < RULES_2 || out->is_given || out->field.is_boolean) {
+        return MUSTER_OK;
+    }
+    return found.texts > found.numbers ? infer_time_from_text(from, column, rules, out, error)
+                                       : infer_time_from_numbers(from, column, out, error);
 }
 
 muster_status infer_column(const sample *from, size_t column, cell_rules rules, inference *out,

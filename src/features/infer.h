@@ -9,10 +9,9 @@ typedef struct {
     bool is_given;        /* An input: a flag or a table fixes the kind. */
     bool is_categorical;  /* An input: the column's type says that it holds categories. */
     bool smooths_numbers; /* An input: a number gets knots. */
-    bool
-        keeps_place; /* An input: an earlier model has the field, so its section must not change. */
-    size_t distinct; /* Values in the sample. */
-    size_t missing;  /* Rows of the sample without a value. */
+    bool keeps_place;     /* An input: an earlier model has fixed the field's section of a row. */
+    size_t distinct;      /* Values in the sample. */
+    size_t missing;       /* Rows of the sample without a value. */
     column_notes notes;
 } inference;
 

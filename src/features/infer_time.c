@@ -2,13 +2,15 @@
 
 #include "base/sort.h"
 
-#define PLAINLY_NO_TIMES                                                                           \
-    32                  /* So many cells that are no times, and more than are, end the look.       \
-                         */
+/* The search for times in a column ends once so many cells, and most of those seen, are none. */
+#define PLAINLY_NO_TIMES 32
 #define LEAST_EPOCH 1e8 /* In seconds this is 1973. Smaller numbers only order the events. */
 /* A day gets a key of its own if there are at most so many, with so many rows each on average. */
 #define FEW_DAYS 1024
 #define ROWS_PER_DAY 8
+/* Without --time, numbers are taken for times only from 1990 to 2099. These are days since 1970. */
+#define FIRST_LIKELY_DAY 7305
+#define LAST_LIKELY_DAY 47481
 
 #define ORDER_IN_DOUBT                                                                             \
     "dates such as \"%s\" may have the day or the month first, since neither is ever above 12; "   \
@@ -111,23 +113,33 @@ static bool are_few(size_t values, size_t rows)
     return values <= FEW_DAYS && values * ROWS_PER_DAY <= rows;
 }
 
-static muster_status count_days(const sample *from, size_t column, time_format format, size_t *out,
-                                muster_error *error)
+/* The days on which a column's times fall. */
+typedef struct {
+    size_t times;    /* The cells that could be read. */
+    size_t distinct; /* Their days. */
+    size_t likely;   /* The cells whose day is from FIRST_LIKELY_DAY to LAST_LIKELY_DAY. */
+} day_counts;
+
+static muster_status count_days(const sample *from, size_t column, time_format format,
+                                day_counts *out, muster_error *error)
 {
     sort_pair *days;
     TRY(ALLOCATE(&days, from->rows.count, error));
-    size_t count = 0;
+    *out = (day_counts){0};
     for (size_t row = 0; row < from->rows.count; row++) {
+        const time_rules rules = {.format = format,
+                                  .takes_counts = format == TIME_EPOCH,
+                                  .style = from->rows.at[row].style};
         int64_t time;
-        if (timestamp_read_as(sample_cell(from, column, row), (time_rules){.format = format},
-                              &time)) {
-            days[count++].key = (uint64_t)timestamp_day(time);
+        if (timestamp_read_as(sample_cell(from, column, row), rules, &time)) {
+            const int64_t day = timestamp_day(time);
+            days[out->times++].key = (uint64_t)day;
+            out->likely += day >= FIRST_LIKELY_DAY && day <= LAST_LIKELY_DAY;
         }
     }
-    const muster_status status = sort_pairs(days, count, error);
-    *out = 0;
-    for (size_t i = 0; i < count; i++) {
-        *out += i == 0 || days[i].key != days[i - 1].key;
+    const muster_status status = sort_pairs(days, out->times, error);
+    for (size_t i = 0; i < out->times; i++) {
+        out->distinct += i == 0 || days[i].key != days[i - 1].key;
     }
     free(days);
     return status;
@@ -197,13 +209,57 @@ muster_status infer_time_from_text(const sample *from, size_t column, cell_rules
         ADVISE(&out->notes, "dates or times, but only a new model can read them as such");
         return MUSTER_OK;
     }
-    size_t days = 0;
+    day_counts days;
     TRY(count_days(from, column, format, &days, error));
     out->field = (field){.name = out->field.name,
                          .kind = FIELD_TIME,
                          .time_format = format,
-                         .keeps_day = format != TIME_CLOCK && are_few(days, fitting)};
+                         .keeps_day = format != TIME_CLOCK && are_few(days.distinct, fitting)};
     describe(&out->field, &out->notes);
+    return MUSTER_OK;
+}
+
+/* Whether a name, as cell_add_name() spells it, is like created_at, event_ts or timestamp_ms. */
+static bool is_named_like_time(const char *name)
+{
+    static const char *const words[] = {"ts", "dt", "ds", "day", "epoch"};
+    const char *gap = strrchr(name, '_');
+    return !infer_is_named_like_id(name) &&
+           (strstr(name, "time") != NULL || strstr(name, "date") != NULL ||
+            (gap != NULL && strcmp(gap, "_at") == 0) ||
+            cell_is_any(span_of(gap != NULL ? gap + 1 : name), words, COUNT_OF(words)));
+}
+
+muster_status infer_time_from_numbers(const sample *from, size_t column, inference *out,
+                                      muster_error *error)
+{
+    static const time_format formats[] = {TIME_DIGITS, TIME_EPOCH};
+    const size_t filled = from->rows.count - out->missing;
+    if (filled == 0 || out->keeps_place || !is_named_like_time(out->field.name)) {
+        return MUSTER_OK;
+    }
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        day_counts days;
+        TRY(count_days(from, column, formats[i], &days, error));
+        if (days.likely < filled) {
+            continue;
+        }
+        const bool keeps_day = are_few(days.distinct, filled);
+        out->notes = (column_notes){0};
+        /* Without its days, a time would lose the trend that a number's bins show. */
+        if (!keeps_day && out->field.kind == FIELD_NUMBER) {
+            NOTES_ADD(&out->notes, "times of many days, read as numbers to keep their trend; "
+                                   "--time gives the hour and the weekday instead");
+            return MUSTER_OK;
+        }
+        out->field = (field){.name = out->field.name,
+                             .kind = FIELD_TIME,
+                             .time_format = formats[i],
+                             .keeps_day = keeps_day};
+        describe(&out->field, &out->notes);
+        NOTES_ADD(&out->notes, "--numeric reads them as amounts");
+        return MUSTER_OK;
+    }
     return MUSTER_OK;
 }
 

@@ -10,6 +10,12 @@
 MUST_USE muster_status infer_time_from_text(const sample *from, size_t column, cell_rules rules,
                                             inference *out, muster_error *error);
 
+/* For a column of numbers whose kind is open, and has been settled as a number or a category. Makes
+ * `out` a time field if it is named like one, and all of its cells are dates such as 20300131 or
+ * counts since 1970. A number of many days stays one. */
+MUST_USE muster_status infer_time_from_numbers(const sample *from, size_t column, inference *out,
+                                               muster_error *error);
+
 /* For the column of --time, which may also hold numbers. Fails if the order of day and month is in
  * doubt. Cells that do not fit the format are left for the encoder, which knows their lines. */
 MUST_USE muster_status infer_event_time(const sample *from, size_t column, cell_rules rules,

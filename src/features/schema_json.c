@@ -7,8 +7,8 @@
 #include <float.h>
 #include <inttypes.h>
 
-static const char *const TIME_FORMATS[TIME_FORMAT_COUNT] = {"iso",    "day-first", "month-first",
-                                                            "digits", "ordinal",   "clock"};
+static const char *const TIME_FORMATS[TIME_FORMAT_COUNT] = {
+    "iso", "day-first", "month-first", "digits", "ordinal", "clock", "epoch"};
 
 /* The functions that write return 0 on success, as Jansson does. */
 

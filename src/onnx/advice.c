@@ -11,12 +11,10 @@ static muster_status advise_on_time(const column_vocabulary *column, strings *ou
     if (format == TIME_ORDINAL) {
         return ADVISE(out, error, "\"%s\" only orders events, so any string will do", column->name);
     }
-    const bool takes_counts = column->hasher.is_event_time && format != TIME_DIGITS;
     return ADVISE(out, error, "give \"%s\" in UTC, as %s%s; any other form makes the outputs NaN",
                   column->name,
                   format == TIME_CLOCK ? "10:00 or 10:00:00" : "2030-01-31 or 2030-01-31 10:00:00",
-                  takes_counts && format != TIME_CLOCK ? " or the digits of a count since 1970"
-                                                       : "");
+                  column->hasher.takes_counts ? " or the digits of a count since 1970" : "");
 }
 
 static muster_status advise_on_list(const column_vocabulary *column, strings *out,

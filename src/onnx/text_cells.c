@@ -216,7 +216,7 @@ static onnx_value read_hours(onnx_builder *b, const onnx_column *column, onnx_va
     }
     *has_time = onnx_matches(b, cells, DATE "([T ]" CLOCK ")?");
     onnx_value hours = hours_of_iso(b, keep_if(b, *has_time, cells, "1970-01-01"));
-    if (column->of->hasher.is_event_time && format != TIME_DIGITS) {
+    if (column->of->hasher.takes_counts) {
         onnx_value is_count = onnx_matches(b, cells, EPOCH_COUNT);
         hours = ONNX_OP(b, "Add", hours, hours_of_count(b, keep_if(b, is_count, cells, "0")));
         *has_time = ONNX_OP(b, "Or", *has_time, is_count);

@@ -99,6 +99,26 @@ def test_a_column_of_few_days_keeps_them_unless_it_is_the_time(tmp_path):
         assert least <= result("eval", tmp_path / name, data)["auc"] <= most
 
 
+@pytest.mark.parametrize(
+    ("name", "days", "pattern", "same_as"),
+    [
+        ("timestamp", 28, lambda at: int(at.timestamp()), "%Y-%m-%d %H:%M"),
+        ("created_at", 3000, lambda at: int(at.timestamp()) * 10**9, "%Y-%m-%d %H:%M"),
+        ("dt", 28, "%Y%m%d", "%Y-%m-%d"),
+        ("timestamp", 3000, lambda at: int(at.timestamp()), None),
+        ("bytes", 28, lambda at: int(at.timestamp()), None),
+        ("watch_time", 28, lambda at: at.minute + 0.5, None),
+    ],
+)
+def test_numbers_are_times_if_named_so_and_no_trend_is_lost(tmp_path, name, days, pattern, same_as):
+    def scores_of(out, spelling):
+        return fit_and_score(out, [["label", name], *written(spelling, events(days=days))[1:]])
+
+    found = scores_of(tmp_path / "run", pattern)
+    assert fields(tmp_path / "run")[name]["kind"] == ("time" if same_as else "number")
+    assert same_as is None or found == scores_of(tmp_path / "dates", same_as)
+
+
 def test_small_numbers_order_the_events_and_give_no_feature(tmp_path):
     rows = written(lambda at: int((at - START).total_seconds()) // 60)
     assert len(set(fit_and_score(tmp_path / "run", rows, "--time", "at"))) == 1
