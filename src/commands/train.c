@@ -116,6 +116,7 @@ static void pass_on_event(void *context, const char *kind, const char *json)
     if (strcmp(kind, "warning") == 0) {
         job_events_warn(self->outer, "in this party's own model: %s", json_text_at(fields, "text"));
     } else if (strcmp(kind, "progress") == 0) {
+        json_object_set_new(fields, "stage", json_string("own model"));
         job_events_event(self->outer, kind, json_incref(fields));
     }
 }

@@ -26,7 +26,7 @@ typedef struct {
 } set_header;
 
 typedef struct {
-    wide_key key; /* blinding_place() of an id's digest, or of a point of the other party. */
+    wide_key key; /* blinding_keyed_hash() of an id's digest, or of a point of the other party. */
     curve_point product;
 } set_record;
 
@@ -275,7 +275,7 @@ static muster_status find_part(void *context, size_t task, size_t thread, muster
     const set_search *self = context;
     const size_t end = MIN(self->batch.count, (task + 1) * INPUTS_PER_TASK);
     for (size_t i = task * INPUTS_PER_TASK; i < end; i++) {
-        self->lookups[i].key = blinding_place(self->keys, blinding_input(&self->batch, i));
+        self->lookups[i].key = blinding_keyed_hash(self->keys, blinding_input(&self->batch, i));
         TRY(find(self->set, &self->lookups[i], &self->batch.out[i], error));
     }
     return MUSTER_OK;

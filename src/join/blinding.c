@@ -9,8 +9,9 @@
 /* What crypto_kdf_derive_from_key() is asked for. */
 enum {
     SUBKEY_RISTRETTO255 = 1,
-    SUBKEY_SHUFFLE = 2,
-    SUBKEY_X25519 = 3
+    SUBKEY_HASH = 2,
+    SUBKEY_X25519 = 3,
+    SUBKEY_PLACE = 4
 };
 
 typedef struct {
@@ -28,8 +29,10 @@ muster_status blinding_derive(const secret_key *secret, join_curve curve, blindi
         crypto_kdf_derive_from_key(wide, sizeof wide,
                                    is_x25519 ? SUBKEY_X25519 : SUBKEY_RISTRETTO255, CONTEXT,
                                    secret->bytes) != 0 ||
-        crypto_kdf_derive_from_key(out->shuffle_key, sizeof out->shuffle_key, SUBKEY_SHUFFLE,
-                                   CONTEXT, secret->bytes) != 0) {
+        crypto_kdf_derive_from_key(out->place_key, sizeof out->place_key, SUBKEY_PLACE, CONTEXT,
+                                   secret->bytes) != 0 ||
+        crypto_kdf_derive_from_key(out->hash_key, sizeof out->hash_key, SUBKEY_HASH, CONTEXT,
+                                   secret->bytes) != 0) {
         return FAIL(error, MUSTER_IO, "libsodium cannot start");
     }
     if (is_x25519) { /* It takes any 32 bytes, and makes them a multiple of the cofactor. */
@@ -41,11 +44,24 @@ muster_status blinding_derive(const secret_key *secret, join_curve curve, blindi
     return MUSTER_OK;
 }
 
-wide_key blinding_place(const blinding *self, span id)
+wide_key blinding_keyed_hash(const blinding *self, span text)
 {
+    wide_key hash;
+    crypto_generichash((uint8_t *)&hash, sizeof hash, (const uint8_t *)text.data, text.size,
+                       self->hash_key, sizeof self->hash_key);
+    return hash;
+}
+
+/* The list is shuffled on one thread, and SipHash is the cheaper hash. A join that release
+ * 0.1 began must keep its order. */
+wide_key blinding_place(const blinding *self, span id, const id_digest *digest)
+{
+    if (self->curve != CURVE_X25519) {
+        return blinding_keyed_hash(self, id);
+    }
     wide_key place;
-    crypto_generichash((uint8_t *)&place, sizeof place, (const uint8_t *)id.data, id.size,
-                       self->shuffle_key, sizeof self->shuffle_key);
+    crypto_shorthash_siphashx24((uint8_t *)&place, digest->bytes, sizeof digest->bytes,
+                                self->place_key);
     return place;
 }
 

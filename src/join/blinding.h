@@ -21,7 +21,8 @@ typedef struct {
     join_curve curve;               /* The same at both parties. */
     x25519_accelerator accelerator; /* NULL if libsodium multiplies. */
     uint8_t exponent[32];           /* Multiplies every point. */
-    uint8_t shuffle_key[32];        /* Of blinding_place(). */
+    uint8_t hash_key[32];           /* Of blinding_keyed_hash(). */
+    uint8_t place_key[16];          /* Of blinding_place(). */
 } blinding;
 
 /* Points to blind. */
@@ -45,8 +46,11 @@ static inline span blinding_input(const blinding_batch *batch, size_t index)
 MUST_USE muster_status blinding_derive(const secret_key *secret, join_curve curve, blinding *out,
                                        muster_error *error);
 
-/* A keyed hash, which is an id's place in the shuffled list. */
-wide_key blinding_place(const blinding *self, span id);
+/* A hash of `text` that only this party can compute. */
+wide_key blinding_keyed_hash(const blinding *self, span text);
+
+/* The place in the shuffled list of an id, whose digest is `digest`. */
+wide_key blinding_place(const blinding *self, span id, const id_digest *digest);
 
 /* The unkeyed hash from which both parties make an id's point. */
 id_digest blinding_digest(span id);

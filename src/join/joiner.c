@@ -55,6 +55,7 @@ muster_status joiner_open_input(joiner *self, const strings *names, input_settin
     const char *directory = self->settings->directory;
     reading.rules = self->work.rules;
     reading.output = directory;
+    reading.is_joined = false; /* Its rows are not lined up yet, so bad ones may be skipped. */
     TRY(input_open(&self->input, names, reading, error));
     /* The join would replace a block of its own, and could then never be run again. */
     for (size_t i = 0; i < self->input.paths.count; i++) {

@@ -14,7 +14,7 @@
 #define IDS_PER_ROUND ((uint64_t)2048) /* Of the longer list. */
 #define SAVE_EVERY_MS 500
 #define NOT_OURS UINT64_MAX
-#define X25519_FINGERPRINT UINT64_C(0x2551925519255192) /* Any number that is far from 0. */
+#define X25519_FINGERPRINT UINT64_C(0x2551925519255193) /* Any number that is far from 0. */
 
 /* An entry of our shuffled list. */
 typedef struct {
@@ -79,7 +79,7 @@ static muster_status shuffle(private_match *self, muster_error *error)
         TRY(job_events_check(self->match->settings->events, error));
         const span id = id_index_row_id(ours->rows.at[0]);
         const listed_id listed = {.number = number, .digest = blinding_digest(id)};
-        TRY(sorter_add(&self->shuffled, blinding_place(&self->keys, id),
+        TRY(sorter_add(&self->shuffled, blinding_place(&self->keys, id, &listed.digest),
                        (span){(const char *)&listed, sizeof listed}, error));
     }
     return MUSTER_OK;

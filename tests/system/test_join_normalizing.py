@@ -78,6 +78,7 @@ def test_rules_apply_in_order_and_each_party_has_its_own(pair):
     assert matches(pair) == {"Ann@Example.com": hashed}
     logs = pair.refuse("--fresh", leader=normalizing("sha256", "email"))
     assert "line 2" in logs[0]
+    assert "--skip-bad-rows leaves such rows out" in logs[0]
     assert "--normalize expected one e-mail address" in logs[0]
 
 
@@ -157,3 +158,14 @@ def test_training_leaves_out_the_columns_of_the_id_that_no_flag_names(pair, tmp_
     ]:
         fit(tmp_path / name, pair.out("leader"), *flags)
         assert [field["name"] for field in metadata(tmp_path / name, "schema")["fields"]] == fields
+
+
+def test_every_column_of_the_id_decides_whether_a_label_is_flipped(halves):
+    """With one draw for each value of the first column, all these labels would flip alike."""
+    days = range(600)
+    leader = [["id", "day", "label"], *(["u", day, day % 2] for day in days)]
+    follower = [["id", "day", "shop"], *(["u", day, f"s{day % 5}"] for day in days)]
+    halves.join_as("joined", (leader, follower), "--id", "day")
+    flags = ["--model", "lr", "--epochs", 4]
+    done, _ = halves.train(*flags, leader=["--label-epsilon", 1])
+    assert 0.6 < done["leak_auc_by_direction"] < 0.87
