@@ -2,8 +2,8 @@
 
 #define SLACK sizeof(uint64_t)
 #define AHEAD_BYTES (2 * PAGES_HUGE)
-#define TOUCHED_BYTES                                                                              \
-    ((size_t)128 << 10) /* Asking for these at once costs less than their faults. */
+/* Asking for so many bytes of pages at once costs less than their faults. */
+#define TOUCHED_BYTES ((size_t)128 << 10)
 
 static muster_status make_room(spool *self, size_t size, muster_error *error)
 {

@@ -4,8 +4,8 @@
 #include "checkpoint/records.h"
 #include "train/feed.h"
 
-#define MOST_REFIT_ROWS                                                                            \
-    ((uint64_t)20 * 1000 * 1000) /* In all epochs. A kill loses a refit's work. */
+/* The most rows, over all epochs, of training again from the start. A kill loses that work. */
+#define MOST_REFIT_ROWS ((uint64_t)20 * 1000 * 1000)
 
 /* The rows that a pass learns, and how many of them. */
 typedef struct {

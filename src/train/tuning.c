@@ -99,8 +99,7 @@ static muster_status write_start(const trainer *run, const training_plan *planne
     return checkpoint_commit(owner, out, written, SIZE_MAX, error);
 }
 
-/* A cluster has one executor, which borrows the trainer's plan. On threads each trial has its own.
- */
+/* A cluster's one executor borrows the trainer's plan. On threads each trial has its own. */
 static muster_status lend_executor(trainer *run, const train_settings *settings,
                                    const training_plan *planned, executor **out,
                                    muster_error *error)
@@ -287,8 +286,7 @@ static muster_status check_empty(const train_settings *settings, const json_t *s
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID,
                       "%s holds a different run: it has no record of --tune. Choose another --out, "
-                      "or "
-                      "replace it with --fresh",
+                      "or replace it with --fresh",
                       settings->run);
 }
 
