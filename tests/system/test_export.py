@@ -118,6 +118,13 @@ def test_numbers_that_a_float32_cannot_tell_apart_are_named(tmp_path):
     assert 'column "code" has numbers that a float32 cannot tell apart' in messages
 
 
+def test_a_column_of_counts_since_1970_is_read_as_times(tmp_path):
+    rows = [["label", "timestamp"], *([i % 2, 1_900_000_000 + 3000 * i] for i in range(200))]
+    session, messages = export_new(tmp_path, rows)
+    assert "a count since 1970" in messages
+    assert_like_predict(session, tmp_path / "run", rows, tmp_path)
+
+
 def test_a_column_may_have_the_name_of_an_output(tmp_path):
     rows = click_rows(200)
     rows[0][4] = "probability"
