@@ -15,13 +15,15 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 from top_items import TOP, figures
 
-ITERATIONS, HELD_OUT_ITEMS = 12, 4
+ITERATIONS, HELD_OUT_ITEMS, MOST_FACTORS = 12, 4, 256
 START = {"factors": 64, "regularization": 16.0, "alpha": 1.0}
 
 
 def recommend(events: Any, shape: tuple[int, int], settings: dict[str, float]) -> Any:
     seen = csr_matrix((np.ones(len(events), np.float32), events.T), shape)
-    model = AlternatingLeastSquares(**settings, iterations=ITERATIONS, random_state=1)
+    model = AlternatingLeastSquares(
+        **settings, iterations=ITERATIONS, num_threads=1, random_state=1
+    )
     model.fit(seen, show_progress=False)
     return model.recommend(np.arange(shape[0]), seen, TOP)[0]
 
@@ -47,7 +49,7 @@ def tune(events: Any, shape: tuple[int, int]) -> tuple[dict[str, float], int]:
         before = best
         for name in START:
             moves = ({**best, name: type(START[name])(best[name] * by)} for by in (1, 2, 0.5))
-            best = max(moves, key=ndcg)
+            best = max((move for move in moves if move["factors"] <= MOST_FACTORS), key=ndcg)
         if best == before:
             return best, len(tried)
 
@@ -56,7 +58,7 @@ def main() -> None:
     cells = np.loadtxt(sys.argv[1], str, delimiter=",", skiprows=1, usecols=(0, 1))
     (users, of_users), (items, of_items) = (np.unique(ids, return_inverse=True) for ids in cells.T)
     events, shape = np.column_stack([of_users, of_items]), (len(users), len(items))
-    with threadpool_limits(1, "blas"):  # The package has threads of its own.
+    with threadpool_limits(1):  # It is not timed, and its threads spin on a busy machine.
         settings, fits = tune(events, shape)
         top = items[recommend(events, shape, settings)]
     lists = dict(zip(users.tolist(), top.tolist(), strict=True))

@@ -26,7 +26,7 @@ THREADS = int(os.environ.get("THREADS", len(os.sched_getaffinity(0))))
 NO_TIMES = ("--user", "user", "--item", "item")
 WITH_TIMES = (*NO_TIMES, "--time", "time")
 SYNTHETIC_USERS, SYNTHETIC_ITEMS = 6000, 3700
-SASREC_EPOCHS = 30
+SASREC_EPOCHS = 20
 COPIES = 10
 
 
