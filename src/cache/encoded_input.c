@@ -123,8 +123,9 @@ muster_status encoded_input_load(const encoded_input *self, const char *director
         const json_t *facts = json_object_get(manifest, names[i]);
         if (i == 0 || facts != NULL) {
             datasets[i]->layout = feature_store_completed_layout(self->store);
+            datasets[i]->threads = threads;
             TRY(open_dataset(datasets[i], directory, names[i], facts, tensors, error));
-            TRY(dataset_verify(datasets[i], threads, events, error));
+            TRY(dataset_verify(datasets[i], events, error));
         }
     }
     const uint64_t timed_rows = self->schema->time != NULL ? self->rows->rows : 0;

@@ -1,6 +1,8 @@
 #include "dataset/dataset.h"
 
 #define LEARNING_ROWS 200000 /* After these, the dictionary has the frequent keys or is full. */
+#define VISITED_WORDS ((size_t)1 << 18)
+#define VISITED_PIECES 256
 #define PIECES_PER_TASK ((size_t)512)
 #define MOST_VERIFIED_AT_ONCE ((uint32_t)256 << 10) /* Bytes, unless one piece has more. */
 
@@ -180,8 +182,7 @@ static muster_status verify_pieces(void *context, size_t task, size_t thread, mu
     return MUSTER_OK;
 }
 
-muster_status dataset_verify(dataset *self, pool *threads, const job_events *events,
-                             muster_error *error)
+muster_status dataset_verify(dataset *self, const job_events *events, muster_error *error)
 {
     bool fits = true;
     for (uint64_t i = 0; fits && i < self->pieces.count; i++) {
@@ -197,7 +198,7 @@ muster_status dataset_verify(dataset *self, pool *threads, const job_events *eve
                     self->segments.directory);
     }
     TRY(end_index(self, error));
-    return pool_run(threads, divide_up(self->pieces.count, PIECES_PER_TASK), verify_pieces,
+    return pool_run(self->threads, divide_up(self->pieces.count, PIECES_PER_TASK), verify_pieces,
                     &(verification){.data = self, .events = events}, error);
 }
 
@@ -248,18 +249,58 @@ muster_status dataset_read_block(const dataset *self, uint64_t block, byte_array
     return MUSTER_OK;
 }
 
+/* Consecutive pieces that are unpacked together. */
+typedef struct {
+    const dataset *data;
+    const piece_entry *first;
+    size_t count;
+    size_t starts[VISITED_PIECES + 1]; /* Where each begins in `words`, and the end. */
+    pages words;
+    byte_array *scratch; /* One for each thread. */
+} piece_group;
+
+static muster_status unpack_piece(void *context, size_t index, size_t thread, muster_error *error)
+{
+    const piece_group *self = context;
+    return read_piece(self->data, self->first + index, &self->scratch[thread],
+                      (uint64_t *)self->words.at + self->starts[index], error);
+}
+
+/* Moves on to the next pieces, of which there is at least one. */
+static muster_status unpack_next(piece_group *self, muster_error *error)
+{
+    const dataset *data = self->data;
+    self->first += self->count;
+    const size_t most =
+        MIN(VISITED_PIECES, (size_t)(data->pieces.at + data->pieces.count - self->first));
+    size_t words = 0;
+    for (self->count = 0; self->count < most &&
+                          (words == 0 || words + self->first[self->count].words <= VISITED_WORDS);
+         self->starts[++self->count] = words) {
+        words += self->first[self->count].words;
+    }
+    TRY(pages_reserve(&self->words, words * sizeof(uint64_t), error));
+    return pool_run(data->threads, self->count, unpack_piece, self, error);
+}
+
+static void piece_group_free(piece_group *self)
+{
+    for (size_t i = 0; self->scratch != NULL && i < pool_threads(self->data->threads); i++) {
+        free(self->scratch[i].at);
+    }
+    free(self->scratch);
+    pages_free(&self->words);
+}
+
 muster_status dataset_visit_rows(const dataset *self, row_visitor visit, void *context,
                                  muster_error *error)
 {
-    SCOPED(byte_array_free) byte_array unpacked = {0};
-    SCOPED(byte_array_free) byte_array scratch = {0};
-    uint64_t number = 0;
-    for (size_t i = 0; i < self->pieces.count; i++) {
-        const piece_entry *entry = &self->pieces.at[i];
-        TRY(ARRAY_RESERVE(&unpacked, entry->words * sizeof(uint64_t), error));
-        uint64_t *words = (uint64_t *)unpacked.at;
-        TRY(read_piece(self, entry, &scratch, words, error));
-        for (size_t at = 0; at < entry->words; at += row_words(words + at)) {
+    SCOPED(piece_group_free) piece_group group = {.data = self, .first = self->pieces.at};
+    TRY(self->rows > 0 ? ALLOCATE(&group.scratch, pool_threads(self->threads), error) : MUSTER_OK);
+    for (uint64_t number = 0; number < self->rows;) {
+        TRY(unpack_next(&group, error));
+        const uint64_t *words = (const uint64_t *)group.words.at;
+        for (size_t at = 0; at < group.starts[group.count]; at += row_words(words + at)) {
             visit(context, number++, words + at);
         }
     }

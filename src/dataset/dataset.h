@@ -29,6 +29,7 @@ typedef struct {
     uint64_t pooled_row_words; /* If not 0, sizes an order's windows in place of the mean row. */
     uint64_t fingerprint;   /* Of the encoded rows, so the way a file was saved does not count. */
     uint64_t distinct_keys; /* An estimate, within a few percent and never below 4,096. */
+    pool *threads;          /* Borrowed, for passes over all the rows. */
     segment_set segments;
     ARRAY(piece_entry) pieces; /* In the order of their rows. */
     u64_array block_pieces;    /* The number of each block's first piece, and one for the end. */
@@ -68,10 +69,9 @@ void dataset_writer_free(dataset_writer *self);
 /* Call it after the last rows are written. */
 MUST_USE muster_status dataset_seal(dataset *self, muster_error *error);
 
-/* Completes a dataset that has only its layout, its segments, `pieces` and `labels`, as they were
- * stored. Reads every piece, and fails with MUSTER_DAMAGED unless all fits together. */
-MUST_USE muster_status dataset_verify(dataset *self, pool *threads, const job_events *events,
-                                      muster_error *error);
+/* Completes a dataset that has only its layout, threads, segments, `pieces` and `labels`, as they
+ * were stored. Reads every piece, and fails with MUSTER_DAMAGED unless all fits together. */
+MUST_USE muster_status dataset_verify(dataset *self, const job_events *events, muster_error *error);
 
 static inline uint64_t dataset_block_count(const dataset *self)
 {
@@ -88,7 +88,8 @@ MUST_USE muster_status dataset_read_block(const dataset *self, uint64_t block, b
 /* Gets a row and its number. The row lasts until the call returns. */
 typedef void (*row_visitor)(void *context, uint64_t number, const uint64_t *row);
 
-/* Calls `visit` for each row in order. It needs memory for one piece. */
+/* Calls `visit` for each row in order, on this thread, while all `threads` unpack. It needs memory
+ * for 2 MiB of rows, or for one piece. */
 MUST_USE muster_status dataset_visit_rows(const dataset *self, row_visitor visit, void *context,
                                           muster_error *error);
 

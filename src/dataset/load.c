@@ -142,7 +142,8 @@ static muster_status load(loader *self, const input *from, muster_error *error)
     }
     TRY(encoder_open(&self->encoder, layout, dataset_encoding(plan), error));
     out->layout = feature_store_completed_layout(self->store);
-    const size_t threads = pool_threads(from->settings.threads);
+    out->threads = from->settings.threads;
+    const size_t threads = pool_threads(out->threads);
     TRY(segments_create(&out->segments, threads, plan->directory, plan->name, error));
     XXH3_64bits_reset(&self->hash);
     const scan_sink sink = {

@@ -25,14 +25,13 @@ static muster_status draw_rows(void *context, size_t task, size_t thread, muster
     return MUSTER_OK;
 }
 
-muster_status row_set_draw(dataset *data, double fraction, uint64_t seed, pool *threads,
-                           muster_error *error)
+muster_status row_set_draw(dataset *data, double fraction, uint64_t seed, muster_error *error)
 {
     draw work = {.data = data,
                  .stream = random_stream(seed, RANDOM_HOLDOUT, 0),
                  .threshold = (uint64_t)ldexp(fraction, 64)};
     TRY(dataset_clear_marks(data, error));
-    return pool_run(threads, divide_up(data->rows, ROWS_PER_TASK), draw_rows, &work, error);
+    return pool_run(data->threads, divide_up(data->rows, ROWS_PER_TASK), draw_rows, &work, error);
 }
 
 uint64_t row_set_bits(const row_set *set, uint64_t word)

@@ -20,7 +20,7 @@ typedef struct {
 } row_set;
 
 /* Marks each row with the chance `fraction`, by its number and the seed, and no others. */
-MUST_USE muster_status row_set_draw(dataset *data, double fraction, uint64_t seed, pool *threads,
+MUST_USE muster_status row_set_draw(dataset *data, double fraction, uint64_t seed,
                                     muster_error *error);
 
 /* A bit for each row of the set among those of word number `word` of a bitmap. */

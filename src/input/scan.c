@@ -184,7 +184,10 @@ static muster_status find_line_ends(scanner *self, muster_error *error)
                            line.data[0] != format->dialect.separator &&
                            !header_is_repeated(format, line);
         end += (uint32_t)line.size + 1;
-        TRY(ARRAY_APPEND(&self->line_ends, &end, 1, error));
+        if (self->line_ends.count == self->line_ends.capacity) { /* A call a line would show. */
+            TRY(ARRAY_RESERVE(&self->line_ends, self->line_ends.count + 1, error));
+        }
+        self->line_ends.at[self->line_ends.count++] = end;
     }
     return MUSTER_OK;
 }

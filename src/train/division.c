@@ -267,7 +267,6 @@ muster_status training_data_divide(training_data *self, const holdout_settings *
                                  .rows = &self->rows,
                                  .valid_rows = &self->valid_rows,
                                  .has_peer = self->has_peer,
-                                 .threads = self->threads,
                                  .events = events};
     TRY(holdout_choose(holdout, &from, &self->train, &self->valid, error));
     self->train_count = row_set_count(&self->train);

@@ -77,7 +77,6 @@ muster_status holdout_choose(const holdout_settings *settings, const holdout_sou
     }
     train->choice = ROWS_UNMARKED;
     valid->choice = ROWS_MARKED;
-    return is_marked
-               ? MUSTER_OK
-               : row_set_draw(from->rows, settings->fraction, settings->seed, from->threads, error);
+    return is_marked ? MUSTER_OK
+                     : row_set_draw(from->rows, settings->fraction, settings->seed, error);
 }

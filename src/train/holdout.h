@@ -25,7 +25,6 @@ typedef struct {
     dataset *rows;             /* Its marks may be set. */
     const dataset *valid_rows; /* From --valid. */
     bool has_peer; /* Another party must choose the same rows, without seeing these columns. */
-    pool *threads;
     job_events *events;
 } holdout_source;
 

@@ -382,7 +382,6 @@ muster_status training_data_open(training_data *self, const data_settings *setti
                                  const model *parent, const secret_key *secret, muster_error *error)
 {
     self->flip = settings->flip;
-    self->threads = settings->input.threads;
     self->has_peer = secret != NULL;
     self->has_parent = parent != NULL;
     TRY(choose_rules(settings, parent, &self->schema, error));

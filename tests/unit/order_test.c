@@ -21,7 +21,7 @@ typedef struct {
 /* Writers take turns, each with up to `most_rows` at a time. */
 static void fill(dataset *out, const fixture *in, const char *name, size_t most_rows)
 {
-    *out = (dataset){.layout = {.singles = 1, .multis = 1}};
+    *out = (dataset){.layout = {.singles = 1, .multis = 1}, .threads = in->threads};
     EXPECT_OK(segments_create(&out->segments, WRITERS, in->directory, name, &last_error));
     dataset_writer writers[WRITERS] = {0};
     u64_array words = {0};
@@ -44,7 +44,7 @@ static void fill(dataset *out, const fixture *in, const char *name, size_t most_
     for (size_t i = 0; i < WRITERS; i++) {
         dataset_writer_free(&writers[i]);
     }
-    EXPECT_OK(row_set_draw(out, 0.1, SEED, in->threads, &last_error));
+    EXPECT_OK(row_set_draw(out, 0.1, SEED, &last_error));
 }
 
 static int set_up(void **state)
