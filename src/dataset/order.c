@@ -186,8 +186,13 @@ static muster_status fetch_block(const order *self, size_t index, byte_array *sc
     uint64_t *row = (uint64_t *)self->fetched.at + block->offset;
     TRY(dataset_read_block(data, block->number, scratch, row, error));
     const size_t rows = MIN(DATASET_BLOCK_ROWS, data->rows - block->number * DATASET_BLOCK_ROWS);
-    for (size_t i = 0; common_row_words(data) == 0 && i < rows; i++, row += row_words(row)) {
-        self->seated.at[index * DATASET_BLOCK_ROWS + i] = row;
+    const bool has_seats = common_row_words(data) == 0;
+    const bool looks_at_rows = has_seats || self->set.part != COUNTS_WHOLE;
+    for (size_t i = 0; looks_at_rows && i < rows; i++, row += row_words(row)) {
+        row_set_weigh(&self->set, block->number * DATASET_BLOCK_ROWS + i, row);
+        if (has_seats) {
+            self->seated.at[index * DATASET_BLOCK_ROWS + i] = row;
+        }
     }
     return MUSTER_OK;
 }

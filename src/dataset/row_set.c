@@ -2,6 +2,7 @@
 
 #include "base/bits.h"
 #include "base/random.h"
+#include "dataset/counts.h"
 
 #define ROWS_PER_TASK (1024 * DATASET_BITMAP_ROWS)
 
@@ -67,6 +68,17 @@ uint64_t row_set_count_positive(const row_set *set)
     return count_among(set, set->data->labels.at);
 }
 
+void row_set_weigh(const row_set *set, uint64_t number, uint64_t *row)
+{
+    if (set->part == COUNTS_WHOLE) {
+        return;
+    }
+    const uint64_t count = (uint64_t)row_weight(row);
+    const uint64_t held = counts_held_out(count, set->held_fraction, set->seed, number);
+    const float weight = (float)(set->part == COUNTS_HELD_OUT ? held : count - held);
+    memcpy(row, &weight, sizeof weight);
+}
+
 /* A visitor that gets only the rows of a set. */
 typedef struct {
     const row_set *set;
@@ -78,6 +90,7 @@ static void visit_if_included(void *context, uint64_t number, const uint64_t *ro
 {
     const filtered_visitor *self = context;
     if (row_set_bits(self->set, number / DATASET_BITMAP_ROWS) >> number % DATASET_BITMAP_ROWS & 1) {
+        row_set_weigh(self->set, number, (uint64_t *)row); /* It is this pass's own copy. */
         self->visit(self->context, number, row);
     }
 }

@@ -10,6 +10,13 @@ typedef enum {
     ROWS_UNMARKED,
 } row_choice;
 
+/* Which part of each row's weight a set has, where that is a count of events (dataset/counts.h). */
+typedef enum {
+    COUNTS_WHOLE,
+    COUNTS_TRAINED,
+    COUNTS_HELD_OUT,
+} count_part;
+
 /* The rows from `begin` to `end` that `choice` names. */
 typedef struct {
     const dataset *data;
@@ -17,7 +24,12 @@ typedef struct {
     uint64_t end;
     uint64_t seed; /* Decides their order. */
     row_choice choice;
+    count_part part;
+    double held_fraction; /* With the seed, it divides the counts unless they are whole. */
 } row_set;
+
+/* Gives a copy of row number `number` the weight that it has in the set. */
+void row_set_weigh(const row_set *set, uint64_t number, uint64_t *row);
 
 /* Marks each row with the chance `fraction`, by its number and the seed, and no others. */
 MUST_USE muster_status row_set_draw(dataset *data, double fraction, uint64_t seed,

@@ -41,6 +41,7 @@ typedef struct {
     uint64_t rows_by_label[2];
     float first_weight;
     bool weights_vary;
+    bool has_fraction; /* Some weight is not a whole number. */
 } survey;
 
 static void survey_row(void *context, uint64_t number, const uint64_t *row)
@@ -48,6 +49,7 @@ static void survey_row(void *context, uint64_t number, const uint64_t *row)
     survey *self = context;
     self->first_weight = number == 0 ? row_weight(row) : self->first_weight;
     self->weights_vary |= row_weight(row) != self->first_weight;
+    self->has_fraction |= row_weight(row) != floorf(row_weight(row));
     self->rows_by_label[row_label(row)]++;
     self->adjacent_pairs += ends_pair(&self->last, row);
     if (self->last.features <= self->highest_taken && self->sample.count < MOST_SAMPLE_ROWS) {
@@ -82,7 +84,8 @@ static bool has_adjacent_pairs(const survey *self)
            self->adjacent_pairs * 100 >= rarer * ADJACENT_PERCENT;
 }
 
-muster_status aggregation_detect(const dataset *data, pairing *out, muster_error *error)
+muster_status aggregation_detect(const dataset *data, pairing *out, bool *are_counts,
+                                 muster_error *error)
 {
     survey found = {.highest_taken = UINT64_MAX / MAX(1, divide_up(data->rows, SAMPLE_ROWS)),
                     .last = {.heads = data->layout.heads}};
@@ -91,6 +94,7 @@ muster_status aggregation_detect(const dataset *data, pairing *out, muster_error
     if (status == MUSTER_OK) {
         status = sort_pairs(found.sample.at, found.sample.count, error);
     }
+    *are_counts = !found.has_fraction;
     *out = !found.weights_vary             ? PAIRS_NONE
            : comes_in_pairs(&found.sample) ? PAIRS_BY_FEATURES
            : has_adjacent_pairs(&found)    ? PAIRS_ADJACENT
@@ -128,4 +132,23 @@ muster_status aggregation_mark(dataset *data, pairing kind, double fraction, uin
                       .last = {.heads = data->layout.heads}};
     TRY(dataset_clear_marks(data, error));
     return dataset_visit_rows(data, draw_row, &draw, error);
+}
+
+static void mark_if_weighted(void *context, uint64_t number, const uint64_t *row)
+{
+    if (row_weight(row) > 0) {
+        dataset_mark(context, number);
+    }
+}
+
+muster_status aggregation_divide_counts(dataset *data, double fraction, row_set *train,
+                                        row_set *valid, muster_error *error)
+{
+    train->held_fraction = valid->held_fraction = fraction;
+    train->part = COUNTS_TRAINED;
+    valid->part = COUNTS_HELD_OUT;
+    TRY(dataset_clear_marks(data, error));
+    TRY(row_set_visit(valid, mark_if_weighted, data, error));
+    valid->choice = ROWS_MARKED;
+    return MUSTER_OK;
 }

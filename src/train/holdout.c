@@ -26,11 +26,14 @@ static muster_status mark_latest(const holdout_settings *settings, const holdout
     return MUSTER_OK;
 }
 
+/* Sets *is_marked if the rows are aggregated. Counts are then divided between the two sets. */
 static muster_status mark_pairs(const holdout_settings *settings, const holdout_source *from,
-                                bool *is_marked, muster_error *error)
+                                row_set *train, row_set *valid, bool *is_marked,
+                                muster_error *error)
 {
     pairing found = PAIRS_NONE;
-    TRY(aggregation_detect(from->rows, &found, error));
+    bool are_counts = false;
+    TRY(aggregation_detect(from->rows, &found, &are_counts, error));
     if (found == PAIRS_NONE) {
         return MUSTER_OK;
     }
@@ -45,8 +48,14 @@ static muster_status mark_pairs(const holdout_settings *settings, const holdout_
                         FINDING, from->schema->weight);
         return MUSTER_OK;
     }
-    job_events_note(from->events, "%s, so the holdout keeps such rows together", FINDING);
     *is_marked = true;
+    if (are_counts) {
+        job_events_note(from->events,
+                        "%s, so the holdout takes %g%% of the events that each row counts", FINDING,
+                        100 * settings->fraction);
+        return aggregation_divide_counts(from->rows, settings->fraction, train, valid, error);
+    }
+    job_events_note(from->events, "%s, so the holdout keeps such rows together", FINDING);
     return aggregation_mark(from->rows, found, settings->fraction, settings->seed, error);
 }
 
@@ -69,13 +78,13 @@ muster_status holdout_choose(const holdout_settings *settings, const holdout_sou
         TRY(mark_latest(settings, from, &is_marked, error));
     }
     if (settings->fraction > 0 && from->schema->weight != NULL && !is_marked) {
-        TRY(mark_pairs(settings, from, &is_marked, error));
+        TRY(mark_pairs(settings, from, train, valid, &is_marked, error));
     }
     if (settings->fraction == 0) {
         valid->end = 0;
         return MUSTER_OK;
     }
-    train->choice = ROWS_UNMARKED;
+    train->choice = train->part == COUNTS_WHOLE ? ROWS_UNMARKED : ROWS_ALL;
     valid->choice = ROWS_MARKED;
     return is_marked ? MUSTER_OK
                      : row_set_draw(from->rows, settings->fraction, settings->seed, error);

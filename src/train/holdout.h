@@ -9,7 +9,7 @@ typedef struct {
     enum {
         HOLDOUT_FILES,
         HOLDOUT_LAST,
-        /* What the rows call for: the latest if they have times, whole pairs if they are
+        /* What the rows call for: the latest if they have times, a part of each count if they are
          * aggregated (train/aggregation.h), and otherwise any. */
         HOLDOUT_RANDOM
     } kind;

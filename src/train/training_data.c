@@ -401,7 +401,8 @@ muster_status training_data_keep(training_data *self, const claim *owner, muster
 order training_data_order(const training_data *self, row_set rows, bool shuffles, pool *threads)
 {
     order out = order_create(rows, shuffles, threads);
-    out.gives_names = self->cache.settings.has_readers && rows.data->segments.is_published;
+    out.gives_names = self->cache.settings.has_readers && rows.data->segments.is_published &&
+                      rows.part == COUNTS_WHOLE;
     return out;
 }
 

@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 import pytest
-from harness import result, run, train
+from harness import model_bytes, result, run, train
 from runs import metadata, train_words
 from tables import save
 
@@ -77,8 +77,9 @@ def counts(seed):
 
 
 @pytest.mark.parametrize("form", ["shuffled", "side by side, with an ignored column"])
-def test_a_pair_of_weighted_rows_is_held_out_whole(form, tmp_path):
-    header, rows = ["label", "ad", "site", "day", "n"], counts(1)
+def test_a_pair_whose_weights_are_no_counts_is_held_out_whole(form, tmp_path):
+    header = ["label", "ad", "site", "day", "n"]
+    rows = [[*row[:-1], row[-1] / 2] for row in counts(1)]
     flags = ["--weight", "n", "--model", "lr"]
     if form == "shuffled":
         random.Random(1).shuffle(rows)
@@ -93,6 +94,38 @@ def test_a_pair_of_weighted_rows_is_held_out_whole(form, tmp_path):
     assert done["valid_rows"] % 2 == 0
     figures = result("eval", tmp_path / "run", test, "--weight", "n")
     assert done["valid_auc"] == pytest.approx(figures["auc"], abs=0.03)
+
+
+def events(seed):
+    """A log in which nothing but the ad decides, so that an unseen ad cannot be predicted."""
+    truth, draw = random.Random(0), random.Random(seed)
+    rates = [1 / (1 + math.exp(1 - truth.gauss(0, 0.8))) for _ in range(500)]
+    ads = (draw.randrange(len(rates)) for _ in range(25_000))
+    return [(int(draw.random() < rates[ad]), f"a{ad}") for ad in ads]
+
+
+def counted(path, log):
+    return save(path, [["label", "ad", "n"], *([*row, n] for row, n in Counter(log).items())])
+
+
+@pytest.mark.parametrize("model", [["--model", "lr"], []], ids=["lr", "default"])
+def test_one_pair_of_counts_for_each_id_learns_what_the_log_does(model, tmp_path):
+    test = save(tmp_path / "test.csv", [["label", "ad"], *events(2)])
+    raw = save(tmp_path / "raw.csv", [["label", "ad"], *events(1)])
+    train(raw, tmp_path / "raw", *model, "--threads", 1)
+    pairs = counted(tmp_path / "pairs.csv", events(1))
+    done = train(pairs, tmp_path / "pairs", "--weight", "n", *model, "--threads", 1)
+    of_log, of_pairs = (result("eval", tmp_path / name, test)["auc"] for name in ("raw", "pairs"))
+    assert of_pairs == pytest.approx(of_log, abs=0.005)
+    assert done["valid_auc"] == pytest.approx(of_pairs, abs=0.03)
+
+
+def test_counts_are_divided_alike_on_threads_and_on_workers(tmp_path):
+    pairs, flags = counted(tmp_path / "pairs.csv", events(1)), ["--weight", "n", "--epochs", 2]
+    log = run(*train_words(pairs, tmp_path / "alone", *flags, "--threads", 1)).stderr
+    assert "takes 10% of the events that each row counts" in log
+    train(pairs, tmp_path / "spread", *flags, "--workers", 2, "--cache", "on")
+    assert model_bytes(tmp_path / "alone") == model_bytes(tmp_path / "spread")
 
 
 def heads(path, second):

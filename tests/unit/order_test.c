@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include "base/bits.h"
+#include "dataset/counts.h"
 #include "dataset/order.h"
 
 #define ROWS ((uint64_t)530001) /* Several windows, the last block not full. */
@@ -265,10 +266,33 @@ static void seeks_batches_segments_and_names_do_not_change_the_order(void **stat
     }
 }
 
+static void a_count_is_divided_as_its_events_would_be(void **state)
+{
+    const uint64_t counts[] = {1, 7, 65, 1025, 1000000000000};
+    const double draws = 4000;
+    for (size_t i = 0; i < 2 * COUNT_OF(counts); i++) {
+        const double fraction = i % 2 == 0 ? 0.1 : 0.75;
+        const double count = (double)counts[i / 2];
+        double sum = 0;
+        double squares = 0;
+        for (uint64_t row = 0; row < (uint64_t)draws; row++) {
+            const uint64_t held = counts_held_out(counts[i / 2], fraction, SEED, row);
+            assert_true(held <= counts[i / 2]);
+            const double score =
+                ((double)held - count * fraction) / sqrt(count * fraction * (1 - fraction));
+            sum += score;
+            squares += score * score;
+        }
+        EXPECT(fabs(sum / draws) < 0.06 && fabs(squares / draws - 1) < 0.15, "%g of %g", fraction,
+               count);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_two_sides_of_a_split_visit_each_row_once),
+        cmocka_unit_test(a_count_is_divided_as_its_events_would_be),
         cmocka_unit_test(a_visitor_gets_the_whole_rows_of_a_set),
         cmocka_unit_test(each_epoch_starts_with_other_rows_from_all_over),
         cmocka_unit_test(seeks_batches_segments_and_names_do_not_change_the_order),
