@@ -4,11 +4,10 @@
 
 #define MOST_PARTS 256 /* Of a table, beside the last one of each shard. */
 #define LEAST_PART_BYTES ((size_t)256 << 10)
-#define BLOCK_BYTES ((size_t)16 << 10)
 #define CHUNKS_UNDER_LOCK ((size_t)8) /* That the reader copies at a time. */
 
 static_assert(TABLE_CHUNK == 64, "a chunk's marks are one word");
-static_assert(BLOCK_BYTES >= sizeof(uint32_t) + ENTRY_MAX_BYTES, "a block holds any entry");
+static_assert(SPILL_BLOCK_BYTES >= sizeof(uint32_t) + ENTRY_MAX_BYTES, "a block holds any entry");
 
 static bool has_bit(const uint64_t *bits, size_t number)
 {
@@ -34,24 +33,24 @@ static uint64_t *marks_of(const table_changes *changes, const table *rows, size_
 
 uint64_t snapshot_working_bytes(uint64_t table_bytes)
 {
-    const uint64_t blocks = (MOST_PARTS + SHARD_COUNT) * BLOCK_BYTES;
+    const uint64_t blocks = (MOST_PARTS + SHARD_COUNT) * SPILL_BLOCK_BYTES;
     const uint64_t part = MAX(table_bytes / MOST_PARTS, LEAST_PART_BYTES);
-    return MIN(table_bytes, blocks) + MIN(table_bytes, 2 * part);
+    return MIN(table_bytes, blocks) + spill_ring_bytes(table_bytes) + MIN(table_bytes, 2 * part);
 }
 
-muster_status snapshot_take(table_snapshot *self, table *of, spill_file *spill, muster_error *error)
+muster_status snapshot_take(table_snapshot *self, table *of, spill *shared, muster_error *error)
 {
     assert(of->snapshot == NULL);
     const size_t least = LEAST_PART_BYTES / of->stride;
-    const size_t even = spill != NULL ? table_count(of) / MOST_PARTS : 0;
+    const size_t even = shared != NULL ? table_count(of) / MOST_PARTS : 0;
     *self = (table_snapshot){
-        .table = of, .spill = spill, .part_entries = round_up(MAX(least, even), TABLE_CHUNK)};
+        .table = of, .spill = shared, .part_entries = round_up(MAX(least, even), TABLE_CHUNK)};
     for (size_t shard = of->shards.begin; shard < of->shards.end; shard++) {
         self->shards[shard].count = of->counts[shard];
         pthread_mutex_init(&self->shards[shard].lock, NULL);
     }
     TRY(table_restart_changes(of, &self->changes, error));
-    of->snapshot = spill != NULL ? self : NULL;
+    of->snapshot = shared != NULL ? self : NULL;
     return MUSTER_OK;
 }
 
@@ -64,17 +63,7 @@ static size_t record_bytes(const table_snapshot *self)
 
 static size_t block_bytes(const table_snapshot *self)
 {
-    return BLOCK_BYTES / record_bytes(self) * record_bytes(self);
-}
-
-static muster_status reserve_spill(spill_file *spill, size_t size, uint64_t *offset,
-                                   muster_error *error)
-{
-    LOCK_SCOPE(&spill->lock);
-    TRY(spill->file.is_open ? MUSTER_OK : file_scratch(&spill->file, spill->directory.text, error));
-    *offset = spill->size;
-    spill->size += size;
-    return MUSTER_OK;
+    return SPILL_BLOCK_BYTES / record_bytes(self) * record_bytes(self);
 }
 
 static muster_status preserve(table_snapshot *self, size_t shard, uint32_t number,
@@ -86,45 +75,43 @@ static muster_status preserve(table_snapshot *self, size_t shard, uint32_t numbe
     }
     preserved_part *part = &kept->parts[number / self->part_entries];
     byte_array *block = &part->block;
-    if (block->count + record_bytes(self) > BLOCK_BYTES) {
-        uint64_t offset;
-        TRY(reserve_spill(self->spill, block->count, &offset, error));
-        TRY(file_write_at(&self->spill->file, offset, block->at, block->count, error));
-        TRY(ARRAY_APPEND(&part->spilled, &offset, 1, error));
+    if (block->count + record_bytes(self) > SPILL_BLOCK_BYTES) {
+        uint64_t spilled;
+        TRY(spill_put(self->spill, block->at, &spilled, error));
+        TRY(ARRAY_APPEND(&part->spilled, &spilled, 1, error));
         block->count = 0;
     }
-    TRY(block->at == NULL ? ARRAY_RESERVE(block, BLOCK_BYTES, error) : MUSTER_OK);
+    TRY(block->at == NULL ? ALLOCATE(&block->at, SPILL_BLOCK_BYTES, error) : MUSTER_OK);
     memcpy(mempcpy(block->at + block->count, &number, sizeof number),
            table_entry(self->table, shard, number), self->table->stride);
     block->count += record_bytes(self);
     return MUSTER_OK;
 }
 
-/* A failure to preserve spoils the snapshot, and not the step. */
-static void spoil(table_snapshot *self, size_t shard, muster_status status, const muster_error *why)
+/* The number under which an entry is marked. NULL and all the new entries, which need no mark, get
+ * that of the first new one. This saves a branch that could not be predicted. */
+static inline size_t mark_number(table_numbering numbering, const entry *of, size_t first_new)
 {
-    LOCK_SCOPE(&self->spill->lock);
-    if (self->spill->status == MUSTER_OK) {
-        self->spill->status = status;
-        self->spill->error = *why;
-    }
-    self->shards[shard].reached = SIZE_MAX;
+    const size_t number = table_number(numbering, of);
+    return MIN(number, first_new);
 }
 
-static void preserve_and_mark(table_snapshot *self, size_t shard, const uint32_t *numbers,
+static void preserve_and_mark(table_snapshot *self, size_t shard, entry *const *entries,
                               size_t count, uint64_t *marks)
 {
     shard_snapshot *kept = &self->shards[shard];
+    const table_numbering numbering = table_numbering_of(self->table);
     LOCK_SCOPE(&kept->lock);
     for (size_t i = 0; i < count; i++) {
-        const uint32_t number = numbers[i];
+        const uint32_t number = (uint32_t)mark_number(numbering, entries[i], kept->count);
         const bool is_needed = !has_bit(marks, number) && number < kept->count &&
                                number >= kept->reached &&
                                (kept->selected == NULL || has_bit(kept->selected, number));
         muster_error error;
         const muster_status status = is_needed ? preserve(self, shard, number, &error) : MUSTER_OK;
-        if (status != MUSTER_OK) {
-            spoil(self, shard, status, &error);
+        if (status != MUSTER_OK) { /* That spoils the snapshot, and not the step. */
+            spill_fail(self->spill, status, &error);
+            kept->reached = SIZE_MAX;
         }
         set_bit(marks, number);
     }
@@ -132,25 +119,18 @@ static void preserve_and_mark(table_snapshot *self, size_t shard, const uint32_t
 
 void snapshot_note_changes(table *rows, size_t shard, entry *const *entries, size_t count)
 {
-    assert(count <= TABLE_FIND_AT_ONCE);
     const size_t first_new = rows->changes.counts[shard];
     if (first_new == 0) {
         return;
     }
-    /* NULL and all the new entries, which need no mark, get the first new one's. That saves a
-     * branch that could not be predicted. */
-    uint32_t numbers[TABLE_FIND_AT_ONCE];
-    for (size_t i = 0; i < count; i++) {
-        const size_t number = table_number(rows, entries[i]);
-        numbers[i] = (uint32_t)MIN(number, first_new);
-    }
     uint64_t *marks = marks_of(&rows->changes, rows, shard);
     if (rows->snapshot != NULL && rows->snapshot->shards[shard].reached < first_new) {
-        preserve_and_mark(rows->snapshot, shard, numbers, count, marks);
+        preserve_and_mark(rows->snapshot, shard, entries, count, marks);
         return;
     }
+    const table_numbering numbering = table_numbering_of(rows);
     for (size_t i = 0; i < count; i++) {
-        set_bit(marks, numbers[i]);
+        set_bit(marks, mark_number(numbering, entries[i], first_new));
     }
 }
 
@@ -341,23 +321,15 @@ static preserved_part take_preserved(shard_snapshot *kept, size_t part)
     return taken;
 }
 
-static muster_status check_unspoiled(spill_file *spill, muster_error *error)
-{
-    LOCK_SCOPE(&spill->lock);
-    return spill->status == MUSTER_OK ? MUSTER_OK
-                                      : FAIL(error, spill->status, "%s", spill->error.text);
-}
-
 static muster_status copy_preserved(table_snapshot *self, size_t shard, size_t part,
                                     const part_output *out, muster_error *error)
 {
     SCOPED(preserved_part_free) preserved_part taken = take_preserved(&self->shards[shard], part);
-    TRY(check_unspoiled(self->spill, error));
+    TRY(spill_check(self->spill, error));
     fill_gaps(self, shard, &taken.block, out);
     for (size_t i = 0; i < taken.spilled.count; i++) {
         taken.block.count = block_bytes(self);
-        TRY(file_read_at(&self->spill->file, taken.spilled.at[i], taken.block.at, taken.block.count,
-                         error));
+        TRY(spill_get(self->spill, taken.spilled.at[i], taken.block.at, error));
         fill_gaps(self, shard, &taken.block, out);
     }
     return MUSTER_OK;

@@ -6,30 +6,20 @@
  * preserved. The same marks tell the next snapshot which entries differ from this one.
  *
  * A shard is read in parts, in order. Each part holds one block of preserved entries in memory and
- * spills the others to a scratch file. Steps therefore never wait for the reader, and the memory
+ * spills the others (table/spill.h). Steps therefore never wait for the reader, and the memory
  * that is needed does not depend on how much they change. */
 #ifndef MUSTER_TABLE_SNAPSHOT_H
 #define MUSTER_TABLE_SNAPSHOT_H
 
-#include "base/file.h"
+#include "table/spill.h"
 #include "table/table.h"
 
 #include <stdatomic.h>
 
-/* The scratch file that the snapshots of one store share. It is made when it is first needed. */
-typedef struct {
-    path directory;       /* Where to make the file. */
-    pthread_mutex_t lock; /* Guards the rest. */
-    file file;            /* It has no name. */
-    uint64_t size;        /* The bytes that have been given out to blocks. */
-    muster_status status; /* The first failure to preserve an entry. The reader reports it. */
-    muster_error error;   /* The message of that failure. */
-} spill_file;
-
 /* The preserved entries of one part. Each is a U32 number and then the entry. */
 typedef struct {
     byte_array block;  /* Those that are in memory. */
-    u64_array spilled; /* Where each full block is in the spill file. */
+    u64_array spilled; /* The number of each full block in the spill. */
 } preserved_part;
 
 typedef struct {
@@ -42,7 +32,7 @@ typedef struct {
 
 struct table_snapshot {
     table *table;
-    spill_file *spill;                  /* NULL if the table stands still while it is read. */
+    spill *spill;                       /* NULL if the table stands still while it is read. */
     table_changes changes;              /* Between the table's last snapshot and this one. */
     size_t part_entries;                /* The entries in a part. A multiple of TABLE_CHUNK. */
     shard_snapshot shards[SHARD_COUNT]; /* Only the table's own are used. */
@@ -52,9 +42,9 @@ struct table_snapshot {
 uint64_t snapshot_working_bytes(uint64_t table_bytes);
 
 /* Takes a snapshot, while no thread uses the table. Its last one must have been freed. With no
- * `spill`, the table must not change until the reading is over, and different threads may read
+ * spill, the table must not change until the reading is over, and different threads may read
  * different shards. `self` must not move. Free it even after a failure. */
-MUST_USE muster_status snapshot_take(table_snapshot *self, table *of, spill_file *spill,
+MUST_USE muster_status snapshot_take(table_snapshot *self, table *of, spill *shared,
                                      muster_error *error);
 
 /* How many of a shard's entries were changed or added since the table's last snapshot. */
@@ -86,7 +76,7 @@ void snapshot_end(table_snapshot *self);
 /* Needs that no thread uses the table. Accepts a snapshot of all zeros. */
 void snapshot_free(table_snapshot *self);
 
-/* Call this before changing up to TABLE_FIND_AT_ONCE entries of one shard. Some may be NULL. */
+/* Call this before changing some entries of one shard. Some may be NULL. */
 void snapshot_note_changes(table *rows, size_t shard, entry *const *entries, size_t count);
 
 /* As snapshot_note_changes(), for the entries that table_find_any() has found for `keys`. */

@@ -241,7 +241,7 @@ void store_snapshot_end(store_snapshot *self)
     for (size_t i = 0; i < self->tables.count; i++) {
         snapshot_end(&self->tables.at[i].rows);
     }
-    file_close(&self->spill.file);
+    spill_close(&self->spill);
     free(self->dense_copy);
     self->dense_copy = NULL;
 }
@@ -298,8 +298,11 @@ muster_status store_take_snapshot(store *self, const char *spill_directory, must
     taken->parent = self->saved_as;
     self->saved_as.is_known = false; /* Until the snapshot has been written. */
     taken->is_concurrent = spill_directory != NULL;
-    taken->spill.directory = path_format("%s", taken->is_concurrent ? spill_directory : "");
-    pthread_mutex_init(&taken->spill.lock, NULL);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < self->tables.count; i++) {
+        bytes += table_count(&self->tables.at[i]->rows) * self->tables.at[i]->rows.stride;
+    }
+    spill_init(&taken->spill, taken->is_concurrent ? spill_directory : "", bytes);
     const muster_status status = fill_snapshot(self, taken, error);
     if (status != MUSTER_OK) {
         free_snapshot(self);

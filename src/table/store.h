@@ -47,7 +47,7 @@ typedef struct {
     const float *dense[STORE_DENSE_VECTORS]; /* The last is NULL if no average is kept. */
     bool is_concurrent;                      /* The store may change while it is read. */
     float *dense_copy;                       /* If so, what `dense` points into. */
-    spill_file spill;                        /* If so, where the tables preserve their entries. */
+    spill spill;                             /* If so, where the tables preserve their entries. */
 } store_snapshot;
 
 typedef struct {

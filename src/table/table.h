@@ -86,12 +86,26 @@ static inline entry *table_entry(const table *self, size_t shard, size_t number)
                      (chunk * TABLE_CHUNK + number % TABLE_CHUNK) * self->stride);
 }
 
-/* The number of an entry within its shard. For NULL it is one that no entry has. */
-static inline size_t table_number(const table *self, const entry *of)
+/* What table_number() needs, in few enough words to stay in registers. */
+typedef struct {
+    uintptr_t first;    /* The address of the table's entries. */
+    uint64_t per_chunk; /* As in the table. */
+    uint64_t per_entry; /* As in the table. */
+} table_numbering;
+
+static inline table_numbering table_numbering_of(const table *self)
 {
-    const __uint128_t offset = (uintptr_t)of - (uintptr_t)self->entries.at;
-    return (size_t)(offset * self->per_chunk >> 64) * TABLE_CHUNK +
-           (size_t)(offset * self->per_entry >> 64) % TABLE_CHUNK;
+    return (table_numbering){.first = (uintptr_t)self->entries.at,
+                             .per_chunk = self->per_chunk,
+                             .per_entry = self->per_entry};
+}
+
+/* The number of an entry within its shard. For NULL it is one that no entry has. */
+static inline size_t table_number(table_numbering in, const entry *of)
+{
+    const __uint128_t offset = (uintptr_t)of - in.first;
+    return (size_t)(offset * in.per_chunk >> 64) * TABLE_CHUNK +
+           (size_t)(offset * in.per_entry >> 64) % TABLE_CHUNK;
 }
 
 #define TABLE_FIND_AT_ONCE ((size_t)128)

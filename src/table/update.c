@@ -4,6 +4,8 @@
 #include "table/optimizer.h"
 #include "table/snapshot.h"
 
+#define MOST_SPARSE_KEYS ((size_t)900)
+
 static size_t keys_pushed(const update *self, range shards)
 {
     size_t count = 0;
@@ -20,7 +22,8 @@ static muster_status merge(const update *self, range shards, bool sums, update_s
 {
     const size_t width = self->table->rules.width;
     const size_t limit = keys_pushed(self, shards);
-    TRY(distinct_reset(&out->keys, limit, error));
+    /* While it fits in the first cache, a sparser table of keys saves mispredicted branches. */
+    TRY(distinct_reset(&out->keys, limit <= MOST_SPARSE_KEYS ? 3 * limit : limit, error));
     TRY(ARRAY_RESERVE(&out->numbers, limit, error));
     TRY(ARRAY_RESERVE(&out->entries, limit, error));
     TRY(ARRAY_RESERVE(&out->sums, sums ? limit * width : 0, error));

@@ -110,10 +110,11 @@ static void every_entry_knows_its_number(void **state)
     }
     for (size_t shard = SHARDS.begin; shard < SHARDS.end; shard++) {
         for (size_t i = 0; i < it->rows.counts[shard]; i++) {
-            assert_int_equal(table_number(&it->rows, table_entry(&it->rows, shard, i)), i);
+            assert_int_equal(
+                table_number(table_numbering_of(&it->rows), table_entry(&it->rows, shard, i)), i);
         }
     }
-    assert_true(table_number(&it->rows, NULL) > UINT32_MAX);
+    assert_true(table_number(table_numbering_of(&it->rows), NULL) > UINT32_MAX);
     close_table(it);
 }
 
@@ -168,10 +169,10 @@ static void a_snapshot_keeps_its_entries_through_changes_removals_and_growth(voi
     for (size_t shard = SHARDS.begin; shard < SHARDS.end; shard++) {
         append_shard(&it->rows, shard, &want);
     }
-    spill_file spill = {.directory = path_format("%s", (char *)*state),
-                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    spill aside;
+    spill_init(&aside, *state, 0);
     table_snapshot taken;
-    EXPECT_OK(snapshot_take(&taken, &it->rows, &spill, &last_error));
+    EXPECT_OK(snapshot_take(&taken, &it->rows, &aside, &last_error));
     const size_t capacity = it->rows.capacity;
     dice luck = {.seed = 1};
     for (size_t shard = SHARDS.begin; shard < SHARDS.end; shard++) {
@@ -184,12 +185,12 @@ static void a_snapshot_keeps_its_entries_through_changes_removals_and_growth(voi
             EXPECT_OK(snapshot_read(&taken, shard, part, &got, &last_error));
         }
     }
-    assert_true(spill.size > 0 && it->rows.capacity > capacity);
+    assert_true(aside.count > aside.ring_blocks && it->rows.capacity > capacity);
     assert_int_equal(got.count, want.count);
     assert_true(same_bytes(got.at, want.at, want.count));
     expect_values(it);
     snapshot_free(&taken);
-    file_close(&spill.file);
+    spill_close(&aside);
     free(want.at);
     free(got.at);
     close_table(it);
@@ -198,20 +199,21 @@ static void a_snapshot_keeps_its_entries_through_changes_removals_and_growth(voi
 static void a_failure_to_spill_spoils_the_snapshot_and_not_the_table(void **state)
 {
     checked_table *it = open_table();
-    spill_file spill = {.directory = path_join(*state, "absent"),
-                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    spill aside;
+    spill_init(&aside, path_join(*state, "absent").text, 0);
     table_snapshot taken;
     for (uint32_t value = 1; value <= 2; value++) {
         for (size_t number = 0; number < KEYS; number++) {
             set(it, number, value);
         }
         if (value == 1) {
-            EXPECT_OK(snapshot_take(&taken, &it->rows, &spill, &last_error));
+            EXPECT_OK(snapshot_take(&taken, &it->rows, &aside, &last_error));
         }
     }
     byte_array got = {0};
     EXPECT_FAILURE(snapshot_read(&taken, SHARDS.begin, 0, &got, &last_error), MUSTER_IO, "absent");
     snapshot_free(&taken);
+    spill_close(&aside);
     expect_values(it);
 
     EXPECT_OK(snapshot_take(&taken, &it->rows, NULL, &last_error));
