@@ -21,6 +21,20 @@ static muster_status never_cancel(void *context, muster_error *error)
     return MUSTER_OK;
 }
 
+static ps_server *start_server(const char *run, size_t threads)
+{
+    ps_server_settings settings = {.run = run,
+                                   .key = &KEY,
+                                   .bind.host = "127.0.0.1",
+                                   .threads = threads,
+                                   .max_bytes = UINT64_MAX,
+                                   .events = &unheard};
+    ps_server *server;
+    EXPECT_OK(kernel_choose(NULL, &settings.kernel, &last_error));
+    EXPECT_OK(ps_server_start(&settings, &server, &last_error));
+    return server;
+}
+
 static void open_client(ps_client *self, endpoint address)
 {
     const ps_client_settings settings = {.key = &KEY, .timeout_ms = 60000, .check = never_cancel};
@@ -71,15 +85,7 @@ static muster_status write_snapshot(void *context, muster_error *error)
 static void train(const char *run, bool is_concurrent, bool uses_tcp,
                   shard_record out[2][SHARD_COUNT])
 {
-    ps_server_settings settings = {.run = run,
-                                   .key = &KEY,
-                                   .bind.host = "127.0.0.1",
-                                   .threads = is_concurrent ? 3 : 1,
-                                   .max_bytes = UINT64_MAX,
-                                   .events = &unheard};
-    ps_server *server;
-    EXPECT_OK(kernel_choose(NULL, &settings.kernel, &last_error));
-    EXPECT_OK(ps_server_start(&settings, &server, &last_error));
+    ps_server *server = start_server(run, is_concurrent ? 3 : 1);
     endpoint address = ps_server_address(server);
     if (uses_tcp) {
         address.socket[0] = '\0';
@@ -141,6 +147,88 @@ static void requests_and_a_save_side_by_side_give_the_bytes_of_one_at_a_time(voi
     }
 }
 
+/* Calls on one of a program's two tables, about `count` rows of shard 0. */
+static muster_status call_table(ps_client *client, Wire__TableCall__Verb verb, size_t which,
+                                size_t count, float *rows, muster_error *error)
+{
+    const table_spec spec = {
+        .name = {(char)('a' + which)}, .width = 1, .optimizer = MUSTER_SGD, .rate = 1};
+    uint64_t keys[KEYS];
+    size_t starts[SHARD_COUNT + 1] = {0};
+    for (size_t i = 0; i < count; i++) {
+        keys[i] = random_at(2, i) >> SHARD_BITS;
+    }
+    for (size_t shard = 1; shard <= SHARD_COUNT; shard++) {
+        starts[shard] = count;
+    }
+    Wire__TableCall call = WIRE__TABLE_CALL__INIT;
+    call.verb = verb;
+    call.name = (char *)spec.name;
+    const ps_items none = {0};
+    const ps_items values = {.items = rows, .item_size = sizeof *rows, .starts = starts};
+    const ps_items sent[] = {
+        verb == WIRE__TABLE_CALL__VERB__DEFINE
+            ? (ps_items){.items = &spec, .item_size = sizeof spec}
+            : (ps_items){.items = keys, .item_size = sizeof *keys, .starts = starts},
+        verb == WIRE__TABLE_CALL__VERB__PUSH ? values : none};
+    return ps_client_call(client, &call, 0, sent,
+                          verb == WIRE__TABLE_CALL__VERB__PULL ? values : none, error);
+}
+
+/* Each step adds 1 to more rows of both tables. The first caller also saves them now and then. */
+static muster_status count_up(void *context, muster_error *error)
+{
+    caller *self = context;
+    for (size_t turn = 0; turn < 2 * STEPS; turn++) {
+        const size_t count = (turn / 2 + 1) * (KEYS / STEPS);
+        const size_t which = (turn + self->tag.index) % 2;
+        float rows[KEYS];
+        TRY(call_table(&self->client, WIRE__TABLE_CALL__VERB__DEFINE, which, 0, NULL, error));
+        TRY(call_table(&self->client, WIRE__TABLE_CALL__VERB__PULL, which, count, rows, error));
+        for (size_t i = 0; i < count; i++) {
+            rows[i] = -1;
+        }
+        TRY(call_table(&self->client, WIRE__TABLE_CALL__VERB__PUSH, which, count, rows, error));
+        if (self->tag.index == 0 && turn % 5 == 4) {
+            self->job = (layer_job){.directory = ".", .step = turn, .layer = 1};
+            TRY(ps_client_snapshot(&self->client, 0, ".", &(snapshot_sizes){0}, error));
+            TRY(write_snapshot(self, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+static void pushes_to_a_programs_tables_from_several_threads_all_count(void **state)
+{
+    ps_server *server = start_server(*state, CLIENTS);
+    caller *callers = zeroed(CLIENTS, sizeof *callers);
+    for (uint32_t i = 0; i < CLIENTS; i++) {
+        open_client(&callers[i].client, ps_server_address(server));
+        callers[i].tag.index = i;
+    }
+    ps_client *first = &callers[0].client;
+    EXPECT_OK(ps_client_assign_tables(first, 0, &last_error));
+    for (size_t i = 0; i < CLIENTS; i++) {
+        EXPECT_OK(background_start(&callers[i].thread, count_up, &callers[i], &last_error));
+    }
+    for (size_t i = 0; i < CLIENTS; i++) {
+        EXPECT_OK(background_finish(&callers[i].thread, &last_error));
+    }
+    for (size_t which = 0; which < 2; which++) {
+        float rows[KEYS] = {0};
+        EXPECT_OK(call_table(first, WIRE__TABLE_CALL__VERB__PULL, which, KEYS, rows, &last_error));
+        for (size_t i = 0; i < KEYS; i++) {
+            const size_t pushes = CLIENTS * (STEPS - i / (KEYS / STEPS));
+            EXPECT(rows[i] == (float)pushes, "row %zu is %g", i, rows[i]);
+        }
+    }
+    ps_server_stop(server);
+    for (size_t i = 0; i < CLIENTS; i++) {
+        ps_client_close(&callers[i].client);
+    }
+    free(callers);
+}
+
 /* Answers with the number of the thread, where a server would count its ids. */
 static void tell_thread(void *context, listener_client *from, const ProtobufCMessage *message,
                         span payload)
@@ -179,6 +267,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST_IN_DIRECTORY(requests_and_a_save_side_by_side_give_the_bytes_of_one_at_a_time),
+        TEST_IN_DIRECTORY(pushes_to_a_programs_tables_from_several_threads_all_count),
         cmocka_unit_test(clients_are_dealt_evenly_to_the_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
