@@ -89,7 +89,7 @@ static muster_status load(input_cache *self, const encoded_input *out, muster_er
     const bool is_listed_alike = json_hex_at(manifest, "listing") == self->stamp.listing;
     TRY(is_listed_alike ? hash_ends(self, error) : MUSTER_OK);
     if (!is_listed_alike || json_hex_at(manifest, "ends") != self->ends) {
-        return FAIL(error, MUSTER_INVALID, "the files have moved or changed since %s was written",
+        return FAIL(error, MUSTER_INVALID, "the input files have changed since %s was written",
                     directory.text);
     }
     job_events *events = self->record.outer;

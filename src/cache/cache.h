@@ -1,7 +1,7 @@
 /* The encoded input that a run keeps in its directory, for workers to read and for a rerun to use
  * in place of the input.
  *
- * It is only ever a copy. It is used whole or not at all, after every byte has been checked, and a
+ * It is only ever a copy. It is used whole or not at all, no byte of it is used unchecked, and a
  * run that cannot write it or use it reads its input and gives the same model. So it is not synced.
  * It is drafted in the run's claim, and takes the place of an older one only once the run has been
  * accepted. */

@@ -33,7 +33,8 @@ static muster_status save_dataset(const dataset *self, tensor_list *tensors, jso
     TRY(ARRAY_APPEND(tensors, added, COUNT_OF(added) - (self->times.size == 0), error));
     const segments_label *label = &self->segments.label;
     json_t *facts =
-        json_pack("{ss sI sI ss sI sb}", "id", text_hex(label->id).text, "segments",
+        json_pack("{ss ss sI sI ss sI sb}", "id", text_hex(label->id).text, "stamp",
+                  text_hex(segments_stamp(&self->segments)).text, "segments",
                   (json_int_t)label->count, "skipped_rows", (json_int_t)self->skipped_rows,
                   "fingerprint", text_hex(self->fingerprint).text, "distinct_keys",
                   (json_int_t)self->distinct_keys, "has_label_sections", self->has_label_sections);
@@ -88,7 +89,6 @@ static void take_times(tensor_list *from, dataset *out)
     }
 }
 
-/* Leaves the dataset to dataset_verify(). */
 static muster_status open_dataset(dataset *out, const char *directory, const char *name,
                                   const json_t *facts, tensor_list *tensors, muster_error *error)
 {
@@ -105,7 +105,7 @@ static muster_status open_dataset(dataset *out, const char *directory, const cha
     out->labels.at = take_words(tensors, dataset_tensor(out, "labels", (named_tensor){0}).name, 0,
                                 &out->labels.count);
     take_times(tensors, out);
-    return MUSTER_OK;
+    return dataset_restore(out, error);
 }
 
 muster_status encoded_input_load(const encoded_input *self, const char *directory,
@@ -125,7 +125,9 @@ muster_status encoded_input_load(const encoded_input *self, const char *director
             datasets[i]->layout = feature_store_completed_layout(self->store);
             datasets[i]->threads = threads;
             TRY(open_dataset(datasets[i], directory, names[i], facts, tensors, error));
-            TRY(dataset_verify(datasets[i], events, error));
+            const bool is_untouched =
+                segments_stamp(&datasets[i]->segments) == json_hex_at(facts, "stamp");
+            TRY(is_untouched ? MUSTER_OK : dataset_verify(datasets[i], events, error));
         }
     }
     const uint64_t timed_rows = self->schema->time != NULL ? self->rows->rows : 0;

@@ -25,8 +25,9 @@ typedef struct {
 MUST_USE muster_status encoded_input_save(const encoded_input *self, const char *directory,
                                           json_t *manifest, muster_error *error);
 
-/* Fills parts that are all zeros, and checks every file. The store borrows from `tensors`, which is
- * empty at first and is for tensor_files_free(). Free the parts even after a failure. */
+/* Fills parts that are all zeros, and checks every file but untouched segments, whose pieces are
+ * checked as they are read. The store borrows from `tensors`, which is empty at first and is for
+ * tensor_files_free(). Free the parts even after a failure. */
 MUST_USE muster_status encoded_input_load(const encoded_input *self, const char *directory,
                                           const json_t *manifest, pool *threads,
                                           const job_events *events, tensor_list *tensors,

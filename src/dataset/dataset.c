@@ -182,7 +182,7 @@ static muster_status verify_pieces(void *context, size_t task, size_t thread, mu
     return MUSTER_OK;
 }
 
-muster_status dataset_verify(dataset *self, const job_events *events, muster_error *error)
+muster_status dataset_restore(dataset *self, muster_error *error)
 {
     bool fits = true;
     for (uint64_t i = 0; fits && i < self->pieces.count; i++) {
@@ -197,7 +197,11 @@ muster_status dataset_verify(dataset *self, const job_events *events, muster_err
         return FAIL(error, MUSTER_DAMAGED, "the index of the segments in %s is malformed",
                     self->segments.directory);
     }
-    TRY(end_index(self, error));
+    return end_index(self, error);
+}
+
+muster_status dataset_verify(const dataset *self, const job_events *events, muster_error *error)
+{
     return pool_run(self->threads, divide_up(self->pieces.count, PIECES_PER_TASK), verify_pieces,
                     &(verification){.data = self, .events = events}, error);
 }

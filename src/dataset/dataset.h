@@ -70,8 +70,12 @@ void dataset_writer_free(dataset_writer *self);
 MUST_USE muster_status dataset_seal(dataset *self, muster_error *error);
 
 /* Completes a dataset that has only its layout, threads, segments, `pieces` and `labels`, as they
- * were stored. Reads every piece, and fails with MUSTER_DAMAGED unless all fits together. */
-MUST_USE muster_status dataset_verify(dataset *self, const job_events *events, muster_error *error);
+ * were stored. It is MUSTER_DAMAGED unless they fit together. */
+MUST_USE muster_status dataset_restore(dataset *self, muster_error *error);
+
+/* Reads and checks every piece. */
+MUST_USE muster_status dataset_verify(const dataset *self, const job_events *events,
+                                      muster_error *error);
 
 static inline uint64_t dataset_block_count(const dataset *self)
 {

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static path segment_path(const segment_set *self, const char *directory, size_t segment)
@@ -129,6 +130,18 @@ muster_status segments_open(segment_set *self, const char *directory, const segm
     return MUSTER_OK;
 }
 
+uint64_t segments_stamp(const segment_set *self)
+{
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < self->label.count; i++) {
+        struct stat info = {0};
+        fstat(self->at[i].disk.descriptor, &info);
+        const int64_t facts[] = {info.st_size, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+        stamp = XXH3_64bits_withSeed(facts, sizeof facts, stamp);
+    }
+    return stamp;
+}
+
 void segments_publish(segment_set *self, const char *directory)
 {
     for (size_t i = 0; i < self->label.count; i++) {
@@ -139,6 +152,9 @@ void segments_publish(segment_set *self, const char *directory)
 
 muster_status segments_fail_damaged(const segment_set *self, piece_place place, muster_error *error)
 {
+    if (self->is_published) {
+        futimens(self->at[0].disk.descriptor, NULL);
+    }
     return FAIL(
         error, self->is_published ? MUSTER_IO : MUSTER_DAMAGED, "%s is damaged at byte %s%s",
         place.segment < self->label.count ? self->at[place.segment].disk.name.text

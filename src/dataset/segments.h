@@ -61,12 +61,16 @@ MUST_USE muster_status segments_append(segment_set *self, uint32_t segment,
                                        muster_error *error);
 
 /* Call it after the last piece. Other hosts can then read named segments. Nothing is synced, since
- * segments are checked before they are used again. */
+ * every piece is checked when it is read. */
 MUST_USE muster_status segments_finish(segment_set *self, muster_error *error);
 
 /* Opens named segments in `directory`. Free `self` even after a failure. */
 MUST_USE muster_status segments_open(segment_set *self, const char *directory,
                                      const segments_label *label, muster_error *error);
+
+/* A hash of the sizes of named segments' files, and of when each was last changed in any way. While
+ * it stays the same, nobody has written to them, and no crash has cut them short. */
+uint64_t segments_stamp(const segment_set *self);
 
 /* Says that named segments are now in `directory`, the run's own. */
 void segments_publish(segment_set *self, const char *directory);
@@ -88,7 +92,7 @@ MUST_USE muster_status segments_read_piece(const segment_set *self, piece_place 
 void segments_prefetch(const segment_set *self, piece_place place);
 
 /* The error for a piece whose content is wrong: MUSTER_DAMAGED, or MUSTER_IO once it is published,
- * since a rerun then mends it. */
+ * since a rerun then mends it. For that, it changes the stamp. */
 MUST_USE muster_status segments_fail_damaged(const segment_set *self, piece_place place,
                                              muster_error *error);
 

@@ -23,9 +23,16 @@ static muster_status add_file(input_stamp *self, const input *from, size_t index
         self->has_stream = true;
         return MUSTER_OK;
     }
-    const int64_t facts[] = {info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec};
-    mix(self, name, strlen(name));
+    /* Of its path, only the last part and the folders that give columns count. */
+    const partition *folders = &from->files.at[index].folders;
+    const int64_t facts[] = {info.st_size, info.st_mtim.tv_sec, info.st_mtim.tv_nsec,
+                             (int64_t)folders->counted, from->files.at[index].is_block};
     mix(self, facts, sizeof facts);
+    mix(self, basename(name), strlen(basename(name)));
+    for (size_t i = 0; i < folders->names.count; i++) {
+        mix(self, folders->names.items[i], strlen(folders->names.items[i]));
+        mix(self, folders->values.items[i], strlen(folders->values.items[i]));
+    }
     self->bytes += (uint64_t)info.st_size;
     return strings_add(&self->paths, span_of(name), error);
 }
@@ -33,11 +40,6 @@ static muster_status add_file(input_stamp *self, const input *from, size_t index
 muster_status input_stamp_add(input_stamp *self, const strings *operands, input_settings settings,
                               muster_error *error)
 {
-    /* The operands decide which folders give columns. */
-    mix(self, &operands->count, sizeof operands->count);
-    for (size_t i = 0; i < operands->count; i++) {
-        mix(self, operands->items[i], strlen(operands->items[i]));
-    }
     job_events unseen = job_events_make(NULL, NULL);
     settings.events = &unseen;
     SCOPED(input_close) input listed = {0};
@@ -45,6 +47,7 @@ muster_status input_stamp_add(input_stamp *self, const strings *operands, input_
         self->has_stream = true;
         return MUSTER_OK;
     }
+    mix(self, &listed.paths.count, sizeof listed.paths.count);
     for (size_t i = 0; i < listed.paths.count; i++) {
         TRY(add_file(self, &listed, i, error));
     }

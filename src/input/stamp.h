@@ -9,7 +9,7 @@
 typedef struct {
     strings paths;
     uint64_t bytes;   /* Of all the files. */
-    uint64_t listing; /* A hash of the operands, and of the files' names, sizes and times. */
+    uint64_t listing; /* A hash of the files' names, sizes and times. */
     bool has_stream;  /* Some of the input is a pipe or a table in memory, or cannot be listed. */
 } input_stamp;
 

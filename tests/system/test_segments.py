@@ -110,10 +110,14 @@ def test_other_files_or_flags_are_read_again(tmp_path):
     first = write_csv(folder / "1.csv", click_rows(300))
     rerun(folder, out)
     first.touch()
-    assert "have moved or changed" in rerun(folder, out)
+    assert "files have changed" in rerun(folder, out)
     assert REUSED in rerun(folder, out, "--fresh", "--seed", 2, "--dropout", 0.1, "--threads", 1)
+    folder = folder.rename(tmp_path / "moved")
+    assert REUSED in rerun(folder, out, "--fresh")
+    folder = folder.rename(tmp_path / "day=1")
+    assert "files have changed" in rerun(folder, out, "--fresh"), "the folder gives a column"
     write_csv(folder / "2.csv", click_rows(300, seed=2))
-    assert "have moved or changed" in rerun(folder, out, "--fresh")
+    assert "files have changed" in rerun(folder, out, "--fresh")
     assert metadata(out, "data")["train"]["rows"] == 600
     for flags in (["--ignore", "city"], ["--ignore", "user"], ["--numbers", "bins"], []):
         assert "encoded with other settings" in rerun(folder, out, "--fresh", *flags)
@@ -136,7 +140,8 @@ def test_damage_to_any_file_is_found_and_mended(data, tmp_path):
             assert f"segments/{name}" in log
             assert "reading the input again" in log
             assert model_bytes(out) == whole
-    assert REUSED in rerun(data, out)
+    shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    assert REUSED in rerun(data, tmp_path / "copy")
 
 
 def test_a_newer_format_is_replaced(data, tmp_path):
@@ -267,10 +272,13 @@ def test_rows_that_are_damaged_during_a_run_are_never_learned(cluster):
     cluster.stop()
     coordinator = cluster.train("--epochs", 1_000_000, "--workers", 0, "--wait-for", 1)
     wait_for_log(coordinator, REUSED)
-    overwrite(cluster.out / "segments" / "train-0.rows", 5000, b"damage")
+    segment = cluster.out / "segments" / "train-0.rows"
+    overwrite(segment, 5000, b"damage")
+    changed_ns = segment.stat().st_ctime_ns
     cluster.worker()
     coordinator.finish(1)
     assert "train-0.rows is damaged at byte" in coordinator.log().splitlines()[-1]
+    assert segment.stat().st_ctime_ns > changed_ns, "so that a rerun checks even a disk's own fault"
     cluster.check_exact()
     assert "reading the input again" in cluster.coordinator.log()
 
