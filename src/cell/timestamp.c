@@ -308,7 +308,8 @@ bool timestamp_read(span text, int64_t *microseconds)
     }
     const size_t digits = strspn(copy, DIGITS);
     if (digits == 4 && (copy[4] == '-' || copy[4] == '/')) {
-        return read_iso(copy, microseconds);
+        /* CST is also China's zone, and here the instant must be certain. */
+        return strstr(copy, "CST") == NULL && read_iso(copy, microseconds);
     }
     return digits > 0 && read_count(copy, digits, microseconds);
 }
