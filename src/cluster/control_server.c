@@ -68,6 +68,7 @@ struct control_server {
     uint64_t config_number;    /* 0 before the first worker config. */
 
     server_phase phase;
+    _Atomic bool is_closing; /* Set before run.json tells of the end, and so before the barrier. */
     uint64_t phase_deadline_ms;
     muster_status outcome;
     muster_error reason;
@@ -191,8 +192,8 @@ static void lose_member(control_server *self, member *lost, const char *why)
         job_events_note(self->settings.events, "%s has left", name);
     } else if (lost->entry.id != 0 && reports_on(self, lost)) {
         job_events_warn(self->settings.events, "lost %s (process %" PRIu64 " on %s)%s: %s", name,
-                        lost->pid, lost->host.text,
-                        self->phase == PHASE_EXIT_BARRIER ? " at the exit barrier" : "", why);
+                        lost->pid, lost->host.text, self->is_closing ? " at the exit barrier" : "",
+                        why);
     }
     if (channel_fell_silent(lost->link->channel)) {
         local_members_replace(&self->children, name, lost->pid);
@@ -864,6 +865,7 @@ void control_server_close(control_server *self, muster_status outcome, const cha
         return;
     }
     if (self->has_thread) {
+        self->is_closing = true;
         record_end(self, outcome, was_refused);
         lock_as_caller(self);
         self->outcome = outcome;

@@ -210,6 +210,7 @@ def check_pip_install(place, wanted, *words):
     assert harness.model_bytes(place / "python-run") == harness.model_bytes(wanted)
 
 
+@pytest.mark.slow
 def test_pip_installs_from_git_and_from_the_wheel_that_it_built(wanted, tmp_path):
     """One test, since the build is slow. pip keeps the wheel of a URL that names a commit."""
     source = tmp_path / "source"

@@ -192,8 +192,8 @@ def test_a_killed_worker_is_restarted_whatever_the_host_does_with_sigchld(
 def test_a_second_value_is_refused_where_one_is_taken(clicks, tmp_path):
     with pytest.raises(muster.InvalidError, match="weight takes one value"):
         muster.train(clicks, label="label", weight=["price", "visits"], out=tmp_path / "run")
-    words = ["join", clicks, "--id", "user", "--id", "item", "--out", tmp_path / "run"]
-    assert "--id is given twice" in harness.run(*words, code=2).stderr
+    words = ["train", clicks, "--user", "user", "--user", "item", "--out", tmp_path / "run"]
+    assert "--user is given twice" in harness.run(*words, code=2).stderr
     assert not (tmp_path / "run").exists()
 
 

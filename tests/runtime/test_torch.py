@@ -61,6 +61,7 @@ def test_under_torchrun_server_tables_learn_what_pytorchs_own_optimizer_does(pro
         assert difference < 1e-4
 
 
+@pytest.mark.slow
 def test_the_embeddings_example_learns_and_survives_a_kill(program):
     program.words = [PYTHON, EXAMPLES / "embeddings.py", "--steps", 700]
     assert accuracy(program.run(2).stdout) > 0.8
