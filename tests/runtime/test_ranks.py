@@ -385,7 +385,7 @@ def test_alone_a_program_needs_only_a_directory(program):
     no_directory, unknown, bad_value, facts, late = said(done.stdout)[""]
     assert "needs a directory" in no_directory
     assert "join has no option colour" in unknown
-    assert "--timeout takes a time" in bad_value
+    assert "timeout= takes a time" in bad_value
     assert facts[:2] == [0, 1]
     assert all("must be 1 to 200 bytes" in message for message in facts[2:])
     assert "has finished the run" in late
