@@ -1,6 +1,9 @@
 #include "ps/service.h"
 
 #include <inttypes.h>
+#include <sys/resource.h>
+
+#define WRITER_NICENESS 10
 
 static muster_status fail_malformed(muster_error *error)
 {
@@ -217,6 +220,9 @@ static muster_status write_layer(void *context, muster_error *error)
 {
     service *self = context;
     service_write *write = &self->write;
+    /* Every request wakes a thread, which must not have to wait for this one's turn to end. On
+     * Linux, this lowers the priority of the calling thread alone. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + WRITER_NICENESS);
     path_refresh(write->directory.text);
     return shards_write(&self->store, &write->job, NULL, &write->progress, write->records, error);
 }
