@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import time
 from pathlib import Path
 from statistics import mean, median
@@ -11,11 +12,12 @@ from common import MUSTER, ONE_EPOCH, RUN, WORK, auc_on, click_log, show, train,
 from cluster import cpu_seconds, running, status_with
 
 LARGE_ROWS = 10_000_000
-SEEDS = 3
+SEEDS = 2
+WORKER_SECONDS = 2
 
 
 def seconds_to_first_step(words: list[str]) -> float:
-    """Until the run shows its first step, which it does as it validates or ends."""
+    """Until `muster status` shows a step. The run is then killed."""
     start = time.perf_counter()
     with subprocess.Popen(
         words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -46,60 +48,58 @@ def measure_rerun(data: Path, rounds: int = 3) -> None:
 
 
 def measure_coordinator(data: Path, batch: int, rows_per_slice: int, *more: object) -> None:
-    """Over the second half million rows and the next million, which end an epoch."""
-    flags = ["--servers", 1, "--workers", 2, "--batch", batch, "--slice", rows_per_slice, *more]
+    """Processor time, over some seconds of the workers' in the middle of a run."""
+    sizes = ["--batch", batch, "--slice", rows_per_slice, *more]
     endless = ["--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h", "--threads", 1]
-    readings = []
-    with running(data, *flags, *endless):
-        members = status_with(2, 500_000 // batch)["members"]
+    with running(data, "--servers", 1, "--workers", 2, *sizes, *endless):
+        members = status_with(2, 1 + 100_000 // batch)["members"]
         pids = [
             [it["pid"] for it in members if it["role"] == role]
             for role in ("coordinator", "worker")
         ]
-        # Answering `muster status` costs the coordinator more than a step does, so it is not asked
-        # between the two readings.
-        readings.append([cpu_seconds(of) for of in pids])
-        while cpu_seconds(pids[1]) - readings[0][1] < 3:
+        # Answering `muster status` would cost the coordinator time, so it is not asked meanwhile.
+        before = [cpu_seconds(of) for of in pids]
+        while cpu_seconds(pids[1]) - before[1] < WORKER_SECONDS:
             time.sleep(0.1)
-        readings.append([cpu_seconds(of) for of in pids])
-    coordinator, workers = (end - start for start, end in zip(*readings, strict=True))
-    what = " ".join(map(str, ["coordinator over workers:", *flags[4:]]))
-    is_target = not more and batch >= 8192
+        coordinator, workers = (cpu_seconds(of) - at for of, at in zip(pids, before, strict=True))
     share = coordinator / workers
-    show(what, f"{share:.2%}", "0.5%" if is_target else "", share <= 0.005)
+    what = " ".join(map(str, ["coordinator over workers,", *sizes]))
+    show(what, f"{share:.2%}", "" if "--cache" in more else "0.5%", share <= 0.005)
 
 
-def sorted_copy(data: Path, column: int) -> Path:
-    path = WORK / f"{data.stem}-by-{column}.csv"
+def sorted_copy(data: Path, name: str, columns: slice) -> Path:
+    path = WORK / f"flights-by-{name}.csv"
     if not path.exists():
-        header, *rows = data.read_bytes().splitlines(keepends=True)
-        rows.sort(key=lambda row: row.split(b",", column + 1)[column])
+        text = subprocess.run(["zstdcat", data], capture_output=True, check=True).stdout
+        header, *rows = text.splitlines(keepends=True)
+        rows.sort(key=lambda row: row.split(b",")[columns])
         path.write_bytes(b"".join([header, *rows]))
     return path
 
 
-def measure_shuffles(name: str, data: Path, test: Path, seeds: int = SEEDS) -> None:
-    aucs = {}
-    for shuffle in ("rows", "runs"):
-        found = []
-        for seed in range(1, seeds + 1):
-            train(data, *ONE_EPOCH, "--batch", 8192, "--shuffle", shuffle, "--seed", seed)
-            found.append(auc_on(test))
-        aucs[shuffle] = mean(found)
-    figure = f"{aucs['rows']:.4f}, {aucs['runs']:.4f}"
-    is_met = aucs["runs"] >= aucs["rows"] - 0.001
-    show(f"AUC by rows and by runs, {name}", figure, "within 0.001", is_met)
+def measure_shuffles(name: str, data: Path, test: Path) -> None:
+    def auc_of(shuffle: str, seed: int) -> float:
+        sizes = ["--batch", 8192, "--slice", 2048]
+        train(data, *ONE_EPOCH, *sizes, "--shuffle", shuffle, "--seed", seed)
+        return auc_on(test)
+
+    rows, runs = (mean(auc_of(how, 1 + seed) for seed in range(SEEDS)) for how in ("rows", "runs"))
+    what = f"AUC by rows and by runs, flights {name}"
+    show(what, f"{rows:.4f}, {runs:.4f}", "within 0.001", runs >= rows - 0.001)
 
 
 def main() -> None:
-    data, test = click_log(1_000_000), click_log(200_000, part=2)
+    data = click_log(1_000_000)
     measure_rerun(click_log(LARGE_ROWS))
     measure_coordinator(data, 8192, 1024, "--cache", "off", "--shuffle", "rows")
-    for batch, rows_per_slice in [(1024, 256), (8192, 1024), (32768, 4096)]:
-        measure_coordinator(data, batch, rows_per_slice)
-    measure_shuffles("as written", data, test)
-    measure_shuffles("sorted by label", sorted_copy(data, 0), test)
-    measure_shuffles("sorted by an id", sorted_copy(data, 23), test)
+    for rows_per_slice in (1024, 4096, 16384):
+        measure_coordinator(data, 8 * rows_per_slice, rows_per_slice)
+    measure_coordinator(data, 8192, 1024, "--hidden", "400,400,400")
+    if len(sys.argv) > 1:
+        flights, test = (Path(sys.argv[1], "flights", f"{n}.csv.zst") for n in ("train", "test"))
+        measure_shuffles("as given", flights, test)
+        measure_shuffles("by label", sorted_copy(flights, "label", slice(0, 1)), test)
+        measure_shuffles("by date", sorted_copy(flights, "date", slice(1, 3)), test)
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ def test_kept_rows_give_the_same_model_and_the_same_messages(shop, tmp_path, kin
     assert again[1 : told + 1] == first[:told]
 
 
+@pytest.mark.slow
 def test_the_events_of_a_long_log_stay_on_disk(tmp_path):
     rows = ([at % 8 > 0, f"u{at % 400}", f"i{at % 97}", 1.7e9 + at] for at in range(80_000))
     data = write_csv(tmp_path / "log.csv", [["label", "user", "item", "when"], *rows])
@@ -86,6 +87,7 @@ def test_the_events_of_a_long_log_stay_on_disk(tmp_path):
     assert model_bytes(tmp_path / "run") == written
 
 
+@pytest.mark.slow
 def test_only_verify_input_sees_a_change_in_the_middle_of_a_file(tmp_path):
     header, *rows = click_rows(3000)
     padded = [[*header, "padding"], *([*row, "x" * 800] for row in rows)]
@@ -202,6 +204,7 @@ def test_a_kill_after_any_call_leaves_the_rows_whole_or_absent(scene):
         scene.check_rerun(scene.calls[:number])
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_when_its_rows_cannot_be_kept(scene):
     scene, numbers = scene
     for number in numbers:

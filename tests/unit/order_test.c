@@ -272,12 +272,13 @@ static void a_count_is_divided_as_its_events_would_be(void **state)
     const double draws = 4000;
     for (size_t i = 0; i < 2 * COUNT_OF(counts); i++) {
         const double fraction = i % 2 == 0 ? 0.1 : 0.75;
-        const double count = (double)counts[i / 2];
+        const uint64_t events = counts[i / 2];
+        const double count = (double)events;
         double sum = 0;
         double squares = 0;
         for (uint64_t row = 0; row < (uint64_t)draws; row++) {
-            const uint64_t held = counts_held_out(counts[i / 2], fraction, SEED, row);
-            assert_true(held <= counts[i / 2]);
+            const uint64_t held = counts_held_out(events, fraction, SEED, row);
+            assert_true(held <= events);
             const double score =
                 ((double)held - count * fraction) / sqrt(count * fraction * (1 - fraction));
             sum += score;
