@@ -1,12 +1,14 @@
-"""LightGBM and CatBoost on one table. Prints each one's test AUC and logloss as JSON.
+"""LightGBM and CatBoost on one table. Prints each one's test AUC and logloss as JSON, and the
+processor time of its fitting, which leaves out reading the files.
 
-Usage: peer_trees.py TRAIN TEST [Muster's flags for the columns]
+Usage: peer_trees.py TRAIN TEST [--only NAME] [--threads N] [Muster's flags for the columns]
 Both have their default settings, and stop early on a tenth of the training rows: the latest tenth
 with --time. LightGBM gets up to 600 trees, and CatBoost up to 1,000, or 300 on over a million rows.
 """
 
 import argparse
 import json
+import time
 
 import catboost
 import lightgbm
@@ -32,6 +34,8 @@ def main() -> None:
         parser.add_argument(name)
     for name in "--multi", "--ignore":
         parser.add_argument(name, action="append", default=[])
+    parser.add_argument("--only", choices=["LightGBM", "CatBoost"])
+    parser.add_argument("--threads", type=int, help="of LightGBM")
     flags = parser.parse_args()
     parts = [load(path, flags) for path in (flags.train, flags.test)]
     rows, count = pd.concat(parts, ignore_index=True), len(parts[0])
@@ -48,9 +52,8 @@ def main() -> None:
     fit, stop = np.split(order, [count * 9 // 10])
     held = rows.iloc[stop], labels[stop]
 
-    light = lightgbm.LGBMClassifier(n_estimators=600, verbose=-1)
+    light = lightgbm.LGBMClassifier(n_estimators=600, verbose=-1, n_jobs=flags.threads)
     stopping = lightgbm.early_stopping(PATIENCE, verbose=False)
-    light.fit(rows.iloc[fit], labels[fit], eval_set=[held], callbacks=[stopping])
     cat = catboost.CatBoostClassifier(
         iterations=300 if count > 1_000_000 else 1000,
         cat_features=categories,
@@ -58,13 +61,21 @@ def main() -> None:
         allow_writing_files=False,
         verbose=False,
     )
-    cat.fit(rows.iloc[fit], labels[fit], eval_set=held)
     found = {}
-    for name, model in ("LightGBM", light), ("CatBoost", cat):
+    for name, model, keywords in (
+        ("LightGBM", light, {"eval_set": [held], "callbacks": [stopping]}),
+        ("CatBoost", cat, {"eval_set": held}),
+    ):
+        if flags.only not in (None, name):
+            continue
+        features, start = rows.iloc[fit], time.process_time()
+        model.fit(features, labels[fit], **keywords)
+        seconds = time.process_time() - start
         scores = model.predict_proba(rows.iloc[count:])[:, 1]
         found[name] = {
             "auc": roc_auc_score(labels[count:], scores),
             "logloss": log_loss(labels[count:], scores),
+            "cpu_seconds": seconds,
         }
     print(json.dumps(found))
 

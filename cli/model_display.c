@@ -160,8 +160,20 @@ static void show_section(const json_t *result, const char *title)
     }
 }
 
+static void show_information_values(const json_t *result)
+{
+    show_section(result, "information_values");
+    const json_t *theirs = json_object_get(result, "partner_information_values");
+    for (size_t i = 0; i < json_array_size(theirs); i++) {
+        printf("%s  %-17zu", i == 0 ? "\npartner_information_values\n" : "", i + 1);
+        print_value(json_array_get(theirs, i), 0);
+        putchar('\n');
+    }
+}
+
 void model_display_result(json_t *result)
 {
+    show_information_values(result);
     show_segments(result);
     show_importance(json_object_get(result, "importance"),
                     json_object_get(result, "ndcg") != NULL ? "NDCG falls" : "loss rises");

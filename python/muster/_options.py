@@ -77,6 +77,8 @@ class LearningOptions(_Cells, _Lists, _Coordinating, total=False):
     model: str | None
     tune: int | None
     epochs: int | None
+    trees: int | None
+    depth: int | None
     learning_rate: float | None
     dim: int | None
     hidden: int | str | Iterable[int] | None
@@ -92,7 +94,7 @@ class LearningOptions(_Cells, _Lists, _Coordinating, total=False):
     accumulator: float | None
     init_scale: float | None
     average: float | None
-    numbers: Literal["bins", "smooth"] | None
+    numbers: Literal["bins", "smooth", "fine"] | None
     recipe: int | None
 
     categorical: Names | None
@@ -140,6 +142,7 @@ class TrainOptions(LearningOptions, _Files, _Link, total=False):
     negative_rate: float | None
     loss: Losses | None
     secret: FilePath | None
+    partner_depth: int | None
     pipeline: int | None
     label_epsilon: float | None
 

@@ -18,6 +18,7 @@ typedef enum {
     RANDOM_IMPORTANCE,
     RANDOM_TRIAL,
     RANDOM_HISTORY_DROPOUT,
+    RANDOM_ROUNDING,
 } random_purpose;
 
 #ifdef __CUDACC__

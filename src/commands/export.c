@@ -6,6 +6,7 @@
 #include "onnx/advice.h"
 #include "onnx/embeddings.h"
 #include "onnx/network.h"
+#include "onnx/trees.h"
 #include "onnx/writer.h"
 #include "score/scorer.h"
 
@@ -58,8 +59,8 @@ static muster_status check_model(const exporter *self, muster_error *error)
     }
     if (given->embeddings != NULL && self->model->graph.dim == 0) {
         return FAIL(error, MUSTER_INVALID,
-                    "%s is a linear model, which has no embeddings; train with another --model",
-                    name);
+                    "%s is a %s, which has no embeddings; train with another --model", name,
+                    self->model->has_trees ? "model of trees" : "linear model");
     }
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         if (side_file_name(given, role) != NULL &&
@@ -75,6 +76,7 @@ static muster_status check_model(const exporter *self, muster_error *error)
                     "\", and the model has another column "
                     "of that name; rename that column and train again");
     }
+    TRY(self->model->has_trees ? onnx_check_trees(self->model, error) : MUSTER_OK);
     return given->onnx != NULL ? onnx_check_ops(&self->model->graph, error) : MUSTER_OK;
 }
 

@@ -81,6 +81,13 @@ static json_t *describe_catalogue(const model *of)
                      json_object_get(of->catalogue_description, "index"));
 }
 
+/* Each node of a tree has one: its split, or its leaf's value. */
+static uint64_t count_parameters(const model *of)
+{
+    return of->has_trees ? forest_stored_nodes(&of->extras)
+                         : of->ids * (1 + of->graph.dim) + of->graph.dense_count;
+}
+
 static json_t *describe(const model *of, const row_columns *columns)
 {
     json_t *listed = json_array();
@@ -90,23 +97,25 @@ static json_t *describe(const model *of, const row_columns *columns)
     }
     json_t *settings = json_object_get(of->metadata, "settings");
     const json_t *trained = json_object_get(json_object_get(of->metadata, "data"), "train");
-    const bool has_graph = json_object_get(of->metadata, "graph") != NULL;
     const struct {
         const char *name;
         uint64_t value;
     } counts[] = {
-        {.name = "format", .value = has_graph ? MODEL_VERSION : MODEL_VERSION_IMPLIED_GRAPH},
+        {.name = "format", .value = (uint64_t)model_version_of(of->metadata)},
         {.name = "rows", .value = json_count_at(trained, "rows")},
         {.name = "step", .value = json_count_at(of->metadata, "step")},
         {.name = "last_pass_rows", .value = json_count_at(of->metadata, "last_pass_rows")},
         {.name = "ids", .value = of->ids},
-        {.name = "parameters", .value = of->ids * (1 + of->graph.dim) + of->graph.dense_count},
+        {.name = "parameters", .value = count_parameters(of)},
         {.name = "bytes", .value = of->file_bytes},
     };
     json_t *out = json_pack("{ss ss sb}", "model", json_text_at(settings, "model"), "checksum",
                             text_hex(of->checksum).text, "is_half", of->is_half);
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
+    }
+    if (of->has_trees) {
+        json_object_set(out, "trees", json_object_get(of->metadata, "step"));
     }
     if (of->schema.is_retrieval) {
         json_object_update_new(out, describe_catalogue(of));

@@ -6,6 +6,7 @@
 #include "options/topology.h"
 #include "options/tower_recipe.h"
 #include "options/train_resolver.h"
+#include "options/tree_recipe.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -159,6 +160,8 @@ static muster_status train_fallback(void *context, fallback_run run, muster_erro
     self.cmd.events.poll_context = &self;
     json_auto_t *flags = json_copy(run.agreed);
     json_object_del(flags, "pipeline");
+    json_object_del(flags, "partner-depth");
+    json_object_del(flags, "trees"); /* Alone they are cheap, so it grows as many as help. */
     const topology threads = {.role = ROLE_COORDINATOR, .is_exact = true};
     const muster_status status = coordinate(&self.cmd, &threads, (link_settings){0}, flags, error);
     pool_free(self.cmd.threads);
@@ -188,6 +191,9 @@ muster_status command_train(command *cmd, muster_error *error)
     }
     if (cmd->options.init_from == NULL && tower_recipe_applies(&cmd->options, NULL)) {
         TRY(tower_recipe_check(&cmd->options, NULL, error)); /* Before any GPU is looked for. */
+    }
+    if (tree_recipe_applies(&cmd->options)) {
+        TRY(tree_recipe_check(&cmd->options, &cmd->options, error));
     }
     TRY(choose_arithmetic(cmd, &layout, error));
     path_refresh(directory);

@@ -3,6 +3,7 @@
 #define MUSTER_EXECUTOR_PLAN_H
 
 #include "dataset/row_names.h"
+#include "forest/settings.h"
 #include "graph/compute.h"
 #include "graph/initial_weights.h"
 #include "table/store.h"
@@ -17,7 +18,13 @@ typedef struct {
     size_t pipeline;       /* Batches in flight to another party. 0 if there is none. */
     bool has_stages;       /* Slices keep their activations between calls. Only threads can. */
     uint64_t expected_ids; /* For sizing the table. */
+    tree_settings trees;   /* With trees, the graph is empty and there is no store. */
 } plan;
+
+static inline bool plan_has_trees(const plan *self)
+{
+    return self->trees.depth > 0;
+}
 
 /* Sets the dense weights of a store that has just been opened. */
 static inline void plan_first_weights(const plan *self, store *fresh)
@@ -46,6 +53,8 @@ typedef struct {
      * row's weight and every head's truth. */
     float *truths;
     bool precedes_pause; /* The run pauses after this step, so no batch may stay in flight. */
+    bool validates;      /* The batch is some of the validation rows, in their order. */
+    size_t first_row;    /* The place of its first among those. */
 } batch_job;
 
 static inline size_t plan_slice_count(const plan *self, const batch_job *of)

@@ -110,7 +110,7 @@ static muster_status infer_side(side_input *self, side_role role, const strings 
                                 .side_table = side_name(role),
                                 .side_columns = self->shown,
                                 .other_columns = all_columns,
-                                .smooths_numbers = given->smooths_numbers};
+                                .numbers = given->numbers};
     const input *from = &self->inputs[role];
     uint64_t rows;
     if (inherited(self, role) == NULL) {

@@ -4,9 +4,27 @@
 
 #define MAX_EXACT 128
 #define QUANTILES 16
+#define FINE_BINS 255    /* With one for a missing number, they fit in a byte. */
 #define ROWS_PER_EXACT 4 /* With fewer, a bin for each value would only memorise rows. */
 #define FREQUENT_RATIO 32
 #define LONG_TAIL 8 /* The 99th percentile over the median. */
+
+static const char *const ENCODING_NAMES[] = {"bins", "smooth", "fine"};
+
+number_encoding number_encoding_named(const char *name)
+{
+    for (size_t i = 0; name != NULL && i < COUNT_OF(ENCODING_NAMES); i++) {
+        if (strcmp(name, ENCODING_NAMES[i]) == 0) {
+            return (number_encoding)i;
+        }
+    }
+    return NUMBERS_BINS;
+}
+
+const char *number_encoding_name(number_encoding of)
+{
+    return ENCODING_NAMES[of];
+}
 
 static bool is_long_tailed_count(const double *values, size_t count)
 {
@@ -27,12 +45,18 @@ static size_t run_end(const double *values, size_t count, size_t start)
     return end;
 }
 
-static bins_method choose_method(const double *values, size_t count)
+static size_t count_distinct(const double *values, size_t count)
 {
     size_t distinct = 0;
     for (size_t start = 0; start < count; start = run_end(values, count, start)) {
         distinct++;
     }
+    return distinct;
+}
+
+static bins_method choose_method(const double *values, size_t count)
+{
+    const size_t distinct = count_distinct(values, count);
     if (distinct <= QUANTILES || (distinct <= MAX_EXACT && distinct * ROWS_PER_EXACT <= count)) {
         return BINS_EXACT;
     }
@@ -113,4 +137,37 @@ bins_method bins_choose(double *values, size_t count, rules_version rules, field
         was_frequent = is_frequent;
     }
     return method;
+}
+
+bool bin_dealer_add(bin_dealer *self, uint64_t rows)
+{
+    const bool is_full =
+        (2 * self->last_rows + rows) * (self->bins_left + 1) >= 2 * self->rows_left;
+    const bool begins_bin = !self->has_begun || (self->bins_left > 0 &&
+                                                 (is_full || self->values_left <= self->bins_left));
+    if (begins_bin) {
+        self->rows_left -= self->last_rows;
+        self->last_rows = 0;
+        self->bins_left--;
+    }
+    self->has_begun = true;
+    self->last_rows += rows;
+    self->values_left--;
+    return begins_bin;
+}
+
+bins_method bins_refine(const double *values, size_t count, field *out)
+{
+    const size_t distinct = count_distinct(values, count);
+    bin_dealer dealer = {.rows_left = count, .values_left = distinct, .bins_left = FINE_BINS};
+    out->edge_count = 0;
+    for (size_t start = 0, end; start < count; start = end) {
+        end = run_end(values, count, start);
+        if (bin_dealer_add(&dealer, end - start) && start > 0) {
+            const double below = values[start - 1];
+            out->edges[out->edge_count++] =
+                edge_between(below, below / 2 + values[start] / 2, values[start]);
+        }
+    }
+    return distinct <= FINE_BINS ? BINS_EXACT : BINS_QUANTILES;
 }

@@ -4,6 +4,17 @@
 
 #include "features/schema.h"
 
+/* The choices of --numbers. */
+typedef enum {
+    NUMBERS_BINS,   /* The few bins of bins_choose(). */
+    NUMBERS_SMOOTH, /* Those, and knots (features/smooth.h). */
+    NUMBERS_FINE,   /* The many bins of bins_refine(). */
+} number_encoding;
+
+/* The encoding of that name. It is NUMBERS_BINS for NULL. */
+number_encoding number_encoding_named(const char *name);
+const char *number_encoding_name(number_encoding of);
+
 typedef enum {
     BINS_EXACT,     /* Few values: one bin each. */
     BINS_DOUBLING,  /* Long-tailed counts: 0, 1-2, 3-6, 7-14 and so on. */
@@ -17,5 +28,22 @@ typedef enum {
  * at a point where rounding to float32 goes from one float to the next. So any number, in the
  * sample or not, is in the same bin as its float32. */
 bins_method bins_choose(double *values, size_t count, rules_version rules, field *out);
+
+/* After bins_choose(), replaces the edges with those of up to 255 bins. Trees can use that many,
+ * since they learn from runs of bins and not from each alone. */
+bins_method bins_refine(const double *values, size_t count, field *out);
+
+/* Deals ascending values into a limited number of bins. Each bin takes values until it has an equal
+ * share of the rows that are left. The caller sets the first three fields. */
+typedef struct {
+    uint64_t rows_left; /* Those of the last bin, and of the values to come. */
+    size_t values_left;
+    size_t bins_left;
+    uint64_t last_rows; /* In the last bin. */
+    bool has_begun;     /* There is a last bin. */
+} bin_dealer;
+
+/* Takes the next value, which is in so many rows, and returns whether it begins a bin. */
+bool bin_dealer_add(bin_dealer *self, uint64_t rows);
 
 #endif

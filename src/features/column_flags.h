@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "features/bins.h"
 
 /* Names are in the user's own spelling. Everything is borrowed, and every pointer may be NULL. With
  * --init-from, the earlier model gives what is not said here, except the weight. */
@@ -40,8 +41,8 @@ typedef struct {
      * kind, --ignore and --features may name one of them, and it is then passed over here. */
     const strings *other_columns;
 
-    bool smooths_numbers; /* Numbers get knots as well as bins. */
-    bool hides_labels;    /* They must not sway the schema. */
+    number_encoding numbers;
+    bool hides_labels; /* They must not sway the schema. */
     bool allows_label_alone;
     bool is_retrieval; /* The model is two-tower, which reads only the events of the main input. */
 } column_flags;

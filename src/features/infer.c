@@ -210,9 +210,12 @@ static bins_method choose_bins(number_counts *found, inference *out)
     profile_set_range(&out->field.profile, found->values.at, found->order.count);
     const bins_method method =
         bins_choose(found->values.at, found->order.count, found->rules.version, &out->field);
+    const bins_method used = out->numbers == NUMBERS_FINE
+                                 ? bins_refine(found->values.at, found->order.count, &out->field)
+                                 : method;
     NOTES_ADD(&out->notes, "%zu bin%s, %s", out->field.edge_count + 1,
-              out->field.edge_count > 0 ? "s" : "", methods[method]);
-    if (out->smooths_numbers) {
+              out->field.edge_count > 0 ? "s" : "", methods[used]);
+    if (out->numbers == NUMBERS_SMOOTH) {
         smooth_choose_knots(found->values.at, found->order.count, &out->field.knots);
     }
     if (out->field.knots.count > 0) {

@@ -3,15 +3,16 @@
 #define MUSTER_FEATURES_INFER_H
 
 #include "features/advice.h"
+#include "features/bins.h"
 
 typedef struct {
-    field field;          /* Its name is an input, and so is its kind if `is_given`. */
-    bool is_given;        /* An input: a flag or a table fixes the kind. */
-    bool is_categorical;  /* An input: the column's type says that it holds categories. */
-    bool smooths_numbers; /* An input: a number gets knots. */
-    bool keeps_place;     /* An input: an earlier model has fixed the field's section of a row. */
-    size_t distinct;      /* Values in the sample. */
-    size_t missing;       /* Rows of the sample without a value. */
+    field field;             /* Its name is an input, and so is its kind if `is_given`. */
+    bool is_given;           /* An input: a flag or a table fixes the kind. */
+    bool is_categorical;     /* An input: the column's type says that it holds categories. */
+    number_encoding numbers; /* An input. */
+    bool keeps_place; /* An input: an earlier model has fixed the field's section of a row. */
+    size_t distinct;  /* Values in the sample. */
+    size_t missing;   /* Rows of the sample without a value. */
     column_notes notes;
 } inference;
 

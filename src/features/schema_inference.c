@@ -97,7 +97,7 @@ static muster_status list_features(schema_builder *self, muster_error *error)
             next->is_given = given->role != ROLE_OPEN;
             next->field.kind = next->is_given ? (field_kind)given->role : FIELD_CATEGORY;
             next->keeps_place = self->parent != NULL;
-            next->smooths_numbers = flags->smooths_numbers && has_rules_2 && !next->keeps_place;
+            next->numbers = has_rules_2 && !next->keeps_place ? flags->numbers : NUMBERS_BINS;
             if (!next->is_given && has_rules_2) {
                 follow_declaration(self, next);
             }

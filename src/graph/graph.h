@@ -16,6 +16,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define GRAPH_MAX_NODES 128
 #define GRAPH_MAX_TENSORS (GRAPH_MAX_NODES + 1) /* Only the lookup has two outputs. */
@@ -129,6 +130,15 @@ typedef struct {
     size_t dense_count;   /* Floats in all the nodes' weights, which lie in order of node. */
     size_t scratch_count; /* Floats of scratch that the op that needs most takes. */
 } graph;
+
+/* Makes the graph of a model that is not one, such as a forest. It has no nodes, and says only that
+ * rows of so many fields get one logit. */
+static inline void graph_make_empty(graph *self, size_t fields)
+{
+    memset(self, 0, sizeof *self);
+    self->fields = fields;
+    self->tensors[0].width = 1;
+}
 
 /* Whether the output is a vector for each row's user and one for its item, in place of logits. */
 static inline bool graph_has_towers(const graph *self)

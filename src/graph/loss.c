@@ -28,17 +28,12 @@ static row_loss squared_loss(const head_rule *rule, float logit, float target)
         .prediction = (float)prediction, .dlogit = (float)(error / 2), .loss = error * error / 2};
 }
 
-static double log_link_slope(const head_rule *rule)
-{
-    return MIN((double)rule->deviation / rule->mean / 2, 1);
-}
-
 /* prediction = mean * exp(logit * slope). Near the mean, the slope and the loss's unit make this
  * agree with squared_loss(). Below, y is the target and mu the prediction, both over the mean. */
 static row_loss log_link_loss(const head_rule *rule, float logit, float target)
 {
     const double variation = (double)rule->deviation / rule->mean;
-    const double slope = log_link_slope(rule);
+    const double slope = target_log_slope(rule);
     const double unit = 2 * variation * slope;
     const double log_mu = MAX(-MOST_LOG_RATIO, MIN(logit * slope, MOST_LOG_RATIO));
     const double mu = isnan(logit) ? NAN : repeatable_exp(log_mu);
@@ -55,6 +50,17 @@ static row_loss log_link_loss(const head_rule *rule, float logit, float target)
                       .loss = loss / unit};
 }
 
+float target_hessian(const head_rule *rule, float prediction)
+{
+    if (rule->loss == LOSS_SQUARED) {
+        return 0.25f;
+    }
+    const double mu = (double)prediction / rule->mean;
+    const double variation = (double)rule->deviation / rule->mean;
+    return (float)((rule->loss == LOSS_TWEEDIE ? sqrt(mu) : mu) * target_log_slope(rule) /
+                   (2 * variation));
+}
+
 row_loss target_loss(const head_rule *rule, float logit, float target)
 {
     return rule->loss == LOSS_SQUARED ? squared_loss(rule, logit, target)
@@ -69,5 +75,5 @@ float head_convert_logit(const head_rule *from, const head_rule *to, float logit
     const double prediction = head_prediction(from, logit);
     return (float)(to->loss == LOSS_SQUARED
                        ? (prediction - to->mean) * 2 / to->deviation
-                       : repeatable_log(prediction / to->mean) / log_link_slope(to));
+                       : repeatable_log(prediction / to->mean) / target_log_slope(to));
 }

@@ -21,6 +21,15 @@ row_loss flipped_logistic_loss(float logit, bool label, float flip);
  * gradients of a label. Always predicting the mean then costs about 0.5. */
 row_loss target_loss(const head_rule *rule, float logit, float target);
 
+/* Under a log link, the rise in the prediction's logarithm for each unit of the logit. */
+static inline double target_log_slope(const head_rule *rule)
+{
+    return MIN((double)rule->deviation / rule->mean / 2, 1);
+}
+
+/* The second derivative of target_loss() by the logit, for a target that equals the prediction. */
+float target_hessian(const head_rule *rule, float prediction);
+
 /* The loss that training lowers. A label's rows are taken as they were sampled. */
 static inline row_loss head_loss(const head_rule *rule, float logit, float truth, float flip)
 {

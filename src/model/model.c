@@ -109,11 +109,12 @@ static muster_status add_history_field(schema *layout, muster_error *error)
 static muster_status read_metadata(model *self, const json_t *stored, model_use use,
                                    muster_error *error)
 {
-    static const char *const parts[] = {"schema", "settings", "data", "step", "graph"};
-    const bool has_graph =
-        strtol(json_text_at(stored, "version"), NULL, 10) > MODEL_VERSION_IMPLIED_GRAPH;
+    const long version = strtol(json_text_at(stored, "version"), NULL, 10);
+    self->has_trees = version > MODEL_VERSION_STORED_GRAPH;
+    const char *const parts[] = {"schema", "settings", "data", "step",
+                                 self->has_trees ? MODEL_FOREST : "graph"};
     self->metadata = json_object();
-    for (size_t i = 0; i < COUNT_OF(parts) - !has_graph; i++) {
+    for (size_t i = 0; i < COUNT_OF(parts) - (version <= MODEL_VERSION_IMPLIED_GRAPH); i++) {
         json_t *part = json_loads(json_text_at(stored, parts[i]), JSON_DECODE_ANY, NULL);
         if (json_object_set_new(self->metadata, parts[i], part) != 0) {
             return FAIL(error, MUSTER_DAMAGED, "its metadata has no %s", parts[i]);
@@ -197,9 +198,8 @@ static muster_status describe(model *self, const model_reader *in, json_t *conte
     TRY(read_metadata(self, json_object_get(contents, "__metadata__"), use, error));
     TRY(load_store(self, NULL, error));
     json_object_del(contents, "__metadata__");
-    TRY(model_read_tensors(contents, json_object_get(self->metadata, "graph"),
-                           row_fields(&self->layout), &self->graph, &self->ids, &self->extras,
-                           error));
+    TRY(model_read_tensors(contents, self->metadata, row_fields(&self->layout), &self->graph,
+                           &self->ids, &self->extras, error));
     if (!graph_fits_schema(self)) {
         return FAIL(error, MUSTER_DAMAGED, "its graph does not fit its schema");
     }
@@ -311,6 +311,15 @@ static muster_status read_tensors(model *self, model_reader *in, model_use use, 
     return read_extras(self, in, 1, error);
 }
 
+static muster_status load_forest(model *self, muster_error *error)
+{
+    TRY(forest_load(&self->forest, &self->extras, self->keys, self->weights, self->ids, error));
+    const bool may_ask = self->is_half && self->schema.label != NULL;
+    return may_ask || self->forest.questions == 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_DAMAGED, "its trees read features that it lacks");
+}
+
 static muster_status read_content(model *self, model_reader *in, json_t *contents, model_use use,
                                   muster_error *error)
 {
@@ -328,6 +337,7 @@ static muster_status read_content(model *self, model_reader *in, json_t *content
         return described;
     }
     TRY(load_store(self, &self->extras, error));
+    TRY(self->has_trees ? load_forest(self, error) : MUSTER_OK);
     if (self->schema.is_retrieval && use == MODEL_SCORING) {
         self->catalogue = (catalogue){.count = self->store.names[SIDE_ITEMS].count,
                                       .dim = graph_tower_width(&self->graph)};
@@ -416,11 +426,12 @@ muster_status model_open_bytes(model *self, span bytes, const char *name, muster
                : status;
 }
 
-/* A two-tower model also knows the ids that it only has names for, such as its users. */
+/* A two-tower model also knows the ids that it only has names for, such as its users. Trees
+ * that have left out rare values cannot tell those from new ones. */
 static bool has_key(const void *known, uint64_t key)
 {
     const id_names *names = ((const model *)known)->store.names;
-    return model_has(known, key) ||
+    return model_has(known, key) || !binning_is_complete(&((const model *)known)->forest.binning) ||
            id_names_find(&names[SIDE_USERS], key) < names[SIDE_USERS].count ||
            id_names_find(&names[SIDE_ITEMS], key) < names[SIDE_ITEMS].count;
 }
@@ -435,6 +446,7 @@ drift_baseline model_drift_baseline(drift_purpose purpose, const schema *trained
 void model_drop_tensors(model *self)
 {
     feature_store_drop_tensors(&self->store);
+    forest_free(&self->forest);
     pages_free(&self->id_tensors);
     pages_free(&self->extra_tensors);
     for (size_t i = 0; i < self->extras.count; i++) {

@@ -8,6 +8,7 @@
 #include "features/drift.h"
 #include "features/head.h"
 #include "features/row.h"
+#include "forest/forest.h"
 #include "model/model_format.h"
 #include "search/catalogue.h"
 #include "table/params.h"
@@ -33,6 +34,9 @@ typedef struct model {
     const float *accumulators; /* NULL unless it was opened for MODEL_TRAINING. */
     const uint32_t *idle_runs; /* NULL unless it was opened for MODEL_TRAINING. */
     float *dense;              /* Aligned: a lone row reads all of it, and does little else. */
+
+    bool has_trees; /* Its graph is then empty, and its ids' weights are codes (forest/bins.h). */
+    forest forest;  /* It is empty under MODEL_INSPECTING. */
 
     /* A two-tower model's. Only MODEL_SCORING loads the catalogue, which borrows from `extras`. */
     catalogue catalogue;

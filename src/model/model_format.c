@@ -154,16 +154,20 @@ static muster_status read_extras(const json_t *tensors, const graph *of, tensor_
     return MUSTER_OK;
 }
 
-muster_status model_read_tensors(const json_t *tensors, const json_t *stored_graph, size_t fields,
+muster_status model_read_tensors(const json_t *tensors, const json_t *metadata, size_t fields,
                                  graph *out, uint64_t *ids, tensor_list *extras,
                                  muster_error *error)
 {
     *ids = size_of(tensors, ID_TENSOR_NAMES[ID_KEYS], 0);
-    if (stored_graph != NULL) {
-        TRY(graph_from_json(out, stored_graph, fields, error));
-        TRY(read_extras(tensors, out, extras, error));
+    const int version = model_version_of(metadata);
+    if (version == MODEL_VERSION_STORED_GRAPH) {
+        TRY(graph_from_json(out, json_object_get(metadata, "graph"), fields, error));
+    } else {
+        graph_make_empty(out, fields);
     }
-    const bool has_graph = stored_graph != NULL || imply_graph(tensors, fields, out);
+    const bool is_implied = version == MODEL_VERSION_IMPLIED_GRAPH;
+    TRY(is_implied ? MUSTER_OK : read_extras(tensors, out, extras, error));
+    const bool has_graph = !is_implied || imply_graph(tensors, fields, out);
     json_t *expected =
         has_graph && *ids <= MAX_IDS ? model_describe_tensors(out, *ids, extras) : NULL;
     const bool is_same = json_equal(expected, tensors);

@@ -9,15 +9,26 @@
 
 #define MODEL_FILE_NAME "model.safetensors"
 #define MODEL_FORMAT "muster-model"
-/* In format 1 the tensors' names and shapes imply the graph. Format 2 stores it as "graph". */
+/* In format 1 the tensors' names and shapes imply the graph. Format 2 stores it as "graph". Format
+ * 3 has MODEL_FOREST in its place, and trees among its tensors. */
 #define MODEL_VERSION_IMPLIED_GRAPH 1
-#define MODEL_VERSION 2
+#define MODEL_VERSION_STORED_GRAPH 2
+#define MODEL_VERSION 3
+#define MODEL_FOREST "forest"
 #define MODEL_MAX_HEADER 100000000 /* The limit of safetensors itself. */
 #define MODEL_MAX_EXTRAS 64
 
 /* The header opens with the checksum's 16 digits, which cover every byte after them. */
 #define MODEL_CHECKSUM_AT (8 + sizeof "{\"__metadata__\":{\"checksum\":\"" - 1)
 #define MODEL_CHECKED_FROM (MODEL_CHECKSUM_AT + 16)
+
+/* The format of a model that has this metadata. */
+static inline int model_version_of(const json_t *metadata)
+{
+    return json_object_get(metadata, MODEL_FOREST) != NULL ? MODEL_VERSION
+           : json_object_get(metadata, "graph") != NULL    ? MODEL_VERSION_STORED_GRAPH
+                                                           : MODEL_VERSION_IMPLIED_GRAPH;
+}
 
 /* The tensors that have a row for each id, in the order of the file. Dense weights follow. */
 typedef enum {
@@ -49,10 +60,10 @@ json_t *model_describe_tensors(const graph *of, uint64_t ids, const tensor_list 
 /* Whether the zoo's model of this name can be written in format 1. */
 bool model_implies_graph(const char *name);
 
-/* Sets the graph, for rows of `fields` fields, and the number of ids. `stored_graph` is that of a
- * file of format 2, or NULL. Only such a file may have other tensors, which are appended to
+/* Sets the graph, for rows of `fields` fields, and the number of ids. Only a file of a later
+ * format than 1 may have other tensors, which are appended to
  * `extras` with no data. Fails unless `tensors` is just what model_describe_tensors() gives. */
-MUST_USE muster_status model_read_tensors(const json_t *tensors, const json_t *stored_graph,
+MUST_USE muster_status model_read_tensors(const json_t *tensors, const json_t *metadata,
                                           size_t fields, graph *out, uint64_t *ids,
                                           tensor_list *extras, muster_error *error);
 

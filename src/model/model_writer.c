@@ -10,8 +10,7 @@
 
 static char *header_text(const graph *of, uint64_t ids, const tensor_list *extras, json_t *metadata)
 {
-    const int version =
-        json_object_get(metadata, "graph") != NULL ? MODEL_VERSION : MODEL_VERSION_IMPLIED_GRAPH;
+    const int version = model_version_of(metadata);
     json_t *strings_only = json_pack("{ss ss ss}", "checksum", text_hex(0).text, "format",
                                      MODEL_FORMAT, "version", text_count((uint64_t)version).text);
     json_t *header = json_pack("{so}", "__metadata__", strings_only);
@@ -60,7 +59,7 @@ muster_status model_writer_open(model_writer *self, const char *name, const grap
                                 const tensor_list *extras, json_t *metadata, muster_error *error)
 {
     const size_t extra_count = extras != NULL ? extras->count : 0;
-    assert(extra_count == 0 || json_object_get(metadata, "graph") != NULL);
+    assert(extra_count == 0 || model_version_of(metadata) > MODEL_VERSION_IMPLIED_GRAPH);
     self->layout = model_layout_of(of, ids, extras);
     TRY(file_create(&self->file, name, error));
     char *text = header_text(of, ids, extras, metadata);
@@ -131,6 +130,17 @@ muster_status model_writer_id_tensors(const model_writer *self, const void *tens
     const uint64_t start = self->layout.starts[ID_KEYS];
     return file_write_at(&self->file, self->header_end + start, tensors,
                          self->layout.dense_start - start, error);
+}
+
+muster_status model_writer_codes(const model_writer *self, const binning *ids, muster_error *error)
+{
+    const uint64_t *starts = self->layout.starts;
+    AUTO_FREE char *tensors = NULL;
+    TRY(ALLOCATE(&tensors, self->layout.dense_start - starts[ID_KEYS], error));
+    memcpy(tensors, ids->keys.at, ids->keys.count * sizeof *ids->keys.at);
+    memcpy(tensors + starts[ID_WEIGHTS] - starts[ID_KEYS], ids->codes.at,
+           ids->codes.count * sizeof *ids->codes.at);
+    return model_writer_id_tensors(self, tensors, error);
 }
 
 muster_status model_writer_dense(const model_writer *self, size_t first, const float *weights,

@@ -3,6 +3,7 @@
 #define MUSTER_MODEL_MODEL_WRITER_H
 
 #include "base/pool.h"
+#include "forest/bins.h"
 #include "model/model_format.h"
 #include "table/entry.h"
 
@@ -15,8 +16,8 @@ typedef struct {
 } model_writer;
 
 /* Creates the file and writes its header and `extras`, which may be NULL. Each member of `metadata`
- * is stored as its JSON text. With a member "graph" the file has format 2, and otherwise format 1,
- * which has no extras. */
+ * is stored as its JSON text. They decide the format, as model_version_of() says, and format 1 has
+ * no extras. */
 MUST_USE muster_status model_writer_open(model_writer *self, const char *name, const graph *of,
                                          uint64_t ids, const tensor_list *extras, json_t *metadata,
                                          muster_error *error);
@@ -30,6 +31,10 @@ MUST_USE muster_status model_writer_ids(const model_writer *self, const entry_ru
 /* Writes all the ids at once, from the `id_tensors` of a model that is open for MODEL_TRAINING. */
 MUST_USE muster_status model_writer_id_tensors(const model_writer *self, const void *tensors,
                                                muster_error *error);
+
+/* Writes all the ids of a forest. Each has its code as its weight, and zeros as its state. */
+MUST_USE muster_status model_writer_codes(const model_writer *self, const binning *ids,
+                                          muster_error *error);
 
 /* Writes `count` dense weights from number `first` on. Refuses one that is not finite. */
 MUST_USE muster_status model_writer_dense(const model_writer *self, size_t first,

@@ -126,6 +126,10 @@ static void add_multi(field_builder *self, onnx_column *column)
     const onnx_cells read = column->of->field->kind == FIELD_TIME ? onnx_read_times(b, column)
                                                                   : onnx_read_lists(b, column);
     note_unreadable(self, read.unreadable);
+    if (self->found->model->has_trees) { /* They take each value's code, and pool nothing. */
+        add_part(self, ONNX_OP(b, "Gather", table, read.rows));
+        return;
+    }
     onnx_value mask = onnx_with_list(b, "Unsqueeze", is_present(b, read.rows), ONNX_LIST(2));
     mask = onnx_cast(b, mask, ONNX_FLOAT);
     onnx_value sum = sum_lists(b, ONNX_OP(b, "Mul", ONNX_OP(b, "Gather", table, read.rows), mask));

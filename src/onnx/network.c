@@ -9,6 +9,7 @@
 
 #include "graph/loss.h"
 #include "graph/op.h"
+#include "onnx/trees.h"
 
 #include <float.h>
 
@@ -332,7 +333,7 @@ static onnx_value predict(onnx_builder *b, const head_rule *rule, onnx_value log
         x = onnx_with(b, "Mul", x, ONNX_DOUBLE, (double)rule->deviation / 2);
         x = onnx_with(b, "Add", x, ONNX_DOUBLE, rule->mean);
     } else {
-        x = onnx_with(b, "Mul", x, ONNX_DOUBLE, MIN((double)rule->deviation / rule->mean / 2, 1));
+        x = onnx_with(b, "Mul", x, ONNX_DOUBLE, target_log_slope(rule));
         x = ONNX_OP(b, "Exp", onnx_clip(b, x, ONNX_DOUBLE, -MOST_LOG_RATIO, MOST_LOG_RATIO));
         x = onnx_with(b, "Mul", x, ONNX_DOUBLE, rule->mean);
     }
@@ -358,6 +359,10 @@ static void add_outputs(onnx_builder *b, const model *of, onnx_value logits, onn
 
 void onnx_add_network(onnx_builder *b, const model *of, const onnx_fields *fields)
 {
+    if (of->has_trees) {
+        add_outputs(b, of, onnx_add_trees(b, &of->forest, fields->values), fields->unreadable);
+        return;
+    }
     const graph *within = &of->graph;
     onnx_value tensors[GRAPH_MAX_TENSORS] = {0};
     for (const graph_node *node = within->nodes; node < within->nodes + within->node_count;

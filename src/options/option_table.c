@@ -18,12 +18,13 @@
 #define AT(member) offsetof(options, member)
 #define MANY 1e15
 
-/* The zoo's names, each with a bar in front. */
+/* The zoo's names and that of the trees, each with a bar in front. */
 static const char MODEL_CHOICES[] =
 #define ZOO_MODEL(name, model) "|" name
+#include "forest/forest.h"
 #include "zoo/models.def"
 #undef ZOO_MODEL
-    ;
+    "|" TREES_MODEL;
 
 /* clang-format off */
 const option OPTION_TABLE[] = {
@@ -141,6 +142,8 @@ const option OPTION_TABLE[] = {
      LINKED, SWITCH, AT(compress), 0, 0},
     {{"secret", "FILE", "link", "this party's own, from `muster keygen` (made in RUN)"},
      FOR_TRAIN, TEXT, AT(secret), 0, 0},
+    {{"partner-depth", "N", "link", "the top levels of each tree, which may use the partner's columns (2)"},
+     LEARNING, COUNT, AT(partner_depth), 1, MAX_PARTNER_DEPTH},
     {{"pipeline", "N", "link", "batches in flight, for slow links; the same at both (1)"},
      LEARNING, COUNT, AT(pipeline), 1, MAX_PIPELINE},
     {{"label-epsilon", "E", "link", "flip labels at random to protect them; lower is safer"},
@@ -193,7 +196,7 @@ const option OPTION_TABLE[] = {
 
     {{"time", "COL", "events", "when each row happened; validation is then the latest tenth"},
      FOR_TRAIN | ONCE, TEXT, AT(time), 0, 0},
-    {{"user", "COL", "events", "with --item and --time, each row gets its user's earlier items"},
+    {{"user", "COL", "events", "with --item and --time, gives histories; with --item and no label, a recommender"},
      FOR_TRAIN | ONCE, TEXT, AT(user), 0, 0},
     {{"item", "COL", "events", "the column that names each row's item"},
      FOR_TRAIN | ONCE, TEXT, AT(item), 0, 0},
@@ -204,7 +207,7 @@ const option OPTION_TABLE[] = {
     {{"items", "FILE", "events", "a table of more columns for each --item"},
      FOR_TRAIN, TEXT, AT(items), 0, 0},
 
-    {{"model", MODEL_CHOICES + 1, "model", "the kind of model (deepfm; din with a history; mmoe with several heads)"},
+    {{"model", MODEL_CHOICES + 1, "model", "the kind (deepfm; din with a history; mmoe with several heads; two-tower with no label)"},
      LEARNING, CHOICE, AT(model), 0, 0},
     {{"loss", "squared|poisson|tweedie", "model", "of every target, or COL=KIND for one; may repeat (squared)"},
      FOR_TRAIN | ONCE, PATHS, AT(losses), 0, 0},
@@ -212,21 +215,23 @@ const option OPTION_TABLE[] = {
      FOR_TRAIN, COUNT, AT(tune), 1, MAX_TRIALS},
     {{"recipe", "N", "model", "the version of the defaults; 1 gives those of release 0.1 (2)"},
      LEARNING, COUNT, AT(recipe), 1, RECIPE_LATEST},
-    {{"numbers", "bins|smooth", "model", "bins alone, or also interpolated (smooth; bins for lr and fm)"},
+    {{"numbers", "bins|smooth|fine", "model", "few bins, also interpolated, or 255 (smooth; lr, fm: bins; trees: fine)"},
      LEARNING, CHOICE, AT(numbers), 0, 0},
-    {{"dim", "N", "model", "numbers in each embedding (16)"},
+    {{"dim", "N", "model", "numbers in each embedding (16; two-tower: 64, or 128 without --time)"},
      LEARNING, COUNT, AT(dim), 1, KERNEL_MAX_DIM},
     {{"hidden", "N,N,...", "model", "widths of a deep model's layers (64,32)"},
      LEARNING, WIDTHS, AT(hidden), 1, GRAPH_MAX_WIDTH},
+    {{"depth", "N", "model", "levels of each tree (5; more from 100,000 rows)"},
+     LEARNING, COUNT, AT(depth), 1, MAX_TREE_DEPTH},
     {{"min-count", "N", "model", "learn only ids that are in at least N training rows (1)"},
      LEARNING, COUNT, AT(min_count), 0, 1e9},
     {{"seed", "N", "model", "decides first weights, row order and holdout (1)"},
      LEARNING, COUNT, AT(seed), 0, 0x1p63},
     {{"optimizer", "adagrad|ftrl", "model", "for the ids' weights; layers use Adam (adagrad)"},
      LEARNING, CHOICE, AT(optimizer), 0, 0},
-    {{"learning-rate", "X", "model", "of the ids' weights (chosen from the data)"},
+    {{"learning-rate", "X", "model", "of the ids' weights (chosen from the data), or of trees (0.1)"},
      LEARNING, REAL, AT(learning_rate), 1e-9, 1e6},
-    {{"dense-rate", "X", "model", "learning rate of the layers and the bias (0.002; 0.001 for lr and fm)"},
+    {{"dense-rate", "X", "model", "learning rate of the layers and the bias (from the data; 0.001 for lr and fm)"},
      LEARNING, REAL, AT(dense_rate), 1e-9, 1e6},
     {{"accumulator", "X", "model", "higher slows the first steps of an id (from the data)"},
      LEARNING, REAL, AT(accumulator), 1e-9, 1e9},
@@ -234,11 +239,11 @@ const option OPTION_TABLE[] = {
      LEARNING, REAL, AT(init_scale), 1e-9, 10},
     {{"l1", "X", "model", "with ftrl, holds weak linear weights at zero (0.1)"},
      LEARNING, REAL, AT(l1), 0, 1e9},
-    {{"l2", "X", "model", "pulls the ids' weights towards zero (from the data)"},
+    {{"l2", "X", "model", "pulls the ids' weights, or trees' leaves, towards zero (from the data)"},
      LEARNING, REAL, AT(l2), 0, 1e9},
     {{"dropout", "X", "model", "share of hidden units dropped in training (0)"},
      LEARNING, REAL, AT(dropout), 0, 0.99},
-    {{"average", "X", "model", "average the weights over this share of the steps (0.2; lr and fm: 0)"},
+    {{"average", "X", "model", "average the weights over this share of the steps (from the data; lr and fm: 0)"},
      LEARNING, REAL, AT(average), 0, AVERAGE_MOST_SHARE},
     {{"batch", "N", "model", "rows in a step (from the data; usually 1024)"},
      LEARNING, COUNT, AT(batch), 1, 1 << 20},
@@ -247,6 +252,8 @@ const option OPTION_TABLE[] = {
 
     {{"epochs", "N", "length", "passes over the data (until validation stops improving)"},
      FOR_TRAIN | AGREED, COUNT, AT(epochs), 1, 1e6},
+    {{"trees", "N", "length", "with --model trees, how many to grow (until validation stops improving)"},
+     FOR_TRAIN | AGREED, COUNT, AT(trees), 1, 1e5},
     {{"max-steps", "N", "length", "stop after this many steps"},
      FOR_TRAIN | AGREED, COUNT, AT(max_steps), 1, MANY},
     {{"patience", "N", "length", "stop after N validations with no gain (two epochs' worth; more if short)"},

@@ -88,6 +88,7 @@ typedef struct {
     char *numbers;
     int64_t dim;
     width_list hidden;
+    int64_t depth;
     int64_t min_count;
     int64_t seed;
     char *optimizer;
@@ -104,6 +105,7 @@ typedef struct {
     int64_t tune;
 
     int64_t epochs;
+    int64_t trees;
     int64_t max_steps;
     int64_t patience;
     strings valid;
@@ -154,6 +156,7 @@ typedef struct {
     char *connect;
     bool compress;
     char *secret;
+    int64_t partner_depth;
     int64_t pipeline;
     double label_epsilon;
 

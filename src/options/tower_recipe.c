@@ -24,7 +24,8 @@ bool tower_recipe_applies(const options *given, const model *parent)
         return parent->schema.is_retrieval;
     }
     if (given->model != NULL) {
-        return zoo_find(given->model)->has_towers;
+        const zoo_model *named = zoo_find(given->model);
+        return named != NULL && named->has_towers;
     }
     /* The party without labels may name its users and items too. */
     return given->user != NULL && given->item != NULL && !options_have_link(given) &&

@@ -5,6 +5,7 @@
 #include "options/recipe.h"
 #include "options/resolve.h"
 #include "options/tower_recipe.h"
+#include "options/tree_recipe.h"
 #include "table/average.h"
 #include "train/identity.h"
 
@@ -153,6 +154,9 @@ static muster_status settle_model(const train_resolver *self, options *chosen, j
     const json_t *inherited = parent_settings(self);
     TRY(inherit(chosen, inherited, INHERITED, KIND_SETTINGS, error));
     TRY(options_default(chosen, "model", usual_model(self), error));
+    if (tree_recipe_applies(chosen)) {
+        return tree_recipe_fill_model(chosen, options_have_link(&self->cmd->options), error);
+    }
     TRY(options_default(chosen, "optimizer", "adagrad", error));
     drop_unused(chosen, warned);
     TRY(choose_recipe(self, chosen, error));
@@ -196,6 +200,10 @@ static muster_status settle(const train_resolver *self, const json_t *changes, j
     options_init(chosen);
     TRY(options_adopt(chosen, self->agreed, error));
     TRY(options_adopt(chosen, changes, error));
+    /* The other party may yet be the one that names the model. */
+    const bool is_model_known =
+        chosen->model != NULL || !options_have_link(given) || self->origin.has_agreed;
+    TRY(is_model_known ? tree_recipe_check(given, chosen, error) : MUSTER_OK);
     TRY(settle_holdout(chosen, given->valid.count > 0, has_towers(self), error));
     TRY(options_default(chosen, "seed", "1", error));
     if (resolve_is_async(given)) { /* The default, exact, is not stored. */
@@ -279,7 +287,7 @@ static column_flags column_flags_of(const options *given, const options *chosen)
                           .vector = &given->vector,
                           .ignore = &given->ignore,
                           .features = &given->features,
-                          .smooths_numbers = option_is(chosen->numbers, "smooth"),
+                          .numbers = number_encoding_named(chosen->numbers),
                           .hides_labels = chosen->label_epsilon > 0,
                           .allows_label_alone = options_have_link(given)};
 }
@@ -537,7 +545,9 @@ static muster_status choose_plan(settings_resolver *base, const training_data *d
     if (changes == NULL) {
         warn_of_idle_flags(self, &chosen, data);
     }
-    return make_plan(self, &chosen, data, out, error);
+    return tree_recipe_applies(&chosen)
+               ? tree_recipe_make_plan(&chosen, data, self->origin.peer_heads, out, error)
+               : make_plan(self, &chosen, data, out, error);
 }
 
 train_resolver train_resolver_create(command *cmd, bool is_fresh)

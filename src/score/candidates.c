@@ -130,7 +130,8 @@ static muster_status compute_logits(candidate_workspace *self, const engine *wit
                                     muster_error *error)
 {
     engine_workspace *work = &self->work;
-    if (with->plan.layout.has_towers) { /* The engine runs the user's tower once for them. */
+    /* The engine runs the user's tower once for them. Trees have no sums that rows could share. */
+    if (with->plan.layout.has_towers || with->model->has_trees) {
         TRY(engine_complete_rows(with, work, error));
         return engine_compute_logits(with, work, error);
     }

@@ -1,5 +1,6 @@
 #include "score/engine.h"
 
+#include "forest/scoring.h"
 #include "graph/loss.h"
 
 #include <sched.h>
@@ -21,6 +22,7 @@ muster_status engine_open(engine *self, engine_settings settings, muster_error *
                      .plan = {.graph = settings.model->graph, .layout = settings.model->layout},
                      .c_locale = newlocale(LC_ALL_MASK, "C", NULL)};
     TRY(row_columns_open(&self->columns, &settings.model->store, error));
+    binning_make_usual(&self->model->forest.binning, &self->plan.layout, self->columns.blank.at);
     TRY(encoder_open(&self->encoder, settings.schema, settings.encoding, error));
     return ALLOCATE(&self->spares, SPARE_COUNT, error);
 }
@@ -57,6 +59,9 @@ muster_status engine_encode_chunk(const engine *self, scan_chunk *chunk, engine_
 muster_status engine_compute_slice(const engine *self, engine_workspace *work, const slice_job *job,
                                    muster_error *error)
 {
+    if (self->model->has_trees) {
+        return forest_score(&self->model->forest, &self->plan.layout, job, &work->bins, error);
+    }
     slice_result unused;
     /* Pulling from a model file changes nothing. */
     return compute_slice(&work->slice, &self->plan, self->kernel, (params *)&self->model->params,
@@ -152,6 +157,7 @@ void engine_workspace_free(engine_workspace *self)
     free(self->logits.at);
     slice_workspace_free(&self->slice);
     tower_workspace_free(&self->towers);
+    free(self->bins.at);
 }
 
 void engine_close(engine *self)

@@ -26,6 +26,7 @@ typedef struct {
     f32_array logits;         /* [rows][heads] */
     slice_workspace slice;
     tower_workspace towers; /* Takes the place of `slice` for a two-tower model. */
+    byte_array bins;        /* Takes the place of `slice` for trees. */
 } engine_workspace;
 
 /* All borrowed. */

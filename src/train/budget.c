@@ -7,6 +7,7 @@
 #include "retrieval/batches.h"
 #include "retrieval/ranking.h"
 #include "table/distinct.h"
+#include "train/boosting.h"
 
 #include <malloc.h>
 
@@ -84,11 +85,44 @@ static uint64_t saving_bytes(const plan *steps, uint64_t table_bytes)
                steps->pipeline > 0 ? table_bytes / SHARD_COUNT : 0);
 }
 
+/* What any run needs: the process, the schema, the store and the rows' indexes. */
+static uint64_t usual_bytes(const training_data *data, size_t threads)
+{
+    return BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
+           feature_store_resident_bytes(&data->store) + cache_resident_bytes(&data->cache) +
+           dataset_index_bytes(&data->rows) + dataset_index_bytes(&data->valid_rows);
+}
+
+/* Trees hold every row as bins, so only the encoded rows can go to disk. */
+static muster_status settle_trees(const train_settings *settings, training_data *data,
+                                  const plan *steps, muster_error *error)
+{
+    const tree_input rows = boosting_input(settings, data);
+    const size_t threads = pool_threads(settings->threads);
+    const uint64_t trees = tree_executor_bytes(steps, &rows, data->peer_fields);
+    const uint64_t working = trees + usual_bytes(data, threads) +
+                             order_needs_of(&data->rows, false, steps->scored_rows, threads).bytes +
+                             evaluator_bytes(data->valid_count, 1);
+    if (working > settings->memory.limit) {
+        return FAIL(error, MUSTER_NO_MEMORY,
+                    "--model trees needs about %s of memory, since it holds every row, but %s %s; "
+                    "leave out columns with --ignore, lower --depth, or use another --model",
+                    text_size(working).text, settings->memory.limit_name,
+                    text_size(settings->memory.limit).text);
+    }
+    return working + training_data_resident_bytes(data) > settings->memory.limit
+               ? training_data_spill(data, settings->run, error)
+               : MUSTER_OK;
+}
+
 muster_status budget_settle(const train_settings *settings, training_data *data,
                             uint64_t parent_ids, training_plan *planned, muster_error *error)
 {
     malloc_trim(0); /* What reading has freed is not in the plan. */
     plan *steps = &planned->steps;
+    if (plan_has_trees(steps)) {
+        return settle_trees(settings, data, steps, error);
+    }
     /* A table on servers is theirs to find room for. */
     const bool has_table = settings->servers == 0;
     const uint64_t expected_ids = has_table ? steps->expected_ids : 0;
@@ -111,11 +145,8 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
                                    ? tower_batches_row_words(&data->events, steps->slice_rows)
                                    : MAX(training.row_words, validating.row_words);
     const uint64_t working =
-        BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
-        feature_store_resident_bytes(&data->store) + cache_resident_bytes(&data->cache) +
-        dataset_index_bytes(&data->rows) + dataset_index_bytes(&data->valid_rows) + feeding +
-        parent_bytes(settings, steps, table_bytes) + saving_bytes(steps, table_bytes) +
-        step_bytes(steps, data, row_words, threads);
+        usual_bytes(data, threads) + feeding + parent_bytes(settings, steps, table_bytes) +
+        saving_bytes(steps, table_bytes) + step_bytes(steps, data, row_words, threads);
     if (working + table_bytes > limit) {
         return FAIL(error, MUSTER_NO_MEMORY,
                     "training needs about %s of memory (%s for %s ids, %s for layers, steps and "

@@ -8,6 +8,7 @@
 #include "model/model_writer.h"
 #include "recommend/catalogue_export.h"
 #include "train/old_model.h"
+#include "trees/tree_state.h"
 
 #define SHARDS_PER_WRITEBACK 8
 
@@ -82,6 +83,32 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
                               held->dense.end - held->dense.begin, error);
 }
 
+/* Lists the tensors that any kind of model may have. */
+static muster_status list_extras(export *self, muster_error *error)
+{
+    TRY(feature_store_tensors(&self->request->data->store, &self->extras, error));
+    const named_tensor *fallback_file = self->request->fallback;
+    TRY(fallback_file->rows > 0 ? ARRAY_APPEND(&self->extras, fallback_file, 1, error) : MUSTER_OK);
+    return MUSTER_OK;
+}
+
+static muster_status write_trees(export *self, const char *name, json_t *metadata,
+                                 muster_error *error)
+{
+    SCOPED(tree_state_free) tree_state state = {0};
+    TRY(tree_state_load(&state, self->from, error));
+    const binning *ids = &state.forest.binning;
+    named_tensor tensors[FOREST_TENSORS];
+    forest_tensors(&state.forest, tensors);
+    TRY(list_extras(self, error));
+    TRY(ARRAY_APPEND(&self->extras, tensors, FOREST_TENSORS, error));
+    self->firsts[SHARD_COUNT] = ids->keys.count;
+    TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph, ids->keys.count,
+                          &self->extras, metadata, error));
+    TRY(model_writer_codes(&self->writer, ids, error));
+    return model_writer_finish(&self->writer, error);
+}
+
 static muster_status write_draft(export *self, const char *name, json_t *metadata,
                                  muster_error *error)
 {
@@ -91,9 +118,7 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
     for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
         self->firsts[shard + 1] = self->firsts[shard] + self->counts[shard];
     }
-    TRY(feature_store_tensors(&self->request->data->store, &self->extras, error));
-    const named_tensor *fallback_file = self->request->fallback;
-    TRY(fallback_file->rows > 0 ? ARRAY_APPEND(&self->extras, fallback_file, 1, error) : MUSTER_OK);
+    TRY(list_extras(self, error));
     TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
                           self->firsts[SHARD_COUNT], &self->extras, metadata, error));
     TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
@@ -114,7 +139,8 @@ static muster_status write_model(export *self, const claim *owner, json_t *metad
     TRY(run_directory_check_file(owner->run.text, MODEL_FILE_NAME, error));
     TRY(self->request->find_weights(self->request->context, &self->from, error));
     const path draft = claim_draft(owner, MODEL_FILE_NAME);
-    muster_status status = write_draft(self, draft.text, metadata, error);
+    muster_status status =
+        (plan_has_trees(self->plan) ? write_trees : write_draft)(self, draft.text, metadata, error);
     file_close(&self->writer.file);
     if (status == MUSTER_OK) {
         status = claim_commit(owner, draft.text, MODEL_FILE_NAME, error);

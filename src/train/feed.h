@@ -1,5 +1,6 @@
 /* The batches of a pass over the training data. A ranking model's rows are stored, and are only put
- * in order. Those of two towers are made from the events as they are needed. */
+ * in order. Those of two towers are made from the events as they are needed. The executor
+ * of trees holds all its rows, so their batches are empty. */
 #ifndef MUSTER_TRAIN_FEED_H
 #define MUSTER_TRAIN_FEED_H
 
@@ -10,6 +11,7 @@
 typedef struct {
     order stored;       /* Used unless the model has towers. */
     tower_batches made; /* Used if it has. */
+    bool is_empty;      /* The model has trees. */
 } feed;
 
 /* A feed of `rows`. For two towers it is one of the events whose part is `learned`. It borrows its
@@ -17,6 +19,9 @@ typedef struct {
 static inline feed feed_create(const training_data *data, const training_plan *planned,
                                row_set rows, event_part learned, pool *threads)
 {
+    if (plan_has_trees(&planned->steps)) {
+        return (feed){.is_empty = true};
+    }
     if (!data->schema.is_retrieval) {
         feed out = {.stored = training_data_order(data, rows, planned->shuffles, threads)};
         out.stored.run_rows = planned->run_rows;
@@ -33,6 +38,9 @@ static inline feed feed_create(const training_data *data, const training_plan *p
 MUST_USE static inline muster_status feed_seek(feed *self, uint64_t epoch, uint64_t position,
                                                muster_error *error)
 {
+    if (self->is_empty) {
+        return MUSTER_OK;
+    }
     return self->made.settings.log != NULL ? tower_batches_seek(&self->made, epoch, position, error)
                                            : order_seek(&self->stored, epoch, position, error);
 }
@@ -40,6 +48,9 @@ MUST_USE static inline muster_status feed_seek(feed *self, uint64_t epoch, uint6
 /* Takes the next `count` rows, or fewer at the epoch's end. */
 MUST_USE static inline muster_status feed_next(feed *self, size_t count, muster_error *error)
 {
+    if (self->is_empty) {
+        return MUSTER_OK;
+    }
     return self->made.settings.log != NULL ? tower_batches_next(&self->made, count, error)
                                            : order_next(&self->stored, count, error);
 }

@@ -46,6 +46,7 @@ void figures_store(const evaluation *scored, const char *prefix, json_t *object)
     }
     json_object_set_new(object, prefixed(prefix, "logloss").text, json_figure(scored->loss));
     json_object_set_new(object, prefixed(prefix, "auc").text, json_figure(scored->heads[0].auc));
+    json_object_set_new(object, prefixed(prefix, "ks").text, json_figure(scored->heads[0].ks));
     json_object_set_new(object, prefixed(prefix, "heads").text, heads);
     if (count == 0 && scored->popular_top.recall >= 0) {
         json_object_set_new(object, prefixed(prefix, "top").text, figures_of_towers(scored));
@@ -70,6 +71,7 @@ evaluation figures_load(const json_t *object, const char *prefix)
         }
     }
     out.heads[0].auc = json_real_at(object, prefixed(prefix, "auc").text);
+    out.heads[0].ks = json_real_at(object, prefixed(prefix, "ks").text);
     return out;
 }
 

@@ -16,8 +16,8 @@ static inline bool figures_are_of_one_label(const schema *of)
 /* An evaluation of no rows, in which every figure that training reports is NaN. */
 evaluation figures_none(void);
 
-/* Adds to `object` the members PREFIXlogloss, which is the loss of all heads, PREFIXauc and
- * PREFIXheads, and for two towers PREFIXtop. */
+/* Adds to `object` the members PREFIXlogloss, which is the loss of all heads, PREFIXauc, PREFIXks
+ * and PREFIXheads, and for two towers PREFIXtop. */
 void figures_store(const evaluation *scored, const char *prefix, json_t *object);
 
 /* Reads what figures_store() wrote. Release 0.1 wrote no PREFIXheads. */

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#define TREES_PER_LINE 10 /* Of the table of epochs. Each tree is an epoch. */
+
 loop loop_create(const train_settings *settings, const training_data *data,
                  const training_plan *planned, coordinator *host, meters *measured,
                  loop_hooks hooks)
@@ -63,6 +65,12 @@ static void show_epoch(loop *self)
 static void show_progress(const loop *self)
 {
     const schedule *planned = &self->plan->schedule;
+    if (plan_has_trees(&self->plan->steps)) {
+        job_events_progress(self->settings->events,
+                            text_format("tree %" PRIu64, (uint64_t)self->step + 1).text,
+                            rows_before(self, self->step), rows_before(self, planned->last_step));
+        return;
+    }
     if (planned->patience == SCHEDULE_NEVER) { /* The end is known. */
         job_events_progress(self->settings->events, "training", rows_before(self, self->step),
                             rows_before(self, planned->last_step));
@@ -344,7 +352,9 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
     if (decided.ends) {
         return conclude(self, error);
     }
-    if (validates || self->step % planned->steps_per_epoch == 0) {
+    const uint64_t steps_per_line =
+        plan_has_trees(&self->plan->steps) ? TREES_PER_LINE : planned->steps_per_epoch;
+    if (validates || self->step % steps_per_line == 0) {
         show_epoch(self);
     }
     if (decided.stops) {

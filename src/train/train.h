@@ -60,6 +60,7 @@ typedef struct {
     const model *parent; /* The model of --init-from, or NULL. */
     uint64_t recipe;     /* That of the run that is resumed, or 0 for a new run. */
     size_t peer_heads;   /* How many heads the other party has, or 0. */
+    bool has_agreed;     /* The flags include those of the other party. */
 } run_origin;
 
 /* Resolves the settings that depend on the parent model, the other party or the data. The trainer

@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "checkpoint/run_directory.h"
 #include "executor/local_executor.h"
+#include "train/boosting.h"
 #include "train/budget.h"
 #include "train/export.h"
 #include "train/identity.h"
@@ -64,6 +65,12 @@ static muster_status open_parent(trainer *self, muster_error *error)
     }
     TRY(model_open_for(&self->parent_file, name, MODEL_TRAINING, error));
     self->parent = &self->parent_file;
+    if (self->parent->has_trees) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--init-from %s is a model of trees, which cannot go on with other data; to "
+                    "add trees to that run, raise its --trees",
+                    name);
+    }
     if (path_is_same(self->parent->name.text,
                      path_join(self->settings->run, MODEL_FILE_NAME).text)) {
         return FAIL(error, MUSTER_INVALID,
@@ -146,6 +153,14 @@ muster_status trainer_create_executor(trainer *self, muster_error *error)
     assert(self->is_accepted);
     if (self->loop.executor != NULL) {
         return MUSTER_OK;
+    }
+    if (plan_has_trees(&self->plan.steps)) {
+        const tree_input rows = boosting_input(settings, &self->data);
+        return settings->is_cluster
+                   ? FAIL(error, MUSTER_INVALID,
+                          "--model trees grows on the threads of one process, and not on a cluster")
+                   : tree_executor_create(&self->plan.steps, &rows, settings->kernel, self->peer,
+                                          &self->loop.executor, error);
     }
     return settings->is_cluster
                ? cluster_executor_open(&settings->cluster, &self->plan.steps, &self->coordinator,
@@ -276,12 +291,16 @@ static void announce(const trainer *self)
 {
     const train_settings *settings = self->settings;
     const size_t threads = pool_threads(settings->threads);
-    job_events_note(
-        settings->events, "training %s on %s rows, validating on %s; batch %zu, %zu thread%s, %s",
-        json_text_at(training_plan_settings(&self->plan), "model"),
-        text_count(self->data.train_count).text,
-        self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
-        self->plan.steps.batch_rows, threads, threads == 1 ? "" : "s", settings->kernel->name);
+    const tree_settings *trees = &self->plan.steps.trees;
+    const short_text size = trees->depth > 0
+                                ? text_format("depth %zu", trees->depth)
+                                : text_format("batch %zu", self->plan.steps.batch_rows);
+    job_events_note(settings->events,
+                    "training %s on %s rows, validating on %s; %s, %zu thread%s, %s",
+                    json_text_at(training_plan_settings(&self->plan), "model"),
+                    text_count(self->data.train_count).text,
+                    self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
+                    size.text, threads, threads == 1 ? "" : "s", settings->kernel->name);
     const size_t slices = divide_up(self->plan.steps.batch_rows, self->plan.steps.slice_rows);
     if (settings->uses_gpus && self->plan.steps.slice_rows < LEAST_GPU_SLICE) {
         job_events_note(
@@ -390,6 +409,11 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
                                          (json_int_t)figures.restarts, "leases_reissued",
                                          (json_int_t)figures.leases_reissued, "rollbacks",
                                          (json_int_t)self->meters.rollbacks));
+    }
+    if (plan_has_trees(&self->plan.steps) && self->data.schema.label != NULL && is_one_label) {
+        json_object_set_new(self->result, "valid_ks", json_figure(best->heads[0].ks));
+        TRY(boosting_report_information(self->settings, &self->data, done->stopping.best_step,
+                                        self->result, error));
     }
     return self->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }

@@ -26,6 +26,7 @@ typedef struct {
     json_t *tuning;      /* The record of --tune (tuning_record.h), or NULL. */
     training_data data;
     training_plan plan;
+    peer *peer; /* Borrowed: the other party, or NULL. */
     coordinator coordinator;
     slice_queue *slices;
     manifest start; /* The checkpoint to go on from. Its state is NULL if there is none. */

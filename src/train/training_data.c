@@ -339,7 +339,7 @@ static muster_status describe_input(training_data *self, const data_settings *se
                               parent != NULL ? parent->checksum : 0,
                               secret != NULL ? secret_hash(secret, "segments", NULL, 0) : 0,
                               (uint64_t)ldexp(settings->flip, 64),
-                              columns->smooths_numbers,
+                              columns->numbers,
                               columns->hides_labels,
                               columns->is_retrieval};
     cache_depend_on(&self->cache, facts, sizeof facts);

@@ -11,6 +11,7 @@
 #include "party/handshake.h"
 #include "party/paired_checkpoint.h"
 #include "status/link_source.h"
+#include "train/boosting.h"
 #include "train/identity.h"
 #include "train/old_model.h"
 #include "train/trainer.h"
@@ -51,20 +52,20 @@ static short_text mark_of(const two_party *self)
 
 /* The members of a handshake that release 0.1 lacks. The first handshake of a run and a later one
  * may differ in them. */
-static const char *const LATER_MEMBERS[] = {"recipe", "smooths", "heads", "width"};
+static const char *const LATER_MEMBERS[] = {"recipe", "numbers", "heads", "width"};
 
 static bool is_release_0_1(const json_t *handshake)
 {
     return json_object_get(handshake, "recipe") == NULL;
 }
 
-static bool has_smooth_numbers(const json_t *handshake)
+static number_encoding numbers_of(const json_t *handshake)
 {
-    return json_is_true(json_object_get(handshake, "smooths"));
+    return number_encoding_named(json_text_at(handshake, "numbers"));
 }
 
 /* Makes this party's handshake, from its rows and its flags. */
-static muster_status propose(two_party *self, bool smooths, muster_error *error)
+static muster_status propose(two_party *self, number_encoding numbers, muster_error *error)
 {
     const training_data *data = &self->run.data;
     json_decref(self->peer.ours);
@@ -74,13 +75,13 @@ static muster_status propose(two_party *self, bool smooths, muster_error *error)
     uint64_t width;
     TRY(dataset_width(&data->rows, NULL, &width, error));
     json_t *more = json_pack(
-        "{sI sI sI sI ss sO sI sb sI}", "width", (json_int_t)width, "fields",
+        "{sI sI sI sI ss sO sI ss sI}", "width", (json_int_t)width, "fields",
         (json_int_t)row_fields(&data->rows.layout), "row_words",
         (json_int_t)dataset_row_words(&data->rows), "valid_row_words",
         (json_int_t)dataset_row_words(&data->valid_rows), "mark",
         self->first_mark.text[0] != '\0' ? self->first_mark.text : mark_of(self).text, "settings",
         self->settings->proposal, "recipe", (json_int_t)trainer_origin(&self->run).recipe,
-        "smooths", smooths, "heads", (json_int_t)data->schema.heads.count);
+        "numbers", number_encoding_name(numbers), "heads", (json_int_t)data->schema.heads.count);
     return json_object_update_new(self->peer.ours, more) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
@@ -102,7 +103,7 @@ static muster_status read_input(two_party *self, const data_settings *reading, m
     run->data = (training_data){0};
     TRY(trainer_read_input(run, *reading, &self->peer.secret, error));
     TRY(check_protection(&run->data, error));
-    return propose(self, reading->columns.smooths_numbers, error);
+    return propose(self, reading->columns.numbers, error);
 }
 
 /* Tells the resolver of the other party. A run that either party resumes decides the recipe. */
@@ -114,6 +115,7 @@ static muster_status choose_together(two_party *self, const json_t *theirs, cons
     if (origin.recipe == 0 || (their_recipe > 0 && their_recipe < origin.recipe)) {
         origin.recipe = their_recipe;
     }
+    origin.has_agreed = true;
     origin.peer_heads = MIN(json_count_at(theirs, "heads"), MAX_HEADS);
     return self->run.resolver->choose_input(self->run.resolver, origin, settings, out, error);
 }
@@ -123,18 +125,17 @@ static muster_status adapt_input(void *context, const json_t *theirs, const json
                                  bool *repeats, muster_error *error)
 {
     two_party *self = context;
-    const bool smoothed = has_smooth_numbers(self->peer.ours);
-    bool smooths = smoothed;
+    const number_encoding read = numbers_of(self->peer.ours);
+    number_encoding wanted = read;
     data_settings reading;
     /* That release confirms each checkpoint right after the decision to save it. */
     self->run.loop.waits_for_saves = is_release_0_1(theirs);
     if (!self->run.is_accepted) {
         TRY(choose_together(self, theirs, settings, &reading, error));
-        smooths = reading.columns.smooths_numbers;
+        wanted = reading.columns.numbers;
     }
-    *repeats =
-        !is_release_0_1(theirs) && (smoothed != smooths || has_smooth_numbers(theirs) != smooths);
-    if (smooths == smoothed) {
+    *repeats = !is_release_0_1(theirs) && (read != wanted || numbers_of(theirs) != wanted);
+    if (wanted == read) {
         return MUSTER_OK;
     }
     if (is_release_0_1(
@@ -144,7 +145,7 @@ static muster_status adapt_input(void *context, const json_t *theirs, const json
     job_events_note(
         self->settings->events,
         "reading the input again, since the other party's settings call for --numbers %s",
-        smooths ? "smooth" : "bins");
+        number_encoding_name(wanted));
     return read_input(self, &reading, error);
 }
 
@@ -176,6 +177,10 @@ static muster_status fit_plan(peer *self, plan *steps, muster_error *error)
     const span seed = {(const char *)&steps->compute.seed, sizeof steps->compute.seed};
     steps->store.rules.seed = secret_hash(&self->secret, "weights", &seed, 1);
     steps->compute.seed = steps->initializer.seed = steps->store.rules.seed;
+    if (plan_has_trees(steps)) {
+        self->exchange.width = 1; /* Their messages are counted in words. */
+        return MUSTER_OK;
+    }
     steps->scored_rows = steps->batch_rows; /* The cut crosses a batch at a time. */
     self->exchange.width = cut_width(&steps->compute.graph);
     const size_t bytes = exchange_bytes(self->exchange.width, steps->batch_rows);
@@ -229,13 +234,23 @@ static muster_status open_link(two_party *self, bool has_committed, muster_error
     return MUSTER_OK;
 }
 
+/* Until the parties have agreed, it goes by this party's own flags. */
+static bool has_trees(const two_party *self)
+{
+    const json_t *flags =
+        self->peer.settings != NULL ? self->peer.settings : self->settings->proposal;
+    return strcmp(json_text_at(flags, "model"), TREES_MODEL) == 0;
+}
+
 /* Whether this party's half is to hold a model of its own. A continued model does if its parent
- * does, so that the fallback has learned from all the rows that the half has. */
+ * does, so that the fallback has learned from all the rows that the half has. For trees it costs
+ * next to nothing, so they always do. */
 static bool needs_fallback(const two_party *self)
 {
     const trainer *run = &self->run;
     return self->peer.has_labels && run->data.schema.fields.count > 0 &&
-           (run->parent != NULL ? fallback_is_in(run->parent) : run->data.joins.keeps_unjoined);
+           (run->parent != NULL ? fallback_is_in(run->parent)
+                                : run->data.joins.keeps_unjoined || has_trees(self));
 }
 
 /* Once the parties have agreed. */
@@ -263,7 +278,7 @@ static muster_status plan_run(two_party *self, muster_error *error)
     /* In a pipeline, the partner's parameters change between a batch's two passes. */
     steps->has_stages = !self->settings->is_cluster && (other->has_labels || steps->pipeline == 1);
     TRY(add_identity(self, run->plan.identity, error));
-    if (needs_fallback(self)) { /* Only a file that stores its graph may have other tensors. */
+    if (needs_fallback(self) && !has_trees(self)) { /* Format 1 may have no other tensors. */
         json_t *stored = graph_to_json(&steps->compute.graph);
         TRY(json_object_set_new(run->plan.identity, "graph", stored) == 0 ? MUSTER_OK
                                                                           : FAIL_MEMORY(error));
@@ -356,16 +371,20 @@ static muster_status confirm_save(void *context, bool goes_on, muster_error *err
 static void warn_if_exposed(const two_party *self)
 {
     const training_data *data = &self->run.data;
+    if (has_trees(self)) {
+        return;
+    }
     if (data->flip > 0) {
         job_events_warn(self->settings->events,
                         "the labels are partly exposed: the other party can read the flipped ones "
-                        "from a neural model's gradients, and %.3g%% of those are true",
+                        "from a neural model's gradients, and %.3g%% of those are true; --model "
+                        "trees encrypts its gradients",
                         100 * (1 - data->flip));
     } else if (self->peer.has_labels) {
         const bool is_one_label = figures_are_of_one_label(&data->schema);
         job_events_warn(self->settings->events,
                         "the labels%s are exposed: the other party can read them from a neural "
-                        "model's gradients%s",
+                        "model's gradients%s; --model trees encrypts its gradients",
                         is_one_label ? "" : " and targets",
                         is_one_label ? "; --label-epsilon limits that" : "");
     }
@@ -392,9 +411,10 @@ static muster_status begin_or_rewind(two_party *self, muster_error *error)
     self->has_begun = true;
     TRY(trainer_begin(run, false, error));
     meters_count_rollbacks(&run->meters, 0);
-    return split_executor_wrap(&self->peer, &run->plan.steps, self->settings->events,
-                               &run->coordinator.activity, &run->loop.committer,
-                               &run->loop.executor, error);
+    return has_trees(self) ? MUSTER_OK
+                           : split_executor_wrap(&self->peer, &run->plan.steps,
+                                                 self->settings->events, &run->coordinator.activity,
+                                                 &run->loop.committer, &run->loop.executor, error);
 }
 
 static muster_status train_together(two_party *self, muster_error *error)
@@ -542,8 +562,7 @@ static muster_status prepare(two_party *self, muster_error *error)
                                     &reading, error));
     if (run->stored != NULL) { /* The other party's flags may have decided the encoding. */
         const json_t *settings = json_object_get(run->stored, "settings");
-        reading.columns.smooths_numbers =
-            strcmp(identity_setting(settings, "numbers"), "smooth") == 0;
+        reading.columns.numbers = number_encoding_named(identity_setting(settings, "numbers"));
         self->first_mark =
             text_excerpt(span_of(json_text_at(json_object_get(run->stored, "data"), "first-mark")));
     }
@@ -592,14 +611,31 @@ static muster_status write_half(two_party *self, const char *id, muster_error *e
     return fallback_end(&self->run.fallback, &self->run.coordinator.owner, error);
 }
 
+/* Also reports the partner's lift, which has to be measured while the rows are still there. */
+static muster_status write_trees_half(two_party *self, const char *id, muster_error *error)
+{
+    trainer *run = &self->run;
+    const bool has_lift = self->peer.has_labels && run->data.valid_count > 0;
+    evaluation alone;
+    TRY(has_lift ? boosting_validate_alone(self->settings, &run->data, &run->plan, run->loop.step,
+                                           &alone, error)
+                 : MUSTER_OK);
+    TRY(write_half(self, id, error));
+    if (has_lift) {
+        boosting_report_lift(&run->loop.stopping.best, &alone, &run->data.schema, run->result);
+    }
+    return MUSTER_OK;
+}
+
 static muster_status export_half(two_party *self, muster_error *error)
 {
     trainer *run = &self->run;
     const short_text id = text_hex(json_hex_at(self->final_record, "model_id"));
     run->loop.stopping = stopping_from_json(json_object_get(self->final_record, "stopping"),
                                             json_count_at(self->final_record, "best_step"));
-    const muster_status status = write_half(self, id.text, error);
-    if (status == MUSTER_OK && self->peer.has_labels) {
+    const muster_status status =
+        has_trees(self) ? write_trees_half(self, id.text, error) : write_half(self, id.text, error);
+    if (status == MUSTER_OK && self->peer.has_labels && !has_trees(self)) {
         report_leak(self);
     }
     json_object_set_new(run->result, "model_id", json_string(id.text));
@@ -625,6 +661,7 @@ muster_status train_two_party(const train_settings *settings, settings_resolver 
     muster_status status = trainer_open(&self->run, settings, resolver, hooks, error);
     if (status == MUSTER_OK) {
         self->run.keeps_parent = true;
+        self->run.peer = &self->peer;
         status = prepare(self, error);
     }
     if (status == MUSTER_OK) {

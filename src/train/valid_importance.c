@@ -5,14 +5,17 @@
 
 /* One row is scored for so many that were trained on, which bounds the share of the run's time. */
 #define TRAINED_ROWS_PER_SCORED 30
+#define TREE_PASSES 5
 #define LEAST_SCORED_ROWS ((uint64_t)8000) /* Over all columns. They take some milliseconds. */
 #define LEAST_SAMPLE_ROWS 50               /* Fewer would show only noise. */
 
 /* How many rows may be scored for each column. */
 static size_t rows_per_column(const valid_importance *self)
 {
-    const uint64_t trained =
-        self->trained_steps * MIN(self->steps->batch_rows, self->data->train_count);
+    /* A row is scored by all the trees, which costs about as much as a few passes over it did. */
+    const uint64_t steps =
+        plan_has_trees(self->steps) ? MIN(self->trained_steps, TREE_PASSES) : self->trained_steps;
+    const uint64_t trained = steps * MIN(self->steps->batch_rows, self->data->train_count);
     const uint64_t scored = MAX(trained / TRAINED_ROWS_PER_SCORED, LEAST_SCORED_ROWS);
     return MIN(scored / (self->steps->compute.graph.fields + 1), IMPORTANCE_MAX_ROWS);
 }

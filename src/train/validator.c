@@ -106,7 +106,9 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
                                    .batch = &self->rows.batch,
                                    .names = order_names(&self->rows),
                                    .made = self->logits.at,
-                                   .truths = self->truths.at};
+                                   .truths = self->truths.at,
+                                   .validates = true,
+                                   .first_row = done};
         TRY(job->executor->compute(job->executor, &scoring, &(step_report){0}, error));
         TRY(has_labels ? add_batch(self, job, error) : MUSTER_OK);
     }

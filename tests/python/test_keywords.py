@@ -16,7 +16,7 @@ LINK = {"listen", "connect", "key", "compress"}
 FILES = {"columns", "separator", "quoting", "encoding", "decimal"}
 NOT_FLAGS = {"self", "run", "data", "progress", "on_event", "random_state", "history"}
 # fit() gives the heads, the weights and the validation rows. Files and links are train()'s.
-NOT_PARAMETERS = LINK | FILES | {"secret", "pipeline", "label_epsilon"}
+NOT_PARAMETERS = LINK | FILES | {"secret", "pipeline", "partner_depth", "label_epsilon"}
 NOT_PARAMETERS |= {"label", "target", "positive", "positives", "valid"}
 NOT_IN_MEMORY = LINK | {"timeout", "start_timeout", "out", "keep", "escape_formulas", "explain"}
 

@@ -100,6 +100,16 @@ def test_a_model_of_recipe_2_and_its_scores(tmp_path, name):
     check(f"recipe 2 {name}", model_bytes(out), scores.encode())
 
 
+def test_trees_and_their_scores(data, tmp_path):
+    train(data, tmp_path, "--model", "trees", "--trees", 20, *LISTS, "--weight", "weight")
+    check("trees", model_bytes(tmp_path), run("predict", tmp_path, data).stdout.encode())
+
+
+def test_both_halves_of_encrypted_trees(halves):
+    halves.join_clicks(300).train("--model", "trees", "--trees", 2)
+    check("two parties trees", *halves.models())
+
+
 def test_a_continued_model(data, tmp_path):
     train(data, tmp_path / "first", *SHORT, *LISTS)
     later = write_rows(tmp_path / "later.csv", seed=2)

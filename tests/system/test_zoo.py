@@ -1,4 +1,4 @@
-"""What every model must do: those of src/zoo/models.def, and the example in docs/design.md."""
+"""What every model must do: those of src/zoo/models.def, the example in design.md, and trees."""
 
 import json
 import random
@@ -29,9 +29,9 @@ from parties import finish
 from safetensors import safe_open
 
 (EXAMPLE,) = re.findall(r'ZOO_MODEL\("([^"]+)"', (ROOT / "docs/design.md").read_text())
-MODELS = list(dict.fromkeys([*ZOO, EXAMPLE]))  # Those that predict labels.
+MODELS = list(dict.fromkeys([*ZOO, EXAMPLE, "trees"]))  # Those that predict labels.
 UNCUT = {"dcn", "dlrm", "din", "two-tower"}  # The models that two parties cannot train.
-ONE_HEAD = {"lr", "fm", EXAMPLE}  # The models that refuse several heads.
+ONE_HEAD = {"lr", "fm", EXAMPLE, "trees"}  # The models that refuse several heads.
 NEEDS_HISTORY = {"din"}
 
 # Each task's flags, beside --label label, for the rows of task_rows().
@@ -78,7 +78,7 @@ def task_rows(count, seed=1):
 
 
 def use_model(name, monkeypatch):
-    if name not in ALL_MODELS:
+    if name == EXAMPLE and name not in ALL_MODELS:
         monkeypatch.setattr("harness.MUSTER", MUSTER.with_name("muster_with_example"))
     return name
 
@@ -157,18 +157,26 @@ def test_it_learns_and_its_file_scores_as_validation_did(flags, data, tmp_path):
         stored = file.metadata()
     if flags[1] in ("lr", "fm"):
         assert stored["version"] == "1"
+    elif flags[1] == "trees":
+        assert stored["version"] == "3"
     elif flags[1] != "deepfm":  # Its format depends on the kinds of its columns.
         assert stored["version"] == "2"
         assert json.loads(stored["graph"])["nodes"]
 
 
 def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(any_flags, data, start, tmp_path):
-    words = ["train", data, *any_flags, "--epochs", 6, "--batch", 64, "--slice", 32]
+    has_trees = "trees" in any_flags
+    length = ["--trees", 300] if has_trees else ["--epochs", 6, "--batch", 64, "--slice", 32]
+    words = ["train", data, *any_flags, *length]
     run(*words, "--out", tmp_path / "one", "--threads", 1)
     run(*words, "--out", tmp_path / "threads", "--threads", 3)
 
-    words += ["--out", tmp_path / "cluster", "--servers", 2, "--workers", 2]
-    words += ["--checkpoint-every", "40steps"]
+    words += ["--out", tmp_path / "cluster", "--checkpoint-every", "40steps"]
+    cluster = ["--servers", 2, "--workers", 2]
+    if has_trees:
+        assert "--model trees cannot take --servers" in run(*words, *cluster, code=2).stderr
+    else:
+        words += cluster
     killed = start(*words)
     wait_until(lambda: checkpoint_steps(tmp_path / "cluster"), "a checkpoint")
     killed.send_signal(signal.SIGKILL)
@@ -178,6 +186,11 @@ def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(any_flags, data,
 
 
 def test_it_goes_on_from_its_own_file(flags, data, tmp_path):
+    if "trees" in flags:
+        train(data, tmp_path / "first", *flags, "--trees", 2)
+        words = ["train", data, "--init-from", tmp_path / "first", "--out", tmp_path / "next"]
+        assert "is a model of trees, which cannot go on" in run(*words, code=2).stderr
+        return
     train(data, tmp_path / "first", *flags, "--epochs", 2)
     later = write_csv(tmp_path / "later.csv", task_rows(500, seed=2))
     tiny_step = ["--max-steps", 1, "--learning-rate", 1e-8, "--dense-rate", 1e-8]
@@ -193,6 +206,8 @@ def test_it_goes_on_from_its_own_file(flags, data, tmp_path):
     [
         ("lr", "heads", "--model lr predicts only one label or target, and there are 3"),
         ("fm", "heads", "--model fm predicts only one label or target, and there are 3"),
+        ("trees", "heads", "--model trees predicts only one label or target, and there are 3"),
+        ("trees", "history", "--model trees cannot read the history that --user, --item and"),
         ("din", "plain", "--model din needs a history: give --user, --item and --time"),
     ],
 )
@@ -218,12 +233,13 @@ def test_din_learns_from_an_event_that_only_its_position_sets_apart(tmp_path):
 
 def test_two_parties_train_it_or_are_refused_by_name(model, halves):
     halves.join_clicks(4000).join_clicks(1500, name="test", seed=2)
-    started = halves.start_both_training("--model", model)
+    few = ["--trees", 2] if model == "trees" else []  # test_parties_trees.py has them learn.
+    started = halves.start_both_training("--model", model, *few)
     if model in UNCUT:
         assert all(f"--model {model} cannot be split" in log for log in refusals(started))
     else:
         finish(started)
-        assert halves.evaluate()["auc"] > 0.66
+        assert halves.evaluate()["auc"] > (0.6 if few else 0.66)
 
 
 def test_two_parties_train_mmoe_with_several_heads(halves):

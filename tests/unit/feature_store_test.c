@@ -72,7 +72,7 @@ static loaded *load(const char *directory, const char *more)
                                                 .multi = &lists[1],
                                                 .vector = &lists[2],
                                                 .ignore = more[0] != '\0' ? &lists[3] : NULL,
-                                                .smooths_numbers = true},
+                                                .numbers = NUMBERS_SMOOTH},
                                     .run = directory,
                                     .is_fresh = true};
     EXPECT_OK(training_data_open(&out->data, &settings, NULL, NULL, &last_error));

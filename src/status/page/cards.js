@@ -24,6 +24,8 @@ function summaryCard(state) {
     figures([
       ["model", new Map(state.settings).get("--model") ?? ABSENT],
       ["validation AUC", decimals(resultOf(state, "valid_auc") ?? lastOf(state, "valid_auc"))],
+      ["without the partner", decimals(resultOf(state, "valid_auc_alone") ?? resultOf(state, "valid_rmse_alone"))],
+      ["the partner's lift", decimals(resultOf(state, "lift"))],
       ["validation RMSE", brief(resultOf(state, "valid_rmse"))],
       ["recall at 10", decimals(resultOf(state, "valid_recall") ?? lastOf(state, "valid_recall"))],
       ["NDCG at 10", decimals(resultOf(state, "valid_ndcg") ?? lastOf(state, "valid_ndcg"))],
@@ -189,6 +191,7 @@ const CARDS = [
   ["quality", qualityCard, true],
   ["column-warnings", columnWarningsCard, true],
   ["importance", importanceCard],
+  ["information", informationCard],
   ["ranking", rankingCard],
   ["schema", schemaCard],
   ["loss", lossCard],

@@ -245,6 +245,18 @@ function importanceCard(state) {
       element("code", {}, "muster eval --importance"), " takes more rows."));
 }
 
+/** @type {Card} */
+function informationCard({ result }) {
+  const own = /** @type {Record<string, number>} */ (result?.information_values ?? {});
+  const theirs = /** @type {number[]} */ (result?.partner_information_values ?? []);
+  const all = [
+    ...Object.entries(own).map(([name, value]) => ({ name, value })),
+    ...theirs.map((value, i) => ({ name: `the partner's feature ${i + 1}`, value })),
+  ].sort((one, other) => other.value - one.value);
+  return titled("Information value", table(["column", "", "#value"], all.map(({ name, value }) =>
+    [name, bar(value / (all[0].value || 1)), decimals(value)])));
+}
+
 /** @type {(state: State) => Mark[]} */
 const bestMarks = ({ plots }) =>
   plots ? [{ at: plots.step, style: "best", text: `the best validation, at step ${whole(plots.step)}` }] : [];

@@ -1,0 +1,30 @@
+/* What a run of --model trees needs beside the trainer's stages: its input, and the figures that
+ * only its result has. */
+#ifndef MUSTER_TRAIN_BOOSTING_H
+#define MUSTER_TRAIN_BOOSTING_H
+
+#include "train/train.h"
+#include "trees/tree_executor.h"
+
+/* It borrows from its arguments. */
+tree_input boosting_input(const train_settings *settings, const training_data *data);
+
+/* For a label, adds to `result` the information values in the checkpoint of `step`. This party's
+ * columns go by name, and the partner's features by number. */
+MUST_USE muster_status boosting_report_information(const train_settings *settings,
+                                                   const training_data *data, uint64_t step,
+                                                   json_t *result, muster_error *error);
+
+/* For a label holder: grows up to `trees` trees from its own columns, on the same rows and with the
+ * same settings, and gives the best of their validations. */
+MUST_USE muster_status boosting_validate_alone(const train_settings *settings,
+                                               const training_data *data,
+                                               const training_plan *planned, uint64_t trees,
+                                               evaluation *out, muster_error *error);
+
+/* Adds to `result` the figures of that validation as valid_NAME_alone, and the `lift` of `together`
+ * over it: the rise in AUC for a label, or the fall in RMSE for a target. */
+void boosting_report_lift(const evaluation *together, const evaluation *alone, const schema *of,
+                          json_t *result);
+
+#endif
