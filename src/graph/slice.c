@@ -127,7 +127,23 @@ static size_t most_sequence_keys(const arrangement *self)
     return words;
 }
 
-/* Numbers the items of every sequence, and makes a pooled value of each distinct one. */
+/* Gives each distinct item a pooled value, or lists it as a key. */
+static muster_status add_item_values(const arrangement *self, muster_error *error)
+{
+    slice *out = self->out;
+    const u64_array *items = &out->seen_pooled.keys;
+    if (self->layout->has_towers && self->layout->items == NULL) {
+        out->item_keys.end += items->count;
+        return ARRAY_APPEND(&out->seen.keys, items->at, items->count, error);
+    }
+    for (size_t i = 0; i < items->count; i++) {
+        TRY(members_add_item(&out->listed, self->layout->items, items->at[i], error));
+        TRY(end_pool(out, error));
+    }
+    return MUSTER_OK;
+}
+
+/* Numbers the items of every sequence, and gives each distinct one a value. */
 static muster_status add_items(const arrangement *self, muster_error *error)
 {
     slice *out = self->out;
@@ -157,11 +173,7 @@ static muster_status add_items(const arrangement *self, muster_error *error)
             at->starts.at[i + 1] = (uint32_t)at->events.count;
         }
     }
-    for (size_t i = 0; i < out->seen_pooled.keys.count; i++) {
-        TRY(members_add_item(&out->listed, layout->items, out->seen_pooled.keys.at[i], error));
-        TRY(end_pool(out, error));
-    }
-    return MUSTER_OK;
+    return add_item_values(self, error);
 }
 
 /* Sets places[n] to where key number n goes. */
@@ -188,7 +200,7 @@ static void group_by_shard(const u64_array *keys, uint32_t *restrict places, key
 /* Lists the distinct keys, and gives each single feature and each member its value. */
 static muster_status place_keys(slice *self, key_list *keys, muster_error *error)
 {
-    const size_t singles = self->seen.keys.count;
+    const size_t singles = self->item_keys.begin;
     const size_t members = self->listed.keys.count;
     const u64_array *member_keys = &self->seen_members.keys;
     TRY(distinct_reset(&self->seen_members, members, error));
@@ -201,7 +213,7 @@ static muster_status place_keys(slice *self, key_list *keys, muster_error *error
     group_by_shard(&self->seen.keys, self->key_places.at, keys);
     memcpy(self->places.at, self->key_places.at, singles * sizeof *self->places.at);
     for (size_t i = 0; i < members; i++) {
-        self->members.at[i] = self->key_places.at[singles + self->members.at[i]];
+        self->members.at[i] = self->key_places.at[self->item_keys.end + self->members.at[i]];
     }
     self->members.count = members;
     return MUSTER_OK;
@@ -235,13 +247,26 @@ static void add_to_each(uint32_t *numbers, size_t count, size_t added)
     }
 }
 
+/* Replaces the numbers of `count` items by their values. */
+static void place_items(const slice *self, uint32_t *items, size_t count)
+{
+    if (self->item_keys.end == self->item_keys.begin) {
+        add_to_each(items, count, self->items.begin);
+        return;
+    }
+    const uint32_t *places = self->key_places.at + self->item_keys.begin;
+    for (size_t i = 0; i < count; i++) {
+        items[i] = places[items[i]];
+    }
+}
+
 static muster_status add_histories(const arrangement *self, muster_error *error)
 {
     slice *out = self->out;
     size_t field = row_fields(self->layout) - row_history_fields(self->layout);
     for (slice_sequence *at = out->sequences; at < out->sequences + self->layout->sequences; at++) {
-        add_to_each(at->events.at, at->events.count, out->items.begin);
-        add_to_each(at->own_items.at, out->rows, out->items.begin);
+        place_items(out, at->events.at, at->events.count);
+        place_items(out, at->own_items.at, out->rows);
         if (!self->layout->has_towers) {
             TRY(add_history_field(out, at, field++, SEQUENCE_MAX_EVENTS, 1, error));
             TRY(add_history_field(out, at, field++, 1, LATEST_WEIGHT, error));
@@ -269,6 +294,7 @@ muster_status slice_build(slice *self, const row_layout *layout, dropout_draws h
     TRY(number_singles(&work, error));
     TRY(add_pooled_cells(&work, error));
     const size_t first_item = self->pool_ends.count;
+    self->item_keys = (range){self->seen.keys.count, self->seen.keys.count};
     TRY(layout->sequences > 0 ? add_items(&work, error) : MUSTER_OK);
     TRY(place_keys(self, keys, error));
     self->items = (range){self->key_count + first_item, slice_value_count(self)};
@@ -320,6 +346,9 @@ void slice_clear_items(const slice *self, float *value_gradients, size_t width)
 {
     memset(value_gradients + self->items.begin * width, 0,
            (self->items.end - self->items.begin) * width * sizeof(float));
+    for (size_t i = self->item_keys.begin; i < self->item_keys.end; i++) {
+        memset(value_gradients + self->key_places.at[i] * width, 0, width * sizeof(float));
+    }
 }
 
 void slice_unpool(const slice *self, const cpu_kernel *kernel, float *value_gradients, size_t width)

@@ -11,6 +11,8 @@
  *   cells      of multi fields row by row, then the smooth features, then the cells of vectors
  *   items      each distinct item of the sequences, with its columns from the side table
  *   histories  for each row of each sequence, the mean of its earlier items, and the latest item
+ *
+ * An item of two towers with no side table is only its key, so it needs no pooled value.
  */
 #ifndef MUSTER_GRAPH_SLICE_H
 #define MUSTER_GRAPH_SLICE_H
@@ -39,12 +41,13 @@ typedef struct slice {
     u32_array places;         /* [features] each feature's value */
 
     slice_sequence sequences[MAX_SEQUENCES];
-    range items; /* The values that the sequences refer to. No feature has one of them. */
+    range items;     /* The pooled values of the items. No feature has one of them. */
+    range item_keys; /* The numbers in `seen` of the items that are only keys. */
 
     member_list listed;    /* The weight of every member, and the keys of those that are keys. */
     u32_array members;     /* The value of every member, pooled value by pooled value. */
     u32_array pool_ends;   /* [pooled values] where each one's members end */
-    u32_array key_places;  /* Scratch: the value of each key, by its number in `seen`. */
+    u32_array key_places;  /* The value of each key, by its number in `seen`. */
     distinct seen;         /* Scratch that numbers the single fields' keys. */
     distinct seen_pooled;  /* Scratch that numbers the smooth numbers, and then the items. */
     distinct seen_members; /* Scratch that numbers the members' keys. */

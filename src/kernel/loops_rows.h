@@ -16,6 +16,8 @@
             body(8);                                                                               \
         } else if (dim == 16) {                                                                    \
             body(16);                                                                              \
+        } else if (dim == 64) {                                                                    \
+            body(64);                                                                              \
         } else {                                                                                   \
             body(dim);                                                                             \
         }                                                                                          \

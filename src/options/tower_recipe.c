@@ -5,8 +5,8 @@
 
 /* A user's column is in every row of its value, so at full scale it would outgrow the history. */
 #define USER_COLUMN_SCALE 0.0625f
-#define UNVALIDATED_EPOCHS                                                                         \
-    10 /* With nothing to stop on. One would leave the towers half trained. */
+/* With nothing to stop on. One epoch would leave the towers half trained. */
+#define UNVALIDATED_EPOCHS 10
 #define LEAST_SHARPNESS 5
 #define LEAST_TIMED_SHARPNESS 8 /* The next item is easier to narrow down than any item. */
 #define MOST_SHARPNESS 12

@@ -302,11 +302,25 @@ static uint32_t number_candidates(const tower_batches *self, range pieces, bool 
     return count;
 }
 
+/* The groups are shuffled, so what their rows are made of is scattered over memory. */
+static void prefetch_pieces(const tower_batches *self, range pieces)
+{
+    const interactions *log = self->settings.log;
+    for (size_t i = pieces.begin; i < pieces.end; i++) {
+        const event_group piece = self->pieces.at[i];
+        __builtin_prefetch(&self->lineup_items[piece.first]);
+        __builtin_prefetch(&self->lineup_items[self->user_starts[piece.user]]);
+        __builtin_prefetch(&log->weights[self->lineup[piece.first]]);
+        __builtin_prefetch(&log->store->events.users[piece.user]);
+    }
+}
+
 static muster_status make_slice(void *context, size_t index, size_t thread, muster_error *error)
 {
     const tower_batches *self = context;
     struct row_scratch *scratch = &self->scratch[thread];
     const range pieces = {self->slice_starts.at[index], self->slice_starts.at[index + 1]};
+    prefetch_pieces(self, pieces);
     const size_t mask_words =
         slice_softmax_mask_words(number_candidates(self, pieces, false, scratch->candidates));
     u64_array *words = &self->words.at[index];
