@@ -20,7 +20,8 @@ from torch.nn import functional
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 MOST_EVENTS = 50
-SHARPNESS = 10  # What Muster chooses for Toys.
+SHARPNESS = 14  # What Muster chooses for Toys.
+READ_SHARE = 0.4  # Muster decays only the items that a step reads, and PyTorch decays all.
 AVERAGE_DECAY, VALIDATED_USERS = 0.995, 2000
 SASREC_DIM, SASREC_BLOCKS, SASREC_DROPOUT, SASREC_NEGATIVES, SASREC_USERS = 64, 2, 0.5, 512, 128
 
@@ -57,7 +58,7 @@ class Log:
 
 def item_vectors(embeddings: Tensor) -> Tensor:
     direction, bias = embeddings.split([embeddings.shape[1] - 1, 1], 1)
-    return torch.cat([functional.normalize(direction), bias], 1)
+    return torch.cat([direction * (1 + direction.square().sum(1, keepdim=True)).rsqrt(), bias], 1)
 
 
 class Twin(nn.Module):  # type: ignore[misc]
@@ -120,6 +121,7 @@ class Twin(nn.Module):  # type: ignore[misc]
             torch.optim.Adagrad(
                 [self.table],
                 float(settings["learning-rate"]),
+                weight_decay=float(settings["l2"]) * READ_SHARE,
                 initial_accumulator_value=float(settings["accumulator"]),
                 fused=True,
             ),

@@ -138,8 +138,8 @@ PRINTF_LIKE(3) tensor_id graph_residual(graph_builder *g, tensor_id x, const cha
  * last one 1, and multiplies them by `factor`. A row of zeros stays zeros. */
 tensor_id graph_user_vector(graph_builder *g, tensor_id x, size_t factor);
 
-/* [rows][width] to [rows][width]: gives all but the last float of each row a length of 1. The last
- * one stays, and is the item's bias in a dot product with a user's vector. */
+/* [rows][width] to [rows][width]: gives all but the last float of each row a length below 1. The
+ * last one stays, and is the item's bias in a dot product with a user's vector. */
 tensor_id graph_item_vector(graph_builder *g, tensor_id x);
 
 /* Two tensors of [rows][width] to [rows][2 * width]: the vector of each row's user, and then that

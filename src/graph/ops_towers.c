@@ -105,17 +105,22 @@ const op_definition RESIDUAL = {
 };
 
 /* The two ops below treat a row of x[rows][width] as a direction, which is all its floats but the
- * last and which they give a length of 1, and a last float.
+ * last, and a last float. They give a user's direction a length of 1, and an item's less than 1.
  *
  * item_vector: y = the direction, and then the last float as it is. That is the item's bias.
  * user_vector: y = the node's factor times the direction and a 1, or zeros for a row of zeros.
  *
- * So the dot product of the two is the factor times the sum of their cosine and the item's bias. */
+ * So the dot product of the two is the factor times the sum of their directions' and the bias. */
 
 static op_shape vector_shape(const graph *within, const size_t *x, const graph_node *node)
 {
     return (op_shape){.widths = {x[0]},
                       .problem = x[0] < 2 ? "its input must have a width of at least 2" : NULL};
+}
+
+static float length_padding(bool is_user)
+{
+    return is_user ? USER_LENGTH_PADDING : ITEM_LENGTH_PADDING;
 }
 
 static float squared_length(const op_call *call, const float *row)
@@ -133,7 +138,7 @@ static void vectors_forward(const op_call *call, bool is_user)
         const float *restrict x = call->x[0].value + row * (last + 1);
         float *restrict y = call->y[0].value + row * (last + 1);
         const float square = squared_length(call, x);
-        const float scale = factor / sqrtf(square + TOWER_EPSILON);
+        const float scale = factor / sqrtf(square + length_padding(is_user));
         for (size_t k = 0; k < last; k++) {
             y[k] = scale * x[k];
         }
@@ -141,7 +146,8 @@ static void vectors_forward(const op_call *call, bool is_user)
     }
 }
 
-/* For the direction, dx = factor (dy - x (x . dy) / |x|^2) / |x|. A row of zeros has none. */
+/* For the direction, dx = factor (dy - x (x . dy) / s) / sqrt(s), where s is the padded square of
+ * the length. A user's row of zeros has none. */
 static void vectors_backward(const op_call *call, bool is_user)
 {
     const size_t last = call->x[0].width - 1;
@@ -153,13 +159,13 @@ static void vectors_backward(const op_call *call, bool is_user)
         float *restrict dx = all_dx + at;
         dx[last] += is_user ? 0 : dy[last];
         const float square = squared_length(call, x);
-        if (square == 0) {
+        if (is_user && square == 0) {
             continue;
         }
         float along;
         call->kernel->dot_rows(&along, x, dy, 1, last);
-        along /= square + TOWER_EPSILON;
-        const float scale = factor / sqrtf(square + TOWER_EPSILON);
+        along /= square + length_padding(is_user);
+        const float scale = factor / sqrtf(square + length_padding(is_user));
         for (size_t k = 0; k < last; k++) {
             dx[k] += scale * (dy[k] - along * x[k]);
         }

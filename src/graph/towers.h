@@ -1,8 +1,8 @@
 /* The vectors that a two-tower model gives users and items. An item's score for a user is the dot
  * product of their vectors. Validation, the export and every command get them here.
  *
- * The last float of an item's vector is its bias, and the others have a length of 1. So the cosine
- * of two items is the dot product of their vectors without that float. */
+ * The last float of an item's vector is its bias, and the others have a length below 1. How alike
+ * two items are is the dot product of their vectors without that float. */
 #ifndef MUSTER_GRAPH_TOWERS_H
 #define MUSTER_GRAPH_TOWERS_H
 

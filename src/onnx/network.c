@@ -249,19 +249,20 @@ static onnx_value residual(translation *t)
     return ONNX_OP(t->b, "Add", t->x[0], linear(t));
 }
 
-/* All but the last float of the input, with a length of 1. Sets *square to their squared length. */
-static onnx_value direction(const translation *t, onnx_value *square)
+/* All but the last float of the input, over the root of their squared length plus `padding`.
+ * Sets *square to that squared length. */
+static onnx_value direction(const translation *t, float padding, onnx_value *square)
 {
     onnx_value x = onnx_slice(t->b, t->x[0], 1, 0, t->widths[0] - 1);
     *square = dot_of(t->b, x, x);
-    onnx_value padded = onnx_with(t->b, "Add", *square, ONNX_FLOAT, TOWER_EPSILON);
+    onnx_value padded = onnx_with(t->b, "Add", *square, ONNX_FLOAT, padding);
     return ONNX_OP(t->b, "Div", x, ONNX_OP(t->b, "Sqrt", padded));
 }
 
 static onnx_value user_vector(translation *t)
 {
     onnx_value square;
-    onnx_value parts[2] = {direction(t, &square)};
+    onnx_value parts[2] = {direction(t, USER_LENGTH_PADDING, &square)};
     parts[1] = ONNX_OP(t->b, "Sign", square);
     return onnx_with(t->b, "Mul", onnx_concat(t->b, parts, 2, 1), ONNX_FLOAT,
                      (double)t->node->factor);
@@ -270,7 +271,7 @@ static onnx_value user_vector(translation *t)
 static onnx_value item_vector(translation *t)
 {
     onnx_value square;
-    onnx_value parts[2] = {direction(t, &square)};
+    onnx_value parts[2] = {direction(t, ITEM_LENGTH_PADDING, &square)};
     parts[1] = onnx_slice(t->b, t->x[0], 1, t->widths[0] - 1, t->widths[0]);
     return onnx_concat(t->b, parts, 2, 1);
 }

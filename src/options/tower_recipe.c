@@ -7,9 +7,11 @@
 #define USER_COLUMN_SCALE 0.0625f
 /* With nothing to stop on. One epoch would leave the towers half trained. */
 #define UNVALIDATED_EPOCHS 10
-#define LEAST_SHARPNESS 5
-#define LEAST_TIMED_SHARPNESS 8 /* The next item is easier to narrow down than any item. */
-#define MOST_SHARPNESS 12
+#define LEAST_SHARPNESS 10
+#define MOST_SHARPNESS 16
+#define L2_PER_EPOCH 30.0
+#define MOST_L2 0.5
+#define READS_PER_EVENT 10 /* About so many rows of an epoch have an event in their histories. */
 #define DENSE_EVENTS_PER_USER 32
 #define SLICES_PER_BATCH 4
 #define USUAL_SLICE 256
@@ -79,8 +81,8 @@ muster_status tower_recipe_fill_model(options *chosen, bool has_times, muster_er
     /* Without times, one vector has to hold all of a user's tastes, and not only the latest. */
     TRY(options_default(chosen, "dim", has_times ? "64" : "128", error));
     static const char *const defaults[][2] = {
-        {"learning-rate", "0.1"}, {"accumulator", "10"},   {"l2", "0"},
-        {"init-scale", "0.03"},   {"dense-rate", "0.005"}, {"average", "0.2"},
+        {"learning-rate", "0.1"}, {"accumulator", "10"}, {"init-scale", "0.03"},
+        {"dense-rate", "0.005"},  {"average", "0.2"},
     };
     for (size_t i = 0; i < COUNT_OF(defaults); i++) {
         TRY(options_default(chosen, defaults[i][0], defaults[i][1], error));
@@ -100,8 +102,7 @@ static double events_per_user(const interactions *log)
 static size_t choose_sharpness(const interactions *log)
 {
     const double rarity = MAX((double)interactions_item_count(log) / events_per_user(log), 1);
-    const size_t least = interactions_have_times(log) ? LEAST_TIMED_SHARPNESS : LEAST_SHARPNESS;
-    return MAX(least, MIN((size_t)(3.5 + repeatable_log(rarity)), MOST_SHARPNESS));
+    return MAX(LEAST_SHARPNESS, MIN((size_t)(7.5 + repeatable_log(rarity)), MOST_SHARPNESS));
 }
 
 /* In a dense log with no times, a slice has few users with many rows each. A larger slice then
@@ -131,6 +132,18 @@ static void choose_step_sizes(options *chosen, const training_data *data)
     }
 }
 
+/* --l2 acts once in each step that reads an item. This makes its sum over an epoch the same for any
+ * log, as a prior would be. */
+static muster_status choose_l2(options *chosen, const interactions *log, muster_error *error)
+{
+    const double events = (double)interactions_count(log);
+    const double steps = MIN(events / (double)chosen->batch,
+                             READS_PER_EVENT * events / (double)interactions_item_count(log));
+    short_text l2 = {{0}};
+    text_append(l2.text, sizeof l2.text, "%.2g", MIN(L2_PER_EPOCH / steps, MOST_L2));
+    return options_default(chosen, "l2", l2.text, error);
+}
+
 muster_status tower_recipe_fill_steps(options *chosen, const training_data *data,
                                       recipe_extras *extras, muster_error *error)
 {
@@ -155,5 +168,5 @@ muster_status tower_recipe_fill_steps(options *chosen, const training_data *data
                     "2, since the rows of a slice are each other's negatives",
                     text_count(SLICE_SOFTMAX_MAX_ROWS).text);
     }
-    return MUSTER_OK;
+    return choose_l2(chosen, &data->events, error);
 }

@@ -1,5 +1,5 @@
 /* Two towers: one gives a user a vector, the other an item, and their dot product is the item's
- * score. That is the cosine of two directions plus the item's bias, times a fixed sharpness.
+ * score. That is the product of two directions plus the item's bias, times a fixed sharpness.
  *
  * An item is its embedding plus the mean of those of its columns (features/members.h). A user is a
  * mean of the items in the history, plus the user's columns, through one residual layer. The user's

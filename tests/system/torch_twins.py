@@ -126,7 +126,8 @@ def two_tower(given, p):
     x = x + x @ p["user.residual.weight"]
     own = torch.stack([items[-1] for items in given.sequences[0]])
     unit = torch.nn.functional.normalize
-    return torch.cat([3 * unit(x[:, :-1]), 3 + 0 * x[:, -1:], unit(own[:, :-1]), own[:, -1:]], 1)
+    item = own[:, :-1] / (1 + own[:, :-1].square().sum(1, keepdim=True)).sqrt()
+    return torch.cat([3 * unit(x[:, :-1]), 3 + 0 * x[:, -1:], item, own[:, -1:]], 1)
 
 
 def sampled_softmax(vectors, rows):
