@@ -23,7 +23,7 @@
 #define MOST_EPOCHS 100         /* A holdout of a few rows can improve for thousands. */
 #define LEAST_GAIN 2e-4         /* Of the base logloss. */
 /* Averaged weights validate with little noise, and go on gaining tiny amounts for many epochs. */
-#define LEAST_AVERAGED_GAIN 6e-4
+#define LEAST_AVERAGED_GAIN 5e-4
 
 /* The defaults that need no data. One that is NULL does need it in that recipe. */
 static const struct {
