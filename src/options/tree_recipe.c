@@ -131,7 +131,7 @@ static muster_status check_data(const training_data *data, size_t peer_heads, mu
     const size_t heads = MAX(data->schema.heads.count, peer_heads);
     if (heads > 1) {
         return FAIL(error, MUSTER_INVALID,
-                    "--model trees predicts only one label or target, and there are %zu; train "
+                    "--model trees predicts only one --label or --target, and there are %zu; train "
                     "one for each, or use --model mmoe",
                     heads);
     }

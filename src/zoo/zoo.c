@@ -29,8 +29,8 @@ muster_status zoo_build(const char *name, const model_sizes *sizes, graph *out, 
     own.heads = MAX(own.heads, 1);
     if (own.heads > 1 && !model->takes_heads) {
         return FAIL(error, MUSTER_INVALID,
-                    "--model %s predicts only one label or target, and there are %zu; use --model "
-                    "mmoe, or train one model for each",
+                    "--model %s predicts only one --label or --target, and there are %zu; use "
+                    "--model mmoe, or train one model for each",
                     name, own.heads);
     }
     if (own.sequences == 0 && model->needs_sequence) {

@@ -204,9 +204,9 @@ def test_it_goes_on_from_its_own_file(flags, data, tmp_path):
 @pytest.mark.parametrize(
     ("name", "task", "message"),
     [
-        ("lr", "heads", "--model lr predicts only one label or target, and there are 3"),
-        ("fm", "heads", "--model fm predicts only one label or target, and there are 3"),
-        ("trees", "heads", "--model trees predicts only one label or target, and there are 3"),
+        ("lr", "heads", "--model lr predicts only one --label or --target, and there are 3"),
+        ("fm", "heads", "--model fm predicts only one --label or --target, and there are 3"),
+        ("trees", "heads", "--model trees predicts only one --label or --target, and there are 3"),
         ("trees", "history", "--model trees cannot read the history that --user, --item and"),
         ("din", "plain", "--model din needs a history: give --user, --item and --time"),
     ],
