@@ -1,7 +1,8 @@
 #include "onnx/trees.h"
 
 #define WORD_BITS 32
-#define SET_WORDS (MAX_BINS / WORD_BITS)
+#define SET_WORDS 8
+static_assert(SET_WORDS * WORD_BITS == MAX_BINS, "a set has a bit for each bin");
 
 muster_status onnx_check_trees(const model *of, muster_error *error)
 {
