@@ -140,7 +140,7 @@ static muster_status choose_l2(options *chosen, const interactions *log, muster_
     const double steps = MIN(events / (double)chosen->batch,
                              READS_PER_EVENT * events / (double)interactions_item_count(log));
     short_text l2 = {{0}};
-    text_append(l2.text, sizeof l2.text, "%.2g", MIN(L2_PER_EPOCH / steps, MOST_L2));
+    text_append(l2.text, sizeof l2.text, "%.3g", MIN(L2_PER_EPOCH / steps, MOST_L2));
     return options_default(chosen, "l2", l2.text, error);
 }
 
