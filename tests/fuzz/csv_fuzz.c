@@ -14,12 +14,14 @@ static muster_status read_id_index(const char *name, bool has_times, muster_erro
     command *cmd = fuzz_command();
     input files = {0};
     id_index rows = {0};
-    const id_index_plan wanted = {"id",
-                                  has_times ? "at" : NULL,
-                                  &cmd->options.multi,
-                                  has_times ? REPEATS_TIMED : REPEATS_DROPPED,
-                                  fuzz_directory(),
-                                  FUZZ_MAX_BYTES};
+    char *names[] = {"id"};
+    const id_columns id = {.names = {.items = names, .count = COUNT_OF(names)}};
+    const id_index_plan wanted = {.id = &id,
+                                  .time = has_times ? "at" : NULL,
+                                  .carried = &cmd->options.multi,
+                                  .repeats = has_times ? REPEATS_TIMED : REPEATS_DROPPED,
+                                  .directory = fuzz_directory(),
+                                  .max_bytes = FUZZ_MAX_BYTES};
     TRY(strings_add(&cmd->operands, span_of(name), error));
     muster_status status = input_open(&files, &cmd->operands, command_input_settings(cmd), error);
     if (status == MUSTER_OK) {

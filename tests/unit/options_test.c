@@ -80,7 +80,7 @@ static void lists_grow_and_split_only_names_at_commas(void **state)
     options_free(&it);
 }
 
-static void labels_add_up_a_second_id_is_refused_and_other_flags_take_the_last(void **state)
+static void labels_add_up_a_second_user_is_refused_and_other_flags_take_the_last(void **state)
 {
     options it;
     options_init(&it);
@@ -89,11 +89,10 @@ static void labels_add_up_a_second_id_is_refused_and_other_flags_take_the_last(v
     EXPECT_OK(set(&it, "label", "buy"));
     assert_int_equal(it.labels.count, 2);
     assert_string_equal(it.labels.items[1], "buy");
-    EXPECT_OK(options_set(&it, FOR_JOIN, "id", "email", &last_error));
-    EXPECT(options_set(&it, FOR_JOIN, "id", "phone", &last_error) == MUSTER_INVALID &&
-               strstr(last_error.text, "--id") != NULL,
+    EXPECT_OK(set(&it, "user", "email"));
+    EXPECT(set(&it, "user", "phone") == MUSTER_INVALID && strstr(last_error.text, "--user") != NULL,
            "%s", last_error.text);
-    assert_string_equal(it.id, "email");
+    assert_string_equal(it.user, "email");
     EXPECT_OK(set(&it, "weight", "a"));
     EXPECT_OK(set(&it, "weight", "b"));
     assert_string_equal(it.weight, "b");
@@ -137,7 +136,7 @@ int main(void)
         cmocka_unit_test(quantities_are_read_with_their_units),
         cmocka_unit_test(a_bad_value_is_refused_by_name_and_changes_nothing),
         cmocka_unit_test(lists_grow_and_split_only_names_at_commas),
-        cmocka_unit_test(labels_add_up_a_second_id_is_refused_and_other_flags_take_the_last),
+        cmocka_unit_test(labels_add_up_a_second_user_is_refused_and_other_flags_take_the_last),
         cmocka_unit_test(only_the_list_of_missing_values_may_be_empty),
         cmocka_unit_test(settings_are_what_shapes_the_model_in_one_spelling),
     };
