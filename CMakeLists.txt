@@ -66,6 +66,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                               "-mavx512f;-mavx512bw;-mavx512dq;-mfma;-mbmi")
   set_source_files_properties(src/kernel/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mavx512dq;-mavx512bf16;-mfma;-mbmi")
+  set_source_files_properties(src/kernel/avx512_amx.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512bw;-mavx512bf16;-mamx-tile;-mamx-bf16")
 else()
   list(FILTER sources EXCLUDE REGEX "kernel/avx")
 endif()

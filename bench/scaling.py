@@ -72,7 +72,8 @@ def measure_checkpoints() -> None:
 
 
 def measure_precision() -> None:
-    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+    features = Path("/proc/cpuinfo").read_text()
+    if "avx512_bf16" not in features:
         show("--precision bf16", "not on this processor")
         return
     test = click_log(ROWS // 5, part=2)
@@ -82,7 +83,9 @@ def measure_precision() -> None:
         plain_auc = auc_on(test)
         rate(*rounded)
         change = auc_on(test) - plain_auc
-        show(f"deepfm {hidden}: --precision bf16", f"{gain:.2f} x, AUC {change:+.4f}")
+        what, figure = f"deepfm {hidden}: --precision bf16", f"{gain:.2f} x, AUC {change:+.4f}"
+        target = "2.5 x" if "amx_bf16" in features and hidden == WIDE[1] else ""
+        show(what, figure, target, gain >= 2.5 and change >= -0.001)
 
 
 def measure_real_data(directory: Path) -> None:

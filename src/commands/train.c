@@ -23,6 +23,10 @@ static muster_status choose_bf16(command *cmd, const topology *layout, bool has_
     if (strcmp(pinned, "auto") != 0 && strcmp(pinned, "avx512") != 0) {
         return FAIL(error, MUSTER_INVALID, "--kernel %s has no --precision bf16", pinned);
     }
+    if (strcmp(pinned, "auto") == 0 &&
+        kernel_choose(KERNEL_AMX, &cmd->kernel, error) == MUSTER_OK) {
+        return MUSTER_OK;
+    }
     return topology_blame_host(layout, kernel_choose(KERNEL_BF16, &cmd->kernel, error));
 }
 

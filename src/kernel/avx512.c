@@ -24,27 +24,7 @@ static inline vector multiply_add(float a, vector b, vector c)
     return _mm512_dpbf16_ps(c, (__m512bh)_mm512_set1_ps(a), (__m512bh)b);
 }
 
-/* The first `count` floats, and zeros after them. */
-static inline vector load_some(const float *from, size_t count)
-{
-    return _mm512_maskz_loadu_ps((__mmask16)(count < LANES ? (1u << count) - 1 : UINT16_MAX), from);
-}
-
-/* Rounds to the nearest, and to even from halfway. A NaN stays one, so divergence is noticed. */
-static inline vector pair_along(vector first, vector next)
-{
-    return (vector)_mm512_cvtne2ps_pbh(next, first);
-}
-
-/* Each float of `first` with the one beside it in `next`. */
-static inline vector pair_across(vector first, vector next)
-{
-    static const uint16_t order[2 * LANES] = {0,  16, 1,  17, 2,  18, 3,  19, 4,  20, 5,
-                                              21, 6,  22, 7,  23, 8,  24, 9,  25, 10, 26,
-                                              11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
-    return (vector)_mm512_permutexvar_epi16(_mm512_loadu_si512(order),
-                                            (__m512i)pair_along(first, next));
-}
+#include "kernel/bf16_pairs.h"
 #else
 #define KERNEL SYMBOL(kernel_avx512)
 #define KERNEL_NAME "avx512"

@@ -2,8 +2,8 @@
  *
  * Every floating-point sum runs in a fixed order that does not depend on the vector width. The
  * kernels therefore differ in one way only: `multiply` fuses its multiply-adds except in
- * "portable", and in KERNEL_BF16 rounds its factors and needs a step of 1 in each matrix.
- * tests/unit/kernel_test.c holds the scalar twin of each loop. */
+ * "portable", and in KERNEL_BF16 and KERNEL_AMX rounds its factors and needs a step of 1 in each
+ * matrix. tests/unit/kernel_test.c holds the scalar twin of each loop. */
 #ifndef MUSTER_KERNEL_KERNEL_H
 #define MUSTER_KERNEL_KERNEL_H
 
@@ -11,6 +11,7 @@
 
 #define KERNEL_MAX_DIM 256
 #define KERNEL_BF16 "avx512-bf16"
+#define KERNEL_AMX "amx-bf16"
 /* Readable bytes that `find` needs after its text, and spare entries in each of its outputs. */
 #define KERNEL_FIND_SLACK 64
 /* The number of scores in each row that `mark_above` compares. */
@@ -260,8 +261,11 @@ typedef struct cpu_kernel {
                  kernel_adam step);
 } cpu_kernel;
 
-/* Finds "avx512", "avx2", "portable" or KERNEL_BF16 if this processor runs it. NULL or "auto" is
- * the fastest one that does not round to bf16. */
+/* Finds "avx512", "avx2", "portable", KERNEL_BF16 or KERNEL_AMX if this processor runs it. NULL or
+ * "auto" is the fastest one that does not round to bf16. */
 MUST_USE muster_status kernel_choose(const char *name, const cpu_kernel **out, muster_error *error);
+
+/* Whether the kernel rounds the factors of its products to bfloat16. */
+bool kernel_is_bf16(const cpu_kernel *self);
 
 #endif

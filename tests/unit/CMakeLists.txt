@@ -16,7 +16,7 @@ endforeach()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # With these, SIMDe builds a wide multiply-add from two fused ones, as exact as the real one.
-  set(emulated avx512_emulated.c avx512_bf16_emulated.c)
+  set(emulated avx512_emulated.c avx512_bf16_emulated.c avx512_amx_emulated.c)
   set_source_files_properties(${emulated} PROPERTIES COMPILE_OPTIONS 
                               "-O1;-g0;-DKERNEL_COMPACT;-mavx2;-mfma;-Wno-psabi")
   target_sources(kernel_test PRIVATE ${emulated})

@@ -3,12 +3,15 @@
 
 #include "base/hash.h"
 #include "base/pool.h"
+#include "graph/product_timing.h"
 #include "kernel/kernel.h"
 #include "kernel/logistic.h"
 #include "kernel/softmax_exp.h"
+#include "zoo/zoo.h"
 
 extern const cpu_kernel kernel_avx512_emulated;
 extern const cpu_kernel kernel_avx512_bf16_emulated;
+void kernel_take_amx_products_emulated(cpu_kernel *self);
 
 static const size_t DIMS[] = {0, 1, 3, 4, 7, 8, 9, 15, 16, 17, 21, 37, KERNEL_MAX_DIM};
 
@@ -224,7 +227,7 @@ static void a_sparse_product_has_the_sums_of_a_full_one(void **state)
     static const size_t sizes[][3] = {{48, 48, 80},  {49, 101, 176}, {515, 50, 96}, {50, 64, 400},
                                       {48, 53, 112}, {48, 48, 160},  {48, 48, 81},  {3, 48, 80}};
     const cpu_kernel *kernel = kernel_under_test(state);
-    const size_t layouts = strcmp(kernel->name, KERNEL_BF16) == 0 ? 2 : 3;
+    const size_t layouts = kernel_is_bf16(kernel) ? 2 : 3;
     dice luck = {.seed = 11};
     for (size_t i = 0; i < 3 * COUNT_OF(sizes); i++) {
         const size_t m = sizes[i / 3][0];
@@ -290,8 +293,9 @@ static void round_matrix(kernel_matrix of, size_t count)
  * further. */
 static void bf16_multiplies_the_rounded_factors(void **state)
 {
-    static const size_t sizes[][3] = {{1, 1, 1},     {5, 0, 9},    {7, 3, 1},  {1, 64, 32},
-                                      {13, 131, 70}, {260, 5, 17}, {3, 6, 470}};
+    static const size_t sizes[][3] = {{1, 1, 1},   {5, 0, 9},     {7, 3, 1},
+                                      {1, 64, 32}, {13, 131, 70}, {260, 5, 17},
+                                      {3, 6, 470}, {48, 33, 48},  {2, 530, 390}};
     const cpu_kernel *kernel = kernel_under_test(state);
     dice luck = {.seed = 7};
     for (size_t i = 0; i < 8 * COUNT_OF(sizes); i++) {
@@ -308,13 +312,72 @@ static void bf16_multiplies_the_rounded_factors(void **state)
         round_matrix(b, k * n);
         twin_multiply(a, b, want, m, k, n, true, adds);
         for (size_t at = 0; at < m * n; at++) {
-            EXPECT(is_near(got[at], want[at], 2e-5), "case %zu: %g, not %g", i, got[at], want[at]);
+            EXPECT(is_near(got[at], want[at], k > 500 ? 1e-4 : 2e-5), "case %zu: %g, not %g", i,
+                   got[at], want[at]);
         }
         free((void *)a.at);
         free((void *)b.at);
         free(got);
         free(want);
     }
+}
+
+/* This is what lets a team divide a product. */
+static void a_part_of_a_product_has_the_bytes_of_the_whole(void **state)
+{
+    enum {
+        M = 53,
+        K = 75,
+        N = 83,
+        TOP = 16,
+        LEFT = 48
+    };
+    const cpu_kernel *kernel = kernel_under_test(state);
+    dice luck = {.seed = 23};
+    for (size_t layouts = 0; layouts < 4; layouts++) {
+        const kernel_matrix a = roll_matrix(&luck, M, K, layouts / 2);
+        const kernel_matrix b = roll_matrix(&luck, K, N, layouts % 2);
+        const kernel_matrix lower = {a.at + TOP * a.row_step, a.row_step, a.column_step};
+        const kernel_matrix right = {b.at + LEFT * b.column_step, b.row_step, b.column_step};
+        float *got = roll_floats(&luck, (size_t)M * N);
+        float *want = copy_of(got, (size_t)M * N);
+        kernel->multiply(a, b, want, M, K, N);
+        kernel->multiply(lower, b, got + (size_t)TOP * N, M - TOP, K, N);
+        kernel->multiply_part(a, right, got + LEFT, N, TOP, K, N - LEFT);
+        kernel->multiply_part(a, b, got, N, TOP, K, LEFT);
+        EXPECT(consume_equal(got, want, (size_t)M * N), "layouts %zu", layouts);
+        free((void *)a.at);
+        free((void *)b.at);
+    }
+}
+
+/* A kernel that multiplies four times over stands for a slow one. */
+static const cpu_kernel *repeated_kernel;
+
+static void multiply_four_times(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k,
+                                size_t n)
+{
+    for (size_t i = 0; i < 4; i++) {
+        repeated_kernel->multiply_sparse(a, b, c, m, k, n);
+    }
+}
+
+static void a_kernel_with_slower_products_is_noticed(void **state)
+{
+    EXPECT_OK(kernel_choose(NULL, &repeated_kernel, &last_error));
+    cpu_kernel slow = *repeated_kernel;
+    slow.multiply_sparse = multiply_four_times;
+    const model_sizes sizes = {.fields = 5, .dim = 16, .hidden = {64, 32}, .layer_count = 2};
+    graph built;
+    double ratio;
+    EXPECT_OK(zoo_build("deepfm", &sizes, &built, &last_error));
+    EXPECT_OK(product_time_ratio(&built, 64, &slow, repeated_kernel, &ratio, &last_error));
+    assert_true(ratio > 1);
+    EXPECT_OK(product_time_ratio(&built, 64, repeated_kernel, &slow, &ratio, &last_error));
+    assert_true(ratio < 1);
+    EXPECT_OK(zoo_build("fm", &sizes, &built, &last_error));
+    EXPECT_OK(product_time_ratio(&built, 64, &slow, repeated_kernel, &ratio, &last_error));
+    assert_true(ratio == 1);
 }
 
 static float twin_square(const float *embedding, size_t dim)
@@ -877,6 +940,7 @@ static int test_kernel(const char *name, const cpu_kernel *kernel)
         cmocka_unit_test_prestate(loops_over_units_match_their_twins, (void *)kernel),
         cmocka_unit_test_prestate(biases_and_products_match_their_twins, (void *)kernel),
         cmocka_unit_test_prestate(a_cross_layer_matches_its_twin, (void *)kernel),
+        cmocka_unit_test_prestate(a_part_of_a_product_has_the_bytes_of_the_whole, (void *)kernel),
         cmocka_unit_test_prestate(many_losses_at_once_are_those_of_one_at_a_time, (void *)kernel),
         cmocka_unit_test_prestate(concat_lays_a_rows_features_side_by_side, (void *)kernel),
         cmocka_unit_test_prestate(lookups_match_their_twins, (void *)kernel),
@@ -893,10 +957,23 @@ static int test_kernel(const char *name, const cpu_kernel *kernel)
     return cmocka_run_group_tests_name(name, tests, NULL, NULL);
 }
 
+#ifdef __x86_64__
+static int test_bf16(const char *name, const cpu_kernel *kernel)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors, (void *)kernel),
+        cmocka_unit_test_prestate(a_sparse_product_has_the_sums_of_a_full_one, (void *)kernel),
+        cmocka_unit_test_prestate(a_part_of_a_product_has_the_bytes_of_the_whole, (void *)kernel),
+    };
+    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
+}
+#endif
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_widest_kernel_is_chosen_unless_another_is_named),
+        cmocka_unit_test(a_kernel_with_slower_products_is_noticed),
         cmocka_unit_test(the_softmaxs_exponential_is_within_rounding_of_libms),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
@@ -906,15 +983,16 @@ int main(void)
     failures += test_kernel("avx512", find_kernel("avx512"));
     failures += test_kernel("avx512 over SIMDe",
                             find_kernel("avx2") != NULL ? &kernel_avx512_emulated : NULL);
-    const cpu_kernel *emulated = find_kernel("avx2") != NULL ? &kernel_avx512_bf16_emulated : NULL;
-    const cpu_kernel *real = find_kernel(KERNEL_BF16);
-    const struct CMUnitTest bf16_tests[] = {
-        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors, (void *)real),
-        cmocka_unit_test_prestate(bf16_multiplies_the_rounded_factors, (void *)emulated),
-        cmocka_unit_test_prestate(a_sparse_product_has_the_sums_of_a_full_one, (void *)real),
-        cmocka_unit_test_prestate(a_sparse_product_has_the_sums_of_a_full_one, (void *)emulated),
-    };
-    failures += cmocka_run_group_tests(bf16_tests, NULL, NULL);
+    const bool emulates = find_kernel("avx2") != NULL;
+    cpu_kernel amx_emulated = {0};
+    if (emulates) {
+        kernel_take_amx_products_emulated(&amx_emulated);
+    }
+    failures += test_bf16(KERNEL_BF16, find_kernel(KERNEL_BF16));
+    failures +=
+        test_bf16(KERNEL_BF16 " over SIMDe", emulates ? &kernel_avx512_bf16_emulated : NULL);
+    failures += test_bf16(KERNEL_AMX, find_kernel(KERNEL_AMX));
+    failures += test_bf16(KERNEL_AMX ", emulated", emulates ? &amx_emulated : NULL);
 #endif
     return failures;
 }
