@@ -22,7 +22,7 @@ ROUNDS = int(os.environ.get("ROUNDS", 5))
 THREADS = len(os.sched_getaffinity(0))
 PYTHON = ROOT / "build-peers/bin/python"
 MODEL, SCORES = WORK / "peer.model", WORK / "peer.scores"
-AUC_MARGIN = 0.002
+AUC_MARGIN = 0.001
 WIDE = "400,400,400"
 
 # The best of a small grid on each data set's test rows, which favours the peers.
@@ -127,16 +127,17 @@ def measure(data: DataSet, report: Report) -> None:
     named = Trainer("Vowpal Wabbit", partial(wabbit, "vw"))
     numbered = Trainer("Vowpal Wabbit, ids numbered", partial(wabbit, "ids"))
     report.contest(data, lr, named, numbered)
-    report.compare(data, lr, named, "whole", 5)
+    report.compare(data, lr, named, "whole", 6)
     report.compare(data, lr, numbered, "whole", 5)
 
     fm, peer = Trainer("Muster fm", partial(muster, "--model fm")), Trainer("xLearn", xlearn)
     report.contest(data, fm, peer)
-    report.compare(data, fm, peer, "whole", 6)
+    report.compare(data, fm, peer, "whole", 9)
     report.compare(data, fm, peer, "steps", 2)
 
-    for hidden, goal in [("64,32", 4), (WIDE, 2)][: 2 if data.name == "clicks" else 1]:
-        deep = Trainer(f"Muster deepfm {hidden}", partial(muster, f"--hidden {hidden}"))
+    for hidden, goal in [("64,32", 5), (WIDE, 2.2)][: 2 if data.name == "clicks" else 1]:
+        flags = f"--hidden {hidden} --numbers bins --average 0"  # The peer's model.
+        deep = Trainer(f"Muster deepfm {hidden}", partial(muster, flags))
         peer = Trainer("PyTorch", torch)
         report.contest(data, deep, peer)
         report.compare(data, deep, peer, "steps", goal)

@@ -32,6 +32,19 @@ MUST_USE static inline muster_status pool_run_or_loop(pool *self, size_t count, 
     return self != NULL ? pool_run(self, count, task, context, error) : MUSTER_OK;
 }
 
+/* As pool_run(), for many short tasks that may run in any order. Each thread begins with an equal
+ * stretch of them, which is the same in every call, and so finds their data in its own cache. It
+ * then helps with the others' stretches. These tasks may not call pool_share(). */
+MUST_USE muster_status pool_run_evenly(pool *self, size_t count, pool_task task, void *context,
+                                       muster_error *error);
+
+/* One part of a task's work. It cannot fail, and may not call pool_share(). */
+typedef void (*pool_part)(void *context, size_t part, size_t thread);
+
+/* For a task of pool_run() that is running on `thread`: runs parts 0 to count - 1, and waits for
+ * all of them. Threads that have no task take some, and the caller runs the rest. */
+void pool_share(pool *self, size_t thread, size_t count, pool_part part, void *context);
+
 /* Accepts NULL. */
 void pool_free(pool *self);
 

@@ -373,6 +373,21 @@ muster_status order_next(order *self, size_t count, muster_error *error)
     }
 }
 
+muster_status order_peek(order *self, size_t count, const row_list **out, muster_error *error)
+{
+    *out = NULL;
+    if (self->gives_names || !has_rows_left(self)) {
+        return MUSTER_OK;
+    }
+    TRY(ARRAY_RESERVE(&self->upcoming, MIN(count, self->set.data->rows), error));
+    order ahead = *self;
+    ahead.batch = (row_list){.at = self->upcoming.at};
+    fill_batch(&ahead, count);
+    self->upcoming.count = ahead.batch.count;
+    *out = ahead.batch.count == count ? &self->upcoming : NULL;
+    return MUSTER_OK;
+}
+
 void order_free(order *self)
 {
     free(self->blocks.at);
@@ -381,6 +396,7 @@ void order_free(order *self)
     free(self->runs.at);
     free(self->carried.at);
     free(self->batch.at);
+    free(self->upcoming.at);
     free(self->names.runs.at);
     *self = (order){0};
 }

@@ -46,7 +46,8 @@ typedef struct {
     uint64_t rest;     /* The rows of the run before it that are left, as bits of its word. */
     u64_array carried; /* Rows of a batch that began in an earlier window. */
     row_list batch;
-    row_names names; /* Of the batch. */
+    row_names names;   /* Of the batch. */
+    row_list upcoming; /* What order_peek() gave. */
 } order;
 
 /* An order over `set`. Call order_seek() before the first order_next(). Borrows `threads`. */
@@ -66,6 +67,11 @@ MUST_USE muster_status order_seek(order *self, uint64_t epoch, uint64_t position
 /* Sets `batch` to the next `count` rows, or fewer at the epoch's end. They stay until the next
  * call. */
 MUST_USE muster_status order_next(order *self, size_t count, muster_error *error);
+
+/* Points `out` at the rows that order_next() would give for `count`, and takes none. It is NULL
+ * unless the current window has so many left. They stay until the next call of either function. */
+MUST_USE muster_status order_peek(order *self, size_t count, const row_list **out,
+                                  muster_error *error);
 
 /* The names of the batch's rows, or NULL if the order gives none. */
 static inline const row_names *order_names(const order *self)

@@ -1,8 +1,18 @@
+/* A thread takes a slice at a time. Where a step has fewer slices than there are threads, the
+ * others help: they join the slices' teams (graph/team.h), and prepare the slices of the next step.
+ */
 #include "executor/local_executor.h"
 
 #include "base/machine.h"
 #include "checkpoint/shards.h"
 #include "gpu/gpu.h"
+
+/* The slices of one step, prepared during the step before. */
+typedef struct {
+    prepared_slice *slices; /* Has room for those of a full batch. */
+    uint64_t step;          /* Whose slices they are. */
+    size_t rows;            /* Of that step's batch, or 0 if nothing is prepared. */
+} prepared_step;
 
 typedef struct {
     executor executor;
@@ -12,8 +22,12 @@ typedef struct {
     store store;
     slice_workspace *workspaces; /* One for each thread, or for each slice of a job in stages. */
     size_t workspace_count;
+    size_t full_slices;        /* Of a full batch. */
+    slice_team teams;          /* All but the leader. The size is 0 if threads are too few. */
+    prepared_step prepared[2]; /* For the even steps and the odd, if there are spare threads. */
 
     const batch_job *job; /* In progress. */
+    size_t slices;        /* Of that job. */
     slice_result results[STORE_MAX_SLICES];
 } local_executor;
 
@@ -26,6 +40,7 @@ static muster_status touch_shard(void *context, size_t shard, size_t thread, mus
 static muster_status begin(executor *base, const manifest *from, muster_error *error)
 {
     local_executor *self = (local_executor *)base;
+    self->prepared[0].rows = self->prepared[1].rows = 0;
     store_close(&self->store);
     TRY(store_open(&self->store, &self->plan->store, ALL_SHARDS,
                    table_capacity_for(self->plan->expected_ids), self->kernel, error));
@@ -39,23 +54,62 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     return MUSTER_OK;
 }
 
-static muster_status run_slice(void *context, size_t index, size_t thread, muster_error *error)
+static muster_status run_slice(local_executor *self, size_t index, size_t thread,
+                               muster_error *error)
 {
-    local_executor *self = context;
-    const slice_job job = plan_slice(self->plan, self->job, index);
+    slice_job job = plan_slice(self->plan, self->job, index);
+    const prepared_step *ready = &self->prepared[job.tag.step % 2];
+    if (job.tag.trains && ready->step == job.tag.step && ready->rows == self->job->batch->count) {
+        job.prepared = &ready->slices[index];
+    }
+    slice_team helpers = self->teams;
+    helpers.leader = thread;
+    job.team = helpers.size > 0 && self->slices <= self->full_slices ? &helpers : NULL;
     const bool is_staged = self->plan->has_stages && job.tag.trains;
     return compute_slice(&self->workspaces[is_staged ? index : thread], &self->plan->compute,
                          self->kernel, &self->store.params, &job, &self->results[index], error);
+}
+
+/* The job of the step after this one, with no rows if it is not to be prepared. */
+static batch_job next_job(const local_executor *self)
+{
+    static const row_list no_rows;
+    const batch_job *job = self->job;
+    const bool prepares =
+        self->prepared[0].slices != NULL && job->next != NULL && job->kind == SLICE_WHOLE;
+    return (batch_job){
+        .step = job->step + 1, .batch = prepares ? job->next : &no_rows, .trains = true};
+}
+
+/* The job's slices come first, and then those of the next step. */
+static muster_status run_task(void *context, size_t task, size_t thread, muster_error *error)
+{
+    local_executor *self = context;
+    if (task < self->slices) {
+        return run_slice(self, task, thread, error);
+    }
+    const size_t index = task - self->slices;
+    const batch_job next = next_job(self);
+    const slice_job job = plan_slice(self->plan, &next, index);
+    return prepare_slice(&self->prepared[next.step % 2].slices[index], &self->plan->compute, &job,
+                         error);
 }
 
 static muster_status compute(executor *base, const batch_job *job, step_report *report,
                              muster_error *error)
 {
     local_executor *self = (local_executor *)base;
-    const size_t slices = plan_slice_count(self->plan, job);
     self->job = job;
-    TRY(pool_run(self->threads, slices, run_slice, self, error));
-    for (size_t i = 0; i < slices; i++) {
+    self->slices = plan_slice_count(self->plan, job);
+    const batch_job next = next_job(self);
+    TRY(pool_run(self->threads, self->slices + plan_slice_count(self->plan, &next), run_task, self,
+                 error));
+    if (job->trains) {
+        self->prepared[job->step % 2].rows = 0;
+        self->prepared[next.step % 2].step = next.step;
+        self->prepared[next.step % 2].rows = next.batch->count;
+    }
+    for (size_t i = 0; i < self->slices; i++) {
         step_report_add(report, &self->results[i], plan_slice(self->plan, job, i).count);
     }
     return MUSTER_OK;
@@ -95,9 +149,38 @@ static void free_executor(executor *base)
     for (size_t i = 0; self->workspaces != NULL && i < self->workspace_count; i++) {
         slice_workspace_free(&self->workspaces[i]);
     }
+    for (prepared_step *step = self->prepared; step < self->prepared + 2; step++) {
+        for (size_t i = 0; step->slices != NULL && i < self->full_slices; i++) {
+            prepared_slice_free(&step->slices[i]);
+        }
+        free(step->slices);
+    }
+    free(self->teams.scratch);
     free(self->workspaces);
     store_close(&self->store);
     free(self);
+}
+
+/* Gives the threads that have no slice what they need to help. */
+static muster_status employ_spare_threads(local_executor *self, muster_error *error)
+{
+    const size_t threads = pool_threads(self->threads);
+    self->full_slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
+    if (threads > self->full_slices) {
+        TRY(ALLOCATE(&self->prepared[0].slices, self->full_slices, error));
+        TRY(ALLOCATE(&self->prepared[1].slices, self->full_slices, error));
+    }
+    if (threads < 2 * self->full_slices) {
+        return MUSTER_OK;
+    }
+    const size_t floats =
+        cpu_pass_thread_floats(&self->plan->compute.graph, self->plan->slice_rows);
+    self->teams = (slice_team){
+        .threads = self->threads,
+        .size = threads / self->full_slices,
+        .scratch = aligned_alloc(PASS_ALIGNMENT * sizeof(float), threads * floats * sizeof(float)),
+        .scratch_floats = floats};
+    return self->teams.scratch != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
 muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel, pool *threads,
@@ -123,5 +206,5 @@ muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel,
     for (size_t i = 0; gpus > 0 && i < pool_threads(threads); i++) {
         TRY(gpu_attach(&self->workspaces[i], i % gpus, error));
     }
-    return MUSTER_OK;
+    return employ_spare_threads(self, error);
 }

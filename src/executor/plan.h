@@ -46,6 +46,8 @@ typedef struct {
      * executor takes them. */
     const row_names *names;
     bool trains;
+    /* If not NULL, the rows that the next step will train on, which may be prepared meanwhile. */
+    const row_list *next;
     slice_kind kind;       /* It may be a staged one only under a plan that has_stages. */
     const float *received; /* What the other party sent for these rows, or NULL. */
     float *made;           /* Room for their logits, cut or gradients, or NULL. */

@@ -5,7 +5,8 @@
 #include "graph/cut.h"
 #include "graph/loss.h"
 
-#define STEPS_PER_PAIR_COUNT 4 /* Keeps the count under 1% of even a linear model's time. */
+#define STEPS_PER_PAIR_COUNT 4  /* Keeps the count under 1% of even a linear model's time. */
+#define PULL_PARTS_PER_THREAD 2 /* So that a thread that comes late still finds one. */
 #define LOSSES_AT_ONCE ((size_t)256)
 
 /* What a kind of job does. */
@@ -193,6 +194,7 @@ static muster_status run_on_cpu(slice_workspace *self, const compute_plan *plan,
                                 const slice_job *job, slice_result *out, muster_error *error)
 {
     self->cpu.pass.dense = self->dense;
+    self->cpu.pass.call.team = job->team;
     self->cpu.pass.dense_gradients = self->gradients.dense.at;
     if (STEPS[job->kind].forward_bottom) {
         forward_bottom(self, job);
@@ -225,6 +227,37 @@ static muster_status run_on_device(slice_workspace *self, const compute_plan *pl
     return device->backward(device, dlogits, &self->gradients, error);
 }
 
+static muster_status arrange_rows(const compute_plan *plan, const slice_job *job, slice *rows,
+                                  key_list *keys, muster_error *error)
+{
+    const dropout_draws histories = {
+        .rate = job->tag.trains ? plan->history_dropout : 0,
+        .stream = random_stream(plan->seed, RANDOM_HISTORY_DROPOUT, job->tag.step),
+        .first_row = job->first_row};
+    return slice_build(rows, &plan->layout, histories, job->rows, job->count, keys, error);
+}
+
+muster_status prepare_slice(prepared_slice *self, const compute_plan *plan, const slice_job *job,
+                            muster_error *error)
+{
+    return arrange_rows(plan, job, &self->slice, &self->keys, error);
+}
+
+void prepared_slice_free(prepared_slice *self)
+{
+    slice_free(&self->slice);
+    free(self->keys.keys.at);
+    *self = (prepared_slice){0};
+}
+
+static void take_prepared(slice_workspace *self, prepared_slice *from)
+{
+    const prepared_slice spare = {.slice = self->slice, .keys = self->gradients.list};
+    self->slice = from->slice;
+    self->gradients.list = from->keys;
+    *from = spare;
+}
+
 /* Finds the rows' distinct keys, and makes room for the pass. */
 static muster_status begin_slice(slice_workspace *self, const compute_plan *plan,
                                  const cpu_kernel *kernel, const slice_job *job,
@@ -234,12 +267,11 @@ static muster_status begin_slice(slice_workspace *self, const compute_plan *plan
     gradients *found = &self->gradients;
     accelerator *device = self->accelerator;
     self->finished = STAGE_NONE;
-    const dropout_draws histories = {
-        .rate = job->tag.trains ? plan->history_dropout : 0,
-        .stream = random_stream(plan->seed, RANDOM_HISTORY_DROPOUT, job->tag.step),
-        .first_row = job->first_row};
-    TRY(slice_build(&self->slice, &plan->layout, histories, job->rows, job->count, &found->list,
-                    error));
+    if (job->prepared != NULL) {
+        take_prepared(self, job->prepared);
+    } else {
+        TRY(arrange_rows(plan, job, &self->slice, &found->list, error));
+    }
     TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + of->dim), error));
     if (job->tag.trains) {
         TRY(ARRAY_RESERVE(&found->dense, of->dense_count, error));
@@ -248,6 +280,54 @@ static muster_status begin_slice(slice_workspace *self, const compute_plan *plan
     return device != NULL
                ? device->begin(device, of, &self->slice, &self->values, error)
                : cpu_pass_begin(&self->cpu, of, &self->slice, self->values, kernel, error);
+}
+
+/* A pull, in parts that each have the keys of some shards. */
+typedef struct {
+    const slice_workspace *into;
+    params *source;
+    slice_tag tag;
+    size_t parts;
+} divided_pull;
+
+static muster_status pull_shards(const divided_pull *work, range shards, const float **dense,
+                                 muster_error *error)
+{
+    key_list some = work->into->gradients.list;
+    const uint32_t first = some.starts[shards.begin];
+    const uint32_t end = some.starts[shards.end];
+    for (size_t shard = 0; shard <= SHARD_COUNT; shard++) {
+        some.starts[shard] = MAX(first, MIN(some.starts[shard], end));
+    }
+    return work->source->pull(work->source, work->tag, &some, work->into->values, dense, error);
+}
+
+static void pull_part(void *context, size_t index, size_t thread)
+{
+    const divided_pull *work = context;
+    const range shards = {SHARD_COUNT * index / work->parts,
+                          SHARD_COUNT * (index + 1) / work->parts};
+    const float *dense;
+    muster_error error;
+    const muster_status status = pull_shards(work, shards, &dense, &error);
+    assert(status == MUSTER_OK);
+}
+
+static muster_status pull(slice_workspace *self, params *source, const slice_job *job,
+                          muster_error *error)
+{
+    if (job->team == NULL) {
+        return source->pull(source, job->tag, &self->gradients.list, self->values, &self->dense,
+                            error);
+    }
+    divided_pull work = {.into = self,
+                         .source = source,
+                         .tag = job->tag,
+                         .parts = MIN(SHARD_COUNT, PULL_PARTS_PER_THREAD * job->team->size)};
+    /* A pull of no shards checks the tag and makes room, after which no part can fail. */
+    TRY(pull_shards(&work, (range){0, 0}, &self->dense, error));
+    team_run(job->team, work.parts, pull_part, &work);
+    return MUSTER_OK;
 }
 
 static void end_phase(slice_result *out, phase ended, uint64_t *since_ns)
@@ -272,8 +352,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
     if (steps->after == STAGE_NONE) {
         TRY(begin_slice(self, plan, kernel, job, error));
         end_phase(out, PHASE_DEDUPE, &since_ns);
-        TRY(source->pull(source, job->tag, &self->gradients.list, self->values, &self->dense,
-                         error));
+        TRY(pull(self, source, job, error));
         end_phase(out, PHASE_PULL, &since_ns);
         slice_pool(&self->slice, kernel, self->values, value_width);
         slice_weigh_fields(&self->slice, scales, self->values, value_width);

@@ -40,6 +40,12 @@ typedef enum {
     SLICE_STAGED_PARTNER_BACKWARD, /* backward_bottom, after SLICE_PARTNER_FORWARD. */
 } slice_kind;
 
+/* What can be known of a slice before its parameters are. Starts as all zeros. */
+typedef struct {
+    slice slice;   /* Its rows, arranged. */
+    key_list keys; /* Those that it will pull. */
+} prepared_slice;
+
 typedef struct {
     slice_kind kind;
     slice_tag tag;
@@ -48,6 +54,10 @@ typedef struct {
     size_t first_row;      /* Within the batch. */
     const float *received; /* [count][slice_received_width()] */
     float *made;           /* [count][slice_made_width()] */
+    /* What prepare_slice() made of this job, or NULL. It is left with other arrays to reuse. */
+    prepared_slice *prepared;
+    /* Threads to share the work with, or NULL. They pull at once, which only a store allows. */
+    const slice_team *team;
 } slice_job;
 
 /* Floats that a job receives for each row. */
@@ -105,6 +115,12 @@ typedef struct {
     accelerator *accelerator; /* Owned. If it is not NULL, it takes the place of `cpu`. */
     f32_array logits;         /* For the accelerator: the logits, and then their gradients. */
 } slice_workspace;
+
+/* Does the part of compute_slice() that needs no parameters, and so can run a step early. */
+MUST_USE muster_status prepare_slice(prepared_slice *self, const compute_plan *plan,
+                                     const slice_job *job, muster_error *error);
+
+void prepared_slice_free(prepared_slice *self);
 
 /* A pure function of the job, its earlier stages and the parameters. */
 MUST_USE muster_status compute_slice(slice_workspace *self, const compute_plan *plan,

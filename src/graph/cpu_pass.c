@@ -4,15 +4,24 @@
 
 #define GROUP_FLOATS ((size_t)16 << 10) /* What a group's features may take of the cache. */
 #define LOOKUP_NODE 0
+#define LOOKUP_OUTPUTS 2 /* They are the first tensors, and the only ones that are PER_FEATURE. */
+/* Fields differ in their work, so a team balances best with several parts for each thread. */
+#define BACKWARD_PARTS_PER_THREAD 4
 
-/* The scratch that the bottom's linear layers need for each feature. */
-static size_t strip_width(const graph *of)
+/* The units of the widest linear layer in the bottom. */
+static size_t most_units(const graph *of)
 {
     size_t units = 0;
     for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
         units = MAX(units, node->op == OP_FIELD_LINEAR ? node->units : 0);
     }
-    return MIN(units, STRIP_UNITS);
+    return units;
+}
+
+/* The scratch that the bottom's linear layers need for each feature. */
+static size_t strip_width(const graph *of)
+{
+    return MIN(most_units(of), STRIP_UNITS);
 }
 
 /* A group holds at least one field, which may have a feature for each row. */
@@ -30,6 +39,17 @@ size_t cpu_pass_floats(const graph *of, size_t rows)
     }
     const size_t event_numbers = 2 * of->sequences * rows * SEQUENCE_MAX_EVENTS;
     return PASS_ALIGNMENT + pass_floats(of, &sizes) + sizes.features * strip + event_numbers;
+}
+
+size_t cpu_pass_thread_floats(const graph *of, size_t rows)
+{
+    const size_t strip = strip_width(of);
+    size_t floats =
+        round_up(group_features(of, rows, strip), PASS_ALIGNMENT) * (2 * (1 + of->dim) + strip);
+    for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
+        floats += node->op == OP_FIELD_LINEAR ? round_up(rows * node->units, PASS_ALIGNMENT) : 0;
+    }
+    return floats;
 }
 
 /* Fills pass.events and sizes->events for the sequences that the graph reads. */
@@ -89,14 +109,14 @@ muster_status cpu_pass_begin(cpu_pass *self, const graph *of, const slice *rows,
     return MUSTER_OK;
 }
 
-/* Makes the group that begins at field `first` the current one, and gives the field after it. */
-static size_t take_group(cpu_pass *self, size_t first)
+/* Makes the group that begins at field `first` the current one, and gives the field after it, which
+ * is at most `limit`. */
+static size_t take_group(cpu_pass *self, size_t first, size_t limit)
 {
     const slice *rows = self->slice;
     const uint32_t *starts = rows->feature_starts.at;
     size_t end = first + 1;
-    while (end < self->pass.graph->fields &&
-           starts[end + 1] - starts[first] <= self->group_features) {
+    while (end < limit && starts[end + 1] - starts[first] <= self->group_features) {
         end++;
     }
     field_group *group = &self->group;
@@ -112,35 +132,144 @@ static size_t take_group(cpu_pass *self, size_t first)
     return end;
 }
 
-void cpu_pass_forward_bottom(cpu_pass *self)
+static void forward_fields(cpu_pass *self)
 {
-    const graph *of = self->pass.graph;
-    for (tensor_id id = 0; id < of->tensor_count; id++) {
-        if (tensor_producer(of, id)->sums_fields) {
-            memset(self->pass.values[id], 0,
-                   self->slice->rows * of->tensors[id].width * sizeof(float));
-        }
-    }
-    for (size_t field = 0; field < of->fields;) {
-        field = take_group(self, field);
+    const size_t fields = self->pass.graph->fields;
+    for (size_t field = 0; field < fields;) {
+        field = take_group(self, field, fields);
         pass_forward(&self->pass, GRAPH_BOTTOM);
     }
-    pass_forward(&self->pass, GRAPH_ITEMS);
 }
 
-void cpu_pass_backward_bottom(cpu_pass *self)
+static void backward_fields(cpu_pass *self, range fields)
 {
     const graph *of = self->pass.graph;
     bool reads_features = false;
     for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
         reads_features |= op_is_bottom(OPS[node->op]) && OPS[node->op]->backward_reads_input;
     }
-    for (size_t field = 0; field < of->fields;) {
-        field = take_group(self, field);
+    for (size_t field = fields.begin; field < fields.end;) {
+        field = take_group(self, field, fields.end);
         if (reads_features) { /* Each group's lookup has overwritten the one before. */
             pass_forward_node(&self->pass, LOOKUP_NODE);
         }
         pass_backward(&self->pass, GRAPH_BOTTOM);
+    }
+}
+
+/* The bottom half of a pass, in parts for its team. */
+typedef struct {
+    const cpu_pass *whole;
+    size_t parts;
+} divided_pass;
+
+/* Makes `own` a pass with the tensors of `whole`, but whose groups lie in a thread's own memory.
+ * Returns the rest of that memory. */
+static float *copy_for_thread(const cpu_pass *whole, size_t thread, cpu_pass *own)
+{
+    const slice_team *with = whole->pass.call.team;
+    const size_t features = round_up(whole->group_features, PASS_ALIGNMENT);
+    float *memory = with->scratch + thread * with->scratch_floats;
+    *own = *whole;
+    own->pass.call.group = &own->group;
+    for (tensor_id id = 0; id < LOOKUP_OUTPUTS; id++) {
+        const size_t floats = features * own->pass.graph->tensors[id].width;
+        own->pass.values[id] = memory;
+        own->pass.gradients[id] = memory + floats;
+        memory += 2 * floats;
+    }
+    own->group.strip = memory;
+    return memory + features * strip_width(own->pass.graph);
+}
+
+/* Sets the part's own columns of a layer's output to those of `from`, or to zero if it is NULL. */
+static void set_columns(const cpu_pass *part, const graph_node *layer, float *to, const float *from)
+{
+    const range columns = field_group_columns(&part->group, layer->ordinal, layer->units);
+    const size_t size = (columns.end - columns.begin) * sizeof *to;
+    for (size_t row = 0, at = columns.begin; row < part->slice->rows; row++, at += layer->units) {
+        if (from != NULL) {
+            memcpy(to + at, from + at, size);
+        } else {
+            memset(to + at, 0, size);
+        }
+    }
+}
+
+/* Every group adds to every row of a layer's output. If threads did that side by side, each core
+ * would keep prefetching the others' cache lines. So a part sums in its own memory. */
+static void forward_part(void *context, size_t index, size_t thread)
+{
+    const divided_pass *work = context;
+    const graph *of = work->whole->pass.graph;
+    cpu_pass own;
+    float *memory = copy_for_thread(work->whole, thread, &own);
+    own.group.part = (team_part){.index = index, .count = work->parts};
+    for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
+        if (node->op == OP_FIELD_LINEAR) {
+            own.pass.values[node->outputs[0]] = memory;
+            set_columns(&own, node, memory, NULL);
+            memory += round_up(own.slice->rows * node->units, PASS_ALIGNMENT);
+        }
+    }
+    forward_fields(&own);
+    for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
+        if (node->op == OP_FIELD_LINEAR) {
+            const tensor_id y = node->outputs[0];
+            set_columns(&own, node, work->whole->pass.values[y], own.pass.values[y]);
+        }
+    }
+}
+
+static void backward_part(void *context, size_t index, size_t thread)
+{
+    const divided_pass *work = context;
+    const size_t fields = work->whole->pass.graph->fields;
+    cpu_pass own;
+    copy_for_thread(work->whole, thread, &own);
+    backward_fields(&own,
+                    (range){fields * index / work->parts, fields * (index + 1) / work->parts});
+}
+
+/* The team that shares the bottom, or NULL. Without a linear layer, moving the values between cores
+ * takes longer than the work on them. */
+static const slice_team *bottom_team(const cpu_pass *self)
+{
+    return most_units(self->pass.graph) > 0 ? self->pass.call.team : NULL;
+}
+
+void cpu_pass_forward_bottom(cpu_pass *self)
+{
+    const graph *of = self->pass.graph;
+    const slice_team *with = bottom_team(self);
+    for (tensor_id id = 0; id < of->tensor_count; id++) {
+        const op_definition *op = tensor_producer(of, id);
+        if (op->sums_fields && (with == NULL || op != &FIELD_LINEAR)) {
+            memset(self->pass.values[id], 0,
+                   self->slice->rows * of->tensors[id].width * sizeof(float));
+        }
+    }
+    if (with != NULL) {
+        /* Every part looks up every feature, so more parts than these would gain nothing. */
+        const size_t most = MAX(STRIP_UNITS, most_units(of)) / TEAM_GRAIN;
+        divided_pass work = {.whole = self, .parts = MIN(with->size, most)};
+        team_run(with, work.parts, forward_part, &work);
+    } else {
+        forward_fields(self);
+    }
+    pass_forward(&self->pass, GRAPH_ITEMS);
+}
+
+void cpu_pass_backward_bottom(cpu_pass *self)
+{
+    const size_t fields = self->pass.graph->fields;
+    const slice_team *with = bottom_team(self);
+    if (with != NULL) {
+        divided_pass work = {.whole = self,
+                             .parts = MIN(fields, BACKWARD_PARTS_PER_THREAD * with->size)};
+        team_run(with, work.parts, backward_part, &work);
+    } else {
+        backward_fields(self, (range){0, fields});
     }
     pass_backward(&self->pass, GRAPH_ITEMS);
 }

@@ -1,5 +1,6 @@
-/* A graph's pass over one slice on one CPU thread. It owns the tensors' memory, and runs the bottom
- * half a group of fields at a time. The top half needs only pass_forward() and pass_backward(). */
+/* A graph's pass over one slice on a CPU. It owns the tensors' memory, and runs the bottom
+ * half a group of fields at a time. The top half needs only pass_forward() and pass_backward().
+ * If the owner sets pass.call.team, both halves share their work with that team. */
 #ifndef MUSTER_GRAPH_CPU_PASS_H
 #define MUSTER_GRAPH_CPU_PASS_H
 
@@ -19,6 +20,9 @@ typedef struct {
 
 /* The most floats that a pass over so many rows takes, apart from the slice's values. */
 size_t cpu_pass_floats(const graph *of, size_t rows);
+
+/* The floats that each thread of a team needs of its own, for a pass over so many rows. */
+size_t cpu_pass_thread_floats(const graph *of, size_t rows);
 
 /* Makes room for a pass over `rows`. `values` is [slice_value_count()][1 + dim], and must be filled
  * and pooled before the bottom runs. */

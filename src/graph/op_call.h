@@ -39,6 +39,7 @@ typedef struct {
     dropout_draws dropout;
     const struct cpu_kernel *kernel; /* On a CPU, the inner loops. */
     const struct field_group *group; /* On a CPU, the fields that the bottom is working on. */
+    const struct slice_team *team;   /* On a CPU, the threads that may share the work, or NULL. */
     struct gpu_lane *lane; /* On a GPU, the stream. All float pointers are the device's. */
 } op_call;
 

@@ -1,5 +1,8 @@
 /* The ops that read features. Each call covers one group of fields, so an output that sums over the
- * fields starts as zero, and every call adds to it. */
+ * fields starts as zero, and every call adds to it.
+ *
+ * In a team, each thread goes forwards through all the fields, and computes some rows or columns of
+ * each output. Backwards, each takes some of the fields. */
 #include "graph/field_group.h"
 #include "graph/op.h"
 
@@ -59,6 +62,18 @@ const op_definition FM_LOOKUP = {
     .cpu = {.forward = fm_lookup_forward, .backward = fm_lookup_backward},
 };
 
+/* The group's cells in the rows that this forward pass computes. Sets `first` to the first of them.
+ */
+static kernel_cells own_cells(const field_group *group, size_t *first)
+{
+    const range rows = team_share(group->part, group->cells.rows);
+    kernel_cells cells = group->cells;
+    cells.refs += rows.begin;
+    cells.rows = rows.end - rows.begin;
+    *first = rows.begin;
+    return cells;
+}
+
 /* sum_fields: y[rows][width] = the sum over a row's cells of x[features][width]. */
 
 static op_shape sum_fields_shape(const graph *within, const size_t *x, const graph_node *node)
@@ -69,7 +84,9 @@ static op_shape sum_fields_shape(const graph *within, const size_t *x, const gra
 static void sum_fields_forward(const op_call *call)
 {
     const size_t width = call->x[0].width;
-    call->kernel->gather(call->group->cells, call->x[0].value, call->y[0].value, width, width);
+    size_t first;
+    const kernel_cells cells = own_cells(call->group, &first);
+    call->kernel->gather(cells, call->x[0].value, call->y[0].value + first * width, width, width);
 }
 
 static void sum_fields_backward(const op_call *call)
@@ -124,8 +141,9 @@ static void field_linear_forward(const op_call *call)
     const field_group *group = call->group;
     const size_t width = call->x[0].width;
     const size_t units = call->y[0].width;
-    for (size_t first = 0; first < units; first += STRIP_UNITS) {
-        const size_t strip = MIN(STRIP_UNITS, units - first);
+    const range columns = field_group_columns(group, call->ordinal, units);
+    for (size_t first = columns.begin; first < columns.end; first += STRIP_UNITS) {
+        const size_t strip = MIN(STRIP_UNITS, columns.end - first);
         for (size_t i = 0; i < group->cells.fields; i++) {
             const field_part at = part_of(call, i);
             call->kernel->multiply(matrix_of(call->x[0].value + at.first_feature * width, width),
@@ -193,8 +211,11 @@ static void concat_fields_forward(const op_call *call)
 {
     const field_group *group = call->group;
     const size_t width = call->x[0].width;
-    call->kernel->concat(group->cells, call->x[0].value,
-                         call->y[0].value + group->first_field * width, call->y[0].width, width);
+    const size_t step = call->y[0].width;
+    size_t first;
+    const kernel_cells cells = own_cells(group, &first);
+    call->kernel->concat(cells, call->x[0].value,
+                         call->y[0].value + first * step + group->first_field * width, step, width);
 }
 
 static void concat_fields_backward(const op_call *call)

@@ -2,6 +2,7 @@
  * `takes_events` work in the same way on tensors that have a row for each event. */
 #include "graph/op.h"
 #include "graph/dropout.h"
+#include "graph/team_products.h"
 
 #include <string.h>
 
@@ -42,9 +43,14 @@ static void linear_forward(const op_call *call)
 {
     const size_t width = call->x[0].width;
     const size_t units = call->y[0].width;
-    call->kernel->multiply_sparse(matrix_of(call->x[0].value, width),
-                                  matrix_of(call->weights, units), call->y[0].value,
-                                  call->y[0].count, width, units);
+    const team_product product = {.multiply = call->kernel->multiply_sparse,
+                                  .a = matrix_of(call->x[0].value, width),
+                                  .b = matrix_of(call->weights, units),
+                                  .c = call->y[0].value,
+                                  .m = call->y[0].count,
+                                  .k = width,
+                                  .n = units};
+    team_multiply(call->team, &product, 1);
 }
 
 static void linear_backward(const op_call *call)
@@ -53,10 +59,23 @@ static void linear_backward(const op_call *call)
     const op_tensor *x = &call->x[0];
     const size_t units = call->y[0].width;
     const kernel_matrix dy = matrix_of(call->y[0].gradient, units);
-    kernel->multiply_sparse(transpose_of(x->value, x->width), dy, call->dweights, x->width,
-                            call->y[0].count, units);
-    (x->has_gradient ? kernel->multiply_onto : kernel->multiply_sparse)(
-        dy, transpose_of(call->weights, units), x->gradient, call->y[0].count, units, x->width);
+    const team_product products[] = {
+        {.multiply = kernel->multiply_sparse,
+         .a = transpose_of(x->value, x->width),
+         .b = dy,
+         .c = call->dweights,
+         .m = x->width,
+         .k = call->y[0].count,
+         .n = units},
+        {.multiply = x->has_gradient ? kernel->multiply_onto : kernel->multiply_sparse,
+         .a = dy,
+         .b = transpose_of(call->weights, units),
+         .c = x->gradient,
+         .m = call->y[0].count,
+         .k = units,
+         .n = x->width},
+    };
+    team_multiply(call->team, products, COUNT_OF(products));
 }
 
 const op_definition LINEAR = {

@@ -14,6 +14,8 @@
 #define WIDE_WIDTH ((uint64_t)24 * FULL_COLUMN_WIDTH)
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
+#define HUGE_ROWS 8000000
+#define HUGE_BATCH 4096
 #define LINEAR_SCALE 4
 #define MAX_SLICE 256
 #define PIPELINES_PER_PAUSE 16  /* A pause costs one round trip, as a full pipeline does. */
@@ -187,6 +189,10 @@ muster_status recipe_fill_steps(options *chosen, const training_data *data, reci
         double share;
         TRY(new_users_share(data, &share, error));
         extras->history_dropout = (float)MIN(share, MOST_HISTORY_DROPOUT);
+    }
+    /* With so many rows, an epoch has steps enough for a batch that keeps more threads busy. */
+    if (is_second && data->train_count >= HUGE_ROWS && chosen->batch == UNSET) {
+        chosen->batch = MAX(HUGE_BATCH, chosen->slice);
     }
     return recipe_fill_step_sizes(chosen, data->train_count, error);
 }

@@ -204,7 +204,7 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
     }
     /* A table that has grown may have moved the entries that the pulls found. */
     work.sparse.pulled = self->trusts_pulls && rows->entries.at == entries ? self->pulled : NULL;
-    TRY(pool_run(threads, self->shards.end - self->shards.begin, apply_shard, &work, error));
+    TRY(pool_run_evenly(threads, self->shards.end - self->shards.begin, apply_shard, &work, error));
     memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
     self->step++;
     return MUSTER_OK;

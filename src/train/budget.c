@@ -49,7 +49,13 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
             : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
                        (2 * steps->pipeline + 6) * cut_width(network) * sizeof(float));
     const uint64_t workspaces = MIN(plan_workspaces(steps, threads), MAX(threads, slices));
-    return link + 4 * dense + (slices + workspaces) * (values + dense) + workspaces * pass;
+    /* Spare threads keep the slices of the next step, and scratch for their work in teams. */
+    const uint64_t helping =
+        threads > slices
+            ? slices * keys * 40 + threads * cpu_pass_thread_floats(network, rows) * sizeof(float)
+            : 0;
+    return link + 4 * dense + (slices + workspaces) * (values + dense) + workspaces * pass +
+           helping;
 }
 
 /* What two towers need for their events, an epoch's order, the loss and a validation. */

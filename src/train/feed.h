@@ -61,6 +61,13 @@ static inline const row_list *feed_batch(const feed *self)
     return self->made.settings.log != NULL ? &self->made.batch : &self->stored.batch;
 }
 
+/* As order_peek(). The rows of two towers are not made ahead, so for them `out` is NULL. */
+MUST_USE static inline muster_status feed_peek(feed *self, size_t count, const row_list **out,
+                                               muster_error *error)
+{
+    return order_peek(&self->stored, count, out, error);
+}
+
 /* The job that trains on those rows at `step`. */
 static inline batch_job feed_job(const feed *self, uint64_t step)
 {

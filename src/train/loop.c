@@ -160,6 +160,7 @@ static muster_status take_step(loop *self, muster_error *error)
     TRY(feed_next(&self->train_rows, self->plan->steps.batch_rows, error));
     report.feed_ns = clock_ns() - start_ns;
     batch_job job = feed_job(&self->train_rows, self->step);
+    TRY(feed_peek(&self->train_rows, self->plan->steps.batch_rows, &job.next, error));
     job.precedes_pause = schedule_pauses_at(&self->plan->schedule, self->step + 1);
     TRY(executor_take_step(self->executor, &job, &report, error));
     TRY(record(self, &report, start_ns, error));

@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "checkpoint/run_directory.h"
 #include "executor/local_executor.h"
+#include "graph/product_timing.h"
 #include "train/boosting.h"
 #include "train/budget.h"
 #include "train/export.h"
@@ -16,6 +17,7 @@
 
 #include <inttypes.h>
 
+#define MOST_USEFUL_TEAM ((size_t)4) /* Of threads for a slice, with the default layers. */
 #define LEAST_GPU_SLICE 1024
 #define MOST_FIRST_ATTEMPTS 10 /* To set the first parameters while servers are being lost. */
 
@@ -307,13 +309,33 @@ static void announce(const trainer *self)
             settings->events,
             "slices of %zu rows leave a GPU mostly idle; try --batch 16384 --slice 2048",
             self->plan.steps.slice_rows);
-    } else if (!settings->is_cluster && threads > slices &&
+    } else if (!settings->is_cluster && threads > MOST_USEFUL_TEAM * slices &&
                self->plan.schedule.steps_per_epoch > 100) {
         job_events_note(settings->events,
-                        "a step has slices for only %zu of the threads; lower --slice or raise "
+                        "a step has %zu slices, which keep about %zu of the threads busy; raise "
                         "--batch to use more",
-                        slices);
+                        slices, MOST_USEFUL_TEAM * slices);
     }
+}
+
+/* bf16 is asked for to gain speed, which depends on the processor and on the layers' sizes. */
+static muster_status check_bf16_gain(const trainer *self, muster_error *error)
+{
+    const train_settings *settings = self->settings;
+    const plan *steps = &self->plan.steps;
+    const cpu_kernel *usual;
+    double ratio;
+    TRY(kernel_choose(NULL, &usual, error));
+    TRY(product_time_ratio(&steps->compute.graph, steps->slice_rows, settings->kernel, usual,
+                           &ratio, error));
+    if (ratio > 1) {
+        job_events_warn(
+            settings->events,
+            "with --precision bf16, this model's matrix products take %.2f times as long "
+            "on this processor as in fp32; leave the flag out to train faster",
+            ratio);
+    }
+    return MUSTER_OK;
 }
 
 static void show_start(trainer *self)
@@ -348,7 +370,7 @@ muster_status trainer_begin(trainer *self, bool had_ended, muster_error *error)
                     error));
     TRY(trainer_create_executor(self, error));
     announce(self);
-    return MUSTER_OK;
+    return kernel_is_bf16(self->settings->kernel) ? check_bf16_gain(self, error) : MUSTER_OK;
 }
 
 /* Sets the result, and warns of what looks wrong in it. */

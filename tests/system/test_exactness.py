@@ -15,9 +15,11 @@ from runs import ENDLESS, EVERY_ROW, MODELS, newest_step, tensors, train_words, 
     ids=["defaults", "ftrl, admission, dropout"],
 )
 def test_threads_do_not_change_the_model(clicks, tmp_path, model, flags):
-    for threads in (1, 2, 5):
+    """With four slices a step, 5 threads prepare the next step, and 12 also form teams."""
+    counts = (1, 2, 5, 12)
+    for threads in counts:
         train(clicks, tmp_path / str(threads), "--model", model, "--threads", threads, *flags)
-    assert model_bytes(tmp_path / "1") == model_bytes(tmp_path / "2") == model_bytes(tmp_path / "5")
+    assert len({model_bytes(tmp_path / str(threads)) for threads in counts}) == 1
 
 
 @pytest.mark.parametrize("model", MODELS)

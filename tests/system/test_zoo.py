@@ -185,6 +185,14 @@ def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(any_flags, data,
     assert len({model_bytes(tmp_path / out) for out in ("one", "threads", "cluster")}) == 1
 
 
+def test_a_team_of_threads_gives_the_bytes_of_one(any_flags, data, tmp_path):
+    """The slices and layers are large enough for their products to be divided."""
+    words = ["train", data, *any_flags, "--max-steps", 4, "--batch", 420, "--slice", 210]
+    for threads in (1, 7):
+        run(*words, "--hidden", "150,90", "--out", tmp_path / str(threads), "--threads", threads)
+    assert model_bytes(tmp_path / "1") == model_bytes(tmp_path / "7")
+
+
 def test_it_goes_on_from_its_own_file(flags, data, tmp_path):
     if "trees" in flags:
         train(data, tmp_path / "first", *flags, "--trees", 2)

@@ -40,7 +40,8 @@ static void every_task_runs_once_in_every_round(void **state)
         for (size_t round = 0; round < rows[r].rounds; round++) {
             id_index seen = {.threads = rows[r].threads};
             const size_t count = roll_below(&luck, MOST_TASKS);
-            EXPECT_OK(pool_run(it, count, count_run, &seen, &last_error));
+            EXPECT_OK((round % 3 > 0 ? pool_run : pool_run_evenly)(it, count, count_run, &seen,
+                                                                   &last_error));
             for (size_t task = 0; task < MOST_TASKS; task++) {
                 EXPECT(seen.runs[task] == (task < count), "%zu threads, round %zu, task %zu",
                        rows[r].threads, round, task);
@@ -77,6 +78,72 @@ static void idle_helpers_all_come_back(void **state)
     }
     pthread_barrier_destroy(&all.barrier);
     pool_free(it);
+}
+
+/* Three tasks that each share out parts, again and again. */
+typedef struct {
+    pool *threads;
+    size_t runs[3][MOST_TASKS]; /* Not atomic, as above. */
+    meeting all;
+} sharing;
+
+static void count_part(void *context, size_t part, size_t thread)
+{
+    ((size_t *)context)[part]++;
+}
+
+static muster_status share_often(void *context, size_t task, size_t thread, muster_error *error)
+{
+    sharing *self = context;
+    memset(self->runs[task], 0, sizeof self->runs[task]);
+    for (size_t count = 0; count <= MOST_TASKS; count++) {
+        pool_share(self->threads, thread, count, count_part, self->runs[task]);
+        for (size_t part = 0; part < MOST_TASKS; part++) {
+            if (self->runs[task][part] != count - MIN(count, part)) {
+                return FAIL(error, MUSTER_INVALID, "part %zu of %zu", part, count);
+            }
+        }
+    }
+    return MUSTER_OK;
+}
+
+static void every_shared_part_has_run_once_when_its_task_goes_on(void **state)
+{
+    for (size_t threads = 1; threads < 10; threads += 2) {
+        sharing work;
+        EXPECT_OK(pool_create(threads, &work.threads, &last_error));
+        for (size_t round = 0; round < 50; round++) {
+            EXPECT_OK(pool_run(work.threads, 3, share_often, &work, &last_error));
+        }
+        pool_free(work.threads);
+    }
+}
+
+static void meet_in_part(void *context, size_t part, size_t thread)
+{
+    meet(context, part, thread, NULL);
+}
+
+static muster_status share_meeting(void *context, size_t task, size_t thread, muster_error *error)
+{
+    sharing *self = context;
+    pool_share(self->threads, thread, 5, meet_in_part, &self->all);
+    return MUSTER_OK;
+}
+
+static void idle_threads_all_take_parts(void **state)
+{
+    sharing work;
+    EXPECT_OK(pool_create(5, &work.threads, &last_error));
+    pthread_barrier_init(&work.all.barrier, NULL, 5);
+    for (uint64_t round = 0; round < 30; round++) {
+        clock_sleep_ms(round % 3);
+        work.all.threads_seen = 0;
+        EXPECT_OK(pool_run(work.threads, 1, share_meeting, &work, &last_error));
+        assert_int_equal(work.all.threads_seen, 0x1f);
+    }
+    pthread_barrier_destroy(&work.all.barrier);
+    pool_free(work.threads);
 }
 
 /* Task 3 fails only once task 8 is about to. */
@@ -130,6 +197,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once_in_every_round),
         cmocka_unit_test(idle_helpers_all_come_back),
+        cmocka_unit_test(every_shared_part_has_run_once_when_its_task_goes_on),
+        cmocka_unit_test(idle_threads_all_take_parts),
         cmocka_unit_test(the_lowest_failure_is_reported_and_then_forgotten),
         cmocka_unit_test(tasks_round_to_nearest_whatever_the_caller_does),
     };
