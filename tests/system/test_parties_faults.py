@@ -71,10 +71,22 @@ def test_a_link_cut_between_shares_and_gradients_applies_no_batch_twice(joined, 
     assert leader["reconnections"] > 0 < leader["resent"] + follower["resent"]
 
 
-@pytest.mark.parametrize(("role", "pipeline"), [("leader", 1), ("follower", 2)])
-def test_a_party_killed_at_any_commit_or_removal_ends_the_same(shim, joined, role, pipeline):
-    flags = [*SMALL, "--epochs", 2, "--pipeline", pipeline, "--keep-checkpoints", 1]
-    flags += ["--checkpoint-every", "16steps", "--timeout", "3s"]
+NEURAL = [*SMALL, "--epochs", 2, "--checkpoint-every", "16steps", "--pipeline"]
+TREES = ["--model", "trees", "--max-steps", 3, "--holdout", 0, "--checkpoint-every", "1steps"]
+
+
+@pytest.mark.parametrize(
+    ("role", "model", "rows"),
+    [
+        ("leader", [*NEURAL, 1], 3000),
+        ("follower", [*NEURAL, 2], 3000),
+        *(pytest.param(role, TREES, 150, marks=pytest.mark.slow) for role in ROLES),
+    ],
+    ids=["leader", "follower", "leader-trees", "follower-trees"],
+)
+def test_a_party_killed_at_any_commit_or_removal_ends_the_same(shim, halves, role, model, rows):
+    joined = halves.join_clicks(rows)
+    flags = [*model, "--keep-checkpoints", 1, "--timeout", "10s" if model is TREES else "3s"]
     log = joined.directory / "calls"
 
     def start_both(number):
@@ -100,7 +112,7 @@ def test_a_party_killed_at_any_commit_or_removal_ends_the_same(shim, joined, rol
         again = finish(started)
         assert joined.models() == whole, calls[number - 1]
         for name in ("model_id", "best_step", "valid_auc", "leak_auc_by_norm"):
-            assert again[0][name] == results[0][name], calls[number - 1]
+            assert again[0].get(name) == results[0].get(name), calls[number - 1]
 
 
 @PIPELINES

@@ -13,7 +13,8 @@ from parties import ROLES, finish, other
 from runs import metadata, newest_step, tensors
 
 TREES = ["--model", "trees", "--depth", 3, "--learning-rate", 0.5]
-BRIEF = [*TREES, "--trees", 6, "--eval-every", 2, "--checkpoint-every", "1steps"]
+# --max-steps also bounds the label holder's own model, which would save as often.
+BRIEF = [*TREES, "--max-steps", 6, "--eval-every", 2, "--checkpoint-every", "1steps"]
 ENCRYPTED_ROWS, ROW_SET = 7, 10  # Kinds of message, from src/party/exchange.h.
 
 
