@@ -187,9 +187,10 @@ def test_threads_a_cluster_and_a_killed_run_give_the_same_bytes(any_flags, data,
 
 def test_a_team_of_threads_gives_the_bytes_of_one(any_flags, data, tmp_path):
     """The slices and layers are large enough for their products to be divided."""
-    words = ["train", data, *any_flags, "--max-steps", 4, "--batch", 420, "--slice", 210]
+    sizes = ["--max-steps", 4, "--batch", 420, "--slice", 210, "--hidden", "150,90"]
+    words = ["train", data, *any_flags, *(["--trees", 4] if "trees" in any_flags else sizes)]
     for threads in (1, 7):
-        run(*words, "--hidden", "150,90", "--out", tmp_path / str(threads), "--threads", threads)
+        run(*words, "--out", tmp_path / str(threads), "--threads", threads)
     assert model_bytes(tmp_path / "1") == model_bytes(tmp_path / "7")
 
 
