@@ -419,7 +419,7 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
                   json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns)));
     if (self->plan.has_last_pass) {
         job_events_note(self->settings->events,
-                        "the model has also learned the %s held-out rows; the validation figures "
+                        "the model has also learned the %s validation rows; the validation figures "
                         "are from before that last pass",
                         text_count(self->data.valid_count).text);
     }
