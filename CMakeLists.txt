@@ -117,7 +117,11 @@ target_link_libraries(muster PRIVATE muster_static)
 set_target_properties(muster muster_shared PROPERTIES BUILD_WITH_INSTALL_RPATH ON
                       INSTALL_RPATH_USE_LINK_PATH ON)
 
+include(GNUInstallDirs)
+set_source_files_properties(src/base/module_file.c PROPERTIES COMPILE_DEFINITIONS
+                            MUSTER_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 include(cmake/gpu.cmake)
+include(cmake/arrow.cmake)
 include(cmake/install.cmake)
 
 if(MUSTER_TESTS)

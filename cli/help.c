@@ -86,7 +86,8 @@ void help_command(FILE *out, const muster_command_info *command)
     fprintf(out, "muster %s: %s\n\nUsage: muster %s [OPTIONS] %s\n", command->name,
             command->summary, command->name, command->operands);
     if (strstr(command->operands, "DATA") != NULL) {
-        fputs("\nDATA is CSV or TSV, plain, .gz or .zst: files, directories, or - for standard "
+        fputs("\nDATA is CSV or TSV (plain, .gz or .zst), Parquet, ORC or Arrow IPC: "
+              "files,\ndirectories, globs, s3:// URLs, or - for standard "
               "input.\n",
               out);
     }

@@ -1,8 +1,4 @@
 # The module that computes on NVIDIA GPUs. Muster finds it at run time, beside itself or in ../lib.
-include(GNUInstallDirs)
-set_source_files_properties(src/gpu/loader.c PROPERTIES COMPILE_DEFINITIONS
-                            MUSTER_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
-
 find_program(NVCC nvcc)
 if(NOT NVCC OR NOT MUSTER_GPU OR MUSTER_SANITIZE)
   return()

@@ -45,9 +45,16 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} muster Unspecified /)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "Muster maintainers")
+if(TARGET muster_arrow)
+  set(formats "It also reads Parquet, ORC, Arrow IPC and s3:// URLs, and writes Parquet.")
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, tzdata")
+else()
+  set(formats "It was built without Apache Arrow, so it reads no Parquet, ORC, Arrow IPC or S3.")
+endif()
 set(CPACK_PACKAGE_DESCRIPTION "Trains logistic regression, FM and DeepFM from CSV, on one machine, on a
 cluster or across two parties. Holds the command, the C library and its
-headers.")
+headers.
+${formats}")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)

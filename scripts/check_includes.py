@@ -19,6 +19,7 @@ LAYERS = (
     "src/kernel",
     "src/search",
     "src/cell",
+    "src/lake",
     "src/input",
     "src/features",
     "src/feature_store",

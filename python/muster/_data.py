@@ -1,8 +1,8 @@
 """Turns what a caller gives as data into paths and Arrow streams."""
 
 import ctypes
+import glob
 import importlib
-import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -38,7 +38,7 @@ def stream_address(capsule: object) -> int:
 class Source:
     """One part of the data."""
 
-    content: FilePath | ArrowTable  # A path is that of delimited text.
+    content: FilePath | ArrowTable
     index: list[str] = field(default_factory=list)  # Columns that pandas held as an index.
     lost_index: list[str] = field(default_factory=list)  # Those that it saved without values.
 
@@ -48,25 +48,11 @@ def sources(data: Data, warn: Callable[[str], None]) -> list[Source]:
     parts = data if isinstance(data, list | tuple) else [data]
     if not parts:
         raise InvalidError("the list of data is empty")
-    paths = [Path(part) for part in parts if isinstance(part, str | os.PathLike)]
-    levels = zip(*(path.parts for path in paths), strict=False)
-    common = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    listed = [(part, _parquet_files(part, common, warn)) for part in parts]
-    found: list[Source] = []
-    for is_parquet, neighbours in itertools.groupby(listed, lambda pair: bool(pair[1])):
-        if is_parquet:
-            require_pyarrow("Parquet")
-            from ._parquet import to_streams
-
-            files = [file for _, files in neighbours for file in files]
-            found += map(_from_arrow, to_streams(files, warn))
-        else:
-            found += (_source(part) for part, _ in neighbours)
-    return found
+    return [_source(part, warn) for part in parts]
 
 
 def single_source(parts: list[Source], keyword: str) -> Source:
-    """The parts as one, for a keyword that takes one table. Parquet may come in many files."""
+    """The parts as one, for a keyword that takes one table."""
     if len(parts) == 1:
         return parts[0]
     if not all(isinstance(part.content, ArrowTable) for part in parts):
@@ -81,10 +67,9 @@ def single_source(parts: list[Source], keyword: str) -> Source:
         raise InvalidError(f"the tables of {keyword} do not fit together: {cause}") from cause
 
 
-def _source(part: object) -> Source:
-    """A part that is not Parquet."""
+def _source(part: object, warn: Callable[[str], None]) -> Source:
     if isinstance(part, str | os.PathLike):
-        return Source(part)
+        return _from_path(part, warn)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(part, pandas.DataFrame):
         require_pyarrow("a pandas DataFrame")
@@ -108,19 +93,23 @@ def require_pyarrow(purpose: str) -> None:
 
 
 def _from_arrow(table: ArrowTable) -> Source:
-    """A pyarrow table that came from pandas lists the levels of its index. One that counts up is
-    listed as a range, and has no column. It also lists the Categoricals, of which Parquet gives
-    back only those of text as dictionaries."""
+    """A pyarrow table that came from pandas lists its Categoricals, of which Parquet gives back
+    only those of text as dictionaries."""
     metadata = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
-    levels = metadata.get("index_columns", [])
     columns = metadata.get("columns", [])
     categoricals = {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
     if categoricals:
         from ._pandas import with_dictionaries
 
         table = with_dictionaries(table, categoricals)
+    return _with_index(table, metadata)
+
+
+def _with_index(content: FilePath | ArrowTable, metadata: dict[str, Any]) -> Source:
+    """pandas lists the levels of its index. One that counts up is a range, and has no column."""
+    levels = metadata.get("index_columns", [])
     return Source(
-        table,
+        content,
         index=[
             level
             for level in levels
@@ -134,31 +123,40 @@ def _from_arrow(table: ArrowTable) -> Source:
     )
 
 
-def _parquet_files(
-    part: object, common: int, warn: Callable[[str], None]
-) -> list[tuple[Path, list[str]]]:
-    """The Parquet files that `part` is or holds, in order of name, each with the partition folders
-    that count. All the paths in the data have their first `common` parts in common."""
-    if not isinstance(part, str | os.PathLike):
-        return []
-    root = Path(part)
-    start = len(root.parts if root.is_dir() else root.parent.parts)
-    while start > 0 and _is_partition(root.parts[start - 1]):
-        start -= 1
-    return [
-        (file, list(filter(_is_partition, file.parts[min(start, common) : -1])))
-        for file in _list_parquet(root, warn)
-    ]
+def _from_path(path: FilePath, warn: Callable[[str], None]) -> Source:
+    """The library reads every path. But where the command prefers a directory's text files to its
+    Parquet, this package prefers the Parquet."""
+    files, others = _list_parquet(Path(path))
+    if not files:
+        return Source(path)
+    if others:
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+        warn(
+            f"left out {min(map(str, others))}{more}: in a directory of Parquet, only files named "
+            "*.parquet are read, and no links to folders or unreadable folders"
+        )
+        path = os.path.join(glob.escape(os.fspath(path).replace("\\", "\\\\")), "**", "*.parquet")
+    return _with_index(path, _pandas_metadata(files[0]))
+
+
+def _pandas_metadata(file: Path) -> dict[str, Any]:
+    """It serves only for warnings, so it may be lacking. The library reports a damaged file."""
+    try:
+        import pyarrow.parquet
+
+        return pyarrow.parquet.read_schema(file).pandas_metadata or {}
+    except (ImportError, NotImplementedError, OSError, ValueError):
+        return {}
 
 
 def _is_partition(folder: str) -> bool:
     return folder.find("=") > 0
 
 
-def _list_parquet(root: Path, warn: Callable[[str], None]) -> list[Path]:
-    """There are none in text data."""
+def _list_parquet(root: Path) -> tuple[list[Path], list[Path]]:
+    """The Parquet files that `root` is or holds, and what else it holds."""
     if not root.is_dir():
-        return [root] if root.suffix.lower() == ".parquet" and root.exists() else []
+        return [root] if root.suffix.lower() == ".parquet" and root.is_file() else [], []
     files: list[Path] = []
     others: list[Path] = []
     for folder, inner, names in os.walk(root, onerror=lambda cause: others.append(cause.filename)):
@@ -166,13 +164,7 @@ def _list_parquet(root: Path, warn: Callable[[str], None]) -> list[Path]:
         others.extend(link for name in inner if (link := Path(folder, name)).is_symlink())
         for name in _visible(names):
             (files if name.endswith(".parquet") else others).append(Path(folder, name))
-    if files and others:
-        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-        warn(
-            f"left out {min(map(str, others))}{more}: in a directory of Parquet, only files named "
-            "*.parquet are read, and no links to folders or unreadable folders"
-        )
-    return sorted(files, key=str)
+    return sorted(files, key=str), others
 
 
 def _visible(names: Iterable[str]) -> list[str]:

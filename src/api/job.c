@@ -164,7 +164,6 @@ muster_status muster_job_add_table(muster_job *job, const char *option,
     arrow_tables *tables = &job->cmd.tables;
     TRY(arrow_tables_add(tables, stream, error));
     arrow_table *added = tables->at[tables->count - 1];
-    added->keeps_blank_rows = (job->kind->bit & (FOR_PREDICT | FOR_RECOMMEND)) != 0;
     if (option != NULL) {
         const bool names_data = strcmp(option, "valid") == 0 || strcmp(option, "users") == 0 ||
                                 strcmp(option, "items") == 0;
@@ -220,6 +219,7 @@ static muster_status run(muster_job *job, muster_error *error)
     }
 
     TRY(descriptors_reserve(error));
+    cmd->keeps_blank_rows = (chosen->bit & (FOR_PREDICT | FOR_RECOMMEND)) != 0;
     TRY(kernel_choose(cmd->options.kernel, &cmd->kernel, error));
     cmd->memory =
         memory_divide(option_or(cmd->options.max_memory, UINT64_MAX), cmd->options.init_from);

@@ -1,15 +1,19 @@
-/* `muster predict`: one line of CSV for each row, in input order. */
+/* `muster predict`: one line of CSV or one row of Parquet for each row, in input order. */
 #include "commands/commands.h"
 
 #include "commands/output_file.h"
 #include "commands/prediction_text.h"
 #include "commands/scoring.h"
+#include "input/signature.h"
+#include "lake/loader.h"
 
 typedef struct {
     command *cmd;
     const file *out;
     byte_array header; /* Held back until the first rows, so that a wrong file prints nothing. */
     prediction_text text;
+    const lake_module *module; /* Set if the output is Parquet. */
+    lake_writer *writer;
 } predictor;
 
 static muster_status format_chunk(const scorer *from, scan_chunk *chunk, scored_chunk *scored,
@@ -30,20 +34,44 @@ static muster_status write_chunk(const scorer *from, scan_chunk *chunk, scored_c
                                  muster_error *error)
 {
     predictor *self = from->sink.context;
+    if (self->writer != NULL) {
+        return self->module->write_rows(self->writer, scored->text.at, scored->text.count, error);
+    }
     TRY(write_header(self, error));
     return file_write(self->out, scored->text.at, scored->text.count, error);
+}
+
+static muster_status begin_parquet(predictor *self, const scorer *rows, muster_error *error)
+{
+    const strings *names = &self->text.names;
+    AUTO_FREE lake_column *columns = NULL;
+    TRY(ALLOCATE(&columns, names->count, error));
+    for (size_t i = 0; i < names->count; i++) {
+        if (strings_find(names, names->items[i]) < i) {
+            return FAIL(error, MUSTER_INVALID,
+                        "the output would have two columns named \"%s\", which Parquet's readers "
+                        "refuse; take one out of --keep, or write CSV",
+                        text_excerpt(span_of(names->items[i])).text);
+        }
+        columns[i] = (lake_column){.name = names->items[i],
+                                   .is_float = prediction_text_is_number(&self->text, rows, i)};
+    }
+    return self->module->open_writer(self->cmd->options.out, self->out->descriptor, columns,
+                                     names->count, &self->writer, error);
 }
 
 static muster_status write_all(predictor *self, scorer *rows, const file *out, muster_error *error)
 {
     self->out = out;
     TRY(prediction_text_header(&self->text, rows, &self->header, error));
+    TRY(self->text.is_parquet ? begin_parquet(self, rows, error) : MUSTER_OK);
     TRY(scorer_run(rows, error));
     if (rows->totals.rows == 0) {
         job_events_warn(&self->cmd->events, "%s has no rows", input_name(&rows->input, 0));
     }
     prediction_text_report(&self->text, &self->cmd->events);
-    return write_header(self, error);
+    return self->writer != NULL ? self->module->finish_writer(self->writer, error)
+                                : write_header(self, error);
 }
 
 static muster_status write_to_file(predictor *self, scorer *rows, const char *name,
@@ -67,9 +95,12 @@ muster_status command_predict(command *cmd, muster_error *error)
     const bool has_file = name != NULL && strcmp(name, "-") != 0;
 
     const file standard_output = {.descriptor = cmd->output, .name = {"the output"}};
-    predictor self = {.cmd = cmd,
-                      .text = {.escapes_formulas = cmd->options.escape_formulas,
-                               .reasons = option_or(cmd->options.explain, 0)}};
+    predictor self = {
+        .cmd = cmd,
+        .text = {.escapes_formulas = cmd->options.escape_formulas,
+                 .is_parquet = has_file && signature_has_extension(span_of(name), ".parquet"),
+                 .reasons = option_or(cmd->options.explain, 0)}};
+    TRY(self.text.is_parquet ? lake_load(name, &self.module, error) : MUSTER_OK);
     scorer rows = {0};
     const scorer_sink sink = {.scope = ENCODE_FEATURES,
                               .extras = &cmd->options.keep,
@@ -87,6 +118,9 @@ muster_status command_predict(command *cmd, muster_error *error)
                           : write_all(&self, &rows, &standard_output, error);
     }
     cmd->result = scorer_close(&rows, status, NULL);
+    if (self.writer != NULL) {
+        self.module->close_writer(self.writer);
+    }
     free(self.header.at);
     prediction_text_free(&self.text);
     return status;

@@ -18,6 +18,15 @@ static char next_cell(line *self)
     return ++self->column < self->text->names.count ? ',' : '\n';
 }
 
+static muster_status write_counted(line *self, const void *content, size_t size,
+                                   muster_error *error)
+{
+    const uint32_t length = (uint32_t)size;
+    self->column++;
+    TRY(ARRAY_APPEND(self->out, (const char *)&length, sizeof length, error));
+    return ARRAY_APPEND(self->out, (const char *)content, size, error);
+}
+
 static muster_status end_cell(line *self, muster_error *error)
 {
     const char separator = next_cell(self);
@@ -28,6 +37,9 @@ static muster_status end_cell(line *self, muster_error *error)
 static muster_status write_text(line *self, span content, muster_error *error)
 {
     prediction_text *text = self->text;
+    if (text->is_parquet) {
+        return write_counted(self, content.data, content.size, error);
+    }
     const bool is_formula = formula_is_in(content);
     if (is_formula && text->escapes_formulas) {
         TRY(formula_write_escaped(self->out, content, error));
@@ -47,6 +59,9 @@ static muster_status write_text(line *self, span content, muster_error *error)
 /* Nine digits give the float back exactly. */
 static muster_status write_number(line *self, float value, muster_error *error)
 {
+    if (self->text->is_parquet) {
+        return write_counted(self, &value, sizeof value, error);
+    }
     char digits[32];
     const int size = snprintf(digits, sizeof digits, "%.9g", value);
     digits[size] = next_cell(self);
@@ -93,10 +108,22 @@ muster_status prediction_text_header(prediction_text *self, const scorer *from, 
     self->reasons = MIN(self->reasons, from->engine.columns.all.count);
     TRY(list_names(self, from, error));
     line first = {.text = self, .out = out};
-    for (size_t i = 0; i < self->names.count; i++) {
+    for (size_t i = 0; !self->is_parquet && i < self->names.count; i++) {
         TRY(write_text(&first, span_of(self->names.items[i]), error));
     }
     return MUSTER_OK;
+}
+
+bool prediction_text_is_number(const prediction_text *self, const scorer *from, size_t column)
+{
+    const size_t kept = from->sink.extras->count;
+    const size_t explained = kept + from->model->outputs.count;
+    if (column < explained) {
+        return column >= kept;
+    }
+    /* Each head has a name and a contribution for each reason, and then two more numbers. */
+    const size_t place = (column - explained) % (2 * self->reasons + 2);
+    return place % 2 == 1 || place == 2 * self->reasons;
 }
 
 /* Writes the largest of one head's contributions, which are marked as NaN once they are written. */
@@ -147,8 +174,11 @@ static muster_status write_row(line *self, const scorer *from, scan_chunk *chunk
 static muster_status write_skipped_row(line *self, muster_error *error)
 {
     const size_t columns = self->text->names.count;
+    while (self->text->is_parquet && self->column < columns) {
+        TRY(write_counted(self, "", 0, error));
+    }
     /* Many readers would drop a wholly empty line. */
-    TRY(columns == 1 ? ARRAY_APPEND(self->out, "\"\"", 2, error) : MUSTER_OK);
+    TRY(columns == 1 && self->column == 0 ? ARRAY_APPEND(self->out, "\"\"", 2, error) : MUSTER_OK);
     while (self->column < columns) {
         TRY(end_cell(self, error));
     }

@@ -1,7 +1,7 @@
 #include "features/encode.h"
 
-#include "features/fast_encode.h"
 #include "features/truth.h"
+#include "features/typed_encode.h"
 
 #define SMALL_WORDS ((size_t)1 + HASHER_SMALL_COUNTS)
 
@@ -254,12 +254,13 @@ static muster_status add_truths(const encoder *self, const scan_chunk *chunk, co
 }
 
 /* The usual case, one label that is a bare 0 or 1, is worth not calling truth_read_row() for. */
-static bool read_bare_label(const encoder *self, const scan_chunk *chunk, size_t row, truth *out)
+static bool read_bare_label(const encoder *self, scan_chunk *chunk, size_t row, truth *out)
 {
     if (self->writes_labels || truth_positives(self->schema, 0).count > 0) {
         return false;
     }
-    const span raw = scan_raw(chunk, row, self->first_head);
+    const span raw = scan_is_columnar(chunk) ? scan_content(chunk, row, self->first_head)
+                                             : scan_raw(chunk, row, self->first_head);
     if (raw.size != 1 || (raw.data[0] | 1) != '1') {
         return false;
     }
@@ -324,7 +325,12 @@ muster_status encoder_work(const encoder *self, scan_chunk *chunk, encoded *out,
     u64_array *usual = usual_words(out);
     TRY(ARRAY_RESERVE(usual, rows * (1 + fast), error));
     TRY(ARRAY_RESERVE(&out->has_unusual, rows, error));
-    fast_encode_read(self->hashers, &self->layout, chunk, usual->at, out->has_unusual.at);
+    if (scan_is_columnar(chunk)) {
+        TRY(typed_encode_read(self->hashers, &self->layout, chunk, &out->scratch, usual->at,
+                              out->has_unusual.at, error));
+    } else {
+        fast_encode_read(self->hashers, &self->layout, chunk, usual->at, out->has_unusual.at);
+    }
     for (size_t row = 0; row < rows; row++) {
         if (!chunk->rows.at[row].is_bad) {
             TRY(encode_row(self, chunk, row, out, error));

@@ -1,8 +1,6 @@
 #include "features/fast_encode.h"
 
 #include "cell/boolean.h"
-#include "cell/exponent.h"
-#include "cell/spelling.h"
 
 #define MOST_CELLS ((size_t)256)
 #define MOST_FIELDS ((size_t)64)
@@ -69,18 +67,6 @@ static kernel_words take_cells(batch *self, size_t first, size_t rows)
         .words = self->words, .sizes = self->sizes, .count = round_up(rows * count, 16)};
 }
 
-/* Whether cell_spell() would leave an ASCII cell of two or more bytes, without quotes, as it is.
- * May wrongly say no. */
-static bool is_bare(span raw)
-{
-    /* One test for the endings ",0" to "00", since a last digit alone cannot be predicted. */
-    uint16_t ending;
-    memcpy(&ending, raw.data + raw.size - 2, sizeof ending);
-    return (uint16_t)(ending - ('0' << 8 | ',')) > '0' - ',' && ending >> 8 > ' ' &&
-           raw.data[0] > ' ' && !cell_is_missing(raw) && !spelling_may_vary(raw) &&
-           !exponent_may_be_used(raw);
-}
-
 __attribute__((flatten, noinline)) static uint64_t other_name_key(const batch *self, size_t row,
                                                                   size_t i)
 {
@@ -95,7 +81,7 @@ __attribute__((flatten, noinline)) static uint64_t other_name_key(const batch *s
         return meaning != BOOLEAN_NEITHER ? hasher->bin_keys[1 + meaning] : FAST_ENCODE_UNUSUAL;
     }
     const bool is_usual = !table->has_quote && !table->has_unusual && raw.size > 0 &&
-                          (raw.size == 1 ? raw.data[0] > ' ' : is_bare(raw));
+                          (raw.size == 1 ? raw.data[0] > ' ' : fast_encode_is_bare(raw));
     return is_usual ? hasher_text_key(hasher, raw) : FAST_ENCODE_UNUSUAL;
 }
 

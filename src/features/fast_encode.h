@@ -4,6 +4,8 @@
 #ifndef MUSTER_FEATURES_FAST_ENCODE_H
 #define MUSTER_FEATURES_FAST_ENCODE_H
 
+#include "cell/exponent.h"
+#include "cell/spelling.h"
 #include "features/hasher.h"
 #include "input/chunk.h"
 
@@ -15,6 +17,18 @@
 static inline size_t fast_encode_fields(const row_layout *layout)
 {
     return layout->singles + layout->smooths;
+}
+
+/* Whether cell_spell() would leave an ASCII cell of two or more bytes, without quotes, as it is.
+ * May wrongly say no. */
+static inline bool fast_encode_is_bare(span raw)
+{
+    /* One test for the endings ",0" to "00", since a last digit alone cannot be predicted. */
+    uint16_t ending;
+    memcpy(&ending, raw.data + raw.size - 2, sizeof ending);
+    return (uint16_t)(ending - ('0' << 8 | ',')) > '0' - ',' && ending >> 8 > ' ' &&
+           raw.data[0] > ' ' && !cell_is_missing(raw) && !spelling_may_vary(raw) &&
+           !exponent_may_be_used(raw);
 }
 
 /* Sets keys[row * (1 + fast_encode_fields()) + 1 + i] for each row and each such field, and sets

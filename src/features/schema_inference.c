@@ -51,11 +51,10 @@ static muster_status give_roles(schema_builder *self, muster_error *error)
     return roles_assign(&table, flags, self->parent, self->out, error);
 }
 
-/* Follows the type that a table in memory gives a column whose kind is open. */
+/* Follows the type that a table or a columnar file gives a column whose kind is open. */
 static void follow_declaration(const schema_builder *self, inference *column)
 {
-    const arrow_declaration declared =
-        arrow_tables_declare(self->input->settings.tables, column->field.name);
+    const arrow_declaration declared = input_declare(self->input, column->field.name);
     column->is_categorical = declared == DECLARED_CATEGORY;
     if (declared == DECLARED_LIST && self->parent == NULL) {
         column->is_given = true;
@@ -228,12 +227,11 @@ static void show_columns(const schema_builder *self)
 
 static muster_status add_fields(schema_builder *self, muster_error *error)
 {
-    const input_settings *settings = &self->input->settings;
     for (size_t i = 0; i < self->sample.columns; i++) {
         const field *next = &self->features[i].field;
         describe_role(self->out, &self->features[i]);
         if (next->kind == FIELD_MULTI || next->kind == FIELD_SEQUENCE) {
-            arrow_tables_warn_of_fractions(settings->tables, next->name, settings->events);
+            input_warn_of_fractions(self->input, next->name);
         }
         TRY(schema_add(self->out, next, error));
     }

@@ -10,8 +10,7 @@
 #include <time.h>
 
 #define SECONDS_PER_DAY 86400
-#define VIEW_BYTES 16
-#define VIEW_INLINE_BYTES 12
+#define USUAL_ELEMENT_BYTES 12
 #define EXTENSION_KEY "ARROW:extension:name"
 
 #define FAULT(self, ...) snprintf((self)->fault, sizeof(self)->fault, __VA_ARGS__)
@@ -69,30 +68,9 @@ static arrow_type type_of(const char *format)
     return (arrow_type){0};
 }
 
-static int64_t signed_at(const void *buffer, size_t width, int64_t index)
-{
-    const char *at = (const char *)buffer + (size_t)index * width;
-    uint64_t bits = 0;
-    /* Buffers need not be aligned, and copies of a fixed size are single loads. */
-    if (width == 8) {
-        memcpy(&bits, at, 8);
-    } else if (width == 4) {
-        memcpy(&bits, at, 4);
-    } else {
-        bits = (uint8_t)at[0] | (uint64_t)(uint8_t)at[width - 1] << 8;
-    }
-    const size_t unused = 64 - 8 * width;
-    return (int64_t)(bits << unused) >> unused;
-}
-
-static uint64_t unsigned_at(const void *buffer, size_t width, int64_t index)
-{
-    return (uint64_t)signed_at(buffer, width, index) & UINT64_MAX >> (64 - 8 * width);
-}
-
 static span take_counted(const char **at)
 {
-    const span text = {*at + 4, (size_t)signed_at(*at, 4, 0)};
+    const span text = {*at + 4, (size_t)arrow_signed_at(*at, 4, 0)};
     *at = text.data + text.size;
     return text;
 }
@@ -100,7 +78,7 @@ static span take_counted(const char **at)
 /* Metadata is a count of pairs, and then each key and value after its length. */
 span arrow_metadata(const arrow_schema *schema, const char *key)
 {
-    const int64_t pairs = schema->metadata != NULL ? signed_at(schema->metadata, 4, 0) : 0;
+    const int64_t pairs = schema->metadata != NULL ? arrow_signed_at(schema->metadata, 4, 0) : 0;
     const char *at = pairs > 0 ? schema->metadata + 4 : NULL;
     for (int64_t i = 0; i < pairs; i++) {
         const span name = take_counted(&at);
@@ -177,29 +155,48 @@ bool arrow_column_fits(const arrow_column *self, const arrow_array *array, int64
     return has_buffers(array, self->value.kind);
 }
 
-/* From here on, `at` includes the array's offset and `index` does not. */
-
-static span text_at(arrow_type type, const arrow_array *array, int64_t at)
+arrow_declaration arrow_column_declare(const arrow_column *self)
 {
-    if (type.kind == ARROW_TEXT) {
-        const int64_t start = signed_at(array->buffers[1], type.width, at);
-        const int64_t size = signed_at(array->buffers[1], type.width, at + 1) - start;
-        return size > 0 ? (span){(const char *)array->buffers[2] + start, (size_t)size}
-                        : span_of("");
+    if (arrow_column_is_list(self)) {
+        return DECLARED_LIST;
     }
-    /* A view is a length, and then the text itself or a prefix, a buffer's number and an offset. */
-    const char *view = (const char *)array->buffers[1] + at * VIEW_BYTES;
-    const size_t size = unsigned_at(view, 4, 0);
-    if (size <= VIEW_INLINE_BYTES) {
-        return (span){view + 4, size};
-    }
-    return (span){(const char *)array->buffers[2 + signed_at(view, 4, 2)] + signed_at(view, 4, 3),
-                  size};
+    return self->index.kind != ARROW_ABSENT ? DECLARED_CATEGORY : DECLARED_NOTHING;
 }
+
+bool arrow_column_is_filled(const arrow_column *self, const arrow_array *array)
+{
+    const arrow_kind kind = self->value.kind;
+    return !arrow_column_is_list(self) && !arrow_column_is_text(self) && kind != ARROW_NULL &&
+           kind != ARROW_REAL && array->null_count == 0 &&
+           (self->index.kind == ARROW_ABSENT || array->dictionary->null_count == 0);
+}
+
+uint64_t arrow_column_extent(const arrow_column *self, const arrow_array *array, int64_t index,
+                             int64_t count)
+{
+    const arrow_type outer = arrow_column_is_list(self)         ? self->list
+                             : self->index.kind != ARROW_ABSENT ? self->index
+                                                                : self->value;
+    const int64_t at = array->offset + index;
+    int64_t items = outer.kind == ARROW_FIXED_LIST ? count * (int64_t)outer.width : 0;
+    if (outer.kind == ARROW_TEXT || outer.kind == ARROW_LIST) {
+        items = arrow_signed_at(array->buffers[1], outer.width, at + count) -
+                arrow_signed_at(array->buffers[1], outer.width, at);
+    }
+    for (int64_t i = at; outer.kind == ARROW_TEXT_VIEW && i < at + count; i++) {
+        items += arrow_signed_at(array->buffers[1], 4, i * (ARROW_VIEW_BYTES / 4));
+    }
+    for (int64_t i = at; outer.kind == ARROW_LIST_VIEW && i < at + count; i++) {
+        items += arrow_signed_at(array->buffers[2], outer.width, i);
+    }
+    return (uint64_t)items * (arrow_column_is_list(self) ? USUAL_ELEMENT_BYTES : 1);
+}
+
+/* From here on, `at` includes the array's offset and `index` does not. */
 
 static double real_at(const void *buffer, size_t width, int64_t at)
 {
-    const uint64_t bits = unsigned_at(buffer, width, at);
+    const uint64_t bits = arrow_unsigned_at(buffer, width, at);
     if (width == 2) {
         const int exponent = (int)(bits >> 10 & 31);
         const double fraction = (double)(bits & 1023);
@@ -249,7 +246,7 @@ static char *put_fixed(arrow_column *self, const void *buffer, int64_t at, char 
         return stpcpy(out, ((const uint8_t *)buffer)[at / 8] >> (at % 8) & 1 ? "true" : "false");
     }
     if (type.kind == ARROW_UNSIGNED) {
-        return digits_of_scaled(out, unsigned_at(buffer, type.width, at), 0, false);
+        return digits_of_scaled(out, arrow_unsigned_at(buffer, type.width, at), 0, false);
     }
     if (type.kind == ARROW_REAL) {
         const double value = real_at(buffer, type.width, at);
@@ -261,7 +258,7 @@ static char *put_fixed(arrow_column *self, const void *buffer, int64_t at, char 
         return digits_of_decimal(out, (const char *)buffer + (size_t)at * type.width, type.width,
                                  type.scale);
     }
-    const int64_t value = signed_at(buffer, type.width, at);
+    const int64_t value = arrow_signed_at(buffer, type.width, at);
     return type.kind == ARROW_SIGNED
                ? digits_of_scaled(out, value < 0 ? -(uint64_t)value : (uint64_t)value, 0, value < 0)
                : put_time(out, type, value);
@@ -276,8 +273,8 @@ static muster_status spell_value(arrow_column *self, const arrow_array *array, i
     if (self->index.kind != ARROW_ABSENT) {
         const int64_t at = array->offset + index;
         index = self->index.kind == ARROW_SIGNED
-                    ? signed_at(array->buffers[1], self->index.width, at)
-                    : (int64_t)unsigned_at(array->buffers[1], self->index.width, at);
+                    ? arrow_signed_at(array->buffers[1], self->index.width, at)
+                    : (int64_t)arrow_unsigned_at(array->buffers[1], self->index.width, at);
         array = array->dictionary;
         if (index < 0 || index >= array->length) {
             FAULT(self, "index %" PRId64 " is outside its dictionary; mend it", index);
@@ -288,7 +285,7 @@ static muster_status spell_value(arrow_column *self, const arrow_array *array, i
         }
     }
     if (arrow_column_is_text(self)) {
-        const span text = text_at(self->value, array, array->offset + index);
+        const span text = arrow_text_at(self->value, array, array->offset + index);
         return ARRAY_APPEND(out, text.data, MIN(text.size, 2 * CSV_MAX_ROW), error);
     }
     TRY(ARRAY_RESERVE(out, out->count + DIGITS_ROOM, error));
@@ -321,11 +318,11 @@ static muster_status spell_list(arrow_column *self, const arrow_array *array, in
     const arrow_type list = self->list;
     const bool is_fixed = list.kind == ARROW_FIXED_LIST;
     const int64_t first =
-        is_fixed ? at * (int64_t)list.width : signed_at(array->buffers[1], list.width, at);
+        is_fixed ? at * (int64_t)list.width : arrow_signed_at(array->buffers[1], list.width, at);
     const int64_t end = is_fixed ? first + (int64_t)list.width
                         : list.kind == ARROW_LIST
-                            ? signed_at(array->buffers[1], list.width, at + 1)
-                            : first + signed_at(array->buffers[2], list.width, at);
+                            ? arrow_signed_at(array->buffers[1], list.width, at + 1)
+                            : first + arrow_signed_at(array->buffers[2], list.width, at);
     const size_t limit = out->count + 2 * CSV_MAX_ROW;
     TRY(ARRAY_APPEND(out, "[", has_brackets && first < end, error));
     for (int64_t index = first; index < end && out->count < limit; index++) {

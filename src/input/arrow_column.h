@@ -7,6 +7,9 @@
 #include "cell/rules.h"
 #include "input/arrow_abi.h"
 
+#define ARROW_VIEW_BYTES 16
+#define ARROW_VIEW_INLINE_BYTES 12
+
 typedef enum {
     ARROW_ABSENT, /* A layer that the column does not have. */
     ARROW_NULL,
@@ -69,6 +72,65 @@ static inline bool arrow_is_null(const arrow_array *array, int64_t index)
     const uint64_t at = (uint64_t)(array->offset + index);
     return bits != NULL && !(bits[at / 8] >> (at % 8) & 1);
 }
+
+/* Item number `index` of a buffer of integers that have `width` bytes each. */
+static inline int64_t arrow_signed_at(const void *buffer, size_t width, int64_t index)
+{
+    const char *at = (const char *)buffer + (size_t)index * width;
+    uint64_t bits = 0;
+    /* Buffers need not be aligned, and copies of a fixed size are single loads. */
+    if (width == 8) {
+        memcpy(&bits, at, 8);
+    } else if (width == 4) {
+        memcpy(&bits, at, 4);
+    } else {
+        bits = (uint8_t)at[0] | (uint64_t)(uint8_t)at[width - 1] << 8;
+    }
+    const size_t unused = 64 - 8 * width;
+    return (int64_t)(bits << unused) >> unused;
+}
+
+/* The same for integers that have no sign. */
+static inline uint64_t arrow_unsigned_at(const void *buffer, size_t width, int64_t index)
+{
+    return (uint64_t)arrow_signed_at(buffer, width, index) & UINT64_MAX >> (64 - 8 * width);
+}
+
+/* The value of an array of text. `at` includes the array's offset. */
+static inline span arrow_text_at(arrow_type type, const arrow_array *array, int64_t at)
+{
+    if (type.kind == ARROW_TEXT) {
+        const int64_t start = arrow_signed_at(array->buffers[1], type.width, at);
+        const int64_t size = arrow_signed_at(array->buffers[1], type.width, at + 1) - start;
+        return size > 0 ? (span){(const char *)array->buffers[2] + start, (size_t)size}
+                        : span_of("");
+    }
+    /* A view is a length, and then the text itself or a prefix, a buffer's number and an offset. */
+    const char *view = (const char *)array->buffers[1] + at * ARROW_VIEW_BYTES;
+    const size_t size = arrow_unsigned_at(view, 4, 0);
+    if (size <= ARROW_VIEW_INLINE_BYTES) {
+        return (span){view + 4, size};
+    }
+    return (span){(const char *)array->buffers[2 + arrow_signed_at(view, 4, 2)] +
+                      arrow_signed_at(view, 4, 3),
+                  size};
+}
+
+/* What a column's type says of its meaning, which its text would not show. */
+typedef enum {
+    DECLARED_NOTHING,
+    DECLARED_CATEGORY, /* A dictionary, such as a pandas Categorical. */
+    DECLARED_LIST,
+} arrow_declaration;
+
+arrow_declaration arrow_column_declare(const arrow_column *self);
+
+/* Whether it is plain, without a look at the values, that none of them has an empty text. */
+bool arrow_column_is_filled(const arrow_column *self, const arrow_array *array);
+
+/* About how many bytes of text the `count` values from `index` on have, if they can be long. */
+uint64_t arrow_column_extent(const arrow_column *self, const arrow_array *array, int64_t index,
+                             int64_t count);
 
 /* Appends the text of value number `index`, without the quotes of a cell. A null is empty, and a
  * value that no row could hold is cut to a length that still is too long. A list is ["a","b"],

@@ -5,24 +5,18 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-#define MAX_SOURCE_BYTES 400 /* Leaves room in a message for what is wrong. */
-
-static muster_status fail_stream(arrow_table *self, int cause, muster_error *error)
+muster_status arrow_stream_fail(arrow_stream *stream, const char *name, int cause,
+                                muster_error *error)
 {
-    const char *said = self->stream.get_last_error(&self->stream);
+    const char *said = stream->get_last_error(stream);
     said = said != NULL ? said : strerror(cause);
     /* A stack trace may follow the first line. */
-    return FAIL(error, MUSTER_IO, "cannot read %s: %.*s", self->name.text, (int)strcspn(said, "\n"),
-                said);
+    return FAIL(error, MUSTER_IO, "cannot read %s: %.*s", name, (int)strcspn(said, "\n"), said);
 }
 
-static muster_status describe(arrow_table *self, const arrow_schema *schema, muster_error *error)
+muster_status arrow_table_describe(arrow_table *self, const arrow_schema *schema,
+                                   muster_error *error)
 {
-    const span source = arrow_metadata(schema, "muster.source");
-    if (source.size > 0) {
-        text_append(self->name.text, sizeof self->name.text, " (%.*s)",
-                    (int)MIN(source.size, MAX_SOURCE_BYTES), source.data);
-    }
     const size_t count = (size_t)schema->n_children;
     if (strcmp(schema->format, "+s") != 0 || count == 0) {
         return FAIL(error, MUSTER_INVALID,
@@ -49,9 +43,9 @@ static muster_status read_schema(arrow_table *self, muster_error *error)
     arrow_schema schema = {0};
     const int cause = self->stream.get_schema(&self->stream, &schema);
     if (cause != 0) {
-        return fail_stream(self, cause, error);
+        return arrow_stream_fail(&self->stream, self->name.text, cause, error);
     }
-    const muster_status status = describe(self, &schema, error);
+    const muster_status status = arrow_table_describe(self, &schema, error);
     schema.release(&schema);
     return status;
 }
@@ -73,7 +67,7 @@ static void release_stream(arrow_stream *stream)
     stream->release = NULL;
 }
 
-static void free_table(arrow_table *self)
+void arrow_table_close(arrow_table *self)
 {
     release_batch(self);
     release_stream(&self->stream);
@@ -81,6 +75,11 @@ static void free_table(arrow_table *self)
     strings_free(&self->folded);
     free(self->columns);
     free(self->text.at);
+}
+
+static void free_table(arrow_table *self)
+{
+    arrow_table_close(self);
     free(self);
 }
 
@@ -124,17 +123,27 @@ arrow_declaration arrow_tables_declare(const arrow_tables *list, const char *nam
     for (size_t i = 0; list != NULL && i < list->count; i++) {
         const arrow_table *table = list->at[i];
         const size_t column = strings_find(&table->folded, name);
-        if (column == table->folded.count) {
-            continue;
-        }
-        if (arrow_column_is_list(&table->columns[column])) {
-            return DECLARED_LIST;
-        }
-        if (table->columns[column].index.kind != ARROW_ABSENT) {
-            most = DECLARED_CATEGORY;
+        if (column < table->folded.count) {
+            most = MAX(most, arrow_column_declare(&table->columns[column]));
         }
     }
     return most;
+}
+
+void arrow_warn_of_fractions(const char *table, size_t column, const char *name, job_events *events)
+{
+    job_events_warn(events,
+                    "%s, column %zu (%s): a list is read as a set of ids, and this one holds "
+                    "fractions; if it is a vector, name it in --vector",
+                    table, column + 1, text_excerpt(span_of(name)).text);
+}
+
+void arrow_warn_of_rounding(const char *table, size_t column, const char *name, job_events *events)
+{
+    job_events_warn(events,
+                    "%s, column %zu (%s): floats above 2^53 have lost their last digits; if these "
+                    "are ids, load them as text or as integers that may be null",
+                    table, column + 1, text_excerpt(span_of(name)).text);
 }
 
 void arrow_tables_warn_of_fractions(const arrow_tables *list, const char *name, job_events *events)
@@ -143,11 +152,7 @@ void arrow_tables_warn_of_fractions(const arrow_tables *list, const char *name, 
         const arrow_table *table = list->at[i];
         const size_t column = strings_find(&table->folded, name);
         if (column < table->folded.count && table->columns[column].has_fraction) {
-            job_events_warn(events,
-                            "%s, column %zu (%s): a list is read as a set of ids, and this one "
-                            "holds fractions; if it is a vector, name it in --vector",
-                            table->name.text, column + 1,
-                            text_excerpt(span_of(table->names.items[column])).text);
+            arrow_warn_of_fractions(table->name.text, column, table->names.items[column], events);
             return;
         }
     }
@@ -229,7 +234,7 @@ static muster_status next_batch(arrow_table *self, muster_error *error)
     arrow_array next = {0};
     const int cause = self->stream.get_next(&self->stream, &next);
     if (cause != 0) {
-        return fail_stream(self, cause, error);
+        return arrow_stream_fail(&self->stream, self->name.text, cause, error);
     }
     if (next.release == NULL) {
         release_stream(&self->stream);
@@ -325,11 +330,7 @@ muster_status arrow_table_check(arrow_table *self, size_t column, job_events *ev
     }
     if (of->has_rounded_whole && !self->has_warned_of_rounding) {
         self->has_warned_of_rounding = true;
-        job_events_warn(
-            events,
-            "%s, column %zu (%s): floats above 2^53 have lost their last digits; if these "
-            "are ids, load them as text or as integers that may be null",
-            self->name.text, column + 1, text_excerpt(span_of(self->names.items[column])).text);
+        arrow_warn_of_rounding(self->name.text, column, self->names.items[column], events);
     }
     return MUSTER_OK;
 }

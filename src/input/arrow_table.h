@@ -15,10 +15,9 @@
 
 /* One thread at a time. */
 typedef struct {
-    path name;             /* Stands for the table among a job's paths. */
-    bool keeps_blank_rows; /* A file's are not rows. */
-    strings names;         /* "" for an index that pandas had no name for. */
-    strings folded;        /* The names as cell_add_name() spells them. */
+    path name;      /* Stands for the table among a job's paths. */
+    strings names;  /* "" for an index that pandas had no name for. */
+    strings folded; /* The names as cell_add_name() spells them. */
     arrow_column *columns;
     rules_version rules; /* Those of the input that reads it, which decide how a list is written. */
 
@@ -31,6 +30,21 @@ typedef struct {
     bool has_warned_of_rounding;
 } arrow_table;
 
+/* Sets the names and the columns of a table that has only its `name`. A columnar file uses such a
+ * table, with no stream, to describe itself. Close it even after a failure. */
+MUST_USE muster_status arrow_table_describe(arrow_table *self, const arrow_schema *schema,
+                                            muster_error *error);
+void arrow_table_close(arrow_table *self);
+
+/* The error for a call on the stream of the table `name` that returned `cause`. */
+MUST_USE muster_status arrow_stream_fail(arrow_stream *stream, const char *name, int cause,
+                                         muster_error *error);
+
+/* The warnings for a column that has `has_fraction`, and for one that has `has_rounded_whole`. */
+void arrow_warn_of_fractions(const char *table, size_t column, const char *name,
+                             job_events *events);
+void arrow_warn_of_rounding(const char *table, size_t column, const char *name, job_events *events);
+
 typedef ARRAY(arrow_table *) arrow_tables;
 
 /* Reads the stream's schema, and appends the table. Takes the stream even if it fails. */
@@ -39,13 +53,6 @@ MUST_USE muster_status arrow_tables_add(arrow_tables *list, arrow_stream *stream
 
 /* NULL if `name` is not a table's. Accepts NULL for `list`. */
 arrow_table *arrow_tables_find(const arrow_tables *list, const char *name);
-
-/* What a column's type says of its meaning, which its text would not show. */
-typedef enum {
-    DECLARED_NOTHING,
-    DECLARED_CATEGORY, /* A dictionary, such as a pandas Categorical. */
-    DECLARED_LIST,
-} arrow_declaration;
 
 /* The most that any of the tables declares of the column `name`, which is spelled as by
  * cell_add_name(). Accepts NULL for `list`. */

@@ -4,13 +4,45 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-span scan_content(scan_chunk *chunk, size_t row, size_t column)
+static muster_status spell_cell(scan_chunk *chunk, size_t row, size_t column, span *out,
+                                muster_error *error)
 {
-    return csv_unquote(scan_raw(chunk, row, column), chunk->unquoted.at);
+    batch_run *rows = &chunk->read.rows;
+    if (rows->columns.at[column].array != NULL) {
+        return batch_run_spell(rows, chunk->rows.at[row].first_cell, column, chunk->settings->rules,
+                               out, error);
+    }
+    const size_t folder = chunk->positions.at[column] - header_folder_position(&chunk->file, 0);
+    const span value = span_of(chunk->file.folders->values.items[folder]);
+    TRY(ARRAY_RESERVE(&rows->cell, value.size + CSV_SLACK, error));
+    *out = (span){memcpy(rows->cell.at, value.data, value.size), value.size};
+    return MUSTER_OK;
 }
 
-static uint64_t line_of(const scan_chunk *chunk, size_t cell)
+span scan_content(scan_chunk *chunk, size_t row, size_t column)
 {
+    static const char nothing[CSV_SLACK];
+    if (!scan_is_columnar(chunk)) {
+        return csv_unquote(scan_raw(chunk, row, column), chunk->unquoted.at);
+    }
+    span text;
+    muster_error cause;
+    const muster_status status = spell_cell(chunk, row, column, &text, &cause);
+    if (status != MUSTER_OK && chunk->spelling_status == MUSTER_OK) {
+        chunk->bad_rows = 0; /* The scan ends here, so say it in full. */
+        chunk->spelling_status =
+            scan_fail(chunk, row, column, &chunk->spelling_error, "%s", cause.text);
+    }
+    return status == MUSTER_OK ? text : (span){nothing, 0};
+}
+
+/* The line on which a cell begins, which is `position` cells into the row that has `first_cell`. */
+static uint64_t line_of(const scan_chunk *chunk, size_t first_cell, size_t position)
+{
+    if (scan_is_columnar(chunk)) {
+        return chunk->first_line + first_cell;
+    }
+    const size_t cell = first_cell + position;
     const span before = {chunk->table.text, (uint32_t)(chunk->table.bounds.at[cell] + 1)};
     return chunk->first_line + header_count_lines(&chunk->file, before);
 }
@@ -30,21 +62,22 @@ muster_status scan_fail(const scan_chunk *chunk, size_t row, size_t column, must
     const char *unit = header_unit(&chunk->file);
     if (column == SCAN_NO_COLUMN) {
         return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 "%s", chunk->file.name, unit,
-                    line_of(chunk, cell), cause);
+                    line_of(chunk, cell, 0), cause);
     }
     const uint32_t position = chunk->positions.at[column];
     if (position >= header_folder_position(&chunk->file, 0)) {
         return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 ", column \"%s\" from its folder: %s",
-                    chunk->file.name, unit, line_of(chunk, cell),
+                    chunk->file.name, unit, line_of(chunk, cell, 0),
                     text_excerpt(span_of(chunk->wanted->names.items[column])).text, cause);
     }
     /* Cells between ~|~ are as many as between bars, so only their text shows the mistake. */
     const bool may_hold_separator =
+        !chunk->file.is_table &&
         strchr(chunk->file.other_separator.text, chunk->file.dialect.separator) != NULL;
     const row_advice advice =
         may_hold_separator ? header_advise_separator(&chunk->file, false) : (row_advice){{0}};
     return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 ", column %" PRIu32 " (%s): %s%s",
-                chunk->file.name, unit, line_of(chunk, cell + position), position + 1,
+                chunk->file.name, unit, line_of(chunk, cell, position), position + 1,
                 text_excerpt(span_of(chunk->wanted->names.items[column])).text, cause, advice.text);
 }
 
@@ -103,8 +136,24 @@ static size_t oversized_cell(const csv_table *table, size_t cell, size_t end)
     return cell;
 }
 
+static muster_status list_columnar_rows(scan_chunk *chunk, muster_error *error)
+{
+    const batch_run *rows = &chunk->read.rows;
+    TRY(ARRAY_RESERVE(&chunk->rows, rows->kept.count, error));
+    for (size_t i = 0; i < rows->kept.count; i++) {
+        chunk->rows.at[i] = (scan_row){.first_cell = rows->kept.at[i]};
+    }
+    chunk->rows.count = rows->kept.count;
+    chunk->table.newlines = rows->count;
+    chunk->table.has_unusual = false;
+    return MUSTER_OK;
+}
+
 muster_status chunk_list_rows(scan_chunk *chunk, const cpu_kernel *kernel, muster_error *error)
 {
+    if (scan_is_columnar(chunk)) {
+        return list_columnar_rows(chunk, error);
+    }
     const csv_table *table = &chunk->table;
     const span text = {chunk->read.text.at, chunk->read.text.count};
     TRY(csv_split(&chunk->table, text, chunk->file.dialect, kernel, error));
@@ -275,7 +324,7 @@ muster_status chunk_check_rows(scan_chunk *chunk, muster_error *error)
  * after its own. Between the two sets of bounds lies one cell that means nothing. */
 muster_status chunk_add_folder_cells(scan_chunk *chunk, muster_error *error)
 {
-    if (!chunk->file.reads_folders) {
+    if (!chunk->file.reads_folders || scan_is_columnar(chunk)) {
         return MUSTER_OK;
     }
     const size_t folders = chunk->file.folders->values.count;
@@ -332,5 +381,6 @@ void chunk_free(scan_chunk *chunk)
     free(chunk->malformed.at);
     free(chunk->positions.at);
     free(chunk->read.text.at);
+    batch_run_free(&chunk->read.rows);
     free(chunk->unquoted.at);
 }

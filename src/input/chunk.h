@@ -9,8 +9,8 @@
 #define SCAN_NO_COLUMN SIZE_MAX
 
 typedef struct {
-    uint32_t first_cell;
-    bool is_bad; /* Only with skip_bad_rows. Its cells must not be read. */
+    uint32_t first_cell; /* In the table. In a columnar file, the row's number in `read.rows`. */
+    bool is_bad;         /* Only with skip_bad_rows. Its cells must not be read. */
 } scan_row;
 
 /* A row that cannot be read, found before its line number is known. */
@@ -43,7 +43,15 @@ typedef struct scan_chunk {
     u32_array spare_bounds;  /* Changes places with the table's when those cells are added. */
     uint64_t bad_rows;
     muster_error first_bad;
+    muster_status spelling_status; /* The first failure to give a columnar file's cell as text. */
+    muster_error spelling_error;   /* Its message. */
 } scan_chunk;
+
+/* Whether its rows are a columnar file's, so that `table` has no cells. */
+static inline bool scan_is_columnar(const scan_chunk *chunk)
+{
+    return chunk->read.rows.batch != NULL;
+}
 
 /* For the scan. Splits the text and lists its rows. */
 MUST_USE muster_status chunk_list_rows(scan_chunk *chunk, const cpu_kernel *kernel,
@@ -64,20 +72,22 @@ static inline bool scan_has_column(const scan_chunk *chunk, size_t column)
     return column != SCAN_NO_COLUMN && chunk->positions.at[column] != HEADER_ABSENT;
 }
 
-/* Wanted column number `column` of a row, as it stands in the file. */
+/* Wanted column number `column` of a row of text, as it stands in the file. */
 static inline span scan_raw(const scan_chunk *chunk, size_t row, size_t column)
 {
     return csv_raw(&chunk->table, chunk->rows.at[row].first_cell + chunk->positions.at[column], 1);
 }
 
 /* The same without its quotes, and then without spaces around it. Valid until the next call.
- * CSV_SLACK bytes may be read from the start of either. */
+ * CSV_SLACK bytes may be read from the start of either. A columnar file's value is spelled now. If
+ * it cannot be, it is empty, and the scan fails when the sink returns. */
 span scan_content(scan_chunk *chunk, size_t row, size_t column);
 
 static inline span scan_text(scan_chunk *chunk, size_t row, size_t column)
 {
-    return cell_trim(chunk->table.has_quote ? scan_content(chunk, row, column)
-                                            : scan_raw(chunk, row, column));
+    return cell_trim(chunk->table.has_quote || scan_is_columnar(chunk)
+                         ? scan_content(chunk, row, column)
+                         : scan_raw(chunk, row, column));
 }
 
 /* Fails with the file, line and wanted column in front of the cause. */

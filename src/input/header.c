@@ -616,6 +616,16 @@ static muster_status list_dialects(search *work, char newline, muster_error *err
     return MUSTER_OK;
 }
 
+static muster_status list_wanted(search *work, const wanted_columns *wanted, muster_error *error)
+{
+    for (size_t i = 0; i < wanted->names.count; i++) {
+        if (json_object_set_new(work->wanted, wanted->names.items[i], json_array()) != 0) {
+            return FAIL_MEMORY(error);
+        }
+    }
+    return MUSTER_OK;
+}
+
 static muster_status read_top(header *self, search *work, span top_text,
                               const wanted_columns *wanted, muster_error *error)
 {
@@ -623,11 +633,7 @@ static muster_status read_top(header *self, search *work, span top_text,
     work->text = first_lines(top_text, format->dialect.newline, HEADER_MAX_LINES);
     TRY(list_dialects(work, format->dialect.newline, error));
     set_dialect(format, &work->dialects[0]);
-    for (size_t i = 0; i < wanted->names.count; i++) {
-        if (json_object_set_new(work->wanted, wanted->names.items[i], json_array()) != 0) {
-            return FAIL_MEMORY(error);
-        }
-    }
+    TRY(list_wanted(work, wanted, error));
     TRY(work->settings->columns->count > 0 ? take_given_names(self, work, error)
                                            : take_header_row(self, work, error));
     if (self->names.count == 0) {
@@ -676,6 +682,28 @@ muster_status header_read(header *self, byte_array *top_text, bool is_whole, con
                       HEADER_MAX_LINES, text_size(HEADER_MAX_BYTES).text);
     }
     return status;
+}
+
+muster_status header_of_columnar(header *self, const strings *names, const input *from,
+                                 size_t index, const wanted_columns *wanted, muster_error *error)
+{
+    header_free(self);
+    self->format = (file_format){.name = input_name(from, index),
+                                 .is_quoting_given = true,
+                                 .style = STYLE_POINT,
+                                 .is_table = true,
+                                 .folders = &from->files.at[index].folders};
+    json_auto_t *found = json_object();
+    /* Its folders give columns under any rules. */
+    search work = {.settings = &(input_settings){.rules = RULES_LATEST}, .wanted = found};
+    TRY(list_wanted(&work, wanted, error));
+    for (size_t i = 0; i < names->count; i++) {
+        TRY(cell_add_name(&self->names, span_of(names->items[i]), error));
+    }
+    TRY(index_names(self, &work, error));
+    self->format.named_cells = self->format.cells; /* No folder's position may be a column's. */
+    TRY(add_folder_names(self, &from->shared_folders, error));
+    return place_wanted(self, &work, wanted, error);
 }
 
 void header_free(header *self)

@@ -30,7 +30,7 @@ typedef struct {
     size_t row_size;      /* The length of the header row's text. */
     uint64_t row_hash;    /* The hash of that text, to know it if it recurs. */
     size_t lines;         /* Lines up to the first row of data. */
-    bool is_table;        /* Not a file, so messages count rows and not lines. */
+    bool is_table;        /* Not text, so messages count rows and not lines. */
     bool keeps_blank_rows;
     const partition *folders; /* The input's, for this file. */
     bool reads_folders;       /* A wanted column comes from one of `folders`. */
@@ -78,6 +78,11 @@ typedef struct {
 MUST_USE muster_status header_read(header *self, byte_array *top_text, bool is_whole,
                                    const input *from, size_t index, const wanted_columns *wanted,
                                    muster_error *error);
+
+/* The same for a columnar file whose columns have `names`. Nothing about it is guessed. */
+MUST_USE muster_status header_of_columnar(header *self, const strings *names, const input *from,
+                                          size_t index, const wanted_columns *wanted,
+                                          muster_error *error);
 void header_free(header *self);
 
 /* Fails, naming the line and --encoding, unless `text` is UTF-8. It starts on line `line`. */

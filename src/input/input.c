@@ -2,7 +2,8 @@
 
 #include "input/dialect.h"
 #include "input/join_files.h"
-#include "input/signature.h"
+#include "input/listing.h"
+#include "lake/loader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,29 +11,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define MAX_DEPTH 16
-#define SIGNATURE_BYTES 4096
 #define STOP_POLL_MS 50
 
-/* Tables are named so, or have no extension at all, like Hadoop's part-00000. */
-static bool is_table_name(const char *entry)
+static muster_status add_path(input *self, const listed_file *listed, size_t folders_at,
+                              muster_error *error)
 {
-    static const char *const extensions[] = {".csv", ".tsv", ".tab", ".psv", ".txt"};
-    span name = span_of(entry);
-    if (signature_has_extension(name, ".gz") || signature_has_extension(name, ".zst")) {
-        name.size = (size_t)(strrchr(entry, '.') - entry);
-    }
-    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
-        if (signature_has_extension(name, extensions[i])) {
-            return true;
-        }
-    }
-    return memchr(name.data, '.', name.size) == NULL;
-}
-
-static muster_status add_path(input *self, const char *name, size_t folders_at, muster_error *error)
-{
-    const input_file added = {.copy = -1, .is_block = join_block_is(name)};
+    const char *name = listed->name;
+    const input_file added = {.copy = -1,
+                              .is_block = join_block_is(name),
+                              .size = listed->size,
+                              .modified_ns = listed->modified_ns};
     TRY(ARRAY_APPEND(&self->files, &added, 1, error));
     if (arrow_tables_find(self->settings.tables, name) == NULL) {
         TRY(partition_read(&self->files.at[self->paths.count].folders, name, folders_at, error));
@@ -40,65 +28,36 @@ static muster_status add_path(input *self, const char *name, size_t folders_at, 
     return strings_add(&self->paths, span_of(name), error);
 }
 
-bool input_passes_over(const char *entry, bool is_directory, rules_version rules)
+/* Every folder from offset `common` on counts, as it would if that directory had been named. */
+static muster_status add_listing(input *self, const char *operand, size_t common,
+                                 muster_error *error)
 {
-    const bool is_partition =
-        is_directory && rules != RULES_1 && partition_is_folder(span_of(entry));
-    return entry[0] == '.' || (entry[0] == '_' && !is_partition);
+    const input_settings *settings = &self->settings;
+    SCOPED(listing_free)
+    listing found = {
+        .rules = settings->rules, .output = settings->output, .events = settings->events};
+    TRY(listing_read(&found, operand, error));
+    for (size_t i = 0; i < found.files.count; i++) {
+        TRY(add_path(self, &found.files.at[i], MIN(common, found.folders_at), error));
+    }
+    return found.files.count > 0 ? MUSTER_OK
+                                 : FAIL(error, MUSTER_INVALID, "%s", found.why_empty.text);
 }
 
-/* Says that a file in a directory is not read, and names its format if it is an archive. */
-static void note_left_out(input *self, const char *name)
+/* In columnar data, a folder's column holds integers if all its values are such, so hour=07 is 7.
+ * That is how pandas and pyarrow read it, and so how a model that Python trained knows it. */
+static void respell_integer_folders(input *self)
 {
-    char start[SIGNATURE_BYTES] = {0};
-    ssize_t size = 0;
-    struct stat info;
-    file opened;
-    muster_error cause;
-    if (stat(name, &info) == 0 && S_ISREG(info.st_mode) &&
-        file_open(&opened, name, O_RDONLY, &cause) == MUSTER_OK) {
-        size = read(opened.descriptor, start, sizeof start);
-        file_close(&opened);
-    }
-    const span bytes = {start, size > 0 ? (size_t)size : 0};
-    if (signature_is_gzip(bytes) || signature_is_zstd(bytes) ||
-        signature_check(name, bytes, &cause) == MUSTER_OK) {
-        job_events_note(self->settings.events, "left out %s: it is not named like a table", name);
-    } else {
-        self->last_archive = cause;
-        job_events_note(self->settings.events, "left out a file: %s", cause.text);
-    }
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH */
-static muster_status add_directory(input *self, const char *name, size_t folders_at, int depth,
-                                   muster_error *error)
-{
-    if (depth > MAX_DEPTH) {
-        return FAIL(error, MUSTER_INVALID, "directories nest more than %d deep at %s", MAX_DEPTH,
-                    name);
-    }
-    strings entries = {0};
-    muster_status status = directory_list(name, &entries, error);
-    for (size_t i = 0; status == MUSTER_OK && i < entries.count; i++) {
-        const char *entry = entries.items[i];
-        const path inner = path_join(name, entry);
-        const bool is_directory = path_is_directory(inner.text);
-        const char *output = self->settings.output;
-        if (input_passes_over(entry, is_directory, self->settings.rules) ||
-            (is_directory && output != NULL && path_is_same(inner.text, output))) {
-            continue;
+    for (size_t i = 0; i < self->shared_folders.count; i++) {
+        const char *name = self->shared_folders.items[i];
+        bool are_integers = true;
+        for (size_t j = 0; are_integers && j < self->files.count; j++) {
+            are_integers = partition_holds_integer(&self->files.at[j].folders, name);
         }
-        if (is_directory) {
-            status = add_directory(self, inner.text, folders_at, depth + 1, error);
-        } else if (is_table_name(entry)) {
-            status = add_path(self, inner.text, folders_at, error);
-        } else {
-            note_left_out(self, inner.text);
+        for (size_t j = 0; are_integers && j < self->files.count; j++) {
+            partition_respell_integer(&self->files.at[j].folders, name);
         }
     }
-    strings_free(&entries);
-    return status;
 }
 
 /* The first file whose folders do not give the column `name`, or the count of files. */
@@ -171,36 +130,42 @@ muster_status input_open(input *self, const strings *operands, input_settings se
     self->settings = settings;
     file_dialect given;
     TRY(dialect_parse(settings.separator, settings.quoting, &given, error));
-    /* Every folder below the common directory counts, as it would if that had been named. */
+    TRY(type_notes_create(&self->notes, error));
     const size_t common =
         settings.rules != RULES_1 ? common_directory(operands, settings.tables) : SIZE_MAX;
     for (size_t i = 0; i < operands->count; i++) {
-        const char *name = operands->items[i];
-        const size_t before = self->paths.count;
-        if (strcmp(name, "-") == 0) {
-            if (strings_find(&self->paths, name) < before) {
-                return FAIL(error, MUSTER_INVALID, "standard input (-) can be given only once");
-            }
-        } else if (arrow_tables_find(settings.tables, name) != NULL) {
-            arrow_tables_find(settings.tables, name)->rules = settings.rules;
-            TRY(add_path(self, name, strlen(name), error));
+        char *name = operands->items[i];
+        arrow_table *table = arrow_tables_find(settings.tables, name);
+        if (table != NULL) {
+            table->rules = settings.rules;
+        } else if (strcmp(name, "-") != 0) {
+            TRY(add_listing(self, name, common, error));
             continue;
-        } else if (access(name, R_OK) != 0) {
-            error_format_system(error, "read", name);
-            return MUSTER_INVALID;
-        } else if (path_is_directory(name)) {
-            self->last_archive.text[0] = '\0';
-            TRY(add_directory(self, name, MIN(common, partition_start(name, true)), 0, error));
-            if (self->paths.count == before) {
-                return FAIL(error, MUSTER_INVALID, "%s holds no .csv, .tsv or .txt file%s%s", name,
-                            self->last_archive.text[0] != '\0' ? "; " : "",
-                            self->last_archive.text);
-            }
-            continue;
+        } else if (strings_find(&self->paths, name) < self->paths.count) {
+            return FAIL(error, MUSTER_INVALID, "standard input (-) can be given only once");
         }
-        TRY(add_path(self, name, MIN(common, partition_start(name, false)), error));
+        TRY(add_path(self, &(listed_file){.name = name}, 0, error));
     }
-    return settings.rules != RULES_1 ? find_shared_folders(self, error) : MUSTER_OK;
+    /* Release 0.1 gave Parquet its folders' columns, though not text. */
+    const bool is_columnar =
+        self->paths.count > 0 && listing_is_columnar_name(self->paths.items[0]);
+    TRY(settings.rules != RULES_1 || is_columnar ? find_shared_folders(self, error) : MUSTER_OK);
+    if (is_columnar) {
+        respell_integer_folders(self);
+    }
+    return MUSTER_OK;
+}
+
+arrow_declaration input_declare(const input *self, const char *name)
+{
+    return MAX(arrow_tables_declare(self->settings.tables, name),
+               type_notes_declare(self->notes, name));
+}
+
+void input_warn_of_fractions(const input *self, const char *name)
+{
+    arrow_tables_warn_of_fractions(self->settings.tables, name, self->settings.events);
+    type_notes_warn_of_fractions(self->notes, name, self->settings.events);
 }
 
 void input_leave_out(input *self, const strings *names)
@@ -308,8 +273,8 @@ muster_status input_make_rereadable(input *self, const char *directory, muster_e
     for (size_t i = 0; i < self->paths.count; i++) {
         const char *name = self->paths.items[i];
         struct stat info;
-        if (input_table(self, i) == NULL && strcmp(name, "-") != 0 && stat(name, &info) == 0 &&
-            S_ISREG(info.st_mode)) {
+        if (lake_is_url(name) || (input_table(self, i) == NULL && strcmp(name, "-") != 0 &&
+                                  stat(name, &info) == 0 && S_ISREG(info.st_mode))) {
             continue;
         }
         file from = {0};
@@ -332,5 +297,6 @@ void input_close(input *self)
     free(self->files.at);
     strings_free(&self->paths);
     strings_free(&self->shared_folders);
+    type_notes_free(self->notes);
     *self = (input){0};
 }

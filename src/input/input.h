@@ -6,9 +6,10 @@
 #include "base/job_events.h"
 #include "base/pool.h"
 #include "cell/rules.h"
-#include "input/arrow_table.h"
 #include "input/partition.h"
+#include "input/type_notes.h"
 #include "kernel/kernel.h"
+#include "lake/module.h"
 
 /* All borrowed. */
 typedef struct {
@@ -23,6 +24,8 @@ typedef struct {
     const char *list_separator; /* What --list-separator gives, or NULL. */
     const char *output; /* A directory that is not read as a part of one above it, or NULL. */
     bool skip_bad_rows;
+    /* A row of nothing but nulls in a table or a columnar file is a row. One of text never is. */
+    bool keeps_blank_rows;
     bool is_joined; /* The rows line up with another party's, so none can be skipped. */
     /* What one pass over the input may hold: rows, a decompressor's window and a sample. */
     uint64_t memory_bytes;
@@ -35,9 +38,12 @@ typedef struct {
 
 /* What is known of a path before it is opened. */
 typedef struct {
-    int copy;          /* A scratch file to read in its place, or -1. */
-    partition folders; /* Those in its path that may give columns. */
-    bool is_block;     /* A join wrote it, so no flag says how it is spelled. */
+    int copy;            /* A scratch file to read in its place, or -1. */
+    partition folders;   /* Those in its path that may give columns. */
+    bool is_block;       /* A join wrote it, so no flag says how it is spelled. */
+    uint64_t size;       /* In bytes, when it was listed. */
+    int64_t modified_ns; /* Since 1970, when it was listed. */
+    uint64_t version;    /* Of an object in S3 when it was first opened, and until then 0. */
 } input_file;
 
 /* Starts as all zeros. */
@@ -46,20 +52,23 @@ typedef struct {
     strings paths;           /* "-" is standard input. */
     ARRAY(input_file) files; /* One for each path. */
     strings shared_folders; /* The columns that partition folders give to every one of the files. */
-    muster_error last_archive; /* What the last archive that a directory held is, or "". */
+    type_notes *notes;      /* What its columnar files have shown so far. */
 } input;
 
-/* Lists the files that `operands` name. A directory gives its tables, at any depth, in byte order
- * of their names. */
+/* Lists the files that `operands` name, each of which is as input/listing.h says, or a table. */
 MUST_USE muster_status input_open(input *self, const strings *operands, input_settings settings,
                                   muster_error *error);
 
 /* Takes the files whose paths are among `names` off the list. Call it before any file is read. */
 void input_leave_out(input *self, const strings *names);
 
-/* Whether an entry of a directory is no part of the input. Hidden files and markers like _SUCCESS
- * are not, but a partition folder like _day=1 is. */
-bool input_passes_over(const char *entry, bool is_directory, rules_version rules);
+/* The most that the types of the tables, and of the columnar files that have been opened, declare
+ * of the column `name`. */
+arrow_declaration input_declare(const input *self, const char *name);
+
+/* For a column that is read as lists of ids, once it has been read. Warns if the lists of a table
+ * or a columnar file held fractions. */
+void input_warn_of_fractions(const input *self, const char *name);
 
 /* Copies standard input, pipes and tables into `directory`, so that the input can be read again. */
 MUST_USE muster_status input_make_rereadable(input *self, const char *directory,
@@ -78,8 +87,8 @@ static inline arrow_table *input_table(const input *self, size_t index)
     return arrow_tables_find(self->settings.tables, self->paths.items[index]);
 }
 
-/* Opens file number `index` at its first byte. For a table that has not been copied, begins its
- * stream and leaves `out` closed. */
+/* Opens file number `index`, which is not in S3, at its first byte. For a table that has not been
+ * copied, begins its stream and leaves `out` closed. */
 MUST_USE muster_status input_open_file(const input *self, size_t index, file *out,
                                        muster_error *error);
 

@@ -65,6 +65,25 @@ muster_status partition_read(partition *self, const char *name, size_t start, mu
     return add_folders(self, name, error);
 }
 
+bool partition_holds_integer(const partition *self, const char *name)
+{
+    const char *value = self->values.items[strings_find(&self->names, name)];
+    char *end;
+    const long long number = strtoll(value, &end, 10);
+    return *end == '\0' && value[0] != '+' && !isspace((uint8_t)value[0]) && number >= INT32_MIN &&
+           number <= INT32_MAX;
+}
+
+void partition_respell_integer(partition *self, const char *name)
+{
+    for (size_t i = 0; i < self->counted; i++) {
+        char *digits = self->values.items[i] + (self->values.items[i][0] == '-');
+        while (strcmp(self->names.items[i], name) == 0 && digits[0] == '0' && digits[1] != '\0') {
+            memmove(digits, digits + 1, strlen(digits));
+        }
+    }
+}
+
 void partition_free(partition *self)
 {
     strings_free(&self->names);

@@ -23,6 +23,13 @@ size_t partition_start(const char *operand, bool is_directory);
 /* Reads the partition folders in the path of a file. Those from offset `start` on count. */
 MUST_USE muster_status partition_read(partition *self, const char *name, size_t start,
                                       muster_error *error);
+
+/* Whether the value of the column `name`, which the folders give, is missing or fits 32 bits. */
+bool partition_holds_integer(const partition *self, const char *name);
+
+/* Takes the leading zeros from such a value. */
+void partition_respell_integer(partition *self, const char *name);
+
 void partition_free(partition *self);
 
 #endif

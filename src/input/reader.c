@@ -29,7 +29,7 @@ static muster_status read_table_header(reader *self, size_t index, muster_error 
     format->written.separator[0] = ARROW_DIALECT.separator;
     format->written.newline = ARROW_DIALECT.newline;
     format->is_table = true;
-    format->keeps_blank_rows = self->table->keeps_blank_rows;
+    format->keeps_blank_rows = self->input->settings.keeps_blank_rows;
     return check_table(self, error);
 }
 
@@ -81,11 +81,18 @@ static muster_status warn_of_later_columns(reader *self, muster_error *error)
     return MUSTER_OK;
 }
 
+static void end_columnar(reader *self)
+{
+    columnar_close(self->columnar);
+    self->columnar = NULL;
+}
+
 muster_status reader_next_file(reader *self, muster_error *error)
 {
     header_free(&self->header);
     while (self->header.names.count == 0 && self->next_file < self->input->paths.count) {
         const size_t index = self->next_file++;
+        end_columnar(self);
         source_close(self->source);
         TRY(source_open(self->input, index, &self->source, error));
         TRY(ARRAY_RESERVE(&self->ahead, HEADER_MAX_BYTES + SPARE, error));
@@ -94,6 +101,14 @@ muster_status reader_next_file(reader *self, muster_error *error)
         if (self->table != NULL) {
             TRY(read_table_header(self, index, error));
             break;
+        }
+        const lake_file bytes = source_columnar(self->source);
+        if (bytes.format != LAKE_NOT_COLUMNAR) {
+            self->source_ended = true;
+            header_free(&self->header);
+            TRY(columnar_open(&bytes, self->input, index, self->wanted, &self->header,
+                              &self->columnar, error));
+            continue;
         }
         TRY(source_read(self->source, &self->ahead, HEADER_MAX_BYTES, &self->source_ended, error));
         memset(self->ahead.at + self->ahead.count, 0, SPARE);
@@ -110,7 +125,8 @@ muster_status reader_next_file(reader *self, muster_error *error)
 
 static bool file_is_over(const reader *self)
 {
-    return (self->source == NULL || self->source_ended) && self->ahead_from == self->ahead.count;
+    return self->columnar == NULL && (self->source == NULL || self->source_ended) &&
+           self->ahead_from == self->ahead.count;
 }
 
 /* Adds about `size` bytes to `text`: first those read ahead, then straight from the file. */
@@ -262,6 +278,17 @@ static muster_status cut_chunk(reader *self, reader_budget budget, reader_chunk 
     return MUSTER_OK;
 }
 
+static muster_status cut_columnar(reader *self, reader_chunk *out, muster_error *error)
+{
+    out->is_first = self->at_first_row;
+    self->at_first_row = false;
+    TRY(columnar_next(self->columnar, &out->rows, error));
+    if (out->rows.batch == NULL) {
+        end_columnar(self);
+    }
+    return MUSTER_OK;
+}
+
 static muster_status check_window(const reader *self, muster_error *error)
 {
     const uint64_t window = self->source != NULL ? source_window_bytes(self->source) : 0;
@@ -279,19 +306,22 @@ muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
                           muster_error *error)
 {
     out->text.count = 0;
+    batch_drop(&out->rows.batch);
     out->is_overlong = out->is_too_costly = false;
-    while (out->text.count == 0 && !out->is_too_costly) {
+    while (reader_chunk_is_empty(out) && !out->is_too_costly) {
         if (file_is_over(self) && self->next_file == self->input->paths.count) {
             break;
         }
-        TRY(file_is_over(self) ? reader_next_file(self, error)
-                               : cut_chunk(self, budget, out, error));
+        TRY(file_is_over(self)       ? reader_next_file(self, error)
+            : self->columnar != NULL ? cut_columnar(self, out, error)
+                                     : cut_chunk(self, budget, out, error));
     }
     return check_window(self, error);
 }
 
 void reader_close(reader *self)
 {
+    end_columnar(self);
     source_close(self->source);
     header_free(&self->header);
     json_decref(self->seen_columns);

@@ -2,7 +2,7 @@
 #ifndef MUSTER_INPUT_READER_H
 #define MUSTER_INPUT_READER_H
 
-#include "input/header.h"
+#include "input/columnar.h"
 #include "input/source.h"
 
 /* Small enough that a chunk and what is made from it stay in the processor's cache. */
@@ -31,7 +31,8 @@ typedef struct {
 
     size_t next_file;
     source *source;
-    arrow_table *table; /* If the file is one. */
+    arrow_table *table;      /* If the file is one. */
+    columnar_file *columnar; /* If the file is one, until its rows end. */
     bool source_ended;
     bool at_first_row;
     byte_array ahead; /* Read, and from `ahead_from` on not yet in a chunk. */
@@ -61,13 +62,20 @@ typedef struct {
 
 /* Starts as all zeros, and can be reused. */
 typedef struct {
-    byte_array text; /* Whole rows, followed by CSV_SLACK readable bytes. Empty after the last. */
+    byte_array text; /* Whole rows, followed by CSV_SLACK readable bytes. */
+    batch_run rows;  /* What a columnar file gives in place of text. */
     reader_guess guess;
     bool is_first;    /* Of its file. */
     bool is_overlong; /* No row ended within CSV_MAX_ROW bytes. */
     bool
         is_too_costly; /* The row needs more memory than the caller has, and `text` is its start. */
 } reader_chunk;
+
+/* It is empty after the last. */
+static inline bool reader_chunk_is_empty(const reader_chunk *self)
+{
+    return self->text.count == 0 && self->rows.batch == NULL;
+}
 
 /* The memory that one caller of reader_next() may use. */
 typedef struct {

@@ -24,6 +24,7 @@ typedef struct {
 
 typedef struct {
     const input_settings *settings;
+    type_notes *notes;
     const scan_sink *sink;
     const _Atomic uint64_t *highest_draw; /* NULL if every row is wanted. */
     atomic_bool is_over;                  /* The input ended or something failed: read no more. */
@@ -100,6 +101,7 @@ static muster_status read_chunk(scan *shared, scanner *self, muster_error *error
     chunk->rows.count = chunk->positions.count = chunk->malformed.count = 0;
     chunk->bad_rows = chunk->table.newlines = chunk->read.text.count = 0;
     chunk->row_numbers = NULL;
+    batch_drop(&chunk->read.rows.batch);
     chunk->read.is_too_costly = false;
     chunk->skips_bad_rows = shared->settings->skip_bad_rows;
     self->row_count = 0;
@@ -124,11 +126,29 @@ static void warn_of_quotes(scan *shared)
     shared->quote_signs = (quote_evidence){0};
 }
 
+/* A cell that could not be spelled was given as empty, which may be why the sink failed. */
+static muster_status after_sink(const scan_chunk *chunk, muster_status status, muster_error *error)
+{
+    return chunk->spelling_status == MUSTER_OK
+               ? status
+               : FAIL(error, chunk->spelling_status, "%s", chunk->spelling_error.text);
+}
+
+static void note_values(const scan *shared, const scan_chunk *chunk)
+{
+    for (size_t i = 0; scan_is_columnar(chunk) && i < chunk->positions.count; i++) {
+        type_notes_add_values(shared->notes, chunk->file.name, chunk->positions.at[i],
+                              chunk->wanted->names.items[i], &chunk->read.rows.columns.at[i].type,
+                              shared->settings->events);
+    }
+}
+
 static muster_status commit_chunk(scan *shared, scanner *self, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
     scan_totals *totals = shared->totals;
-    TRY(shared->sink->commit(shared->sink->context, chunk, error));
+    TRY(after_sink(chunk, shared->sink->commit(shared->sink->context, chunk, error), error));
+    note_values(shared, chunk);
     if (totals->bad_rows == 0 && chunk->bad_rows > 0) {
         totals->first_bad = chunk->first_bad;
     }
@@ -195,7 +215,8 @@ static muster_status find_line_ends(scanner *self, muster_error *error)
 static muster_status count_rows(scan *shared, scanner *self, uint64_t ticket, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
-    if (shared->highest_draw != NULL && ticket >= CHUNKS_NEVER_SKIMMED) {
+    if (shared->highest_draw != NULL && ticket >= CHUNKS_NEVER_SKIMMED &&
+        !scan_is_columnar(chunk)) {
         TRY(find_line_ends(self, error));
     }
     if (self->is_skimmed) {
@@ -252,10 +273,10 @@ static bool scan_one(scan *shared, scanner *self)
     }
     ticket_lock_acquire(&shared->reading, ticket);
     muster_status status = read_chunk(shared, self, &error);
-    const bool has_text = status == MUSTER_OK && chunk->read.text.count > 0;
-    const bool is_cut_short = has_text && (chunk->read.is_overlong || chunk->read.is_too_costly);
-    const bool leaves_row = status == MUSTER_OK && !has_text && chunk->read.is_too_costly;
-    if (is_cut_short || (!has_text && !leaves_row)) {
+    const bool has_rows = status == MUSTER_OK && !reader_chunk_is_empty(&chunk->read);
+    const bool is_cut_short = has_rows && (chunk->read.is_overlong || chunk->read.is_too_costly);
+    const bool leaves_row = status == MUSTER_OK && !has_rows && chunk->read.is_too_costly;
+    if (is_cut_short || (!has_rows && !leaves_row)) {
         shared->is_over = true;
     }
     if (shared->reads_ahead && !shared->is_over) {
@@ -263,7 +284,7 @@ static bool scan_one(scan *shared, scanner *self)
     }
     ticket_lock_release(&shared->reading, ticket);
 
-    if (has_text && !is_cut_short) {
+    if (has_rows && !is_cut_short) {
         status = count_rows(shared, self, ticket, &error);
     }
     ticket_lock_acquire(&shared->numbering, ticket);
@@ -273,30 +294,31 @@ static bool scan_one(scan *shared, scanner *self)
     shared->next_line = chunk->first_line + chunk->table.newlines;
     ticket_lock_release(&shared->numbering, ticket);
 
-    if (has_text && status == MUSTER_OK) {
+    if (has_rows && status == MUSTER_OK) {
         status = prepare_rows(shared, self, &error);
     }
-    if (has_text && status == MUSTER_OK) {
-        status = shared->sink->work(shared->sink->context, chunk, &error);
+    if (has_rows && status == MUSTER_OK) {
+        status =
+            after_sink(chunk, shared->sink->work(shared->sink->context, chunk, &error), &error);
     }
     ticket_lock_acquire(&shared->committing, ticket);
-    if (has_text && shared->status == MUSTER_OK) {
+    if (has_rows && shared->status == MUSTER_OK) {
         if (chunk->read.is_first) {
             warn_of_quotes(shared);
         }
         shared->quoted_file = chunk->file.name;
         quotes_add(&shared->quote_signs, &self->quote_signs);
     }
-    if (has_text && status == MUSTER_OK && shared->status == MUSTER_OK) {
+    if (has_rows && status == MUSTER_OK && shared->status == MUSTER_OK) {
         status = commit_chunk(shared, self, &error);
     }
     record_status(shared, status, &error);
-    const bool is_committed = has_text && shared->status == MUSTER_OK;
+    const bool is_committed = has_rows && shared->status == MUSTER_OK;
     ticket_lock_release(&shared->committing, ticket);
     if (is_committed && shared->sink->finish != NULL) {
         finish_chunk(shared, chunk);
     }
-    return has_text;
+    return has_rows;
 }
 
 static muster_status scan_task(void *context, size_t task, size_t thread, muster_error *error)
@@ -342,6 +364,7 @@ muster_status scan_run_with(const input *from, const wanted_columns *wanted, con
     registry *metrics = from->settings.events->metrics;
     scan shared = {
         .settings = &from->settings,
+        .notes = from->notes,
         .sink = sink,
         .highest_draw = needs.highest_draw,
         .ahead = READ_AHEAD_START,

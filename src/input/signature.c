@@ -5,7 +5,7 @@
 #define UNPACK "; unpack it, and name the tables that it holds"
 #define DECOMPRESS "; decompress it first, since only gzip and zstd are read directly"
 #define EXPORT "; save the table as CSV"
-#define CONVERT "; convert it to CSV, or give it to Muster's Python package"
+#define NAME_IT "; name it by itself, and decompress it first if gzip or zstd wraps it"
 
 #define COMPRESSED(method) "compressed with " method DECOMPRESS
 #define XLSX "an Excel workbook (xlsx, a zip archive)" EXPORT
@@ -17,6 +17,7 @@ typedef struct {
     const char *is; /* What the message says that the file is, and what to do about it. */
     span magic;     /* The bytes that stand at `offset`. */
     size_t offset;
+    lake_format columnar;  /* How the Arrow module reads it, if it does. */
     const char *holds;     /* If not NULL, this text must also occur. */
     const char *extension; /* If not NULL, the file's name must end so. */
 } signature;
@@ -50,9 +51,13 @@ static const signature SIGNATURES[] = {
     {.is = "an old Excel workbook (xls) or another Office file" EXPORT,
      MAGIC("\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1")},
     {.is = "an SQLite database" EXPORT, MAGIC("SQLite format 3\0")},
-    {.is = "Parquet" CONVERT, MAGIC("PAR1\x15")},
-    {.is = "ORC" CONVERT, MAGIC("ORC")},
-    {.is = "Arrow IPC (Feather)" CONVERT, MAGIC("ARROW1\0\0")},
+    {.is = "Parquet" NAME_IT, MAGIC("PAR1\x15"), .columnar = LAKE_PARQUET},
+    {.is = "Parquet" NAME_IT, MAGIC("PAR1"), .extension = ".parquet", .columnar = LAKE_PARQUET},
+    {.is = "encrypted Parquet; decrypt it first", MAGIC("PARE"), .extension = ".parquet"},
+    {.is = "ORC" NAME_IT, MAGIC("ORC"), .columnar = LAKE_ORC},
+    {.is = "Arrow IPC (Feather)" NAME_IT, MAGIC("ARROW1\0\0"), .columnar = LAKE_ARROW_FILE},
+    {.is = "an Arrow IPC stream" NAME_IT, MAGIC("\xff\xff\xff\xff"), .columnar = LAKE_ARROW_STREAM},
+    {.is = "Feather of version 1; save it as version 2", MAGIC("FEA1"), .extension = ".feather"},
     {.is = "Avro" EXPORT, MAGIC("Obj\x01")},
     {.is = "HDF5" EXPORT, MAGIC("\x89HDF\r\n")},
     {.is = "a NumPy array" EXPORT, MAGIC("\x93NUMPY")},
@@ -102,13 +107,24 @@ static bool is_proof(const signature *format, span start)
     return format->magic.size > 3 || text_valid_prefix((span){start.data, size}) + 4 <= size;
 }
 
-muster_status signature_check(const char *name, span start, muster_error *error)
+static const signature *find_format(const char *name, span start)
 {
     for (size_t i = 0; i < COUNT_OF(SIGNATURES); i++) {
-        const signature *format = &SIGNATURES[i];
-        if (matches(format, name, start) && is_proof(format, start)) {
-            return FAIL(error, MUSTER_INVALID, "%s is %s", name, format->is);
+        if (matches(&SIGNATURES[i], name, start) && is_proof(&SIGNATURES[i], start)) {
+            return &SIGNATURES[i];
         }
     }
-    return MUSTER_OK;
+    return NULL;
+}
+
+lake_format signature_columnar(const char *name, span start)
+{
+    const signature *format = find_format(name, start);
+    return format != NULL ? format->columnar : LAKE_NOT_COLUMNAR;
+}
+
+muster_status signature_check(const char *name, span start, muster_error *error)
+{
+    const signature *format = find_format(name, start);
+    return format != NULL ? FAIL(error, MUSTER_INVALID, "%s is %s", name, format->is) : MUSTER_OK;
 }

@@ -1,6 +1,7 @@
 #include "input/source.h"
 
 #include "input/signature.h"
+#include "lake/loader.h"
 
 #include <errno.h>
 #include <iconv.h>
@@ -19,8 +20,12 @@ typedef struct {
 
 struct source {
     const input *input;
-    arrow_table *table; /* Read in place of `file`, unless it has been copied there. */
-    file file;
+    arrow_table *table;        /* Read in place of `file`, unless it has been copied there. */
+    file file;                 /* Of an object in S3, it has only the name. */
+    const lake_module *module; /* Set for such an object. */
+    lake_object *object;
+    uint64_t object_offset;
+    lake_format columnar;
     byte_queue stored;
     uint64_t expanded; /* How many bytes decompression has given. */
 
@@ -36,11 +41,46 @@ struct source {
     char last;    /* The last byte that was converted. */
 };
 
+/* Gives the next `size` bytes of the file or the object, or fewer at the end. */
+static muster_status read_stored(source *self, char *data, size_t size, size_t *count,
+                                 muster_error *error)
+{
+    if (self->object == NULL) {
+        return input_read(self->input, &self->file, data, size, count, error);
+    }
+    TRY(job_events_check(self->input->settings.events, error));
+    TRY(self->module->read_object(self->object, self->object_offset, data, size, count, error));
+    self->object_offset += *count;
+    return MUSTER_OK;
+}
+
 static muster_status refill_stored(source *self, muster_error *error)
 {
     self->stored.from = 0;
-    return input_read(self->input, &self->file, self->stored.data, STAGE_BYTES, &self->stored.to,
-                      error);
+    return read_stored(self, self->stored.data, STAGE_BYTES, &self->stored.to, error);
+}
+
+static muster_status open_stored(source *self, size_t index, muster_error *error)
+{
+    const char *name = self->input->paths.items[index];
+    if (!lake_is_url(name)) {
+        return input_open_file(self->input, index, &self->file, error);
+    }
+    self->file.name = path_format("%s", name);
+    TRY(lake_load(name, &self->module, error));
+    return self->module->open_object(name, &self->input->files.at[index].version, &self->object,
+                                     error);
+}
+
+/* Its footer is read first. */
+static muster_status check_can_seek(const source *self, muster_error *error)
+{
+    return self->object != NULL || lseek(self->file.descriptor, 0, SEEK_CUR) >= 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "%s is Parquet, ORC or Arrow IPC, which cannot be streamed from a pipe; name "
+                      "the file itself",
+                      self->file.name.text);
 }
 
 muster_status source_open(const input *from, size_t index, source **out, muster_error *error)
@@ -57,8 +97,8 @@ muster_status source_open(const input *from, size_t index, source **out, muster_
                         encoding);
         }
     }
-    TRY(input_open_file(from, index, &self->file, error));
-    if (!self->file.is_open) {
+    TRY(open_stored(self, index, error));
+    if (!self->file.is_open && self->object == NULL) {
         self->table = input_table(from, index);
         return MUSTER_OK;
     }
@@ -82,7 +122,20 @@ muster_status source_open(const input *from, size_t index, source **out, muster_
                                ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
         return MUSTER_OK;
     }
-    return signature_check(self->file.name.text, start, error);
+    self->columnar = signature_columnar(self->file.name.text, start);
+    return self->columnar != LAKE_NOT_COLUMNAR
+               ? check_can_seek(self, error)
+               : signature_check(self->file.name.text, start, error);
+}
+
+lake_file source_columnar(const source *self)
+{
+    pool *threads = self->input->settings.threads;
+    return (lake_file){.name = self->file.name.text,
+                       .format = self->columnar,
+                       .object = self->object,
+                       .descriptor = self->file.descriptor,
+                       .threads = threads != NULL ? pool_threads(threads) : 1};
 }
 
 /* Decompresses from `stored` into `out`. Returns what is wrong, or NULL. */
@@ -162,7 +215,7 @@ static muster_status read_plain(source *self, char *data, size_t size, size_t *c
     *count = 0;
     /* A short first read was the end, and a terminal would wait again if asked. */
     if (self->stored.to == STAGE_BYTES) {
-        TRY(input_read(self->input, &self->file, data + held, size - held, count, error));
+        TRY(read_stored(self, data + held, size - held, count, error));
     }
     *count += held;
     return MUSTER_OK;
@@ -228,7 +281,7 @@ muster_status source_read(source *self, byte_array *text, size_t size, bool *end
 
 int source_tell(const source *self, uint64_t *offset)
 {
-    const bool is_plain = self->table == NULL && !self->is_gzip && self->zstd == NULL &&
+    const bool is_plain = self->file.is_open && !self->is_gzip && self->zstd == NULL &&
                           !self->converts && self->stored.from == STAGE_BYTES;
     const off_t position = is_plain ? lseek(self->file.descriptor, 0, SEEK_CUR) : -1;
     *offset = (uint64_t)position;
@@ -260,6 +313,9 @@ void source_close(source *self)
         iconv_close(self->converter);
     }
     ZSTD_freeDStream(self->zstd);
+    if (self->object != NULL) {
+        self->module->close_object(self->object);
+    }
     file_close(&self->file);
     free(self);
 }

@@ -1,5 +1,5 @@
-/* One input file as UTF-8 bytes: decompressed if it is gzip or zstd, converted if asked.
- * A table gives its text as it is. */
+/* One input file or object in S3 as UTF-8 bytes: decompressed if it is gzip or zstd, converted if
+ * asked. A table gives its text as it is. */
 #ifndef MUSTER_INPUT_SOURCE_H
 #define MUSTER_INPUT_SOURCE_H
 
@@ -10,6 +10,9 @@ typedef struct source source;
 /* Borrows `from`. Close *out even after a failure. */
 MUST_USE muster_status source_open(const input *from, size_t index, source **out,
                                    muster_error *error);
+
+/* The file as the Arrow module takes it. If its `format` is columnar, it has no text to read. */
+lake_file source_columnar(const source *self);
 
 /* Appends about `size` bytes to `text`, whose capacity must allow it, or sets *ended. */
 MUST_USE muster_status source_read(source *self, byte_array *text, size_t size, bool *ended,

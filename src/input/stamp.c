@@ -2,6 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/random.h"
+#include "lake/loader.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -17,6 +18,14 @@ static muster_status add_file(input_stamp *self, const input *from, size_t index
                               muster_error *error)
 {
     const char *name = from->paths.items[index];
+    if (lake_is_url(name)) { /* An object cannot change without getting a new time. */
+        const input_file *object = &from->files.at[index];
+        const int64_t facts[] = {(int64_t)object->size, object->modified_ns};
+        mix(self, name, strlen(name));
+        mix(self, facts, sizeof facts);
+        self->bytes += object->size;
+        return MUSTER_OK;
+    }
     struct stat info;
     if (input_table(from, index) != NULL || strcmp(name, "-") == 0 || stat(name, &info) != 0 ||
         !S_ISREG(info.st_mode)) {

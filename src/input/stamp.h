@@ -1,5 +1,6 @@
 /* Tells whether files are those that an earlier run read, without reading them again. It goes by
- * their names, sizes and times of modification, and by the first and last megabyte of each. */
+ * their names, sizes and times of modification, and by the first and last megabyte of each that is
+ * on a disk. */
 #ifndef MUSTER_INPUT_STAMP_H
 #define MUSTER_INPUT_STAMP_H
 
@@ -7,7 +8,7 @@
 
 /* Starts as all zeros. */
 typedef struct {
-    strings paths;
+    strings paths;    /* Of the files that are on a disk. */
     uint64_t bytes;   /* Of all the files. */
     uint64_t listing; /* A hash of the files' names, sizes and times. */
     bool has_stream;  /* Some of the input is a pipe or a table in memory, or cannot be listed. */

@@ -132,9 +132,15 @@ static muster_status make_rows(void *context, scan_chunk *chunk, muster_error *e
     mine->ids.tally = (id_tally){0};
     mine->rows.count = mine->rows_without_id = 0;
     for (size_t row = 0; row < chunk->rows.count; row++) {
-        const char *start = csv_raw(&chunk->table, chunk->rows.at[row].first_cell, 1).data;
-        line += header_count_lines(&chunk->file, (span){counted_to, (size_t)(start - counted_to)});
-        counted_to = start;
+        const uint32_t first_cell = chunk->rows.at[row].first_cell;
+        if (scan_is_columnar(chunk)) {
+            line = chunk->first_line + first_cell;
+        } else {
+            const char *start = csv_raw(&chunk->table, first_cell, 1).data;
+            line +=
+                header_count_lines(&chunk->file, (span){counted_to, (size_t)(start - counted_to)});
+            counted_to = start;
+        }
         if (!chunk->rows.at[row].is_bad) {
             TRY(make_row(self, chunk, row, line, mine, error));
         }

@@ -2,7 +2,9 @@
 
 #include "input/input.h"
 #include "input/join_files.h"
+#include "input/listing.h"
 #include "join/directory.h"
+#include "lake/loader.h"
 
 static muster_status add_plain(join_search *self, const char *name, muster_error *error)
 {
@@ -114,7 +116,7 @@ static muster_status check_directories(const char *directory, const strings *fil
     TRY(directory_list(directory, &names, error));
     for (size_t i = 0; i < names.count; i++) {
         const path inner = path_join(directory, names.items[i]);
-        if (!input_passes_over(names.items[i], true, RULES_LATEST) &&
+        if (!listing_passes_over(names.items[i], true, RULES_LATEST) &&
             path_is_directory(inner.text)) {
             TRY(check_directories(inner.text, files, error));
         }
@@ -169,8 +171,9 @@ muster_status join_search_input(join_search *self, const strings *operands, rule
         if (rules == RULES_1) {
             TRY(add_as_release_1(self, name, error));
         } else {
-            TRY(path_is_directory(name) ? add_directory(self, name, error)
-                                        : add_named_file(self, name, error));
+            const bool is_local_glob = listing_is_glob(name) && !lake_is_url(name);
+            TRY(path_is_directory(name) || is_local_glob ? add_directory(self, name, error)
+                                                         : add_named_file(self, name, error));
         }
     }
     return MUSTER_OK;

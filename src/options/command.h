@@ -23,6 +23,7 @@ typedef struct {
     int output; /* A borrowed descriptor for the CSV of `predict` and `recommend`, or -1. */
 
     const cpu_kernel *kernel; /* Set before the command starts. */
+    bool keeps_blank_rows;    /* Set before the command starts, as in input_settings. */
     cpu_kernel renamed;       /* What `kernel` points to when GPUs compute the layers. */
     memory_settings memory;   /* Set before the command starts. */
     pool *threads;            /* NULL until command_start_threads(). */
@@ -63,6 +64,7 @@ static inline input_settings command_input_settings(command *self)
         .missing = &given->missing,
         .list_separator = given->list_separator,
         .skip_bad_rows = given->skip_bad_rows,
+        .keeps_blank_rows = self->keeps_blank_rows,
         .is_joined = options_have_link(given),
         .memory_bytes = self->memory.reading_bytes,
         .kernel = self->kernel,

@@ -36,7 +36,7 @@ const option OPTION_TABLE[] = {
      FOR_TRAIN, TEXT, AT(out), 0, 0},
     {{"fresh", NULL, "main", "replace what is in RUN instead of resuming it"},
      FOR_TRAIN, SWITCH, AT(fresh), 0, 0},
-    {{"out", "FILE", "main", "write the CSV here, whole or not at all (standard output)"},
+    {{"out", "FILE", "main", "write CSV or .parquet here, whole or not at all (standard output)"},
      FOR_PREDICT, TEXT, AT(out), 0, 0},
     {{"keep", "A,B", "main", "copy these columns next to each probability"},
      FOR_PREDICT, NAMES, AT(keep), 0, 0},

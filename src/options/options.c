@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "cell/name_list.h"
+#include "lake/loader.h"
 
 #include <inttypes.h>
 
@@ -237,6 +238,10 @@ muster_status options_set(options *self, command_bit command, const char *name, 
                           muster_error *error)
 {
     const option *of = options_find(command, name);
+    if (strcmp(name, "out") == 0 && text != NULL && lake_is_url(text)) {
+        return FAIL(error, MUSTER_INVALID, "--out %s: Muster only reads from S3; name a local path",
+                    text);
+    }
     return of != NULL ? set(self, of, text, error)
                       : FAIL(error, MUSTER_INVALID, "this command has no option --%s", name);
 }

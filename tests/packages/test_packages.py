@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import harness
+import pyarrow.parquet
 import pytest
 from harness import ROOT
 
@@ -43,6 +44,8 @@ def check_command(command, sample, place, wanted):
     flags = ["--label", "label", "--out", "run", "--epochs", 1, "--workers", 1, "--fresh", "--json"]
     assert json.loads(sh(*command, "train", sample, *flags, cwd=place))["workers"] == 1
     assert harness.model_bytes(place / "run") == harness.model_bytes(wanted)
+    sh(*command, "predict", "run", sample, "--keep", "age", "--out", "ages.parquet", cwd=place)
+    assert pyarrow.parquet.read_metadata(place / "ages.parquet").num_rows == 32561
 
 
 def test_the_library_exports_the_listed_functions_which_are_the_headers():
@@ -80,7 +83,8 @@ def check_search_paths(place):
                     continue
             checked.add(file.name)
             for paths in re.findall(r"\((?:RPATH|RUNPATH)\).*\[(.*)\]", sh("readelf", "-d", file)):
-                assert all(map(os.path.isabs, paths.split(":"))), f"{file}: {paths}"
+                for path in paths.split(":"):
+                    assert path.startswith(("/", "$ORIGIN")), f"{file}: {paths}"
     assert {"muster", "libmuster.so"} <= checked
 
 
@@ -130,10 +134,12 @@ def test_the_man_page_has_every_flag_that_help_has(prefix):
         assert flags - {"--json"} == set(re.findall(r"^ {7}(--[\w-]+)", section, re.M))
 
 
+@pytest.mark.slow  # It compresses Arrow's libraries.
 def test_the_deb_names_what_it_needs_and_trains_the_sample(wanted, tmp_path):
     sh("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
     (deb,) = tmp_path.glob("muster_*.deb")
     assert {"libuv1", "libjansson4"} <= set(sh("dpkg-deb", "--field", deb, "Depends").split())
+    assert "reads Parquet" in sh("dpkg-deb", "--field", deb, "Description")
     assert "Inst muster" in sh("apt-get", "install", "--simulate", "--reinstall", deb, LC_ALL="C")
     sh("dpkg-deb", "--extract", deb, tmp_path)
     sample = tmp_path / "usr/share/doc/muster/examples/adult/train.csv.zst"
@@ -197,6 +203,17 @@ assert len(muster.Model("python-run").predict(sys.argv[1])) == 32561
 """
 
 
+READ_BESIDE_PYARROW = """
+import sys, muster, pyarrow, pyarrow.csv, pyarrow.parquet
+assert pyarrow.__version__.startswith("18.")
+pyarrow.parquet.write_table(pyarrow.csv.read_csv(sys.argv[1]), "sample.parquet")
+model = muster.Model("python-run")
+wanted = model.predict(sys.argv[1])
+assert (model.predict("sample.parquet") == wanted).all()
+assert (model.predict(pyarrow.parquet.read_table("sample.parquet")) == wanted).all()
+"""
+
+
 def check_pip_install(place, wanted, *words):
     python = place / "venv/bin/python"
     sh(sys.executable, "-m", "venv", "--without-pip", place / "venv")
@@ -208,6 +225,8 @@ def check_pip_install(place, wanted, *words):
     check_command([python, "-m", "muster"], sample, place, wanted)
     sh(python, "-c", TRAIN_IN_PYTHON, sample, cwd=place)
     assert harness.model_bytes(place / "python-run") == harness.model_bytes(wanted)
+    sh(*pip, "install", "--no-compile", "pyarrow==18.*")  # Not the one that the build used.
+    sh(python, "-c", READ_BESIDE_PYARROW, sample, cwd=place)
 
 
 @pytest.mark.slow

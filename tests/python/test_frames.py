@@ -51,9 +51,6 @@ def test_parquet_is_read_from_a_file_or_from_partitions(clicks, model_of, tmp_pa
     table = pyarrow.csv.read_csv(clicks)
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=1500)
     assert model_of(str(tmp_path / "a.parquet")) == model_of(clicks)
-    assert (
-        "is Parquet" in harness.run("eval", tmp_path / "run", tmp_path / "a.parquet", code=2).stderr
-    )
 
     for day in range(4):
         (folder := tmp_path / "days" / f"day={day}").mkdir(parents=True)

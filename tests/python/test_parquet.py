@@ -51,14 +51,14 @@ def test_a_file_that_lacks_a_needed_column_is_refused_by_name(model_of, tmp_path
     model_of(FRAME)
     run = tmp_path / "run"
     for use in (muster.Model(run).predict, lambda data: muster.evaluate(run, data), model_of):
-        with pytest.raises(muster.InvalidError, match=r'part-001\.parquet\) has no column "user"'):
+        with pytest.raises(muster.InvalidError, match=r'part-001\.parquet has no column "user"'):
             use(folder)
     assert model_of(folder, ignore="user") == model_of(FRAME, ignore="user")
 
 
 def test_a_bad_value_is_named_by_file_row_and_column(model_of, tmp_path):
     folder = save(tmp_path / "data", FRAME, FRAME[:2].assign(price=["1", "dear"]))
-    with pytest.raises(muster.InvalidError, match=r"001\.parquet\), row 2, column 5 \(price\)"):
+    with pytest.raises(muster.InvalidError, match=r"001\.parquet, row 2, column 5 \(price\)"):
         model_of(folder)
 
 
@@ -72,7 +72,7 @@ def test_a_damaged_page_is_named_by_its_file(model_of, tmp_path):
 @pytest.mark.parametrize(
     ("later", "words"),
     [
-        (FRAME.assign(age=7), r'column "age" of .*001\.parquet\) is not read'),
+        (FRAME.assign(age=7), r'column "age" of .*001\.parquet is not read'),
         (
             FRAME.astype({"visits": bool}),
             r'"visits" holds numbers in .*000.* but booleans in .*001',

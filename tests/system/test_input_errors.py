@@ -164,7 +164,7 @@ def test_extreme_numbers_and_weights_give_finite_predictions(kind, tmp_path):
 
 def test_a_path_with_no_table_is_named(tmp_path):
     assert f"cannot read {tmp_path}/absent.csv" in refusal(tmp_path, tmp_path / "absent.csv")
-    save(tmp_path / "data" / "a.parquet", b"PAR1")
+    save(tmp_path / "data" / "a.avro", b"Obj\x01")
     assert f"{tmp_path}/data holds no .csv" in refusal(tmp_path, tmp_path / "data")
 
 

@@ -1,0 +1,281 @@
+#include "input/columnar.h"
+
+#include "cell/cell.h"
+#include "lake/loader.h"
+
+/* A run is about as large as a chunk of text, so that what is made from it stays in the cache. */
+#define RUN_CELLS ((size_t)16 << 10)
+#define RUN_BYTES ((uint64_t)256 << 10)
+#define NOT_READ UINT32_MAX
+
+/* A place in some of the file's columns. */
+typedef struct {
+    u32_array columns;   /* Their positions, ascending. */
+    size_t next_part;    /* The one after that of `stream`. */
+    arrow_stream stream; /* Empty between parts. */
+    arrow_schema schema; /* Of `stream`. */
+    shared_batch *batch; /* The latest, or NULL. */
+    int64_t start;       /* The number in its part of the batch's first row. */
+    int64_t end;         /* That of the row after its last. */
+} cursor;
+
+struct columnar_file {
+    const input *input;
+    const char *name;
+    const lake_module *module;
+    lake_table *table;
+    lake_shape shape;
+    arrow_table described; /* Only the names and types of the columns. */
+
+    cursor wanted;
+    int64_t next_row; /* In the part. */
+    u32_array places; /* For each wanted name, its place in `wanted.columns`, or NOT_READ. */
+    cursor others;    /* The other columns, which are read only to tell whether a row is blank. */
+    byte_array scratch;
+};
+
+static void release_schema(arrow_schema *self)
+{
+    if (self->release != NULL) {
+        self->release(self);
+    }
+}
+
+static void end_part(cursor *self)
+{
+    release_schema(&self->schema);
+    if (self->stream.release != NULL) {
+        self->stream.release(&self->stream);
+    }
+    self->start = self->end = 0;
+}
+
+static muster_status check_stream(const columnar_file *self, cursor *at, int cause,
+                                  muster_error *error)
+{
+    return cause == 0 ? MUSTER_OK : arrow_stream_fail(&at->stream, self->name, cause, error);
+}
+
+static muster_status begin_part(columnar_file *self, cursor *at, size_t part, muster_error *error)
+{
+    end_part(at);
+    at->next_part = part + 1;
+    TRY(self->module->read_part(self->table, part, at->columns.at, at->columns.count, &at->stream,
+                                error));
+    return check_stream(self, at, at->stream.get_schema(&at->stream, &at->schema), error);
+}
+
+/* Ends the part if it has no more. */
+static muster_status next_batch(columnar_file *self, cursor *at, muster_error *error)
+{
+    TRY(job_events_check(self->input->settings.events, error));
+    arrow_array array = {0};
+    TRY(check_stream(self, at, at->stream.get_next(&at->stream, &array), error));
+    if (array.release == NULL) {
+        end_part(at);
+        return MUSTER_OK;
+    }
+    shared_batch *next;
+    TRY(batch_create(&array, &at->schema, at->batch, self->name, &next, error));
+    batch_drop(&at->batch);
+    at->batch = next;
+    at->start = at->end;
+    at->end += next->array.length;
+    return MUSTER_OK;
+}
+
+/* Divides the columns between the two cursors. */
+static muster_status choose_columns(columnar_file *self, const u32_array *positions,
+                                    muster_error *error)
+{
+    const size_t count = self->described.names.count;
+    AUTO_FREE bool *is_wanted = NULL;
+    AUTO_FREE uint32_t *places = NULL;
+    TRY(ALLOCATE(&is_wanted, count, error));
+    TRY(ALLOCATE(&places, count, error));
+    bool has_any = false;
+    for (size_t i = 0; i < positions->count; i++) {
+        if (positions->at[i] < count) {
+            TRY(arrow_table_check(&self->described, positions->at[i], self->input->settings.events,
+                                  error));
+            has_any = is_wanted[positions->at[i]] = true;
+        }
+    }
+    is_wanted[0] |= !has_any; /* Some column must count the rows. */
+    for (uint32_t i = 0; i < count; i++) {
+        places[i] = (uint32_t)self->wanted.columns.count;
+        if (is_wanted[i] || self->described.columns[i].fault[0] == '\0') {
+            TRY(ARRAY_APPEND(is_wanted[i] ? &self->wanted.columns : &self->others.columns, &i, 1,
+                             error));
+        }
+    }
+    for (size_t i = 0; i < positions->count; i++) {
+        const uint32_t at = positions->at[i];
+        const uint32_t place = at < count && is_wanted[at] ? places[at] : NOT_READ;
+        TRY(ARRAY_APPEND(&self->places, &place, 1, error));
+    }
+    return MUSTER_OK;
+}
+
+muster_status columnar_open(const lake_file *bytes, const input *from, size_t index,
+                            const wanted_columns *wanted, header *top, columnar_file **out,
+                            muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    columnar_file *self = *out;
+    const input_settings *settings = &from->settings;
+    self->input = from;
+    self->name = input_name(from, index);
+    TRY(lake_load(self->name, &self->module, error));
+    SCOPED(release_schema) arrow_schema schema = {0};
+    TRY(self->module->open_table(bytes, &self->table, &schema, &self->shape, error));
+    if (!self->shape.has_rows) {
+        self->shape.parts = 0;
+        return MUSTER_OK;
+    }
+    self->described.name = path_format("%s", self->name);
+    TRY(arrow_table_describe(&self->described, &schema, error));
+    if (settings->columns != NULL && settings->columns->count > 0) {
+        job_events unseen = job_events_make(NULL, NULL);
+        job_events *told = wanted->warns && index == 0 ? settings->events : &unseen;
+        TRY(arrow_table_rename(&self->described, settings->columns, told, error));
+    }
+    TRY(header_of_columnar(top, &self->described.names, from, index, wanted, error));
+    TRY(choose_columns(self, &top->positions, error));
+    return type_notes_add_file(from->notes, self->name, &self->described, &schema,
+                               &self->wanted.columns, settings->events, error);
+}
+
+/* Whether every cell that the cursor's batch has in row number `row` of the part is blank. */
+static muster_status cells_are_blank(columnar_file *self, const cursor *at, int64_t row, bool *out,
+                                     muster_error *error)
+{
+    *out = true;
+    for (size_t i = 0; *out && i < at->batch->count; i++) {
+        const batch_column *column = &at->batch->columns[i];
+        if (column->type.value.kind == ARROW_NULL ||
+            arrow_is_null(column->array, row - at->start)) {
+            continue;
+        }
+        arrow_column type = column->type;
+        self->scratch.count = 0;
+        TRY(ARRAY_RESERVE(&self->scratch, 1, error));
+        TRY(arrow_column_spell(&type, column->array, row - at->start, self->input->settings.rules,
+                               &self->scratch, error));
+        *out = type.fault[0] == '\0' &&
+               cell_trim((span){self->scratch.at, self->scratch.count}).size == 0;
+    }
+    return MUSTER_OK;
+}
+
+/* As in text, a row is blank only if its unwanted cells are too. So all passes see the same rows.
+ */
+static muster_status row_is_blank(columnar_file *self, int64_t row, bool *out, muster_error *error)
+{
+    cursor *others = &self->others;
+    TRY(cells_are_blank(self, &self->wanted, row, out, error));
+    if (!*out || others->columns.count == 0) {
+        return MUSTER_OK;
+    }
+    if (others->next_part != self->wanted.next_part) {
+        TRY(begin_part(self, others, self->wanted.next_part - 1, error));
+    }
+    while (others->end <= row) {
+        TRY(next_batch(self, others, error));
+        if (others->stream.release == NULL) {
+            return FAIL(error, MUSTER_INVALID, "%s has columns of different lengths", self->name);
+        }
+    }
+    return cells_are_blank(self, others, row, out, error);
+}
+
+/* Most batches have a column, such as the label, that shows at once that no row is blank. */
+static bool may_have_blank_row(const shared_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        if (arrow_column_is_filled(&batch->columns[i].type, batch->columns[i].array)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static muster_status list_kept_rows(columnar_file *self, batch_run *out, muster_error *error)
+{
+    const bool checks = !self->input->settings.keeps_blank_rows && may_have_blank_row(out->batch);
+    out->kept.count = 0;
+    TRY(ARRAY_RESERVE(&out->kept, out->count, error));
+    for (uint32_t row = 0; row < out->count; row++) {
+        bool is_blank = false;
+        TRY(checks ? row_is_blank(self, self->next_row + row, &is_blank, error) : MUSTER_OK);
+        out->kept.at[out->kept.count] = row;
+        out->kept.count += !is_blank;
+    }
+    return MUSTER_OK;
+}
+
+/* How many of the batch's rows from `first` on make a run. */
+static size_t run_length(const shared_batch *batch, int64_t first)
+{
+    size_t count = MIN((size_t)(batch->array.length - first), divide_up(RUN_CELLS, batch->count));
+    for (; count > 1; count /= 2) {
+        uint64_t bytes = 0;
+        for (size_t i = 0; i < batch->count; i++) {
+            const batch_column *column = &batch->columns[i];
+            bytes += arrow_column_extent(&column->type, column->array, first, (int64_t)count);
+        }
+        if (bytes <= RUN_BYTES) {
+            break;
+        }
+    }
+    return count;
+}
+
+muster_status columnar_next(columnar_file *self, batch_run *out, muster_error *error)
+{
+    cursor *at = &self->wanted;
+    while (self->next_row == at->end) {
+        if (at->stream.release == NULL && at->next_part == self->shape.parts) {
+            return MUSTER_OK;
+        }
+        TRY(at->stream.release == NULL ? begin_part(self, at, at->next_part, error)
+                                       : next_batch(self, at, error));
+        self->next_row = at->start;
+    }
+    TRY(ARRAY_RESERVE(&out->columns, self->places.count, error));
+    out->columns.count = self->places.count;
+    for (size_t i = 0; i < self->places.count; i++) {
+        const uint32_t place = self->places.at[i];
+        out->columns.at[i] = place != NOT_READ ? at->batch->columns[place] : (batch_column){0};
+    }
+    out->batch = at->batch;
+    out->batch->holders++;
+    out->first = self->next_row - at->start;
+    out->count = run_length(out->batch, out->first);
+    TRY(list_kept_rows(self, out, error));
+    self->next_row += (int64_t)out->count;
+    return MUSTER_OK;
+}
+
+static void close_cursor(cursor *self)
+{
+    end_part(self);
+    batch_drop(&self->batch);
+    free(self->columns.at);
+}
+
+void columnar_close(columnar_file *self)
+{
+    if (self == NULL) {
+        return;
+    }
+    close_cursor(&self->wanted);
+    close_cursor(&self->others);
+    if (self->table != NULL) {
+        self->module->close_table(self->table);
+    }
+    arrow_table_close(&self->described);
+    free(self->places.at);
+    free(self->scratch.at);
+    free(self);
+}

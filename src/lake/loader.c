@@ -1,0 +1,56 @@
+#include "lake/loader.h"
+
+#include "base/module_file.h"
+
+#include <curl/curl.h>
+#include <dlfcn.h>
+
+#define NEEDS_MODULE "%s needs Muster's module for Parquet, ORC, Arrow IPC and S3"
+
+bool lake_is_url(const char *name)
+{
+    return strncmp(name, "s3://", strlen("s3://")) == 0;
+}
+
+static muster_status open_module(const char *name, const lake_module **out, muster_error *error)
+{
+    path found;
+    if (!module_file_find(LAKE_MODULE_FILE, &found)) {
+        return FAIL(error, MUSTER_INVALID,
+                    NEEDS_MODULE ", and there is no " LAKE_MODULE_FILE " in %s or in its ../lib; "
+                                 "install Muster with pip, or run `scripts/setup arrow` in its "
+                                 "source and build it again",
+                    name, module_file_home().text);
+    }
+    void *library = dlopen(found.text, RTLD_NOW | RTLD_LOCAL);
+    *out = library != NULL ? dlsym(library, LAKE_MODULE_SYMBOL) : NULL;
+    if (*out == NULL) {
+        return FAIL(error, MUSTER_INVALID,
+                    NEEDS_MODULE ", which cannot be loaded: %s; it needs the release of Arrow that "
+                                 "it was built with, so build or install Muster again",
+                    name, dlerror());
+    }
+    return (*out)->version == LAKE_MODULE_VERSION
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, NEEDS_MODULE ", and %s is from another release", name,
+                      found.text);
+}
+
+muster_status lake_load(const char *name, const lake_module **out, muster_error *error)
+{
+    static const lake_module *_Atomic loaded;
+    *out = loaded;
+    if (*out == NULL) {
+        TRY(open_module(name, out, error));
+        loaded = *out;
+    }
+    if (!lake_is_url(name)) {
+        return MUSTER_OK;
+    }
+    if (strcspn(name + strlen("s3://"), "/") == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s names no bucket", name);
+    }
+    const char *bundle = getenv("AWS_CA_BUNDLE");
+    return (*out)->start_s3(bundle != NULL ? bundle : curl_version_info(CURLVERSION_NOW)->cainfo,
+                            error);
+}

@@ -1,0 +1,96 @@
+/* The module's one exported symbol, and the border at which Arrow's errors become Muster's. */
+#include "lake/internal.hh"
+
+#include <algorithm>
+#include <cstdio>
+
+namespace lake
+{
+namespace
+{
+
+/* Parquet's and ORC's readers pass on only the text of a failure, so the mark is part of that. */
+constexpr std::string_view TRANSPORT_MARK = "S3: ";
+
+arrow::Status without_exceptions(const std::function<arrow::Status()> &work)
+{
+    try {
+        return work();
+    } catch (const std::bad_alloc &) {
+        return arrow::Status::OutOfMemory("out of memory");
+    } catch (const std::exception &cause) {
+        return arrow::Status::Invalid(cause.what());
+    }
+}
+
+class function_stream : public arrow::RecordBatchReader
+{
+  public:
+    function_stream(std::shared_ptr<arrow::Schema> schema,
+                    std::function<arrow::Result<batch_ptr>()> next)
+        : schema_(std::move(schema)), next_(std::move(next))
+    {
+    }
+
+    std::shared_ptr<arrow::Schema> schema() const override
+    {
+        return schema_;
+    }
+
+    arrow::Status ReadNext(batch_ptr *out) override
+    {
+        return without_exceptions([&] { return next_().Value(out); });
+    }
+
+  private:
+    std::shared_ptr<arrow::Schema> schema_;
+    std::function<arrow::Result<batch_ptr>()> next_;
+};
+
+} // namespace
+
+arrow::Status transport_failure(const std::string &cause)
+{
+    return arrow::Status::IOError(TRANSPORT_MARK, cause);
+}
+
+muster_status guard(muster_error *error, muster_status kind, const std::string &action,
+                    const std::function<arrow::Status()> &work)
+{
+    const arrow::Status status = without_exceptions(work);
+    if (status.ok()) {
+        return MUSTER_OK;
+    }
+    std::string cause = status.message();
+    std::replace_if(
+        cause.begin(), cause.end(), [](unsigned char byte) { return byte < ' '; }, ' ');
+    std::snprintf(error->text, sizeof error->text, "%s: %s", action.c_str(), cause.c_str());
+    if (status.IsOutOfMemory()) {
+        return MUSTER_NO_MEMORY;
+    }
+    return cause.find(TRANSPORT_MARK) != std::string::npos ? MUSTER_IO : kind;
+}
+
+stream_ptr make_stream(std::shared_ptr<arrow::Schema> schema,
+                       std::function<arrow::Result<batch_ptr>()> next)
+{
+    return std::make_shared<function_stream>(std::move(schema), std::move(next));
+}
+
+} // namespace lake
+
+extern "C" __attribute__((visibility("default"))) const lake_module muster_lake_module = {
+    .version = LAKE_MODULE_VERSION,
+    .open_table = lake::open_table,
+    .read_part = lake::read_part,
+    .close_table = [](lake_table *table) { delete table; },
+    .start_s3 = lake::start_s3,
+    .list = lake::list,
+    .open_object = lake::open_object,
+    .read_object = lake::read_object,
+    .close_object = [](lake_object *object) { delete object; },
+    .open_writer = lake::open_writer,
+    .write_rows = lake::write_rows,
+    .finish_writer = lake::finish_writer,
+    .close_writer = lake::close_writer,
+};

@@ -1,0 +1,330 @@
+"""Parquet, ORC and Arrow IPC files give what their tables' CSV gives, or are refused by name."""
+
+import datetime
+import decimal
+import gzip
+import os
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import parties
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.feather
+import pyarrow.orc
+import pyarrow.parquet as pq
+import pytest
+from harness import MUSTER, click_rows, command, model_bytes, run
+from parties import PLAIN, Pair
+from tables import QUICK, ROWS, fields, fit, fitted, parse, save, spell
+
+
+def table_of(rows):
+    options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
+    return pyarrow.csv.read_csv(pa.BufferReader(spell(rows)), convert_options=options)
+
+
+def parquet(path, table, **keywords):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path, **keywords)
+    return path
+
+
+def refusal(tmp_path, *args, code=2):
+    return fit(tmp_path / "refused", *args, code=code).stderr
+
+
+TABLE = table_of(ROWS)
+MANY_ROWS = click_rows(20_000)  # Several batches, and several chunks in each.
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A run on the CSV of TABLE."""
+    place = tmp_path_factory.mktemp("trained")
+    fit(place / "run", save(place / "a.csv", ROWS))
+    return place / "run"
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    place = tmp_path_factory.mktemp("many")
+    return table_of(MANY_ROWS), fitted(place / "run", save(place / "a.csv", MANY_ROWS))
+
+
+def write_stream(table, path):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=3000)
+
+
+WRITERS = {
+    "pyarrow": lambda table, path: pq.write_table(table, path, row_group_size=9000),
+    "no dictionaries": lambda table, path: pq.write_table(table, path, use_dictionary=False),
+    "full dictionaries": lambda table, path: pq.write_table(
+        table, path, dictionary_pagesize_limit=512, data_page_version="2.0", compression="zstd"
+    ),
+    "small pages": lambda table, path: pq.write_table(table, path, data_page_size=100),
+    "duckdb": lambda table, path: duckdb.connect().from_arrow(table).write_parquet(str(path)),
+    "polars": lambda table, path: pl.from_arrow(table).write_parquet(path),
+    "polars ipc": lambda table, path: pl.from_arrow(table).write_ipc(path),
+    "orc": lambda table, path: pyarrow.orc.write_table(table, path, stripe_size=1024),
+    "feather": lambda table, path: pyarrow.feather.write_feather(table, path, chunksize=7000),
+    "ipc stream": write_stream,
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_file_gives_the_model_of_its_csv(many, tmp_path, writer):
+    table, wanted = many
+    WRITERS[writer](table, tmp_path / "data")
+    for threads in (1, 3):
+        assert fitted(tmp_path / f"run{threads}", tmp_path / "data", "--threads", threads) == wanted
+
+
+START = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
+WORDS = ["a", " a ", "NA", "1.0", "007", "1e3", 'say "hi"', "x,\ny", "é", "e\u0301", "TRUE", "ab "]
+REALS = [0.1, -0.0, 1e-40, 1e300, 2.5, float("nan"), 1 / 3, 123456.789, 1e15, -7.0]
+# For each: the type, the value of a row's number, and how a CSV spells that value.
+TYPES = {
+    "int8": (pa.int8(), lambda n: n % 200 - 100, str),
+    "long": (pa.int64(), lambda n: (n % 90 - 9) ** 9, str),
+    "unsigned": (pa.uint64(), lambda n: 2**64 - 1 - n % 7, str),
+    "double": (pa.float64(), lambda n: REALS[n % 10] * (1 + n // 10), repr),
+    "float": (pa.float32(), lambda n: np.float32(n / 7), str),
+    "decimal": (pa.decimal128(9, 2), lambda n: decimal.Decimal(n - 99) / 4, "{:.2f}".format),
+    "flag": (pa.bool_(), lambda n: n % 3 == 0, lambda value: str(value).lower()),
+    "words": (pa.string(), lambda n: WORDS[n % 12], str),
+    "day": (pa.date32(), lambda n: START.date() + datetime.timedelta(n), str),
+    "zoned": (
+        pa.timestamp("ms", "Asia/Tokyo"),
+        lambda n: START + datetime.timedelta(minutes=97 * n),
+        lambda value: value.isoformat(),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [(), ("--categorical", "int8,long,double,float,decimal"), ("--missing", "2.5,-93,a,nan")],
+    ids=["inferred", "categorical", "missing"],
+)
+def test_each_type_gives_the_keys_of_its_text(tmp_path, flags):
+    columns, texts = {"label": TABLE["label"]}, [[row[0] for row in ROWS[1:]]]
+    for at, (name, (kind, value_of, text_of)) in enumerate(TYPES.items()):
+        values = [None if n % 13 == at else value_of(n) for n in range(400)]
+        columns[name] = pa.array(values, kind)
+        texts.append(["" if value is None else text_of(value) for value in values])
+    text = save(tmp_path / "a.csv", [list(columns), *zip(*texts, strict=True)])
+    wanted = fitted(tmp_path / "text", text, *flags)
+    forms = [{}, {"use_dictionary": False}, {"use_deprecated_int96_timestamps": True}]
+    for at, form in enumerate(forms):
+        data = parquet(tmp_path / f"{at}.parquet", pa.table(columns), **form)
+        assert fitted(tmp_path / f"run{at}", data, *flags) == wanted
+
+
+def test_lists_and_dictionaries_decide_their_columns_kinds(tmp_path):
+    tags = [None if n % 9 == 0 else [f"t{n % 5}", "a|b"][: n % 3] for n in range(400)]
+    table = TABLE.append_column("tags", pa.array(tags))
+    table = table.append_column("vector", pa.array([[n / 8, 1 - n] for n in range(400)]))
+    table = table.set_column(5, "visits", TABLE["visits"].dictionary_encode())
+    pyarrow.feather.write_feather(table, tmp_path / "a.arrow")
+    assert "a.arrow, column 8 (vector): a list" in fit(tmp_path / "a", tmp_path / "a.arrow").stderr
+    wanted = fitted(tmp_path / "b", tmp_path / "a.arrow", "--vector", "vector")
+    found = fields(tmp_path / "b")
+    assert [found[name]["kind"] for name in ("tags", "visits")] == ["multi", "category"]
+    data = parquet(tmp_path / "a.parquet", table)
+    assert fitted(tmp_path / "c", data, "--vector", "vector", "--categorical", "visits") == wanted
+
+
+@pytest.mark.parametrize("writer", ["pyarrow", "orc", "feather"])
+def test_a_type_that_cannot_be_read_matters_only_if_it_is_used(trained, tmp_path, writer):
+    nested = pa.array([[("k", {"a": 1})]] * 400, pa.map_(pa.string(), pa.struct({"a": pa.int8()})))
+    WRITERS[writer](TABLE.add_column(1, "extra", nested), data := tmp_path / "data")
+    assert f"{data}, column 2 (extra): its type (map) cannot be read" in refusal(tmp_path, data)
+    fit(tmp_path / "run", data, "--ignore", "extra")
+    text = trained.parent / "a.csv"
+    assert run("predict", tmp_path / "run", data).stdout == run("predict", trained, text).stdout
+
+
+def test_a_column_that_is_not_used_is_not_decoded(trained, tmp_path):
+    data = parquet(tmp_path / "a.parquet", TABLE.append_column("extra", TABLE["user"]))
+    start = pq.read_metadata(data).row_group(0).column(6).dictionary_page_offset
+    with open(data, "r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 40)
+    assert f'{data}: IOError: column "extra"' in refusal(tmp_path, data, code=1)
+    assert len(run("predict", trained, data).stdout.split()) == 401
+
+
+def test_a_row_of_nulls_is_blank_only_if_its_unused_cells_are_too(trained, tmp_path):
+    nulls = pa.table({name: pa.nulls(1, TABLE[name].type) for name in TABLE.column_names})
+    table = pa.concat_tables([TABLE[:250], nulls, TABLE[250:]])
+    data = parquet(tmp_path / "a.parquet", table, row_group_size=100)
+    assert fitted(tmp_path / "run", data) == model_bytes(trained)
+    assert len(run("predict", trained, data).stdout.split()) == 402
+    parquet(data, table.append_column("note", pa.array(["x"] * 401)), row_group_size=100)
+    assert "a.parquet, row 251, column 1 (label)" in refusal(tmp_path, data, "--ignore", "note")
+
+
+def test_a_bad_value_is_named_by_file_row_and_column(trained, tmp_path):
+    prices = [row[4] for row in MANY_ROWS[1:]]
+    prices[15_000] = prices[19_000] = "dear"
+    table = table_of(MANY_ROWS).set_column(4, "price", pa.array(prices))
+    data = parquet(tmp_path / "a.parquet", table, row_group_size=12_000)
+    said = run("eval", trained, data, code=2).stderr
+    assert 'a.parquet, row 15001, column 5 (price): expected a number, found "dear"' in said
+    assert "skipped 2 bad rows" in run("eval", trained, data, "--skip-bad-rows").stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(b"caf\xe9", "byte 0xe9 is not UTF-8"), (b"x" * (2**20 + 1), "the cell is longer")],
+    ids=["bytes", "long"],
+)
+def test_text_that_no_csv_could_hold_is_refused(trained, tmp_path, value, cause):
+    cities = pa.array([b"Oslo"] * 399 + [value]).view(pa.string())
+    data = parquet(tmp_path / "a.parquet", TABLE.set_column(3, "city", cities))
+    assert f"row 400, column 4 (city): {cause}" in run("eval", trained, data, code=2).stderr
+
+
+@pytest.mark.parametrize("writer", ["pyarrow", "orc", "feather", "ipc stream"])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, writer):
+    WRITERS[writer](TABLE, data := tmp_path / "data")
+    data.write_bytes(data.read_bytes()[:-500])
+    assert f"cannot read {data}" in refusal(tmp_path, data, code=1 if "stream" in writer else 2)
+
+
+def test_files_may_differ_in_format_order_and_types(trained, tmp_path):
+    parquet(tmp_path / "0.parquet", pa.table({"other": pa.array([], pa.int8())}))
+    parquet(tmp_path / "1.parquet", TABLE[:100])
+    pyarrow.orc.write_table(TABLE[100:200].select([5, 4, 3, 2, 1, 0]), tmp_path / "2.orc")
+    save(tmp_path / "3.csv", [ROWS[0], *ROWS[201:301]])
+    parquet(tmp_path / "4.parquet", TABLE[300:].cast(pa.schema(dict.fromkeys(ROWS[0], "string"))))
+    files = sorted(tmp_path.iterdir())
+    assert fitted(tmp_path / "run", *files) == model_bytes(trained)
+    parquet(files[4], TABLE.drop_columns("item"))
+    assert f'{files[4]} has no column "item"' in refusal(tmp_path, *files)
+
+
+def test_only_training_takes_a_pipe_and_nothing_takes_a_wrapped_file(trained, tmp_path):
+    content = parquet(tmp_path / "a.parquet", TABLE).read_bytes()
+    assert fitted(tmp_path / "run", "-", input=content) == model_bytes(trained)
+    assert "streamed from a pipe" in run("eval", trained, "-", input=content, code=2).stderr
+    wrapped = save(tmp_path / "a.gz", gzip.compress(content))
+    assert "is Parquet; name it by itself, and decompress it" in refusal(tmp_path, wrapped)
+
+
+def test_partition_folders_give_columns_also_when_one_is_named(tmp_path):
+    for at, hour in enumerate(["07", "12"]):
+        parquet(tmp_path / f"data/hour={hour}/part.parquet", TABLE[at * 200 : at * 200 + 200])
+    (tmp_path / "data/_SUCCESS").touch()
+    whole = parquet(tmp_path / "a.parquet", TABLE.append_column("hour", [[7] * 200 + [12] * 200]))
+    out, flags = tmp_path / "run", ("--categorical", "hour")
+    assert fitted(out, tmp_path / "data", *flags) == fitted(tmp_path / "whole", whole, *flags)
+    one = run("predict", out, tmp_path / "data/hour=07", "--keep", "hour").stdout
+    assert parse(one) == parse(run("predict", out, whole, "--keep", "hour").stdout)[:201]
+
+
+def test_a_directory_that_also_holds_text_gives_only_that(trained, tmp_path):
+    parquet(tmp_path / "data/a.parquet", TABLE)
+    save(tmp_path / "data/a.csv", ROWS)
+    assert "with a glob such as '**/*.parquet'" in fit(tmp_path / "run", tmp_path / "data").stderr
+    assert model_bytes(tmp_path / "run") == model_bytes(trained)
+
+
+@pytest.mark.parametrize(
+    ("glob", "wanted"),
+    [
+        ("d/day=*", "1a 1b 2a 2c"),
+        ("d/day=[2]/*", "2a 2c"),
+        ("d/*/a.parquet", "1a 2a"),
+        ("d/*/*/", "2c"),
+        ("**/[bc].parquet", "1b 2c"),
+        ("d/day=?/_*", "1_t"),
+    ],
+)
+def test_a_glob_gives_its_files_in_order_with_their_folders(trained, tmp_path, glob, wanted):
+    for name in ("1/b", "2/x/c", "1/a", "2/a", "1/_t", "1/.h"):
+        table = TABLE[:1].append_column("name", [[name.split("/")[-1]]])
+        parquet(tmp_path / f"d/day={name}.parquet", table)
+    kept = parse(run("predict", trained, glob, "--keep", "day,name", cwd=tmp_path).stdout)
+    assert " ".join(day + name for day, name, _ in kept[1:]) == wanted
+
+
+def test_a_name_with_wildcards_is_a_glob_only_if_no_file_has_it(trained, tmp_path):
+    save(tmp_path / "a1.csv", ROWS[:9])
+    assert fitted(tmp_path / "run", save(tmp_path / "a[1].csv", ROWS)) == model_bytes(trained)
+    assert "*.orc matches no table" in refusal(tmp_path, tmp_path / "*.orc")
+
+
+def test_a_join_takes_parquet_and_a_glob_takes_the_join(tmp_path, start):
+    with Pair(tmp_path, start) as pair:
+        sides = parties.table(range(400), "city"), parties.table(range(1, 200, 2), "shop")
+        for name in ("text", "typed"):
+            pair.write(*sides)
+            for file in tmp_path.glob("*.csv") if name == "typed" else ():
+                pq.write_table(pyarrow.csv.read_csv(file), file)
+            pair.join(*PLAIN, "--fresh", "--negatives", 0.5, leader=("--out", tmp_path / name))
+    assert {file.read_bytes()[:4] for file in tmp_path.glob("*.csv")} == {b"PAR1"}
+    wanted = fitted(tmp_path / "run", tmp_path / "text")
+    assert fitted(tmp_path / "other", tmp_path / "typed/block-*") == wanted
+
+
+def test_predictions_in_parquet_are_those_of_the_csv(trained, tmp_path):
+    data = save(tmp_path / "a.csv", [*ROWS, ["1", "u1", "i1", "Oslo", "dear", "1"]])
+    flags = ["--keep", "city", "--explain", 1, "--skip-bad-rows"]
+    run("predict", trained, data, *flags, "--out", tmp_path / "scores.parquet")
+    header, *rows = parse(run("predict", trained, data, *flags).stdout)
+    written = pq.read_table(tmp_path / "scores.parquet")
+    assert written.column_names == header
+    kinds = ["string", "float", "string", "float", "float", "float"]
+    assert list(map(str, written.schema.types)) == kinds
+    for kind, column, texts in zip(kinds, written.columns, zip(*rows, strict=True), strict=True):
+        read = np.float32 if kind == "float" else str
+        assert column.to_pylist() == [read(text) if text else None for text in texts]
+
+
+def test_a_failed_prediction_leaves_the_old_parquet_file(trained, tmp_path):
+    data = save(tmp_path / "a.csv", [*ROWS, ["1", "u1", "i1", "Oslo", "dear", "1"]])
+    run("predict", trained, data, "--out", out := save(tmp_path / "b.parquet", b"old"), code=2)
+    assert sorted(tmp_path.iterdir()) == [data, out]
+    assert out.read_bytes() == b"old"
+
+
+def test_without_the_module_text_works_and_the_error_says_how_to_get_it(trained, tmp_path):
+    (tmp_path / "bin").mkdir()
+    alone = [shutil.copy(MUSTER, tmp_path / "bin"), "eval", trained]
+    subprocess.run([*alone, trained.parent / "a.csv"], check=True, capture_output=True)
+    data = parquet(tmp_path / "a.parquet", TABLE)
+    done = subprocess.run([*alone, data], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert f"{data} needs Muster's module" in done.stderr
+    assert "scripts/setup arrow" in done.stderr
+
+
+# A child's peak includes that of the process which it was forked from, so that must be small.
+PEAK_KIB = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_a_row_group(tmp_path):
+    def peak_kib(rows):
+        draw = np.random.default_rng(0)
+        columns = {f"x{at}": draw.random(rows) for at in range(4)}
+        table = pa.table({"label": draw.integers(0, 2, rows), **columns})
+        data = parquet(tmp_path / "a.parquet", table, row_group_size=rows)
+        if not (tmp_path / "run").exists():
+            run("train", data, *QUICK, "--label", "label", "--out", tmp_path / "run")
+        words = command("predict", tmp_path / "run", data, "--threads", 1, "--out", os.devnull)
+        return int(subprocess.check_output([sys.executable, "-c", PEAK_KIB, *words]))
+
+    small = peak_kib(300_000)
+    assert peak_kib(3_000_000) < small + 20_000  # The file grows by 85,000 KiB.
