@@ -68,6 +68,7 @@ static muster_status compute_batch(towers *self, size_t count, side_role side, f
 static muster_status compute_vectors(towers *self, const tower_user *users, const uint64_t *items,
                                      size_t count, float *out, muster_error *error)
 {
+    assert(users != NULL || items != NULL || count == 0);
     const uint64_t *missing = self->store->missing_ids;
     const size_t width = graph_tower_width(&self->plan->graph);
     const size_t most = self->batch_rows > 0 ? self->batch_rows : USUAL_BATCH_ROWS;

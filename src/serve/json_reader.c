@@ -72,7 +72,7 @@ static muster_status undo_escape(json_cursor *in, char **to)
 {
     static const char letters[] = "\"\\/bfnrt";
     static const char meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, in->at[1], strlen(letters));
+    const char *letter = in->at[1] != '\0' ? strchr(letters, in->at[1]) : NULL;
     if (letter != NULL) {
         *(*to)++ = meanings[letter - letters];
         in->at += 2;
