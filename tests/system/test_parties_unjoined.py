@@ -209,7 +209,10 @@ def test_a_label_holder_that_is_ended_while_it_trains_alone_gets_the_same_half(
     assert model_bytes(out) == whole
     calls = len(log.read_text().splitlines())
     ended = 0
-    for call in [*random.Random(number).sample(range(1, calls - 6), 6), calls - 6, calls - 3]:
+    # A stop that comes near the end lets the run finish, so some faults must come early.
+    draw = random.Random(number)
+    early, later = draw.sample(range(1, calls // 3), 3), draw.sample(range(calls // 3, calls), 3)
+    for call in [*early, *later, calls - 6, calls - 3]:
         shutil.rmtree(out)
         shutil.copytree(finished, out)
         victim = train_leader(call)

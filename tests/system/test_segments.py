@@ -5,15 +5,16 @@ import json
 import os
 import shutil
 import signal
+import time
 
 import pytest
-from harness import click_rows, model_bytes, result, run, train, write_csv
+from harness import click_rows, model_bytes, result, run, train, wait_until, write_csv
 from power import Disk, follow, restore, stepping, without_drafts
 from runs import flip_bit, metadata, snapshot, train_words
 from shop import ITEMS, USERS, shop_rows
 from test_faults import TO_THE_END, Scene
 
-from cluster import cluster_fixture, pids, wait_for_log  # noqa: F401
+from cluster import cluster_fixture, freeze, pids, thaw, wait_for_log  # noqa: F401
 
 KEEP = ["--cache", "on"]
 SMALL = ["--dim", 2, "--hidden", 4, "--epochs", 1]
@@ -276,8 +277,11 @@ def test_rows_that_are_damaged_during_a_run_are_never_learned(cluster):
     coordinator = cluster.train("--epochs", 1_000_000, "--workers", 0, "--wait-for", 1)
     wait_for_log(coordinator, REUSED)
     segment = cluster.out / "segments" / "train-0.rows"
+    freeze(coordinator.pid)
     overwrite(segment, 5000, b"damage")
     changed_ns = segment.stat().st_ctime_ns
+    wait_until(lambda: time.time_ns() > changed_ns + 20_000_000, "the next tick of files' times")
+    thaw(coordinator.pid)
     cluster.worker()
     coordinator.finish(1)
     assert "train-0.rows is damaged at byte" in coordinator.log().splitlines()[-1]
