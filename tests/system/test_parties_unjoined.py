@@ -209,9 +209,9 @@ def test_a_label_holder_that_is_ended_while_it_trains_alone_gets_the_same_half(
     assert model_bytes(out) == whole
     calls = len(log.read_text().splitlines())
     ended = 0
-    # A stop that comes near the end lets the run finish, so some faults must come early.
+    # Most calls write the models, and a stop that comes so late lets the run finish.
     draw = random.Random(number)
-    early, later = draw.sample(range(1, calls // 3), 3), draw.sample(range(calls // 3, calls), 3)
+    early, later = draw.sample(range(1, 50), 3), draw.sample(range(50, calls), 3)
     for call in [*early, *later, calls - 6, calls - 3]:
         shutil.rmtree(out)
         shutil.copytree(finished, out)
