@@ -49,6 +49,7 @@ LAYERS = (
     "src/serve",
     "src/retrieval",
     "src/trees",
+    "src/training_data",
     "src/train",
     "src/options",
     "src/commands",

@@ -2,7 +2,7 @@
 
 #include "base/exponential.h"
 #include "dataset/width.h"
-#include "train/new_users.h"
+#include "training_data/new_users.h"
 
 #define NARROW_FIELDS 16    /* In recipe 1, a table with more is wide. */
 #define UNSCALED_VALUES 100 /* A column with fewer values is scaled down. */

@@ -315,6 +315,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
         .run = given->out,
         .holdout_last = given->holdout_last,
         .is_fresh = self->is_fresh,
+        .rules = RULES_LATEST,
         .watch = resolve_watch(self->cmd, "train"),
         .cache = {.mode = option_is(given->cache, "on")    ? CACHE_ON
                           : option_is(given->cache, "off") ? CACHE_OFF

@@ -5,7 +5,7 @@
 #define MUSTER_TRAIN_IDENTITY_H
 
 #include "model/model.h"
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
 /* Consumes `settings`, which is text by flag name. `parent` is the model of --init-from, or NULL.
  * `network` is NULL if the model's format implies its graph. The caller owns *out. */

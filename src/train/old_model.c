@@ -117,3 +117,30 @@ muster_status old_model_check(const char *run, json_t *identity, const schedule 
     TRY(status);
     return check_length(run, old_step, planned, has_checkpoint, error);
 }
+
+/* Leaves `out` as it is if the run has no model that opens, or if --fresh has given its model up.
+ * The trainer reports a model that does not open when it compares the two runs. */
+static muster_status follow_model(const char *run, schema *out, muster_error *error)
+{
+    old_model standing;
+    TRY(old_model_read(run, &standing, error));
+    if (standing == OLD_MODEL_DISCARDED) {
+        return MUSTER_OK;
+    }
+    model existing;
+    muster_error ignored;
+    if (model_open_for(&existing, run, MODEL_INSPECTING, &ignored) == MUSTER_OK) {
+        out->rules = existing.schema.rules;
+        out->is_unversioned = existing.schema.is_unversioned;
+    }
+    model_close(&existing);
+    return MUSTER_OK;
+}
+
+muster_status old_model_read_rules(const char *run, schema *out, muster_error *error)
+{
+    SCOPED(manifest_free) manifest newest = {0};
+    TRY(checkpoint_peek(run, &newest, error));
+    const json_t *stored = json_object_get(json_object_get(newest.state, "identity"), "schema");
+    return stored != NULL ? schema_read_rules(out, stored, error) : follow_model(run, out, error);
+}

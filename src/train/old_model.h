@@ -29,6 +29,9 @@ MUST_USE muster_status old_model_check(const char *run, json_t *identity, const 
  * newest checkpoint, or else of its model. It is NULL if there is neither. The caller owns it. */
 MUST_USE muster_status old_model_read_identity(const char *run, json_t **out, muster_error *error);
 
+/* Gives `out` the version of the encoding rules of that same run, if there is one. */
+MUST_USE muster_status old_model_read_rules(const char *run, schema *out, muster_error *error);
+
 MUST_USE muster_status old_model_read(const char *run, old_model *out, muster_error *error);
 MUST_USE muster_status old_model_record(const claim *owner, old_model standing,
                                         muster_error *error);

@@ -8,7 +8,7 @@
 #include "party/link.h"
 #include "train/memory.h"
 #include "train/schedule.h"
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
 /* What is known from the flags alone. All pointers are borrowed. */
 typedef struct {

@@ -113,6 +113,11 @@ muster_status trainer_read_input(trainer *self, data_settings reading, const sec
         self->settings->is_cluster && secret == NULL && !reading.columns.is_retrieval;
     reading.cache.take_claim = take_claim;
     reading.cache.context = self;
+    /* A run that resumes keeps its encoding rules, and a new one takes its parent's. */
+    schema begun = {.rules = self->parent != NULL ? self->parent->schema.rules : reading.rules};
+    TRY(reading.is_fresh ? MUSTER_OK : old_model_read_rules(reading.run, &begun, error));
+    reading.rules = begun.rules;
+    reading.is_unversioned = begun.is_unversioned;
     return training_data_open(&self->data, &reading, self->parent, secret, error);
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "options/command.h"
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
 #define FUZZ_MAX_BYTES ((uint64_t)64 << 20)
 

@@ -2,7 +2,7 @@
 #include "support.h"
 
 #include "feature_store/stored.h"
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
 #define HEADER "label,user,item,time,n\n"
 #define USERS "user,country,age\nann,NO,31.5\nbob,PE,48.5\ncy,IN,22.5\n"
@@ -74,7 +74,7 @@ static loaded *load(const char *directory, const char *more)
                                                 .ignore = more[0] != '\0' ? &lists[3] : NULL,
                                                 .numbers = NUMBERS_SMOOTH},
                                     .run = directory,
-                                    .is_fresh = true};
+                                    .rules = RULES_LATEST};
     EXPECT_OK(training_data_open(&out->data, &settings, NULL, NULL, &last_error));
     const dataset *rows = &out->data.rows;
     SCOPED(byte_array_free) byte_array scratch = {0};

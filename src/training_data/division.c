@@ -1,6 +1,6 @@
 /* Divides the rows into those to train on and those to validate on, and checks that each side gives
  * every head something to learn or to measure. */
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
 #include "retrieval/batches.h"
 #include "retrieval/cases.h"

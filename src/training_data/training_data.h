@@ -10,8 +10,8 @@
 #include "party/joined_input.h"
 #include "retrieval/interactions.h"
 #include "status/watch.h"
-#include "train/head_totals.h"
-#include "train/holdout.h"
+#include "training_data/head_totals.h"
+#include "training_data/holdout.h"
 
 /* Everything is borrowed. */
 typedef struct {
@@ -26,6 +26,8 @@ typedef struct {
     uint64_t memory_bytes; /* Rows beyond this go to disk. */
     const char *run;       /* The directory for those rows. */
     bool is_fresh;         /* The encoding rules of the run in that directory do not apply. */
+    rules_version rules;   /* The version of the encoding rules to read with. */
+    bool is_unversioned;   /* As in a schema: release 0.1 began the run. */
     watch_settings watch;
     cache_settings cache;
 } data_settings;

@@ -2,7 +2,7 @@
 #ifndef MUSTER_TRAIN_NEW_USERS_H
 #define MUSTER_TRAIN_NEW_USERS_H
 
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
 /* Estimates the share of the validation rows whose user is new: in no training row, and at first
  * without a history. So a user is not new whose history comes from the model of --init-from, or

@@ -10,7 +10,7 @@ typedef struct {
         HOLDOUT_FILES,
         HOLDOUT_LAST,
         /* What the rows call for: the latest if they have times, a part of each count if they are
-         * aggregated (train/aggregation.h), and otherwise any. */
+         * aggregated (training_data/aggregation.h), and otherwise any. */
         HOLDOUT_RANDOM
     } kind;
     double fraction; /* Of the rows, or 0 with HOLDOUT_FILES. For two towers it is of the users, and

@@ -1,57 +1,15 @@
-#include "train/training_data.h"
+#include "training_data/training_data.h"
 
-#include "checkpoint/checkpoint.h"
 #include "feature_store/event_input.h"
 #include "feature_store/side_input.h"
 #include "features/label_spellings.h"
 #include "net/secret.h"
-#include "train/old_model.h"
 
 /* A model keeps this many of each user's events. It is more than a history holds, so that rows from
  * near the end of the log, such as the held-out ones, still get the histories that they had. */
 #define KEPT_EVENTS 256
 /* The kept events are next needed by the export, so more than this wait on disk. */
 #define KEPT_EVENTS_MEMORY_BYTES ((uint64_t)1 << 20)
-
-/* Leaves `out` as it is if the run has no model that opens, or if --fresh has given its model up.
- * The trainer reports a model that does not open when it compares the two runs. */
-static muster_status follow_model(const char *run, schema *out, muster_error *error)
-{
-    old_model standing;
-    TRY(old_model_read(run, &standing, error));
-    if (standing == OLD_MODEL_DISCARDED) {
-        return MUSTER_OK;
-    }
-    model existing;
-    muster_error ignored;
-    if (model_open_for(&existing, run, MODEL_INSPECTING, &ignored) == MUSTER_OK) {
-        out->rules = existing.schema.rules;
-        out->is_unversioned = existing.schema.is_unversioned;
-    }
-    model_close(&existing);
-    return MUSTER_OK;
-}
-
-/* Sets the version of the encoding rules. A run that resumes keeps that of its checkpoint or its
- * model. A new one takes that of `parent`, or the latest if that is NULL. */
-static muster_status choose_rules(const data_settings *settings, const model *parent, schema *out,
-                                  muster_error *error)
-{
-    out->rules = parent != NULL ? parent->schema.rules : RULES_LATEST;
-    if (settings->is_fresh) {
-        return MUSTER_OK;
-    }
-    manifest newest = {0};
-    muster_status status = checkpoint_peek(settings->run, &newest, error);
-    const json_t *stored = json_object_get(json_object_get(newest.state, "identity"), "schema");
-    if (status == MUSTER_OK && stored != NULL) {
-        status = schema_read_rules(out, stored, error);
-    } else if (status == MUSTER_OK) {
-        status = follow_model(settings->run, out, error);
-    }
-    manifest_free(&newest);
-    return status;
-}
 
 static muster_status read_joins(training_data *self, const data_settings *settings,
                                 const secret_key *secret, muster_error *error)
@@ -384,7 +342,8 @@ muster_status training_data_open(training_data *self, const data_settings *setti
     self->flip = settings->flip;
     self->has_peer = secret != NULL;
     self->has_parent = parent != NULL;
-    TRY(choose_rules(settings, parent, &self->schema, error));
+    self->schema.rules = settings->rules;
+    self->schema.is_unversioned = settings->is_unversioned;
     TRY(read_joins(self, settings, secret, error));
     cache_open(&self->cache, &settings->cache, settings->run, &settings->input);
     TRY(describe_input(self, settings, parent, secret, error));

@@ -1,4 +1,4 @@
-#include "train/aggregation.h"
+#include "training_data/aggregation.h"
 
 #include "base/hash.h"
 #include "base/random.h"

@@ -1,7 +1,7 @@
-#include "train/holdout.h"
+#include "training_data/holdout.h"
 
 #include "dataset/latest_rows.h"
-#include "train/aggregation.h"
+#include "training_data/aggregation.h"
 
 static muster_status mark_latest(const holdout_settings *settings, const holdout_source *from,
                                  bool *is_marked, muster_error *error)

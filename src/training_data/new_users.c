@@ -1,4 +1,4 @@
-#include "train/new_users.h"
+#include "training_data/new_users.h"
 
 #include "base/sort.h"
 

@@ -1,4 +1,4 @@
-#include "train/head_totals.h"
+#include "training_data/head_totals.h"
 
 #include "graph/loss.h"
 
