@@ -170,8 +170,8 @@ static void show_columns(const json_t *event)
     }
 }
 
-/* Prints one measure of a table of epochs, or its heading. `head` is "" if the model has only one.
- */
+/* Prints one measure of a table of epochs, or its heading. `head` is "" if the model has
+ * only one. */
 static void show_measure(const json_t *figures, const char *head, const char *measure,
                          bool is_heading)
 {
@@ -187,8 +187,8 @@ static void show_measure(const json_t *figures, const char *head, const char *me
     }
 }
 
-/* The columns of such a table that say how a validation went: the loss, and a measure of each head.
- */
+/* The columns of such a table that say how a validation went: the loss, and a measure of
+ * each head. */
 static void show_validation(const json_t *figures, bool is_heading)
 {
     json_t *heads = json_object_get(figures, "heads");

@@ -122,8 +122,8 @@ static muster_status run(const invocation *self, muster_error *error)
     if (prints_rows) {
         signal(SIGPIPE, SIG_DFL); /* End quietly under `| head`, like any filter. */
     } else {
-        /* Losing the reader of the log, or reaching a file size limit, must not end a run unsaved.
-         */
+        /* Losing the reader of the log, or reaching a file size limit, must not end a
+         * run unsaved. */
         signal(SIGPIPE, SIG_IGN);
         signal(SIGXFSZ, SIG_IGN);
         running = self->job;

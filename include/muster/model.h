@@ -33,8 +33,8 @@ typedef struct {
     bool is_optional;
 } muster_column_info;
 
-/* A number that the model gives for each row. Owned by the model; later releases may append fields.
- */
+/* A number that the model gives for each row. Owned by the model; later releases may
+ * append fields. */
 typedef struct {
     const char *name;    /* Its column in `muster predict`, such as "probability". */
     const char *column;  /* The column that it predicts. */

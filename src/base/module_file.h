@@ -9,8 +9,8 @@
 path module_file_home(void);
 
 /* Whether there is a module called `name`, whose path is then in `out`. It looks in the absolute
- * directories of LD_LIBRARY_PATH, in module_file_home(), and where an installation has libraries.
- */
+ * directories of LD_LIBRARY_PATH, in module_file_home(), and where an installation
+ * has libraries. */
 bool module_file_find(const char *name, path *out);
 
 #endif

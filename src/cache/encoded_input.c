@@ -66,8 +66,8 @@ muster_status encoded_input_save(const encoded_input *self, const char *director
                : FAIL_MEMORY(error);
 }
 
-/* Takes the data of a tensor of words out of the list, for an array to own. NULL if there is none.
- */
+/* Takes the data of a tensor of words out of the list, for an array to own. NULL if there
+ * is none. */
 static void *take_words(tensor_list *from, const char *name, uint64_t columns, size_t *count)
 {
     named_tensor *found = (named_tensor *)tensor_list_find(from, name, TENSOR_U64, columns);

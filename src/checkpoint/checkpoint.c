@@ -158,8 +158,8 @@ muster_status checkpoint_begin(const claim *owner, manifest *draft, muster_error
                : FAIL_SYSTEM(error, "create the directory", draft->directory.text);
 }
 
-/* Sets *layer to the one to write. If that is a delta, begins the draft with the layers below it.
- */
+/* Sets *layer to the one to write. If that is a delta, begins the draft with the layers
+ * below it. */
 static muster_status begin_from_parent(const claim *owner, manifest *draft, snapshot_sizes sizes,
                                        size_t *layer, muster_error *error)
 {

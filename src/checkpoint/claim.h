@@ -3,8 +3,8 @@
  * A claim is a directory, .claim-GENERATION, that only one process can create. Every change to the
  * run is a rename into or out of a directory within it, and a new owner first moves older claims
  * away. So a process that was replaced while frozen can commit nothing when it wakes: its renames
- * fail. The inner name is unique, since a run that is deleted and begun again repeats generations.
- */
+ * fail. The inner name is unique, since a run that is deleted and begun again
+ * repeats generations. */
 #ifndef MUSTER_CHECKPOINT_CLAIM_H
 #define MUSTER_CHECKPOINT_CLAIM_H
 

@@ -247,8 +247,8 @@ muster_status shards_load(store *to, const manifest *from, bool trains, pool *th
 
 /* --- Choosing the entries of a delta --- */
 
-/* For each of a snapshot's tables, the numbers of one shard's entries in the deltas to be merged.
- */
+/* For each of a snapshot's tables, the numbers of one shard's entries in the deltas to
+ * be merged. */
 typedef struct {
     u32_array *of_table;
     size_t count;

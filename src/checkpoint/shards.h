@@ -13,8 +13,8 @@
 #include "checkpoint/checkpoint.h"
 #include "table/store.h"
 
-/* Takes the store's snapshot, as store_take_snapshot() does, and says what writing it would take.
- */
+/* Takes the store's snapshot, as store_take_snapshot() does, and says what writing it
+ * would take. */
 MUST_USE muster_status shards_snapshot(store *of, const char *spill_directory, snapshot_sizes *out,
                                        muster_error *error);
 

@@ -41,8 +41,8 @@ static placement as_task(placement told)
     return told;
 }
 
-/* Tasks that are started from the shell of `srun --pty` inherit its variable, but not its terminal.
- */
+/* Tasks that are started from the shell of `srun --pty` inherit its variable, but not
+ * its terminal. */
 static bool is_in_slurm_shell(void)
 {
     const int terminal =

@@ -36,8 +36,8 @@ typedef struct {
 
 const char *role_name(member_role role);
 
-/* Adds `joining`, whose name must be free, and sets its id. It must stay in place until it leaves.
- */
+/* Adds `joining`, whose name must be free, and sets its id. It must stay in place until
+ * it leaves. */
 MUST_USE muster_status roster_join(roster *self, roster_entry *joining, muster_error *error);
 
 /* An id that is not on the roster is ignored. */

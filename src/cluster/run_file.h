@@ -1,5 +1,5 @@
-/* RUN/run.json and RUN/run.key, by which others find a run's coordinator and prove that they may.
- */
+/* RUN/run.json and RUN/run.key, by which others find a run's coordinator and prove that
+ * they may. */
 #ifndef MUSTER_CLUSTER_RUN_FILE_H
 #define MUSTER_CLUSTER_RUN_FILE_H
 

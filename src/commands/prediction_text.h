@@ -16,8 +16,8 @@ typedef struct {
     atomic_size_t formula_column; /* The first column that had one of them. */
 } prediction_text;
 
-/* Lists the names, and for CSV appends the header's line. Call it once, before the other functions.
- */
+/* Lists the names, and for CSV appends the header's line. Call it once, before the
+ * other functions. */
 MUST_USE muster_status prediction_text_header(prediction_text *self, const scorer *from,
                                               byte_array *out, muster_error *error);
 

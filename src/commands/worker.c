@@ -1,5 +1,5 @@
-/* `muster worker`: one of the trainer's workers, several of them, or workers of a user's program.
- */
+/* `muster worker`: one of the trainer's workers, several of them, or workers of a
+ * user's program. */
 #include "commands/commands.h"
 
 #include "cluster/local_members.h"

@@ -56,8 +56,8 @@ static inline order order_create(row_set set, bool shuffles, pool *threads)
     return (order){.set = set, .shuffles = shuffles, .threads = threads};
 }
 
-/* The length of the runs for batches of this size. A batch has at least 256 runs, as far as it can.
- */
+/* The length of the runs for batches of this size. A batch has at least 256 runs, as far as
+ * it can. */
 size_t order_run_rows(size_t batch_rows);
 
 /* Goes to where `position` rows of `epoch` have been taken. */

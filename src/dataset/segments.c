@@ -83,8 +83,8 @@ static muster_status open_segment(segment_set *self, size_t segment, muster_erro
     return file_size(&opened->disk, &opened->size, error);
 }
 
-/* NFS sends a file's bytes to its server when the file is closed, and reports a failure only then.
- */
+/* NFS sends a file's bytes to its server when the file is closed, and reports a failure
+ * only then. */
 static muster_status close_written(file *written, muster_error *error)
 {
     written->is_open = false;

@@ -34,8 +34,8 @@ muster_status label_holder_start(label_holder *self, muster_error *error)
     TRY(elgamal_team_generate(&self->team, pool_threads(self->threads), key, error));
     TRY(protocol_send(self->peer, self->events, EXCHANGE_PUBLIC_KEY, self->step, sizeof(public_key),
                       error));
-    /* With a table as large as the rows, a feature's sums take some dozens of giant steps in all.
-     */
+    /* With a table as large as the rows, a feature's sums take some dozens of giant steps
+     * in all. */
     return logarithm_table_build(&self->logarithms, self->team.at,
                                  MAX(LEAST_REACH, MIN(self->train_count, MOST_REACH)), error);
 }

@@ -39,8 +39,8 @@ MUST_USE muster_status label_holder_sum_rows(label_holder *self, const uint32_t 
                                              gradient_sum total, gradient_sum *histogram,
                                              muster_error *error);
 
-/* Has the partner keep a split of its feature `theirs` as its next question, and takes the answers.
- */
+/* Has the partner keep a split of its feature `theirs` as its next question, and takes
+ * the answers. */
 MUST_USE muster_status label_holder_ask(label_holder *self, size_t theirs,
                                         const bin_set *goes_right, binned_rows rows, size_t feature,
                                         muster_error *error);

@@ -1,6 +1,6 @@
 /* A thread takes a slice at a time. Where a step has fewer slices than there are threads, the
- * others help: they join the slices' teams (graph/team.h), and prepare the slices of the next step.
- */
+ * others help: they join the slices' teams (graph/team.h), and prepare the slices of the
+ * next step. */
 #include "executor/local_executor.h"
 
 #include "base/machine.h"

@@ -51,8 +51,8 @@ struct worker {
     pthread_mutex_t lock; /* Guards `worker_config` and `queue`. */
     pthread_cond_t changed;
     worker_config worker_config;
-    /* Each different payload that a config has brought. A thread may still be reading an old one.
-     */
+    /* Each different payload that a config has brought. A thread may still be reading an
+     * old one. */
     ARRAY(byte_array) payloads;
     queued_slice *queue;
     _Atomic uint64_t assignment_id; /* The worker config's; 0 when the link has ended. */

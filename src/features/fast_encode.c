@@ -5,8 +5,8 @@
 #define MOST_CELLS ((size_t)256)
 #define MOST_FIELDS ((size_t)64)
 
-/* Some fields of one kind, over a few rows. Cells go row by row, which is how they lie in memory.
- */
+/* Some fields of one kind, over a few rows. Cells go row by row, which is how they lie
+ * in memory. */
 typedef struct {
     const scan_chunk *chunk;
     size_t count;

@@ -31,8 +31,8 @@ typedef struct {
     span prefix;      /* What precedes the first digit. Empty if there is no digit. */
 } spelling_form;
 
-/* The bit of a byte's class. It takes no branch for a letter or digit, as ids mix them at random.
- */
+/* The bit of a byte's class. It takes no branch for a letter or digit, as ids mix them
+ * at random. */
 static unsigned class_bit(char byte)
 {
     static const uint16_t bits[256] = {

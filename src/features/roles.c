@@ -106,8 +106,8 @@ static muster_status give_heads(assigner *self, muster_error *error)
     return MUSTER_OK;
 }
 
-/* Gives the role of --user, --item or --time. `inherited` is the parent's column for it, or NULL.
- */
+/* Gives the role of --user, --item or --time. `inherited` is the parent's column for it,
+ * or NULL. */
 static muster_status give_event_role(assigner *self, const char *flag, role kind,
                                      const char *spelling, const char *inherited, char **owned,
                                      muster_error *error)

@@ -356,8 +356,8 @@ tensor_id graph_cut(graph_builder *g, tensor_id x)
     return x;
 }
 
-/* Visits the nodes in the order of the backward pass, so a tensor's first use writes its gradient.
- */
+/* Visits the nodes in the order of the backward pass, so a tensor's first use writes
+ * its gradient. */
 static void count_uses(graph *self)
 {
     self->tensors[self->logit].uses = 1;

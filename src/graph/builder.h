@@ -119,8 +119,8 @@ tensor_id graph_mix(graph_builder *g, tensor_id gates, tensor_id x, size_t exper
 tensor_id graph_repeat(graph_builder *g, tensor_id x, size_t sequence);
 
 /* [events][units]: learned weights for each event's position p, where the latest has p = 1. They
- * are [SEQUENCE_MAX_EVENTS][units] and start at -ln p, so their softmax is in proportion to 1 / p.
- */
+ * are [SEQUENCE_MAX_EVENTS][units] and start at -ln p, so their softmax is in proportion to 1
+ * / p. */
 PRINTF_LIKE(4)
 tensor_id graph_positions(graph_builder *g, size_t sequence, size_t units, const char *name, ...);
 

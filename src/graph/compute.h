@@ -1,8 +1,8 @@
 /* The work of one slice, wherever it runs: pull its parameters, run the graph, push the gradients.
  *
  * The graph runs in three stages: forward_bottom, top (forwards, the loss, and backwards) and
- * backward_bottom. One party runs all three at once. Two parties meet between them (graph/cut.h).
- */
+ * backward_bottom. One party runs all three at once. Two parties meet between
+ * them (graph/cut.h). */
 #ifndef MUSTER_GRAPH_COMPUTE_H
 #define MUSTER_GRAPH_COMPUTE_H
 

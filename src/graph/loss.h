@@ -39,8 +39,8 @@ static inline row_loss head_loss(const head_rule *rule, float logit, float truth
     return flip > 0 ? flipped_logistic_loss(logit, truth != 0, flip) : logistic_loss(logit, truth);
 }
 
-/* The logit that a label would have if its negatives had not been sampled. A target's is unchanged.
- */
+/* The logit that a label would have if its negatives had not been sampled. A target's
+ * is unchanged. */
 static inline float head_unsampled_logit(const head_rule *rule, float logit)
 {
     return rule->negative_rate > 0 ? logit + (float)repeatable_log(rule->negative_rate) : logit;

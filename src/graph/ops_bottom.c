@@ -40,8 +40,8 @@ const op_definition LOOKUP = {
     .cpu = {.forward = lookup_forward, .backward = lookup_backward},
 };
 
-/* fm_lookup: y0[features][1] = linear weight - |embedding|^2 / 2, y1[features][dim] = embeddings.
- */
+/* fm_lookup: y0[features][1] = linear weight - |embedding|^2 / 2, y1[features][dim]
+ * = embeddings. */
 
 static void fm_lookup_forward(const op_call *call)
 {
@@ -62,8 +62,8 @@ const op_definition FM_LOOKUP = {
     .cpu = {.forward = fm_lookup_forward, .backward = fm_lookup_backward},
 };
 
-/* The group's cells in the rows that this forward pass computes. Sets `first` to the first of them.
- */
+/* The group's cells in the rows that this forward pass computes. Sets `first` to the first
+ * of them. */
 static kernel_cells own_cells(const field_group *group, size_t *first)
 {
     const range rows = team_share(group->part, group->cells.rows);

@@ -428,8 +428,8 @@ const op_definition DOT = {
 };
 
 /* pairwise_dots: a row of x is a matrix e[fields][width], and its row of y is the part of e times
- * e transposed that lies below the diagonal. The scratch holds that whole [fields][fields] product.
- */
+ * e transposed that lies below the diagonal. The scratch holds that whole
+ * [fields][fields] product. */
 
 static op_shape pairwise_dots_shape(const graph *within, const size_t *x, const graph_node *node)
 {

@@ -10,8 +10,8 @@
 #define MOST_FLOATS (MOST_SIDE * MOST_SIDE)
 #define ROWS_PER_FEATURE 4 /* In a usual field. */
 
-/* The least time of a layer's three products. `floats` holds its inputs, its weights and a result.
- */
+/* The least time of a layer's three products. `floats` holds its inputs, its weights and
+ * a result. */
 static double time_layer(const cpu_kernel *kernel, float *floats, size_t rows, size_t width,
                          size_t units)
 {

@@ -168,8 +168,8 @@ static muster_status cells_are_blank(columnar_file *self, const cursor *at, int6
     return MUSTER_OK;
 }
 
-/* As in text, a row is blank only if its unwanted cells are too. So all passes see the same rows.
- */
+/* As in text, a row is blank only if its unwanted cells are too. So all passes see the
+ * same rows. */
 static muster_status row_is_blank(columnar_file *self, int64_t row, bool *out, muster_error *error)
 {
     cursor *others = &self->others;

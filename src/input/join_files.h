@@ -21,8 +21,8 @@ typedef struct {
     size_t index;   /* The block's number in that directory. */
 } join_block_place;
 
-/* Whether the file at the path `name` is named as a block, or is a link to one. If so, sets *out.
- */
+/* Whether the file at the path `name` is named as a block, or is a link to one. If so,
+ * sets *out. */
 bool join_block_find(const char *name, join_block_place *out);
 
 /* Whether the file at the path `name` is a block beside a manifest. Such a file is always UTF-8 CSV

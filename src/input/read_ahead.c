@@ -24,8 +24,8 @@ void read_ahead_update(read_ahead *self, const reader *from, uint64_t ticket)
     self->ticket = ticket;
 }
 
-/* The stride of chunk number `ticket`, with a descriptor that stays open when the reader moves on.
- */
+/* The stride of chunk number `ticket`, with a descriptor that stays open when the reader
+ * moves on. */
 static reader_stride predict(read_ahead *self, uint64_t ticket)
 {
     LOCK_SCOPE(&self->lock);
@@ -40,8 +40,8 @@ static bool read_exactly(const reader_stride *from, uint64_t offset, size_t size
     return pread(from->descriptor, out, size, (off_t)offset) == (ssize_t)size;
 }
 
-/* Where the line begins that the stride begins in, if that is within `size` bytes, and otherwise 0.
- */
+/* Where the line begins that the stride begins in, if that is within `size` bytes, and
+ * otherwise 0. */
 static uint64_t find_line(const reader_stride *at, size_t size, char *scratch)
 {
     const char *newline = read_exactly(at, at->offset - size, size, scratch)

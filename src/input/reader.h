@@ -52,8 +52,8 @@ typedef struct {
     char newline;
 } reader_stride;
 
-/* Bytes of a file that are in a chunk's text before reader_next() is called (input/read_ahead.h).
- */
+/* Bytes of a file that are in a chunk's text before reader_next() is
+ * called (input/read_ahead.h). */
 typedef struct {
     size_t file;
     uint64_t offset;

@@ -16,8 +16,8 @@ MUST_USE muster_status type_notes_add_file(type_notes *self, const char *file_na
                                            const u32_array *positions, job_events *events,
                                            muster_error *error);
 
-/* Notes what `read` found in the values of the column `name`, which is at `position` in its file.
- */
+/* Notes what `read` found in the values of the column `name`, which is at `position` in
+ * its file. */
 void type_notes_add_values(type_notes *self, const char *file_name, size_t position,
                            const char *name, const arrow_column *read, job_events *events);
 

@@ -26,8 +26,8 @@ MUST_USE muster_status join_directory_check_writable(const char *directory, join
 MUST_USE muster_status join_directory_check_readable(const char *directory, join_directory *found,
                                                      muster_error *error);
 
-/* Whether `name`, a name in a joined directory, is of a file that a join writes beside its blocks.
- */
+/* Whether `name`, a name in a joined directory, is of a file that a join writes beside
+ * its blocks. */
 bool join_directory_is_side_file(const char *name);
 
 /* The record of a join in progress. */

@@ -65,8 +65,8 @@ typedef struct {
 } id_reader;
 
 /* Sets *id, which lasts until the next call. The id's columns are the chunk's from `first_column`
- * on. If a cell is missing or does not fit a rule, fails with MUSTER_INVALID as scan_fail() does.
- */
+ * on. If a cell is missing or does not fit a rule, fails with MUSTER_INVALID as
+ * scan_fail() does. */
 MUST_USE muster_status id_reader_read(id_reader *self, const id_columns *columns, scan_chunk *chunk,
                                       size_t row, size_t first_column, span *id,
                                       muster_error *error);

@@ -93,8 +93,8 @@ static muster_status next_listed(private_match *self, const listed_id **out, mus
     return MUSTER_OK;
 }
 
-/* Both go back to the last round that both have, if each has it under the other's present secret.
- */
+/* Both go back to the last round that both have, if each has it under the other's
+ * present secret. */
 static muster_status agree_on_round(private_match *self, muster_error *error)
 {
     journal *kept = &self->journal;

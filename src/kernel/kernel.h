@@ -56,8 +56,8 @@ typedef struct {
     size_t first; /* The number that `refs` gives to the first of these fields' features. */
 } kernel_cells;
 
-/* Some features of a slice. Each has a value of 1 + dim floats: a linear weight, then an embedding.
- */
+/* Some features of a slice. Each has a value of 1 + dim floats: a linear weight, then
+ * an embedding. */
 typedef struct {
     float *values;          /* The whole slice's. */
     const uint32_t *places; /* [count] the number of each feature's value */

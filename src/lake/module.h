@@ -84,8 +84,8 @@ typedef struct {
                                size_t count, struct ArrowArrayStream *out, muster_error *error);
     void (*close_table)(lake_table *table);
 
-    /* Call it before the other functions for S3. `certificates` is a file of authorities, or NULL.
-     */
+    /* Call it before the other functions for S3. `certificates` is a file of authorities,
+     * or NULL. */
     muster_status (*start_s3)(const char *certificates, muster_error *error);
     /* Gives the visitor what `depth` asks for. A folder that does not exist is empty. */
     muster_status (*list)(const char *url, lake_depth depth, lake_visitor visitor,

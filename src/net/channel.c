@@ -159,8 +159,8 @@ static void flush(channel *self)
     }
 }
 
-/* Writes a long message piece by piece, so that the peer decrypts one while the next is encrypted.
- */
+/* Writes a long message piece by piece, so that the peer decrypts one while the next
+ * is encrypted. */
 static muster_status encrypt_and_write(channel *self, span plain, muster_error *error)
 {
     byte_array *queued = &self->queued;

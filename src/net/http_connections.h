@@ -5,8 +5,8 @@
  * Otherwise the new one is excess, and its first request is refused.
  *
  * A thread of its own accepts connections and hands them to libmicrohttpd. That library, left to
- * itself, lets a client past its limit wait in silence, and gives a burst of clients to one thread.
- */
+ * itself, lets a client past its limit wait in silence, and gives a burst of clients to
+ * one thread. */
 #ifndef MUSTER_NET_HTTP_CONNECTIONS_H
 #define MUSTER_NET_HTTP_CONNECTIONS_H
 

@@ -1,5 +1,5 @@
-/* Accepts channels on a Unix socket and on TCP, and bounds what clients without the key can cost.
- */
+/* Accepts channels on a Unix socket and on TCP, and bounds what clients without the key
+ * can cost. */
 #ifndef MUSTER_NET_LISTENER_H
 #define MUSTER_NET_LISTENER_H
 

@@ -168,8 +168,8 @@ static onnx_value distinct_entries(onnx_builder *b, onnx_value entries)
     return ONNX_OP(b, "Where", ONNX_OP(b, "And", is_repeat, is_known), missing, sorted);
 }
 
-/* Except for two towers, a sequence makes two fields: the mean of its events, and the latest alone.
- */
+/* Except for two towers, a sequence makes two fields: the mean of its events, and the
+ * latest alone. */
 static muster_status add_sequence(field_builder *self, const onnx_column *column,
                                   onnx_sequence *out, muster_error *error)
 {

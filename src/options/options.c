@@ -298,8 +298,8 @@ json_t *options_settings(const options *self)
     return spell_all(self, SHAPES);
 }
 
-/* A new option of the groups "input" and "events" counts by itself, unless it is a model's setting.
- */
+/* A new option of the groups "input" and "events" counts by itself, unless it is a
+ * model's setting. */
 static bool affects_reading(const option *of)
 {
     static const char *const others = "label|target|loss|holdout-last|event-time|event-columns";

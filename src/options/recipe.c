@@ -152,8 +152,8 @@ static muster_status choose_second_rates(options *chosen, const training_data *d
 
 muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_error *error)
 {
-    /* Larger steps look up a frequent id less often. Embeddings lose accuracy by them; lr does not.
-     */
+    /* Larger steps look up a frequent id less often. Embeddings lose accuracy by them; lr
+     * does not. */
     const int64_t scale =
         chosen->dim == UNSET && rows >= LINEAR_SCALE * (uint64_t)LARGE_ROWS ? LINEAR_SCALE : 1;
     if (chosen->batch == UNSET) {

@@ -147,8 +147,8 @@ muster_status topology_cluster_settings(command *cmd, const topology *layout, cl
 {
     const options *given = &cmd->options;
     const bool is_launched = layout->place.launcher != LAUNCHER_NONE;
-    /* In exact mode the workers wait while the servers apply a step, which leaves those every core.
-     */
+    /* In exact mode the workers wait while the servers apply a step, which leaves those
+     * every core. */
     const size_t server_cores = layout->is_exact ? machine_cores() / MAX(layout->servers, 1) : 0;
     const control_server_settings control = {
         .events = &cmd->events,

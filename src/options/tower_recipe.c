@@ -106,8 +106,8 @@ static size_t choose_sharpness(const interactions *log)
 }
 
 /* In a dense log with no times, a slice has few users with many rows each. A larger slice then
- * costs less for each row, and brings more negatives. A small log gets small steps, to have enough.
- */
+ * costs less for each row, and brings more negatives. A small log gets small steps, to
+ * have enough. */
 static void choose_step_sizes(options *chosen, const training_data *data)
 {
     const interactions *log = &data->events;

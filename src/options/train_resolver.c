@@ -25,8 +25,8 @@ static const json_t *parent_settings(const train_resolver *self)
     return parent != NULL ? json_object_get(parent->metadata, "settings") : NULL;
 }
 
-/* Sets each of the flags `names` that is not yet set to its value in `stored`, which may be NULL.
- */
+/* Sets each of the flags `names` that is not yet set to its value in `stored`, which may
+ * be NULL. */
 static muster_status inherit(options *chosen, const json_t *stored, const char *const *names,
                              size_t count, muster_error *error)
 {

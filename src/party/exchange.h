@@ -10,8 +10,8 @@ typedef enum {
     EXCHANGE_DECISION, /* Has no rows: a step_decision in its flags. */
     EXCHANGE_SAVED,    /* Has no rows: the sender has committed that step. */
     EXCHANGE_ROWS,     /* A cut to score, numbered by its first row. */
-    /* Those of trees (encrypted/protocol.h). They are numbered by step, and their rows are words.
-     */
+    /* Those of trees (encrypted/protocol.h). They are numbered by step, and their rows
+     * are words. */
     EXCHANGE_PUBLIC_KEY,
     EXCHANGE_ENCRYPTED_ROWS,
     EXCHANGE_SUMS,

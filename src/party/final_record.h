@@ -14,8 +14,8 @@
 #define FINAL_RECORD_FILE_NAME "party.json"
 
 /* Agrees on the best step, which the label holder knows, and on the model's id. Replaces *record
- * with one that is not yet mutual. Borrows `stopping`. `plan` is that of the checkpoints in `run`.
- */
+ * with one that is not yet mutual. Borrows `stopping`. `plan` is that of the checkpoints
+ * in `run`. */
 MUST_USE muster_status final_record_reach(json_t **record, peer *other, const char *run,
                                           const store_plan *plan, uint64_t step, uint64_t best_step,
                                           json_t *stopping, muster_error *error);

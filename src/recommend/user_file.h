@@ -1,5 +1,5 @@
-/* Reads the USERS of `muster recommend`. A row has a user, a history or both, and may have a time.
- */
+/* Reads the USERS of `muster recommend`. A row has a user, a history or both, and may have
+ * a time. */
 #ifndef MUSTER_RECOMMEND_USER_FILE_H
 #define MUSTER_RECOMMEND_USER_FILE_H
 

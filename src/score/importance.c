@@ -84,8 +84,8 @@ static void add_losses(const importance_model *of, const engine_workspace *work,
 }
 
 /* Scores rows `first` up to `end` of the shuffles of a column, in `work`.
- * The sample is in random order, so taking each row's cell from a row some places on is a shuffle.
- */
+ * The sample is in random order, so taking each row's cell from a row some places on is
+ * a shuffle. */
 static muster_status score_shuffled(const measurement *self, size_t column, size_t first,
                                     size_t end, engine_workspace *work, muster_error *error)
 {

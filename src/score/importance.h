@@ -29,8 +29,8 @@ typedef struct {
     const row_columns *columns;
     const head_rule *heads; /* One for each of columns->heads. */
     size_t batch_rows;      /* The most rows that `score` takes at once. */
-    /* A small sample is shuffled several times, until a column has had about so many rows scored.
-     */
+    /* A small sample is shuffled several times, until a column has had about so many
+     * rows scored. */
     size_t least_scored_rows;
     /* Sets the logits of the rows of `work`. */
     muster_status (*score)(const void *context, engine_workspace *work, muster_error *error);

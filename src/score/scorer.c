@@ -219,8 +219,8 @@ json_t *scorer_close(scorer *self, muster_status status, json_t *figures)
                   "skipped_rows", (json_int_t)self->totals.bad_rows);
     json_object_update_new(result, figures);
     if (status == MUSTER_OK && self->model->is_half) {
-        /* The label holder finishes only now, so that the partner stays until the scores are safe.
-         */
+        /* The label holder finishes only now, so that the partner stays until the scores
+         * are safe. */
         if (scorer_gets_scores(self)) {
             cut_stream_finish(&self->cut);
         }

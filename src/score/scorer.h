@@ -72,8 +72,8 @@ struct scorer {
 MUST_USE muster_status scorer_respell(const schema *of, input_settings *reading, schema *spellings,
                                       schema *layout, muster_error *error);
 
-/* Opens the link, if there is a peer. Call it first, so that the peer is told of any later failure.
- */
+/* Opens the link, if there is a peer. Call it first, so that the peer is told of any
+ * later failure. */
 MUST_USE muster_status scorer_connect(scorer *self, const link_settings *link, muster_error *error);
 
 /* Opens the model and lists the files. Close `self` even after a failure. */

@@ -45,8 +45,8 @@ static void forward_field(cpu_pass *self, size_t index, size_t number)
     pass_forward(&self->pass, GRAPH_BOTTOM);
 }
 
-/* Sets `layout`, `fields` and `scales`. Up to the first sequence, a column's number is its field's.
- */
+/* Sets `layout`, `fields` and `scales`. Up to the first sequence, a column's number is
+ * its field's. */
 static muster_status list_own_fields(shared_pass *self, const engine *with, muster_error *error)
 {
     const row_layout *whole = &with->plan.layout;

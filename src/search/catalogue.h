@@ -3,8 +3,8 @@
  * Each item has a slot. The vectors are stored once, by slot, in panels of CATALOGUE_PANEL slots.
  * A panel is a matrix with one column for each slot, which is the form that the matrix product
  * reads fastest. Without an index, an item's slot is its number. With an index, the items of each
- * list have consecutive slots. Model files hold these arrays as they are, so the layout is fixed.
- */
+ * list have consecutive slots. Model files hold these arrays as they are, so the layout
+ * is fixed. */
 #ifndef MUSTER_SEARCH_CATALOGUE_H
 #define MUSTER_SEARCH_CATALOGUE_H
 

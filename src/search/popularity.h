@@ -1,6 +1,6 @@
 /* The items in order of popularity, which is what a model must beat, and what a user gets of whom
- * it knows nothing. Items are ordered by their falling count of events, and then by rising number.
- */
+ * it knows nothing. Items are ordered by their falling count of events, and then by
+ * rising number. */
 #ifndef MUSTER_SEARCH_POPULARITY_H
 #define MUSTER_SEARCH_POPULARITY_H
 

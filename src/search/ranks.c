@@ -37,8 +37,8 @@ double search_rank_gain(uint32_t rank)
     return M_LN2 / repeatable_log(1 + (double)rank);
 }
 
-/* The number of different items that the scorer's query leaves out and that come before `target`.
- */
+/* The number of different items that the scorer's query leaves out and that come
+ * before `target`. */
 static uint32_t count_excluded_before(item_scorer *scorer, search_hit target)
 {
     if (scorer->query.exclusions == NULL) {

@@ -62,8 +62,8 @@ static muster_status read_body(request_workspace *work, const char *json_length,
     return status;
 }
 
-/* Reads input number `index`. The first decides the number of rows. Marks its column in `is_given`.
- */
+/* Reads input number `index`. The first decides the number of rows. Marks its column
+ * in `is_given`. */
 static muster_status read_input(request_workspace *work, size_t index, const request_value *entry,
                                 span *binary, char *is_given, muster_error *error)
 {

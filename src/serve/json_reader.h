@@ -63,8 +63,8 @@ bool value_equals(const request_value *self, const char *word);
 /* The value under `key`. NULL if that is absent or null, or if `self` is NULL or no object. */
 const request_value *value_member(const request_value *self, const char *key);
 
-/* Whether it is a whole number of at least 0. A larger one than SIZE_MAX gives that. Accepts NULL.
- */
+/* Whether it is a whole number of at least 0. A larger one than SIZE_MAX gives that.
+ * Accepts NULL. */
 bool value_read_count(const request_value *self, size_t *out);
 
 #endif

@@ -14,8 +14,8 @@
 #define MAX_CONNECTIONS 64 /* To the status page. */
 #define IDLE_SECONDS 10
 #define LONGEST_REPORT ((size_t)64 << 20)
-/* An empty file in the claim's directory that has the permissions of the report that was removed.
- */
+/* An empty file in the claim's directory that has the permissions of the report that
+ * was removed. */
 #define OLD_REPORT "old-report"
 
 struct monitor {

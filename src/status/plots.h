@@ -22,8 +22,8 @@ typedef struct {
     double squares; /* The weighted sum of their squared distances from that mean. */
 } plots;
 
-/* Adds a row, and gives its bin. It is all that a label needs; a soft one is partly of each class.
- */
+/* Adds a row, and gives its bin. It is all that a label needs; a soft one is partly of
+ * each class. */
 static inline plots_bin *plots_add(plots *self, float logit, float truth, float weight)
 {
     const float place = logit * PLOTS_BINS_PER_LOGIT + (float)PLOTS_BINS / 2;

@@ -18,8 +18,8 @@
 /* The mass of the first `steps` steps. */
 double average_mass(float share, uint64_t steps);
 
-/* Brings the averages of up to TABLE_FIND_AT_ONCE entries to `mass`, before their weights change.
- */
+/* Brings the averages of up to TABLE_FIND_AT_ONCE entries to `mass`, before their
+ * weights change. */
 void average_catch_up(const entry_rules *rules, const cpu_kernel *kernel, entry *const *entries,
                       size_t count, double mass);
 

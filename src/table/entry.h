@@ -59,8 +59,8 @@ void entry_first_weights(const entry_rules *rules, uint64_t key, float *weights)
 void entry_start(const entry_rules *rules, uint64_t key, entry *out);
 
 /* A model file keeps a summary of an entry's accumulators, so that training can go on from it under
- * either optimizer: that of the linear weight and, if there is an embedding, the mean of the rest.
- */
+ * either optimizer: that of the linear weight and, if there is an embedding, the mean of
+ * the rest. */
 static inline size_t entry_summary_width(size_t width)
 {
     return MIN(width, 2);

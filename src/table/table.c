@@ -10,8 +10,8 @@
 #define SLOTS_PER_ENTRY 3
 #define MAX_CAPACITY ((size_t)1 << 30)
 #define SPARE_SHARE 0.05 /* Of the ids, for an estimate that is a little low. */
-/* A table grows by a quarter, so five links for each added key would finish before it grows again.
- */
+/* A table grows by a quarter, so five links for each added key would finish before it
+ * grows again. */
 #define LINKS_PER_KEY 6
 #define LEAST_LINKS ((size_t)1024)
 

@@ -110,8 +110,8 @@ static inline size_t table_number(table_numbering in, const entry *of)
 
 #define TABLE_FIND_AT_ONCE ((size_t)128)
 
-/* For up to TABLE_FIND_AT_ONCE keys of one shard, sets found[i] to the entry of keys[i], or NULL.
- */
+/* For up to TABLE_FIND_AT_ONCE keys of one shard, sets found[i] to the entry of keys[i],
+ * or NULL. */
 void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found);
 
 /* As table_find(), for keys of any of its shards. It is quickest if they are grouped by shard. */
@@ -130,8 +130,8 @@ typedef struct {
     double mass; /* If not 0, an entry gives its average at this mass, and not its weights. */
 } pull_view;
 
-/* Fills values[keys][width] for the keys of this table's shards, and found[keys] unless it is NULL.
- */
+/* Fills values[keys][width] for the keys of this table's shards, and found[keys] unless it
+ * is NULL. */
 void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, pull_view view,
                 float *values, entry **found);
 

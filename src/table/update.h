@@ -1,6 +1,6 @@
 /* Changes a table by pushes: adds up each key's gradients in the order of the pushes, and takes one
- * optimizer step for each key. Making room comes first, so a table that is too full is unchanged.
- */
+ * optimizer step for each key. Making room comes first, so a table that is too full
+ * is unchanged. */
 #ifndef MUSTER_TABLE_UPDATE_H
 #define MUSTER_TABLE_UPDATE_H
 
@@ -36,8 +36,8 @@ MUST_USE muster_status update_reserve(const update *self, bool repeats_often,
 MUST_USE muster_status update_step(const update *self, size_t shard, update_scratch *scratch,
                                    muster_error *error);
 
-/* Makes room and steps all shards together, on one thread. A push of a few keys then costs little.
- */
+/* Makes room and steps all shards together, on one thread. A push of a few keys then
+ * costs little. */
 MUST_USE muster_status update_apply(const update *self, update_scratch *scratch,
                                     muster_error *error);
 

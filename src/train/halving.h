@@ -22,8 +22,8 @@ uint64_t halving_rows(size_t trials, size_t round, uint64_t epoch_rows, uint64_t
 
 /* Takes out the trials that do not go on after `round`. Places go by turns to the lowest loss and
  * to the lowest outlook, so that a slow starter has its chance. Trial 0, which has the defaults,
- * always stays, so the winner is never worse than it. After the last round only the winner is in.
- */
+ * always stays, so the winner is never worse than it. After the last round only the winner
+ * is in. */
 void halving_advance(standing *trials, size_t count, size_t round);
 
 #endif

@@ -71,8 +71,8 @@ bool loop_is_over(const loop *self);
  * nothing to do. The committer is idle on return, also after a failure. */
 MUST_USE muster_status loop_advance(loop *self, muster_error *error);
 
-/* Saves the current step, unless it is saved. It is durable on return, unless training `goes_on`.
- */
+/* Saves the current step, unless it is saved. It is durable on return, unless
+ * training `goes_on`. */
 MUST_USE muster_status loop_save(loop *self, bool goes_on, muster_error *error);
 
 /* Frees the memory of its batches and validations, and keeps the executor. */

@@ -1,5 +1,5 @@
-/* A training run as a command sees it: its settings, which are constant, and the calls that run it.
- */
+/* A training run as a command sees it: its settings, which are constant, and the calls that
+ * run it. */
 #ifndef MUSTER_TRAIN_TRAIN_H
 #define MUSTER_TRAIN_TRAIN_H
 

@@ -7,8 +7,8 @@
 #include "party/peer.h"
 #include "trees/tree_rows.h"
 
-/* `other` is NULL if there is no other party. It borrows its arguments, and what `from` points to.
- */
+/* `other` is NULL if there is no other party. It borrows its arguments, and what `from`
+ * points to. */
 MUST_USE muster_status tree_executor_create(const plan *steps, const tree_input *from,
                                             const cpu_kernel *kernel, peer *other, executor **out,
                                             muster_error *error);

@@ -2,8 +2,8 @@
  *
  * The paper turns the numeric columns into one more embedding, and also gives that one to the
  * perceptron directly. Here every column has an embedding of its own, so the perceptron gets them
- * all directly. The ids' linear weights, which the table holds for every model, add to the logit.
- */
+ * all directly. The ids' linear weights, which the table holds for every model, add to
+ * the logit. */
 #include "zoo/zoo.h"
 
 static tensor_id build(graph_builder *g, const model_sizes *sizes)
