@@ -310,6 +310,7 @@ static void copy_weights(const table *self, const cpu_kernel *kernel, pull_view 
     static const float zeros[1 + KERNEL_MAX_DIM];
     const entry_rules *rules = &self->rules;
     const float *rows[TABLE_FIND_AT_ONCE];
+    rows[0] = zeros; /* With no keys, gcc would warn that nothing is set. */
     for (size_t i = 0; i < count; i++) {
         rows[i] = found[i] != NULL ? found[i]->floats : zeros;
     }

@@ -51,9 +51,15 @@ def test_large_bodies_cannot_take_all_memory_or_keep_small_ones_out(serve, plain
     server = serve(plain)
     with contextlib.ExitStack() as stack:
         unfinished = post_head("/v1/score", MAX_BODY) + b" " * (MAX_BODY - 1)
-        for _ in range(16):
+        for _ in range(15):
             stack.enter_context(server.socket(unfinished))
-        wait_until(lambda: server.ask("/v1/score", BODY.ljust(MAX_BODY)).status == 503, "a 503")
+
+        def is_full_with_one_more():
+            """A request may overtake a body that is still arriving, which is then refused."""
+            stack.enter_context(server.socket(unfinished))
+            return server.ask("/v1/score", BODY.ljust(MAX_BODY)).status == 503
+
+        wait_until(is_full_with_one_more, "a 503")
         assert server.score([ROW])
     wait_until(lambda: server.ask("/v1/score", BODY.ljust(MAX_BODY)).status == 200, "room")
 

@@ -75,6 +75,7 @@ class Cluster:
         before = newest_step(self.out)
         self.train(*ENDLESS, "--checkpoint-every", "25steps", *flags)
         self.wait_for_step(before + 26)
+        wait_until(lambda: newest_step(self.out) > before, "a checkpoint")
         return self.coordinator
 
     def train_to_end(self, *flags):

@@ -59,7 +59,7 @@ def test_reruns_after_kills_at_seeded_steps_change_nothing(cluster, victims):
 def test_a_kill_during_a_validation_or_a_save_changes_nothing(cluster, moment, role):
     cluster.learning = ["--model", "fm", "--dim", 4, "--slice", 64, "--eval-every", 2]
     cluster.train(*LOCAL, *ENDLESS, "--checkpoint-every", "2steps")
-    status = cluster.wait_for_step(3)
+    status = cluster.wait_for_step(5)  # The save of step 4 waits for that of step 2.
     server, victim = pids(status, "server")[0], pids(status, role)[0]
     cluster.freeze_during(server, MOMENTS[moment])
     if role == "coordinator":
