@@ -201,7 +201,8 @@ def speed() -> None:
             rate = show_full_load("Muster", ours, route)
             ratio = rate / show_full_load("FastAPI", peer, route)
             show(f"deepfm 64,32, {what}", f"{ratio:.1f} x FastAPI", f"{target} x", ratio >= target)
-        ours.ask("/metrics")  # The quantiles cover the time since the last scrape.
+    os.sync()  # The models that were just written, and the peer, would take turns on the core.
+    with muster_server(model) as ours:
         found = finish_load(start_load(ours, "rank", SECONDS, rate / 2))
         quantiles = re.findall(r'rank",quantile="0.(?:5|99)"} (\S+)', ours.ask("/metrics"))
     median, p99 = found["median_us"], found["p99_us"]
