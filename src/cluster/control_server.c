@@ -259,6 +259,10 @@ static void on_hello(control_server *self, listener_client *from, const Wire__He
             "this run trains in one process; start it with --workers or --wait-for to take members";
     } else if (hello->role != ROLE_WORKER && hello->role != ROLE_SERVER) {
         refusal = "its role is unknown";
+    } else if (hello->revision != MEMBER_REVISION &&
+               (hello->role == ROLE_SERVER || !hello->is_program)) {
+        refusal =
+            "it is of another release of Muster than the coordinator; run the same everywhere";
     } else if (hello->role == ROLE_WORKER &&
                hello->is_program != self->run.handler->takes_programs) {
         refusal = hello->is_program

@@ -322,6 +322,7 @@ static muster_status serve(session *self, muster_error *error)
     short_text host = machine_host();
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.role = settings->role;
+    hello.revision = MEMBER_REVISION;
     hello.is_program = self->settings->is_program;
     hello.name = (char *)settings->name.text;
     hello.host = host.text;

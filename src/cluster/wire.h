@@ -7,6 +7,9 @@
 
 #include <stdio.h>
 
+/* Rises whenever a server's or a trainer's worker's messages change their meaning. */
+#define MEMBER_REVISION 1
+
 /* Sends a Wire__ToMember or Wire__ToCoordinator whose `member` is `value`, and a payload of one
  * span or NULL. */
 #define SEND_TO_MEMBER(to, CASE, member, value, payload)                                           \
