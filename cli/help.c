@@ -1,5 +1,6 @@
 #include "help.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 #define FLAG_WIDTH 28
@@ -10,20 +11,18 @@ static const struct {
 } EXAMPLES[] = {
     {"train",
      "  muster train clicks.csv --label clicked --out run\n"
-     "  muster train ratings.csv --target rating --user user --item item --time at --out run\n"
-     "  muster train events.csv --user user --item item --time at --out run\n"
-     "  muster train clicks.csv --label clicked --label bought --out run --tune 20\n"
-     "  muster train logs/ --label clicked --out run --model fm --epochs 1 --holdout 0\n"
+     "  muster train events.csv --user user --item item --time time --out run\n"
+     "  muster train ratings.csv --target rating --user user --item item --out run\n"
+     "  muster train s3://logs/clicks/ --label clicked --label bought --out run --tune 20\n"
      "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
-     "  zcat a.tsv.gz | muster train - --label y --multi tags --ignore time --out run\n"
-     "  muster train clicks.csv --label clicked --out run --servers 2 --workers 4\n"
-     "  muster train clicks.csv --label clicked --out run --gpu --batch 16384 --slice 2048\n"
      "  srun -n 8 muster train clicks.csv --label clicked --out run --servers 2\n"},
     {"predict", "  muster predict run new.csv --keep id --out scores.csv\n"},
     {"recommend", "  muster recommend run --top 10 --out lists.csv\n"
                   "  muster recommend run users.csv --include-seen\n"
                   "  muster recommend run --like 'Toy Story'\n"},
-    {"eval", "  muster eval run test.csv --group user_id --json\n"},
+    {"eval", "  muster eval run test.csv\n"
+             "  muster eval run test.csv --group user_id --by country --importance --json\n"},
+    {"inspect", "  muster inspect run\n"},
     {"export", "  muster export run clicks.csv --onnx model.onnx\n"
                "  muster export run clicks.csv --embeddings vectors.csv --escape-formulas\n"},
     {"serve",
@@ -43,6 +42,22 @@ static const struct {
      "  muster join a.csv --id mail --normalize mail=email --normalize mail=sha256 ...\n"},
 };
 
+/* The groups of options, with those that most people need first. */
+static const struct {
+    const char *name;
+    const char *title;
+} GROUPS[] = {
+    {"main", "Options, with defaults in brackets"},
+    {"events", "Users, items and time"},
+    {"length", "Validation, and when training ends"},
+    {"input", "Reading the data"},
+    {"model", "The model's sizes and rates, which have good defaults"},
+    {"machine", "This machine"},
+    {"cluster", "Clusters and GPUs"},
+    {"watching", "Metrics"},
+    {"link", "Two parties"},
+};
+
 const char *help_examples(const char *command)
 {
     for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
@@ -55,18 +70,24 @@ const char *help_examples(const char *command)
 
 void help_overview(FILE *out)
 {
-    fputs("Muster trains click and recommendation models from CSV files.\n\n"
-          "Usage: muster COMMAND [OPTIONS]\n\nCommands:\n",
+    fputs("Muster trains ranking and retrieval models from CSV or Parquet, and serves them.\n\n"
+          "Usage: muster COMMAND [OPTIONS]\n\n"
+          "To predict clicks:\n"
+          "  muster train clicks.csv --label clicked --out run\n"
+          "  muster predict run new.csv --keep id --out scores.csv\n"
+          "To recommend from a log of events:\n"
+          "  muster train events.csv --user user --item item --time time --out run\n"
+          "  muster recommend run --top 10\n"
+          "To do either over HTTP:\n"
+          "  muster serve run --http 127.0.0.1:8080\n\n"
+          "Commands:\n",
           out);
     const muster_command_info *command;
     for (size_t i = 0; (command = muster_command_at(i)) != NULL; i++) {
         fprintf(out, "  %-11s%s\n", command->name, command->summary);
     }
-    fputs("\nExamples:\n", out);
-    for (size_t i = 0; i < sizeof EXAMPLES / sizeof *EXAMPLES; i++) {
-        fprintf(out, "%.*s\n", (int)strcspn(EXAMPLES[i].text, "\n"), EXAMPLES[i].text);
-    }
-    fputs("\n`muster COMMAND --help` lists its options; `muster --version` gives the release.\n"
+    fputs("\n`muster COMMAND --help` gives its examples and options, and `muster --version` the "
+          "release.\n"
           "Exit codes: 0 finished, 1 failed, 2 bad usage or input, 128 + signal stopped and "
           "resumable.\n",
           out);
@@ -79,6 +100,23 @@ static void print_option(FILE *out, const char *name, const char *value, const c
         fputc('\n', out);
     }
     fprintf(out, "%*s%s\n", width < FLAG_WIDTH ? FLAG_WIDTH - width : FLAG_WIDTH, "", help);
+}
+
+/* Prints the command's options of one group, under its title if there are any. */
+static void print_group(FILE *out, const char *command, size_t group)
+{
+    bool has_title = false;
+    const muster_option_info *option;
+    for (size_t i = 0; (option = muster_option_at(command, i)) != NULL; i++) {
+        if (strcmp(option->group, GROUPS[group].name) != 0) {
+            continue;
+        }
+        if (!has_title && group > 0) {
+            fprintf(out, "\n%s:\n", GROUPS[group].title);
+        }
+        has_title = true;
+        print_option(out, option->name, option->value, option->help);
+    }
 }
 
 void help_command(FILE *out, const muster_command_info *command)
@@ -97,16 +135,10 @@ void help_command(FILE *out, const muster_command_info *command)
             "a|b, or both.\nWithout it, every user of the model gets a list.\n",
             out);
     }
-    fputs("\nOptions, with defaults in brackets:\n", out);
+    fprintf(out, "\nExamples:\n%s\n%s:\n", help_examples(command->name), GROUPS[0].title);
+    print_group(out, command->name, 0);
     print_option(out, "json", NULL, "print the result as one JSON object");
-    const char *group = "main";
-    const muster_option_info *option;
-    for (size_t i = 0; (option = muster_option_at(command->name, i)) != NULL; i++) {
-        if (strcmp(group, option->group) != 0) {
-            group = option->group;
-            fprintf(out, "\n %s\n", group);
-        }
-        print_option(out, option->name, option->value, option->help);
+    for (size_t group = 1; group < sizeof GROUPS / sizeof *GROUPS; group++) {
+        print_group(out, command->name, group);
     }
-    fprintf(out, "\nExamples:\n%s", help_examples(command->name));
 }

@@ -48,22 +48,22 @@ static void print_command(const muster_command_info *command)
 int main(void)
 {
     printf(".TH MUSTER 1 \"\" \"Muster %s\"\n", muster_version());
-    puts(
-        ".nh\n.ad l\n"
-        ".SH NAME\n"
-        "muster \\- train click and recommendation models from CSV files\n"
-        ".SH SYNOPSIS\n"
-        "\\fBmuster\\fR \\fICOMMAND\\fR [\\fIOPTIONS\\fR]\n"
-        ".SH DESCRIPTION\n"
-        "Muster trains logistic regression, FM and DeepFM on one machine, on a cluster, or across\n"
-        "two parties. The same command starts a run, resumes a stopped one to the same bytes, and\n"
-        "exits 0 on a finished one.\n"
-        ".PP\n"
-        "\\fIDATA\\fR is CSV or TSV, plain, .gz or .zst: files, directories, or \\- for standard\n"
-        "input. \\fIRUN\\fR is the directory of a run. Results go to standard output, as one JSON\n"
-        "object with \\fB\\-\\-json\\fR, and messages to standard error. Defaults are in "
-        "brackets.\n"
-        ".SH COMMANDS");
+    puts(".nh\n.ad l\n"
+         ".SH NAME\n"
+         "muster \\- train and serve ranking and retrieval models\n"
+         ".SH SYNOPSIS\n"
+         "\\fBmuster\\fR \\fICOMMAND\\fR [\\fIOPTIONS\\fR]\n"
+         ".SH DESCRIPTION\n"
+         "Muster trains click and recommendation models on one machine, on a cluster, or across\n"
+         "two parties, and serves them. The same command starts a run, resumes a stopped one to\n"
+         "the same bytes, and exits 0 on a finished one.\n"
+         ".PP\n"
+         "\\fIDATA\\fR is CSV or TSV (plain, .gz or .zst), Parquet, ORC or Arrow IPC: files,\n"
+         "directories, globs, s3:// URLs, or \\- for standard input.\n"
+         "\\fIRUN\\fR is the directory of a run. Results go to standard output, as one JSON\n"
+         "object with \\fB\\-\\-json\\fR, and messages to standard error. Defaults are in "
+         "brackets.\n"
+         ".SH COMMANDS");
     const muster_command_info *command;
     for (size_t i = 0; (command = muster_command_at(i)) != NULL; i++) {
         print_command(command);

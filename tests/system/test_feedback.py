@@ -78,6 +78,12 @@ def test_help_lists_each_command_with_its_flags_and_examples(name, flag):
     assert max(map(len, text.splitlines())) <= 100
 
 
+def test_help_leads_with_what_most_people_need():
+    first_screen = "\n".join(run("train", "--help").stdout.splitlines()[:40])
+    for flag in ("--label", "--target", "--out", "--model", "--user", "--item", "--time"):
+        assert f"\n  {flag} " in first_screen
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
