@@ -36,7 +36,7 @@ add_custom_command(OUTPUT muster.1.gz COMMAND write_manual > muster.1 COMMAND gz
 add_custom_target(manual ALL DEPENDS muster.1.gz)
 install(FILES ${PROJECT_BINARY_DIR}/muster.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
-install(FILES README.md TYPE DOC)
+install(FILES README.md CONTRIBUTING.md TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 
