@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(muster VERSION 0.1.0 LANGUAGES C
+project(muster VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "Trainer for click and recommendation models, and its runtime")
 
 option(MUSTER_TESTS "Build the unit tests and benchmarks" OFF)

@@ -53,7 +53,9 @@ def test_the_library_exports_the_listed_functions_which_are_the_headers():
         name for file in ROOT.glob("packaging/symbols/*") for name in file.read_text().split()
     ]
     exported = sh("nm", "--dynamic", "--defined-only", "--just-symbols", BUILD / "libmuster.so")
-    assert sorted(exported.split()) == sorted(["MUSTER_0.1", *(f"{n}@@MUSTER_0.1" for n in listed)])
+    first = (ROOT / "tests/compat/release-0.1/symbols.txt").read_text().split()
+    versioned = {f"{name}@@MUSTER_0.{1 if name in first else 2}" for name in [*first, *listed]}
+    assert set(exported.split()) == {"MUSTER_0.1", "MUSTER_0.2", *versioned}
     headers = "".join(file.read_text() for file in ROOT.glob("include/muster/*.h"))
     assert sorted(re.findall(r"^MUSTER_API[^(]*?(\w+)\(", headers, re.M)) == sorted(listed)
     assert re.search(r"SONAME +libmuster\.so\.0\n", sh("objdump", "-p", BUILD / "libmuster.so"))
