@@ -56,7 +56,7 @@ static muster_status measure(ps_client *client, double *keys_per_second, muster_
         uint64_t ids;
         TRY(ps_client_pull(client, tag, &pushed.list, values, NULL, error));
         TRY(ps_client_push(client, tag, &pushed, error));
-        TRY(ps_client_apply(client, step, 1, &ids, error));
+        TRY(ps_client_apply(client, step, 1, (aging){0}, &ids, error));
     }
     *keys_per_second = (double)(ROUNDS * KEYS) * 1e9 / (double)(clock_ns() - start_ns);
     return MUSTER_OK;

@@ -106,7 +106,7 @@ static muster_status compute_exactly(cluster_executor *self, const batch_job *jo
     const job_message *results;
     size_t count;
     /* Two parties stop together, at a step that they agree on. */
-    const collect_goal goal = job->kind == SLICE_WHOLE ? COLLECT_ALL : COLLECT_ALL_THEN_STOP;
+    const collect_goal goal = slice_is_whole(job->kind) ? COLLECT_ALL : COLLECT_ALL_THEN_STOP;
     const uint64_t start_ns = clock_ns();
     TRY(slice_queue_collect(self->slices, goal, SIZE_MAX, &results, &count, error));
     metric_time(job->trains ? self->step_barrier : NULL, clock_ns() - start_ns);
@@ -146,7 +146,7 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
     const uint64_t start_ns = clock_ns();
     activity_set(&self->host->activity, "the servers to apply a step");
     TRY(ps_client_apply(&self->servers.client, job->step, plan_slice_count(self->plan, job),
-                        &report->ids, error));
+                        job->aging, &report->ids, error));
     report->apply_ns += clock_ns() - start_ns;
     return MUSTER_OK;
 }
@@ -196,7 +196,7 @@ static muster_status drain(executor *base, uint64_t step, step_report *out, must
         TRY(collect_batches(self, COLLECT_ALL_THEN_STOP, SIZE_MAX, out, error));
     }
     self->is_drained = true;
-    TRY(ps_client_apply(&self->servers.client, step, 0, &self->ids, error));
+    TRY(ps_client_apply(&self->servers.client, step, 0, (aging){0}, &self->ids, error));
     out->ids = self->ids;
     return MUSTER_OK;
 }

@@ -76,7 +76,7 @@ static batch_job next_job(const local_executor *self)
     static const row_list no_rows;
     const batch_job *job = self->job;
     const bool prepares =
-        self->prepared[0].slices != NULL && job->next != NULL && job->kind == SLICE_WHOLE;
+        self->prepared[0].slices != NULL && job->next != NULL && slice_is_whole(job->kind);
     return (batch_job){
         .step = job->step + 1, .batch = prepares ? job->next : &no_rows, .trains = true};
 }
@@ -120,6 +120,7 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
 {
     local_executor *self = (local_executor *)base;
     const uint64_t start_ns = clock_ns();
+    self->store.aging = job->aging;
     TRY(store_apply(&self->store, plan_slice_count(self->plan, job), self->threads, error));
     report->apply_ns += clock_ns() - start_ns;
     report->ids = table_count(store_table(&self->store));

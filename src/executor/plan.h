@@ -54,6 +54,7 @@ typedef struct {
     /* With `names`, a job that scores also tells what its rows say. This is then room for each
      * row's weight and every head's truth. */
     float *truths;
+    aging aging;         /* What applying it does about the entries' age. */
     bool precedes_pause; /* The run pauses after this step, so no batch may stay in flight. */
     bool validates;      /* The batch is some of the validation rows, in their order. */
     size_t first_row;    /* The place of its first among those. */

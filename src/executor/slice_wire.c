@@ -239,7 +239,7 @@ muster_status slice_job_write_named(const slice_job *from, const row_names *name
                                     row_names_cursor *cursor, byte_array *body, byte_array *payload,
                                     muster_error *error)
 {
-    assert(from->kind == SLICE_WHOLE);
+    assert(slice_is_whole(from->kind));
     const segments_label *label = &names->segments->label;
     Wire__Segments segments = {.base = PROTOBUF_C_MESSAGE_INIT(&wire__segments__descriptor),
                                .name = (char *)label->name,
@@ -303,7 +303,7 @@ static bool take_job(const Wire__SliceJob *from, span payload, received_job *out
                           .runs = {payload.data, named},
                           .data = {payload.data + named, payload.size - named}};
     return out->job.kind != SLICE_FIRST_STAGED && from->rows > 0 &&
-           (out->job.kind != SLICE_PARTNER_BACKWARD || from->trains) &&
+           (out->job.kind < SLICE_PARTNER_BACKWARD || from->trains) &&
            (named == 0 || (from->segments != NULL && take_label(from->segments, &out->segments)));
 }
 

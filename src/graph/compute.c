@@ -21,6 +21,7 @@ typedef struct {
 
 static const job_steps STEPS[] = {
     [SLICE_WHOLE] = {.forward_bottom = true, .top = true, .backward_bottom = true},
+    [SLICE_WHOLE_SCORED] = {.forward_bottom = true, .top = true, .backward_bottom = true},
     [SLICE_PARTNER_FORWARD] = {.forward_bottom = true, .sends = true},
     [SLICE_HOLDER_WHOLE] = {.forward_bottom = true,
                             .top = true,
@@ -46,7 +47,7 @@ size_t slice_received_width(slice_kind kind, const graph *of)
 
 size_t slice_made_width(slice_kind kind, bool trains, const graph *of)
 {
-    if (STEPS[kind].top && !trains) {
+    if (STEPS[kind].top && (!trains || kind == SLICE_WHOLE_SCORED)) {
         return graph_output_width(of);
     }
     return STEPS[kind].sends ? cut_width(of) : 0;
@@ -150,9 +151,11 @@ static muster_status top(slice_workspace *self, const compute_plan *plan, const 
     pass->call.dropout = dropout_of(plan, job);
     pass_forward(pass, GRAPH_TOP);
     self->finished = STAGE_TOP;
-    if (!job->tag.trains) {
+    if (!job->tag.trains || job->kind == SLICE_WHOLE_SCORED) {
         memcpy(job->made, pass->values[logit],
                job->count * graph_output_width(&plan->graph) * sizeof(float));
+    }
+    if (!job->tag.trains) {
         return MUSTER_OK;
     }
     if (graph_has_towers(&plan->graph)) {

@@ -29,6 +29,7 @@ typedef enum {
     SLICE_PARTNER_FORWARD,  /* forward_bottom. Makes the cut. */
     SLICE_HOLDER_WHOLE,     /* All three. Receives the partner's cut, and makes its gradients. */
     SLICE_PARTNER_BACKWARD, /* backward_bottom, after a new pull. Receives the cut's gradients. */
+    SLICE_WHOLE_SCORED,     /* As SLICE_WHOLE, for a job that trains and also makes its logits. */
 
     /* The kinds below let a party work while a message is on its way. They share a workspace with
      * the slice's earlier job, and the parameters must not change in between. Only threads can run
@@ -39,6 +40,12 @@ typedef enum {
     SLICE_STAGED_HOLDER_BACKWARD,  /* backward_bottom. */
     SLICE_STAGED_PARTNER_BACKWARD, /* backward_bottom, after SLICE_PARTNER_FORWARD. */
 } slice_kind;
+
+/* Whether such a job needs nothing of another party. */
+static inline bool slice_is_whole(slice_kind kind)
+{
+    return kind == SLICE_WHOLE || kind == SLICE_WHOLE_SCORED;
+}
 
 /* What can be known of a slice before its parameters are. Starts as all zeros. */
 typedef struct {

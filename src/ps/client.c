@@ -196,11 +196,13 @@ muster_status ps_client_assign(ps_client *self, const store_plan *plan, uint64_t
     return finish_call(self, error);
 }
 
-muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, uint64_t *ids,
-                              muster_error *error)
+muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, aging now,
+                              uint64_t *ids, muster_error *error)
 {
     Wire__Apply apply = WIRE__APPLY__INIT;
     apply.slices = (uint32_t)slices;
+    apply.period = now.period;
+    apply.expire_after = now.expire_after;
     for (size_t i = 0; i < self->team.count; i++) {
         send_request(self, i, &REQUEST(APPLY, apply, &apply, step), NULL, 0);
     }

@@ -70,8 +70,8 @@ MUST_USE muster_status ps_client_assign(ps_client *self, const store_plan *plan,
                                         muster_error *error);
 
 /* Ends a step of so many slices, and counts the entries that the servers then have. */
-MUST_USE muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, uint64_t *ids,
-                                       muster_error *error);
+MUST_USE muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, aging now,
+                                       uint64_t *ids, muster_error *error);
 
 /* Has each server take a snapshot, and adds up their sizes. The directory is within the run's. */
 MUST_USE muster_status ps_client_snapshot(ps_client *self, uint64_t step,

@@ -385,6 +385,8 @@ static muster_status answer(service *self, const Wire__Request *request, span pa
     case WIRE__REQUEST__BODY_PUSH:
         return push(self, request, payload, &reply->incoming, error);
     case WIRE__REQUEST__BODY_APPLY:
+        self->store.aging =
+            (aging){.period = request->apply->period, .expire_after = request->apply->expire_after};
         TRY(self->applies_on_arrival ? MUSTER_OK : apply(self, request->apply->slices, error));
         reply->ids = table_count(store_table(&self->store));
         return MUSTER_OK;

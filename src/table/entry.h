@@ -26,6 +26,7 @@ typedef struct __attribute__((packed, aligned(4))) {
     uint64_t key;
     union {
         uint32_t idle_runs;   /* Runs of --init-from in a row that have not trained it. */
+        uint32_t last_period; /* With its top bit set, in a table that ages (table/aging.h). */
         uint32_t adam_steps;  /* Under Adam, which no model's table uses. */
         uint32_t occurrences; /* In a table that only counts keys. */
     };

@@ -171,6 +171,7 @@ static muster_status apply_shard(void *context, size_t task, size_t thread, must
     const step_context *work = context;
     const size_t shard = work->store->shards.begin + task;
     TRY(update_step(&work->sparse, shard, &work->store->scratch.at[thread], error));
+    aging_expire(work->sparse.table, shard, work->store->aging);
     step_dense(work, shard);
     return MUSTER_OK;
 }
@@ -186,7 +187,8 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
                    .kernel = self->kernel,
                    .pushes = self->pushed,
                    .count = count,
-                   .mass = mass},
+                   .mass = mass,
+                   .period = self->aging.period},
         .kept = mass > 0 ? (float)(mass / mass_at(self, self->step + 1)) : 0,
         .adam = optimizer_adam_at(self->plan.dense_rate, self->step + 1),
     };

@@ -56,6 +56,7 @@ typedef struct {
     const cpu_kernel *kernel;
     range shards;
     uint64_t step; /* Steps applied so far. */
+    aging aging;   /* For the next store_apply(). The owner sets it. */
     ARRAY(named_table *) tables;
     range dense;     /* The model's dense weights that belong to `shards`. */
     float *weights;  /* [dense] */

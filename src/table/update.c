@@ -110,7 +110,13 @@ static void step_entries(const update *self, const uint64_t *keys, entry **found
     if (rows->rules.average_share > 0) {
         average_catch_up(&rows->rules, self->kernel, found, count, self->mass);
     }
+    if (self->period > 0) {
+        aging_limit_accumulators(&rows->rules, self->period, found, count);
+    }
     optimizer_step(&rows->rules, self->kernel, found, sums, count);
+    if (self->period > 0) {
+        aging_mark(self->period, found, count);
+    }
 }
 
 muster_status update_step(const update *self, size_t shard, update_scratch *scratch,

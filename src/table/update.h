@@ -4,8 +4,8 @@
 #ifndef MUSTER_TABLE_UPDATE_H
 #define MUSTER_TABLE_UPDATE_H
 
+#include "table/aging.h"
 #include "table/distinct.h"
-#include "table/table.h"
 
 typedef ARRAY(entry *) entry_list;
 
@@ -25,6 +25,7 @@ typedef struct {
     size_t count;
     const entry_list *pulled; /* For each push the entries of its keys, or NULL to look them up. */
     double mass;              /* Of the steps so far, if the table keeps an average. */
+    uint32_t period;          /* The one that the step is in, or 0 if the table does not age. */
 } update;
 
 /* Makes room for the entries that the pushes add. Set `repeats_often` if one push may hold a key

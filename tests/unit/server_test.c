@@ -111,7 +111,7 @@ static void train(const char *run, bool is_concurrent, bool uses_tcp,
         for (size_t i = 0; i < CLIENTS; i++) {
             EXPECT_OK(background_finish(&callers[i].thread, &last_error));
         }
-        EXPECT_OK(ps_client_apply(first, step, CLIENTS, &(uint64_t){0}, &last_error));
+        EXPECT_OK(ps_client_apply(first, step, CLIENTS, (aging){0}, &(uint64_t){0}, &last_error));
         if (step == STEPS - 1) {
             EXPECT_OK(ps_client_snapshot(first, STEPS, ".", &(snapshot_sizes){0}, &last_error));
         }
@@ -253,7 +253,7 @@ static void clients_are_dealt_evenly_to_the_threads(void **state)
         /* Thread 0 answers until the connection has moved. */
         for (int calls = 0; thread != i % 3; calls++) {
             EXPECT(calls < 1000, "client %zu stays on thread %zu", i, (size_t)thread);
-            EXPECT_OK(ps_client_apply(&clients[i], 0, 0, &thread, &last_error));
+            EXPECT_OK(ps_client_apply(&clients[i], 0, 0, (aging){0}, &thread, &last_error));
         }
     }
     for (size_t i = 0; i < 6; i++) {

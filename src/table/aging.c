@@ -1,0 +1,57 @@
+#include "table/aging.h"
+
+#include <math.h>
+
+/* An accumulator's ceiling over its first value. A rate falls with the square root of that. */
+#define MOST_GROWTH 1024
+/* Each shard is searched at least so many times while an entry expires. The table holds the ids of
+ * `expire_after` periods, so one period searches about this many times its own. */
+#define SEARCHES_PER_LIFETIME 16
+
+static void limit_entry(const entry_rules *rules, float ceiling, float *floats)
+{
+    const size_t width = rules->width;
+    float *accumulators = floats + width;
+    for (size_t k = 0; rules->optimizer == MUSTER_FTRL && k < width; k++) {
+        if (accumulators[k] > ceiling) { /* The dual must go on giving the same weight. */
+            floats[2 * width + k] +=
+                floats[k] * (sqrtf(accumulators[k]) - sqrtf(ceiling)) / rules->rates.rate;
+        }
+    }
+    for (size_t k = 0; k < width; k++) {
+        accumulators[k] = MIN(accumulators[k], ceiling);
+    }
+}
+
+void aging_limit_accumulators(const entry_rules *rules, uint32_t period, entry *const *entries,
+                              size_t count)
+{
+    const float ceiling = MOST_GROWTH * rules->accumulator;
+    for (size_t i = 0; i < count; i++) {
+        if (entry_period(entries[i]) != period) {
+            limit_entry(rules, ceiling, entries[i]->floats);
+        }
+    }
+}
+
+void aging_mark(uint32_t period, entry *const *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        entries[i]->last_period = ~AGING_MOST_PERIODS | period;
+    }
+}
+
+static bool has_expired(void *context, const entry *candidate)
+{
+    const aging *now = context;
+    return now->period - entry_period(candidate) >= now->expire_after;
+}
+
+void aging_expire(table *rows, size_t shard, aging now)
+{
+    const size_t turns = MAX(now.expire_after / SEARCHES_PER_LIFETIME, 1);
+    const size_t turn = shard * turns / SHARD_COUNT;
+    if (now.expire_after > 0 && now.period >= now.expire_after && now.period % turns == turn) {
+        table_remove_where(rows, shard, has_expired, &now);
+    }
+}

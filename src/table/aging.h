@@ -1,0 +1,39 @@
+/* What keeps a table fit to train without end: ids that are no longer seen leave it, and the rates
+ * of the others stop falling.
+ *
+ * Time is counted in periods, each of which is one file of `train --follow`. An entry holds the
+ * number of the last period that trained it, so one that is idle is never written. */
+#ifndef MUSTER_TABLE_AGING_H
+#define MUSTER_TABLE_AGING_H
+
+#include "table/table.h"
+
+#define AGING_MOST_PERIODS (((uint32_t)1 << 31) - 1)
+
+/* What one step does about age. With all zeros it does nothing. */
+typedef struct {
+    uint32_t period; /* The one that the step is in, from 1. */
+    /* If not 0, the step ends its period, and removes the entries that so many periods in a row
+     * have not trained. */
+    uint32_t expire_after;
+} aging;
+
+/* The last period that trained an entry, or 0 if none has. */
+static inline uint32_t entry_period(const entry *of)
+{
+    return of->last_period > AGING_MOST_PERIODS ? of->last_period & AGING_MOST_PERIODS : 0;
+}
+
+/* Call it before the optimizer steps some entries. In each that `period` has not trained yet, it
+ * lowers the accumulators that have passed a ceiling, and so gives their rates a floor. */
+void aging_limit_accumulators(const entry_rules *rules, uint32_t period, entry *const *entries,
+                              size_t count);
+
+/* Call it after the optimizer's step, to record that `period` has trained those entries. */
+void aging_mark(uint32_t period, entry *const *entries, size_t count);
+
+/* Removes the entries of a shard that have expired, if `now` ends a period. Where that takes many
+ * periods, the shards take turns, so an entry may stay for up to a sixteenth longer. */
+void aging_expire(table *rows, size_t shard, aging now);
+
+#endif
