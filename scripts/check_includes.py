@@ -31,6 +31,7 @@ LAYERS = (
     "src/model",
     "src/gpu",
     "src/checkpoint",
+    "src/export",
     "src/net",
     "src/process",
     "src/cluster",

@@ -169,6 +169,7 @@ def export(
     *,
     onnx: FilePath | None = None,
     embeddings: FilePath | None = None,
+    safetensors: FilePath | None = None,
     users: Data | None = None,
     items: Data | None = None,
     progress: bool | None = None,
@@ -179,9 +180,15 @@ def export(
 
     A model keeps only the hashes of its ids, so `data`, `users` and `items` should be what it was
     trained on. Gives what `--json` prints, in which `found_share` is the share of the model's ids
-    that they had. A two-tower model keeps its ids, and needs no `data`."""
-    with job_for("export", run) as job:
-        job.set_options({"onnx": onnx, "embeddings": embeddings, **options})
+    that they had. A two-tower model keeps its ids, and needs no `data`.
+
+    `safetensors` gets the model as one file, with any deltas applied, and needs no `data`."""
+    outputs = {"onnx": onnx, "embeddings": embeddings, "safetensors": safetensors}
+    with contextlib.ExitStack() as stack:
+        if safetensors is not None:  # It needs more than a Model keeps in memory.
+            run = stack.enter_context(path_of(run, must_last=True))
+        job = stack.enter_context(job_for("export", run))
+        job.set_options({**outputs, **options})
         if data is not None:
             job.add_data(data)
         _add_tables(job, users=users, items=items)

@@ -84,8 +84,8 @@ def _open_with_file(run: FilePath) -> tuple[ctypes.c_void_p, ModelFile]:
             _open(name, handle)  # It says better what is wrong with the path.
             _free(handle)
             raise IoError(f"cannot open {os.fspath(run)}: {cause.strerror}") from cause
-        _open(name, handle)
-        if file.is_in_its_run():
+        _open(c_text(file.lasting_path()) if file.is_delta else name, handle)
+        if file.is_delta or file.is_in_its_run():
             return handle, file
         _free(handle)
 

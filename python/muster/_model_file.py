@@ -1,31 +1,90 @@
 """The file that a Model was read from, which holds more than scoring keeps in memory."""
 
 import contextlib
+import json
 import os
 import shutil
+import tempfile
 import weakref
 from pathlib import Path
 
 from ._data import FilePath
 from ._errors import InvalidError, IoError
+from ._job import Job
 
 FILE_NAME = "model.safetensors"
+_LAYERS_DIRECTORY = "model.layers"
 _START_BYTES = 64  # They hold the checksum of the rest, and so tell one model from another.
+_MAX_DELTA_HEADER = 1 << 20
+
+
+def _file_of(run: str) -> str:
+    return os.path.join(run, FILE_NAME) if os.path.isdir(run) else run
 
 
 def _open(run: str) -> int:
-    path = os.path.join(run, FILE_NAME) if os.path.isdir(run) else run
-    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    return os.open(_file_of(run), os.O_RDONLY | os.O_NONBLOCK)
+
+
+def _layers_under(descriptor: int) -> list[str]:
+    """The names of the files that a delta rests on. The library reports a header that is bad."""
+    size = min(int.from_bytes(os.pread(descriptor, 8, 0), "little"), _MAX_DELTA_HEADER)
+    try:
+        layers = json.loads(json.loads(os.pread(descriptor, size, 8))["__metadata__"]["layers"])
+        return [f"{int(layer['checksum'], 16):016x}.safetensors" for layer in layers]
+    except (ValueError, LookupError, TypeError):
+        return []
+
+
+def _remove_links(directory: str, maker: int) -> None:
+    if os.getpid() == maker:  # A forked child leaves them to its parent.
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 class ModelFile:
-    """Keeps the file open, so that it lasts when training replaces it or its run is removed."""
+    """Keeps the file open, so that it lasts when training replaces it or its run is removed. If it
+    is a delta, the files under it are kept open too."""
 
     def __init__(self, run: FilePath) -> None:
         self._run = os.fsdecode(run)
-        self._descriptor = _open(self._run)
-        weakref.finalize(self, os.close, self._descriptor).atexit = False
-        self._start = os.pread(self._descriptor, _START_BYTES, 0)
+        self._links: str | None = None  # A directory like a run's, of links to the open files.
+        self._start = b""
+        while True:
+            before = self._start
+            self._descriptor = self._hold(_open(self._run))
+            self._start = os.pread(self._descriptor, _START_BYTES, 0)
+            try:
+                self._hold_layers()
+                return
+            except FileNotFoundError:  # Training removes layers once it has replaced the model.
+                if self._start == before:
+                    raise
+
+    @property
+    def is_delta(self) -> bool:
+        return self._links is not None
+
+    def _hold(self, descriptor: int) -> int:
+        weakref.finalize(self, os.close, descriptor).atexit = False
+        return descriptor
+
+    def _hold_layers(self) -> None:
+        own = Path(_file_of(self._run))
+        layers = own.with_name(_LAYERS_DIRECTORY)
+        if not layers.exists():
+            layers = own.resolve().with_name(_LAYERS_DIRECTORY)
+        held = {
+            name: self._hold(os.open(layers / name, os.O_RDONLY | os.O_NONBLOCK))
+            for name in _layers_under(self._descriptor)
+        }
+        if not held:
+            return
+        self._links = tempfile.mkdtemp(prefix="muster-")
+        weakref.finalize(self, _remove_links, self._links, os.getpid())
+        Path(self._links, FILE_NAME).symlink_to(f"/proc/self/fd/{self._descriptor}")
+        Path(self._links, _LAYERS_DIRECTORY).mkdir()
+        for name, descriptor in held.items():
+            Path(self._links, _LAYERS_DIRECTORY, name).symlink_to(f"/proc/self/fd/{descriptor}")
 
     def is_in_its_run(self) -> bool:
         """Whether the path that it was opened by still leads to this model."""
@@ -44,10 +103,16 @@ class ModelFile:
                 f"{self._run} has been overwritten since this Model was opened, and this call "
                 "needs the file; replace a model by renaming, as training does, or open it again"
             )
-        return f"/proc/self/fd/{self._descriptor}"
+        return self._links or f"/proc/self/fd/{self._descriptor}"
 
     def copy_to(self, path: FilePath) -> None:
         """The copy appears whole or not at all, so a server may be following `path`."""
+        if self.is_delta:
+            with Job("export") as job:
+                job.add_path(self.lasting_path())
+                job.set_options({"safetensors": path})
+                job.run(None)
+            return
         draft = Path(path).parent / f".muster-draft-{os.urandom(8).hex()}"
         try:
             with open(self.lasting_path(), "rb") as source, open(draft, "xb") as copy:

@@ -95,12 +95,12 @@ static muster_status create_draft(replacement *self, mode_t mode, muster_error *
     draft->name = self->target;
     /* A file with no name can be given one only through /proc. */
     draft->descriptor = path_exists("/proc/self/fd") ? open(directory_of(self->target.text).text,
-                                                            O_TMPFILE | O_WRONLY | O_CLOEXEC, mode)
+                                                            O_TMPFILE | O_RDWR | O_CLOEXEC, mode)
                                                      : -1;
     if (draft->descriptor < 0) {
         path name;
         TRY(choose_name(self, &name, error));
-        draft->descriptor = open(name.text, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+        draft->descriptor = open(name.text, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
         if (draft->descriptor < 0) {
             return FAIL_SYSTEM(error, "create a file in the directory of", self->target.text);
         }

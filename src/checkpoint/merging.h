@@ -23,4 +23,7 @@ typedef struct {
  * kept, and any others are merged into it. */
 size_t merging_choose_layer(const manifest *parent, snapshot_sizes sizes);
 
+/* The same for any `count` layers of these sizes, such as a model's. */
+size_t merging_choose_among(const uint64_t *layer_bytes, size_t count, snapshot_sizes sizes);
+
 #endif

@@ -39,8 +39,8 @@ static const known_file KNOWN_FILES[] = {
 };
 
 /* Patterns for the other entries of a run, which are not known by their first bytes. */
-static const char *const OTHER_ENTRIES[] = {CHECKPOINT_DIRECTORY, "run.key", "secret.key",
-                                            "segments", ".claim-*"};
+static const char *const OTHER_ENTRIES[] = {CHECKPOINT_DIRECTORY, "run.key",      "secret.key",
+                                            "segments",           "model.layers", ".claim-*"};
 
 static const known_file MANIFEST = {.name = MANIFEST_FILE_NAME,
                                     .signature = FORMAT(MANIFEST_FORMAT)};

@@ -4,6 +4,7 @@
 #include "checkpoint/records.h"
 
 #include <fcntl.h>
+#include <stdalign.h>
 
 #define READ_AT_ONCE ((size_t)128 << 10)
 #define WRITTEN_AT_ONCE ((size_t)256 << 10) /* At least, unless no more is to come. */
@@ -243,6 +244,60 @@ muster_status shards_load(store *to, const manifest *from, bool trains, pool *th
     TRY(pool_run_or_loop(store_has_model(to) ? threads : NULL, shards.end - shards.begin,
                          load_shard, &work, error));
     return trains ? count_changes_from(to, from, error) : MUSTER_OK;
+}
+
+/* Reads a model's shard from its newest layer down. */
+typedef struct {
+    entry_visitor visitor;
+    size_t stride;
+    size_t count;    /* Of the shard's entries in the checkpoint. */
+    uint64_t *shown; /* A bit for each of them that a newer layer had. */
+} visiting;
+
+static muster_status visit_entries(const visiting *work, shard_reader *reader, muster_error *error)
+{
+    alignas(entry) char block[READ_AT_ONCE];
+    TRY(read_header(reader, error));
+    TRY(read_numbers(reader, work->stride, error));
+    for (size_t first = 0; first < reader->header.changed;) {
+        const size_t count = MIN(sizeof block / work->stride, reader->header.changed - first);
+        TRY(record_reader_take(&reader->record, block, count * work->stride, error));
+        for (size_t i = 0; i < count; i++) {
+            const size_t number = reader->is_delta ? reader->numbers.at[first + i] : first + i;
+            const uint64_t bit = (uint64_t)1 << number % 64;
+            if (number < work->count && (work->shown[number / 64] & bit) == 0) {
+                work->shown[number / 64] |= bit;
+                TRY(work->visitor.visit(work->visitor.context, number,
+                                        (const entry *)(block + i * work->stride), error));
+            }
+        }
+        first += count;
+    }
+    return MUSTER_OK;
+}
+
+muster_status shards_visit(const manifest *from, const store_plan *plan, size_t shard,
+                           size_t first_layer, entry_visitor visitor, float *dense,
+                           muster_error *error)
+{
+    assert(first_layer <= from->delta_count);
+    const size_t count = manifest_newest_layer(from)[shard].entries;
+    AUTO_FREE uint64_t *shown = NULL;
+    TRY(ALLOCATE(&shown, divide_up(count, 64), error));
+    const visiting work = {
+        .visitor = visitor, .stride = entry_bytes(&plan->rules), .count = count, .shown = shown};
+    const range piece = shard_dense_range((range){shard, shard + 1}, plan->dense_count);
+    for (size_t layer = from->delta_count + 1; layer-- > first_layer;) {
+        SCOPED(shard_reader_close) shard_reader reader = {0};
+        TRY(shard_reader_open(&reader, from, layer, shard, true, error));
+        TRY(visit_entries(&work, &reader, error));
+        if (layer == from->delta_count) {
+            TRY(record_reader_take(&reader.record, dense + piece.begin,
+                                   (piece.end - piece.begin) * sizeof *dense, error));
+        }
+        TRY(record_reader_finish(&reader.record, error));
+    }
+    return MUSTER_OK;
 }
 
 /* --- Choosing the entries of a delta --- */

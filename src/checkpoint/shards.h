@@ -36,6 +36,19 @@ MUST_USE muster_status shards_write(store *from, const layer_job *job, pool *thr
 MUST_USE muster_status shards_load(store *to, const manifest *from, bool trains, pool *threads,
                                    muster_error *error);
 
+/* Is shown an entry, and its number within its shard. */
+typedef struct {
+    muster_status (*visit)(void *context, size_t number, const entry *found, muster_error *error);
+    void *context; /* The first argument of `visit`. */
+} entry_visitor;
+
+/* Shows each entry of a model's shard that some layer from `first_layer` on holds, once, as the
+ * checkpoint has it. Sets the shard's piece of `dense`, which has room for all the dense weights.
+ * What it has shown is good only if it succeeds. */
+MUST_USE muster_status shards_visit(const manifest *from, const store_plan *plan, size_t shard,
+                                    size_t first_layer, entry_visitor visitor, float *dense,
+                                    muster_error *error);
+
 /* Gives the checksum that each shard of a model has as a base. These depend on the parameters
  * alone, and not on when checkpoints were saved. It may hold one shard in memory. */
 MUST_USE muster_status shards_checksums(const manifest *from, const store_plan *plan,

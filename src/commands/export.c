@@ -1,4 +1,4 @@
-/* `muster export`: a model as an ONNX graph, or its embeddings as CSV. */
+/* `muster export`: a model as an ONNX graph or as one file, or its embeddings as CSV. */
 #include "commands/commands.h"
 
 #include "commands/output_file.h"
@@ -32,7 +32,7 @@ static muster_status check_flags(const options *given, muster_error *error)
 {
     if (given->onnx == NULL && given->embeddings == NULL) {
         return FAIL(error, MUSTER_INVALID,
-                    "say what to write, with --onnx FILE or --embeddings FILE");
+                    "say what to write, with --onnx FILE, --embeddings FILE or --safetensors FILE");
     }
     if (option_is(given->onnx, "-") || option_is(given->embeddings, "-")) {
         return FAIL(error, MUSTER_INVALID,
@@ -270,8 +270,42 @@ static muster_status export_all(exporter *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* Writes the model with its deltas applied, which is how a followed run's model is copied. */
+static muster_status export_safetensors(command *cmd, muster_error *error)
+{
+    const options *given = &cmd->options;
+    if (given->onnx != NULL || given->embeddings != NULL || cmd->operands.count > 1) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            "expected: muster export RUN --safetensors FILE, with no DATA and no other output");
+    }
+    SCOPED(model_close) model whole = {0};
+    TRY(model_open_for(&whole, cmd->operands.items[0], MODEL_TRAINING, error));
+    if (cmd->loaded != NULL && cmd->loaded->checksum != whole.checksum) {
+        return FAIL(
+            error, MUSTER_INVALID,
+            "%s has been replaced since this model was opened, and --safetensors needs the file",
+            whole.name.text);
+    }
+    SCOPED(output_file_close) output_file out = {0};
+    const output_settings settings = {
+        .flag = "safetensors", .name = given->safetensors, .other_inputs = {whole.name.text}};
+    TRY(option_is(given->safetensors, "-") ? MUSTER_OK : output_file_open(&out, &settings, error));
+    if (!out.replaced.draft.is_open) {
+        return FAIL(error, MUSTER_INVALID, "--safetensors needs the name of a regular file");
+    }
+    TRY(model_write_whole(&whole, &out.replaced.draft, error));
+    TRY(output_file_commit(&out, error));
+    cmd->result = json_pack("{ss sI}", "checksum", text_hex(whole.checksum).text, "ids",
+                            (json_int_t)whole.ids);
+    return MUSTER_OK;
+}
+
 muster_status command_export(command *cmd, muster_error *error)
 {
+    if (cmd->options.safetensors != NULL) {
+        return export_safetensors(cmd, error);
+    }
     exporter self = {.cmd = cmd, .figures = json_object()};
     const muster_status status = export_all(&self, error);
     vocabulary_free(&self.found);

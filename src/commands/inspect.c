@@ -107,12 +107,17 @@ static json_t *describe(const model *of, const row_columns *columns)
         {.name = "last_pass_rows", .value = json_count_at(of->metadata, "last_pass_rows")},
         {.name = "ids", .value = of->ids},
         {.name = "parameters", .value = count_parameters(of)},
-        {.name = "bytes", .value = of->file_bytes},
+        {.name = "bytes", .value = layer_list_bytes(&of->layers)},
     };
     json_t *out = json_pack("{ss ss sb}", "model", json_text_at(settings, "model"), "checksum",
                             text_hex(of->checksum).text, "is_half", of->is_half);
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
+    }
+    if (json_object_get(of->metadata, MODEL_ID) != NULL) {
+        json_object_update_new(out, json_pack("{sI sO*}", "deltas",
+                                              (json_int_t)of->layers.count - 1, MODEL_PROGRESS,
+                                              json_object_get(of->metadata, MODEL_PROGRESS)));
     }
     if (of->has_trees) {
         json_object_set(out, "trees", json_object_get(of->metadata, "step"));

@@ -1,80 +1,21 @@
 #include "model/model.h"
 
-#include "base/checksum.h"
-#include "base/machine.h"
 #include "feature_store/stored.h"
+#include "model/model_writer.h"
 #include "model/stored_catalogue.h"
-#include "model/temporary_directory.h"
+#include "model/tensor_memory.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #define CACHE_LINE 64
-#define KEYS_AHEAD 8
-#define BLOCK_BYTES ((size_t)128 << 10) /* Small enough to be hashed while still in the cache. */
-
-/* One pass over a model file. The checksum is of the very bytes that are kept, so a file that is
- * overwritten meanwhile gives the old model, the new one or an error. */
-typedef struct {
-    XXH3_state_t checksum;
-    file from;
-    const char *bytes; /* The whole file, in place of `from`, or NULL. */
-    uint64_t size;     /* Of the file, when it was opened. */
-    uint64_t offset;   /* Of the next byte to read. */
-} model_reader;
-
-static uint64_t prefix_of(const model *self, uint64_t key)
-{
-    return key >> (64 - self->prefix_bits);
-}
-
-uint64_t model_seek(const model *self, uint64_t key)
-{
-    uint64_t number = self->prefix_starts[prefix_of(self, key)];
-    while (number < self->ids && self->keys[number] < key) {
-        number++;
-    }
-    return number;
-}
 
 static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
                           const float **dense, muster_error *error)
 {
     const model *self = (model *)base;
-    const size_t width = 1 + self->graph.dim;
-    const uint64_t *keys = list->keys.at;
     assert(!tag.trains);
-    for (size_t i = 0; i < list->keys.count; i++, values += width) {
-        const uint64_t ahead =
-            self->prefix_starts[prefix_of(self, keys[MIN(i + KEYS_AHEAD, list->keys.count - 1)])];
-        __builtin_prefetch(self->keys + ahead);
-        __builtin_prefetch(self->weights + ahead * width);
-        const uint64_t number = model_seek(self, keys[i]);
-        if (number < self->ids && self->keys[number] == keys[i]) {
-            memcpy(values, self->weights + number * width, width * sizeof *values);
-        } else {
-            memset(values, 0, width * sizeof *values);
-        }
-    }
+    sorted_ids_pull(self->pulled, self->pulled_count, list->keys.at, list->keys.count, values);
     *dense = self->dense;
-    return MUSTER_OK;
-}
-
-static muster_status index_keys(model *self, muster_error *error)
-{
-    self->prefix_bits = 63 - (unsigned)__builtin_clzll(self->ids / 2 | 2);
-    const size_t prefixes = (size_t)1 << self->prefix_bits;
-    TRY(ALLOCATE(&self->prefix_starts, prefixes + 1, error));
-    for (uint64_t i = 0; i < self->ids; i++) {
-        if (i > 0 && self->keys[i] <= self->keys[i - 1]) {
-            return FAIL(error, MUSTER_DAMAGED, "its keys are out of order");
-        }
-        self->prefix_starts[prefix_of(self, self->keys[i]) + 1]++;
-    }
-    for (size_t prefix = 0; prefix < prefixes; prefix++) {
-        self->prefix_starts[prefix + 1] += self->prefix_starts[prefix];
-    }
     return MUSTER_OK;
 }
 
@@ -106,27 +47,43 @@ static muster_status add_history_field(schema *layout, muster_error *error)
     return schema_finish(layout, error);
 }
 
-static muster_status read_metadata(model *self, const json_t *stored, model_use use,
-                                   muster_error *error)
+/* Sets the members of `metadata` that the file has among `parts`, in the file's order. The first
+ * `required` of them must be there. */
+static muster_status read_parts(const model_reader *in, const char *const *parts, size_t count,
+                                size_t required, json_t *metadata, muster_error *error)
 {
-    const long version = strtol(json_text_at(stored, "version"), NULL, 10);
-    self->has_trees = version > MODEL_VERSION_STORED_GRAPH;
-    const char *const parts[] = {"schema", "settings", "data", "step",
-                                 self->has_trees ? MODEL_FOREST : "graph"};
-    self->metadata = json_object();
-    for (size_t i = 0; i < COUNT_OF(parts) - (version <= MODEL_VERSION_IMPLIED_GRAPH); i++) {
-        json_t *part = json_loads(json_text_at(stored, parts[i]), JSON_DECODE_ANY, NULL);
-        if (json_object_set_new(self->metadata, parts[i], part) != 0) {
+    const strings known = {.items = (char **)parts, .count = count};
+    json_auto_t *found = json_object();
+    const char *key;
+    json_t *text;
+    json_object_foreach (in->stored, key, text) {
+        if (strings_find(&known, key) < count) {
+            json_object_set_new(found, key, model_reader_parse(in, key));
+        }
+    }
+    for (size_t i = 0; i < required; i++) {
+        if (json_object_get(found, parts[i]) == NULL) {
             return FAIL(error, MUSTER_DAMAGED, "its metadata has no %s", parts[i]);
         }
     }
+    return json_object_update(metadata, found) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
+static muster_status read_metadata(model *self, const model_reader *in, model_use use,
+                                   muster_error *error)
+{
+    self->has_trees = in->version == MODEL_VERSION_FOREST;
+    const char *const structure = self->has_trees                             ? MODEL_FOREST
+                                  : in->version == MODEL_VERSION_STORED_GRAPH ? "graph"
+                                                                              : "step";
+    const char *const parts[] = {"schema",       "settings", "data",          "step",
+                                 structure,      "party",    "feature_store", "last_pass_rows",
+                                 MODEL_PROGRESS, MODEL_ID};
+    self->metadata = json_object();
+    TRY(read_parts(in, parts, COUNT_OF(parts), 5, self->metadata, error));
     TRY(schema_from_json(&self->schema, json_object_get(self->metadata, "schema"), error));
-    static const char *const optional_parts[] = {"party", "feature_store", "last_pass_rows"};
-    for (size_t i = 0; i < COUNT_OF(optional_parts); i++) {
-        json_object_set_new(
-            self->metadata, optional_parts[i],
-            json_loads(json_text_at(stored, optional_parts[i]), JSON_DECODE_ANY, NULL));
-    }
+    const bool has_id = json_object_get(self->metadata, MODEL_ID) != NULL;
+    self->checksum = has_id ? json_hex_at(self->metadata, MODEL_ID) : in->checksum;
     self->is_half = json_object_get(self->metadata, "party") != NULL;
     const bool is_retrieval = self->schema.is_retrieval;
     const bool lacks_columns = self->schema.label == NULL || self->schema.fields.count == 0;
@@ -135,7 +92,7 @@ static muster_status read_metadata(model *self, const json_t *stored, model_use 
     }
     TRY(is_retrieval && use != MODEL_TRAINING ? add_history_field(&self->schema, error)
                                               : MUSTER_OK);
-    self->catalogue_description = json_loads(json_text_at(stored, CATALOGUE_METADATA), 0, NULL);
+    self->catalogue_description = model_reader_parse(in, CATALOGUE_METADATA);
     return name_outputs(self, error);
 }
 
@@ -146,31 +103,6 @@ static muster_status load_store(model *self, const tensor_list *tensors, muster_
     TRY(feature_store_load(&self->store, &self->schema,
                            json_object_get(self->metadata, "feature_store"), tensors, error));
     self->layout = feature_store_layout(&self->store);
-    return MUSTER_OK;
-}
-
-static muster_status read_at(const model_reader *in, uint64_t offset, void *out, size_t size,
-                             muster_error *error)
-{
-    if (in->bytes == NULL) {
-        return file_read_at(&in->from, offset, out, size, error);
-    }
-    assert(offset + size <= in->size); /* The header's sizes have been checked against it. */
-    memcpy(out, in->bytes + offset, size);
-    return MUSTER_OK;
-}
-
-/* Reads and hashes the next `size` bytes, into `out` unless that is NULL. */
-static muster_status read_next(model_reader *in, char *out, uint64_t size, muster_error *error)
-{
-    char passed[BLOCK_BYTES];
-    for (uint64_t done = 0; done < size; done += BLOCK_BYTES) {
-        const size_t count = MIN(BLOCK_BYTES, size - done);
-        char *block = out != NULL ? out + done : passed;
-        TRY(read_at(in, in->offset, block, count, error));
-        XXH3_64bits_update(&in->checksum, block, count);
-        in->offset += count;
-    }
     return MUSTER_OK;
 }
 
@@ -192,59 +124,18 @@ static bool graph_fits_schema(const model *self)
 }
 
 /* Takes the metadata, the graph and the number of ids from a header that has just been read. */
-static muster_status describe(model *self, const model_reader *in, json_t *contents, model_use use,
+static muster_status describe(model *self, const model_reader *in, model_use use,
                               muster_error *error)
 {
-    TRY(read_metadata(self, json_object_get(contents, "__metadata__"), use, error));
+    TRY(read_metadata(self, in, use, error));
     TRY(load_store(self, NULL, error));
-    json_object_del(contents, "__metadata__");
-    TRY(model_read_tensors(contents, self->metadata, row_fields(&self->layout), &self->graph,
+    TRY(model_read_tensors(in->tensors, self->metadata, row_fields(&self->layout), &self->graph,
                            &self->ids, &self->extras, error));
     if (!graph_fits_schema(self)) {
         return FAIL(error, MUSTER_DAMAGED, "its graph does not fit its schema");
     }
-    self->file_bytes = in->size;
-    if (in->offset % 8 != 0 ||
-        in->offset + model_layout_of(&self->graph, self->ids, &self->extras).size != in->size) {
-        return FAIL(error, MUSTER_DAMAGED, "its tensors do not fit its size");
-    }
-    return MUSTER_OK;
-}
-
-/* Gives `out` `size` bytes that live in `scratch`, and that the system may therefore page out. */
-static muster_status map_scratch(const file *scratch, size_t size, pages *out, muster_error *error)
-{
-    /* Without the space, a write to the mapping would end the process. */
-    errno = posix_fallocate(scratch->descriptor, 0, (off_t)size);
-    void *at = errno == 0
-                   ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, scratch->descriptor, 0)
-                   : MAP_FAILED;
-    if (at == MAP_FAILED) {
-        return FAIL_SYSTEM(error, "make room in", scratch->name.text);
-    }
-    *out = (pages){.at = at, .size = size};
-    return MUSTER_OK;
-}
-
-/* A model that several servers trained may be larger than the memory of the machine that opens it.
- * Such a model is copied to a file that has no name, which nobody else can change. */
-static muster_status reserve_tensors(const model *self, size_t size, pages *out,
-                                     muster_error *error)
-{
-    if (size <= machine_memory() / 2 && pages_reserve(out, size, error) == MUSTER_OK) {
-        return MUSTER_OK;
-    }
-    file scratch;
-    muster_status status = file_scratch(&scratch, temporary_directory(), error);
-    if (status == MUSTER_OK) {
-        status = map_scratch(&scratch, size, out, error);
-    }
-    file_close(&scratch);
-    return status == MUSTER_OK
-               ? MUSTER_OK
-               : FAIL(error, status,
-                      "%s is too large for memory, so set TMPDIR to a directory with %s free: %s",
-                      self->name.text, text_size(size).text, error->text);
+    const model_layout layout = model_layout_of(&self->graph, self->ids, &self->extras);
+    return model_reader_check_size(in, &layout, error);
 }
 
 /* Gives each extra tensor its place in memory, on a cache line. */
@@ -254,7 +145,7 @@ static muster_status reserve_extras(model *self, muster_error *error)
     for (size_t i = 0; i < self->extras.count; i++) {
         size += round_up(tensor_bytes(&self->extras.at[i]), CACHE_LINE);
     }
-    TRY(self->extras.count > 0 ? reserve_tensors(self, size, &self->extra_tensors, error)
+    TRY(self->extras.count > 0 ? tensor_memory_reserve(size, &self->extra_tensors, error)
                                : MUSTER_OK);
     const char *next = self->extra_tensors.at;
     for (size_t i = 0; i < self->extras.count; i++) {
@@ -271,34 +162,10 @@ static muster_status read_extras(model *self, model_reader *in, size_t element_b
     for (size_t i = 0; i < self->extras.count; i++) {
         const named_tensor *extra = &self->extras.at[i];
         if (tensor_type_bytes(extra->type) == element_bytes) {
-            TRY(read_next(in, (char *)extra->data, tensor_bytes(extra), error));
+            TRY(model_reader_take(in, (char *)extra->data, tensor_bytes(extra), error));
         }
     }
     return MUSTER_OK;
-}
-
-/* Reads the tensors of the ids and the dense weights, and keeps those that `use` needs. */
-static muster_status read_weights(model *self, model_reader *in, model_use use, muster_error *error)
-{
-    const model_layout layout = model_layout_of(&self->graph, self->ids, NULL);
-    const uint64_t kept =
-        use == MODEL_TRAINING ? layout.dense_start : layout.starts[ID_ACCUMULATORS];
-    TRY(reserve_tensors(self, MAX(kept, 1), &self->id_tensors, error));
-    const size_t dense_bytes = layout.dense_end - layout.dense_start;
-    self->dense = aligned_alloc(CACHE_LINE, round_up(dense_bytes, CACHE_LINE));
-    if (self->dense == NULL) {
-        return FAIL_MEMORY(error);
-    }
-    char *data = self->id_tensors.at;
-    self->keys = (const uint64_t *)(data + layout.starts[ID_KEYS]);
-    self->weights = (const float *)(data + layout.starts[ID_WEIGHTS]);
-    if (use == MODEL_TRAINING) {
-        self->accumulators = (const float *)(data + layout.starts[ID_ACCUMULATORS]);
-        self->idle_runs = (const uint32_t *)(data + layout.starts[ID_IDLE_RUNS]);
-    }
-    TRY(read_next(in, data, kept, error));
-    TRY(read_next(in, NULL, layout.dense_start - kept, error));
-    return read_next(in, (char *)self->dense, dense_bytes, error);
 }
 
 /* Reads all that follows the header, in the order of model_layout. */
@@ -306,33 +173,30 @@ static muster_status read_tensors(model *self, model_reader *in, model_use use, 
 {
     TRY(reserve_extras(self, error));
     TRY(read_extras(self, in, 8, error));
-    TRY(read_weights(self, in, use, error));
+    TRY(model_reader_take_ids(in, &self->graph, self->ids, use == MODEL_TRAINING, &self->learned,
+                              error));
+    TRY(model_reader_take_dense(in, &self->graph, &self->dense, error));
     TRY(read_extras(self, in, 4, error));
     return read_extras(self, in, 1, error);
 }
 
 static muster_status load_forest(model *self, muster_error *error)
 {
-    TRY(forest_load(&self->forest, &self->extras, self->keys, self->weights, self->ids, error));
+    TRY(forest_load(&self->forest, &self->extras, self->learned.keys, self->learned.weights,
+                    self->ids, error));
     const bool may_ask = self->is_half && self->schema.label != NULL;
     return may_ask || self->forest.questions == 0
                ? MUSTER_OK
                : FAIL(error, MUSTER_DAMAGED, "its trees read features that it lacks");
 }
 
-static muster_status read_content(model *self, model_reader *in, json_t *contents, model_use use,
-                                  muster_error *error)
+static muster_status read_content(model *self, model_reader *in, model_use use, muster_error *error)
 {
-    const uint64_t stored = json_hex_at(json_object_get(contents, "__metadata__"), "checksum");
     /* A fault in the header is reported last, since damage is the likelier cause of it. */
-    const muster_status described = describe(self, in, contents, use, error);
+    const muster_status described = describe(self, in, use, error);
     const bool keeps_tensors = described == MUSTER_OK && use != MODEL_INSPECTING;
-    TRY(keeps_tensors ? read_tensors(self, in, use, error)
-                      : read_next(in, NULL, in->size - in->offset, error));
-    self->checksum = checksum_of_stream(&in->checksum);
-    if (self->checksum != stored) {
-        return FAIL(error, MUSTER_DAMAGED, "it does not match its checksum");
-    }
+    TRY(keeps_tensors ? read_tensors(self, in, use, error) : MUSTER_OK);
+    TRY(model_reader_finish(in, error));
     if (!keeps_tensors) {
         return described;
     }
@@ -343,87 +207,113 @@ static muster_status read_content(model *self, model_reader *in, json_t *content
                                       .dim = graph_tower_width(&self->graph)};
         TRY(catalogue_load(&self->catalogue, self->catalogue_description, &self->extras, error));
     }
-    return index_keys(self, error);
+    return sorted_ids_index(&self->learned, error);
 }
 
-static muster_status check_format(const model *self, const json_t *contents, muster_error *error)
+muster_status model_read_whole(model *self, model_reader *in, model_use use, muster_error *error)
 {
-    const json_t *stored = json_object_get(contents, "__metadata__");
-    if (strcmp(json_text_at(stored, "format"), MODEL_FORMAT) != 0) {
-        return FAIL(error, MUSTER_DAMAGED, "it is cut short, or is not a Muster model");
-    }
-    if (strtol(json_text_at(stored, "version"), NULL, 10) > MODEL_VERSION) {
-        return FAIL(error, MUSTER_INVALID,
-                    "%s has model format %s, and this Muster reads up to %d; upgrade Muster",
-                    self->name.text, json_text_at(stored, "version"), MODEL_VERSION);
-    }
+    *self = (model){.params = {.pull = pull},
+                    .name = in->from.name,
+                    .layers = {.count = 1, .checksums = {in->checksum}, .bytes = {in->size}},
+                    .pulled = {&self->learned},
+                    .pulled_count = 1};
+    const muster_status status = in->version == MODEL_VERSION_DELTA
+                                     ? FAIL(error, MUSTER_DAMAGED, "it is only a delta")
+                                     : read_content(self, in, use, error);
+    return model_reader_explain(in, status, error);
+}
+
+muster_status model_describe_update(model *self, model_layers *files, muster_error *error)
+{
+    static const char *const parts[] = {"step", MODEL_ID, MODEL_PROGRESS};
+    const model_reader *top = model_layers_top(files);
+    /* Trees and catalogues are made from the ids, and a delta would leave them behind. */
+    const muster_status status =
+        self->has_trees || self->schema.is_retrieval
+            ? FAIL(error, MUSTER_DAMAGED, "it is a delta, which a model of its kind cannot have")
+            : read_parts(top, parts, COUNT_OF(parts), 2, self->metadata, error);
+    TRY(model_reader_explain(top, status, error));
+    json_auto_t *ids = model_reader_parse(top, "ids");
+    self->ids = (uint64_t)json_integer_value(ids);
+    self->checksum = json_hex_at(self->metadata, MODEL_ID);
+    self->name = files->name;
+    self->layers = files->list;
     return MUSTER_OK;
 }
 
-/* Sets *contents to the file's JSON header, or leaves it NULL if the file has none. */
-static muster_status read_header(model_reader *in, json_t **contents, muster_error *error)
+/* Replaces the ids and the dense weights of the base by those of all the layers together. `layers`
+ * has room for each one's ids. */
+static muster_status merge_layers(model *self, model_layers *files, sorted_ids *layers,
+                                  muster_error *error)
 {
-    TRY(in->bytes == NULL ? file_size(&in->from, &in->size, error) : MUSTER_OK);
-    if (in->size <= MODEL_CHECKED_FROM) {
-        return MUSTER_OK;
+    layers[0] = self->learned;
+    self->learned = (sorted_ids){0};
+    free(self->dense);
+    self->dense = NULL;
+    const size_t count = files->list.count;
+    for (size_t i = 1; i < count; i++) {
+        TRY(model_delta_read(&files->files[i], &self->graph, true, &layers[i],
+                             i + 1 == count ? &self->dense : NULL, error));
     }
-    uint64_t size;
-    TRY(read_at(in, 0, &size, sizeof size, error));
-    const size_t unchecked = MODEL_CHECKED_FROM - sizeof size;
-    if (size < unchecked || size > MIN(in->size - sizeof size, MODEL_MAX_HEADER)) {
-        return MUSTER_OK;
-    }
-    AUTO_FREE char *text = NULL;
-    TRY(ALLOCATE(&text, size, error));
-    TRY(read_at(in, sizeof size, text, size, error));
-    XXH3_64bits_reset(&in->checksum);
-    XXH3_64bits_update(&in->checksum, text + unchecked, size - unchecked);
-    in->offset = sizeof size + size;
-    *contents = json_loadb(text, size, 0, NULL);
-    return MUSTER_OK;
+    TRY(sorted_ids_merge(layers, count, &self->graph, false, &self->learned, error));
+    const muster_status status =
+        self->learned.count == self->ids
+            ? sorted_ids_index(&self->learned, error)
+            : FAIL(error, MUSTER_DAMAGED, "it does not fit the files that it rests on");
+    return model_reader_explain(model_layers_top(files), status, error);
 }
 
-static muster_status read_file(model *self, model_reader *in, model_use use, muster_error *error)
+static muster_status apply_deltas(model *self, model_layers *files, model_use use,
+                                  muster_error *error)
 {
-    json_auto_t *contents = NULL;
-    TRY(read_header(in, &contents, error));
-    TRY(check_format(self, contents, error));
-    return read_content(self, in, contents, use, error);
+    TRY(model_describe_update(self, files, error));
+    if (use == MODEL_INSPECTING) {
+        for (size_t i = 1; i < files->list.count; i++) {
+            TRY(model_delta_read(&files->files[i], &self->graph, false, NULL, NULL, error));
+        }
+        return MUSTER_OK;
+    }
+    sorted_ids layers[MODEL_MAX_LAYERS] = {0};
+    const muster_status status = merge_layers(self, files, layers, error);
+    for (size_t i = 0; i < MODEL_MAX_LAYERS; i++) {
+        sorted_ids_free(&layers[i]);
+    }
+    return status;
 }
 
 muster_status model_open_for(model *self, const char *name, model_use use, muster_error *error)
 {
-    const bool is_run = path_is_directory(name);
-    *self = (model){.params = {.pull = pull},
-                    .name = is_run ? path_join(name, MODEL_FILE_NAME) : path_format("%s", name)};
-    if (is_run && !path_exists(self->name.text)) {
-        return FAIL(error, MUSTER_INVALID,
-                    "%s holds no " MODEL_FILE_NAME "; if its training was stopped, run the same "
-                    "train command again to finish it",
-                    name);
-    }
-    model_reader in = {0};
-    if (file_open(&in.from, self->name.text, O_RDONLY | O_NONBLOCK, error) != MUSTER_OK) {
-        return MUSTER_INVALID;
-    }
-    const muster_status status = read_file(self, &in, use, error);
-    file_close(&in.from);
-    return status == MUSTER_DAMAGED
-               ? FAIL(error, status,
-                      "cannot use %s as a model: %s (if it is being copied, wait for the copy to "
-                      "end)",
-                      self->name.text, error->text)
-               : status;
+    *self = (model){0};
+    SCOPED(model_layers_close) model_layers files = {0};
+    TRY(model_layers_open(&files, name, error));
+    TRY(model_read_whole(self, &files.files[0], use, error));
+    return files.list.count > 1 ? apply_deltas(self, &files, use, error) : MUSTER_OK;
 }
 
 muster_status model_open_bytes(model *self, span bytes, const char *name, muster_error *error)
 {
-    *self = (model){.params = {.pull = pull}, .name = path_format("%s", name)};
-    model_reader in = {.bytes = bytes.data, .size = bytes.size};
-    const muster_status status = read_file(self, &in, MODEL_SCORING, error);
-    return status == MUSTER_DAMAGED
-               ? FAIL(error, status, "cannot use the model inside %s: %s", name, error->text)
-               : status;
+    *self = (model){0};
+    SCOPED(model_reader_close) model_reader in = {0};
+    TRY(model_reader_open_bytes(&in, bytes, name, error));
+    return model_read_whole(self, &in, MODEL_SCORING, error);
+}
+
+muster_status model_write_whole(const model *self, const file *out, muster_error *error)
+{
+    json_auto_t *metadata = json_copy(self->metadata);
+    if (metadata == NULL ||
+        (self->catalogue_description != NULL &&
+         json_object_set(metadata, CATALOGUE_METADATA, self->catalogue_description) != 0)) {
+        return FAIL_MEMORY(error);
+    }
+    SCOPED(model_writer_close) model_writer writer = {.file = *out};
+    writer.file.descriptor = fcntl(out->descriptor, F_DUPFD_CLOEXEC, 0);
+    writer.file.is_open = writer.file.descriptor >= 0;
+    TRY(writer.file.is_open ? MUSTER_OK : FAIL_SYSTEM(error, "write", out->name.text));
+    TRY(model_writer_open(&writer, NULL, &self->graph, self->ids, &self->extras, metadata, error));
+    TRY(model_writer_id_tensors(&writer, self->learned.tensors.at, error));
+    TRY(model_writer_dense(&writer, 0, self->dense, self->graph.dense_count, error));
+    return model_writer_finish(&writer, error);
 }
 
 /* A two-tower model also knows the ids that it only has names for, such as its users. Trees
@@ -447,18 +337,13 @@ void model_drop_tensors(model *self)
 {
     feature_store_drop_tensors(&self->store);
     forest_free(&self->forest);
-    pages_free(&self->id_tensors);
+    sorted_ids_free(&self->learned);
     pages_free(&self->extra_tensors);
     for (size_t i = 0; i < self->extras.count; i++) {
         self->extras.at[i].data = NULL;
     }
-    free(self->prefix_starts);
     free(self->dense);
-    self->prefix_starts = NULL;
     self->dense = NULL;
-    self->keys = NULL;
-    self->weights = self->accumulators = NULL;
-    self->idle_runs = NULL;
     self->catalogue = (catalogue){0};
 }
 

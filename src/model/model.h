@@ -1,5 +1,6 @@
-/* A checked copy of a model file. Any number of threads may pull from it. The file is read
- * once, so nothing that happens to it afterwards can change a score or end the process. */
+/* A checked copy of a model file, with any deltas applied. Any number of threads may pull from it.
+ * The files are read once, so nothing that happens to them afterwards can change a score or end the
+ * process. */
 #ifndef MUSTER_MODEL_MODEL_H
 #define MUSTER_MODEL_MODEL_H
 
@@ -9,7 +10,7 @@
 #include "features/head.h"
 #include "features/row.h"
 #include "forest/forest.h"
-#include "model/model_format.h"
+#include "model/model_layers.h"
 #include "search/catalogue.h"
 #include "table/params.h"
 
@@ -17,9 +18,10 @@
 typedef struct model {
     params params; /* For slices that do not train. */
     path name;
-    uint64_t checksum;
-    uint64_t file_bytes;
-    json_t *metadata; /* What model_writer_open() was given: "schema", "settings" and so on. */
+    uint64_t
+        checksum; /* Names the content: the metadata's MODEL_ID, or else the file's checksum. */
+    layer_list layers; /* The files that it was read from. */
+    json_t *metadata;  /* What model_writer_open() was given: "schema", "settings" and so on. */
     schema schema;
     bool is_half;        /* Of two parties' model. Its metadata has "party". */
     feature_store store; /* Under MODEL_INSPECTING it has its schemas, but no rows or events. */
@@ -28,12 +30,12 @@ typedef struct model {
     head_rule heads[MAX_HEADS]; /* One for each of `outputs`. */
     strings outputs;            /* The name that `predict` gives each head's column. */
 
-    uint64_t ids;
-    const uint64_t *keys;
-    const float *weights;
-    const float *accumulators; /* NULL unless it was opened for MODEL_TRAINING. */
-    const uint32_t *idle_runs; /* NULL unless it was opened for MODEL_TRAINING. */
-    float *dense;              /* Aligned: a lone row reads all of it, and does little else. */
+    uint64_t ids;       /* How many it has. */
+    sorted_ids learned; /* Those ids. They have the optimizer's state under MODEL_TRAINING. */
+    /* What a pull looks through: `learned`, or the layers of model/shared_model.h. */
+    const sorted_ids *pulled[MODEL_MAX_LAYERS];
+    size_t pulled_count;
+    float *dense; /* Aligned: a lone row reads all of it, and does little else. */
 
     bool has_trees; /* Its graph is then empty, and its ids' weights are codes (forest/bins.h). */
     forest forest;  /* It is empty under MODEL_INSPECTING. */
@@ -44,10 +46,7 @@ typedef struct model {
 
     tensor_list extras; /* The file's other tensors. Under MODEL_INSPECTING they have no data. */
 
-    pages id_tensors;    /* Holds `keys` and the other tensors that have a row for each id. */
     pages extra_tensors; /* Holds the data of `extras`. */
-    unsigned prefix_bits;
-    uint64_t *prefix_starts; /* The first id whose key has each value of its top bits. */
 } model;
 
 /* What a model is opened for, which decides how much of it is kept. All of it is checked. */
@@ -66,17 +65,23 @@ MUST_USE muster_status model_open_for(model *self, const char *name, model_use u
 MUST_USE muster_status model_open_bytes(model *self, span bytes, const char *name,
                                         muster_error *error);
 
+/* The two halves of model_open_for(), for those who keep the deltas apart. The first reads a file
+ * that is no delta. The second gives such a model the name and metadata of the newest layer. */
+MUST_USE muster_status model_read_whole(model *self, model_reader *in, model_use use,
+                                        muster_error *error);
+MUST_USE muster_status model_describe_update(model *self, model_layers *files, muster_error *error);
+
+/* Writes a model that is open for MODEL_TRAINING as one file, into `out`, which is empty and stays
+ * open. The bytes are those that training would write for it. */
+MUST_USE muster_status model_write_whole(const model *self, const file *out, muster_error *error);
+
 /* Frees the tensors, and leaves what MODEL_INSPECTING keeps. */
 void model_drop_tensors(model *self);
-
-/* The number of the first id whose key is at least `key`. */
-uint64_t model_seek(const model *self, uint64_t key);
 
 /* Whether the model has learned `key`. */
 static inline bool model_has(const model *self, uint64_t key)
 {
-    const uint64_t number = model_seek(self, key);
-    return number < self->ids && self->keys[number] == key;
+    return sorted_ids_find(&self->learned, key) != NULL;
 }
 
 /* What rows are compared with: the profiles of `trained`, and the keys that `known` has learned.

@@ -98,6 +98,29 @@ static uint64_t size_of(const json_t *tensors, const char *name, size_t axis)
     return (uint64_t)json_integer_value(json_array_get(sizes, axis));
 }
 
+json_t *model_describe_delta_tensors(const graph *of, uint64_t ids)
+{
+    json_auto_t *plain = model_describe_tensors(of, ids, NULL);
+    json_auto_t *renamed = json_object();
+    int failures = plain == NULL;
+    const char *name;
+    json_t *value;
+    json_object_foreach (plain, name, value) {
+        failures |= json_object_set(renamed, text_format("delta.%s", name).text, value);
+    }
+    return failures == 0 ? json_incref(renamed) : NULL;
+}
+
+muster_status model_read_delta_tensors(const json_t *tensors, const graph *of, uint64_t *ids,
+                                       muster_error *error)
+{
+    *ids = size_of(tensors, "delta.ids.keys", 0);
+    json_auto_t *expected = *ids <= MAX_IDS ? model_describe_delta_tensors(of, *ids) : NULL;
+    return json_equal(expected, tensors)
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_DAMAGED, "its tensors do not fit the model that it changes");
+}
+
 bool model_implies_graph(const char *name)
 {
     return strcmp(name, "lr") == 0 || strcmp(name, "fm") == 0 || strcmp(name, "deepfm") == 0;

@@ -14,7 +14,9 @@ static char *header_text(const graph *of, uint64_t ids, const tensor_list *extra
     json_t *strings_only = json_pack("{ss ss ss}", "checksum", text_hex(0).text, "format",
                                      MODEL_FORMAT, "version", text_count((uint64_t)version).text);
     json_t *header = json_pack("{so}", "__metadata__", strings_only);
-    int failures = json_object_update_new(header, model_describe_tensors(of, ids, extras));
+    int failures = json_object_update_new(header, version == MODEL_VERSION_DELTA
+                                                      ? model_describe_delta_tensors(of, ids)
+                                                      : model_describe_tensors(of, ids, extras));
     const char *key;
     json_t *value;
     json_object_foreach (metadata, key, value) {
@@ -61,7 +63,7 @@ muster_status model_writer_open(model_writer *self, const char *name, const grap
     const size_t extra_count = extras != NULL ? extras->count : 0;
     assert(extra_count == 0 || model_version_of(metadata) > MODEL_VERSION_IMPLIED_GRAPH);
     self->layout = model_layout_of(of, ids, extras);
-    TRY(file_create(&self->file, name, error));
+    TRY(name != NULL ? file_create(&self->file, name, error) : MUSTER_OK);
     char *text = header_text(of, ids, extras, metadata);
     const muster_status status =
         text != NULL ? write_header(self, span_of(text), error) : FAIL_MEMORY(error);
@@ -199,10 +201,9 @@ static muster_status checksum_on_threads(const model_writer *self, range bytes, 
 
 muster_status model_writer_finish(model_writer *self, muster_error *error)
 {
-    uint64_t checksum;
     const range checked = {MODEL_CHECKED_FROM, self->header_end + self->layout.size};
     file_start_writeback(&self->file, 0, checked.end); /* The disk works meanwhile. */
-    TRY(checksum_on_threads(self, checked, &checksum, error));
-    TRY(file_write_at(&self->file, MODEL_CHECKSUM_AT, text_hex(checksum).text, 16, error));
+    TRY(checksum_on_threads(self, checked, &self->checksum, error));
+    TRY(file_write_at(&self->file, MODEL_CHECKSUM_AT, text_hex(self->checksum).text, 16, error));
     return file_finish(&self->file, error);
 }

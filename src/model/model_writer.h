@@ -12,12 +12,13 @@ typedef struct {
     file file;
     model_layout layout;
     uint64_t header_end;
-    pool *threads; /* The caller may set it, for model_writer_finish() to use. */
+    pool *threads;     /* The caller may set it, for model_writer_finish() to use. */
+    uint64_t checksum; /* Of the file, once it is finished. */
 } model_writer;
 
 /* Creates the file and writes its header and `extras`, which may be NULL. Each member of `metadata`
  * is stored as its JSON text. They decide the format, as model_version_of() says, and format 1 has
- * no extras. */
+ * no extras. With a `name` of NULL, the caller has set `file` to an empty one. */
 MUST_USE muster_status model_writer_open(model_writer *self, const char *name, const graph *of,
                                          uint64_t ids, const tensor_list *extras, json_t *metadata,
                                          muster_error *error);
@@ -28,7 +29,7 @@ MUST_USE muster_status model_writer_ids(const model_writer *self, const entry_ru
                                         uint64_t first, const entry *const *entries, size_t count,
                                         muster_error *error);
 
-/* Writes all the ids at once, from the `id_tensors` of a model that is open for MODEL_TRAINING. */
+/* Writes all the ids at once, from the `tensors` of sorted_ids that have the optimizer's state. */
 MUST_USE muster_status model_writer_id_tensors(const model_writer *self, const void *tensors,
                                                muster_error *error);
 
@@ -40,7 +41,13 @@ MUST_USE muster_status model_writer_codes(const model_writer *self, const binnin
 MUST_USE muster_status model_writer_dense(const model_writer *self, size_t first,
                                           const float *weights, size_t count, muster_error *error);
 
-/* Adds the checksum, syncs and closes. After a failure, file_close() the writer's file. */
+/* Adds the checksum, syncs and closes. */
 MUST_USE muster_status model_writer_finish(model_writer *self, muster_error *error);
+
+/* Closes the file of a writer that has not been finished. */
+static inline void model_writer_close(model_writer *self)
+{
+    file_close(&self->file);
+}
 
 #endif

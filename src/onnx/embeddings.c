@@ -100,8 +100,7 @@ static muster_status add_column(table_writer *self, const column_vocabulary *col
             value = cell_trim(spelling_text(column, first));
         }
         const size_t dim = self->model->graph.dim;
-        const float *embedding =
-            self->model->weights + model_seek(self->model, key) * (1 + dim) + 1;
+        const float *embedding = sorted_ids_find(&self->model->learned, key) + 1;
         TRY(add_line(self, column->name, value, embedding, dim, error));
     }
     return MUSTER_OK;

@@ -11,9 +11,9 @@ static size_t value_width(const model *of)
 static void add_key(const model *of, uint64_t key, float weight, float *sum)
 {
     const size_t width = value_width(of);
-    const uint64_t id = model_seek(of, key);
-    for (size_t i = 0; id < of->ids && of->keys[id] == key && i < width; i++) {
-        sum[i] += weight * of->weights[id * width + i];
+    const float *learned = sorted_ids_find(&of->learned, key);
+    for (size_t i = 0; learned != NULL && i < width; i++) {
+        sum[i] += weight * learned[i];
     }
 }
 

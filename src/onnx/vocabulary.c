@@ -13,8 +13,8 @@
 /* The number of the id of `key`, or the number of ids if the model has not learned it. */
 static uint64_t find_id(const vocabulary *self, uint64_t key)
 {
-    const uint64_t id = model_seek(self->model, key);
-    return id < self->model->ids && self->model->keys[id] == key ? id : self->model->ids;
+    const uint64_t id = sorted_ids_seek(&self->model->learned, key);
+    return id < self->model->ids && self->model->learned.keys[id] == key ? id : self->model->ids;
 }
 
 static void set_id_entry(vocabulary *self, uint64_t id, uint32_t entry)

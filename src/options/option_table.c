@@ -74,6 +74,8 @@ const option OPTION_TABLE[] = {
      FOR_EXPORT | ONCE, TEXT, AT(onnx), 0, 0},
     {{"embeddings", "FILE", "main", "write each category's column, value and vector as CSV"},
      FOR_EXPORT | ONCE, TEXT, AT(embeddings), 0, 0},
+    {{"safetensors", "FILE", "main", "write the model as one file, with any deltas applied"},
+     FOR_EXPORT | ONCE, TEXT, AT(safetensors), 0, 0},
     {{"escape-formulas", NULL, "main", "put ' before a value that a spreadsheet would run"},
      FOR_EXPORT, SWITCH, AT(escape_formulas), 0, 0},
     {{"users", "FILE", "main", "the table of users from training, for the texts of its ids"},

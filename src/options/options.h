@@ -50,6 +50,7 @@ typedef struct {
     bool importance;
     char *onnx;
     char *embeddings;
+    char *safetensors;
     int64_t top;
     char *like;
     bool include_seen;

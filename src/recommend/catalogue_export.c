@@ -74,7 +74,7 @@ static muster_status write_again(exporter *self, const catalogue *stored, muster
     TRY(catalogue_tensors(stored, &draft->extras, error));
     TRY(model_writer_open(&self->writer, self->request->draft, &draft->graph, draft->ids,
                           &draft->extras, metadata, error));
-    TRY(model_writer_id_tensors(&self->writer, draft->id_tensors.at, error));
+    TRY(model_writer_id_tensors(&self->writer, draft->learned.tensors.at, error));
     TRY(model_writer_dense(&self->writer, 0, draft->dense, draft->graph.dense_count, error));
     return model_writer_finish(&self->writer, error);
 }

@@ -92,10 +92,11 @@ static muster_status quote_outputs(served_model *self, muster_error *error)
     return MUSTER_OK;
 }
 
-static muster_status load(served_model *self, const char *name, const cpu_kernel *kernel,
-                          muster_error *error)
+static muster_status load(served_model *self, const char *name, const served_model *before,
+                          const cpu_kernel *kernel, muster_error *error)
 {
-    TRY(model_open_for(&self->file, name, MODEL_SCORING, error));
+    TRY(shared_model_open(&self->layers, name, before != NULL ? &before->layers : NULL, &self->file,
+                          error));
     if (self->file.is_half) {
         return FAIL(error, MUSTER_INVALID,
                     "%s is one party's half of a model, and cannot score rows alone",
@@ -116,12 +117,12 @@ static muster_status load(served_model *self, const char *name, const cpu_kernel
     return status;
 }
 
-muster_status served_model_open(const char *name, const cpu_kernel *kernel, served_model **out,
-                                muster_error *error)
+muster_status served_model_open(const char *name, const served_model *before,
+                                const cpu_kernel *kernel, served_model **out, muster_error *error)
 {
     served_model *self;
     TRY(ALLOCATE(&self, 1, error));
-    const muster_status status = load(self, name, kernel, error);
+    const muster_status status = load(self, name, before, kernel, error);
     if (status != MUSTER_OK) {
         served_model_free(self);
         return status;
@@ -148,6 +149,6 @@ void served_model_free(served_model *self)
     strings_free(&self->quoted_outputs);
     recommender_close(&self->recommender);
     engine_close(&self->engine);
-    model_close(&self->file);
+    shared_model_close(&self->layers);
     free(self);
 }

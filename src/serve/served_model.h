@@ -3,6 +3,7 @@
 #define MUSTER_SERVE_SERVED_MODEL_H
 
 #include "base/sort.h"
+#include "model/shared_model.h"
 #include "net/http_server.h"
 #include "recommend/query_list.h"
 #include "recommend/recommender.h"
@@ -14,10 +15,11 @@
 
 /* Any number of threads may read it. */
 typedef struct {
+    shared_model layers; /* Owns the memory of `file`. */
     model file;
     engine engine;
     recommender recommender; /* Only a two-tower model's is open. */
-    short_text id;           /* Names the content: the file's checksum, as `inspect` shows it. */
+    short_text id;           /* Names the content: the checksum that `inspect` shows. */
     strings quoted_outputs;  /* The outputs' names, as JSON strings. */
 } served_model;
 
@@ -33,9 +35,11 @@ typedef struct {
     recommend_workspace lists; /* That user's items. */
 } request_workspace;
 
-/* Reads and checks the model `name`, and scores with it once. */
-MUST_USE muster_status served_model_open(const char *name, const cpu_kernel *kernel,
-                                         served_model **out, muster_error *error);
+/* Reads and checks the model `name`, and scores with it once. It shares the layers that it has in
+ * common with `before`, which may be NULL. */
+MUST_USE muster_status served_model_open(const char *name, const served_model *before,
+                                         const cpu_kernel *kernel, served_model **out,
+                                         muster_error *error);
 
 /* Accepts NULL. */
 void served_model_free(served_model *self);

@@ -1,8 +1,7 @@
 #include "train/export.h"
 
-#include "base/sort.h"
 #include "checkpoint/run_directory.h"
-#include "checkpoint/shards.h"
+#include "export/whole_model.h"
 #include "feature_store/stored.h"
 #include "model/model.h"
 #include "model/model_writer.h"
@@ -10,78 +9,14 @@
 #include "train/old_model.h"
 #include "trees/tree_state.h"
 
-#define SHARDS_PER_WRITEBACK 8
-
-/* One thread's shard, and the ids in it that stay. */
-typedef struct {
-    store store;
-    pair_array order;
-    ARRAY(const entry *) entries;
-} shard_reader;
-
 typedef struct {
     const export_request *request;
     const train_settings *settings;
     const plan *plan;
-    uint64_t expire_after;
     const manifest *from;
-    shard_reader *readers;
-    uint64_t counts[SHARD_COUNT];     /* Of the ids that stay in each shard. */
-    uint64_t firsts[SHARD_COUNT + 1]; /* Where each shard's ids begin in the model. */
-    tensor_list extras;               /* The feature store's tensors. */
-    model_writer writer;
+    tensor_list extras; /* The feature store's tensors. */
+    uint64_t ids;       /* In the model. */
 } export;
-
-static muster_status read_shard(const export *self, size_t shard, shard_reader *out,
-                                muster_error *error)
-{
-    store_close(&out->store);
-    TRY(store_open(&out->store, &self->plan->store, (range){shard, shard + 1},
-                   manifest_newest_layer(self->from)[shard].entries, self->settings->kernel,
-                   error));
-    TRY(shards_load(&out->store, self->from, false, NULL, error));
-    store_take_average(&out->store);
-    const table *all = store_table(&out->store);
-    TRY(ARRAY_RESERVE(&out->order, all->counts[shard], error));
-    out->order.count = 0;
-    for (size_t i = 0; i < all->counts[shard]; i++) {
-        const entry *next = table_entry(all, shard, i);
-        out->order.at[out->order.count] = (sort_pair){next->key, i};
-        out->order.count += next->idle_runs < self->expire_after;
-    }
-    return MUSTER_OK;
-}
-
-static muster_status count_shard(void *context, size_t shard, size_t thread, muster_error *error)
-{
-    export *self = context;
-    self->counts[shard] = manifest_newest_layer(self->from)[shard].entries;
-    if (self->expire_after != UINT64_MAX) {
-        TRY(read_shard(self, shard, &self->readers[thread], error));
-        self->counts[shard] = self->readers[thread].order.count;
-    }
-    return MUSTER_OK;
-}
-
-static muster_status write_shard(void *context, size_t shard, size_t thread, muster_error *error)
-{
-    const export *self = context;
-    shard_reader *mine = &self->readers[thread];
-    store *held = &mine->store;
-    TRY(read_shard(self, shard, mine, error));
-    TRY(sort_pairs(mine->order.at, mine->order.count, error));
-    TRY(ARRAY_RESERVE(&mine->entries, mine->order.count, error));
-    for (size_t i = 0; i < mine->order.count; i++) {
-        mine->entries.at[i] = table_entry(store_table(held), shard, mine->order.at[i].value);
-    }
-    TRY(model_writer_ids(&self->writer, &held->plan.rules, self->firsts[shard], mine->entries.at,
-                         mine->order.count, error));
-    if (shard % SHARDS_PER_WRITEBACK == SHARDS_PER_WRITEBACK - 1) {
-        file_start_writeback(&self->writer.file, self->writer.header_end, self->writer.layout.size);
-    }
-    return model_writer_dense(&self->writer, held->dense.begin, held->weights,
-                              held->dense.end - held->dense.begin, error);
-}
 
 /* Lists the tensors that any kind of model may have. */
 static muster_status list_extras(export *self, muster_error *error)
@@ -102,28 +37,31 @@ static muster_status write_trees(export *self, const char *name, json_t *metadat
     forest_tensors(&state.forest, tensors);
     TRY(list_extras(self, error));
     TRY(ARRAY_APPEND(&self->extras, tensors, FOREST_TENSORS, error));
-    self->firsts[SHARD_COUNT] = ids->keys.count;
-    TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph, ids->keys.count,
-                          &self->extras, metadata, error));
-    TRY(model_writer_codes(&self->writer, ids, error));
-    return model_writer_finish(&self->writer, error);
+    self->ids = ids->keys.count;
+    SCOPED(model_writer_close) model_writer writer = {0};
+    TRY(model_writer_open(&writer, name, &self->plan->compute.graph, ids->keys.count, &self->extras,
+                          metadata, error));
+    TRY(model_writer_codes(&writer, ids, error));
+    return model_writer_finish(&writer, error);
 }
 
 static muster_status write_draft(export *self, const char *name, json_t *metadata,
                                  muster_error *error)
 {
     pool *threads = self->settings->threads;
-    TRY(ALLOCATE(&self->readers, pool_threads(threads), error));
-    TRY(pool_run(threads, SHARD_COUNT, count_shard, self, error));
-    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
-        self->firsts[shard + 1] = self->firsts[shard] + self->counts[shard];
-    }
     TRY(list_extras(self, error));
-    TRY(model_writer_open(&self->writer, name, &self->plan->compute.graph,
-                          self->firsts[SHARD_COUNT], &self->extras, metadata, error));
-    TRY(pool_run(threads, SHARD_COUNT, write_shard, self, error));
-    self->writer.threads = threads;
-    TRY(model_writer_finish(&self->writer, error));
+    const model_origin origin = {.from = self->from,
+                                 .plan = &self->plan->store,
+                                 .graph = &self->plan->compute.graph,
+                                 .extras = &self->extras,
+                                 .threads = threads};
+    const whole_model_request request = {.origin = &origin,
+                                         .name = name,
+                                         .metadata = metadata,
+                                         .expire_after = self->request->plan->expire_after};
+    written_model written;
+    TRY(whole_model_write(&request, &written, error));
+    self->ids = written.ids;
     const catalogue_request catalogued = {.draft = name,
                                           .metadata = metadata,
                                           .kernel = self->settings->kernel,
@@ -141,12 +79,12 @@ static muster_status write_model(export *self, const claim *owner, json_t *metad
     const path draft = claim_draft(owner, MODEL_FILE_NAME);
     muster_status status =
         (plan_has_trees(self->plan) ? write_trees : write_draft)(self, draft.text, metadata, error);
-    file_close(&self->writer.file);
     if (status == MUSTER_OK) {
         status = claim_commit(owner, draft.text, MODEL_FILE_NAME, error);
     }
     path_remove(draft.text);
-    return status;
+    TRY(status);
+    return model_updater_prune(owner, NULL, error); /* A followed run may have been here. */
 }
 
 /* Whether the model that is there is the one of `metadata` already. If so, sets *ids. */
@@ -175,7 +113,7 @@ static muster_status export_if_needed(export *self, const claim *owner, json_t *
     TRY(find_exported(owner->run.text, standing, metadata, &is_exported, ids, error));
     if (!is_exported) {
         TRY(write_model(self, owner, metadata, error));
-        *ids = self->firsts[SHARD_COUNT];
+        *ids = self->ids;
     }
     return standing == OLD_MODEL_OF_THIS_RUN
                ? MUSTER_OK
@@ -204,20 +142,40 @@ muster_status export_model(const export_request *request, uint64_t *ids, muster_
 {
     const train_settings *settings = request->settings;
     json_t *metadata = make_metadata(request);
-    export self = {.request = request,
-                   .settings = settings,
-                   .plan = &request->plan->steps,
-                   .expire_after = request->plan->expire_after};
+    export self = {.request = request, .settings = settings, .plan = &request->plan->steps};
     const muster_status status = metadata != NULL
                                      ? export_if_needed(&self, request->owner, metadata, ids, error)
                                      : FAIL_MEMORY(error);
-    for (size_t i = 0; self.readers != NULL && i < pool_threads(settings->threads); i++) {
-        store_close(&self.readers[i].store);
-        free(self.readers[i].order.at);
-        free(self.readers[i].entries.at);
-    }
-    free(self.readers);
     free(self.extras.at);
     json_decref(metadata);
     return status;
+}
+
+static void tensor_list_free(tensor_list *self)
+{
+    free(self->at);
+}
+
+muster_status export_update(model_updater *state, const update_request *request,
+                            muster_error *error)
+{
+    const claim *owner = request->owner;
+    SCOPED(tensor_list_free) tensor_list extras = {0};
+    TRY(request->store != NULL ? feature_store_tensors(request->store, &extras, error) : MUSTER_OK);
+    const model_origin origin = {.from = request->from,
+                                 .plan = &request->plan->steps.store,
+                                 .graph = &request->plan->steps.compute.graph,
+                                 .extras = &extras,
+                                 .threads = request->threads};
+    const model_update wanted = {.owner = owner,
+                                 .origin = &origin,
+                                 .identity = request->plan->identity,
+                                 .progress = request->progress,
+                                 .is_whole = request->is_whole};
+    TRY(model_updater_apply(state, &wanted, error));
+    old_model standing;
+    TRY(old_model_read(owner->run.text, &standing, error));
+    return standing == OLD_MODEL_OF_THIS_RUN
+               ? MUSTER_OK
+               : old_model_record(owner, OLD_MODEL_OF_THIS_RUN, error);
 }

@@ -182,18 +182,19 @@ static range inherited(const model *parent, size_t shard)
     }
     const uint64_t first_key = (uint64_t)shard << (64 - SHARD_BITS);
     const uint64_t next_key = (uint64_t)(shard + 1) << (64 - SHARD_BITS);
-    return (range){model_seek(parent, first_key),
-                   shard + 1 < SHARD_COUNT ? model_seek(parent, next_key) : parent->ids};
+    return (range){sorted_ids_seek(&parent->learned, first_key),
+                   shard + 1 < SHARD_COUNT ? sorted_ids_seek(&parent->learned, next_key)
+                                           : parent->ids};
 }
 
 static void inherit(const model *parent, range ids, store *out)
 {
     const entry_rules *rules = &out->plan.rules;
     for (size_t i = ids.begin; i < ids.end; i++) {
-        entry *added = table_add(store_table(out), parent->keys[i]);
-        entry_resume(rules, parent->weights + i * rules->width,
-                     parent->accumulators + i * entry_summary_width(rules->width), added);
-        added->idle_runs = parent->idle_runs[i] + 1; /* Until a step trains it. */
+        entry *added = table_add(store_table(out), parent->learned.keys[i]);
+        entry_resume(rules, parent->learned.weights + i * rules->width,
+                     parent->learned.accumulators + i * entry_summary_width(rules->width), added);
+        added->idle_runs = parent->learned.idle_runs[i] + 1; /* Until a step trains it. */
     }
     memcpy(out->weights, parent->dense + out->dense.begin,
            (out->dense.end - out->dense.begin) * sizeof *out->weights);

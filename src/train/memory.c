@@ -3,8 +3,6 @@
 #include "base/machine.h"
 #include "model/model.h"
 
-#include <sys/stat.h>
-
 /* Code, libraries, and the buffers for the start of a file. */
 #define PROCESS_BYTES ((uint64_t)16 << 20)
 /* Rows go straight to disk unless reading has this much. It gets half of what there is beyond. */
@@ -14,12 +12,11 @@
 
 static uint64_t model_bytes(const char *name)
 {
-    const path inside = path_join(name, MODEL_FILE_NAME);
-    struct stat info;
-    if (stat(path_is_directory(name) ? inside.text : name, &info) != 0) {
-        return 0; /* Opening it will say what is wrong. */
-    }
-    return (uint64_t)info.st_size + (uint64_t)info.st_size / 8; /* With the index of its keys. */
+    SCOPED(model_layers_close) model_layers files = {0};
+    muster_error ignored; /* Opening the model will say what is wrong. */
+    const uint64_t bytes =
+        model_layers_open(&files, name, &ignored) == MUSTER_OK ? layer_list_bytes(&files.list) : 0;
+    return bytes + bytes / 8; /* With the index of its keys. */
 }
 
 memory_settings memory_divide(uint64_t max_memory, const char *init_from)

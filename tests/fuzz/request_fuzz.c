@@ -18,7 +18,7 @@ static const served_model *model_at(size_t index)
 {
     static served_model *opened[COUNT_OF(MODEL_NAMES)];
     muster_error error;
-    if (opened[index] == NULL && served_model_open(MODEL_NAMES[index], fuzz_command()->kernel,
+    if (opened[index] == NULL && served_model_open(MODEL_NAMES[index], NULL, fuzz_command()->kernel,
                                                    &opened[index], &error) != MUSTER_OK) {
         abort();
     }

@@ -1,0 +1,302 @@
+#include "export/model_updater.h"
+
+#include "checkpoint/merging.h"
+#include "checkpoint/run_directory.h"
+#include "model/model.h"
+#include "model/model_writer.h"
+
+#include <unistd.h>
+
+static_assert(MODEL_MAX_LAYERS == MANIFEST_MAX_DELTAS + 2, "a delta is added before it is merged");
+
+/* One call of model_updater_apply(). */
+typedef struct {
+    model_updater *state;
+    const claim *owner;
+    const model_origin *origin;
+    json_t *identity;
+    json_t *changing;    /* The metadata that differs from one update to the next. Owned. */
+    path draft;          /* Where each file is written. */
+    model_writer writer; /* Of a delta. */
+    uint64_t firsts[SHARD_COUNT + 1]; /* Where each shard's ids begin in it. */
+} updating;
+
+static void updating_free(updating *self)
+{
+    model_writer_close(&self->writer);
+    json_decref(self->changing);
+    path_remove(self->draft.text); /* On a full disk, give the space back. */
+}
+
+/* --- Committing --- */
+
+muster_status model_updater_prune(const claim *owner, const layer_list *kept, muster_error *error)
+{
+    const path directory = path_join(owner->run.text, MODEL_LAYERS_DIRECTORY);
+    if (!path_is_directory(directory.text)) {
+        return MUSTER_OK;
+    }
+    SCOPED(strings_free) strings names = {0};
+    TRY(directory_list(directory.text, &names, error));
+    for (size_t i = 0; i < names.count; i++) {
+        const uint64_t checksum = strtoull(names.items[i], NULL, 16);
+        bool stays = !model_layer_is_name(names.items[i]); /* It is the user's. */
+        for (size_t layer = 0; kept != NULL && layer < kept->count; layer++) {
+            stays |= kept->checksums[layer] == checksum;
+        }
+        TRY(stays ? MUSTER_OK : claim_remove(owner, model_layer_name(checksum).text, error));
+    }
+    if (kept == NULL) {
+        rmdir(directory.text); /* It stays if it holds a user's file. */
+    }
+    return MUSTER_OK;
+}
+
+/* Gives the newest layer, which is the file `name`, its name among the layers. On a file system
+ * without hard links the model takes no deltas, and every update is whole. */
+static muster_status keep_as_layer(updating *self, const char *name, muster_error *error)
+{
+    model_updater *state = self->state;
+    const path second = claim_draft(self->owner, "layer");
+    state->takes_deltas = link(name, second.text) == 0;
+    if (!state->takes_deltas) {
+        return MUSTER_OK;
+    }
+    TRY(directory_make(path_join(self->owner->run.text, MODEL_LAYERS_DIRECTORY).text, error));
+    const path layer = model_layer_name(state->layers.checksums[state->layers.count - 1]);
+    return claim_commit(self->owner, second.text, layer.text, error);
+}
+
+/* Makes the draft the run's model, and its layer number `layer`. */
+static muster_status commit(updating *self, size_t layer, written_model written, bool goes_on,
+                            muster_error *error)
+{
+    model_updater *state = self->state;
+    state->layers.count = layer + 1;
+    state->layers.checksums[layer] = written.checksum;
+    state->layers.bytes[layer] = written.bytes;
+    state->written_bytes += written.bytes;
+    state->takes_deltas = false;
+    TRY(run_directory_check_file(self->owner->run.text, MODEL_FILE_NAME, error));
+    TRY(goes_on ? keep_as_layer(self, self->draft.text, error) : MUSTER_OK);
+    return claim_commit(self->owner, self->draft.text, MODEL_FILE_NAME, error);
+}
+
+/* --- Writing --- */
+
+static uint64_t file_bytes(const updating *self, uint64_t ids, const tensor_list *extras)
+{
+    return model_layout_of(self->origin->graph, ids, extras).size;
+}
+
+static uint64_t whole_bytes(const updating *self)
+{
+    return file_bytes(self, self->state->ids, self->origin->extras);
+}
+
+static muster_status write_whole(updating *self, bool goes_on, muster_error *error)
+{
+    json_auto_t *metadata = json_copy(self->identity);
+    TRY(json_object_update(metadata, self->changing) == 0 ? MUSTER_OK : FAIL_MEMORY(error));
+    const whole_model_request request = {.origin = self->origin,
+                                         .name = self->draft.text,
+                                         .metadata = metadata,
+                                         .expire_after = UINT64_MAX,
+                                         .is_followed = true};
+    written_model written;
+    TRY(whole_model_write(&request, &written, error));
+    return commit(self, 0, written, goes_on && whole_bytes(self) >= MERGING_LEAST_BYTES, error);
+}
+
+/* Starts a delta of `count` ids, which is to be layer number `layer`. */
+static muster_status begin_delta(updating *self, size_t layer, uint64_t count, muster_error *error)
+{
+    const model_updater *state = self->state;
+    json_auto_t *metadata = model_delta_metadata(self->changing, &state->layers, layer, state->ids);
+    TRY(metadata != NULL ? MUSTER_OK : FAIL_MEMORY(error));
+    self->writer = (model_writer){.threads = self->origin->threads};
+    return model_writer_open(&self->writer, self->draft.text, self->origin->graph, count, NULL,
+                             metadata, error);
+}
+
+static muster_status end_delta(updating *self, size_t layer, muster_error *error)
+{
+    const f32_array *dense = &self->state->changes.dense;
+    model_writer *writer = &self->writer;
+    TRY(model_writer_dense(writer, 0, dense->at, dense->count, error));
+    TRY(model_writer_finish(writer, error));
+    const written_model written = {.checksum = writer->checksum,
+                                   .bytes = writer->header_end + writer->layout.size};
+    return commit(self, layer, written, true, error);
+}
+
+static muster_status write_shard(void *context, size_t shard, size_t thread, muster_error *error)
+{
+    const updating *self = context;
+    const shard_changes *found = &self->state->changes.shards[shard];
+    return model_writer_ids(&self->writer, &self->origin->plan->rules, self->firsts[shard],
+                            found->changed.at, found->changed.count, error);
+}
+
+static muster_status add_delta(updating *self, muster_error *error)
+{
+    const size_t layer = self->state->layers.count;
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        self->firsts[shard + 1] =
+            self->firsts[shard] + self->state->changes.shards[shard].changed.count;
+    }
+    TRY(begin_delta(self, layer, self->firsts[SHARD_COUNT], error));
+    TRY(pool_run_or_loop(self->origin->threads, SHARD_COUNT, write_shard, self, error));
+    return end_delta(self, layer, error);
+}
+
+/* Sets `out` to the ids of the deltas from number `first` on. `deltas` has room for each one's. */
+static muster_status read_deltas(const updating *self, size_t first, sorted_ids *deltas,
+                                 sorted_ids *out, muster_error *error)
+{
+    const layer_list *layers = &self->state->layers;
+    for (size_t layer = first; layer < layers->count; layer++) {
+        SCOPED(model_reader_close) model_reader in = {0};
+        const path name = model_layer_name(layers->checksums[layer]);
+        TRY(model_reader_open(&in, path_join(self->owner->run.text, name.text).text, error));
+        TRY(model_delta_read(&in, self->origin->graph, true, &deltas[layer - first], NULL, error));
+    }
+    return sorted_ids_merge(deltas, layers->count - first, self->origin->graph, true, out, error);
+}
+
+/* Replaces the deltas from number `first` on by one. */
+static muster_status merge_deltas(updating *self, size_t first, muster_error *error)
+{
+    sorted_ids deltas[MODEL_MAX_LAYERS] = {0};
+    SCOPED(sorted_ids_free) sorted_ids merged = {0};
+    const muster_status status = read_deltas(self, first, deltas, &merged, error);
+    for (size_t i = 0; i < MODEL_MAX_LAYERS; i++) {
+        sorted_ids_free(&deltas[i]);
+    }
+    if (status != MUSTER_OK) { /* The checkpoint has all that a damaged or missing delta had. */
+        return write_whole(self, true, error);
+    }
+    TRY(begin_delta(self, first, merged.count, error));
+    TRY(model_writer_id_tensors(&self->writer, merged.tensors.at, error));
+    return end_delta(self, first, error);
+}
+
+/* --- Deciding --- */
+
+/* Whether the layers are still there. A user may have removed some, and no delta mends that. */
+static bool has_layers(const updating *self)
+{
+    const layer_list *layers = &self->state->layers;
+    bool has_all = self->state->takes_deltas;
+    for (size_t layer = 0; has_all && layer < layers->count; layer++) {
+        const path name = model_layer_name(layers->checksums[layer]);
+        has_all = path_exists(path_join(self->owner->run.text, name.text).text);
+    }
+    return has_all;
+}
+
+static muster_status write_changes(updating *self, muster_error *error)
+{
+    const layer_list *layers = &self->state->layers;
+    const uint64_t count = model_changes_count(&self->state->changes);
+    if (count == UINT64_MAX || layers->count == MODEL_MAX_LAYERS || !has_layers(self)) {
+        return write_whole(self, true, error);
+    }
+    const snapshot_sizes sizes = {.base_bytes = whole_bytes(self),
+                                  .delta_bytes = file_bytes(self, count, NULL)};
+    const size_t added = layers->count;
+    const size_t chosen = merging_choose_among(layers->bytes, added, sizes);
+    /* A delta that is about to be merged still reaches servers sooner, if it is small. */
+    if (chosen > 0 || sizes.delta_bytes < sizes.base_bytes / 8) {
+        TRY(add_delta(self, error));
+    }
+    return chosen == added ? MUSTER_OK
+           : chosen > 0    ? merge_deltas(self, chosen, error)
+                           : write_whole(self, true, error);
+}
+
+/* Goes on from the layers of the run's model, if that is sound and has the content wanted. */
+static muster_status adopt(updating *self, bool goes_on, muster_error *error)
+{
+    SCOPED(model_close) model existing = {0};
+    muster_error ignored;
+    if (model_open_for(&existing, self->owner->run.text, MODEL_INSPECTING, &ignored) != MUSTER_OK ||
+        existing.checksum != self->state->id) {
+        return MUSTER_OK;
+    }
+    const layer_list *layers = &existing.layers;
+    self->state->layers = *layers;
+    const path layer = model_layer_name(layers->checksums[layers->count - 1]);
+    self->state->takes_deltas =
+        path_is_same(existing.name.text, path_join(self->owner->run.text, layer.text).text);
+    return goes_on && !self->state->takes_deltas && whole_bytes(self) >= MERGING_LEAST_BYTES
+               ? keep_as_layer(self, existing.name.text, error)
+               : MUSTER_OK;
+}
+
+static muster_status hash_json(const json_t *value, uint64_t seed, uint64_t *out,
+                               muster_error *error)
+{
+    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
+    TRY(text != NULL ? MUSTER_OK : FAIL_MEMORY(error));
+    *out = XXH3_64bits_withSeed(text, strlen(text), seed);
+    return MUSTER_OK;
+}
+
+/* Sets the state's ID, which covers the parameters and all the metadata, and `changing`. */
+static muster_status name_content(updating *self, json_t *progress, muster_error *error)
+{
+    model_updater *state = self->state;
+    self->changing = json_pack("{sI sO*}", "step", (json_int_t)self->origin->from->step,
+                               MODEL_PROGRESS, progress);
+    TRY(hash_json(self->identity, 0, &state->identity_hash, error));
+    TRY(hash_json(self->changing, state->identity_hash ^ model_changes_hash(&state->changes),
+                  &state->id, error));
+    return json_object_set_new(self->changing, MODEL_ID, json_string(text_hex(state->id).text)) == 0
+               ? MUSTER_OK
+               : FAIL_MEMORY(error);
+}
+
+static muster_status apply(model_updater *state, const model_update *request, muster_error *error)
+{
+    SCOPED(updating_free)
+    updating self = {.state = state,
+                     .owner = request->owner,
+                     .origin = request->origin,
+                     .identity = request->identity,
+                     .draft = claim_draft(request->owner, MODEL_FILE_NAME)};
+    const uint64_t old_id = state->id;
+    const uint64_t old_identity = state->identity_hash;
+    const bool is_first = state->layers.count == 0;
+    state->written_bytes = 0;
+    TRY(model_changes_advance(&state->changes, request->origin, error));
+    state->ids = model_changes_ids(&state->changes);
+    TRY(name_content(&self, request->progress, error));
+    TRY(is_first ? adopt(&self, !request->is_whole, error) : MUSTER_OK);
+    const bool is_current = is_first ? state->layers.count > 0 : state->id == old_id;
+    if (request->is_whole) {
+        TRY(is_current && state->layers.count == 1 ? MUSTER_OK : write_whole(&self, false, error));
+        state->takes_deltas = false;
+    } else if (!is_current) {
+        state->takes_deltas &= state->identity_hash == old_identity;
+        TRY(write_changes(&self, error));
+    }
+    const bool keeps_layers = state->takes_deltas || state->layers.count > 1;
+    return model_updater_prune(request->owner, keeps_layers ? &state->layers : NULL, error);
+}
+
+muster_status model_updater_apply(model_updater *self, const model_update *request,
+                                  muster_error *error)
+{
+    const muster_status status = apply(self, request, error);
+    if (status != MUSTER_OK) {
+        model_updater_free(self); /* The next call finds out anew what the run has. */
+    }
+    return claim_explain(request->owner, status, error);
+}
+
+void model_updater_free(model_updater *self)
+{
+    model_changes_free(&self->changes);
+    *self = (model_updater){0};
+}

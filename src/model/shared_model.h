@@ -1,0 +1,28 @@
+/* A model for scoring that shares memory with the one before it, so that a server takes an update
+ * in the time and the memory of that update's delta.
+ *
+ * Its layers (model_layers.h) are not merged. Each stays as it was read and never changes, and a
+ * pull looks through them from the newest down. The next model reads only the files that this one
+ * lacks. Training merges the files, and that bounds their number and size here too. */
+#ifndef MUSTER_MODEL_SHARED_MODEL_H
+#define MUSTER_MODEL_SHARED_MODEL_H
+
+#include "model/model.h"
+
+/* Starts as all zeros. Models that share layers are opened and closed by one thread. */
+typedef struct {
+    struct shared_layer *layers[MODEL_MAX_LAYERS]; /* The base first. NULL after the last. */
+    float *dense;                                  /* Of the newest delta, or NULL. */
+    json_t *metadata;                              /* The base's, with that delta's members. */
+} shared_model;
+
+/* Opens `name` as model_open_for() does for MODEL_SCORING. `before` may be NULL. `view` borrows
+ * everything from `self`, and is not to be closed. If it has deltas, its ids can only be pulled.
+ * Close `self` even after a failure. */
+MUST_USE muster_status shared_model_open(shared_model *self, const char *name,
+                                         const shared_model *before, model *view,
+                                         muster_error *error);
+
+void shared_model_close(shared_model *self);
+
+#endif
