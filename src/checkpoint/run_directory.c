@@ -29,6 +29,7 @@ static const known_file KNOWN_FILES[] = {
     {.name = "run.json", .signature = FORMAT("muster-run")},
     {.name = "party.json", .signature = FORMAT("muster-party")},
     {.name = "tuning.json", .signature = FORMAT("muster-tuning")},
+    {.name = "follow.json", .signature = FORMAT("muster-follow") "|^\\{\n  " CHECKSUM},
     {.name = ".old-model.json", .signature = FORMAT("muster-old-model") "|^\\{\n  " CHECKSUM},
     {.name = "model.safetensors",
      .signature = FORMAT("muster-model") "|\\{\"__metadata__\":\\{" CHECKSUM},
@@ -39,8 +40,9 @@ static const known_file KNOWN_FILES[] = {
 };
 
 /* Patterns for the other entries of a run, which are not known by their first bytes. */
-static const char *const OTHER_ENTRIES[] = {CHECKPOINT_DIRECTORY, "run.key",      "secret.key",
-                                            "segments",           "model.layers", ".claim-*"};
+static const char *const OTHER_ENTRIES[] = {
+    CHECKPOINT_DIRECTORY, "run.key",       "secret.key", "segments",
+    "model.layers",       "feature-store", ".claim-*"};
 
 static const known_file MANIFEST = {.name = MANIFEST_FILE_NAME,
                                     .signature = FORMAT(MANIFEST_FORMAT)};

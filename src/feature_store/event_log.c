@@ -140,10 +140,14 @@ muster_status event_log_build(event_log *self, sorter *unsorted, const event_log
     return status;
 }
 
-static muster_status copy_latest(const event_log *from, size_t most, event_storage storage,
-                                 byte_array *scratch, event_log *out, muster_error *error)
+static muster_status copy_latest(const event_log *from, size_t most, const bool *stays,
+                                 event_storage storage, byte_array *scratch, event_log *out,
+                                 muster_error *error)
 {
     for (size_t i = 0; i < from->user_count; i++) {
+        if (stays != NULL && !stays[i]) {
+            continue;
+        }
         const uint64_t end = from->starts[i + 1];
         event_span latest;
         TRY(read_events(from, end - MIN(most, end - from->starts[i]), end, scratch, &latest,
@@ -153,12 +157,12 @@ static muster_status copy_latest(const event_log *from, size_t most, event_stora
     return seal(out, error);
 }
 
-muster_status event_log_keep_latest(event_log *self, size_t most, event_storage storage,
-                                    muster_error *error)
+muster_status event_log_keep_latest(event_log *self, size_t most, const bool *stays,
+                                    event_storage storage, muster_error *error)
 {
     event_log kept = {0};
     byte_array scratch = {0};
-    const muster_status status = copy_latest(self, most, storage, &scratch, &kept, error);
+    const muster_status status = copy_latest(self, most, stays, storage, &scratch, &kept, error);
     free(scratch.at);
     event_log_free(self);
     *self = kept;

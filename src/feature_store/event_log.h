@@ -9,6 +9,10 @@
 #include "base/sorter.h"
 #include "base/spool.h"
 
+/* A model keeps this many of each user's events. It is more than a history holds, so that rows from
+ * near the end of the log, such as the held-out ones, still get the histories that they had. */
+#define KEPT_EVENTS 256
+
 /* What a user did. Its two words are stored in model files. */
 typedef struct {
     int64_t time;  /* In microseconds since 1970. */
@@ -59,9 +63,10 @@ MUST_USE muster_status event_log_collect(sorter *unsorted, uint64_t user, user_e
 MUST_USE muster_status event_log_build(event_log *self, sorter *unsorted, const event_log *earlier,
                                        event_storage storage, muster_error *error);
 
-/* Drops all but the latest `most` events of each user. */
-MUST_USE muster_status event_log_keep_latest(event_log *self, size_t most, event_storage storage,
-                                             muster_error *error);
+/* Drops all but the latest `most` events of each user. Unless `stays` is NULL, it has an item
+ * for each user, and those for whom that is false are dropped altogether. */
+MUST_USE muster_status event_log_keep_latest(event_log *self, size_t most, const bool *stays,
+                                             event_storage storage, muster_error *error);
 
 /* Finds the latest `most` events of `user` that are strictly before `time`, oldest first. */
 MUST_USE muster_status event_log_before(const event_log *self, uint64_t user, int64_t time,

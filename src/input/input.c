@@ -33,6 +33,12 @@ static muster_status add_listing(input *self, const char *operand, size_t common
                                  muster_error *error)
 {
     const input_settings *settings = &self->settings;
+    const listing *known = settings->listed;
+    for (size_t i = 0; known != NULL && i < known->files.count; i++) {
+        if (strcmp(known->files.at[i].name, operand) == 0) {
+            return add_path(self, &known->files.at[i], known->folders_at, error);
+        }
+    }
     SCOPED(listing_free)
     listing found = {
         .rules = settings->rules, .output = settings->output, .events = settings->events};

@@ -33,6 +33,9 @@ typedef struct {
     const cpu_kernel *kernel;
     pool *threads;
     job_events *events;
+    /* May be NULL. An operand that is the name of one of its files is not listed again, and its
+     * partition folders count as they did there. */
+    const struct listing *listed;
     const arrow_tables *tables; /* What some paths may name instead of files, or NULL. */
 } input_settings;
 

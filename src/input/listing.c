@@ -59,6 +59,11 @@ static bool is_text_name(const char *whole)
            memchr(name.data, '.', name.size) == NULL;
 }
 
+bool listing_is_table_name(const char *name)
+{
+    return is_text_name(name) || listing_is_columnar_name(name);
+}
+
 bool listing_passes_over(const char *entry, bool is_directory, rules_version rules)
 {
     const bool is_partition =
@@ -254,14 +259,18 @@ static int by_whole_name(const void *one, const void *other)
     return strcmp(((const listed_file *)one)->name, ((const listed_file *)other)->name);
 }
 
-/* The order of a walk that sorts each directory's entries: a slash comes before any other byte. */
-static int by_each_part(const void *one, const void *other)
+int listing_compare(const char *one, const char *other)
 {
-    const uint8_t *a = (const uint8_t *)((const listed_file *)one)->name;
-    const uint8_t *b = (const uint8_t *)((const listed_file *)other)->name;
+    const uint8_t *a = (const uint8_t *)one;
+    const uint8_t *b = (const uint8_t *)other;
     for (; *a != '\0' && *a == *b; a++, b++) {
     }
     return (*a == '/' ? 1 : 2 * *a) - (*b == '/' ? 1 : 2 * *b);
+}
+
+static int by_each_part(const void *one, const void *other)
+{
+    return listing_compare(((const listed_file *)one)->name, ((const listed_file *)other)->name);
 }
 
 /* Keeps the tables among what directories held, and sorts all. Where there is text, columnar files

@@ -14,7 +14,7 @@ typedef struct {
 } listed_file;
 
 /* Set the first three fields, and leave the others zero. */
-typedef struct {
+typedef struct listing {
     rules_version rules; /* They decide which folders are passed over. */
     const char *output;  /* A directory that is not read as a part of one above it, or NULL. */
     job_events *events;  /* Told of the files that are left out. */
@@ -34,6 +34,13 @@ bool listing_is_glob(const char *operand);
 
 /* Whether a file's name ends as those of Parquet, ORC or Arrow IPC do. */
 bool listing_is_columnar_name(const char *name);
+
+/* Whether a file in a directory is named like a table, be it of text or columnar. */
+bool listing_is_table_name(const char *name);
+
+/* Compares paths as strcmp() does, but in the order of a walk that sorts each directory's entries:
+ * a slash comes before any other byte. */
+int listing_compare(const char *one, const char *other);
 
 /* Whether an entry of a directory is no part of the input. Hidden files and markers like _SUCCESS
  * are not, but a partition folder like _day=1 is. */

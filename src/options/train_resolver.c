@@ -483,6 +483,19 @@ static muster_status choose_shuffle(const train_resolver *self, options *chosen,
     return MUSTER_OK;
 }
 
+/* The plan, but for its schedule, its last pass and its identity. */
+static training_plan plan_training(const options *chosen, const training_data *data,
+                                   const model *parent, const graph *network)
+{
+    return (training_plan){
+        .steps = plan_steps(chosen, data, parent, network),
+        .shuffles = !chosen->no_shuffle,
+        .run_rows = chosen->shuffle != NULL ? order_run_rows((size_t)chosen->batch) : 1,
+        .min_count = (uint64_t)chosen->min_count,
+        .expire_after = option_or(chosen->expire_after, UINT64_MAX),
+    };
+}
+
 static muster_status make_plan(const train_resolver *self, options *chosen,
                                const training_data *data, training_plan *out, muster_error *error)
 {
@@ -506,17 +519,11 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
                     parent->name.text);
     }
     const bool holds_out = data->valid_count > 0 && given->valid.count == 0;
-    *out = (training_plan){
-        .steps = plan_steps(chosen, data, parent, &network),
-        .shuffles = !chosen->no_shuffle,
-        .run_rows = chosen->shuffle != NULL ? order_run_rows((size_t)chosen->batch) : 1,
-        .min_count = (uint64_t)chosen->min_count,
-        .expire_after = option_or(chosen->expire_after, UINT64_MAX),
-        .has_last_pass = holds_out && !options_have_link(given) &&
-                         (recipe_has_last_pass(chosen) || data->schema.time != NULL),
-        .may_refit = data->schema.time != NULL && !has_towers(self) && parent == NULL &&
-                     chosen->min_count <= 1,
-    };
+    *out = plan_training(chosen, data, parent, &network);
+    out->has_last_pass = holds_out && !options_have_link(given) &&
+                         (recipe_has_last_pass(chosen) || data->schema.time != NULL);
+    out->may_refit =
+        data->schema.time != NULL && !has_towers(self) && parent == NULL && chosen->min_count <= 1;
     out->schedule = recipe_schedule(chosen, data, &out->steps);
     out->steps.compute.history_dropout = extras.history_dropout;
     return identity_of(options_settings(chosen), data, parent,
@@ -551,11 +558,28 @@ static muster_status choose_plan(settings_resolver *base, const training_data *d
                : make_plan(self, &chosen, data, out, error);
 }
 
+static muster_status recall_plan(settings_resolver *base, const training_data *data,
+                                 training_plan *out, muster_error *error)
+{
+    static const char *const sizes[] = {"batch", "slice"};
+    const train_resolver *self = (train_resolver *)base;
+    const model *earlier = self->origin.parent;
+    SCOPED(options_free) options chosen = {0};
+    TRY(settle(self, NULL, NULL, &chosen, error));
+    TRY(inherit(&chosen, parent_settings(self), sizes, COUNT_OF(sizes), error));
+    TRY(recipe_fill_step_sizes(&chosen, data->train_count, error));
+    TRY(choose_shuffle(self, &chosen, data, error));
+    *out = plan_training(&chosen, data, earlier, &earlier->graph);
+    out->identity = json_pack("{so}", "settings", options_settings(&chosen));
+    return out->identity != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
 train_resolver train_resolver_create(command *cmd, bool is_fresh)
 {
     return (train_resolver){.base = {.choose_input = choose_input,
                                      .choose_model = choose_model,
-                                     .choose_plan = choose_plan},
+                                     .choose_plan = choose_plan,
+                                     .recall_plan = recall_plan},
                             .cmd = cmd,
                             .is_fresh = is_fresh};
 }

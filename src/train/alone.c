@@ -54,14 +54,14 @@ static muster_status give_up(trainer *self, muster_error *error)
                 trainer_same_command(self), self->loop.saved_step);
 }
 
-static muster_status run_loop(void *context, muster_error *error)
+muster_status trainer_supervise(trainer *self, trainer_work advance, void *context,
+                                muster_error *error)
 {
-    trainer *self = context;
     const uint64_t limit = trainer_most_rollbacks(self);
     uint64_t furthest = 0;
     uint64_t futile = 0; /* Attempts in a row that got no further. */
     muster_status status;
-    while ((status = loop_advance(&self->loop, error)) == MUSTER_LOST) {
+    while ((status = advance(context, error)) == MUSTER_LOST) {
         futile = self->loop.step > furthest ? 0 : futile + 1;
         furthest = MAX(furthest, self->loop.step);
         if (futile > limit) {
@@ -76,6 +76,17 @@ static muster_status run_loop(void *context, muster_error *error)
         return give_up(self, error);
     }
     return status == MUSTER_STOPPED ? stop(self, error) : status;
+}
+
+static muster_status advance_loop(void *context, muster_error *error)
+{
+    return loop_advance(context, error);
+}
+
+static muster_status run_loop(void *context, muster_error *error)
+{
+    trainer *self = context;
+    return trainer_supervise(self, advance_loop, &self->loop, error);
 }
 
 static muster_status keep_decision(void *context, step_decision *decided, muster_error *error)

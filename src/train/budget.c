@@ -137,7 +137,10 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
     const size_t threads = pool_threads(settings->threads);
     const bool counts_ids = steps->store.rules.is_closed;
     const uint64_t batch = MAX(steps->batch_rows, counts_ids ? BUDGET_COUNTING_ROWS : 0);
-    const order_needs training = order_needs_of(&data->rows, planned->shuffles, batch, threads);
+    /* A run of --follow resumes with no rows. */
+    const order_needs training =
+        data->rows.rows > 0 ? order_needs_of(&data->rows, planned->shuffles, batch, threads)
+                            : (order_needs){.row_words = row_fixed_words(&steps->compute.layout)};
     const order_needs validating =
         data->valid_count > 0 ? order_needs_of(data->valid.data, false, steps->batch_rows, threads)
                               : (order_needs){0};

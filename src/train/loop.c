@@ -30,11 +30,18 @@ static muster_status check_stop(const loop *self, muster_error *error)
     return self->hooks.stops_at_once ? job_events_check(self->settings->events, error) : MUSTER_OK;
 }
 
-static uint64_t rows_before(const loop *self, uint64_t step)
+/* How many of the schedule's steps have been applied. */
+static uint64_t steps_done(const loop *self)
+{
+    return self->step - self->plan->schedule.first_step;
+}
+
+/* The rows that the first so many of the schedule's steps learn. */
+static uint64_t rows_before(const loop *self, uint64_t steps)
 {
     const uint64_t per_epoch = self->plan->schedule.steps_per_epoch;
-    return step / per_epoch * self->data->train_count +
-           step % per_epoch * self->plan->steps.batch_rows;
+    return steps / per_epoch * self->data->train_count +
+           steps % per_epoch * self->plan->steps.batch_rows;
 }
 
 /* A line of the table, for the rows trained since the last one. */
@@ -43,7 +50,7 @@ static void show_epoch(loop *self)
     const tally trained = self->meters->since_report;
     const bool has_validated = self->validated_step == self->step;
     meters_write(self->meters, self->step, true); /* With no rows, a validation may yet be new. */
-    if (trained.rows == 0) {
+    if (trained.rows == 0 || self->plan->period > 0) { /* --follow has a line for each file. */
         return;
     }
     self->meters->since_report = (tally){0};
@@ -72,8 +79,8 @@ static void show_progress(const loop *self)
         return;
     }
     if (planned->patience == SCHEDULE_NEVER) { /* The end is known. */
-        job_events_progress(self->settings->events, "training", rows_before(self, self->step),
-                            rows_before(self, planned->last_step));
+        job_events_progress(self->settings->events, "training", rows_before(self, steps_done(self)),
+                            rows_before(self, planned->last_step - planned->first_step));
         return;
     }
     char stage[32] = "";
@@ -86,11 +93,11 @@ static void show_progress(const loop *self)
 static muster_status seek(loop *self, muster_error *error)
 {
     const uint64_t per_epoch = self->plan->schedule.steps_per_epoch;
-    return feed_seek(&self->train_rows, self->step / per_epoch,
-                     rows_before(self, self->step % per_epoch), error);
+    return feed_seek(&self->train_rows, self->plan->period + steps_done(self) / per_epoch,
+                     rows_before(self, steps_done(self) % per_epoch), error);
 }
 
-static muster_status begin(loop *self, muster_error *error)
+muster_status loop_begin(loop *self, muster_error *error)
 {
     if (self->has_begun) {
         return MUSTER_OK;
@@ -100,7 +107,18 @@ static muster_status begin(loop *self, muster_error *error)
     }
     self->is_executor_prepared = false;
     self->has_begun = true;
+    self->is_fed = false;
     self->saved_at_ns = clock_ns();
+    return MUSTER_OK;
+}
+
+static muster_status begin(loop *self, muster_error *error)
+{
+    TRY(loop_begin(self, error));
+    if (self->is_fed) {
+        return MUSTER_OK;
+    }
+    self->is_fed = true;
     feed_free(&self->train_rows);
     self->train_rows =
         feed_create(self->data, self->plan, self->data->train, EVENT_NEW, self->settings->threads);
@@ -146,6 +164,30 @@ static muster_status await_committer(loop *self, muster_error *error)
     return status;
 }
 
+/* Has the logits of a job's rows put in self->logits. Those of training itself will do, unless it
+ * hides some units or histories. */
+static muster_status ask_for_logits(loop *self, batch_job *job, muster_error *error)
+{
+    const compute_plan *compute = &self->plan->steps.compute;
+    TRY(ARRAY_RESERVE(&self->logits, job->batch->count * graph_heads(&compute->graph), error));
+    if (compute->dropout == 0 && compute->history_dropout == 0) {
+        job->kind = SLICE_WHOLE_SCORED;
+        job->made = self->logits.at;
+        return MUSTER_OK;
+    }
+    const batch_job scoring = {.step = job->step, .batch = job->batch, .made = self->logits.at};
+    return self->executor->compute(self->executor, &scoring, &(step_report){0}, error);
+}
+
+static aging aging_of_step(const loop *self)
+{
+    const training_plan *planned = self->plan;
+    const bool expires = planned->period > 0 && planned->expire_after != UINT64_MAX &&
+                         self->step + 1 == planned->schedule.last_step;
+    return (aging){.period = planned->period,
+                   .expire_after = expires ? (uint32_t)planned->expire_after : 0};
+}
+
 static muster_status take_step(loop *self, muster_error *error)
 {
     TRY(claim_explain(&self->host->owner, MUSTER_OK, error));
@@ -162,11 +204,18 @@ static muster_status take_step(loop *self, muster_error *error)
     batch_job job = feed_job(&self->train_rows, self->step);
     TRY(feed_peek(&self->train_rows, self->plan->steps.batch_rows, &job.next, error));
     job.precedes_pause = schedule_pauses_at(&self->plan->schedule, self->step + 1);
+    job.aging = aging_of_step(self);
+    const bool is_observed = self->hooks.observe_step != NULL;
+    TRY(is_observed ? ask_for_logits(self, &job, error) : MUSTER_OK);
     TRY(executor_take_step(self->executor, &job, &report, error));
     TRY(record(self, &report, start_ns, error));
     stopping_go_on(&self->stopping);
     self->step++;
-    return self->step % self->plan->schedule.steps_per_epoch == 0 ? seek(self, error) : MUSTER_OK;
+    if (is_observed) {
+        TRY(self->hooks.observe_step(self->hooks.context, job.batch, self->logits.at, error));
+    }
+    return steps_done(self) % self->plan->schedule.steps_per_epoch == 0 ? seek(self, error)
+                                                                        : MUSTER_OK;
 }
 
 static muster_status validate(loop *self, muster_error *error)
@@ -355,7 +404,7 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
     }
     const uint64_t steps_per_line =
         plan_has_trees(&self->plan->steps) ? TREES_PER_LINE : planned->steps_per_epoch;
-    if (validates || self->step % steps_per_line == 0) {
+    if (validates || steps_done(self) % steps_per_line == 0) {
         show_epoch(self);
     }
     if (decided.stops) {
@@ -399,7 +448,10 @@ muster_status loop_advance(loop *self, muster_error *error)
 void loop_release_rows(loop *self)
 {
     feed_free(&self->train_rows);
+    self->is_fed = false;
     validator_free(&self->validator);
+    free(self->logits.at);
+    self->logits = (f32_array){0};
 }
 
 void loop_free(loop *self)

@@ -11,7 +11,8 @@
 #include "train/meters.h"
 #include "train/validator.h"
 
-/* What differs between a run alone (alone.c) and one with another party (two_party.c). */
+/* What differs between a run alone (alone.c) and one with another party (two_party.c), and
+ * what --follow adds (follow/follow.c). */
 typedef struct {
     void *context;
     bool stops_at_once;      /* A request to stop is obeyed anywhere, and not only by `decide`. */
@@ -25,6 +26,9 @@ typedef struct {
     /* Runs once the checkpoint of `saved_step` is durable, and before the next is begun. It may
      * give the committer work, which training does not wait for if it `goes_on`. */
     muster_status (*confirm_save)(void *context, bool goes_on, muster_error *error);
+    /* May be NULL. Runs once a step is counted, with the logits that its rows had before it. */
+    muster_status (*observe_step)(void *context, const row_list *rows, const float *logits,
+                                  muster_error *error);
 } loop_hooks;
 
 typedef struct {
@@ -49,6 +53,8 @@ typedef struct {
     bool waits_for_saves;   /* Training stands still until each checkpoint is confirmed. */
     committer committer;
     feed train_rows;
+    bool is_fed;      /* `train_rows` stands at this step. */
+    f32_array logits; /* For `observe_step`. */
     validator validator;
 } loop;
 
@@ -63,6 +69,9 @@ json_t *loop_state(const loop *self);
 /* Goes to a checkpoint, which it borrows, or to the very start if from->state is NULL. */
 void loop_go_to(loop *self, const manifest *from);
 
+/* Gives the executor this step's parameters, unless it has them. The first step would do so too. */
+MUST_USE muster_status loop_begin(loop *self, muster_error *error);
+
 /* Whether it stands at the end of its schedule, with nothing left to validate. */
 bool loop_is_over(const loop *self);
 
@@ -75,7 +84,8 @@ MUST_USE muster_status loop_advance(loop *self, muster_error *error);
  * training `goes_on`. */
 MUST_USE muster_status loop_save(loop *self, bool goes_on, muster_error *error);
 
-/* Frees the memory of its batches and validations, and keeps the executor. */
+/* Frees the memory of its batches and validations, and keeps the executor. The training rows and
+ * the schedule may then be replaced. */
 void loop_release_rows(loop *self);
 
 void loop_free(loop *self);

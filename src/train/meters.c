@@ -205,7 +205,9 @@ static void record_event_time(const meters *self, uint64_t step)
 {
     const training_data *data = self->data;
     const uint64_t per_epoch = self->plan->schedule.steps_per_epoch;
-    const uint64_t passed = self->plan->shuffles ? per_epoch : (step - 1) % per_epoch + 1;
+    const uint64_t passed = self->plan->shuffles
+                                ? per_epoch
+                                : (step - self->plan->schedule.first_step - 1) % per_epoch + 1;
     const double fraction =
         fmin((double)(passed * self->plan->steps.batch_rows) / (double)data->train_count, 1);
     const int64_t time =

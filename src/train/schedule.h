@@ -8,6 +8,7 @@
 #define SCHEDULE_NEVER UINT64_MAX
 
 typedef struct {
+    uint64_t first_step; /* At which the first epoch begins. It is 0 except with --follow. */
     uint64_t steps_per_epoch;
     uint64_t last_step;      /* Or SCHEDULE_NEVER, if only early stopping ends the run. */
     uint64_t validate_every; /* In steps, or SCHEDULE_NEVER with no rows to validate on. */
@@ -38,7 +39,7 @@ static inline uint64_t schedule_steps_to_validation(const schedule *self, uint64
 static inline bool schedule_pauses_at(const schedule *self, uint64_t step)
 {
     return step % self->pause_every == 0 || schedule_validates_at(self, step) ||
-           step % self->steps_per_epoch == 0 || step >= self->last_step;
+           (step - self->first_step) % self->steps_per_epoch == 0 || step >= self->last_step;
 }
 
 /* Fails if the run in `saved` has gone past where `planned` would have stopped it. */

@@ -47,6 +47,8 @@ typedef struct {
     bool has_last_pass;    /* The best checkpoint learns the held-out rows before its export. */
     bool may_refit;        /* In place of that pass, a short run may train again on all rows. */
     json_t *identity;      /* Owned. See identity.h. */
+    /* With --follow, the number of the file that the schedule is for, from 1. Otherwise 0. */
+    uint32_t period;
 } training_plan;
 
 /* The plan's settings: text by flag name. */
@@ -78,6 +80,12 @@ struct settings_resolver {
      * NULL at first. A later call may give more flags in it, as text by name, for another plan. */
     muster_status (*choose_plan)(settings_resolver *self, const training_data *data,
                                  const json_t *changes, training_plan *out, muster_error *error);
+    /* In place of the two above, for a run of --follow whose first rows are gone. The origin's
+     * parent stands for that run, and gives all that the data would choose. `data` has only its
+     * schema, its store and the first rows' count and weight. out->identity has only the settings.
+     */
+    muster_status (*recall_plan)(settings_resolver *self, const training_data *data,
+                                 training_plan *out, muster_error *error);
 };
 
 /* Trains and writes the model. The caller owns *result, which is NULL until the model is there. */

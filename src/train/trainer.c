@@ -302,11 +302,14 @@ static void announce(const trainer *self)
     const short_text size = trees->depth > 0
                                 ? text_format("depth %zu", trees->depth)
                                 : text_format("batch %zu", self->plan.steps.batch_rows);
-    job_events_note(settings->events,
-                    "training %s on %s rows, validating on %s; %s, %zu thread%s, %s",
-                    json_text_at(training_plan_settings(&self->plan), "model"),
-                    text_count(self->data.train_count).text,
-                    self->data.valid_count > 0 ? text_count(self->data.valid_count).text : "none",
+    const short_text rows =
+        self->plan.period > 0
+            ? (short_text){"each file as it arrives"}
+            : text_format("%s rows, validating on %s", text_count(self->data.train_count).text,
+                          self->data.valid_count > 0 ? text_count(self->data.valid_count).text
+                                                     : "none");
+    job_events_note(settings->events, "training %s on %s; %s, %zu thread%s, %s",
+                    json_text_at(training_plan_settings(&self->plan), "model"), rows.text,
                     size.text, threads, threads == 1 ? "" : "s", settings->kernel->name);
     const size_t slices = divide_up(self->plan.steps.batch_rows, self->plan.steps.slice_rows);
     if (settings->uses_gpus && self->plan.steps.slice_rows < LEAST_GPU_SLICE) {

@@ -112,6 +112,12 @@ typedef muster_status (*trainer_work)(void *context, muster_error *error);
 MUST_USE muster_status trainer_retry(trainer *self, trainer_work work, void *context,
                                      const char *what, muster_error *error);
 
+/* For a run with no other party (alone.c). Calls `advance`, which runs the loop. Whenever a server
+ * is lost, it takes the loop back to a checkpoint and calls it again. If it is stopped, it saves.
+ */
+MUST_USE muster_status trainer_supervise(trainer *self, trainer_work advance, void *context,
+                                         muster_error *error);
+
 /* Makes the last pass, if the plan has one and the model is not there yet.
  * Writes the model, with `party` among its metadata unless that is NULL, and sets `result`. */
 MUST_USE muster_status trainer_export(trainer *self, json_t *party, muster_error *error);

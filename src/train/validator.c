@@ -24,21 +24,39 @@ static const uint64_t *make_row(const float *truths, size_t heads, uint64_t *out
     return out;
 }
 
-static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
+void validator_reset(validator *self, const validation_job *job, uint64_t rows)
 {
     const compute_plan *compute = &job->steps->compute;
     const size_t heads = graph_heads(&compute->graph);
+    evaluator_reset(&self->evaluator,
+                    &(evaluator_settings){.heads = compute->heads,
+                                          .head_count = heads,
+                                          .flip = compute->flip,
+                                          .directory = job->settings->run,
+                                          .max_bytes = evaluator_bytes(rows, heads)});
+}
+
+muster_status validator_add(validator *self, const validation_job *job, const uint64_t *row,
+                            const float *logits, muster_error *error)
+{
+    const compute_plan *compute = &job->steps->compute;
+    const size_t heads = graph_heads(&compute->graph);
+    for (size_t head = 0; job->plots != NULL && head < heads; head++) {
+        plot_row(&job->plots[head], &compute->heads[head], logits[head],
+                 row_truth(row, heads, head), row_weight(row));
+    }
+    return evaluator_add(&self->evaluator, row, logits, (row_place){0}, error);
+}
+
+static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
+{
+    const size_t heads = graph_heads(&job->steps->compute.graph);
     for (size_t i = 0; i < self->rows.batch.count; i++) {
         uint64_t made[1 + MAX_HEADS];
         const uint64_t *row = self->rows.gives_names
                                   ? make_row(self->truths.at + i * (1 + heads), heads, made)
                                   : self->rows.batch.at[i];
-        const float *logits = self->logits.at + i * heads;
-        TRY(evaluator_add(&self->evaluator, row, logits, (row_place){0}, error));
-        for (size_t head = 0; job->plots != NULL && head < heads; head++) {
-            plot_row(&job->plots[head], &compute->heads[head], logits[head],
-                     row_truth(row, heads, head), row_weight(row));
-        }
+        TRY(validator_add(self, job, row, self->logits.at + i * heads, error));
     }
     return MUSTER_OK;
 }
@@ -82,12 +100,7 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
     const size_t heads = graph_heads(&compute->graph);
     const uint64_t rows = job->data->valid_count;
     const bool has_labels = job->data->schema.label != NULL;
-    evaluator_reset(&self->evaluator,
-                    &(evaluator_settings){.heads = compute->heads,
-                                          .head_count = heads,
-                                          .flip = compute->flip,
-                                          .directory = settings->run,
-                                          .max_bytes = evaluator_bytes(rows, heads)});
+    validator_reset(self, job, rows);
     if (self->rows.set.data == NULL) {
         self->rows = training_data_order(job->data, job->data->valid, false, settings->threads);
     }

@@ -30,6 +30,14 @@ typedef struct {
 MUST_USE muster_status validator_run(validator *self, const validation_job *job, evaluation *out,
                                      muster_error *error);
 
+/* The parts of validator_run(), for rows that were scored elsewhere: forgets any rows, and prepares
+ * for about so many. evaluator_finish() comes after the last. */
+void validator_reset(validator *self, const validation_job *job, uint64_t rows);
+
+/* Adds a row with its logits to the evaluator and to the job's plots. */
+MUST_USE muster_status validator_add(validator *self, const validation_job *job,
+                                     const uint64_t *row, const float *logits, muster_error *error);
+
 void validator_free(validator *self);
 
 #endif

@@ -5,9 +5,6 @@
 #include "features/label_spellings.h"
 #include "net/secret.h"
 
-/* A model keeps this many of each user's events. It is more than a history holds, so that rows from
- * near the end of the log, such as the held-out ones, still get the histories that they had. */
-#define KEPT_EVENTS 256
 /* The kept events are next needed by the export, so more than this wait on disk. */
 #define KEPT_EVENTS_MEMORY_BYTES ((uint64_t)1 << 20)
 
@@ -263,7 +260,7 @@ static muster_status read_input(training_data *self, const data_settings *given,
     const event_storage storage = {.memory_bytes = KEPT_EVENTS_MEMORY_BYTES,
                                    .directory = settings.run};
     return schema_has_history(&self->schema)
-               ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, storage, error)
+               ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, NULL, storage, error)
                : MUSTER_OK;
 }
 
