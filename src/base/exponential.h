@@ -3,6 +3,8 @@
 #ifndef MUSTER_BASE_EXPONENTIAL_H
 #define MUSTER_BASE_EXPONENTIAL_H
 
+#include "base/anywhere.h"
+
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -13,7 +15,7 @@
 #define EXP_LIMIT 708.0 /* Beyond this, a double's exponent has no room. */
 
 /* e^x = 2^n e^r, where n is the nearest whole number to x / ln 2, and e^r is its Taylor series. */
-static inline double repeatable_exp(double x)
+ANYWHERE static inline double repeatable_exp(double x)
 {
     const double shifted = x * 0x1.71547652b82fep0 + 0x1.8p52; /* Its low bits now hold n. */
     const double n = shifted - 0x1.8p52;
@@ -36,7 +38,7 @@ static inline double repeatable_exp(double x)
 }
 
 /* For a positive, normal x = 2^n m with m near 1: ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)). */
-static inline double repeatable_log(double x)
+ANYWHERE static inline double repeatable_log(double x)
 {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);

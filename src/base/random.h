@@ -3,6 +3,8 @@
 #ifndef MUSTER_BASE_RANDOM_H
 #define MUSTER_BASE_RANDOM_H
 
+#include "base/anywhere.h"
+
 #include <stdint.h>
 
 typedef enum {
@@ -21,14 +23,8 @@ typedef enum {
     RANDOM_ROUNDING,
 } random_purpose;
 
-#ifdef __CUDACC__
-#define RANDOM_ANYWHERE __host__ __device__
-#else
-#define RANDOM_ANYWHERE
-#endif
-
 /* Output number `position` of the SplitMix64 generator seeded with `stream`. */
-RANDOM_ANYWHERE static inline uint64_t random_at(uint64_t stream, uint64_t position)
+ANYWHERE static inline uint64_t random_at(uint64_t stream, uint64_t position)
 {
     uint64_t bits = stream + (position + 1) * UINT64_C(0x9e3779b97f4a7c15);
     bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
@@ -36,7 +32,8 @@ RANDOM_ANYWHERE static inline uint64_t random_at(uint64_t stream, uint64_t posit
     return bits ^ (bits >> 31);
 }
 
-static inline uint64_t random_stream(uint64_t seed, random_purpose purpose, uint64_t instance)
+ANYWHERE static inline uint64_t random_stream(uint64_t seed, random_purpose purpose,
+                                              uint64_t instance)
 {
     return random_at(random_at(seed, purpose), instance);
 }
@@ -48,7 +45,7 @@ static inline uint64_t random_below(uint64_t bits, uint64_t bound)
 }
 
 /* Uniform with mean 0 and deviation 1, from the low 16 bits. */
-static inline float random_centred(uint64_t bits)
+ANYWHERE static inline float random_centred(uint64_t bits)
 {
     return ((float)(int32_t)(bits & 0xffff) - 32767.5f) * (1.7320508f / 32768);
 }

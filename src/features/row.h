@@ -16,6 +16,7 @@
 #ifndef MUSTER_FEATURES_ROW_H
 #define MUSTER_FEATURES_ROW_H
 
+#include "base/anywhere.h"
 #include "base/array.h"
 
 #include <string.h>
@@ -75,9 +76,9 @@ static inline const uint64_t *row_sequences(const uint64_t *row, const row_layou
 }
 
 /* The words that hold `count` floats. */
-static inline size_t row_float_words(size_t count)
+ANYWHERE static inline size_t row_float_words(size_t count)
 {
-    return divide_up(count, 2);
+    return (count + 1) / 2;
 }
 
 typedef ARRAY(const uint64_t *) row_list;
@@ -95,12 +96,12 @@ static inline uint64_t row_header(size_t words, bool label, float weight)
     return (uint64_t)words << 33 | (uint64_t)label << 32 | bits;
 }
 
-static inline size_t row_words(const uint64_t *row)
+ANYWHERE static inline size_t row_words(const uint64_t *row)
 {
     return (row[0] & ~(ROW_FLIPPED_BIT | ROW_HAS_LABELS_BIT)) >> 33;
 }
 
-static inline bool row_label(const uint64_t *row)
+ANYWHERE static inline bool row_label(const uint64_t *row)
 {
     return row[0] >> 32 & 1;
 }
@@ -112,7 +113,7 @@ static inline size_t row_label_words(const uint64_t *row, size_t heads)
 }
 
 /* The label or target of head number `head` out of `heads`, or NaN if it was not observed. */
-static inline float row_truth(const uint64_t *row, size_t heads, size_t head)
+ANYWHERE static inline float row_truth(const uint64_t *row, size_t heads, size_t head)
 {
     float truth = (float)row_label(row);
     if (row[0] & ROW_HAS_LABELS_BIT) {
@@ -149,7 +150,7 @@ static inline bool row_true_label(const uint64_t *row)
     return row_label(row) != ((row[0] & ROW_FLIPPED_BIT) != 0);
 }
 
-static inline float row_weight(const uint64_t *row)
+ANYWHERE static inline float row_weight(const uint64_t *row)
 {
     float weight;
     memcpy(&weight, row, sizeof weight);

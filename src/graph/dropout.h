@@ -11,26 +11,26 @@
 #define DROPOUT_LAYERS 8
 
 /* The random bits for one row of one layer. */
-RANDOM_ANYWHERE static inline uint64_t dropout_stream(dropout_draws draws, size_t row, size_t layer)
+ANYWHERE static inline uint64_t dropout_stream(dropout_draws draws, size_t row, size_t layer)
 {
     return random_at(draws.stream + layer / DROPOUT_LAYERS,
                      (draws.first_row + row) * DROPOUT_LAYERS + layer % DROPOUT_LAYERS);
 }
 
 /* Four draws of 16 bits, lowest first, for the four units that `unit` is among. */
-RANDOM_ANYWHERE static inline uint64_t dropout_four_draws(uint64_t stream, size_t unit)
+ANYWHERE static inline uint64_t dropout_four_draws(uint64_t stream, size_t unit)
 {
     return random_at(stream, unit - unit % 4);
 }
 
 /* A unit is dropped if its draw is below this. */
-RANDOM_ANYWHERE static inline uint32_t dropout_threshold(dropout_draws draws)
+ANYWHERE static inline uint32_t dropout_threshold(dropout_draws draws)
 {
     return (uint32_t)(draws.rate * 65536);
 }
 
 /* What the units that stay are multiplied by, which keeps their mean. */
-RANDOM_ANYWHERE static inline float dropout_gain(dropout_draws draws)
+ANYWHERE static inline float dropout_gain(dropout_draws draws)
 {
     return 1 / (1 - draws.rate);
 }

@@ -116,6 +116,13 @@ void pass_forward_node(graph_pass *self, size_t index)
     }
 }
 
+void pass_backward_node(graph_pass *self, size_t index)
+{
+    if (!run_if_fused(self, index, true)) {
+        prepare_backward(self, &self->graph->nodes[index])->backward(&self->call);
+    }
+}
+
 void pass_forward(graph_pass *self, graph_part part)
 {
     for (size_t index = 0; index < self->graph->node_count; index++) {
@@ -128,9 +135,8 @@ void pass_forward(graph_pass *self, graph_part part)
 void pass_backward(graph_pass *self, graph_part part)
 {
     for (size_t index = self->graph->node_count; index-- > 0;) {
-        const graph_node *node = &self->graph->nodes[index];
-        if (part_of(node) == part && !run_if_fused(self, index, true)) {
-            prepare_backward(self, node)->backward(&self->call);
+        if (part_of(&self->graph->nodes[index]) == part) {
+            pass_backward_node(self, index);
         }
     }
 }

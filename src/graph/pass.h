@@ -45,6 +45,9 @@ void pass_begin(graph_pass *self, const graph *of, const pass_sizes *sizes, floa
 /* Runs node number `index` forwards. */
 void pass_forward_node(graph_pass *self, size_t index);
 
+/* Runs node number `index` backwards. */
+void pass_backward_node(graph_pass *self, size_t index);
+
 /* Runs the nodes of one part in order. */
 void pass_forward(graph_pass *self, graph_part part);
 

@@ -26,8 +26,8 @@ static muster_status fail_malformed(muster_error *error)
     return FAIL(error, MUSTER_IO, "a training row for two towers is malformed");
 }
 
-/* Lists the slice's users and candidates. The rows may have come over the network. */
-static muster_status read_rows(slice_softmax *self, const softmax_job *job, muster_error *error)
+/* The rows may have come over the network. */
+muster_status slice_softmax_read(slice_softmax *self, const softmax_job *job, muster_error *error)
 {
     TRY(ARRAY_RESERVE(&self->user_rows, job->count + 1, error));
     TRY(ARRAY_RESERVE(&self->item_rows, job->count, error));
@@ -132,7 +132,7 @@ static kernel_choice choose(const softmax_job *job, const u32_array *rows)
 muster_status slice_softmax_run(slice_softmax *self, const softmax_job *job, double *loss,
                                 muster_error *error)
 {
-    TRY(read_rows(self, job, error));
+    TRY(slice_softmax_read(self, job, error));
     const cpu_kernel *kernel = job->kernel;
     const size_t width = job->width;
     const size_t users = self->user_rows.count;

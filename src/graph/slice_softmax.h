@@ -55,8 +55,13 @@ typedef struct {
     f32_array floats;      /* The vectors, the scores and their gradients. */
 } slice_softmax;
 
-/* Fills job->gradients, and sets *loss to the sum of the rows' weighted losses. It is MUSTER_IO if
- * the rows do not end as described above. */
+/* Lists the slice's users and candidates in `self`. It reads only the job's layout and rows, and is
+ * MUSTER_IO if those do not end as described above. */
+MUST_USE muster_status slice_softmax_read(slice_softmax *self, const softmax_job *job,
+                                          muster_error *error);
+
+/* Fills job->gradients, and sets *loss to the sum of the rows' weighted losses. It begins with
+ * slice_softmax_read(). */
 MUST_USE muster_status slice_softmax_run(slice_softmax *self, const softmax_job *job, double *loss,
                                          muster_error *error);
 

@@ -8,6 +8,7 @@
 #define MUSTER_KERNEL_KERNEL_H
 
 #include "base/error.h"
+#include "kernel/optimizer_formulas.h"
 
 #define KERNEL_MAX_DIM 256
 #define KERNEL_BF16 "avx512-bf16"
@@ -118,20 +119,6 @@ typedef struct {
     bool adds_to_dx0; /* Whether dx0 is added to, and not overwritten. */
     bool adds_to_dx1; /* Whether dx1 is added to, and not overwritten. */
 } kernel_cross_gradients;
-
-typedef struct {
-    float rate;
-    float l1; /* FTRL only, and only on a row's first weight. */
-    float l2;
-} kernel_rates;
-
-typedef struct {
-    float rate; /* With the correction for the moments' bias already in it. */
-    float epsilon;
-} kernel_adam;
-
-#define KERNEL_ADAM_BETA1 0.9f
-#define KERNEL_ADAM_BETA2 0.999f
 
 typedef struct cpu_kernel {
     const char *name;

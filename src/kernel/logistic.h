@@ -14,7 +14,7 @@ typedef struct {
 } row_loss;
 
 /* `label` is from 0 to 1. */
-static inline row_loss logistic_loss(float logit, float label)
+ANYWHERE static inline row_loss logistic_loss(float logit, float label)
 {
     const double smaller = repeatable_exp(-fabs((double)logit)); /* The less likely label's odds. */
     const float probability = (float)((logit >= 0 ? 1 : smaller) / (1 + smaller));

@@ -117,9 +117,7 @@ INLINE void adagrad_row(float *restrict row, const float *restrict gradients, si
                         kernel_rates rates)
 {
     EACH (k, width) {
-        const float gradient = gradients[k] + rates.l2 * row[k];
-        row[width + k] += gradient * gradient;
-        row[k] -= rates.rate * gradient / sqrtf(row[width + k]);
+        adagrad_step(&row[k], &row[width + k], gradients[k], rates);
     }
 }
 
@@ -158,15 +156,9 @@ INLINE void ftrl_row(float *restrict row, const float *restrict gradients, size_
     float *const accumulators = row + width;
     float *const duals = row + 2 * width;
     EACH (k, width) {
-        const float before = sqrtf(accumulators[k]);
-        accumulators[k] += gradients[k] * gradients[k];
-        const float after = sqrtf(accumulators[k]);
-        duals[k] += gradients[k] - (after - before) / rates.rate * row[k];
-        row[k] = -duals[k] / (after / rates.rate + rates.l2);
+        ftrl_step(&row[k], &accumulators[k], &duals[k], gradients[k], rates);
     }
-    const float excess = fabsf(duals[0]) - rates.l1;
-    const float scale = sqrtf(accumulators[0]) / rates.rate + rates.l2;
-    row[0] = excess > 0 ? -copysignf(excess, duals[0]) / scale : 0;
+    row[0] = ftrl_sparse_weight(accumulators[0], duals[0], rates);
 }
 
 static void ftrl(float *const *rows, const float *gradients, size_t count, size_t width,
@@ -180,7 +172,7 @@ INLINE void average(float *restrict averages, const float *restrict weights, siz
                     float kept)
 {
     EACH (k, count) {
-        averages[k] = weights[k] + (averages[k] - weights[k]) * kept;
+        averages[k] = average_with(averages[k], weights[k], kept);
     }
 }
 
@@ -204,8 +196,6 @@ static void adam(float *restrict weights, float *restrict means, float *restrict
                  const float *restrict gradients, size_t count, kernel_adam step)
 {
     for (size_t i = 0; i < count; i++) {
-        means[i] += (1 - KERNEL_ADAM_BETA1) * (gradients[i] - means[i]);
-        squares[i] += (1 - KERNEL_ADAM_BETA2) * (gradients[i] * gradients[i] - squares[i]);
-        weights[i] -= step.rate * means[i] / (sqrtf(squares[i]) + step.epsilon);
+        adam_step(&weights[i], &means[i], &squares[i], gradients[i], step);
     }
 }

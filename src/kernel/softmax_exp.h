@@ -5,14 +5,10 @@
 #ifndef MUSTER_KERNEL_SOFTMAX_EXP_H
 #define MUSTER_KERNEL_SOFTMAX_EXP_H
 
+#include "base/anywhere.h"
+
 #include <stdint.h>
 #include <string.h>
-
-#ifdef __CUDACC__
-#define SOFTMAX_ANYWHERE __host__ __device__
-#else
-#define SOFTMAX_ANYWHERE
-#endif
 
 /* Lower arguments count as this one, which keeps the results far from subnormal floats. */
 #define SOFTMAX_EXP_FLOOR (-60.0f)
@@ -20,7 +16,7 @@
 /* e^x for an x that is at most 0, to within 2e-7 of itself. NaN stays NaN.
  *
  * e^x = 2^n e^r, where n is the nearest whole number to x / ln 2, and e^r is its Taylor series. */
-SOFTMAX_ANYWHERE static inline float softmax_exp(float x)
+ANYWHERE static inline float softmax_exp(float x)
 {
     x = x < SOFTMAX_EXP_FLOOR ? SOFTMAX_EXP_FLOOR : x;
     const float shifted = x * 0x1.715476p0f + 0x1.8p23f; /* Its low bits now hold n. */

@@ -26,6 +26,6 @@ void average_read(const entry_rules *rules, const entry *from, double mass, floa
     memcpy(&own_mass, average + rules->width, sizeof own_mass);
     const float kept = mass > 0 ? (float)(own_mass / mass) : 0;
     for (size_t k = 0; k < rules->width; k++) {
-        out[k] = from->floats[k] + (average[k] - from->floats[k]) * kept;
+        out[k] = average_with(average[k], from->floats[k], kept);
     }
 }

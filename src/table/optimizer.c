@@ -20,10 +20,8 @@ void optimizer_reset(const entry_rules *rules, float first, float others, entry 
     if (rules->optimizer != MUSTER_FTRL) {
         return;
     }
-    /* The duals from which FTRL would derive exactly these weights. */
     for (size_t k = 0; k < width; k++) {
-        floats[2 * width + k] =
-            -floats[k] * (sqrtf(floats[width + k]) / rules->rates.rate + rules->rates.l2);
+        floats[2 * width + k] = ftrl_dual_of(floats[k], floats[width + k], rules->rates);
     }
     floats[2 * width] -= floats[0] != 0 ? copysignf(rules->rates.l1, floats[0]) : 0;
 }

@@ -14,7 +14,7 @@
  *          w -= rate (m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + epsilon)
  *          Kingma and Ba, 2015, algorithm 1. Each entry counts its own steps t.
  *
- * The vector loops of Adagrad, FTRL and Adam are in kernel/loops_rows.h. */
+ * kernel/optimizer_formulas.h has Adagrad, FTRL and Adam as code, for the CPU and the GPU. */
 #ifndef MUSTER_TABLE_OPTIMIZER_H
 #define MUSTER_TABLE_OPTIMIZER_H
 
