@@ -27,7 +27,10 @@ static const struct {
                "  muster export run clicks.csv --embeddings vectors.csv --escape-formulas\n"},
     {"serve",
      "  muster serve run --http 127.0.0.1:8080\n"
-     "  muster serve run --http 0.0.0.0:8443 --token-file token --cert c.pem --cert-key k.pem\n"},
+     "  muster serve run --http 0.0.0.0:8443 --token-file token --cert c.pem --cert-key k.pem\n"
+     "  muster serve bank.run --http 127.0.0.1:8080 --connect shop:7400 --key pair.key\n"
+     "  muster serve shop.run --rows shop.csv --max-rate 500 --listen 0.0.0.0:7400 --key "
+     "pair.key\n"},
     {"status", "  muster status run\n"},
     {"stop", "  muster stop run\n"},
     {"worker", "  muster worker run --cpu-workers 8\n"

@@ -47,6 +47,7 @@ LAYERS = (
     "src/score",
     "src/recommend",
     "src/onnx",
+    "src/online",
     "src/serve",
     "src/retrieval",
     "src/trees",

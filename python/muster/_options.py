@@ -218,7 +218,7 @@ class ExportOptions(_Files, _Lists, total=False):
     escape_formulas: bool | None
 
 
-class ServeOptions(_Computing, total=False):
+class ServeOptions(_Files, _Lists, total=False):
     """The keywords of serve()."""
 
     http: str | None
@@ -227,6 +227,16 @@ class ServeOptions(_Computing, total=False):
     cert: FilePath | None
     cert_key: FilePath | None
     exact: bool | None
+    listen: str | None
+    connect: str | None
+    key: FilePath | None
+    rows: FilePath | Iterable[FilePath] | None
+    id: str | Iterable[str] | None
+    normalize: str | Iterable[str] | Mapping[str, str] | None
+    duplicates: Literal["refuse", "first"] | None
+    max_rate: float | None
+    partner_timeout: Duration | None
+    timeout: Duration | None
 
 
 class RunOptions(_Coordinating, _Computing, total=False):

@@ -18,7 +18,7 @@ class Server:
     of the program."""
 
     url: str
-    """Where it listens, such as http://127.0.0.1:8080."""
+    """Where it listens, such as http://127.0.0.1:8080. It is empty at a partner without `http`."""
     name: str
     """The model's name under /v2/models."""
 
@@ -128,5 +128,7 @@ def serve(
     `muster.serve("run").wait()`.
 
     Given a path, the server moves to each newer model there. Given a Model, it keeps to that one.
-    With `http="127.0.0.1:0"` it takes a free port, which its `url` has."""
+    With `http="127.0.0.1:0"` it takes a free port, which its `url` has.
+
+    Two parties each serve their half, with `key` and one of `listen` and `connect`."""
     return Server(run, on_event, dict(options))

@@ -1,7 +1,12 @@
-/* `muster serve`: answers requests over HTTP with the latest model in RUN, until it is stopped. */
+/* `muster serve`: answers requests over HTTP with the latest model in RUN, until it is stopped.
+ * With a link, the label holder does that, and the partner answers the label holder. */
 #include "commands/commands.h"
 
+#include "options/option_table.h"
+#include "options/resolve.h"
+#include "party/half.h"
 #include "serve/follower.h"
+#include "serve/partner_server.h"
 #include "serve/routes.h"
 
 #include <sys/resource.h>
@@ -9,6 +14,8 @@
 #define USUAL_ADDRESS "127.0.0.1:8080"
 #define MAX_CONNECTIONS ((size_t)1024)
 #define IDLE_SECONDS 75U /* Longer than the 60 s for which load balancers keep a connection. */
+#define USUAL_PARTNER_TIMEOUT_MS 250
+#define USUAL_LINK_TIMEOUT_MS 5000
 #define DRAIN_MS 10000
 #define OTHER_DESCRIPTORS ((size_t)96) /* For files, and for sockets that are being closed. */
 #define DESCRIPTORS_PER_THREAD ((size_t)2)
@@ -67,15 +74,16 @@ static void count_reply(void *context, const http_route *route, unsigned code, u
 }
 
 static muster_status start_server(command *cmd, route_context *context, http_server **out,
-                                  muster_error *error)
+                                  path *url, muster_error *error)
 {
     const options *given = &cmd->options;
     const size_t threads = option_or(given->threads, MIN(machine_cores(), POOL_MAX_THREADS));
     const http_settings settings = {.address = given->http != NULL ? given->http : USUAL_ADDRESS,
-                                    .routes = SERVE_ROUTES,
+                                    .routes = context->metrics.routes,
                                     .context = context,
                                     .observe = count_reply,
                                     .threads = threads,
+                                    .routes_wait = options_have_link(given),
                                     .max_connections = make_room_for_connections(threads),
                                     .max_body_bytes = SERVE_MAX_BODY_BYTES,
                                     .idle_seconds = IDLE_SECONDS,
@@ -93,36 +101,62 @@ static muster_status start_server(command *cmd, route_context *context, http_ser
         job_events_warn(&cmd->events, "without --cert and --cert-key, the token and the rows cross "
                                       "the network unencrypted");
     }
-    const path url = path_format("%s://%s", given->cert != NULL ? "https" : "http",
-                                 endpoint_format(&bound).text);
-    const char *id = context->current.model->id.text;
-    const path text =
-        path_format("serving model %s as \"%s\" at %s/", id, context->name.text, url.text);
-    job_events_event(&cmd->events, "serving",
-                     json_pack("{ss ss ss ss}", "text", text.text, "url", url.text, "name",
-                               context->name.text, "model", id));
+    *url = path_format("%s://%s", given->cert != NULL ? "https" : "http",
+                       endpoint_format(&bound).text);
     return MUSTER_OK;
 }
 
-static void record_reloads(const follower *from, registry *into)
+static void announce(command *cmd, const route_context *context, const char *id, const char *url,
+                     const char *text)
 {
-    registry_reach(into, "model_reloads", from->replacements);
-    registry_reach(into, "model_refusals", from->refusals);
+    job_events_event(&cmd->events, "serving",
+                     json_pack("{ss ss ss ss}", "text", text, "url", url, "name",
+                               context->name.text, "model", id));
 }
 
-static muster_status serve(command *cmd, route_context *context, follower *following,
-                           muster_error *error)
+static void record_reloads(registry *into, uint64_t replacements, uint64_t refusals)
 {
-    TRY(choose_name(cmd, &context->name, error));
+    registry_reach(into, "model_reloads", replacements);
+    registry_reach(into, "model_refusals", refusals);
+}
+
+static id_flags id_flags_of(const options *given)
+{
+    return (id_flags){.columns = given->ids, .normalize = given->normalize};
+}
+
+/* For a whole model, or for the label holder's half. */
+static muster_status serve_scores(command *cmd, const link_settings *link, route_context *context,
+                                  follower *following, muster_error *error)
+{
     TRY(server_metrics_open(&context->metrics, SERVE_ROUTES, error));
+    registry *metrics = context->metrics.registry;
+    if (link->address != NULL) {
+        TRY(partner_client_start(
+            link, option_or(cmd->options.partner_timeout_ms, USUAL_PARTNER_TIMEOUT_MS), metrics,
+            &following->settings.partner, error));
+    }
     TRY(follower_start(following, error));
-    record_reloads(following, context->metrics.registry);
+    const served_model *first = context->current.model;
+    if (first->file.is_half && !first->online.has_own) {
+        job_events_warn(&cmd->events,
+                        "%s holds no model of this party's own, so a row's score is null whenever "
+                        "the partner does not answer for it; train on a join that was made with "
+                        "--keep-unjoined",
+                        following->run);
+    }
+    record_reloads(metrics, 0, 0);
     http_server *server;
-    TRY(start_server(cmd, context, &server, error));
+    path url;
+    TRY(start_server(cmd, context, &server, &url, error));
+    announce(cmd, context, first->id.text, url.text,
+             path_format("serving model %s as \"%s\" at %s/", first->id.text, context->name.text,
+                         url.text)
+                 .text);
     while (job_events_check(&cmd->events, error) == MUSTER_OK) {
-        clock_sleep_ms(FOLLOWER_POLL_MS);
+        clock_sleep_ms(MODEL_WATCH_POLL_MS);
         follower_poll(following);
-        record_reloads(following, context->metrics.registry);
+        record_reloads(metrics, following->replacements, following->refusals);
     }
     job_events_note(&cmd->events, "stopping, once the requests that have begun are answered");
     const size_t unanswered = http_server_drain(server, DRAIN_MS);
@@ -137,16 +171,108 @@ static muster_status serve(command *cmd, route_context *context, follower *follo
     return MUSTER_OK;
 }
 
+/* For the partner's half. It has a port for HTTP only with --http. */
+static muster_status serve_lookups(command *cmd, const link_settings *link, route_context *context,
+                                   muster_error *error)
+{
+    const options *given = &cmd->options;
+    TRY(server_metrics_open(&context->metrics, PARTNER_ROUTES, error));
+    TRY(command_start_threads(cmd, error));
+    SCOPED(partner_server_stop)
+    partner_server partner = {.run = cmd->operands.items[0],
+                              .rows = {.files = &given->rows,
+                                       .input = command_input_settings(cmd),
+                                       .id = id_flags_of(given),
+                                       .keeps_first = option_is(given->duplicates, "first")},
+                              .max_rate = given->max_rate > 0 ? given->max_rate : INFINITY,
+                              .metrics = context->metrics.registry};
+    TRY(partner_server_start(&partner, link, error));
+    context->partner_half = partner.checksum;
+    record_reloads(partner.metrics, 0, 0);
+    http_server *server = NULL;
+    path url = {""};
+    TRY(given->http != NULL ? start_server(cmd, context, &server, &url, error) : MUSTER_OK);
+    const short_text id = text_hex(partner.checksum);
+    path text = path_format("serving model %s as the partner, for %s rows", id.text,
+                            text_count(partner.row_count).text);
+    if (server != NULL) {
+        text_append(text.text, sizeof text.text, ", with metrics at %s/metrics", url.text);
+    }
+    announce(cmd, context, id.text, url.text, text.text);
+    while (job_events_check(&cmd->events, error) == MUSTER_OK) {
+        clock_sleep_ms(MODEL_WATCH_POLL_MS);
+        partner_server_poll(&partner);
+        context->partner_half = partner.checksum;
+        record_reloads(partner.metrics, partner.replacements, partner.refusals);
+    }
+    http_server_stop(server);
+    cmd->result = json_pack("{ss sI sI sI}", "model", text_hex(partner.checksum).text, "rows",
+                            (json_int_t)partner.row_count, "ids_asked",
+                            (json_int_t)partner_service_asked(partner.service), "reloads",
+                            (json_int_t)partner.replacements);
+    return MUSTER_OK;
+}
+
+/* Whether this is the partner of two parties, as the model in RUN says. */
+static muster_status find_role(const command *cmd, bool *is_partner, muster_error *error)
+{
+    SCOPED(model_close) model opened = {0};
+    if (options_have_link(&cmd->options)) {
+        TRY(model_open_for(&opened, cmd->operands.items[0], MODEL_INSPECTING, error));
+    }
+    *is_partner = opened.is_half && !half_has_labels(&opened);
+    return MUSTER_OK;
+}
+
+/* Who takes the flag that is called `name`, if this server does not. Otherwise NULL. */
+static const char *find_other_taker(const char *name, bool has_link, bool is_partner)
+{
+    static const char *const partners[] = {"rows", "max-rate", "duplicates"};
+    const muster_option_info *flag = &options_find(FOR_SERVE, name)->info;
+    if (cell_is_any(span_of(name), partners, COUNT_OF(partners)) ||
+        strcmp(flag->group, "input") == 0) {
+        return is_partner ? NULL : "the partner of two parties";
+    }
+    if (strcmp(name, "partner-timeout") == 0) {
+        return has_link && !is_partner ? NULL : "the label holder of two parties";
+    }
+    return has_link || strcmp(flag->group, "link") != 0 ? NULL : "two parties";
+}
+
+static muster_status check_role(const command *cmd, bool is_partner, muster_error *error)
+{
+    const bool has_link = options_have_link(&cmd->options);
+    for (size_t i = 0; i < cmd->flags.count; i++) {
+        const char *flag = cmd->flags.items[i] + strlen("--");
+        const short_text name = text_format("%.*s", (int)strcspn(flag, "="), flag);
+        const char *taker = find_other_taker(name.text, has_link, is_partner);
+        if (taker != NULL) {
+            return FAIL(error, MUSTER_INVALID, "--%s is for %s, and %s", name.text, taker,
+                        has_link ? "this is not that party's half" : "needs --listen or --connect");
+        }
+    }
+    return MUSTER_OK;
+}
+
 muster_status command_serve(command *cmd, muster_error *error)
 {
     route_context context = {.has_token = cmd->options.token_file != NULL,
                              .is_exact = cmd->options.exact,
                              .current = current_model_make()};
+    link_settings link;
+    bool is_partner;
+    TRY(choose_name(cmd, &context.name, error));
+    TRY(resolve_link(cmd, &link, error));
+    TRY(find_role(cmd, &is_partner, error));
+    TRY(check_role(cmd, is_partner, error));
+    link.timeout_ms = option_or(cmd->options.timeout_ms, USUAL_LINK_TIMEOUT_MS);
     follower following = {.run = cmd->operands.items[0],
-                          .kernel = cmd->kernel,
+                          .settings = {.kernel = cmd->kernel, .id = id_flags_of(&cmd->options)},
                           .events = &cmd->events,
                           .current = &context.current};
-    const muster_status status = serve(cmd, &context, &following, error);
+    const muster_status status = is_partner ? serve_lookups(cmd, &link, &context, error)
+                                            : serve_scores(cmd, &link, &context, &following, error);
+    partner_client_stop(following.settings.partner);
     follower_free(&following);
     current_model_free(&context.current);
     server_metrics_free(&context.metrics);

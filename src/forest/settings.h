@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #define TREES_MODEL "trees" /* For --model. */
+#define USUAL_PARTNER_DEPTH 2
 
 /* All zeros in the plan of any other model. */
 typedef struct {

@@ -123,61 +123,55 @@ void id_tally_merge(id_tally *self, const id_tally *later)
     self->national_numbers += later->national_numbers;
 }
 
-/* One cell of an id. */
-typedef struct {
-    scan_chunk *chunk;
-    size_t row;
-    size_t column; /* Among the chunk's wanted columns. */
-    size_t part;   /* Among the id's columns. */
-} id_cell;
-
-static short_text show_cell(id_cell cell)
+static muster_status spell(id_reader *self, size_t part, const strings *missing, span *text,
+                           muster_error *error)
 {
-    return text_excerpt(scan_text(cell.chunk, cell.row, cell.column));
-}
-
-static muster_status spell(id_reader *self, id_cell cell, span *text, muster_error *error)
-{
-    const input_settings *settings = cell.chunk->settings;
-    *text = scan_text(cell.chunk, cell.row, cell.column);
-    span expanded = *text;
-    if (settings->rules >= RULES_2 && exponent_may_be_used(*text)) {
+    const span cell = *text;
+    span expanded = cell;
+    if (self->rules >= RULES_2 && exponent_may_be_used(cell)) {
         TRY(exponent_expand(&expanded, &self->spelled, error));
     }
-    self->tally.expanded += expanded.data != text->data;
-    exponent_count(&self->tally.exponents[cell.part], *text);
-    const cell_rules rules = {.version = settings->rules, .missing = settings->missing};
-    TRY(cell_spell(rules, text, &self->spelled, error));
+    self->tally.expanded += expanded.data != cell.data;
+    exponent_count(&self->tally.exponents[part], cell);
+    TRY(cell_spell((cell_rules){.version = self->rules, .missing = missing}, text, &self->spelled,
+                   error));
     if (text->size > 0) {
         return MUSTER_OK;
     }
-    return show_cell(cell).text[0] == '\0'
-               ? scan_fail(cell.chunk, cell.row, cell.column, error, "the id is missing")
-               : scan_fail(cell.chunk, cell.row, cell.column, error,
-                           "the id is missing: \"%s\" stands for no value, unless --missing lists "
-                           "other spellings",
-                           show_cell(cell).text);
+    return cell.size == 0
+               ? FAIL(error, MUSTER_INVALID, "the id is missing")
+               : FAIL(error, MUSTER_INVALID,
+                      "the id is missing: \"%s\" stands for no value, unless --missing lists "
+                      "other spellings",
+                      text_excerpt(cell).text);
 }
 
-static muster_status normalize(id_reader *self, const id_columns *columns, id_cell cell, span *text,
-                               muster_error *error)
+muster_status id_reader_add(id_reader *self, const id_columns *columns, size_t part,
+                            const strings *missing, span *text, muster_error *error)
 {
+    const span cell = *text;
+    TRY(spell(self, part, missing, text, error));
     for (size_t i = 0, applied = 0; i < columns->steps.count; i++) {
         const normalize_rule *rule = columns->steps.at[i].rule;
-        if (columns->steps.at[i].column != cell.part) {
+        if (columns->steps.at[i].column != part) {
             continue;
         }
         byte_array *out = &self->normal[applied++ % 2];
         out->count = 0;
         TRY(rule->apply(*text, out, error));
         if (out->count == 0) {
-            return scan_fail(cell.chunk, cell.row, cell.column, error,
-                             "--normalize expected %s, found \"%s\"",
-                             rule->expected != NULL ? rule->expected : "UTF-8",
-                             applied > 1 ? text_excerpt(*text).text : show_cell(cell).text);
+            return FAIL(error, MUSTER_INVALID, "--normalize expected %s, found \"%s\"",
+                        rule->expected != NULL ? rule->expected : "UTF-8",
+                        text_excerpt(applied > 1 ? *text : cell).text);
         }
         *text = (span){out->at, out->count};
         self->tally.national_numbers += normalize_is_national(rule, *text);
+    }
+    if (columns->names.count > 1) {
+        self->line.count = part > 0 ? self->line.count : 0;
+        TRY(ARRAY_APPEND(&self->line, ",", part > 0, error));
+        TRY(csv_write_cell(&self->line, *text, error));
+        *text = (span){self->line.at, self->line.count};
     }
     return MUSTER_OK;
 }
@@ -185,17 +179,13 @@ static muster_status normalize(id_reader *self, const id_columns *columns, id_ce
 muster_status id_reader_read(id_reader *self, const id_columns *columns, scan_chunk *chunk,
                              size_t row, size_t first_column, span *id, muster_error *error)
 {
-    self->line.count = 0;
     for (size_t part = 0; part < columns->names.count; part++) {
-        const id_cell cell = {
-            .chunk = chunk, .row = row, .column = first_column + part, .part = part};
-        TRY(spell(self, cell, id, error));
-        TRY(normalize(self, columns, cell, id, error));
-        if (columns->names.count > 1) {
-            TRY(ARRAY_APPEND(&self->line, ",", part > 0, error));
-            TRY(csv_write_cell(&self->line, *id, error));
-            *id = (span){self->line.at, self->line.count};
-        }
+        *id = scan_text(chunk, row, first_column + part);
+        const muster_status status =
+            id_reader_add(self, columns, part, chunk->settings->missing, id, error);
+        TRY(status == MUSTER_INVALID
+                ? scan_fail(chunk, row, first_column + part, error, "%s", error->text)
+                : status);
     }
     return MUSTER_OK;
 }

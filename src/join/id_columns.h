@@ -56,13 +56,20 @@ typedef struct {
 /* Adds the counts of `later`, which has seen later rows. */
 void id_tally_merge(id_tally *self, const id_tally *later);
 
-/* One thread's memory for reading ids. Starts as all zeros. */
+/* One thread's memory for reading ids. Set `rules`, and leave the other fields zero. */
 typedef struct {
+    rules_version rules;  /* By which cells are spelled. */
     id_tally tally;       /* Of the rows that it has read. */
     byte_array spelled;   /* Scratch for cell_spell(). */
     byte_array normal[2]; /* A step reads from one and writes to the other. */
     byte_array line;      /* The id of several columns. */
 } id_reader;
+
+/* Takes the trimmed cell of the id's column number `part` in *text, and sets *text to the id so
+ * far, which lasts until the next call. Call it for each column in turn. If the cell is missing or
+ * does not fit a rule, fails with MUSTER_INVALID. `missing` is as in cell_rules. */
+MUST_USE muster_status id_reader_add(id_reader *self, const id_columns *columns, size_t part,
+                                     const strings *missing, span *text, muster_error *error);
 
 /* Sets *id, which lasts until the next call. The id's columns are the chunk's from `first_column`
  * on. If a cell is missing or does not fit a rule, fails with MUSTER_INVALID as

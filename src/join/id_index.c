@@ -77,6 +77,7 @@ static muster_status write_text(const loader *self, scan_chunk *chunk, size_t ro
 static muster_status read_id(const loader *self, scan_chunk *chunk, size_t row, row_maker *mine,
                              span *id, muster_error *error)
 {
+    mine->ids.rules = chunk->settings->rules;
     const muster_status status =
         id_reader_read(&mine->ids, self->plan->id, chunk, row, self->out->columns.count, id, error);
     if (status != MUSTER_INVALID) {

@@ -346,7 +346,9 @@ static muster_status start_daemon(http_server *self, muster_error *error)
     /* Not epoll: when exactly 128 connections are ready at once, libmicrohttpd 0.9.75 waits for
      * another event before it answers any of them. */
     const unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_NO_LISTEN_SOCKET |
-                           (has_tls ? MHD_USE_TLS : 0);
+                           (has_tls ? MHD_USE_TLS : 0) |
+                           (settings->routes_wait ? MHD_USE_THREAD_PER_CONNECTION : 0);
+    const bool has_pool = settings->threads > 1 && !settings->routes_wait;
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
@@ -356,7 +358,7 @@ static muster_status start_daemon(http_server *self, muster_error *error)
         MHD_OPTION_URI_LOG_CALLBACK, begin_request, self,
         MHD_OPTION_NOTIFY_COMPLETED, end_request, self,
         MHD_OPTION_NOTIFY_CONNECTION, http_connections_notify, &self->connections,
-        MHD_OPTION_THREAD_POOL_SIZE, (unsigned)(settings->threads > 1 ? settings->threads : 0),
+        MHD_OPTION_THREAD_POOL_SIZE, (unsigned)(has_pool ? settings->threads : 0),
         /* The second half is for the excess connections, while they are being refused. */
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)(2 * settings->max_connections),
         MHD_OPTION_CONNECTION_TIMEOUT, settings->idle_seconds,

@@ -8,7 +8,8 @@
 #include "table/params.h"
 
 #define LEARNING (FOR_TRAIN | SHAPES | AGREED)
-#define READING (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_EXPORT | FOR_RECOMMEND | FOR_JOIN)
+#define READING                                                                                    \
+    (FOR_TRAIN | FOR_PREDICT | FOR_EVAL | FOR_EXPORT | FOR_RECOMMEND | FOR_JOIN | FOR_SERVE)
 #define SCORING (FOR_PREDICT | FOR_EVAL)
 #define LINKED (FOR_TRAIN | SCORING | FOR_JOIN)
 #define MEMBERS (FOR_WORKER | FOR_SERVER)
@@ -135,11 +136,11 @@ const option OPTION_TABLE[] = {
      FOR_JOIN, COUNT, AT(seed), 0, 0x1p63},
 
     {{"listen", "HOST:PORT", "link", "wait for the other party here"},
-     LINKED, TEXT, AT(listen), 0, 0},
+     LINKED | FOR_SERVE, TEXT, AT(listen), 0, 0},
     {{"connect", "HOST:PORT", "link", "or reach it there"},
-     LINKED, TEXT, AT(connect), 0, 0},
+     LINKED | FOR_SERVE, TEXT, AT(connect), 0, 0},
     {{"key", "FILE", "link", "made by `muster keygen`, and the same at both parties"},
-     LINKED, TEXT, AT(key), 0, 0},
+     LINKED | FOR_SERVE, TEXT, AT(key), 0, 0},
     {{"compress", NULL, "link", "compress what this party sends, with zstd"},
      LINKED, SWITCH, AT(compress), 0, 0},
     {{"secret", "FILE", "link", "this party's own, from `muster keygen` (made in RUN)"},
@@ -154,6 +155,20 @@ const option OPTION_TABLE[] = {
      FOR_JOIN | SCORING, DURATION, AT(timeout_ms), 100, 1e9},
     {{"start-timeout", "10m", "link", "how long to wait for the other party at first (10m)"},
      FOR_JOIN | SCORING, DURATION, AT(start_timeout_ms), 100, 1e12},
+    {{"rows", "DATA", "link", "the partner answers for these; may repeat (the join that it trained on)"},
+     FOR_SERVE, PATHS, AT(rows), 0, 0},
+    {{"id", "COL", "link", "the id's column here; may repeat, as it did in the join (the join's)"},
+     FOR_SERVE | ONCE, PATHS, AT(ids), 0, 0},
+    {{"normalize", "COL=RULE", "link", "email, phone, lower or sha256; may repeat, in order (the join's)"},
+     FOR_SERVE, PATHS, AT(normalize), 0, 0},
+    {{"duplicates", "refuse|first", "link", "what the partner does with an id that repeats (refuse)"},
+     FOR_SERVE, CHOICE, AT(duplicates), 0, 0},
+    {{"max-rate", "X", "link", "the most ids a second that the partner answers for (no limit)"},
+     FOR_SERVE, REAL, AT(max_rate), 1e-6, 1e12},
+    {{"partner-timeout", "250ms", "link", "how long a request waits before it is scored alone (250ms)"},
+     FOR_SERVE, DURATION, AT(partner_timeout_ms), 1, 1e6},
+    {{"timeout", "5s", "link", "how long the link may be silent before it is made again (5s)"},
+     FOR_SERVE, DURATION, AT(timeout_ms), 100, 1e9},
 
     {{"categorical", "A,B", "input", "read these columns as categories or ids"},
      FOR_TRAIN, NAMES, AT(categorical), 0, 0},
@@ -164,7 +179,7 @@ const option OPTION_TABLE[] = {
     {{"vector", "A,B", "input", "read these columns as lists of floats of one length"},
      FOR_TRAIN, NAMES, AT(vector), 0, 0},
     {{"list-separator", "C", "input", "the character between the values of those lists (|)"},
-     FOR_TRAIN | SCORING | FOR_EXPORT | FOR_RECOMMEND, TEXT, AT(list_separator), 0, 0},
+     FOR_TRAIN | SCORING | FOR_EXPORT | FOR_RECOMMEND | FOR_SERVE, TEXT, AT(list_separator), 0, 0},
     {{"features", "A,B", "input", "use only these columns"},
      FOR_TRAIN, NAMES, AT(features), 0, 0},
     {{"ignore", "A,B", "input", "leave these columns out"},
@@ -274,7 +289,7 @@ const option OPTION_TABLE[] = {
      LEARNING, COUNT, AT(expire_after), 1, 1e9},
 
     {{"threads", "N", "machine", "threads of a process (all cores; 1 for a worker)"},
-     READING | MEMBERS | FOR_SERVE, COUNT, AT(threads), 1, POOL_MAX_THREADS},
+     READING | MEMBERS, COUNT, AT(threads), 1, POOL_MAX_THREADS},
     {{"max-memory", "SIZE", "machine", "such as 4G; rows that do not fit go to disk"},
      FOR_TRAIN | FOR_SERVER | FOR_JOIN, SIZE, AT(max_memory), 1, 0x1p60},
     {{"cache", "auto|on|off", "machine", "keep the encoded rows in RUN, for reruns and workers (auto: if many)"},
@@ -282,7 +297,7 @@ const option OPTION_TABLE[] = {
     {{"verify-input", NULL, "machine", "read the input again, even if RUN has its rows"},
      FOR_TRAIN, SWITCH, AT(verify_input), 0, 0},
     {{"kernel", "auto|avx512|avx2|portable", "machine", "the instruction set (auto)"},
-     READING | MEMBERS | FOR_SERVE, CHOICE, AT(kernel), 0, 0},
+     READING | MEMBERS, CHOICE, AT(kernel), 0, 0},
     {{"precision", "fp32|bf16", "machine", "of the factors in hidden layers; bf16 needs AVX-512 BF16 (fp32)"},
      FOR_TRAIN, CHOICE, AT(precision), 0, 0},
     {{"checkpoint-every", "30s|500steps", "machine", "how often to save (30s)"},

@@ -172,6 +172,9 @@ typedef struct {
     char *token_file;
     char *cert;
     char *cert_key;
+    strings rows;
+    double max_rate;
+    int64_t partner_timeout_ms;
 } options;
 
 void options_init(options *self);

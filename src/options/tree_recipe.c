@@ -92,7 +92,9 @@ muster_status tree_recipe_fill_model(options *chosen, bool has_link, muster_erro
         TRY(options_default(chosen, defaults[i][0], defaults[i][1], error));
     }
     chosen->recipe = chosen->min_count = chosen->pipeline = UNSET;
-    return has_link ? options_default(chosen, "partner-depth", "2", error) : MUSTER_OK;
+    return has_link ? options_default(chosen, "partner-depth", text_count(USUAL_PARTNER_DEPTH).text,
+                                      error)
+                    : MUSTER_OK;
 }
 
 static int64_t usual_depth(uint64_t rows)

@@ -1,7 +1,6 @@
 #include "party/cut_stream.h"
 
-#include "forest/scoring.h"
-#include "graph/cut.h"
+#include "party/half.h"
 
 muster_status cut_stream_open(cut_stream *self, const link_settings *link, muster_error *error)
 {
@@ -12,9 +11,8 @@ muster_status cut_stream_open(cut_stream *self, const link_settings *link, muste
 muster_status cut_stream_prepare(cut_stream *self, const model *half, const joined_input *rows,
                                  muster_error *error)
 {
-    self->has_labels = half->schema.label != NULL;
-    self->exchange.width = half->has_trees ? forest_cut_width(&half->forest, self->has_labels)
-                                           : cut_width(&half->graph);
+    self->has_labels = half_has_labels(half);
+    self->exchange.width = half_cut_width(half);
     self->handshake = handshake_create("score", self->has_labels, rows, NULL, half);
     return self->handshake != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }

@@ -57,6 +57,18 @@ muster_status final_record_reach(json_t **record, peer *other, const char *run,
     return *record != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
+void final_record_add_input(json_t *record, const strings *names)
+{
+    json_auto_t *paths = json_array();
+    for (size_t i = 0; i < names->count; i++) {
+        AUTO_FREE char *absolute = realpath(names->items[i], NULL);
+        if (json_array_append_new(paths, json_string(absolute)) != 0) {
+            return;
+        }
+    }
+    json_object_set(record, FINAL_RECORD_INPUT, paths);
+}
+
 muster_status final_record_write(json_t *record, const claim *owner, muster_error *error)
 {
     const path draft = claim_draft(owner, FINAL_RECORD_FILE_NAME);

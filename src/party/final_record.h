@@ -3,7 +3,9 @@
  *
  * The record is an object. "ours" and "theirs" are the handshakes, "step" is the last step, and
  * "best_step" is the one to export. "stopping" is the state of early stopping. Both halves of the
- * model carry "model_id". "is_mutual" says that the other party is known to have its own record. */
+ * model carry "model_id". "is_mutual" says that the other party is known to have its own record.
+ * The partner's also has "input", the paths that it trained on, which `muster serve` answers for.
+ */
 #ifndef MUSTER_PARTY_FINAL_RECORD_H
 #define MUSTER_PARTY_FINAL_RECORD_H
 
@@ -12,6 +14,7 @@
 #include "table/store.h"
 
 #define FINAL_RECORD_FILE_NAME "party.json"
+#define FINAL_RECORD_INPUT "input"
 
 /* Agrees on the best step, which the label holder knows, and on the model's id. Replaces *record
  * with one that is not yet mutual. Borrows `stopping`. `plan` is that of the checkpoints
@@ -19,6 +22,9 @@
 MUST_USE muster_status final_record_reach(json_t **record, peer *other, const char *run,
                                           const store_plan *plan, uint64_t step, uint64_t best_step,
                                           json_t *stopping, muster_error *error);
+
+/* Adds the absolute paths of `names`, or nothing if one of them has none that is UTF-8. */
+void final_record_add_input(json_t *record, const strings *names);
 
 MUST_USE muster_status final_record_write(json_t *record, const claim *owner, muster_error *error);
 

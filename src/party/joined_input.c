@@ -29,14 +29,23 @@ static short_text name_part(const join_range *found)
 static muster_status name_rows(joined_input *self, const json_t *manifest, muster_error *error)
 {
     const json_t *id = json_object_get(manifest, "id_column");
+    const json_t *identity = json_object_get(manifest, "identity");
+    json_t *names = json_array();
+    self->id = json_pack("{so sO*}", "columns", names, "normalize",
+                         json_object_get(identity, "--normalize"));
+    if (self->id == NULL) {
+        return FAIL_MEMORY(error);
+    }
     self->id_columns = MAX(json_array_size(id), 1);
     for (size_t i = 0; i < self->id_columns; i++) {
         const char *text = json_string_value(json_is_array(id) ? json_array_get(id, i) : id);
         const span name = span_of(text != NULL ? text : "");
         TRY(strings_add(&self->row_name, name, error));
         TRY(strings_add(&self->own_columns, name, error));
+        TRY(json_array_append_new(names, json_string(name.data)) == 0 ? MUSTER_OK
+                                                                      : FAIL_MEMORY(error));
     }
-    const span time = span_of(json_text_at(json_object_get(manifest, "identity"), "--time"));
+    const span time = span_of(json_text_at(identity, "--time"));
     return time.size > 0 ? strings_add(&self->row_name, time, error) : MUSTER_OK;
 }
 
@@ -245,6 +254,7 @@ muster_status joined_input_check_count(const joined_input *self, uint64_t rows, 
 void joined_input_free(joined_input *self)
 {
     json_decref(self->joins);
+    json_decref(self->id);
     free(self->first_plain);
     strings_free(&self->row_name);
     strings_free(&self->own_columns);

@@ -29,6 +29,9 @@ typedef struct {
     uint64_t rows;          /* Of the joins, without any that are left out. */
     uint64_t unjoined_rows; /* Those of them that the other party does not have. */
 
+    /* The first join's --id and any --normalize, as {"columns": [...], "normalize": [...]}. NULL if
+     * there is no join. */
+    json_t *id;
     strings row_name;  /* The columns that tell rows apart: the first join's id, and its time. */
     size_t id_columns; /* How many of those are the id's. */
     strings

@@ -3,6 +3,17 @@
 /* The other party's restarts count too, so this party's --max-restarts has no say. */
 #define MAX_RESTARTS 100
 
+muster_status link_read_settings(const link_settings *settings, endpoint *address, secret_key *key,
+                                 muster_error *error)
+{
+    const char *flag = settings->listens ? "--listen" : "--connect";
+    TRY(endpoint_parse(settings->address, flag, address, error));
+    if (address->port == 0) {
+        return FAIL(error, MUSTER_INVALID, "%s takes HOST:PORT", flag);
+    }
+    return key_read(settings->key_file, key, error);
+}
+
 muster_status link_connect(const link_settings *settings, bool has_committed, bridge **out,
                            muster_error *error)
 {
@@ -14,12 +25,7 @@ muster_status link_connect(const link_settings *settings, bool has_committed, br
                                           : settings->start_timeout_ms,
         .events = settings->events,
     };
-    const char *flag = settings->listens ? "--listen" : "--connect";
-    TRY(endpoint_parse(settings->address, flag, &wanted.address, error));
-    if (wanted.address.port == 0) {
-        return FAIL(error, MUSTER_INVALID, "%s takes HOST:PORT", flag);
-    }
-    TRY(key_read(settings->key_file, &wanted.key, error));
+    TRY(link_read_settings(settings, &wanted.address, &wanted.key, error));
     return bridge_open(&wanted, out, error);
 }
 

@@ -15,6 +15,10 @@ typedef struct {
     job_events *events;
 } link_settings;
 
+/* Parses the address into `address`, which starts as all zeros, and reads the key. */
+MUST_USE muster_status link_read_settings(const link_settings *settings, endpoint *address,
+                                          secret_key *key, muster_error *error);
+
 /* Opens the bridge. A party that `has_committed` waits only briefly for one that may have finished
  * and gone. If *out is set, close it even after a failure. */
 MUST_USE muster_status link_connect(const link_settings *settings, bool has_committed, bridge **out,

@@ -40,11 +40,17 @@ muster_status fallback_scorer_score(const fallback_scorer *self, scan_chunk *chu
     view.positions.at += self->first_column;
     view.positions.count = view.wanted->names.count;
     TRY(engine_encode_chunk(&self->engine, &view, work, error));
-    TRY(engine_compute_logits(&self->engine, work, error));
-    const size_t heads = engine_heads(&self->engine);
+    return fallback_compute_logits(&self->engine, self->half, work, error);
+}
+
+muster_status fallback_compute_logits(const engine *own, const model *half, engine_workspace *work,
+                                      muster_error *error)
+{
+    TRY(engine_compute_logits(own, work, error));
+    const size_t heads = engine_heads(own);
     for (size_t i = 0; i < work->rows.count * heads; i++) {
-        work->logits.at[i] = head_convert_logit(&self->model.heads[i % heads],
-                                                &self->half->heads[i % heads], work->logits.at[i]);
+        work->logits.at[i] = head_convert_logit(&own->model->heads[i % heads],
+                                                &half->heads[i % heads], work->logits.at[i]);
     }
     return MUSTER_OK;
 }

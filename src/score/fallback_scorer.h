@@ -25,6 +25,10 @@ MUST_USE muster_status fallback_scorer_open(fallback_scorer *self, engine_settin
 MUST_USE muster_status fallback_scorer_score(const fallback_scorer *self, scan_chunk *chunk,
                                              engine_workspace *work, muster_error *error);
 
+/* The same for rows that `own`, an engine of the fallback in `half`, has encoded already. */
+MUST_USE muster_status fallback_compute_logits(const engine *own, const model *half,
+                                               engine_workspace *work, muster_error *error);
+
 /* Accepts one that was never opened. */
 void fallback_scorer_close(fallback_scorer *self);
 

@@ -3,11 +3,12 @@
 #include "serve/reply.h"
 #include "serve/tensor.h"
 
-/* The outputs that a request asks for, in its order. */
+/* The outputs that a request asks for, in its order. A half has one more than its heads, which says
+ * why rows were scored without the partner. */
 typedef struct {
     size_t count;
-    size_t heads[MAX_HEADS];   /* The number of each among the model's outputs. */
-    bool is_binary[MAX_HEADS]; /* Whether each follows the JSON as bytes. */
+    size_t heads[MAX_HEADS + 1];   /* The number of each among the model's outputs. */
+    bool is_binary[MAX_HEADS + 1]; /* Whether each follows the JSON as bytes. */
 } wanted_outputs;
 
 json_t *inference_describe_server(void)
@@ -23,7 +24,7 @@ static json_t *describe_tensor(const char *name, const char *datatype)
 
 json_t *inference_describe_model(const served_model *of, const char *name)
 {
-    const schema *layout = &of->file.schema;
+    const schema *layout = of->columns;
     json_t *inputs = json_array();
     json_t *outputs = json_array();
     for (const field *at = layout->fields.at; at < layout->fields.at + layout->fields.count; at++) {
@@ -35,6 +36,9 @@ json_t *inference_describe_model(const served_model *of, const char *name)
     }
     for (size_t i = 0; i < of->file.outputs.count; i++) {
         json_array_append_new(outputs, describe_tensor(of->file.outputs.items[i], "FP32"));
+    }
+    if (of->file.is_half) {
+        json_array_append_new(outputs, describe_tensor(SERVE_FALLBACK, "BYTES"));
     }
     return json_pack("{ss s[s] ss so so}", "name", name, "versions", of->id.text, "platform",
                      "muster", "inputs", inputs, "outputs", outputs);
@@ -92,7 +96,7 @@ static muster_status read_input(request_workspace *work, size_t index, const req
 
 static muster_status read_inputs(request_workspace *work, span binary, muster_error *error)
 {
-    const schema *layout = &work->model->file.schema;
+    const schema *layout = work->model->columns;
     const request_value *inputs = value_member(work->values.at, "inputs");
     if (!value_is(inputs, VALUE_ARRAY) || inputs->size == 0) {
         return FAIL(error, MUSTER_INVALID,
@@ -128,25 +132,25 @@ static muster_status read_wanted(const request_workspace *work, wanted_outputs *
                                  muster_error *error)
 {
     const size_t heads = work->model->file.outputs.count;
+    const size_t offered = heads + work->model->file.is_half;
     const request_value *listed = value_member(work->values.at, "outputs");
     const bool is_binary = read_switch(work->values.at, "binary_data_output", false);
-    if (listed != NULL && (listed->kind != VALUE_ARRAY || listed->size > heads)) {
-        return FAIL(error, MUSTER_INVALID, "\"outputs\" must be an array of at most %zu", heads);
+    if (listed != NULL && (listed->kind != VALUE_ARRAY || listed->size > offered)) {
+        return FAIL(error, MUSTER_INVALID, "\"outputs\" must be an array of at most %zu", offered);
     }
     const request_value *output = listed != NULL && listed->size > 0 ? value_first(listed) : NULL;
-    out->count = output != NULL ? listed->size : heads;
+    out->count = output != NULL ? listed->size : offered;
     for (size_t i = 0; i < out->count; i++) {
-        out->heads[i] = i;
-        out->is_binary[i] = read_switch(output, "binary_data", is_binary);
-        if (output != NULL) {
-            out->heads[i] = served_model_find_output(work->model, value_member(output, "name"));
-            output = value_next(output);
-        }
-        if (out->heads[i] == heads) {
+        const request_value *name = value_member(output, "name");
+        out->heads[i] = output != NULL ? served_model_find_output(work->model, name) : i;
+        out->is_binary[i] = out->heads[i] < heads && read_switch(output, "binary_data", is_binary);
+        if (output != NULL && out->heads[i] == heads &&
+            !(offered > heads && value_equals(name, SERVE_FALLBACK))) {
             return FAIL(error, MUSTER_INVALID,
                         "output %zu must have the \"name\" of one of the model's, such as %s",
                         i + 1, work->model->quoted_outputs.items[0]);
         }
+        output = output != NULL ? value_next(output) : NULL;
     }
     return MUSTER_OK;
 }
@@ -167,11 +171,27 @@ static muster_status write_id(const request_workspace *work, byte_array *out, mu
     return REPLY_WRITE(out, error, ",");
 }
 
+/* The protocol has no null, so the reason is empty for a row that the partner took part in. It is
+ * always in the JSON, which clients take from any server. */
+static muster_status write_fallbacks(const request_workspace *work, byte_array *out,
+                                     muster_error *error)
+{
+    TRY(REPLY_WRITE(out, error,
+                    "{\"name\":\"" SERVE_FALLBACK "\",\"datatype\":\"BYTES\",\"shape\":["));
+    TRY(reply_write_count(out, work->rows.count, error));
+    TRY(REPLY_WRITE(out, error, "],\"data\":"));
+    TRY(request_write_fallbacks(work, "\"\"", out, error));
+    return REPLY_WRITE(out, error, "}");
+}
+
 static muster_status write_output(const request_workspace *work, size_t head, bool is_binary,
                                   byte_array *out, muster_error *error)
 {
     const strings *names = &work->model->quoted_outputs;
     const size_t rows = work->rows.count;
+    if (head == names->count) {
+        return write_fallbacks(work, out, error);
+    }
     TRY(REPLY_WRITE(out, error, "{\"name\":", names->items[head],
                     ",\"datatype\":\"FP32\",\"shape\":["));
     TRY(reply_write_count(out, rows, error));

@@ -181,18 +181,31 @@ static json_t *health(const char *key, const char *summary)
     return item;
 }
 
-static json_t *describe_score(const model *of)
+static json_t *describe_fallback(void)
+{
+    json_t *reasons = json_pack("[n]");
+    for (lookup_outcome outcome = OUTCOME_FOUND + 1; outcome < OUTCOME_COUNT; outcome++) {
+        json_array_append_new(reasons, json_string(lookup_outcome_name(outcome)));
+    }
+    return json_pack("{so ss}", "enum", reasons, "description",
+                     "Why the row was scored without the partner, or null if it was not.");
+}
+
+static json_t *describe_score(const model *of, const schema *columns)
 {
     json_t *reply = json_pack("{so}", "model", typed("string"));
     for (size_t i = 0; i < of->outputs.count; i++) {
         json_object_set_new(reply, of->outputs.items[i], array_of(prediction()));
     }
+    if (of->is_half) {
+        json_object_set_new(reply, SERVE_FALLBACK, array_of(describe_fallback()));
+    }
     return post("score", "Scores rows, as `muster predict` does.",
                 record_of(json_pack("{so}", "rows", rows_of(reference("Row")))),
-                json_pack("{s[o]}", "rows", example_row(&of->schema)), record_of(reply));
+                json_pack("{s[o]}", "rows", example_row(columns)), record_of(reply));
 }
 
-static json_t *describe_rank(const model *of)
+static json_t *describe_rank(const model *of, const schema *columns)
 {
     json_t *entry = json_pack("{so so}", "index", typed("integer"), "score", prediction());
     json_t *names = json_pack("[n]");
@@ -202,6 +215,9 @@ static json_t *describe_rank(const model *of)
             json_object_set_new(entry, of->outputs.items[i], prediction());
         }
     }
+    if (of->is_half) {
+        json_object_set_new(entry, SERVE_FALLBACK, describe_fallback());
+    }
     json_t *request =
         json_pack("{s{s[oo]} so s{s[ss] si} s{so}}", "context", "anyOf", reference("Cells"),
                   typed("null"), "candidates", rows_of(reference("Cells")), "top", "type",
@@ -210,7 +226,7 @@ static json_t *describe_rank(const model *of)
         "rank",
         "Orders candidates by score. Each takes the columns that it lacks from the context.",
         object_of(request, json_pack("[s]", "candidates")),
-        json_pack("{so s[{}{}] si}", "context", example_row(&of->schema), "candidates", "top", 1),
+        json_pack("{so s[{}{}] si}", "context", example_row(columns), "candidates", "top", 1),
         record_of(
             json_pack("{so so}", "model", typed("string"), "ranking", array_of(record_of(entry)))));
 }
@@ -256,7 +272,7 @@ static json_t *describe_recommend(void)
                                     typed("boolean"), "items", array_of(entry))));
 }
 
-static json_t *describe_infer(const model *of)
+static json_t *describe_infer(const schema *columns)
 {
     json_t *request =
         json_pack("{s{s[ss]} so s{s[ss] so} s{}}", "id", "type", "string", "null", "inputs",
@@ -266,17 +282,17 @@ static json_t *describe_infer(const model *of)
                               typed("string"), "outputs", array_of(reference("Tensor")));
     return post("infer", "Scores rows that are given as one tensor of shape [N] for each column.",
                 object_of(request, json_pack("[s]", "inputs")),
-                json_pack("{so}", "inputs", example_inputs(&of->schema)), record_of(reply));
+                json_pack("{so}", "inputs", example_inputs(columns)), record_of(reply));
 }
 
-static json_t *describe_paths(const model *of, const char *name)
+static json_t *describe_paths(const model *of, const schema *columns, const char *name)
 {
     const struct {
         const char *format; /* Of the path. A %s is the model's name. */
         json_t *item;
     } routes[] = {
-        {.format = "/v1/score", .item = describe_score(of)},
-        {.format = "/v1/rank", .item = describe_rank(of)},
+        {.format = "/v1/score", .item = describe_score(of, columns)},
+        {.format = "/v1/rank", .item = describe_rank(of, columns)},
         {.format = "/v2",
          .item =
              get("serverMetadata", "Gives the server's name and version.",
@@ -294,7 +310,7 @@ static json_t *describe_paths(const model *of, const char *name)
          .item = get(
              "modelReady", "Says that the model can score.",
              record_of(json_pack("{so so}", "name", typed("string"), "ready", typed("boolean"))))},
-        {.format = "/v2/models/%s/infer", .item = describe_infer(of)},
+        {.format = "/v2/models/%s/infer", .item = describe_infer(columns)},
         {.format = "/metrics",
          .item =
              json_pack("{so}", "get",
@@ -317,8 +333,8 @@ json_t *openapi_describe(const served_model *of, const char *name, bool has_toke
 {
     json_t *out =
         json_pack("{ss s{ss+ ss} so s{so}}", "openapi", "3.1.0", "info", "title", "Muster: ", name,
-                  "version", of->id.text, "paths", describe_paths(&of->file, name), "components",
-                  "schemas", describe_schemas(&of->file.schema));
+                  "version", of->id.text, "paths", describe_paths(&of->file, of->columns, name),
+                  "components", "schemas", describe_schemas(of->columns));
     if (has_token) {
         json_object_set_new(json_object_get(out, "components"), "securitySchemes",
                             json_pack("{s{ss ss}}", "token", "type", "http", "scheme", "bearer"));

@@ -1,12 +1,15 @@
 #include "serve/request_contract.h"
 
-#include "serve/request_rows.h"
-
-muster_status request_contract_open(request_contract *self, const model *first, muster_error *error)
+muster_status request_contract_open(request_contract *self, const served_model *first,
+                                    muster_error *error)
 {
-    TRY(schema_from_json(&self->schema, json_object_get(first->metadata, "schema"), error));
-    for (size_t i = 0; i < first->outputs.count; i++) {
-        TRY(strings_add(&self->outputs, span_of(first->outputs.items[i]), error));
+    TRY(schema_from_json(&self->schema, json_object_get(first->file.metadata, "schema"), error));
+    const schema *columns = first->columns; /* A half's requests have more than its schema. */
+    for (size_t i = first->file.schema.fields.count; i < columns->fields.count; i++) {
+        TRY(schema_add(&self->schema, &columns->fields.at[i], error));
+    }
+    for (size_t i = 0; i < first->file.outputs.count; i++) {
+        TRY(strings_add(&self->outputs, span_of(first->file.outputs.items[i]), error));
     }
     return MUSTER_OK;
 }
@@ -46,14 +49,14 @@ static muster_status check_column(const schema *first, const schema *next, const
                       of->kind == FIELD_VECTOR ? "length" : "format");
 }
 
-muster_status request_contract_check(const request_contract *self, const model *next,
+muster_status request_contract_check(const request_contract *self, const served_model *next,
                                      muster_error *error)
 {
-    for (size_t i = 0; i < next->schema.fields.count; i++) {
-        TRY(check_column(&self->schema, &next->schema, &next->schema.fields.at[i], error));
+    for (size_t i = 0; i < next->columns->fields.count; i++) {
+        TRY(check_column(&self->schema, next->columns, &next->columns->fields.at[i], error));
     }
     for (size_t i = 0; i < self->outputs.count; i++) {
-        if (strings_find(&next->outputs, self->outputs.items[i]) == next->outputs.count) {
+        if (strings_find(&next->file.outputs, self->outputs.items[i]) == next->file.outputs.count) {
             return FAIL(error, MUSTER_INVALID, "it has no output \"%s\"", self->outputs.items[i]);
         }
     }

@@ -7,6 +7,7 @@
 #include "serve/scoring_routes.h"
 
 #define JSON "application/json"
+#define PROMETHEUS "text/plain; version=0.0.4; charset=utf-8"
 
 /* The current model's workspace, which a route has borrowed. */
 typedef struct {
@@ -42,12 +43,21 @@ static muster_status begin_loan(loan *self, http_exchange *exchange, muster_erro
     return MUSTER_OK;
 }
 
+static void count_rows(const loan *self, size_t count)
+{
+    metric_add(self->from->metrics.rows, count);
+    for (size_t row = 0; self->work->model->file.is_half && row < count; row++) {
+        partner_client_count(self->work->model->online.partner,
+                             (lookup_outcome)self->work->online.outcomes.at[row]);
+    }
+}
+
 static muster_status answer_score(void *context, http_exchange *exchange, muster_error *error)
 {
     SCOPED(end_loan) loan held = {.from = context};
     TRY(begin_loan(&held, exchange, error));
     TRY(route_score(held.work, exchange, error));
-    metric_add(held.from->metrics.rows, held.work->rows.count);
+    count_rows(&held, held.work->rows.count);
     return MUSTER_OK;
 }
 
@@ -56,7 +66,7 @@ static muster_status answer_rank(void *context, http_exchange *exchange, muster_
     SCOPED(end_loan) loan held = {.from = context};
     TRY(begin_loan(&held, exchange, error));
     TRY(route_rank(held.work, exchange, error));
-    metric_add(held.from->metrics.rows, held.work->rows.count - 1); /* One row is the context. */
+    count_rows(&held, held.work->rows.count - 1); /* One row is the context. */
     return MUSTER_OK;
 }
 
@@ -77,7 +87,7 @@ static muster_status answer_infer(void *context, http_exchange *exchange, muster
     TRY(begin_loan(&held, exchange, error));
     TRY(route_infer(held.work, held.from->name.text,
                     http_request_header(exchange, INFERENCE_JSON_LENGTH_HEADER), exchange, error));
-    metric_add(held.from->metrics.rows, held.work->rows.count);
+    count_rows(&held, held.work->rows.count);
     return MUSTER_OK;
 }
 
@@ -121,6 +131,14 @@ static muster_status answer_metrics(void *context, http_exchange *exchange, must
                                 held.work->model->id.text, &exchange->reply, error);
 }
 
+static muster_status answer_partner_metrics(void *context, http_exchange *exchange,
+                                            muster_error *error)
+{
+    route_context *self = context;
+    return server_metrics_write(&self->metrics, self->name.text, text_hex(self->partner_half).text,
+                                &exchange->reply, error);
+}
+
 static muster_status answer_openapi(void *context, http_exchange *exchange, muster_error *error)
 {
     SCOPED(end_loan) loan held = {.from = context};
@@ -145,8 +163,15 @@ const http_route SERVE_ROUTES[] = {
     {.path = "/v2/models/*/versions/*", .content_type = JSON, .answer = answer_model},
     {.path = "/v2/models/*/versions/*/ready", .content_type = JSON, .answer = answer_model_ready},
     {.path = "/v2/models/*/versions/*/infer", .content_type = JSON, .is_post = true, .answer = answer_infer},
-    {.path = "/metrics", .content_type = "text/plain; version=0.0.4; charset=utf-8", .answer = answer_metrics},
+    {.path = "/metrics", .content_type = PROMETHEUS, .answer = answer_metrics},
     {.path = "/openapi.json", .content_type = JSON, .answer = answer_openapi},
+    {.path = NULL},
+};
+
+const http_route PARTNER_ROUTES[] = {
+    {.path = "/v2/health/live", .content_type = JSON, .needs_no_token = true, .answer = answer_live},
+    {.path = "/v2/health/ready", .content_type = JSON, .needs_no_token = true, .answer = answer_ready},
+    {.path = "/metrics", .content_type = PROMETHEUS, .answer = answer_partner_metrics},
     {.path = NULL},
 };
 /* clang-format on */

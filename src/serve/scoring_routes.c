@@ -45,6 +45,10 @@ muster_status route_score(request_workspace *work, http_exchange *exchange, must
         TRY(reply_write_floats(out, work->predictions.at + head, rows->size, outputs->count,
                                error));
     }
+    if (work->model->file.is_half) {
+        TRY(REPLY_WRITE(out, error, ",\"" SERVE_FALLBACK "\":"));
+        TRY(request_write_fallbacks(work, "null", out, error));
+    }
     return REPLY_WRITE(out, error, "}\n");
 }
 
@@ -134,6 +138,10 @@ static muster_status write_ranking(const request_workspace *work, size_t count, 
             TRY(REPLY_WRITE(out, error, ",", outputs->items[i], ":"));
             TRY(reply_write_float(out, predictions[i], error));
         }
+        if (work->model->file.is_half) {
+            TRY(REPLY_WRITE(out, error, ",\"" SERVE_FALLBACK "\":",
+                            request_fallback_json(work, index, "null").text));
+        }
     }
     return REPLY_WRITE(out, error, count > 0 ? "}]}\n" : "]}\n");
 }
@@ -152,8 +160,7 @@ muster_status route_rank(request_workspace *work, http_exchange *exchange, muste
     TRY(read_ranking_head(work, &head, error));
     TRY(request_begin_rows(work, count, 1, error));
     TRY(read_candidates(work, candidates, error));
-    TRY(candidates_score(&work->candidates, &work->model->engine, request_rows_cells(&work->rows),
-                         count, work->predictions.at, error));
+    TRY(request_score_candidates(work, error));
     TRY(sort_candidates(work, count, head, error));
     return write_ranking(work, MIN(top, count), head, &exchange->reply, error);
 }

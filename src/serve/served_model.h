@@ -5,6 +5,7 @@
 #include "base/sort.h"
 #include "model/shared_model.h"
 #include "net/http_server.h"
+#include "online/online_scorer.h"
 #include "recommend/query_list.h"
 #include "recommend/recommender.h"
 #include "score/candidates.h"
@@ -13,12 +14,21 @@
 #define SERVE_MAX_BODY_BYTES ((size_t)16 << 20)
 #define SERVE_MAX_ROWS ((size_t)10000) /* Or candidates, in one request. */
 
+/* What a model is served with. Everything is borrowed. */
+typedef struct {
+    const cpu_kernel *kernel;
+    partner_client *partner; /* If it is set, the model must be the label holder's half. */
+    id_flags id;             /* Of the id that the partner is asked for. */
+} served_settings;
+
 /* Any number of threads may read it. */
 typedef struct {
     shared_model layers; /* Owns the memory of `file`. */
     model file;
     engine engine;
     recommender recommender; /* Only a two-tower model's is open. */
+    online_scorer online;    /* Only a half's is open. */
+    const schema *columns;   /* Those that a request gives. */
     short_text id;           /* Names the content: the checksum that `inspect` shows. */
     strings quoted_outputs;  /* The outputs' names, as JSON strings. */
 } served_model;
@@ -29,6 +39,7 @@ typedef struct {
     value_list values;         /* Of the request's JSON. */
     request_rows rows;
     candidate_workspace candidates;
+    online_workspace online;
     f32_array predictions;     /* [rows][heads] */
     pair_array order;          /* The candidates, with the best first. */
     query_list queries;        /* The user that is recommended for. */
@@ -38,7 +49,7 @@ typedef struct {
 /* Reads and checks the model `name`, and scores with it once. It shares the layers that it has in
  * common with `before`, which may be NULL. */
 MUST_USE muster_status served_model_open(const char *name, const served_model *before,
-                                         const cpu_kernel *kernel, served_model **out,
+                                         const served_settings *settings, served_model **out,
                                          muster_error *error);
 
 /* Accepts NULL. */
@@ -56,6 +67,20 @@ MUST_USE muster_status request_begin_rows(request_workspace *self, size_t count,
 
 /* Sets `predictions` to those of `rows`, bit for bit as `predict` gives them. */
 MUST_USE muster_status request_score_rows(request_workspace *self, muster_error *error);
+
+/* The same for candidates, whose rows follow that of their context. */
+MUST_USE muster_status request_score_candidates(request_workspace *self, muster_error *error);
+
+/* The key under which a half's replies say why rows were scored without the partner. */
+#define SERVE_FALLBACK "fallback"
+
+/* That reason for a row or candidate that was scored, as JSON. It is `none` if the partner took
+ * part. */
+short_text request_fallback_json(const request_workspace *self, size_t row, const char *none);
+
+/* Appends an array of the reasons of all the rows. */
+MUST_USE muster_status request_write_fallbacks(const request_workspace *self, const char *none,
+                                               byte_array *out, muster_error *error);
 
 /* Whether a large request has left it with more memory than is worth keeping. */
 bool request_workspace_is_large(const request_workspace *self);

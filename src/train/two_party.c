@@ -8,6 +8,7 @@
 #include "graph/graph_json.h"
 #include "net/secret.h"
 #include "party/final_record.h"
+#include "party/half.h"
 #include "party/handshake.h"
 #include "party/paired_checkpoint.h"
 #include "status/link_source.h"
@@ -165,6 +166,20 @@ static muster_status check_release(const two_party *self, muster_error *error)
                : MUSTER_OK;
 }
 
+/* Deeper levels show the partner smaller sets of rows, which is not for it to decide. */
+static muster_status check_partner_depth(const two_party *self, muster_error *error)
+{
+    const size_t depth = self->run.plan.steps.trees.partner_depth;
+    return self->peer.has_labels && depth > USUAL_PARTNER_DEPTH &&
+                   json_object_get(self->settings->proposal, "partner-depth") == NULL
+               ? FAIL(
+                     error, MUSTER_INVALID,
+                     "the other party asks for --partner-depth %zu, which shows it smaller sets of "
+                     "rows than the usual %d does; to allow that, give the flag here too",
+                     depth, USUAL_PARTNER_DEPTH)
+               : MUSTER_OK;
+}
+
 /* The words of a row that had both parties' columns. Each party counts a first word of its own. */
 static uint64_t pooled_words(const peer *other, const char *key)
 {
@@ -271,6 +286,7 @@ static muster_status plan_run(two_party *self, muster_error *error)
     TRY(training_data_divide(&run->data, &holdout, self->settings->events, error));
     TRY(run->resolver->choose_plan(run->resolver, &run->data, NULL, &run->plan, error));
     TRY(check_release(self, error));
+    TRY(check_partner_depth(self, error));
     /* Should the other party be restarted with nothing saved, it takes the recipe from here. */
     json_object_set_new(other->ours, "recipe",
                         json_integer((json_int_t)identity_recipe(run->plan.identity)));
@@ -443,6 +459,9 @@ static muster_status train_together(two_party *self, muster_error *error)
         run->loop.step, run->loop.stopping.best_step, stopped, error);
     json_decref(stopped);
     TRY(reached);
+    if (!self->peer.has_labels) {
+        final_record_add_input(self->final_record, self->settings->watch.data);
+    }
     TRY(final_record_write(self->final_record, &run->coordinator.owner, error));
     TRY(bridge_finish(self->peer.exchange.bridge, error));
     json_object_set_new(self->final_record, "is_mutual", json_true());
@@ -602,7 +621,13 @@ static muster_status plan_fallback(two_party *self, json_t *party, muster_error 
 
 static muster_status write_half(two_party *self, const char *id, muster_error *error)
 {
-    json_auto_t *party = json_pack("{ss sb}", "id", id, "has_labels", self->peer.has_labels);
+    const training_data *data = &self->run.data;
+    json_auto_t *usual = json_pack("{s[s]}", "columns", HALF_USUAL_ID);
+    /* A run that release 0.1 began ends with that release's bytes. */
+    const bool is_left_out = data->schema.is_unversioned || json_equal(data->joins.id, usual);
+    json_t *joined_on = is_left_out ? NULL : data->joins.id;
+    json_auto_t *party = json_pack("{ss sb sO*}", "id", id, "has_labels", self->peer.has_labels,
+                                   HALF_JOINED_ON, joined_on);
     if (party == NULL) {
         return FAIL_MEMORY(error);
     }

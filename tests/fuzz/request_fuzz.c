@@ -17,8 +17,9 @@ static const char *const MODEL_NAMES[] = {FUZZ_SOURCE_DIR "/request_model.safete
 static const served_model *model_at(size_t index)
 {
     static served_model *opened[COUNT_OF(MODEL_NAMES)];
+    const served_settings settings = {.kernel = fuzz_command()->kernel};
     muster_error error;
-    if (opened[index] == NULL && served_model_open(MODEL_NAMES[index], NULL, fuzz_command()->kernel,
+    if (opened[index] == NULL && served_model_open(MODEL_NAMES[index], NULL, &settings,
                                                    &opened[index], &error) != MUSTER_OK) {
         abort();
     }

@@ -102,6 +102,13 @@ def test_ciphertexts_are_all_new_and_leave_no_trace_in_the_model(joined, monkeyp
     assert messages(proxy, ROW_SET) == []
 
 
+def test_the_partner_cannot_deepen_its_own_view(joined):
+    deeper = ["--partner-depth", 3]
+    leader, _ = refusals(joined.start_both_training(*BRIEF, follower=deeper))
+    assert "the other party asks for --partner-depth 3" in leader
+    joined.train(*TREES, "--trees", 1, leader=deeper)
+
+
 def test_cuts_and_kills_change_no_byte(joined):
     whole = joined.unbroken(*BRIEF)
     draw = random.Random(1)
