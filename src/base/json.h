@@ -2,11 +2,11 @@
 #ifndef MUSTER_BASE_JSON_H
 #define MUSTER_BASE_JSON_H
 
-#include "base/error.h"
+#include "base/array.h"
 
 #include <jansson.h>
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
 /* The string under `key`, or "". */
 static inline const char *json_text_at(const json_t *object, const char *key)
@@ -39,6 +39,14 @@ static inline uint64_t json_hex_at(const json_t *object, const char *key)
 static inline json_t *json_figure(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();
+}
+
+/* Appends `value` to `out` as compact text. NULL stands for a value that memory ran out for. */
+MUST_USE static inline muster_status json_append_text(const json_t *value, byte_array *out,
+                                                      muster_error *error)
+{
+    AUTO_FREE char *text = value != NULL ? json_dumps(value, JSON_COMPACT) : NULL;
+    return text != NULL ? ARRAY_APPEND(out, text, strlen(text), error) : FAIL_MEMORY(error);
 }
 
 #endif

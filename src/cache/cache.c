@@ -76,12 +76,27 @@ static muster_status hash_ends(input_cache *self, muster_error *error)
                                  error);
 }
 
+static muster_status load_manifest(const input_cache *self, json_t **out, muster_error *error)
+{
+    const path name = path_join(kept_path(self).text, MANIFEST_NAME);
+    path_refresh(name.text);
+    return document_load(&FORMAT, name.text, out, error);
+}
+
+muster_status cache_read_kept(input_cache *self, const encoded_input *out, muster_error *error)
+{
+    json_auto_t *manifest = NULL;
+    TRY(load_manifest(self, &manifest, error));
+    return encoded_input_load(out, kept_path(self).text, manifest, self->threads,
+                              self->record.outer, &self->tensors, error);
+}
+
 /* Fails with MUSTER_INVALID if the cache is of other input. */
 static muster_status load(input_cache *self, const encoded_input *out, muster_error *error)
 {
     const path directory = kept_path(self);
     json_auto_t *manifest = NULL;
-    TRY(document_load(&FORMAT, path_join(directory.text, MANIFEST_NAME).text, &manifest, error));
+    TRY(load_manifest(self, &manifest, error));
     if (json_hex_at(manifest, "key") != self->key) {
         return FAIL(error, MUSTER_INVALID, "the rows in %s were encoded with other settings",
                     directory.text);
@@ -99,6 +114,8 @@ static muster_status load(input_cache *self, const encoded_input *out, muster_er
         events, "using the rows in %s, since the input seems unchanged; --verify-input reads it",
         directory.text);
     event_record_replay(json_object_get(manifest, "events"), events);
+    self->is_temporary =
+        self->settings.mode != CACHE_ON && json_is_true(json_object_get(manifest, "is_temporary"));
     publish(self, out);
     return MUSTER_OK;
 }
@@ -134,7 +151,7 @@ static bool is_wanted(const input_cache *self, uint64_t rows)
 
 static muster_status check_place(const input_cache *self, uint64_t words, muster_error *error)
 {
-    if (self->stamp.has_stream && !self->settings.has_readers) {
+    if (self->stamp.has_stream && !self->settings.has_readers && !self->settings.has_trials) {
         return FAIL(error, MUSTER_INVALID,
                     "a rerun could not tell that a pipe or a table in memory is unchanged");
     }
@@ -161,9 +178,11 @@ static void warn_of_loss(const input_cache *self, const muster_error *cause)
 
 muster_status cache_begin(input_cache *self, uint64_t rows, uint64_t row_words, muster_error *error)
 {
-    if (!is_wanted(self, rows)) {
+    const bool is_for_trials = self->settings.has_trials && self->settings.mode != CACHE_OFF;
+    if (!is_wanted(self, rows) && !is_for_trials) {
         return MUSTER_OK;
     }
+    self->is_temporary = self->stamp.has_stream || !is_wanted(self, rows);
     if (check_place(self, rows * row_words, error) != MUSTER_OK) {
         warn_of_loss(self, error);
         return MUSTER_OK;
@@ -191,9 +210,10 @@ void cache_abandon(input_cache *self, const muster_error *cause)
 static muster_status write_manifest(const input_cache *self, const encoded_input *from,
                                     muster_error *error)
 {
-    json_auto_t *manifest = json_pack("{ss ss ss sO}", "key", text_hex(self->key).text, "listing",
-                                      text_hex(self->stamp.listing).text, "ends",
-                                      text_hex(self->ends).text, "events", self->record.kept);
+    json_auto_t *manifest =
+        json_pack("{ss ss ss sb sO}", "key", text_hex(self->key).text, "listing",
+                  text_hex(self->stamp.listing).text, "ends", text_hex(self->ends).text,
+                  "is_temporary", self->is_temporary, "events", self->record.kept);
     TRY(manifest != NULL ? encoded_input_save(from, self->draft.text, manifest, error)
                          : FAIL_MEMORY(error));
     return document_save(&FORMAT, path_join(self->draft.text, MANIFEST_NAME).text,
@@ -202,16 +222,16 @@ static muster_status write_manifest(const input_cache *self, const encoded_input
 
 static muster_status commit(input_cache *self, const encoded_input *from, muster_error *error)
 {
-    const bool lasts = !self->stamp.has_stream;
-    TRY(lasts ? write_manifest(self, from, error) : MUSTER_OK);
+    const bool needs_manifest = !self->stamp.has_stream || self->settings.has_trials;
+    TRY(needs_manifest ? write_manifest(self, from, error) : MUSTER_OK);
     TRY(claim_commit(self->owner, self->draft.text, SEGMENTS_DIRECTORY, error));
     publish(self, from);
-    job_events_note(self->record.outer, "keeping %s of encoded rows in %s, %s",
-                    text_size(from->rows->bytes + from->valid_rows->bytes).text,
-                    kept_path(self).text,
-                    lasts ? "so that a rerun need not read the input; they may be deleted, and "
-                            "--cache off keeps none"
-                          : "for the workers to read, until the run ends");
+    job_events_note(
+        self->record.outer, "keeping %s of encoded rows in %s, %s",
+        text_size(from->rows->bytes + from->valid_rows->bytes).text, kept_path(self).text,
+        !self->is_temporary ? "so that a rerun need not read the input; they may be deleted, and "
+                              "--cache off keeps none"
+                            : "for the workers to read, until the run ends");
     return MUSTER_OK;
 }
 
@@ -219,6 +239,7 @@ muster_status cache_settle(input_cache *self, const claim *owner, const encoded_
                            muster_error *error)
 {
     const path directory = kept_path(self);
+    self->owner = owner;
     if (self->state != CACHE_KEPT && path_exists(directory.text) && !is_users(directory.text)) {
         TRY(claim_explain(owner, claim_remove(owner, SEGMENTS_DIRECTORY, error), error));
         if (self->state == CACHE_UNUSED) {
@@ -248,7 +269,7 @@ void cache_close(input_cache *self)
 {
     if (self->state == CACHE_DRAFTED) {
         path_remove(self->draft.text);
-    } else if (self->state == CACHE_KEPT && self->stamp.has_stream) {
+    } else if (self->state == CACHE_KEPT && self->is_temporary && self->owner != NULL) {
         const muster_status status =
             claim_remove(self->owner, SEGMENTS_DIRECTORY, &(muster_error){{0}});
         (void)status; /* The next run removes what is left. */

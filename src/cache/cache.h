@@ -24,6 +24,7 @@ typedef struct {
     cache_mode mode;
     bool verifies_input; /* The input is read even if it seems to be what was kept. */
     bool has_readers;    /* Workers would read their own rows from it. */
+    bool has_trials;     /* Workers would run trials on it, however small it is. */
     uint64_t flags;      /* A hash of the flags that say how the input is read. */
     /* Takes the run's claim, unless it has been taken, and points *out at it. */
     muster_status (*take_claim)(void *context, const claim **out, muster_error *error);
@@ -46,7 +47,8 @@ typedef struct {
     uint64_t key;        /* A hash of all else that the rows depend on. */
     uint64_t ends;       /* Of the stamp's files, once there is a draft. */
     cache_state state;
-    const claim *owner;  /* NULL until there is a draft. */
+    bool is_temporary;   /* It is kept only for the workers, until the run ends. */
+    const claim *owner;  /* NULL until there is a draft, or the run is accepted. */
     path draft;          /* A directory. */
     tensor_list tensors; /* What a feature store that was kept borrows from. */
 } input_cache;
@@ -62,6 +64,11 @@ void cache_depend_on(input_cache *self, const void *data, size_t size);
  * again what reading it said, and sets the state to CACHE_KEPT. */
 MUST_USE muster_status cache_reuse(input_cache *self, const encoded_input *out,
                                    muster_error *error);
+
+/* For a worker: fills the parts of `out`, which are all zeros, with what the coordinator has kept.
+ * The state stays CACHE_UNUSED. */
+MUST_USE muster_status cache_read_kept(input_cache *self, const encoded_input *out,
+                                       muster_error *error);
 
 /* Once the input is known to have about so many rows, of at least `row_words` each: begins a draft
  * if they are to be kept. */

@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 /* Rises whenever a server's or a trainer's worker's messages change their meaning. */
-#define MEMBER_REVISION 1
+#define MEMBER_REVISION 2
 
 /* Sends a Wire__ToMember or Wire__ToCoordinator whose `member` is `value`, and a payload of one
  * span or NULL. */

@@ -3,6 +3,7 @@
 #include "cluster/local_members.h"
 #include "options/program.h"
 #include "options/resolve.h"
+#include "options/worker_tasks.h"
 
 muster_status command_check_run(const command *cmd, muster_error *error)
 {
@@ -51,5 +52,5 @@ muster_status command_run_member(command *cmd, member_role role, muster_error *e
     const role_settings settings = resolve_member(cmd, role);
     cmd->result = json_pack("{ss ss}", "role", role_name(role), "name", settings.member.name.text);
     return role == ROLE_SERVER ? role_run_server(&settings, error)
-                               : role_run_worker(&settings, error);
+                               : task_runner_serve(&settings, worker_tasks_run, error);
 }

@@ -7,6 +7,7 @@
 #include "options/tower_recipe.h"
 #include "options/train_resolver.h"
 #include "options/tree_recipe.h"
+#include "tuning/tuning.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -80,6 +81,8 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
         .is_fresh = layout->is_fresh,
         .init_from = given->init_from,
         .trials = option_or(given->tune, 0),
+        .tuner = &SUCCESSIVE_HALVING,
+        .flags = &cmd->flags,
         .events = &cmd->events,
         .threads = cmd->threads,
         .kernel = cmd->kernel,

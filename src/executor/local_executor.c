@@ -185,7 +185,7 @@ static muster_status employ_spare_threads(local_executor *self, muster_error *er
 }
 
 muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel, pool *threads,
-                                    size_t gpus, executor **out, muster_error *error)
+                                    range devices, executor **out, muster_error *error)
 {
     local_executor *self;
     TRY(ALLOCATE(&self, 1, error));
@@ -199,13 +199,14 @@ muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel,
     self->kernel = kernel;
     self->threads = threads;
     *out = &self->executor;
+    const size_t gpus = devices.end - devices.begin;
     if (pool_threads(threads) < gpus) {
         return FAIL(error, MUSTER_INVALID, "%zu GPUs need a thread each; raise --threads", gpus);
     }
     self->workspace_count = plan_workspaces(steps, pool_threads(threads));
     TRY(ALLOCATE(&self->workspaces, self->workspace_count, error));
     for (size_t i = 0; gpus > 0 && i < pool_threads(threads); i++) {
-        TRY(gpu_attach(&self->workspaces[i], i % gpus, error));
+        TRY(gpu_attach(&self->workspaces[i], devices.begin + i % gpus, error));
     }
     return employ_spare_threads(self, error);
 }

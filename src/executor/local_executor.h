@@ -4,9 +4,10 @@
 
 #include "executor/executor.h"
 
-/* Borrows its arguments. If *out is set, free it even after a failure. */
+/* `devices` are the numbers of the GPUs to use, if any. Borrows its arguments.
+ * If *out is set, free it even after a failure. */
 MUST_USE muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel,
-                                             pool *threads, size_t gpus, executor **out,
+                                             pool *threads, range devices, executor **out,
                                              muster_error *error);
 
 #endif

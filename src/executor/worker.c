@@ -339,7 +339,8 @@ static void end(void *context)
     dense_cache_close(&self->cache);
 }
 
-muster_status role_run_worker(const role_settings *given, muster_error *error)
+muster_status role_run_worker(const role_settings *given, role_extension extend, void *context,
+                              muster_error *error)
 {
     role_settings settings = *given;
     if (settings.has_gpu) {
@@ -355,5 +356,6 @@ muster_status role_run_worker(const role_settings *given, muster_error *error)
                               .on_job = on_job,
                               .signal_stops_run = signal_stops_run,
                               .end = end};
-    return role_run(settings.member, &hooks, error);
+    const role_hooks extended = extend(context, &settings, hooks);
+    return role_run(settings.member, &extended, error);
 }

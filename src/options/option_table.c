@@ -291,7 +291,7 @@ const option OPTION_TABLE[] = {
     {{"threads", "N", "machine", "threads of a process (all cores; 1 for a worker)"},
      READING | MEMBERS, COUNT, AT(threads), 1, POOL_MAX_THREADS},
     {{"max-memory", "SIZE", "machine", "such as 4G; rows that do not fit go to disk"},
-     FOR_TRAIN | FOR_SERVER | FOR_JOIN, SIZE, AT(max_memory), 1, 0x1p60},
+     FOR_TRAIN | FOR_WORKER | FOR_SERVER | FOR_JOIN, SIZE, AT(max_memory), 1, 0x1p60},
     {{"cache", "auto|on|off", "machine", "keep the encoded rows in RUN, for reruns and workers (auto: if many)"},
      FOR_TRAIN, CHOICE, AT(cache), 0, 0},
     {{"verify-input", NULL, "machine", "read the input again, even if RUN has its rows"},

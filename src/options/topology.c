@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "net/own_address.h"
 #include "options/resolve.h"
+#include "options/worker_tasks.h"
 
 /* For members that are on their way, before starting without them. */
 #define LEAST_PATIENCE_MS 10000
@@ -113,7 +114,7 @@ muster_status topology_run_member(command *cmd, const topology *layout, muster_e
     cmd->result = json_object(); /* The coordinator gives the run's. */
     return topology_blame_host(layout, layout->role == ROLE_SERVER
                                            ? role_run_server(&settings, error)
-                                           : role_run_worker(&settings, error));
+                                           : task_runner_serve(&settings, worker_tasks_run, error));
 }
 
 muster_status topology_blame_host(const topology *layout, muster_status status)

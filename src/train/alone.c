@@ -2,7 +2,6 @@
 #include "train/train.h"
 
 #include "train/trainer.h"
-#include "train/tuning.h"
 
 #include <inttypes.h>
 
@@ -116,7 +115,7 @@ static muster_status train_and_export(trainer *self, muster_error *error)
     TRY(trainer_train(self, error));
     TRY(trainer_export(self, NULL, error));
     if (self->settings->trials > 0) {
-        tuning_report(self);
+        self->settings->tuner->report(self);
     }
     return MUSTER_OK;
 }
@@ -137,7 +136,8 @@ static muster_status run(trainer *self, muster_error *error)
     TRY(trainer_read_input(self, reading, NULL, error));
     TRY(training_data_divide(&self->data, &holdout, settings->events, error));
     TRY(resolver->choose_plan(resolver, &self->data, NULL, &self->plan, error));
-    TRY(settings->trials > 0 ? tuning_choose_plan(self, error) : trainer_accept_plan(self, error));
+    TRY(settings->trials > 0 ? settings->tuner->choose_plan(self, error)
+                             : trainer_accept_plan(self, error));
     TRY(trainer_keep_input(self, error));
     return claim_explain(&self->coordinator.owner, train_and_export(self, error), error);
 }

@@ -10,12 +10,26 @@
 #include "train/schedule.h"
 #include "training_data/training_data.h"
 
+struct trainer;
+
+/* What a run with --tune does differently. It is passed in, since a search is made of runs. */
+typedef struct {
+    /* Takes the place of trainer_accept_plan(), when the run's plan has the default settings.
+     * Searches, or finds the winner in the record, and accepts the winner's plan. It takes the
+     * directory if it has to search. */
+    muster_status (*choose_plan)(struct trainer *run, muster_error *error);
+    /* Adds the winner to the run's result. */
+    void (*report)(struct trainer *run);
+} tuner;
+
 /* What is known from the flags alone. All pointers are borrowed. */
 typedef struct {
     const char *run;       /* The run's directory. */
     bool is_fresh;         /* What is in it is replaced, and not resumed. */
     const char *init_from; /* The name of the parent model, or NULL. */
     size_t trials;         /* How many settings --tune tries, or 0 without it. */
+    const tuner *tuner;    /* Tries them. */
+    const strings *flags;  /* The command's, as --NAME=VALUE, for the workers' tasks. */
     job_events *events;
     pool *threads;
     const cpu_kernel *kernel;

@@ -26,6 +26,7 @@ muster_status trainer_open(trainer *self, const train_settings *settings,
 {
     self->settings = settings;
     self->resolver = resolver;
+    self->cluster = settings->cluster;
     self->loop =
         loop_create(settings, &self->data, &self->plan, &self->coordinator, &self->meters, hooks);
     TRY(directory_make(settings->run, error));
@@ -43,11 +44,24 @@ muster_status trainer_take_directory(trainer *self, muster_error *error)
         return MUSTER_OK;
     }
     TRY(slice_queue_create(&cluster->control, cluster->is_exact, &self->slices, error));
+    TRY(task_queue_create(&cluster->control, self->settings->flags, &self->coordinator.owner,
+                          slice_queue_handler(self->slices), &self->tasks, error));
     activity_set(&self->coordinator.activity, "its input to be read");
     TRY(coordinator_take_directory(&self->coordinator, self->settings->run, self->probed,
-                                   &cluster->control, slice_queue_handler(self->slices),
+                                   &cluster->control, task_queue_handler(self->tasks),
                                    &self->loop.step, error));
     coordinator_watch(&self->coordinator, self->monitor);
+    return MUSTER_OK;
+}
+
+muster_status trainer_await_workers(trainer *self, muster_error *error)
+{
+    if (self->has_workers) {
+        return MUSTER_OK;
+    }
+    TRY(control_server_await(self->coordinator.control, &self->cluster.first_quorum, error));
+    self->has_workers = true;
+    self->cluster.first_quorum = self->cluster.later_quorum;
     return MUSTER_OK;
 }
 
@@ -111,6 +125,7 @@ muster_status trainer_read_input(trainer *self, data_settings reading, const sec
     /* Two parties' coordinators need the rows themselves, and those of two towers are made. */
     reading.cache.has_readers =
         self->settings->is_cluster && secret == NULL && !reading.columns.is_retrieval;
+    reading.cache.has_trials = self->settings->is_cluster && self->settings->trials > 0;
     reading.cache.take_claim = take_claim;
     reading.cache.context = self;
     /* A run that resumes keeps its encoding rules, and a new one takes its parent's. */
@@ -170,11 +185,11 @@ muster_status trainer_create_executor(trainer *self, muster_error *error)
                                           &self->loop.executor, error);
     }
     return settings->is_cluster
-               ? cluster_executor_open(&settings->cluster, &self->plan.steps, &self->coordinator,
+               ? cluster_executor_open(&self->cluster, &self->plan.steps, &self->coordinator,
                                        self->slices, &self->loop.executor, error)
                : local_executor_create(&self->plan.steps, settings->kernel, settings->threads,
-                                       settings->cluster.control.local_gpus, &self->loop.executor,
-                                       error);
+                                       (range){.end = settings->cluster.control.local_gpus},
+                                       &self->loop.executor, error);
 }
 
 muster_status trainer_prepare_executor(trainer *self, muster_error *error)
@@ -618,6 +633,7 @@ json_t *trainer_close(trainer *self, muster_status status, const muster_error *e
         registry_time(self->settings->events->metrics, "barrier_seconds", TAGS("barrier", "exit"),
                       clock_ns() - start_ns);
     }
+    task_queue_free(self->tasks);
     slice_queue_free(self->slices);
     monitor_close(self->monitor, status, error->text, self->result);
     claim_release(&self->coordinator.owner);

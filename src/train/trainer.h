@@ -7,16 +7,18 @@
 #ifndef MUSTER_TRAIN_TRAINER_H
 #define MUSTER_TRAIN_TRAINER_H
 
+#include "tasks/task_queue.h"
 #include "train/loop.h"
 
 #define LEAST_FUTILE_ROLLBACKS 10
 
 /* Must not move once it is open. */
-typedef struct {
+typedef struct trainer {
     const train_settings *settings;
     settings_resolver *resolver;
     uint64_t probed;     /* The claim's generation that was found in the directory. */
     bool is_accepted;    /* The input is good, and the run is this directory's. */
+    bool has_workers;    /* trainer_await_workers() has seen them. */
     bool must_clear;     /* trainer_go_to_start() is to carry out --fresh. */
     bool protects_model; /* The directory has a model of this run, and no checkpoint. */
     bool keeps_parent;   /* The parent's tensors stay, since the run may yet start over. */
@@ -28,9 +30,11 @@ typedef struct {
     training_plan plan;
     peer *peer; /* Borrowed: the other party, or NULL. */
     coordinator coordinator;
+    cluster_settings cluster; /* The settings', with the quorum that is still to be met. */
     slice_queue *slices;
-    manifest start; /* The checkpoint to go on from. Its state is NULL if there is none. */
-    manifest best;  /* The checkpoint of the best step, once the export needs it. */
+    task_queue *tasks; /* Long work for single workers. */
+    manifest start;    /* The checkpoint to go on from. Its state is NULL if there is none. */
+    manifest best;     /* The checkpoint of the best step, once the export needs it. */
     manifest after_last_pass; /* The draft that the last pass has written, or all zeros. */
     uint64_t retries;         /* How often trainer_retry() has begun its work again. */
     fallback fallback;        /* What a label holder adds to its half, or all zeros. */
@@ -51,6 +55,10 @@ MUST_USE muster_status trainer_open(trainer *self, const train_settings *setting
 /* Claims the directory, and answers `muster status` from then on. It may also come later, at any
  * time before trainer_recover(), and does nothing a second time. */
 MUST_USE muster_status trainer_take_directory(trainer *self, muster_error *error);
+
+/* Waits for the members that a cluster starts with, unless it has done so. From then on the run
+ * goes on with whoever is left. */
+MUST_USE muster_status trainer_await_workers(trainer *self, muster_error *error);
 
 /* Sets `parent`, `stored` and `tuning`. */
 MUST_USE muster_status trainer_open_origin(trainer *self, muster_error *error);

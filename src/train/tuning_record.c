@@ -3,7 +3,6 @@
 #include "base/document.h"
 #include "checkpoint/run_directory.h"
 #include "train/identity.h"
-#include "train/trial_flags.h"
 
 #define FILE_NAME "tuning.json"
 
@@ -53,15 +52,15 @@ muster_status tuning_record_create(const train_settings *settings, const trainin
 {
     *out = json_pack("{sO so s[]}", "identity", defaults->identity, "given", given_flags(settings),
                      "trials");
-    for (size_t i = 0; i < settings->trials; i++) {
-        json_t *flags = trial_flags_create(i, training_plan_settings(defaults), settings->proposal,
-                                           settings->init_from != NULL);
-        if (json_array_append_new(json_object_get(*out, "trials"),
-                                  json_pack("{so s[]}", "flags", flags, "results")) != 0) {
-            return FAIL_MEMORY(error);
-        }
-    }
-    return MUSTER_OK;
+    return *out != NULL ? MUSTER_OK : FAIL_MEMORY(error);
+}
+
+muster_status tuning_record_add_trial(json_t *record, json_t *flags, muster_error *error)
+{
+    return json_array_append_new(json_object_get(record, "trials"),
+                                 json_pack("{so s[]}", "flags", flags, "results")) == 0
+               ? MUSTER_OK
+               : FAIL_MEMORY(error);
 }
 
 muster_status tuning_record_check(const json_t *record, const train_settings *settings,

@@ -16,10 +16,13 @@
 MUST_USE muster_status tuning_record_read(const train_settings *settings, json_t **out,
                                           muster_error *error);
 
-/* Makes the record of a new search, in which no trial has run. */
+/* Makes the record of a new search, which has no trials yet. */
 MUST_USE muster_status tuning_record_create(const train_settings *settings,
                                             const training_plan *defaults, json_t **out,
                                             muster_error *error);
+
+/* Adds a trial that has not run. Consumes `flags`, which is NULL if memory ran out. */
+MUST_USE muster_status tuning_record_add_trial(json_t *record, json_t *flags, muster_error *error);
 
 /* Fails, naming each difference, unless the record is of the search that `settings` ask for. */
 MUST_USE muster_status tuning_record_check(const json_t *record, const train_settings *settings,

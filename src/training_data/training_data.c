@@ -348,6 +348,16 @@ muster_status training_data_open(training_data *self, const data_settings *setti
     return self->cache.state == CACHE_KEPT ? MUSTER_OK : read_input(self, settings, parent, error);
 }
 
+muster_status training_data_open_kept(training_data *self, const data_settings *settings,
+                                      const model *parent, muster_error *error)
+{
+    self->flip = settings->flip;
+    self->has_parent = parent != NULL;
+    cache_open(&self->cache, &settings->cache, settings->run, &settings->input);
+    const encoded_input parts = parts_of(self);
+    return cache_read_kept(&self->cache, &parts, error);
+}
+
 muster_status training_data_keep(training_data *self, const claim *owner, muster_error *error)
 {
     const encoded_input parts = parts_of(self);

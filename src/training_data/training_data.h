@@ -65,6 +65,11 @@ MUST_USE muster_status training_data_open(training_data *self, const data_settin
                                           const model *parent, const secret_key *secret,
                                           muster_error *error);
 
+/* In place of that, for a worker: takes the rows that the coordinator has kept in the run's
+ * directory. It reads no input, and `joins` stays empty. */
+MUST_USE muster_status training_data_open_kept(training_data *self, const data_settings *settings,
+                                               const model *parent, muster_error *error);
+
 /* Sets the validation rows aside, and weighs the rest. Unless there is a parent, it gives the
  * schema's targets their means and deviations. It refuses a head with nothing to learn from. */
 MUST_USE muster_status training_data_divide(training_data *self, const holdout_settings *holdout,

@@ -124,6 +124,16 @@ def test_a_gpu_gives_the_same_bytes_on_any_threads_or_with_servers(gpu, data, tm
     assert len({model_bytes(tmp_path / str(number)) for number in range(len(layouts))}) == 1
 
 
+@pytest.mark.parametrize("layout", [["--threads", 2], ["--servers", 1, "--threads", 1]])
+def test_each_gpu_runs_whole_trials(fake, data, tmp_path, layout):
+    flags = [*SMALL, "--tune", 2]
+    train(data, tmp_path / "two", *flags, "--gpu-workers", 2, *layout)
+    # A trial on both devices would have a stream on each, as the winner's training has.
+    assert sorted(fake()) == ["0", "0", "1", "1"]
+    train(data, tmp_path / "one", *flags, "--gpu")
+    assert model_bytes(tmp_path / "two") == model_bytes(tmp_path / "one")
+
+
 def test_a_resume_on_the_cpu_warns(gpu, data, tmp_path):
     train(data, tmp_path / "run", *SMALL, "--gpu")
     words = ["train", data, "--label", "label", "--out", tmp_path / "run", *SMALL]

@@ -7,12 +7,14 @@ import signal
 
 import pytest
 from harness import click_rows, model_bytes, run, train, wait_until, write_csv
-from runs import metadata, snapshot, train_words
+from runs import ENDLESS, metadata, snapshot, train_words
 from test_faults import Scene
+from watching import samples_in, select
 
-from cluster import cluster_fixture, pids  # noqa: F401
+from cluster import IMPATIENT, STOPPED, cluster_fixture, freeze, pids, thaw  # noqa: F401
 
 SMALL = ["--hidden", 8, "--epochs", 2]
+SLOW = pytest.mark.slow
 TUNE = [*SMALL, "--tune", 5]
 
 
@@ -53,11 +55,123 @@ def test_the_first_trial_is_the_default_and_given_flags_are_never_varied(data, t
     assert metadata(tuned[0], "settings")["hidden"] == "8"
 
 
-@pytest.mark.parametrize("flags", [["--threads", 3], ["--servers", 2, "--workers", 2]], ids=str)
-def test_threads_and_workers_change_nothing(data, tuned, tmp_path, flags):
-    train(data, tmp_path, *TUNE, *flags)
-    assert trials(tmp_path) == trials(tuned[0])
-    assert model_bytes(tmp_path) == model_bytes(tuned[0])
+def check_same_search(out, expected):
+    assert trials(out) == trials(expected)
+    assert model_bytes(out) == model_bytes(expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        (["--threads", 3], "trying 5 settings"),
+        (["--servers", 2, "--workers", 2], "2 workers took 5 of 5 trials"),
+        (["--workers", 2, "--cache", "off"], "running 5 trials on all workers, one at a time"),
+    ],
+    ids=str,
+)
+def test_threads_and_workers_change_nothing(data, tuned, tmp_path, flags, says):
+    assert says in run(*train_words(data, tmp_path, *TUNE, *flags)).stderr
+    check_same_search(tmp_path, tuned[0])
+    assert not (tmp_path / "segments").exists(), "so small an input is kept only for the trials"
+
+
+def test_every_worker_runs_trials(data, tuned, tmp_path):
+    log = run(*train_words(data, tmp_path, *TUNE, "--workers", 5)).stderr
+    assert "5 workers took 5 of 5 trials" in log
+    timed = select(samples_in(tmp_path), "task_seconds", kind="trial")
+    assert len({sample["tags"]["member"] for sample in timed}) == 5
+    check_same_search(tmp_path, tuned[0])
+
+
+def test_a_trial_with_more_slices_than_there_are_trials_runs_on_all_workers(data, tmp_path):
+    flags = [*SMALL, "--tune", 1, "--batch", 64, "--slice", 16, "--workers", 3]
+    log = run(*train_words(data, tmp_path, *flags)).stderr
+    assert "running 1 trial on all workers" in log
+    assert "took" not in log
+
+
+@pytest.mark.parametrize("lack", ["memory", "the directory"])
+@pytest.mark.parametrize("others", [0, 1])
+def test_a_worker_that_cannot_run_a_trial_leaves_it(cluster, data, tuned, lack, others):
+    cluster.data, cluster.learning = data, TUNE
+    coordinator = cluster.train("--workers", others, "--wait-for", others + 1)
+    if lack == "memory":
+        cluster.worker("--max-memory", "16M")
+        cause = "training needs about .* but this worker has 16"
+    else:
+        address = cluster.wait_for_status(lambda status: True, "an address")["address"]
+        (elsewhere := cluster.directory / "elsewhere").mkdir()
+        cluster.start(
+            "worker", elsewhere, "--coordinator", address, "--key", cluster.out / "run.key"
+        )
+        cause = "it does not share"
+    coordinator.finish()
+    assert re.search(f"worker cannot take a trial: {cause}", coordinator.log())
+    assert f"took {5 * others} of 5 trials" in coordinator.log()
+    assert ("running 5 trials on all workers" in coordinator.log()) == (others == 0)
+    check_same_search(cluster.out, tuned[0])
+
+
+def catch_at_work(cluster, kind):
+    """Freezes a worker that has a task, and returns its process id."""
+
+    def is_at_work(status, pid):
+        waits = {member["pid"]: member["waiting_for"] for member in status["members"]}
+        return waits.get(pid) == f"nothing: it works on a {kind}"
+
+    def catch():
+        status = cluster.wait_for_status(lambda status: pids(status, "worker"), "a worker")
+        pid = pids(status, "worker")[0]
+        freeze(pid)
+        if is_at_work(cluster.status(), pid):
+            return pid
+        return thaw(pid)
+
+    return wait_until(catch, f"a worker with a {kind}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_the_trial_of_a_lost_worker_goes_to_one_that_joins(cluster, tmp_path, fault):
+    cluster.learning = ["--hidden", 8, "--dim", 4, "--batch", 8, "--max-steps", 4000, "--tune", 3]
+    coordinator = cluster.train("--workers", 0, "--wait-for", 2, *IMPATIENT)
+    cluster.worker(), cluster.worker()
+    os.kill(catch_at_work(cluster, "trial"), fault)
+    cluster.worker()
+    assert json.loads(coordinator.finish())["leases_reissued"] > 0
+    assert "took 3 of 3 trials" in coordinator.log()
+    train(cluster.data, tmp_path / "unbroken", *cluster.learning)
+    check_same_search(cluster.out, tmp_path / "unbroken")
+
+
+@pytest.mark.slow
+def test_an_idle_worker_takes_a_copy_of_a_trial_that_is_overdue(cluster):
+    cluster.train("--workers", 3, "--tune", 2, "--timeout", "500ms", *ENDLESS)
+    cluster.wait_for_status(lambda status: str(status).count("works on a trial") == 3, "a backup")
+
+
+def test_a_stop_ends_the_workers_trials(cluster):
+    coordinator = cluster.train("--workers", 2, "--tune", 3, *ENDLESS)
+    thaw(catch_at_work(cluster, "trial"))
+    run("stop", cluster.out)
+    coordinator.finish(STOPPED)
+    assert "stopped during a trial of --tune" in coordinator.log()
+    assert "did not reach the exit barrier" not in coordinator.log()
+    wait_until(lambda: not cluster.processes(), "every process to end")
+
+
+@pytest.mark.parametrize("start_from", [pytest.param("--min-count", marks=SLOW), "--init-from"])
+def test_trials_that_do_not_start_empty_run_side_by_side(data, tuned, tmp_path, start_from):
+    flags = ["--tune", 3, "--epochs", 1, start_from, tuned[0] if "init" in start_from else 2]
+    train(data, tmp_path / "one", *flags, "--threads", 1)
+    train(data, tmp_path / "threads", *flags, "--threads", 3)
+    check_same_search(tmp_path / "threads", tmp_path / "one")
+    for out, more, says in [
+        (tmp_path / "workers", [], "3 workers took 3 of 3 trials"),
+        (tmp_path / "slices", ["--cache", "off"], "one at a time"),
+    ]:
+        assert says in run(*train_words(data, out, *flags, "--workers", 3, *more)).stderr
+        check_same_search(out, tmp_path / "one")
 
 
 def test_a_rerun_does_no_work_and_other_flags_are_refused(data, tuned):
@@ -100,9 +214,7 @@ def test_a_search_needs_validation_rows(data, tmp_path):
 @pytest.mark.parametrize("start_from", [[], ["--min-count", 2]], ids=str)
 def test_a_kill_within_the_search_costs_no_finished_trial(data, shim, tmp_path, start_from):
     scene = Scene(shim, tmp_path, data, *SMALL, "--tune", 3, "--threads", 1, *start_from)
-    # With --min-count, the second trial has just committed its checkpoint of step 0.
-    name = "step-000000000000" if start_from else "tuning.json"
-    number = scene.number_of("rename", name, 2 if start_from else 1)
+    number = scene.number_of("rename", "tuning.json", 1)
     killing = scene.environment(number, signal=int(signal.SIGKILL))
     run(*scene.words, env=killing, code=-signal.SIGKILL)
     finished = sum(len(trial["results"]) for trial in trials(scene.out))
@@ -127,7 +239,7 @@ def test_a_continued_model_keeps_its_shape(data, tuned, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "activity"),
     [
-        (["--tune", 3, "--max-steps", 2000], "a trial of --tune"),
+        (["--tune", 3, "--max-steps", 2000, "--cache", "off"], "a trial of --tune"),
         (["--max-steps", 2], "the last pass"),
     ],
 )

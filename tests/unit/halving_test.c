@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include "train/halving.h"
+#include "tuning/halving.h"
 
 #include <math.h>
 

@@ -1,11 +1,17 @@
-#include "train/trial.h"
+#include "tuning/trial.h"
 
+#include "executor/local_executor.h"
+#include "net/key.h"
 #include "train/feed.h"
+#include "train/initial_checkpoint.h"
 #include "train/validator.h"
+
+#include <sys/stat.h>
 
 /* A trial in progress. */
 typedef struct {
     const trial_job *job;
+    executor *executor;
     feed rows;
     validator validator;
     stopping stopping;
@@ -30,7 +36,7 @@ static muster_status take_step(trial *self, muster_error *error)
 {
     const trial_job *job = self->job;
     const uint64_t per_epoch = job->plan->schedule.steps_per_epoch;
-    TRY(claim_explain(job->owner, MUSTER_OK, error));
+    TRY(job->owner != NULL ? claim_explain(job->owner, MUSTER_OK, error) : MUSTER_OK);
     TRY(job_events_check(job->settings->events, error));
     if (self->step % per_epoch == 0) {
         TRY(feed_seek(&self->rows, self->step / per_epoch, 0, error));
@@ -38,7 +44,7 @@ static muster_status take_step(trial *self, muster_error *error)
     TRY(feed_next(&self->rows, job->plan->steps.batch_rows, error));
     const batch_job batch = feed_job(&self->rows, self->step);
     step_report report = {0};
-    TRY(executor_take_step(job->executor, &batch, &report, error));
+    TRY(executor_take_step(self->executor, &batch, &report, error));
     self->has_diverged = !isfinite(report.slices.loss);
     self->step++;
     const uint64_t rows = feed_batch(&self->rows)->count;
@@ -53,11 +59,11 @@ static muster_status validate(trial *self, muster_error *error)
     const validation_job validation = {.settings = job->settings,
                                        .data = job->data,
                                        .steps = &job->plan->steps,
-                                       .executor = job->executor,
+                                       .executor = self->executor,
                                        .step = self->step,
                                        .stops_at_once = true};
     evaluation scored = figures_none();
-    TRY(job->executor->drain(job->executor, self->step, &(step_report){0}, error));
+    TRY(self->executor->drain(self->executor, self->step, &(step_report){0}, error));
     TRY(validator_run(&self->validator, &validation, &scored, error));
     self->has_diverged |= !isfinite(scored.loss);
     stopping_record(&self->stopping, self->step, &scored, job->plan->schedule.least_gain);
@@ -70,11 +76,11 @@ static bool has_ended(const trial *self)
            schedule_is_over(&self->job->plan->schedule, self->step, &self->stopping);
 }
 
-static muster_status train(trial *self, muster_error *error)
+static muster_status train(trial *self, const manifest *start, muster_error *error)
 {
     const trial_job *job = self->job;
     const uint64_t last_step = last_step_of(job);
-    TRY(job->executor->begin(job->executor, job->start, error));
+    TRY(self->executor->begin(self->executor, start, error));
     while (self->step < last_step && !has_ended(self)) {
         TRY(take_step(self, error));
         if (self->step == last_step || schedule_validates_at(&job->plan->schedule, self->step)) {
@@ -87,14 +93,16 @@ static muster_status train(trial *self, muster_error *error)
     return MUSTER_OK;
 }
 
-muster_status trial_run(const trial_job *job, trial_result *out, muster_error *error)
+muster_status trial_run(const trial_job *job, executor *on, const manifest *start,
+                        trial_result *out, muster_error *error)
 {
     trial self = {.job = job,
+                  .executor = on,
                   .rows = feed_create(job->data, job->plan, job->data->train, EVENT_NEW,
                                       job->settings->threads),
                   .stopping = STOPPING_START,
                   .halfway_loss = NAN};
-    const muster_status status = train(&self, error);
+    const muster_status status = train(&self, start, error);
     feed_free(&self.rows);
     validator_free(&self.validator);
     const double loss = self.stopping.best.loss;
@@ -105,6 +113,45 @@ muster_status trial_run(const trial_job *job, trial_result *out, muster_error *e
                                 .best = self.stopping.best,
                                 .outlook = may_gain ? loss - (self.halfway_loss - loss) : loss,
                                 .has_ended = has_ended(&self)};
+    return status;
+}
+
+static void remove_start(manifest *self)
+{
+    if (self->directory.text[0] != '\0') {
+        path_remove(self->directory.text);
+    }
+    manifest_free(self);
+}
+
+/* Writes the shards of step 0 in a directory that no other trial has. It is never committed. */
+static muster_status write_start(const trial_job *job, const char *scratch, manifest *out,
+                                 muster_error *error)
+{
+    out->directory = path_format("%s/trial-%s", scratch, random_name().text);
+    if (mkdir(out->directory.text, 0777) != 0) {
+        return FAIL_SYSTEM(error, "create the directory", out->directory.text);
+    }
+    return initial_checkpoint_write(job->settings, job->data, job->parent, job->plan, out, error);
+}
+
+muster_status trial_run_here(const trial_job *job, const char *scratch, range devices,
+                             trial_result *out, muster_error *error)
+{
+    const train_settings *settings = job->settings;
+    SCOPED(remove_start) manifest start = {0};
+    TRY(trial_has_start(job) ? write_start(job, scratch, &start, error) : MUSTER_OK);
+    executor *own = NULL;
+    muster_status status = local_executor_create(&job->plan->steps, settings->kernel,
+                                                 settings->threads, devices, &own, error);
+    if (status == MUSTER_OK) {
+        const unsigned mode = float_mode_enter(); /* Every thread must validate alike. */
+        status = trial_run(job, own, trial_has_start(job) ? &start : NULL, out, error);
+        float_mode_leave(mode);
+    }
+    if (own != NULL) {
+        own->free(own);
+    }
     return status;
 }
 

@@ -1,14 +1,20 @@
-#include "train/tuning.h"
+#include "tuning/tuning.h"
 
 #include "base/machine.h"
-#include "executor/local_executor.h"
 #include "train/budget.h"
-#include "train/halving.h"
 #include "train/initial_checkpoint.h"
 #include "train/old_model.h"
-#include "train/trial.h"
-#include "train/trial_flags.h"
 #include "train/tuning_record.h"
+#include "tuning/halving.h"
+#include "tuning/trial.h"
+#include "tuning/trial_flags.h"
+#include "tuning/worker_trial.h"
+
+/* A worker that holds its own table does about so many times as much as one that pulls and
+ * pushes. */
+#define WHOLE_TRIAL_GAIN 2
+
+#define TRIAL_IN_MESSAGES "a trial of --tune"
 
 typedef struct {
     trainer *run;
@@ -16,11 +22,11 @@ typedef struct {
     training_plan *plans; /* [count] Each identity has only its settings, or is NULL for a trial
                              whose model cannot be built. */
     standing *standings;  /* [count] */
-    uint64_t trial_bytes; /* The memory that the largest trial needs, beside the rows. */
+    uint64_t *bytes;      /* [count] The memory that each needs, beside the rows. */
 
     size_t round;               /* In progress, counted from 0. */
     short_text stage;           /* Its name, for the user. */
-    ARRAY(size_t) pending;      /* Its trials that have no result yet. */
+    ARRAY(size_t) pending;      /* Its trials that have no result yet, the smallest first. */
     atomic_size_t next;         /* The first of `pending` that no lane has taken. */
     _Atomic uint64_t rows_done; /* By those trials. */
     size_t lanes;               /* How many trials run at once, each on threads of its own. */
@@ -35,12 +41,6 @@ static json_t *flags_of(const trainer *run, size_t trial)
 static json_t *results_of(const search *self, size_t trial)
 {
     return tuning_record_trial(self->run->tuning, trial, "results");
-}
-
-/* Whether a trial must start from a checkpoint of step 0. */
-static bool has_initial_checkpoint(const trainer *run)
-{
-    return run->parent != NULL || run->plan.steps.store.rules.is_closed;
 }
 
 /* A trial that does not fit in memory fails the search, since the winner may not depend on that. */
@@ -67,118 +67,72 @@ static muster_status plan_trial(search *self, size_t trial, muster_error *error)
         return FAIL(error, status, "trial %zu of --tune: %s", trial + 1, error->text);
     }
     const store_plan *held = &planned->steps.store;
-    const uint64_t ids = run->data.rows.distinct_keys;
+    const uint64_t ids = run->data.rows.distinct_keys + parent_ids;
     const uint64_t working =
         quiet.memory.limit - training_data_resident_bytes(&run->data) - held->max_bytes;
-    self->trial_bytes =
-        MAX(self->trial_bytes, working + table_bytes_for(&held->rules, ids + ids / 4));
+    self->bytes[trial] = working + table_bytes_for(&held->rules, ids + ids / 4);
     return MUSTER_OK;
 }
 
-/* One trial, as trainer_retry() sees it. */
-typedef struct {
-    trial_job job;
-    trial_result result;
-} attempt;
-
-static muster_status make_attempt(void *context, muster_error *error)
+static uint64_t rows_of_round(const search *self)
 {
-    attempt *self = context;
-    return trial_run(&self->job, &self->result, error);
+    return halving_rows(self->count, self->round, self->run->data.train_count,
+                        self->plans[0].steps.batch_rows);
 }
 
-static muster_status write_start(const trainer *run, const training_plan *planned, manifest *out,
-                                 muster_error *error)
+static trial_job job_of(search *self, const train_settings *settings, size_t trial)
 {
-    const claim *owner = &run->coordinator.owner;
-    *out = (manifest){.best_step = MANIFEST_NO_STEP,
-                      .state = json_pack("{sO}", "identity", planned->identity)};
-    TRY(checkpoint_begin(owner, out, error));
-    const muster_status written =
-        initial_checkpoint_write(run->settings, &run->data, run->parent, planned, out, error);
-    return checkpoint_commit(owner, out, written, SIZE_MAX, error);
-}
-
-/* A cluster's one executor borrows the trainer's plan. On threads each trial has its own. */
-static muster_status lend_executor(trainer *run, const train_settings *settings,
-                                   const training_plan *planned, executor **out,
-                                   muster_error *error)
-{
-    if (!settings->is_cluster) {
-        return local_executor_create(&planned->steps, settings->kernel, settings->threads,
-                                     settings->cluster.control.local_gpus, out, error);
-    }
-    run->plan.steps = planned->steps;
-    TRY(trainer_create_executor(run, error));
-    *out = run->loop.executor;
-    return MUSTER_OK;
-}
-
-static muster_status train_trial(search *self, const train_settings *settings, size_t trial,
-                                 trial_result *out, muster_error *error)
-{
-    trainer *run = self->run;
-    manifest start = {0};
-    attempt work = {
-        .job = {.settings = settings,
-                .data = &run->data,
-                .plan = &self->plans[trial],
-                .owner = &run->coordinator.owner,
-                .start = has_initial_checkpoint(run) ? &start : NULL,
-                .most_rows = halving_rows(self->count, self->round, run->data.train_count,
-                                          self->plans[0].steps.batch_rows),
-                .stage = self->stage.text,
-                .rows_done = &self->rows_done}};
-    muster_status status =
-        work.job.start != NULL ? write_start(run, work.job.plan, &start, error) : MUSTER_OK;
-    if (status == MUSTER_OK) {
-        status = lend_executor(run, settings, work.job.plan, &work.job.executor, error);
-    }
-    if (status == MUSTER_OK) {
-        status = trainer_retry(run, make_attempt, &work, "a trial of --tune", error);
-    }
-    if (!settings->is_cluster && work.job.executor != NULL) {
-        work.job.executor->free(work.job.executor);
-    }
-    manifest_free(&start);
-    *out = work.result;
-    TRY(status);
-    return work.job.start != NULL ? checkpoint_clear(work.job.owner, 0, error) : MUSTER_OK;
+    return (trial_job){.settings = settings,
+                       .data = &self->run->data,
+                       .parent = self->run->parent,
+                       .plan = &self->plans[trial],
+                       .owner = &self->run->coordinator.owner,
+                       .most_rows = rows_of_round(self),
+                       .stage = self->stage.text,
+                       .rows_done = &self->rows_done};
 }
 
 static muster_status record_result(search *self, size_t trial, const trial_result *result,
                                    muster_error *error)
 {
-    pthread_mutex_lock(&self->lock);
-    const muster_status status =
-        json_array_append_new(results_of(self, trial), trial_result_to_json(result)) == 0
-            ? tuning_record_write(self->run->tuning, &self->run->coordinator.owner, error)
-            : FAIL_MEMORY(error);
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    LOCK_SCOPE(&self->lock);
+    return json_array_append_new(results_of(self, trial), trial_result_to_json(result)) == 0
+               ? tuning_record_write(self->run->tuning, &self->run->coordinator.owner, error)
+               : FAIL_MEMORY(error);
 }
 
-/* Trains pending trials on `threads` until none is left. */
-static muster_status take_trials(search *self, pool *threads, muster_error *error)
+/* Trials in one process. */
+
+/* Trains pending trials on `threads` and the GPUs `devices` until none is left. */
+static muster_status take_trials(search *self, pool *threads, range devices, muster_error *error)
 {
     train_settings settings = *self->run->settings;
     settings.threads = threads;
     for (size_t taken; (taken = self->next++) < self->pending.count;) {
         const size_t trial = self->pending.at[taken];
+        const trial_job job = job_of(self, &settings, trial);
         trial_result result;
-        TRY(train_trial(self, &settings, trial, &result, error));
+        TRY(trial_run_here(&job, job.owner->directory.text, devices, &result, error));
         TRY(record_result(self, trial, &result, error));
     }
     return MUSTER_OK;
 }
 
+/* A lane's share of `count` threads or GPUs. */
+static range share_of(const search *self, size_t lane, size_t count)
+{
+    return (range){count * lane / self->lanes, count * (lane + 1) / self->lanes};
+}
+
 static muster_status run_lane(void *context, size_t lane, size_t thread, muster_error *error)
 {
     search *self = context;
+    const train_settings *settings = self->run->settings;
+    const range threads = share_of(self, lane, pool_threads(settings->threads));
+    const range devices = share_of(self, lane, settings->cluster.control.local_gpus);
     pool *own;
-    TRY(pool_create((pool_threads(self->run->settings->threads) + lane) / self->lanes, &own,
-                    error));
-    const muster_status status = take_trials(self, own, error);
+    TRY(pool_create(MAX(threads.end - threads.begin, devices.end - devices.begin), &own, error));
+    const muster_status status = take_trials(self, own, devices, error);
     pool_free(own);
     if (status != MUSTER_OK) {
         self->next = self->pending.count;
@@ -186,17 +140,142 @@ static muster_status run_lane(void *context, size_t lane, size_t thread, muster_
     return status;
 }
 
-/* Trials that share servers, a GPU or the place of step 0's checkpoint go one at a time. */
+/* Each lane needs a thread, room for the largest trial, and a GPU if the run has any. */
 static size_t count_lanes(const search *self)
 {
-    const trainer *run = self->run;
-    const train_settings *settings = run->settings;
-    if (settings->is_cluster || settings->uses_gpus || has_initial_checkpoint(run)) {
-        return 1;
-    }
-    const uint64_t room = settings->memory.limit - training_data_resident_bytes(&run->data);
-    return MIN(MIN(pool_threads(settings->threads), self->pending.count), room / self->trial_bytes);
+    const train_settings *settings = self->run->settings;
+    const uint64_t held =
+        training_data_resident_bytes(&self->run->data) + settings->memory.parent_bytes;
+    const uint64_t room = settings->memory.limit - MIN(held, settings->memory.limit);
+    const size_t gpus = settings->uses_gpus ? settings->cluster.control.local_gpus : SIZE_MAX;
+    const uint64_t largest = self->bytes[self->pending.at[self->pending.count - 1]];
+    return MIN(MIN(pool_threads(settings->threads), gpus),
+               MIN(self->pending.count, room / largest));
 }
+
+static muster_status run_in_process(void *context, muster_error *error)
+{
+    search *self = context;
+    const train_settings *settings = self->run->settings;
+    self->next = 0;
+    self->lanes = count_lanes(self);
+    return self->lanes > 1
+               ? pool_run(settings->threads, self->lanes, run_lane, self, error)
+               : take_trials(self, settings->threads,
+                             (range){.end = settings->cluster.control.local_gpus}, error);
+}
+
+/* Trials as the workers' tasks. */
+
+/* Whether whole trials keep the workers busier than the slices of one trial at a time would. */
+static bool suits_workers(const search *self)
+{
+    const trainer *run = self->run;
+    const control_server_figures present = control_server_count(run->coordinator.control);
+    const plan *usual = &self->plans[0].steps;
+    const size_t slices =
+        run->settings->is_async ? SIZE_MAX : divide_up(usual->batch_rows, usual->slice_rows);
+    const size_t workers = MAX(present.workers, 1);
+    const size_t busy_threads = MIN(self->pending.count, workers) * present.slots / workers;
+    return WHOLE_TRIAL_GAIN * busy_threads >= MIN(slices, present.slots);
+}
+
+static muster_status take_result(void *context, size_t number, span text, muster_error *error)
+{
+    search *self = context;
+    const size_t trial = self->pending.at[number];
+    json_auto_t *described = json_loadb(text.data, text.size, 0, NULL);
+    if (described == NULL) {
+        return FAIL(error, MUSTER_IO, "a worker's result is malformed");
+    }
+    const trial_result result = trial_result_from_json(described);
+    self->rows_done += result.steps * self->plans[trial].steps.batch_rows;
+    job_events_progress(self->run->settings->events, self->stage.text, self->rows_done, 0);
+    return record_result(self, trial, &result, error);
+}
+
+/* Leaves the trials that no worker takes without a result. */
+static muster_status run_as_tasks(void *context, muster_error *error)
+{
+    search *self = context;
+    trainer *run = self->run;
+    TRY(trainer_await_workers(run, error));
+    if (!suits_workers(self)) {
+        return MUSTER_OK;
+    }
+    path parent = {""};
+    if (run->parent != NULL && realpath(run->parent->name.text, parent.text) == NULL) {
+        parent = run->parent->name;
+    }
+    SCOPED(task_list_free) task_list described = {0};
+    for (size_t i = 0; i < self->pending.count; i++) {
+        const size_t trial = self->pending.at[i];
+        TRY(ARRAY_APPEND(&described, &(byte_array){0}, 1, error));
+        TRY(worker_trial_describe(run, flags_of(run, trial),
+                                  training_plan_settings(&self->plans[trial]), rows_of_round(self),
+                                  &described.at[i], error));
+    }
+    const task_batch batch = {.kind = TRIAL_TASK,
+                              .common = span_of(parent.text),
+                              .own = &described,
+                              .take = take_result,
+                              .context = self};
+    activity_set(&run->coordinator.activity, "the workers' trials");
+    return task_queue_run(run->tasks, run->coordinator.control, &batch, error);
+}
+
+/* Trials on the servers, with the slices of each step on all workers. */
+
+/* One such trial, as trainer_retry() sees it. */
+typedef struct {
+    trial_job job;
+    executor *cluster;
+    manifest start; /* Its state is NULL if the table starts empty. */
+    trial_result result;
+} attempt;
+
+static void attempt_free(attempt *self)
+{
+    manifest_free(&self->start);
+}
+
+static muster_status make_attempt(void *context, muster_error *error)
+{
+    attempt *self = context;
+    const unsigned mode = float_mode_enter(); /* It must validate as trial_run_here() does. */
+    const muster_status status =
+        trial_run(&self->job, self->cluster, self->start.state != NULL ? &self->start : NULL,
+                  &self->result, error);
+    float_mode_leave(mode);
+    return status;
+}
+
+/* Servers load only checkpoints that have been committed. */
+static muster_status commit_start(const trial_job *job, manifest *out, muster_error *error)
+{
+    *out = (manifest){.best_step = MANIFEST_NO_STEP,
+                      .state = json_pack("{sO}", "identity", job->plan->identity)};
+    TRY(checkpoint_begin(job->owner, out, error));
+    const muster_status written =
+        initial_checkpoint_write(job->settings, job->data, job->parent, job->plan, out, error);
+    return checkpoint_commit(job->owner, out, written, SIZE_MAX, error);
+}
+
+static muster_status run_on_servers(search *self, size_t trial, muster_error *error)
+{
+    trainer *run = self->run;
+    SCOPED(attempt_free) attempt work = {.job = job_of(self, run->settings, trial)};
+    const bool has_start = trial_has_start(&work.job);
+    TRY(has_start ? commit_start(&work.job, &work.start, error) : MUSTER_OK);
+    run->plan.steps = work.job.plan->steps; /* The cluster's one executor borrows that. */
+    TRY(trainer_create_executor(run, error));
+    work.cluster = run->loop.executor;
+    TRY(trainer_retry(run, make_attempt, &work, TRIAL_IN_MESSAGES, error));
+    TRY(has_start ? checkpoint_clear(work.job.owner, 0, error) : MUSTER_OK);
+    return record_result(self, trial, &work.result, error);
+}
+
+/* Rounds. */
 
 /* A trial's result in the current round, or its last one before that. */
 static trial_result result_of(const search *self, size_t trial)
@@ -251,25 +330,58 @@ static void judge_round(search *self)
                                (json_int_t)halving_rounds(self->count), "trials", rows));
 }
 
+static int compare_sizes(const void *one, const void *other, void *context)
+{
+    const uint64_t *bytes = context;
+    const size_t first = *(const size_t *)one;
+    const size_t second = *(const size_t *)other;
+    if (bytes[first] != bytes[second]) {
+        return bytes[first] < bytes[second] ? -1 : 1;
+    }
+    return (first > second) - (first < second);
+}
+
+/* A worker that lacks the memory for one trial takes no more, so the smallest come first. */
+static muster_status list_pending(search *self, muster_error *error)
+{
+    self->pending.count = 0;
+    TRY(ARRAY_RESERVE(&self->pending, self->count, error));
+    for (size_t trial = 0; trial < self->count; trial++) {
+        self->pending.at[self->pending.count] = trial;
+        self->pending.count += is_pending(self, trial);
+    }
+    qsort_r(self->pending.at, self->pending.count, sizeof *self->pending.at, compare_sizes,
+            self->bytes);
+    return MUSTER_OK;
+}
+
+static muster_status run_on_cluster(search *self, muster_error *error)
+{
+    trainer *run = self->run;
+    if (run->data.cache.state == CACHE_KEPT) {
+        TRY(trainer_retry(run, run_as_tasks, self, TRIAL_IN_MESSAGES, error));
+        TRY(list_pending(self, error));
+    }
+    if (self->pending.count > 0) {
+        job_events_note(run->settings->events, "running %zu trial%s on all workers, one at a time",
+                        self->pending.count, self->pending.count == 1 ? "" : "s");
+    }
+    for (size_t i = 0; i < self->pending.count; i++) {
+        TRY(run_on_servers(self, self->pending.at[i], error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status run_round(search *self, muster_error *error)
 {
-    pool *threads = self->run->settings->threads;
-    self->pending.count = 0;
-    for (size_t trial = 0; trial < self->count; trial++) {
-        TRY(is_pending(self, trial) ? ARRAY_APPEND(&self->pending, &trial, 1, error) : MUSTER_OK);
-    }
-    self->stage = (short_text){{0}};
-    text_append(self->stage.text, sizeof self->stage.text, "round %zu of %zu", self->round + 1,
-                halving_rounds(self->count));
-    self->next = 0;
+    TRY(list_pending(self, error));
+    self->stage = text_format("round %zu of %zu", self->round + 1, halving_rounds(self->count));
     self->rows_done = 0;
-    self->lanes = count_lanes(self);
-    const unsigned mode = float_mode_enter(); /* One lane must validate just as several do. */
-    const muster_status status = self->lanes > 1
-                                     ? pool_run(threads, self->lanes, run_lane, self, error)
-                                     : take_trials(self, threads, error);
-    float_mode_leave(mode);
-    TRY(status);
+    if (self->pending.count > 0) {
+        TRY(self->run->settings->is_cluster
+                ? run_on_cluster(self, error)
+                : trainer_retry(self->run, run_in_process, self, TRIAL_IN_MESSAGES, error));
+    }
     judge_round(self);
     return MUSTER_OK;
 }
@@ -296,6 +408,7 @@ static muster_status begin_search(search *self, muster_error *error)
     trainer *run = self->run;
     const train_settings *settings = run->settings;
     TRY(ALLOCATE(&self->plans, self->count, error));
+    TRY(ALLOCATE(&self->bytes, self->count, error));
     TRY(ALLOCATE(&self->standings, self->count, error));
     for (size_t trial = 0; trial < self->count; trial++) {
         TRY(plan_trial(self, trial, error));
@@ -343,6 +456,7 @@ static muster_status run_search(trainer *run, muster_error *error)
         json_decref(self.plans[i].identity);
     }
     free(self.plans);
+    free(self.bytes);
     free(self.standings);
     free(self.pending.at);
     return run->coordinator.control != NULL ? claim_explain(&run->coordinator.owner, status, error)
@@ -363,13 +477,18 @@ static muster_status find_record(trainer *run, muster_error *error)
     }
     TRY(check_empty(settings, run->stored, error));
     TRY(tuning_record_create(settings, &run->plan, &run->tuning, error));
+    for (size_t i = 0; i < settings->trials; i++) {
+        json_t *flags = trial_flags_create(i, training_plan_settings(&run->plan),
+                                           settings->proposal, settings->init_from != NULL);
+        TRY(tuning_record_add_trial(run->tuning, flags, error));
+    }
     return json_object_size(flags_of(run, 0)) > 0
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID,
                       "--tune has nothing to vary, since every flag that it would try is given");
 }
 
-muster_status tuning_choose_plan(trainer *run, muster_error *error)
+static muster_status choose_plan(trainer *run, muster_error *error)
 {
     TRY(find_record(run, error));
     TRY(tuning_record_is_over(run->tuning) ? MUSTER_OK : run_search(run, error));
@@ -386,7 +505,7 @@ muster_status tuning_choose_plan(trainer *run, muster_error *error)
     return trainer_accept_plan(run, error);
 }
 
-void tuning_report(trainer *run)
+static void report(trainer *run)
 {
     const size_t winner = json_count_at(run->tuning, "winner");
     json_object_update_new(run->result,
@@ -394,3 +513,5 @@ void tuning_report(trainer *run)
                                      "best_trial", (json_int_t)winner + 1, "best_flags",
                                      trial_flags_spell(flags_of(run, winner))));
 }
+
+const tuner SUCCESSIVE_HALVING = {.choose_plan = choose_plan, .report = report};

@@ -1,4 +1,4 @@
-#include "train/halving.h"
+#include "tuning/halving.h"
 
 #include "base/array.h"
 

@@ -1,6 +1,6 @@
 /* The settings that --tune tries. They depend on the defaults and on the trial's number alone. */
-#ifndef MUSTER_TRAIN_TRIAL_FLAGS_H
-#define MUSTER_TRAIN_TRIAL_FLAGS_H
+#ifndef MUSTER_TUNING_TRIAL_FLAGS_H
+#define MUSTER_TUNING_TRIAL_FLAGS_H
 
 #include "base/json.h"
 

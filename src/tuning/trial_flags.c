@@ -1,4 +1,4 @@
-#include "train/trial_flags.h"
+#include "tuning/trial_flags.h"
 
 #include "base/random.h"
 #include "base/text.h"

@@ -1,8 +1,8 @@
 /* Successive halving (Jamieson and Talwalkar, 2016): how long each round's trials train, and which
  * go on to the next. Each round keeps a third of the trials and trains them three times as long. No
  * I/O. */
-#ifndef MUSTER_TRAIN_HALVING_H
-#define MUSTER_TRAIN_HALVING_H
+#ifndef MUSTER_TUNING_HALVING_H
+#define MUSTER_TUNING_HALVING_H
 
 #include "base/error.h"
 
