@@ -2,7 +2,7 @@
 
 #include "base/machine.h"
 #include "coordinator/server_team.h"
-#include "executor/slice_wire.h"
+#include "executor/step_queue.h"
 
 /* In async mode, one more batch may be in flight for each so much of the step's square root. */
 #define ROOT_STEPS_PER_BATCH 5
@@ -19,8 +19,8 @@ typedef struct {
     metric *step_barrier; /* Times the wait for a step's slices. */
     uint64_t ids;         /* In the table, at the last drain. */
     bool is_drained;      /* If so, any jobs are of a validation that was cut short. */
-    byte_array body;      /* For the next job's message. */
-    byte_array payload;   /* For the next job's rows. */
+    job_draft draft;      /* For the next job of one slice. */
+    step_queue steps;     /* Those that are queued. */
 } cluster_executor;
 
 static muster_status load_shards(cluster_executor *self, const manifest *from, muster_error *error)
@@ -47,6 +47,7 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     job_events *events = settings->control.events;
     const bool is_first = self->servers.times_formed == 0;
     slice_queue_cancel(self->slices);
+    step_queue_clear(&self->steps);
     if (!is_first) {
         clock_sleep_ms(NOTICE_MS);
     }
@@ -62,33 +63,35 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     const worker_config config = {.plan = self->plan->compute,
                                   .team = self->servers.assignment,
                                   .is_exact = settings->is_exact};
-    TRY(worker_config_write(&config, &self->body, &self->payload, error));
+    SCOPED(byte_array_free) byte_array body = {0};
+    SCOPED(byte_array_free) byte_array payload = {0};
+    TRY(worker_config_write(&config, &body, &payload, error));
     const control_server_figures present = control_server_count(self->host->control);
     const size_t slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
     const size_t servers = config.team.count;
     job_events_note(events, "%zu worker%s, and the table on %zu server%s", present.workers,
                     present.workers == 1 ? "" : "s", servers, servers == 1 ? "" : "s");
-    if (is_first && self->settings->is_exact && present.slots > slices) {
-        job_events_note(events,
-                        "a step has %zu slices, so only that many compute at once; lower --slice, "
-                        "raise --batch or use --mode async",
-                        slices);
+    if (is_first && self->settings->is_exact && present.workers > slices) {
+        job_events_note(
+            events,
+            "a step has %zu slices, so only that many workers compute at once; lower --slice, "
+            "raise --batch or use --mode async",
+            slices);
     }
-    return slice_queue_start(self->slices, self->host->control,
-                             (span){self->body.at, self->body.count},
-                             (span){self->payload.at, self->payload.count}, error);
+    return slice_queue_start(self->slices, self->host->control, (span){body.at, body.count},
+                             (span){payload.at, payload.count}, error);
 }
 
 /* Queues a part of a batch. `cursor` follows the batch's names, if it has any. */
 static muster_status submit(cluster_executor *self, const batch_job *of, const slice_job *job,
                             row_names_cursor *cursor, uint64_t *id, muster_error *error)
 {
-    const row_names *names = of->names;
-    TRY(names != NULL
-            ? slice_job_write_named(job, names, cursor, &self->body, &self->payload, error)
-            : slice_job_write(job, &self->plan->compute.graph, &self->body, &self->payload, error));
-    return slice_queue_submit(self->slices, &self->body, &self->payload,
-                              names != NULL ? names->segments : NULL, id, error);
+    submitted_job submitted;
+    job_draft_clear(&self->draft);
+    TRY(job_draft_add(&self->draft, job, &self->plan->compute.graph, of->names, cursor, error));
+    TRY(slice_queue_submit(self->slices, &self->draft, 0, &submitted, error));
+    *id = submitted.id;
+    return MUSTER_OK;
 }
 
 /* Has every slice of a batch computed, and takes the results in slice order. */
@@ -201,6 +204,32 @@ static muster_status drain(executor *base, uint64_t step, step_report *out, must
     return MUSTER_OK;
 }
 
+static size_t count_room(executor *base)
+{
+    return step_queue_room(&((cluster_executor *)base)->steps);
+}
+
+static muster_status queue_step(executor *base, const batch_job *job, muster_error *error)
+{
+    return step_queue_add(&((cluster_executor *)base)->steps, job, error);
+}
+
+static muster_status take_step(executor *base, step_report *report, muster_error *error)
+{
+    cluster_executor *self = (cluster_executor *)base;
+    activity_set(&self->host->activity, "slices");
+    TRY(step_queue_take(&self->steps, report, error));
+    metric_time(self->step_barrier, report->duration_ns - report->apply_ns);
+    return MUSTER_OK;
+}
+
+static muster_status halt(executor *base, uint64_t *step, muster_error *error)
+{
+    cluster_executor *self = (cluster_executor *)base;
+    activity_set(&self->host->activity, "the servers to halt");
+    return step_queue_halt(&self->steps, step, error);
+}
+
 static muster_status take_snapshot(executor *base, const claim *owner, uint64_t step, bool goes_on,
                                    snapshot_source *out, muster_error *error)
 {
@@ -213,8 +242,8 @@ static void free_executor(executor *base)
 {
     cluster_executor *self = (cluster_executor *)base;
     server_team_close(&self->servers);
-    free(self->body.at);
-    free(self->payload.at);
+    job_draft_free(&self->draft);
+    step_queue_free(&self->steps);
     free(self);
 }
 
@@ -230,6 +259,15 @@ muster_status cluster_executor_open(const cluster_settings *settings, const plan
                                 .drain = settings->is_exact ? executor_drain_nothing : drain,
                                 .snapshot = take_snapshot,
                                 .free = free_executor};
+    if (settings->is_exact) {
+        self->executor.room = count_room;
+        self->executor.queue = queue_step;
+        self->executor.take = take_step;
+        self->executor.halt = halt;
+    }
+    self->steps.plan = steps;
+    self->steps.slices = slices;
+    self->steps.servers = &self->servers.client;
     self->settings = settings;
     self->plan = steps;
     self->host = host;

@@ -1,5 +1,13 @@
 #include "executor/leases.h"
 
+#include <math.h>
+
+/* Timings are noisy, so a worker counts as slow only from so many times the fastest one's. */
+#define LEAST_SLOWNESS 2.0
+/* One that is too slow for any share is thought this much faster each time, and so is tried again.
+ */
+#define IDLE_DISCOUNT 0.98
+
 static lease *at(leases *self, uint64_t job)
 {
     return &self->window[job % LEASES_WINDOW];
@@ -25,12 +33,17 @@ void leases_add_worker(leases *self, lease_worker *worker)
     *link_to(self, NULL) = worker;
 }
 
+static void return_all(leases *self, uint64_t holder)
+{
+    for (uint64_t job = self->oldest; job < self->next; job++) {
+        leases_return(self, job, holder);
+    }
+}
+
 void leases_remove_worker(leases *self, const lease_worker *worker)
 {
     *link_to(self, worker) = worker->next;
-    for (uint64_t job = self->oldest; job < self->next; job++) {
-        leases_return(self, job, worker->id);
-    }
+    return_all(self, worker->id);
 }
 
 size_t leases_count_workers(const leases *self)
@@ -51,12 +64,16 @@ size_t leases_count_slots(const leases *self)
     return slots;
 }
 
+static bool takes_jobs(const lease_worker *worker, uint64_t now_ms)
+{
+    return !worker->is_leaving && !worker->is_overdue && now_ms >= worker->rests_until_ms;
+}
+
 lease_worker *leases_pick_worker(leases *self, uint64_t now_ms)
 {
     lease_worker *best = NULL;
     for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
-        if (worker->busy >= worker->slots || worker->is_leaving ||
-            now_ms < worker->rests_until_ms) {
+        if (worker->busy >= worker->slots || !takes_jobs(worker, now_ms)) {
             continue;
         }
         if (best == NULL || worker->busy < best->busy ||
@@ -74,6 +91,7 @@ lease_worker *leases_pick_worker(leases *self, uint64_t now_ms)
 bool leases_note_answer(lease_worker *worker, bool has_failed, uint64_t now_ms)
 {
     worker->busy -= worker->busy > 0;
+    worker->is_overdue = false;
     if (!has_failed) {
         worker->failures = 0;
     } else if (now_ms >= worker->rests_until_ms) {
@@ -104,6 +122,94 @@ uint64_t leases_grant(leases *self, uint64_t holder, uint64_t now_ms)
         (lease){.phase = LEASE_HELD, .holder = holder, .deadline_ms = now_ms + self->ttl_ms};
     self->waiting--;
     return job;
+}
+
+void leases_grant_spanning(leases *self, uint64_t job, uint64_t holder)
+{
+    assert(leases_find(self, job) != NULL && at(self, job)->phase == LEASE_WAITING);
+    *at(self, job) = (lease){.phase = LEASE_HELD, .holder = holder, .deadline_ms = UINT64_MAX};
+    self->waiting--;
+}
+
+/* When a worker would be done with a step if it had one more slice, in the fastest one's slices. */
+static double time_with_one_more(const lease_worker *worker, double fastest_row_ns)
+{
+    const double slowness = worker->row_ns / fastest_row_ns;
+    const uint32_t turns = worker->share / worker->slots + 1;
+    return turns * (slowness >= LEAST_SLOWNESS ? slowness : 1);
+}
+
+/* Among equals the slices are spread, so that spare threads form teams, and idle workers go first.
+ */
+static bool is_better_for_share(const lease_worker *one, const lease_worker *other,
+                                double fastest_row_ns)
+{
+    const double lead =
+        time_with_one_more(other, fastest_row_ns) - time_with_one_more(one, fastest_row_ns);
+    if (lead != 0) {
+        return lead > 0;
+    }
+    return one->share != other->share ? one->share < other->share
+                                      : one->last_picked < other->last_picked;
+}
+
+size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms)
+{
+    double fastest_row_ns = INFINITY;
+    for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+        worker->share = 0;
+        fastest_row_ns = worker->row_ns > 0 ? MIN(fastest_row_ns, worker->row_ns) : fastest_row_ns;
+    }
+    size_t at_once = 0;
+    for (; slices > 0; slices--) {
+        lease_worker *best = NULL;
+        for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+            if (takes_jobs(worker, now_ms) &&
+                (best == NULL || is_better_for_share(worker, best, fastest_row_ns))) {
+                best = worker;
+            }
+        }
+        at_once += best != NULL && best->share++ < best->slots;
+    }
+    for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+        const bool is_slow = worker->row_ns >= LEAST_SLOWNESS * fastest_row_ns;
+        worker->row_ns *= is_slow && worker->share == 0 ? IDLE_DISCOUNT : 1;
+    }
+    return at_once;
+}
+
+lease_worker *leases_pick_for_spanning(leases *self, uint64_t job, uint64_t preferred,
+                                       uint64_t now_ms)
+{
+    lease_worker *best = NULL;
+    lease_worker *last_resort = NULL;
+    for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+        if (!takes_jobs(worker, now_ms)) {
+            /* An overdue worker that had the job still has it. */
+            const bool may_help =
+                worker->is_overdue && !worker->is_leaving && worker->id != at(self, job)->holder;
+            last_resort = may_help ? worker : last_resort;
+        } else if (best == NULL || worker->id == preferred ||
+                   (best->id != preferred && worker->last_picked < best->last_picked)) {
+            best = worker;
+        }
+    }
+    best = best != NULL ? best : last_resort;
+    if (best != NULL) {
+        best->last_picked = ++self->picks;
+    }
+    return best;
+}
+
+void leases_note_overdue(leases *self, uint64_t job)
+{
+    const lease *found = leases_find(self, job);
+    for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+        if (found != NULL && found->phase == LEASE_HELD && found->holder == worker->id) {
+            worker->is_overdue = true;
+            return_all(self, worker->id);
+        }
+    }
 }
 
 const lease *leases_find(const leases *self, uint64_t job)

@@ -2,8 +2,11 @@
  *
  * Jobs are numbered in order, and a number is never used again. Each job is finished exactly once,
  * by the first result for it. That may come from a worker whose lease has ended: jobs are pure or
- * guard their own effects, and a job that is slower than any lease still gets done. Only a deadline
- * ends a lease on a live worker; nothing extends it. */
+ * guard their own effects, and a job that is slower than any lease still gets done.
+ *
+ * A job of one slice waits for a free slot, and has a deadline that nothing extends. A job that
+ * spans steps goes out at once, even to a busy worker, since the other workers wait for it. It has
+ * no deadline, because it may itself be waiting: it ends when its holder is found to be overdue. */
 #ifndef MUSTER_EXECUTOR_LEASES_H
 #define MUSTER_EXECUTOR_LEASES_H
 
@@ -23,6 +26,9 @@ typedef struct lease_worker {
     uint64_t rests_until_ms;
     uint64_t last_picked; /* The count of picks when it last got a job. */
     bool is_leaving;      /* It gets no more jobs, and is left out of the counts. */
+    bool is_overdue;      /* It has held up a step. It is a last resort until it answers again. */
+    double row_ns;        /* What a row has lately taken it, or 0 if that is not known. */
+    uint32_t share;       /* Its slices of each step, as leases_share_out() last divided them. */
 } lease_worker;
 
 typedef struct {
@@ -75,6 +81,22 @@ uint64_t leases_add(leases *self);
 
 /* Leases the oldest waiting job, of which there must be one, and returns its number. */
 uint64_t leases_grant(leases *self, uint64_t holder, uint64_t now_ms);
+
+/* Leases a waiting job that spans steps. */
+void leases_grant_spanning(leases *self, uint64_t job, uint64_t holder);
+
+/* Sets every worker's `share` of so many slices, so that a step ends as soon as it can. Returns how
+ * many of them are computed at once, which is 0 if no worker can take any. */
+size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms);
+
+/* Who should take a waiting job that spans steps, or NULL. That is the worker whose id is
+ * `preferred` if it can, and otherwise whoever has gone longest without a job. */
+lease_worker *leases_pick_for_spanning(leases *self, uint64_t job, uint64_t preferred,
+                                       uint64_t now_ms);
+
+/* Marks a job's holder, if it has one, as overdue, and makes all of that worker's jobs wait again.
+ */
+void leases_note_overdue(leases *self, uint64_t job);
 
 /* NULL unless the job is unfinished. */
 const lease *leases_find(const leases *self, uint64_t job);

@@ -3,7 +3,6 @@
 #include "base/machine.h"
 #include "base/pool.h"
 #include "executor/leases.h"
-#include "executor/slice_wire.h"
 
 #define PAUSE_MS 100 /* A wait looks for a stop so often. */
 #define MAX_SLOTS 1024
@@ -11,6 +10,11 @@
 /* Workers are stuck if no slice finishes in so many timeouts, and in at least STUCK_MS. */
 #define STUCK_TIMEOUTS 20
 #define STUCK_MS 60000
+/* The servers are asked so often about jobs that span steps and have not finished. */
+#define INQUIRY_MS 500
+/* In the id that a worker is told. Such a job takes no slot, and its answer may come at any time.
+ */
+#define SPANS_STEPS ((uint64_t)1 << 62)
 
 typedef struct {
     lease_worker load; /* First, so that a pointer to it points to the worker too. */
@@ -32,6 +36,7 @@ struct slice_queue {
     const char *needed_kernel; /* NULL if any will do. */
     row_reader reader;         /* For the thread that runs the steps. */
     byte_array runs;           /* Likewise: a copy of the names that it is reading by. */
+    byte_array body;           /* Likewise: for the next job's message. */
     bool owes_wake;            /* Likewise: the control server has not heard of the last job. */
 
     pthread_mutex_t lock; /* Guards every field below. */
@@ -44,12 +49,14 @@ struct slice_queue {
     result_list results[2]; /* One fills while the caller reads the other. */
     size_t filling;         /* The index of the list that fills. */
     collect_goal goal;      /* Of the caller, while it is_collecting. */
-    size_t most_jobs;
+    size_t most_jobs;       /* For COLLECT_UNTIL_ROOM. */
+    uint64_t end_id;        /* For COLLECT_OLDEST. */
     bool is_collecting;
     bool has_promised_room;    /* For a job that the caller is about to submit. */
     muster_error last_failure; /* Of a job. */
-    _Atomic size_t workers_needing_rows;
-    size_t jobs_lacking_rows; /* Unfinished ones that have only their rows' names. */
+    bool is_held_up;      /* The jobs' `is_holding_up` is what the servers said in this wait. */
+    bool has_new_failure; /* Of a job that spans steps, since the servers were last asked. */
+    bool awaits_rows;     /* Some job needs_rows, which the thread that runs the steps adds. */
     bool has_told_of_sending;
 };
 
@@ -63,16 +70,18 @@ static bool lacks_rows(const job_message *job)
     return job->segments != NULL && job->payload.count == job->names_bytes;
 }
 
-/* If so, no job goes out until the thread that runs the steps has added the rows. */
-static bool awaits_rows(const slice_queue *self)
+static job_message *job_at(slice_queue *self, uint64_t id)
 {
-    return self->workers_needing_rows > 0 && self->jobs_lacking_rows > 0;
+    return &self->jobs[id % LEASES_WINDOW];
 }
 
 static bool is_collected(slice_queue *self)
 {
     thread_assert_locked(&self->lock);
     const leases *jobs = &self->leases;
+    if (self->goal == COLLECT_OLDEST) {
+        return jobs->oldest >= self->end_id;
+    }
     if (self->goal != COLLECT_UNTIL_ROOM) {
         return jobs->unfinished == 0;
     }
@@ -111,41 +120,53 @@ static void on_call_channel(void *context, void *worker, channel *calls)
     abort(); /* Only programs have one. */
 }
 
-static muster_status keep_result(slice_queue *self, const Wire__Result *result, span payload,
+static void finish_job(slice_queue *self, uint64_t id)
+{
+    /* Its arrays serve the next job, so memory follows the jobs in flight and not the window. */
+    if (leases_finish(&self->leases, id) && self->spare_count < LEASES_WINDOW) {
+        self->spare[self->spare_count++] = *job_at(self, id);
+        *job_at(self, id) = (job_message){0};
+    }
+}
+
+static muster_status keep_result(slice_queue *self, uint64_t id, span body, span payload,
                                  muster_error *error)
 {
-    result_list *list = &self->results[self->filling];
-    job_message *kept = &list->at[list->count];
-    kept->id = result->id;
-    kept->body.count = kept->payload.count = 0;
-    TRY(ARRAY_APPEND(&kept->body, (char *)result->body.data, result->body.len, error));
-    TRY(ARRAY_APPEND(&kept->payload, payload.data, payload.size, error));
-    list->count++;
-    leases_finish(&self->leases, result->id);
-    self->jobs_lacking_rows -= lacks_rows(&self->jobs[result->id % LEASES_WINDOW]);
-    /* Its arrays serve the next job, so memory follows the jobs in flight and not the window. */
-    if (self->spare_count < LEASES_WINDOW) {
-        self->spare[self->spare_count++] = self->jobs[result->id % LEASES_WINDOW];
-        self->jobs[result->id % LEASES_WINDOW] = (job_message){0};
+    if (!job_at(self, id)->spans_steps) {
+        result_list *list = &self->results[self->filling];
+        job_message *kept = &list->at[list->count];
+        kept->id = id;
+        kept->body.count = kept->payload.count = 0;
+        TRY(ARRAY_APPEND(&kept->body, body.data, body.size, error));
+        TRY(ARRAY_APPEND(&kept->payload, payload.data, payload.size, error));
+        list->count++;
     }
+    finish_job(self, id);
     return MUSTER_OK;
 }
 
 /* Takes a job back from a worker that cannot read its rows. That is no failure of the worker's. */
-static void send_rows_from_now(slice_queue *self, slice_worker *to, const Wire__Result *result)
+static void send_rows_from_now(slice_queue *self, slice_worker *to, uint64_t id, const char *why)
 {
-    pthread_mutex_lock(&self->lock);
-    leases_return(&self->leases, result->id, to->load.id);
+    leases_return(&self->leases, id, to->load.id);
     leases_note_answer(&to->load, false, clock_ms());
-    self->workers_needing_rows += !to->needs_rows;
     to->needs_rows = true;
-    const bool is_news = !self->has_told_of_sending;
-    self->has_told_of_sending = true;
-    pthread_mutex_unlock(&self->lock);
-    if (is_news) {
+    if (!self->has_told_of_sending) {
+        self->has_told_of_sending = true;
         job_events_note(self->events,
                         "sending rows to %s, and to any other worker that cannot read them: %s",
-                        to->name.text, result->failure);
+                        to->name.text, why);
+    }
+}
+
+static void note_speed(lease_worker *of, span result)
+{
+    step_report done = {0};
+    if (slice_result_add(result, &done, &(muster_error){{0}}) == MUSTER_OK && done.rows > 0) {
+        const uint64_t *spent_ns = done.slices.phase_ns;
+        const double row_ns =
+            (double)(spent_ns[PHASE_DEDUPE] + spent_ns[PHASE_COMPUTE]) / (double)done.rows;
+        of->row_ns = of->row_ns > 0 ? (of->row_ns + row_ns) / 2 : row_ns;
     }
 }
 
@@ -158,31 +179,39 @@ static muster_status on_message(void *context, void *worker, const Wire__ToCoord
         return MUSTER_OK;
     }
     const Wire__Result *result = message->result;
+    const bool spans_steps = (result->id & SPANS_STEPS) != 0;
+    const uint64_t id = result->id & ~SPANS_STEPS;
+    const span body = wire_span(result->body);
+    LOCK_SCOPE(&self->lock);
+    if (spans_steps) {
+        from->load.busy++; /* For the slot that noting its answer frees. */
+        note_speed(&from->load, body);
+    }
     if (result->status == SLICE_NEEDS_ROWS) {
-        send_rows_from_now(self, from, result);
+        send_rows_from_now(self, from, id, result->failure);
         return MUSTER_OK;
     }
-    pthread_mutex_lock(&self->lock);
-    const bool has_failed = leases_find(&self->leases, result->id) != NULL &&
-                            (result->status != MUSTER_OK ||
-                             keep_result(self, result, payload, &self->last_failure) != MUSTER_OK);
+    const bool has_failed =
+        leases_find(&self->leases, id) != NULL &&
+        (result->status != MUSTER_OK ||
+         keep_result(self, id, body, payload, &self->last_failure) != MUSTER_OK);
     if (has_failed) {
-        leases_return(&self->leases, result->id, from->load.id);
+        leases_return(&self->leases, id, from->load.id);
+        self->has_new_failure |= spans_steps;
     } else {
         self->last_failure.text[0] = '\0';
     }
     if (has_failed && result->status != MUSTER_OK) {
         error_format(&self->last_failure, "%s keeps failing: %s", from->name.text, result->failure);
     }
-    const muster_status status = leases_note_answer(&from->load, has_failed, clock_ms())
-                                     ? MUSTER_OK
-                                     : FAIL(error, MUSTER_IO, "%s", self->last_failure.text);
-    pthread_mutex_unlock(&self->lock);
-    return status;
+    return leases_note_answer(&from->load, has_failed, clock_ms())
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_IO, "%s", self->last_failure.text);
 }
 
-/* The last worker stays for the jobs that are queued. If all were signalled at once, the checkpoint
- * may need them done. */
+/* The last worker stays for the slices that are queued. If all were signalled at once, the
+ * checkpoint may need them done. Jobs that span steps are not waited for: others go on with them.
+ */
 static bool may_leave(void *context, void *worker)
 {
     slice_queue *self = context;
@@ -202,35 +231,59 @@ static void on_leave(void *context, void *worker, const departure *lost)
     if (worker != NULL) {
         pthread_mutex_lock(&self->lock);
         leases_remove_worker(&self->leases, worker);
-        self->workers_needing_rows -= ((slice_worker *)worker)->needs_rows;
         pthread_mutex_unlock(&self->lock);
         free(worker);
     }
 }
 
-/* Sends waiting jobs to free workers. */
+/* Sends a waiting job if a worker can take it. Returns whether later jobs may go out now. */
+static bool send_job(slice_queue *self, uint64_t id, uint64_t now_ms)
+{
+    job_message *queued = job_at(self, id);
+    leases *jobs = &self->leases;
+    slice_worker *to =
+        (slice_worker *)(queued->spans_steps
+                             ? leases_pick_for_spanning(jobs, id, queued->worker, now_ms)
+                             : leases_pick_worker(jobs, now_ms));
+    if (to == NULL) {
+        return queued->spans_steps;
+    }
+    if (to->needs_rows && lacks_rows(queued)) {
+        to->load.busy -= !queued->spans_steps;
+        self->awaits_rows = queued->needs_rows = true;
+        return false;
+    }
+    Wire__Job job = WIRE__JOB__INIT;
+    if (queued->spans_steps) {
+        leases_grant_spanning(jobs, id, to->load.id);
+        job.id = id | SPANS_STEPS;
+    } else {
+        job.id = leases_grant(jobs, to->load.id, now_ms);
+        assert(job.id == id);
+    }
+    const bool names_suffice = queued->segments != NULL && !to->needs_rows;
+    const span payload = {queued->payload.at,
+                          names_suffice ? queued->names_bytes : queued->payload.count};
+    job.body = wire_bytes(&queued->body);
+    SEND_TO_MEMBER(to->link, JOB, job, &job, &payload);
+    return true;
+}
+
+/* Sends waiting jobs to workers, oldest first. */
 static uint64_t act(void *context, muster_status *status, muster_error *reason)
 {
     slice_queue *self = context;
+    leases *jobs = &self->leases;
     const uint64_t now_ms = clock_ms();
     pthread_mutex_lock(&self->lock);
-    leases_expire(&self->leases, now_ms);
-    while (self->leases.waiting > 0 && !has_lost_shards(self) && !awaits_rows(self)) {
-        const slice_worker *to = (slice_worker *)leases_pick_worker(&self->leases, now_ms);
-        if (to == NULL) {
-            break;
-        }
-        Wire__Job job = WIRE__JOB__INIT;
-        job.id = leases_grant(&self->leases, to->load.id, now_ms);
-        const job_message *queued = &self->jobs[job.id % LEASES_WINDOW];
-        const bool names_suffice = queued->segments != NULL && !to->needs_rows;
-        const span payload = {queued->payload.at,
-                              names_suffice ? queued->names_bytes : queued->payload.count};
-        job.body = wire_bytes(&queued->body);
-        SEND_TO_MEMBER(to->link, JOB, job, &job, &payload);
+    leases_expire(jobs, now_ms);
+    bool goes_on = !has_lost_shards(self) && !self->awaits_rows;
+    for (uint64_t id = jobs->oldest; goes_on && jobs->waiting > 0 && id < jobs->next; id++) {
+        const lease *next = leases_find(jobs, id);
+        goes_on = next == NULL || next->phase != LEASE_WAITING || send_job(self, id, now_ms);
     }
-    const bool ends_wait =
-        self->is_collecting && (is_collected(self) || has_lost_shards(self) || awaits_rows(self));
+    const bool ends_wait = self->is_collecting && (is_collected(self) || has_lost_shards(self) ||
+                                                   self->awaits_rows || self->has_new_failure);
     pthread_mutex_unlock(&self->lock);
     if (ends_wait) {
         pthread_cond_signal(&self->changed);
@@ -238,18 +291,40 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
     return 0;
 }
 
+/* Whether a worker has a job that spans steps, or with `is_holding_up` one that is. */
+static bool has_spanning_job(slice_queue *self, const lease_worker *worker, bool is_holding_up)
+{
+    for (uint64_t id = self->leases.oldest; id < self->leases.next; id++) {
+        const lease *found = leases_find(&self->leases, id);
+        const job_message *job = job_at(self, id);
+        if (found != NULL && found->phase == LEASE_HELD && found->holder == worker->id &&
+            job->spans_steps && (job->is_holding_up || !is_holding_up)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Once the servers have said whom they wait for, the other workers are waiting too. */
+static bool is_computing(slice_queue *self, const lease_worker *worker)
+{
+    return worker->busy > 0 || worker->is_overdue ||
+           has_spanning_job(self, worker, self->is_held_up);
+}
+
 /* While it collects, the coordinator's activity names the jobs. This adds who has them. */
 static void describe_wait(void *context, void *worker, wait_text *out)
 {
     slice_queue *self = context;
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
     if (worker != NULL && self->control != NULL) {
-        const lease_worker *load = worker;
-        *out = load->busy > 0 ? (wait_text){"nothing: it is computing"} : (wait_text){"a slice"};
+        const char *idle = has_spanning_job(self, worker, false) ? "other workers" : "a slice";
+        snprintf(out->text, sizeof out->text, "%s",
+                 is_computing(self, worker) ? "nothing: it is computing" : idle);
     } else if (worker == NULL && self->is_collecting) {
         size_t busy = 0;
         for (const lease_worker *next = self->leases.workers; next != NULL; next = next->next) {
-            if (next->busy > 0) {
+            if (is_computing(self, next)) {
                 text_append(out->text, sizeof out->text, busy++ > 0 ? ", %s" : " from %s",
                             ((const slice_worker *)next)->name.text);
             }
@@ -257,7 +332,6 @@ static void describe_wait(void *context, void *worker, wait_text *out)
         text_make_printable(out->text);
         *out = busy > 0 ? *out : (wait_text){"a worker"};
     }
-    pthread_mutex_unlock(&self->lock);
 }
 
 static void count_figures(void *context, control_server_figures *figures)
@@ -314,7 +388,7 @@ void slice_queue_cancel(slice_queue *self)
 {
     pthread_mutex_lock(&self->lock);
     leases_cancel(&self->leases);
-    self->jobs_lacking_rows = 0;
+    self->awaits_rows = self->has_new_failure = false;
     self->results[self->filling].count = 0;
     pthread_mutex_unlock(&self->lock);
 }
@@ -339,39 +413,80 @@ static muster_status append_rows(slice_queue *self, const segment_set *segments,
                         error));
     return payload->count <= FRAME_MAX_PAYLOAD
                ? MUSTER_OK
-               : FAIL(error, MUSTER_INVALID, "a slice's rows take over %s; lower --slice",
+               : FAIL(error, MUSTER_INVALID, "a job's rows take over %s; lower --slice or --batch",
                       text_size(FRAME_MAX_PAYLOAD).text);
 }
 
-muster_status slice_queue_submit(slice_queue *self, byte_array *body, byte_array *payload,
-                                 const segment_set *segments, uint64_t *id, muster_error *error)
+size_t slice_queue_share_out(slice_queue *self, size_t slices, slice_share *out, size_t *at_once)
+{
+    LOCK_SCOPE(&self->lock);
+    *at_once = MAX(leases_share_out(&self->leases, slices, clock_ms()), 1);
+    out[0] = (slice_share){.slices = {0, slices}};
+    size_t count = 0;
+    size_t first = 0;
+    for (const lease_worker *next = self->leases.workers; next != NULL; next = next->next) {
+        if (next->share > 0) {
+            out[count++] =
+                (slice_share){.worker = next->id, .slices = {first, first + next->share}};
+            first += next->share;
+        }
+    }
+    return MAX(count, 1);
+}
+
+/* Whether the worker with that id, or for 0 any worker, cannot read rows by their names. */
+static bool is_sent_rows(slice_queue *self, uint64_t id)
+{
+    LOCK_SCOPE(&self->lock);
+    for (const lease_worker *next = self->leases.workers; self->has_told_of_sending && next != NULL;
+         next = next->next) {
+        if (((const slice_worker *)next)->needs_rows && (id == 0 || id == next->id)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void slice_queue_flush(slice_queue *self)
+{
+    if (self->owes_wake) {
+        self->owes_wake = false;
+        control_server_wake(self->control);
+    }
+}
+
+muster_status slice_queue_submit(slice_queue *self, job_draft *job, uint64_t worker,
+                                 submitted_job *out, muster_error *error)
 {
     assert(self->control != NULL);
-    const size_t names_bytes = payload->count;
-    if (segments != NULL && self->workers_needing_rows > 0) {
-        TRY(append_rows(self, segments, payload, error));
+    const size_t names_bytes = job->payload.count;
+    TRY(job_draft_pack(job, &self->body, error));
+    if (job->segments != NULL && is_sent_rows(self, worker)) {
+        TRY(append_rows(self, job->segments, &job->payload, error));
     }
     pthread_mutex_lock(&self->lock);
-    *id = leases_add(&self->leases);
+    *out = (submitted_job){.id = leases_add(&self->leases), .bytes = job->payload.count};
     self->has_promised_room = false;
-    job_message *queued = &self->jobs[*id % LEASES_WINDOW];
+    job_message *queued = job_at(self, out->id);
     const bool is_empty = queued->body.at == NULL && queued->payload.at == NULL;
     const job_message spare =
         is_empty && self->spare_count > 0 ? self->spare[--self->spare_count] : *queued;
-    *queued = (job_message){.id = *id,
-                            .body = *body,
-                            .payload = *payload,
-                            .segments = segments,
-                            .names_bytes = names_bytes};
-    self->jobs_lacking_rows += lacks_rows(queued);
-    *body = spare.body;
-    *payload = spare.payload;
+    *queued = (job_message){.id = out->id,
+                            .body = self->body,
+                            .payload = job->payload,
+                            .segments = job->segments,
+                            .names_bytes = names_bytes,
+                            .spans_steps = job->spans_steps,
+                            .worker = worker};
+    self->body = spare.body;
+    job->payload = spare.payload;
     const bool has_rows = !lacks_rows(queued);
     pthread_mutex_unlock(&self->lock);
+    job_draft_clear(job);
     /* Names take less time to write than the control server to wake, so those jobs go together. */
-    self->owes_wake = !has_rows;
+    self->owes_wake = true;
     if (has_rows) {
-        control_server_wake(self->control);
+        slice_queue_flush(self);
     }
     return MUSTER_OK;
 }
@@ -380,8 +495,8 @@ muster_status slice_queue_submit(slice_queue *self, byte_array *body, byte_array
  * and the job may finish meanwhile. */
 static muster_status add_rows(slice_queue *self, uint64_t id, muster_error *error)
 {
-    job_message *queued = &self->jobs[id % LEASES_WINDOW];
-    if (leases_find(&self->leases, id) == NULL || !lacks_rows(queued)) {
+    job_message *queued = job_at(self, id);
+    if (leases_find(&self->leases, id) == NULL || !queued->needs_rows || !lacks_rows(queued)) {
         return MUSTER_OK;
     }
     const segment_set *segments = queued->segments;
@@ -394,71 +509,158 @@ static muster_status add_rows(slice_queue *self, uint64_t id, muster_error *erro
         const byte_array names = queued->payload;
         queued->payload = payload;
         payload = names;
-        self->jobs_lacking_rows--;
-        control_server_wake(self->control);
     }
     return status;
 }
 
-static muster_status await_goal(slice_queue *self, muster_error *error)
+static muster_status add_needed_rows(slice_queue *self, muster_error *error)
 {
-    const uint64_t unfinished = self->leases.unfinished;
-    uint64_t paused_ms = 0; /* Counted, since this process may be frozen for part of the time. */
-    for (uint64_t deadline_ms = UINT64_MAX;; paused_ms += PAUSE_MS) {
-        for (uint64_t id = self->leases.oldest; awaits_rows(self) && id < self->leases.next; id++) {
-            TRY(add_rows(self, id, error));
+    if (!self->awaits_rows) {
+        return MUSTER_OK;
+    }
+    for (uint64_t id = self->leases.oldest; id < self->leases.next; id++) {
+        TRY(add_rows(self, id, error));
+    }
+    self->awaits_rows = false;
+    control_server_wake(self->control);
+    return MUSTER_OK;
+}
+
+/* One wait for jobs. Its times are counted in pauses, since this process may be frozen for a while.
+ */
+typedef struct {
+    progress_source source; /* NULL unless the jobs span steps. */
+    void *context;          /* For `source`. */
+    job_progress progress;  /* What `source` said last. */
+    size_t unfinished;      /* Jobs, when one was last seen to finish. */
+    uint64_t idle_ms;       /* Since a job finished or a slice was confirmed. */
+    uint64_t leased_ms;     /* Likewise, or since the jobs that hold up a step changed hands. */
+    uint64_t unasked_ms;    /* Since `source` was asked. */
+    uint64_t deadline_ms;   /* For a worker to come, or UINT64_MAX while there is one. */
+} job_wait;
+
+static void job_wait_free(job_wait *self)
+{
+    free(self->progress.awaited.at);
+}
+
+/* Asks the servers, without the lock, and deals with the workers that hold them up. */
+static muster_status inquire(slice_queue *self, job_wait *wait, muster_error *error)
+{
+    const job_progress *progress = &wait->progress;
+    self->has_new_failure = false;
+    wait->unasked_ms = 0;
+    pthread_mutex_unlock(&self->lock);
+    const muster_status status = wait->source(wait->context, &wait->progress, error);
+    pthread_mutex_lock(&self->lock);
+    TRY(status);
+    if (progress->has_advanced) {
+        wait->idle_ms = wait->leased_ms = 0;
+    }
+    for (uint64_t id = self->leases.oldest; id < self->leases.next; id++) {
+        job_at(self, id)->is_holding_up = false;
+        if (id < progress->end_done) { /* Its worker got stuck before it could say so. */
+            finish_job(self, id);
         }
+    }
+    const bool is_overdue = wait->leased_ms >= self->timeout_ms;
+    for (size_t i = 0; i < progress->awaited.count; i++) {
+        job_at(self, progress->awaited.at[i])->is_holding_up = true;
+        if (is_overdue) {
+            leases_note_overdue(&self->leases, progress->awaited.at[i]);
+            wait->leased_ms = 0;
+        }
+    }
+    self->is_held_up = !progress->has_advanced;
+    control_server_wake(self->control);
+    return MUSTER_OK;
+}
+
+/* Fails if there is a stop to obey, or if the workers are gone or stuck. */
+static muster_status check_workers(slice_queue *self, job_wait *wait, muster_error *error)
+{
+    const leases *jobs = &self->leases;
+    const bool has_workers = leases_count_workers(jobs) > 0 || jobs->waiting < jobs->unfinished;
+    if (self->goal != COLLECT_ALL_THEN_STOP || !has_workers) {
+        TRY(job_events_check(self->events, error));
+    }
+    /* A worker may be stuck and still send heartbeats, with no other to take its job. */
+    wait->idle_ms = jobs->unfinished == wait->unfinished ? wait->idle_ms : 0;
+    wait->unfinished = jobs->unfinished;
+    if (wait->idle_ms >= MAX(STUCK_TIMEOUTS * self->timeout_ms, STUCK_MS)) {
+        return FAIL(
+            error, MUSTER_TIMEOUT,
+            "no worker has finished a slice in %g s; if slices take that long, raise --timeout",
+            (double)wait->idle_ms / 1000);
+    }
+    /* From when the lack was seen, since this process may have been frozen before that. */
+    wait->deadline_ms =
+        has_workers ? UINT64_MAX : MIN(wait->deadline_ms, clock_ms() + self->timeout_ms);
+    if (clock_ms() >= wait->deadline_ms) {
+        return FAIL(error, MUSTER_TIMEOUT,
+                    "no worker is left, and none joined within %g s (--timeout)%s%s",
+                    (double)self->timeout_ms / 1000, self->last_failure.text[0] != '\0' ? "; " : "",
+                    self->last_failure.text);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status pause_until_collected(slice_queue *self, job_wait *wait, muster_error *error)
+{
+    for (;;) {
+        TRY(add_needed_rows(self, error));
         TRY(control_server_check(self->control, error));
+        /* A server that cannot apply a step fails every job, and only it can say why. */
+        if (wait->source != NULL && (self->has_new_failure || wait->unasked_ms >= INQUIRY_MS)) {
+            TRY(inquire(self, wait, error));
+        }
         if (is_collected(self)) {
             return MUSTER_OK;
         }
-        const bool has_workers = leases_count_workers(&self->leases) > 0 ||
-                                 self->leases.waiting < self->leases.unfinished;
-        if (self->goal != COLLECT_ALL_THEN_STOP || !has_workers) {
-            TRY(job_events_check(self->events, error));
-        }
-        /* A worker may be stuck and still send heartbeats, with no other to take its job. */
-        if (self->leases.unfinished == unfinished &&
-            paused_ms >= MAX(STUCK_TIMEOUTS * self->timeout_ms, STUCK_MS)) {
-            return FAIL(
-                error, MUSTER_TIMEOUT,
-                "no worker has finished a slice in %g s; if slices take that long, raise --timeout",
-                (double)paused_ms / 1000);
-        }
-        /* From when the lack was seen, since this process may have been frozen before that. */
-        deadline_ms = has_workers ? UINT64_MAX : MIN(deadline_ms, clock_ms() + self->timeout_ms);
-        if (clock_ms() >= deadline_ms) {
-            return FAIL(error, MUSTER_TIMEOUT,
-                        "no worker is left, and none joined within %g s (--timeout)%s%s",
-                        (double)self->timeout_ms / 1000,
-                        self->last_failure.text[0] != '\0' ? "; " : "", self->last_failure.text);
-        }
+        TRY(check_workers(self, wait, error));
         thread_pause(&self->changed, &self->lock, PAUSE_MS);
+        wait->idle_ms += PAUSE_MS;
+        wait->leased_ms += PAUSE_MS;
+        wait->unasked_ms += PAUSE_MS;
     }
+}
+
+static muster_status await_goal(slice_queue *self, collect_goal goal, progress_source source,
+                                void *context, muster_error *error)
+{
+    thread_assert_locked(&self->lock);
+    assert(self->control != NULL && !self->is_collecting);
+    SCOPED(job_wait_free)
+    job_wait wait = {.source = source, .context = context, .deadline_ms = UINT64_MAX};
+    self->goal = goal;
+    self->is_collecting = true;
+    const muster_status status = pause_until_collected(self, &wait, error);
+    self->is_collecting = self->is_held_up = false;
+    self->has_promised_room = status == MUSTER_OK && goal == COLLECT_UNTIL_ROOM;
+    return status;
 }
 
 muster_status slice_queue_collect(slice_queue *self, collect_goal goal, size_t most_jobs,
                                   const job_message **results, size_t *count, muster_error *error)
 {
-    if (self->owes_wake) {
-        self->owes_wake = false;
-        control_server_wake(self->control);
-    }
+    slice_queue_flush(self);
     LOCK_SCOPE(&self->lock);
-    assert(self->control != NULL && !self->is_collecting);
-    self->goal = goal;
     self->most_jobs = most_jobs;
-    self->is_collecting = true;
-    const muster_status status = await_goal(self, error);
-    self->is_collecting = false;
-    self->has_promised_room = status == MUSTER_OK && goal == COLLECT_UNTIL_ROOM;
-    if (status == MUSTER_OK) {
-        *results = self->results[self->filling].at;
-        *count = self->results[self->filling].count;
-        self->filling = !self->filling;
-        self->results[self->filling].count = 0;
-    }
-    return status;
+    TRY(await_goal(self, goal, NULL, NULL, error));
+    *results = self->results[self->filling].at;
+    *count = self->results[self->filling].count;
+    self->filling = !self->filling;
+    self->results[self->filling].count = 0;
+    return MUSTER_OK;
+}
+
+muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_source source,
+                                void *context, muster_error *error)
+{
+    slice_queue_flush(self);
+    LOCK_SCOPE(&self->lock);
+    self->end_id = end_id;
+    return await_goal(self, COLLECT_OLDEST, source, context, error);
 }
 
 static void free_messages(job_message *messages, size_t count)
@@ -481,6 +683,7 @@ void slice_queue_free(slice_queue *self)
     free_messages(self->results[1].at, LEASES_WINDOW);
     row_reader_free(&self->reader);
     free(self->runs.at);
+    free(self->body.at);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);
     free(self);

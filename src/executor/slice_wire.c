@@ -223,45 +223,22 @@ muster_status worker_config_read(span body, span payload, const char *same_host,
     return is_sound ? MUSTER_OK : fail_malformed("the coordinator's briefing", error);
 }
 
-static Wire__SliceJob wire_job(const slice_job *from)
-{
-    return (Wire__SliceJob){.base = PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
-                            .step = from->tag.step,
-                            .index = from->tag.index,
-                            .count = from->tag.count,
-                            .first_row = (uint32_t)from->first_row,
-                            .trains = from->tag.trains,
-                            .kind = from->kind,
-                            .rows = (uint32_t)from->count};
-}
+/* Its bytes are sent. */
+typedef struct {
+    uint64_t step;
+    uint32_t index;
+    uint32_t count;
+    uint32_t first_row;
+    uint32_t rows;
+    uint64_t runs;
+} slice_header;
 
-muster_status slice_job_write_named(const slice_job *from, const row_names *names,
-                                    row_names_cursor *cursor, byte_array *body, byte_array *payload,
-                                    muster_error *error)
+static muster_status append_rows(byte_array *payload, const slice_job *from, const graph *of,
+                                 muster_error *error)
 {
-    assert(slice_is_whole(from->kind));
-    const segments_label *label = &names->segments->label;
-    Wire__Segments segments = {.base = PROTOBUF_C_MESSAGE_INIT(&wire__segments__descriptor),
-                               .name = (char *)label->name,
-                               .id = label->id,
-                               .count = (uint32_t)label->count};
-    payload->count = 0;
-    TRY(row_names_take(names, cursor, from->count, payload, error));
-    Wire__SliceJob message = wire_job(from);
-    message.segments = &segments;
-    message.runs = (uint32_t)(payload->count / sizeof(row_run));
-    return message_pack(body, &message.base, error);
-}
-
-muster_status slice_job_write(const slice_job *from, const graph *of, byte_array *body,
-                              byte_array *payload, muster_error *error)
-{
-    const Wire__SliceJob message = wire_job(from);
-    payload->count = 0;
     for (size_t i = 0; i < from->count; i++) {
         __builtin_prefetch(from->rows[MIN(i + 8, from->count - 1)]);
-        TRY(ARRAY_APPEND(payload, (const char *)from->rows[i],
-                         row_words(from->rows[i]) * sizeof(uint64_t), error));
+        TRY(append_words(payload, from->rows[i], row_words(from->rows[i]), error));
     }
     const size_t made =
         from->count * slice_made_width(from->kind, from->tag.trains, of) * sizeof(float);
@@ -271,9 +248,47 @@ muster_status slice_job_write(const slice_job *from, const graph *of, byte_array
                          error));
     }
     if (MAX(payload->count, made) > FRAME_MAX_PAYLOAD) {
-        return FAIL(error, MUSTER_INVALID, "a slice's rows take over %s; lower --slice",
+        return FAIL(error, MUSTER_INVALID, "a job's rows take over %s; lower --slice or --batch",
                     text_size(FRAME_MAX_PAYLOAD).text);
     }
+    return MUSTER_OK;
+}
+
+muster_status job_draft_add(job_draft *self, const slice_job *added, const graph *of,
+                            const row_names *names, row_names_cursor *cursor, muster_error *error)
+{
+    assert(slice_is_whole(added->kind) || names == NULL);
+    const size_t before = self->payload.count;
+    TRY(names != NULL ? row_names_take(names, cursor, added->count, &self->payload, error)
+                      : append_rows(&self->payload, added, of, error));
+    self->trains = added->tag.trains;
+    self->kind = added->kind;
+    self->segments = names != NULL ? names->segments : NULL;
+    const slice_header header = {
+        .step = added->tag.step,
+        .index = added->tag.index,
+        .count = added->tag.count,
+        .first_row = (uint32_t)added->first_row,
+        .rows = (uint32_t)added->count,
+        .runs = names != NULL ? (self->payload.count - before) / sizeof(row_run) : 0};
+    return ARRAY_APPEND(&self->headers, (const char *)&header, sizeof header, error);
+}
+
+muster_status job_draft_pack(const job_draft *self, byte_array *body, muster_error *error)
+{
+    assert(self->headers.count <= JOB_MAX_SLICES * sizeof(slice_header));
+    Wire__Segments segments = WIRE__SEGMENTS__INIT;
+    if (self->segments != NULL) {
+        segments.name = (char *)self->segments->label.name;
+        segments.id = self->segments->label.id;
+        segments.count = (uint32_t)self->segments->label.count;
+    }
+    const Wire__SliceJob message = {.base = PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
+                                    .trains = self->trains,
+                                    .kind = self->kind,
+                                    .segments = self->segments != NULL ? &segments : NULL,
+                                    .slices = wire_bytes(&self->headers),
+                                    .spans_steps = self->spans_steps};
     return message_pack(body, &message.base, error);
 }
 
@@ -287,32 +302,83 @@ static bool take_label(const Wire__Segments *from, segments_label *out)
            out->count <= SEGMENTS_MAX;
 }
 
-static bool take_job(const Wire__SliceJob *from, span payload, received_job *out)
+static span take_bytes(span *from, size_t size)
 {
-    const size_t named = from->runs * sizeof(row_run);
-    if (named > payload.size) {
+    *from = (span){from->data + size, from->size - size};
+    return (span){from->data - size, size};
+}
+
+/* Takes so many rows by their lengths. The rest of each is checked when its slice is computed. */
+static bool take_data(span *from, size_t rows, span *out)
+{
+    const uint64_t *words = (const uint64_t *)from->data;
+    const size_t available = from->size / sizeof *words;
+    size_t taken = 0;
+    for (; rows > 0 && taken < available && row_words(words + taken) > 0; rows--) {
+        taken += row_words(words + taken);
+    }
+    if (rows > 0 || taken > available) {
         return false;
     }
-    *out = (received_job){.job = {.tag = {.step = from->step,
-                                          .index = from->index,
-                                          .count = from->count,
-                                          .trains = from->trains},
-                                  .count = from->rows,
-                                  .first_row = from->first_row,
-                                  .kind = MIN(from->kind, SLICE_FIRST_STAGED)},
-                          .runs = {payload.data, named},
-                          .data = {payload.data + named, payload.size - named}};
-    return out->job.kind != SLICE_FIRST_STAGED && from->rows > 0 &&
-           (out->job.kind < SLICE_PARTNER_BACKWARD || from->trains) &&
-           (named == 0 || (from->segments != NULL && take_label(from->segments, &out->segments)));
+    *out = take_bytes(from, taken * sizeof *words);
+    return true;
+}
+
+static bool take_slices(const Wire__SliceJob *from, span payload, received_slice *out, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        slice_header header;
+        memcpy(&header, from->slices.data + i * sizeof header, sizeof header);
+        if (header.rows == 0 || header.runs > payload.size / sizeof(row_run) ||
+            (header.runs > 0) != (from->segments != NULL) ||
+            (i > 0 && header.step < out[i - 1].job.tag.step)) {
+            return false;
+        }
+        out[i] = (received_slice){.job = {.tag = {.step = header.step,
+                                                  .index = header.index,
+                                                  .count = header.count,
+                                                  .trains = from->trains},
+                                          .count = header.rows,
+                                          .first_row = header.first_row,
+                                          .kind = (slice_kind)from->kind},
+                                  .runs = take_bytes(&payload, header.runs * sizeof(row_run))};
+    }
+    const bool has_rows = payload.size > 0;
+    for (size_t i = 0; has_rows && i + 1 < count; i++) {
+        if (!take_data(&payload, out[i].job.count, &out[i].data)) {
+            return false;
+        }
+    }
+    out[count - 1].data = payload;
+    return true;
+}
+
+static muster_status take_job(const Wire__SliceJob *from, span payload, received_job *out,
+                              muster_error *error)
+{
+    const size_t count = from->slices.len / sizeof(slice_header);
+    const bool is_sound =
+        count > 0 && from->kind < SLICE_FIRST_STAGED &&
+        (from->kind < SLICE_PARTNER_BACKWARD || from->trains) &&
+        (from->spans_steps ? from->trains && from->kind == SLICE_WHOLE : count == 1) &&
+        (from->segments == NULL || take_label(from->segments, &out->segments));
+    TRY(is_sound ? ARRAY_RESERVE(&out->slices, count, error) : MUSTER_OK);
+    if (!is_sound || !take_slices(from, payload, out->slices.at, count)) {
+        return fail_malformed("a job", error);
+    }
+    out->slices.count = count;
+    out->spans_steps = from->spans_steps;
+    return MUSTER_OK;
 }
 
 muster_status slice_job_read(span body, span payload, received_job *out, muster_error *error)
 {
+    *out = (received_job){0};
     Wire__SliceJob *message = wire__slice_job__unpack(NULL, body.size, (const uint8_t *)body.data);
-    const bool is_sound = message != NULL && take_job(message, payload, out);
+    const muster_status status =
+        message != NULL ? take_job(message, payload, out, error) : fail_malformed("a job", error);
     wire__slice_job__free_unpacked(message, NULL);
-    return is_sound ? MUSTER_OK : fail_malformed("a job", error);
+    return status;
 }
 
 muster_status slice_job_take_rows(slice_job *job, span data, const compute_plan *of, row_list *rows,

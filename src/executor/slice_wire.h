@@ -31,23 +31,55 @@ static inline void worker_config_copy(const worker_config *from, worker_config *
     out->plan.layout.items = from->plan.layout.items != NULL ? &out->items : NULL;
 }
 
-/* Puts the rows, and the floats that they receive, in `payload`. */
-MUST_USE muster_status slice_job_write(const slice_job *from, const graph *of, byte_array *body,
-                                       byte_array *payload, muster_error *error);
+/* So that a job's message fits in a frame. */
+#define JOB_MAX_SLICES 16384
 
-/* Puts the next rows of `names` in `payload`, as runs. The job's own `rows` are not read. */
-MUST_USE muster_status slice_job_write_named(const slice_job *from, const row_names *names,
-                                             row_names_cursor *cursor, byte_array *body,
-                                             byte_array *payload, muster_error *error);
-
-/* A job as it has come. It borrows from the message's payload. */
+/* A job while its slices are being added. Starts as all zeros. */
 typedef struct {
-    slice_job job;           /* It has no `rows`, `received` or `made` yet. */
-    segments_label segments; /* All zeros unless it names its rows. */
-    span runs;               /* Those names. */
-    span data;               /* For slice_job_take_rows(). It is empty if only the names came. */
+    bool spans_steps;            /* As in a SliceJob. The owner sets it. */
+    bool trains;                 /* As its slices do. */
+    slice_kind kind;             /* Of its slices. */
+    const segment_set *segments; /* Where the rows are that it names, or NULL. */
+    byte_array headers;          /* One for each slice. */
+    byte_array payload;          /* The job's. */
+} job_draft;
+
+/* Empties a draft, and keeps its memory. */
+static inline void job_draft_clear(job_draft *self)
+{
+    self->headers.count = self->payload.count = 0;
+}
+
+/* Adds a slice with its rows, and the floats that they receive. If `names` is not NULL, it takes
+ * the next rows of those instead, as runs. */
+MUST_USE muster_status job_draft_add(job_draft *self, const slice_job *added, const graph *of,
+                                     const row_names *names, row_names_cursor *cursor,
+                                     muster_error *error);
+
+/* Replaces `body` with the message of a draft that has slices. */
+MUST_USE muster_status job_draft_pack(const job_draft *self, byte_array *body, muster_error *error);
+
+static inline void job_draft_free(job_draft *self)
+{
+    free(self->headers.at);
+    free(self->payload.at);
+}
+
+/* A slice as it has come. It borrows from the message's payload. */
+typedef struct {
+    slice_job job; /* It has no `rows`, `received` or `made` yet. */
+    span runs;     /* The names of its rows, if it has any. */
+    span data;     /* For slice_job_take_rows(). It is empty if only the names came. */
+} received_slice;
+
+/* A job as it has come. */
+typedef struct {
+    bool spans_steps;             /* As in a SliceJob. If not, it has one slice. */
+    segments_label segments;      /* All zeros unless it names its rows. */
+    ARRAY(received_slice) slices; /* At least one. The caller frees it, even after a failure. */
 } received_job;
 
+/* `payload` is aligned for words. */
 MUST_USE muster_status slice_job_read(span body, span payload, received_job *out,
                                       muster_error *error);
 

@@ -1,8 +1,12 @@
-/* A worker: threads that take slices from the link and compute them against the servers. */
+/* A worker: threads that take slices from the link and compute them against the servers.
+ *
+ * The threads that take slices are the leaders. If a step has few slices for the worker, the others
+ * help them as their teams (graph/team.h). A leader with no slice in this step takes one of the
+ * next, and has its rows and keys ready by the time that step comes. */
 #include "executor/roles.h"
 
 #include "base/machine.h"
-#include "executor/slice_wire.h"
+#include "executor/backlog.h"
 #include "gpu/gpu.h"
 #include "metrics/registry.h"
 #include "ps/remote.h"
@@ -10,18 +14,9 @@
 /* So that some slices pull and push while others are on the device. */
 #define GPU_THREADS ((size_t)4)
 
-typedef struct queued_slice {
-    struct queued_slice *next;
-    uint64_t id;
-    uint64_t assignment_id;
-    span body;
-    span payload;
-    uint64_t words[]; /* Holds the payload, and then the body. */
-} queued_slice;
-
 typedef struct worker worker;
 
-/* What one thread computes with. */
+/* What one leader computes with. */
 typedef struct {
     worker *worker;
     remote remote;
@@ -30,10 +25,19 @@ typedef struct {
     row_reader reader;
     byte_array words; /* The rows that `reader` has read. */
     row_list rows;
-    f32_array made; /* What the slice sends back beside its result. */
-    byte_array result;
+    f32_array made;           /* What the slice sends back beside its result. */
+    slice_team team;          /* Its size is 0 if the leader is alone. */
+    taken_slice taken;        /* What it is computing. */
+    bool has_given_way;       /* It has left that slice for one of an earlier step. */
+    uint64_t applied_steps;   /* Every server of the assignment is known to have applied so many. */
     uint64_t silent_since_ns; /* 0 unless the last slice of this assignment met a silent server. */
 } worker_thread;
+
+/* How the threads are employed. */
+typedef struct {
+    size_t leaders;        /* With fewer of these than threads, each has a team. */
+    size_t scratch_floats; /* For each thread of a team. It never shrinks. */
+} thread_roles;
 
 struct worker {
     const role_settings *settings;
@@ -47,45 +51,97 @@ struct worker {
     pool *threads;
     pthread_t pool_thread; /* Calls pool_run(), and so is the pool's thread 0. */
     bool has_pool_thread;
+    slice_team teams; /* All but the leader. It changes only while no leader runs. */
 
-    pthread_mutex_t lock; /* Guards `worker_config` and `queue`. */
+    pthread_mutex_t lock; /* Guards the fields from here to `should_end`. */
     pthread_cond_t changed;
     worker_config worker_config;
+    bool has_config;
     /* Each different payload that a config has brought. A thread may still be reading an
      * old one. */
     ARRAY(byte_array) payloads;
-    queued_slice *queue;
-    _Atomic uint64_t assignment_id; /* The worker config's; 0 when the link has ended. */
-    atomic_bool should_end;
+    backlog backlog;
+    _Atomic uint64_t next_step; /* The backlog's. It may be read without the lock. */
+    byte_array result;          /* For a job's answer. */
+    thread_roles roles;         /* Under which the leaders were started. */
+    thread_roles wanted_roles;  /* If these differ, the leaders end, and are started again. */
+    bool should_end;
 
     pthread_mutex_t opening; /* Guards `opened`, whose entries do not change. */
     ARRAY(segment_set *) opened;
 };
 
-static muster_status check_assignment(void *context, muster_error *error)
+/* Ends a wait for the servers. A slice that waits for its step gives way to one of an earlier step,
+ * which it may be waiting for. */
+static muster_status check_slice(void *context, muster_error *error)
 {
-    const worker_thread *self = context;
-    return self->remote.client.team.assignment_id == self->worker->assignment_id
+    worker_thread *self = context;
+    const held_job *job = self->taken.job;
+    self->has_given_way =
+        job->given.spans_steps && self->worker->next_step < self->taken.slice->job.tag.step;
+    return job->status == MUSTER_OK && !self->has_given_way
                ? MUSTER_OK
                : FAIL(error, MUSTER_LOST, "the slice was cancelled");
 }
 
-/* Waits for a slice, and takes up the worker config that goes with it. NULL at the end. */
-static queued_slice *next_slice(worker *self, worker_thread *mine)
+/* Answers the jobs that have ended, after any change to the backlog. `made` is for the caller's own
+ * job, which is the only one that can have succeeded. */
+static void answer_ended_jobs(worker *self, span made)
 {
-    pthread_mutex_lock(&self->lock);
-    while (self->queue == NULL && !self->should_end) {
+    thread_assert_locked(&self->lock);
+    for (held_job *job; (job = backlog_remove_ended(&self->backlog)) != NULL; held_job_free(job)) {
+        const muster_status status =
+            job->status != MUSTER_OK
+                ? job->status
+                : slice_result_write(&job->sum.result, job->sum.rows, &self->result, &job->error);
+        const bool is_done = status == MUSTER_OK;
+        session_answer(self->session, job->id, status, job->error.text,
+                       is_done ? (span){self->result.at, self->result.count} : span_of(""),
+                       is_done ? made : span_of(""));
+    }
+    self->next_step = backlog_next_step(&self->backlog);
+}
+
+/* Has every leader that waits for the servers call check_slice() now. */
+static void wake_leaders(worker *self)
+{
+    for (size_t i = 0; i < self->thread_count; i++) {
+        if (self->worker_threads[i].taken.job != NULL) {
+            event_loop_wake(&self->worker_threads[i].remote.client.loop);
+        }
+    }
+}
+
+static void cancel_jobs(worker *self)
+{
+    for (held_job *job = self->backlog.jobs; job != NULL; job = job->next) {
+        held_job_fail(job, MUSTER_LOST, &(muster_error){"the slice was cancelled"});
+    }
+    answer_ended_jobs(self, span_of(""));
+    wake_leaders(self);
+}
+
+static bool may_leaders_go_on(const worker *self)
+{
+    return !self->should_end && self->roles.leaders == self->wanted_roles.leaders &&
+           self->roles.scratch_floats == self->wanted_roles.scratch_floats;
+}
+
+/* Waits for a slice, and takes up the worker config that goes with it. Returns false instead when
+ * the leaders are to end. */
+static bool take_slice(worker *self, worker_thread *mine)
+{
+    LOCK_SCOPE(&self->lock);
+    while (may_leaders_go_on(self) && (mine->taken = backlog_take(&self->backlog)).job == NULL) {
         pthread_cond_wait(&self->changed, &self->lock);
     }
-    queued_slice *next = self->queue;
-    self->queue = next != NULL ? next->next : NULL;
+    self->next_step = backlog_next_step(&self->backlog);
     if (mine->remote.client.team.assignment_id != self->worker_config.team.assignment_id) {
         remote_use(&mine->remote, &self->worker_config.team, self->worker_config.is_exact);
         worker_config_copy(&self->worker_config, &mine->config);
-        mine->silent_since_ns = 0;
+        mine->silent_since_ns = mine->applied_steps = 0;
     }
-    pthread_mutex_unlock(&self->lock);
-    return next;
+    return mine->taken.job != NULL;
 }
 
 /* Opens the segments the first time that a job names them. */
@@ -110,61 +166,96 @@ static muster_status find_segments(worker *self, const segments_label *label,
     return MUSTER_OK;
 }
 
-static muster_status read_rows(worker_thread *mine, received_job *named, muster_error *error)
+/* Lists the slice's rows in `job`, and reads them first if it has only their names. */
+static muster_status take_rows(worker_thread *mine, slice_job *job, muster_error *error)
 {
-    const segment_set *segments = NULL;
-    mine->words.count = 0;
-    TRY(find_segments(mine->worker, &named->segments, &segments, error));
-    TRY(row_reader_read(&mine->reader, segments, named->runs, &mine->words, error));
-    named->data = (span){mine->words.at, mine->words.count};
+    const received_slice *given = mine->taken.slice;
+    span data = given->data;
+    if (given->runs.size > 0 && data.size == 0) {
+        const segment_set *segments = NULL;
+        mine->words.count = 0;
+        if (find_segments(mine->worker, &mine->taken.job->given.segments, &segments, error) !=
+                MUSTER_OK ||
+            row_reader_read(&mine->reader, segments, given->runs, &mine->words, error) !=
+                MUSTER_OK) {
+            return SLICE_NEEDS_ROWS;
+        }
+        data = (span){mine->words.at, mine->words.count};
+    }
+    return slice_job_take_rows(job, data, &mine->config.plan, &mine->rows, error);
+}
+
+/* The time for which the servers made the slice wait for its step is no part of its outcome. */
+static muster_status compute(worker_thread *mine, slice_outcome *out, muster_error *error)
+{
+    const compute_plan *planned = &mine->config.plan;
+    slice_job job = mine->taken.slice->job;
+    const uint64_t start_ns = clock_ns();
+    TRY(take_rows(mine, &job, error));
+    const uint64_t reading_ns = clock_ns() - start_ns;
+    const size_t floats = job.count * slice_made_width(job.kind, job.tag.trains, &planned->graph);
+    const bool tells_truths = mine->taken.slice->runs.size > 0 && !job.tag.trains;
+    const size_t truths = tells_truths ? job.count * slice_truth_width(planned) : 0;
+    TRY(ARRAY_RESERVE(&mine->made, floats + truths + 1, error));
+    mine->made.count = floats + truths;
+    job.made = mine->made.at;
+    job.team = mine->team.size > 0 && mine->taken.job->given.spans_steps ? &mine->team : NULL;
+    mine->remote.client.waited_ns = 0;
+    const muster_status status = compute_slice(&mine->workspace, planned, mine->worker->kernel,
+                                               &mine->remote.params, &job, &out->result, error);
+    TRY(status == SLICE_NEEDS_ROWS ? MUSTER_IO : status);
+    if (tells_truths) {
+        slice_write_truths(&job, planned, job.made + floats);
+    }
+    uint64_t *spent_ns = out->result.phase_ns;
+    spent_ns[PHASE_DEDUPE] += reading_ns;
+    spent_ns[PHASE_PULL] -= MIN(spent_ns[PHASE_PULL], mine->remote.client.waited_ns);
+    out->rows = job.count;
     return MUSTER_OK;
 }
 
-static muster_status compute(worker_thread *mine, const queued_slice *queued, span *made,
-                             muster_error *error)
+/* For a slice of a job that spans steps. If another worker has had the job, the slice's step may be
+ * over. Then some server may still wait for a confirmation that the other did not live to send. */
+static muster_status compute_and_confirm(worker_thread *mine, slice_outcome *out,
+                                         muster_error *error)
 {
-    const compute_plan *planned = &mine->config.plan;
-    received_job given;
-    slice_job *job = &given.job;
-    slice_result result;
-    /* A slice from an earlier assignment must not reach this one's servers, where its step is yet
-     * to come. */
-    if (queued->assignment_id != mine->remote.client.team.assignment_id ||
-        queued->assignment_id != mine->worker->assignment_id) {
-        return FAIL(error, MUSTER_LOST, "the slice was cancelled");
+    ps_client *client = &mine->remote.client;
+    const slice_tag tag = mine->taken.slice->job.tag;
+    if (tag.step < mine->applied_steps) {
+        return MUSTER_OK;
     }
-    TRY(slice_job_read(queued->body, queued->payload, &given, error));
-    const bool is_named = given.runs.size > 0;
-    if (is_named && given.data.size == 0 && read_rows(mine, &given, error) != MUSTER_OK) {
-        return SLICE_NEEDS_ROWS;
+    client->servers_step = 0;
+    muster_status status = compute(mine, out, error);
+    if (status == MUSTER_OK) {
+        status = ps_client_confirm(client, tag, out, error);
     }
-    TRY(slice_job_take_rows(job, given.data, planned, &mine->rows, error));
-    const size_t floats =
-        job->count * slice_made_width(job->kind, job->tag.trains, &planned->graph);
-    const size_t truths =
-        is_named && !job->tag.trains ? job->count * slice_truth_width(planned) : 0;
-    TRY(ARRAY_RESERVE(&mine->made, floats + truths + 1, error));
-    job->made = mine->made.at;
-    const muster_status status = compute_slice(&mine->workspace, planned, mine->worker->kernel,
-                                               &mine->remote.params, job, &result, error);
-    TRY(status == SLICE_NEEDS_ROWS ? MUSTER_IO : status);
-    if (truths > 0) {
-        slice_write_truths(job, planned, job->made + floats);
+    const uint64_t reached = client->servers_step;
+    if (status != MUSTER_OK && reached > tag.step) {
+        status = ps_client_catch_up(client, reached, error);
     }
-    *made = (span){(char *)job->made, (floats + truths) * sizeof(float)};
-    return slice_result_write(&result, job->count, &mine->result, error);
+    if (status == MUSTER_OK) {
+        mine->applied_steps = MAX(tag.step, reached);
+    }
+    return status;
 }
 
 /* A handshake gives up on a frozen server long before the coordinator does. Until the coordinator
- * has had its time, that is no failure of this worker's, which would be sent away for it. */
-static muster_status compute_with_retries(worker_thread *mine, const queued_slice *queued,
-                                          span *made, muster_error *error)
+ * has had its time, that is no failure of this worker's, which would be sent away for it. Nor is
+ * a wait for a step that another worker holds up. */
+static muster_status compute_with_retries(worker_thread *mine, slice_outcome *out,
+                                          muster_error *error)
 {
     ps_client *client = &mine->remote.client;
+    const bool spans_steps = mine->taken.job->given.spans_steps;
+    client->pulls_wait = spans_steps;
     for (;;) {
         const uint64_t start_ns = clock_ns();
-        client->met_silence = false;
-        const muster_status status = compute(mine, queued, made, error);
+        client->met_silence = client->has_timed_out = mine->has_given_way = false;
+        const muster_status status =
+            spans_steps ? compute_and_confirm(mine, out, error) : compute(mine, out, error);
+        if (status != MUSTER_OK && spans_steps && client->has_timed_out) {
+            continue;
+        }
         if (status == MUSTER_OK || !client->met_silence) {
             mine->silent_since_ns = 0;
             return status;
@@ -176,31 +267,74 @@ static muster_status compute_with_retries(worker_thread *mine, const queued_slic
     }
 }
 
-static muster_status work(void *context, size_t index, size_t thread, muster_error *error)
+static void release_slice(worker_thread *mine, muster_status status, const slice_outcome *outcome,
+                          const muster_error *why)
+{
+    worker *self = mine->worker;
+    held_job *job = mine->taken.job;
+    const bool waits_again = status != MUSTER_OK && mine->has_given_way;
+    LOCK_SCOPE(&self->lock);
+    backlog_release(mine->taken, !waits_again);
+    mine->taken = (taken_slice){0};
+    if (status == MUSTER_OK) {
+        slice_outcome_add(&job->sum, outcome);
+    } else if (waits_again) {
+        pthread_cond_signal(&self->changed);
+    } else {
+        held_job_fail(job, status, why);
+    }
+    const size_t floats = job->given.spans_steps ? 0 : mine->made.count;
+    answer_ended_jobs(self, floats > 0 ? (span){(char *)mine->made.at, floats * sizeof(float)}
+                                       : span_of(""));
+}
+
+static muster_status lead(void *context, size_t index, size_t thread, muster_error *error)
 {
     worker *self = context;
     worker_thread *mine = &self->worker_threads[index];
     metric *slice_time = registry_metric(self->settings->member.events->metrics, METRIC_TIMER,
                                          "slice_seconds", NULL);
-    for (queued_slice *next; (next = next_slice(self, mine)) != NULL; free(next)) {
-        span made = span_of("");
-        const uint64_t start_ns = clock_ns();
-        const muster_status status = compute_with_retries(mine, next, &made, error);
-        metric_time(status == MUSTER_OK ? slice_time : NULL, clock_ns() - start_ns);
-        const span body =
-            status == MUSTER_OK ? (span){mine->result.at, mine->result.count} : span_of("");
-        session_answer(self->session, next->id, status, error->text, body, made);
+    mine->team = self->teams;
+    mine->team.leader = thread;
+    while (take_slice(self, mine)) {
+        slice_outcome outcome = {0};
+        const muster_status status = compute_with_retries(mine, &outcome, error);
+        uint64_t spent_ns = 0;
+        for (size_t i = 0; i < PHASE_COUNT; i++) {
+            spent_ns += outcome.result.phase_ns[i];
+        }
+        metric_time(outcome.rows > 0 ? slice_time : NULL, spent_ns);
+        release_slice(mine, status, &outcome, error);
     }
     return MUSTER_OK;
 }
 
-/* The work runs in a pool, for the floating-point mode that a pool sets. */
+/* Takes up the wanted roles, and returns false at the end. Without the memory for teams, the
+ * leaders work alone. */
+static bool assign_roles(worker *self)
+{
+    LOCK_SCOPE(&self->lock);
+    self->roles = self->wanted_roles;
+    const size_t floats = self->roles.scratch_floats;
+    if (floats != self->teams.scratch_floats) {
+        free(self->teams.scratch);
+        self->teams.scratch = aligned_alloc(PASS_ALIGNMENT * sizeof(float),
+                                            self->thread_count * floats * sizeof(float));
+        self->teams.scratch_floats = floats;
+    }
+    const bool has_teams = self->roles.leaders < self->thread_count && self->teams.scratch != NULL;
+    self->teams.size = has_teams ? self->thread_count / self->roles.leaders : 0;
+    return !self->should_end;
+}
+
 static void run_pool(void *context)
 {
     worker *self = context;
     muster_error never;
-    if (pool_run(self->threads, self->thread_count, work, self, &never) != MUSTER_OK) {
-        abort();
+    while (assign_roles(self)) {
+        if (pool_run(self->threads, self->roles.leaders, lead, self, &never) != MUSTER_OK) {
+            abort();
+        }
     }
 }
 
@@ -230,7 +364,7 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
         /* The timeout is twice the coordinator's, so that it notices a lost server first. */
         const ps_client_settings servers = {.key = link->key,
                                             .timeout_ms = 2 * link->timeout_ms,
-                                            .check = check_assignment,
+                                            .check = check_slice,
                                             .context = next};
         TRY(remote_open(&next->remote, &self->cache, &servers, error));
         if (self->settings->has_gpu) {
@@ -238,6 +372,9 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
         }
     }
     TRY(pool_create(threads, &self->threads, error));
+    self->teams = (slice_team){.threads = self->threads, .leader_pulls = true};
+    self->wanted_roles.leaders = threads;
+    self->next_step = UINT64_MAX;
     TRY(thread_start(&self->pool_thread, run_pool, self, error));
     self->has_pool_thread = true;
     *out = (role_offer){.slots = (uint32_t)threads,
@@ -264,38 +401,60 @@ static muster_status on_worker_config(void *context, span body, span payload, mu
 {
     worker *self = context;
     TRY(payload.size > 0 ? keep_payload(self, &payload, error) : MUSTER_OK);
-    pthread_mutex_lock(&self->lock);
+    LOCK_SCOPE(&self->lock);
+    /* A slice from an earlier assignment must not reach this one's servers, where its step is yet
+     * to come. */
+    cancel_jobs(self);
     const muster_status status =
         worker_config_read(body, payload, self->coordinator_host, &self->worker_config, error);
-    self->assignment_id = status == MUSTER_OK ? self->worker_config.team.assignment_id : 0;
-    pthread_mutex_unlock(&self->lock);
+    self->has_config = status == MUSTER_OK;
     return status;
+}
+
+/* Teams are formed for a job that has at least two threads for each of its slices in a step. */
+static void want_roles_for(worker *self, const received_job *job)
+{
+    size_t slices = 0;
+    size_t rows = 0;
+    for (size_t i = 0; i < job->slices.count; i++) {
+        const slice_job *next = &job->slices.at[i].job;
+        slices += next->tag.step == job->slices.at[0].job.tag.step;
+        rows = MAX(rows, next->count);
+    }
+    thread_roles *wanted = &self->wanted_roles;
+    wanted->leaders = self->thread_count;
+    if (job->spans_steps && !self->settings->has_gpu && 2 * slices <= self->thread_count) {
+        wanted->leaders = slices;
+        wanted->scratch_floats = MAX(wanted->scratch_floats,
+                                     cpu_pass_thread_floats(&self->worker_config.plan.graph, rows));
+    }
 }
 
 static muster_status on_job(void *context, uint64_t id, span body, span payload,
                             muster_error *error)
 {
     worker *self = context;
-    if (self->assignment_id == 0) {
+    if (!self->has_config) {
         return FAIL(error, MUSTER_IO, "the coordinator sent a job before its briefing");
     }
-    queued_slice *queued = malloc(sizeof *queued + payload.size + body.size);
-    if (queued == NULL) {
-        return FAIL_MEMORY(error);
+    held_job *job;
+    muster_error why;
+    const muster_status status = held_job_create(id, body, payload, &job, &why);
+    if (status != MUSTER_OK) {
+        held_job_free(job);
+        session_answer(self->session, id, status, why.text, span_of(""), span_of(""));
+        return MUSTER_OK;
     }
-    char *body_at = mempcpy(queued->words, payload.data, payload.size);
-    if (body.size > 0) {
-        memcpy(body_at, body.data, body.size);
+    LOCK_SCOPE(&self->lock);
+    want_roles_for(self, &job->given);
+    backlog_add(&self->backlog, job);
+    self->next_step = backlog_next_step(&self->backlog);
+    if (job->given.spans_steps || !may_leaders_go_on(self)) {
+        wake_leaders(self);
+        pthread_cond_broadcast(&self->changed);
+    } else {
+        pthread_cond_signal(&self->changed);
     }
-    pthread_mutex_lock(&self->lock);
-    *queued = (queued_slice){.next = self->queue,
-                             .id = id,
-                             .assignment_id = self->assignment_id,
-                             .body = {body_at, body.size},
-                             .payload = {(char *)queued->words, payload.size}};
-    self->queue = queued;
-    pthread_mutex_unlock(&self->lock);
-    pthread_cond_signal(&self->changed);
     return MUSTER_OK;
 }
 
@@ -310,7 +469,7 @@ static void end(void *context)
     worker *self = context;
     pthread_mutex_lock(&self->lock);
     self->should_end = true;
-    self->assignment_id = 0;
+    cancel_jobs(self);
     pthread_cond_broadcast(&self->changed);
     pthread_mutex_unlock(&self->lock);
     if (self->has_pool_thread) {
@@ -324,9 +483,10 @@ static void end(void *context)
         free(self->worker_threads[i].words.at);
         free(self->worker_threads[i].rows.at);
         free(self->worker_threads[i].made.at);
-        free(self->worker_threads[i].result.at);
     }
     free(self->worker_threads);
+    free(self->teams.scratch);
+    free(self->result.at);
     for (size_t i = 0; i < self->payloads.count; i++) {
         free(self->payloads.at[i].at);
     }

@@ -319,7 +319,7 @@ static void pull_part(void *context, size_t index, size_t thread)
 static muster_status pull(slice_workspace *self, params *source, const slice_job *job,
                           muster_error *error)
 {
-    if (job->team == NULL) {
+    if (job->team == NULL || job->team->leader_pulls) {
         return source->pull(source, job->tag, &self->gradients.list, self->values, &self->dense,
                             error);
     }

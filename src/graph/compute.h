@@ -63,7 +63,7 @@ typedef struct {
     float *made;           /* [count][slice_made_width()] */
     /* What prepare_slice() made of this job, or NULL. It is left with other arrays to reuse. */
     prepared_slice *prepared;
-    /* Threads to share the work with, or NULL. They pull at once, which only a store allows. */
+    /* Threads to share the work with, or NULL. Only a store lets them pull at once. */
     const slice_team *team;
 } slice_job;
 

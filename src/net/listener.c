@@ -1,6 +1,7 @@
 #include "net/listener.h"
 
 #include "base/host_network.h"
+#include "base/machine.h"
 
 #include <stdio.h>
 
@@ -16,6 +17,7 @@ static void forget(listener_client *leaving)
     }
     memmove(self->clients.at + at, self->clients.at + at + 1,
             (--self->clients.count - at) * sizeof(listener_client *));
+    free(leaving->deferred.at);
     free(leaving);
 }
 
@@ -50,7 +52,49 @@ static void on_message(channel *from, const ProtobufCMessage *message, span payl
 {
     listener_client *sender = channel_user(from);
     const listener_rules *rules = &sender->listener->rules;
+    sender->deferred.count = sender->deferred_at_ns = 0;
     rules->on_message(rules->context, sender, message, payload);
+}
+
+muster_status listener_defer(listener_client *from, const ProtobufCMessage *message, span payload,
+                             muster_error *error)
+{
+    SCOPED(byte_array_free) byte_array copy = {0};
+    const span padding = frame_padding(payload.size);
+    TRY(frame_begin(&copy, message, payload.size, error));
+    TRY(ARRAY_APPEND(&copy, payload.data, payload.size, error));
+    TRY(ARRAY_APPEND(&copy, padding.data, padding.size, error));
+    free(from->deferred.at);
+    from->deferred = copy;
+    copy = (byte_array){0};
+    from->deferred_at_ns = from->deferred_at_ns != 0 ? from->deferred_at_ns : clock_ns();
+    return MUSTER_OK;
+}
+
+static void redeliver(listener_client *from)
+{
+    const listener_rules *rules = &from->listener->rules;
+    SCOPED(byte_array_free) byte_array bytes = from->deferred;
+    from->deferred = (byte_array){0};
+    frame kept;
+    const muster_status status = frame_decode((span){bytes.at, bytes.count}, rules->max_payload,
+                                              &kept, &(muster_error){{0}});
+    assert(status == MUSTER_OK);
+    ProtobufCMessage *message = protobuf_c_message_unpack(rules->incoming, NULL, kept.message.size,
+                                                          (const uint8_t *)kept.message.data);
+    if (message != NULL) { /* Without the memory, the client waits out its timeout. */
+        rules->on_message(rules->context, from, message, kept.payload);
+        protobuf_c_message_free_unpacked(message, NULL);
+    }
+}
+
+void listener_redeliver(listener *self)
+{
+    for (size_t i = 0; i < self->clients.count; i++) {
+        if (self->clients.at[i]->deferred.count > 0) {
+            redeliver(self->clients.at[i]);
+        }
+    }
 }
 
 static void on_close(channel *from, muster_status status, const char *why)

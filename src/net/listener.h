@@ -16,6 +16,9 @@ typedef struct {
     channel *channel;
     void *user; /* For the listener's owner to set. It is NULL at first. */
     listener *listener;
+    byte_array deferred; /* A frame that is to be delivered again, or empty. */
+    uint64_t
+        deferred_at_ns; /* When the message that is being delivered was first deferred, or 0. */
 } listener_client;
 
 typedef struct {
@@ -55,6 +58,15 @@ bool listener_hand_over(listener_client *leaving, void (*on_detached)(channel *)
 
 /* Makes a client of a detached channel. `loop` is the listener's. */
 void listener_adopt(listener *self, uv_loop_t *loop, channel *detached);
+
+/* For `on_message`, which cannot answer yet: keeps a copy of the message. The client must send no
+ * other until it has its answer. */
+MUST_USE muster_status listener_defer(listener_client *from, const ProtobufCMessage *message,
+                                      span payload, muster_error *error);
+
+/* Gives each deferred message to `on_message` again, which may defer it again but must not
+ * disconnect a client. */
+void listener_redeliver(listener *self);
 
 /* Consumes a client, with no on_leave. If `flushes`, what was sent to it still gets there. */
 void listener_disconnect(listener_client *leaving, bool flushes);

@@ -8,8 +8,9 @@ typedef struct {
     listener_threads *all;
     event_loop loop;
     pthread_t thread;
-    bool has_thread;
+    atomic_bool has_thread;
     atomic_bool should_end;
+    atomic_bool should_redeliver;
     pthread_mutex_t lock;      /* Guards `arrivals`. */
     ARRAY(channel *) arrivals; /* Channels that have left thread 0's loop for this one. */
     size_t dealt;              /* Those that thread 0 has sent off, and not yet put in there. */
@@ -59,7 +60,8 @@ static void deal_clients(listener_threads *self)
     const listener *first = &self->threads[0].listener;
     for (size_t i = first->clients.count; i-- > 0;) {
         listener_client *client = first->clients.at[i];
-        if (client->user != NULL || !channel_is_idle(client->channel)) {
+        if (client->user != NULL || client->deferred.count > 0 ||
+            !channel_is_idle(client->channel)) {
             continue;
         }
         serving_thread *to = &self->threads[self->next++ % self->count];
@@ -76,6 +78,9 @@ static void serve(void *context)
     serving_thread *self = context;
     while (!self->should_end) {
         event_loop_turn(&self->loop);
+        if (atomic_exchange(&self->should_redeliver, false)) {
+            listener_redeliver(&self->listener);
+        }
         if (self == self->all->threads) {
             deal_clients(self->all);
         } else {
@@ -114,12 +119,23 @@ size_t listener_threads_number(const listener_client *of)
     return (size_t)(serving - serving->all->threads);
 }
 
+void listener_threads_redeliver(const listener_client *caller)
+{
+    const listener_threads *self = ((const serving_thread *)caller->listener)->all;
+    for (serving_thread *next = self->threads; next < self->threads + self->count; next++) {
+        if (next->has_thread) {
+            next->should_redeliver = true;
+            event_loop_wake(&next->loop);
+        }
+    }
+}
+
 void listener_threads_stop(listener_threads *self)
 {
     if (self == NULL) {
         return;
     }
-    /* Once thread 0's loop is closed, every channel that it sent off has arrived. */
+    /* Any thread may wake any other, so no loop closes before all have ended. */
     for (size_t i = 0; i < self->count; i++) {
         serving_thread *next = &self->threads[i];
         if (next->has_thread) {
@@ -127,6 +143,10 @@ void listener_threads_stop(listener_threads *self)
             event_loop_wake(&next->loop);
             pthread_join(next->thread, NULL);
         }
+    }
+    /* Once thread 0's loop is closed, every channel that it sent off has arrived. */
+    for (size_t i = 0; i < self->count; i++) {
+        serving_thread *next = &self->threads[i];
         adopt_arrivals(next);
         listener_close(&next->listener);
         event_loop_close(&next->loop);

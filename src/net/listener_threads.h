@@ -23,6 +23,9 @@ endpoint listener_threads_address(const listener_threads *self);
 /* The number, below `count`, of the thread that serves a client. */
 size_t listener_threads_number(const listener_client *of);
 
+/* For `on_message`: has every thread, that of `caller` too, do listener_redeliver() soon. */
+void listener_threads_redeliver(const listener_client *caller);
+
 /* Lets each thread finish the message that it is at, and disconnects every client. Consumes `self`.
  * Accepts NULL. */
 void listener_threads_stop(listener_threads *self);

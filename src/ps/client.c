@@ -43,6 +43,7 @@ static void on_reply(channel *from, const ProtobufCMessage *message, span payloa
     ps_link *link = channel_user(from);
     const Wire__Reply *reply = (const Wire__Reply *)message;
     if (reply->status != MUSTER_OK) {
+        link->client->servers_step = MAX(link->client->servers_step, reply->step);
         end_request(link, (muster_status)reply->status, reply->failure);
     } else if (!link->is_awaited || payload.size != link->into[0].size + link->into[1].size) {
         end_request(link, MUSTER_IO, "its reply is malformed");
@@ -53,6 +54,7 @@ static void on_reply(channel *from, const ProtobufCMessage *message, span payloa
             }
         }
         link->client->ids += reply->ids;
+        link->client->waited_ns = MAX(link->client->waited_ns, reply->waited_ns);
         link->client->written_bytes += reply->written_bytes;
         link->client->writing = reply->is_writing ? link : link->client->writing;
         end_request(link, MUSTER_OK, "");
@@ -130,6 +132,7 @@ static muster_status await(ps_client *self, muster_error *error)
     while (self->awaited > 0 && self->status == MUSTER_OK) {
         TRY(self->check(self->context, error));
         for (size_t i = 0; i < self->team.count && clock_ns() >= deadline_ns; i++) {
+            self->has_timed_out = true;
             end_request(&self->links[i], MUSTER_LOST, "it does not answer");
         }
         event_loop_turn(&self->loop);
@@ -140,7 +143,8 @@ static muster_status await(ps_client *self, muster_error *error)
 
 static muster_status finish_call(ps_client *self, muster_error *error)
 {
-    self->ids = self->written_bytes = 0;
+    self->ids = self->written_bytes = self->servers_step = 0;
+    self->has_timed_out = false;
     self->writing = NULL;
     event_loop_tick(&self->loop, CHECK_MS);
     const muster_status status = await(self, error);
@@ -196,6 +200,16 @@ muster_status ps_client_assign(ps_client *self, const store_plan *plan, uint64_t
     return finish_call(self, error);
 }
 
+/* Makes the same request of every server, whose reply has no payload. */
+static muster_status ask_all(ps_client *self, Wire__Request *request, span payload,
+                             muster_error *error)
+{
+    for (size_t i = 0; i < self->team.count; i++) {
+        send_request(self, i, request, &payload, 1);
+    }
+    return finish_call(self, error);
+}
+
 muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, aging now,
                               uint64_t *ids, muster_error *error)
 {
@@ -203,11 +217,79 @@ muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, agi
     apply.slices = (uint32_t)slices;
     apply.period = now.period;
     apply.expire_after = now.expire_after;
-    for (size_t i = 0; i < self->team.count; i++) {
-        send_request(self, i, &REQUEST(APPLY, apply, &apply, step), NULL, 0);
-    }
-    TRY(finish_call(self, error));
+    TRY(ask_all(self, &REQUEST(APPLY, apply, &apply, step), span_of(""), error));
     *ids = self->ids;
+    return MUSTER_OK;
+}
+
+muster_status ps_client_catch_up(ps_client *self, uint64_t step, muster_error *error)
+{
+    assert(step > 0);
+    Wire__Apply apply = WIRE__APPLY__INIT;
+    apply.catches_up = true;
+    return ask_all(self, &REQUEST(APPLY, apply, &apply, step - 1), span_of(""), error);
+}
+
+/* Fills each[servers], and records[servers][count] with those of the steps before `end_step`. */
+static muster_status ask_progress(ps_client *self, bool halts, uint64_t end_step, size_t count,
+                                  step_progress *each, step_record *records, muster_error *error)
+{
+    Wire__Progress progress = WIRE__PROGRESS__INIT;
+    progress.records = (uint32_t)count;
+    progress.halts = halts;
+    for (size_t i = 0; i < self->team.count; i++) {
+        send_request(self, i, &REQUEST(PROGRESS, progress, &progress, end_step), NULL, 0);
+        self->links[i].into[0] = (span){(const char *)&each[i], sizeof *each};
+        if (count > 0) {
+            self->links[i].into[1] =
+                part_of(records, (range){i * count, (i + 1) * count}, sizeof *records);
+        }
+    }
+    return finish_call(self, error);
+}
+
+muster_status ps_client_progress(ps_client *self, step_progress *out, muster_error *error)
+{
+    step_progress each[SHARD_COUNT];
+    TRY(ask_progress(self, false, 0, 0, each, NULL, error));
+    out->step = UINT64_MAX;
+    for (const step_progress *next = each; next < each + self->team.count; next++) {
+        if (next->step < out->step) {
+            *out = *next;
+        }
+        for (size_t i = 0; next->step == out->step && i < STORE_MAX_SLICES; i++) {
+            out->is_confirmed[i] &= next->is_confirmed[i];
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status ps_client_halt(ps_client *self, uint64_t *step, muster_error *error)
+{
+    step_progress each[SHARD_COUNT];
+    TRY(ask_progress(self, true, 0, 0, each, NULL, error));
+    *step = 0;
+    for (size_t i = 0; i < self->team.count; i++) {
+        *step = MAX(*step, each[i].step);
+    }
+    return *step > 0 ? ps_client_catch_up(self, *step, error) : MUSTER_OK;
+}
+
+muster_status ps_client_records(ps_client *self, uint64_t end_step, size_t count, step_record *out,
+                                muster_error *error)
+{
+    step_progress each[SHARD_COUNT];
+    AUTO_FREE step_record *all = NULL;
+    TRY(ALLOCATE(&all, self->team.count * count, error));
+    TRY(ask_progress(self, false, end_step, count, each, all, error));
+    memcpy(out, all, count * sizeof *out);
+    for (size_t i = count; i < self->team.count * count; i++) {
+        step_record *sum = &out[i % count];
+        /* One that had to catch up lacks some slices, but the first to apply the step had all. */
+        sum->slices = all[i].slices.rows > sum->slices.rows ? all[i].slices : sum->slices;
+        sum->ids += all[i].ids;
+        sum->apply_ns = MAX(sum->apply_ns, all[i].apply_ns);
+    }
     return MUSTER_OK;
 }
 
@@ -274,6 +356,7 @@ muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *lis
     Wire__Pull pull = WIRE__PULL__INIT;
     pull.trains = tag.trains;
     pull.wants_dense = dense != NULL;
+    pull.waits = self->pulls_wait;
     for (size_t i = 0; i < team->count; i++) {
         const range keys = keys_of(team, i, list);
         const span asked = part_of(list->keys.at, keys, sizeof(uint64_t));
@@ -301,6 +384,16 @@ muster_status ps_client_push(ps_client *self, slice_tag tag, const gradients *pu
         send_request(self, i, &REQUEST(PUSH, push, &push, tag.step), parts, COUNT_OF(parts));
     }
     return finish_call(self, error);
+}
+
+muster_status ps_client_confirm(ps_client *self, slice_tag tag, const slice_outcome *outcome,
+                                muster_error *error)
+{
+    Wire__Confirm confirm = WIRE__CONFIRM__INIT;
+    confirm.slice = tag.index;
+    confirm.slices = tag.count;
+    return ask_all(self, &REQUEST(CONFIRM, confirm, &confirm, tag.step),
+                   (span){(const char *)outcome, sizeof *outcome}, error);
 }
 
 muster_status ps_client_assign_tables(ps_client *self, uint64_t step, muster_error *error)

@@ -7,7 +7,7 @@
 #include "net/channel.h"
 #include "net/event_loop.h"
 #include "ps/ps.pb-c.h"
-#include "table/store.h"
+#include "ps/step_log.h"
 
 /* Who holds the parameters in one assignment. The shards are divided evenly, in this order. */
 typedef struct {
@@ -50,8 +50,12 @@ struct ps_client {
     uint64_t written_bytes; /* The sum of the replies' counts of bytes. */
     const ps_link *writing; /* One whose reply said that its server is still writing, or NULL. */
     bool met_silence;       /* A server did not answer a handshake. The owner resets it. */
-    muster_status status;   /* The first failure of the call in progress. */
-    muster_error error;     /* Why it failed. */
+    bool has_timed_out;     /* A server did not answer the last call in time. */
+    bool pulls_wait;        /* The owner sets this to have a pull wait for its step to come. */
+    uint64_t waited_ns; /* The longest that a server has made a pull wait. The owner resets it. */
+    uint64_t servers_step; /* The step of a server that refused the last call for its step, or 0. */
+    muster_status status;  /* The first failure of the call in progress. */
+    muster_error error;    /* Why it failed. */
 };
 
 /* `self` must not move. Close it even after a failure. */
@@ -73,6 +77,20 @@ MUST_USE muster_status ps_client_assign(ps_client *self, const store_plan *plan,
 MUST_USE muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, aging now,
                                        uint64_t *ids, muster_error *error);
 
+/* Has every server reach `step`, as one of them is known to have done. */
+MUST_USE muster_status ps_client_catch_up(ps_client *self, uint64_t step, muster_error *error);
+
+/* Asks how far the servers have got, and gives the progress of the one that is furthest behind. */
+MUST_USE muster_status ps_client_progress(ps_client *self, step_progress *out, muster_error *error);
+
+/* Has the servers apply no more steps, brings them all to the same one, and sets *step to that. */
+MUST_USE muster_status ps_client_halt(ps_client *self, uint64_t *step, muster_error *error);
+
+/* Waits until the steps before `end_step` are applied, and gives the records of the last `count`,
+ * each for all servers together. */
+MUST_USE muster_status ps_client_records(ps_client *self, uint64_t end_step, size_t count,
+                                         step_record *out, muster_error *error);
+
 /* Has each server take a snapshot, and adds up their sizes. The directory is within the run's. */
 MUST_USE muster_status ps_client_snapshot(ps_client *self, uint64_t step,
                                           const char *spill_directory, snapshot_sizes *out,
@@ -88,6 +106,10 @@ MUST_USE muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_
                                       float *values, float *dense, muster_error *error);
 MUST_USE muster_status ps_client_push(ps_client *self, slice_tag tag, const gradients *pushed,
                                       muster_error *error);
+
+/* Tells the servers that all of them have the slice's push (step_log.h). */
+MUST_USE muster_status ps_client_confirm(ps_client *self, slice_tag tag,
+                                         const slice_outcome *outcome, muster_error *error);
 
 /* Gives each server its shards of a program's tables: from the checkpoint at `step`, unless 0. */
 MUST_USE muster_status ps_client_assign_tables(ps_client *self, uint64_t step, muster_error *error);

@@ -2,7 +2,7 @@
 
 muster_status dense_cache_open(dense_cache *self, size_t threads, muster_error *error)
 {
-    *self = (dense_cache){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *self = (dense_cache){.lock = PTHREAD_MUTEX_INITIALIZER, .fetched = PTHREAD_COND_INITIALIZER};
     TRY(ALLOCATE(&self->copies, threads, error));
     self->count = threads;
     return MUSTER_OK;
@@ -16,12 +16,12 @@ void dense_cache_close(dense_cache *self)
     free(self->copies);
 }
 
-/* Holds the copy of that step if there is one, and otherwise one that nobody reads. Returns whether
- * it is of that step. */
+/* Holds the copy of that step if there is one, though it may be on its way, and returns true.
+ * Otherwise it holds one that nobody reads, which the caller must fetch. */
 static bool hold(remote *self, slice_tag tag)
 {
     dense_cache *cache = self->cache;
-    thread_assert_locked(&cache->lock);
+    LOCK_SCOPE(&cache->lock);
     if (self->held != NULL) {
         self->held->readers--;
     }
@@ -34,38 +34,55 @@ static bool hold(remote *self, slice_tag tag)
     }
     assert(self->held != NULL); /* There is a copy for each thread. */
     self->held->readers++;
-    self->held->assignment_id = is_current ? self->held->assignment_id : 0;
+    if (!is_current) {
+        self->held->assignment_id = self->is_exact ? self->client.team.assignment_id : 0;
+        self->held->step = tag.step;
+        self->held->trains = tag.trains;
+        self->held->is_on_its_way = true;
+    }
     return is_current;
 }
 
 static muster_status fetch_all(remote *self, slice_tag tag, const key_list *list, float *values,
                                muster_error *error)
 {
-    TRY(ARRAY_RESERVE(&self->held->weights, self->client.team.dense_count, error));
-    return ps_client_pull(&self->client, tag, list, values, self->held->weights.at, error);
+    dense_copy *copy = self->held;
+    muster_status status = ARRAY_RESERVE(&copy->weights, self->client.team.dense_count, error);
+    if (status == MUSTER_OK) {
+        status = ps_client_pull(&self->client, tag, list, values, copy->weights.at, error);
+    }
+    LOCK_SCOPE(&self->cache->lock);
+    copy->assignment_id = status == MUSTER_OK ? copy->assignment_id : 0;
+    copy->is_on_its_way = false;
+    pthread_cond_broadcast(&self->cache->fetched);
+    return status;
 }
 
+/* Returns whether the thread that was fetching the copy got it. */
+static bool await_copy(remote *self)
+{
+    LOCK_SCOPE(&self->cache->lock);
+    while (self->held->is_on_its_way) {
+        pthread_cond_wait(&self->cache->fetched, &self->cache->lock);
+    }
+    return self->held->assignment_id != 0;
+}
+
+/* A thread waits for another's copy only after its own pull, when the step is known to have come.
+ */
 static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
                           const float **dense, muster_error *error)
 {
     remote *self = (remote *)base;
-    muster_status status = MUSTER_OK;
-    pthread_mutex_lock(&self->cache->lock);
-    const bool is_current = hold(self, tag);
-    if (!is_current && self->is_exact) { /* The other threads wait at the lock for this copy. */
-        status = fetch_all(self, tag, list, values, error);
-        self->held->assignment_id = status == MUSTER_OK ? self->client.team.assignment_id : 0;
-        self->held->step = tag.step;
-        self->held->trains = tag.trains;
-    }
-    pthread_mutex_unlock(&self->cache->lock);
-    if (is_current) {
-        status = ps_client_pull(&self->client, tag, list, values, NULL, error);
-    } else if (!self->is_exact) {
-        status = fetch_all(self, tag, list, values, error);
-    }
+    do {
+        if (!hold(self, tag)) {
+            TRY(fetch_all(self, tag, list, values, error));
+            break;
+        }
+        TRY(ps_client_pull(&self->client, tag, list, values, NULL, error));
+    } while (!await_copy(self));
     *dense = self->held->weights.at;
-    return status;
+    return MUSTER_OK;
 }
 
 static muster_status push(params *base, slice_tag tag, gradients *pushed, muster_error *error)

@@ -9,14 +9,16 @@ typedef struct {
     f32_array weights;
     uint64_t assignment_id; /* 0 if they are of no particular step. */
     uint64_t step;
-    bool trains;    /* A slice that scores pulls the average of the weights. */
-    size_t readers; /* Threads that hold it. */
+    bool trains;        /* A slice that scores pulls the average of the weights. */
+    bool is_on_its_way; /* The first thread to hold it is still fetching it. */
+    size_t readers;     /* Threads that hold it. */
 } dense_copy;
 
 /* Lets a process's threads fetch each step's dense weights once. There is a copy for each thread,
  * because a slow one may still be reading an earlier step's. */
 typedef struct {
-    pthread_mutex_t lock; /* Guards each copy's assignment, step and readers. */
+    pthread_mutex_t lock;   /* Guards all of each copy but its weights. */
+    pthread_cond_t fetched; /* A copy is no longer on its way. */
     dense_copy *copies;
     size_t count;
 } dense_cache;

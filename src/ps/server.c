@@ -1,5 +1,6 @@
 #include "ps/server.h"
 
+#include "base/machine.h"
 #include "net/listener_threads.h"
 #include "ps/service.h"
 
@@ -21,17 +22,27 @@ static void on_request(void *context, listener_client *from, const ProtobufCMess
     if (!self->is_in_use) { /* A store would take the cache line from every other core. */
         self->is_in_use = true;
     }
+    reply.waited_ns = from->deferred_at_ns != 0 ? clock_ns() - from->deferred_at_ns : 0;
     reply.status =
         service_answer(&self->service, (const Wire__Request *)message, payload, answer, &error);
-    if (reply.status != MUSTER_OK) {
-        reply.failure = error.text;
-        channel_send(from->channel, &reply.base, NULL, 0);
+    if (answer->is_early && listener_defer(from, message, payload, &error) == MUSTER_OK) {
         return;
     }
+    const bool has_failed = reply.status != MUSTER_OK;
+    reply.failure = has_failed ? error.text : reply.failure;
     reply.ids = answer->ids;
     reply.is_writing = answer->is_writing;
     reply.written_bytes = answer->written_bytes;
-    channel_send(from->channel, &reply.base, &(span){answer->payload.at, answer->payload.count}, 1);
+    reply.step = answer->step;
+    channel_send(from->channel, &reply.base, &(span){answer->payload.at, answer->payload.count},
+                 has_failed ? 0 : 1);
+    /* The worker prepares its next slice meanwhile. */
+    if (answer->completes_step) {
+        service_end_step(&self->service);
+    }
+    if (answer->completes_step || answer->has_applied) {
+        listener_threads_redeliver(from);
+    }
 }
 
 muster_status ps_server_start(const ps_server_settings *settings, ps_server **out,

@@ -1,5 +1,7 @@
 #include "ps/service.h"
 
+#include "base/machine.h"
+
 #include <inttypes.h>
 #include <sys/resource.h>
 
@@ -48,6 +50,7 @@ static muster_status replace_store(service *self, const Wire__Request *request,
     }
     self->assignment_id = 0;
     self->newest_assignment = request->assignment_id;
+    self->failure = MUSTER_OK;
     give_up_write(self);
     store_close(&self->store);
     TRY(store_open(&self->store, plan, shards, capacity, self->settings.kernel, error));
@@ -103,6 +106,9 @@ static muster_status open_model(service *self, const Wire__Request *request, spa
     }
     self->applies_on_arrival = asked->applies_on_arrival;
     self->arrivals = (arrivals){.complete = request->step};
+    self->is_halted = false;
+    memset(&self->log, 0, sizeof self->log);
+    self->log.applied_at_ns = clock_ns();
     self->assignment_id = request->assignment_id;
     return MUSTER_OK;
 }
@@ -167,9 +173,77 @@ static muster_status push_slice(service *self, size_t keys, uint32_t index, span
 /* A store that failed halfway through a step no longer belongs to its assignment. */
 static muster_status apply(service *self, size_t slices, muster_error *error)
 {
-    const muster_status status = store_apply(&self->store, slices, self->settings.threads, error);
-    self->assignment_id = status == MUSTER_OK ? self->assignment_id : 0;
-    return status;
+    store *held = &self->store;
+    const uint64_t start_ns = clock_ns();
+    self->failure = store_apply(held, slices, self->settings.threads, error);
+    if (self->failure != MUSTER_OK) {
+        self->failure_text = *error;
+        self->assignment_id = 0;
+        return self->failure;
+    }
+    step_log_end_step(&self->log, held->step - 1, slices, table_count(store_table(held)), start_ns,
+                      clock_ns());
+    return MUSTER_OK;
+}
+
+static muster_status apply_if_confirmed(service *self, muster_error *error)
+{
+    return self->assignment_id != 0 && step_log_is_complete(&self->log)
+               ? apply(self, self->log.slices, error)
+               : MUSTER_OK;
+}
+
+static muster_status apply_as_asked(service *self, const Wire__Request *request,
+                                    service_reply *reply, muster_error *error)
+{
+    store *held = &self->store;
+    held->aging =
+        (aging){.period = request->apply->period, .expire_after = request->apply->expire_after};
+    size_t slices = request->apply->slices;
+    while (request->apply->catches_up && slices < STORE_MAX_SLICES && held->has_pushed[slices]) {
+        slices++;
+    }
+    reply->has_applied = !self->applies_on_arrival && request->step == held->step;
+    TRY(reply->has_applied ? apply(self, slices, error) : MUSTER_OK);
+    reply->ids = table_count(store_table(held));
+    return MUSTER_OK;
+}
+
+static muster_status confirm(service *self, const Wire__Confirm *asked, span payload,
+                             service_reply *reply, muster_error *error)
+{
+    if (self->applies_on_arrival || payload.size != sizeof(slice_outcome) ||
+        asked->slice >= asked->slices || asked->slices > STORE_MAX_SLICES) {
+        return fail_malformed(error);
+    }
+    const slice_tag tag = {.index = asked->slice, .count = asked->slices};
+    reply->completes_step =
+        !self->is_halted && step_log_confirm(&self->log, tag, (const slice_outcome *)payload.data);
+    return MUSTER_OK;
+}
+
+static muster_status tell_progress(service *self, const Wire__Request *request, byte_array *reply,
+                                   muster_error *error)
+{
+    const uint64_t records = request->progress->records;
+    if (records > request->step ||
+        (records > 0 && self->store.step - (request->step - records) > STEP_LOG_STEPS)) {
+        return fail_malformed(error);
+    }
+    if (request->progress->halts) {
+        self->is_halted = true;
+        TRY(apply_if_confirmed(self, error));
+    }
+    step_progress now = {.step = self->store.step};
+    for (size_t i = 0; i < STORE_MAX_SLICES; i++) {
+        now.is_confirmed[i] = self->log.is_confirmed[i];
+    }
+    TRY(ARRAY_APPEND(reply, (const char *)&now, sizeof now, error));
+    for (uint64_t step = request->step - records; step < request->step; step++) {
+        TRY(ARRAY_APPEND(reply, (const char *)&self->log.records[step % STEP_LOG_STEPS],
+                         sizeof(step_record), error));
+    }
+    return MUSTER_OK;
 }
 
 static muster_status push(service *self, const Wire__Request *request, span payload,
@@ -325,10 +399,26 @@ static muster_status answer_table_call(service *self, const Wire__TableCall *cal
     }
 }
 
+/* Whether a request is also answered after its step has passed. */
+static bool may_be_late(const Wire__Request *request)
+{
+    return request->body_case == WIRE__REQUEST__BODY_PROGRESS ||
+           (request->body_case == WIRE__REQUEST__BODY_APPLY && request->apply->catches_up);
+}
+
+static bool waits_for_its_step(const Wire__Request *request)
+{
+    return request->body_case == WIRE__REQUEST__BODY_PROGRESS ||
+           (request->body_case == WIRE__REQUEST__BODY_PULL && request->pull->waits);
+}
+
 /* Refuses a request that is not for the assignment, the kind of store or the step that it holds. */
 static muster_status check_request(const service *self, const Wire__Request *request,
-                                   muster_error *error)
+                                   service_reply *reply, muster_error *error)
 {
+    if (self->failure != MUSTER_OK && request->assignment_id == self->newest_assignment) {
+        return FAIL(error, self->failure, "%s", self->failure_text.text);
+    }
     if (self->assignment_id == 0 || request->assignment_id != self->assignment_id) {
         return FAIL(error, MUSTER_LOST, "it does not hold the shards of that term");
     }
@@ -346,12 +436,15 @@ static muster_status check_request(const service *self, const Wire__Request *req
     }
     const bool is_slice = request->body_case == WIRE__REQUEST__BODY_PULL ||
                           request->body_case == WIRE__REQUEST__BODY_PUSH;
-    if (self->applies_on_arrival && is_slice) {
+    if ((self->applies_on_arrival && is_slice) ||
+        (request->step < self->store.step && may_be_late(request))) {
         return MUSTER_OK;
     }
     /* Counting both ways proves that every step has been applied, and none twice. */
     if (request->step != self->store.step ||
         (self->applies_on_arrival && request->step != self->arrivals.complete)) {
+        reply->step = self->store.step;
+        reply->is_early = request->step > self->store.step && waits_for_its_step(request);
         return FAIL(error, MUSTER_LOST,
                     "it was asked about step %" PRIu64 " after %" PRIu64 " steps", request->step,
                     self->store.step);
@@ -378,18 +471,18 @@ static muster_status answer(service *self, const Wire__Request *request, span pa
     if (request->body_case == WIRE__REQUEST__BODY_OPEN_TABLES) {
         return open_tables(self, request, error);
     }
-    TRY(check_request(self, request, error));
+    TRY(check_request(self, request, reply, error));
     switch (request->body_case) {
     case WIRE__REQUEST__BODY_PULL:
         return pull(self, request->pull, payload, &reply->payload, error);
     case WIRE__REQUEST__BODY_PUSH:
         return push(self, request, payload, &reply->incoming, error);
+    case WIRE__REQUEST__BODY_CONFIRM:
+        return confirm(self, request->confirm, payload, reply, error);
     case WIRE__REQUEST__BODY_APPLY:
-        self->store.aging =
-            (aging){.period = request->apply->period, .expire_after = request->apply->expire_after};
-        TRY(self->applies_on_arrival ? MUSTER_OK : apply(self, request->apply->slices, error));
-        reply->ids = table_count(store_table(&self->store));
-        return MUSTER_OK;
+        return apply_as_asked(self, request, reply, error);
+    case WIRE__REQUEST__BODY_PROGRESS:
+        return tell_progress(self, request, &reply->payload, error);
     case WIRE__REQUEST__BODY_SNAPSHOT:
         return take_snapshot(self, request, &reply->payload, error);
     case WIRE__REQUEST__BODY_WRITE:
@@ -406,7 +499,10 @@ static bool may_share_store(const service *self, const Wire__Request *request)
 {
     switch (request->body_case) {
     case WIRE__REQUEST__BODY_PULL:
+    case WIRE__REQUEST__BODY_CONFIRM:
         return true;
+    case WIRE__REQUEST__BODY_PROGRESS:
+        return !request->progress->halts;
     case WIRE__REQUEST__BODY_PUSH:
         return !self->applies_on_arrival;
     case WIRE__REQUEST__BODY_TABLE:
@@ -428,6 +524,14 @@ muster_status service_answer(service *self, const Wire__Request *request, span p
     }
     RW_UNLOCK_AT_SCOPE_END(&self->lock);
     return answer(self, request, payload, reply, error);
+}
+
+void service_end_step(service *self)
+{
+    pthread_rwlock_wrlock(&self->lock);
+    RW_UNLOCK_AT_SCOPE_END(&self->lock);
+    const muster_status kept_for_later_requests = apply_if_confirmed(self, &(muster_error){{0}});
+    (void)kept_for_later_requests;
 }
 
 void service_close(service *self)

@@ -1,9 +1,9 @@
 /* A parameter server's answers to requests. It knows nothing of sockets.
  *
- * Any number of threads may ask at once. Pulls, and the pushes of an exact step, change no
- * parameter and run side by side, as do calls on different tables of a program. Every other request
- * has the store to itself, and a step or a load then uses the pool. A snapshot is written by one
- * more thread, beside all of these. */
+ * Any number of threads may ask at once. Pulls, and the pushes and confirmations of an exact step,
+ * change no parameter and run side by side, as do calls on different tables of a program. Every
+ * other request has the store to itself, and a step or a load then uses the pool. A snapshot is
+ * written by one more thread, beside all of these. */
 #ifndef MUSTER_PS_SERVICE_H
 #define MUSTER_PS_SERVICE_H
 
@@ -11,6 +11,7 @@
 #include "checkpoint/shards.h"
 #include "ps/arrivals.h"
 #include "ps/ps.pb-c.h"
+#include "ps/step_log.h"
 
 /* Pointers are borrowed until service_close(). */
 typedef struct {
@@ -36,7 +37,11 @@ typedef struct {
     uint64_t assignment_id; /* 0 while it holds nothing, so that it never serves empty shards. */
     uint64_t newest_assignment; /* The latest that it was asked to open, even if that failed. */
     bool applies_on_arrival;    /* Each push is a whole step, as in async mode. */
+    bool is_halted;             /* Confirmations no longer count. */
+    muster_status failure; /* Of a step that could not be applied, which ended the assignment. */
+    muster_error failure_text; /* Why that failed. */
     arrivals arrivals;
+    step_log log;
     store store;
     service_write write;
 } service;
@@ -47,6 +52,10 @@ typedef struct {
     uint64_t ids;           /* As in a Reply. */
     bool is_writing;        /* As in a Reply. */
     uint64_t written_bytes; /* As in a Reply. */
+    uint64_t step;          /* As in a Reply. */
+    bool is_early;          /* It was refused for now. Ask again after the next step. */
+    bool completes_step;    /* Call service_end_step() once the reply is on its way. */
+    bool has_applied;       /* It took the store to the next step, or failed to. */
     gradients incoming; /* A copy of the last push, or arrays that the store gave back for it. */
 } service_reply;
 
@@ -58,6 +67,9 @@ void service_init(service *self, const service_settings *settings);
 /* A request for another assignment or step is MUSTER_LOST, and changes nothing. */
 MUST_USE muster_status service_answer(service *self, const Wire__Request *request, span payload,
                                       service_reply *reply, muster_error *error);
+
+/* Applies the step if all its slices are confirmed. Every later request is told of a failure. */
+void service_end_step(service *self);
 
 /* Gives up a write that is under way. Accepts a service of all zeros. */
 void service_close(service *self);

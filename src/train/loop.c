@@ -188,6 +188,72 @@ static aging aging_of_step(const loop *self)
                    .expire_after = expires ? (uint32_t)planned->expire_after : 0};
 }
 
+static bool is_save_due(const loop *self, bool has_validated);
+
+/* The next step at which the loop may need the parameters, or needs every step's report. */
+static uint64_t next_standstill(const loop *self)
+{
+    const schedule *planned = &self->plan->schedule;
+    const uint64_t step = self->step;
+    const uint64_t every = self->settings->save_every_steps;
+    const uint64_t steps =
+        MIN(schedule_steps_to_validation(planned, step),
+            planned->steps_per_epoch - steps_done(self) % planned->steps_per_epoch);
+    return step + (every > 0 ? MIN(steps, every - step % every) : steps);
+}
+
+/* Gives the executor as many steps as it has room for. A save that is due lets them run out. */
+static muster_status queue_steps(loop *self, muster_error *error)
+{
+    const size_t room = self->executor->room(self->executor);
+    if (room == 0 || (self->queued > 0 && is_save_due(self, false))) {
+        return MUSTER_OK;
+    }
+    const uint64_t first = self->step + self->queued;
+    const uint64_t end = MIN(first + room, next_standstill(self));
+    for (uint64_t step = first; step < end; step++) {
+        TRY(feed_next(&self->train_rows, self->plan->steps.batch_rows, error));
+        batch_job job = feed_job(&self->train_rows, step);
+        job.precedes_pause = step + 1 == end;
+        TRY(self->executor->queue(self->executor, &job, error));
+    }
+    self->queued += end - first;
+    return MUSTER_OK;
+}
+
+static muster_status count_queued_step(loop *self, muster_error *error)
+{
+    step_report report;
+    TRY(self->executor->take(self->executor, &report, error));
+    TRY(record(self, &report, clock_ns() - report.duration_ns, error));
+    stopping_go_on(&self->stopping);
+    self->queued--;
+    self->step++;
+    return MUSTER_OK;
+}
+
+/* Takes the next step on an executor that works ahead of the loop. */
+static muster_status take_queued_step(loop *self, muster_error *error)
+{
+    TRY(self->queued == 0 ? queue_steps(self, error) : MUSTER_OK); /* A few, to start it soon. */
+    TRY(queue_steps(self, error));
+    TRY(count_queued_step(self, error));
+    return steps_done(self) % self->plan->schedule.steps_per_epoch == 0 ? seek(self, error)
+                                                                        : MUSTER_OK;
+}
+
+/* Ends training at whichever of the queued steps the executor has reached. */
+static muster_status halt(loop *self, muster_error *error)
+{
+    uint64_t reached;
+    TRY(self->executor->halt(self->executor, &reached, error));
+    self->queued = reached - self->step;
+    while (self->queued > 0) {
+        TRY(count_queued_step(self, error));
+    }
+    return MUSTER_OK;
+}
+
 static muster_status take_step(loop *self, muster_error *error)
 {
     TRY(claim_explain(&self->host->owner, MUSTER_OK, error));
@@ -196,9 +262,13 @@ static muster_status take_step(loop *self, muster_error *error)
     }
     TRY(check_stop(self, error));
     TRY(begin(self, error));
+    show_progress(self);
+    if (self->executor->queue != NULL && self->plan->period == 0 &&
+        self->hooks.observe_step == NULL) { /* A queued step has no aging and gives no logits. */
+        return take_queued_step(self, error);
+    }
     const uint64_t start_ns = clock_ns();
     step_report report = {0};
-    show_progress(self);
     TRY(feed_next(&self->train_rows, self->plan->steps.batch_rows, error));
     report.feed_ns = clock_ns() - start_ns;
     batch_job job = feed_job(&self->train_rows, self->step);
@@ -268,6 +338,7 @@ void loop_go_to(loop *self, const manifest *from)
     const json_t *validation = json_object_get(from->state, "validation");
     self->start = is_saved ? from : NULL;
     self->has_begun = self->is_unconfirmed = false;
+    self->queued = 0;
     self->step = self->saved_step = is_saved ? from->step : 0;
     self->stopping = is_saved ? stopping_in_checkpoint(from) : STOPPING_START;
     self->validated_step = json_count_at(validation, "step");
@@ -285,6 +356,8 @@ static muster_status confirm_save(loop *self, bool goes_on, muster_error *error)
 static muster_status save(loop *self, bool goes_on, muster_error *error)
 {
     uint64_t start_ns = clock_ns();
+    assert(!goes_on || self->queued == 0);
+    TRY(self->queued > 0 ? halt(self, error) : MUSTER_OK);
     activity_set(&self->host->activity, "the checkpoint to be committed");
     TRY(confirm_save(self, false, error));
     if (self->saved_step == self->step) {
@@ -393,7 +466,7 @@ static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
     }
     step_decision decided = {.is_best = self->stopping.best_step == self->step,
                              .ends = is_at_end(self),
-                             .saves = is_save_due(self, validates),
+                             .saves = self->queued == 0 && is_save_due(self, validates),
                              .confirms =
                                  self->is_unconfirmed && !committer_is_busy(&self->committer)};
     TRY(self->hooks.decide(self->hooks.context, &decided, error));

@@ -43,6 +43,7 @@ typedef struct {
     bool is_executor_prepared; /* The executor has been given the first parameters already. */
     bool has_begun;            /* The executor holds this step's parameters. */
     _Atomic uint64_t step;     /* Steps applied so far. The control server's thread reads it. */
+    uint64_t queued;           /* Steps after `step` that the executor is already at work on. */
     stopping stopping;
     uint64_t validated_step; /* The step of `validation`. */
     evaluation validation;
@@ -80,8 +81,8 @@ bool loop_is_over(const loop *self);
  * nothing to do. The committer is idle on return, also after a failure. */
 MUST_USE muster_status loop_advance(loop *self, muster_error *error);
 
-/* Saves the current step, unless it is saved. It is durable on return, unless
- * training `goes_on`. */
+/* Saves the current step, unless it is saved. It is durable on return, unless training `goes_on`.
+ * If steps are queued, training must not go on: the step is then however far the executor got. */
 MUST_USE muster_status loop_save(loop *self, bool goes_on, muster_error *error);
 
 /* Frees the memory of its batches and validations, and keeps the executor. The training rows and

@@ -47,11 +47,15 @@ static void give_to_worker(readers *self, const frame *next, muster_error *error
         worker_config_copy(&offered, &self->worker_config);
     }
     received_job given;
-    slice_job *job = &given.job;
-    self->taken += slice_job_read(next->message, next->payload, &given, error) == MUSTER_OK &&
-                   slice_job_take_rows(job, given.data, of, &self->rows, error) == MUSTER_OK &&
-                   slice_build(&self->slice, &of->layout, (dropout_draws){0}, job->rows, job->count,
-                               &self->keys, error) == MUSTER_OK;
+    const bool is_job = slice_job_read(next->message, next->payload, &given, error) == MUSTER_OK;
+    for (size_t i = 0; is_job && i < given.slices.count; i++) {
+        slice_job *job = &given.slices.at[i].job;
+        self->taken += slice_job_take_rows(job, given.slices.at[i].data, of, &self->rows, error) ==
+                           MUSTER_OK &&
+                       slice_build(&self->slice, &of->layout, (dropout_draws){0}, job->rows,
+                                   job->count, &self->keys, error) == MUSTER_OK;
+    }
+    free(given.slices.at);
     step_report report = {0};
     const muster_status status = slice_result_add(next->message, &report, error);
     (void)status;

@@ -120,12 +120,12 @@ static muster_status pull(service *self, uint64_t assignment_id, uint64_t step, 
     return MUSTER_OK;
 }
 
-static muster_status push(service *self, uint64_t assignment_id, uint64_t step, uint32_t slice,
+static muster_status push(service *self, uint64_t assignment_id, uint64_t step, uint32_t index,
                           float gradient)
 {
     const push_payload sent = {
         {KEYS[0], KEYS[1]}, {gradient, gradient, gradient, gradient}, {gradient}};
-    Wire__Push asked = {.slice = slice, .keys = 2};
+    Wire__Push asked = {.slice = index, .keys = 2};
     return ask(self, REQUEST(PUSH, push, &asked, assignment_id, step), &sent, sizeof sent);
 }
 
