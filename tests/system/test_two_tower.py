@@ -150,7 +150,7 @@ def test_tune_searches_its_settings(log, tmp_path):
     assert model_bytes(tmp_path / "one") == model_bytes(tmp_path / "three")
     on_workers = run("train", log, "--out", tmp_path / "workers", *flags, "--workers", 2)
     assert "2 workers took 3 of 3 trials" in on_workers.stderr
-    assert model_bytes(tmp_path / "workers") == model_bytes(tmp_path / "tuned")
+    assert model_bytes(tmp_path / "workers") == model_bytes(tmp_path / "one")
 
 
 def test_async_workers_learn_it_too(log, tmp_path):
