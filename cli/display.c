@@ -229,6 +229,23 @@ static void show_epoch(display *self, const json_t *event)
             json_is_true(json_object_get(event, "best")) ? "  best" : "");
 }
 
+/* A line for each file of --follow. */
+static void show_file(display *self, const json_t *event)
+{
+    if (!self->has_table_header) {
+        fputs("  files      rows       ids", stderr);
+        show_validation(event, true);
+        fputs("   rows/s  file\n", stderr);
+    }
+    self->has_table_header = true;
+    self->last_line_s = now_s();
+    fprintf(stderr, "%7.0f %9.0f %9.0f", number_at(event, "files"), number_at(event, "rows"),
+            number_at(event, "ids"));
+    show_validation(event, false);
+    fprintf(stderr, " %8s  %s\n", rounded(number_at(event, "rows_per_second")).text,
+            text_at(event, "file"));
+}
+
 /* The table of a round of --tune. */
 static void show_round(const json_t *event)
 {
@@ -261,6 +278,8 @@ void display_event(void *user, const char *kind, const char *json)
         show_columns(event);
     } else if (strcmp(kind, "epoch") == 0) {
         show_epoch(self, event);
+    } else if (strcmp(kind, "file") == 0) {
+        show_file(self, event);
     } else if (strcmp(kind, "round") == 0) {
         show_round(event);
     } else if (json_object_get(event, "text") != NULL) {

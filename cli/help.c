@@ -15,6 +15,7 @@ static const struct {
      "  muster train ratings.csv --target rating --user user --item item --out run\n"
      "  muster train s3://logs/clicks/ --label clicked --label bought --out run --tune 20\n"
      "  muster train today.csv.gz --out tuesday --init-from monday --expire-after 30\n"
+     "  muster train s3://logs/clicks/ --follow --label clicked --out run --expire-after 720\n"
      "  srun -n 8 muster train clicks.csv --label clicked --out run --servers 2\n"},
     {"predict", "  muster predict run new.csv --keep id --out scores.csv\n"},
     {"recommend", "  muster recommend run --top 10 --out lists.csv\n"
@@ -53,6 +54,7 @@ static const struct {
     {"main", "Options, with defaults in brackets"},
     {"events", "Users, items and time"},
     {"length", "Validation, and when training ends"},
+    {"following", "Training on new data as it comes"},
     {"input", "Reading the data"},
     {"model", "The model's sizes and rates, which have good defaults"},
     {"machine", "This machine"},

@@ -55,6 +55,7 @@ LAYERS = (
     "src/training_data",
     "src/train",
     "src/tuning",
+    "src/follow",
     "src/options",
     "src/commands",
     "src/api",

@@ -54,7 +54,10 @@ def train(
     `data` and `valid` are paths, tables, or lists of those. `users` and `items` are side tables,
     each a path or a table. The other keywords are the command's flags, as in `model="fm",
     hidden=[64, 32], no_shuffle=True, positives={"rating": [4, 5]}`. Ctrl-C saves a checkpoint
-    before it raises."""
+    before it raises.
+
+    With `follow=True`, `data` is a directory, and the call goes on until it is stopped. `on_event`
+    gets a "file" event for each file that is learned, and "set_aside" for each that is not."""
     with contextlib.ExitStack() as held, Job("train") as job:
         if (parent := options.get("init_from")) is not None:
             options["init_from"] = held.enter_context(path_of(parent))

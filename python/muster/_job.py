@@ -139,7 +139,7 @@ class Job:
 def log_event(kind: str, fields: dict[str, Any]) -> None:
     if kind in ("note", "warning"):
         _LOG.log(logging.INFO if kind == "note" else logging.WARNING, "%s", fields["text"])
-    elif kind == "epoch" and _LOG.isEnabledFor(logging.INFO):
+    elif kind in ("epoch", "file") and _LOG.isEnabledFor(logging.INFO):
         _LOG.info("%s", ", ".join(f"{name} {value}" for name, value in fields.items()))
     elif kind == "columns":
         for column in fields["columns"]:

@@ -141,6 +141,8 @@ class TrainOptions(LearningOptions, _Files, _Link, total=False):
     positives: str | Iterable[str] | Mapping[str, Values] | None
     negative_rate: float | None
     loss: Losses | None
+    follow: bool | None
+    wait_for_marker: str | None
     secret: FilePath | None
     partner_depth: int | None
     pipeline: int | None

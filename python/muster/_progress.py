@@ -153,6 +153,9 @@ class Progress:
             self._rows = "" if total else f"{done:,} rows"
         elif kind == "epoch":
             self._figures = _validation(fields) or f"{fields['rows_per_second']:,.0f} rows/s"
+        elif kind == "file":
+            self._stage, self._share = f"learned {fields['file']}", None
+            self._rows, self._figures = "", _validation(fields)
         is_due = self._is_training or time.monotonic() - self._start_s > _QUIET_S
         if self._screen is not None and self._stage and is_due:
             self._screen.draw(self._stage, self._share, f"{self._rows}  {self._figures}".strip())

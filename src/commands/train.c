@@ -2,6 +2,7 @@
 #include "commands/commands.h"
 
 #include "gpu/gpu.h"
+#include "options/follow_recipe.h"
 #include "options/resolve.h"
 #include "options/topology.h"
 #include "options/tower_recipe.h"
@@ -106,6 +107,13 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
         return FAIL_MEMORY(error);
     }
     train_resolver resolver = train_resolver_create(cmd, settings.is_fresh);
+    if (given->follow) {
+        const follow_settings followed = follow_recipe_settings(cmd);
+        const muster_status status =
+            train_following(&settings, &followed, &resolver.base, &cmd->result, error);
+        json_decref(followed.column_flags);
+        return status;
+    }
     return link.address != NULL ? train_two_party(&settings, &resolver.base, &cmd->result, error)
                                 : train_alone(&settings, &resolver.base, &cmd->result, error);
 }
@@ -190,6 +198,7 @@ muster_status command_train(command *cmd, muster_error *error)
     }
     topology layout;
     link_settings link;
+    TRY(follow_recipe_check(cmd, error));
     TRY(topology_find(&cmd->options, &layout, error));
     TRY(resolve_link(cmd, &link, error));
     if (link.address != NULL && cmd->options.tune != UNSET) {

@@ -285,7 +285,12 @@ const option OPTION_TABLE[] = {
      LEARNING, COUNT, AT(eval_every), 1, MANY},
     {{"init-from", "RUN", "main", "continue that model on this data"},
      FOR_TRAIN, TEXT, AT(init_from), 0, 0},
-    {{"expire-after", "N", "length", "drop ids that N such runs in a row have not trained"},
+
+    {{"follow", NULL, "following", "keep training on files as they arrive in DATA, a directory"},
+     LEARNING, SWITCH, AT(follow), 0, 0},
+    {{"wait-for-marker", "NAME", "following", "a folder counts only once it holds this file, such as _SUCCESS"},
+     FOR_TRAIN, TEXT, AT(wait_for_marker), 0, 0},
+    {{"expire-after", "N", "following", "drop ids that N files, or N runs of --init-from, have not trained"},
      LEARNING, COUNT, AT(expire_after), 1, 1e9},
 
     {{"threads", "N", "machine", "threads of a process (all cores; 1 for a worker)"},

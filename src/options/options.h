@@ -115,6 +115,8 @@ typedef struct {
     int64_t eval_every;
     char *init_from;
     int64_t expire_after;
+    bool follow;
+    char *wait_for_marker;
 
     int64_t threads;
     int64_t max_memory;

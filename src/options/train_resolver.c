@@ -2,6 +2,7 @@
 
 #include "graph/cut.h"
 #include "graph/graph_json.h"
+#include "options/follow_recipe.h"
 #include "options/recipe.h"
 #include "options/resolve.h"
 #include "options/tower_recipe.h"
@@ -204,6 +205,7 @@ static muster_status settle(const train_resolver *self, const json_t *changes, j
     const bool is_model_known =
         chosen->model != NULL || !options_have_link(given) || self->origin.has_agreed;
     TRY(is_model_known ? tree_recipe_check(given, chosen, error) : MUSTER_OK);
+    TRY(given->follow ? follow_recipe_fill(chosen, error) : MUSTER_OK);
     TRY(settle_holdout(chosen, given->valid.count > 0, has_towers(self), error));
     TRY(options_default(chosen, "seed", "1", error));
     if (resolve_is_async(given)) { /* The default, exact, is not stored. */
@@ -299,6 +301,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
     const options *given = &self->cmd->options;
     self->origin = origin;
     self->agreed = agreed;
+    TRY(given->follow && has_towers(self) ? follow_recipe_refuse_towers(error) : MUSTER_OK);
     TRY(has_towers(self) ? tower_recipe_check(given, origin.parent, error)
                          : check_label(given, origin.parent, error));
     SCOPED(options_free) options chosen = {0};
@@ -539,7 +542,7 @@ static void warn_of_idle_flags(const train_resolver *self, const options *chosen
         job_events_warn(events, "--%s has no effect with no rows to validate on",
                         chosen->patience != UNSET ? "patience" : "eval-every");
     }
-    if (chosen->expire_after != UNSET && self->origin.parent == NULL) {
+    if (chosen->expire_after != UNSET && self->origin.parent == NULL && !chosen->follow) {
         job_events_note(events, "--expire-after has no effect until a run has --init-from");
     }
 }

@@ -4,10 +4,10 @@
 const lastOf = (state, curve) => state.curves[curve].at(-1)?.[1];
 
 /** @type {Card} */
-function progressLine({ state, progress: { stage, done, total, seconds_left: left } }) {
+function progressLine({ state, members, progress: { stage, done, total, seconds_left: left } }) {
   const extent = total > 0 ? `${compact(done)} of ${compact(total)} rows` : `${compact(done)} rows`;
   const rest = left === null ? "" : `, ${duration(Math.ceil(left))} left`;
-  return state === "running" && stage
+  return state === "running" && stage && members?.[0]?.waiting_for !== "the next file"
     ? [total > 0 && bar(done / total), element("p", { id: "progress" }, `${stage}: ${extent}${rest}`)]
     : null;
 }
@@ -30,7 +30,11 @@ function summaryCard(state) {
       ["recall at 10", decimals(resultOf(state, "valid_recall") ?? lastOf(state, "valid_recall"))],
       ["NDCG at 10", decimals(resultOf(state, "valid_ndcg") ?? lastOf(state, "valid_ndcg"))],
       [`validation ${lossName(state)}`, isRetrieval(state) ? ABSENT : decimals(validLoss)],
-      ["best step", whole(state.plots?.step)],
+      ["best step", isFollowing(state) ? ABSENT : whole(state.plots?.step)],
+      ["files learned", whole(valueOf(state, "files_learned"))],
+      ["last file", state.last_file ?? ABSENT],
+      ["files waiting", whole(valueOf(state, "files_waiting"))],
+      ["files set aside", whole(valueOf(state, "files_set_aside"))],
       ["step", whole(resultOf(state, "steps") ?? valueOf(state, "step"))],
       [`training ${lossName(state)}`, decimals(lastOf(state, "train_logloss"))],
       ["rows/s", compact(resultOf(state, "rows_per_second") ?? lastOf(state, "rows_per_second"))],

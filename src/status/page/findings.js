@@ -32,6 +32,7 @@
  * @property {{up: boolean, obstacle: string, waiting_seconds: number}} [link]
  * @property {[string, string][]} [settings]
  * @property {{rows: number, sampled: number, columns: Column[]}} [schema]
+ * @property {string} [last_file]
  * @property {Record<string, unknown>} [result]
  */
 
@@ -66,6 +67,9 @@ const lossName = (state) => (seriesOf(state, "loss").length > 0 ? "loss" : "logl
  */
 const timeSpent = ({ command, spent }) => (command === "run" ? {} : spent);
 
+/** @type {(state: State) => boolean} */
+const isFollowing = (state) => new Map(state.settings).has("--follow");
+
 /** @typedef {(state: State) => string[]} Finder */
 
 /** @type {Finder} */
@@ -85,7 +89,8 @@ function findStall(state) {
   const cause = wish && !wish.startsWith("nothing")
     ? `The coordinator is waiting for ${wish}.`
     : `The process keeps ${cores.toFixed(1)} cores busy.`;
-  const isMeasured = state.command !== "run"; // A program of the user's reports no progress.
+  // A program of the user's reports no progress, and it is no fault that no file has arrived.
+  const isMeasured = state.command !== "run" && wish !== "the next file";
   return isMeasured && progress.idle_seconds >= STUCK_SECONDS
     ? [`No progress for ${duration(progress.idle_seconds)}. ${cause}`]
     : [];
@@ -110,7 +115,7 @@ function findOverhead(state) {
   const spent = timeSpent(state);
   const total = Object.values(spent).reduce((sum, seconds) => sum + seconds, 0);
   const advice = { checkpoints: "--checkpoint-every", validation: "--eval-every" };
-  return Object.entries(advice)
+  return Object.entries(isFollowing(state) ? {} : advice)
     .filter(([purpose]) => total >= 10 && spent[purpose] > total / 3)
     .map(([purpose, flag]) =>
       `${percent(spent[purpose] / total)} of the time goes on ${purpose}; raise ${flag}.`);

@@ -200,17 +200,20 @@ function qualityCard(state) {
     return titled("Quality", cause && element("p", { class: "faint" }, cause));
   }
   const which = state.state === "finished" ? "the best" : "the best so far";
+  const title = isFollowing(state)
+    ? "Quality on the last file, whose rows were scored just before they were learned"
+    : `Quality on the validation rows at step ${whole(best.step)}, ${which}`;
   const heads = best.retrieval ? [] : [best, ...(best.other_heads ?? [])];
   const isLearned = (resultOf(state, "last_pass_rows") ?? 0) > 0;
   return [
-    element("h2", {}, `Quality on the validation rows at step ${whole(best.step)}, ${which}`),
+    element("h2", {}, title),
     best.retrieval && retrievalPanel(best.retrieval, best.rows),
     ...heads.map(headPanel),
     element("p", { class: "faint" },
       heads.some(isLabel) && "Guessing follows the dashed lines of ROC and precision. ",
       heads.length > 0 && "Perfect calibration follows the dashed diagonal. ",
       state.link && "The figures are of both parties' columns together. ",
-      best.step === resultOf(state, "steps") && "The best step is the last, so longer training may do better. ",
+      !isFollowing(state) && best.step === resultOf(state, "steps") && "The best step is the last, so longer training may do better. ",
       isLearned && "The model has since learned these rows too, in its last pass."),
   ];
 }
@@ -258,8 +261,10 @@ function informationCard({ result }) {
 }
 
 /** @type {(state: State) => Mark[]} */
-const bestMarks = ({ plots }) =>
-  plots ? [{ at: plots.step, style: "best", text: `the best validation, at step ${whole(plots.step)}` }] : [];
+const bestMarks = (state) =>
+  state.plots && !isFollowing(state)
+    ? [{ at: state.plots.step, style: "best", text: `the best validation, at step ${whole(state.plots.step)}` }]
+    : [];
 
 /** @type {(title: string, lines: Line[], state: State) => Child[] | null} */
 const stepChart = (title, lines, state) =>

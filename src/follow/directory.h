@@ -1,0 +1,48 @@
+/* The directory that is followed, on a disk or in S3. A failure to reach it is MUSTER_IO.
+ *
+ * Unlike listing_read(), a walk can begin at a name. It then enters no folder and examines no file
+ * that lies before that, so its cost does not grow with what has been learned. */
+#ifndef MUSTER_FOLLOW_DIRECTORY_H
+#define MUSTER_FOLLOW_DIRECTORY_H
+
+#include "base/file.h"
+#include "input/listing.h"
+#include "lake/module.h"
+
+typedef struct {
+    path root;               /* It ends in a slash. Files are named by their paths below it. */
+    const char *marker;      /* Borrowed: the name that a folder must hold to count, or NULL. */
+    const char *output;      /* Borrowed: the run's directory, which is passed over. */
+    const lake_module *lake; /* NULL unless it is in S3. */
+} followed_directory;
+
+/* Refuses a glob or a file. */
+MUST_USE muster_status followed_directory_open(followed_directory *self, const char *name,
+                                               const char *marker, const char *output,
+                                               muster_error *error);
+
+/* Fails unless the directory can be reached. */
+MUST_USE muster_status followed_directory_check(const followed_directory *self,
+                                                muster_error *error);
+
+/* The whole path or URL of a file. */
+static inline path followed_directory_path(const followed_directory *self, const char *name)
+{
+    return path_format("%s%s", self->root.text, name);
+}
+
+/* Gets each table that a walk finds. `counts` is false while its folder has no marker. */
+typedef muster_status (*table_visitor)(void *context, const listed_file *listed, bool counts,
+                                       muster_error *error);
+
+/* Visits the tables whose names are after `after`, or all if that is NULL, in no fixed order. */
+MUST_USE muster_status followed_directory_walk(const followed_directory *self, const char *after,
+                                               table_visitor visit, void *context,
+                                               muster_error *error);
+
+/* Sets the size and the time of the file of that name, if it *exists. */
+MUST_USE muster_status followed_directory_examine(const followed_directory *self,
+                                                  listed_file *listed, bool *exists,
+                                                  muster_error *error);
+
+#endif
