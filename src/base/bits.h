@@ -22,6 +22,13 @@ static inline size_t bits_lowest(uint64_t bits)
     return (size_t)__builtin_ctzll(bits);
 }
 
+/* The numbers of those bytes that are 1, of eight that are 0 or 1. The product gathers them in its
+ * top byte. */
+static inline uint64_t bits_of_bytes(uint64_t bytes)
+{
+    return bytes * UINT64_C(0x0102040810204080) >> 56;
+}
+
 /* Takes the lowest numbers out of *bits and returns them: all, or at most *wanted. Lowers *wanted
  * by their count. */
 static inline uint64_t bits_take(uint64_t *bits, size_t *wanted)

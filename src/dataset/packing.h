@@ -28,7 +28,7 @@ MUST_USE muster_status packing_pack(const dictionary *known, const u64_array *wo
                                     muster_error *error);
 void packing_learn(dictionary *known, const u64_array *literals);
 
-/* Reads one literal more than it uses. */
+/* Writes the `count` words that the codes and their literals stand for. */
 void packing_unpack(const dictionary *known, const uint16_t *codes, const uint64_t *literals,
                     size_t count, uint64_t *out);
 

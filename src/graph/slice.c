@@ -4,6 +4,7 @@
 
 #define LINE_WORDS 8
 #define LINE_REFS 16
+#define ROWS_AHEAD 24
 /* The weight of a history's latest item as a field. At 1, a model soon memorises each row by it. */
 #define LATEST_WEIGHT 0.25f
 
@@ -16,15 +17,47 @@ typedef struct {
     dropout_draws history_dropout;
 } arrangement;
 
-/* Shuffled rows are scattered over memory, and all of each is read next. */
-static void prefetch_rows(const arrangement *self)
+typedef uint64_t two_words __attribute__((vector_size(16), aligned(8), may_alias));
+
+/* Copies `count` of the rows' words, from number `first` on, to the slice's `columns`. Shuffled
+ * rows are scattered over memory, so it asks for later rows as it goes. */
+static inline void take_columns(const arrangement *self, size_t first, size_t count)
 {
-    const size_t last = self->layout->singles + self->layout->smooths;
-    for (size_t i = 0; i < self->out->rows; i++) {
-        for (size_t word = 0; word < last + LINE_WORDS; word += LINE_WORDS) {
-            __builtin_prefetch(self->rows[i] + MIN(word, last), 0, 2);
+    const size_t rows = self->out->rows;
+    const size_t stride = self->out->stride;
+    uint64_t *columns = self->out->columns.at;
+    size_t row = 0;
+    for (; count == LINE_WORDS && row + 2 <= rows; row += 2) {
+        __builtin_prefetch(self->rows[MIN(row + ROWS_AHEAD, rows - 2)] + first + count - 1);
+        __builtin_prefetch(self->rows[MIN(row + ROWS_AHEAD, rows - 2) + 1] + first + count - 1);
+        const uint64_t *one = self->rows[row] + first;
+        const uint64_t *other = self->rows[row + 1] + first;
+        for (size_t i = 0; i < LINE_WORDS; i += 2) {
+            const two_words upper = *(const two_words *)(one + i);
+            const two_words lower = *(const two_words *)(other + i);
+            *(two_words *)(columns + i * stride + row) = (two_words){upper[0], lower[0]};
+            *(two_words *)(columns + (i + 1) * stride + row) = (two_words){upper[1], lower[1]};
         }
     }
+    for (; row < rows; row++) {
+        __builtin_prefetch(self->rows[MIN(row + ROWS_AHEAD, rows - 1)] + first + count - 1);
+        for (size_t i = 0; i < count; i++) {
+            columns[i * stride + row] = self->rows[row][first + i];
+        }
+    }
+}
+
+/* Each row's word of a single or smooth field. Those must be asked for in order, since it takes a
+ * cache line of every row at a time. */
+static const uint64_t *column_of(const arrangement *self, size_t field)
+{
+    const size_t word = 1 + field;
+    if (word % LINE_WORDS == 0 || field == 0) {
+        const size_t first = word / LINE_WORDS * LINE_WORDS;
+        const size_t words = 1 + self->layout->singles + self->layout->smooths;
+        take_columns(self, first, MIN(LINE_WORDS, words - first));
+    }
+    return self->out->columns.at + word % LINE_WORDS * self->out->stride;
 }
 
 static muster_status number_singles(const arrangement *self, muster_error *error)
@@ -33,7 +66,7 @@ static muster_status number_singles(const arrangement *self, muster_error *error
     TRY(distinct_reset_columns(&out->seen, out->rows, out->rows * self->layout->singles, error));
     out->feature_starts.at[0] = 0;
     for (size_t field = 0; field < self->layout->singles; field++) {
-        distinct_add_column(&out->seen, self->rows, out->rows, 1 + field,
+        distinct_add_column(&out->seen, column_of(self, field), out->rows,
                             out->refs.at + field * out->stride);
         out->feature_starts.at[field + 1] = (uint32_t)out->seen.keys.count;
     }
@@ -79,7 +112,7 @@ static muster_status add_smooth_field(const arrangement *self, size_t index, mus
     const u64_array *numbers = &out->seen_pooled.keys;
     uint32_t *refs = out->refs.at + field * out->stride;
     TRY(distinct_reset_columns(&out->seen_pooled, out->rows, out->rows, error));
-    distinct_add_column(&out->seen_pooled, self->rows, out->rows, 1 + field, refs);
+    distinct_add_column(&out->seen_pooled, column_of(self, field), out->rows, refs);
     for (size_t i = 0; i < out->rows; i++) {
         refs[i] += first;
     }
@@ -184,6 +217,7 @@ static void group_by_shard(const u64_array *keys, uint32_t *restrict places, key
     const size_t count = keys->count;
     uint32_t next[SHARD_COUNT] = {0};
     for (size_t i = 0; i < count; i++) {
+        __builtin_prefetch(to + i, 1); /* The second loop writes there out of order. */
         places[i] = next[shard_of(from[i])]++;
     }
     out->starts[0] = 0;
@@ -290,7 +324,7 @@ muster_status slice_build(slice *self, const row_layout *layout, dropout_draws h
     TRY(ARRAY_RESERVE(&self->refs, fields * self->stride, error));
     TRY(ARRAY_RESERVE(&self->places, MAX(1, fields * count), error));
     TRY(ARRAY_RESERVE(&self->feature_starts, fields + 1, error));
-    prefetch_rows(&work);
+    TRY(ARRAY_RESERVE(&self->columns, LINE_WORDS * self->stride, error));
     TRY(number_singles(&work, error));
     TRY(add_pooled_cells(&work, error));
     const size_t first_item = self->pool_ends.count;
@@ -368,6 +402,7 @@ void slice_unpool(const slice *self, const cpu_kernel *kernel, float *value_grad
 void slice_free(slice *self)
 {
     free(self->refs.at);
+    free(self->columns.at);
     free(self->feature_starts.at);
     free(self->places.at);
     for (size_t i = 0; i < MAX_SEQUENCES; i++) {

@@ -48,6 +48,7 @@ typedef struct slice {
     u32_array members;     /* The value of every member, pooled value by pooled value. */
     u32_array pool_ends;   /* [pooled values] where each one's members end */
     u32_array key_places;  /* The value of each key, by its number in `seen`. */
+    u64_array columns;     /* [8][stride] scratch: a few words of every row, word by word */
     distinct seen;         /* Scratch that numbers the single fields' keys. */
     distinct seen_pooled;  /* Scratch that numbers the smooth numbers, and then the items. */
     distinct seen_members; /* Scratch that numbers the members' keys. */

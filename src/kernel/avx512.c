@@ -50,8 +50,6 @@ static inline uint64_t bytes_unusual(const char *text)
     return _mm512_cmpgt_epi8_mask(_mm512_set1_epi8(1), _mm512_loadu_si512(text));
 }
 
-#define KERNEL_COMPRESSES
-
 static inline void write_offsets(uint32_t *out, uint32_t base, uint64_t bits)
 {
     __m512i offsets =

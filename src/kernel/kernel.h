@@ -15,6 +15,8 @@
 #define KERNEL_AMX "amx-bf16"
 /* Readable bytes that `find` needs after its text, and spare entries in each of its outputs. */
 #define KERNEL_FIND_SLACK 64
+/* The number of cells that `hash_names` and `read_counts` take. */
+#define KERNEL_COLUMN_ROWS ((size_t)32)
 /* The number of scores in each row that `mark_above` compares. */
 #define KERNEL_MARK_WIDTH 32
 
@@ -28,18 +30,13 @@ typedef struct {
     bool has_unusual; /* NUL, or a byte outside ASCII. */
 } kernel_marks;
 
-/* Cells, as the 8 bytes that each begins with (and whatever follows a shorter one). */
+/* One column of KERNEL_COLUMN_ROWS rows of delimited text. */
 typedef struct {
-    const uint64_t *words; /* [count] */
-    const uint32_t *sizes; /* [count] each whole cell's length in bytes */
-    size_t count;
-} kernel_words;
-
-/* A hash's seed, as `hash_names` takes it. */
-static inline uint64_t kernel_salt(uint64_t seed)
-{
-    return seed ^ (uint64_t)__builtin_bswap32((uint32_t)seed) << 32;
-}
+    const char *text; /* 8 bytes can be read from the start of any cell. */
+    /* Row i's cell begins at offset bounds[firsts[i]] + 1, and ends before the next bound. */
+    const uint32_t *bounds;
+    const uint32_t *firsts; /* [KERNEL_COLUMN_ROWS] */
+} kernel_column;
 
 /* Element (i, j) is at[i * row_step + j * column_step]. Swapping the steps transposes it. */
 typedef struct {
@@ -126,16 +123,15 @@ typedef struct cpu_kernel {
     /* Finds the separators, newlines and quotes in `text`. */
     void (*find)(const char *text, size_t size, char separator, char newline, kernel_marks *out);
 
-    /* Gives the seeded XXH3-64 of each cell that is a short name, empties[i] for an empty one, and
+    /* Gives the seeded XXH3-64 of each cell that is a short name, `empty` for an empty one, and
      * 0 for the others. A short name is 6 to 8 bytes of ASCII, or 4 to 8 if the first is a digit,
      * whose first and last are above the quote and which does not end in a mark or a zero followed
      * by a zero. If it begins with a digit or a mark, none of its first three bytes is a mark,
      * since it might be a number in exponent form. */
-    void (*hash_names)(kernel_words in, const uint64_t *salts, const uint64_t *empties,
-                       uint64_t *keys);
+    void (*hash_names)(kernel_column in, uint64_t seed, uint64_t empty, uint64_t *keys);
     /* Gives 0 for an empty cell, 1 more than its number for one of up to 8 digits, and all ones for
      * the others. */
-    void (*read_counts)(kernel_words in, uint64_t *counts);
+    void (*read_counts)(kernel_column in, uint64_t *counts);
 
     /* c[m][n] = a[m][k] x b[k][n], each sum in order of k. */
     void (*multiply)(kernel_matrix a, kernel_matrix b, float *c, size_t m, size_t k, size_t n);

@@ -7,10 +7,9 @@
  *   nonzero_bits()             a bit for each float of a vector that is not zero
  *   bytes_equal()              a bit for each byte that equals a given one
  *   bytes_unusual()            a bit for each byte that is NUL or outside ASCII
- *   lowest_bit()               the place of the lowest set bit, and anything for 0
+ *   write_offsets()            `base` plus the place of each set bit, and perhaps more past those
  *
- * With KERNEL_COMPRESSES it defines write_offsets() in place of lowest_bit(). With KERNEL_PAIRS,
- * for bf16, it also defines load_some(), pair_along() and pair_across(). */
+ * With KERNEL_PAIRS, for bf16, it also defines load_some(), pair_along() and pair_across(). */
 #include "kernel/kernel.h"
 
 /* Under sanitizers or emulation, unrolled loops would take minutes to compile. */

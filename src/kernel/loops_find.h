@@ -1,22 +1,5 @@
 /* Finds the bytes that give CSV its structure, 64 at a time. Part of loops.h. */
 
-#ifndef KERNEL_COMPRESSES
-#define OFFSETS_AT_ONCE 10
-
-/* Writes offsets several at a time, past the last one if need be: a branch for each would be
- * mispredicted in every block. */
-INLINE void write_offsets(uint32_t *out, uint32_t base, uint64_t bits)
-{
-    do {
-        for (int i = 0; i < OFFSETS_AT_ONCE; i++) {
-            out[i] = base + lowest_bit(bits);
-            bits &= bits - 1;
-        }
-        out += OFFSETS_AT_ONCE;
-    } while (bits != 0);
-}
-#endif
-
 static void find(const char *text, size_t size, char separator, char newline, kernel_marks *out)
 {
     uint32_t *const marks = out->marks;

@@ -142,9 +142,36 @@ INLINE void prefetch_rows(float *const *rows, size_t first, size_t end, size_t f
         step(rows[i], gradients + i * ((dim) + 1), (dim) + 1, rates);                              \
     }
 
+/* Steps LANES rows of one weight each as one wide row, since a root and a division take as long for
+ * one float as for a vector. */
+INLINE void adagrad_scalars(float *const *rows, const float *gradients, kernel_rates rates)
+{
+    vector weights = {0};
+    vector accumulators = {0};
+    UNROLL(16)
+    for (size_t i = 0; i < LANES; i++) {
+        weights[i] = rows[i][0];
+        accumulators[i] = rows[i][1];
+    }
+    float wide[2 * LANES];
+    store_vector(wide, weights);
+    store_vector(wide + LANES, accumulators);
+    adagrad_row(wide, gradients, LANES, rates);
+    UNROLL(16)
+    for (size_t i = 0; i < LANES; i++) {
+        rows[i][0] = wide[i];
+        rows[i][1] = wide[LANES + i];
+    }
+}
+
 static void adagrad(float *const *rows, const float *gradients, size_t count, size_t width,
                     kernel_rates rates)
 {
+    prefetch_rows(rows, 0, width == 1 ? MIN(count, 2 * LANES) : 0, 2);
+    for (; width == 1 && count >= LANES; count -= LANES, rows += LANES, gradients += LANES) {
+        prefetch_rows(rows, MIN(count, 2 * LANES), MIN(count, 3 * LANES), 2);
+        adagrad_scalars(rows, gradients, rates);
+    }
 #define ADAGRAD(dim) STEP_ROWS(adagrad_row, dim, 2)
     WITH_DIM(width - 1, ADAGRAD);
 }

@@ -1,4 +1,6 @@
 /* The kernels for any processor: no intrinsics, and no fused multiply-add. */
+#include "base/bits.h"
+
 #include <stdint.h>
 #include <string.h>
 
@@ -25,8 +27,7 @@ static inline uint64_t nonzero_bits(vector floats)
     return bits;
 }
 
-/* One bit for each of 64 bytes from `low` to `high`. The product moves eight bytes' low bits into
- * its top byte. */
+/* One bit for each of 64 bytes from `low` to `high`. */
 static inline uint64_t bytes_within(const char *text, signed char low, signed char high)
 {
     uint64_t bits = 0;
@@ -36,8 +37,8 @@ static inline uint64_t bytes_within(const char *text, signed char low, signed ch
         const byte_vector hits = (bytes >= low) & (bytes <= high) & 1;
         uint64_t halves[2];
         memcpy(halves, &hits, sizeof halves);
-        bits |= (halves[0] * UINT64_C(0x0102040810204080) >> 56) << at;
-        bits |= (halves[1] * UINT64_C(0x0102040810204080) >> 56) << (at + 8);
+        bits |= bits_of_bytes(halves[0]) << at;
+        bits |= bits_of_bytes(halves[1]) << (at + 8);
     }
     return bits;
 }
@@ -52,9 +53,18 @@ static inline uint64_t bytes_unusual(const char *text)
     return bytes_within(text, INT8_MIN, 0);
 }
 
-static inline uint32_t lowest_bit(uint64_t bits)
+#define OFFSETS_AT_ONCE 10
+
+/* Writes several at a time, since a branch for each would be mispredicted in every block. */
+static inline void write_offsets(uint32_t *out, uint32_t base, uint64_t bits)
 {
-    return (uint32_t)__builtin_ctzll(bits | UINT64_C(1) << 63);
+    do {
+        for (int i = 0; i < OFFSETS_AT_ONCE; i++) {
+            out[i] = base + (uint32_t)bits_lowest(bits | UINT64_C(1) << 63);
+            bits &= bits - 1;
+        }
+        out += OFFSETS_AT_ONCE;
+    } while (bits != 0);
 }
 
 #include "kernel/loops.h"

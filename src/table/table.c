@@ -14,6 +14,8 @@
  * grows again. */
 #define LINKS_PER_KEY 6
 #define LEAST_LINKS ((size_t)1024)
+#define KEYS_AHEAD ((size_t)32)
+#define KEYS_PULLED_AT_ONCE ((size_t)64)
 
 /* The memory for one more entry in each shard. Beside the entries and their slots, there are three
  * bits of marks, and the old slots of the shard that is getting a new index. */
@@ -226,23 +228,21 @@ void table_touch(const table *self, size_t part)
     pages_touch((pages){self->entries.at + first, end - first});
 }
 
-/* One shard's part of the table, in few enough words to stay in registers. */
-typedef struct {
-    shard_index index;
-    char *entries;
-    size_t stride;
-    size_t gap; /* The other shards' bytes between two of its chunks. */
-} shard_view;
-
-/* The first entry from `slot` on whose slot has the key's bits, and with `verifies` has the key. */
-static inline entry *probe(shard_view in, size_t slot, uint64_t key, bool verifies)
+static inline void prefetch_home(const table *self, uint64_t key)
 {
-    for (; in.index.slots[slot] != 0; slot = slot_after(in.index, slot)) {
-        const uint32_t differing = in.index.slots[slot] ^ ((uint32_t)key & ~in.index.number_mask);
-        if (__builtin_expect(differing <= in.index.number_mask, 1)) {
-            const size_t number = differing - 1;
-            entry *found =
-                (entry *)(in.entries + number * in.stride + number / TABLE_CHUNK * in.gap);
+    const shard_index *in = &self->indexes[shard_of(key)];
+    __builtin_prefetch(in->slots + home_of(key, in->slot_count));
+}
+
+/* The first entry whose slot has the key's bits, and with `verifies` has the key. */
+static inline entry *probe(const table *self, uint64_t key, bool verifies)
+{
+    const shard_index in = self->indexes[shard_of(key)];
+    for (size_t slot = home_of(key, in.slot_count); in.slots[slot] != 0;
+         slot = slot_after(in, slot)) {
+        const uint32_t differing = in.slots[slot] ^ ((uint32_t)key & ~in.number_mask);
+        if (__builtin_expect(differing <= in.number_mask, 1)) {
+            entry *found = table_entry(self, shard_of(key), differing - 1);
             if (!verifies || found->key == key) {
                 return found;
             }
@@ -251,40 +251,54 @@ static inline entry *probe(shard_view in, size_t slot, uint64_t key, bool verifi
     return NULL;
 }
 
-void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found)
+/* Finding keys has three stages. Each asks for the memory that the next one reads, so the misses
+ * overlap. The first is for the first KEYS_AHEAD keys, and the second does it for the rest. */
+static void begin_finding(const table *self, const uint64_t *keys, size_t count)
 {
-    assert(count <= TABLE_FIND_AT_ONCE);
-    const shard_view in = {.index = self->indexes[shard],
-                           .entries = (char *)table_entry(self, shard, 0),
-                           .stride = self->stride,
-                           .gap = chunk_distance(self) - TABLE_CHUNK * self->stride};
-    const size_t last_weight = sizeof(entry) + (self->rules.width - 1) * sizeof(float);
-    /* Each loop asks for the memory that the next one reads, so the misses overlap. */
-    size_t homes[TABLE_FIND_AT_ONCE];
-    for (size_t i = 0; i < count; i++) {
-        homes[i] = home_of(keys[i], in.index.slot_count);
-        __builtin_prefetch(in.index.slots + homes[i]);
+    for (size_t i = 0; i < MIN(count, KEYS_AHEAD); i++) {
+        prefetch_home(self, keys[i]);
     }
+}
+
+/* Finds the likely entries of the first `count` of `all` keys. */
+static void guess_entries(const table *restrict self, const uint64_t *keys, size_t count,
+                          size_t all, entry **restrict found)
+{
+    const size_t last_weight = sizeof(entry) + (self->rules.width - 1) * sizeof(float);
     for (size_t i = 0; i < count; i++) {
-        found[i] = probe(in, homes[i], keys[i], false);
+        if (i + KEYS_AHEAD < all) {
+            prefetch_home(self, keys[i + KEYS_AHEAD]);
+        }
+        found[i] = probe(self, keys[i], false);
         if (found[i] != NULL) {
             __builtin_prefetch(found[i]);
             __builtin_prefetch((char *)found[i] + last_weight);
         }
     }
+}
+
+static void verify_entries(const table *self, const uint64_t *keys, size_t count, entry **found)
+{
     for (size_t i = 0; i < count; i++) {
-        if (found[i] != NULL && __builtin_expect(found[i]->key != keys[i], 0)) {
-            found[i] = probe(in, homes[i], keys[i], true);
+        /* Which keys have no entry cannot be predicted, so those are compared with themselves. */
+        uint64_t held;
+        memcpy(&held, found[i] != NULL ? (const void *)found[i] : &keys[i], sizeof held);
+        if (__builtin_expect(held != keys[i], 0)) {
+            found[i] = probe(self, keys[i], true);
         }
     }
 }
 
 void table_find_any(const table *self, const uint64_t *keys, size_t count, entry **found)
 {
-    for (size_t at = 0, end = 0; at < count; at = end) {
-        end = at + keys_in_first_shard(keys + at, count - at);
-        table_find(self, shard_of(keys[at]), keys + at, end - at, found + at);
-    }
+    begin_finding(self, keys, count);
+    guess_entries(self, keys, count, count, found);
+    verify_entries(self, keys, count, found);
+}
+
+void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found)
+{
+    table_find_any(self, keys, count, found);
 }
 
 entry *table_find_one(const table *self, uint64_t key)
@@ -333,19 +347,22 @@ static void copy_weights(const table *self, const cpu_kernel *kernel, pull_view 
 void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, pull_view view,
                 float *values, entry **found)
 {
+    const size_t first = list->starts[self->shards.begin];
     const size_t end = list->starts[self->shards.end];
-    for (size_t at = list->starts[self->shards.begin]; at < end; at += TABLE_FIND_AT_ONCE) {
-        const uint64_t *keys = list->keys.at + at;
-        const size_t count = MIN(TABLE_FIND_AT_ONCE, end - at);
-        entry *scratch[TABLE_FIND_AT_ONCE];
-        entry **some = found != NULL ? found + at : scratch;
-        for (size_t i = 0; i < count;) {
-            const size_t shard = shard_of(keys[i]);
-            const size_t in_shard = MIN(count, list->starts[shard + 1] - at) - i;
-            table_find(self, shard, keys + i, in_shard, some + i);
-            i += in_shard;
-        }
-        copy_weights(self, kernel, view, keys, some, count, values + at * self->rules.width);
+    const uint64_t *keys = list->keys.at;
+    entry *scratch[2][KEYS_PULLED_AT_ONCE];
+    begin_finding(self, keys + first, end - first);
+    /* The weights of some keys are copied while the entries of the next are on their way. */
+    for (size_t at = first, count = 0; at < end;) {
+        const size_t next = at + count;
+        const size_t next_count = MIN(KEYS_PULLED_AT_ONCE, end - next);
+        guess_entries(self, keys + next, next_count, end - next,
+                      found != NULL ? found + next : scratch[next / KEYS_PULLED_AT_ONCE % 2]);
+        entry **some = found != NULL ? found + at : scratch[at / KEYS_PULLED_AT_ONCE % 2];
+        verify_entries(self, keys + at, count, some);
+        copy_weights(self, kernel, view, keys + at, some, count, values + at * self->rules.width);
+        at = next;
+        count = next_count;
     }
 }
 

@@ -127,39 +127,43 @@ static uint64_t twin_read_count(const uint8_t *text, size_t size)
 static void cells_in_words_match_their_twins(void **state)
 {
     enum {
-        CELLS = 37
+        CELLS = KERNEL_COLUMN_ROWS
     };
     static const char alphabet[] = "000123456789012345678901234567890123456789/:-.,\"# aZ\xb5\xff";
     static const uint32_t lengths[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 8, 9, 16, 20, 1 << 20};
     const cpu_kernel *kernel = kernel_under_test(state);
     dice luck = {.seed = 10};
     size_t names = 0;
-    for (size_t round = 0; round < 600; round++) {
-        uint64_t words[CELLS];
-        uint64_t seeds[CELLS];
-        uint64_t salts[CELLS];
-        uint32_t sizes[CELLS];
-        for (size_t i = 0; i < sizeof words; i++) {
-            ((char *)words)[i] = alphabet[roll_below(&luck, sizeof alphabet - 1)];
+    for (size_t round = 0; round < 700; round++) {
+        uint8_t text[8 * CELLS];
+        uint32_t bounds[3 * CELLS];
+        uint32_t firsts[CELLS];
+        for (size_t i = 0; i < sizeof text; i++) {
+            text[i] = (uint8_t)alphabet[roll_below(&luck, sizeof alphabet - 1)];
         }
-        for (size_t i = 0; i < CELLS; i++) {
-            sizes[i] = lengths[roll_below(&luck, COUNT_OF(lengths))];
-            seeds[i] = roll(&luck);
-            salts[i] = kernel_salt(seeds[i]);
+        for (uint32_t i = 0; i < CELLS; i++) {
+            firsts[i] = 3 * (CELLS - 1 - i);
+            bounds[firsts[i]] = 8 * i - 1;
+            bounds[firsts[i] + 1] = 8 * i + lengths[roll_below(&luck, COUNT_OF(lengths))];
         }
+        const kernel_column column = {
+            .text = (const char *)text, .bounds = bounds, .firsts = firsts};
+        const uint64_t seed = roll(&luck);
+        const uint64_t empty = roll(&luck);
         uint64_t keys[CELLS];
         uint64_t counts[CELLS];
-        kernel->hash_names((kernel_words){words, sizes, CELLS}, salts, seeds, keys);
-        kernel->read_counts((kernel_words){words, sizes, CELLS}, counts);
+        kernel->hash_names(column, seed, empty, keys);
+        kernel->read_counts(column, counts);
         for (size_t i = 0; i < CELLS; i++) {
-            const uint8_t *text = (const uint8_t *)&words[i];
-            const bool is_name = is_short_name(text, sizes[i]);
-            const uint64_t key = is_name         ? XXH3_64bits_withSeed(text, sizes[i], seeds[i])
-                                 : sizes[i] == 0 ? seeds[i]
-                                                 : 0;
+            const uint8_t *cell = text + 8 * i;
+            const size_t size = bounds[firsts[i] + 1] - 8 * i;
+            const bool is_name = is_short_name(cell, size);
+            const uint64_t key = is_name     ? XXH3_64bits_withSeed(cell, size, seed)
+                                 : size == 0 ? empty
+                                             : 0;
             names += is_name;
-            EXPECT(keys[i] == key && counts[i] == twin_read_count(text, sizes[i]),
-                   "\"%.8s\", of %u bytes", (const char *)text, sizes[i]);
+            EXPECT(keys[i] == key && counts[i] == twin_read_count(cell, size),
+                   "\"%.8s\", of %zu bytes", (const char *)cell, size);
         }
     }
     assert_true(names > 3000);

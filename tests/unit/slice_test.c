@@ -3,6 +3,23 @@
 
 #include "graph/slice.h"
 
+static bool is_numbered_in_order(const distinct *by, const uint64_t *keys, const uint32_t *numbers,
+                                 size_t count)
+{
+    size_t seen = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t first = 0;
+        while (keys[first] != keys[i]) {
+            first++;
+        }
+        const size_t want = first == i ? seen++ : numbers[first];
+        if (numbers[i] != want || by->keys.at[want] != keys[i]) {
+            return false;
+        }
+    }
+    return by->keys.count == seen;
+}
+
 static void keys_are_numbered_in_order_of_first_appearance(void **state)
 {
     static const struct {
@@ -30,16 +47,10 @@ static void keys_are_numbered_in_order_of_first_appearance(void **state)
         EXPECT_OK(distinct_reset(&it, count, &last_error));
         distinct_add(&it, keys, count / 3, numbers);
         distinct_add(&it, keys + count / 3, count - count / 3, numbers + count / 3);
-        size_t seen = 0;
-        for (size_t i = 0; i < count; i++) {
-            size_t first = 0;
-            while (keys[first] != keys[i]) {
-                first++;
-            }
-            const size_t want = first == i ? seen++ : numbers[first];
-            EXPECT(numbers[i] == want && it.keys.at[want] == keys[i], "%s: %zu", rows[r].claim, i);
-        }
-        EXPECT(it.keys.count == seen, "%s: the count", rows[r].claim);
+        EXPECT(is_numbered_in_order(&it, keys, numbers, count), "%s", rows[r].claim);
+        EXPECT_OK(distinct_reset_columns(&it, count, count, &last_error));
+        distinct_add_column(&it, keys, count, numbers);
+        EXPECT(is_numbered_in_order(&it, keys, numbers, count), "%s, in a column", rows[r].claim);
         free(keys);
         free(numbers);
     }
@@ -47,28 +58,24 @@ static void keys_are_numbered_in_order_of_first_appearance(void **state)
     distinct_free(&it);
 }
 
-/* The first run has no repeat, so its last number looks like an empty slot. */
 static void a_long_column_is_numbered_a_run_at_a_time(void **state)
 {
     const size_t repeated = 100;
     const size_t count = DISTINCT_RUN_ROWS + 3 * repeated;
     uint64_t *keys = zeroed(count, sizeof *keys);
-    const uint64_t **rows = zeroed(count, sizeof *rows);
     uint32_t *numbers = zeroed(count, sizeof *numbers);
     for (size_t i = 0; i < count; i++) {
         keys[i] = random_at(1, i < DISTINCT_RUN_ROWS ? i : i % repeated);
-        rows[i] = &keys[i];
     }
     distinct it = {0};
     EXPECT_OK(distinct_reset_columns(&it, count, count, &last_error));
-    distinct_add_column(&it, rows, count, 0, numbers);
+    distinct_add_column(&it, keys, count, numbers);
     assert_int_equal(it.keys.count, DISTINCT_RUN_ROWS + repeated);
     for (size_t i = 0; i < count; i++) {
         EXPECT(it.keys.at[numbers[i]] == keys[i], "row %zu", i);
     }
     distinct_free(&it);
     free(keys);
-    free(rows);
     free(numbers);
 }
 
