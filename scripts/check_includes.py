@@ -46,6 +46,7 @@ LAYERS = (
     "src/executor",
     "src/tasks",
     "src/score",
+    "src/inherit",
     "src/recommend",
     "src/onnx",
     "src/online",

@@ -102,6 +102,7 @@ class LearningOptions(_Cells, _Lists, _Coordinating, total=False):
     multi: Names | None
     vector: Names | None
     features: Names | None
+    add_features: Names | None
     ignore: Names | None
     user: str | int | None
     item: str | int | None

@@ -46,11 +46,6 @@ static muster_status open_file(side_input *self, side_role role, const schema *l
                                muster_error *error)
 {
     const side_settings *settings = &self->settings;
-    if (settings->parent != NULL && inherited(self, role) == NULL) {
-        return FAIL(error, MUSTER_INVALID,
-                    "the model of --init-from was trained without --%s, and cannot gain columns",
-                    side_name(role));
-    }
     if (id_column(self, role) == NULL) {
         return FAIL(error, MUSTER_INVALID,
                     "--%s needs --%s, which names the column of ids in both it and the data",
@@ -81,18 +76,25 @@ static muster_status begin_schema(const side_input *self, side_role role, rules_
                                 earlier != NULL ? &earlier->schema : NULL, error);
 }
 
-/* Begins the table's schema, with the parent's fields if there are any, and lists its columns. */
+/* Begins the table's schema, and lists its columns. With no file to infer it from, the schema has
+ * the parent's fields that stay. */
 static muster_status open_side(side_input *self, side_role role, rules_version rules, schema *out,
                                muster_error *error)
 {
     const side_data *earlier = inherited(self, role);
     TRY(begin_schema(self, role, rules, out, error));
+    const bool has_file = self->settings.names[role] != NULL;
     for (size_t i = 0; earlier != NULL && i < earlier->schema.fields.count; i++) {
-        TRY(schema_add(out, &earlier->schema.fields.at[i], error));
-        TRY(strings_add(&self->names, span_of(earlier->schema.fields.at[i].name), error));
+        const field *kept = &earlier->schema.fields.at[i];
+        bool is_dropped;
+        TRY(flags_drop_column(self->settings.columns, kept->name, &is_dropped, error));
+        TRY(is_dropped || has_file ? MUSTER_OK : schema_add(out, kept, error));
+        TRY(strings_add(&self->names, span_of(kept->name), error));
     }
-    TRY(earlier != NULL ? schema_finish(out, error) : MUSTER_OK);
-    return self->settings.names[role] != NULL ? open_file(self, role, out, error) : MUSTER_OK;
+    if (has_file) {
+        return open_file(self, role, out, error);
+    }
+    return earlier != NULL ? schema_finish(out, error) : MUSTER_OK;
 }
 
 /* `all_columns` are those of every table of the run. */
@@ -106,31 +108,22 @@ static muster_status infer_side(side_input *self, side_role role, const strings 
                                 .vector = given->vector,
                                 .ignore = given->ignore,
                                 .features = given->features,
+                                .added = given->added,
                                 .join_id = id_column(self, role),
                                 .side_table = side_name(role),
                                 .side_columns = self->shown,
                                 .other_columns = all_columns,
                                 .numbers = given->numbers};
     const input *from = &self->inputs[role];
+    const side_data *earlier = inherited(self, role);
     uint64_t rows;
-    if (inherited(self, role) == NULL) {
-        TRY(infer_schema(from, &flags, NULL, out, &rows, error));
-        return out->fields.count > 0
-                   ? MUSTER_OK
-                   : FAIL(error, MUSTER_INVALID,
-                          "--%s %s has no column to learn from beside its id; do --features or "
-                          "--ignore leave them all out?",
-                          side_name(role), input_name(from, 0));
-    }
-    /* The parent's rows cannot be encoded again, so not even a column that never varied there is
-     * inferred anew. This only checks the flags and the file, and shows the columns. */
-    schema unused = {0};
-    muster_status status = begin_schema(self, role, out->rules, &unused, error);
-    if (status == MUSTER_OK) {
-        status = infer_schema(from, &flags, out, &unused, &rows, error);
-    }
-    schema_free(&unused);
-    return status;
+    TRY(infer_schema(from, &flags, earlier != NULL ? &earlier->schema : NULL, out, &rows, error));
+    return out->fields.count > 0
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "--%s %s has no column to learn from beside its id; do --features or "
+                      "--ignore leave them all out?",
+                      side_name(role), input_name(from, 0));
 }
 
 static muster_status infer_sides(side_input *self, const input *main, strings *all_columns,
@@ -172,7 +165,7 @@ muster_status side_input_infer(side_input *self, const side_settings *settings, 
 
 muster_status side_input_read(const side_input *self, feature_store *store, muster_error *error)
 {
-    static const side_table no_rows;
+    static const side_data no_rows;
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         const side_data *earlier = inherited(self, role);
         const uint64_t budget = self->settings.memory_bytes;
@@ -180,7 +173,7 @@ muster_status side_input_read(const side_input *self, feature_store *store, must
             .role = role,
             .from = self->settings.names[role] != NULL ? &self->inputs[role] : NULL,
             .main = store->main,
-            .earlier = earlier != NULL ? &earlier->table : &no_rows,
+            .earlier = earlier != NULL ? earlier : &no_rows,
             .names =
                 role == SIDE_ITEMS && store->main->is_retrieval ? &store->found_names[role] : NULL,
             .memory_bytes = budget - MIN(budget, feature_store_resident_bytes(store))};

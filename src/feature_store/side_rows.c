@@ -205,10 +205,71 @@ static muster_status append_row(side_data *out, uint64_t key, const uint64_t *ro
     return ARRAY_APPEND(&out->own_words, row, row_words(row), error);
 }
 
+/* Sets cells[field] to where each cell of a side table's row begins, and one more to its end. */
+static void find_cells(const schema *layout, const uint64_t *row, const uint64_t **cells)
+{
+    cells[0] = row + 1;
+    for (size_t i = 0; i < layout->fields.count; i++) {
+        const field *of = &layout->fields.at[i];
+        cells[i + 1] = cells[i] + (field_section(of) == SECTION_MULTIS
+                                       ? 1 + *cells[i]
+                                       : MAX(1, row_float_words(of->vector.length)));
+    }
+}
+
+/* Gives the earlier table's rows the columns of a new one. Those that they lack are missing. */
+typedef struct {
+    const schema *from;
+    const uint64_t **cells;   /* Of the earlier row, from find_cells(). */
+    const uint64_t **missing; /* Of the new table's missing row. */
+    size_t *origins;          /* For each new field, its number in `from`, or SIZE_MAX. */
+    size_t count;             /* Of the new fields. */
+    u64_array row;            /* The last one that was made. */
+} row_converter;
+
+static void row_converter_free(row_converter *self)
+{
+    free(self->cells);
+    free(self->missing);
+    free(self->origins);
+    free(self->row.at);
+}
+
+static muster_status row_converter_open(row_converter *self, const schema *from,
+                                        const side_data *to, muster_error *error)
+{
+    *self = (row_converter){.from = from, .count = to->schema.fields.count};
+    TRY(ALLOCATE(&self->cells, from->fields.count + 1, error));
+    TRY(ALLOCATE(&self->missing, self->count + 1, error));
+    TRY(ALLOCATE(&self->origins, self->count, error));
+    find_cells(&to->schema, to->missing_row.at, self->missing);
+    for (size_t i = 0; i < self->count; i++) {
+        const field *found = schema_find(from, to->schema.fields.at[i].name);
+        self->origins[i] = found != NULL ? (size_t)(found - from->fields.at) : SIZE_MAX;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status convert_row(row_converter *self, const uint64_t *row, muster_error *error)
+{
+    find_cells(self->from, row, self->cells);
+    self->row.count = 0;
+    TRY(ARRAY_APPEND(&self->row, row, 1, error));
+    for (size_t i = 0; i < self->count; i++) {
+        const size_t origin = self->origins[i];
+        const uint64_t *const *cell = origin != SIZE_MAX ? &self->cells[origin] : &self->missing[i];
+        TRY(ARRAY_APPEND(&self->row, cell[0], (size_t)(cell[1] - cell[0]), error));
+    }
+    self->row.at[0] = row_header(self->row.count, false, row_weight(row));
+    return MUSTER_OK;
+}
+
 /* Merges the file's rows and the earlier ones. */
 static muster_status fill_table(const side_reader *self, side_data *out, muster_error *error)
 {
-    const side_table *earlier = self->plan->earlier;
+    const side_table *earlier = &self->plan->earlier->table;
+    SCOPED(row_converter_free) row_converter converter = {0};
+    TRY(row_converter_open(&converter, &self->plan->earlier->schema, out, error));
     const uint64_t earlier_words = earlier->count > 0 ? earlier->starts[earlier->count] : 0;
     TRY(ARRAY_RESERVE(&out->own_keys, self->keys.count + earlier->count, error));
     TRY(ARRAY_RESERVE(&out->own_words, self->words.count + earlier_words, error));
@@ -218,9 +279,8 @@ static muster_status fill_table(const side_reader *self, side_data *out, muster_
             const sort_pair next = self->keys.at[read++];
             TRY(append_row(out, next.key, self->words.at + self->rows.at[next.value].start, error));
         } else {
-            TRY(append_row(out, earlier->keys[kept], earlier->words + earlier->starts[kept],
-                           error));
-            kept++;
+            TRY(convert_row(&converter, earlier->words + earlier->starts[kept], error));
+            TRY(append_row(out, earlier->keys[kept++], converter.row.at, error));
         }
     }
     const uint64_t end = out->own_words.count;

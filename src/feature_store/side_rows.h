@@ -8,11 +8,11 @@
 /* Everything is borrowed. */
 typedef struct {
     side_role role;
-    const input *from;         /* It can be read again. NULL if there is no file. */
-    const schema *main;        /* Its user or item column gives the ids their keys. */
-    const side_table *earlier; /* Rows that are kept unless the file has their ids. */
-    uint64_t memory_bytes;     /* A table that takes more while it is read is refused. */
-    id_collector *names;       /* Gets the file's ids as they are written, unless it is NULL. */
+    const input *from;        /* It can be read again. NULL if there is no file. */
+    const schema *main;       /* Its user or item column gives the ids their keys. */
+    const side_data *earlier; /* Rows that are kept unless the file has their ids. */
+    uint64_t memory_bytes;    /* A table that takes more while it is read is refused. */
+    id_collector *names;      /* Gets the file's ids as they are written, unless it is NULL. */
 } side_rows_plan;
 
 /* Fills the table of `out`, which has its schema. An id may repeat only with the same cells. */

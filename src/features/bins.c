@@ -7,7 +7,12 @@
 #define FINE_BINS 255    /* With one for a missing number, they fit in a byte. */
 #define ROWS_PER_EXACT 4 /* With fewer, a bin for each value would only memorise rows. */
 #define FREQUENT_RATIO 32
-#define LONG_TAIL 8 /* The 99th percentile over the median. */
+#define LONG_TAIL 8        /* The 99th percentile over the median. */
+#define CROWDED_RATIO 4    /* A bin with one of so many rows is crowded. */
+#define LEAST_TO_SPLIT 200 /* Fewer values do not show a shift. */
+/* A number that has moved by less than this share of its size is like a time, which moves on every
+ * day. New bins would be out of date at once. */
+#define LEAST_MOVE 0.01
 
 static const char *const ENCODING_NAMES[] = {"bins", "smooth", "fine"};
 
@@ -170,4 +175,114 @@ bins_method bins_refine(const double *values, size_t count, field *out)
         }
     }
     return distinct <= FINE_BINS ? BINS_EXACT : BINS_QUANTILES;
+}
+
+/* How many of the ascending values are below `edge`. */
+static size_t count_below(const double *values, size_t count, double edge)
+{
+    size_t low = 0;
+    for (size_t high = count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (values[middle] < edge) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+/* Appends to `added` the edges of `own` that divide the values of each earlier bin that is crowded,
+ * if they leave no part with more than half of them. Returns how many. */
+static size_t find_splits(const double *values, size_t count, const field *earlier,
+                          const field *own, double *added)
+{
+    size_t found = 0;
+    for (size_t bin = 0, start = 0, end; bin <= earlier->edge_count; bin++, start = end) {
+        end = bin < earlier->edge_count ? count_below(values, count, earlier->edges[bin]) : count;
+        size_t splits = 0;
+        size_t largest = 0;
+        size_t last = start;
+        for (size_t i = 0; i < own->edge_count; i++) {
+            const size_t below = count_below(values, count, own->edges[i]);
+            if (start < below && below < end) {
+                added[found + splits++] = own->edges[i];
+                largest = MAX(largest, below - last);
+                last = below;
+            }
+        }
+        const bool is_crowded = (end - start) * CROWDED_RATIO >= count;
+        found += is_crowded && 2 * MAX(largest, end - last) <= end - start ? splits : 0;
+    }
+    return found;
+}
+
+/* Writes the points of both ascending lists to `out`, once each and at most `most`, and returns how
+ * many. Earlier points are left out evenly where there is no room. `added` has room by itself. */
+static size_t unite(const double *earlier, size_t earlier_count, const double *added,
+                    size_t added_count, size_t most, double *out)
+{
+    const size_t kept = MIN(earlier_count, most - added_count);
+    size_t count = 0;
+    for (size_t e = 0, a = 0; e < kept || a < added_count;) {
+        const double old = e < kept ? earlier[e * earlier_count / kept] : INFINITY;
+        const double next = a < added_count ? MIN(old, added[a]) : old;
+        e += old == next;
+        a += a < added_count && added[a] == next;
+        out[count++] = next;
+    }
+    return count;
+}
+
+/* The knots of both. Their scores are the new ones, so that these span the values of today. */
+static smooth_knots unite_knots(const smooth_knots *earlier, const smooth_knots *own)
+{
+    if (own->count == 0) {
+        return *earlier;
+    }
+    double lists[3][SMOOTH_MAX_KNOTS];
+    for (size_t i = 0; i < SMOOTH_MAX_KNOTS; i++) {
+        lists[0][i] = earlier->values[i];
+        lists[1][i] = own->values[i];
+    }
+    smooth_knots out = {
+        .count = unite(lists[0], earlier->count, lists[1], own->count, SMOOTH_MAX_KNOTS, lists[2])};
+    for (size_t i = 0, below = 0; i < out.count; i++) {
+        out.values[i] = (float)lists[2][i];
+        below += below + 2 < own->count && out.values[i] > own->values[below + 1];
+        const double way =
+            (lists[2][i] - lists[1][below]) / (lists[1][below + 1] - lists[1][below]);
+        const double rise = own->scores[below + 1] - own->scores[below];
+        out.scores[i] = (float)(own->scores[below] + MAX(0, MIN(way, 1)) * rise);
+    }
+    return out;
+}
+
+bool bins_split(const double *values, size_t count, const field *earlier, field *out)
+{
+    if (count < LEAST_TO_SPLIT || earlier->edge_count == 0 || earlier->is_boolean) {
+        return false;
+    }
+    const double last_edge = earlier->edges[earlier->edge_count - 1];
+    const bool is_like_time =
+        values[0] >= last_edge && values[count - 1] - last_edge < LEAST_MOVE * fabs(last_edge);
+    double added[SCHEMA_MAX_EDGES];
+    const size_t added_count = is_like_time ? 0 : find_splits(values, count, earlier, out, added);
+    if (added_count == 0) {
+        return false;
+    }
+    out->edge_count = unite(earlier->edges, earlier->edge_count, added, added_count,
+                            SCHEMA_MAX_EDGES, out->edges);
+    out->knots =
+        earlier->knots.count > 0 ? unite_knots(&earlier->knots, &out->knots) : (smooth_knots){0};
+    return true;
+}
+
+bool bins_were_split(const field *earlier, const field *now)
+{
+    bool is_same = earlier->edge_count == now->edge_count;
+    for (size_t i = 0; is_same && i < now->edge_count; i++) {
+        is_same = earlier->edges[i] == now->edges[i];
+    }
+    return earlier->edge_count > 0 && !is_same;
 }

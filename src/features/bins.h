@@ -33,6 +33,16 @@ bins_method bins_choose(double *values, size_t count, rules_version rules, field
  * since they learn from runs of bins and not from each alone. */
 bins_method bins_refine(const double *values, size_t count, field *out);
 
+/* For a run that goes on from a model in which the column was `earlier`. `out` has the edges and
+ * knots that these values would get alone. If the values have shifted, so that they crowd into an
+ * earlier bin which those edges would divide, it gives `out` the earlier edges and knots and its
+ * own together, and returns true. Each new bin then lies within an earlier one, unless there were
+ * too many and some have been joined. */
+bool bins_split(const double *values, size_t count, const field *earlier, field *out);
+
+/* Whether bins_split() has made `now` from `earlier`. */
+bool bins_were_split(const field *earlier, const field *now);
+
 /* Deals ascending values into a limited number of bins. Each bin takes values until it has an equal
  * share of the rows that are left. The caller sets the first three fields. */
 typedef struct {

@@ -27,6 +27,7 @@ typedef struct {
     const strings *vector;
     const strings *ignore;
     const strings *features; /* If it has any names, every column without a role is left out. */
+    const strings *added;    /* Columns that the model of --init-from is to gain. */
 
     /* The column that a join matched on, or a side table's id. It is no field. */
     const char *join_id;
@@ -52,5 +53,10 @@ static inline size_t flag_count(const strings *list)
 {
     return list != NULL ? list->count : 0;
 }
+
+/* Sets *out to whether the flags drop the column `name` from the model of --init-from: --ignore
+ * names it, or --features names others. It is in features/roles.c. */
+MUST_USE muster_status flags_drop_column(const column_flags *flags, const char *name, bool *out,
+                                         muster_error *error);
 
 #endif

@@ -65,6 +65,7 @@ typedef struct drift_column {
     size_t word;      /* Where a row has its cell, unless that follows a list. */
     bool is_optional; /* Rows that are scored need not have it. */
     bool is_compared;
+    bool is_split;     /* It has more bins than it was trained with. */
     bool holds_ids;    /* By its name. */
     profile reference; /* What it is compared with. */
     fault_rate missing;
@@ -161,7 +162,8 @@ static void choose_reference(const drift *self, const field *trained, drift_colu
     const field *of = column->hasher.field;
     /* A column that had nothing to learn from is about to be learned. */
     column->is_compared = !(trained->is_undecided && self->baseline.purpose == DRIFT_TRAINING) &&
-                          trained->edge_count == of->edge_count;
+                          (trained->edge_count == 0) == (of->edge_count == 0);
+    column->is_split = bins_were_split(trained, of);
     column->reference = trained->profile;
     if (!trained->profile.is_present) {
         /* A model still shows whether it saw missing values, and how high its bins go. */
@@ -236,6 +238,15 @@ static void borrow_history_reference(drift *self)
     }
 }
 
+/* The namesake of a field. It has the same place unless --init-from has changed the columns. */
+static const field *find_trained(const schema *trained, const schema *layout, size_t index)
+{
+    const char *name = layout->fields.at[index].name;
+    return index < trained->fields.count && strcmp(trained->fields.at[index].name, name) == 0
+               ? &trained->fields.at[index]
+               : schema_find(trained, name);
+}
+
 muster_status drift_open(drift *self, const schema *layout, drift_baseline baseline,
                          muster_error *error)
 {
@@ -244,8 +255,10 @@ muster_status drift_open(drift *self, const schema *layout, drift_baseline basel
     for (size_t i = 0; i < layout->fields.count; i++) {
         drift_column *column = &self->columns[i];
         open_column(column, layout, &layout->fields.at[i]);
-        if (baseline.trained != NULL) {
-            choose_reference(self, &baseline.trained->fields.at[i], column);
+        const field *trained =
+            baseline.trained != NULL ? find_trained(baseline.trained, layout, i) : NULL;
+        if (trained != NULL) {
+            choose_reference(self, trained, column);
         }
     }
     borrow_history_reference(self);
@@ -603,10 +616,10 @@ static void warn_of_odd(const drift *self, const drift_column *column, job_event
     } else if (column->hasher.kind == FIELD_NUMBER) {
         job_events_warn(
             events,
-            "%s; it has %s, and in %s it was about %.10g to %.10g. Such numbers share the "
-            "first or last bin; has the unit changed?",
+            "%s; it has %s, and in %s it was about %.10g to %.10g. Such numbers %s; has the "
+            "unit changed?",
             describe(column, &column->odd, "is far out of range").text, example, name, usual->low,
-            usual->high);
+            usual->high, column->is_split ? "get new bins" : "share the first or last bin");
     } else {
         job_events_warn(events, "%s; is \"%s\" spelled as in %s, letter case too?%s",
                         describe(column, &column->odd, "has unknown values").text, example, name,
@@ -654,7 +667,7 @@ void drift_report(const drift *self, job_events *events)
                             "0 stand for a missing value?",
                             describe(column, &column->zeros, "is 0 or near it").text,
                             baseline_name(self), column->reference.low, column->reference.high);
-        } else if (column->moved > ODD_ALARMING * column->odd.rows) {
+        } else if (!column->is_split && column->moved > ODD_ALARMING * column->odd.rows) {
             job_events_note(events,
                             "column \"%s\" has moved past its range in %s, as a time does; such "
                             "numbers share the first or last bin",

@@ -21,7 +21,7 @@ typedef enum {
 /* What the rows are for, and what they are compared with. All borrowed. */
 typedef struct {
     drift_purpose purpose;
-    const schema *trained; /* Has the same fields as the rows, or is NULL to compare nothing. */
+    const schema *trained; /* Its fields are compared with those of the same names. May be NULL. */
     const void *model;     /* The model that the rows meet, or NULL if there is none yet. */
     bool (*has_key)(const void *model, uint64_t key); /* Whether `model` has learned `key`. */
     /* If not 0, the rows from this one on are compared with those before it, and `trained` is NULL.

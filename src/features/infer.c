@@ -221,6 +221,8 @@ static bins_method choose_bins(number_counts *found, inference *out)
     if (out->field.knots.count > 0) {
         NOTES_APPEND(&out->notes, ", and interpolated");
     }
+    out->is_split = out->earlier != NULL &&
+                    bins_split(found->values.at, found->order.count, out->earlier, &out->field);
     advice_on_precision(found->values.at, found->order.count, &out->field, &out->notes);
     return method;
 }

@@ -11,8 +11,11 @@ typedef struct {
     bool is_categorical;     /* An input: the column's type says that it holds categories. */
     number_encoding numbers; /* An input. */
     bool keeps_place; /* An input: an earlier model has fixed the field's section of a row. */
-    size_t distinct;  /* Values in the sample. */
-    size_t missing;   /* Rows of the sample without a value. */
+    /* An input: the number as an earlier model has it, if its bins may be split. Or NULL. */
+    const field *earlier;
+    bool is_split;   /* They have been: see bins_split(). */
+    size_t distinct; /* Values in the sample. */
+    size_t missing;  /* Rows of the sample without a value. */
     column_notes notes;
 } inference;
 

@@ -190,6 +190,39 @@ static muster_status give_history(assigner *self, muster_error *error)
     return give_role(self, SCHEMA_HISTORY, history, NULL, error);
 }
 
+/* Sets *out to whether a flag's list, which may be NULL, has the column `name`. */
+static muster_status is_listed(const strings *list, const char *name, bool *out,
+                               muster_error *error)
+{
+    SCOPED(strings_free) strings folded = {0};
+    for (size_t i = 0; i < flag_count(list); i++) {
+        TRY(cell_add_name(&folded, span_of(list->items[i]), error));
+    }
+    *out = strings_find(&folded, name) < folded.count;
+    return MUSTER_OK;
+}
+
+muster_status flags_drop_column(const column_flags *flags, const char *name, bool *out,
+                                muster_error *error)
+{
+    bool is_chosen;
+    TRY(is_listed(flags->features, name, &is_chosen, error));
+    TRY(is_listed(flags->ignore, name, out, error));
+    *out |= flag_count(flags->features) > 0 && !is_chosen;
+    return MUSTER_OK;
+}
+
+/* Sets *is_gone to whether the file lacks a column that --ignore names, and may: a column that is
+ * dropped from a model often leaves the log too, and the command stays the same from day to day. */
+static muster_status has_left_the_log(assigner *self, const char *spelling, bool *is_gone,
+                                      muster_error *error)
+{
+    const char *name;
+    TRY(fold(self, span_of(spelling), &name, error));
+    *is_gone = self->parent != NULL && strings_find(self->names, name) == self->names->count;
+    return MUSTER_OK;
+}
+
 static muster_status give_kinds(assigner *self, muster_error *error)
 {
     const column_flags *flags = self->flags;
@@ -208,8 +241,35 @@ static muster_status give_kinds(assigner *self, muster_error *error)
             const char *spelling = lists[list].names->items[i];
             bool is_other;
             TRY(is_of_other_table(self, spelling, &is_other, error));
+            if (!is_other && lists[list].given.role == ROLE_IGNORED) {
+                TRY(has_left_the_log(self, spelling, &is_other, error));
+            }
             TRY(give_role(self, is_other ? NULL : spelling, lists[list].given, NULL, error));
         }
+    }
+    return MUSTER_OK;
+}
+
+/* Marks the columns that --add-features names. */
+static muster_status give_added(assigner *self, muster_error *error)
+{
+    static const char *const flag = "--add-features";
+    for (size_t i = 0; i < flag_count(self->flags->added); i++) {
+        const char *spelling = self->flags->added->items[i];
+        bool is_other;
+        size_t column;
+        TRY(is_of_other_table(self, spelling, &is_other, error));
+        if (is_other) {
+            continue;
+        }
+        TRY(find_column(self, spelling, flag, &column, error));
+        column_role *given = &self->roles[column];
+        if (!role_is_feature(given->role)) {
+            return FAIL(error, MUSTER_INVALID, "column \"%s\" is given to both %s and %s",
+                        self->names->items[column], flag, given->flag);
+        }
+        given->flag = given->flag != NULL ? given->flag : flag;
+        given->is_needed = true;
     }
     return MUSTER_OK;
 }
@@ -230,7 +290,6 @@ static bool parent_needs(const assigner *self, const char *name)
 /* Leaves out the columns that --features does not name. */
 static muster_status choose_features(assigner *self, const strings *chosen, muster_error *error)
 {
-    const size_t first = self->folded.count;
     for (size_t i = 0; i < chosen->count; i++) {
         bool is_other;
         TRY(is_of_other_table(self, chosen->items[i], &is_other, error));
@@ -244,52 +303,67 @@ static muster_status choose_features(assigner *self, const strings *chosen, must
             return FAIL(error, MUSTER_INVALID, "column \"%s\" is given to both --features and %s",
                         name, self->roles[column].flag);
         }
-        if (self->parent != NULL && schema_find(self->parent, name) == NULL) {
-            return FAIL(error, MUSTER_INVALID,
-                        "--features %s: the model of --init-from has no such feature", name);
+        for (size_t same = column; same < self->names->count; same++) {
+            self->roles[same].is_needed |= strcmp(self->names->items[same], name) == 0;
         }
     }
-    const strings names = {.items = self->folded.items + first,
-                           .count = self->folded.count - first};
     for (size_t i = 0; i < self->names->count; i++) {
         const char *name = self->names->items[i];
         column_role *column = &self->roles[i];
-        if (!role_is_feature(column->role) || column->is_needed ||
-            strings_find(&names, name) < names.count || parent_needs(self, name)) {
+        if (!role_is_feature(column->role) || column->is_needed || parent_needs(self, name)) {
             continue;
         }
         if (column->role != ROLE_OPEN) {
             return FAIL(error, MUSTER_INVALID, "%s names column \"%s\", and --features does not",
                         column->flag, name);
         }
-        if (self->parent != NULL && schema_find(self->parent, name) != NULL) {
-            return FAIL(error, MUSTER_INVALID,
-                        "--features lacks column \"%s\", which the model of --init-from reads",
-                        name);
-        }
         column->role = ROLE_IGNORED;
     }
     return MUSTER_OK;
+}
+
+static muster_status refuse_sequence(const char *name, muster_error *error)
+{
+    return FAIL(error, MUSTER_INVALID,
+                "the model of --init-from cannot gain or lose a sequence or its items, such as "
+                "column \"%s\"; train a new model",
+                name);
+}
+
+/* A column that the parent lacks may have been left out for a reason, so only a flag adds it. */
+static muster_status admit_column(const char *name, column_role *column, muster_error *error)
+{
+    if (column->role == ROLE_OPEN && !column->is_needed) {
+        *column = (column_role){.role = ROLE_IGNORED,
+                                .reason = "the earlier model lacks it; see --add-features"};
+    }
+    return column->role == ROLE_SEQUENCE ? refuse_sequence(name, error) : MUSTER_OK;
 }
 
 static muster_status inherit_role(assigner *self, const char *name, column_role *column,
                                   muster_error *error)
 {
     const field *kept = schema_find(self->parent, name);
-    const role inherited = kept != NULL ? (role)kept->kind : ROLE_IGNORED;
+    if (kept == NULL) {
+        return admit_column(name, column, error);
+    }
+    const role inherited = (role)kept->kind;
     const role given = column->role;
+    if (given == ROLE_IGNORED) {
+        return parent_needs(self, name) ? refuse_sequence(name, error) : MUSTER_OK;
+    }
     /* Such a column may change its kind, but not its place among the fields. */
-    if (kept != NULL && kept->is_undecided && !self->out->is_unversioned &&
+    if (kept->is_undecided && !self->out->is_unversioned && self->flags->side_table == NULL &&
         (given == ROLE_OPEN || given == ROLE_CATEGORY || given == ROLE_NUMBER)) {
         return MUSTER_OK;
     }
     if (given == ROLE_OPEN) {
         column->role = inherited;
-    } else if (given != inherited && (kept != NULL || role_is_feature(given))) {
+    } else if (given != inherited) {
         return FAIL(error, MUSTER_INVALID,
                     "%s %s: the model of --init-from fixes that column's kind as \"%s\"",
                     column->flag, name, column_role_name(inherited));
-    } else if (kept != NULL && given == ROLE_SEQUENCE && strcmp(column->space, kept->space) != 0) {
+    } else if (given == ROLE_SEQUENCE && strcmp(column->space, kept->space) != 0) {
         return FAIL(error, MUSTER_INVALID,
                     "--sequence %s=%s: the model of --init-from has --sequence %s=%s", name,
                     column->space, name, kept->space);
@@ -304,10 +378,19 @@ static muster_status inherit_roles(assigner *self, muster_error *error)
     }
     for (size_t i = 0; i < self->parent->fields.count; i++) {
         const field *kept = &self->parent->fields.at[i];
-        if (strings_find(self->names, kept->name) == self->names->count &&
-            !schema_is_optional(self->parent, kept)) {
-            return header_fail_absent(self->file_name, self->names, kept->name,
-                                      " for the model of --init-from", error);
+        if (strings_find(self->names, kept->name) < self->names->count) {
+            continue;
+        }
+        bool is_dropped;
+        TRY(flags_drop_column(self->flags, kept->name, &is_dropped, error));
+        if (!schema_is_optional(self->parent, kept) &&
+            (!is_dropped || parent_needs(self, kept->name))) {
+            return header_fail_absent(
+                self->file_name, self->names, kept->name,
+                parent_needs(self, kept->name)
+                    ? " for the model of --init-from"
+                    : " for the model of --init-from, unless --ignore drops it",
+                error);
         }
     }
     return MUSTER_OK;
@@ -339,7 +422,7 @@ static muster_status keep_only_events(assigner *self, muster_error *error)
             strcmp(name, out->item) == 0 || (out->time != NULL && strcmp(name, out->time) == 0)) {
             continue;
         }
-        if (column->role != ROLE_OPEN) {
+        if (column->flag != NULL) {
             return FAIL(error, MUSTER_INVALID,
                         "%s names column \"%s\", but two-tower reads only the user, item, time "
                         "and weight of an event; give columns of users with --users, and of items "
@@ -356,7 +439,7 @@ static void leave_out_join_columns(assigner *self)
 {
     const strings *columns = self->flags->join_columns;
     for (size_t i = 0; flag_count(columns) > 0 && i < self->names->count; i++) {
-        if (self->roles[i].role == ROLE_OPEN &&
+        if (self->roles[i].flag == NULL &&
             strings_find(columns, self->names->items[i]) < columns->count) {
             self->roles[i] =
                 (column_role){.role = ROLE_IGNORED, .reason = "it belongs to the join"};
@@ -385,6 +468,7 @@ static muster_status assign(assigner *self, muster_error *error)
         TRY(give_sequence(self, flags->sequences->items[i], error));
     }
     TRY(give_kinds(self, error));
+    TRY(give_added(self, error));
     if (flags->side_table == NULL) {
         const column_role id = {.role = ROLE_IGNORED, .flag = "the join's --id"};
         TRY(give_role(self, flags->join_id, id, NULL, error));

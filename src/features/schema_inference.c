@@ -56,10 +56,33 @@ static void follow_declaration(const schema_builder *self, inference *column)
 {
     const arrow_declaration declared = input_declare(self->input, column->field.name);
     column->is_categorical = declared == DECLARED_CATEGORY;
-    if (declared == DECLARED_LIST && self->parent == NULL) {
+    if (declared == DECLARED_LIST && !column->keeps_place) {
         column->is_given = true;
         column->field.kind = FIELD_MULTI;
         NOTES_ADD(&column->notes, "a column of lists");
+    }
+}
+
+/* The parent's field of that name, or NULL. */
+static const field *inherited_field(const schema_builder *self, const char *name)
+{
+    return self->parent != NULL ? schema_find(self->parent, name) : NULL;
+}
+
+/* Whether inherited fields may change. A side table's may not, since the parent's rows cannot be
+ * encoded again. Release 0.1 changed none. */
+static bool may_change_fields(const schema_builder *self)
+{
+    return !self->out->is_unversioned && self->flags->side_table == NULL;
+}
+
+static void follow_parent(const schema_builder *self, inference *column)
+{
+    const field *kept = inherited_field(self, column->field.name);
+    if (kept != NULL) {
+        column->keeps_place = true;
+        column->numbers = kept->knots.count > 0 ? NUMBERS_SMOOTH : NUMBERS_BINS;
+        column->earlier = may_change_fields(self) ? kept : NULL;
     }
 }
 
@@ -95,8 +118,8 @@ static muster_status list_features(schema_builder *self, muster_error *error)
             next->field.space = (char *)given->space;
             next->is_given = given->role != ROLE_OPEN;
             next->field.kind = next->is_given ? (field_kind)given->role : FIELD_CATEGORY;
-            next->keeps_place = self->parent != NULL;
-            next->numbers = has_rules_2 && !next->keeps_place ? flags->numbers : NUMBERS_BINS;
+            next->numbers = has_rules_2 ? flags->numbers : NUMBERS_BINS;
+            follow_parent(self, next);
             if (!next->is_given && has_rules_2) {
                 follow_declaration(self, next);
             }
@@ -117,11 +140,16 @@ static muster_status list_features(schema_builder *self, muster_error *error)
 }
 
 /* Puts the parent's field in place of the inferred one, unless the parent had nothing to learn from
- * there and this data has. The field then borrows from the parent. */
-static void inherit_field(const schema_builder *self, inference *out)
+ * there and this data has, or the numbers have shifted. The field then borrows from the parent. */
+static void inherit_field(const schema_builder *self, const field *kept, inference *out)
 {
-    const field *kept = schema_find(self->parent, out->field.name);
-    const bool may_change = !self->out->is_unversioned;
+    const bool may_change = may_change_fields(self);
+    if (out->is_split) {
+        out->notes = (column_notes){0};
+        ADVISE(&out->notes, "it has shifted out of the earlier model's %zu bins, so it now has %zu",
+               kept->edge_count + 1, out->field.edge_count + 1);
+        return;
+    }
     const bool gains_bins = kept->kind == FIELD_NUMBER && kept->edge_count == 0 &&
                             kept->knots.count == 0 && out->field.edge_count > 0;
     if (may_change && (gains_bins || (kept->is_undecided && out->distinct > 0))) {
@@ -132,7 +160,9 @@ static void inherit_field(const schema_builder *self, inference *out)
     }
     const profile own = out->field.profile;
     out->field = *kept;
-    out->field.profile = own.has_range || kept->kind != FIELD_NUMBER ? own : kept->profile;
+    if (self->flags->side_table == NULL && (own.has_range || kept->kind != FIELD_NUMBER)) {
+        out->field.profile = own;
+    }
     if (kept->kind != FIELD_MULTI && kept->kind != FIELD_SEQUENCE) {
         out->notes = (column_notes){0};
     }
@@ -143,8 +173,9 @@ static muster_status infer_task(void *context, size_t column, size_t thread, mus
     schema_builder *self = context;
     inference *out = &self->features[column];
     TRY(infer_column(&self->sample, column, schema_cell_rules(self->out), out, error));
-    if (self->parent != NULL) {
-        inherit_field(self, out);
+    const field *kept = inherited_field(self, out->field.name);
+    if (kept != NULL) {
+        inherit_field(self, kept, out);
     }
     return MUSTER_OK;
 }
@@ -268,8 +299,8 @@ muster_status infer_schema(const input *from, const column_flags *flags, const s
     schema_builder self = {.input = from, .flags = flags, .parent = parent, .out = out};
     const muster_status status = run(&self, error);
     *rows = self.sample.total_rows;
-    for (size_t i = 0; parent == NULL && i < self.sample.columns; i++) {
-        free(self.features[i].field.vector.centre);
+    for (size_t i = 0; i < self.sample.columns; i++) {
+        free(self.features[i].keeps_place ? NULL : self.features[i].field.vector.centre);
     }
     strings_free(&self.names);
     strings_free(&self.wanted.names);

@@ -118,11 +118,3 @@ muster_status graph_from_json(graph *out, const json_t *from, size_t fields, mus
     return is_written_as(out, from) ? MUSTER_OK
                                     : FAIL(error, MUSTER_DAMAGED, "its graph is malformed");
 }
-
-bool graph_equal(const graph *one, const graph *other)
-{
-    json_t *text = graph_to_json(other);
-    const bool is_same = one->fields == other->fields && is_written_as(one, text);
-    json_decref(text);
-    return is_same;
-}

@@ -14,7 +14,4 @@ json_t *graph_to_json(const graph *self);
 MUST_USE muster_status graph_from_json(graph *out, const json_t *from, size_t fields,
                                        muster_error *error);
 
-/* Whether two graphs compute the same function with the same weights. */
-bool graph_equal(const graph *one, const graph *other);
-
 #endif

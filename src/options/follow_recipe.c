@@ -9,9 +9,9 @@
 
 /* The flags that the first file's schema follows. Later files are not asked about them. */
 static const char *const COLUMN_FLAGS[] = {
-    "label",  "target", "positive", "positives", "loss",           "negative-rate", "weight",
-    "user",   "item",   "time",     "sequence",  "categorical",    "numeric",       "multi",
-    "vector", "ignore", "features", "missing",   "list-separator",
+    "label",  "target", "positive", "positives",    "loss",        "negative-rate",  "weight",
+    "user",   "item",   "time",     "sequence",     "categorical", "numeric",        "multi",
+    "vector", "ignore", "features", "add-features", "missing",     "list-separator",
 };
 
 static muster_status check_operands(const command *cmd, muster_error *error)

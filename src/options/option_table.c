@@ -184,6 +184,8 @@ const option OPTION_TABLE[] = {
      FOR_TRAIN, NAMES, AT(features), 0, 0},
     {{"ignore", "A,B", "input", "leave these columns out"},
      FOR_TRAIN, NAMES, AT(ignore), 0, 0},
+    {{"add-features", "A,B", "input", "with --init-from: also use these columns, which that model lacks"},
+     FOR_TRAIN, NAMES, AT(add_features), 0, 0},
     {{"weight", "COL", "input", "how much each row counts"},
      FOR_TRAIN | FOR_EVAL, TEXT, AT(weight), 0, 0},
     {{"positive", "VALUE", "input", "the positive label; every other value is negative"},

@@ -62,6 +62,7 @@ typedef struct {
     strings vector;
     strings ignore;
     strings features;
+    strings add_features;
     strings missing;
     char *list_separator;
     char *weight;

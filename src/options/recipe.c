@@ -218,6 +218,7 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
     if (!validates) {
         return out;
     }
+    out.validates_parent = data->has_parent;
     const bool is_by_epoch = chosen->eval_every == UNSET;
     /* Two towers take many epochs, and a validation of theirs scores the whole catalogue. */
     const uint64_t per_epoch =

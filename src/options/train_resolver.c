@@ -1,7 +1,7 @@
 #include "options/train_resolver.h"
 
 #include "graph/cut.h"
-#include "graph/graph_json.h"
+#include "inherit/columns.h"
 #include "options/follow_recipe.h"
 #include "options/recipe.h"
 #include "options/resolve.h"
@@ -289,6 +289,7 @@ static column_flags column_flags_of(const options *given, const options *chosen)
                           .vector = &given->vector,
                           .ignore = &given->ignore,
                           .features = &given->features,
+                          .added = &given->add_features,
                           .numbers = number_encoding_named(chosen->numbers),
                           .hides_labels = chosen->label_epsilon > 0,
                           .allows_label_alone = options_have_link(given)};
@@ -508,19 +509,11 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
     TRY(has_towers(self) ? tower_recipe_fill_steps(chosen, data, &extras, error)
                          : recipe_fill_steps(chosen, data, &extras, error));
     TRY(choose_shuffle(self, chosen, data, error));
-    if (parent != NULL) {
-        extras.has_field_scales = parent->graph.has_field_scales;
-        memcpy(extras.field_scales, parent->graph.field_scales, sizeof extras.field_scales);
-    }
     graph network;
+    extras.has_field_scales =
+        parent != NULL ? parent->graph.has_field_scales : extras.has_field_scales;
     TRY(build_graph(self, chosen, data, &extras, &network, error));
-    if (parent != NULL && !model_implies_graph(chosen->model)) {
-        network = parent->graph; /* The zoo's function may have changed since it was stored. */
-    }
-    if (parent != NULL && !graph_equal(&network, &parent->graph)) {
-        return FAIL(error, MUSTER_DAMAGED, "the tensors of %s do not fit its settings",
-                    parent->name.text);
-    }
+    TRY(parent != NULL ? inherit_graph(parent, &data->store, &network, error) : MUSTER_OK);
     const bool holds_out = data->valid_count > 0 && given->valid.count == 0;
     *out = plan_training(chosen, data, parent, &network);
     out->has_last_pass = holds_out && !options_have_link(given) &&
@@ -555,6 +548,9 @@ static muster_status choose_plan(settings_resolver *base, const training_data *d
     TRY(settle(self, changes, NULL, &chosen, error));
     if (changes == NULL) {
         warn_of_idle_flags(self, &chosen, data);
+    }
+    if (changes == NULL && self->origin.parent != NULL) {
+        TRY(inherit_report_columns(self->origin.parent, &data->store, &self->cmd->events, error));
     }
     return tree_recipe_applies(&chosen)
                ? tree_recipe_make_plan(&chosen, data, self->origin.peer_heads, out, error)

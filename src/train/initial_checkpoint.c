@@ -2,6 +2,8 @@
 
 #include "checkpoint/shards.h"
 #include "features/members.h"
+#include "inherit/columns.h"
+#include "inherit/numbers.h"
 #include "table/distinct.h"
 #include "train/budget.h"
 
@@ -172,7 +174,18 @@ typedef struct {
     const plan *plan;
     manifest *draft;
     u64_array admitted[SHARD_COUNT]; /* The keys that --min-count admits. */
+    float *dense;                    /* With a parent, all the dense weights. */
+    replaced_ids replaced;           /* Those of numbers whose bins have been split. */
 } initial_shards;
+
+static void initial_shards_free(initial_shards *self)
+{
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        free(self->admitted[shard].at);
+    }
+    free(self->dense);
+    replaced_ids_free(&self->replaced);
+}
 
 /* The numbers of the parent's ids in a shard. */
 static range inherited(const model *parent, size_t shard)
@@ -187,8 +200,9 @@ static range inherited(const model *parent, size_t shard)
                                            : parent->ids};
 }
 
-static void inherit(const model *parent, range ids, store *out)
+static void inherit(const initial_shards *self, range ids, store *out)
 {
+    const model *parent = self->parent;
     const entry_rules *rules = &out->plan.rules;
     for (size_t i = ids.begin; i < ids.end; i++) {
         entry *added = table_add(store_table(out), parent->learned.keys[i]);
@@ -196,7 +210,18 @@ static void inherit(const model *parent, range ids, store *out)
                      parent->learned.accumulators + i * entry_summary_width(rules->width), added);
         added->idle_runs = parent->learned.idle_runs[i] + 1; /* Until a step trains it. */
     }
-    memcpy(out->weights, parent->dense + out->dense.begin,
+    /* These have new things to learn, so their optimizer starts again. */
+    const float accumulators[] = {rules->accumulator, rules->accumulator};
+    for (size_t i = 0; i < self->replaced.keys.count; i++) {
+        const uint64_t key = self->replaced.keys.at[i];
+        if (shard_of(key) == out->shards.begin) {
+            entry *found = table_find_one(store_table(out), key);
+            found = found != NULL ? found : table_add(store_table(out), key);
+            entry_resume(rules, self->replaced.weights.at + i * rules->width, accumulators, found);
+            found->idle_runs = 1;
+        }
+    }
+    memcpy(out->weights, self->dense + out->dense.begin,
            (out->dense.end - out->dense.begin) * sizeof *out->weights);
 }
 
@@ -207,14 +232,15 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
     const u64_array *admitted = &self->admitted[shard];
     const range ids = inherited(self->parent, shard);
     TRY(store_open(&one, &self->plan->store, (range){shard, shard + 1},
-                   ids.end - ids.begin + admitted->count, self->kernel, error));
+                   ids.end - ids.begin + self->replaced.keys.count + admitted->count, self->kernel,
+                   error));
     if (self->parent != NULL) {
-        inherit(self->parent, ids, &one);
+        inherit(self, ids, &one);
     } else {
         plan_first_weights(self->plan, &one);
     }
     for (size_t i = 0; i < admitted->count; i++) {
-        if (self->parent == NULL || !model_has(self->parent, admitted->at[i])) {
+        if (self->parent == NULL || table_find_one(store_table(&one), admitted->at[i]) == NULL) {
             table_add(store_table(&one), admitted->at[i]);
         }
     }
@@ -228,18 +254,18 @@ muster_status initial_checkpoint_write(const train_settings *settings, const tra
                                        manifest *draft, muster_error *error)
 {
     const plan *steps = &planned->steps;
+    SCOPED(initial_shards_free)
     initial_shards self = {
         .kernel = settings->kernel, .parent = parent, .plan = steps, .draft = draft};
-    muster_status status = MUSTER_OK;
+    if (parent != NULL) {
+        const graph *network = &steps->compute.graph;
+        TRY(ALLOCATE(&self.dense, network->dense_count, error));
+        TRY(inherit_dense(parent, &data->store, network, steps->initializer, self.dense, error));
+        TRY(inherit_numbers(parent, &data->schema, &self.replaced, error));
+    }
     if (steps->store.rules.is_closed) {
-        status = admit_ids(settings, data, planned->min_count, steps->store.max_bytes,
-                           self.admitted, error);
+        TRY(admit_ids(settings, data, planned->min_count, steps->store.max_bytes, self.admitted,
+                      error));
     }
-    if (status == MUSTER_OK) {
-        status = pool_run(settings->threads, SHARD_COUNT, write_shard, &self, error);
-    }
-    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
-        free(self.admitted[shard].at);
-    }
-    return status;
+    return pool_run(settings->threads, SHARD_COUNT, write_shard, &self, error);
 }

@@ -1,6 +1,7 @@
 #include "train/loop.h"
 
 #include "base/machine.h"
+#include "train/comparison.h"
 
 #include <inttypes.h>
 
@@ -288,18 +289,35 @@ static muster_status take_step(loop *self, muster_error *error)
                                                                         : MUSTER_OK;
 }
 
+static validation_job validation_of(const loop *self, plots *shown)
+{
+    return (validation_job){.settings = self->settings,
+                            .data = self->data,
+                            .steps = &self->plan->steps,
+                            .executor = self->executor,
+                            .step = self->step,
+                            .stops_at_once = self->hooks.stops_at_once,
+                            .plots = shown};
+}
+
+/* Scores the model of --init-from, for the run's end to compare its own with. */
+static muster_status validate_parent(loop *self, muster_error *error)
+{
+    TRY(begin(self, error));
+    const validation_job job = validation_of(self, NULL);
+    TRY(validator_run(&self->validator, &job, &self->stopping.parent, error));
+    if (knows_loss(self)) {
+        comparison_show_parent(&self->stopping.parent, &self->data->schema, self->settings->events);
+    }
+    return MUSTER_OK;
+}
+
 static muster_status validate(loop *self, muster_error *error)
 {
     TRY(begin(self, error));
     TRY(drain(self, error));
     const uint64_t start_ns = clock_ns();
-    const validation_job job = {.settings = self->settings,
-                                .data = self->data,
-                                .steps = &self->plan->steps,
-                                .executor = self->executor,
-                                .step = self->step,
-                                .stops_at_once = self->hooks.stops_at_once,
-                                .plots = self->meters->plots};
+    const validation_job job = validation_of(self, self->meters->plots);
     memset(job.plots, 0, self->data->schema.heads.count * sizeof *job.plots);
     TRY(validator_run(&self->validator, &job, &self->validation, error));
     self->validated_step = self->step;
@@ -456,6 +474,7 @@ bool loop_is_over(const loop *self)
 static muster_status pause_at_step(loop *self, bool *ends, muster_error *error)
 {
     const schedule *planned = &self->plan->schedule;
+    TRY(self->step == 0 && planned->validates_parent ? validate_parent(self, error) : MUSTER_OK);
     const bool validates =
         schedule_validates_at(planned, self->step) && self->validated_step != self->step;
     if (validates) {

@@ -19,6 +19,9 @@ json_t *stopping_to_json(const stopping *self)
     json_t *out = json_pack("{so sI sI}", "plateau", json_figure(self->plateau), "stale",
                             (json_int_t)self->stale, "most_stale", (json_int_t)self->most_stale);
     figures_store(&self->best, "best_", out);
+    if (!isnan(self->parent.loss)) {
+        figures_store(&self->parent, "parent_", out);
+    }
     return out;
 }
 
@@ -28,7 +31,8 @@ stopping stopping_from_json(const json_t *from, uint64_t best_step)
                       .best = figures_load(from, "best_"),
                       .plateau = json_real_at(from, "plateau"),
                       .stale = json_count_at(from, "stale"),
-                      .most_stale = json_count_at(from, "most_stale")};
+                      .most_stale = json_count_at(from, "most_stale"),
+                      .parent = figures_load(from, "parent_")};
 }
 
 stopping stopping_in_checkpoint(const manifest *saved)

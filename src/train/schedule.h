@@ -15,9 +15,10 @@ typedef struct {
     /* The count of steps to the next validation starts again at each multiple of this, or never if
      * it is SCHEDULE_NEVER. So several validations in an epoch include one at its end. */
     uint64_t validation_cycle;
-    uint64_t patience;    /* Validations with no gain that end the run, or SCHEDULE_NEVER. */
-    double least_gain;    /* In the loss. A smaller one does not renew patience. */
-    uint64_t pause_every; /* In steps. More than 1 only with a pipeline. */
+    uint64_t patience;     /* Validations with no gain that end the run, or SCHEDULE_NEVER. */
+    double least_gain;     /* In the loss. A smaller one does not renew patience. */
+    uint64_t pause_every;  /* In steps. More than 1 only with a pipeline. */
+    bool validates_parent; /* Step 0, which is the model of --init-from, is validated too. */
 } schedule;
 
 /* Whether a validation is due when so many steps have been applied. */
@@ -53,10 +54,14 @@ typedef struct {
     double plateau;      /* The loss at the last gain that was worth going on for. */
     uint64_t stale;      /* Validations since then. */
     uint64_t most_stale; /* The highest `stale` after which training went on. */
+    evaluation parent; /* The validation of step 0, which is never the best. Its loss may be NaN. */
 } stopping;
 
 #define STOPPING_START                                                                             \
-    ((stopping){.best_step = MANIFEST_NO_STEP, .best = figures_none(), .plateau = NAN})
+    ((stopping){.best_step = MANIFEST_NO_STEP,                                                     \
+                .best = figures_none(),                                                            \
+                .plateau = NAN,                                                                    \
+                .parent = figures_none()})
 
 /* A gain of less than `least_gain` may be the best, but does not renew patience. */
 void stopping_record(stopping *self, uint64_t step, const evaluation *scored, double least_gain);

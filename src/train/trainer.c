@@ -7,6 +7,7 @@
 #include "graph/product_timing.h"
 #include "train/boosting.h"
 #include "train/budget.h"
+#include "train/comparison.h"
 #include "train/export.h"
 #include "train/identity.h"
 #include "train/initial_checkpoint.h"
@@ -440,6 +441,11 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
                   (json_int_t)(self->plan.has_last_pass ? self->data.valid_count : 0),
                   "train_seconds", (double)self->train_ns / 1e9, "rows_per_second",
                   json_figure((double)trained->rows * 1e9 / (double)trained->duration_ns)));
+    if (self->data.has_parent &&
+        (self->data.schema.label != NULL || self->data.schema.is_retrieval)) {
+        comparison_report(&done->stopping, &self->data.schema, self->settings->events,
+                          self->result);
+    }
     if (self->plan.has_last_pass) {
         job_events_note(self->settings->events,
                         "the model has also learned the %s validation rows; the validation figures "

@@ -286,6 +286,7 @@ static muster_status plan_run(two_party *self, muster_error *error)
     TRY(training_data_divide(&run->data, &holdout, self->settings->events, error));
     TRY(run->resolver->choose_plan(run->resolver, &run->data, NULL, &run->plan, error));
     TRY(check_release(self, error));
+    run->plan.schedule.validates_parent &= !is_release_0_1(other->theirs); /* It would not. */
     TRY(check_partner_depth(self, error));
     /* Should the other party be restarted with nothing saved, it takes the recipe from here. */
     json_object_set_new(other->ours, "recipe",

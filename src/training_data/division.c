@@ -151,15 +151,19 @@ static muster_status fit_heads(training_data *self, muster_error *error)
 {
     head_rule rules[MAX_HEADS];
     const size_t heads = schema_head_rules(&self->schema, rules);
-    TRY(head_totals_target_loss(&self->train, &self->totals, rules, &self->base_loss, error));
+    double label_losses[MAX_HEADS] = {0};
     for (size_t i = 0; i < MAX(heads, 1); i++) {
         const head_total *total = &self->totals.heads[i];
         const double rate = head_total_mean(total);
         if (rules[i].loss == LOSS_LOGISTIC) {
-            self->base_loss += -rate * log(rate) - (1 - rate) * log(1 - rate);
+            label_losses[i] = -rate * log(rate) - (1 - rate) * log(1 - rate);
         } else if (!self->has_parent) {
-            self->schema.heads.at[i].rule = head_total_fit(total, rules[i]);
+            rules[i] = self->schema.heads.at[i].rule = head_total_fit(total, rules[i]);
         }
+    }
+    TRY(head_totals_target_loss(&self->train, &self->totals, rules, &self->base_loss, error));
+    for (size_t i = 0; i < MAX_HEADS; i++) {
+        self->base_loss += label_losses[i];
     }
     return MUSTER_OK;
 }

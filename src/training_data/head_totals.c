@@ -72,7 +72,8 @@ muster_status head_totals_of(const row_set *set, bool are_unweighted, head_total
 typedef struct {
     size_t heads;
     const head_totals *totals;
-    head_rule rules[MAX_HEADS]; /* Fitted to the rows, so that a logit of 0 gives the mean. */
+    const head_rule *rules;
+    float logits[MAX_HEADS]; /* Those that predict the means. */
     double loss;
 } guessing;
 
@@ -82,8 +83,8 @@ static void add_target_losses(void *context, uint64_t number, const uint64_t *ro
     for (size_t head = 0; head < self->heads; head++) {
         const float truth = row_truth(row, self->heads, head);
         if (self->rules[head].loss != LOSS_LOGISTIC && !isnan(truth)) {
-            self->loss += target_loss(&self->rules[head], 0, truth).loss * row_weight(row) /
-                          self->totals->heads[head].weight;
+            self->loss += target_loss(&self->rules[head], self->logits[head], truth).loss *
+                          row_weight(row) / self->totals->heads[head].weight;
         }
     }
 }
@@ -91,10 +92,13 @@ static void add_target_losses(void *context, uint64_t number, const uint64_t *ro
 muster_status head_totals_target_loss(const row_set *set, const head_totals *totals,
                                       const head_rule *rules, double *out, muster_error *error)
 {
-    guessing work = {.heads = set->data->layout.heads, .totals = totals};
+    guessing work = {.heads = set->data->layout.heads, .totals = totals, .rules = rules};
     bool has_target = false;
     for (size_t head = 0; head < work.heads; head++) {
-        work.rules[head] = head_total_fit(&totals->heads[head], rules[head]);
+        const head_rule fitted = head_total_fit(&totals->heads[head], rules[head]);
+        /* Under a rule that was fitted to these rows, a logit of 0 gives their mean. */
+        work.logits[head] =
+            fitted.mean == rules[head].mean ? 0 : head_convert_logit(&fitted, &rules[head], 0);
         has_target |= rules[head].loss != LOSS_LOGISTIC;
     }
     TRY(has_target ? row_set_visit(set, add_target_losses, &work, error) : MUSTER_OK);

@@ -24,7 +24,8 @@ MUST_USE muster_status head_totals_of(const row_set *set, bool are_unweighted, h
                                       muster_error *error);
 
 /* Sets *out to the sum over the targets of their mean loss, if every row of `set` is predicted to
- * be the mean. `totals` are those of the set, and `rules` say which heads are targets. */
+ * be the mean. `totals` are those of the set, and `rules` those of training, which give the loss
+ * its units. */
 MUST_USE muster_status head_totals_target_loss(const row_set *set, const head_totals *totals,
                                                const head_rule *rules, double *out,
                                                muster_error *error);

@@ -192,10 +192,10 @@ def test_init_from_keeps_the_rows_and_a_new_file_adds_and_replaces(model, tmp_pa
     assert replaced == added == kept_no > kept_pe
 
 
-def test_init_from_cannot_add_a_table(tmp_path):
+def test_init_from_can_add_a_table(tmp_path):
     run(*words(tmp_path, *IDS, *QUICK, users=None, out="parent"))
-    log = run(*words(tmp_path, "--init-from", tmp_path / "parent"), code=2).stderr
-    assert "was trained without --users" in log
+    run(*words(tmp_path, "--init-from", tmp_path / "parent", "--epochs", 1))
+    assert metadata(tmp_path / "run", "feature_store")["users"]["rows"] == 200
 
 
 def test_a_deep_model_with_side_tables_has_the_same_bytes_on_a_cluster(tmp_path):

@@ -473,10 +473,12 @@ static void a_stored_graph_comes_back_the_same(void **state)
         EXPECT_OK(build(GRAPHS[i].build, DIM, &built));
         json_t *stored = graph_to_json(&built);
         EXPECT_OK(graph_from_json(&read, stored, FIELDS, &last_error));
-        EXPECT(graph_equal(&built, &read) && read.dense_count == built.dense_count, "%s",
+        json_auto_t *again = graph_to_json(&read);
+        EXPECT(json_equal(stored, again) && read.dense_count == built.dense_count, "%s",
                GRAPHS[i].name);
         EXPECT_OK(build(one_sum_cut, DIM, &read));
-        assert_false(graph_equal(&built, &read));
+        json_auto_t *other = graph_to_json(&read);
+        assert_false(json_equal(stored, other));
         json_decref(stored);
     }
 }
