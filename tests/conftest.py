@@ -1,6 +1,10 @@
+import os
+import shutil
+import subprocess
+
 import pytest
 from halves import Halves
-from harness import Started, build_shim, click_rows, command, write_csv
+from harness import MUSTER, ROOT, Started, build_shim, click_rows, command, write_csv
 from tastes import train_towers
 
 
@@ -52,3 +56,37 @@ def shim(tmp_path_factory):
 def halves(tmp_path, start):
     with Halves(tmp_path, start) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """A copy of the command, with the GPU module built over tests/gpu's stand-in beside it."""
+    place = tmp_path_factory.mktemp("stand-in")
+    flags = ["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas"]
+    flags += ["-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
+    flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+    sources = ["-Itests/gpu", "-Isrc", "-Iinclude", "-xc++", "src/gpu/module.cu"]
+    subprocess.run(
+        ["c++", *flags, *sources, "-o", place / "libmuster-gpu.so"], cwd=ROOT, check=True
+    )
+    return shutil.copy(MUSTER, place)
+
+
+@pytest.fixture
+def fake_gpus(stand_in, monkeypatch, tmp_path):
+    """Gives the devices that have done work, once for each stream."""
+    monkeypatch.setattr("harness.MUSTER", stand_in)
+    monkeypatch.setenv("STAND_IN_GPUS", "AA")
+    monkeypatch.setenv("STAND_IN_LOG", str(log := tmp_path / "streams"))
+    log.touch()
+    return lambda: log.read_text().split()
+
+
+@pytest.fixture(params=["stand-in", "real"])
+def gpu(request):
+    """Runs a test over the stand-in for CUDA, and again on a real GPU if there is one."""
+    if request.param == "stand-in":
+        request.getfixturevalue("fake_gpus")
+    elif not (os.path.exists("/dev/nvidia0") and (MUSTER.parent / "libmuster-gpu.so").exists()):
+        assert "MUSTER_NEEDS_GPU" not in os.environ, "there is no GPU, or the build has no module"
+        pytest.skip("there is no GPU, or no nvcc")

@@ -127,6 +127,7 @@ class LearningOptions(_Cells, _Lists, _Coordinating, total=False):
     workers: int | None
     gpu_workers: int | None
     gpu: bool | None
+    gpu_table: Literal["host", "device"] | None
     wait_for: int | None
     mode: Literal["exact", "async"] | None
     sample_events: float | None
@@ -211,6 +212,7 @@ class RecommendOptions(_Files, _Lists, total=False):
     like: str | int | None
     include_seen: bool | None
     exact: bool | None
+    gpu: bool | None
     out: FilePath | None
     escape_formulas: bool | None
 

@@ -61,7 +61,10 @@ static muster_status open_model(recommending *self, muster_error *error)
     TRY(recommender_check(self->model, error));
     self->plan = (compute_plan){.graph = self->model->graph, .layout = self->model->layout};
     const tower_model of = {.model = self->model, .plan = &self->plan, .kernel = cmd->kernel};
-    return recommender_open(&self->recommender, of, error);
+    TRY(recommender_open(&self->recommender, of, error));
+    return cmd->options.gpu
+               ? recommender_use_gpu(&self->recommender, command_recommend_settings(cmd), error)
+               : MUSTER_OK;
 }
 
 static muster_status open_files(recommending *self, muster_error *error)
@@ -117,10 +120,11 @@ muster_status command_recommend(command *cmd, muster_error *error)
                                .events = &cmd->events};
     TRY(write_lists(&self, error));
     TRY(has_file(cmd) ? output_file_commit(&self.out, error) : MUSTER_OK);
-    cmd->result = json_pack(
-        "{sI sI sI sb}", "users", (json_int_t)(cmd->options.like != NULL ? 0 : self.lists.lists),
-        "popular_users", (json_int_t)self.lists.popular_lists, "skipped_rows",
-        (json_int_t)self.totals.bad_rows, "exact",
-        cmd->options.exact || cmd->options.like != NULL || self.model->catalogue.lists == 0);
+    cmd->result = json_pack("{sI sI sI sb}", "users",
+                            (json_int_t)(cmd->options.like != NULL ? 0 : self.lists.lists),
+                            "popular_users", (json_int_t)self.lists.popular_lists, "skipped_rows",
+                            (json_int_t)self.totals.bad_rows, "exact",
+                            cmd->options.exact || cmd->options.gpu || cmd->options.like != NULL ||
+                                self.model->catalogue.lists == 0);
     return MUSTER_OK;
 }

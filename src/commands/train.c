@@ -20,7 +20,7 @@ static muster_status choose_bf16(command *cmd, const topology *layout, bool has_
 {
     const char *pinned = cmd->options.kernel != NULL ? cmd->options.kernel : "auto";
     if (has_gpus) {
-        return FAIL(error, MUSTER_INVALID, "--precision bf16 is for the CPU; GPUs compute in fp32");
+        return FAIL(error, MUSTER_INVALID, "on a GPU, --precision bf16 needs --gpu-table device");
     }
     if (strcmp(pinned, "auto") != 0 && strcmp(pinned, "avx512") != 0) {
         return FAIL(error, MUSTER_INVALID, "--kernel %s has no --precision bf16", pinned);
@@ -32,7 +32,8 @@ static muster_status choose_bf16(command *cmd, const topology *layout, bool has_
     return topology_blame_host(layout, kernel_choose(KERNEL_BF16, &cmd->kernel, error));
 }
 
-static muster_status choose_gpus(command *cmd, const topology *layout, muster_error *error)
+static muster_status choose_gpus(command *cmd, const topology *layout, const char *name,
+                                 muster_error *error)
 {
     const options *given = &cmd->options;
     const bool is_exact = layout->is_exact;
@@ -48,11 +49,25 @@ static muster_status choose_gpus(command *cmd, const topology *layout, muster_er
         return MUSTER_OK;
     }
     cmd->renamed = *cmd->kernel;
-    cmd->renamed.name = GPU_KERNEL;
+    cmd->renamed.name = name;
     cmd->kernel = &cmd->renamed;
     size_t visible;
     TRY(layout->gpus > 0 ? gpu_count(layout->gpus, &visible, error) : MUSTER_OK);
     return is_exact && layout->gpus > 1 ? gpu_check_alike(layout->gpus, error) : MUSTER_OK;
+}
+
+static muster_status choose_gpu_with_table(command *cmd, const topology *layout,
+                                           muster_error *error)
+{
+    const options *given = &cmd->options;
+    if (layout->is_cluster || layout->gpus != 1) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--gpu-table device trains on one GPU in one process; give --gpu with no "
+                    "workers or servers, or use --gpu-table host");
+    }
+    const bool is_bf16 = option_is(given->precision, "bf16");
+    TRY(choose_gpus(cmd, layout, is_bf16 ? GPU_DEVICE_BF16_KERNEL : GPU_DEVICE_KERNEL, error));
+    return is_bf16 ? gpu_check_bf16(error) : MUSTER_OK;
 }
 
 /* Settles cmd->kernel, whose name is in the members' handshake and in each checkpoint, and makes
@@ -61,10 +76,13 @@ static muster_status choose_arithmetic(command *cmd, const topology *layout, mus
 {
     const options *given = &cmd->options;
     const bool has_gpus = given->gpu || given->gpu_workers > 0;
+    if (option_is(given->gpu_table, "device")) {
+        return choose_gpu_with_table(cmd, layout, error);
+    }
     if (option_is(given->precision, "bf16")) {
         return choose_bf16(cmd, layout, has_gpus, error);
     }
-    return has_gpus ? choose_gpus(cmd, layout, error) : MUSTER_OK;
+    return has_gpus ? choose_gpus(cmd, layout, GPU_KERNEL, error) : MUSTER_OK;
 }
 
 static muster_status train_fallback(void *context, fallback_run run, muster_error *error);

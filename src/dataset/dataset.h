@@ -20,7 +20,7 @@ typedef struct {
 } piece_entry;
 
 /* Starts as all zeros. */
-typedef struct {
+typedef struct dataset {
     row_layout layout;
     uint64_t rows;
     uint64_t skipped_rows;     /* Bad rows, which have no number. */

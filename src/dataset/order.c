@@ -75,6 +75,11 @@ size_t order_run_rows(size_t batch_rows)
     return rows;
 }
 
+static bool reads_rows(const order *self)
+{
+    return !self->gives_names && !self->gives_numbers;
+}
+
 static size_t run_length(const order *self)
 {
     return self->shuffles ? MAX(self->run_rows, 1) : DATASET_BITMAP_ROWS;
@@ -233,7 +238,7 @@ static muster_status load_window(order *self, muster_error *error)
         slots += pieces[1] - pieces[0];
     }
     TRY(ARRAY_RESERVE(&self->runs, seats / run_length(self), error));
-    if (self->gives_names) {
+    if (!reads_rows(self)) {
         arrange_runs(self);
         return MUSTER_OK;
     }
@@ -309,17 +314,28 @@ static void name_rows(order *self, size_t first, uint64_t bits)
     }
 }
 
+/* Adds the row in a seat to the batch, at `place`. */
+static inline void take_seat(order *self, size_t seat, size_t place, size_t common_words)
+{
+    if (self->gives_numbers) {
+        const window_block *block = &self->blocks.at[seat / DATASET_BLOCK_ROWS];
+        self->numbers.at[place] = block->number * DATASET_BLOCK_ROWS + seat % DATASET_BLOCK_ROWS;
+    } else {
+        self->batch.at[place] = row_in_seat(self, seat, common_words);
+    }
+}
+
 /* Adds rows of the window to the batch, until it has `count`. */
 static void fill_batch(order *self, size_t count)
 {
     const size_t common_words = common_row_words(self->set.data);
-    const uint64_t **next = self->batch.at + self->batch.count;
+    size_t next = self->batch.count;
     size_t wanted = count - self->batch.count;
     if (!self->gives_names && run_length(self) == 1) { /* The usual case, in short. */
         const uint32_t *seats = self->runs.at + self->next_run;
         const size_t added = MIN(wanted, self->runs.count - self->next_run);
         for (size_t i = 0; i < added; i++) {
-            next[i] = row_in_seat(self, seats[i], common_words);
+            take_seat(self, seats[i], next++, common_words);
         }
         self->next_run += added;
         wanted -= added;
@@ -331,7 +347,7 @@ static void fill_batch(order *self, size_t count)
             continue;
         }
         for (; bits != 0; bits &= bits - 1) {
-            *next++ = row_in_seat(self, first + bits_lowest(bits), common_words);
+            take_seat(self, first + bits_lowest(bits), next++, common_words);
         }
     }
     self->batch.count = count - wanted;
@@ -359,6 +375,7 @@ muster_status order_next(order *self, size_t count, muster_error *error)
     self->names.segments = &data->segments;
     TRY(ARRAY_RESERVE(&self->batch, count, error));
     TRY(self->gives_names ? ARRAY_RESERVE(&self->names.runs, count, error) : MUSTER_OK);
+    TRY(self->gives_numbers ? ARRAY_RESERVE(&self->numbers, count, error) : MUSTER_OK);
     for (size_t carried_rows = 0;;) {
         if (has_rows_left(self)) {
             fill_batch(self, count);
@@ -367,7 +384,7 @@ muster_status order_next(order *self, size_t count, muster_error *error)
             return MUSTER_OK;
         }
         uint64_t rows;
-        TRY(!self->gives_names ? carry(self, &carried_rows, error) : MUSTER_OK);
+        TRY(reads_rows(self) ? carry(self, &carried_rows, error) : MUSTER_OK);
         TRY(plan_window(self, &rows, error));
         TRY(load_window(self, error));
     }
@@ -376,7 +393,7 @@ muster_status order_next(order *self, size_t count, muster_error *error)
 muster_status order_peek(order *self, size_t count, const row_list **out, muster_error *error)
 {
     *out = NULL;
-    if (self->gives_names || !has_rows_left(self)) {
+    if (!reads_rows(self) || !has_rows_left(self)) {
         return MUSTER_OK;
     }
     TRY(ARRAY_RESERVE(&self->upcoming, MIN(count, self->set.data->rows), error));
@@ -396,6 +413,7 @@ void order_free(order *self)
     free(self->runs.at);
     free(self->carried.at);
     free(self->batch.at);
+    free(self->numbers.at);
     free(self->upcoming.at);
     free(self->names.runs.at);
     *self = (order){0};

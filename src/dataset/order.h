@@ -34,6 +34,7 @@ typedef struct {
     size_t run_rows; /* From order_run_rows(). With 0 or 1, single rows are shuffled. */
     /* A batch is given by its rows' names. None is read, and `batch` has only its count. */
     bool gives_names;
+    bool gives_numbers; /* The same, with the rows' numbers in the dataset. */
     pool *threads;
 
     uint64_t epoch;
@@ -47,6 +48,7 @@ typedef struct {
     u64_array carried; /* Rows of a batch that began in an earlier window. */
     row_list batch;
     row_names names;   /* Of the batch. */
+    u64_array numbers; /* Of the batch. */
     row_list upcoming; /* What order_peek() gave. */
 } order;
 

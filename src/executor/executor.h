@@ -40,6 +40,10 @@ struct executor {
     muster_status (*snapshot)(executor *self, const claim *owner, uint64_t step, bool goes_on,
                               snapshot_source *out, muster_error *error);
     void (*free)(executor *self);
+    /* The rows of which it has a copy, so that a job may give only their numbers. Or NULL. */
+    const struct dataset *held_rows;
+    /* Ranks the items of two towers on its GPU, or is NULL if the threads are to. */
+    struct gpu_search *search;
 
     /* The four below are NULL unless steps can be queued, in place of `compute` and `apply`. While
      * any is queued and not taken, the only other calls allowed are `begin` and `free`. */

@@ -45,6 +45,8 @@ typedef struct {
     /* If not NULL, these stand for the rows, and `batch` has only its count. Only a cluster's
      * executor takes them. */
     const row_names *names;
+    /* If not NULL, these numbers among executor.held_rows stand for the rows in the same way. */
+    const uint64_t *numbers;
     bool trains;
     /* If not NULL, the rows that the next step will train on, which may be prepared meanwhile. */
     const row_list *next;

@@ -1,13 +1,10 @@
 #include "gpu/gpu.h"
 
 #include "base/text.h"
+#include "gpu/batch.h"
 #include "gpu/loader.h"
 
-/* Hands out aligned parts of a block. From a base of NULL it only measures. */
-typedef struct {
-    char *base;
-    size_t used;
-} block_cursor;
+#define AMPERE_GENERATION 8
 
 /* What crosses the bus. It lies alike in pinned memory and on the device. */
 typedef struct {
@@ -49,7 +46,7 @@ muster_status gpu_count(size_t wanted, size_t *count, muster_error *error)
 
 static muster_status check(size_t device, const char *failure, muster_error *error)
 {
-    if (failure != NULL && strcmp(failure, "out of memory") == 0) {
+    if (failure != NULL && strcmp(failure, GPU_OUT_OF_MEMORY) == 0) {
         return FAIL(error, MUSTER_NO_MEMORY, "GPU %zu is out of memory; lower --slice or --threads",
                     device);
     }
@@ -74,12 +71,22 @@ muster_status gpu_check_alike(size_t count, muster_error *error)
     return MUSTER_OK;
 }
 
+muster_status gpu_check_bf16(muster_error *error)
+{
+    const gpu_module *module;
+    TRY(gpu_load(&module, error));
+    int generation;
+    TRY(check(0, module->generation(0, &generation), error));
+    return generation >= AMPERE_GENERATION
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "--precision bf16 needs a GPU of the Ampere generation or later");
+}
+
 /* Floats and indices both have four bytes. */
 static void *take(block_cursor *block, size_t count)
 {
-    const size_t offset = block->used;
-    block->used += round_up(count, PASS_ALIGNMENT) * sizeof(float);
-    return block->base != NULL ? block->base + offset : NULL;
+    return block_take(block, count, sizeof(float));
 }
 
 /* Buffers that cross the bus together are neighbours, so that one copy takes them. */
@@ -109,22 +116,13 @@ static size_t bytes_between(const void *first, const void *end)
     return (size_t)((const char *)end - (const char *)first);
 }
 
-static muster_status check_ops(const gpu *self, const graph *of, muster_error *error)
-{
-    for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
-        if (self->module->ops[node->op].forward == NULL) {
-            return FAIL(error, MUSTER_INVALID, "this model's op %s does not run on a GPU",
-                        OPS[node->op]->name);
-        }
-    }
-    return MUSTER_OK;
-}
-
 static muster_status begin(accelerator *base, const graph *of, const slice *rows, float **values,
                            muster_error *error)
 {
     gpu *self = (gpu *)base;
-    TRY(check_ops(self, of, error));
+    if (of->sequences > 0) {
+        return FAIL(error, MUSTER_INVALID, "a model that reads a history needs --gpu-table device");
+    }
     const size_t cells = rows->rows * of->fields;
     const pass_sizes sizes = {.rows = rows->rows, .features = cells};
     const size_t tensor_floats = pass_floats(of, &sizes);
@@ -148,18 +146,6 @@ static muster_status begin(accelerator *base, const graph *of, const slice *rows
     self->pass.dense_gradients = self->on_device.dense_gradients;
     *values = self->on_host.slice.values;
     return MUSTER_OK;
-}
-
-/* The device takes each cell's value, row by row. */
-static void list_refs(const slice *from, const gpu_slice *to)
-{
-    uint32_t *refs = to->refs;
-    for (size_t row = 0; row < from->rows; row++) {
-        to->ones[row] = 1;
-        for (size_t field = 0; field < to->fields; field++) {
-            *refs++ = from->places.at[from->refs.at[field * from->stride + row]];
-        }
-    }
 }
 
 /* A counting sort, which gives the gradients' sums their fixed order. */
@@ -186,7 +172,10 @@ static muster_status forward(accelerator *base, const float *dense, dropout_draw
     const slice_buffers *host = &self->on_host;
     const size_t logit_bytes = self->slice->rows * graph_heads(of) * sizeof *logits;
     memcpy(host->dense, dense, of->dense_count * sizeof *dense);
-    list_refs(self->slice, &host->slice);
+    batch_list_values(self->slice, host->slice.refs);
+    for (size_t row = 0; row < self->slice->rows; row++) {
+        host->slice.ones[row] = 1;
+    }
     self->module->upload(self->lane, self->on_device.slice.values, host->slice.values,
                          bytes_between(host->slice.values, host->slice.cells));
     self->pass.call.dropout = dropout;

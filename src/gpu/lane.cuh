@@ -4,10 +4,15 @@
  * without which cuBLAS does not promise the same bits twice. */
 #pragma once
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 
 #include "gpu/module.h"
+#include "graph/event_list.h"
+
+constexpr unsigned BLOCK_THREADS = 256;
+constexpr size_t WORKSPACE_BYTES = 32 << 20; /* What NVIDIA advises for cuBLAS on Hopper. */
 
 struct gpu_lane {
     int device;
@@ -20,6 +25,15 @@ struct gpu_lane {
     char *memory;
     size_t memory_size;
     gpu_slice slice;
+    cudaEvent_t marks[GPU_MARKS];
+
+    /* The fields below are set only in a lane that records steps. */
+    bool is_bf16;
+    cudaStream_t side; /* For the work that the way back to the table need not wait for. */
+    cudaEvent_t link;  /* Orders the two streams. */
+    cublasLtHandle_t blas_lt;
+    char *workspaces; /* [2][WORKSPACE_BYTES] since products that run at once may not share one. */
+    gpu_step step;    /* The one that is being recorded. */
 };
 
 inline const char *text_of(cudaError_t status)
@@ -34,13 +48,18 @@ inline const char *text_of(cublasStatus_t status)
 
 #define ATTEMPT(lane, call) ((lane)->failure = (lane)->failure ? (lane)->failure : text_of(call))
 
-/* What a kernel's threads are given. */
-struct op_arguments : op_call {
-    gpu_slice slice;
-};
+/* Later work on `then` waits for the work so far on `first`. */
+inline void order_streams(gpu_lane *lane, cudaStream_t first, cudaStream_t then)
+{
+    ATTEMPT(lane, cudaEventRecord(lane->link, first));
+    ATTEMPT(lane, cudaStreamWaitEvent(then, lane->link, 0));
+}
 
-/* Unless `in` is a grid constant, each thread copies it. */
-template <auto body> __global__ void each(size_t count, const __grid_constant__ op_arguments in)
+/* Every kernel is one of the two below. Unless `in` is a grid constant, each thread copies it. */
+
+template <auto body, typename Arguments>
+__global__ void __launch_bounds__(BLOCK_THREADS)
+    each(size_t count, const __grid_constant__ Arguments in)
 {
     const size_t index = size_t{blockIdx.x} * blockDim.x + threadIdx.x;
     if (index < count) {
@@ -48,19 +67,87 @@ template <auto body> __global__ void each(size_t count, const __grid_constant__ 
     }
 }
 
-/* Queues body(index, arguments) for each index below `count`. */
+/* The floats that a block's threads share between its two phases. */
+constexpr unsigned SHARED_FLOATS = 2 * (BLOCK_THREADS + 8);
+extern __shared__ float shared_floats[];
+
+/* This is the module's only barrier, so no thread can miss one. */
+template <auto first, auto second, typename Arguments>
+__global__ void __launch_bounds__(BLOCK_THREADS) in_two_phases(const __grid_constant__ Arguments in)
+{
+    first(shared_floats, in);
+    __syncthreads();
+    second(shared_floats, in);
+}
+
+inline size_t blocks_for(size_t threads)
+{
+    return (threads + BLOCK_THREADS - 1) / BLOCK_THREADS;
+}
+
+inline cudaLaunchConfig_t launch_config(cudaStream_t stream, size_t blocks, size_t shared_count)
+{
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(unsigned(blocks));
+    config.blockDim = dim3(BLOCK_THREADS);
+    config.dynamicSmemBytes = shared_count * sizeof(float);
+    config.stream = stream;
+    return config;
+}
+
+/* Queues body(index, in) for each index below `count`. */
+template <auto body, typename Arguments>
+void launch_each(gpu_lane *lane, cudaStream_t stream, size_t count, const Arguments &in)
+{
+    const cudaLaunchConfig_t config = launch_config(stream, blocks_for(count), 0);
+    if (count > 0) {
+        ATTEMPT(lane, cudaLaunchKernelEx(&config, each<body, Arguments>, count, in));
+    }
+}
+
+/* Queues so many blocks. All threads of a block run `first`, which may write shared memory, before
+ * any runs `second`, which may read it. */
+template <auto first, auto second, typename Arguments>
+void launch_blocks(gpu_lane *lane, size_t blocks, const Arguments &in)
+{
+    const cudaLaunchConfig_t config = launch_config(lane->stream, blocks, SHARED_FLOATS);
+    ATTEMPT(lane, cudaLaunchKernelEx(&config, in_two_phases<first, second, Arguments>, in));
+}
+
+/* What the threads of an op are given. */
+struct op_arguments : op_call {
+    gpu_slice slice;
+
+    /* The fields below are set only within a step. */
+    event_list list;                /* A copy of *events, which is on the host. */
+    const gpu_batch_header *header; /* Has the dropout's stream, which a graph must not freeze. */
+    gpu_listed listed;
+    gpu_counters *counters;
+    gpu_fixed *weight_sums; /* The part of `dweights` that threads add up. */
+};
+
 template <auto body> void launch(const op_call *call, size_t count)
 {
-    constexpr unsigned BLOCK_THREADS = 256;
     gpu_lane *lane = call->lane;
-    cudaLaunchConfig_t config{};
-    config.gridDim = dim3(unsigned((count + BLOCK_THREADS - 1) / BLOCK_THREADS));
-    config.blockDim = dim3(BLOCK_THREADS);
-    config.stream = lane->stream;
-    if (count > 0) {
-        ATTEMPT(lane,
-                cudaLaunchKernelEx(&config, each<body>, count, op_arguments{*call, lane->slice}));
-    }
+    const gpu_step &step = lane->step;
+    gpu_fixed *sums = step.trains && call->dweights != nullptr
+                          ? step.dense.sums + (call->dweights - step.dense.gradients)
+                          : nullptr;
+    op_arguments in{*call,       lane->slice,         *call->events, step.header,
+                    step.listed, step.table.counters, sums};
+    in.events = nullptr; /* These two point into the host's memory. */
+    in.lane = nullptr;
+    launch_each<body>(lane, lane->stream, count, in);
+}
+
+/* What the threads of a step's fused kernels are given. */
+struct step_arguments : gpu_step {
+    unsigned part; /* The layer or the level that the kernel works on. */
+};
+
+inline step_arguments arguments_of(const gpu_lane *lane, unsigned part = 0)
+{
+    return {lane->step, part};
 }
 
 /* Stored by rows, with so many columns, and used as it is or transposed. */
@@ -77,7 +164,14 @@ inline void multiply(gpu_lane *lane, matrix a, matrix b, float *c, size_t m, siz
 {
     const float one = 1;
     const float kept = adds ? 1 : 0;
+    const int c_step = int(c_columns > 0 ? c_columns : n);
+    if (lane->is_bf16 && m > 1 && k > 1 && n > 1) { /* A sum of rows, or a logit, stays exact. */
+        ATTEMPT(lane, cublasGemmEx(lane->blas, b.use, a.use, int(n), int(m), int(k), &one, b.at,
+                                   CUDA_R_32F, int(b.columns), a.at, CUDA_R_32F, int(a.columns),
+                                   &kept, c, CUDA_R_32F, c_step, CUBLAS_COMPUTE_32F_FAST_16BF,
+                                   CUBLAS_GEMM_DEFAULT));
+        return;
+    }
     ATTEMPT(lane, cublasSgemm(lane->blas, b.use, a.use, int(n), int(m), int(k), &one, b.at,
-                              int(b.columns), a.at, int(a.columns), &kept, c,
-                              int(c_columns > 0 ? c_columns : n)));
+                              int(b.columns), a.at, int(a.columns), &kept, c, c_step));
 }

@@ -1,23 +1,30 @@
-/* What libmuster-gpu.so offers: memory, copies, and the CUDA pair of each op. It is the only part
- * of Muster that needs CUDA, and is loaded at run time.
+/* What libmuster-gpu.so offers: memory, copies, the CUDA pair of each op, and the kernels of a
+ * whole step and of a search. It is the only part of Muster that needs CUDA, and is loaded at run
+ * time.
  *
  * A function that can fail gives NULL, or a constant text that says what went wrong. Work is queued
  * on the lane's stream, so the failure of a copy or an op shows at the next `wait`. */
 #ifndef MUSTER_GPU_MODULE_H
 #define MUSTER_GPU_MODULE_H
 
+#include "gpu/scan.h"
+#include "gpu/step.h"
 #include "graph/op_call.h"
 
 #define GPU_MODULE_FILE "libmuster-gpu.so"
 #define GPU_MODULE_SYMBOL "muster_gpu_module"
-#define GPU_MODULE_VERSION 5 /* Of this file, graph/op_call.h and the numbers of the ops. */
+#define GPU_MODULE_VERSION                                                                         \
+    6 /* Of this file, those that it includes, and the numbers of the ops.                         \
+       */
 #define GPU_NAME_SIZE 256
+#define GPU_OUT_OF_MEMORY "out of memory" /* CUDA's own text for that failure. */
+#define GPU_MARKS 4                       /* The places in its stream that a lane can remember. */
 
 /* A frequent value is in every row, so its cells' gradients are first summed in runs this long. */
 #define GPU_RUN_CELLS ((size_t)64)
 
-/* A slice in the device's memory. On a GPU every cell is a feature of its own, so a per-feature
- * tensor is [rows * fields][width]. */
+/* A slice in the device's memory, where the host holds the table. On a GPU every cell is a feature
+ * of its own, so a per-feature tensor is [rows * fields][width]. */
 typedef struct {
     size_t fields;
     size_t dim;
@@ -34,23 +41,94 @@ typedef struct {
 /* A stream on one device, with its memory. One thread at a time may use it. */
 typedef struct gpu_lane gpu_lane;
 
+/* Work that was recorded once, and is queued as a whole: a CUDA graph. */
+typedef struct gpu_graph gpu_graph;
+
+typedef enum {
+    GPU_MEMORY_DEVICE,
+    GPU_MEMORY_PINNED, /* The host's. Kernels can use it too, across the bus. */
+} gpu_memory_kind;
+
 typedef struct {
     int version;
     const char *(*count)(int *devices);
     const char *(*describe)(int device, char name[GPU_NAME_SIZE]);
+    /* The major number of its compute capability. */
+    const char *(*generation)(int device, int *out);
     /* Close *out even after a failure. */
     const char *(*open)(int device, gpu_lane **out);
+    void (*upload)(gpu_lane *self, void *device, const void *pinned, size_t size);
+    void (*download)(gpu_lane *self, void *pinned, const void *device, size_t size);
+    /* By op_kind. Those that read a sequence work only within a step. */
+    const op_pair *ops;
+    const char *(*wait)(gpu_lane *self);
+    void (*close)(gpu_lane *self);
+
+    /* For slices, while the host holds the table. */
+
     /* Lends a block of pinned host memory and a block of the device's, until the next call. */
     const char *(*reserve)(gpu_lane *self, size_t pinned_size, size_t device_size, char **pinned,
                            char **device);
     /* Says which slice the ops that follow work on. */
     void (*set_slice)(gpu_lane *self, const gpu_slice *slice);
-    void (*upload)(gpu_lane *self, void *device, const void *pinned, size_t size);
-    void (*download)(gpu_lane *self, void *pinned, const void *device, size_t size);
-    /* By op_kind. An op that has no CUDA pair has two NULLs. */
-    const op_pair *ops;
-    const char *(*wait)(gpu_lane *self);
-    void (*close)(gpu_lane *self);
+
+    /* Memory. */
+
+    /* Running out of memory here does not harm the lane. */
+    const char *(*allocate)(gpu_lane *self, gpu_memory_kind kind, size_t size, char **out);
+    /* No queued work may still use the memory. */
+    void (*release)(gpu_memory_kind kind, char *at);
+    /* The bytes that the device has left. */
+    const char *(*measure)(gpu_lane *self, size_t *free_bytes);
+    void (*clear)(gpu_lane *self, void *device, size_t size);
+    /* Between memory of any kinds. */
+    void (*copy)(gpu_lane *self, void *to, const void *from, size_t size);
+
+    /* The order between lanes. */
+
+    /* Remembers the end of the work so far, under a number below GPU_MARKS. */
+    void (*mark)(gpu_lane *self, size_t number);
+    /* Later work waits until another lane has reached its mark. It shares that lane's failure. */
+    void (*follow)(gpu_lane *self, const gpu_lane *other, size_t number);
+    const char *(*wait_for_mark)(gpu_lane *self, size_t number);
+
+    /* Graphs. */
+
+    /* Makes a lane ready to record steps. With `is_bf16`, its products use the tensor cores. */
+    const char *(*prepare_steps)(gpu_lane *self, bool is_bf16);
+    /* From here to `end_graph`, work is recorded and not queued. Nothing else may be called. */
+    void (*begin_graph)(gpu_lane *self);
+    /* Sets *out to NULL if it fails. */
+    const char *(*end_graph)(gpu_lane *self, gpu_graph **out);
+    void (*run_graph)(gpu_lane *self, gpu_graph *recorded);
+    void (*free_graph)(gpu_graph *recorded);
+
+    /* A step is these three calls. The ops that are not fused run forwards after the first, and
+     * backwards after the second. */
+
+    /* Looks the rows up, and runs the fused nodes below the head. `ones` has as many as any tensor
+     * has rows. */
+    void (*step_forward)(gpu_lane *self, const gpu_step *step, float *ones);
+    /* Makes the logits. To train, it also finds the loss, and goes back through the perceptron. */
+    void (*step_head)(gpu_lane *self);
+    /* Sums each key's gradients, steps both optimizers, and writes the result. Only to train. */
+    void (*step_update)(gpu_lane *self);
+
+    /* The table, between steps. */
+
+    /* Enters the first `count` entries in an index that is all zeros. */
+    void (*index_entries)(gpu_lane *self, const gpu_table *table, size_t count);
+    /* Adds the number of changed entries among the first `count` to counters->collected. Those that
+     * find a place below `room` are copied to `out`, and no longer count as changed. */
+    void (*collect_changes)(gpu_lane *self, const gpu_table *table, size_t count, uint32_t *out,
+                            size_t room);
+
+    /* Searches. */
+
+    /* Fills job->best. */
+    void (*scan_top)(gpu_lane *self, const gpu_scan *job);
+    /* Fills job->ranks. */
+    void (*scan_ranks)(gpu_lane *self, const gpu_scan *job);
 } gpu_module;
 
 #endif

@@ -1,5 +1,5 @@
-/* The CUDA pair of each op. The files graph/ops_*.c say what each computes. The ops that only
- * attention uses have no pair.
+/* The CUDA pairs of the ops on features and on rows. The files graph/ops_*.c say what each
+ * computes.
  *
  * Each thread owns one output and adds in a fixed order, with no atomics and no shared memory, so a
  * result does not depend on how threads are scheduled. */
@@ -17,6 +17,12 @@ inline size_t cell_count(const op_call *call)
     return call->rows * call->fields;
 }
 
+/* The floats of the first output, which has a row for each row or for each event. */
+inline size_t output_count(const op_call *call)
+{
+    return call->y[0].count * call->y[0].width;
+}
+
 __device__ inline void give_gradient(const op_tensor &x, size_t index, float gradient)
 {
     x.gradient[index] = x.has_gradient ? x.gradient[index] + gradient : gradient;
@@ -32,7 +38,7 @@ template <size_t input> __device__ void copy_gradient(size_t index, const op_arg
 template <size_t input> void pass_gradient_to(const op_call *call)
 {
     if (call->x[input].gradient != call->y[0].gradient) {
-        launch<copy_gradient<input>>(call, call->rows * call->y[0].width);
+        launch<copy_gradient<input>>(call, output_count(call));
     }
 }
 
@@ -40,8 +46,9 @@ template <size_t input> void pass_gradient_to(const op_call *call)
 inline void find_bias_gradient(const op_call *call)
 {
     const size_t width = call->y[0].width;
-    multiply(call->lane, {call->lane->slice.ones, call->rows, CUBLAS_OP_N},
-             {call->y[0].gradient, width, CUBLAS_OP_N}, call->dweights, 1, call->rows, width);
+    const size_t rows = call->y[0].count;
+    multiply(call->lane, {call->lane->slice.ones, rows, CUBLAS_OP_N},
+             {call->y[0].gradient, width, CUBLAS_OP_N}, call->dweights, 1, rows, width);
 }
 
 inline void bias_backward(const op_call *call)
@@ -164,7 +171,7 @@ __device__ inline void copy_input(size_t index, const op_arguments &in)
 
 inline void concat_fields_forward(const op_call *call)
 {
-    launch<copy_input>(call, call->rows * call->y[0].width);
+    launch<copy_input>(call, output_count(call));
 }
 
 /* linear, logit_linear and field_linear. A row's cells lie side by side, so these differ only in
@@ -180,7 +187,7 @@ template <bool is_per_field> void linear_forward(const op_call *call)
     const size_t width = input_width<is_per_field>(call);
     const size_t units = call->y[0].width;
     multiply(call->lane, {call->x[0].value, width, CUBLAS_OP_N},
-             {call->weights, units, CUBLAS_OP_N}, call->y[0].value, call->rows, width, units);
+             {call->weights, units, CUBLAS_OP_N}, call->y[0].value, call->y[0].count, width, units);
 }
 
 template <bool is_per_field> void linear_backward(const op_call *call)
@@ -189,42 +196,55 @@ template <bool is_per_field> void linear_backward(const op_call *call)
     const size_t units = call->y[0].width;
     const matrix dy = {call->y[0].gradient, units, CUBLAS_OP_N};
     multiply(call->lane, {call->x[0].value, width, CUBLAS_OP_T}, dy, call->dweights, width,
-             call->rows, units);
-    multiply(call->lane, dy, {call->weights, units, CUBLAS_OP_T}, call->x[0].gradient, call->rows,
-             units, width, call->x[0].has_gradient);
+             call->y[0].count, units);
+    multiply(call->lane, dy, {call->weights, units, CUBLAS_OP_T}, call->x[0].gradient,
+             call->y[0].count, units, width, call->x[0].has_gradient);
 }
 
 /* bias_relu */
+
+/* What dropout multiplies one unit by. */
+__device__ inline float dropout_factor(dropout_draws draws, size_t row, size_t layer, size_t unit)
+{
+    if (draws.rate == 0) {
+        return 1;
+    }
+    const uint64_t four = dropout_four_draws(dropout_stream(draws, row, layer), unit);
+    return (four >> (unit % 4 * 16) & 0xffff) < dropout_threshold(draws) ? 0 : dropout_gain(draws);
+}
+
+/* Events have no dropout. */
+__device__ inline dropout_draws dropout_of(const op_arguments &in)
+{
+    return {in.is_per_event ? 0 : in.dropout.rate,
+            in.header != nullptr ? in.header->dropout_stream : in.dropout.stream,
+            in.dropout.first_row};
+}
 
 /* Runs for each of [rows][width]. */
 __device__ inline void relu_and_dropout(size_t index, const op_arguments &in)
 {
     const size_t j = index % in.y[0].width;
     const float sum = in.x[0].value[index] + in.weights[j];
-    float unit = sum < 0 ? 0 : sum;
-    if (in.dropout.rate > 0) {
-        const uint64_t stream = dropout_stream(in.dropout, index / in.y[0].width, in.ordinal);
-        const uint64_t draw = dropout_four_draws(stream, j) >> (j % 4 * 16) & 0xffff;
-        unit *= draw < dropout_threshold(in.dropout) ? 0 : dropout_gain(in.dropout);
-    }
-    in.y[0].value[index] = unit;
+    const float factor = dropout_factor(dropout_of(in), index / in.y[0].width, in.ordinal, j);
+    in.y[0].value[index] = (sum < 0 ? 0 : sum) * factor;
 }
 
 inline void bias_relu_forward(const op_call *call)
 {
-    launch<relu_and_dropout>(call, call->rows * call->y[0].width);
+    launch<relu_and_dropout>(call, output_count(call));
 }
 
 /* Runs for each of [rows][width]. */
 __device__ inline void relu_gradient(size_t index, const op_arguments &in)
 {
-    const float passed = in.y[0].gradient[index] * dropout_gain(in.dropout);
+    const float passed = in.y[0].gradient[index] * dropout_gain(dropout_of(in));
     in.y[0].gradient[index] = in.y[0].value[index] > 0 ? passed : 0;
 }
 
 inline void bias_relu_backward(const op_call *call)
 {
-    launch<relu_gradient>(call, call->rows * call->y[0].width);
+    launch<relu_gradient>(call, output_count(call));
     bias_backward(call);
 }
 
@@ -238,7 +258,7 @@ __device__ inline void add_bias(size_t index, const op_arguments &in)
 
 inline void bias_forward(const op_call *call)
 {
-    launch<add_bias>(call, call->rows * call->y[0].width);
+    launch<add_bias>(call, output_count(call));
 }
 
 /* half_squared_norm */
@@ -255,7 +275,7 @@ __device__ inline void sum_squares(size_t row, const op_arguments &in)
 
 inline void half_squared_norm_forward(const op_call *call)
 {
-    launch<sum_squares>(call, call->rows);
+    launch<sum_squares>(call, call->y[0].count);
 }
 
 /* Runs for each of [rows][width]. */
@@ -266,7 +286,7 @@ __device__ inline void square_gradient(size_t index, const op_arguments &in)
 
 inline void half_squared_norm_backward(const op_call *call)
 {
-    launch<square_gradient>(call, call->rows * call->x[0].width);
+    launch<square_gradient>(call, call->x[0].count * call->x[0].width);
 }
 
 /* add */
@@ -279,7 +299,7 @@ __device__ inline void add_inputs(size_t index, const op_arguments &in)
 
 inline void add_forward(const op_call *call)
 {
-    launch<add_inputs>(call, call->rows * call->y[0].width);
+    launch<add_inputs>(call, output_count(call));
 }
 
 inline void add_backward(const op_call *call)
@@ -298,7 +318,7 @@ __device__ inline void multiply_inputs(size_t index, const op_arguments &in)
 
 inline void multiply_forward(const op_call *call)
 {
-    launch<multiply_inputs>(call, call->rows * call->y[0].width);
+    launch<multiply_inputs>(call, output_count(call));
 }
 
 /* Runs for each of [rows][width]. */
@@ -310,7 +330,7 @@ __device__ inline void product_gradients(size_t index, const op_arguments &in)
 
 inline void multiply_backward(const op_call *call)
 {
-    launch<product_gradients>(call, call->rows * call->y[0].width);
+    launch<product_gradients>(call, output_count(call));
 }
 
 /* pairwise_dots */
@@ -375,7 +395,7 @@ __device__ inline void cross_inputs(size_t index, const op_arguments &in)
 
 inline void cross_forward(const op_call *call)
 {
-    launch<cross_inputs>(call, call->rows * call->y[0].width);
+    launch<cross_inputs>(call, output_count(call));
 }
 
 /* Runs for each of [rows][width]. It leaves what the bias gets in y's gradient. */
@@ -389,8 +409,32 @@ __device__ inline void cross_gradients(size_t index, const op_arguments &in)
 
 inline void cross_backward(const op_call *call)
 {
-    launch<cross_gradients>(call, call->rows * call->y[0].width);
+    launch<cross_gradients>(call, output_count(call));
     find_bias_gradient(call);
+}
+
+/* scale */
+
+/* Runs for each of [rows][width]. */
+__device__ inline void scale_input(size_t index, const op_arguments &in)
+{
+    in.y[0].value[index] = float(in.factor) * in.x[0].value[index];
+}
+
+inline void scale_forward(const op_call *call)
+{
+    launch<scale_input>(call, output_count(call));
+}
+
+/* Runs for each of [rows][width]. */
+__device__ inline void scale_gradient(size_t index, const op_arguments &in)
+{
+    give_gradient(in.x[0], index, float(in.factor) * in.y[0].gradient[index]);
+}
+
+inline void scale_backward(const op_call *call)
+{
+    launch<scale_gradient>(call, output_count(call));
 }
 
 /* dot */
@@ -407,7 +451,7 @@ __device__ inline void dot_row(size_t row, const op_arguments &in)
 
 inline void dot_forward(const op_call *call)
 {
-    launch<dot_row>(call, call->rows);
+    launch<dot_row>(call, call->y[0].count);
 }
 
 /* Runs for each of [rows][width]. */
@@ -420,7 +464,7 @@ __device__ inline void dot_gradients(size_t index, const op_arguments &in)
 
 inline void dot_backward(const op_call *call)
 {
-    launch<dot_gradients>(call, call->rows * call->x[0].width);
+    launch<dot_gradients>(call, call->x[0].count * call->x[0].width);
 }
 
 /* grouped_linear */
@@ -456,25 +500,31 @@ inline void grouped_linear_backward(const op_call *call)
 
 /* softmax */
 
-/* Runs for each of [rows][groups]. */
-__device__ inline void softmax_group(size_t index, const op_arguments &in)
+/* One softmax, over the floats from `begin` up to `end`. There may be none. */
+__device__ inline void softmax_between(const op_arguments &in, size_t begin, size_t end)
 {
-    const size_t width = in.x[0].width / in.groups;
-    const float *x = in.x[0].value + index * width;
-    float *y = in.y[0].value + index * width;
-    float most = x[0];
-    for (size_t k = 1; k < width; k++) {
+    const float *x = in.x[0].value;
+    float *y = in.y[0].value;
+    float most = -INFINITY;
+    for (size_t k = begin; k < end; k++) {
         most = x[k] > most ? x[k] : most;
     }
     float sum = 0;
-    for (size_t k = 0; k < width; k++) {
+    for (size_t k = begin; k < end; k++) {
         y[k] = softmax_exp(x[k] - most);
         sum += y[k];
     }
     const float scale = 1 / sum;
-    for (size_t k = 0; k < width; k++) {
+    for (size_t k = begin; k < end; k++) {
         y[k] *= scale;
     }
+}
+
+/* Runs for each of [rows][groups]. */
+__device__ inline void softmax_group(size_t index, const op_arguments &in)
+{
+    const size_t width = in.x[0].width / in.groups;
+    softmax_between(in, index * width, (index + 1) * width);
 }
 
 inline void softmax_forward(const op_call *call)
@@ -482,18 +532,23 @@ inline void softmax_forward(const op_call *call)
     launch<softmax_group>(call, call->rows * call->groups);
 }
 
+__device__ inline void softmax_gradients_between(const op_arguments &in, size_t begin, size_t end)
+{
+    const op_tensor &y = in.y[0];
+    float mean = 0;
+    for (size_t k = begin; k < end; k++) {
+        mean += y.value[k] * y.gradient[k];
+    }
+    for (size_t k = begin; k < end; k++) {
+        give_gradient(in.x[0], k, y.value[k] * (y.gradient[k] - mean));
+    }
+}
+
 /* Runs for each of [rows][groups]. */
 __device__ inline void softmax_gradients(size_t index, const op_arguments &in)
 {
-    const op_tensor &y = in.y[0];
-    const size_t width = y.width / in.groups;
-    float mean = 0;
-    for (size_t k = index * width; k < (index + 1) * width; k++) {
-        mean += y.value[k] * y.gradient[k];
-    }
-    for (size_t k = index * width; k < (index + 1) * width; k++) {
-        give_gradient(in.x[0], k, y.value[k] * (y.gradient[k] - mean));
-    }
+    const size_t width = in.y[0].width / in.groups;
+    softmax_gradients_between(in, index * width, (index + 1) * width);
 }
 
 inline void softmax_backward(const op_call *call)
@@ -518,7 +573,7 @@ __device__ inline void mix_experts(size_t index, const op_arguments &in)
 
 inline void mix_forward(const op_call *call)
 {
-    launch<mix_experts>(call, call->rows * call->y[0].width);
+    launch<mix_experts>(call, output_count(call));
 }
 
 /* Runs for each of [rows][heads][experts]. */
@@ -554,33 +609,5 @@ inline void mix_backward(const op_call *call)
     launch<gate_gradient>(call, call->rows * call->x[0].width);
     launch<expert_gradient>(call, call->rows * call->x[1].width);
 }
-
-/* C++ cannot name the indices of an array's initializers, so a constructor fills the table. */
-struct table {
-    op_pair pairs[OP_COUNT]{};
-
-    constexpr table()
-    {
-        pairs[OP_LOOKUP] = {lookup_forward<false>, lookup_backward<false>};
-        pairs[OP_FM_LOOKUP] = {lookup_forward<true>, lookup_backward<true>};
-        pairs[OP_SUM_FIELDS] = {sum_fields_forward, sum_fields_backward};
-        pairs[OP_FIELD_LINEAR] = {linear_forward<true>, linear_backward<true>};
-        pairs[OP_CONCAT_FIELDS] = {concat_fields_forward, pass_gradient_to<0>};
-        pairs[OP_LINEAR] = {linear_forward<false>, linear_backward<false>};
-        pairs[OP_BIAS_RELU] = {bias_relu_forward, bias_relu_backward};
-        pairs[OP_LOGIT_BIAS] = {bias_forward, bias_backward};
-        pairs[OP_BIAS] = {bias_forward, bias_backward};
-        pairs[OP_HALF_SQUARED_NORM] = {half_squared_norm_forward, half_squared_norm_backward};
-        pairs[OP_ADD] = {add_forward, add_backward};
-        pairs[OP_MULTIPLY] = {multiply_forward, multiply_backward};
-        pairs[OP_PAIRWISE_DOTS] = {pairwise_dots_forward, pairwise_dots_backward};
-        pairs[OP_LOGIT_LINEAR] = {linear_forward<false>, linear_backward<false>};
-        pairs[OP_CROSS] = {cross_forward, cross_backward};
-        pairs[OP_DOT] = {dot_forward, dot_backward};
-        pairs[OP_GROUPED_LINEAR] = {grouped_linear_forward, grouped_linear_backward};
-        pairs[OP_SOFTMAX] = {softmax_forward, softmax_backward};
-        pairs[OP_MIX] = {mix_forward, mix_backward};
-    }
-};
 
 } // namespace ops

@@ -53,11 +53,24 @@ size_t slice_made_width(slice_kind kind, bool trains, const graph *of)
     return STEPS[kind].sends ? cut_width(of) : 0;
 }
 
+dropout_draws dropout_at(const compute_plan *plan, uint64_t step, bool trains, size_t first_row)
+{
+    return (dropout_draws){.rate = trains ? plan->dropout : 0,
+                           .stream = random_stream(plan->seed, RANDOM_DROPOUT, step),
+                           .first_row = first_row};
+}
+
+dropout_draws history_dropout_at(const compute_plan *plan, uint64_t step, bool trains,
+                                 size_t first_row)
+{
+    return (dropout_draws){.rate = trains ? plan->history_dropout : 0,
+                           .stream = random_stream(plan->seed, RANDOM_HISTORY_DROPOUT, step),
+                           .first_row = first_row};
+}
+
 static dropout_draws dropout_of(const compute_plan *plan, const slice_job *job)
 {
-    return (dropout_draws){.rate = job->tag.trains ? plan->dropout : 0,
-                           .stream = random_stream(plan->seed, RANDOM_DROPOUT, job->tag.step),
-                           .first_row = job->first_row};
+    return dropout_at(plan, job->tag.step, job->tag.trains, job->first_row);
 }
 
 /* As sum_losses(), for the usual model of one label that was not flipped. */
@@ -233,10 +246,8 @@ static muster_status run_on_device(slice_workspace *self, const compute_plan *pl
 static muster_status arrange_rows(const compute_plan *plan, const slice_job *job, slice *rows,
                                   key_list *keys, muster_error *error)
 {
-    const dropout_draws histories = {
-        .rate = job->tag.trains ? plan->history_dropout : 0,
-        .stream = random_stream(plan->seed, RANDOM_HISTORY_DROPOUT, job->tag.step),
-        .first_row = job->first_row};
+    const dropout_draws histories =
+        history_dropout_at(plan, job->tag.step, job->tag.trains, job->first_row);
     return slice_build(rows, &plan->layout, histories, job->rows, job->count, keys, error);
 }
 

@@ -23,6 +23,13 @@ typedef struct {
     float flip;                 /* The chance that each label was flipped. */
 } compute_plan;
 
+/* The draws that drop a step's hidden units, for rows that begin at `first_row` of its batch. */
+dropout_draws dropout_at(const compute_plan *plan, uint64_t step, bool trains, size_t first_row);
+
+/* The draws that hide those rows' histories. */
+dropout_draws history_dropout_at(const compute_plan *plan, uint64_t step, bool trains,
+                                 size_t first_row);
+
 /* What a job does. Where a job that trains would find gradients, one that scores makes logits. */
 typedef enum {
     SLICE_WHOLE,            /* All three stages. */

@@ -60,11 +60,6 @@ extern const op_definition EVENT_LOOKUP, ITEM_LOOKUP, REPEAT, POSITIONS, EVENT_S
     WEIGHTED_SUM;
 /* In ops_towers.c. */
 extern const op_definition EVENT_MEAN, RESIDUAL, USER_VECTOR, ITEM_VECTOR, TOWERS;
-/* What is added to the squared length of a tower's direction, before it is divided by its length.
- * For a user this only keeps zeros as zeros. An item whose embedding is short keeps a short vector,
- * so that --l2 can hold an item near its bias until its events show more. */
-#define USER_LENGTH_PADDING 1e-12f
-#define ITEM_LENGTH_PADDING 1.0f
 
 /* By op_kind. */
 extern const op_definition *const OPS[OP_COUNT];

@@ -6,6 +6,12 @@
 
 #include "graph/graph.h"
 
+/* What is added to the squared length of a tower's direction, before it is divided by its length.
+ * For a user this only keeps zeros as zeros. An item whose embedding is short keeps a short vector,
+ * so that --l2 can hold an item near its bias until its events show more. */
+#define USER_LENGTH_PADDING 1e-12f
+#define ITEM_LENGTH_PADDING 1.0f
+
 typedef struct {
     float *value;      /* [rows, events or features][width] */
     float *gradient;   /* Of the loss, in the same shape. */
@@ -29,7 +35,7 @@ typedef struct {
     size_t ordinal;              /* How many earlier nodes have the same op. */
     size_t groups; /* The node's own, for an op that divides a row into equal parts. */
     size_t factor; /* The node's own, for an op that has a fixed factor. */
-    const struct event_list *events; /* On a CPU, those of the node's sequence. */
+    const struct event_list *events; /* Those of the node's sequence. */
     bool is_per_event;               /* Whether y[0] has a row for each event. */
 
     /* The fields below are the same for every node. */

@@ -21,6 +21,11 @@ static loss_words words_of(const softmax_job *job, size_t row)
                         .count = row_words(job->rows[row]) - (size_t)(after - job->rows[row])};
 }
 
+const uint64_t *slice_softmax_mask(const softmax_job *job, size_t row)
+{
+    return words_of(job, row).at + 1;
+}
+
 static muster_status fail_malformed(muster_error *error)
 {
     return FAIL(error, MUSTER_IO, "a training row for two towers is malformed");
@@ -72,7 +77,7 @@ static void correct_and_mask(const slice_softmax *self, const softmax_job *job, 
     for (size_t i = 0; i < candidates; i++) {
         logits[i] = scores[i] - log_chances[i];
     }
-    const uint64_t *mask = words_of(job, row).at + 1;
+    const uint64_t *mask = slice_softmax_mask(job, row);
     for (size_t word = 0; word < slice_softmax_mask_words(candidates); word++) {
         for (uint64_t bits = mask[word]; bits != 0; bits &= bits - 1) {
             const size_t masked = 64 * word + (size_t)__builtin_ctzll(bits);

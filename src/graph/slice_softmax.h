@@ -60,6 +60,9 @@ typedef struct {
 MUST_USE muster_status slice_softmax_read(slice_softmax *self, const softmax_job *job,
                                           muster_error *error);
 
+/* The mask of a user's first row. */
+const uint64_t *slice_softmax_mask(const softmax_job *job, size_t row);
+
 /* Fills job->gradients, and sets *loss to the sum of the rows' weighted losses. It begins with
  * slice_softmax_read(). */
 MUST_USE muster_status slice_softmax_run(slice_softmax *self, const softmax_job *job, double *loss,

@@ -134,6 +134,7 @@ typedef struct {
     int64_t cpu_workers;
     int64_t gpu_workers;
     bool gpu;
+    char *gpu_table;
     int64_t wait_for;
     char *mode;
     char *bind;

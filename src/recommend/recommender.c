@@ -1,5 +1,6 @@
 #include "recommend/recommender.h"
 
+#include "gpu/gpu.h"
 #include "search/scan.h"
 
 #define MOST_HITS_IN_BLOCK ((size_t)1 << 16)
@@ -22,8 +23,22 @@ muster_status recommender_open(recommender *self, tower_model of, muster_error *
                               tower_model_names(of, SIDE_ITEMS)->count, error);
 }
 
+muster_status recommender_use_gpu(recommender *self, recommend_settings settings,
+                                  muster_error *error)
+{
+    if (recommender_list_size(self, settings) > GPU_SEARCH_MOST_HITS) {
+        return FAIL(error, MUSTER_INVALID,
+                    "--gpu finds up to %s items for a user; lower --top, or leave out --gpu",
+                    text_count(GPU_SEARCH_MOST_HITS).text);
+    }
+    TRY(gpu_count(1, &(size_t){0}, error));
+    TRY(gpu_search_create(0, &self->gpu, error));
+    return gpu_search_load(self->gpu, &self->of.model->catalogue, error);
+}
+
 void recommender_close(recommender *self)
 {
+    gpu_search_free(self->gpu);
     popular_order_free(&self->popular);
 }
 
@@ -151,8 +166,12 @@ static muster_status fill_lists(const recommender *self, recommend_settings sett
     const size_t top = work->top = recommender_list_size(self, settings);
     TRY(ARRAY_RESERVE(&work->hits, count * top, error));
     const search_queries searched = search_of(self->of, work, work->searched, settings.is_exact);
-    search_top(&searched,
-               (search_results){.k = top, .hits = work->hits.at, .counts = work->counts.at});
+    const search_results found = {.k = top, .hits = work->hits.at, .counts = work->counts.at};
+    if (self->gpu != NULL) {
+        TRY(gpu_search_top(self->gpu, &searched, found, error));
+    } else {
+        search_top(&searched, found);
+    }
     for (size_t slot = work->searched; slot < count; slot++) {
         work->counts.at[slot] = popular_order_top(&self->popular, work->exclusions.at[slot], top,
                                                   work->hits.at + slot * top);

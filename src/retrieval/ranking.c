@@ -141,6 +141,7 @@ muster_status ranking_evaluate(const ranking_job *job, evaluation *out, muster_e
     TRY(rank_by_popularity(self, error));
     const catalogue items = {
         .count = interactions_item_count(job->log), .dim = self->width, .panels = self->panels};
+    TRY(job->gpu != NULL ? gpu_search_load(job->gpu, &items, error) : MUSTER_OK);
     const size_t cases = job->log->cases.count;
     top_figures of_model = {0};
     top_figures of_popularity = {0};
@@ -153,7 +154,9 @@ muster_status ranking_evaluate(const ranking_job *job, evaluation *out, muster_e
                                         .count = count,
                                         .vectors = self->vectors,
                                         .exclusions = self->exclusions};
-        TRY(search_ranks_parallel(&queries, self->targets, self->ranks, job->threads, error));
+        TRY(job->gpu != NULL
+                ? gpu_search_ranks(job->gpu, &queries, self->targets, self->ranks, error)
+                : search_ranks_parallel(&queries, self->targets, self->ranks, job->threads, error));
         for (size_t i = 0; i < count; i++) {
             add_rank(&of_model, self->ranks[i]);
             add_rank(&of_popularity,

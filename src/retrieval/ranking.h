@@ -2,6 +2,7 @@
 #ifndef MUSTER_RETRIEVAL_RANKING_H
 #define MUSTER_RETRIEVAL_RANKING_H
 
+#include "gpu/gpu_search.h"
 #include "graph/towers.h"
 #include "model/evaluation.h"
 #include "retrieval/interactions.h"
@@ -14,6 +15,7 @@ typedef struct {
     towers *vectors;          /* Computes vectors with the parameters that are validated. */
     const cpu_kernel *kernel; /* Computes the scores. */
     pool *threads;            /* They share the cases. */
+    gpu_search *gpu;          /* If not NULL, it computes the scores in their place. */
 } ranking_job;
 
 /* Sets out->top and out->popular_top, and out->loss to 1 - NDCG with no cut-off. That moves with

@@ -9,6 +9,12 @@ double average_mass(float share, uint64_t steps)
     return share > 0 && steps > 0 ? repeatable_pow((double)steps, power) : 0;
 }
 
+float average_kept(float share, uint64_t steps)
+{
+    const double mass = average_mass(share, steps);
+    return mass > 0 ? (float)(mass / average_mass(share, steps + 1)) : 0;
+}
+
 void average_catch_up(const entry_rules *rules, const cpu_kernel *kernel, entry *const *entries,
                       size_t count, double mass)
 {

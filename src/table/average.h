@@ -18,6 +18,9 @@
 /* The mass of the first `steps` steps. */
 double average_mass(float share, uint64_t steps);
 
+/* The share that the first `steps` steps keep in the average once there is one more. */
+float average_kept(float share, uint64_t steps);
+
 /* Brings the averages of up to TABLE_FIND_AT_ONCE entries to `mass`, before their
  * weights change. */
 void average_catch_up(const entry_rules *rules, const cpu_kernel *kernel, entry *const *entries,

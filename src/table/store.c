@@ -189,7 +189,7 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
                    .count = count,
                    .mass = mass,
                    .period = self->aging.period},
-        .kept = mass > 0 ? (float)(mass / mass_at(self, self->step + 1)) : 0,
+        .kept = average_kept(self->plan.rules.average_share, self->step),
         .adam = optimizer_adam_at(self->plan.dense_rate, self->step + 1),
     };
     for (size_t slice = 0; slice < MAX(count, 1); slice++) {

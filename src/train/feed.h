@@ -34,6 +34,15 @@ static inline feed feed_create(const training_data *data, const training_plan *p
                                     .threads = threads}};
 }
 
+/* Before the first feed_seek(): gives only the rows' numbers, if the executor has those very rows.
+ */
+static inline void feed_use_held_rows(feed *self, const executor *user)
+{
+    const row_set *rows = &self->stored.set;
+    self->stored.gives_numbers =
+        user->held_rows != NULL && user->held_rows == rows->data && rows->part == COUNTS_WHOLE;
+}
+
 /* Goes to where `position` rows of `epoch` have been taken. */
 MUST_USE static inline muster_status feed_seek(feed *self, uint64_t epoch, uint64_t position,
                                                muster_error *error)
@@ -74,6 +83,7 @@ static inline batch_job feed_job(const feed *self, uint64_t step)
     return (batch_job){.step = step,
                        .batch = feed_batch(self),
                        .names = order_names(&self->stored),
+                       .numbers = self->stored.numbers.at,
                        .trains = true};
 }
 

@@ -65,6 +65,7 @@ muster_status last_pass_run(const last_pass *self, manifest *draft, muster_error
     *draft = (manifest){.step = planned.from != NULL ? planned.from->step : 0};
     feed rows =
         feed_create(self->data, self->plan, planned.rows, EVENT_HELD_OUT, self->settings->threads);
+    feed_use_held_rows(&rows, self->executor);
     muster_status status = learn(self, &planned, &rows, &draft->step, error);
     feed_free(&rows);
     TRY(status);

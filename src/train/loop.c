@@ -123,6 +123,7 @@ static muster_status begin(loop *self, muster_error *error)
     feed_free(&self->train_rows);
     self->train_rows =
         feed_create(self->data, self->plan, self->data->train, EVENT_NEW, self->settings->threads);
+    feed_use_held_rows(&self->train_rows, self->executor);
     return seek(self, error);
 }
 
@@ -151,7 +152,8 @@ static muster_status drain(loop *self, muster_error *error)
         return MUSTER_OK;
     }
     TRY(self->executor->drain(self->executor, self->step, &report, error));
-    return self->settings->is_async ? record(self, &report, start_ns, error) : MUSTER_OK;
+    return self->settings->is_async || report.rows > 0 ? record(self, &report, start_ns, error)
+                                                       : MUSTER_OK;
 }
 
 /* Waits for the committer, and reports a failure of the work that it was given. */

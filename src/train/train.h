@@ -4,6 +4,7 @@
 #define MUSTER_TRAIN_TRAIN_H
 
 #include "executor/cluster_executor.h"
+#include "executor/process_executor.h"
 #include "party/fallback.h"
 #include "party/link.h"
 #include "train/memory.h"
@@ -49,6 +50,17 @@ typedef struct {
     bool is_lockstep;        /* This party has not asked for a pipeline. */
     json_t *proposal; /* The flags that two parties must agree on, as given: text by flag name. */
 } train_settings;
+
+/* For an executor in this process. */
+static inline executor_settings
+train_executor_settings(const train_settings *self, const training_data *data, const plan *steps)
+{
+    return (executor_settings){.steps = steps,
+                               .rows = &data->rows,
+                               .kernel = self->kernel,
+                               .threads = self->threads,
+                               .events = self->events};
+}
 
 /* What is fixed once the input has been read. */
 typedef struct {

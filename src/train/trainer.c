@@ -3,7 +3,6 @@
 #include "base/checksum.h"
 #include "base/machine.h"
 #include "checkpoint/run_directory.h"
-#include "executor/local_executor.h"
 #include "graph/product_timing.h"
 #include "train/boosting.h"
 #include "train/budget.h"
@@ -185,12 +184,12 @@ muster_status trainer_create_executor(trainer *self, muster_error *error)
                    : tree_executor_create(&self->plan.steps, &rows, settings->kernel, self->peer,
                                           &self->loop.executor, error);
     }
+    const executor_settings own = train_executor_settings(settings, &self->data, &self->plan.steps);
     return settings->is_cluster
                ? cluster_executor_open(&self->cluster, &self->plan.steps, &self->coordinator,
                                        self->slices, &self->loop.executor, error)
-               : local_executor_create(&self->plan.steps, settings->kernel, settings->threads,
-                                       (range){.end = settings->cluster.control.local_gpus},
-                                       &self->loop.executor, error);
+               : process_executor_create(&own, (range){.end = settings->cluster.control.local_gpus},
+                                         &self->loop.executor, error);
 }
 
 muster_status trainer_prepare_executor(trainer *self, muster_error *error)
@@ -328,6 +327,9 @@ static void announce(const trainer *self)
                     json_text_at(training_plan_settings(&self->plan), "model"), rows.text,
                     size.text, threads, threads == 1 ? "" : "s", settings->kernel->name);
     const size_t slices = divide_up(self->plan.steps.batch_rows, self->plan.steps.slice_rows);
+    if (gpu_kernel_holds_table(settings->kernel)) { /* It has no slices, and needs few threads. */
+        return;
+    }
     if (settings->uses_gpus && self->plan.steps.slice_rows < LEAST_GPU_SLICE) {
         job_events_note(
             settings->events,

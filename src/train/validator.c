@@ -84,7 +84,8 @@ static muster_status validate_towers(const validation_job *job, evaluation *out,
     const ranking_job ranking = {.log = &job->data->events,
                                  .vectors = &vectors,
                                  .kernel = job->settings->kernel,
-                                 .threads = job->settings->threads};
+                                 .threads = job->settings->threads,
+                                 .gpu = job->executor->search};
     *out = figures_none();
     return ranking_evaluate(&ranking, out, error);
 }

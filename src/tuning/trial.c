@@ -1,6 +1,5 @@
 #include "tuning/trial.h"
 
-#include "executor/local_executor.h"
 #include "net/key.h"
 #include "train/feed.h"
 #include "train/initial_checkpoint.h"
@@ -63,9 +62,10 @@ static muster_status validate(trial *self, muster_error *error)
                                        .step = self->step,
                                        .stops_at_once = true};
     evaluation scored = figures_none();
-    TRY(self->executor->drain(self->executor, self->step, &(step_report){0}, error));
+    step_report last = {0};
+    TRY(self->executor->drain(self->executor, self->step, &last, error));
     TRY(validator_run(&self->validator, &validation, &scored, error));
-    self->has_diverged |= !isfinite(scored.loss);
+    self->has_diverged |= !isfinite(scored.loss) || !isfinite(last.slices.loss);
     stopping_record(&self->stopping, self->step, &scored, job->plan->schedule.least_gain);
     return MUSTER_OK;
 }
@@ -102,6 +102,7 @@ muster_status trial_run(const trial_job *job, executor *on, const manifest *star
                                       job->settings->threads),
                   .stopping = STOPPING_START,
                   .halfway_loss = NAN};
+    feed_use_held_rows(&self.rows, on);
     const muster_status status = train(&self, start, error);
     feed_free(&self.rows);
     validator_free(&self.validator);
@@ -142,8 +143,8 @@ muster_status trial_run_here(const trial_job *job, const char *scratch, range de
     SCOPED(remove_start) manifest start = {0};
     TRY(trial_has_start(job) ? write_start(job, scratch, &start, error) : MUSTER_OK);
     executor *own = NULL;
-    muster_status status = local_executor_create(&job->plan->steps, settings->kernel,
-                                                 settings->threads, devices, &own, error);
+    const executor_settings here = train_executor_settings(settings, job->data, &job->plan->steps);
+    muster_status status = process_executor_create(&here, devices, &own, error);
     if (status == MUSTER_OK) {
         const unsigned mode = float_mode_enter(); /* Every thread must validate alike. */
         status = trial_run(job, own, trial_has_start(job) ? &start : NULL, out, error);

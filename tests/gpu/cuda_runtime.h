@@ -1,117 +1,81 @@
-/* A stand-in for the part of CUDA's runtime that the GPU module uses, so that its logic is
- * tested where there is no GPU. It says nothing of speed, or of a real driver.
+/* A stand-in for the part of CUDA's runtime that the GPU module uses, so that the module's own
+ * kernels are tested where there is no GPU. It says nothing of speed, of a real driver, or of
+ * threads that interleave within a kernel's phase.
  *
- * It is as strict as it cheaply can be: work is put off until someone waits for it, a kernel's
- * threads run last first, new memory is NaN, and each pointer must be on the right side of the bus.
+ * It is as strict as it cheaply can be, and the three files that it includes say how. A call that
+ * breaks one of CUDA's rules ends the process.
  *
- *   STAND_IN_GPUS   the devices' models, a letter for each
- *   STAND_IN_BYTES  the most that one allocation on a device may take
- *   STAND_IN_LOG    gets the device's number for each stream that has done work */
+ *   STAND_IN_GPUS      the devices' models, a letter for each. A T is too old for bf16.
+ *   STAND_IN_BYTES     the memory of each device
+ *   STAND_IN_ORDER     a number that chooses among the orders in which work may run
+ *   STAND_IN_LAUNCHES  the device is lost after so many graphs have been launched
+ *   STAND_IN_LOG       gets the device's number for each stream that has done work
+ *   STAND_IN_GRAPHS    gets, for each launch of a graph, its nodes and the bytes uploaded for it */
 #pragma once
 
-#include <cassert>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <functional>
-#include <map>
-#include <mutex>
-#include <vector>
-
-#define __global__
-#define __device__
-#define __grid_constant__
+#include "stand_in_kernels.h"
 
 enum cudaError_t {
     cudaSuccess,
     cudaErrorMemoryAllocation,
-    cudaErrorNoDevice
+    cudaErrorNoDevice,
+    cudaErrorLaunchFailure
 };
 enum cudaMemcpyKind {
     cudaMemcpyHostToDevice,
-    cudaMemcpyDeviceToHost
+    cudaMemcpyDeviceToHost,
+    cudaMemcpyDefault
+};
+enum cudaDataType {
+    CUDA_R_32F,
+    CUDA_R_16BF
+};
+enum cudaDeviceAttr {
+    cudaDevAttrComputeCapabilityMajor
+};
+enum cudaStreamCaptureMode {
+    cudaStreamCaptureModeRelaxed
 };
 constexpr unsigned cudaStreamNonBlocking = 1;
-
-struct dim3 {
-    unsigned x;
-    dim3(unsigned count = 1) : x(count)
-    {
-    }
-};
+constexpr unsigned cudaEventDisableTiming = 2;
 
 struct cudaDeviceProp {
     char name[256];
 };
 
-struct stand_in_stream {
-    int device;
-    std::vector<std::function<void()>> queue;
-    bool has_worked;
+struct stand_in_ready_graph {
+    stand_in::graph copy;
+    size_t under_way; /* Its launches that have yet to run. */
 };
 
-using cudaStream_t = stand_in_stream *;
+using cudaStream_t = stand_in::stream *;
+using cudaEvent_t = stand_in::event *;
+using cudaGraph_t = stand_in::graph *;
+using cudaGraphExec_t = stand_in_ready_graph *;
 
 struct cudaLaunchConfig_t {
     dim3 gridDim;
     dim3 blockDim;
+    size_t dynamicSmemBytes;
     cudaStream_t stream;
 };
 
-inline thread_local dim3 blockIdx, blockDim, threadIdx;
+/* Devices and errors. */
 
-namespace stand_in
+inline thread_local cudaError_t stand_in_last_error;
+
+inline cudaError_t cudaGetLastError()
 {
-
-constexpr int PINNED = -1;
-inline thread_local int device;
-inline std::mutex lock;
-inline std::map<const char *, std::pair<size_t, int>> blocks; /* Each one's size and device. */
-
-inline const char *setting(const char *name, const char *otherwise)
-{
-    return getenv(name) != nullptr ? getenv(name) : otherwise;
+    const cudaError_t last = stand_in_last_error;
+    stand_in_last_error = cudaSuccess;
+    return last;
 }
-
-inline bool is_on(int where, const void *start, size_t size)
-{
-    const std::lock_guard<std::mutex> held(lock);
-    const char *at = static_cast<const char *>(start);
-    auto found = blocks.upper_bound(at);
-    return found != blocks.begin() && (--found)->second.second == where &&
-           at + size <= found->first + found->second.first;
-}
-
-inline cudaError_t allocate(char **out, size_t size, int where)
-{
-    const std::lock_guard<std::mutex> held(lock);
-    *out = static_cast<char *>(memset(malloc(size), 0xff, size));
-    blocks[*out] = {size, where};
-    return cudaSuccess;
-}
-
-inline cudaError_t release(char *block, int where)
-{
-    assert(block == nullptr || is_on(where, block, 0));
-    const std::lock_guard<std::mutex> held(lock);
-    blocks.erase(block);
-    free(block);
-    return cudaSuccess;
-}
-
-inline cudaError_t put_off(cudaStream_t stream, std::function<void()> work)
-{
-    assert(stream->device == device);
-    stream->queue.push_back(std::move(work));
-    return cudaSuccess;
-}
-
-} // namespace stand_in
 
 inline const char *cudaGetErrorString(cudaError_t status)
 {
-    return status == cudaErrorNoDevice ? "no CUDA-capable device is detected" : "out of memory";
+    const char *const texts[] = {"no error", "out of memory", "no CUDA-capable device is detected",
+                                 "unspecified launch failure"};
+    return texts[status];
 }
 
 inline cudaError_t cudaGetDeviceCount(int *count)
@@ -135,75 +99,220 @@ inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp *out, int device)
     return cudaSuccess;
 }
 
+inline cudaError_t cudaDeviceGetAttribute(int *out, cudaDeviceAttr, int device)
+{
+    *out = stand_in::setting("STAND_IN_GPUS", "A")[device] == 'T' ? 7 : 9;
+    return cudaSuccess;
+}
+
+/* Memory. */
+
+inline cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total)
+{
+    *total = *free_bytes = stand_in::free_bytes();
+    return cudaSuccess;
+}
+
 inline cudaError_t cudaMalloc(char **out, size_t size)
 {
-    return size <= strtoull(stand_in::setting("STAND_IN_BYTES", "-1"), nullptr, 10)
-               ? stand_in::allocate(out, size, stand_in::device)
-               : cudaErrorMemoryAllocation;
+    stand_in::require_no_capture();
+    if (size > stand_in::free_bytes()) {
+        return stand_in_last_error = cudaErrorMemoryAllocation;
+    }
+    *out = stand_in::allocate(size, stand_in::device);
+    return cudaSuccess;
 }
 
 inline cudaError_t cudaMallocHost(char **out, size_t size)
 {
-    return stand_in::allocate(out, size, stand_in::PINNED);
+    stand_in::require_no_capture();
+    *out = stand_in::allocate(size, stand_in::PINNED);
+    return cudaSuccess;
 }
 
 inline cudaError_t cudaFree(char *block)
 {
-    return stand_in::release(block, stand_in::device);
+    stand_in::require_no_capture();
+    stand_in::release(block, false);
+    return cudaSuccess;
 }
 
 inline cudaError_t cudaFreeHost(char *block)
 {
-    return stand_in::release(block, stand_in::PINNED);
+    stand_in::require_no_capture();
+    stand_in::release(block, true);
+    return cudaSuccess;
 }
+
+/* In an odd order, an upload that has nothing to wait for overtakes the work of other streams. */
+inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind,
+                                   cudaStream_t stream)
+{
+    using namespace stand_in;
+    const locked held(lock);
+    const bool is_to_host = is_on(PINNED, to, size);
+    const bool is_from_host = is_on(PINNED, from, size);
+    require((is_to_host || is_on(stream->device, to, size)) &&
+                (is_from_host || is_on(stream->device, from, size)),
+            "a copy must be within blocks that are the device's or pinned");
+    require(kind == cudaMemcpyDefault || (is_from_host == (kind == cudaMemcpyHostToDevice) &&
+                                          is_to_host == (kind == cudaMemcpyDeviceToHost)),
+            "a copy goes another way than it says");
+    const bool overtakes =
+        order() % 2 == 1 && kind == cudaMemcpyHostToDevice && stream->queue.empty();
+    uploaded_bytes += is_from_host ? size : 0;
+    put_off(stream, [=] { memcpy(to, from, size); });
+    if (overtakes) {
+        wait_until(stream, end_of(stream));
+    }
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream)
+{
+    stand_in::require(stand_in::is_on(stream->device, to, size), "a memset is outside the device");
+    stand_in::put_off(stream, [=] { memset(to, value, size); });
+    return cudaSuccess;
+}
+
+/* Streams and events. */
 
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned)
 {
-    *out = new stand_in_stream{stand_in::device, {}, false};
+    const stand_in::locked held(stand_in::lock);
+    *out = &stand_in::streams.emplace_back();
+    (*out)->device = stand_in::device;
     return cudaSuccess;
 }
 
 inline cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
-    for (const auto &work : stream->queue) {
-        work();
-    }
-    if (!stream->has_worked && !stream->queue.empty()) {
-        FILE *log = fopen(stand_in::setting("STAND_IN_LOG", "/dev/null"), "a");
-        fprintf(log, "%d\n", stream->device);
-        fclose(log);
-        stream->has_worked = true;
-    }
-    stream->queue.clear();
-    return cudaSuccess;
+    const stand_in::locked held(stand_in::lock);
+    stand_in::require(stream->capture == nullptr, "a stream was awaited during its capture");
+    stand_in::wait_until(stream, stand_in::end_of(stream));
+    return stand_in::is_lost() ? cudaErrorLaunchFailure : cudaSuccess;
 }
 
 inline cudaError_t cudaStreamDestroy(cudaStream_t stream)
 {
-    delete stream;
+    return cudaStreamSynchronize(stream);
+}
+
+inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t *out, unsigned)
+{
+    *out = new stand_in::event{};
     return cudaSuccess;
 }
 
-inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind,
-                                   cudaStream_t stream)
+inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
-    const bool is_out = kind == cudaMemcpyHostToDevice;
-    assert(stand_in::is_on(stream->device, is_out ? to : from, size));
-    assert(stand_in::is_on(stand_in::PINNED, is_out ? from : to, size));
-    return stand_in::put_off(stream, [=] { memcpy(to, from, size); });
+    const stand_in::locked held(stand_in::lock);
+    *event = {stream, stand_in::end_of(stream), stream->capture != nullptr, stream->capture,
+              stream->last};
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned)
+{
+    stand_in::wait_for_event(stream, *event);
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    const stand_in::locked held(stand_in::lock);
+    stand_in::require(event->on != nullptr && !event->is_captured,
+                      "the host may wait only for an event that was recorded outside a capture");
+    stand_in::wait_until(event->on, event->position);
+    return stand_in::is_lost() ? cudaErrorLaunchFailure : cudaSuccess;
+}
+
+inline cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    delete event;
+    return cudaSuccess;
+}
+
+/* Graphs. Their nodes keep copies of the arguments that they were recorded with. */
+
+inline cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode)
+{
+    const stand_in::locked held(stand_in::lock);
+    stand_in::require_no_capture();
+    stream->capture = new stand_in::graph{{}, stream, {stream}};
+    stand_in::is_capturing = true;
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *out)
+{
+    const stand_in::locked held(stand_in::lock);
+    if (!stand_in::is_capturing) {
+        return cudaErrorLaunchFailure;
+    }
+    *out = stand_in::end_capture(stream);
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *out, cudaGraph_t graph,
+                                                 unsigned long long)
+{
+    *out = new stand_in_ready_graph{*graph, 0};
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    delete graph;
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream)
+{
+    using namespace stand_in;
+    const locked held(lock);
+    require_no_capture();
+    FILE *log = fopen(setting("STAND_IN_GRAPHS", "/dev/null"), "a");
+    fprintf(log, "%zu %zu\n", graph->copy.nodes.size(), uploaded_bytes);
+    fclose(log);
+    uploaded_bytes = 0;
+    graph_launches++;
+    graph->under_way++;
+    put_off(stream, [graph] {
+        run_graph(graph->copy);
+        graph->under_way--;
+    });
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph)
+{
+    const stand_in::locked held(stand_in::lock);
+    stand_in::require(graph->under_way == 0 || stand_in::is_lost(), "a graph was destroyed in use");
+    delete graph;
+    return cudaSuccess;
+}
+
+/* Kernels. */
+
+/* Not a template, which would be compiled again for each kernel. */
+inline cudaError_t stand_in_launch(const cudaLaunchConfig_t &how, std::function<void()> body)
+{
+    using namespace stand_in;
+    require(how.gridDim.x > 0 && how.gridDim.x <= INT32_MAX, "a grid has no blocks, or too many");
+    require(how.blockDim.x > 0 && how.blockDim.x <= 1024, "a block has no threads, or too many");
+    require(how.dynamicSmemBytes < STAND_IN_SHARED_BYTES, "a block has too much shared memory");
+    put_off(how.stream, [how, body = std::move(body)] {
+        run_kernel(how.gridDim, how.blockDim, how.dynamicSmemBytes, body);
+    });
+    return cudaSuccess;
 }
 
 template <typename... Expected, typename... Given>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *how, void (*kernel)(Expected...),
-                               Given... given)
+                               const Given &...given)
 {
-    assert(how->gridDim.x > 0 && how->blockDim.x <= 1024);
-    return stand_in::put_off(how->stream, [config = *how, kernel, given...] {
-        blockDim = config.blockDim;
-        for (blockIdx = config.gridDim; blockIdx.x-- > 0;) {
-            for (threadIdx = blockDim; threadIdx.x-- > 0;) {
-                kernel(given...);
-            }
-        }
-    });
+    static_assert((sizeof(Expected) + ...) <= 4096, "a kernel's arguments are too large");
+    (stand_in::check_no_host_pointer(given), ...);
+    return stand_in_launch(*how, [kernel, given...] { kernel(given...); });
 }

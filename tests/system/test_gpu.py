@@ -1,4 +1,4 @@
-"""GPU workers, over tests/gpu's stand-in for CUDA and, where there is one, on a real GPU."""
+"""GPU workers with the table on the host, over the stand-in for CUDA and on any real GPU."""
 
 import os
 import shutil
@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from harness import (
     MUSTER,
-    ROOT,
     ZOO,
     click_rows,
     model_bytes,
@@ -37,36 +36,6 @@ for name, value in {"label": "label", "out": sys.argv[2], "max-steps": "2", "gpu
     assert library.muster_job_set(job, name.encode(), value and value.encode(), error) == 0
 assert library.muster_job_run(job, error) == 0, error.value
 """
-
-
-@pytest.fixture(scope="session")
-def stand_in(tmp_path_factory):
-    """A copy of the command, with the module built over the stand-in beside it."""
-    place = tmp_path_factory.mktemp("stand-in")
-    flags = ["-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
-    sources = ["-Itests/gpu", "-Isrc", "-xc++", "src/gpu/module.cu"]
-    subprocess.run(
-        ["c++", *flags, *sources, "-o", place / "libmuster-gpu.so"], cwd=ROOT, check=True
-    )
-    return shutil.copy(MUSTER, place)
-
-
-@pytest.fixture
-def fake(stand_in, monkeypatch, tmp_path):
-    """Gives the devices that have done work, once for each stream."""
-    monkeypatch.setattr("harness.MUSTER", stand_in)
-    monkeypatch.setenv("STAND_IN_GPUS", "AA")
-    monkeypatch.setenv("STAND_IN_LOG", str(log := tmp_path / "streams"))
-    log.touch()
-    return lambda: log.read_text().split()
-
-
-@pytest.fixture(params=["stand-in", "real"])
-def gpu(request):
-    if request.param == "stand-in":
-        request.getfixturevalue("fake")
-    elif not (os.path.exists("/dev/nvidia0") and (MUSTER.parent / "libmuster-gpu.so").exists()):
-        pytest.skip("there is no GPU, or no nvcc")
 
 
 @pytest.fixture(scope="module")
@@ -107,13 +76,16 @@ def test_a_gpu_trains_several_heads_as_the_cpu_does(gpu, data, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["din", "mmoe"])
-def test_attention_is_refused_before_a_step_and_deepfm_takes_its_place(fake, data, tmp_path, name):
+def test_attention_is_refused_before_a_step_and_deepfm_takes_its_place(
+    fake_gpus, data, tmp_path, name
+):
     flags = [*SMALL, "--sequence", "tags=item", "--gpu"]
     words = ["train", data, "--label", "label", "--out", tmp_path / "run", *flags]
     refusal = run(*words, "--model", name, code=2).stderr
     assert f"--model {name}" in refusal
     assert "--model deepfm" in refusal
-    assert not fake()
+    assert "--gpu-table device" in refusal
+    assert not fake_gpus()
     assert train(data, tmp_path / "run", *flags, "--model", "deepfm")["steps"] >= 8
 
 
@@ -125,11 +97,11 @@ def test_a_gpu_gives_the_same_bytes_on_any_threads_or_with_servers(gpu, data, tm
 
 
 @pytest.mark.parametrize("layout", [["--threads", 2], ["--servers", 1, "--threads", 1]])
-def test_each_gpu_runs_whole_trials(fake, data, tmp_path, layout):
+def test_each_gpu_runs_whole_trials(fake_gpus, data, tmp_path, layout):
     flags = [*SMALL, "--tune", 2]
     train(data, tmp_path / "two", *flags, "--gpu-workers", 2, *layout)
     # A trial on both devices would have a stream on each, as the winner's training has.
-    assert sorted(fake()) == ["0", "0", "1", "1"]
+    assert sorted(fake_gpus()) == ["0", "0", "1", "1"]
     train(data, tmp_path / "one", *flags, "--gpu")
     assert model_bytes(tmp_path / "two") == model_bytes(tmp_path / "one")
 
@@ -152,9 +124,9 @@ def workers_of(out):
 
 
 @pytest.mark.parametrize("layout", [["--threads", 2], ["--servers", 1, "--threads", 1]])
-def test_each_gpu_worker_has_its_own_device(fake, start, data, tmp_path, layout):
+def test_each_gpu_worker_has_its_own_device(fake_gpus, start, data, tmp_path, layout):
     start_training(start, data, tmp_path / "run", "--gpu-workers", 2, *layout)
-    wait_until(lambda: sorted(fake()) == ["0", "1"], "both devices to work")
+    wait_until(lambda: sorted(fake_gpus()) == ["0", "1"], "both devices to work")
 
 
 @pytest.mark.parametrize(
@@ -166,49 +138,57 @@ def test_each_gpu_worker_has_its_own_device(fake, start, data, tmp_path, layout)
     ],
 )
 def test_ranks_on_one_host_take_different_devices(
-    fake, start, data, tmp_path, rank, size, local_rank
+    fake_gpus, start, data, tmp_path, rank, size, local_rank
 ):
     """Four ranks go round two hosts, so 1 and 3 share the second. Rank 2 never comes."""
     flags = ["--gpu", "--threads", 1, "--wait-for", 2, "--bind", "127.0.0.1"]
     for number in 0, 1, 3:
         under = ["env", f"{rank}={number}", f"{size}=4", f"{local_rank}={number // 2}"]
         start_training(start, data, tmp_path / "run", *flags, under=under)
-    assert sorted(wait_until(lambda: len(fake()) == 2 and fake(), "both to work")) == ["0", "1"]
+    assert sorted(wait_until(lambda: len(fake_gpus()) == 2 and fake_gpus(), "both to work")) == [
+        "0",
+        "1",
+    ]
 
 
 @pytest.mark.parametrize(("count", "devices"), [(1, ["1"]), (2, ["2", "3"])])
 def test_added_workers_under_a_launcher_take_their_tasks_share_of_the_devices(
-    fake, monkeypatch, start, data, tmp_path, count, devices
+    fake_gpus, monkeypatch, start, data, tmp_path, count, devices
 ):
     monkeypatch.setenv("STAND_IN_GPUS", "AAAA")
     start_training(start, data, tmp_path / "run", "--gpu", "--wait-for", count)
     under = ["env", "SLURM_PROCID=4", "SLURM_STEP_NUM_TASKS=8", "SLURM_LOCALID=1"]
     start("worker", tmp_path / "run", "--gpu-workers", count, "--threads", 1, under=under)
-    assert sorted(wait_until(lambda: len(fake()) == count and fake(), "all to work")) == devices
+    assert (
+        sorted(wait_until(lambda: len(fake_gpus()) == count and fake_gpus(), "all to work"))
+        == devices
+    )
 
 
-def test_a_killed_gpu_worker_comes_back_on_its_device(fake, start, data, tmp_path):
+def test_a_killed_gpu_worker_comes_back_on_its_device(fake_gpus, start, data, tmp_path):
     start_training(start, data, tmp_path / "run", "--gpu", "--workers", 2, "--threads", 1)
-    wait_until(lambda: len(fake()) == 2, "both devices to work")
+    wait_until(lambda: len(fake_gpus()) == 2, "both devices to work")
     for worker in workers_of(tmp_path / "run"):
         os.kill(worker["pid"], signal.SIGKILL)
-    wait_until(lambda: sorted(fake()) == ["0", "0", "1", "1"], "both to work again")
+    wait_until(lambda: sorted(fake_gpus()) == ["0", "0", "1", "1"], "both to work again")
 
 
-def test_an_exact_run_takes_gpu_workers_by_hand_and_refuses_a_cpu_one(fake, start, data, tmp_path):
+def test_an_exact_run_takes_gpu_workers_by_hand_and_refuses_a_cpu_one(
+    fake_gpus, start, data, tmp_path
+):
     out = tmp_path / "run"
     start_training(start, data, out, "--gpu", "--wait-for", 2)
     start("worker", out, "--gpu-workers", 2, "--threads", 1)
-    wait_until(lambda: sorted(fake()) == ["0", "1"], "both devices to work")
+    wait_until(lambda: sorted(fake_gpus()) == ["0", "1"], "both devices to work")
     assert "and the run with cuda" in run("worker", out, code=1).stderr
 
 
-def test_async_mode_mixes_cpu_and_gpu_workers(fake, start, data, tmp_path):
+def test_async_mode_mixes_cpu_and_gpu_workers(fake_gpus, start, data, tmp_path):
     flags = ["--gpu-workers", 1, "--workers", 1, "--threads", 1, "--mode", "async"]
     start_training(start, data, tmp_path / "run", *flags)
-    wait_until(fake, "the device to work")
+    wait_until(fake_gpus, "the device to work")
     wait_until(lambda: len(workers_of(tmp_path / "run")) == 2, "both workers")
-    assert fake() == ["0"]
+    assert fake_gpus() == ["0"]
 
 
 @pytest.mark.parametrize(
@@ -219,19 +199,24 @@ def test_async_mode_mixes_cpu_and_gpu_workers(fake, start, data, tmp_path):
         ("AB", ["--gpu-workers", 2], "GPU 0 (Model A) and GPU 1 (Model B)"),
         ("A", ["--gpu-workers", 1, "--workers", 1], "mix only with --mode async"),
         ("A", ["--gpu-workers", 1, "--gpu"], "only one of"),
-        ("A", ["--gpu", "--precision", "bf16"], "GPUs compute in fp32"),
+        ("A", ["--gpu", "--precision", "bf16"], "bf16 needs --gpu-table device"),
+        ("A", ["--gpu-table", "device"], "give --gpu with no workers"),
+        ("AA", ["--gpu-table", "device", "--gpu-workers", 2], "on one GPU in one process"),
+        ("A", ["--gpu-table", "device", "--gpu", "--servers", 1], "on one GPU in one process"),
         ("A", ["--gpu", "--listen", "127.0.0.1:0", "--key", "k"], "two parties train on the CPU"),
         ("A", ["--kernel", "portable", "--precision", "bf16"], "portable has no --precision"),
     ],
 )
-def test_what_cannot_be_is_refused_at_once(fake, monkeypatch, data, tmp_path, gpus, flags, words):
+def test_what_cannot_be_is_refused_at_once(
+    fake_gpus, monkeypatch, data, tmp_path, gpus, flags, words
+):
     monkeypatch.setenv("STAND_IN_GPUS", gpus)
     out = tmp_path / "run"
     assert words in run("train", data, "--label", "label", "--out", out, *flags, code=2).stderr
     assert not out.exists()
 
 
-def test_a_full_gpu_is_named_with_what_to_lower(fake, monkeypatch, data, tmp_path):
+def test_a_full_gpu_is_named_with_what_to_lower(fake_gpus, monkeypatch, data, tmp_path):
     monkeypatch.setenv("STAND_IN_BYTES", "10000")
     done = run("train", data, "--label", "label", "--out", tmp_path / "run", "--gpu", code=1)
     assert "GPU 0 is out of memory; lower --slice" in done.stderr

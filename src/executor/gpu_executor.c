@@ -1,0 +1,223 @@
+#include "executor/gpu_executor.h"
+
+#include "base/machine.h"
+#include "checkpoint/shards.h"
+#include "gpu/changes.h"
+#include "gpu/gpu.h"
+#include "gpu/gpu_search.h"
+#include "gpu/queue.h"
+
+#include <inttypes.h>
+
+#define LEAST_SCORED_ROWS ((size_t)1024) /* At once, however small the batch is. */
+
+typedef struct {
+    executor executor;
+    executor_settings settings;
+    fusion fused;
+    gpu_device device;
+    store host; /* As of the last load or checkpoint. While one is written, it is that thread's. */
+    bool is_writing_alone; /* Training goes on meanwhile, so the writer cannot have the threads. */
+    device_store parameters;
+    device_changes changes;
+    held_rows rows;
+    gpu_queue queue;
+} gpu_executor;
+
+static muster_status begin(executor *base, const manifest *from, muster_error *error)
+{
+    gpu_executor *self = (gpu_executor *)base;
+    const plan *steps = self->settings.steps;
+    TRY(gpu_queue_drain(&self->queue, error));
+    store_close(&self->host);
+    TRY(store_open(&self->host, &steps->store, ALL_SHARDS, table_capacity_for(steps->expected_ids),
+                   self->settings.kernel, error));
+    if (from != NULL) {
+        TRY(shards_load(&self->host, from, true, self->settings.threads, error));
+    } else {
+        plan_first_weights(steps, &self->host);
+    }
+    self->changes.waiting = 0;
+    self->queue.ended = (queue_totals){0};
+    self->queue.counters =
+        (gpu_counters){.entries = (uint32_t)table_count(store_table(&self->host))};
+    return device_store_load(&self->parameters, &self->host, gpu_queue_spare_entries(&self->queue),
+                             error);
+}
+
+static size_t scored_at_once(const gpu_executor *self)
+{
+    return MAX(self->settings.steps->batch_rows, LEAST_SCORED_ROWS);
+}
+
+/* A step that trains is one graph, so all of it is left to `apply`. */
+static muster_status compute(executor *base, const batch_job *job, step_report *report,
+                             muster_error *error)
+{
+    gpu_executor *self = (gpu_executor *)base;
+    const size_t width = graph_output_width(&self->fused.graph);
+    assert(job->kind == SLICE_WHOLE && job->aging.period == 0);
+    for (size_t first = 0; !job->trains && first < job->batch->count;
+         first += scored_at_once(self)) {
+        const gpu_batch_job part = {.step = job->step,
+                                    .count = MIN(scored_at_once(self), job->batch->count - first),
+                                    .rows = job->batch->at + first};
+        TRY(gpu_queue_score(&self->queue, &part, job->made + first * width, error));
+    }
+    return MUSTER_OK;
+}
+
+static void report_ended(gpu_executor *self, uint64_t start_ns, step_report *report)
+{
+    queue_totals *ended = &self->queue.ended;
+    step_report_add(report, &ended->result, ended->rows);
+    *ended = (queue_totals){0};
+    report->apply_ns += clock_ns() - start_ns;
+    report->ids = self->queue.counters.entries;
+}
+
+static muster_status apply(executor *base, const batch_job *job, step_report *report,
+                           muster_error *error)
+{
+    gpu_executor *self = (gpu_executor *)base;
+    const uint64_t start_ns = clock_ns();
+    const gpu_batch_job whole = {.step = job->step,
+                                 .trains = true,
+                                 .count = job->batch->count,
+                                 .rows = job->batch->at,
+                                 .numbers = job->numbers,
+                                 .held = &self->rows};
+    TRY(gpu_queue_train(&self->queue, &whole, error));
+    report_ended(self, start_ns, report);
+    return MUSTER_OK;
+}
+
+static muster_status drain(executor *base, uint64_t step, step_report *report, muster_error *error)
+{
+    gpu_executor *self = (gpu_executor *)base;
+    const uint64_t start_ns = clock_ns();
+    TRY(gpu_queue_drain(&self->queue, error));
+    report_ended(self, start_ns, report);
+    return MUSTER_OK;
+}
+
+static muster_status write_layer(void *context, const layer_job *job, shard_record *records,
+                                 muster_error *error)
+{
+    gpu_executor *self = context;
+    TRY(device_changes_fetch(&self->changes, &self->host, error));
+    TRY(shards_snapshot(&self->host, NULL, &(snapshot_sizes){0}, error));
+    return shards_write(&self->host, job, self->is_writing_alone ? NULL : self->settings.threads,
+                        NULL, records, error);
+}
+
+/* The host's store has yet to get the changes, so this leaves out the few bytes of the records'
+ * headers. The sizes only choose between a base and a delta. */
+static snapshot_sizes estimate_sizes(const gpu_executor *self)
+{
+    const store *host = &self->host;
+    const uint64_t stride = entry_bytes(&host->plan.rules);
+    const uint64_t vectors = STORE_DENSE_VECTORS - (host->averages == NULL);
+    const uint64_t dense_bytes = vectors * host->plan.dense_count * sizeof(float);
+    return (snapshot_sizes){
+        .parent_step = host->saved_as.is_known ? host->saved_as.step : MANIFEST_NO_STEP,
+        .base_bytes = self->queue.counters.entries * stride + dense_bytes,
+        .delta_bytes = self->changes.taken * (stride + sizeof(uint32_t)) + dense_bytes};
+}
+
+static muster_status take_snapshot(executor *base, const claim *owner, uint64_t step, bool goes_on,
+                                   snapshot_source *out, muster_error *error)
+{
+    gpu_executor *self = (gpu_executor *)base;
+    if (self->queue.counters.has_diverged) { /* Its sums of integers hide a NaN from the weights. */
+        return FAIL(error, MUSTER_INVALID,
+                    "training diverged before step %" PRIu64
+                    "; lower --learning-rate or --dense-rate, and add --fresh",
+                    step);
+    }
+    TRY(device_changes_take(&self->changes, &self->parameters, self->queue.counters.entries,
+                            &self->host, error));
+    self->host.step = step;
+    self->is_writing_alone = goes_on;
+    *out = (snapshot_source){.sizes = estimate_sizes(self), .write = write_layer, .context = self};
+    return MUSTER_OK;
+}
+
+static void free_executor(executor *base)
+{
+    gpu_executor *self = (gpu_executor *)base;
+    if (self->device.lane != NULL) {
+        self->device.module->wait(self->device.lane);
+    }
+    gpu_search_free(base->search);
+    gpu_queue_free(&self->queue);
+    gpu_block_free(&self->rows.block, &self->device);
+    device_changes_free(&self->changes);
+    device_store_free(&self->parameters);
+    gpu_device_close(&self->device);
+    store_close(&self->host);
+    free(self);
+}
+
+/* The table comes first. It may need as much again, to grow or for a checkpoint's copy. */
+static muster_status hold_rows(gpu_executor *self, muster_error *error)
+{
+    const dataset *rows = self->settings.rows;
+    const uint64_t bytes =
+        self->settings.steps->compute.layout.has_towers ? 0 : held_rows_bytes(rows);
+    if (bytes == 0) {
+        return MUSTER_OK;
+    }
+    size_t free_bytes;
+    TRY(gpu_device_check(&self->device,
+                         self->device.module->measure(self->device.lane, &free_bytes), error));
+    const uint64_t table_bytes =
+        device_store_expected_bytes(&self->parameters, gpu_queue_spare_entries(&self->queue));
+    if (bytes + 2 * table_bytes > free_bytes - free_bytes / 8) {
+        job_events_note(self->settings.events,
+                        "the rows' %s do not fit on GPU %zu beside the table, so each step uploads "
+                        "its own",
+                        text_size(bytes).text, self->device.number);
+        return MUSTER_OK;
+    }
+    self->executor.held_rows = rows;
+    return held_rows_load(&self->rows, &self->device, rows, error);
+}
+
+muster_status gpu_executor_create(const executor_settings *settings, size_t device, executor **out,
+                                  muster_error *error)
+{
+    gpu_executor *self;
+    TRY(ALLOCATE(&self, 1, error));
+    *out = &self->executor;
+    const plan *steps = settings->steps;
+    self->executor = (executor){.begin = begin,
+                                .compute = compute,
+                                .apply = apply,
+                                .drain = drain,
+                                .snapshot = take_snapshot,
+                                .free = free_executor};
+    self->settings = *settings;
+    fusion_find(&steps->compute.graph, &self->fused);
+    self->parameters = (device_store){.device = &self->device,
+                                      .plan = &steps->store,
+                                      .model = &steps->compute.graph,
+                                      .aligned = &self->fused.graph,
+                                      .expected_ids = steps->expected_ids,
+                                      .events = settings->events};
+    self->queue = (gpu_queue){.device = &self->device,
+                              .parameters = &self->parameters,
+                              .recorder = {.device = &self->device,
+                                           .plan = &steps->compute,
+                                           .fused = &self->fused,
+                                           .slice_rows = steps->slice_rows,
+                                           .is_bf16 = gpu_kernel_is_bf16(settings->kernel)},
+                              .writer = {.plan = &steps->compute, .slice_rows = steps->slice_rows}};
+    TRY(gpu_device_open(&self->device, device, error));
+    TRY(gpu_device_open(&self->changes.fetcher, device, error));
+    TRY(gpu_queue_open(&self->queue, scored_at_once(self), error));
+    if (graph_has_towers(&steps->compute.graph)) {
+        TRY(gpu_search_create(device, &self->executor.search, error));
+    }
+    return hold_rows(self, error);
+}

@@ -1,0 +1,214 @@
+#include "gpu/queue.h"
+
+#include "table/average.h"
+#include "table/optimizer.h"
+
+#include <math.h>
+
+#define STEPS_PER_SAMPLE                                                                           \
+    16 /* For the estimate of the AUC, which costs the host more than a step. */
+
+static pair_count count_pairs(const gpu_step_result *sample, size_t count)
+{
+    const uint64_t *rows[PAIRS_MAX_ROWS];
+    for (size_t i = 0; i < PAIRS_MAX_ROWS; i++) {
+        rows[i] = &sample->row_headers[i];
+    }
+    return pairs_count(rows, sample->logits, count);
+}
+
+/* Waits for the step in a stage, if there is one, and adds its result. */
+static muster_status end_stage(gpu_queue *self, size_t number, muster_error *error)
+{
+    queue_stage *stage = &self->stages[number];
+    const gpu_device *device = self->device;
+    if (stage->rows == 0) {
+        return MUSTER_OK;
+    }
+    TRY(gpu_device_check(device, device->module->wait_for_mark(device->lane, number), error));
+    const double loss = (double)(long long)stage->result->loss * GPU_FIXED_UNIT / GPU_LOSS_SCALE;
+    self->counters = stage->result->counters;
+    self->ended.rows += stage->rows;
+    self->ended.result.loss += self->counters.has_diverged ? NAN : loss;
+    if (stage->pinned.header->wants_sample) {
+        pairs_add(&self->ended.result.pairs, count_pairs(stage->result, stage->rows));
+    }
+    stage->rows = 0;
+    return MUSTER_OK;
+}
+
+muster_status gpu_queue_drain(gpu_queue *self, muster_error *error)
+{
+    for (size_t i = 0; i < QUEUE_STAGES; i++) {
+        TRY(end_stage(self, (self->next_stage + i) % QUEUE_STAGES, error));
+    }
+    return MUSTER_OK;
+}
+
+/* No step may be under way. */
+static void drop_graphs(gpu_queue *self)
+{
+    for (; self->shape_count > 0; self->shape_count--) {
+        gpu_graph **graphs = self->shapes[self->shape_count - 1].graphs;
+        for (size_t i = 0; i < QUEUE_STAGES; i++) {
+            if (graphs[i] != NULL) {
+                self->device->module->free_graph(graphs[i]);
+            }
+        }
+    }
+}
+
+static void lay_out_stages(gpu_queue *self, block_cursor *pinned, block_cursor *uploaded)
+{
+    const row_layout *layout = &self->writer.plan->layout;
+    for (queue_stage *stage = self->stages; stage < self->stages + QUEUE_STAGES; stage++) {
+        stage->pinned = batch_lay_out(layout, &self->room, pinned);
+        stage->on_device = batch_lay_out(layout, &self->room, uploaded);
+        BLOCK_TAKE(pinned, stage->result, 1);
+    }
+}
+
+static muster_status make_room(gpu_queue *self, const batch_sizes *needed, muster_error *error)
+{
+    if (!batch_sizes_raise(&self->room, needed)) {
+        return MUSTER_OK;
+    }
+    TRY(gpu_queue_drain(self, error));
+    drop_graphs(self);
+    TRY(recorder_reserve(&self->recorder, &self->room, error));
+    block_cursor pinned = {0};
+    block_cursor uploaded = {0};
+    lay_out_stages(self, &pinned, &uploaded);
+    TRY(gpu_block_reserve(&self->pinned, self->device, pinned.used, "lower --batch", error));
+    TRY(gpu_block_reserve(&self->uploaded, self->device, uploaded.used, "lower --batch", error));
+    lay_out_stages(self, &(block_cursor){.base = self->pinned.at},
+                   &(block_cursor){.base = self->uploaded.at});
+    return MUSTER_OK;
+}
+
+muster_status gpu_queue_open(gpu_queue *self, size_t rows, muster_error *error)
+{
+    const gpu_device *device = self->device;
+    self->pinned.kind = GPU_MEMORY_PINNED;
+    TRY(gpu_device_check(
+        device, device->module->prepare_steps(device->lane, self->recorder.is_bf16), error));
+    TRY(gpu_device_open(&self->uploader, device->number, error));
+    return make_room(self, &(batch_sizes){.rows = rows}, error);
+}
+
+size_t gpu_queue_spare_entries(const gpu_queue *self)
+{
+    const size_t members =
+        self->room.rows * self->recorder.common.members.per_row + self->room.keys;
+    return self->parameters->plan->rules.is_closed ? 0 : QUEUE_STAGES * members;
+}
+
+/* No kernel checks for a full table, so there must be room for every key under way to be new. */
+static muster_status make_room_for_entries(gpu_queue *self, muster_error *error)
+{
+    const size_t spare = gpu_queue_spare_entries(self);
+    if (self->counters.entries + spare <= self->parameters->capacity) {
+        return MUSTER_OK;
+    }
+    TRY(gpu_queue_drain(self, error));
+    return device_store_grow(self->parameters, self->counters.entries, spare, error);
+}
+
+static muster_status find_shape(gpu_queue *self, const step_shape *shape, shape_graphs **out,
+                                muster_error *error)
+{
+    const bool has_moved = self->store_version != self->parameters->version;
+    for (size_t i = 0; !has_moved && i < self->shape_count; i++) {
+        if (memcmp(&self->shapes[i].shape, shape, sizeof *shape) == 0) {
+            *out = &self->shapes[i];
+            return MUSTER_OK;
+        }
+    }
+    if (has_moved || self->shape_count == QUEUE_SHAPES) {
+        TRY(gpu_queue_drain(self, error));
+        drop_graphs(self);
+        self->store_version = self->parameters->version;
+    }
+    *out = &self->shapes[self->shape_count++];
+    **out = (shape_graphs){.shape = *shape};
+    return MUSTER_OK;
+}
+
+static gpu_batch_header header_for(const gpu_queue *self, const gpu_batch_job *job)
+{
+    const compute_plan *plan = self->writer.plan;
+    const store_plan *rates = self->parameters->plan;
+    const float share = rates->rules.average_share;
+    return (gpu_batch_header){.dropout_stream = dropout_at(plan, job->step, job->trains, 0).stream,
+                              .mass = average_mass(share, job->step),
+                              .kept = average_kept(share, job->step),
+                              .adam = optimizer_adam_at(rates->dense_rate, job->step + 1),
+                              .wants_sample = job->trains && graph_heads(&plan->graph) == 1 &&
+                                              job->step % STEPS_PER_SAMPLE == 0};
+}
+
+/* Queues a batch's upload and its graph in the next stage. */
+static muster_status launch(gpu_queue *self, const gpu_batch_job *job, const float **output,
+                            muster_error *error)
+{
+    const size_t number = self->next_stage;
+    queue_stage *stage = &self->stages[number];
+    const gpu_batch_header header = header_for(self, job);
+    batch_sizes sizes;
+    TRY(batch_list(&self->writer, job, &sizes, error));
+    TRY(make_room(self, &sizes, error));
+    TRY(end_stage(self, number, error));
+    TRY(job->trains ? make_room_for_entries(self, error) : MUSTER_OK);
+
+    const step_shape shape =
+        recorder_shape(&self->recorder, &sizes, job->trains, !job->trains && header.mass > 0);
+    shape_graphs *found;
+    TRY(find_shape(self, &shape, &found, error));
+    if (found->graphs[number] == NULL) {
+        const step_places places = {
+            .parameters = self->parameters, .batch = &stage->on_device, .result = stage->result};
+        TRY(recorder_record(&self->recorder, &shape, places, &found->graphs[number], &found->output,
+                            error));
+    }
+    *output = found->output;
+
+    *stage->pinned.header = header;
+    TRY(batch_write(&self->writer, job, &stage->pinned, &stage->on_device, error));
+    const gpu_module *module = self->device->module;
+    const char *end = (const char *)(stage->pinned.words + sizes.words);
+    module->upload(self->uploader.lane, stage->on_device.header, stage->pinned.header,
+                   (size_t)(end - (const char *)stage->pinned.header));
+    module->mark(self->uploader.lane, number);
+    module->follow(self->device->lane, self->uploader.lane, number);
+    module->run_graph(self->device->lane, found->graphs[number]);
+    return MUSTER_OK;
+}
+
+muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, muster_error *error)
+{
+    const float *output;
+    TRY(launch(self, job, &output, error));
+    self->device->module->mark(self->device->lane, self->next_stage);
+    self->stages[self->next_stage].rows = job->count;
+    self->next_stage = (self->next_stage + 1) % QUEUE_STAGES;
+    return MUSTER_OK;
+}
+
+muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, float *out,
+                              muster_error *error)
+{
+    const size_t width = graph_output_width(&self->writer.plan->graph);
+    const float *output;
+    TRY(launch(self, job, &output, error));
+    return gpu_device_read(self->device, out, output, job->count * width * sizeof *out, error);
+}
+
+void gpu_queue_free(gpu_queue *self)
+{
+    drop_graphs(self);
+    gpu_device_close(&self->uploader);
+    gpu_block_free(&self->pinned, self->device);
+    gpu_block_free(&self->uploaded, self->device);
+    recorder_free(&self->recorder);
+    batch_writer_free(&self->writer);
+}

@@ -1,0 +1,78 @@
+/* Keeps a GPU busy with steps. While one trains, the next few are written and uploaded, each into
+ * a stage of its own. A step is one upload and one CUDA graph, and its result is read only when
+ * its stage is needed again.
+ *
+ * A graph freezes its pointers and shapes. So there is one for each stage and shape, recorded when
+ * it is first needed, and all are dropped whenever memory moves. */
+#ifndef MUSTER_GPU_QUEUE_H
+#define MUSTER_GPU_QUEUE_H
+
+#include "gpu/recorder.h"
+
+#define QUEUE_STAGES GPU_MARKS
+#define QUEUE_SHAPES 32 /* With more, the graphs are dropped and recorded again. */
+
+/* What a step that is under way uses. */
+typedef struct {
+    batch_arrays pinned;     /* Its batch, as the host writes it. */
+    batch_arrays on_device;  /* Its batch, as it is uploaded. */
+    gpu_step_result *result; /* In pinned memory. */
+    size_t rows;             /* Of the step that trains in it, or 0 if none does. */
+} queue_stage;
+
+/* The graphs of one shape. */
+typedef struct {
+    step_shape shape;
+    gpu_graph *graphs[QUEUE_STAGES]; /* NULL until recorded. */
+    const float *output;             /* Where they leave the model's output. */
+} shape_graphs;
+
+/* What the steps that have ended add up to. */
+typedef struct {
+    size_t rows;         /* That they trained on. */
+    slice_result result; /* Its loss is NaN if training has diverged. */
+} queue_totals;
+
+/* Set the first two fields and those that `recorder` and `writer` ask for. Leave the others zero.
+ */
+typedef struct {
+    gpu_device *device;       /* Runs the graphs. Borrowed. */
+    device_store *parameters; /* Borrowed. */
+    step_recorder recorder;   /* Records the graphs. */
+    batch_writer writer;      /* Writes the batches. */
+
+    gpu_device uploader; /* A lane that does not wait for the steps. */
+    batch_sizes room;    /* In each stage. */
+    gpu_block pinned;    /* Holds the stages' batches and results on the host. */
+    gpu_block uploaded;  /* Holds the stages' batches on the device. */
+    queue_stage stages[QUEUE_STAGES];
+    size_t next_stage; /* The oldest. */
+    shape_graphs shapes[QUEUE_SHAPES];
+    size_t shape_count;     /* That are in use. */
+    uint64_t store_version; /* That the graphs were recorded for. */
+
+    gpu_counters counters; /* After the last step that has ended. The owner sets them at a load. */
+    queue_totals ended;    /* The owner takes these, and sets them to zero. */
+} gpu_queue;
+
+/* Makes room for batches of so many rows. Free `self` even after a failure. */
+MUST_USE muster_status gpu_queue_open(gpu_queue *self, size_t rows, muster_error *error);
+
+/* The most entries that the steps under way can add. */
+size_t gpu_queue_spare_entries(const gpu_queue *self);
+
+/* Queues a step that trains. It may first wait for an earlier one. */
+MUST_USE muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job,
+                                       muster_error *error);
+
+/* Fills out[rows][graph_output_width()] with the parameters that the queued steps leave. */
+MUST_USE muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, float *out,
+                                       muster_error *error);
+
+/* Waits for every queued step. */
+MUST_USE muster_status gpu_queue_drain(gpu_queue *self, muster_error *error);
+
+/* The device must have no work queued. */
+void gpu_queue_free(gpu_queue *self);
+
+#endif

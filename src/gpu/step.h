@@ -1,0 +1,251 @@
+/* One step on a GPU that holds the table, as its kernels see it. The host fills these structs once
+ * for each CUDA graph, which then freezes them. Whatever differs from one step to the next is in
+ * the batch that the host uploads. Pointers are the device's unless they say otherwise.
+ *
+ * Timing decides where things are: a key's slot, its entry, and its place among a batch's keys. It
+ * never decides a value. First weights follow from the seed and the key, and every sum to which
+ * several blocks add is of integers, which add up the same in any order.
+ *
+ * The GPU module includes this header too, so it must stay valid C++. */
+#ifndef MUSTER_GPU_STEP_H
+#define MUSTER_GPU_STEP_H
+
+#include "graph/graph.h"
+#include "graph/pairs.h"
+#include "kernel/optimizer_formulas.h"
+
+#define GPU_NONE UINT32_MAX /* In place of a number: there is no such thing. */
+#define GPU_MAX_LAYERS 8    /* Of a fused perceptron. */
+#define GPU_MAX_TERMS 8     /* That the head adds up. */
+#define GPU_POOL_LEVELS 3   /* Of listed values: keys, pools of keys, and pools of items. */
+
+/* An entry is as in table/entry.h. These are offsets in it, counted in words of four bytes. */
+#define GPU_ENTRY_IDLE_RUNS 2
+#define GPU_ENTRY_FLOATS 3
+
+/* A sum of gradients in two's complement. */
+typedef unsigned long long gpu_fixed;
+#define GPU_FIXED_UNIT 0x1p-32f
+#define GPU_FIXED_LIMIT 0x1p24f /* A term that is not below this means that training diverged. */
+#define GPU_LOSS_SCALE 0x1p-12f /* A loss is multiplied by this first, since it may be larger. */
+
+/* One slot of the table's index. All zeros is a free one. */
+typedef struct __attribute__((aligned(16))) {
+    unsigned long long key; /* The key 0 cannot be stored here, and has a slot of its own. */
+    uint32_t entry;         /* 1 more than the number of the key's entry. */
+    uint32_t place;         /* Within a step, 1 more than the key's place. It is 0 between steps. */
+} gpu_slot;
+
+/* The counters that outlive a step. */
+typedef struct {
+    uint32_t entries;      /* In the table. */
+    uint32_t collected;    /* The changed entries that `collect_changes` has met. */
+    uint32_t has_diverged; /* Not 0 once a gradient or a loss was huge or not a number. */
+} gpu_counters;
+
+/* The model's table. */
+typedef struct {
+    gpu_slot *slots;    /* [slot_mask + 2] for linear probing. The last is the key 0's. */
+    uint32_t slot_mask; /* 1 less than a power of two. At most half of the slots are in use. */
+    uint32_t *entries;  /* [capacity][stride] in order of arrival. They may be in pinned memory. */
+    uint8_t *changed;   /* [capacity] 1 for each entry that has changed since the last snapshot. */
+    gpu_counters *counters;
+
+    uint32_t stride;         /* Words in an entry. */
+    uint32_t width;          /* Weights in an entry. */
+    uint32_t average_offset; /* Among an entry's floats, or 0 if no average is kept. */
+    bool is_ftrl;            /* Otherwise the optimizer is Adagrad. */
+    bool is_closed;          /* This field and those below are as in entry_rules. */
+    kernel_rates rates;
+    float accumulator;
+    float deviation;
+    uint64_t seed;
+} gpu_table;
+
+/* The dense weights. Each node's begin at a multiple of 256 bytes, also when they are rounded. */
+typedef struct {
+    size_t count;   /* Of each vector below, with the gaps between the nodes. */
+    float *weights; /* This and the next three are as in table/store.h. */
+    float *means;
+    float *squares;
+    float *averages;  /* NULL if no average is kept. */
+    float *gradients; /* The part of each gradient that a matrix product writes. */
+    gpu_fixed *sums;  /* The part that threads add up. It is zero between steps. */
+    void *rounded;    /* In bf16, the weights that the current step reads. */
+} gpu_dense;
+
+/* The start of an uploaded batch. */
+typedef struct {
+    uint64_t dropout_stream; /* As in dropout_draws. */
+    double mass;             /* Of the steps so far (table/average.h). */
+    float kept;              /* The share of the dense weights' average that those steps keep. */
+    kernel_adam adam;        /* For the dense weights. */
+    bool wants_sample;       /* The result is to have the first rows' labels and logits. */
+    uint32_t level_ends[GPU_POOL_LEVELS]; /* Where each level of the listed values ends. */
+    uint32_t places; /* Starts at zero, and counts the batch's distinct keys. */
+    gpu_fixed loss;  /* Starts at zero, and sums the rows' losses. */
+} gpu_batch_header;
+
+/* What a step that trains writes into pinned memory. */
+typedef struct {
+    gpu_fixed loss;                       /* As in the header. */
+    gpu_counters counters;                /* After the step. */
+    uint64_t row_headers[PAIRS_MAX_ROWS]; /* The first word of each row of the sample. */
+    float logits[PAIRS_MAX_ROWS];         /* Of the same rows. */
+} gpu_step_result;
+
+typedef enum {
+    GPU_MEMBER_KEY,    /* The word is the key. */
+    GPU_MEMBER_SMOOTH, /* It is one of a smooth number's. */
+    GPU_MEMBER_VECTOR, /* It is one place of a vector. */
+} gpu_member_kind;
+
+/* How to find one member (features/members.h) in the part of a row that has a fixed length. */
+typedef struct {
+    gpu_member_kind kind;
+    uint32_t field; /* Whose member it is. */
+    uint32_t word;  /* Where the field's cell begins in the row. */
+    uint32_t index; /* Among the cell's members. */
+    uint64_t seed;  /* The hash of the column's name, unless the word is the key. */
+} gpu_member_rule;
+
+typedef struct {
+    uint32_t first_member; /* Among a row's. */
+    uint32_t member_count; /* 0 for a listed field. */
+    float scale;           /* As in graph.field_scales. */
+} gpu_field;
+
+/* One of the batch's distinct keys. */
+typedef struct {
+    uint32_t slot;
+    uint32_t entry; /* Its number. */
+    float kept;     /* The share of the entry's average that its earlier steps keep. */
+} gpu_place;
+
+/* The batch's members: those that the device finds in each row, and then the listed keys. */
+typedef struct {
+    uint32_t per_row;             /* Those that the device finds. */
+    uint32_t room;                /* For all of them. */
+    const gpu_member_rule *rules; /* [per_row] */
+    const gpu_field *fields;      /* [fields] */
+    uint32_t *slots;              /* [room] each one's slot, or GPU_NONE if it has no entry */
+    float *weights;               /* [rows][per_row] each one's weight in its cell */
+    gpu_place *places;            /* [room] */
+    gpu_fixed *sums;              /* [places][width] the keys' gradients; zero between steps */
+} gpu_members;
+
+/* The values of multi cells and of sequences, which the host lists as graph/slice.h describes. */
+typedef struct {
+    uint32_t levels;           /* That are in use. It is 0 if the rows have a fixed length. */
+    uint32_t fields;           /* The last so many of a row's fields have listed values. */
+    uint32_t room;             /* For values. */
+    const uint64_t *keys;      /* Of the values of the first level. */
+    const uint32_t *pool_ends; /* Where the members of each later value end. */
+    const uint32_t *members;   /* The value of each member. */
+    const float *weights;      /* The weight of each member. */
+    const uint32_t *refs;      /* [rows][fields] each cell's value */
+    float *values;             /* [room][width] */
+    gpu_fixed *sums;           /* [room][width] their gradients; zero between steps */
+} gpu_listed;
+
+/* The lookup, and the sums over fields that are fused with it. A tensor that no node reads is NULL,
+ * and so is its gradient. */
+typedef struct {
+    bool is_fm;               /* The op is fm_lookup. */
+    float *weights;           /* [rows][fields] the lookup's first output */
+    const float *dweights;    /* What the nodes that are not fused give it. */
+    float *embeddings;        /* [rows][fields][dim] its second */
+    const float *dembeddings; /* What the nodes that are not fused give it. */
+    float *linear;            /* [rows] the sum of `weights` */
+    const float *dlinear;
+    float *summed;        /* [rows][dim] the sum of `embeddings` */
+    const float *dsummed; /* NULL also if only the head reads `summed`. */
+} gpu_bottom;
+
+/* A linear layer with its bias, ReLU and dropout. */
+typedef struct {
+    uint32_t inputs;
+    uint32_t units;
+    uint32_t ordinal; /* Of its bias_relu node, which dropout depends on. */
+    size_t weights;   /* The offset of [inputs][units] among the dense weights. */
+    size_t biases;    /* The offset of [units]. */
+    void *y;          /* [rows][units] */
+    void *dy;         /* Its gradient. */
+} gpu_layer;
+
+/* Layers that lead from the embeddings to one term of the logit. */
+typedef struct {
+    uint32_t layer_count; /* 0 if the model has no such layers. */
+    bool is_bf16;         /* The type of its matrices, which are otherwise of floats. */
+    float dropout;        /* The chance that a unit is dropped. */
+    void *x;              /* [rows][fields * dim] the embeddings */
+    void *dx;             /* Their gradient. */
+    gpu_layer layers[GPU_MAX_LAYERS];
+    size_t output_weights; /* The offset of the weights from the last layer to the logit. */
+} gpu_perceptron;
+
+/* The sum that makes the logits, and their loss. */
+typedef struct {
+    uint32_t heads;                    /* 0 for two towers. */
+    uint32_t term_count;               /* Of tensors that are added as they are. */
+    const float *terms[GPU_MAX_TERMS]; /* [rows][heads] each */
+    float *dterms[GPU_MAX_TERMS];      /* Their gradients. */
+    bool squares_summed;               /* It adds half the squared norm of bottom.summed. */
+    bool has_bias;
+    size_t bias;                /* The offset of [heads] among the dense weights. */
+    head_rule rules[MAX_HEADS]; /* As in compute_plan. */
+    float flip;                 /* As in compute_plan. */
+    float *logits;              /* [rows][heads] */
+    float *dlogits;             /* Their gradients. */
+} gpu_head;
+
+/* What the host has read of one row for the loss of two towers (graph/slice_softmax.h). A slice's
+ * scores have a row and a column for each of its rows. Only each user's first row and each
+ * candidate's first column count. */
+typedef struct {
+    uint32_t user_rows; /* How many rows the user has if this is the first, and otherwise 0. */
+    uint32_t mask_word; /* Where the mask begins in a user's first row. */
+    uint32_t target;    /* The column of the row's item. */
+    uint32_t candidate; /* The item's number if this is its first row, and otherwise GPU_NONE. */
+    float log_chance;   /* Of that candidate. */
+} gpu_tower_row;
+
+/* What the softmax finds for one row. */
+typedef struct {
+    float own_gradient;    /* Of the score of the row's own item. */
+    float largest;         /* In a user's first row, what is subtracted from each logit. */
+    float negatives_scale; /* There too: turns a negative's exponential into its gradient. */
+} gpu_tower_share;
+
+/* The loss of two towers. */
+typedef struct {
+    uint32_t width;            /* Of a vector, or 0 if the model has no towers. */
+    uint32_t slice_rows;       /* The rows that are each other's negatives. */
+    const gpu_tower_row *rows; /* [rows] */
+    const float *vectors;      /* [rows][2 * width] */
+    float *gradients;          /* Of the vectors. */
+    float *scores;             /* [rows][slice_rows], and then their gradients */
+    gpu_tower_share *shares;   /* [rows] */
+} gpu_towers;
+
+typedef struct {
+    bool trains;   /* Otherwise the step ends with the model's output. */
+    bool averages; /* It scores with the averages of the weights. */
+    uint32_t rows;
+    uint32_t fields;
+    uint32_t dim;
+    float weight_scale;            /* Multiplies each row's weight. */
+    gpu_batch_header *header;      /* Of the uploaded batch. */
+    const uint64_t *const *row_at; /* [rows] where each encoded row is */
+    gpu_step_result *result;       /* In pinned memory. */
+    gpu_table table;
+    gpu_dense dense;
+    gpu_members members;
+    gpu_listed listed;
+    gpu_bottom bottom;
+    gpu_perceptron perceptron;
+    gpu_head head;
+    gpu_towers towers;
+} gpu_step;
+
+#endif

@@ -1,0 +1,264 @@
+"""--gpu-table device and `recommend --gpu`, over the stand-in for CUDA and on any real GPU."""
+
+import json
+import random
+import signal
+
+import numpy as np
+import pytest
+from harness import (
+    ZOO,
+    checkpoint_steps,
+    click_rows,
+    model_bytes,
+    result,
+    run,
+    train,
+    wait_until,
+    write_csv,
+)
+from safetensors.numpy import load_file
+from tastes import event_rows, items_of
+
+DEVICE = ["--gpu", "--gpu-table", "device"]
+# Adam turns the rounding of a tiny gradient into a full step, so its rate is low.
+RATES = ["--init-scale", 0.1, "--dense-rate", 0.001]
+# An epoch is 5 steps, and its last batch is short. These widths are those of a fused perceptron.
+SMALL = ["--dim", 8, "--hidden", "16,8", "--batch", 150, "--max-steps", 7, "--threads", 1, *RATES]
+FIXED = ["--vector", "place", "--weight", "weight", "--ignore", "tags,seen"]
+LISTS = ["--ignore", "place", "--multi", "tags", "--sequence", "seen=item"]
+WORKSPACE_BYTES = 64 << 20  # What the module takes for cuBLAS.
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    rows, draw = click_rows(800), random.Random(1)
+    rows[0] += ["tags", "seen", "place", "weight"]
+    for at, row in enumerate(rows[1:]):
+        row[4] = row[4] if at % 11 else ""
+        row.append("|".join(f"t{(at + i) % 9}" for i in range(at % 4)))
+        row.append("|".join(f"i{draw.randrange(100)}" for _ in range(at % 7)))
+        row += ["|".join(f"{draw.gauss(0, 1):.2f}" for _ in range(3)), 1 + at % 3]
+    return write_csv(tmp_path_factory.mktemp("gpu") / "rows.csv", rows)
+
+
+def assert_close(found_run, wanted_run, rtol=1e-4, atol=2e-5):
+    """The accumulators are sums of squared gradients, so they show a gradient's scale too."""
+    found, wanted = (load_file(out / "model.safetensors") for out in (found_run, wanted_run))
+    assert found.keys() == wanted.keys()
+    for name, tensor in wanted.items():
+        if tensor.dtype == np.float32:
+            np.testing.assert_allclose(found[name], tensor, rtol=rtol, atol=atol, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], tensor, err_msg=name)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+CASES = {
+    **{name: ["--model", name, *(LISTS if name == "din" else FIXED)] for name in ZOO},
+    "lists": LISTS,
+    "fused dropout": [*FIXED, "--dropout", 0.3],
+    "odd widths": [*FIXED, "--dim", 5, "--hidden", "12,7", "--dropout", 0.3],
+    "heads and attention": [*LISTS, "--model", "mmoe", "--target", "weight", "--dropout", 0.2],
+    "ftrl": [*FIXED, "--optimizer", "ftrl", "--average", 0],
+    "a closed table": [*LISTS, "--min-count", 3],
+}
+SLOW_CASES = {
+    "lr with lists": [*LISTS, "--model", "lr"],
+    "held rows of two heads": [*FIXED, "--model", "dcn", "--target", "visits", "--loss", "tweedie"],
+    "a batch of one row": [*FIXED, "--batch", 1, "--holdout", 0],
+    "wide embeddings": [*FIXED, "--dim", 256, "--hidden", 40, "--max-steps", 2],
+    "runs of rows": [*FIXED, "--batch", 8192, "--max-steps", 3],
+}
+
+
+@pytest.mark.parametrize(
+    "flags", [*CASES.values(), *map(slow, SLOW_CASES.values())], ids=[*CASES, *SLOW_CASES]
+)
+def test_it_trains_the_cpus_weights_within_rounding(gpu, data, tmp_path, flags):
+    on_cpu = train(data, tmp_path / "cpu", *SMALL, *flags)
+    on_gpu = train(data, tmp_path / "gpu", *SMALL, *flags, *DEVICE)
+    assert_close(tmp_path / "gpu", tmp_path / "cpu")
+    assert on_gpu["ids"] == on_cpu["ids"]
+    for name in "valid_logloss", "valid_loss":
+        assert on_gpu.get(name) == pytest.approx(on_cpu.get(name), abs=1e-5)
+
+
+def tower_words(directory, has_times):
+    header, *events = event_rows()
+    events = events[:1500]
+    words = ["train", write_csv(directory / "events.csv", [header, *events]), "--threads", 1]
+    words += ["--user", "user", "--item", "item", "--dim", 8, "--slice", 48, "--batch", 144]
+    if has_times:
+        users, items = ({row[side] for row in events} for side in (0, 1))
+        sides = {"user": sorted(users), "item": sorted(items)}
+        for name, ids in sides.items():
+            table = [[name, f"{name}_kind"], *([id, f"k{i % 3}"] for i, id in enumerate(ids))]
+            words += [f"--{name}s", write_csv(directory / f"{name}s.csv", table)]
+        words += ["--time", "time"]
+    return [*words, "--max-steps", 5, "--dense-rate", 0.001]
+
+
+@pytest.mark.parametrize("has_times", [False, True])
+def test_two_towers_train_and_validate_as_on_the_cpu(gpu, tmp_path, has_times):
+    words = tower_words(tmp_path, has_times)
+    on_cpu = result(*words, "--out", tmp_path / "cpu")
+    on_gpu = result(*words, "--out", tmp_path / "gpu", *DEVICE)
+    assert_close(tmp_path / "gpu", tmp_path / "cpu", rtol=1e-3, atol=1e-4)
+    assert on_gpu["valid_ndcg"] == pytest.approx(on_cpu["valid_ndcg"], abs=0.01)
+    assert on_gpu["valid_ndcg"] > 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--include-seen", "--top", 300]], ids=["ten", "all"])
+def test_recommend_finds_the_cpus_lists(gpu, timed_towers, flags):
+    wanted = timed_towers.recommend("--exact", *flags)
+    found = timed_towers.recommend("--gpu", *flags)
+    assert found.keys() == wanted.keys()
+    for user, listed in wanted.items():
+        assert items_of(found[user]) == items_of(listed)
+        assert dict(found[user]) == pytest.approx(dict(listed), abs=1e-5)
+
+
+def test_the_reported_loss_is_the_cpus(gpu, data, tmp_path):
+    def losses(out, *flags):
+        train(data, out, *SMALL, *FIXED, "--max-steps", 5, *flags)
+        lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+        return [line["value"] for line in lines if line.get("name") == "logloss"]
+
+    wanted = losses(tmp_path / "cpu")
+    assert len(wanted) >= 2
+    assert losses(tmp_path / "gpu", *DEVICE) == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["deepfm", "dlrm"])
+def test_bf16_rounds_the_products_and_learns_the_same(gpu, data, tmp_path, name):
+    flags = [*SMALL, *FIXED, *DEVICE, "--model", name]
+    plain = train(data, tmp_path / "fp32", *flags)
+    rounded = train(data, tmp_path / "bf16", *flags, "--precision", "bf16")
+    assert rounded["valid_logloss"] == pytest.approx(plain["valid_logloss"], abs=0.002)
+    assert_close(tmp_path / "bf16", tmp_path / "fp32", rtol=0.2, atol=0.02)
+    # cuBLAS may round the factors of dlrm's products, and need not.
+    assert model_bytes(tmp_path / "bf16") != model_bytes(tmp_path / "fp32") or name == "dlrm"
+
+
+@pytest.mark.parametrize("case", ["bf16", "din", "towers"])
+def test_no_order_of_threads_blocks_or_streams_changes_the_bytes(
+    gpu, monkeypatch, data, tmp_path, case
+):
+    """On a real GPU these are three runs of one command."""
+    flags = [*FIXED, "--precision", "bf16"] if case == "bf16" else [*LISTS, "--model", "din"]
+    words = ["train", data, "--label", "label", *SMALL, *flags, "--dropout", 0.1]
+    words = tower_words(tmp_path, has_times=True) if case == "towers" else words
+    for order in "013":
+        monkeypatch.setenv("STAND_IN_ORDER", order)
+        run(*words, *DEVICE, "--out", tmp_path / order)
+    assert len({model_bytes(tmp_path / order) for order in "013"}) == 1
+
+
+def test_a_step_is_one_small_upload_and_one_graph(fake_gpus, monkeypatch, data, tmp_path):
+    monkeypatch.setenv("STAND_IN_GRAPHS", str(log := tmp_path / "graphs"))
+    train(data, tmp_path / "run", *SMALL, *FIXED, *DEVICE, "--holdout", 0, "--precision", "bf16")
+    launches = [tuple(map(int, line.split())) for line in log.read_text().splitlines()]
+    assert [nodes for nodes, _ in launches] == [15] * 7
+    assert launches[-1][1] == 256 + 1024 * 8  # The header, and room for the rows' addresses.
+
+
+@pytest.mark.parametrize("flags", [FIXED, slow([*LISTS, "--model", "din"])], ids=["deepfm", "din"])
+def test_a_killed_run_resumes_to_the_same_bytes(gpu, start, data, tmp_path, flags):
+    flags = [*SMALL, *flags, *DEVICE, "--max-steps", 30, "--patience", 100, "--dropout", 0.1]
+    train(data, tmp_path / "whole", *flags)
+    out = tmp_path / "killed"
+    words = ["train", data, "--label", "label", "--out", out, "--checkpoint-every", "3steps"]
+    first = start(*words, *flags)
+    wait_until(lambda: checkpoint_steps(out), "a checkpoint")
+    first.send_signal(signal.SIGKILL)
+    first.finish(code=None)
+    run(*words, *flags)
+    assert model_bytes(out) == model_bytes(tmp_path / "whole")
+
+
+def test_a_run_moves_between_the_cpu_and_the_gpu(gpu, data, tmp_path):
+    words = ["train", data, "--label", "label", *SMALL, *FIXED, "--holdout", 0, "--out"]
+    run(*words, tmp_path / "cpu")
+    run(*words, tmp_path / "moved", "--max-steps", 2)
+    there = run(*words, tmp_path / "moved", "--max-steps", 4, *DEVICE).stderr
+    assert "from step 2" in there
+    assert "goes on with cuda-device" in there
+    assert "began with the cuda-device kernel" in run(*words, tmp_path / "moved").stderr
+    assert_close(tmp_path / "moved", tmp_path / "cpu")
+
+
+@pytest.fixture(scope="module")
+def many_ids(tmp_path_factory):
+    """The flags of a run whose table is 9 MB, and whose rows each have two ids of their own."""
+    rows = [["label", "one", "other"], *([i % 3 // 2, f"a{i}", f"b{i}"] for i in range(3000))]
+    path = write_csv(tmp_path_factory.mktemp("ids") / "rows.csv", rows)
+    flags = ["--model", "fm", "--dim", 190, "--batch", 300, "--holdout", 0, "--threads", 1]
+    return ["train", path, "--label", "label", *flags, "--categorical", "one,other", *DEVICE]
+
+
+def test_checkpoints_are_deltas_that_resume_to_the_same_bytes(gpu, many_ids, tmp_path):
+    run(*many_ids, "--out", tmp_path / "whole", "--max-steps", 13)
+    words = [*many_ids, "--out", tmp_path / "run", "--checkpoint-every", "1steps"]
+    run(*words, "--max-steps", 12)
+    assert list(tmp_path.glob("run/checkpoints/step-*12/delta-*"))
+    run(*words, "--max-steps", 13)
+    assert list(tmp_path.glob("run/checkpoints/step-*13/delta-*13-*"))
+    assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "whole")
+
+
+def test_what_does_not_fit_stays_on_the_host_with_the_same_bytes(
+    fake_gpus, monkeypatch, many_ids, tmp_path
+):
+    """The device then has too little room for a checkpoint's copy too."""
+    words = [*many_ids, "--max-steps", 10, "--batch", 1024]
+    assert "do not fit" not in run(*words, "--out", tmp_path / "fits").stderr
+    monkeypatch.setenv("STAND_IN_BYTES", str(WORKSPACE_BYTES + (14 << 20)))
+    said = run(*words, "--out", tmp_path / "cramped").stderr
+    assert "so each step uploads its own" in said
+    assert "so it reads them from the host's memory" in said
+    assert model_bytes(tmp_path / "cramped") == model_bytes(tmp_path / "fits")
+
+
+def test_a_batch_that_does_not_fit_costs_no_earlier_run(fake_gpus, monkeypatch, data, tmp_path):
+    words = ["train", data, "--label", "label", "--out", tmp_path, *SMALL, *FIXED, *DEVICE]
+    run(*words)
+    before = checkpoint_steps(tmp_path), model_bytes(tmp_path)
+    monkeypatch.setenv("STAND_IN_BYTES", str(WORKSPACE_BYTES + 10_000))
+    said = run(*words, "--fresh", code=1).stderr
+    assert "GPU 0 is out of memory" in said
+    assert "lower --batch" in said
+    assert (checkpoint_steps(tmp_path), model_bytes(tmp_path)) == before
+
+
+def test_a_lost_device_is_an_error_that_loses_nothing(fake_gpus, monkeypatch, data, tmp_path):
+    flags = [*SMALL, *FIXED, *DEVICE, "--holdout", 0, "--checkpoint-every", "2steps"]
+    train(data, tmp_path / "whole", *flags)
+    monkeypatch.setenv("STAND_IN_LAUNCHES", "5")
+    said = run("train", data, "--label", "label", "--out", tmp_path / "run", *flags, code=1).stderr
+    assert "GPU 0 failed: unspecified launch failure" in said
+    monkeypatch.delenv("STAND_IN_LAUNCHES")
+    assert train(data, tmp_path / "run", *flags)["resumed_from_step"] in (2, 4)
+    assert model_bytes(tmp_path / "run") == model_bytes(tmp_path / "whole")
+
+
+def test_divergence_is_an_error_and_is_never_saved(gpu, data, tmp_path):
+    flags = [*SMALL, *FIXED, *DEVICE, "--learning-rate", 1e6, "--dense-rate", 1e6, "--holdout", 0]
+    words = ["train", data, "--label", "label", "--out", tmp_path, *flags, "--max-steps", 3]
+    assert "training diverged" in run(*words, code=2).stderr
+    assert not checkpoint_steps(tmp_path)
+
+
+def test_bf16_is_refused_on_a_gpu_that_lacks_it(fake_gpus, monkeypatch, data, tmp_path):
+    monkeypatch.setenv("STAND_IN_GPUS", "T")
+    words = ["train", data, "--label", "label", "--out", tmp_path, *FIXED, *DEVICE]
+    assert "Ampere generation or later" in run(*words, "--precision", "bf16", code=2).stderr
+
+
+@pytest.mark.slow
+def test_trials_run_on_the_device(gpu, data, tmp_path):
+    flags = ["--dim", 8, "--hidden", 8, "--epochs", 2, "--tune", 2, *FIXED, *DEVICE]
+    assert train(data, tmp_path, *flags)["valid_auc"] > 0.5
