@@ -1,51 +1,72 @@
-"""deepfm 400,400,400 on one GPU, beside PyTorch with its table in host memory and on the GPU.
+"""deepfm on one GPU with --gpu-table device in bf16, beside a tuned PyTorch and the host's table.
 
+Each rate leaves out the first epoch, which pays for starting CUDA, and each AUC is after that one.
 Usage: gpu.py PYTHON [DEVICE], where PYTHON has PyTorch for DEVICE (cuda).
 """
 
 import json
 import os
 import sys
+from itertools import product
 from statistics import median
+from typing import NamedTuple
 
 from common import ROOT, WORK, auc_on, click_log, show, timed, train
 from peer_data import DataSet, model_metadata
 
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 ROWS = int(os.environ.get("ROWS", 1_000_000))
-EPOCHS = 10  # An epoch is only 62 steps, and each side's first pays for starting CUDA.
-FLAGS = ("--hidden", "400,400,400", "--batch", 16_384, "--slice", 2048, "--holdout", 0)
+EPOCHS = int(os.environ.get("EPOCHS", 40))  # That are timed. One takes some tens of milliseconds.
 SCORES = WORK / "peer.scores"
+TARGET = 1.5
+AUC_MARGIN = 0.002
 
 
-def muster(data: DataSet) -> tuple[float, float]:
-    done = train(data.train, *FLAGS, "--epochs", EPOCHS, "--gpu-workers", 1)
-    return done.result()["rows_per_second"], auc_on(data.test)
+class Run(NamedTuple):
+    rate: float
+    auc: float
 
 
-def torch(data: DataSet, python: str, table: str, passes: str) -> tuple[float, float]:
+def muster(data: DataSet, epochs: int, *flags: object) -> Run:
+    """The time is the difference between two runs, and so has all that happens between steps."""
+    flags = (*flags, "--gpu", "--holdout", 0)
+    longer = train(data.train, *flags, "--epochs", 1 + epochs).result()
+    first = train(data.train, *flags, "--epochs", 1).result()
+    seconds = longer["train_seconds"] - first["train_seconds"]
+    return Run(epochs * first["rows"] / seconds, auc_on(data.test))
+
+
+def torch(data: DataSet, python: str, device: str) -> Run:
     """Takes the settings of the Muster run before it."""
-    own = {"threads": len(os.sched_getaffinity(0)), "epochs": EPOCHS}
-    settings = json.dumps({**model_metadata("settings"), **own, "table": table, "passes": passes})
+    settings = json.dumps({**model_metadata("settings"), "timed-epochs": max(1, EPOCHS // 4)})
     files = [data.file(part, "npz") for part in ("train", "test")]
-    done = timed(python, ROOT / "bench/peer_torch.py", *files, SCORES, settings)
-    return done.result()["rows_per_second"], data.auc(SCORES)
+    done = timed(python, ROOT / "bench/peer_torch_gpu.py", *files, SCORES, settings, device)
+    return Run(done.result()["rows_per_second"], data.auc(SCORES))
+
+
+def show_runs(name: str, runs: list[Run]) -> None:
+    show(name, f"{median(run.rate for run in runs):,.0f} rows/s, AUC {runs[0].auc:.4f}")
 
 
 def main() -> None:
     python, device = [*sys.argv[1:], "cuda"][:2]
     data = DataSet(f"clicks-{ROWS}", click_log(ROWS), click_log(ROWS // 5, part=2))
     data.labels("test")  # Converts it, which uses the run directory.
-    rounds = [
-        [muster(data), *(torch(data, python, table, device) for table in ("cpu", device))]
-        for _ in range(ROUNDS)
-    ]
-    names = ["Muster", "PyTorch, table in host memory", "PyTorch, all on the GPU"]
-    for name, runs in zip(names, zip(*rounds, strict=True), strict=True):
-        show(name, f"{median(rate for rate, _ in runs):,.0f} rows/s, AUC {runs[0][1]:.4f}")
-    over_host, over_gpu = (median(runs[0][0] / runs[peer][0] for runs in rounds) for peer in (1, 2))
-    show(f"Muster / {names[1]}", f"{over_host:.2f} x", "3 x", over_host >= 3)
-    show(f"Muster / {names[2]}", f"{over_gpu:.2f} x")
+    for hidden, batch in product(("64,32", "400,400,400"), (1024, 16_384)):
+        name, flags = f"deepfm {hidden}, batch {batch:,}", ("--hidden", hidden, "--batch", batch)
+        ours, theirs = [], []
+        for _ in range(ROUNDS):
+            ours.append(
+                muster(data, EPOCHS, *flags, "--gpu-table", "device", "--precision", "bf16")
+            )
+            theirs.append(torch(data, python, device))
+        on_host = muster(data, max(1, EPOCHS // 10), *flags, "--slice", max(256, batch // 8))
+        show_runs(f"{name}: --gpu-table device", ours)
+        show_runs(f"{name}: --gpu-table host", [on_host])
+        show_runs(f"{name}: PyTorch", theirs)
+        ratio = median(own.rate / peer.rate for own, peer in zip(ours, theirs, strict=True))
+        is_met = ratio >= TARGET and ours[0].auc >= theirs[0].auc - AUC_MARGIN
+        show(f"{name}: device / PyTorch", f"{ratio:.2f} x", f"{TARGET} x at its AUC", is_met)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """DeepFM in PyTorch, written for speed: ids preloaded, and sparse Adagrad by hand.
 
 Usage: peer_torch.py TRAIN.npz TEST.npz SCORES SETTINGS, where SETTINGS is JSON: those of Muster's
-model file, `threads`, and perhaps `epochs` and the devices `table` and `passes`. Prints JSON.
+model file, `threads`, and perhaps `epochs`. Prints JSON.
 """
 
 import json
@@ -18,8 +18,7 @@ class DeepFM:
     def __init__(self, id_count: int, fields: int, settings: dict[str, str], odds: float) -> None:
         dim = int(settings["dim"])
         self.rate, self.l2 = float(settings["learning-rate"]), float(settings["l2"])
-        self.device = settings.get("passes", "cpu")
-        self.table = torch.randn(id_count, 1 + dim, device=settings.get("table", "cpu"))
+        self.table = torch.randn(id_count, 1 + dim)
         self.table *= float(settings["init-scale"])
         self.table[:, 0] = 0
         self.squares = torch.full_like(self.table, float(settings["accumulator"]))
@@ -30,7 +29,7 @@ class DeepFM:
             inputs = width
         output = nn.Linear(inputs, 1)
         nn.init.constant_(output.bias, math.log(odds))
-        self.layers.append(output).to(self.device)
+        self.layers.append(output)
         self.adam = torch.optim.Adam(self.layers.parameters(), 0.001, fused=True)
 
     def forward(self, values: Tensor, places: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -45,8 +44,7 @@ class DeepFM:
 
     def step(self, ids: Tensor, labels: Tensor) -> None:
         keys, places = torch.unique(ids, sorted=False, return_inverse=True)
-        held = self.table.index_select(0, keys)
-        values, places, labels = (part.to(self.device) for part in (held, places, labels))
+        values = self.table.index_select(0, keys)
         joined, summed, pairs, deep = self.forward(values, places)
         errors = torch.sigmoid(pairs + deep.detach()) - labels
         self.adam.zero_grad()
@@ -57,18 +55,18 @@ class DeepFM:
         cells, spread = places.view(-1), errors.repeat_interleave(places.shape[1])
         linear = errors.new_zeros(len(keys)).index_add_(0, cells, spread)[:, None]
         rest = (-linear * values[:, 1:]).index_add_(0, cells, of_cells.flatten(0, 1))
-        gradients = torch.cat([linear, rest], 1).add_(values, alpha=self.l2).to(held.device)
+        gradients = torch.cat([linear, rest], 1).add_(values, alpha=self.l2)
         squares = self.squares.index_select(0, keys).addcmul_(gradients, gradients)
         self.squares.index_copy_(0, keys, squares)
-        self.table.index_copy_(0, keys, held.addcdiv_(gradients, squares.sqrt_(), value=-self.rate))
+        self.table.index_copy_(
+            0, keys, values.addcdiv_(gradients, squares.sqrt_(), value=-self.rate)
+        )
 
     def logits(self, ids: Tensor) -> Tensor:
         keys, places = torch.unique(ids, return_inverse=True)
         with torch.no_grad():
-            _, _, pairs, deep = self.forward(
-                self.table[keys].to(self.device), places.to(self.device)
-            )
-        return (pairs + deep).cpu()
+            _, _, pairs, deep = self.forward(self.table[keys], places)
+        return pairs + deep
 
 
 def main() -> None:
@@ -80,17 +78,14 @@ def main() -> None:
     share = float(labels.mean())
     model = DeepFM(int(ids.max()) + 1, ids.shape[1], settings, share / (1 - share))
     model.table[0] = 0  # For ids that only the test rows have.
-    home = model.table.device
-    ids, labels = ids.to(home), labels.to(home)
     epochs = int(settings.get("epochs", 1))
-    orders = [torch.randperm(len(ids), device=home) for _ in range(epochs)]
+    orders = [torch.randperm(len(ids)) for _ in range(epochs)]
     start = time.perf_counter()
     for order in orders:
         for rows in order.split(int(settings["batch"])):
             model.step(ids.index_select(0, rows).long(), labels[rows])
-    model.table[0, 0].item()  # Waits for a GPU.
     seconds = (time.perf_counter() - start) / epochs
-    parts = torch.from_numpy(test["ids"]).to(home).split(8192)
+    parts = torch.from_numpy(test["ids"]).split(8192)
     np.savetxt(sys.argv[3], torch.cat([model.logits(part.long()) for part in parts]).numpy())
     print(json.dumps({"rows_per_second": len(ids) / seconds, "version": torch.__version__}))
 
