@@ -86,7 +86,7 @@ MUSTER_API MUSTER_MUST_USE muster_status muster_job_add(muster_job *job, const c
 /* Appends a table where DATA or USERS could be a file. `option` is NULL for an operand, or "valid",
  * "users" or "items". Takes the stream, even on failure, and leaves *stream released. Reads the
  * schema now and the batches when the job runs, from any of its threads but never two at once.
- * docs/input.md lists the types.
+ * It may hold several batches at a time. docs/input.md lists the types.
  */
 MUSTER_API MUSTER_MUST_USE muster_status muster_job_add_table(muster_job *job, const char *option,
                                                               struct ArrowArrayStream *stream,

@@ -259,12 +259,16 @@ static bool read_bare_label(const encoder *self, scan_chunk *chunk, size_t row, 
     if (self->writes_labels || truth_positives(self->schema, 0).count > 0) {
         return false;
     }
-    const span raw = scan_is_columnar(chunk) ? scan_content(chunk, row, self->first_head)
-                                             : scan_raw(chunk, row, self->first_head);
-    if (raw.size != 1 || (raw.data[0] | 1) != '1') {
+    int digit;
+    if (scan_is_columnar(chunk)) {
+        digit = batch_run_bit(&chunk->read.rows, chunk->rows.at[row].first_cell, self->first_head);
+    } else {
+        const span raw = scan_raw(chunk, row, self->first_head);
+        digit = raw.size == 1 ? raw.data[0] - '0' : -1;
+    }
+    if ((digit | 1) != 1) {
         return false;
     }
-    const int digit = raw.data[0] - '0';
     *out = (truth){.value = (float)digit, .label = digit == 1 ? LABEL_POSITIVE : LABEL_ZERO};
     return true;
 }

@@ -182,15 +182,39 @@ static muster_status index_cells(sample *self, muster_error *error)
     return mark_copies(self, error);
 }
 
+/* Takes the sample. Where the count of rows is known, it starts from a draw that leaves few more
+ * than it can hold, and saves reading those that it would drop. If it never gets too full, a higher
+ * draw may have been the right one, so it starts again from the top. */
+static muster_status fill(sampler *self, const input *from, const wanted_columns *wanted,
+                          scan_needs needs, scan_totals *totals, muster_error *error)
+{
+    const scan_sink sink = {
+        .stage = "surveying",
+        .context = self,
+        .work = sample_chunk,
+        .commit = merge_chunk,
+    };
+    uint64_t first_draw = UINT64_MAX;
+    for (uint64_t rows = input_guess_rows(from); rows / 2 > self->capacity / 8 * 9; rows /= 2) {
+        first_draw /= 2;
+    }
+    self->highest_draw = first_draw;
+    TRY(scan_run_with(from, wanted, &sink, needs, totals, error));
+    if (first_draw == UINT64_MAX || self->highest_draw < first_draw) {
+        return MUSTER_OK;
+    }
+    self->whole->rows.count = self->whole->text.count = self->whole->truths.count = 0;
+    self->highest_draw = UINT64_MAX;
+    return scan_run_with(from, wanted, &sink, needs, totals, error);
+}
+
 muster_status sample_take(sample *self, const input *from, const wanted_columns *wanted,
                           size_t columns, const schema *layout, muster_error *error)
 {
     self->columns = columns;
     self->heads = wanted->names.count > columns ? layout->heads.count : 0;
-    sampler work = {.whole = self,
-                    .layout = layout,
-                    .capacity = MIN(MAX_ROWS, MAX_CELLS / (columns + 1)),
-                    .highest_draw = UINT64_MAX};
+    sampler work = {
+        .whole = self, .layout = layout, .capacity = MIN(MAX_ROWS, MAX_CELLS / (columns + 1))};
     const uint64_t for_columns =
         MIN(from->settings.memory_bytes, columns * INFERENCE_BYTES_PER_COLUMN);
     const uint64_t memory = from->settings.memory_bytes - for_columns;
@@ -199,16 +223,10 @@ muster_status sample_take(sample *self, const input *from, const wanted_columns 
     work.text_bytes = MIN(most_text, memory - MIN(memory, READER_USUAL_COST));
     const size_t threads = pool_threads(from->settings.threads);
     TRY(ALLOCATE(&work.parts, threads, error));
-    const scan_sink sink = {
-        .stage = "surveying",
-        .context = &work,
-        .work = sample_chunk,
-        .commit = merge_chunk,
-    };
     const scan_needs needs = {.held_bytes = work.text_bytes + for_columns,
                               .highest_draw = &work.highest_draw};
     scan_totals totals;
-    const muster_status status = scan_run_with(from, wanted, &sink, needs, &totals, error);
+    const muster_status status = fill(&work, from, wanted, needs, &totals, error);
     for (size_t i = 0; i < threads; i++) {
         sample_free(&work.parts[i]);
     }

@@ -1,10 +1,22 @@
 #include "features/typed_encode.h"
 
+#include "input/digits.h"
+
+#include <float.h>
 #include <math.h>
 
-/* Between these, a number's text reads back as the same double, and gives no warning. */
+#define BLOCK ((size_t)512)
+/* In place of the word of a value that must be spelled. A real word like it is only found twice. */
+#define UNDECIDED UINT64_MAX
+/* A dictionary is encoded whole unless it has so many times more values than its batch has rows. */
+#define MOST_VALUES_PER_ROW 64
+#define NEAR_VALUES 4096 /* The words of a larger dictionary do not stay in the cache. */
+
+/* Between these, a double's text reads back as the same double, and gives no warning. */
 #define LEAST_DIRECT 1e-30
 #define MOST_DIRECT 1e15
+/* From this on, a float's text reads back as a double that rounds to the same float. */
+#define LEAST_DIRECT_FLOAT 1e-20f
 
 /* One field over the rows of a chunk. */
 typedef struct {
@@ -13,22 +25,21 @@ typedef struct {
     size_t column;              /* Among the wanted names. */
     const batch_column *values; /* That column. */
     cell_scratch *scratch;
+    uint64_t *keys; /* The first row's. */
+    size_t stride;  /* From one row's key to the next one's. */
     char *has_unusual;
-    bool takes_numbers; /* It is a field of numbers, and the values are whole or doubles. */
-    bool takes_names;   /* It is a field of categories, and the values are text. */
+    uint64_t missing;       /* The word of a null. */
+    _Atomic uint64_t *memo; /* The complement of each dictionary value's word, or NULL. */
 } typed_field;
 
-/* A cell that is refused is left to the encoder, which says why. */
-static muster_status encode_text(const typed_field *self, span text, size_t row, uint64_t *word,
+/* Gives UNDECIDED for a cell that is refused. */
+static muster_status encode_text(const typed_field *self, span text, uint64_t *word,
                                  muster_error *error)
 {
     cell_reading read;
     TRY(hasher_encode(self->hasher, text, STYLE_POINT, self->scratch,
                       &(u64_array){.at = word, .capacity = 1}, &read, error));
-    if (read.outcome != CELL_ENCODED) {
-        *word = FAST_ENCODE_UNUSUAL;
-        self->has_unusual[row] = true;
-    }
+    *word = read.outcome == CELL_ENCODED ? *word : UNDECIDED;
     return MUSTER_OK;
 }
 
@@ -41,148 +52,315 @@ static inline uint64_t whole_number_word(const field_hasher *hasher, int64_t val
                                        : hasher->bin_keys[hasher->small_bins[1 + value]];
 }
 
-static inline bool is_ascii(span text)
-{
-    bool is_plain = true;
-    for (size_t i = 0; i < text.size; i++) {
-        is_plain &= (signed char)text.data[i] > 0;
-    }
-    return is_plain;
-}
-
-/* Encodes value number `index` of `array`, which is not null, and is the value of `row`. */
-static inline muster_status encode_value(const typed_field *self, const arrow_array *array,
-                                         int64_t index, size_t row, uint64_t *word,
-                                         muster_error *error)
+/* `at` includes the array's offset, here and in the next three. */
+static void encode_integers(const typed_field *self, const arrow_array *array, int64_t at,
+                            size_t count, uint64_t *words)
 {
     const arrow_type type = self->values->type.value;
-    const int64_t at = array->offset + index;
-    if (self->takes_numbers && type.kind == ARROW_SIGNED) {
-        *word = whole_number_word(self->hasher, arrow_signed_at(array->buffers[1], type.width, at));
-        return MUSTER_OK;
-    }
-    if (self->takes_numbers) {
-        double value;
-        memcpy(&value, (const char *)array->buffers[1] + at * 8, sizeof value);
-        if (fabs(value) < MOST_DIRECT && (fabs(value) > LEAST_DIRECT || value == 0)) {
-            *word = hasher_number_word(self->hasher, value + 0.0); /* Text has no negative zero. */
-            return MUSTER_OK;
-        }
-    } else if (self->takes_names) {
-        const span text = arrow_text_at(type, array, at);
-        if (text.size > 1 && text.size <= CSV_MAX_CELL && is_ascii(text) &&
-            fast_encode_is_bare(text)) {
-            *word = hasher_text_key(self->hasher, text);
-            return MUSTER_OK;
+    const field_hasher *hasher = self->hasher;
+    for (size_t i = 0; i < count; i++) {
+        const int64_t value = arrow_integer_at(type, array, at + (int64_t)i);
+        if (value < 0 && type.kind == ARROW_UNSIGNED) {
+            words[i] = UNDECIDED;
+        } else if (hasher->kind == FIELD_NUMBER) {
+            words[i] = whole_number_word(hasher, value);
+        } else {
+            char digits[DIGITS_ROOM];
+            const size_t size = (size_t)(digits_of_integer(digits, value) - digits);
+            words[i] = hasher_text_key(hasher, (span){digits, size});
         }
     }
-    return encode_text(self, scan_text(self->chunk, row, self->column), row, word, error);
 }
 
-/* Takes the column's memo for this field, unless another field has it. */
-static _Atomic uint64_t *claim_memo(const typed_field *self)
+/* A float's text is some number that rounds to it, which matters only where a bin begins. */
+static uint64_t float_word(const field_hasher *hasher, float value)
+{
+    const double size = fabsf(value);
+    const bool is_direct = size >= LEAST_DIRECT_FLOAT && size < MOST_DIRECT &&
+                           hasher_number_key(hasher, value - size * FLT_EPSILON) ==
+                               hasher_number_key(hasher, value + size * FLT_EPSILON);
+    return is_direct ? hasher_number_word(hasher, value) : UNDECIDED;
+}
+
+static void encode_reals(const typed_field *self, const arrow_array *array, int64_t at,
+                         size_t count, uint64_t *words)
+{
+    const size_t width = self->values->type.value.width;
+    for (size_t i = 0; i < count; i++) {
+        const double value = arrow_real_at(array->buffers[1], width, at + (int64_t)i);
+        const double size = fabs(value);
+        if (size < 1 << FLT_MANT_DIG && value == (double)(int32_t)value) {
+            words[i] = whole_number_word(self->hasher, (int32_t)value);
+        } else if (isnan(value)) {
+            words[i] = self->missing;
+        } else if (width < sizeof value) {
+            words[i] = float_word(self->hasher, (float)value);
+        } else {
+            const bool is_direct = size > LEAST_DIRECT && size < MOST_DIRECT;
+            words[i] = is_direct ? hasher_number_word(self->hasher, value) : UNDECIDED;
+        }
+    }
+}
+
+static uint64_t name_word(const field_hasher *hasher, span text)
+{
+    const bool is_bare = text.size > 0 && text.size <= CSV_MAX_CELL && arrow_is_ascii(text) &&
+                         (text.size == 1 ? text.data[0] > ' ' : fast_encode_is_bare(text));
+    return is_bare ? hasher_text_key(hasher, text) : UNDECIDED;
+}
+
+/* The kernel takes the short ones, as it does in text. It is given the first 8 bytes of each. */
+static void encode_names(const typed_field *self, const arrow_array *array, int64_t at,
+                         size_t count, uint64_t *words)
+{
+    const arrow_type type = self->values->type.value;
+    const char *end = type.kind == ARROW_TEXT ? arrow_text_end(type, array) : NULL;
+    uint64_t starts[BLOCK];
+    uint32_t bounds[2 * BLOCK];
+    uint32_t firsts[BLOCK];
+    for (uint32_t i = 0; i < round_up(count, KERNEL_COLUMN_ROWS); i++) {
+        /* The view of a null may hold anything. */
+        const bool is_there =
+            i < count && (type.kind == ARROW_TEXT || !arrow_is_null(array, at - array->offset + i));
+        const span text = is_there ? arrow_text_at(type, array, at + i) : span_of("");
+        starts[i] = 0;
+        if (text.size > 0 && (end == NULL || end - text.data >= 8)) {
+            memcpy(&starts[i], text.data, 8);
+        } else if (text.size > 0) {
+            memcpy(&starts[i], text.data, text.size);
+        }
+        firsts[i] = 2 * i;
+        bounds[2 * i] = 8 * i - 1;
+        bounds[2 * i + 1] = 8 * i + (uint32_t)MIN(text.size, 9);
+    }
+    for (size_t i = 0; i < count; i += KERNEL_COLUMN_ROWS) {
+        const kernel_column cells = {
+            .text = (const char *)starts, .bounds = bounds, .firsts = firsts + i};
+        self->chunk->settings->kernel->hash_names(cells, self->hasher->seed, self->missing,
+                                                  words + i);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (words[i] == 0) {
+            words[i] = name_word(self->hasher, arrow_text_at(type, array, at + (int64_t)i));
+        }
+    }
+}
+
+static muster_status encode_booleans(const typed_field *self, const arrow_array *array, int64_t at,
+                                     size_t count, uint64_t *words, muster_error *error)
+{
+    uint64_t both[2];
+    TRY(encode_text(self, span_of("false"), &both[0], error));
+    TRY(encode_text(self, span_of("true"), &both[1], error));
+    for (size_t i = 0; i < count; i++) {
+        words[i] = both[arrow_bit_at(array->buffers[1], at + (int64_t)i)];
+    }
+    return MUSTER_OK;
+}
+
+static void mark_nulls(const typed_field *self, const arrow_array *array, int64_t first,
+                       size_t count, uint64_t *words)
+{
+    const void *bits = array->null_count != 0 ? array->buffers[0] : NULL;
+    const uint64_t missing = self->missing;
+    const int64_t at = array->offset + first;
+    for (size_t i = 0; bits != NULL && i < count; i++) {
+        words[i] =
+            missing ^ ((words[i] ^ missing) & -(uint64_t)arrow_bit_at(bits, at + (int64_t)i));
+    }
+}
+
+/* Finds the words of up to BLOCK values from number `first` on, as far as it can without their
+ * text. `array` is the column, or its dictionary. */
+static muster_status encode_values(const typed_field *self, const arrow_array *array, int64_t first,
+                                   size_t count, uint64_t words[BLOCK], muster_error *error)
+{
+    const field_hasher *hasher = self->hasher;
+    const arrow_column *type = &self->values->type;
+    const arrow_kind kind = arrow_column_is_list(type) ? ARROW_LIST : type->value.kind;
+    const bool is_number = hasher->kind == FIELD_NUMBER && !cell_has_own_missing(hasher->rules);
+    const bool is_name = hasher->kind == FIELD_CATEGORY && !hasher->is_boolean &&
+                         !cell_has_own_missing(hasher->rules);
+    const int64_t at = array->offset + first;
+    if (kind == ARROW_BOOLEAN) {
+        TRY(encode_booleans(self, array, at, count, words, error));
+    } else if ((kind == ARROW_SIGNED || kind == ARROW_UNSIGNED) && (is_number || is_name)) {
+        encode_integers(self, array, at, count, words);
+    } else if (kind == ARROW_REAL && is_number) {
+        encode_reals(self, array, at, count, words);
+    } else if ((kind == ARROW_TEXT || kind == ARROW_TEXT_VIEW) && is_name) {
+        encode_names(self, array, at, count, words);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            words[i] = kind == ARROW_NULL ? self->missing : UNDECIDED;
+        }
+    }
+    if (kind != ARROW_NULL) {
+        mark_nulls(self, array, first, count, words);
+    }
+    return MUSTER_OK;
+}
+
+/* Takes the column's memo for this field, unless another field has it. Whoever comes first fills
+ * it in, and other threads meanwhile spell the values that they miss. */
+static muster_status claim_memo(typed_field *self, muster_error *error)
 {
     dictionary_memo *memo = self->values->memo;
-    const void *owner = NULL;
-    const bool is_own =
-        atomic_compare_exchange_strong(&memo->owner, &owner, self->hasher) || owner == self->hasher;
-    return is_own ? memo->words : NULL;
-}
-
-/* For a row whose index has no word in the memo. */
-__attribute__((noinline)) static muster_status encode_entry(const typed_field *self, uint64_t index,
-                                                            size_t row, uint64_t *word,
-                                                            muster_error *error)
-{
+    const void *owner = memo->owner;
+    const bool is_first =
+        owner == NULL && atomic_compare_exchange_strong(&memo->owner, &owner, self->hasher);
+    self->memo = is_first || owner == self->hasher ? memo->words : NULL;
     const arrow_array *dictionary = self->values->array->dictionary;
-    const bool has_value = index < (uint64_t)dictionary->length &&
-                           (self->takes_numbers || self->takes_names) &&
-                           !arrow_is_null(dictionary, (int64_t)index);
-    return has_value
-               ? encode_value(self, dictionary, (int64_t)index, row, word, error)
-               : encode_text(self, scan_text(self->chunk, row, self->column), row, word, error);
-}
-
-static muster_status encode_dictionary(const typed_field *self, uint64_t missing, uint64_t *keys,
-                                       size_t stride, muster_error *error)
-{
-    const arrow_array array = *self->values->array;
-    const size_t width = self->values->type.index.width;
-    /* A negative index stays out of range. */
-    const uint64_t mask = self->values->type.index.kind == ARROW_UNSIGNED
-                              ? UINT64_MAX >> (64 - 8 * width)
-                              : UINT64_MAX;
-    _Atomic uint64_t *memo = claim_memo(self);
-    const uint64_t known = memo != NULL ? (uint64_t)array.dictionary->length : 0;
-    const scan_row *rows = self->chunk->rows.at;
-    const int64_t first = self->chunk->read.rows.first;
-    const void *indices = array.buffers[1];
-    for (size_t row = 0, count = self->chunk->rows.count; row < count; row++, keys += stride) {
-        const int64_t at = first + rows[row].first_cell;
-        const uint64_t index = (uint64_t)arrow_signed_at(indices, width, array.offset + at) & mask;
-        const uint64_t word =
-            index < known ? atomic_load_explicit(&memo[index], memory_order_relaxed) : 0;
-        const bool is_null = arrow_is_null(&array, at);
-        *keys = is_null ? missing : word;
-        if (__builtin_expect(word == 0 && !is_null, 0)) {
-            TRY(encode_entry(self, index, row, keys, error));
-            /* Each chunk that has a value which cannot be spelled must find that out. */
-            if (index < known && self->chunk->spelling_status == MUSTER_OK) {
-                atomic_store_explicit(&memo[index], *keys, memory_order_relaxed);
-            }
+    if (!is_first || dictionary->length / MOST_VALUES_PER_ROW > self->values->array->length) {
+        return MUSTER_OK;
+    }
+    for (size_t first = 0; first < (size_t)dictionary->length; first += BLOCK) {
+        const size_t count = MIN(BLOCK, (size_t)dictionary->length - first);
+        uint64_t words[BLOCK];
+        TRY(encode_values(self, dictionary, (int64_t)first, count, words, error));
+        for (size_t i = 0; i < count; i++) {
+            atomic_store_explicit(&memo->words[first + i], ~words[i], memory_order_relaxed);
         }
     }
     return MUSTER_OK;
 }
 
-static muster_status encode_plain(const typed_field *self, uint64_t missing, uint64_t *keys,
-                                  size_t stride, muster_error *error)
+/* Where the memo has the word of the value number `at` of the column, or NULL. */
+static inline _Atomic uint64_t *find_in_memo(const typed_field *self, int64_t at)
+{
+    if (self->memo == NULL) {
+        return NULL;
+    }
+    const arrow_array *array = self->values->array;
+    const int64_t index = arrow_integer_at(self->values->type.index, array, array->offset + at);
+    return (uint64_t)index < (uint64_t)array->dictionary->length ? &self->memo[index] : NULL;
+}
+
+/* A cell that is refused is left to the encoder, which says why. */
+static void put_word(const typed_field *self, size_t row, uint64_t word)
+{
+    self->keys[row * self->stride] = word != UNDECIDED ? word : FAST_ENCODE_UNUSUAL;
+    self->has_unusual[row] = (char)(self->has_unusual[row] | (word == UNDECIDED));
+}
+
+/* For a row that is not null, and whose word was undecided. It is value number `at`. */
+__attribute__((noinline)) static muster_status spell_row(const typed_field *self, size_t row,
+                                                         int64_t at, muster_error *error)
+{
+    _Atomic uint64_t *known = find_in_memo(self, at);
+    uint64_t word = known != NULL ? ~atomic_load_explicit(known, memory_order_relaxed) : UNDECIDED;
+    if (word == UNDECIDED) {
+        TRY(encode_text(self, scan_text(self->chunk, row, self->column), &word, error));
+        /* Each chunk that has a value which cannot be spelled must find that out. */
+        if (known != NULL && self->chunk->spelling_status == MUSTER_OK) {
+            atomic_store_explicit(known, ~word, memory_order_relaxed);
+        }
+    }
+    put_word(self, row, word);
+    return MUSTER_OK;
+}
+
+/* The usual case in Parquet, which is worth a loop of its own: 32-bit indices, none of them null.
+ * Returns how many rows it did before it met a word that the memo lacks. */
+static size_t copy_from_memo(const typed_field *self, size_t row, int64_t first, size_t count)
 {
     const arrow_array *array = self->values->array;
-    const bool has_values = self->values->type.value.kind != ARROW_NULL;
-    for (size_t row = 0; row < self->chunk->rows.count; row++, keys += stride) {
-        const int64_t at = self->chunk->read.rows.first + self->chunk->rows.at[row].first_cell;
-        *keys = missing;
-        if (has_values && !arrow_is_null(array, at)) {
-            TRY(encode_value(self, array, at, row, keys, error));
+    if (self->memo == NULL || self->values->type.index.width != 4 || array->null_count != 0) {
+        return 0;
+    }
+    const _Atomic uint64_t *memo = self->memo;
+    const uint64_t known = (uint64_t)MIN(array->dictionary->length, INT32_MAX);
+    const char *indices = (const char *)array->buffers[1] + 4 * (array->offset + first);
+    const size_t stride = self->stride;
+    uint64_t *key = self->keys + row * stride;
+    for (size_t i = 0; known > NEAR_VALUES && i < count; i++) {
+        __builtin_prefetch(
+            (const void *)&memo[MIN(arrow_unsigned_at(indices, 4, (int64_t)i), known)]);
+    }
+    size_t done = 0;
+    for (; done < count; done++, key += stride) {
+        const uint64_t index = arrow_unsigned_at(indices, 4, (int64_t)done);
+        const uint64_t found =
+            index < known ? atomic_load_explicit(&memo[index], memory_order_relaxed) : 0;
+        if (found == 0) {
+            break;
+        }
+        *key = ~found;
+    }
+    return done;
+}
+
+/* Encodes up to BLOCK rows from `row` on, which are the column's values from number `first` on. */
+static muster_status encode_rows(const typed_field *self, size_t row, int64_t first, size_t count,
+                                 muster_error *error)
+{
+    const arrow_array *array = self->values->array;
+    uint64_t words[BLOCK];
+    if (self->values->memo == NULL) {
+        TRY(encode_values(self, array, first, count, words, error));
+    } else {
+        const size_t done = copy_from_memo(self, row, first, count);
+        row += done;
+        first += (int64_t)done;
+        count -= done;
+        for (size_t i = 0; i < count; i++) {
+            const _Atomic uint64_t *known = find_in_memo(self, first + (int64_t)i);
+            words[i] =
+                known != NULL ? ~atomic_load_explicit(known, memory_order_relaxed) : UNDECIDED;
+        }
+        mark_nulls(self, array, first, count, words);
+    }
+    const size_t stride = self->stride;
+    uint64_t *key = self->keys + row * stride;
+    for (size_t i = 0; i < count; i++, key += stride) {
+        *key = words[i];
+        if (__builtin_expect(words[i] == UNDECIDED, 0)) {
+            TRY(spell_row(self, row + i, first + (int64_t)i, error));
         }
     }
     return MUSTER_OK;
 }
 
 /* For a column that a folder gives, or that is absent. */
-static muster_status encode_constant(const typed_field *self, uint64_t *keys, size_t stride,
-                                     muster_error *error)
+static muster_status encode_constant(const typed_field *self, muster_error *error)
 {
     const bool is_there = scan_has_column(self->chunk, self->column);
-    const span text = is_there ? scan_text(self->chunk, 0, self->column) : span_of("");
-    TRY(encode_text(self, text, 0, keys, error));
-    for (size_t row = 1; row < self->chunk->rows.count; row++) {
-        keys[row * stride] = keys[0];
-        self->has_unusual[row] = (char)(self->has_unusual[row] | (keys[0] == FAST_ENCODE_UNUSUAL));
+    uint64_t word;
+    TRY(encode_text(self, is_there ? scan_text(self->chunk, 0, self->column) : span_of(""), &word,
+                    error));
+    for (size_t row = 0; row < self->chunk->rows.count; row++) {
+        put_word(self, row, word);
     }
     return MUSTER_OK;
 }
 
-static muster_status encode_field(typed_field *self, uint64_t *keys, size_t stride,
-                                  muster_error *error)
+/* How many of the chunk's rows from `row` on, up to BLOCK, have no blank row between them. */
+static size_t count_neighbours(const scan_chunk *chunk, size_t row)
+{
+    const scan_row *rows = chunk->rows.at + row;
+    const size_t most = MIN(BLOCK, chunk->rows.count - row);
+    size_t count = rows[most - 1].first_cell - rows[0].first_cell == most - 1 ? most : 1;
+    while (count < most && rows[count].first_cell - rows[0].first_cell == count) {
+        count++;
+    }
+    return count;
+}
+
+static muster_status encode_field(typed_field *self, muster_error *error)
 {
     if (self->values->array == NULL) {
-        return encode_constant(self, keys, stride, error);
+        return encode_constant(self, error);
     }
-    const field_hasher *hasher = self->hasher;
-    const arrow_column *type = &self->values->type;
-    if (!arrow_column_is_list(type) && !cell_has_own_missing(hasher->rules)) {
-        self->takes_numbers = hasher->kind == FIELD_NUMBER &&
-                              (type->value.kind == ARROW_SIGNED ||
-                               (type->value.kind == ARROW_REAL && type->value.width == 8));
-        self->takes_names =
-            hasher->kind == FIELD_CATEGORY && !hasher->is_boolean && arrow_column_is_text(type);
+    const scan_chunk *chunk = self->chunk;
+    TRY(encode_text(self, span_of(""), &self->missing, error));
+    TRY(self->values->memo != NULL ? claim_memo(self, error) : MUSTER_OK);
+    for (size_t row = 0; row < chunk->rows.count;) {
+        const size_t count = count_neighbours(chunk, row);
+        TRY(encode_rows(self, row, chunk->read.rows.first + chunk->rows.at[row].first_cell, count,
+                        error));
+        row += count;
     }
-    uint64_t missing;
-    TRY(encode_text(self, span_of(""), 0, &missing, error));
-    return self->values->memo != NULL ? encode_dictionary(self, missing, keys, stride, error)
-                                      : encode_plain(self, missing, keys, stride, error);
+    return MUSTER_OK;
 }
 
 muster_status typed_encode_read(const field_hasher *hashers, const row_layout *layout,
@@ -197,8 +375,10 @@ muster_status typed_encode_read(const field_hasher *hashers, const row_layout *l
                             .column = i,
                             .values = &chunk->read.rows.columns.at[i],
                             .scratch = scratch,
+                            .keys = keys + 1 + i,
+                            .stride = 1 + fields,
                             .has_unusual = has_unusual};
-        TRY(encode_field(&next, keys + 1 + i, 1 + fields, error));
+        TRY(encode_field(&next, error));
     }
     return MUSTER_OK;
 }

@@ -1,6 +1,7 @@
-/* What features/fast_encode.h is for text, for the rows of a columnar file. A number goes to its
- * bin without being spelled, and a dictionary's value is encoded once for all the rows that have
- * it. Any other value is spelled for hasher_encode(), so the keys are those of the table's CSV. */
+/* What features/fast_encode.h is for text, for the rows of a table or a columnar file. It goes a
+ * column at a time. A number goes to its bin without being spelled, and a dictionary's value is
+ * encoded once for all the rows that have it. Any value that is in doubt is spelled for
+ * hasher_encode(), so the keys are those of the table's CSV. */
 #ifndef MUSTER_FEATURES_TYPED_ENCODE_H
 #define MUSTER_FEATURES_TYPED_ENCODE_H
 

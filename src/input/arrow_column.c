@@ -192,11 +192,16 @@ uint64_t arrow_column_extent(const arrow_column *self, const arrow_array *array,
     return (uint64_t)items * (arrow_column_is_list(self) ? USUAL_ELEMENT_BYTES : 1);
 }
 
-/* From here on, `at` includes the array's offset and `index` does not. */
-
-static double real_at(const void *buffer, size_t width, int64_t at)
+bool arrow_is_same_array(const arrow_array *one, const arrow_array *other)
 {
-    const uint64_t bits = arrow_unsigned_at(buffer, width, at);
+    return one->length == other->length && one->offset == other->offset &&
+           one->n_buffers == other->n_buffers && one->n_buffers > 0 &&
+           memcmp(one->buffers, other->buffers, (size_t)one->n_buffers * sizeof *one->buffers) == 0;
+}
+
+double arrow_real_at(const void *buffer, size_t width, int64_t index)
+{
+    const uint64_t bits = arrow_unsigned_at(buffer, width, index);
     if (width == 2) {
         const int exponent = (int)(bits >> 10 & 31);
         const double fraction = (double)(bits & 1023);
@@ -211,6 +216,8 @@ static double real_at(const void *buffer, size_t width, int64_t at)
     memcpy(&whole, &bits, sizeof whole);
     return width == 4 ? single : whole;
 }
+
+/* From here on, `at` includes the array's offset and `index` does not. */
 
 /* A time with a zone is stored in UTC, which is also how cell_spell() spells it. */
 static char *put_time(char *out, arrow_type type, int64_t ticks)
@@ -243,13 +250,13 @@ static char *put_fixed(arrow_column *self, const void *buffer, int64_t at, char 
 {
     const arrow_type type = self->value;
     if (type.kind == ARROW_BOOLEAN) {
-        return stpcpy(out, ((const uint8_t *)buffer)[at / 8] >> (at % 8) & 1 ? "true" : "false");
+        return stpcpy(out, arrow_bit_at(buffer, at) ? "true" : "false");
     }
     if (type.kind == ARROW_UNSIGNED) {
         return digits_of_scaled(out, arrow_unsigned_at(buffer, type.width, at), 0, false);
     }
     if (type.kind == ARROW_REAL) {
-        const double value = real_at(buffer, type.width, at);
+        const double value = arrow_real_at(buffer, type.width, at);
         self->has_rounded_whole |= type.width == 8 && fabs(value) > 0x1p53 && fabs(value) <= 0x1p64;
         self->has_fraction |= arrow_column_is_list(self) && value > floor(value);
         return digits_of_real(out, value, type.width < 8);
@@ -259,9 +266,7 @@ static char *put_fixed(arrow_column *self, const void *buffer, int64_t at, char 
                                  type.scale);
     }
     const int64_t value = arrow_signed_at(buffer, type.width, at);
-    return type.kind == ARROW_SIGNED
-               ? digits_of_scaled(out, value < 0 ? -(uint64_t)value : (uint64_t)value, 0, value < 0)
-               : put_time(out, type, value);
+    return type.kind == ARROW_SIGNED ? digits_of_integer(out, value) : put_time(out, type, value);
 }
 
 static muster_status spell_value(arrow_column *self, const arrow_array *array, int64_t index,
@@ -271,10 +276,7 @@ static muster_status spell_value(arrow_column *self, const arrow_array *array, i
         return MUSTER_OK;
     }
     if (self->index.kind != ARROW_ABSENT) {
-        const int64_t at = array->offset + index;
-        index = self->index.kind == ARROW_SIGNED
-                    ? arrow_signed_at(array->buffers[1], self->index.width, at)
-                    : (int64_t)arrow_unsigned_at(array->buffers[1], self->index.width, at);
+        index = arrow_integer_at(self->index, array, array->offset + index);
         array = array->dictionary;
         if (index < 0 || index >= array->length) {
             FAULT(self, "index %" PRId64 " is outside its dictionary; mend it", index);

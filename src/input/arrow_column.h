@@ -65,13 +65,21 @@ static inline bool arrow_column_is_text(const arrow_column *self)
     return self->value.kind == ARROW_TEXT || self->value.kind == ARROW_TEXT_VIEW;
 }
 
+/* Bit number `at` of a bitmap. */
+static inline bool arrow_bit_at(const void *bits, int64_t at)
+{
+    return ((const uint8_t *)bits)[at >> 3] >> (at & 7) & 1;
+}
+
 /* `index` does not include the array's offset. */
 static inline bool arrow_is_null(const arrow_array *array, int64_t index)
 {
-    const uint8_t *bits = array->null_count != 0 ? array->buffers[0] : NULL;
-    const uint64_t at = (uint64_t)(array->offset + index);
-    return bits != NULL && !(bits[at / 8] >> (at % 8) & 1);
+    const void *bits = array->null_count != 0 ? array->buffers[0] : NULL;
+    return bits != NULL && !arrow_bit_at(bits, array->offset + index);
 }
+
+/* Whether two arrays are the same memory. Both must be held, or an address may have been reused. */
+bool arrow_is_same_array(const arrow_array *one, const arrow_array *other);
 
 /* Item number `index` of a buffer of integers that have `width` bytes each. */
 static inline int64_t arrow_signed_at(const void *buffer, size_t width, int64_t index)
@@ -96,6 +104,18 @@ static inline uint64_t arrow_unsigned_at(const void *buffer, size_t width, int64
     return (uint64_t)arrow_signed_at(buffer, width, index) & UINT64_MAX >> (64 - 8 * width);
 }
 
+/* The value of an array of integers. One of 2^63 or more comes out negative. `at` includes the
+ * array's offset. */
+static inline int64_t arrow_integer_at(arrow_type type, const arrow_array *array, int64_t at)
+{
+    return type.kind == ARROW_SIGNED
+               ? arrow_signed_at(array->buffers[1], type.width, at)
+               : (int64_t)arrow_unsigned_at(array->buffers[1], type.width, at);
+}
+
+/* Item number `index` of a buffer of floats that have `width` bytes each. */
+double arrow_real_at(const void *buffer, size_t width, int64_t index);
+
 /* The value of an array of text. `at` includes the array's offset. */
 static inline span arrow_text_at(arrow_type type, const arrow_array *array, int64_t at)
 {
@@ -114,6 +134,29 @@ static inline span arrow_text_at(arrow_type type, const arrow_array *array, int6
     return (span){(const char *)array->buffers[2 + arrow_signed_at(view, 4, 2)] +
                       arrow_signed_at(view, 4, 3),
                   size};
+}
+
+/* Where the last value of an array of ARROW_TEXT ends. Every byte before that may be read. */
+static inline const char *arrow_text_end(arrow_type type, const arrow_array *array)
+{
+    const int64_t size =
+        arrow_signed_at(array->buffers[1], type.width, array->offset + array->length);
+    return size > 0 ? (const char *)array->buffers[2] + size : "";
+}
+
+/* Whether `text` is ASCII and has no NUL, which is the quick way to see that it may be a cell. */
+static inline bool arrow_is_ascii(span text)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    uint64_t seen = 0;
+    for (size_t at = 0; text.size >= 8 && at < text.size; at += 8) {
+        const uint64_t word = arrow_unsigned_at(text.data + MIN(at, text.size - 8), 8, 0);
+        seen |= word | (word - ones);
+    }
+    for (size_t at = 0; text.size < 8 && at < text.size; at++) {
+        seen |= (uint8_t)text.data[at] | (uint8_t)(text.data[at] - 1);
+    }
+    return (seen & ones << 7) == 0;
 }
 
 /* What a column's type says of its meaning, which its text would not show. */

@@ -1,7 +1,9 @@
 #include "input/arrow_table.h"
 
 #include "cell/cell.h"
+#include "input/csv.h"
 
+#include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
 
@@ -11,7 +13,8 @@ muster_status arrow_stream_fail(arrow_stream *stream, const char *name, int caus
     const char *said = stream->get_last_error(stream);
     said = said != NULL ? said : strerror(cause);
     /* A stack trace may follow the first line. */
-    return FAIL(error, MUSTER_IO, "cannot read %s: %.*s", name, (int)strcspn(said, "\n"), said);
+    return FAIL(error, cause == ENOMEM ? MUSTER_NO_MEMORY : MUSTER_IO, "cannot read %s: %.*s", name,
+                (int)strcspn(said, "\n"), said);
 }
 
 muster_status arrow_table_describe(arrow_table *self, const arrow_schema *schema,
@@ -50,16 +53,7 @@ static muster_status read_schema(arrow_table *self, muster_error *error)
     return status;
 }
 
-static void release_batch(arrow_table *self)
-{
-    if (self->batch.release != NULL) {
-        self->batch.release(&self->batch);
-    }
-    self->batch = (arrow_array){0};
-    self->next_row = 0;
-}
-
-static void release_stream(arrow_stream *stream)
+void arrow_stream_release(arrow_stream *stream)
 {
     if (stream->release != NULL) {
         stream->release(stream);
@@ -69,12 +63,10 @@ static void release_stream(arrow_stream *stream)
 
 void arrow_table_close(arrow_table *self)
 {
-    release_batch(self);
-    release_stream(&self->stream);
+    arrow_stream_release(&self->stream);
     strings_free(&self->names);
     strings_free(&self->folded);
     free(self->columns);
-    free(self->text.at);
 }
 
 static void free_table(arrow_table *self)
@@ -90,10 +82,10 @@ muster_status arrow_tables_add(arrow_tables *list, arrow_stream *stream, muster_
     }
     arrow_table *self;
     if (ALLOCATE(&self, 1, error) != MUSTER_OK) {
-        release_stream(stream);
+        arrow_stream_release(stream);
         return MUSTER_NO_MEMORY;
     }
-    self->rules = RULES_1;
+    pthread_mutex_init(&self->lock, NULL);
     self->stream = *stream;
     stream->release = NULL;
     snprintf(self->name.text, sizeof self->name.text, "<table %zu>", list->count + 1);
@@ -128,34 +120,6 @@ arrow_declaration arrow_tables_declare(const arrow_tables *list, const char *nam
         }
     }
     return most;
-}
-
-void arrow_warn_of_fractions(const char *table, size_t column, const char *name, job_events *events)
-{
-    job_events_warn(events,
-                    "%s, column %zu (%s): a list is read as a set of ids, and this one holds "
-                    "fractions; if it is a vector, name it in --vector",
-                    table, column + 1, text_excerpt(span_of(name)).text);
-}
-
-void arrow_warn_of_rounding(const char *table, size_t column, const char *name, job_events *events)
-{
-    job_events_warn(events,
-                    "%s, column %zu (%s): floats above 2^53 have lost their last digits; if these "
-                    "are ids, load them as text or as integers that may be null",
-                    table, column + 1, text_excerpt(span_of(name)).text);
-}
-
-void arrow_tables_warn_of_fractions(const arrow_tables *list, const char *name, job_events *events)
-{
-    for (size_t i = 0; list != NULL && i < list->count; i++) {
-        const arrow_table *table = list->at[i];
-        const size_t column = strings_find(&table->folded, name);
-        if (column < table->folded.count && table->columns[column].has_fraction) {
-            arrow_warn_of_fractions(table->name.text, column, table->names.items[column], events);
-            return;
-        }
-    }
 }
 
 void arrow_tables_free(arrow_tables *list)
@@ -219,118 +183,12 @@ muster_status arrow_table_rename(arrow_table *self, const strings *given, job_ev
     return status;
 }
 
-muster_status arrow_table_begin(arrow_table *self, muster_error *error)
+muster_status arrow_table_check(const arrow_table *self, size_t column, muster_error *error)
 {
-    if (self->is_begun) {
-        return FAIL(error, MUSTER_INVALID, "%s can be read only once", self->name.text);
-    }
-    self->is_begun = true;
-    return MUSTER_OK;
-}
-
-static muster_status next_batch(arrow_table *self, muster_error *error)
-{
-    release_batch(self);
-    arrow_array next = {0};
-    const int cause = self->stream.get_next(&self->stream, &next);
-    if (cause != 0) {
-        return arrow_stream_fail(&self->stream, self->name.text, cause, error);
-    }
-    if (next.release == NULL) {
-        release_stream(&self->stream);
-        return MUSTER_OK;
-    }
-    self->batch = next;
-    bool fits = next.n_children == (int64_t)self->names.count && next.length >= 0 &&
-                next.offset >= 0 && next.n_buffers >= 1;
-    for (size_t i = 0; fits && i < self->names.count; i++) {
-        fits = arrow_column_fits(&self->columns[i], next.children[i], next.offset + next.length);
-    }
-    return fits ? MUSTER_OK
-                : FAIL(error, MUSTER_INVALID, "%s has a batch that does not fit its schema",
-                       self->name.text);
-}
-
-/* Puts the text from `start` on in quotes, if it has one or a control character. */
-static muster_status quote(byte_array *text, size_t start, muster_error *error)
-{
-    bool needs_quotes = false;
-    for (size_t i = start; i < text->count; i++) {
-        needs_quotes |= text->at[i] == '"' || (uint8_t)text->at[i] < ' ';
-    }
-    return needs_quotes ? csv_quote(text, start, '"', error) : MUSTER_OK;
-}
-
-static muster_status spell_row(arrow_table *self, int64_t row, muster_error *error)
-{
-    byte_array *text = &self->text;
-    const bool is_null = arrow_is_null(&self->batch, row);
-    for (size_t i = 0; i < self->names.count; i++) {
-        arrow_column *column = &self->columns[i];
-        const size_t start = text->count;
-        if (!is_null) {
-            TRY(arrow_column_spell(column, self->batch.children[i], self->batch.offset + row,
-                                   self->rules, text, error));
-        }
-        if (arrow_column_is_text(column) || arrow_column_is_list(column)) {
-            TRY(quote(text, start, error));
-        }
-        if (text->count == text->capacity) {
-            TRY(ARRAY_RESERVE(text, text->count + 1, error));
-        }
-        text->at[text->count++] = ARROW_DIALECT.separator;
-    }
-    text->at[text->count - 1] = ARROW_DIALECT.newline;
-    return MUSTER_OK;
-}
-
-/* Makes at least `size` bytes of text, unless the rows run out. */
-static muster_status spell_rows(arrow_table *self, const job_events *events, size_t size,
-                                muster_error *error)
-{
-    self->text.count = self->text_from = 0;
-    while (self->text.count < size && self->stream.release != NULL) {
-        TRY(job_events_check(events, error));
-        TRY(self->next_row < self->batch.length ? spell_row(self, self->next_row++, error)
-                                                : next_batch(self, error));
-    }
-    /* The cause of a stop may also have ended the stream, which must not pass for all the data. */
-    return job_events_check(events, error);
-}
-
-muster_status arrow_table_read(arrow_table *self, const job_events *events, char *data, size_t size,
-                               size_t *count, muster_error *error)
-{
-    for (*count = 0; *count < size;) {
-        if (self->text_from == self->text.count) {
-            TRY(spell_rows(self, events, size - *count, error));
-        }
-        const size_t taken = MIN(size - *count, self->text.count - self->text_from);
-        if (taken == 0) { /* A job may have many tables, and this one is over. */
-            free(self->text.at);
-            self->text = (byte_array){0};
-            self->text_from = 0;
-            break;
-        }
-        memcpy(data + *count, self->text.at + self->text_from, taken);
-        self->text_from += taken;
-        *count += taken;
-    }
-    return MUSTER_OK;
-}
-
-muster_status arrow_table_check(arrow_table *self, size_t column, job_events *events,
-                                muster_error *error)
-{
-    arrow_column *of = &self->columns[column];
-    if (of->fault[0] != '\0') {
-        return FAIL(error, MUSTER_INVALID, "%s, column %zu (%s): %s, or leave the column out",
-                    self->name.text, column + 1,
-                    text_excerpt(span_of(self->names.items[column])).text, of->fault);
-    }
-    if (of->has_rounded_whole && !self->has_warned_of_rounding) {
-        self->has_warned_of_rounding = true;
-        arrow_warn_of_rounding(self->name.text, column, self->names.items[column], events);
-    }
-    return MUSTER_OK;
+    const char *fault = self->columns[column].fault;
+    return fault[0] == '\0'
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "%s, column %zu (%s): %s, or leave the column out",
+                      self->name.text, column + 1,
+                      text_excerpt(span_of(self->names.items[column])).text, fault);
 }

@@ -1,4 +1,4 @@
-/* A decoded batch of a columnar file, and the run of its rows that one chunk of a scan holds.
+/* A batch of a table or a columnar file, and the run of its rows that one chunk of a scan holds.
  *
  * The values stay as Arrow has them. The encoder takes numbers and dictionaries as they are
  * (features/typed_encode.h), and whoever wants a cell's text has it spelled then. */
@@ -6,6 +6,7 @@
 #define MUSTER_INPUT_BATCH_H
 
 #include "input/arrow_column.h"
+#include "input/digits.h"
 
 #include <stdatomic.h>
 
@@ -31,11 +32,15 @@ typedef struct {
     batch_column columns[]; /* Those that were read, in the file's order. */
 } shared_batch;
 
-/* Takes `array`, even if it fails, and gives a batch with one holder. `earlier` is the batch that
- * came before it or NULL, and `file_name` is for messages. */
-MUST_USE muster_status batch_create(arrow_array *array, const arrow_schema *schema,
-                                    const shared_batch *earlier, const char *file_name,
-                                    shared_batch **out, muster_error *error);
+/* Fails unless `array` is a struct of `count` columns of those types. `name` is for messages. */
+MUST_USE muster_status batch_check(const arrow_array *array, const arrow_column *types,
+                                   size_t count, const char *name, muster_error *error);
+
+/* Takes such an `array`, even if it fails, and gives a batch with one holder. `earlier` is the
+ * batch that came before it, or NULL. */
+MUST_USE muster_status batch_create(arrow_array *array, const arrow_column *types,
+                                    const shared_batch *earlier, shared_batch **out,
+                                    muster_error *error);
 
 /* Gives up one hold on *self, which may be NULL, and sets it to NULL. */
 void batch_drop(shared_batch **self);
@@ -45,9 +50,10 @@ typedef struct {
     shared_batch *batch;         /* NULL if the chunk is text. */
     int64_t first;               /* The index of the run's first row in the batch's columns. */
     size_t count;                /* Of its rows, blank ones too. */
-    u32_array kept;              /* Those that are not blank, counted from `first`. */
+    u32_array kept;              /* Those that are neither blank nor skimmed, from `first`. */
     ARRAY(batch_column) columns; /* One for each wanted name. */
     byte_array cell;             /* The text that was last spelled. */
+    char digits[DIGITS_ROOM];    /* The same, if it was an integer's. */
 } batch_run;
 
 /* Sets *out to the text of row number `row` of the run in a wanted column that the file has. It is
@@ -55,6 +61,14 @@ typedef struct {
  * cause, without file, row or column. */
 MUST_USE muster_status batch_run_spell(batch_run *self, size_t row, size_t column,
                                        rules_version rules, span *out, muster_error *error);
+
+/* Asks the processor for the values of the rows in `kept`. Those of a sample lie far apart, and
+ * would each be waited for. */
+void batch_run_prefetch(const batch_run *self);
+
+/* The value of row number `row` in a wanted column, if it is a boolean or the integer 0 or 1, and
+ * otherwise -1. */
+int batch_run_bit(const batch_run *self, size_t row, size_t column);
 
 void batch_run_free(batch_run *self);
 

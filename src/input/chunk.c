@@ -173,8 +173,7 @@ muster_status chunk_list_rows(scan_chunk *chunk, const cpu_kernel *kernel, muste
                 fault.flaw = &table->flaws.at[next_flaw];
             }
         }
-        if ((cells_are_blank(chunk, first, end) && !is_lone_empty_cell(chunk, first) &&
-             !chunk->file.keeps_blank_rows) ||
+        if ((cells_are_blank(chunk, first, end) && !is_lone_empty_cell(chunk, first)) ||
             header_is_repeated(&chunk->file, csv_raw(table, first, cells))) {
             continue;
         }
@@ -324,7 +323,7 @@ muster_status chunk_check_rows(scan_chunk *chunk, muster_error *error)
  * after its own. Between the two sets of bounds lies one cell that means nothing. */
 muster_status chunk_add_folder_cells(scan_chunk *chunk, muster_error *error)
 {
-    if (!chunk->file.reads_folders || scan_is_columnar(chunk)) {
+    if (!chunk->file.reads_folders) {
         return MUSTER_OK;
     }
     const size_t folders = chunk->file.folders->values.count;

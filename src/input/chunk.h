@@ -47,7 +47,7 @@ typedef struct scan_chunk {
     muster_error spelling_error;   /* Its message. */
 } scan_chunk;
 
-/* Whether its rows are a columnar file's, so that `table` has no cells. */
+/* Whether its rows are a table's or a columnar file's, so that `table` has no cells. */
 static inline bool scan_is_columnar(const scan_chunk *chunk)
 {
     return chunk->read.rows.batch != NULL;

@@ -1,7 +1,6 @@
 #include "input/columnar.h"
 
 #include "cell/cell.h"
-#include "lake/loader.h"
 
 /* A run is about as large as a chunk of text, so that what is made from it stays in the cache. */
 #define RUN_CELLS ((size_t)16 << 10)
@@ -10,13 +9,14 @@
 
 /* A place in some of the file's columns. */
 typedef struct {
-    u32_array columns;   /* Their positions, ascending. */
-    size_t next_part;    /* The one after that of `stream`. */
-    arrow_stream stream; /* Empty between parts. */
-    arrow_schema schema; /* Of `stream`. */
-    shared_batch *batch; /* The latest, or NULL. */
-    int64_t start;       /* The number in its part of the batch's first row. */
-    int64_t end;         /* That of the row after its last. */
+    u32_array columns;         /* Their positions, ascending. */
+    size_t next_part;          /* The one after that of `stream`. */
+    arrow_stream stream;       /* Empty between parts. */
+    ARRAY(arrow_column) types; /* Of the columns of `stream`. */
+    bool is_in_part;           /* The end of the latest part has not been met. */
+    shared_batch *batch;       /* The latest, or NULL. */
+    int64_t start;             /* The number in its part of the batch's first row. */
+    int64_t end;               /* That of the row after its last. */
 } cursor;
 
 struct columnar_file {
@@ -25,7 +25,8 @@ struct columnar_file {
     const lake_module *module;
     lake_table *table;
     lake_shape shape;
-    arrow_table described; /* Only the names and types of the columns. */
+    arrow_table described; /* The names and types of a file's columns. */
+    table_pass given;      /* What stands for the four fields above if it is a caller's table. */
 
     cursor wanted;
     int64_t next_row; /* In the part. */
@@ -43,10 +44,8 @@ static void release_schema(arrow_schema *self)
 
 static void end_part(cursor *self)
 {
-    release_schema(&self->schema);
-    if (self->stream.release != NULL) {
-        self->stream.release(&self->stream);
-    }
+    arrow_stream_release(&self->stream);
+    self->is_in_part = false;
     self->start = self->end = 0;
 }
 
@@ -60,28 +59,80 @@ static muster_status begin_part(columnar_file *self, cursor *at, size_t part, mu
 {
     end_part(at);
     at->next_part = part + 1;
+    at->is_in_part = true;
+    if (self->given.table != NULL) {
+        return MUSTER_OK;
+    }
     TRY(self->module->read_part(self->table, part, at->columns.at, at->columns.count, &at->stream,
                                 error));
-    return check_stream(self, at, at->stream.get_schema(&at->stream, &at->schema), error);
+    SCOPED(release_schema) arrow_schema schema = {0};
+    TRY(check_stream(self, at, at->stream.get_schema(&at->stream, &schema), error));
+    assert(schema.n_children == (int64_t)at->columns.count);
+    TRY(ARRAY_RESERVE(&at->types, at->columns.count, error));
+    for (size_t i = 0; i < at->columns.count; i++) {
+        arrow_column_describe(&at->types.at[i], schema.children[i]);
+    }
+    return MUSTER_OK;
+}
+
+/* Leaves *out as it is if the part has no more. */
+static muster_status read_file_batch(columnar_file *self, cursor *at, shared_batch **out,
+                                     muster_error *error)
+{
+    arrow_array array = {0};
+    TRY(check_stream(self, at, at->stream.get_next(&at->stream, &array), error));
+    if (array.release == NULL) {
+        return MUSTER_OK;
+    }
+    const muster_status status =
+        batch_check(&array, at->types.at, at->columns.count, self->name, error);
+    if (status != MUSTER_OK) {
+        array.release(&array);
+        return status;
+    }
+    return batch_create(&array, at->types.at, at->batch, out, error);
+}
+
+static muster_status check_table(const columnar_file *self, muster_error *error)
+{
+    for (size_t i = 0; i < self->places.count; i++) {
+        if (self->places.at[i] != NOT_READ) {
+            TRY(arrow_table_check(self->given.table, self->places.at[i], error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+/* Copying a batch may show that a column cannot be used. */
+static muster_status read_table_batch(columnar_file *self, cursor *at, shared_batch **out,
+                                      muster_error *error)
+{
+    TRY(table_pass_next(&self->given, at->batch, out, error));
+    return check_table(self, error);
 }
 
 /* Ends the part if it has no more. */
 static muster_status next_batch(columnar_file *self, cursor *at, muster_error *error)
 {
     TRY(job_events_check(self->input->settings.events, error));
-    arrow_array array = {0};
-    TRY(check_stream(self, at, at->stream.get_next(&at->stream, &array), error));
-    if (array.release == NULL) {
-        end_part(at);
-        return MUSTER_OK;
-    }
-    shared_batch *next;
-    TRY(batch_create(&array, &at->schema, at->batch, self->name, &next, error));
+    shared_batch *next = NULL;
+    const muster_status status =
+        (self->given.table != NULL ? read_table_batch : read_file_batch)(self, at, &next, error);
     batch_drop(&at->batch);
     at->batch = next;
-    at->start = at->end;
-    at->end += next->array.length;
-    return MUSTER_OK;
+    if (next == NULL) {
+        end_part(at);
+    } else {
+        at->start = at->end;
+        at->end += next->array.length;
+    }
+    return status;
+}
+
+/* The index in the batch's columns of row number `row` of the part. */
+static int64_t index_of(const cursor *at, int64_t row)
+{
+    return at->batch->array.offset + row - at->start;
 }
 
 /* Divides the columns between the two cursors. */
@@ -96,8 +147,7 @@ static muster_status choose_columns(columnar_file *self, const u32_array *positi
     bool has_any = false;
     for (size_t i = 0; i < positions->count; i++) {
         if (positions->at[i] < count) {
-            TRY(arrow_table_check(&self->described, positions->at[i], self->input->settings.events,
-                                  error));
+            TRY(arrow_table_check(&self->described, positions->at[i], error));
             has_any = is_wanted[positions->at[i]] = true;
         }
     }
@@ -117,18 +167,19 @@ static muster_status choose_columns(columnar_file *self, const u32_array *positi
     return MUSTER_OK;
 }
 
-muster_status columnar_open(const lake_file *bytes, const input *from, size_t index,
-                            const wanted_columns *wanted, header *top, columnar_file **out,
-                            muster_error *error)
+muster_status columnar_open(const lake_module *module, const lake_file *bytes, const input *from,
+                            size_t index, const wanted_columns *wanted, header *top,
+                            columnar_file **out, muster_error *error)
 {
     TRY(ALLOCATE(out, 1, error));
     columnar_file *self = *out;
     const input_settings *settings = &from->settings;
     self->input = from;
     self->name = input_name(from, index);
-    TRY(lake_load(self->name, &self->module, error));
+    self->module = module;
     SCOPED(release_schema) arrow_schema schema = {0};
     TRY(self->module->open_table(bytes, &self->table, &schema, &self->shape, error));
+    from->files.at[index].rows = self->shape.rows;
     if (!self->shape.has_rows) {
         self->shape.parts = 0;
         return MUSTER_OK;
@@ -146,6 +197,29 @@ muster_status columnar_open(const lake_file *bytes, const input *from, size_t in
                                &self->wanted.columns, settings->events, error);
 }
 
+/* A table is one part, whose batches have all its columns. */
+muster_status columnar_open_table(const input *from, size_t index, const wanted_columns *wanted,
+                                  header *top, columnar_file **out, muster_error *error)
+{
+    TRY(ALLOCATE(out, 1, error));
+    columnar_file *self = *out;
+    self->input = from;
+    self->name = input_name(from, index);
+    self->given = input_table_pass(from, index);
+    self->shape.parts = 1;
+    const arrow_table *table = self->given.table;
+    TRY(header_of_columnar(top, &table->names, from, index, wanted, error));
+    for (size_t i = 0; i < top->positions.count; i++) {
+        const uint32_t at = top->positions.at[i];
+        const bool is_there = at < table->names.count;
+        TRY(ARRAY_APPEND(&self->places, &(uint32_t){is_there ? at : NOT_READ}, 1, error));
+        TRY(ARRAY_APPEND(&self->wanted.columns, &at, is_there, error));
+    }
+    TRY(check_table(self, error));
+    return type_notes_add_file(from->notes, self->name, table, NULL, &self->wanted.columns,
+                               from->settings.events, error);
+}
+
 /* Whether every cell that the cursor's batch has in row number `row` of the part is blank. */
 static muster_status cells_are_blank(columnar_file *self, const cursor *at, int64_t row, bool *out,
                                      muster_error *error)
@@ -154,13 +228,13 @@ static muster_status cells_are_blank(columnar_file *self, const cursor *at, int6
     for (size_t i = 0; *out && i < at->batch->count; i++) {
         const batch_column *column = &at->batch->columns[i];
         if (column->type.value.kind == ARROW_NULL ||
-            arrow_is_null(column->array, row - at->start)) {
+            arrow_is_null(column->array, index_of(at, row))) {
             continue;
         }
         arrow_column type = column->type;
         self->scratch.count = 0;
         TRY(ARRAY_RESERVE(&self->scratch, 1, error));
-        TRY(arrow_column_spell(&type, column->array, row - at->start, self->input->settings.rules,
+        TRY(arrow_column_spell(&type, column->array, index_of(at, row), self->input->settings.rules,
                                &self->scratch, error));
         *out = type.fault[0] == '\0' &&
                cell_trim((span){self->scratch.at, self->scratch.count}).size == 0;
@@ -182,7 +256,7 @@ static muster_status row_is_blank(columnar_file *self, int64_t row, bool *out, m
     }
     while (others->end <= row) {
         TRY(next_batch(self, others, error));
-        if (others->stream.release == NULL) {
+        if (!others->is_in_part) {
             return FAIL(error, MUSTER_INVALID, "%s has columns of different lengths", self->name);
         }
     }
@@ -214,15 +288,18 @@ static muster_status list_kept_rows(columnar_file *self, batch_run *out, muster_
     return MUSTER_OK;
 }
 
-/* How many of the batch's rows from `first` on make a run. */
-static size_t run_length(const shared_batch *batch, int64_t first)
+/* How many of the `most` rows from its first on make the run. */
+static size_t run_length(const batch_run *run, size_t most)
 {
-    size_t count = MIN((size_t)(batch->array.length - first), divide_up(RUN_CELLS, batch->count));
+    size_t count = MIN(most, divide_up(RUN_CELLS, MAX(run->columns.count, 1)));
     for (; count > 1; count /= 2) {
         uint64_t bytes = 0;
-        for (size_t i = 0; i < batch->count; i++) {
-            const batch_column *column = &batch->columns[i];
-            bytes += arrow_column_extent(&column->type, column->array, first, (int64_t)count);
+        for (size_t i = 0; i < run->columns.count; i++) {
+            const batch_column *column = &run->columns.at[i];
+            if (column->array != NULL) {
+                bytes +=
+                    arrow_column_extent(&column->type, column->array, run->first, (int64_t)count);
+            }
         }
         if (bytes <= RUN_BYTES) {
             break;
@@ -235,11 +312,11 @@ muster_status columnar_next(columnar_file *self, batch_run *out, muster_error *e
 {
     cursor *at = &self->wanted;
     while (self->next_row == at->end) {
-        if (at->stream.release == NULL && at->next_part == self->shape.parts) {
+        if (!at->is_in_part && at->next_part == self->shape.parts) {
             return MUSTER_OK;
         }
-        TRY(at->stream.release == NULL ? begin_part(self, at, at->next_part, error)
-                                       : next_batch(self, at, error));
+        TRY(at->is_in_part ? next_batch(self, at, error)
+                           : begin_part(self, at, at->next_part, error));
         self->next_row = at->start;
     }
     TRY(ARRAY_RESERVE(&out->columns, self->places.count, error));
@@ -250,8 +327,8 @@ muster_status columnar_next(columnar_file *self, batch_run *out, muster_error *e
     }
     out->batch = at->batch;
     out->batch->holders++;
-    out->first = self->next_row - at->start;
-    out->count = run_length(out->batch, out->first);
+    out->first = index_of(at, self->next_row);
+    out->count = run_length(out, (size_t)(at->end - self->next_row));
     TRY(list_kept_rows(self, out, error));
     self->next_row += (int64_t)out->count;
     return MUSTER_OK;
@@ -261,6 +338,7 @@ static void close_cursor(cursor *self)
 {
     end_part(self);
     batch_drop(&self->batch);
+    free(self->types.at);
     free(self->columns.at);
 }
 

@@ -9,6 +9,7 @@
 /* Outside these, Python writes an exponent. */
 #define LEAST_PLAIN 1e-4
 #define MOST_PLAIN 1e16
+#define EIGHT_DIGITS 100000000
 
 __extension__ typedef unsigned __int128 wide;
 
@@ -38,9 +39,43 @@ char *digits_of_scaled(char *out, uint64_t magnitude, int scale, bool is_negativ
     return place(out, reversed, count, scale, is_negative);
 }
 
+/* The 8 digits of a value below 10^8, one in each byte, with the first in the lowest. It is split
+ * in halves three times, and the parts of each round are divided by one multiplication. */
+static uint64_t eight_digits(uint64_t value)
+{
+    const uint64_t fours = value / 10000 | value % 10000 << 32;
+    const uint64_t hundreds = fours * 10486 >> 20 & UINT64_C(0x0000007f0000007f);
+    const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+    const uint64_t tens = twos * 103 >> 10 & UINT64_C(0x000f000f000f000f);
+    return tens | (twos - 10 * tens) << 8;
+}
+
+static char *put_eight(char *out, uint64_t value, bool is_first)
+{
+    const uint64_t digits = eight_digits(value);
+    const int zeros = is_first ? __builtin_ctzll(digits | UINT64_C(1) << 56) / 8 : 0;
+    const uint64_t text = (digits | UINT64_C(0x3030303030303030)) >> 8 * zeros;
+    memcpy(out, &text, sizeof text);
+    return out + sizeof text - zeros;
+}
+
+char *digits_of_integer(char *out, int64_t value)
+{
+    const uint64_t size = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    const uint64_t upper = size / EIGHT_DIGITS;
+    *out = '-';
+    out += value < 0;
+    if (upper >= EIGHT_DIGITS) {
+        out = put_eight(out, upper / EIGHT_DIGITS, true);
+    }
+    if (upper > 0) {
+        out = put_eight(out, upper % EIGHT_DIGITS, upper < EIGHT_DIGITS);
+    }
+    return put_eight(out, size % EIGHT_DIGITS, upper == 0);
+}
+
 /* Adds decimals until the nearest such number is within half a unit of the value's last bit. That
- * takes at most 20 of them, so the sums are exact. A search with printf is ten times slower, and a
- * table's text is made on one thread. */
+ * takes at most 20 of them, so the sums are exact. A search with printf is ten times slower. */
 static char *put_fraction(char *out, double value, int bits)
 {
     int exponent;

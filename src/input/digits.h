@@ -12,6 +12,9 @@
 /* `magnitude` over 10 to the power `scale`. */
 char *digits_of_scaled(char *out, uint64_t magnitude, int scale, bool is_negative);
 
+/* The same for a whole number, and several times as fast. */
+char *digits_of_integer(char *out, int64_t value);
+
 /* The shortest text that reads back as `value`, or with `is_single` as the float that it came from.
  * A whole number has no fraction, and NaN is empty. */
 char *digits_of_real(char *out, double value, bool is_single);

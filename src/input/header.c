@@ -50,13 +50,11 @@ muster_status header_check_text(const file_format *format, span text, uint64_t l
     if (valid == text.size) {
         return MUSTER_OK;
     }
-    return FAIL(error, MUSTER_INVALID, "%s, %s %" PRIu64 ": byte 0x%02x is not UTF-8 text%s",
-                format->name, header_unit(format),
-                line + header_count_lines(format, (span){text.data, valid}),
-                (uint8_t)text.data[valid],
-                format->is_table ? ""
-                                 : "; if this is a text file, name its encoding, as in --encoding "
-                                   "windows-1252 or --encoding utf-16");
+    return FAIL(error, MUSTER_INVALID,
+                "%s, line %" PRIu64 ": byte 0x%02x is not UTF-8 text; if this is a text file, name "
+                "its encoding, as in --encoding windows-1252 or --encoding utf-16",
+                format->name, line + header_count_lines(format, (span){text.data, valid}),
+                (uint8_t)text.data[valid]);
 }
 
 row_advice header_advise_separator(const file_format *format, bool is_undivided)
@@ -66,7 +64,7 @@ row_advice header_advise_separator(const file_format *format, bool is_undivided)
         text_append(out.text, sizeof out.text,
                     "; its cells may be separated by something else, so try --separator '%s'",
                     format->other_separator.text);
-    } else if (is_undivided && !format->is_table) {
+    } else if (is_undivided) {
         text_append(out.text, sizeof out.text,
                     "; no separator was found in that row, so name the file's with --separator");
     }

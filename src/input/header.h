@@ -23,15 +23,14 @@ typedef struct {
     bool is_quoting_given; /* It is known to follow RFC 4180, so its quotes are not examined. */
     short_text other_separator; /* One that may be the file's true separator, or "". */
     number_style style;
-    size_t cells;         /* In the header row. */
-    size_t named_cells;   /* Up to the last that has a name. */
-    bool is_padded;       /* Most rows end in more separators than the header row does. */
-    bool has_fitting_row; /* One of the first rows has as many cells as the header row. */
-    size_t row_size;      /* The length of the header row's text. */
-    uint64_t row_hash;    /* The hash of that text, to know it if it recurs. */
-    size_t lines;         /* Lines up to the first row of data. */
-    bool is_table;        /* Not text, so messages count rows and not lines. */
-    bool keeps_blank_rows;
+    size_t cells;             /* In the header row. */
+    size_t named_cells;       /* Up to the last that has a name. */
+    bool is_padded;           /* Most rows end in more separators than the header row does. */
+    bool has_fitting_row;     /* One of the first rows has as many cells as the header row. */
+    size_t row_size;          /* The length of the header row's text. */
+    uint64_t row_hash;        /* The hash of that text, to know it if it recurs. */
+    size_t lines;             /* Lines up to the first row of data. */
+    bool is_table;            /* Not text, so messages count rows and not lines. */
     const partition *folders; /* The input's, for this file. */
     bool reads_folders;       /* A wanted column comes from one of `folders`. */
 } file_format;
@@ -79,7 +78,8 @@ MUST_USE muster_status header_read(header *self, byte_array *top_text, bool is_w
                                    const input *from, size_t index, const wanted_columns *wanted,
                                    muster_error *error);
 
-/* The same for a columnar file whose columns have `names`. Nothing about it is guessed. */
+/* The same for a table or a columnar file whose columns have `names`. Nothing about it is guessed.
+ */
 MUST_USE muster_status header_of_columnar(header *self, const strings *names, const input *from,
                                           size_t index, const wanted_columns *wanted,
                                           muster_error *error);

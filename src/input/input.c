@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define STOP_POLL_MS 50
+#define HELD_SHARE 4 /* Tables' batches are held up to this share of the memory for reading. */
 
 static muster_status add_path(input *self, const listed_file *listed, size_t folders_at,
                               muster_error *error)
@@ -141,13 +142,12 @@ muster_status input_open(input *self, const strings *operands, input_settings se
         settings.rules != RULES_1 ? common_directory(operands, settings.tables) : SIZE_MAX;
     for (size_t i = 0; i < operands->count; i++) {
         char *name = operands->items[i];
-        arrow_table *table = arrow_tables_find(settings.tables, name);
-        if (table != NULL) {
-            table->rules = settings.rules;
-        } else if (strcmp(name, "-") != 0) {
+        const bool is_standard_input = strcmp(name, "-") == 0;
+        if (!is_standard_input && arrow_tables_find(settings.tables, name) == NULL) {
             TRY(add_listing(self, name, common, error));
             continue;
-        } else if (strings_find(&self->paths, name) < self->paths.count) {
+        }
+        if (is_standard_input && strings_find(&self->paths, name) < self->paths.count) {
             return FAIL(error, MUSTER_INVALID, "standard input (-) can be given only once");
         }
         TRY(add_path(self, &(listed_file){.name = name}, 0, error));
@@ -170,7 +170,6 @@ arrow_declaration input_declare(const input *self, const char *name)
 
 void input_warn_of_fractions(const input *self, const char *name)
 {
-    arrow_tables_warn_of_fractions(self->settings.tables, name, self->settings.events);
     type_notes_warn_of_fractions(self->notes, name, self->settings.events);
 }
 
@@ -189,6 +188,21 @@ void input_leave_out(input *self, const strings *names)
     self->paths.count = self->files.count = kept;
 }
 
+uint64_t input_guess_rows(const input *self)
+{
+    double rows = 0;
+    double known_bytes = 0;
+    double other_bytes = 0;
+    for (size_t i = 0; i < self->files.count; i++) {
+        const input_file *next = &self->files.at[i];
+        rows += (double)next->rows;
+        *(next->rows > 0 ? &known_bytes : &other_bytes) += (double)next->size;
+    }
+    /* The other files' rows may be longer, so only half of their bytes count. */
+    rows += known_bytes > 0 ? rows * other_bytes / 2 / known_bytes : 0;
+    return (uint64_t)MIN(rows, 0x1p63);
+}
+
 const char *input_name(const input *self, size_t index)
 {
     const char *name = self->paths.items[index];
@@ -199,18 +213,25 @@ input_settings input_settings_of(const input *self, size_t index)
 {
     static const strings no_columns = {0};
     input_settings settings = self->settings;
-    const arrow_table *table = input_table(self, index);
-    if (table == NULL && !self->files.at[index].is_block) {
+    if (!self->files.at[index].is_block) {
         return settings;
     }
     settings.separator = NULL;
     settings.quoting = "rfc";
-    if (table != NULL || settings.rules != RULES_1) {
+    if (settings.rules != RULES_1) {
         settings.encoding = NULL;
-        settings.columns = table != NULL ? &table->names : &no_columns;
+        settings.columns = &no_columns;
         settings.decimal = '.';
     }
     return settings;
+}
+
+table_pass input_table_pass(const input *self, size_t index)
+{
+    return (table_pass){.table = input_table(self, index),
+                        .kept = self->files.at[index].kept,
+                        .rules = self->settings.rules,
+                        .events = self->settings.events};
 }
 
 muster_status input_open_file(const input *self, size_t index, file *out, muster_error *error)
@@ -219,8 +240,6 @@ muster_status input_open_file(const input *self, size_t index, file *out, muster
     int shared = self->files.at[index].copy;
     if (shared >= 0) {
         lseek(shared, 0, SEEK_SET);
-    } else if (input_table(self, index) != NULL) {
-        return arrow_table_begin(input_table(self, index), error);
     } else if (strcmp(name, "-") == 0) {
         shared = STDIN_FILENO;
     } else {
@@ -256,19 +275,16 @@ muster_status input_read(const input *self, const file *from, char *data, size_t
     return job_events_check(self->settings.events, error);
 }
 
-/* Copies the table, or the opened file, of number `index`. */
+/* Copies the opened file of number `index`. */
 static muster_status copy_file(input *self, size_t index, const file *from, const char *directory,
                                muster_error *error)
 {
-    arrow_table *table = input_table(self, index);
     file copy;
     TRY(file_scratch(&copy, directory, error));
     self->files.at[index].copy = copy.descriptor;
     char block[1 << 16];
     for (size_t count = sizeof block; count == sizeof block;) {
-        TRY(table != NULL
-                ? arrow_table_read(table, self->settings.events, block, sizeof block, &count, error)
-                : input_read(self, from, block, sizeof block, &count, error));
+        TRY(input_read(self, from, block, sizeof block, &count, error));
         TRY(file_write(&copy, block, count, error));
     }
     return MUSTER_OK;
@@ -276,11 +292,17 @@ static muster_status copy_file(input *self, size_t index, const file *from, cons
 
 muster_status input_make_rereadable(input *self, const char *directory, muster_error *error)
 {
+    uint64_t room = self->settings.memory_bytes / HELD_SHARE;
     for (size_t i = 0; i < self->paths.count; i++) {
         const char *name = self->paths.items[i];
+        table_pass pass = input_table_pass(self, i);
+        if (pass.table != NULL && pass.kept == NULL) {
+            TRY(table_pass_keep(&pass, &room, directory, &self->files.at[i].kept, error));
+            self->files.at[i].rows = pass.rows;
+        }
         struct stat info;
-        if (lake_is_url(name) || (input_table(self, i) == NULL && strcmp(name, "-") != 0 &&
-                                  stat(name, &info) == 0 && S_ISREG(info.st_mode))) {
+        if (pass.table != NULL || lake_is_url(name) ||
+            (strcmp(name, "-") != 0 && stat(name, &info) == 0 && S_ISREG(info.st_mode))) {
             continue;
         }
         file from = {0};
@@ -298,6 +320,7 @@ void input_close(input *self)
         if (self->files.at[i].copy >= 0) {
             close(self->files.at[i].copy);
         }
+        kept_batches_free(self->files.at[i].kept);
         partition_free(&self->files.at[i].folders);
     }
     free(self->files.at);

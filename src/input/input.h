@@ -7,6 +7,7 @@
 #include "base/pool.h"
 #include "cell/rules.h"
 #include "input/partition.h"
+#include "input/table_batches.h"
 #include "input/type_notes.h"
 #include "kernel/kernel.h"
 #include "lake/module.h"
@@ -42,11 +43,13 @@ typedef struct {
 /* What is known of a path before it is opened. */
 typedef struct {
     int copy;            /* A scratch file to read in its place, or -1. */
+    kept_batches *kept;  /* A table's batches, once it can be read again, or NULL. */
     partition folders;   /* Those in its path that may give columns. */
     bool is_block;       /* A join wrote it, so no flag says how it is spelled. */
     uint64_t size;       /* In bytes, when it was listed. */
     int64_t modified_ns; /* Since 1970, when it was listed. */
     uint64_t version;    /* Of an object in S3 when it was first opened, and until then 0. */
+    uint64_t rows;       /* Of a table that is kept, or as a footer has told. Otherwise 0. */
 } input_file;
 
 /* Starts as all zeros. */
@@ -73,15 +76,20 @@ arrow_declaration input_declare(const input *self, const char *name);
  * or a columnar file held fractions. */
 void input_warn_of_fractions(const input *self, const char *name);
 
-/* Copies standard input, pipes and tables into `directory`, so that the input can be read again. */
+/* Copies standard input and pipes into `directory` and keeps tables' batches, so that the input can
+ * be read again. */
 MUST_USE muster_status input_make_rereadable(input *self, const char *directory,
                                              muster_error *error);
+
+/* How many rows the input is likely to have at least, from its kept tables and the footers that
+ * have been read. It is 0 if there are none. */
+uint64_t input_guess_rows(const input *self);
 
 /* What messages call file number `index`. */
 const char *input_name(const input *self, size_t index);
 
-/* The settings for file number `index`. A table and a join's block are spelled in Muster's own way,
- * so the flags that describe the user's files do not apply to them. */
+/* The settings for file number `index`. A join's block is spelled in Muster's own way, so the flags
+ * that describe the user's files do not apply to it. */
 input_settings input_settings_of(const input *self, size_t index);
 
 /* The table that stands as file number `index`, or NULL. */
@@ -90,8 +98,10 @@ static inline arrow_table *input_table(const input *self, size_t index)
     return arrow_tables_find(self->settings.tables, self->paths.items[index]);
 }
 
-/* Opens file number `index`, which is not in S3, at its first byte. For a table that has not been
- * copied, begins its stream and leaves `out` closed. */
+/* A pass over that table from its first batch. */
+table_pass input_table_pass(const input *self, size_t index);
+
+/* Opens file number `index`, which is neither a table nor in S3, at its first byte. */
 MUST_USE muster_status input_open_file(const input *self, size_t index, file *out,
                                        muster_error *error);
 

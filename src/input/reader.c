@@ -4,35 +4,6 @@
 #define QUOTE_BYTES 6
 #define SPARE (1 + CSV_SLACK) /* For a last newline, and what the splitter reads past it. */
 
-/* A column's faults show as its rows are read, and matter only if it is wanted. */
-static muster_status check_table(const reader *self, muster_error *error)
-{
-    const u32_array *positions = &self->header.positions;
-    for (size_t i = 0; self->table != NULL && i < positions->count; i++) {
-        if (positions->at[i] != HEADER_ABSENT) {
-            TRY(arrow_table_check(self->table, positions->at[i], self->input->settings.events,
-                                  error));
-        }
-    }
-    return MUSTER_OK;
-}
-
-/* Nothing about a table is guessed: its header is that of an empty file with its columns. */
-static muster_status read_table_header(reader *self, size_t index, muster_error *error)
-{
-    memset(self->ahead.at, 0, SPARE);
-    TRY(header_read(&self->header, &self->ahead, true, self->input, index, self->wanted, error));
-    self->ahead.count = 0;
-    self->source_ended = false;
-    file_format *format = &self->header.format;
-    format->dialect = ARROW_DIALECT;
-    format->written.separator[0] = ARROW_DIALECT.separator;
-    format->written.newline = ARROW_DIALECT.newline;
-    format->is_table = true;
-    format->keeps_blank_rows = self->input->settings.keeps_blank_rows;
-    return check_table(self, error);
-}
-
 static void warn_of_header(reader *self)
 {
     const header *top = &self->header;
@@ -87,33 +58,42 @@ static void end_columnar(reader *self)
     self->columnar = NULL;
 }
 
+static muster_status open_file(reader *self, size_t index, muster_error *error)
+{
+    self->ahead.count = 0;
+    self->source_ended = true;
+    if (input_table(self->input, index) != NULL) {
+        return columnar_open_table(self->input, index, self->wanted, &self->header, &self->columnar,
+                                   error);
+    }
+    TRY(source_open(self->input, index, &self->lake, &self->source, error));
+    lake_file bytes = source_columnar(self->source);
+    if (bytes.format != LAKE_NOT_COLUMNAR) {
+        TRY(lake_pass_prepare(&self->lake, bytes.name, error));
+        bytes.session = self->lake.session;
+        return columnar_open(self->lake.module, &bytes, self->input, index, self->wanted,
+                             &self->header, &self->columnar, error);
+    }
+    TRY(ARRAY_RESERVE(&self->ahead, HEADER_MAX_BYTES + SPARE, error));
+    TRY(source_read(self->source, &self->ahead, HEADER_MAX_BYTES, &self->source_ended, error));
+    memset(self->ahead.at + self->ahead.count, 0, SPARE);
+    return header_read(&self->header, &self->ahead, self->source_ended, self->input, index,
+                       self->wanted, error);
+}
+
 muster_status reader_next_file(reader *self, muster_error *error)
 {
+    const input_settings *settings = &self->input->settings;
+    const uint64_t budget =
+        self->largest_budget > 0 ? self->largest_budget : settings->memory_bytes;
+    self->lake.memory_bytes = budget - MIN(budget, READER_USUAL_COST);
+    self->lake.threads = settings->threads != NULL ? pool_threads(settings->threads) : 1;
     header_free(&self->header);
     while (self->header.names.count == 0 && self->next_file < self->input->paths.count) {
-        const size_t index = self->next_file++;
         end_columnar(self);
         source_close(self->source);
-        TRY(source_open(self->input, index, &self->source, error));
-        TRY(ARRAY_RESERVE(&self->ahead, HEADER_MAX_BYTES + SPARE, error));
-        self->ahead.count = 0;
-        self->table = input_table(self->input, index);
-        if (self->table != NULL) {
-            TRY(read_table_header(self, index, error));
-            break;
-        }
-        const lake_file bytes = source_columnar(self->source);
-        if (bytes.format != LAKE_NOT_COLUMNAR) {
-            self->source_ended = true;
-            header_free(&self->header);
-            TRY(columnar_open(&bytes, self->input, index, self->wanted, &self->header,
-                              &self->columnar, error));
-            continue;
-        }
-        TRY(source_read(self->source, &self->ahead, HEADER_MAX_BYTES, &self->source_ended, error));
-        memset(self->ahead.at + self->ahead.count, 0, SPARE);
-        TRY(header_read(&self->header, &self->ahead, self->source_ended, self->input, index,
-                        self->wanted, error));
+        self->source = NULL;
+        TRY(open_file(self, self->next_file++, error));
     }
     if (self->wanted->warns) {
         warn_of_header(self);
@@ -140,7 +120,7 @@ static muster_status extend(reader *self, byte_array *text, size_t size, muster_
         TRY(source_read(self->source, text, size - held, &self->source_ended, error));
     }
     memset(text->at + text->count, 0, SPARE);
-    return check_table(self, error);
+    return MUSTER_OK;
 }
 
 static size_t held_bytes(const reader *self)
@@ -302,6 +282,26 @@ static muster_status check_window(const reader *self, muster_error *error)
                 self->header.format.name, text_size(self->largest_budget).text);
 }
 
+/* Moves to the next file, and has the objects in S3 that follow it fetched meanwhile. */
+static muster_status advance(reader *self, muster_error *error)
+{
+    TRY(reader_next_file(self, error));
+    const input *from = self->input;
+    size_t *next = &self->next_expected;
+    for (*next = MAX(*next, self->next_file); *next < from->paths.count; ++*next) {
+        const char *name = from->paths.items[*next];
+        if (!lake_is_url(name)) {
+            break;
+        }
+        TRY(lake_pass_prepare(&self->lake, name, error));
+        if (!self->lake.module->expect_object(self->lake.session, name,
+                                              from->files.at[*next].size)) {
+            break;
+        }
+    }
+    return MUSTER_OK;
+}
+
 muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
                           muster_error *error)
 {
@@ -312,7 +312,7 @@ muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
         if (file_is_over(self) && self->next_file == self->input->paths.count) {
             break;
         }
-        TRY(file_is_over(self)       ? reader_next_file(self, error)
+        TRY(file_is_over(self)       ? advance(self, error)
             : self->columnar != NULL ? cut_columnar(self, out, error)
                                      : cut_chunk(self, budget, out, error));
     }
@@ -323,6 +323,7 @@ void reader_close(reader *self)
 {
     end_columnar(self);
     source_close(self->source);
+    lake_pass_close(&self->lake);
     header_free(&self->header);
     json_decref(self->seen_columns);
     free(self->ahead.at);

@@ -31,8 +31,9 @@ typedef struct {
 
     size_t next_file;
     source *source;
-    arrow_table *table;      /* If the file is one. */
-    columnar_file *columnar; /* If the file is one, until its rows end. */
+    columnar_file *columnar; /* If the file is one or a table, until its rows end. */
+    lake_pass lake;          /* For columnar files and S3. */
+    size_t next_expected;    /* The files before this one are not to be fetched ahead. */
     bool source_ended;
     bool at_first_row;
     byte_array ahead; /* Read, and from `ahead_from` on not yet in a chunk. */
@@ -101,6 +102,7 @@ MUST_USE muster_status reader_next(reader *self, reader_budget budget, reader_ch
 
 reader_stride reader_next_stride(const reader *self);
 
+/* Free the chunks that it has given first. */
 void reader_close(reader *self);
 
 #endif

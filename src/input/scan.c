@@ -57,8 +57,8 @@ typedef struct {
     scan_chunk chunk;
     reader_budget budget;
     size_t row_count;
-    bool is_skimmed;     /* The chunk's rows were counted by their line ends, and not split. */
-    u32_array line_ends; /* Of a skimmed chunk. */
+    bool is_skimmed;     /* Only the rows that the sample may want are looked at. */
+    u32_array line_ends; /* Of a skimmed chunk of text, which is not split. */
     u64_array kept;      /* The number of each row of a skimmed chunk that the sample may want. */
     quote_evidence quote_signs;
     uint64_t start_ns;
@@ -187,6 +187,26 @@ static muster_status thin_out(scan *shared, scanner *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* The same for the rows of a table or a columnar file. */
+static muster_status thin_out_columnar(scan *shared, scanner *self, muster_error *error)
+{
+    scan_chunk *chunk = &self->chunk;
+    u32_array *rows = &chunk->read.rows.kept;
+    const uint64_t highest_draw = *shared->highest_draw;
+    TRY(ARRAY_RESERVE(&self->kept, rows->count, error));
+    size_t count = 0;
+    for (size_t i = 0; i < rows->count; i++) {
+        self->kept.at[count] = chunk->first_row + i;
+        rows->at[count] = rows->at[i];
+        count += scan_draw(chunk->first_row + i) <= highest_draw;
+    }
+    rows->count = count;
+    batch_run_prefetch(&chunk->read.rows);
+    chunk->row_numbers = self->kept.at;
+    chunk->skips_bad_rows = true;
+    return chunk_list_rows(chunk, shared->settings->kernel, error);
+}
+
 /* Sets `is_skimmed` if each line is surely one row: there is no quote, and no line that may be
  * blank or the header again. Only then does `line_ends` count the rows. */
 static muster_status find_line_ends(scanner *self, muster_error *error)
@@ -215,11 +235,10 @@ static muster_status find_line_ends(scanner *self, muster_error *error)
 static muster_status count_rows(scan *shared, scanner *self, uint64_t ticket, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
-    if (shared->highest_draw != NULL && ticket >= CHUNKS_NEVER_SKIMMED &&
-        !scan_is_columnar(chunk)) {
-        TRY(find_line_ends(self, error));
-    }
-    if (self->is_skimmed) {
+    self->is_skimmed = shared->highest_draw != NULL && ticket >= CHUNKS_NEVER_SKIMMED;
+    const bool skims_text = self->is_skimmed && !scan_is_columnar(chunk);
+    TRY(skims_text ? find_line_ends(self, error) : MUSTER_OK);
+    if (skims_text && self->is_skimmed) {
         self->row_count = chunk->table.newlines = self->line_ends.count;
         return MUSTER_OK;
     }
@@ -232,6 +251,9 @@ static muster_status count_rows(scan *shared, scanner *self, uint64_t ticket, mu
 static muster_status prepare_rows(scan *shared, scanner *self, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
+    if (scan_is_columnar(chunk)) {
+        return self->is_skimmed ? thin_out_columnar(shared, self, error) : MUSTER_OK;
+    }
     TRY(self->is_skimmed ? thin_out(shared, self, error) : chunk_check_rows(chunk, error));
     if (chunk->wanted->warns && !chunk->file.is_quoting_given) {
         self->quote_signs =

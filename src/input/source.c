@@ -1,7 +1,6 @@
 #include "input/source.h"
 
 #include "input/signature.h"
-#include "lake/loader.h"
 
 #include <errno.h>
 #include <iconv.h>
@@ -20,7 +19,6 @@ typedef struct {
 
 struct source {
     const input *input;
-    arrow_table *table;        /* Read in place of `file`, unless it has been copied there. */
     file file;                 /* Of an object in S3, it has only the name. */
     const lake_module *module; /* Set for such an object. */
     lake_object *object;
@@ -60,16 +58,17 @@ static muster_status refill_stored(source *self, muster_error *error)
     return read_stored(self, self->stored.data, STAGE_BYTES, &self->stored.to, error);
 }
 
-static muster_status open_stored(source *self, size_t index, muster_error *error)
+static muster_status open_stored(source *self, size_t index, lake_pass *lake, muster_error *error)
 {
     const char *name = self->input->paths.items[index];
     if (!lake_is_url(name)) {
         return input_open_file(self->input, index, &self->file, error);
     }
     self->file.name = path_format("%s", name);
-    TRY(lake_load(name, &self->module, error));
-    return self->module->open_object(name, &self->input->files.at[index].version, &self->object,
-                                     error);
+    TRY(lake_pass_prepare(lake, name, error));
+    self->module = lake->module;
+    return self->module->open_object(lake->session, name, &self->input->files.at[index].version,
+                                     &self->object, error);
 }
 
 /* Its footer is read first. */
@@ -83,7 +82,8 @@ static muster_status check_can_seek(const source *self, muster_error *error)
                       self->file.name.text);
 }
 
-muster_status source_open(const input *from, size_t index, source **out, muster_error *error)
+muster_status source_open(const input *from, size_t index, lake_pass *lake, source **out,
+                          muster_error *error)
 {
     TRY(ALLOCATE(out, 1, error));
     source *self = *out;
@@ -97,16 +97,8 @@ muster_status source_open(const input *from, size_t index, source **out, muster_
                         encoding);
         }
     }
-    TRY(open_stored(self, index, error));
-    if (!self->file.is_open && self->object == NULL) {
-        self->table = input_table(from, index);
-        return MUSTER_OK;
-    }
+    TRY(open_stored(self, index, lake, error));
     TRY(refill_stored(self, error));
-    /* A table's first value may look like any format's first bytes. */
-    if (input_table(from, index) != NULL) {
-        return MUSTER_OK;
-    }
     const span start = {self->stored.data, self->stored.to};
     if (signature_is_gzip(start)) {
         self->is_gzip = inflateInit2(&self->gzip, 16 + MAX_WBITS) == Z_OK;
@@ -130,12 +122,10 @@ muster_status source_open(const input *from, size_t index, source **out, muster_
 
 lake_file source_columnar(const source *self)
 {
-    pool *threads = self->input->settings.threads;
     return (lake_file){.name = self->file.name.text,
                        .format = self->columnar,
                        .object = self->object,
-                       .descriptor = self->file.descriptor,
-                       .threads = threads != NULL ? pool_threads(threads) : 1};
+                       .descriptor = self->file.descriptor};
 }
 
 /* Decompresses from `stored` into `out`. Returns what is wrong, or NULL. */
@@ -196,10 +186,6 @@ static muster_status read_compressed(source *self, ZSTD_outBuffer *out, muster_e
 static muster_status read_plain(source *self, char *data, size_t size, size_t *count,
                                 muster_error *error)
 {
-    if (self->table != NULL) {
-        return arrow_table_read(self->table, self->input->settings.events, data, size, count,
-                                error);
-    }
     if (self->is_gzip || self->zstd != NULL) {
         ZSTD_outBuffer out = {.dst = data, .size = size};
         TRY(read_compressed(self, &out, error));

@@ -1,17 +1,19 @@
 /* One input file or object in S3 as UTF-8 bytes: decompressed if it is gzip or zstd, converted if
- * asked. A table gives its text as it is. */
+ * asked. */
 #ifndef MUSTER_INPUT_SOURCE_H
 #define MUSTER_INPUT_SOURCE_H
 
 #include "input/input.h"
+#include "lake/loader.h"
 
 typedef struct source source;
 
-/* Borrows `from`. Close *out even after a failure. */
-MUST_USE muster_status source_open(const input *from, size_t index, source **out,
+/* Borrows `from`, and `lake` for an object. Close *out even after a failure. */
+MUST_USE muster_status source_open(const input *from, size_t index, lake_pass *lake, source **out,
                                    muster_error *error);
 
-/* The file as the Arrow module takes it. If its `format` is columnar, it has no text to read. */
+/* The file as the Arrow module takes it, but for the session. If its `format` is columnar, it has
+ * no text to read. */
 lake_file source_columnar(const source *self);
 
 /* Appends about `size` bytes to `text`, whose capacity must allow it, or sets *ended. */

@@ -86,7 +86,7 @@ muster_status type_notes_add_file(type_notes *self, const char *file_name, const
                                   const arrow_schema *schema, const u32_array *positions,
                                   job_events *events, muster_error *error)
 {
-    const span described = arrow_metadata(schema, "pandas");
+    const span described = schema != NULL ? arrow_metadata(schema, "pandas") : span_of("");
     json_auto_t *pandas = json_loadb(described.data, described.size, 0, NULL);
     LOCK_SCOPE(&self->lock);
     for (size_t i = 0; i < table->folded.count; i++) {
@@ -96,7 +96,8 @@ muster_status type_notes_add_file(type_notes *self, const char *file_name, const
             TRY(strings_add(&self->names, span_of(name), error));
         }
         const arrow_kind kind = table->columns[i].value.kind;
-        const bool was_category = (kind == ARROW_SIGNED || kind == ARROW_UNSIGNED) &&
+        const bool was_category = schema != NULL &&
+                                  (kind == ARROW_SIGNED || kind == ARROW_UNSIGNED) &&
                                   is_categorical(pandas, schema->children[i]->name);
         const arrow_declaration declared =
             was_category ? DECLARED_CATEGORY : arrow_column_declare(&table->columns[i]);
@@ -125,7 +126,11 @@ void type_notes_add_values(type_notes *self, const char *file_name, size_t posit
     }
     if (read->has_rounded_whole && !self->has_warned_of_rounding) {
         self->has_warned_of_rounding = true;
-        arrow_warn_of_rounding(file_name, position, name, events);
+        job_events_warn(
+            events,
+            "%s, column %zu (%s): floats above 2^53 have lost their last digits; if these "
+            "are ids, load them as text or as integers that may be null",
+            file_name, position + 1, text_excerpt(span_of(name)).text);
     }
 }
 
@@ -141,7 +146,11 @@ void type_notes_warn_of_fractions(type_notes *self, const char *name, job_events
     LOCK_SCOPE(&self->lock);
     const column_note *note = find_note(self, name);
     if (note != NULL && note->fraction_file != NULL) {
-        arrow_warn_of_fractions(note->fraction_file, note->fraction_position, name, events);
+        job_events_warn(events,
+                        "%s, column %zu (%s): a list is read as a set of ids, and this one holds "
+                        "fractions; if it is a vector, name it in --vector",
+                        note->fraction_file, note->fraction_position + 1,
+                        text_excerpt(span_of(name)).text);
     }
 }
 

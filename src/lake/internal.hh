@@ -4,28 +4,20 @@
 #define MUSTER_LAKE_INTERNAL_HH
 
 #include "lake/module.h"
+#include "lake/remote_file.hh"
 
-#include <arrow/io/interfaces.h>
+#include <arrow/memory_pool.h>
 #include <arrow/record_batch.h>
-#include <arrow/result.h>
+#include <arrow/util/future.h>
+#include <arrow/util/thread_pool.h>
 
-#include <functional>
+#include <algorithm>
+#include <deque>
 
-struct lake_object {
-    std::shared_ptr<arrow::io::RandomAccessFile> bytes; /* Fails once the object is replaced. */
-    std::string url;                                    /* For messages. */
-};
-
-/* One class for each format derives from this. */
-struct lake_table {
-    virtual ~lake_table() = default;
-    virtual arrow::Result<std::shared_ptr<arrow::RecordBatchReader>>
-    read_part(int part, const std::vector<int> &columns) = 0;
-
-    std::string name;                      /* For messages. */
-    std::shared_ptr<arrow::Schema> schema; /* Of all the columns. */
-    lake_shape shape = {};
-};
+namespace parquet
+{
+class RowGroupReader;
+}
 
 namespace lake
 {
@@ -33,9 +25,102 @@ namespace lake
 using bytes_ptr = std::shared_ptr<arrow::io::RandomAccessFile>;
 using batch_ptr = std::shared_ptr<arrow::RecordBatch>;
 using stream_ptr = std::shared_ptr<arrow::RecordBatchReader>;
+using data_ptr = std::shared_ptr<arrow::ArrayData>;
+using type_ptr = std::shared_ptr<arrow::DataType>;
+using table_result = arrow::Result<std::unique_ptr<lake_table>>;
 
 /* Enough rows that a batch's own costs vanish, and few enough to stay near the processor. */
 constexpr int64_t BATCH_ROWS = 8192;
+
+/* An object in S3 whose start has been fetched. */
+struct opened_object {
+    std::shared_ptr<remote_file> bytes; /* They fail once the object is replaced. */
+    uint64_t version;                   /* A hash of its ETag, which is never 0. */
+};
+
+/* An object that is being opened before its turn. */
+struct expected_object {
+    std::string url;                     /* It begins with s3://. */
+    int64_t bytes;                       /* The memory that its start takes. */
+    arrow::Future<opened_object> opened; /* A failure waits there until its turn. */
+};
+
+/* What a table is read from. */
+struct table_source {
+    lake_session *session = nullptr; /* It outlives the table. */
+    bytes_ptr bytes;                 /* The whole file. */
+    remote_file *remote = nullptr;   /* The same, if it is in S3. */
+
+    /* Where the table's buffers come from. */
+    arrow::MemoryPool *memory() const;
+};
+
+} // namespace lake
+
+/* Its threads are its own, since Arrow's shared ones ignore --threads and may be a Python program's
+ * too. They start when they are first needed, and end before `memory` does. */
+struct lake_session {
+    int64_t memory_bytes;                      /* The most that `memory` gives out at once. */
+    std::shared_ptr<arrow::MemoryPool> memory; /* For everything that is fetched or decoded. */
+    std::shared_ptr<arrow::internal::ThreadPool> decoders; /* They help the caller. May be null. */
+    std::shared_ptr<arrow::internal::ThreadPool> fetchers; /* They wait for answers from S3. */
+    std::deque<lake::expected_object> expected;            /* In the order of their turns. */
+
+    /* How much may be fetched ahead within one object, and again of the objects that follow. */
+    int64_t ahead_bytes() const
+    {
+        return std::min<int64_t>(memory_bytes / 8, 64 << 20);
+    }
+};
+
+struct lake_object {
+    std::shared_ptr<lake::remote_file> bytes;         /* They fail once the object is replaced. */
+    std::string url;                                  /* For messages. */
+    std::shared_ptr<lake::fetch_plan> rest = nullptr; /* Set once it is read as text. */
+};
+
+/* One class for each format derives from this. */
+struct lake_table : lake::table_source {
+    virtual ~lake_table() = default;
+    virtual arrow::Result<lake::stream_ptr> read_part(int part,
+                                                      const std::vector<int> &columns) = 0;
+
+    std::string name;                      /* For messages. */
+    std::shared_ptr<arrow::Schema> schema; /* Of all the columns. */
+    lake_shape shape = {};                 /* As the footer has it. */
+};
+
+namespace lake
+{
+
+inline arrow::MemoryPool *table_source::memory() const
+{
+    return session->memory.get();
+}
+
+/* A table of one format's class, with only its source set. */
+template <class format> std::unique_ptr<format> make_table(const table_source &source)
+{
+    auto table = std::make_unique<format>();
+    static_cast<table_source &>(*table) = source;
+    return table;
+}
+
+/* The failure to fit in a session's memory. */
+arrow::Status memory_failure();
+
+/* Runs `work`, and turns an exception into a status. */
+arrow::Status without_exceptions(const std::function<arrow::Status()> &work);
+
+/* Runs `work`, which gives an arrow::Result and may throw, on one of `threads`. */
+template <class function> auto in_background(arrow::internal::ThreadPool &threads, function work)
+{
+    return arrow::DeferNotOk(threads.Submit([work = std::move(work)]() -> decltype(work()) {
+        typename decltype(work())::ValueType value;
+        ARROW_RETURN_NOT_OK(without_exceptions([&] { return work().Value(&value); }));
+        return value;
+    }));
+}
 
 /* Marks a status as a failure to fetch bytes. Arrow gives damage in a file the same code. */
 arrow::Status transport_failure(const std::string &cause);
@@ -48,9 +133,22 @@ muster_status guard(muster_error *error, muster_status kind, const std::string &
 stream_ptr make_stream(std::shared_ptr<arrow::Schema> schema,
                        std::function<arrow::Result<batch_ptr>()> next);
 
+/* session.cc */
+muster_status open_session(size_t threads, uint64_t memory_bytes, lake_session **out,
+                           muster_error *error);
+
+/* One column of one row group of Parquet. */
+struct column_stream {
+    type_ptr type;                                             /* Of the arrays. */
+    std::function<arrow::Result<data_ptr>(int64_t rows)> next; /* For up to BATCH_ROWS rows. */
+};
+
+/* parquet_column.cc. The stream has no type if the column is not of a sort that is read so. */
+column_stream open_as_dictionary(parquet::RowGroupReader &group, int leaf, type_ptr type,
+                                 arrow::MemoryPool *memory);
+
 /* parquet_table.cc */
-arrow::Result<std::unique_ptr<lake_table>> open_parquet(const bytes_ptr &bytes,
-                                                        const lake_file &file);
+table_result open_parquet(const table_source &source);
 
 /* tables.cc */
 muster_status open_table(const lake_file *file, lake_table **out, ArrowSchema *schema,
@@ -61,8 +159,9 @@ muster_status read_part(lake_table *table, size_t part, const uint32_t *columns,
 /* s3.cc */
 muster_status start_s3(const char *certificates, muster_error *error);
 muster_status list(const char *url, lake_depth depth, lake_visitor visitor, muster_error *error);
-muster_status open_object(const char *url, uint64_t *version, lake_object **out,
-                          muster_error *error);
+bool expect_object(lake_session *session, const char *url, uint64_t size);
+muster_status open_object(lake_session *session, const char *url, uint64_t *version,
+                          lake_object **out, muster_error *error);
 muster_status read_object(lake_object *object, uint64_t offset, char *data, size_t size,
                           size_t *count, muster_error *error);
 

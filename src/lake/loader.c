@@ -5,6 +5,11 @@
 #include <curl/curl.h>
 #include <dlfcn.h>
 
+/* What running Arrow brings into memory of its libraries. */
+#define CODE_BYTES ((uint64_t)24 << 20)
+/* Enough for a small file. Arrow gets this much under any limit. */
+#define LEAST_SESSION_BYTES ((uint64_t)4 << 20)
+
 #define NEEDS_MODULE "%s needs Muster's module for Parquet, ORC, Arrow IPC and S3"
 
 bool lake_is_url(const char *name)
@@ -53,4 +58,23 @@ muster_status lake_load(const char *name, const lake_module **out, muster_error 
     const char *bundle = getenv("AWS_CA_BUNDLE");
     return (*out)->start_s3(bundle != NULL ? bundle : curl_version_info(CURLVERSION_NOW)->cainfo,
                             error);
+}
+
+muster_status lake_pass_prepare(lake_pass *self, const char *name, muster_error *error)
+{
+    TRY(lake_load(name, &self->module, error));
+    /* A quarter is for what Arrow does not count, and for the words of its dictionaries. */
+    const uint64_t counted = (self->memory_bytes - MIN(self->memory_bytes, CODE_BYTES)) / 4 * 3;
+    return self->session != NULL
+               ? MUSTER_OK
+               : self->module->open_session(self->threads, MAX(counted, LEAST_SESSION_BYTES),
+                                            &self->session, error);
+}
+
+void lake_pass_close(lake_pass *self)
+{
+    if (self->session != NULL) {
+        self->module->close_session(self->session);
+    }
+    self->session = NULL;
 }

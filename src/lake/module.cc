@@ -11,16 +11,13 @@ namespace
 
 /* Parquet's and ORC's readers pass on only the text of a failure, so the mark is part of that. */
 constexpr std::string_view TRANSPORT_MARK = "S3: ";
+constexpr std::string_view MEMORY_MESSAGE =
+    "it needs more memory than is left for reading; raise --max-memory, or use fewer columns";
 
-arrow::Status without_exceptions(const std::function<arrow::Status()> &work)
+/* A lack of memory is no fault of the column or the page that met it. */
+arrow::Status plainly(const arrow::Status &status)
 {
-    try {
-        return work();
-    } catch (const std::bad_alloc &) {
-        return arrow::Status::OutOfMemory("out of memory");
-    } catch (const std::exception &cause) {
-        return arrow::Status::Invalid(cause.what());
-    }
+    return status.message().find(MEMORY_MESSAGE) != std::string::npos ? memory_failure() : status;
 }
 
 class function_stream : public arrow::RecordBatchReader
@@ -39,7 +36,7 @@ class function_stream : public arrow::RecordBatchReader
 
     arrow::Status ReadNext(batch_ptr *out) override
     {
-        return without_exceptions([&] { return next_().Value(out); });
+        return plainly(without_exceptions([&] { return next_().Value(out); }));
     }
 
   private:
@@ -49,6 +46,22 @@ class function_stream : public arrow::RecordBatchReader
 
 } // namespace
 
+arrow::Status without_exceptions(const std::function<arrow::Status()> &work)
+{
+    try {
+        return work();
+    } catch (const std::bad_alloc &) {
+        return arrow::Status::OutOfMemory("out of memory");
+    } catch (const std::exception &cause) {
+        return arrow::Status::Invalid(cause.what());
+    }
+}
+
+arrow::Status memory_failure()
+{
+    return arrow::Status::OutOfMemory(MEMORY_MESSAGE);
+}
+
 arrow::Status transport_failure(const std::string &cause)
 {
     return arrow::Status::IOError(TRANSPORT_MARK, cause);
@@ -57,7 +70,7 @@ arrow::Status transport_failure(const std::string &cause)
 muster_status guard(muster_error *error, muster_status kind, const std::string &action,
                     const std::function<arrow::Status()> &work)
 {
-    const arrow::Status status = without_exceptions(work);
+    const arrow::Status status = plainly(without_exceptions(work));
     if (status.ok()) {
         return MUSTER_OK;
     }
@@ -81,11 +94,14 @@ stream_ptr make_stream(std::shared_ptr<arrow::Schema> schema,
 
 extern "C" __attribute__((visibility("default"))) const lake_module muster_lake_module = {
     .version = LAKE_MODULE_VERSION,
+    .open_session = lake::open_session,
+    .close_session = [](lake_session *session) { delete session; },
     .open_table = lake::open_table,
     .read_part = lake::read_part,
     .close_table = [](lake_table *table) { delete table; },
     .start_s3 = lake::start_s3,
     .list = lake::list,
+    .expect_object = lake::expect_object,
     .open_object = lake::open_object,
     .read_object = lake::read_object,
     .close_object = [](lake_object *object) { delete object; },

@@ -12,14 +12,15 @@
 
 #define LAKE_MODULE_FILE "libmuster-arrow.so"
 #define LAKE_MODULE_SYMBOL "muster_lake_module"
-#define LAKE_MODULE_VERSION 1
+#define LAKE_MODULE_VERSION 2
 
 struct ArrowSchema;
 struct ArrowArrayStream;
 
-typedef struct lake_object lake_object; /* An object in S3, open for reading. */
-typedef struct lake_table lake_table;   /* A columnar file, open for reading. */
-typedef struct lake_writer lake_writer; /* A Parquet file that is being written. */
+typedef struct lake_session lake_session; /* Memory and threads for one pass over some files. */
+typedef struct lake_object lake_object;   /* An object in S3, open for reading. */
+typedef struct lake_table lake_table;     /* A columnar file, open for reading. */
+typedef struct lake_writer lake_writer;   /* A Parquet file that is being written. */
 
 typedef enum {
     LAKE_NOT_COLUMNAR,
@@ -31,16 +32,17 @@ typedef enum {
 
 /* A columnar file to open. */
 typedef struct {
-    const char *name;    /* For messages. */
-    lake_format format;  /* What its first bytes say. */
-    lake_object *object; /* Its bytes, if it is in S3. */
-    int descriptor;      /* Otherwise its bytes. The module makes a duplicate. */
-    size_t threads;      /* How many may decode its columns at once. */
+    const char *name;      /* For messages. */
+    lake_format format;    /* What its first bytes say. */
+    lake_object *object;   /* Its bytes, if it is in S3. */
+    int descriptor;        /* Otherwise its bytes. The module makes a duplicate. */
+    lake_session *session; /* What reads it. */
 } lake_file;
 
 /* A part is a row group of Parquet, a stripe of ORC or a batch of Arrow IPC. */
 typedef struct {
     size_t parts;  /* How many the file has. */
+    uint64_t rows; /* How many it has, or 0 if that takes reading it. */
     bool has_rows; /* False only if it is known to have none. */
 } lake_shape;
 
@@ -74,12 +76,19 @@ typedef struct {
 typedef struct {
     int version; /* LAKE_MODULE_VERSION. */
 
+    /* All that the session fetches and decodes must fit in `memory_bytes`, or fails with
+     * MUSTER_NO_MEMORY. Close it after its objects and tables, and after releasing their batches.
+     */
+    muster_status (*open_session)(size_t threads, uint64_t memory_bytes, lake_session **out,
+                                  muster_error *error);
+    void (*close_session)(lake_session *session);
+
     /* Reads the file's footer. The caller releases `schema`, if this succeeds. */
     muster_status (*open_table)(const lake_file *file, lake_table **out, struct ArrowSchema *schema,
                                 lake_shape *shape, muster_error *error);
     /* Gives some columns of one part, in batches of a few megabytes where the format allows.
-     * `columns` ascend. A column that the part stores with a dictionary may come as one, whatever
-     * the file's schema says. Release the stream before the table is closed. Batches may stay. */
+     * `columns` ascend. A column may come as a dictionary, whatever the file's schema says.
+     * Release the stream before the table is closed. Batches may stay. */
     muster_status (*read_part)(lake_table *table, size_t part, const uint32_t *columns,
                                size_t count, struct ArrowArrayStream *out, muster_error *error);
     void (*close_table)(lake_table *table);
@@ -90,10 +99,14 @@ typedef struct {
     /* Gives the visitor what `depth` asks for. A folder that does not exist is empty. */
     muster_status (*list)(const char *url, lake_depth depth, lake_visitor visitor,
                           muster_error *error);
+    /* Begins to open an object of about `size` bytes, whose turn comes after those that are already
+     * expected. Returns false, and does nothing, if enough of them are. */
+    bool (*expect_object)(lake_session *session, const char *url, uint64_t size);
     /* Sets *version if it is 0. This and every read fail if the object is of any other version. */
-    muster_status (*open_object)(const char *url, uint64_t *version, lake_object **out,
-                                 muster_error *error);
-    /* Gives `size` bytes from `offset` on, or fewer at the end. */
+    muster_status (*open_object)(lake_session *session, const char *url, uint64_t *version,
+                                 lake_object **out, muster_error *error);
+    /* Gives `size` bytes from `offset` on, or fewer at the end. Each call goes on where the last
+     * one ended. */
     muster_status (*read_object)(lake_object *object, uint64_t offset, char *data, size_t size,
                                  size_t *count, muster_error *error);
     void (*close_object)(lake_object *object);

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -20,8 +19,7 @@ namespace
 
 constexpr std::string_view SCHEME = "s3://";
 constexpr int USUAL_ATTEMPTS = 5;
-constexpr int64_t BLOCK_BYTES = 8 << 20;   /* An object up to this size takes one request. */
-constexpr int64_t START_BYTES = 128 << 10; /* Of a larger one, enough to tell its format. */
+constexpr size_t MOST_EXPECTED = 16;
 
 using file_system_ptr = std::shared_ptr<arrow::fs::S3FileSystem>;
 
@@ -58,14 +56,14 @@ long most_attempts()
 
 /* The body of an error such as 503 goes to the range's buffer. If it does not fit, the SDK reports
  * that instead, and does not try again. */
-arrow::Result<std::shared_ptr<arrow::Buffer>> read_range(arrow::io::RandomAccessFile &object,
-                                                         int64_t offset, int64_t size)
+arrow::Result<int64_t> read_range(arrow::io::RandomAccessFile &object, int64_t offset,
+                                  arrow::Buffer &out)
 {
     for (long attempt = 1;; attempt++) {
-        auto bytes = object.ReadAt(offset, size);
+        auto count = object.ReadAt(offset, out.size(), out.mutable_data());
         if (attempt >= most_attempts() ||
-            bytes.status().message().find("response stream") == std::string::npos) {
-            return bytes;
+            count.status().message().find("response stream") == std::string::npos) {
+            return count;
         }
         std::this_thread::sleep_for(std::chrono::milliseconds(250 * attempt));
     }
@@ -138,123 +136,56 @@ arrow::Status fail_replaced()
 
 /* Arrow's requests carry no If-Match, so a range could come from a newer object than the footer
  * did. This asks for the ETag after each range, and before anything sees its bytes. */
-class pinned_object : public arrow::io::RandomAccessFile
-{
-  public:
-    pinned_object(file_system_ptr client, std::string path, bytes_ptr object, int64_t size,
-                  uint64_t version)
-        : client_(std::move(client)), path_(std::move(path)), object_(std::move(object)),
-          size_(size), version_(version)
-    {
-    }
+struct pinned_object {
+    file_system_ptr client;
+    std::string path;
+    bytes_ptr object;
+    uint64_t version;
+    arrow::MemoryPool *memory;
 
-    using RandomAccessFile::ReadAt;
-
-    /* Any number of threads may call it. */
-    arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t offset, int64_t size) override
+    arrow::Result<buffer_ptr> operator()(int64_t offset, int64_t size) const
     {
-        if (offset < 0 || size < 0) {
-            return arrow::Status::Invalid("a range of the file is negative");
-        }
-        offset = std::min(offset, size_);
-        size = std::min(size, size_ - offset);
-        if (size == 0) {
-            return std::make_shared<arrow::Buffer>("");
-        }
-        return holds(offset, size) ? arrow::SliceBuffer(block_, offset - block_offset_, size)
-                                   : fetch(offset, size);
-    }
-
-    arrow::Result<int64_t> ReadAt(int64_t offset, int64_t size, void *out) override
-    {
-        ARROW_ASSIGN_OR_RAISE(const auto bytes, ReadAt(offset, size));
-        std::memcpy(out, bytes->data(), bytes->size());
-        return bytes->size();
-    }
-
-    /* For a reader that goes from start to end, and is the only one: fetches a whole block. */
-    arrow::Status read_ahead(int64_t offset, int64_t size)
-    {
-        if (offset >= size_ || holds(offset, std::min(size, size_ - offset))) {
-            return arrow::Status::OK();
-        }
-        const int64_t least = offset == 0 && size_ > BLOCK_BYTES ? START_BYTES : BLOCK_BYTES;
-        block_offset_ = offset;
-        block_ = nullptr;
-        return fetch(offset, std::min(std::max(size, least), size_ - offset)).Value(&block_);
-    }
-
-    arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t size) override
-    {
-        ARROW_ASSIGN_OR_RAISE(auto bytes, ReadAt(position_, size));
-        position_ += bytes->size();
-        return bytes;
-    }
-
-    arrow::Result<int64_t> Read(int64_t size, void *out) override
-    {
-        ARROW_ASSIGN_OR_RAISE(const int64_t count, ReadAt(position_, size, out));
-        position_ += count;
-        return count;
-    }
-
-    arrow::Status Seek(int64_t position) override
-    {
-        position_ = position;
-        return arrow::Status::OK();
-    }
-
-    arrow::Result<int64_t> Tell() const override
-    {
-        return position_;
-    }
-
-    arrow::Result<int64_t> GetSize() override
-    {
-        return size_;
-    }
-
-    arrow::Status Close() override
-    {
-        return object_->Close();
-    }
-
-    bool closed() const override
-    {
-        return object_->closed();
-    }
-
-  private:
-    bool holds(int64_t offset, int64_t size) const
-    {
-        return block_ != nullptr && offset >= block_offset_ &&
-               offset + size <= block_offset_ + block_->size();
-    }
-
-    arrow::Result<std::shared_ptr<arrow::Buffer>> fetch(int64_t offset, int64_t size) const
-    {
-        auto bytes = read_range(*object_, offset, size);
+        ARROW_ASSIGN_OR_RAISE(buffer_ptr bytes, arrow::AllocateBuffer(size, memory));
+        const auto count = read_range(*object, offset, *bytes);
         /* Also after a failure, whose cause may be that the new object is shorter. */
-        const auto latest = client_->OpenInputFile(path_);
-        if (latest.ok() && version_of(**latest).ValueOr(0) != version_) {
+        const auto latest = client->OpenInputFile(path);
+        if (latest.ok() && version_of(**latest).ValueOr(0) != version) {
             return fail_replaced();
         }
-        ARROW_RETURN_NOT_OK(explained(bytes.ok() ? latest.status() : bytes.status()));
-        if ((*bytes)->size() != size) {
+        ARROW_RETURN_NOT_OK(explained(count.ok() ? latest.status() : count.status()));
+        if (*count != size) {
             return transport_failure("the server sent only a part of a range");
         }
         return bytes;
     }
-
-    file_system_ptr client_;
-    std::string path_;
-    bytes_ptr object_;
-    int64_t size_;
-    uint64_t version_;
-    int64_t position_ = 0;
-    std::shared_ptr<arrow::Buffer> block_; /* What read_ahead() last fetched. */
-    int64_t block_offset_ = 0;
 };
+
+arrow::Result<opened_object> open_now(lake_session &session, const std::string &url)
+{
+    const std::string path = url.substr(SCHEME.size());
+    ARROW_ASSIGN_OR_RAISE(const auto client, explained(client_for(path)));
+    ARROW_ASSIGN_OR_RAISE(const auto object, explained(client->OpenInputFile(path)));
+    ARROW_ASSIGN_OR_RAISE(const uint64_t version, version_of(*object));
+    ARROW_ASSIGN_OR_RAISE(const int64_t size, object->GetSize());
+    const pinned_object fetch = {.client = client,
+                                 .path = path,
+                                 .object = object,
+                                 .version = version,
+                                 .memory = session.memory.get()};
+    ARROW_ASSIGN_OR_RAISE(const buffer_ptr start, fetch(0, start_bytes(session, size)));
+    return opened_object{.bytes = std::make_shared<remote_file>(session, size, start, fetch),
+                         .version = version};
+}
+
+arrow::Result<opened_object> open_in_turn(lake_session &session, const std::string &url)
+{
+    if (session.expected.empty() || session.expected.front().url != url) {
+        return open_now(session, url);
+    }
+    const arrow::Future<opened_object> opened = session.expected.front().opened;
+    session.expected.pop_front();
+    return opened.result();
+}
 
 arrow::Result<std::vector<arrow::fs::FileInfo>> find_entries(const char *url, lake_depth depth)
 {
@@ -306,21 +237,32 @@ muster_status list(const char *url, lake_depth depth, lake_visitor visitor, must
     return status != MUSTER_OK ? status : visited;
 }
 
-muster_status open_object(const char *url, uint64_t *version, lake_object **out,
-                          muster_error *error)
+bool expect_object(lake_session *session, const char *url, uint64_t size)
+{
+    const int64_t bytes = start_bytes(*session, static_cast<int64_t>(size));
+    int64_t room = session->ahead_bytes() - bytes;
+    for (const expected_object &each : session->expected) {
+        room -= each.bytes;
+    }
+    const auto begin = [&] {
+        const auto open = [session, name = std::string(url)] { return open_now(*session, name); };
+        session->expected.push_back(
+            {.url = url, .bytes = bytes, .opened = in_background(*session->fetchers, open)});
+        return arrow::Status::OK();
+    };
+    return room >= 0 && session->expected.size() < MOST_EXPECTED && without_exceptions(begin).ok();
+}
+
+muster_status open_object(lake_session *session, const char *url, uint64_t *version,
+                          lake_object **out, muster_error *error)
 {
     return guard(error, MUSTER_IO, std::string("cannot read ") + url, [&] {
-        const std::string path = url + SCHEME.size();
-        ARROW_ASSIGN_OR_RAISE(const auto client, explained(client_for(path)));
-        ARROW_ASSIGN_OR_RAISE(const auto object, explained(client->OpenInputFile(path)));
-        ARROW_ASSIGN_OR_RAISE(const uint64_t found, version_of(*object));
-        ARROW_ASSIGN_OR_RAISE(const int64_t size, object->GetSize());
-        if (*version != 0 && *version != found) {
+        ARROW_ASSIGN_OR_RAISE(const opened_object opened, open_in_turn(*session, url));
+        if (*version != 0 && *version != opened.version) {
             return fail_replaced();
         }
-        *version = found;
-        *out = new lake_object{std::make_shared<pinned_object>(client, path, object, size, found),
-                               url};
+        *version = opened.version;
+        *out = new lake_object{.bytes = opened.bytes, .url = url};
         return arrow::Status::OK();
     });
 }
@@ -329,9 +271,13 @@ muster_status read_object(lake_object *object, uint64_t offset, char *data, size
                           size_t *count, muster_error *error)
 {
     return guard(error, MUSTER_IO, "cannot read " + object->url, [&] {
-        auto &bytes = static_cast<pinned_object &>(*object->bytes);
-        ARROW_RETURN_NOT_OK(bytes.read_ahead(int64_t(offset), int64_t(size)));
-        ARROW_ASSIGN_OR_RAISE(*count, bytes.ReadAt(int64_t(offset), int64_t(size), data));
+        const auto at = static_cast<int64_t>(offset);
+        /* The first read tells the format, and only text is read on from there. */
+        if (at > 0 && object->rest == nullptr) {
+            ARROW_ASSIGN_OR_RAISE(const int64_t end, object->bytes->GetSize());
+            object->rest = object->bytes->expect({{at, end - at}});
+        }
+        ARROW_ASSIGN_OR_RAISE(*count, object->bytes->ReadAt(at, static_cast<int64_t>(size), data));
         return arrow::Status::OK();
     });
 }

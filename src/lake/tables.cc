@@ -18,43 +18,43 @@ namespace lake
 namespace
 {
 
-using table_result = arrow::Result<std::unique_ptr<lake_table>>;
-
 struct orc_table : lake_table {
-    bytes_ptr bytes;
-
     /* A reader has one position, and two streams may be open at once, so each has its own. */
     arrow::Result<stream_ptr> read_part(int part, const std::vector<int> &columns) override
     {
         ARROW_ASSIGN_OR_RAISE(const std::shared_ptr reader, open_reader());
-        ARROW_RETURN_NOT_OK(reader->Seek(reader->GetStripeInformation(part).first_row_id));
+        const auto place = reader->GetStripeInformation(part);
+        const auto plan =
+            remote != nullptr ? remote->expect_parts({place.offset, place.length}) : nullptr;
+        ARROW_RETURN_NOT_OK(reader->Seek(place.first_row_id));
         ARROW_ASSIGN_OR_RAISE(const auto stripe, reader->NextStripeReader(BATCH_ROWS, columns));
         if (stripe == nullptr) {
             return arrow::Status::Invalid("stripe ", part, " is missing");
         }
-        return make_stream(stripe->schema(), [reader, stripe] { return stripe->Next(); });
+        return make_stream(stripe->schema(), [plan, reader, stripe] { return stripe->Next(); });
     }
 
     arrow::Result<std::unique_ptr<arrow::adapters::orc::ORCFileReader>> open_reader() const
     {
-        return arrow::adapters::orc::ORCFileReader::Open(bytes, arrow::default_memory_pool());
+        return arrow::adapters::orc::ORCFileReader::Open(bytes, memory());
     }
 };
 
-table_result open_orc(const bytes_ptr &bytes, const lake_file &)
+table_result open_orc(const table_source &source)
 {
-    auto table = std::make_unique<orc_table>();
-    table->bytes = bytes;
+    auto table = make_table<orc_table>(source);
     ARROW_ASSIGN_OR_RAISE(const auto reader, table->open_reader());
     ARROW_ASSIGN_OR_RAISE(table->schema, reader->ReadSchema());
     table->shape = {.parts = static_cast<size_t>(reader->NumberOfStripes()),
+                    .rows = static_cast<uint64_t>(reader->NumberOfRows()),
                     .has_rows = reader->NumberOfRows() > 0};
     return table;
 }
 
-arrow::ipc::IpcReadOptions ipc_options(const std::vector<int> &columns)
+arrow::ipc::IpcReadOptions ipc_options(const std::vector<int> &columns, arrow::MemoryPool *memory)
 {
     auto options = arrow::ipc::IpcReadOptions::Defaults();
+    options.memory_pool = memory;
     options.use_threads = false;
     options.included_fields = columns;
     return options;
@@ -70,14 +70,14 @@ arrow::Result<batch_ptr> validated(arrow::Result<batch_ptr> batch)
 }
 
 struct ipc_file_table : lake_table {
-    bytes_ptr bytes;
     std::vector<int> chosen; /* The columns of `reader`, which keeps their dictionaries. */
     std::shared_ptr<arrow::ipc::RecordBatchFileReader> reader;
 
     arrow::Status choose(const std::vector<int> &columns)
     {
         chosen = columns;
-        return arrow::ipc::RecordBatchFileReader::Open(bytes, ipc_options(columns)).Value(&reader);
+        return arrow::ipc::RecordBatchFileReader::Open(bytes, ipc_options(columns, memory()))
+            .Value(&reader);
     }
 
     arrow::Result<stream_ptr> read_part(int part, const std::vector<int> &columns) override
@@ -90,58 +90,59 @@ struct ipc_file_table : lake_table {
     }
 };
 
-table_result open_ipc_file(const bytes_ptr &bytes, const lake_file &)
+table_result open_ipc_file(const table_source &source)
 {
-    auto table = std::make_unique<ipc_file_table>();
-    table->bytes = bytes;
+    auto table = make_table<ipc_file_table>(source);
     ARROW_RETURN_NOT_OK(table->choose({}));
     table->schema = table->reader->schema();
     const int batches = table->reader->num_record_batches();
-    table->shape = {.parts = static_cast<size_t>(batches), .has_rows = batches > 0};
+    table->shape = {.parts = static_cast<size_t>(batches), .rows = 0, .has_rows = batches > 0};
     return table;
 }
 
 /* It can only be read from its start, so all of it is one part. */
 struct ipc_stream_table : lake_table {
-    bytes_ptr bytes;
-
     arrow::Result<stream_ptr> read_part(int, const std::vector<int> &columns) override
     {
         ARROW_ASSIGN_OR_RAISE(const int64_t size, bytes->GetSize());
+        const auto plan =
+            remote != nullptr && !columns.empty() ? remote->expect({{0, size}}) : nullptr;
         ARROW_ASSIGN_OR_RAISE(const auto all,
                               arrow::io::RandomAccessFile::GetStream(bytes, 0, size));
-        ARROW_ASSIGN_OR_RAISE(const auto reader,
-                              arrow::ipc::RecordBatchStreamReader::Open(all, ipc_options(columns)));
-        return make_stream(reader->schema(), [reader] { return validated(reader->Next()); });
+        ARROW_ASSIGN_OR_RAISE(const auto reader, arrow::ipc::RecordBatchStreamReader::Open(
+                                                     all, ipc_options(columns, memory())));
+        return make_stream(reader->schema(), [plan, reader] { return validated(reader->Next()); });
     }
 };
 
-table_result open_ipc_stream(const bytes_ptr &bytes, const lake_file &)
+table_result open_ipc_stream(const table_source &source)
 {
-    auto table = std::make_unique<ipc_stream_table>();
-    table->bytes = bytes;
+    auto table = make_table<ipc_stream_table>(source);
     ARROW_ASSIGN_OR_RAISE(const auto all, table->read_part(0, {}));
     table->schema = all->schema();
-    table->shape = {.parts = 1, .has_rows = true};
+    table->shape = {.parts = 1, .rows = 0, .has_rows = true};
     return table;
 }
 
-arrow::Result<bytes_ptr> open_bytes(const lake_file &file)
+arrow::Result<table_source> open_source(const lake_file &file)
 {
     if (file.object != nullptr) {
-        return file.object->bytes;
+        const auto &remote = file.object->bytes;
+        return table_source{.session = file.session, .bytes = remote, .remote = remote.get()};
     }
     const int descriptor = fcntl(file.descriptor, F_DUPFD_CLOEXEC, 0);
     if (descriptor < 0) {
         return arrow::Status::IOError(std::strerror(errno));
     }
-    return arrow::io::ReadableFile::Open(descriptor);
+    ARROW_ASSIGN_OR_RAISE(const auto local,
+                          arrow::io::ReadableFile::Open(descriptor, file.session->memory.get()));
+    return table_source{.session = file.session, .bytes = local};
 }
 
 /* In the order of lake_format, from LAKE_PARQUET on. */
 constexpr struct {
     const char *name;
-    table_result (*open)(const bytes_ptr &, const lake_file &);
+    table_result (*open)(const table_source &);
 } FORMATS[] = {{"Parquet", open_parquet},
                {"ORC", open_orc},
                {"Arrow IPC", open_ipc_file},
@@ -155,8 +156,8 @@ muster_status open_table(const lake_file *file, lake_table **out, ArrowSchema *s
     const auto &format = FORMATS[file->format - LAKE_PARQUET];
     const std::string name = file->name;
     return guard(error, MUSTER_INVALID, "cannot read " + name + " as " + format.name, [&] {
-        ARROW_ASSIGN_OR_RAISE(const auto bytes, open_bytes(*file));
-        ARROW_ASSIGN_OR_RAISE(auto table, format.open(bytes, *file));
+        ARROW_ASSIGN_OR_RAISE(const auto source, open_source(*file));
+        ARROW_ASSIGN_OR_RAISE(auto table, format.open(source));
         ARROW_RETURN_NOT_OK(arrow::ExportSchema(*table->schema, schema));
         table->name = name;
         *shape = table->shape;

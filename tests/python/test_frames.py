@@ -222,3 +222,32 @@ def test_a_table_that_cannot_be_used_says_why(model_of, tmp_path, make, kind, wo
     with pytest.raises(kind, match=words):
         model_of(make())
     assert not (tmp_path / "run").exists()
+
+
+def test_a_null_row_of_a_struct_is_a_row_of_nulls(model_of, tmp_path):
+    table = labelled(["a", "b", "c", "d"] * 9)
+    is_null = pa.array([at % 5 == 0 for at in range(36)])
+    columns = [column.combine_chunks() for column in table.columns]
+    rows = pa.StructArray.from_arrays(columns, table.column_names, mask=is_null)
+    structs = pa.chunked_array([rows[1:20], rows[20:]])
+    assert model_of(structs) == model_of(flat := pa.table(structs.flatten(), table.column_names))
+    model = muster.Model(tmp_path / "run")
+    assert np.array_equal(model.predict(structs), model.predict(flat))
+
+
+def test_a_stream_that_outgrows_memory_is_not_held(model_of):
+    def batch(at):
+        numbers = np.arange(at, at + 1000)
+        notes = pa.repeat("x" * 1000, 1000)
+        return pa.record_batch({"label": numbers % 2, "x": numbers % 7, "note": notes})
+
+    def batches():
+        for at in range(60):
+            held.append(pa.total_allocated_bytes())
+            yield batch(at)
+
+    held = []
+    stream = pa.RecordBatchReader.from_batches(batch(0).schema, batches())
+    bounded = model_of(stream, ignore="note", max_memory="64M")
+    assert max(held) - held[0] < 15e6  # All of them take 60 MB.
+    assert bounded == model_of(pa.Table.from_batches(map(batch, range(60))), ignore="note")

@@ -15,7 +15,7 @@ import pyarrow.fs
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
-from harness import model_bytes, run
+from harness import DEADLINE_S, model_bytes, run
 from tables import ROWS, fit, fitted, parse, save, spell
 
 MINIO_PORT = 9000
@@ -80,8 +80,9 @@ class Relay(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         fault = None
         if "Range" in self.headers:
-            self.server.ranges += 1
-            fault = self.server.decide(self.server.ranges)
+            with self.server.lock:
+                self.server.ranges = count = self.server.ranges + 1
+            fault = self.server.decide(count)
         if fault == 503:
             self.send_error(503)
             return
@@ -111,6 +112,7 @@ class Relay(http.server.BaseHTTPRequestHandler):
 def relay(put, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         server.ranges, server.sent, server.decide = 0, 0, lambda _: None
+        server.lock = threading.Lock()
         threading.Thread(target=server.serve_forever).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
         yield server
@@ -134,6 +136,9 @@ def large_table(seed):
 LARGE = {
     "parquet": lambda table: as_bytes(table, row_group_size=1000, compression="none"),
     "csv": lambda table: as_bytes(table, pyarrow.csv.write_csv),
+    "orc": lambda table: as_bytes(
+        table, pyarrow.orc.write_table, stripe_size=2**21, batch_size=500
+    ),
 }
 
 
@@ -210,6 +215,29 @@ def test_an_object_that_is_replaced_at_any_point_ends_the_run(put, relay, large,
         assert url in said
         assert "the object was replaced" in said
         assert not (tmp_path / "run/model.safetensors").exists()
+
+
+def meet(relay, counts):
+    """Holds the requests for those ranges until all of them have come."""
+    barrier = threading.Barrier(len(counts), timeout=DEADLINE_S / 2)
+    relay.decide = lambda count: count in counts and barrier.wait() < 0
+    return barrier
+
+
+def test_objects_are_fetched_at_once_and_read_in_order(put, relay, trained):
+    for at in range(20):
+        put(f"several/{at:02}.csv", spell([ROWS[0], *ROWS[1 + 20 * at : 21 + 20 * at]]))
+    barrier = meet(relay, range(2, 14))
+    said = run("predict", trained, "s3://logs/several", "--threads", 1).stdout
+    assert not barrier.broken
+    assert said == run("predict", trained, trained.parent / "a.csv").stdout
+
+
+def test_the_blocks_of_a_large_object_are_fetched_at_once(put, relay, trained):
+    url = put("blocks.csv", LARGE["csv"](large_table(0)))
+    barrier = meet(relay, (2, 3))
+    run("eval", trained, url, "--threads", 1)
+    assert not barrier.broken
 
 
 def test_an_unused_column_is_not_fetched(put, relay, trained):

@@ -85,6 +85,28 @@ def test_a_file_gives_the_model_of_its_csv(many, tmp_path, writer):
         assert fitted(tmp_path / f"run{threads}", tmp_path / "data", "--threads", threads) == wanted
 
 
+@pytest.mark.parametrize("blank_rows", [0, 200_000])
+def test_the_count_of_rows_in_a_footer_does_not_change_the_sample(tmp_path, blank_rows):
+    """It takes more than twice the rows of a full sample. Blank rows make the count mislead."""
+    draw = np.random.default_rng(0)
+    table = pa.table({"label": draw.integers(0, 2, 80_000), "x": draw.integers(0, 10**6, 80_000)})
+    pyarrow.csv.write_csv(table, text := tmp_path / "a.csv")
+    blanks = pa.table({name: pa.nulls(blank_rows, pa.int64()) for name in table.column_names})
+    data = parquet(tmp_path / "a.parquet", pa.concat_tables([table, blanks]))
+    assert fitted(tmp_path / "run", data) == fitted(tmp_path / "text", text)
+
+
+@pytest.mark.slow
+def test_a_wide_file_is_sampled_as_its_csv_is(tmp_path):
+    """Most of its rows come after those that are all looked at."""
+    draw = np.random.default_rng(0)
+    columns = {f"x{at}": draw.integers(0, 10**4, 30_000) for at in range(200)}
+    table = pa.table({"label": draw.integers(0, 2, 30_000), **columns})
+    pyarrow.csv.write_csv(table, text := tmp_path / "a.csv")
+    data = parquet(tmp_path / "a.parquet", table)
+    assert fitted(tmp_path / "run", data) == fitted(tmp_path / "text", text)
+
+
 START = datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)
 WORDS = ["a", " a ", "NA", "1.0", "007", "1e3", 'say "hi"', "x,\ny", "é", "e\u0301", "TRUE", "ab "]
 REALS = [0.1, -0.0, 1e-40, 1e300, 2.5, float("nan"), 1 / 3, 123456.789, 1e15, -7.0]
@@ -314,17 +336,33 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-@pytest.mark.slow
-def test_memory_does_not_grow_with_a_row_group(tmp_path):
-    def peak_kib(rows):
-        draw = np.random.default_rng(0)
-        columns = {f"x{at}": draw.random(rows) for at in range(4)}
-        table = pa.table({"label": draw.integers(0, 2, rows), **columns})
-        data = parquet(tmp_path / "a.parquet", table, row_group_size=rows)
-        if not (tmp_path / "run").exists():
-            run("train", data, *QUICK, "--label", "label", "--out", tmp_path / "run")
-        words = command("predict", tmp_path / "run", data, "--threads", 1, "--out", os.devnull)
-        return int(subprocess.check_output([sys.executable, "-c", PEAK_KIB, *words]))
+def peak_kib(*words):
+    return int(subprocess.check_output([sys.executable, "-c", PEAK_KIB, *command(*words)]))
 
-    small = peak_kib(300_000)
-    assert peak_kib(3_000_000) < small + 20_000  # The file grows by 85,000 KiB.
+
+def noise(rows, columns):
+    draw = np.random.default_rng(0)
+    numbers = {f"x{at}": draw.random(rows) for at in range(columns)}
+    return pa.table({"label": draw.integers(0, 2, rows), **numbers})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group_rows", [100_000, 3_000_000])
+def test_memory_grows_with_neither_a_file_nor_a_row_group(tmp_path, group_rows):
+    def peak_on(rows):
+        data = parquet(tmp_path / "a.parquet", noise(rows, 4), row_group_size=group_rows)
+        if not (tmp_path / "run").exists():
+            fit(tmp_path / "run", data)
+        return peak_kib("predict", tmp_path / "run", data, "--threads", 1, "--out", os.devnull)
+
+    small = peak_on(300_000)
+    assert peak_on(3_000_000) < small + 10_000  # The file grows by 85,000 KiB.
+
+
+def test_max_memory_covers_what_arrow_takes(tmp_path):
+    data = parquet(tmp_path / "a.parquet", noise(60_000, 24))
+    said = refusal(tmp_path, data, "--max-memory", "90M", code=1)
+    assert f"cannot read {data}: " in said
+    assert "it needs more memory than is left for reading; raise --max-memory" in said
+    words = ["train", data, *QUICK, "--label", "label", "--out", tmp_path / "run"]
+    assert peak_kib(*words, "--max-memory", "240M") < 240 * 1024

@@ -1,0 +1,83 @@
+/* The memory and the threads that Arrow has for one pass over the input. */
+#include "lake/internal.hh"
+
+#include <atomic>
+
+namespace lake
+{
+namespace
+{
+
+constexpr int REQUESTS_AT_ONCE = 16;
+
+/* It takes from malloc(), since Arrow's usual allocator holds on to several times what is used. A
+ * thread of Arrow's may let go of a buffer after the session has ended, so the pool deletes itself
+ * once it has neither an owner nor a block. */
+class limited_pool : public arrow::ProxyMemoryPool
+{
+  public:
+    explicit limited_pool(int64_t limit)
+        : ProxyMemoryPool(arrow::system_memory_pool()), limit_(limit)
+    {
+    }
+
+    arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t **out) override
+    {
+        ARROW_RETURN_NOT_OK(check(size));
+        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Allocate(size, alignment, out));
+        holders_++;
+        return arrow::Status::OK();
+    }
+
+    /* Both blocks exist while the one is copied to the other. */
+    arrow::Status Reallocate(int64_t old_size, int64_t size, int64_t alignment,
+                             uint8_t **block) override
+    {
+        ARROW_RETURN_NOT_OK(check(size));
+        return ProxyMemoryPool::Reallocate(old_size, size, alignment, block);
+    }
+
+    void Free(uint8_t *block, int64_t size, int64_t alignment) override
+    {
+        ProxyMemoryPool::Free(block, size, alignment);
+        let_go();
+    }
+
+    void let_go()
+    {
+        if (--holders_ == 0) {
+            delete this;
+        }
+    }
+
+  private:
+    arrow::Status check(int64_t size) const
+    {
+        return size <= limit_ - bytes_allocated() ? arrow::Status::OK() : memory_failure();
+    }
+
+    int64_t limit_;
+    std::atomic<int64_t> holders_ = 1; /* The session, and each block. */
+};
+
+} // namespace
+
+muster_status open_session(size_t threads, uint64_t memory_bytes, lake_session **out,
+                           muster_error *error)
+{
+    return guard(error, MUSTER_IO, "cannot start Arrow's threads", [&] {
+        auto self = std::make_unique<lake_session>();
+        self->memory_bytes = static_cast<int64_t>(std::min<uint64_t>(memory_bytes, INT64_MAX));
+        self->memory = std::shared_ptr<limited_pool>(new limited_pool(self->memory_bytes),
+                                                     std::mem_fn(&limited_pool::let_go));
+        if (threads > 1) {
+            ARROW_ASSIGN_OR_RAISE(self->decoders,
+                                  arrow::internal::ThreadPool::Make(static_cast<int>(threads - 1)));
+        }
+        ARROW_ASSIGN_OR_RAISE(self->fetchers, arrow::internal::ThreadPool::Make(REQUESTS_AT_ONCE));
+        *out = self.release();
+        return arrow::Status::OK();
+    });
+}
+
+} // namespace lake
