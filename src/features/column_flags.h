@@ -45,6 +45,7 @@ typedef struct {
     number_encoding numbers;
     bool hides_labels; /* They must not sway the schema. */
     bool allows_label_alone;
+    bool is_followed;  /* Later files will be read with this schema, and cannot change it. */
     bool is_retrieval; /* The model is two-tower, which reads only the events of the main input. */
 } column_flags;
 

@@ -168,11 +168,29 @@ static void inherit_field(const schema_builder *self, const field *kept, inferen
     }
 }
 
+/* A number with no bins could never be learned, and as a category its later values can. */
+static muster_status infer_kind(const schema_builder *self, size_t column, inference *out,
+                                muster_error *error)
+{
+    const inference asked = *out;
+    TRY(infer_column(&self->sample, column, schema_cell_rules(self->out), out, error));
+    if (!self->flags->is_followed || out->keeps_place || !out->field.is_undecided ||
+        out->field.kind != FIELD_NUMBER) {
+        return MUSTER_OK;
+    }
+    *out = asked;
+    out->is_given = true;
+    TRY(infer_column(&self->sample, column, schema_cell_rules(self->out), out, error));
+    out->field.is_undecided = true;
+    NOTES_ADD(&out->notes, "one number so far, so each later one will be an id");
+    return MUSTER_OK;
+}
+
 static muster_status infer_task(void *context, size_t column, size_t thread, muster_error *error)
 {
     schema_builder *self = context;
     inference *out = &self->features[column];
-    TRY(infer_column(&self->sample, column, schema_cell_rules(self->out), out, error));
+    TRY(infer_kind(self, column, out, error));
     const field *kept = inherited_field(self, out->field.name);
     if (kept != NULL) {
         inherit_field(self, kept, out);

@@ -40,7 +40,7 @@ MUST_USE muster_status followed_directory_walk(const followed_directory *self, c
                                                table_visitor visit, void *context,
                                                muster_error *error);
 
-/* Sets the size and the time of the file of that name, if it *exists. */
+/* Brings a listed file's size and time up to date, if it still *exists. */
 MUST_USE muster_status followed_directory_examine(const followed_directory *self,
                                                   listed_file *listed, bool *exists,
                                                   muster_error *error);

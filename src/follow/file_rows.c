@@ -2,6 +2,7 @@
 
 #include "feature_store/event_input.h"
 #include "features/label_spellings.h"
+#include "follow/bin_shares.h"
 
 /* Beyond this many times the first file's weights or targets, a step would undo all that has been
  * learned, or overflow. */
@@ -27,11 +28,20 @@ static muster_status inspect(void *observer, scan_chunk *chunk, const encoded *r
     return drift_observe(&self->drift, chunk, rows->words.at, error);
 }
 
-/* Passes a message on, unless one like it has been lately. Two are alike if they are the same up to
- * their first figure after the column's name. */
+/* Stands between the messages about one file's drift and the user. */
+typedef struct {
+    const file_job *job;
+    json_t
+        *columns; /* An object, whose keys begin the messages of the columns that need no more. */
+} drift_filter;
+
+/* Passes a message on, unless its column has had a warning for this file, or one like it has been
+ * given lately. Two are alike if they are the same up to their first figure after the column's
+ * name. */
 static void pass_on_drift(void *context, const char *kind, const char *json)
 {
-    const file_job *job = context;
+    const drift_filter *self = context;
+    const file_job *job = self->job;
     job_events *events = job->reading->input.events;
     json_auto_t *fields = json_loads(json, 0, NULL);
     const char *text = json_text_at(fields, "text");
@@ -39,13 +49,42 @@ static void pass_on_drift(void *context, const char *kind, const char *json)
     const size_t named = name_end != NULL ? (size_t)(name_end - text) : 0;
     const path key = path_format("%.*s", (int)(named + strcspn(text + named, "0123456789")), text);
     const uint64_t last = json_count_at(job->warned, key.text);
+    const path column = path_format("%.*s", (int)named, text);
+    if (named > 0 && json_object_get(self->columns, column.text) != NULL) {
+        return;
+    }
     if (strcmp(kind, "warning") == 0) {
+        json_object_set_new(self->columns, column.text, json_true());
         metric_add(registry_metric(events->metrics, METRIC_COUNTER, "drift_warnings", NULL), 1);
     }
     if (last == 0 || job->number >= last + FILES_PER_WARNING) {
         json_object_set_new(job->warned, key.text, json_integer(job->number));
         job_events_event(events, kind, json_incref(fields));
     }
+}
+
+static muster_status report_drift(const training_data *data, const file_job *job, inspection *seen,
+                                  muster_error *error)
+{
+    json_auto_t *bins = NULL;
+    TRY(bin_shares_count(&data->rows, &data->schema, &bins, error));
+    json_auto_t *columns = json_object();
+    for (const field *next = data->schema.fields.at;
+         next < data->schema.fields.at + data->schema.fields.count; next++) {
+        /* These were no sample of anything in the first file, and can learn whatever comes. */
+        const strings *folders = &data->source.shared_folders;
+        if (next->kind == FIELD_CATEGORY &&
+            (next->is_undecided || strings_find(folders, next->name) < folders->count)) {
+            json_object_set_new(columns, path_format("column \"%s", next->name).text, json_true());
+        }
+    }
+    drift_filter filter = {.job = job, .columns = columns};
+    job_events filtered = job_events_make(pass_on_drift, &filter);
+    drift_report(&seen->drift, &filtered);
+    bin_shares_compare(job->first_bins, bins, input_name(&data->source, 0), &filtered);
+    label_spellings_report(&seen->labels, &data->schema, &filtered);
+    feature_store_report(&data->store, &data->rows.matches, "rows of the latest file", &filtered);
+    return MUSTER_OK;
 }
 
 static muster_status check_scale(const training_data *data, const plan *steps, const char *name,
@@ -119,11 +158,7 @@ static muster_status read_rows(training_data *data, const file_job *job,
     data->train = (row_set){
         .data = &data->rows, .end = data->rows.rows, .seed = job->plan->steps.compute.seed};
     TRY(check_scale(data, &job->plan->steps, names.items[0], error));
-
-    job_events filtered = job_events_make(pass_on_drift, (void *)job);
-    drift_report(&seen.drift, &filtered);
-    label_spellings_report(&seen.labels, &data->schema, &filtered);
-    feature_store_report(&data->store, &data->rows.matches, "rows of the latest file", &filtered);
+    TRY(report_drift(data, job, &seen, error));
     watch_sample_rows(&reading->watch, job->sinks, &data->source, training_data_known_column(data));
     return MUSTER_OK;
 }

@@ -14,6 +14,7 @@ typedef struct {
     uint32_t number;      /* That it will have among the run's files, from 1. */
     monitor *sinks;       /* For --sample-events. */
     kept_store *kept;
+    json_t *first_bins; /* What bin_shares_count() gave for the first file. */
     /* An object, in which each warning of drift has the number of the file that it was last given
      * for. A drift goes on, and would otherwise be told of for every file. */
     json_t *warned;

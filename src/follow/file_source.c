@@ -136,6 +136,13 @@ static muster_status idle(file_source *self, muster_error *error)
     return wait_for(self, self->finder.pause_ms, error);
 }
 
+static muster_status set_file(file_source *self, const listed_file *next, muster_error *error)
+{
+    self->file.size = next->size;
+    self->file.modified_ns = next->modified_ns;
+    return file_name_set(&self->file.name, next->name, error);
+}
+
 static muster_status wait_for_new_file(file_source *self, muster_error *error)
 {
     finder *found = &self->finder;
@@ -148,7 +155,7 @@ static muster_status wait_for_new_file(file_source *self, muster_error *error)
         TRY(found->misplaced.files.count > 0 ? save(self, error) : MUSTER_OK);
         TRY(found->waiting.files.count == 0 ? idle(self, error) : MUSTER_OK);
     }
-    return file_name_set(&self->file.name, found->waiting.files.at[found->next++].name, error);
+    return set_file(self, &found->waiting.files.at[found->next++], error);
 }
 
 /* Reads a file's bytes. The readers of rows give a file that does not open the status of a bad
@@ -220,12 +227,12 @@ static muster_status handle_fault(file_source *self, bool was_taken, muster_erro
     return save(self, error);
 }
 
-void file_source_begin(file_source *self, uint64_t flags)
+void file_source_begin(file_source *self, uint64_t flags, bool has_learned)
 {
     cursor *decided = &self->cursor;
     self->flags = flags;
     self->doubts_flags =
-        flags != decided->reading_flags || (decided->taken != NULL && decided->consumed == NULL);
+        flags != decided->reading_flags || (decided->taken != NULL && !has_learned);
     if (flags != decided->reading_flags) {
         cursor_reconsider(decided);
     }
@@ -237,12 +244,7 @@ muster_status file_source_next(file_source *self, const char *learned, file_read
     for (;;) {
         TRY(job_events_check(self->events, error));
         const decision *taken = cursor_taken_after(&self->cursor, learned);
-        if (taken != NULL) {
-            self->file.size = taken->file.size;
-            self->file.modified_ns = taken->file.modified_ns;
-        }
-        TRY(taken != NULL ? file_name_set(&self->file.name, taken->file.name, error)
-                          : wait_for_new_file(self, error));
+        TRY(taken != NULL ? set_file(self, &taken->file, error) : wait_for_new_file(self, error));
         attempt_outcome outcome;
         const muster_status status = attempt(self, read, context, &outcome, error);
         if (status != MUSTER_OK) {

@@ -33,10 +33,11 @@ typedef struct {
     bool has_waited;          /* It has said that it waits for files. */
 } file_source;
 
-/* `flags` is a hash of those that say how files are read. If the cursor has seen no file learned
- * under them, and all the files that are there now prove bad, then the flags are the likelier
- * cause. file_source_next() fails in that case, and decides nothing. */
-void file_source_begin(file_source *self, uint64_t flags);
+/* `flags` is a hash of those that say how files are read. They are in doubt if the cursor has
+ * others, or if it has taken a file and the run `has_learned` none. If all the files that are there
+ * then prove bad, the flags are the likelier cause, so file_source_next() fails and decides
+ * nothing. */
+void file_source_begin(file_source *self, uint64_t flags, bool has_learned);
 
 /* Waits until `read` has succeeded for a file, and sets `file`. That is the next one that the
  * cursor has taken after the one named `learned`, if there is any, and otherwise a new one. */

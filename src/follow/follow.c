@@ -146,6 +146,7 @@ static muster_status read_file(void *context, const listing *found, muster_error
                           .number = (uint32_t)self->position.files + 1,
                           .sinks = run->trainer.monitor,
                           .kept = &run->kept,
+                          .first_bins = json_object_get(run->constants, "bins"),
                           .warned = self->warned};
     return file_rows_read(&run->trainer.data, &job, error);
 }

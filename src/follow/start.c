@@ -1,6 +1,7 @@
 #include "follow/start.h"
 
 #include "checkpoint/run_directory.h"
+#include "follow/bin_shares.h"
 #include "graph/graph_json.h"
 #include "train/budget.h"
 #include "train/identity.h"
@@ -61,10 +62,12 @@ static muster_status plan_from_first_file(followed_run *self, muster_error *erro
     planned->schedule.last_step = planned->schedule.steps_per_epoch;
     planned->period = 1;
     TRY(trainer_accept_plan(training, error));
+    json_auto_t *bins = NULL;
+    TRY(bin_shares_count(&data->rows, &data->schema, &bins, error));
     self->constants =
-        json_pack("{so sI sf sO}", "graph", graph_to_json(&planned->steps.compute.graph), "rows",
-                  (json_int_t)data->train_count, "weight", data->weight, "column_flags",
-                  self->followed->column_flags);
+        json_pack("{so sI sf sO sO}", "graph", graph_to_json(&planned->steps.compute.graph), "rows",
+                  (json_int_t)data->train_count, "weight", data->weight, "bins", bins,
+                  "column_flags", self->followed->column_flags);
     if (self->constants == NULL) {
         return FAIL_MEMORY(error);
     }
@@ -105,7 +108,7 @@ static muster_status begin_run(followed_run *self, muster_error *error)
                                &self->reading, error));
     TRY(resolver->choose_model(resolver, &first.holdout, error));
     self->reading.cache.mode = CACHE_OFF;
-    file_source_begin(&self->files, self->reading.cache.flags);
+    file_source_begin(&self->files, self->reading.cache.flags, false);
     TRY(file_source_next(&self->files, NULL, read_first_file, &first, error));
     self->has_rows = true;
     TRY(plan_from_first_file(self, error));
@@ -209,7 +212,7 @@ static muster_status resume_run(followed_run *self, uint64_t files, muster_error
     TRY(budget_settle(settings, &training->data, 0, planned, error));
     reserve_memory(self);
     training->is_accepted = true;
-    file_source_begin(&self->files, self->reading.cache.flags);
+    file_source_begin(&self->files, self->reading.cache.flags, true);
     return trainer_go_to_start(training, error);
 }
 

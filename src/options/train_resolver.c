@@ -293,7 +293,8 @@ static column_flags column_flags_of(const options *given, const options *chosen)
                           .added = &given->add_features,
                           .numbers = number_encoding_named(chosen->numbers),
                           .hides_labels = chosen->label_epsilon > 0,
-                          .allows_label_alone = options_have_link(given)};
+                          .allows_label_alone = options_have_link(given),
+                          .is_followed = given->follow};
 }
 
 static muster_status choose_input(settings_resolver *base, run_origin origin, const json_t *agreed,

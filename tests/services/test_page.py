@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from browser import Browser
 from endless import Run
+from following import SMALL, follow_words, land, numbered, stop
 from harness import ROOT, result, run, train, wait_until
 from parties import PLAIN, Pair, finish, overlapping, table
 from runs import EVERY_ROW, train_words
@@ -93,6 +94,23 @@ def test_the_report_of_one_step_without_validation_has_no_empty_charts(browser, 
     assert not browser.cards() & {"importance", "link", "join"}
     assert "No rows were held out" in browser.text("#quality")
     assert not browser.each("#quality svg")
+
+
+def test_the_page_of_a_followed_run_shows_its_files(browser, start, tmp_path):
+    inbox, out = tmp_path / "in", tmp_path / "run"
+    for name, rows in {**numbered(2), "001.x.csv": b"", "<b>3.csv": numbered(3)["003.csv"]}.items():
+        land(inbox, name, rows)
+    process = start(*follow_words(inbox, out, *SMALL, *HTTP, *OFTEN))
+    browser.open(page_url(process))
+    wait_until(lambda: browser.figures("summary").get("files learned") == "3", "three files")
+    stop(process)
+    open_report(browser, out)
+    figures, last = browser.figures("summary"), select(samples_in(out), "file")[-1]["fields"]
+    assert (figures["last file"], figures["files set aside"]) == ("<b>3.csv", "1")
+    assert figures["validation AUC"] == f"{last['valid_auc']:.4f}"
+    assert "best step" not in figures
+    assert "on the last file" in browser.text("#quality > h2")
+    assert len(browser.each("#auc [data-name=validation] circle")) == 3
 
 
 def points_of(browser, chart):

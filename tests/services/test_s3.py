@@ -15,6 +15,17 @@ import pyarrow.fs
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
+from following import (
+    SMALL,
+    cursor,
+    follow_words,
+    numbered,
+    set_aside,
+    stop,
+    undisturbed,
+    wait_for,
+    wait_for_files,
+)
 from harness import DEADLINE_S, model_bytes, run
 from tables import ROWS, fit, fitted, parse, save, spell
 
@@ -73,7 +84,7 @@ def as_bytes(table, write=pq.write_table, **keywords):
 
 class Relay(http.server.BaseHTTPRequestHandler):
     """Passes requests on. For each range of an object it first asks the server's `decide`, with the
-    count of ranges so far, which may answer "cut" or 503."""
+    count of ranges so far, which may answer "cut" or 503. While it `is_down`, all get 503."""
 
     protocol_version = "HTTP/1.1"
 
@@ -83,7 +94,8 @@ class Relay(http.server.BaseHTTPRequestHandler):
             with self.server.lock:
                 self.server.ranges = count = self.server.ranges + 1
             fault = self.server.decide(count)
-        if fault == 503:
+        self.server.asked.append(self.path)
+        if fault == 503 or self.server.is_down:
             self.send_error(503)
             return
         minio = http.client.HTTPConnection("127.0.0.1", MINIO_PORT)
@@ -113,6 +125,7 @@ def relay(put, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         server.ranges, server.sent, server.decide = 0, 0, lambda _: None
         server.lock = threading.Lock()
+        server.asked, server.is_down = [], False
         threading.Thread(target=server.serve_forever).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
         yield server
@@ -287,3 +300,48 @@ def test_nothing_is_written_to_s3(put, trained, tmp_path):
         said = run(*words, "--out", "s3://logs/out.parquet", code=2, cwd=tmp_path).stderr
         assert "only reads from S3" in said
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_prefix_is_followed_through_a_kill_and_an_outage(
+    put, relay, start, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    files, out = numbered(4), tmp_path / "run"
+    files = {f"day={at}/{name}": rows for at, (name, rows) in enumerate(files.items())}
+    first, second, third, fourth = files
+    flags = [*SMALL, "--ignore", "day"]
+    words = follow_words("s3://logs/stream", out, *flags, "--wait-for-marker", "_SUCCESS")
+
+    def write_day(name):
+        put(f"stream/{name}", spell(files[name]))
+        put(f"stream/{os.path.dirname(name)}/_SUCCESS", b"")
+
+    process = start(*words)
+    wait_for(process, lambda: "waiting for files" in process.log(), "the empty prefix")
+    put("stream/day=1/cut.parquet", as_bytes(TABLE)[:-20])
+    for name in (first, second):
+        write_day(name)
+    wait_for(process, lambda: set_aside(out), "the bad file")
+    process.kill()
+    process.wait()
+    process = start(*words)
+    wait_for(process, lambda: "waiting for files" in process.log(), "the rerun")
+    relay.is_down = True
+    write_day(third)
+    wait_for(process, lambda: "trying again" in process.log(), "a retry")
+    relay.is_down = False
+    wait_for_files(process, out, 3)
+    put("stream/day=0/late.csv", spell(ROWS))
+    wait_for(process, lambda: len(set_aside(out)) == 2, "the late file")
+    relay.asked.clear()
+    write_day(fourth)
+    wait_for_files(process, out, 4)
+    listed = [
+        sum(f"day%3D{day}%2F" in path and "list-type" in path for path in relay.asked)
+        for day in (0, 3)
+    ]
+    assert listed[0] < listed[1], "old folders are seldom listed"
+    stop(process)
+    assert list(set_aside(out)) == ["day=0/late.csv", "day=1/cut.parquet"]
+    assert cursor(out)["consumed"] == fourth
+    assert model_bytes(out) == undisturbed(tmp_path, files, *flags)

@@ -217,6 +217,12 @@ def test_partition_folders_give_columns_to_text_and_parquet(scene, tmp_path):
     assert model_bytes(scene.out) == undisturbed(tmp_path, flat, *SMALL)
 
 
+def test_a_folders_number_is_learned_though_the_first_file_has_only_one(scene):
+    scene.land({f"hour=1{hour}/site=s{hour}/x.csv": FILES[name] for hour, name in enumerate(NAMES)})
+    assert "warning" not in scene.run(steps_of(FILES), *SMALL).stderr
+    assert {key_of("hour", f"1{hour}") for hour in range(4)} <= set(by_key(scene.out))
+
+
 def test_a_name_that_is_not_utf8_survives_a_restart(scene, calm):
     files = {os.fsdecode(b"\xff" + name.encode()): rows for name, rows in FILES.items()}
     scene.land(files)
@@ -278,16 +284,18 @@ def test_ids_expire_and_the_cursor_stays_small(scene, count):
     assert len(list(scene.out.glob("checkpoints/*"))) == 2
 
 
-def test_a_column_that_drifts_is_told_of_once(scene):
-    def in_cents(count, seed):
-        header, *rows = click_rows(count, seed)
-        return [header, *([*row[:4], float(row[4]) * 100, row[5]] for row in rows)]
+@pytest.mark.parametrize(("factor", "model"), [(100, "deepfm"), (1 / 3, "deepfm"), (1 / 3, "lr")])
+def test_a_column_that_drifts_is_told_of_once(scene, factor, model):
+    """A third of the old prices is still within their range."""
 
-    files = {**numbered(4, 500, in_cents), **numbered(2, 500)}
+    def rescaled(count, seed):
+        header, *rows = click_rows(count, seed)
+        return [header, *([*row[:4], float(row[4]) * factor + 1, row[5]] for row in rows)]
+
+    files = {**numbered(4, 500, rescaled), **numbered(2, 500)}
     scene.land(files)
-    (warning,) = (
-        line for line in scene.run(steps_of(files), *SMALL).stderr.splitlines() if "warning" in line
-    )
+    said = scene.run(steps_of(files), "--batch", 50, "--model", model).stderr
+    (warning,) = (line for line in said.splitlines() if "warning" in line)
     assert 'column "price"' in warning
     assert "003.csv" in warning
 

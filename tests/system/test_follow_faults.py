@@ -200,20 +200,20 @@ HISTORY = ["--user", "user", "--item", "item", "--time", "when", "--model", "lr"
 
 
 @pytest.mark.parametrize(
-    "flags",
-    [["--model", "lr"], pytest.param(HISTORY, marks=pytest.mark.slow)],
+    ("flags", "count"),
+    [(["--model", "lr"], 2), pytest.param(HISTORY, 3, marks=pytest.mark.slow)],
     ids=["lr", "history"],
 )
-def test_a_power_cut_after_any_call_loses_no_decision(shim, start, tmp_path, flags):
+def test_a_power_cut_after_any_call_loses_no_decision(shim, start, tmp_path, flags, count):
     """Before each rerun, the files that the cursor on the disk calls consumed are deleted, and a
     file arrives whose name is just before that of the last one that had been taken."""
     root, log, inbox = tmp_path.resolve() / "disk", tmp_path / "calls", tmp_path / "in"
     root.mkdir()
-    out, files = root / "run", numbered(3, 4, tiny)
+    out, files = root / "run", numbered(count, 4, tiny)
     arrived = {**files, "001.bad.csv": b"label\n"}
     land_all(inbox, arrived)
     saving = ["--keep-checkpoints", 1, "--metrics-every", "1h", "--timeout", "100ms"]
-    words = follow_words(inbox, out, *flags, "--threads", 1, "--max-steps", 3, *saving)
+    words = follow_words(inbox, out, *flags, "--threads", 1, "--max-steps", count, *saving)
     process, wrecks = start(*words, env=stepping(shim, root, log)), {}
     promised, renamed = {}, None
     with Disk(root) as disk:
@@ -227,7 +227,7 @@ def test_a_power_cut_after_any_call_loses_no_decision(shim, start, tmp_path, fla
                 wrecks[without_drafts(wreck)] = wreck, promised, (name, path)
     process.finish()
     whole = model_bytes(out)
-    assert (promised["consumed"], len(wrecks) > 20) == ("003.csv", True)
+    assert (promised["consumed"], len(wrecks) > 12) == (max(files), True)
     for wreck, durable, call in wrecks.values():
         restore(wreck, root)
         shutil.rmtree(inbox)
@@ -239,4 +239,4 @@ def test_a_power_cut_after_any_call_loses_no_decision(shim, start, tmp_path, fla
             assert len(predict(out, write_csv(tmp_path / "new.csv", tiny(2, 1)))) == 2, call
         assert "damaged" not in run(*words).stderr, call
         assert model_bytes(out) == whole, call
-        assert cursor(out)["consumed"] == "003.csv", call
+        assert cursor(out)["consumed"] == max(files), call

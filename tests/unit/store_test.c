@@ -1,6 +1,7 @@
 /* The store, with the table and the optimizers behind it. */
 #include "support.h"
 
+#include "table/optimizer.h"
 #include "table/store.h"
 
 #define WIDTH ((size_t)4)
@@ -424,6 +425,47 @@ static void a_closed_table_trains_only_the_ids_it_has(void **state)
     store_close(&open);
 }
 
+static void an_entry_expires_on_time_or_a_sixteenth_later(void **state)
+{
+    static const uint32_t lifetimes[] = {1, 31, 64, 2000};
+    for (const uint32_t *lifetime = lifetimes; lifetime < lifetimes + COUNT_OF(lifetimes);
+         lifetime++) {
+        store it;
+        open_store(&it, &PLAN, ALL_SHARDS, 1);
+        const uint32_t latest = 1 + *lifetime + MAX(*lifetime / 16, 1) - 1;
+        for (uint32_t period = 1; period <= latest; period++) {
+            it.aging = (aging){.period = period, .expire_after = *lifetime};
+            push_slice(&it, 0, (range){0, period == 1 ? 300 : 10}, period);
+            EXPECT_OK(store_apply(&it, 1, one_thread, &last_error));
+            assert_true(period > *lifetime || table_count(store_table(&it)) == 300);
+        }
+        assert_int_equal(table_count(store_table(&it)), 10);
+        store_close(&it);
+    }
+}
+
+static void a_new_period_limits_accumulators_and_keeps_the_weights(void **state)
+{
+    store_plan plan = PLAN;
+    plan.rules.optimizer = MUSTER_FTRL;
+    store it;
+    open_store(&it, &plan, ALL_SHARDS, 1);
+    entry *old = table_add(store_table(&it), key_at(1));
+    const float weights[WIDTH] = {0.5f, -0.25f, 1, 2};
+    entry_resume(&plan.rules, weights, (float[]){1e7f, 100}, old);
+    aging_mark(7, &old, 1);
+    aging_limit_accumulators(&plan.rules, 7, &old, 1);
+    assert_true(old->floats[WIDTH] == 1e7f);
+    aging_limit_accumulators(&plan.rules, 8, &old, 1);
+    assert_true(old->floats[WIDTH] == 1024 * plan.rules.accumulator &&
+                old->floats[WIDTH + 1] == 100);
+    optimizer_step(&plan.rules, it.kernel, &old, (float[WIDTH]){0}, 1);
+    for (size_t k = 0; k < WIDTH; k++) {
+        assert_true(fabsf(old->floats[k] - weights[k]) < 1e-4f);
+    }
+    store_close(&it);
+}
+
 static void the_memory_limit_refuses_only_ids_that_do_not_fit(void **state)
 {
     store_plan plan = PLAN;
@@ -535,6 +577,8 @@ int main(void)
         cmocka_unit_test(growth_keeps_every_entry),
         cmocka_unit_test(keys_that_look_alike_in_a_slot_are_told_apart),
         cmocka_unit_test(a_closed_table_trains_only_the_ids_it_has),
+        cmocka_unit_test(an_entry_expires_on_time_or_a_sixteenth_later),
+        cmocka_unit_test(a_new_period_limits_accumulators_and_keeps_the_weights),
         cmocka_unit_test(the_memory_limit_refuses_only_ids_that_do_not_fit),
         cmocka_unit_test(a_programs_table_makes_room_only_for_new_keys),
     };
