@@ -85,11 +85,12 @@ def measure_private() -> None:
             join(PRIVATE_IDS, way="old").cpu_seconds,
             join(PRIVATE_IDS).cpu_seconds,
         )
-        for _ in range(3)
+        for _ in range(5)
     ]
-    alone, old, new = (median(seconds) for seconds in zip(*rounds, strict=True))
+    alone, _, new = (median(seconds) for seconds in zip(*rounds, strict=True))
+    ratio = median(ours / old for _, old, ours in rounds)
     show("private join, a party's processor time", per_million(new, PRIVATE_IDS))
-    show("  over that of release 0.1's protocol", f"{new / old:.2f} x", "0.6 x", new <= 0.6 * old)
+    show("  over that of release 0.1's protocol", f"{ratio:.3f} x", "0.6 x", ratio <= 0.6)
     show("  share of libsodium's rate", f"{alone / new:.0%}", "85%", alone / new >= 0.85)
 
 
@@ -105,6 +106,8 @@ def measure_beside_spu() -> None:
     has_ifma = ACCELERATED.exists()
     theirs = spu_seconds(SPU_IDS)
     ours = join(SPU_IDS, program=ACCELERATED if has_ifma else MUSTER).cpu_seconds
+    if not has_ifma:
+        show("crypto_mb is not timed, since this processor lacks AVX-512 IFMA", "")
     show("spu's ECDH, a party's processor time", per_million(theirs, SPU_IDS))
     show(
         f"  Muster's over that, {'with crypto_mb' if has_ifma else 'on a processor without IFMA'}",

@@ -81,7 +81,7 @@ static bool blind_on_x25519(const blinding *keys, blinding_batch part)
     curve_point ours[POINTS_PER_TASK];
     if (part.is_ours) {
         x25519_from_digests(part.inputs, part.count, ours);
-    } else if (!x25519_are_on_curve(part.inputs, part.count)) {
+    } else if (!x25519_are_acceptable(part.inputs, part.count)) {
         return false;
     }
     return x25519_multiply(keys->accelerator, keys->exponent, part.is_ours ? ours : part.inputs,

@@ -35,17 +35,24 @@ static void curve_test_close(curve_test *self)
     mpz_clears(self->prime, self->u, self->v_squared, NULL);
 }
 
-/* A coordinate u is on the curve if the equation has a v for it, which the Jacobi symbol tells. */
-static bool is_on_curve(curve_test *self, const curve_point *point)
+/* Sets `u` to the point's coordinate, and returns whether that is its one encoding. */
+static bool read_coordinate(curve_test *self, const curve_point *point)
 {
     const int least_first = -1;
     mpz_import(self->u, sizeof point->bytes / sizeof(uint64_t), least_first, sizeof(uint64_t),
                least_first, 0, point->bytes);
+    return mpz_cmp(self->u, self->prime) < 0;
+}
+
+/* The coordinate u is on the curve if the equation has a v for it, which the Jacobi symbol tells.
+ */
+static bool is_on_curve(curve_test *self)
+{
     mpz_add_ui(self->v_squared, self->u, CURVE_A);
     mpz_mul(self->v_squared, self->v_squared, self->u);
     mpz_add_ui(self->v_squared, self->v_squared, 1);
     mpz_mul(self->v_squared, self->v_squared, self->u);
-    return mpz_cmp(self->u, self->prime) < 0 && mpz_jacobi(self->v_squared, self->prime) == 1;
+    return mpz_jacobi(self->v_squared, self->prime) == 1;
 }
 
 /* Tries both halves of the digest, and then those of its SHA-512 hash, and so on. */
@@ -56,7 +63,7 @@ static curve_point find_point(curve_test *test, id_digest digest)
             curve_point point;
             memcpy(point.bytes, digest.bytes + at, sizeof point.bytes);
             point.bytes[sizeof point.bytes - 1] &= 0x7f; /* A coordinate has 255 bits. */
-            if (is_on_curve(test, &point)) {
+            if (read_coordinate(test, &point) && is_on_curve(test)) {
                 return point;
             }
         }
@@ -74,12 +81,12 @@ void x25519_from_digests(const id_digest *digests, size_t count, curve_point *ou
     }
 }
 
-bool x25519_are_on_curve(const curve_point *points, size_t count)
+bool x25519_are_acceptable(const curve_point *points, size_t count)
 {
     SCOPED(curve_test_close) curve_test test;
     curve_test_open(&test);
     for (size_t i = 0; i < count; i++) {
-        if (!is_on_curve(&test, &points[i])) {
+        if (!read_coordinate(&test, &points[i]) || (i == 0 && !is_on_curve(&test))) {
             return false;
         }
     }

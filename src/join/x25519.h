@@ -3,7 +3,10 @@
  *
  * X25519 takes any 32 bytes as a coordinate. Half of them lie on the curve and half on its twist,
  * and multiplying keeps a point where it was. A bare hash would therefore show one bit of each id's
- * hash through the blinding, so only points of the curve are made, and only such are accepted. */
+ * hash through the blinding, so only points of the curve are made.
+ *
+ * That protects the sender. Multiplying a point of the twist tells nothing of the scalar, which is
+ * why X25519 needs no test of its input (RFC 7748, section 7). */
 #ifndef MUSTER_JOIN_X25519_H
 #define MUSTER_JOIN_X25519_H
 
@@ -36,8 +39,9 @@ x25519_accelerator x25519_find_accelerator(void);
  * tries on average, so the time depends on the digests. */
 void x25519_from_digests(const id_digest *digests, size_t count, curve_point *out);
 
-/* Whether each is the one encoding of a point of the curve. */
-bool x25519_are_on_curve(const curve_point *points, size_t count);
+/* Whether each point is in its one encoding, and the first is on the curve. That sample soon finds
+ * a sender whose hashing leaks, and spares the others a test that costs 6% of a multiplication. */
+bool x25519_are_acceptable(const curve_point *points, size_t count);
 
 /* Multiplies each point by `scalar`, with libsodium if `accelerator` is NULL. False if a point has
  * a small order, since its product would be the same for every scalar. */

@@ -110,13 +110,13 @@ static void no_blinded_id_is_on_the_twist_though_many_a_bare_hash_is(void **stat
         curve_point bare;
         memcpy(bare.bytes, blinding_digest(span_of(text_count(i).text)).bytes, sizeof bare.bytes);
         bare.bytes[31] &= 0x7f;
-        assert_int_equal(x25519_are_on_curve(&bare, 1), is_on_curve(&bare));
+        assert_int_equal(x25519_are_acceptable(&bare, 1), is_on_curve(&bare));
         on_twist += !is_on_curve(&bare);
     }
     assert_in_range(on_twist, IDS / 4, IDS * 3 / 4);
 }
 
-static void what_is_not_a_point_of_large_order_on_the_curve_is_refused(void **state)
+static void what_is_not_the_encoding_of_a_point_of_large_order_is_refused(void **state)
 {
     static const struct {
         const char *name;
@@ -125,7 +125,6 @@ static void what_is_not_a_point_of_large_order_on_the_curve_is_refused(void **st
         {"order 2", "0000000000000000000000000000000000000000000000000000000000000000"},
         {"order 4", "0100000000000000000000000000000000000000000000000000000000000000"},
         {"order 8", "e0eb7a7c3b41b8ae1656e3faf19fc46ada098deb9c32b1fd866205165f49b800"},
-        {"the twist", "0200000000000000000000000000000000000000000000000000000000000000"},
         {"9 plus the prime", "f6ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f"},
         {"9 with a top bit", "0900000000000000000000000000000000000000000000000000000000000080"},
     };
@@ -145,6 +144,18 @@ static void what_is_not_a_point_of_large_order_on_the_curve_is_refused(void **st
         EXPECT(blind_again(&keys, points, out) == MUSTER_IO, "%s was taken",
                cases[i / COUNT_OF(ways)].name);
     }
+}
+
+static void a_sender_of_bare_hashes_is_refused(void **state)
+{
+    const blinding keys = keys_of(1, CURVE_X25519);
+    curve_point points[IDS];
+    curve_point out[IDS];
+    for (size_t i = 0; i < IDS; i++) {
+        memcpy(&points[i], blinding_digest(span_of(text_count(i).text)).bytes, sizeof *points);
+        points[i].bytes[31] &= 0x7f;
+    }
+    assert_int_equal(blind_again(&keys, points, out), MUSTER_IO);
 }
 
 static void expect_bytes_of_libsodium(x25519_accelerator accelerator)
@@ -177,8 +188,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_id_gets_the_same_point_whichever_party_blinds_first),
+        cmocka_unit_test(a_sender_of_bare_hashes_is_refused),
         cmocka_unit_test(no_blinded_id_is_on_the_twist_though_many_a_bare_hash_is),
-        cmocka_unit_test(what_is_not_a_point_of_large_order_on_the_curve_is_refused),
+        cmocka_unit_test(what_is_not_the_encoding_of_a_point_of_large_order_is_refused),
         cmocka_unit_test(an_accelerator_gets_all_full_lanes_and_changes_no_byte),
         cmocka_unit_test(crypto_mb_gives_the_bytes_of_libsodium),
     };
