@@ -19,3 +19,5 @@ foreach(source ${targets})
     add_test(NAME ${target} COMMAND ${target} ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
   endif()
 endforeach()
+target_link_options(encrypted_fuzz PRIVATE
+                    LINKER:--wrap=bridge_receive,--wrap=bridge_send_owned,--wrap=bridge_swap_json)
