@@ -1,5 +1,6 @@
 #include "trees/tree_executor.h"
 
+#include "base/machine.h"
 #include "encrypted/partner.h"
 #include "forest/scoring.h"
 #include "graph/loss.h"
@@ -178,6 +179,11 @@ static muster_status grow_tree(tree_executor *self, uint64_t step, step_report *
                               error);
 }
 
+static uint64_t peer_wait_ns(const tree_executor *self)
+{
+    return self->peer != NULL ? self->peer->exchange.wait_ns : 0;
+}
+
 static muster_status compute(executor *base, const batch_job *job, step_report *report,
                              muster_error *error)
 {
@@ -195,11 +201,14 @@ static muster_status compute(executor *base, const batch_job *job, step_report *
         return MUSTER_OK;
     }
     report->rows += self->input.train_count;
-    if (is_partner(self)) {
-        report->slices.loss = NAN;
-        return partner_serve_tree(&self->partner, error);
-    }
-    return grow_tree(self, job->step, report, error);
+    const uint64_t start_ns = clock_ns();
+    const uint64_t waited_ns = peer_wait_ns(self);
+    report->slices.loss += is_partner(self) ? NAN : 0;
+    TRY(is_partner(self) ? partner_serve_tree(&self->partner, error)
+                         : grow_tree(self, job->step, report, error));
+    report->slices.phase_ns[PHASE_COMPUTE] +=
+        clock_ns() - start_ns - (peer_wait_ns(self) - waited_ns);
+    return MUSTER_OK;
 }
 
 /* The tree is in the forest already. */

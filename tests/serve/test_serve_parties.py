@@ -367,6 +367,38 @@ def test_halves_of_release_0_1_are_served_but_have_no_own_model(parties):
     assert reply["probability"][1] is None
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("heads", [["--target", "own"], ["--target", "own", "--label", "label"]])
+def test_targets_and_a_label_holder_without_columns(parties, heads):
+    trained, name = parties.trained, f"heads{len(heads)}"
+    own = ["--ignore", "label"] if len(heads) == 2 else []
+    started = [
+        parties.starter(
+            "train",
+            trained.out(role),
+            *flags,
+            "--out",
+            trained.run(role, name),
+            *parties.link(role),
+        )
+        for role, flags in zip(ROLES, ([*heads, *own, *MODELS["deepfm"]], []), strict=True)
+    ]
+    for process in started:
+        process.finish()
+    blocks = {role: trained.out(role) / "block-000000.csv.zst" for role in ROLES}
+    scoring = [
+        parties.starter("predict", trained.run(role, name), blocks[role], *parties.link(role))
+        for role in ROLES
+    ]
+    header, *lines = csv.reader(io.StringIO(scoring[0].finish()))
+    scoring[1].finish()
+    server, _ = parties.both(name)
+    reply = server.score([without(row, "own") for row in parties.rows[:JOINED]])
+    assert [reply[key] for key in header] == [
+        list(map(float, each)) for each in zip(*lines, strict=True)
+    ]
+
+
 def test_python_serves_either_half(parties):
     link = {"key": parties.key, "threads": 1}
     address, linked = f"127.0.0.1:{parties.port}", threading.Event()

@@ -194,6 +194,19 @@ def test_of_two_parties_the_label_holder_has_the_quality(browser, tmp_path, star
     assert "Only the party that has the labels" in browser.text("#quality")
 
 
+def test_encrypted_trees_show_the_lift_and_each_information_value(browser, halves):
+    leader, _ = halves.join_clicks(600).train("--model", "trees", "--trees", 2)
+    open_report(browser, halves.run("leader"))
+    shown = browser.figures("summary")
+    for title, field in ("the partner's lift", "lift"), ("KS", "valid_ks"):
+        assert shown[title] == f"{leader[field]:.4f}"
+    names = {row[0] for row in browser.rows("information")}
+    assert names == {*leader["information_values"], *(f"the partner's feature {i}" for i in "123")}
+    assert "compute" in {row[0] for row in browser.rows("time")}
+    open_report(browser, halves.run("follower"))
+    assert "information" not in browser.cards()
+
+
 def test_findings_name_only_real_waits_and_real_shares(browser, clicks, tmp_path):
     train(clicks, tmp_path, "--max-steps", 1, *EVERY_ROW)
     open_report(browser, tmp_path)

@@ -26,6 +26,7 @@ function summaryCard(state) {
       ["validation AUC", decimals(resultOf(state, "valid_auc") ?? lastOf(state, "valid_auc"))],
       ["without the partner", decimals(resultOf(state, "valid_auc_alone") ?? resultOf(state, "valid_rmse_alone"))],
       ["the partner's lift", decimals(resultOf(state, "lift"))],
+      ["KS", decimals(resultOf(state, "valid_ks"))],
       ["validation RMSE", brief(resultOf(state, "valid_rmse"))],
       ["recall at 10", decimals(resultOf(state, "valid_recall") ?? lastOf(state, "valid_recall"))],
       ["NDCG at 10", decimals(resultOf(state, "valid_ndcg") ?? lastOf(state, "valid_ndcg"))],

@@ -257,7 +257,9 @@ function informationCard({ result }) {
     ...theirs.map((value, i) => ({ name: `the partner's feature ${i + 1}`, value })),
   ].sort((one, other) => other.value - one.value);
   return titled("Information value", table(["column", "", "#value"], all.map(({ name, value }) =>
-    [name, bar(value / (all[0].value || 1)), decimals(value)])));
+    [name, bar(value / (all[0].value || 1)), decimals(value)])),
+  all.length > 0 && element("p", { class: "faint" },
+    "Each column is taken alone. Under 0.02 is commonly read as useless, and over 0.3 as strong."));
 }
 
 /** @type {(state: State) => Mark[]} */
