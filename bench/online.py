@@ -1,4 +1,4 @@
-"""Two parties' servers on one host, under load from wrk: speed, a killed partner, and a large table.
+"""Two parties' servers under load from wrk: speed, a killed partner, and a large table.
 
 The rows are the bundled census sample's, with 7 columns at each party.
 """
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from common import KEY, MUSTER, ROOT, free_port, show, timed_pair
 from quality_data import read, write
+
 from serve import PLACE, Server, finish_load, running, start_load, wait_until
 
 ROWS = 5000
