@@ -233,7 +233,8 @@ static muster_status load_window(order *self, muster_error *error)
         window_block *block = &self->blocks.at[i];
         const uint64_t *pieces = data->block_pieces.at + block->number;
         block->offset = words;
-        block->first_slot = slots;
+        const piece_entry *first = &data->pieces.at[pieces[0]];
+        block->first_piece = row_run_of_piece(first->place, first->rows, slots);
         words += dataset_block_words(data, block->number);
         slots += pieces[1] - pieces[0];
     }
@@ -293,25 +294,45 @@ static inline const uint64_t *row_in_seat(const order *self, size_t seat, size_t
                             : self->seated.at[seat];
 }
 
-/* Appends the names of the rows that take_run() gave: a run for each piece that has some. */
-static void name_rows(order *self, size_t first, uint64_t bits)
+/* The name of the rows from `seat` to the end of their piece. */
+static inline row_run name_from(const order *self, size_t seat)
 {
     const dataset *data = self->set.data;
-    const window_block *block = &self->blocks.at[first / DATASET_BLOCK_ROWS];
-    const piece_entry *entry = &data->pieces.at[data->block_pieces.at[block->number]];
-    const size_t row = first % DATASET_BLOCK_ROWS;
-    for (size_t begin = 0, slot = block->first_slot; bits != 0; begin += entry++->rows, slot++) {
-        const size_t end = begin + entry->rows;
-        const uint64_t inside = bits & bits_below(end - MIN(end, row));
-        if (inside != 0) {
-            self->names.runs.at[self->names.runs.count++] =
-                (row_run){.place = entry->place,
-                          .rows = inside >> (begin - MIN(begin, row)),
-                          .first = (uint32_t)(row - MIN(row, begin)),
-                          .slot = (uint32_t)(slot % ROW_READER_SLOTS)};
-        }
-        bits ^= inside;
+    const window_block *block = &self->blocks.at[seat / DATASET_BLOCK_ROWS];
+    size_t row = seat % DATASET_BLOCK_ROWS;
+    row_run name = block->first_piece;
+    for (size_t later = 1; row >= name.count; later++) {
+        const piece_entry *next = &data->pieces.at[data->block_pieces.at[block->number] + later];
+        row -= name.count;
+        name = row_run_of_piece(next->place, next->rows, block->first_piece.slot + later);
     }
+    name.first = (uint8_t)row;
+    name.count -= name.first;
+    return name;
+}
+
+/* Appends the names of the rows that take_run() gave: one for each stretch of neighbours. */
+static void name_rows(order *self, size_t first, uint64_t bits)
+{
+    while (bits != 0) {
+        const size_t begin = bits_lowest(bits);
+        const uint64_t gaps = ~(bits >> begin);
+        row_run name = name_from(self, first + begin);
+        name.count = (uint8_t)MIN(name.count, gaps != 0 ? bits_lowest(gaps) : DATASET_BITMAP_ROWS);
+        self->names.runs.at[self->names.runs.count++] = name;
+        bits &= ~bits_below(begin + name.count);
+    }
+}
+
+static void name_single_rows(order *self, const uint32_t *seats, size_t count)
+{
+    row_run *names = self->names.runs.at + self->names.runs.count;
+    for (size_t i = 0; i < count; i++) {
+        row_run name = name_from(self, seats[i]);
+        name.count = 1;
+        names[i] = name;
+    }
+    self->names.runs.count += count;
 }
 
 /* Adds the row in a seat to the batch, at `place`. */
@@ -331,11 +352,15 @@ static void fill_batch(order *self, size_t count)
     const size_t common_words = common_row_words(self->set.data);
     size_t next = self->batch.count;
     size_t wanted = count - self->batch.count;
-    if (!self->gives_names && run_length(self) == 1) { /* The usual case, in short. */
+    if (run_length(self) == 1) { /* The usual case, in short. */
         const uint32_t *seats = self->runs.at + self->next_run;
         const size_t added = MIN(wanted, self->runs.count - self->next_run);
-        for (size_t i = 0; i < added; i++) {
-            take_seat(self, seats[i], next++, common_words);
+        if (self->gives_names) {
+            name_single_rows(self, seats, added);
+        } else {
+            for (size_t i = 0; i < added; i++) {
+                take_seat(self, seats[i], next++, common_words);
+            }
         }
         self->next_run += added;
         wanted -= added;

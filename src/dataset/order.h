@@ -23,7 +23,7 @@ typedef struct {
     uint64_t number;
     uint64_t included[ORDER_BLOCK_WORDS]; /* A bit for each of its rows that is in the set. */
     uint64_t offset;                      /* Where its rows are in `fetched`, in words. */
-    size_t first_slot;                    /* A reader's, for the first of its pieces. */
+    row_run first_piece; /* Its name. The next pieces have the next slots of a reader. */
 } window_block;
 
 /* A row's seat is its place in the window: DATASET_BLOCK_ROWS for each block before its own, and

@@ -15,18 +15,33 @@ typedef struct kept_piece {
 muster_status row_names_take(const row_names *self, row_names_cursor *cursor, size_t count,
                              byte_array *out, muster_error *error)
 {
-    TRY(ARRAY_RESERVE(out, out->count + MIN(count, self->runs.count) * sizeof(row_run), error));
     while (count > 0) {
-        if (cursor->rest == 0) {
-            assert(cursor->next < self->runs.count);
-            cursor->rest = self->runs.at[cursor->next++].rows;
+        const row_run *runs = self->runs.at + cursor->next;
+        size_t whole = 0;
+        for (; cursor->taken == 0 && count > 0 && runs[whole].count <= count; whole++) {
+            count -= runs[whole].count;
         }
-        row_run taken = self->runs.at[cursor->next - 1];
-        taken.rows = bits_take(&cursor->rest, &count);
-        memcpy(out->at + out->count, &taken, sizeof taken);
-        out->count += sizeof taken;
+        TRY(ARRAY_APPEND(out, (const char *)runs, whole * sizeof *runs, error));
+        cursor->next += whole;
+        if (count > 0) {
+            assert(cursor->next < self->runs.count);
+            row_run part = runs[whole];
+            part.first += (uint8_t)cursor->taken;
+            part.count = (uint8_t)MIN(part.count - cursor->taken, count);
+            TRY(ARRAY_APPEND(out, (const char *)&part, sizeof part, error));
+            count -= part.count;
+            cursor->taken = (cursor->taken + part.count) % runs[whole].count;
+            cursor->next += cursor->taken == 0;
+        }
     }
     return MUSTER_OK;
+}
+
+static piece_place place_of(const row_run *run)
+{
+    return (piece_place){.offset = run->position & bits_below(ROW_RUN_OFFSET_BITS),
+                         .bytes = run->bytes,
+                         .segment = (uint32_t)(run->position >> ROW_RUN_OFFSET_BITS)};
 }
 
 static bool holds(const kept_piece *slot, const segment_set *from, piece_place place)
@@ -40,14 +55,14 @@ static muster_status prepare(row_reader *self, const segment_set *from, const ro
                              size_t count, muster_error *error)
 {
     for (const row_run *run = runs; run < runs + count; run++) {
-        if (run->slot >= ROW_READER_SLOTS || run->rows == 0) {
+        if (run->slot >= ROW_READER_SLOTS || run->count == 0) {
             return FAIL(error, MUSTER_IO, "a job's list of rows is malformed");
         }
         while (self->slots.count <= run->slot) {
             TRY(ARRAY_APPEND(&self->slots, &(kept_piece){0}, 1, error));
         }
-        if (!holds(&self->slots.at[run->slot], from, run->place)) {
-            segments_prefetch(from, run->place);
+        if (!holds(&self->slots.at[run->slot], from, place_of(run))) {
+            segments_prefetch(from, place_of(run));
         }
     }
     return MUSTER_OK;
@@ -69,20 +84,15 @@ static muster_status fill(kept_piece *slot, const segment_set *from, piece_place
 static muster_status unpack_run(const kept_piece *slot, const segment_set *from, const row_run *run,
                                 byte_array *out, muster_error *error)
 {
-    for (uint64_t rows = run->rows; rows != 0;) {
-        /* Adding a set's lowest bit clears its lowest stretch of neighbours. */
-        const uint64_t later = rows & (rows + (rows & -rows));
-        const size_t first = run->first + bits_lowest(rows);
-        const size_t end = first + bits_count(rows ^ later);
-        if (end > slot->rows) {
-            return segments_fail_damaged(from, run->place, error);
-        }
-        const packed_rows part = piece_part(&slot->content, slot->starts[first], slot->starts[end]);
-        TRY(ARRAY_RESERVE(out, out->count + part.words * sizeof(uint64_t), error));
-        piece_unpack(&part, from->dictionary, (uint64_t *)(out->at + out->count));
-        out->count += part.words * sizeof(uint64_t);
-        rows = later;
+    const size_t end = (size_t)run->first + run->count;
+    if (end > slot->rows) {
+        return segments_fail_damaged(from, place_of(run), error);
     }
+    const packed_rows part =
+        piece_part(&slot->content, slot->starts[run->first], slot->starts[end]);
+    TRY(ARRAY_RESERVE(out, out->count + part.words * sizeof(uint64_t), error));
+    piece_unpack(&part, from->dictionary, (uint64_t *)(out->at + out->count));
+    out->count += part.words * sizeof(uint64_t);
     return MUSTER_OK;
 }
 
@@ -95,7 +105,7 @@ muster_status row_reader_read(row_reader *self, const segment_set *from, span ru
     TRY(prepare(self, from, first, count, error));
     for (const row_run *run = first; run < first + count; run++) {
         kept_piece *slot = &self->slots.at[run->slot];
-        TRY(holds(slot, from, run->place) ? MUSTER_OK : fill(slot, from, run->place, error));
+        TRY(holds(slot, from, place_of(run)) ? MUSTER_OK : fill(slot, from, place_of(run), error));
         TRY(unpack_run(slot, from, run, out, error));
     }
     return MUSTER_OK;

@@ -7,15 +7,28 @@
 
 #define ROW_READER_SLOTS 8192
 
-/* Some rows of one piece, in ascending order. Its bytes are sent to workers. */
+#define ROW_RUN_OFFSET_BITS 48
+
+/* Neighbouring rows of one piece. Its bytes are sent to workers, and there is one for each row
+ * where single rows are shuffled, so it is kept small. */
 typedef struct {
-    piece_place place;
-    uint64_t rows;  /* Bit i stands for the piece's row number first + i. It is never 0. */
-    uint32_t first; /* Below PIECE_MAX_ROWS. */
+    uint64_t position; /* The piece's offset, and above ROW_RUN_OFFSET_BITS its segment. */
+    uint32_t bytes;    /* Of the piece. */
     /* Where a reader keeps the piece, below ROW_READER_SLOTS. The pieces of a window have different
      * slots, so a reader reads each once, and holds one window's worth. */
-    uint32_t slot;
+    uint16_t slot;
+    uint8_t first; /* The number of its first row within the piece. */
+    uint8_t count; /* Of its rows. It is never 0. */
 } row_run;
+
+/* The run of all of a piece's `rows`. */
+static inline row_run row_run_of_piece(piece_place place, size_t rows, size_t slot)
+{
+    return (row_run){.position = (uint64_t)place.segment << ROW_RUN_OFFSET_BITS | place.offset,
+                     .bytes = place.bytes,
+                     .slot = (uint16_t)(slot % ROW_READER_SLOTS),
+                     .count = (uint8_t)rows};
+}
 
 /* A list of rows. */
 typedef struct {
@@ -25,8 +38,8 @@ typedef struct {
 
 /* How far a list of rows has been taken. Starts as all zeros. */
 typedef struct {
-    size_t next;   /* The first run that has not been begun. */
-    uint64_t rest; /* The rows of the run before it that are left. */
+    size_t next;  /* The first run that has rows left. */
+    size_t taken; /* How many of its rows have been taken. */
 } row_names_cursor;
 
 /* Appends the runs of the next `count` rows to `out`, as bytes. */
