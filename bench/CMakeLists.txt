@@ -13,6 +13,14 @@ if(OPENBLAS_FOUND)
   target_link_libraries(multiply PRIVATE PkgConfig::OPENBLAS)
 endif()
 
+add_executable(cluster_chain cluster_chain.c ${cli_sources})
+target_include_directories(cluster_chain PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cluster_chain PRIVATE muster_static)
+foreach(wrapped meters_record_step prepare_slice ps_client_pull ps_client_push ps_client_confirm
+        service_answer service_end_step pool_run_evenly channel_send listener_defer)
+  target_link_options(cluster_chain PRIVATE LINKER:--wrap=${wrapped})
+endforeach()
+
 add_executable(chain chain.c ${cli_sources})
 target_include_directories(chain PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(chain PRIVATE muster_static)

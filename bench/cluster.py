@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -27,7 +26,7 @@ from common import (
 )
 
 KILLS = 10
-AFTER_KILL_S = 0.5
+AFTER_KILL_S = 1
 IDLE_S = 5
 KILL_EVERY_S = 5
 DEADLINE_S = 120
@@ -55,27 +54,28 @@ def status_with(workers: int, least_step: int = 0) -> Any:
     raise TimeoutError(f"the run did not get {workers} workers")
 
 
-def step_times() -> list[float]:
+def step_samples() -> list[Any]:
     samples = map(json.loads, (RUN / "metrics.jsonl").read_text().splitlines())
-    return [datetime.fromisoformat(s["time"]).timestamp() for s in samples if s["name"] == "rows"]
+    return [each for each in samples if each["name"] == "step_seconds"]
 
 
 def measure_recovery(data: Path, workers: int) -> None:
-    """The longest time between two steps in the half second after each kill."""
-    flags = ["--servers", 1, "--workers", workers, "--model", "fm", "--metrics-every", "1ms"]
+    """The longest step that is reported in the second after each kill."""
+    flags = ["--servers", 1, "--workers", workers, "--model", "fm", "--metrics-every", "50ms"]
     kills = []
     with running(data, *flags, "--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h"):
         for _ in range(KILLS):
             victim = status_with(workers, least_step=10)["members"][-1]["pid"]
             kills.append(time.time())
             os.kill(victim, signal.SIGKILL)
-            time.sleep(2 * AFTER_KILL_S)
-    steps = list(pairwise(step_times()))
+            time.sleep(AFTER_KILL_S)
+    samples = step_samples()
+    longest = [(datetime.fromisoformat(it["time"]).timestamp(), it["max"]) for it in samples]
     pauses_ms = [
-        1000 * max(end - start for start, end in steps if end > at and start < at + AFTER_KILL_S)
+        1000 * max(seconds for when, seconds in longest if at < when < at + AFTER_KILL_S)
         for at in kills
     ]
-    usual_ms = 1000 * median(end - start for start, end in steps)
+    usual_ms = 1000 * median(it["sum"] / it["count"] for it in samples)
     what = f"pause after kill -9 of 1 of {workers} workers (a step takes {usual_ms:.0f} ms)"
     figure = f"{median(pauses_ms):.0f} ms, worst {max(pauses_ms):.0f} ms"
     show(what, figure, "100 ms", max(pauses_ms) <= 100)

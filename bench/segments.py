@@ -13,7 +13,7 @@ from cluster import cpu_seconds, running, status_with
 
 LARGE_ROWS = 10_000_000
 SEEDS = 2
-WORKER_SECONDS = 2
+WORKER_SECONDS = 5
 
 
 def seconds_to_first_step(words: list[str]) -> float:
@@ -50,7 +50,7 @@ def measure_rerun(data: Path, rounds: int = 3) -> None:
 def measure_coordinator(data: Path, batch: int, rows_per_slice: int, *more: object) -> None:
     """Processor time, over some seconds of the workers' in the middle of a run."""
     sizes = ["--batch", batch, "--slice", rows_per_slice, *more]
-    endless = ["--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h", "--threads", 1]
+    endless = ["--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h"]
     with running(data, "--servers", 1, "--workers", 2, *sizes, *endless):
         members = status_with(2, 1 + 100_000 // batch)["members"]
         pids = [
@@ -92,6 +92,8 @@ def main() -> None:
     data = click_log(1_000_000)
     measure_rerun(click_log(LARGE_ROWS))
     measure_coordinator(data, 8192, 1024, "--cache", "off", "--shuffle", "rows")
+    measure_coordinator(data, 1024, 256)
+    measure_coordinator(data, 4096, 256)
     for rows_per_slice in (1024, 4096, 16384):
         measure_coordinator(data, 8 * rows_per_slice, rows_per_slice)
     measure_coordinator(data, 8192, 1024, "--hidden", "400,400,400")

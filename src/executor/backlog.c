@@ -37,6 +37,7 @@ void backlog_add(backlog *self, held_job *added)
         end = &(*end)->next;
     }
     *end = added;
+    added->serial = self->added++;
 }
 
 static bool has_waiting(const held_job *job)

@@ -11,6 +11,7 @@
 typedef struct held_job {
     struct held_job *next; /* In order of arrival. */
     uint64_t id;           /* For its answer. */
+    uint64_t serial;       /* Tells it from an earlier copy of the same job. */
     received_job given;    /* It borrows from `payload`. */
     bool *is_begun;        /* For each slice: whether it is done, or a thread has it. */
     size_t first_waiting;  /* The first slice that is not begun, or their count. */
@@ -41,6 +42,7 @@ typedef struct {
 /* Starts as all zeros. */
 typedef struct {
     held_job *jobs; /* Owned. */
+    uint64_t added; /* How many there have ever been. */
 } backlog;
 
 /* Consumes the job. */

@@ -132,48 +132,62 @@ void leases_grant_spanning(leases *self, uint64_t job, uint64_t holder)
 }
 
 /* When a worker would be done with a step if it had one more slice, in the fastest one's slices. */
-static double time_with_one_more(const lease_worker *worker, double fastest_row_ns)
+static double time_with_one_more(const lease_worker *worker, size_t parity, double fastest_row_ns)
 {
     const double slowness = worker->row_ns / fastest_row_ns;
-    const uint32_t turns = worker->share / worker->slots + 1;
+    const uint32_t turns = worker->shares[parity] / worker->slots + 1;
     return turns * (slowness >= LEAST_SLOWNESS ? slowness : 1);
 }
 
-/* Among equals the slices are spread, so that spare threads form teams, and idle workers go first.
- */
-static bool is_better_for_share(const lease_worker *one, const lease_worker *other,
+/* Among equals the slices are spread, so that spare threads form teams. */
+static bool is_better_for_share(const lease_worker *one, const lease_worker *other, size_t parity,
                                 double fastest_row_ns)
 {
-    const double lead =
-        time_with_one_more(other, fastest_row_ns) - time_with_one_more(one, fastest_row_ns);
+    const double lead = time_with_one_more(other, parity, fastest_row_ns) -
+                        time_with_one_more(one, parity, fastest_row_ns);
     if (lead != 0) {
         return lead > 0;
     }
-    return one->share != other->share ? one->share < other->share
-                                      : one->last_picked < other->last_picked;
+    if (one->shares[parity] != other->shares[parity]) {
+        return one->shares[parity] < other->shares[parity];
+    }
+    return one->shares[!parity] != other->shares[!parity]
+               ? one->shares[!parity] < other->shares[!parity]
+               : one->last_picked < other->last_picked;
+}
+
+static size_t share_out_step(leases *self, size_t slices, size_t parity, double fastest_row_ns,
+                             uint64_t now_ms)
+{
+    size_t at_once = 0;
+    for (; slices > 0; slices--) {
+        lease_worker *best = NULL;
+        for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+            if (takes_jobs(worker, now_ms) &&
+                (best == NULL || is_better_for_share(worker, best, parity, fastest_row_ns))) {
+                best = worker;
+            }
+        }
+        at_once += best != NULL && best->shares[parity]++ < best->slots;
+    }
+    return at_once;
 }
 
 size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms)
 {
     double fastest_row_ns = INFINITY;
     for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
-        worker->share = 0;
+        worker->shares[0] = worker->shares[1] = 0;
         fastest_row_ns = worker->row_ns > 0 ? MIN(fastest_row_ns, worker->row_ns) : fastest_row_ns;
     }
-    size_t at_once = 0;
-    for (; slices > 0; slices--) {
-        lease_worker *best = NULL;
-        for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
-            if (takes_jobs(worker, now_ms) &&
-                (best == NULL || is_better_for_share(worker, best, fastest_row_ns))) {
-                best = worker;
-            }
-        }
-        at_once += best != NULL && best->share++ < best->slots;
-    }
+    const size_t at_once = share_out_step(self, slices, 0, fastest_row_ns, now_ms);
+    /* Two sets of jobs must fit in the window, so there may be no room for other workers. */
+    const bool alternates = slices <= LEASES_WINDOW / 4;
+    share_out_step(self, alternates ? slices : 0, 1, fastest_row_ns, now_ms);
     for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+        worker->shares[1] = worker->shares[alternates];
         const bool is_slow = worker->row_ns >= LEAST_SLOWNESS * fastest_row_ns;
-        worker->row_ns *= is_slow && worker->share == 0 ? IDLE_DISCOUNT : 1;
+        worker->row_ns *= is_slow && worker->shares[0] + worker->shares[1] == 0 ? IDLE_DISCOUNT : 1;
     }
     return at_once;
 }
@@ -201,15 +215,17 @@ lease_worker *leases_pick_for_spanning(leases *self, uint64_t job, uint64_t pref
     return best;
 }
 
-void leases_note_overdue(leases *self, uint64_t job)
+const lease_worker *leases_note_overdue(leases *self, uint64_t job)
 {
     const lease *found = leases_find(self, job);
     for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
         if (found != NULL && found->phase == LEASE_HELD && found->holder == worker->id) {
             worker->is_overdue = true;
             return_all(self, worker->id);
+            return worker;
         }
     }
+    return NULL;
 }
 
 const lease *leases_find(const leases *self, uint64_t job)

@@ -28,7 +28,7 @@ typedef struct lease_worker {
     bool is_leaving;      /* It gets no more jobs, and is left out of the counts. */
     bool is_overdue;      /* It has held up a step. It is a last resort until it answers again. */
     double row_ns;        /* What a row has lately taken it, or 0 if that is not known. */
-    uint32_t share;       /* Its slices of each step, as leases_share_out() last divided them. */
+    uint32_t shares[2]; /* Its slices of even and odd steps, as leases_share_out() last set them. */
 } lease_worker;
 
 typedef struct {
@@ -85,8 +85,10 @@ uint64_t leases_grant(leases *self, uint64_t holder, uint64_t now_ms);
 /* Leases a waiting job that spans steps. */
 void leases_grant_spanning(leases *self, uint64_t job, uint64_t holder);
 
-/* Sets every worker's `share` of so many slices, so that a step ends as soon as it can. Returns how
- * many of them are computed at once, which is 0 if no worker can take any. */
+/* Sets every worker's `shares` of so many slices, so that a step ends as soon as it can. If they do
+ * not divide evenly, the extra ones go to different workers in even and odd steps, so that each can
+ * prepare them in its idle time. Returns how many slices are computed at once, which is 0 if no
+ * worker can take any. */
 size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms);
 
 /* Who should take a waiting job that spans steps, or NULL. That is the worker whose id is
@@ -94,9 +96,9 @@ size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms);
 lease_worker *leases_pick_for_spanning(leases *self, uint64_t job, uint64_t preferred,
                                        uint64_t now_ms);
 
-/* Marks a job's holder, if it has one, as overdue, and makes all of that worker's jobs wait again.
+/* Marks a job's holder as overdue, and makes all of its jobs wait again. NULL if none holds it.
  */
-void leases_note_overdue(leases *self, uint64_t job);
+const lease_worker *leases_note_overdue(leases *self, uint64_t job);
 
 /* NULL unless the job is unfinished. */
 const lease *leases_find(const leases *self, uint64_t job);

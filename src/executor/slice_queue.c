@@ -4,14 +4,13 @@
 #include "base/pool.h"
 #include "executor/leases.h"
 
-#define PAUSE_MS 100 /* A wait looks for a stop so often. */
+#define PAUSE_MS                                                                                   \
+    500 /* A wait looks at the workers so often, and asks the servers about late jobs. */
 #define MAX_SLOTS 1024
 #define MAX_RESULT_BYTES ((uint64_t)64 << 20)
 /* Workers are stuck if no slice finishes in so many timeouts, and in at least STUCK_MS. */
 #define STUCK_TIMEOUTS 20
 #define STUCK_MS 60000
-/* The servers are asked so often about jobs that span steps and have not finished. */
-#define INQUIRY_MS 500
 /* In the id that a worker is told. Such a job takes no slot, and its answer may come at any time.
  */
 #define SPANS_STEPS ((uint64_t)1 << 62)
@@ -282,8 +281,9 @@ static uint64_t act(void *context, muster_status *status, muster_error *reason)
         const lease *next = leases_find(jobs, id);
         goes_on = next == NULL || next->phase != LEASE_WAITING || send_job(self, id, now_ms);
     }
-    const bool ends_wait = self->is_collecting && (is_collected(self) || has_lost_shards(self) ||
-                                                   self->awaits_rows || self->has_new_failure);
+    const bool ends_wait =
+        self->is_collecting && (is_collected(self) || has_lost_shards(self) || self->awaits_rows ||
+                                self->has_new_failure || self->events->stop_wanted);
     pthread_mutex_unlock(&self->lock);
     if (ends_wait) {
         pthread_cond_signal(&self->changed);
@@ -421,14 +421,16 @@ size_t slice_queue_share_out(slice_queue *self, size_t slices, slice_share *out,
 {
     LOCK_SCOPE(&self->lock);
     *at_once = MAX(leases_share_out(&self->leases, slices, clock_ms()), 1);
-    out[0] = (slice_share){.slices = {0, slices}};
+    out[0] = (slice_share){.slices = {{0, slices}, {0, slices}}};
     size_t count = 0;
-    size_t first = 0;
+    slice_share last = {0};
     for (const lease_worker *next = self->leases.workers; next != NULL; next = next->next) {
-        if (next->share > 0) {
-            out[count++] =
-                (slice_share){.worker = next->id, .slices = {first, first + next->share}};
-            first += next->share;
+        last.worker = next->id;
+        for (size_t i = 0; i < COUNT_OF(last.slices); i++) {
+            last.slices[i] = (range){last.slices[i].end, last.slices[i].end + next->shares[i]};
+        }
+        if (next->shares[0] + next->shares[1] > 0) {
+            out[count++] = last;
         }
     }
     return MAX(count, 1);
@@ -566,8 +568,13 @@ static muster_status inquire(slice_queue *self, job_wait *wait, muster_error *er
     const bool is_overdue = wait->leased_ms >= self->timeout_ms;
     for (size_t i = 0; i < progress->awaited.count; i++) {
         job_at(self, progress->awaited.at[i])->is_holding_up = true;
-        if (is_overdue) {
-            leases_note_overdue(&self->leases, progress->awaited.at[i]);
+        const lease_worker *late =
+            is_overdue ? leases_note_overdue(&self->leases, progress->awaited.at[i]) : NULL;
+        if (late != NULL) {
+            job_events_warn(self->events,
+                            "%s has held up a step for %g s (--timeout); others get its slices too",
+                            ((const slice_worker *)late)->name.text,
+                            (double)self->timeout_ms / 1000);
             wait->leased_ms = 0;
         }
     }
@@ -611,17 +618,19 @@ static muster_status pause_until_collected(slice_queue *self, job_wait *wait, mu
         TRY(add_needed_rows(self, error));
         TRY(control_server_check(self->control, error));
         /* A server that cannot apply a step fails every job, and only it can say why. */
-        if (wait->source != NULL && (self->has_new_failure || wait->unasked_ms >= INQUIRY_MS)) {
+        if (wait->source != NULL && (self->has_new_failure || wait->unasked_ms >= PAUSE_MS)) {
             TRY(inquire(self, wait, error));
         }
         if (is_collected(self)) {
             return MUSTER_OK;
         }
         TRY(check_workers(self, wait, error));
+        const uint64_t start_ms = clock_ms();
         thread_pause(&self->changed, &self->lock, PAUSE_MS);
-        wait->idle_ms += PAUSE_MS;
-        wait->leased_ms += PAUSE_MS;
-        wait->unasked_ms += PAUSE_MS;
+        const uint64_t paused_ms = MIN(clock_ms() - start_ms, PAUSE_MS);
+        wait->idle_ms += paused_ms;
+        wait->leased_ms += paused_ms;
+        wait->unasked_ms += paused_ms;
     }
 }
 

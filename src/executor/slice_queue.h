@@ -55,11 +55,11 @@ MUST_USE muster_status slice_queue_start(slice_queue *self, control_server *cont
 /* One worker's slices of each step. */
 typedef struct {
     uint64_t worker; /* Its id, or 0 for whichever comes. */
-    range slices;    /* Their numbers within a step. */
+    range slices[2]; /* Their numbers within an even step, and within an odd one. */
 } slice_share;
 
-/* Divides a step's slices among the workers, for jobs that span steps. `out` has room for a share
- * for each slice. Returns how many shares there are, and sets how many slices run `at_once`. */
+/* Divides a step's slices among the workers, for jobs that span steps. `out` has room for
+ * STORE_MAX_SLICES. Returns how many shares there are, and sets how many slices run `at_once`. */
 size_t slice_queue_share_out(slice_queue *self, size_t slices, slice_share *out, size_t *at_once);
 
 /* What a job has become in the queue. */

@@ -56,16 +56,18 @@ static muster_status begin_series(step_queue *self, series *next, uint64_t step,
 
 static muster_status send_series(step_queue *self, series *next, muster_error *error)
 {
-    /* If its only step is short, the last shares have nothing. */
-    while (self->drafts.at[next->jobs - 1].headers.count == 0) {
-        next->jobs--;
-    }
+    const size_t shares = next->jobs;
     size_t bytes = 0;
-    for (size_t i = 0; i < next->jobs; i++) {
+    next->jobs = 0;
+    for (size_t i = 0; i < shares; i++) {
+        if (self->drafts.at[i].headers.count == 0) { /* Its steps are too few, or too short. */
+            continue;
+        }
         submitted_job job;
         TRY(slice_queue_submit(self->slices, &self->drafts.at[i], next->shares[i].worker, &job,
                                error));
-        next->first_id = job.id - i;
+        next->first_id = job.id - next->jobs;
+        next->shares[next->jobs++] = next->shares[i];
         bytes += job.bytes;
     }
     slice_queue_flush(self->slices);
@@ -87,7 +89,9 @@ muster_status step_queue_add(step_queue *self, const batch_job *job, muster_erro
     row_names_cursor cursor = {0};
     for (size_t i = 0, share = 0; i < next->last_slices; i++) {
         const slice_job added = plan_slice(self->plan, job, i);
-        share += i == next->shares[share].slices.end;
+        while (i == next->shares[share].slices[job->step % 2].end) {
+            share++;
+        }
         TRY(job_draft_add(&self->drafts.at[share], &added, &self->plan->compute.graph, job->names,
                           &cursor, error));
     }
@@ -102,7 +106,7 @@ static muster_status list_awaited(step_queue *self, const series *current, u64_a
     const size_t slices =
         now->step + 1 == current->end_step ? current->last_slices : full_slices(self);
     for (size_t i = 0; i < current->jobs; i++) {
-        const range share = current->shares[i].slices;
+        const range share = current->shares[i].slices[now->step % 2];
         const size_t count = MIN(share.end, slices) - MIN(share.begin, slices);
         if (memchr(now->is_confirmed + share.begin, 0, count) != NULL) {
             TRY(ARRAY_APPEND(out, &(uint64_t){current->first_id + i}, 1, error));

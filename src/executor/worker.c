@@ -2,7 +2,8 @@
  *
  * The threads that take slices are the leaders. If a step has few slices for the worker, the others
  * help them as their teams (graph/team.h). A leader with no slice in this step takes one of the
- * next, and has its rows and keys ready by the time that step comes. */
+ * next, and has its rows and keys ready by the time that step comes. A lone leader with several
+ * slices in a step prepares each while it waits for the pull of the one before. */
 #include "executor/roles.h"
 
 #include "base/machine.h"
@@ -16,6 +17,22 @@
 
 typedef struct worker worker;
 
+/* The rows of one slice. */
+typedef struct {
+    byte_array words; /* Holds them if the worker has read them itself. */
+    row_list list;    /* Points at each. */
+} slice_rows;
+
+/* A slice that was prepared while the one before it was being pulled. */
+typedef struct {
+    uint64_t job_serial;     /* Of the job that it is in. */
+    size_t number;           /* Within that job, or 0 if nothing is prepared. */
+    slice_job job;           /* With its rows. */
+    slice_rows rows;         /* What `job` points at. */
+    prepared_slice prepared; /* Its keys. */
+    uint64_t spent_ns;       /* On preparing it. */
+} slice_ahead;
+
 /* What one leader computes with. */
 typedef struct {
     worker *worker;
@@ -23,8 +40,8 @@ typedef struct {
     worker_config config;
     slice_workspace workspace;
     row_reader reader;
-    byte_array words; /* The rows that `reader` has read. */
-    row_list rows;
+    slice_rows rows;          /* Of the slice that it is computing. */
+    slice_ahead ahead;        /* The one after that. */
     f32_array made;           /* What the slice sends back beside its result. */
     slice_team team;          /* Its size is 0 if the leader is alone. */
     taken_slice taken;        /* What it is computing. */
@@ -139,7 +156,7 @@ static bool take_slice(worker *self, worker_thread *mine)
     if (mine->remote.client.team.assignment_id != self->worker_config.team.assignment_id) {
         remote_use(&mine->remote, &self->worker_config.team, self->worker_config.is_exact);
         worker_config_copy(&self->worker_config, &mine->config);
-        mine->silent_since_ns = mine->applied_steps = 0;
+        mine->silent_since_ns = mine->applied_steps = mine->ahead.number = 0;
     }
     return mine->taken.job != NULL;
 }
@@ -166,33 +183,89 @@ static muster_status find_segments(worker *self, const segments_label *label,
     return MUSTER_OK;
 }
 
-/* Lists the slice's rows in `job`, and reads them first if it has only their names. */
-static muster_status take_rows(worker_thread *mine, slice_job *job, muster_error *error)
+static void slice_rows_free(slice_rows *self)
 {
-    const received_slice *given = mine->taken.slice;
+    free(self->words.at);
+    free(self->list.at);
+}
+
+/* Gives a slice of the leader's job its rows, which it reads if it has only their names. */
+static muster_status take_rows(worker_thread *mine, const received_slice *given, slice_rows *rows,
+                               slice_job *out, muster_error *error)
+{
     span data = given->data;
     if (given->runs.size > 0 && data.size == 0) {
         const segment_set *segments = NULL;
-        mine->words.count = 0;
+        rows->words.count = 0;
         if (find_segments(mine->worker, &mine->taken.job->given.segments, &segments, error) !=
                 MUSTER_OK ||
-            row_reader_read(&mine->reader, segments, given->runs, &mine->words, error) !=
+            row_reader_read(&mine->reader, segments, given->runs, &rows->words, error) !=
                 MUSTER_OK) {
             return SLICE_NEEDS_ROWS;
         }
-        data = (span){mine->words.at, mine->words.count};
+        data = (span){rows->words.at, rows->words.count};
     }
-    return slice_job_take_rows(job, data, &mine->config.plan, &mine->rows, error);
+    *out = given->job;
+    return slice_job_take_rows(out, data, &mine->config.plan, &rows->list, error);
 }
 
-/* The time for which the servers made the slice wait for its step is no part of its outcome. */
+static size_t taken_number(const worker_thread *mine)
+{
+    return (size_t)(mine->taken.slice - mine->taken.job->given.slices.at);
+}
+
+/* A slice of a later step can wait until this one is confirmed. One that cannot be prepared fails
+ * again in its own turn. */
+static void prepare_next(void *context)
+{
+    worker_thread *mine = context;
+    const held_job *job = mine->taken.job;
+    const size_t number = taken_number(mine) + 1;
+    const received_slice *next = &job->given.slices.at[number];
+    slice_ahead *ahead = &mine->ahead;
+    if (mine->worker->roles.leaders > 1 || number == job->given.slices.count ||
+        next->job.tag.step != mine->taken.slice->job.tag.step) {
+        return;
+    }
+    muster_error ignored;
+    const uint64_t start_ns = clock_ns();
+    const bool is_prepared =
+        take_rows(mine, next, &ahead->rows, &ahead->job, &ignored) == MUSTER_OK &&
+        prepare_slice(&ahead->prepared, &mine->config.plan, &ahead->job, &ignored) == MUSTER_OK;
+    ahead->job_serial = job->serial;
+    ahead->number = is_prepared ? number : 0;
+    ahead->spent_ns = clock_ns() - start_ns;
+}
+
+/* Makes a job of the slice that was taken, and tells how long that took, now or earlier. */
+static muster_status begin_slice(worker_thread *mine, slice_job *out, uint64_t *spent_ns,
+                                 muster_error *error)
+{
+    const slice_ahead ahead = mine->ahead;
+    mine->ahead.number = mine->ahead.spent_ns = 0;
+    if (ahead.number > 0 && ahead.number == taken_number(mine) &&
+        ahead.job_serial == mine->taken.job->serial) {
+        mine->ahead.rows = mine->rows;
+        mine->rows = ahead.rows;
+        *out = ahead.job;
+        out->prepared = &mine->ahead.prepared;
+        *spent_ns = ahead.spent_ns;
+        return MUSTER_OK;
+    }
+    const uint64_t start_ns = clock_ns();
+    TRY(take_rows(mine, mine->taken.slice, &mine->rows, out, error));
+    *spent_ns = clock_ns() - start_ns;
+    return MUSTER_OK;
+}
+
+/* The time for which the slice waited for its step, or for the next to be prepared, is no part of
+ * its outcome. */
 static muster_status compute(worker_thread *mine, slice_outcome *out, muster_error *error)
 {
     const compute_plan *planned = &mine->config.plan;
-    slice_job job = mine->taken.slice->job;
-    const uint64_t start_ns = clock_ns();
-    TRY(take_rows(mine, &job, error));
-    const uint64_t reading_ns = clock_ns() - start_ns;
+    slice_job job;
+    uint64_t preparing_ns;
+    TRY(begin_slice(mine, &job, &preparing_ns, error));
     const size_t floats = job.count * slice_made_width(job.kind, job.tag.trains, &planned->graph);
     const bool tells_truths = mine->taken.slice->runs.size > 0 && !job.tag.trains;
     const size_t truths = tells_truths ? job.count * slice_truth_width(planned) : 0;
@@ -208,8 +281,9 @@ static muster_status compute(worker_thread *mine, slice_outcome *out, muster_err
         slice_write_truths(&job, planned, job.made + floats);
     }
     uint64_t *spent_ns = out->result.phase_ns;
-    spent_ns[PHASE_DEDUPE] += reading_ns;
-    spent_ns[PHASE_PULL] -= MIN(spent_ns[PHASE_PULL], mine->remote.client.waited_ns);
+    spent_ns[PHASE_DEDUPE] += preparing_ns;
+    spent_ns[PHASE_PULL] -=
+        MIN(spent_ns[PHASE_PULL], MAX(mine->remote.client.waited_ns, mine->ahead.spent_ns));
     out->rows = job.count;
     return MUSTER_OK;
 }
@@ -365,6 +439,7 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
         const ps_client_settings servers = {.key = link->key,
                                             .timeout_ms = 2 * link->timeout_ms,
                                             .check = check_slice,
+                                            .while_pulling = prepare_next,
                                             .context = next};
         TRY(remote_open(&next->remote, &self->cache, &servers, error));
         if (self->settings->has_gpu) {
@@ -416,9 +491,10 @@ static void want_roles_for(worker *self, const received_job *job)
 {
     size_t slices = 0;
     size_t rows = 0;
-    for (size_t i = 0; i < job->slices.count; i++) {
+    for (size_t i = 0, in_step = 0; i < job->slices.count; i++) {
         const slice_job *next = &job->slices.at[i].job;
-        slices += next->tag.step == job->slices.at[0].job.tag.step;
+        in_step = i > 0 && next->tag.step == job->slices.at[i - 1].job.tag.step ? in_step + 1 : 1;
+        slices = MAX(slices, in_step);
         rows = MAX(rows, next->count);
     }
     thread_roles *wanted = &self->wanted_roles;
@@ -480,8 +556,9 @@ static void end(void *context)
         ps_client_close(&self->worker_threads[i].remote.client);
         slice_workspace_free(&self->worker_threads[i].workspace);
         row_reader_free(&self->worker_threads[i].reader);
-        free(self->worker_threads[i].words.at);
-        free(self->worker_threads[i].rows.at);
+        slice_rows_free(&self->worker_threads[i].rows);
+        slice_rows_free(&self->worker_threads[i].ahead.rows);
+        prepared_slice_free(&self->worker_threads[i].ahead.prepared);
         free(self->worker_threads[i].made.at);
     }
     free(self->worker_threads);

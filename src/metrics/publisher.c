@@ -5,6 +5,7 @@
 #include "metrics/sink_queue.h"
 
 #define POLL_MS 50
+#define IDLE_POLL_MS 250  /* While a step loop publishes, and no event waits. */
 #define LOOP_GRACE_MS 500 /* How long a step loop may be late before the thread steps in. */
 #define NO_EVENT_TIME INT64_MIN
 
@@ -101,7 +102,9 @@ static void publish_at_intervals(void *context)
         }
         pthread_mutex_lock(&self->lock);
         if (!self->is_closing) {
-            thread_pause(&self->closing, &self->lock, MIN(wait_ms, POLL_MS));
+            const bool is_idle = self->has_loop && registry_events_waiting(self->registry) == 0;
+            thread_pause(&self->closing, &self->lock,
+                         MIN(wait_ms, is_idle ? IDLE_POLL_MS : POLL_MS));
         }
     }
     pthread_mutex_unlock(&self->lock);

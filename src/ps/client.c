@@ -76,6 +76,7 @@ muster_status ps_client_init(ps_client *self, const ps_client_settings *settings
 {
     *self = (ps_client){.timeout_ms = settings->timeout_ms,
                         .check = settings->check,
+                        .while_pulling = settings->while_pulling,
                         .context = settings->context,
                         .rules = {.key = *settings->key,
                                   .incoming = &wire__reply__descriptor,
@@ -357,6 +358,7 @@ muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *lis
     pull.trains = tag.trains;
     pull.wants_dense = dense != NULL;
     pull.waits = self->pulls_wait;
+    pull.slice = tag.index;
     for (size_t i = 0; i < team->count; i++) {
         const range keys = keys_of(team, i, list);
         const span asked = part_of(list->keys.at, keys, sizeof(uint64_t));
@@ -365,6 +367,9 @@ muster_status ps_client_pull(ps_client *self, slice_tag tag, const key_list *lis
         if (dense != NULL) {
             self->links[i].into[1] = part_of(dense, dense_of(team, i), sizeof(float));
         }
+    }
+    if (self->while_pulling != NULL) {
+        self->while_pulling(self->context);
     }
     return finish_call(self, error);
 }

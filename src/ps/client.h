@@ -24,7 +24,9 @@ typedef struct {
     uint64_t timeout_ms; /* For each call. */
     /* Is called now and then during a wait, which ends with any failure that it returns. */
     muster_status (*check)(void *context, muster_error *error);
-    void *context; /* For `check`. */
+    /* May be NULL. Is called once a pull has been sent, for work that fills the wait. */
+    void (*while_pulling)(void *context);
+    void *context; /* For both. */
 } ps_client_settings;
 
 typedef struct ps_client ps_client;
@@ -40,6 +42,7 @@ typedef struct {
 struct ps_client {
     uint64_t timeout_ms;
     muster_status (*check)(void *context, muster_error *error);
+    void (*while_pulling)(void *context);
     void *context;
     channel_rules rules;
     event_loop loop;

@@ -76,6 +76,13 @@ static muster_status open_tables(service *self, const Wire__Request *request, mu
     return MUSTER_OK;
 }
 
+static muster_status touch_part(void *context, size_t part, size_t thread, muster_error *error)
+{
+    const service *self = context;
+    table_touch(store_table(&self->store), part);
+    return MUSTER_OK;
+}
+
 static muster_status open_model(service *self, const Wire__Request *request, span payload,
                                 muster_error *error)
 {
@@ -103,7 +110,10 @@ static muster_status open_model(service *self, const Wire__Request *request, spa
             return fail_malformed(error);
         }
         memcpy(self->store.weights, payload.data, payload.size);
+        /* A page that is first cleared within a step keeps every worker waiting. */
+        TRY(pool_run(self->settings.threads, SHARD_COUNT, touch_part, self, error));
     }
+    memset(self->has_kept_pull, 0, sizeof self->has_kept_pull);
     self->applies_on_arrival = asked->applies_on_arrival;
     self->arrivals = (arrivals){.complete = request->step};
     self->is_halted = false;
@@ -144,14 +154,20 @@ static muster_status parse_rows(const store *held, span payload, size_t width, s
     return MUSTER_OK;
 }
 
+/* Lists the entries that it finds in `kept`, unless that is NULL. */
 static muster_status pull_rows(service *self, const table *from, pull_view view, span payload,
-                               byte_array *reply, muster_error *error)
+                               entry_list *kept, byte_array *reply, muster_error *error)
 {
     gradients asked;
     TRY(parse_rows(&self->store, payload, 0, 0, &asked, error));
     const size_t size = asked.list.keys.count * from->rules.width * sizeof(float);
     TRY(ARRAY_RESERVE(reply, size, error));
-    table_pull(from, self->settings.kernel, &asked.list, view, (float *)reply->at, NULL);
+    if (kept != NULL) {
+        TRY(ARRAY_RESERVE(kept, asked.list.keys.count, error));
+        kept->count = asked.list.keys.count;
+    }
+    table_pull(from, self->settings.kernel, &asked.list, view, (float *)reply->at,
+               kept != NULL ? kept->at : NULL);
     reply->count = size;
     return MUSTER_OK;
 }
@@ -170,11 +186,25 @@ static muster_status push_slice(service *self, size_t keys, uint32_t index, span
                              error);
 }
 
+/* Whether applying can use the entries that the pulls found, and so spare looking them up again. */
+static bool has_kept_all_pulls(const service *self, size_t slices)
+{
+    const store *held = &self->store;
+    bool has_all = slices <= STORE_MAX_SLICES;
+    for (size_t i = 0; has_all && i < slices; i++) {
+        has_all =
+            self->has_kept_pull[i] && held->pulled[i].count == held->pushed[i].list.keys.count;
+    }
+    return has_all;
+}
+
 /* A store that failed halfway through a step no longer belongs to its assignment. */
 static muster_status apply(service *self, size_t slices, muster_error *error)
 {
     store *held = &self->store;
     const uint64_t start_ns = clock_ns();
+    held->trusts_pulls = has_kept_all_pulls(self, slices);
+    memset(self->has_kept_pull, 0, sizeof self->has_kept_pull);
     self->failure = store_apply(held, slices, self->settings.threads, error);
     if (self->failure != MUSTER_OK) {
         self->failure_text = *error;
@@ -381,8 +411,8 @@ static muster_status answer_table_call(service *self, const Wire__TableCall *cal
         return payload.size / sizeof(uint64_t) * found->spec.width * sizeof(float) >
                        MUSTER_MAX_BYTES
                    ? fail_malformed(error)
-                   : pull_rows(self, &found->rows, (pull_view){.starts = true}, payload, reply,
-                               error);
+                   : pull_rows(self, &found->rows, (pull_view){.starts = true}, payload, NULL,
+                               reply, error);
     case WIRE__TABLE_CALL__VERB__PUSH:
         TRY(parse_rows(held, payload, found->spec.width, 0, &rows, error));
         return named_table_push(found, held->kernel, call->rank, &rows, error);
@@ -457,7 +487,13 @@ static muster_status pull(service *self, const Wire__Pull *asked, span payload, 
 {
     const store *held = &self->store;
     const pull_view view = store_view(held, asked->trains);
-    TRY(pull_rows(self, store_table(held), view, payload, reply, error));
+    entry_list *kept = NULL;
+    if (asked->waits && asked->slice < STORE_MAX_SLICES &&
+        !atomic_exchange(&self->has_kept_pull[asked->slice], true)) {
+        kept = &held->pulled[asked->slice];
+        kept->count = 0;
+    }
+    TRY(pull_rows(self, store_table(held), view, payload, kept, reply, error));
     return ARRAY_APPEND(reply, (const char *)store_dense(held, view),
                         asked->wants_dense ? dense_bytes(held) : 0, error);
 }

@@ -42,6 +42,8 @@ typedef struct {
     muster_error failure_text; /* Why that failed. */
     arrivals arrivals;
     step_log log;
+    /* For each slice of this step: whether the store has kept the entries that its pull found. */
+    atomic_bool has_kept_pull[STORE_MAX_SLICES];
     store store;
     service_write write;
 } service;

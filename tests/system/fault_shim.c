@@ -6,12 +6,14 @@
  *   FAULT_LAST       and of the last
  *   FAULT_SIGNAL     sent to the process after such a call
  *   FAULT_ERRNO      with which such a call fails instead
+ *   FAULT_HANGS      if it is set, the thread never returns from such a call
  *   FAULT_CALL       if it is set, only calls of this name count
  *   FAULT_HOLD       a file: while it exists, each write of shards waits
  *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC
  *
  * Heartbeats, metrics and the entries that a snapshot spills come by the clock and do not count, so
- * numbers repeat from run to run. */
+ * numbers repeat from run to run. With FAULT_DIRECTORY=socket: and FAULT_CALL=writev, what counts
+ * is each request that a worker makes of a server. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -23,11 +25,13 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 typedef struct {
     int signal;
     int error;
+    bool hangs;
 } fault;
 
 static atomic_long calls;
@@ -64,7 +68,7 @@ static fault on_path(const char *call, const char *path)
     }
     const bool needs_space = strstr(call, "write") != NULL || strcmp(call, "mkdir") == 0;
     if (needs_space && access(text_of("FAULT_FULL"), F_OK) == 0) {
-        return (fault){0, ENOSPC};
+        return (fault){.error = ENOSPC};
     }
     while (strcmp(call, "pwrite") == 0 && strstr(path, ".bin") != NULL &&
            access(text_of("FAULT_HOLD"), F_OK) == 0) {
@@ -78,7 +82,9 @@ static fault on_path(const char *call, const char *path)
     record(call, path);
     const long number = ++calls;
     return number >= setting("FAULT_FIRST") && number <= setting("FAULT_LAST")
-               ? (fault){(int)setting("FAULT_SIGNAL"), (int)setting("FAULT_ERRNO")}
+               ? (fault){.signal = (int)setting("FAULT_SIGNAL"),
+                         .error = (int)setting("FAULT_ERRNO"),
+                         .hangs = setting("FAULT_HANGS") != 0}
                : (fault){0};
 }
 
@@ -97,6 +103,9 @@ static long finish(fault planned, long result)
         const bool acts_at_once = planned.signal == SIGKILL || planned.signal == SIGSTOP;
         (void)(acts_at_once ? raise(planned.signal) : kill(getpid(), planned.signal));
     }
+    while (planned.hangs) {
+        pause();
+    }
     errno = planned.error != 0 ? planned.error : errno;
     return planned.error != 0 ? -1 : result;
 }
@@ -104,6 +113,12 @@ static long finish(fault planned, long result)
 #define CALL(planned, ...) finish(planned, (planned).error != 0 ? -1 : syscall(__VA_ARGS__))
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved. */
+ssize_t writev(int descriptor, const struct iovec *parts, int count)
+{
+    const fault planned = gettid() != getpid() ? on_descriptor("writev", descriptor) : (fault){0};
+    return CALL(planned, SYS_writev, descriptor, parts, count);
+}
+
 ssize_t write(int descriptor, const void *data, size_t size)
 {
     const fault planned = on_descriptor("write", descriptor);

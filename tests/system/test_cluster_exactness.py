@@ -14,7 +14,7 @@ from cluster import cluster_fixture, pids, saved_state  # noqa: F401
 LAYOUTS = [
     ["--servers", 1, "--workers", 1],
     ["--servers", 3, "--workers", 5],
-    ["--workers", 2],
+    ["--workers", 2, "--threads", 6],  # Each slice has a team.
     ["--servers", 2, "--workers", 2, "--threads", 3],
 ]
 # An id's accumulator then rises by a quarter each time that its row is trained.

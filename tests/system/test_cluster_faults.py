@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from harness import checkpoint_steps, run, wait_until
-from runs import ENDLESS, newest_step, snapshot
+from runs import ENDLESS, newest_step, snapshot, train_words
 
 from cluster import IMPATIENT, cluster_fixture, freeze, pids, thaw, wait_for_log  # noqa: F401
 
@@ -89,6 +89,64 @@ def test_a_frozen_worker_loses_its_slices_and_changes_nothing_when_it_wakes(clus
     cluster.wait_for_progress()
     thaw(victim)
     assert victim in pids(cluster.wait_for_members(2, 3), "worker")
+    cluster.stop_and_check_exact()
+
+
+def worker_with_fault(cluster, shim, request, **fault):
+    """The fault follows its request number `request`. A slice makes three of each server."""
+    settings = {
+        "directory": "socket:",
+        "call": "writev",
+        "first": request,
+        "last": request,
+        **fault,
+    }
+    faults = {f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}
+    environment = {**os.environ, "LD_PRELOAD": str(shim), "FAULT_LOG": os.devnull, **faults}
+    return cluster.start("worker", cluster.out, env=environment)
+
+
+def epoch_losses(log):
+    return re.findall(r"^ +\d+ +([\d,]+) +(0\.\d+) ", log, re.MULTILINE)
+
+
+def test_a_worker_killed_between_any_two_requests_changes_no_byte_and_no_loss(cluster, shim):
+    cluster.learning = ["--model", "lr", "--batch", 256, "--slice", 64, "--holdout", 0]
+    coordinator = cluster.train_endlessly("--servers", 2, "--workers", 1)
+    for request in range(20, 32):  # It has two slices in a step.
+        worker_with_fault(cluster, shim, request, signal=int(signal.SIGKILL)).finish(
+            -signal.SIGKILL
+        )
+    cluster.wait_for_progress(80)
+    cluster.stop()
+    length = ["--max-steps", newest_step(cluster.out), *ENDLESS, "--threads", 1]
+    alone = run(*train_words(cluster.data, cluster.directory / "one", *cluster.learning, *length))
+    losses = epoch_losses(coordinator.log())
+    assert losses == epoch_losses(alone.stderr)[: len(losses)] != []
+    assert "going back" not in coordinator.log()
+    cluster.check_exact()
+
+
+def test_a_run_whose_only_worker_dies_between_two_servers_saves_at_one_step(cluster, shim):
+    cluster.learning = ["--model", "lr", "--batch", 64, "--slice", 64, "--holdout", 0]
+    flags = ["--servers", 2, "--workers", 0, "--wait-for", 1, "--checkpoint-every", "1h"]
+    coordinator = cluster.train(*flags, *ENDLESS)
+    # Its first pull waits for the handshakes, and so is not counted. This confirms step 5 to one.
+    worker_with_fault(cluster, shim, 5 * 6 + 3, signal=int(signal.SIGKILL)).finish(-signal.SIGKILL)
+    cluster.stop()
+    assert "stopped and saved at step 6;" in coordinator.log()
+    cluster.check_exact()
+
+
+def test_a_worker_that_hangs_but_sends_heartbeats_loses_its_slices(cluster, shim):
+    cluster.learning = ["--model", "lr", "--batch", 256, "--slice", 64, "--holdout", 0]
+    coordinator = cluster.train_endlessly("--servers", 2, "--workers", 1, *IMPATIENT)
+    hanging = worker_with_fault(cluster, shim, 20, hangs=1)
+    wait_for_log(coordinator, "has held up a step for 2 s")
+    cluster.wait_for_progress(100)
+    assert hanging.pid in pids(cluster.status(), "worker")
+    assert "lost" not in coordinator.log()
+    hanging.kill()
     cluster.stop_and_check_exact()
 
 

@@ -17,6 +17,7 @@ from harness import DEADLINE_S, run, wait_until
 ENDING = ["--max-steps", 150]
 OTHER_KEY = "5a" * 32
 STOP = b"\x32\x00"  # ToCoordinator.stop
+WORKER, SERVER = 1, 2  # Hello.role
 
 
 def frame(message=b"", version=1, message_size=None, payload_size=0):
@@ -198,6 +199,16 @@ def test_bad_frames_are_dropped_even_with_the_key(training):
             before = port.drops(why)
             port.speak_tls(training.key, sent)
             assert port.drops(why) == before + 1
+    check_unharmed(training)
+
+
+@pytest.mark.parametrize("role", [WORKER, SERVER], ids=["worker", "server"])
+def test_a_member_of_another_release_is_told_so(training, role):
+    port, why = training.ports[0], "another release of Muster"
+    for count, revision in enumerate([b"", b"\x40\x7f"], 1):  # Release 0.1 names none.
+        hello = bytes([0x08, role]) + revision
+        assert why in port.speak_tls(training.key, frame(bytes([0x0A, len(hello)]) + hello))
+        assert port.drops(why) == count
     check_unharmed(training)
 
 

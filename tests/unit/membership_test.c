@@ -113,6 +113,78 @@ static void test_a_failing_worker_rests_and_is_given_up_in_the_end(void **state)
     }
 }
 
+/* Leases with three workers of one slot, whose ids are 1 to 3. */
+static void add_three(leases *jobs, lease_worker workers[3])
+{
+    leases_init(jobs, TTL_MS);
+    for (size_t i = 0; i < 3; i++) {
+        workers[i] = (lease_worker){.id = i + 1, .slots = 1};
+        leases_add_worker(jobs, &workers[i]);
+    }
+}
+
+static void expect_shares(const lease_worker workers[3], const char *even, const char *odd)
+{
+    for (size_t i = 0; i < 3; i++) {
+        assert_int_equal(workers[i].shares[0], even[i] - '0');
+        assert_int_equal(workers[i].shares[1], odd[i] - '0');
+    }
+}
+
+static void test_shares_follow_speed_and_the_extra_slices_alternate(void **state)
+{
+    static leases jobs;
+    lease_worker workers[3];
+    add_three(&jobs, workers);
+    assert_int_equal(leases_share_out(&jobs, 4, 0), 3);
+    expect_shares(workers, "211", "121");
+
+    workers[0].row_ns = 100;
+    workers[1].row_ns = 150; /* Within the noise. */
+    workers[2].row_ns = 400;
+    leases_share_out(&jobs, 9, 0);
+    expect_shares(workers, "441", "441");
+    assert_int_equal(leases_share_out(&jobs, 4, 0), 2);
+    expect_shares(workers, "220", "220");
+    for (int idle = 0; workers[2].shares[0] == 0; idle++) {
+        EXPECT(idle < 100, "a slow worker is never tried again");
+        leases_share_out(&jobs, 4, 0);
+    }
+
+    workers[0].is_leaving = workers[1].is_overdue = true;
+    leases_share_out(&jobs, 4, 0);
+    expect_shares(workers, "004", "004");
+    workers[2].rests_until_ms = 1;
+    assert_int_equal(leases_share_out(&jobs, 4, 0), 0);
+}
+
+static void test_an_overdue_workers_jobs_go_to_others_however_busy(void **state)
+{
+    static leases jobs;
+    lease_worker workers[3];
+    add_three(&jobs, workers);
+    for (uint64_t job = 0; job < 6; job++) {
+        assert_int_equal(leases_add(&jobs), job);
+        assert_ptr_equal(leases_pick_for_spanning(&jobs, job, 3 - job % 3, 0),
+                         &workers[2 - job % 3]);
+        leases_grant_spanning(&jobs, job, 3 - job % 3);
+    }
+    leases_expire(&jobs, 1000 * (uint64_t)TTL_MS);
+    assert_int_equal(jobs.waiting, 0);
+    leases_note_overdue(&jobs, 0);
+    assert_int_equal(jobs.waiting, 2);
+    assert_ptr_equal(leases_pick_for_spanning(&jobs, 0, 3, 0), &workers[1]);
+    assert_ptr_equal(leases_pick_for_spanning(&jobs, 3, 3, 0), &workers[0]);
+
+    /* With nobody else left, it gets others' jobs, but not its own again. */
+    leases_remove_worker(&jobs, &workers[0]);
+    leases_remove_worker(&jobs, &workers[1]);
+    assert_null(leases_pick_for_spanning(&jobs, 0, 3, 0));
+    assert_ptr_equal(leases_pick_for_spanning(&jobs, 1, 2, 0), &workers[2]);
+    leases_note_answer(&workers[2], false, 0);
+    assert_ptr_equal(leases_pick_for_spanning(&jobs, 0, 3, 0), &workers[2]);
+}
+
 static void test_only_the_loss_of_a_holder_loses_shards(void **state)
 {
     roster members = {0};
@@ -373,6 +445,8 @@ int main(void)
         cmocka_unit_test(test_an_old_result_is_not_taken_for_the_job_in_its_place),
         cmocka_unit_test(test_jobs_go_to_the_least_busy_worker_that_is_staying),
         cmocka_unit_test(test_a_failing_worker_rests_and_is_given_up_in_the_end),
+        cmocka_unit_test(test_shares_follow_speed_and_the_extra_slices_alternate),
+        cmocka_unit_test(test_an_overdue_workers_jobs_go_to_others_however_busy),
         cmocka_unit_test(test_only_the_loss_of_a_holder_loses_shards),
         cmocka_unit_test(test_a_barrier_names_who_is_missing),
         cmocka_unit_test(test_every_job_finishes_once_and_all_meet_whatever_the_schedule),

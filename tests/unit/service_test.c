@@ -227,6 +227,95 @@ static void test_a_repeated_slice_is_dropped(void **state)
     free_service(twice);
 }
 
+/* Confirms one of a step's two slices, as a server would take it. Returns whether that ended it. */
+static bool confirm(service *self, uint64_t step, uint32_t index)
+{
+    const slice_outcome outcome = {.result.loss = 1 + index, .rows = 10};
+    Wire__Confirm asked = {.slice = index, .slices = 2};
+    SCOPED(service_reply_free) service_reply reply = {0};
+    EXPECT_OK(service_answer(self, REQUEST(CONFIRM, confirm, &asked, ASSIGNMENT, step),
+                             (span){(const char *)&outcome, sizeof outcome}, &reply, &last_error));
+    if (reply.completes_step) {
+        service_end_step(self);
+    }
+    return reply.completes_step;
+}
+
+static bool is_put_off(service *self, uint64_t step, uint32_t index)
+{
+    Wire__Pull asked = {.trains = true, .waits = true, .slice = index};
+    SCOPED(service_reply_free) service_reply reply = {0};
+    const muster_status status =
+        service_answer(self, REQUEST(PULL, pull, &asked, ASSIGNMENT, step),
+                       (span){(const char *)KEYS, sizeof KEYS}, &reply, &last_error);
+    assert_int_equal(status == MUSTER_OK, step == self->store.step);
+    return reply.is_early;
+}
+
+static void pull_and_push_both(service *self, uint64_t step)
+{
+    for (uint32_t i = 0; i < 2; i++) {
+        assert_false(is_put_off(self, step, i));
+        EXPECT_OK(push(self, ASSIGNMENT, step, i, (float)(1 + i)));
+    }
+}
+
+static void test_a_step_is_applied_once_every_slice_is_confirmed(void **state)
+{
+    service *told = opened(*state, false);
+    service *confirmed = opened(*state, false);
+    for (uint64_t step = 0; step < 3; step++) {
+        EXPECT_OK(push(told, ASSIGNMENT, step, 0, 1));
+        EXPECT_OK(push(told, ASSIGNMENT, step, 1, 2));
+        EXPECT_OK(apply(told, ASSIGNMENT, step, 2));
+
+        pull_and_push_both(confirmed, step);
+        assert_false(confirm(confirmed, step, 1));
+        assert_false(confirm(confirmed, step, 1));
+        assert_true(is_put_off(confirmed, step + 1, 0));
+        assert_true(confirm(confirmed, step, 0));
+        assert_false(is_put_off(confirmed, step, 0)); /* It is refused for good. */
+        assert_true(confirmed->store.trusts_pulls);
+        assert_true(agree(told, confirmed, step + 1));
+        const slice_outcome *sum = &confirmed->log.records[step].slices;
+        assert_true(sum->rows == 20 && sum->result.loss == 3);
+    }
+    free_service(told);
+    free_service(confirmed);
+}
+
+static void test_a_halted_server_takes_a_step_only_to_catch_up(void **state)
+{
+    service *ahead = opened(*state, false);
+    service *behind = opened(*state, false);
+    pull_and_push_both(ahead, 0);
+    pull_and_push_both(behind, 0);
+    assert_true(!confirm(ahead, 0, 0) && confirm(ahead, 0, 1) && !confirm(behind, 0, 0));
+    Wire__Progress halting = {.halts = true};
+    EXPECT_OK(ask(behind, REQUEST(PROGRESS, progress, &halting, ASSIGNMENT, 0), "", 0));
+    assert_false(confirm(behind, 0, 1));
+    Wire__Apply catching_up = {.catches_up = true};
+    for (int repeat = 0; repeat < 2; repeat++) {
+        EXPECT_OK(ask(behind, REQUEST(APPLY, apply, &catching_up, ASSIGNMENT, 0), "", 0));
+        assert_true(agree(ahead, behind, 1));
+    }
+    free_service(ahead);
+    free_service(behind);
+}
+
+static void test_every_later_request_hears_why_a_step_was_not_applied(void **state)
+{
+    service *self = opened(*state, false);
+    EXPECT_OK(push(self, ASSIGNMENT, 0, 0, 1));
+    assert_true(!confirm(self, 0, 0) && confirm(self, 0, 1));
+    Wire__Progress asked = {0};
+    EXPECT_FAILURE(ask(self, REQUEST(PROGRESS, progress, &asked, ASSIGNMENT, 0), "", 0),
+                   MUSTER_INVALID, "lacks slice 1");
+    EXPECT_OK(open_with(self, ASSIGNMENT + 1, 0, opening(false)));
+    EXPECT_OK(ask(self, REQUEST(PROGRESS, progress, &asked, ASSIGNMENT + 1, 0), "", 0));
+    free_service(self);
+}
+
 static void test_a_repeated_batch_is_dropped_in_async_mode(void **state)
 {
     service *once = opened(*state, true);
@@ -356,6 +445,9 @@ int main(void)
         TEST_IN_DIRECTORY(test_a_server_that_holds_nothing_serves_nothing),
         TEST_IN_DIRECTORY(test_another_assignment_or_step_is_refused_and_changes_nothing),
         TEST_IN_DIRECTORY(test_a_repeated_slice_is_dropped),
+        TEST_IN_DIRECTORY(test_a_step_is_applied_once_every_slice_is_confirmed),
+        TEST_IN_DIRECTORY(test_a_halted_server_takes_a_step_only_to_catch_up),
+        TEST_IN_DIRECTORY(test_every_later_request_hears_why_a_step_was_not_applied),
         TEST_IN_DIRECTORY(test_a_repeated_batch_is_dropped_in_async_mode),
         TEST_IN_DIRECTORY(test_malformed_pushes_are_refused_and_take_no_slices_place),
         TEST_IN_DIRECTORY(test_other_malformed_requests_are_refused),
