@@ -108,7 +108,6 @@ def changing_log(number: int) -> str:
 def measure_recovery() -> None:
     follow(CHANGE_EVERY + 60, changing_log, "--model", "lr")
     losses = [event["valid_logloss"] for event in file_events()][CHANGE_EVERY:]
-    empty_inbox()
     best = float(np.mean(losses[-10:]))
     files = next(at for at, loss in enumerate(losses) if loss - best < (losses[0] - best) / 10)
     what = "files to make up 90% of a change after 5 million rows"

@@ -88,26 +88,26 @@ static muster_status forget_first(cursor *self, muster_error *error)
 static muster_status remember(cursor *self, const listed_file *listed, const char *reason,
                               muster_error *error)
 {
-    SCOPED(decision_free)
-    decision made = {.file = {.size = listed->size, .modified_ns = listed->modified_ns}};
     TRY(ARRAY_RESERVE(&self->recent, self->recent.count + 1, error));
-    TRY(file_name_set(&made.file.name, listed->name, error));
+    decision made = {.file = {.name = strdup(listed->name),
+                              .size = listed->size,
+                              .modified_ns = listed->modified_ns},
+                     .set_aside = reason != NULL ? strndup(reason, MOST_REASON_BYTES) : NULL};
+    if (made.file.name == NULL || (reason != NULL && made.set_aside == NULL)) {
+        decision_free(&made);
+        return FAIL_MEMORY(error);
+    }
     if (reason != NULL) {
-        made.set_aside = strndup(reason, MOST_REASON_BYTES);
-        if (made.set_aside == NULL) {
-            return FAIL_MEMORY(error);
-        }
         text_make_printable(made.set_aside);
     }
     const size_t place = place_of(self, listed->name);
     decision *slot = &self->recent.at[place];
     if (cursor_find(self, listed->name) == NULL) {
         memmove(slot + 1, slot, (self->recent.count++ - place) * sizeof *slot);
-        *slot = (decision){0};
+    } else {
+        decision_free(slot);
     }
-    const decision replaced = *slot;
     *slot = made;
-    made = replaced;
     return MUSTER_OK;
 }
 

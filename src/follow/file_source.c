@@ -146,6 +146,9 @@ static muster_status set_file(file_source *self, const listed_file *next, muster
 static muster_status wait_for_new_file(file_source *self, muster_error *error)
 {
     finder *found = &self->finder;
+    if (clock_ms() >= found->stale_ms) {
+        finder_clear(found);
+    }
     while (found->next == found->waiting.files.count) {
         const muster_status status = look(self, error);
         if (status != MUSTER_OK) {

@@ -115,6 +115,7 @@ muster_status finder_look(finder *self, const followed_directory *directory, con
     if (is_full) {
         self->full_ns = clock_ns() + PAUSE_PER_FULL_WALK * (clock_ns() - second_ns);
     }
+    self->stale_ms = clock_ms() + 2 * self->pause_ms; /* That look took two walks. */
     self->unlisted += keep_first(&self->waiting, by_name);
     keep_first(&self->misplaced, by_time);
     return MUSTER_OK;

@@ -10,8 +10,7 @@
 typedef struct {
     followed_run run;
     follow_position position; /* At the end of the last file that was learned. */
-    uint64_t
-        read_files; /* The number of the last file that was read, whose events are in the store. */
+    uint64_t read_files; /* How many files have been read, and have their events in the store. */
     validator validator; /* Has the rows of the current file that have been scored. */
     model_updater updater;
     json_t *warned; /* As in a file_job. */
