@@ -1,174 +1,125 @@
-"""Trains under a seeded schedule of faults, again and again. Every run must end with the bytes of
-an undisturbed one, and leave no process behind."""
+"""Trains under seeded schedules of faults, again and again. Every run must end with the bytes of
+an undisturbed one, fail no request and leave no process behind."""
 
 import argparse
 import itertools
 import random
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 import time
-from collections import Counter
+import traceback
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
-from faults import FAULTS
-from halves import Halves
-from harness import (
-    DEADLINE_S,
-    Started,
-    build_shim,
-    click_rows,
-    command,
-    model_bytes,
-    run,
-    wait_until,
-    write_csv,
-)
-from job import TIMEOUT_S, Job, Party
-from namespaces import Network
-from parties import ROLES
-
-ROWS = 20_000
-LAYOUTS = ["hosts", "children", "threads"]
-MODELS = [
-    ["--model", "lr", "--optimizer", "ftrl", "--min-count", 2],
-    ["--model", "fm", "--dim", 4],
-    ["--dim", 4, "--hidden", "8,4", "--dropout", 0.1],
-]
-# A small rate keeps validation improving, so that the model is of a late step.
-SCHEDULE = ["--batch", 128, "--slice", 32, "--learning-rate", 0.002, "--eval-every", 100]
-SAVING = ["--checkpoint-every", "40steps"]
-MEAN_GAP_S = 0.35
-MOST_CALM_RESTARTS = 6
-
-
-def disturb(job, draw, most, counts):
-    """Faults overlap, and last from a moment to well past the timeout."""
-    mending, made, next_at = [], 0, time.monotonic()
-    try:
-        while mending or (made < most and not job.is_finished()):
-            now = time.monotonic()
-            if now >= next_at and made < most and not job.is_finished():
-                fault = draw.choice(FAULTS)
-                lasting_s = draw.choice([0.05, 0.3, 2.5]) * draw.uniform(0.5, 1) * TIMEOUT_S
-                if undo := fault(job, random.Random(draw.random())):
-                    mending.append((now + lasting_s, undo))
-                    counts[fault.__name__] += 1
-                    made += 1
-                    next_at = now + draw.expovariate(1 / MEAN_GAP_S)
-            for entry in [entry for entry in mending if entry[0] <= now]:
-                mending.remove(entry)
-                entry[1]()
-            job.mend()
-            time.sleep(0.01)
-    finally:
-        for _, undo in mending:
-            undo()
-
-
-def see_through(job):
-    deadline, before = time.monotonic() + DEADLINE_S, job.restarts
-    while not job.is_finished():
-        assert time.monotonic() < deadline, "the run hangs"
-        assert job.restarts - before <= MOST_CALM_RESTARTS, "the run fails with no fault"
-        job.mend()
-        time.sleep(0.01)
-    wait_until(lambda: not job.pids(), "every process to end")
-    job.check_logs()
+from harness import build_shim
+from lane import Lane
+from store import MINIO
+from workloads import WORKLOADS, Inputs
 
 
 class Soak:
-    def __init__(self, directory, epochs):
-        self.directory, self.epochs = directory, epochs
-        self.counts, self.numbers = Counter(), itertools.count()
-        self.shim = build_shim(directory)
-        self.data = write_csv(directory / "clicks.csv", click_rows(ROWS))
-        self.halves = Halves(directory, self.start).join_clicks(ROWS)
-        self.halves.holder.close()
-        self.undisturbed = {}
+    """What the lanes share."""
 
-    def start(self, *words):
-        return Started(command(*words), self.directory / f"log{next(self.numbers)}")
+    def __init__(self, directory, seed):
+        self.directory, self.seed, self.numbers = directory, seed, itertools.count()
+        self.shim, self.inputs = build_shim(directory), Inputs(directory)
+        self.undisturbed, self.locks = {}, defaultdict(threading.Lock)
+        self.faults, self.runs, self.tally, self.failures = Counter(), Counter(), Counter(), []
+        self.lock = threading.Lock()
 
-    def expected(self, flags, parties):
-        key = (parties, *flags)
-        if key not in self.undisturbed and parties == 2:
-            self.undisturbed[key] = self.halves.unbroken(*flags, "--threads", 1)
-        elif key not in self.undisturbed:
-            out = self.directory / "unbroken"
-            run(
-                "train",
-                self.data,
-                "--label",
-                "label",
-                "--out",
-                out,
-                "--fresh",
-                *flags,
-                "--threads",
-                1,
-            )
-            self.undisturbed[key] = [model_bytes(out)]
+    def place(self, stem):
+        return self.directory / f"{stem}-{next(self.numbers)}"
+
+    def new_lane(self):
+        return Lane(self.place("lane"), self.shim)
+
+    def expected(self, workload, lane):
+        key = (workload.data, *workload.flags)
+        with self.locks[key]:
+            if key not in self.undisturbed:
+                with lane.new_job(self.place("undisturbed")) as job:
+                    self.undisturbed[key] = workload.undisturbed(job, lane)
+                shutil.rmtree(job.directory)
         return self.undisturbed[key]
 
-    def words(self, parties):
-        if len(parties) == 1:
-            return [[self.data, "--label", "label"]]
-        address = f"{parties[0].home.address}:7400"
-        own = [["--label", "label", "--listen", address], ["--connect", address]]
-        return [
-            [
-                self.halves.out(role),
-                "--secret",
-                self.halves.secret(role),
-                "--key",
-                self.halves.key,
-                *flags,
-            ]
-            for role, flags in zip(ROLES, own, strict=True)
-        ]
+    def run_once(self, lane, name, number, bursts=40):
+        """The seed, the name and the number decide the flags, the layout, and each fault's kind,
+        victim, start and length. They cannot decide what the processes are doing just then."""
+        draw = random.Random(f"{self.seed} {name} {number}")
+        workload = WORKLOADS[name](self.inputs, draw)
+        expected = self.expected(workload, lane)
+        with lane.new_job(self.place(f"{name}-{number}")) as job:
+            (job.directory / "flags").write_text(f"{workload.layouts} {workload.flags}\n")
+            faults = lane.run(job, workload, expected, draw, bursts)
+        shutil.rmtree(job.directory)
+        with self.lock:
+            self.faults.update(faults)
+            self.tally.update(workload.tally)
+            self.runs[name] += 1
 
-    def run_once(self, seed, number, most_faults):
-        """Odd runs have two parties. The seed decides the faults and their gaps, but not what the
-        processes are doing at that moment."""
-        draw, count = random.Random(f"{seed} {number}"), 1 + number % 2
-        layouts = draw.choices(LAYOUTS, [3, 2, 1], k=count)
-        flags = [*draw.choice(MODELS), *SCHEDULE, "--epochs", self.epochs]
-        flags += ["--pipeline", draw.choice([1, 4])] * (count == 2)
-        expected, place = self.expected(flags, count), self.directory / f"run{number}"
-        place.mkdir()
-        print(f"run {number}: {' and '.join(layouts)},", *flags, flush=True)
-        with Network() as network:
-            parties = [Party(role, network, place, self.shim) for role in ROLES[:count]]
-            for party, words, layout in zip(parties, self.words(parties), layouts, strict=True):
-                party.plan(["train", *words, *flags, *SAVING], layout)
-            job = Job(parties)
-            try:
-                disturb(job, draw, most_faults, self.counts)
-                see_through(job)
-            finally:
-                job.end()
-        assert [model_bytes(party.out) for party in parties] == expected, "the bytes differ"
-        shutil.rmtree(place)
+    def run_until(self, is_enough, take_turn):
+        with self.new_lane() as lane:
+            while not is_enough():
+                name, number = take_turn()
+                try:
+                    self.run_once(lane, name, number)
+                except Exception:
+                    replay = f"scripts/soak --seed {self.seed} --only {name} --replay {number}"
+                    self.failures.append(replay)
+                    logs = self.directory / f"{name}-{number}-*"
+                    print(f"FAILED: {replay}\nlogs: {logs}\n{traceback.format_exc()}", flush=True)
+                print(f"{name} {number}: so far {self.totals()}", flush=True)
+
+    def totals(self):
+        with self.lock:
+            counts = f"{self.runs.total()} runs survived {self.faults.total()} faults"
+        return f"{counts}, and {len(self.failures)} failed"
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=8, help="how many run at once")
+    parser.add_argument("--minutes", type=float, default=10, help="after which no run begins")
+    parser.add_argument("--faults", type=int, default=sys.maxsize, help="or after this many")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--replay", type=int, metavar="RUN", help="repeat it until it fails")
+    given = parser.parse_args()
+    if any(WORKLOADS[name].needs_store for name in given.only) and not MINIO.exists():
+        parser.error(f"{MINIO} is missing: scripts/services installs it, or --only leaves S3 out")
+    return given
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--minutes", type=float, default=10, help="after which no run begins")
-    parser.add_argument("--first-run", type=int, default=0, help="to repeat one that failed")
-    given = parser.parse_args()
-    directory = Path(tempfile.mkdtemp(prefix="muster-soak-"))
-    print(f"if a run fails, its logs stay in {directory}")
-    soak, deadline = Soak(directory, epochs=16), time.monotonic() + 60 * given.minutes
-    for runs, number in enumerate(itertools.count(given.first_run), 1):
-        soak.run_once(given.seed, number, most_faults=40)
-        if time.monotonic() >= deadline:
-            kinds = ", ".join(f"{count} {name}" for name, count in soak.counts.most_common())
-            print(f"{runs} runs survived {soak.counts.total()} faults: {kinds}")
-            break
+    given, directory = parse_arguments(), Path(tempfile.mkdtemp(prefix="muster-soak-"))
+    soak, deadline = Soak(directory, given.seed), time.monotonic() + 60 * given.minutes
+    is_replay, is_interrupted = given.replay is not None, threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):  # The runs that have begun are seen through.
+        signal.signal(number, lambda *_: is_interrupted.set())
+    rounds = itertools.repeat(given.replay) if is_replay else itertools.count()
+    turns = ((name, number) for number in rounds for name in given.only)
+
+    def is_enough():
+        has_enough = time.monotonic() >= deadline or soak.faults.total() >= given.faults
+        return has_enough or is_interrupted.is_set() or (is_replay and soak.failures)
+
+    def take_turn():
+        with soak.lock:
+            return next(turns)
+
+    with ThreadPoolExecutor(given.jobs) as pool:
+        list(pool.map(lambda _: soak.run_until(is_enough, take_turn), range(given.jobs)))
+    print(soak.totals())
+    for title, counts in [("faults", soak.faults), ("runs", soak.runs), ("seen", soak.tally)]:
+        print(f"{title}:", ", ".join(f"{count} {name}" for name, count in counts.most_common()))
+    if soak.failures:
+        sys.exit("\n".join(["To replay the failures:", *soak.failures]))
     shutil.rmtree(directory)
 
 

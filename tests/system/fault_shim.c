@@ -9,7 +9,8 @@
  *   FAULT_HANGS      if it is set, the thread never returns from such a call
  *   FAULT_CALL       if it is set, only calls of this name count
  *   FAULT_HOLD       a file: while it exists, each write of shards waits
- *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC
+ *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC, and give
+ *                    it a size of 1
  *
  * Heartbeats, metrics and the entries that a snapshot spills come by the clock and do not count, so
  * numbers repeat from run to run. With FAULT_DIRECTORY=socket: and FAULT_CALL=writev, what counts
@@ -67,7 +68,7 @@ static fault on_path(const char *call, const char *path)
         return (fault){0};
     }
     const bool needs_space = strstr(call, "write") != NULL || strcmp(call, "mkdir") == 0;
-    if (needs_space && access(text_of("FAULT_FULL"), F_OK) == 0) {
+    if (needs_space && truncate(text_of("FAULT_FULL"), 1) == 0) {
         return (fault){.error = ENOSPC};
     }
     while (strcmp(call, "pwrite") == 0 && strstr(path, ".bin") != NULL &&

@@ -1,7 +1,8 @@
 """Hosts made of network namespaces, which can reach each other and nothing else."""
 
+import os
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from harness import DEADLINE_S
@@ -17,6 +18,7 @@ class Host:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            start_new_session=True,  # So that it outlives a Ctrl-C, until its pipe is closed.
         )
         if (answer := self.holder.stdout.readline().strip()) != "up":
             self.holder.communicate()
@@ -30,6 +32,14 @@ class Host:
 
     def __exit__(self, *exception):
         self.holder.communicate()
+
+    def pids(self):
+        """Of the living processes that have entered it, oldest first unless ids have wrapped."""
+        own, found = os.readlink(f"/proc/{self.holder.pid}/ns/net"), []
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                found += [int(name)] * (os.readlink(f"/proc/{name}/ns/net") == own)
+        return [pid for pid in found if pid not in (self.holder.pid, os.getpid())]
 
     def named(self, name, names, file):
         """As `enter`, with a host name, and with `names` as /etc/hosts, kept in `file`."""
