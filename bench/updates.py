@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import MUSTER, RUN, WORK, click_log, free_port, show, timed
+from common import MUSTER, ONE_EPOCH, RUN, WORK, click_log, free_port, show, timed, train
 from make_clicks import COUNTS
 
 INBOX = WORK / "inbox"
@@ -106,15 +106,16 @@ def measure_served() -> None:
                 memory.append(resident_mb(server))
     events = file_events()[1:]
     training = statistics.median(event["train_seconds"] for event in events)
-    ratio = statistics.median(delays) / training
+    delay = statistics.median(delays)
+    alone = statistics.median(train(path, *ONE_EPOCH, "--average", 0).seconds for path in files[:5])
+    show(f"a file of {ROWS:,} rows: `muster train` on it alone", f"{alone:.3f} s")
+    show(f"  its steps, among {events[0]['ids']:,} ids", f"{training:.3f} s")
     show(
-        f"the steps of a file of {ROWS:,} rows, among {events[0]['ids']:,} ids", f"{training:.3f} s"
+        "  from its landing to a served score: median, longest", f"{delay:.3f}, {max(delays):.3f} s"
     )
-    show(
-        "  from its landing to a served score: median, longest",
-        f"{statistics.median(delays):.3f}, {max(delays):.3f} s",
-    )
-    show("  that median over the steps", f"{ratio:.2f} x", f"{TARGET} x", ratio <= TARGET)
+    for what, seconds in (("`muster train`", alone), ("the steps", training)):
+        ratio = delay / seconds
+        show(f"  that median over {what}", f"{ratio:.2f} x", f"{TARGET} x", ratio <= TARGET)
     show(
         "  the server's memory: first, least, most",
         f"{memory[0]:.0f}, {min(memory):.0f}, {max(memory):.0f} MB",

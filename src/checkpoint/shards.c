@@ -9,6 +9,7 @@
 #define READ_AT_ONCE ((size_t)128 << 10)
 #define WRITTEN_AT_ONCE ((size_t)256 << 10) /* At least, unless no more is to come. */
 #define WRITEBACK_BYTES ((uint64_t)8 << 20) /* The disk is started on so much at a time. */
+#define ENTRIES_AHEAD 8
 #define LEAST_TASK_BYTES ((uint64_t)1 << 20)
 
 static_assert(READ_AT_ONCE >= ENTRY_MAX_BYTES, "a block holds any entry");
@@ -265,6 +266,10 @@ static muster_status visit_entries(const visiting *work, shard_reader *reader, m
         for (size_t i = 0; i < count; i++) {
             const size_t number = reader->is_delta ? reader->numbers.at[first + i] : first + i;
             const uint64_t bit = (uint64_t)1 << number % 64;
+            if (first + i + ENTRIES_AHEAD < reader->numbers.count) {
+                work->visitor.expect(work->visitor.context,
+                                     reader->numbers.at[first + i + ENTRIES_AHEAD]);
+            }
             if (number < work->count && (work->shown[number / 64] & bit) == 0) {
                 work->shown[number / 64] |= bit;
                 TRY(work->visitor.visit(work->visitor.context, number,

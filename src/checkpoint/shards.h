@@ -39,7 +39,9 @@ MUST_USE muster_status shards_load(store *to, const manifest *from, bool trains,
 /* Is shown an entry, and its number within its shard. */
 typedef struct {
     muster_status (*visit)(void *context, size_t number, const entry *found, muster_error *error);
-    void *context; /* The first argument of `visit`. */
+    /* Is told of some numbers a little before their turn, so that it may prefetch for them. */
+    void (*expect)(void *context, size_t number);
+    void *context; /* The first argument of both. */
 } entry_visitor;
 
 /* Shows each entry of a model's shard that some layer from `first_layer` on holds, once, as the

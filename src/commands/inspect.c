@@ -97,12 +97,15 @@ static json_t *describe(const model *of, const row_columns *columns)
     }
     json_t *settings = json_object_get(of->metadata, "settings");
     const json_t *trained = json_object_get(json_object_get(of->metadata, "data"), "train");
+    json_t *progress = json_object_get(of->metadata, MODEL_PROGRESS);
     const struct {
         const char *name;
         uint64_t value;
     } counts[] = {
-        {.name = "format", .value = (uint64_t)model_version_of(of->metadata)},
-        {.name = "rows", .value = json_count_at(trained, "rows")},
+        {.name = "format",
+         .value =
+             of->layers.count > 1 ? MODEL_VERSION_DELTA : (uint64_t)model_version_of(of->metadata)},
+        {.name = "rows", .value = json_count_at(progress != NULL ? progress : trained, "rows")},
         {.name = "step", .value = json_count_at(of->metadata, "step")},
         {.name = "last_pass_rows", .value = json_count_at(of->metadata, "last_pass_rows")},
         {.name = "ids", .value = of->ids},
@@ -115,9 +118,9 @@ static json_t *describe(const model *of, const row_columns *columns)
         json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
     }
     if (json_object_get(of->metadata, MODEL_ID) != NULL) {
-        json_object_update_new(out, json_pack("{sI sO*}", "deltas",
-                                              (json_int_t)of->layers.count - 1, MODEL_PROGRESS,
-                                              json_object_get(of->metadata, MODEL_PROGRESS)));
+        json_object_update_new(out,
+                               json_pack("{sI sO*}", "deltas", (json_int_t)of->layers.count - 1,
+                                         MODEL_PROGRESS, progress));
     }
     if (of->has_trees) {
         json_object_set(out, "trees", json_object_get(of->metadata, "step"));

@@ -49,6 +49,12 @@ static muster_status vacate(shard_scan *self, size_t number, bool has_left, must
                                               : MUSTER_OK;
 }
 
+static void expect(void *context, size_t number)
+{
+    const pair_array *known = &((const shard_scan *)context)->shard->known;
+    __builtin_prefetch(known->at + MIN(number, known->count));
+}
+
 static muster_status visit(void *context, size_t number, const entry *found, muster_error *error)
 {
     shard_scan *self = context;
@@ -131,8 +137,8 @@ static muster_status scan_shard(void *context, size_t number, size_t thread, mus
     TRY(ARRAY_RESERVE(&shard->known, count, error));
     shard->known.count = count;
     TRY(shards_visit(origin->from, origin->plan, number, work->first_layer,
-                     (entry_visitor){.visit = visit, .context = &scan}, work->changes->dense.at,
-                     error));
+                     (entry_visitor){.visit = visit, .expect = expect, .context = &scan},
+                     work->changes->dense.at, error));
     if (shard->is_listed) {
         return list_changed(&scan, error);
     }

@@ -4,8 +4,6 @@
 #include "checkpoint/shards.h"
 #include "model/model_writer.h"
 
-#define SHARDS_PER_WRITEBACK 8
-
 /* One thread's shard, and the ids in it that stay. */
 typedef struct {
     store store;
@@ -78,9 +76,7 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
     }
     TRY(model_writer_ids(&self->writer, &held->plan.rules, self->firsts[shard], mine->entries.at,
                          mine->order.count, error));
-    if (shard % SHARDS_PER_WRITEBACK == SHARDS_PER_WRITEBACK - 1) {
-        file_start_writeback(&self->writer.file, self->writer.header_end, self->writer.layout.size);
-    }
+    model_writer_end_shard(&self->writer, shard);
     return model_writer_dense(&self->writer, held->dense.begin, held->weights,
                               held->dense.end - held->dense.begin, error);
 }

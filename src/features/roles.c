@@ -7,6 +7,7 @@ typedef struct {
     const char *file_name;
     const strings *names;
     column_role *roles;
+    job_events *events;
     const column_flags *flags;
     const schema *parent;
     schema *out;
@@ -220,6 +221,11 @@ static muster_status has_left_the_log(assigner *self, const char *spelling, bool
     const char *name;
     TRY(fold(self, span_of(spelling), &name, error));
     *is_gone = self->parent != NULL && strings_find(self->names, name) == self->names->count;
+    if (*is_gone && self->flags->side_table == NULL && schema_find(self->parent, name) == NULL) {
+        job_events_note(self->events,
+                        "--ignore %s: neither %s nor the model of --init-from has that column",
+                        text_excerpt(span_of(spelling)).text, self->file_name);
+    }
     return MUSTER_OK;
 }
 
@@ -488,6 +494,7 @@ muster_status roles_assign(const column_table *table, const column_flags *flags,
     assigner self = {.file_name = table->file_name,
                      .names = table->names,
                      .roles = table->roles,
+                     .events = table->events,
                      .flags = flags,
                      .parent = parent,
                      .out = out};

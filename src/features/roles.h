@@ -34,6 +34,7 @@ typedef struct {
     const char *file_name;
     const strings *names; /* As cell_add_name() spells them. */
     column_role *roles;   /* One for each name, for roles_assign() to fill. */
+    job_events *events;   /* Gets notes. */
 } column_table;
 
 static inline bool role_is_feature(role given)

@@ -46,8 +46,10 @@ static muster_status give_roles(schema_builder *self, muster_error *error)
         return FAIL(error, MUSTER_INVALID, "%s is empty", input_name(self->input, 0));
     }
     TRY(ALLOCATE(&self->roles, self->names.count, error));
-    const column_table table = {
-        .file_name = self->file_name, .names = &self->names, .roles = self->roles};
+    const column_table table = {.file_name = self->file_name,
+                                .names = &self->names,
+                                .roles = self->roles,
+                                .events = self->input->settings.events};
     return roles_assign(&table, flags, self->parent, self->out, error);
 }
 

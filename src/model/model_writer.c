@@ -4,6 +4,7 @@
 #include "table/params.h"
 
 #define IDS_AT_ONCE ((size_t)4096)
+#define SHARDS_PER_WRITEBACK 8
 #define COPIED_AT_ONCE ((size_t)128 << 10) /* Bytes of an extra tensor that is on disk. */
 #define READ_BY_A_TASK ((size_t)256 << 10)
 #define MOST_READING_TASKS ((size_t)6) /* With so many, hashing is what takes the time. */
@@ -124,6 +125,13 @@ muster_status model_writer_ids(const model_writer *self, const entry_rules *rule
                            scratch, error));
     }
     return MUSTER_OK;
+}
+
+void model_writer_end_shard(const model_writer *self, size_t shard)
+{
+    if (shard % SHARDS_PER_WRITEBACK == SHARDS_PER_WRITEBACK - 1) {
+        file_start_writeback(&self->file, self->header_end, self->layout.size);
+    }
 }
 
 muster_status model_writer_id_tensors(const model_writer *self, const void *tensors,

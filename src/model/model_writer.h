@@ -29,6 +29,9 @@ MUST_USE muster_status model_writer_ids(const model_writer *self, const entry_ru
                                         uint64_t first, const entry *const *entries, size_t count,
                                         muster_error *error);
 
+/* Call it once a shard's ids have been written. Now and then it starts the disk on all so far. */
+void model_writer_end_shard(const model_writer *self, size_t shard);
+
 /* Writes all the ids at once, from the `tensors` of sorted_ids that have the optimizer's state. */
 MUST_USE muster_status model_writer_id_tensors(const model_writer *self, const void *tensors,
                                                muster_error *error);

@@ -43,7 +43,8 @@ def test_every_command_reads_the_deltas(caught, tmp_path):
     live, stopped, rows = caught
     assert described(live) == (4, described(stopped)[1], 2)
     assert sorted(path.name for path in stopped.glob("model*")) == ["model.safetensors"]
-    assert result("inspect", live)["ids"] == IDS - 10 + 3
+    sizes = {"format": 4, "ids": IDS - 10 + 3, "rows": sum(map(len, FILES))}
+    assert result("inspect", live).items() >= sizes.items()
     (tmp_path / "link").symlink_to(live / "model.safetensors")
     for model in (live, live / "model.safetensors", tmp_path / "link"):
         assert predict(model, rows) == predict(stopped, rows)

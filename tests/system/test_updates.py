@@ -87,7 +87,10 @@ def test_only_a_flag_drops_a_column_and_the_command_may_stay_the_same(clicks, tm
     refusal = go_on(later, tmp_path / "0", tmp_path / "1", code=2).stderr
     assert 'no column "city" for the model of --init-from, unless --ignore drops it' in refusal
     for day in (1, 2):
-        go_on(later, tmp_path / str(day - 1), tmp_path / str(day), "--ignore", "city", *STILL)
+        done = go_on(
+            later, tmp_path / str(day - 1), tmp_path / str(day), "--ignore", "city", *STILL
+        )
+        assert ("--ignore city: neither" in done.stderr) == (day == 2)
         assert fields(tmp_path / str(day)).keys() == {"user", "item", "price", "visits"}
     go_on(clicks, tmp_path / "2", tmp_path / "3", "--features", "city,user", *STILL)
     assert fields(tmp_path / "3").keys() == {"city", "user"}
