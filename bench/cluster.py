@@ -164,7 +164,7 @@ def measure_costs(data: Path) -> None:
     rows = (last - first) * batch
     for role, start, end in zip(roles, before, after, strict=True):
         figure = (
-            f"{(end[0] - start[0]) / rows * 1e6:.2f} us, {(end[1] - start[1]) / rows:,.0f} bytes"
+            f"{(end[0] - start[0]) / rows * 1e6:.3f} us, {(end[1] - start[1]) / rows:,.0f} bytes"
         )
         show(f"a row of deepfm 64,32 costs the {role}", figure)
 

@@ -11,6 +11,7 @@
 /* Workers are stuck if no slice finishes in so many timeouts, and in at least STUCK_MS. */
 #define STUCK_TIMEOUTS 20
 #define STUCK_MS 60000
+#define LEAST_TIMED_MS 20 /* A shorter job says little about its worker's speed. */
 /* In the id that a worker is told. Such a job takes no slot, and its answer may come at any time.
  */
 #define SPANS_STEPS ((uint64_t)1 << 62)
@@ -161,10 +162,11 @@ static void send_rows_from_now(slice_queue *self, slice_worker *to, uint64_t id,
 static void note_speed(lease_worker *of, span result)
 {
     step_report done = {0};
-    if (slice_result_add(result, &done, &(muster_error){{0}}) == MUSTER_OK && done.rows > 0) {
-        const uint64_t *spent_ns = done.slices.phase_ns;
-        const double row_ns =
-            (double)(spent_ns[PHASE_DEDUPE] + spent_ns[PHASE_COMPUTE]) / (double)done.rows;
+    const bool is_sound = slice_result_add(result, &done, &(muster_error){{0}}) == MUSTER_OK;
+    const uint64_t spent_ns =
+        done.slices.phase_ns[PHASE_DEDUPE] + done.slices.phase_ns[PHASE_COMPUTE];
+    if (is_sound && done.rows > 0 && spent_ns >= LEAST_TIMED_MS * NS_PER_MS) {
+        const double row_ns = (double)spent_ns / (double)done.rows;
         of->row_ns = of->row_ns > 0 ? (of->row_ns + row_ns) / 2 : row_ns;
     }
 }
@@ -240,6 +242,10 @@ static bool send_job(slice_queue *self, uint64_t id, uint64_t now_ms)
 {
     job_message *queued = job_at(self, id);
     leases *jobs = &self->leases;
+    /* One that has lost its worker waits until its steps are next. Another may join by then. */
+    if (queued->spans_steps && leases_find(jobs, id)->holder != 0 && id >= self->end_id) {
+        return true;
+    }
     slice_worker *to =
         (slice_worker *)(queued->spans_steps
                              ? leases_pick_for_spanning(jobs, id, queued->worker, now_ms)
@@ -669,6 +675,9 @@ muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_sou
     slice_queue_flush(self);
     LOCK_SCOPE(&self->lock);
     self->end_id = end_id;
+    if (self->leases.waiting > 0) {
+        control_server_wake(self->control);
+    }
     return await_goal(self, COLLECT_OLDEST, source, context, error);
 }
 
