@@ -5,7 +5,7 @@ if(NOT NVCC OR NOT MUSTER_GPU OR MUSTER_SANITIZE)
 endif()
 
 find_package(CUDAToolkit 11.8 QUIET)
-if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas)
+if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublas OR NOT TARGET CUDA::cublasLt)
   message(WARNING "GPU workers need CUDA 11.8 or later with cuBLAS, and are left out")
   return()
 endif()

@@ -90,3 +90,4 @@ def gpu(request):
     elif not (os.path.exists("/dev/nvidia0") and (MUSTER.parent / "libmuster-gpu.so").exists()):
         assert "MUSTER_NEEDS_GPU" not in os.environ, "there is no GPU, or the build has no module"
         pytest.skip("there is no GPU, or no nvcc")
+    return request.param

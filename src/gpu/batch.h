@@ -22,7 +22,7 @@ typedef struct {
 
 /* The lengths of a batch's arrays, or the room for them. */
 typedef struct {
-    size_t rows;
+    size_t rows;                  /* Of the batch. */
     size_t words;                 /* Of the rows that are uploaded. */
     size_t keys;                  /* That are listed. */
     size_t values;                /* That are listed, with the keys'. */
@@ -32,24 +32,23 @@ typedef struct {
 
 /* One sequence, as in graph/event_list.h. */
 typedef struct {
-    uint32_t *starts;
-    uint32_t *items;
-    uint32_t *rows;
-    uint32_t *own_items;
+    uint32_t *starts;    /* [rows + 1] where each row's events begin */
+    uint32_t *items;     /* [events] each one's value */
+    uint32_t *rows;      /* [events] each one's row */
+    uint32_t *own_items; /* [rows] the value of each row's own item */
 } batch_sequence;
 
-/* A batch's arrays in one block, which lies alike in pinned memory and on the device. gpu/step.h
- * describes them. */
+/* A batch's arrays in one block, which lies alike in pinned memory and on the device. */
 typedef struct {
-    gpu_batch_header *header;
-    const uint64_t **row_at;
-    uint64_t *keys;
-    uint32_t *pool_ends;
-    uint32_t *members;
-    float *weights;
-    uint32_t *refs;
-    batch_sequence sequences[MAX_SEQUENCES];
-    gpu_tower_row *tower_rows;
+    gpu_batch_header *header;                /* The step's constants and counters. */
+    const uint64_t **row_at;                 /* [rows] where each is on the device */
+    uint64_t *keys;                          /* As in gpu_listed. */
+    uint32_t *pool_ends;                     /* As in gpu_listed. */
+    uint32_t *members;                       /* As in gpu_listed. */
+    float *weights;                          /* As in gpu_listed. */
+    uint32_t *refs;                          /* As in gpu_listed. */
+    batch_sequence sequences[MAX_SEQUENCES]; /* Those that the rows have. */
+    gpu_tower_row *tower_rows;               /* [rows] for the loss of two towers */
     uint64_t *words; /* The rows. They come last, so that an upload can end where they do. */
 } batch_arrays;
 
@@ -91,6 +90,7 @@ MUST_USE muster_status batch_write(batch_writer *self, const gpu_batch_job *job,
                                    const batch_arrays *pinned, const batch_arrays *on_device,
                                    muster_error *error);
 
+/* Frees the lists. */
 void batch_writer_free(batch_writer *self);
 
 #endif

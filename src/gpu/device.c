@@ -8,7 +8,9 @@ muster_status gpu_device_open(gpu_device *self, size_t number, muster_error *err
     const gpu_module *module;
     TRY(gpu_load(&module, error));
     *self = (gpu_device){.module = module, .number = number, .transfer.kind = GPU_MEMORY_PINNED};
-    return gpu_device_check(self, module->open((int)number, &self->lane), error);
+    TRY(gpu_device_check(self, module->open((int)number, &self->lane), error));
+    return gpu_block_reserve(&self->transfer, self, GPU_TRANSFER_BYTES, "end other processes",
+                             error);
 }
 
 muster_status gpu_device_check(const gpu_device *self, const char *failure, muster_error *error)
@@ -27,15 +29,9 @@ muster_status gpu_device_wait(const gpu_device *self, muster_error *error)
     return gpu_device_check(self, self->module->wait(self->lane), error);
 }
 
-static muster_status reserve_transfer(gpu_device *self, muster_error *error)
-{
-    return gpu_block_reserve(&self->transfer, self, GPU_TRANSFER_BYTES, "free some", error);
-}
-
 muster_status gpu_device_write(gpu_device *self, void *to, const void *from, size_t size,
                                muster_error *error)
 {
-    TRY(reserve_transfer(self, error));
     for (size_t done = 0; done < size; done += GPU_TRANSFER_BYTES) {
         const size_t part = MIN(GPU_TRANSFER_BYTES, size - done);
         memcpy(self->transfer.at, (const char *)from + done, part);
@@ -48,7 +44,6 @@ muster_status gpu_device_write(gpu_device *self, void *to, const void *from, siz
 muster_status gpu_device_read(gpu_device *self, void *to, const void *from, size_t size,
                               muster_error *error)
 {
-    TRY(reserve_transfer(self, error));
     for (size_t done = 0; done < size; done += GPU_TRANSFER_BYTES) {
         const size_t part = MIN(GPU_TRANSFER_BYTES, size - done);
         self->module->download(self->lane, self->transfer.at, (const char *)from + done, part);

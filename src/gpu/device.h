@@ -6,7 +6,7 @@
 #include "gpu/module.h"
 
 #define GPU_ALIGNMENT ((size_t)256) /* In bytes, of every part of a block. cuBLASLt assumes it. */
-#define GPU_TRANSFER_BYTES ((size_t)4 << 20) /* What one copy across the bus takes at most. */
+#define GPU_TRANSFER_BYTES ((size_t)2 << 20) /* What one copy across the bus takes at most. */
 
 /* Memory that a GPU can reach. All zeros is none. */
 typedef struct {

@@ -10,6 +10,7 @@
 #define GPU_DEVICE_KERNEL "cuda-device"           /* With --gpu-table device. */
 #define GPU_DEVICE_BF16_KERNEL "cuda-device-bf16" /* With that and --precision bf16. */
 
+/* Whether a run with this kernel multiplies in bf16 on its GPU. */
 static inline bool gpu_kernel_is_bf16(const cpu_kernel *of)
 {
     return strcmp(of->name, GPU_DEVICE_BF16_KERNEL) == 0;

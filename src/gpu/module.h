@@ -50,18 +50,25 @@ typedef enum {
 } gpu_memory_kind;
 
 typedef struct {
+    /* GPU_MODULE_VERSION, as it was built. */
     int version;
+    /* How many GPUs the process can see. */
     const char *(*count)(int *devices);
+    /* The name of a GPU's model. */
     const char *(*describe)(int device, char name[GPU_NAME_SIZE]);
     /* The major number of its compute capability. */
     const char *(*generation)(int device, int *out);
     /* Close *out even after a failure. */
     const char *(*open)(int device, gpu_lane **out);
+    /* Queues a copy to the device. */
     void (*upload)(gpu_lane *self, void *device, const void *pinned, size_t size);
+    /* Queues a copy from it. */
     void (*download)(gpu_lane *self, void *pinned, const void *device, size_t size);
     /* By op_kind. Those that read a sequence work only within a step. */
     const op_pair *ops;
+    /* Waits for all the lane's work. */
     const char *(*wait)(gpu_lane *self);
+    /* Waits for it too. Accepts NULL. */
     void (*close)(gpu_lane *self);
 
     /* For slices, while the host holds the table. */
@@ -80,8 +87,9 @@ typedef struct {
     void (*release)(gpu_memory_kind kind, char *at);
     /* The bytes that the device has left. */
     const char *(*measure)(gpu_lane *self, size_t *free_bytes);
+    /* Queues the writing of zeros. */
     void (*clear)(gpu_lane *self, void *device, size_t size);
-    /* Between memory of any kinds. */
+    /* Queues a copy between memory of any kinds. */
     void (*copy)(gpu_lane *self, void *to, const void *from, size_t size);
 
     /* The order between lanes. */
@@ -90,6 +98,7 @@ typedef struct {
     void (*mark)(gpu_lane *self, size_t number);
     /* Later work waits until another lane has reached its mark. It shares that lane's failure. */
     void (*follow)(gpu_lane *self, const gpu_lane *other, size_t number);
+    /* Waits until the lane has reached a mark. */
     const char *(*wait_for_mark)(gpu_lane *self, size_t number);
 
     /* Graphs. */
@@ -100,7 +109,9 @@ typedef struct {
     void (*begin_graph)(gpu_lane *self);
     /* Sets *out to NULL if it fails. */
     const char *(*end_graph)(gpu_lane *self, gpu_graph **out);
+    /* Queues a graph. */
     void (*run_graph)(gpu_lane *self, gpu_graph *recorded);
+    /* It may not be queued. */
     void (*free_graph)(gpu_graph *recorded);
 
     /* A step is these three calls. The ops that are not fused run forwards after the first, and

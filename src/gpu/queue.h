@@ -22,7 +22,7 @@ typedef struct {
 
 /* The graphs of one shape. */
 typedef struct {
-    step_shape shape;
+    step_shape shape;                /* That they were recorded for. */
     gpu_graph *graphs[QUEUE_STAGES]; /* NULL until recorded. */
     const float *output;             /* Where they leave the model's output. */
 } shape_graphs;
@@ -41,15 +41,15 @@ typedef struct {
     step_recorder recorder;   /* Records the graphs. */
     batch_writer writer;      /* Writes the batches. */
 
-    gpu_device uploader; /* A lane that does not wait for the steps. */
-    batch_sizes room;    /* In each stage. */
-    gpu_block pinned;    /* Holds the stages' batches and results on the host. */
-    gpu_block uploaded;  /* Holds the stages' batches on the device. */
-    queue_stage stages[QUEUE_STAGES];
-    size_t next_stage; /* The oldest. */
-    shape_graphs shapes[QUEUE_SHAPES];
-    size_t shape_count;     /* That are in use. */
-    uint64_t store_version; /* That the graphs were recorded for. */
+    gpu_device uploader;               /* A lane that does not wait for the steps. */
+    batch_sizes room;                  /* In each stage. */
+    gpu_block pinned;                  /* Holds the stages' batches and results on the host. */
+    gpu_block uploaded;                /* Holds the stages' batches on the device. */
+    queue_stage stages[QUEUE_STAGES];  /* They are used in turn. */
+    size_t next_stage;                 /* The oldest. */
+    shape_graphs shapes[QUEUE_SHAPES]; /* In the order in which they were met. */
+    size_t shape_count;                /* That are in use. */
+    uint64_t store_version;            /* That the graphs were recorded for. */
 
     gpu_counters counters; /* After the last step that has ended. The owner sets them at a load. */
     queue_totals ended;    /* The owner takes these, and sets them to zero. */

@@ -113,7 +113,8 @@ static muster_status check_room(const step_recorder *self, const batch_sizes *ro
         widest = MAX(widest, at->width);
     }
     const size_t values = room->rows * columns + MAX(room->keys, room->values);
-    if (values * (1 + of->dim) > MOST_ELEMENTS || most_tensor_rows(room) * widest > MOST_ELEMENTS) {
+    if (values * (1 + of->dim) > MOST_ELEMENTS || room->rows * widest > MOST_ELEMENTS ||
+        most_tensor_rows(room) > MOST_ELEMENTS) {
         return FAIL(error, MUSTER_INVALID,
                     "a batch of %zu rows is too large for one step on a GPU; " BATCH_ADVICE,
                     room->rows);

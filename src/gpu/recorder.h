@@ -43,9 +43,9 @@ step_shape recorder_shape(const step_recorder *self, const batch_sizes *sizes, b
 
 /* Where one graph reads and writes. */
 typedef struct {
-    const device_store *parameters;
-    const batch_arrays *batch; /* On the device. */
-    gpu_step_result *result;   /* In pinned memory. */
+    const device_store *parameters; /* The table and the dense weights. */
+    const batch_arrays *batch;      /* On the device. */
+    gpu_step_result *result;        /* In pinned memory. */
 } step_places;
 
 /* Records a graph, which the caller frees. Sets *output to where it leaves the model's output. */

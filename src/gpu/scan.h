@@ -18,8 +18,8 @@
 
 /* An item that a query leaves out. */
 typedef struct {
-    uint32_t query;
-    uint32_t slot; /* In the catalogue. */
+    uint32_t query; /* Its number in the scan. */
+    uint32_t slot;  /* In the catalogue. */
 } gpu_exclusion;
 
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
     const float *panels;   /* As in a catalogue. */
     const uint32_t *items; /* [count] the item in each slot, or NULL if that is the slot */
 
-    uint32_t queries;
+    uint32_t queries;                /* How many are searched at once. */
     const float *vectors;            /* [queries][dim] */
     size_t exclusion_count;          /* Of all queries together. */
     const gpu_exclusion *exclusions; /* [exclusion_count] */

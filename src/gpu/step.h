@@ -49,25 +49,25 @@ typedef struct {
     uint32_t slot_mask; /* 1 less than a power of two. At most half of the slots are in use. */
     uint32_t *entries;  /* [capacity][stride] in order of arrival. They may be in pinned memory. */
     uint8_t *changed;   /* [capacity] 1 for each entry that has changed since the last snapshot. */
-    gpu_counters *counters;
+    gpu_counters *counters; /* There is one. */
 
     uint32_t stride;         /* Words in an entry. */
     uint32_t width;          /* Weights in an entry. */
     uint32_t average_offset; /* Among an entry's floats, or 0 if no average is kept. */
     bool is_ftrl;            /* Otherwise the optimizer is Adagrad. */
-    bool is_closed;          /* This field and those below are as in entry_rules. */
-    kernel_rates rates;
-    float accumulator;
-    float deviation;
-    uint64_t seed;
+    bool is_closed;          /* Training adds no entries. */
+    kernel_rates rates;      /* Of the optimizer. */
+    float accumulator;       /* What a new entry's accumulators start with. */
+    float deviation;         /* Of a new entry's embedding. */
+    uint64_t seed;           /* With the key, it decides that embedding. */
 } gpu_table;
 
 /* The dense weights. Each node's begin at a multiple of 256 bytes, also when they are rounded. */
 typedef struct {
-    size_t count;   /* Of each vector below, with the gaps between the nodes. */
-    float *weights; /* This and the next three are as in table/store.h. */
-    float *means;
-    float *squares;
+    size_t count;     /* Of each vector below, with the gaps between the nodes. */
+    float *weights;   /* As they stand. */
+    float *means;     /* Adam's first moments. */
+    float *squares;   /* Adam's second moments. */
     float *averages;  /* NULL if no average is kept. */
     float *gradients; /* The part of each gradient that a matrix product writes. */
     gpu_fixed *sums;  /* The part that threads add up. It is zero between steps. */
@@ -102,11 +102,11 @@ typedef enum {
 
 /* How to find one member (features/members.h) in the part of a row that has a fixed length. */
 typedef struct {
-    gpu_member_kind kind;
-    uint32_t field; /* Whose member it is. */
-    uint32_t word;  /* Where the field's cell begins in the row. */
-    uint32_t index; /* Among the cell's members. */
-    uint64_t seed;  /* The hash of the column's name, unless the word is the key. */
+    gpu_member_kind kind; /* What the cell is. */
+    uint32_t field;       /* Whose member it is. */
+    uint32_t word;        /* Where the field's cell begins in the row. */
+    uint32_t index;       /* Among the cell's members. */
+    uint64_t seed;        /* The hash of the column's name, unless the word is the key. */
 } gpu_member_rule;
 
 typedef struct {
@@ -117,7 +117,7 @@ typedef struct {
 
 /* One of the batch's distinct keys. */
 typedef struct {
-    uint32_t slot;
+    uint32_t slot;  /* In the index. */
     uint32_t entry; /* Its number. */
     float kept;     /* The share of the entry's average that its earlier steps keep. */
 } gpu_place;
@@ -157,15 +157,15 @@ typedef struct {
     float *embeddings;        /* [rows][fields][dim] its second */
     const float *dembeddings; /* What the nodes that are not fused give it. */
     float *linear;            /* [rows] the sum of `weights` */
-    const float *dlinear;
-    float *summed;        /* [rows][dim] the sum of `embeddings` */
-    const float *dsummed; /* NULL also if only the head reads `summed`. */
+    const float *dlinear;     /* Its gradient. */
+    float *summed;            /* [rows][dim] the sum of `embeddings` */
+    const float *dsummed;     /* NULL also if only the head reads `summed`. */
 } gpu_bottom;
 
 /* A linear layer with its bias, ReLU and dropout. */
 typedef struct {
-    uint32_t inputs;
-    uint32_t units;
+    uint32_t inputs;  /* The width of the layer below. */
+    uint32_t units;   /* Its own width. */
     uint32_t ordinal; /* Of its bias_relu node, which dropout depends on. */
     size_t weights;   /* The offset of [inputs][units] among the dense weights. */
     size_t biases;    /* The offset of [units]. */
@@ -175,12 +175,12 @@ typedef struct {
 
 /* Layers that lead from the embeddings to one term of the logit. */
 typedef struct {
-    uint32_t layer_count; /* 0 if the model has no such layers. */
-    bool is_bf16;         /* The type of its matrices, which are otherwise of floats. */
-    float dropout;        /* The chance that a unit is dropped. */
-    void *x;              /* [rows][fields * dim] the embeddings */
-    void *dx;             /* Their gradient. */
-    gpu_layer layers[GPU_MAX_LAYERS];
+    uint32_t layer_count;             /* 0 if the model has no such layers. */
+    bool is_bf16;                     /* The type of its matrices, which are otherwise of floats. */
+    float dropout;                    /* The chance that a unit is dropped. */
+    void *x;                          /* [rows][fields * dim] the embeddings */
+    void *dx;                         /* Their gradient. */
+    gpu_layer layers[GPU_MAX_LAYERS]; /* From the embeddings up. */
     size_t output_weights; /* The offset of the weights from the last layer to the logit. */
 } gpu_perceptron;
 
@@ -191,12 +191,12 @@ typedef struct {
     const float *terms[GPU_MAX_TERMS]; /* [rows][heads] each */
     float *dterms[GPU_MAX_TERMS];      /* Their gradients. */
     bool squares_summed;               /* It adds half the squared norm of bottom.summed. */
-    bool has_bias;
-    size_t bias;                /* The offset of [heads] among the dense weights. */
-    head_rule rules[MAX_HEADS]; /* As in compute_plan. */
-    float flip;                 /* As in compute_plan. */
-    float *logits;              /* [rows][heads] */
-    float *dlogits;             /* Their gradients. */
+    bool has_bias;                     /* It adds a bias. */
+    size_t bias;                       /* The offset of [heads] among the dense weights. */
+    head_rule rules[MAX_HEADS];        /* As in compute_plan. */
+    float flip;                        /* As in compute_plan. */
+    float *logits;                     /* [rows][heads] */
+    float *dlogits;                    /* Their gradients. */
 } gpu_head;
 
 /* What the host has read of one row for the loss of two towers (graph/slice_softmax.h). A slice's
@@ -229,23 +229,23 @@ typedef struct {
 } gpu_towers;
 
 typedef struct {
-    bool trains;   /* Otherwise the step ends with the model's output. */
-    bool averages; /* It scores with the averages of the weights. */
-    uint32_t rows;
-    uint32_t fields;
-    uint32_t dim;
+    bool trains;                   /* Otherwise the step ends with the model's output. */
+    bool averages;                 /* It scores with the averages of the weights. */
+    uint32_t rows;                 /* Of the batch. */
+    uint32_t fields;               /* Of a row. */
+    uint32_t dim;                  /* The floats in an embedding. */
     float weight_scale;            /* Multiplies each row's weight. */
     gpu_batch_header *header;      /* Of the uploaded batch. */
     const uint64_t *const *row_at; /* [rows] where each encoded row is */
     gpu_step_result *result;       /* In pinned memory. */
-    gpu_table table;
-    gpu_dense dense;
-    gpu_members members;
-    gpu_listed listed;
-    gpu_bottom bottom;
-    gpu_perceptron perceptron;
-    gpu_head head;
-    gpu_towers towers;
+    gpu_table table;               /* The ids' parameters. */
+    gpu_dense dense;               /* The nodes' own weights. */
+    gpu_members members;           /* The batch's keys. */
+    gpu_listed listed;             /* Its multi cells and sequences. */
+    gpu_bottom bottom;             /* The lookup. */
+    gpu_perceptron perceptron;     /* The fused layers. */
+    gpu_head head;                 /* The logits and their loss. */
+    gpu_towers towers;             /* The loss of two towers. */
 } gpu_step;
 
 #endif

@@ -165,7 +165,7 @@ inline void perceptron_forward(gpu_lane *lane)
  * some rows. */
 constexpr unsigned TILE_COLUMNS = 32;
 constexpr unsigned TILE_STRIPS = BLOCK_THREADS / TILE_COLUMNS;
-constexpr unsigned STRIP_ROWS = 8;
+constexpr unsigned STRIP_ROWS = 4; /* With more, their values would not fit in registers. */
 constexpr unsigned TILE_ROWS = TILE_STRIPS * STRIP_ROWS;
 
 ANYWHERE inline unsigned tiles_across(const gpu_layer &layer)

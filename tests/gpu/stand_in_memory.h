@@ -20,7 +20,7 @@ namespace stand_in
 constexpr int PINNED = -1; /* In place of a device's number. */
 constexpr size_t PAGE = 4096;
 constexpr size_t ALIGNMENT = 256;
-constexpr size_t MOST_POISONED = 8 << 20; /* Beyond this are only workspaces, which no one reads. */
+constexpr size_t LEAST_WORKSPACE = 64 << 20; /* Nothing reads one here, so it is not poisoned. */
 
 struct block {
     char *at;
@@ -94,7 +94,7 @@ inline char *allocate(size_t size, int where)
     char *mapping = static_cast<char *>(start);
     char *at = mapping + mapped - aligned;
     mprotect(mapping, mapped, PROT_READ | PROT_WRITE);
-    memset(at, 0xff, size < MOST_POISONED ? size : MOST_POISONED);
+    memset(at, 0xff, size < LEAST_WORKSPACE ? size : 0);
     mprotect(mapping, mapped, where == PINNED ? PROT_READ | PROT_WRITE : PROT_NONE);
     blocks.push_back({at, size, where, mapping, mapped, false});
     return at;

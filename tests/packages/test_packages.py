@@ -163,7 +163,8 @@ def test_a_library_that_is_too_old_is_named_with_the_version_needed(tmp_path):
 
 def configure_with_nvcc(place, script, *options):
     """With a made-up CUDA toolkit, whose nvcc tells its version and otherwise runs `script`."""
-    for name in "bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so", "lib64/libcublas.so":
+    libraries = [f"lib64/lib{name}.so" for name in ("cudart", "cublas", "cublasLt")]
+    for name in "bin/nvcc", "include/cuda_runtime.h", *libraries:
         (place / name).parent.mkdir(exist_ok=True)
         (place / name).touch(0o755)
     version = "echo 'Cuda compilation tools, release 12.4, V12.4.99'"

@@ -18,7 +18,7 @@ from harness import (
     write_csv,
 )
 from safetensors.numpy import load_file
-from tastes import event_rows, items_of
+from tastes import event_rows, items_of, read_lists
 
 DEVICE = ["--gpu", "--gpu-table", "device"]
 # Adam turns the rounding of a tiny gradient into a full step, so its rate is low.
@@ -57,16 +57,17 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+QUICK_MODELS = ["deepfm", "dcn", "din"]
 CASES = {
-    **{name: ["--model", name, *(LISTS if name == "din" else FIXED)] for name in ZOO},
-    "lists": LISTS,
+    **{name: ["--model", name, *(LISTS if name == "din" else FIXED)] for name in QUICK_MODELS},
     "fused dropout": [*FIXED, "--dropout", 0.3],
-    "odd widths": [*FIXED, "--dim", 5, "--hidden", "12,7", "--dropout", 0.3],
     "heads and attention": [*LISTS, "--model", "mmoe", "--target", "weight", "--dropout", 0.2],
     "ftrl": [*FIXED, "--optimizer", "ftrl", "--average", 0],
     "a closed table": [*LISTS, "--min-count", 3],
 }
 SLOW_CASES = {
+    **{name: ["--model", name, *FIXED] for name in ZOO if name not in QUICK_MODELS},
+    "odd widths": [*FIXED, "--dim", 5, "--hidden", "12,7", "--dropout", 0.3],
     "lr with lists": [*LISTS, "--model", "lr"],
     "held rows of two heads": [*FIXED, "--model", "dcn", "--target", "visits", "--loss", "tweedie"],
     "a batch of one row": [*FIXED, "--batch", 1, "--holdout", 0],
@@ -93,10 +94,11 @@ def tower_words(directory, has_times):
     words = ["train", write_csv(directory / "events.csv", [header, *events]), "--threads", 1]
     words += ["--user", "user", "--item", "item", "--dim", 8, "--slice", 48, "--batch", 144]
     if has_times:
-        users, items = ({row[side] for row in events} for side in (0, 1))
-        sides = {"user": sorted(users), "item": sorted(items)}
+        users, items = (sorted({row[side] for row in events}) for side in (0, 1))
+        # With so many items, each of a search's stripes has several.
+        sides = {"user": users, "item": [*items, *(f"new{i}" for i in range(500))]}
         for name, ids in sides.items():
-            table = [[name, f"{name}_kind"], *([id, f"k{i % 3}"] for i, id in enumerate(ids))]
+            table = [[name, f"{name}_kind"], *([id, f"k{i % 200}"] for i, id in enumerate(ids))]
             words += [f"--{name}s", write_csv(directory / f"{name}s.csv", table)]
         words += ["--time", "time"]
     return [*words, "--max-steps", 5, "--dense-rate", 0.001]
@@ -108,14 +110,23 @@ def test_two_towers_train_and_validate_as_on_the_cpu(gpu, tmp_path, has_times):
     on_cpu = result(*words, "--out", tmp_path / "cpu")
     on_gpu = result(*words, "--out", tmp_path / "gpu", *DEVICE)
     assert_close(tmp_path / "gpu", tmp_path / "cpu", rtol=1e-3, atol=1e-4)
-    assert on_gpu["valid_ndcg"] == pytest.approx(on_cpu["valid_ndcg"], abs=0.01)
-    assert on_gpu["valid_ndcg"] > 0
+    assert on_gpu["valid_ndcg"] == pytest.approx(on_cpu["valid_ndcg"], abs=0.003)
+    assert on_gpu["valid_ndcg"] > 0.01
 
 
-@pytest.mark.parametrize("flags", [[], ["--include-seen", "--top", 300]], ids=["ten", "all"])
-def test_recommend_finds_the_cpus_lists(gpu, timed_towers, flags):
-    wanted = timed_towers.recommend("--exact", *flags)
-    found = timed_towers.recommend("--gpu", *flags)
+@pytest.fixture(scope="module")
+def towers_of_many_items(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("towers")
+    run(*tower_words(directory, has_times=True), "--out", directory / "run")
+    return directory / "run"
+
+
+@pytest.mark.parametrize(
+    "flags", [[], slow(["--include-seen", "--top", 1000])], ids=["ten", "all that tie"]
+)
+def test_recommend_finds_the_cpus_lists(gpu, towers_of_many_items, flags):
+    wanted = read_lists(run("recommend", towers_of_many_items, *flags).stdout)
+    found = read_lists(run("recommend", towers_of_many_items, "--gpu", *flags).stdout)
     assert found.keys() == wanted.keys()
     for user, listed in wanted.items():
         assert items_of(found[user]) == items_of(listed)
@@ -133,7 +144,7 @@ def test_the_reported_loss_is_the_cpus(gpu, data, tmp_path):
     assert losses(tmp_path / "gpu", *DEVICE) == pytest.approx(wanted, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["deepfm", "dlrm"])
+@pytest.mark.parametrize("name", ["deepfm", slow("dlrm")])
 def test_bf16_rounds_the_products_and_learns_the_same(gpu, data, tmp_path, name):
     flags = [*SMALL, *FIXED, *DEVICE, "--model", name]
     plain = train(data, tmp_path / "fp32", *flags)
@@ -144,7 +155,7 @@ def test_bf16_rounds_the_products_and_learns_the_same(gpu, data, tmp_path, name)
     assert model_bytes(tmp_path / "bf16") != model_bytes(tmp_path / "fp32") or name == "dlrm"
 
 
-@pytest.mark.parametrize("case", ["bf16", "din", "towers"])
+@pytest.mark.parametrize("case", ["bf16", slow("din"), slow("towers")])
 def test_no_order_of_threads_blocks_or_streams_changes_the_bytes(
     gpu, monkeypatch, data, tmp_path, case
 ):
@@ -168,7 +179,8 @@ def test_a_step_is_one_small_upload_and_one_graph(fake_gpus, monkeypatch, data, 
 
 @pytest.mark.parametrize("flags", [FIXED, slow([*LISTS, "--model", "din"])], ids=["deepfm", "din"])
 def test_a_killed_run_resumes_to_the_same_bytes(gpu, start, data, tmp_path, flags):
-    flags = [*SMALL, *flags, *DEVICE, "--max-steps", 30, "--patience", 100, "--dropout", 0.1]
+    steps = 600 if gpu == "real" else 20  # So that the kill comes before the end.
+    flags = [*SMALL, *flags, *DEVICE, "--max-steps", steps, "--patience", 1000, "--dropout", 0.1]
     train(data, tmp_path / "whole", *flags)
     out = tmp_path / "killed"
     words = ["train", data, "--label", "label", "--out", out, "--checkpoint-every", "3steps"]
@@ -202,8 +214,8 @@ def many_ids(tmp_path_factory):
 
 def test_checkpoints_are_deltas_that_resume_to_the_same_bytes(gpu, many_ids, tmp_path):
     run(*many_ids, "--out", tmp_path / "whole", "--max-steps", 13)
-    words = [*many_ids, "--out", tmp_path / "run", "--checkpoint-every", "1steps"]
-    run(*words, "--max-steps", 12)
+    words = [*many_ids, "--out", tmp_path / "run", "--checkpoint-every", "11steps"]
+    run(*words, "--max-steps", 12)  # Step 11 is fetched and written while step 12 trains.
     assert list(tmp_path.glob("run/checkpoints/step-*12/delta-*"))
     run(*words, "--max-steps", 13)
     assert list(tmp_path.glob("run/checkpoints/step-*13/delta-*13-*"))
