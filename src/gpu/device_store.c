@@ -117,6 +117,13 @@ static void table_blocks_free(table_blocks *self)
     gpu_block_free(&self->entries, self->device);
 }
 
+static void exchange_blocks(gpu_block *one, gpu_block *other)
+{
+    const gpu_block first = *one;
+    *one = *other;
+    *other = first;
+}
+
 /* The host's store has a copy of every entry too, and both must fit into its limit. */
 static muster_status reserve_entries(const device_store *self, size_t size, gpu_block *out,
                                      muster_error *error)
@@ -144,25 +151,23 @@ static muster_status move_table(device_store *self, size_t kept, size_t capacity
     }
     const gpu_device *device = self->device;
     const size_t stride = entry_bytes(&self->plan->rules);
-    SCOPED(table_blocks_free) table_blocks spare = {.device = device};
+    SCOPED(table_blocks_free) table_blocks other = {.device = device};
     gpu_table moved = self->table;
     block_cursor measured = {0};
     lay_out_index(&moved, capacity, &measured);
-    TRY(gpu_block_reserve(&spare.index, device, measured.used, TABLE_ADVICE, error));
-    TRY(reserve_entries(self, capacity * stride, &spare.entries, error));
-    lay_out_index(&moved, capacity, &(block_cursor){.base = spare.index.at});
-    moved.entries = (uint32_t *)spare.entries.at;
-    device->module->clear(device->lane, spare.index.at, measured.used);
+    TRY(gpu_block_reserve(&other.index, device, measured.used, TABLE_ADVICE, error));
+    TRY(reserve_entries(self, capacity * stride, &other.entries, error));
+    lay_out_index(&moved, capacity, &(block_cursor){.base = other.index.at});
+    moved.entries = (uint32_t *)other.entries.at;
+    device->module->clear(device->lane, other.index.at, measured.used);
     if (kept > 0) {
         device->module->copy(device->lane, moved.entries, self->table.entries, kept * stride);
         device->module->copy(device->lane, moved.changed, self->table.changed, kept);
     }
     TRY(gpu_device_wait(device, error));
 
-    const table_blocks old = {.device = device, .index = self->index, .entries = self->entries};
-    self->index = spare.index;
-    self->entries = spare.entries;
-    spare = old;
+    exchange_blocks(&self->index, &other.index);
+    exchange_blocks(&self->entries, &other.entries);
     self->table = moved;
     self->capacity = capacity;
     self->version++;

@@ -331,10 +331,10 @@ static void announce(const trainer *self)
         return;
     }
     if (settings->uses_gpus && self->plan.steps.slice_rows < LEAST_GPU_SLICE) {
-        job_events_note(
-            settings->events,
-            "slices of %zu rows leave a GPU mostly idle; try --batch 16384 --slice 2048",
-            self->plan.steps.slice_rows);
+        job_events_note(settings->events,
+                        "slices of %zu rows leave a GPU mostly idle; try --gpu-table device, or "
+                        "--batch 16384 --slice 2048",
+                        self->plan.steps.slice_rows);
     } else if (!settings->is_cluster && threads > MOST_USEFUL_TEAM * slices &&
                self->plan.schedule.steps_per_epoch > 100) {
         job_events_note(settings->events,
