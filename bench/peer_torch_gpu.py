@@ -79,7 +79,7 @@ class Trainer:
 
 
 def as_graph(step: Callable[[], None]) -> Callable[[], None]:
-    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.synchronize()
         for _ in range(WARM_UP_STEPS):
             step()
@@ -87,7 +87,8 @@ def as_graph(step: Callable[[], None]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return graph.replay
+    replay: Callable[[], None] = graph.replay
+    return replay
 
 
 def main() -> None:
