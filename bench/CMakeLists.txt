@@ -24,6 +24,7 @@ endforeach()
 add_executable(chain chain.c ${cli_sources})
 target_include_directories(chain PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(chain PRIVATE muster_static)
-target_link_options(
-  chain PRIVATE
-  LINKER:--wrap=pool_run,--wrap=pool_run_evenly,--wrap=pool_share,--wrap=meters_record_step)
+foreach(wrapped pool_run pool_run_evenly pool_share meters_record_step scan_run_with reader_next
+        file_write_at background_start background_finish)
+  target_link_options(chain PRIVATE LINKER:--wrap=${wrapped})
+endforeach()

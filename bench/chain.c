@@ -1,22 +1,30 @@
-/* The muster command, made to time each task of each step. It runs them all on one thread, whatever
+/* The muster command, made to time each of its tasks. It runs them all on one thread, whatever
  * --threads says, so any machine can tell how a larger one would divide the work. bench/cores.py
- * reads what it writes to the file that CHAIN_FILE names. The linker puts these functions in the
- * place of the pool's.
+ * reads what it writes to the file that CHAIN_FILE names. The linker puts the __wrap_ functions in
+ * the place of the library's.
  *
  * Each line is a letter and nanoseconds of processor time, which passed since the line before:
  *
  *   R  a round of tasks begins        T  a task ends
  *   F  a task shares out parts        P  a part ends
- *   S  a step ends
+ *   I  a pass over the input begins, whose one task stands for those of all threads
+ *   L  a thread takes its turn        U  it ends its turn; the line also names what it held
+ *   B  work in the background begins  E  it ends           J  its owner waits for it
+ *   S  a step ends                    X  the process ends
  */
+#include "base/background.h"
 #include "base/machine.h"
 #include "base/pool.h"
+#include "input/scan.h"
 #include "train/meters.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
+
+static FILE *out;
 
 static uint64_t processor_ns(void)
 {
@@ -25,25 +33,61 @@ static uint64_t processor_ns(void)
     return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
-static void mark(char letter)
+/* The threads that publish metrics are left out. */
+static void mark_with(char letter, const char *held)
 {
-    static FILE *out;
     static uint64_t since_ns;
     const uint64_t spent_ns = processor_ns() - since_ns;
-    const char *name = out == NULL ? getenv("CHAIN_FILE") : NULL;
-    out = name != NULL ? fopen(name, "w") : out;
+    if (gettid() == getpid()) {
+        fprintf(out, "%c %" PRIu64 " %s\n", letter, spent_ns, held);
+        since_ns = processor_ns();
+    }
+}
+
+static void mark(char letter)
+{
+    mark_with(letter, "-");
+}
+
+__attribute__((constructor)) static void open_marks(void)
+{
+    const char *name = getenv("CHAIN_FILE");
+    out = name != NULL ? fopen(name, "w") : NULL;
     if (out == NULL) {
         fputs("chain: set CHAIN_FILE to a file that can be written\n", stderr);
         exit(2);
     }
-    fprintf(out, "%c %" PRIu64 "\n", letter, spent_ns);
-    since_ns = processor_ns();
+}
+
+__attribute__((destructor)) static void mark_end(void)
+{
+    if (out != NULL) {
+        mark('X');
+    }
+}
+
+/* The sink of the pass that is being made. */
+static const scan_sink *real_sink;
+
+static muster_status commit_in_turn(void *context, scan_chunk *chunk, muster_error *error)
+{
+    mark('L');
+    const muster_status status = real_sink->commit(context, chunk, error);
+    mark_with('U', "committing");
+    return status;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names. */
-__typeof__(pool_run) __wrap_pool_run, __wrap_pool_run_evenly;
-__typeof__(pool_share) __wrap_pool_share;
-__typeof__(meters_record_step) __wrap_meters_record_step, __real_meters_record_step;
+#define WRAPS(name) __typeof__(name) __wrap_##name, __real_##name
+WRAPS(pool_run);
+WRAPS(pool_run_evenly);
+WRAPS(pool_share);
+WRAPS(meters_record_step);
+WRAPS(scan_run_with);
+WRAPS(reader_next);
+WRAPS(file_write_at);
+WRAPS(background_start);
+WRAPS(background_finish);
 
 muster_status __wrap_pool_run(pool *self, size_t count, pool_task task, void *context,
                               muster_error *error)
@@ -78,5 +122,52 @@ void __wrap_meters_record_step(meters *self, const step_report *report, uint64_t
 {
     __real_meters_record_step(self, report, duration_ns);
     mark('S');
+}
+
+muster_status __wrap_scan_run_with(const input *from, const wanted_columns *wanted,
+                                   const scan_sink *given, scan_needs needs, scan_totals *totals,
+                                   muster_error *error)
+{
+    scan_sink timed = *given;
+    timed.commit = commit_in_turn;
+    real_sink = given;
+    mark('I');
+    return __real_scan_run_with(from, wanted, &timed, needs, totals, error);
+}
+
+muster_status __wrap_reader_next(reader *self, reader_budget budget, reader_chunk *chunk,
+                                 muster_error *error)
+{
+    mark('L');
+    const muster_status status = __real_reader_next(self, budget, chunk, error);
+    mark_with('U', "reading");
+    return status;
+}
+
+/* Linux lets only one thread at a time write to a file through its cache. */
+muster_status __wrap_file_write_at(const file *self, uint64_t offset, const void *data, size_t size,
+                                   muster_error *error)
+{
+    mark('L');
+    const muster_status status = __real_file_write_at(self, offset, data, size, error);
+    mark_with('U', "writing");
+    return status;
+}
+
+muster_status __wrap_background_start(background *self, background_work work, void *context,
+                                      muster_error *error)
+{
+    mark('B');
+    self->status = work(context, &self->error);
+    mark('E');
+    return self->status == MUSTER_OK ? MUSTER_OK
+                                     : FAIL(error, self->status, "%s", self->error.text);
+}
+
+/* Its owner also calls this at every step at which the work is over, as it always is here. */
+muster_status __wrap_background_finish(background *self, muster_error *error)
+{
+    mark('J');
+    return MUSTER_OK;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -1,44 +1,66 @@
 """Many threads against one, at the defaults.
 
-Usage: cores.py. Any machine gives each step's work over its longest chain, from the time of each
-task (bench/chain.c). One with 16 cores also runs on them. ROUNDS sets how many pairs of runs each
-of its medians is of.
+Usage: cores.py. Any machine gives bounds for the steps and for the whole process, from the time of
+each task (bench/chain.c). One with 16 cores also runs on them. ROUNDS sets how many pairs of runs
+each median is of, but for the bounds of the whole process, which are of one pair.
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
-from common import BUILD, ONE_EPOCH, WORK, click_log, show, timed, train, train_words
+from common import BUILD, ONE_EPOCH, RUN, WORK, click_log, show, timed, train, train_words
 
 THREADS = 16
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 TARGETS = {"lr": 10, "fm": 8, "deepfm": 10}
 WHOLE_PROCESS_TARGET = 8
+WHOLE_PROCESS_ROWS = 10_000_000
 WARM_STEPS, TIMED_STEPS = 40, 160
 
+# A line of bench/chain.c: its letter, its nanoseconds, and what a turn held.
+Mark = tuple[str, int, str]
 # A task is some stretches. Each is a time on the task's own thread, and then the parts it shares.
 Task = list[tuple[int, list[int]]]
 
 
 @dataclass
-class Steps:
-    """What some steps did, in nanoseconds."""
+class Round:
+    """One call of the pool. Times are in nanoseconds."""
 
-    serial: int = 0  # Outside all rounds.
-    rounds: list[list[Task]] = field(default_factory=list)
+    is_pass: bool  # Over the input, so any number of threads share its chunks.
+    tasks: list[Task] = field(default_factory=list)
+    turns: Counter[str] = field(default_factory=Counter)  # How long each lock was held.
 
     def work(self) -> int:
-        stretches = (stretch for tasks in self.rounds for task in tasks for stretch in task)
-        return self.serial + sum(own + sum(parts) for own, parts in stretches)
+        return sum(own + sum(parts) for task in self.tasks for own, parts in task)
 
     def chain(self) -> int:
         """The time with as many threads as there are tasks and parts."""
-        return self.serial + sum(max(map(chain_of, tasks), default=0) for tasks in self.rounds)
+        return max(map(chain_of, self.tasks), default=0)
 
     def time_on(self, threads: int) -> int:
-        return self.serial + sum(schedule(tasks, threads) for tasks in self.rounds)
+        shared = self.work() // threads if self.is_pass else schedule(self.tasks, threads)
+        return max([shared, *self.turns.values()])
+
+
+@dataclass
+class Stretch:
+    """Some of a run. Times are in nanoseconds."""
+
+    serial: int = 0  # Outside all rounds.
+    rounds: list[Round] = field(default_factory=list)
+
+    def work(self) -> int:
+        return self.serial + sum(each.work() for each in self.rounds)
+
+    def chain(self) -> int:
+        return self.serial + sum(each.chain() for each in self.rounds)
+
+    def time_on(self, threads: int) -> int:
+        return self.serial + sum(each.time_on(threads) for each in self.rounds)
 
 
 def chain_of(task: Task) -> int:
@@ -70,37 +92,92 @@ def schedule(tasks: list[Task], threads: int) -> int:
     return max(free)
 
 
-def time_tasks(flags: list[str], threads: int) -> Steps:
+def trace(rows: int, *flags: object) -> list[Mark]:
     path = WORK / "chain.txt"
-    limits = ["--threads", threads, "--max-steps", WARM_STEPS + TIMED_STEPS, "--holdout", 0]
-    words = train_words(click_log(1_000_000), *flags, *limits)[1:]
+    words = train_words(click_log(rows), *flags)[1:]
     timed("env", f"CHAIN_FILE={path}", BUILD / "bench/chain", *words)
-    lines = [line.split() for line in path.read_text().splitlines()]
-    ends = [at for at, (letter, _) in enumerate(lines) if letter == "S"]
-    found, task = Steps(), Task()
-    for letter, text in lines[ends[WARM_STEPS - 1] + 1 : ends[-1] + 1]:
+    with path.open() as lines:
+        return [(letter, int(time), held) for letter, time, held in map(str.split, lines)]
+
+
+def stretch_of(marks: list[Mark]) -> Stretch:
+    """The marks must not begin or end inside a round."""
+    found, task, turns = Stretch(), Task(), Counter[str]()
+    pending, is_pass = 0, False  # Only a later mark tells whose time `pending` is.
+    for letter, time, held in marks:
+        pending += time
+        if letter in "LU":
+            turns[held] += time if letter == "U" else 0
+            continue
         if letter == "P":
-            task[-1][1].append(int(text))
+            task[-1][1].append(pending)
         elif letter in "FT":
-            task.append((int(text), []))
+            task.append((pending, []))
+            found.rounds[-1].turns += turns
         else:
-            found.serial += int(text)
+            found.serial += pending
         if letter == "R":
-            found.rounds.append([])
+            found.rounds.append(Round(is_pass))
         elif letter == "T":
-            found.rounds[-1].append(task)
+            found.rounds[-1].tasks.append(task)
             task = []
+        pending, is_pass = 0, letter == "I"
+        turns.clear()
     return found
 
 
-def estimate(name: str, flags: list[str]) -> None:
+def places_of(marks: list[Mark], letter: str) -> list[int]:
+    """The place after each mark with that letter."""
+    return [at + 1 for at, mark in enumerate(marks) if mark[0] == letter]
+
+
+def time_steps(flags: list[str], threads: int) -> Stretch:
+    limits = ["--threads", threads, "--max-steps", WARM_STEPS + TIMED_STEPS, "--holdout", 0]
+    marks = trace(1_000_000, *flags, *limits)
+    ends = places_of(marks, "S")
+    return stretch_of(marks[ends[WARM_STEPS - 1] : ends[-1]])
+
+
+def estimate_steps(name: str, flags: list[str]) -> None:
     """Moving data between cores takes no time here, so these are bounds."""
-    alone, divided = time_tasks(flags, 1).work(), time_tasks(flags, THREADS)
-    work, chain = divided.work(), divided.chain()
+    pairs = [(time_steps(flags, 1).work(), time_steps(flags, THREADS)) for _ in range(ROUNDS)]
+    work = median(many.work() for _, many in pairs)
+    chain = median(many.chain() for _, many in pairs)
     figure = f"{work / TIMED_STEPS / 1000:,.0f} / {chain / TIMED_STEPS / 1000:,.0f} us"
     show(f"{name}: a step's work / its longest chain", f"{figure} = {work / chain:.1f}")
-    show(f"{name}: that work / the work on 1 thread", f"{work / alone:.2f}")
-    show(f"{name}: bound for {THREADS} threads over 1", f"{alone / divided.time_on(THREADS):.1f} x")
+    added = median(many.work() / one for one, many in pairs)
+    show(f"{name}: that work / the work on 1 thread", f"{added:.2f}")
+    bound = median(one / many.time_on(THREADS) for one, many in pairs)
+    show(f"{name}: bound for {THREADS} threads over 1", f"{bound:.1f} x")
+
+
+def time_stages(model: str, threads: int) -> dict[str, tuple[int, int]]:
+    """Each stage's work, and its time on so many threads. The only checkpoint is the last, which a
+    thread of its own writes beside the model."""
+    flags = ("--model", model, *ONE_EPOCH, "--threads", threads, "--checkpoint-every", "1h")
+    marks = trace(WHOLE_PROCESS_ROWS, *flags)
+    ends = [places_of(marks, "I")[1] - 1, places_of(marks, "J")[0], places_of(marks, "B")[-1]]
+    saved, joined = places_of(marks, "E")[-1], places_of(marks, "J")[-1]
+    stages = {}
+    for name, begin, end in zip(("survey", "reading", "steps"), [0, *ends], ends, strict=False):
+        stage = stretch_of(marks[begin:end])
+        stages[name] = stage.work(), stage.time_on(threads)
+    save, rest = stretch_of(marks[ends[-1] : saved]).work(), stretch_of(marks[joined:]).work()
+    export = stretch_of(marks[saved:joined])
+    stages["saving"] = save + export.work() + rest, max(save, export.time_on(threads)) + rest
+    return stages
+
+
+def estimate_whole_process(model: str) -> None:
+    """The disk takes no time here either."""
+    one, many = time_stages(model, 1), time_stages(model, THREADS)
+    for name, (work, _) in one.items():
+        figure = f"{work / 1e9:.2f} and {many[name][1] / 1e9:.2f} s"
+        show(f"{model}: {name}, on 1 thread and on {THREADS}", figure)
+    written = sum(file.stat().st_size for file in RUN.rglob("*") if file.is_file())
+    show(f"{model}: written to the disk", f"{written / 1e9:.2f} GB")
+    bound = sum(work for work, _ in one.values()) / sum(time for _, time in many.values())
+    show(f"{model}: bound for the whole process, {THREADS} threads over 1", f"{bound:.1f} x")
 
 
 def measure(model: str, rows: int) -> tuple[float, float]:
@@ -116,8 +193,9 @@ def measure(model: str, rows: int) -> tuple[float, float]:
 
 def main() -> None:
     for model in TARGETS:
-        estimate(model, ["--model", model])
-    estimate("deepfm 400,400,400", ["--hidden", "400,400,400"])
+        estimate_steps(model, ["--model", model])
+        estimate_whole_process(model)
+    estimate_steps("deepfm 400,400,400", ["--hidden", "400,400,400"])
     if len(os.sched_getaffinity(0)) < THREADS:
         show(f"{THREADS} threads over 1", "not on this machine")
         return
@@ -125,7 +203,7 @@ def main() -> None:
         steps, _ = measure(model, 1_000_000)
         what = f"{model}: {THREADS} threads over 1"
         show(f"{what}, steps alone", f"{steps:.1f} x", f"{target} x", steps >= target)
-        _, whole = measure(model, 10_000_000)
+        _, whole = measure(model, WHOLE_PROCESS_ROWS)
         is_met = whole >= WHOLE_PROCESS_TARGET
         show(f"{what}, 10 million rows", f"{whole:.1f} x", f"{WHOLE_PROCESS_TARGET} x", is_met)
 

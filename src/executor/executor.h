@@ -22,6 +22,9 @@ typedef struct {
  * MUSTER_STOPPED they are as they were before the call, unless steps are queued. */
 typedef struct executor executor;
 struct executor {
+    /* The parameters, if they are all in this process's memory. Otherwise NULL. */
+    store *held;
+
     /* Sets the parameters to those of a checkpoint, or to their first values if it is NULL. */
     muster_status (*begin)(executor *self, const manifest *from, muster_error *error);
     /* Changes no parameter. Adds to `report`. */

@@ -189,7 +189,8 @@ muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel,
 {
     local_executor *self;
     TRY(ALLOCATE(&self, 1, error));
-    self->executor = (executor){.begin = begin,
+    self->executor = (executor){.held = &self->store,
+                                .begin = begin,
                                 .compute = compute,
                                 .apply = apply,
                                 .drain = executor_drain_nothing,

@@ -134,7 +134,7 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
 {
     const updating *self = context;
     const shard_changes *found = &self->state->changes.shards[shard];
-    TRY(model_writer_ids(&self->writer, &self->origin->plan->rules, self->firsts[shard],
+    TRY(model_writer_ids(&self->writer, &self->origin->plan->rules, 0, self->firsts[shard],
                          found->changed.at, found->changed.count, error));
     model_writer_end_shard(&self->writer, shard);
     return MUSTER_OK;

@@ -31,23 +31,33 @@ static void export_free(export *self)
     model_writer_close(&self->writer);
 }
 
-static muster_status read_shard(const whole_model_request *request, size_t shard, shard_reader *out,
-                                muster_error *error)
+/* Sets *out to a store that has the shard. Unless the origin holds one, it is `loaded`. */
+static muster_status find_shard(const model_origin *origin, size_t shard, store *loaded,
+                                const store **out, muster_error *error)
 {
-    const manifest *from = request->origin->from;
-    store_close(&out->store);
-    TRY(store_open(&out->store, request->origin->plan, (range){shard, shard + 1},
-                   manifest_newest_layer(from)[shard].entries, NULL, error));
-    TRY(shards_load(&out->store, from, false, NULL, error));
-    store_take_average(&out->store);
-    const table *all = store_table(&out->store);
-    TRY(ARRAY_RESERVE(&out->order, all->counts[shard], error));
-    out->order.count = 0;
+    *out = origin->held != NULL ? origin->held : loaded;
+    if (origin->held != NULL) {
+        return MUSTER_OK;
+    }
+    store_close(loaded);
+    TRY(store_open(loaded, origin->plan, (range){shard, shard + 1},
+                   manifest_newest_layer(origin->from)[shard].entries, NULL, error));
+    return shards_load(loaded, origin->from, false, NULL, error);
+}
+
+/* Lists the key and the number of each of a shard's entries that stay. */
+static muster_status list_ids(const whole_model_request *request, const table *all, size_t shard,
+                              pair_array *out, muster_error *error)
+{
+    TRY(ARRAY_RESERVE(out, all->counts[shard], error));
+    out->count = 0;
     for (size_t i = 0; i < all->counts[shard]; i++) {
         entry *next = table_entry(all, shard, i);
-        next->idle_runs = request->is_followed ? 0 : next->idle_runs;
-        out->order.at[out->order.count] = (sort_pair){next->key, i};
-        out->order.count += next->idle_runs < request->expire_after;
+        if (request->is_followed) {
+            next->idle_runs = 0;
+        }
+        out->at[out->count] = (sort_pair){next->key, i};
+        out->count += next->idle_runs < request->expire_after;
     }
     return MUSTER_OK;
 }
@@ -55,10 +65,15 @@ static muster_status read_shard(const whole_model_request *request, size_t shard
 static muster_status count_shard(void *context, size_t shard, size_t thread, muster_error *error)
 {
     export *self = context;
-    self->counts[shard] = manifest_newest_layer(self->request->origin->from)[shard].entries;
+    const model_origin *origin = self->request->origin;
+    self->counts[shard] = origin->held != NULL ? store_table(origin->held)->counts[shard]
+                                               : manifest_newest_layer(origin->from)[shard].entries;
     if (self->request->expire_after != UINT64_MAX) {
-        TRY(read_shard(self->request, shard, &self->readers[thread], error));
-        self->counts[shard] = self->readers[thread].order.count;
+        shard_reader *mine = &self->readers[thread];
+        const store *held;
+        TRY(find_shard(origin, shard, &mine->store, &held, error));
+        TRY(list_ids(self->request, store_table(held), shard, &mine->order, error));
+        self->counts[shard] = mine->order.count;
     }
     return MUSTER_OK;
 }
@@ -67,18 +82,22 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
 {
     const export *self = context;
     shard_reader *mine = &self->readers[thread];
-    store *held = &mine->store;
-    TRY(read_shard(self->request, shard, mine, error));
+    const store *held;
+    TRY(find_shard(self->request->origin, shard, &mine->store, &held, error));
+    TRY(list_ids(self->request, store_table(held), shard, &mine->order, error));
     TRY(sort_pairs(mine->order.at, mine->order.count, error));
     TRY(ARRAY_RESERVE(&mine->entries, mine->order.count, error));
     for (size_t i = 0; i < mine->order.count; i++) {
         mine->entries.at[i] = table_entry(store_table(held), shard, mine->order.at[i].value);
     }
-    TRY(model_writer_ids(&self->writer, &held->plan.rules, self->firsts[shard], mine->entries.at,
-                         mine->order.count, error));
+    const pull_view view = store_view(held, false);
+    TRY(model_writer_ids(&self->writer, &held->plan.rules, view.mass, self->firsts[shard],
+                         mine->entries.at, mine->order.count, error));
     model_writer_end_shard(&self->writer, shard);
-    return model_writer_dense(&self->writer, held->dense.begin, held->weights,
-                              held->dense.end - held->dense.begin, error);
+    const range dense = shard_dense_range((range){shard, shard + 1}, held->plan.dense_count);
+    return model_writer_dense(&self->writer, dense.begin,
+                              store_dense(held, view) + (dense.begin - held->dense.begin),
+                              dense.end - dense.begin, error);
 }
 
 muster_status whole_model_write(const whole_model_request *request, written_model *out,
@@ -86,6 +105,7 @@ muster_status whole_model_write(const whole_model_request *request, written_mode
 {
     const model_origin *origin = request->origin;
     pool *threads = origin->threads;
+    assert(origin->held == NULL || !request->is_followed);
     SCOPED(export_free)
     export self = {.request = request,
                    .reader_count = threads != NULL ? pool_threads(threads) : 1,

@@ -1,4 +1,5 @@
-/* Writes a checkpoint's parameters as one model file. Each thread holds one shard at a time. */
+/* Writes the parameters of a checkpoint, or of a store in memory, as one model file. Each thread
+ * works on one shard at a time. */
 #ifndef MUSTER_EXPORT_WHOLE_MODEL_H
 #define MUSTER_EXPORT_WHOLE_MODEL_H
 
@@ -10,6 +11,7 @@
 /* What a model is made from. Everything is borrowed. */
 typedef struct {
     const manifest *from;      /* The checkpoint. */
+    const store *held;         /* If not NULL, whole_model_write() reads this in place of `from`. */
     const store_plan *plan;    /* Of the stores that wrote it. */
     const graph *graph;        /* The model's. */
     const tensor_list *extras; /* Go into the file as they are. */

@@ -1,10 +1,13 @@
 #include "model/model_writer.h"
 
 #include "base/checksum.h"
+#include "table/average.h"
 #include "table/params.h"
 
 #define IDS_AT_ONCE ((size_t)4096)
 #define SHARDS_PER_WRITEBACK 8
+#define ENTRIES_AHEAD ((size_t)8) /* In order of key, entries lie all over their table. */
+#define LINE_BYTES 64
 #define COPIED_AT_ONCE ((size_t)128 << 10) /* Bytes of an extra tensor that is on disk. */
 #define READ_BY_A_TASK ((size_t)256 << 10)
 #define MOST_READING_TASKS ((size_t)6) /* With so many, hashing is what takes the time. */
@@ -88,20 +91,29 @@ static muster_status check_finite(const float *values, size_t count, muster_erro
                             "training diverged: a weight is not finite; lower --learning-rate");
 }
 
-static muster_status write_some_ids(const model_writer *self, const entry_rules *rules,
+static muster_status write_some_ids(const model_writer *self, const entry_rules *rules, double mass,
                                     uint64_t first, const entry *const *entries, size_t count,
                                     char *scratch, muster_error *error)
 {
     const size_t *row_bytes = self->layout.row_bytes;
+    const size_t entry_size = entry_bytes(rules);
     char *tensors[ID_TENSOR_COUNT];
     for (size_t t = 0; t < ID_TENSOR_COUNT; scratch += count * row_bytes[t++]) {
         tensors[t] = scratch;
     }
     for (size_t i = 0; i < count; i++) {
         const entry *from = entries[i];
+        const char *later = (const char *)entries[MIN(i + ENTRIES_AHEAD, count - 1)];
+        for (size_t at = 0; at < entry_size; at += LINE_BYTES) {
+            __builtin_prefetch(later + at);
+        }
         ((uint64_t *)tensors[ID_KEYS])[i] = from->key;
-        memcpy(tensors[ID_WEIGHTS] + i * row_bytes[ID_WEIGHTS], from->floats,
-               row_bytes[ID_WEIGHTS]);
+        float *weights = (float *)(tensors[ID_WEIGHTS] + i * row_bytes[ID_WEIGHTS]);
+        if (mass > 0) {
+            average_read(rules, from, mass, weights);
+        } else {
+            memcpy(weights, from->floats, row_bytes[ID_WEIGHTS]);
+        }
         entry_summarise(rules, from,
                         (float *)(tensors[ID_ACCUMULATORS] + i * row_bytes[ID_ACCUMULATORS]));
         ((uint32_t *)tensors[ID_IDLE_RUNS])[i] = from->idle_runs;
@@ -115,14 +127,15 @@ static muster_status write_some_ids(const model_writer *self, const entry_rules 
     return MUSTER_OK;
 }
 
-muster_status model_writer_ids(const model_writer *self, const entry_rules *rules, uint64_t first,
-                               const entry *const *entries, size_t count, muster_error *error)
+muster_status model_writer_ids(const model_writer *self, const entry_rules *rules, double mass,
+                               uint64_t first, const entry *const *entries, size_t count,
+                               muster_error *error)
 {
     AUTO_FREE char *scratch = NULL;
     TRY(ALLOCATE(&scratch, IDS_AT_ONCE * entry_bytes(rules), error));
     for (size_t at = 0; at < count; at += IDS_AT_ONCE) {
-        TRY(write_some_ids(self, rules, first + at, entries + at, MIN(IDS_AT_ONCE, count - at),
-                           scratch, error));
+        TRY(write_some_ids(self, rules, mass, first + at, entries + at,
+                           MIN(IDS_AT_ONCE, count - at), scratch, error));
     }
     return MUSTER_OK;
 }

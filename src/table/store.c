@@ -39,22 +39,6 @@ pull_view store_view(const store *self, bool trains)
                   : (pull_view){.mass = mass_at(self, self->step)};
 }
 
-void store_take_average(store *self)
-{
-    const double mass = mass_at(self, self->step);
-    if (mass == 0) {
-        return;
-    }
-    const table *rows = store_table(self);
-    for (size_t shard = self->shards.begin; shard < self->shards.end; shard++) {
-        for (size_t i = 0; i < rows->counts[shard]; i++) {
-            entry *next = table_entry(rows, shard, i);
-            average_read(&rows->rules, next, mass, next->floats);
-        }
-    }
-    memcpy(self->weights, self->averages, (self->dense.end - self->dense.begin) * sizeof(float));
-}
-
 static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
                           const float **dense, muster_error *error)
 {

@@ -102,9 +102,6 @@ static inline const float *store_dense(const store *self, pull_view view)
     return view.mass > 0 ? self->averages : self->weights;
 }
 
-/* Replaces all weights by their average, if there is one. The store cannot train afterwards. */
-void store_take_average(store *self);
-
 /* The table of that name, or NULL. */
 named_table *store_find(const store *self, const char *name);
 

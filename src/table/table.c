@@ -467,11 +467,16 @@ uint64_t table_count(const table *self)
     return count;
 }
 
+void table_drop_index(table *self)
+{
+    pages_free(&self->slots);
+    pages_free(&self->old_slots);
+}
+
 void table_free(table *self)
 {
     free(self->changes.marks);
     self->changes = (table_changes){0};
-    pages_free(&self->slots);
-    pages_free(&self->old_slots);
+    table_drop_index(self);
     pages_free(&self->entries);
 }

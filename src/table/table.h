@@ -158,6 +158,10 @@ MUST_USE muster_status table_restart_changes(table *self, table_changes *before,
 
 /* The entries in all its shards. */
 uint64_t table_count(const table *self);
+/* Frees the 12 bytes an entry that find it by key. The entries can still be read by number, and
+ * saved. */
+void table_drop_index(table *self);
+
 void table_free(table *self);
 
 #endif

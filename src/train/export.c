@@ -13,7 +13,7 @@ typedef struct {
     const export_request *request;
     const train_settings *settings;
     const plan *plan;
-    const manifest *from;
+    model_origin origin;
     tensor_list extras; /* The feature store's tensors. */
     uint64_t ids;       /* In the model. */
 } export;
@@ -31,7 +31,7 @@ static muster_status write_trees(export *self, const char *name, json_t *metadat
                                  muster_error *error)
 {
     SCOPED(tree_state_free) tree_state state = {0};
-    TRY(tree_state_load(&state, self->from, error));
+    TRY(tree_state_load(&state, self->origin.from, error));
     const binning *ids = &state.forest.binning;
     named_tensor tensors[FOREST_TENSORS];
     forest_tensors(&state.forest, tensors);
@@ -50,12 +50,7 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
 {
     pool *threads = self->settings->threads;
     TRY(list_extras(self, error));
-    const model_origin origin = {.from = self->from,
-                                 .plan = &self->plan->store,
-                                 .graph = &self->plan->compute.graph,
-                                 .extras = &self->extras,
-                                 .threads = threads};
-    const whole_model_request request = {.origin = &origin,
+    const whole_model_request request = {.origin = &self->origin,
                                          .name = name,
                                          .metadata = metadata,
                                          .expire_after = self->request->plan->expire_after};
@@ -75,10 +70,17 @@ static muster_status write_model(export *self, const claim *owner, json_t *metad
                                  muster_error *error)
 {
     TRY(run_directory_check_file(owner->run.text, MODEL_FILE_NAME, error));
-    TRY(self->request->find_weights(self->request->context, &self->from, error));
+    self->origin = (model_origin){.plan = &self->plan->store,
+                                  .graph = &self->plan->compute.graph,
+                                  .extras = &self->extras,
+                                  .threads = self->settings->threads};
+    TRY(self->request->find_weights(self->request->context, &self->origin, error));
     const path draft = claim_draft(owner, MODEL_FILE_NAME);
     muster_status status =
         (plan_has_trees(self->plan) ? write_trees : write_draft)(self, draft.text, metadata, error);
+    if (status == MUSTER_OK) {
+        status = self->request->approve(self->request->context, error);
+    }
     if (status == MUSTER_OK) {
         status = claim_commit(owner, draft.text, MODEL_FILE_NAME, error);
     }

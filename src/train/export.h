@@ -15,9 +15,11 @@ typedef struct {
     json_t *party;                /* The member of the metadata that marks a half, or NULL. */
     const named_tensor *fallback; /* Goes into the file if `find_weights` has given it rows. */
     uint64_t step;                /* The best step, or the last if there was no validation. */
-    /* Called only if the model has to be written. Sets *out to the shards of its weights. */
-    muster_status (*find_weights)(void *context, const manifest **out, muster_error *error);
-    void *context; /* The first argument of `find_weights`. */
+    /* Called only if the model has to be written. Sets `from` or `held` of `out` to its weights. */
+    muster_status (*find_weights)(void *context, model_origin *out, muster_error *error);
+    /* Called once the file is written. The file becomes the run's model only if this succeeds. */
+    muster_status (*approve)(void *context, muster_error *error);
+    void *context; /* The first argument of those two. */
 } export_request;
 
 /* Sets *ids to the number in the model. A sound model of that very step is left as it is, and

@@ -69,6 +69,9 @@ muster_status last_pass_run(const last_pass *self, manifest *draft, muster_error
     muster_status status = learn(self, &planned, &rows, &draft->step, error);
     feed_free(&rows);
     TRY(status);
+    if (self->stays_in_memory) {
+        return MUSTER_OK;
+    }
     snapshot_source taken;
     TRY(self->executor->snapshot(self->executor, self->owner, draft->step, false, &taken, error));
     status = checkpoint_write(self->owner, draft, &taken, true, error);

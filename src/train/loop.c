@@ -448,7 +448,7 @@ static muster_status conclude(loop *self, muster_error *error)
     if (every != SCHEDULE_NEVER && self->validated_step != self->step) {
         TRY(validate(self, error));
     }
-    TRY(loop_save(self, false, error));
+    TRY(loop_save(self, self->leaves_last_save, error));
     if (every != SCHEDULE_NEVER && !schedule_validates_at(&self->plan->schedule, self->step) &&
         knows_loss(self)) {
         rank_validation(self);
@@ -529,6 +529,9 @@ static muster_status advance(loop *self, muster_error *error)
 muster_status loop_advance(loop *self, muster_error *error)
 {
     const muster_status status = advance(self, error);
+    if (status == MUSTER_OK && self->leaves_last_save) {
+        return MUSTER_OK;
+    }
     muster_error unsaved;
     const muster_status saved = await_committer(self, &unsaved);
     /* The run would get over a loss or a stop, and must not get over a full disk with it. */

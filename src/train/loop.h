@@ -52,6 +52,7 @@ typedef struct {
     uint64_t previous_step; /* What `saved_step` goes back to if that save fails. */
     bool is_unconfirmed;    /* `confirm_save` has yet to run for `saved_step`. */
     bool waits_for_saves;   /* Training stands still until each checkpoint is confirmed. */
+    bool leaves_last_save; /* loop_advance() may return while the last step is still being saved. */
     committer committer;
     feed train_rows;
     bool is_fed;      /* `train_rows` stands at this step. */
@@ -78,7 +79,8 @@ bool loop_is_over(const loop *self);
 
 /* Trains to the end of the schedule. Then the last step is saved, and stopping.best_step is the
  * checkpoint to export, though only a label holder knows it. The executor is not begun if it has
- * nothing to do. The committer is idle on return, also after a failure. */
+ * nothing to do. The committer is idle on return, also after a failure, unless it
+ * `leaves_last_save`: then loop_save() waits for it. */
 MUST_USE muster_status loop_advance(loop *self, muster_error *error);
 
 /* Saves the current step, unless it is saved. It is durable on return, unless training `goes_on`.

@@ -18,6 +18,8 @@
 #include <inttypes.h>
 
 #define MOST_USEFUL_TEAM ((size_t)4) /* Of threads for a slice, with the default layers. */
+/* A thread sorts a 64th of the ids with 40 bytes each. So many take less than the table's index. */
+#define MOST_THREADS_BESIDE_TABLE 16
 #define LEAST_GPU_SLICE 1024
 #define MOST_FIRST_ATTEMPTS 10 /* To set the first parameters while servers are being lost. */
 
@@ -515,6 +517,20 @@ muster_status trainer_retry(trainer *self, trainer_work work, void *context, con
     return status;
 }
 
+/* Whether the model may be written from the executor's table, and not from shards on disk. A
+ * catalogue needs the table's memory. */
+static bool can_export_from_memory(const trainer *self)
+{
+    return self->loop.executor != NULL && self->loop.executor->held != NULL &&
+           !self->data.schema.is_retrieval &&
+           pool_threads(self->settings->threads) <= MOST_THREADS_BESIDE_TABLE;
+}
+
+void trainer_export_while_saving(trainer *self)
+{
+    self->loop.leaves_last_save = can_export_from_memory(self) && self->data.valid_count == 0;
+}
+
 static valid_importance importance_job(const trainer *self)
 {
     return (valid_importance){.settings = self->settings,
@@ -570,7 +586,8 @@ static muster_status attempt_last_pass(void *context, muster_error *error)
                             .owner = &self->coordinator.owner,
                             .executor = self->loop.executor,
                             .best = &self->best,
-                            .is_at_best = is_at_best};
+                            .is_at_best = is_at_best,
+                            .stays_in_memory = can_export_from_memory(self)};
     return last_pass_run(&pass, &self->after_last_pass, error);
 }
 
@@ -585,18 +602,56 @@ static muster_status make_last_pass(trainer *self, muster_error *error)
     return status;
 }
 
-static muster_status find_weights(void *context, const manifest **out, muster_error *error)
+/* Brings the model's weights about, in the executor if it sets *is_held and otherwise on disk. */
+static muster_status finish_weights(trainer *self, bool *is_held, muster_error *error)
+{
+    const loop *ended = &self->loop;
+    if (ended->leaves_last_save && ended->has_begun) { /* The last step is the best. */
+        *is_held = true;
+        return MUSTER_OK;
+    }
+    *is_held = self->plan.has_last_pass && can_export_from_memory(self);
+    TRY(checkpoint_read(self->settings->run, ended->stopping.best_step, &self->best, error));
+    return self->plan.has_last_pass ? make_last_pass(self, error)
+                                    : measure_importance_alone(self, error);
+}
+
+static muster_status find_weights(void *context, model_origin *out, muster_error *error)
 {
     trainer *self = context;
-    TRY(checkpoint_read(self->settings->run, self->loop.stopping.best_step, &self->best, error));
-    TRY(self->plan.has_last_pass ? make_last_pass(self, error)
-                                 : measure_importance_alone(self, error));
-    *out = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
-    /* The export reads shards from disk, and may have the memory of both rows and table. */
-    loop_free(&self->loop);
+    bool is_held;
+    TRY(finish_weights(self, &is_held, error));
+    /* The export may have the memory of the rows, and of all of the table that it does not read. */
+    if (is_held) {
+        out->held = self->loop.executor->held;
+        table_drop_index(store_table(out->held));
+        loop_release_rows(&self->loop);
+    } else {
+        out->from = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
+        loop_free(&self->loop);
+    }
     training_data_release_rows(&self->data);
     activity_set(&self->coordinator.activity, "the model to be written");
     return fallback_make(&self->fallback, &self->coordinator.owner, error);
+}
+
+/* A model may not be ahead of the run's checkpoints. */
+static muster_status await_last_save(void *context, muster_error *error)
+{
+    trainer *self = context;
+    return self->loop.leaves_last_save ? loop_save(&self->loop, false, error) : MUSTER_OK;
+}
+
+/* A save may have failed only because the model took the disk's last room, which it has now given
+ * back. So that the run's steps are not lost, such a save is made again. */
+static void save_after_failure(trainer *self)
+{
+    muster_error unsaved;
+    muster_status status = await_last_save(self, &unsaved);
+    status = status == MUSTER_OK ? status : await_last_save(self, &unsaved);
+    if (status != MUSTER_OK) {
+        job_events_warn(self->settings->events, "cannot save: %s", unsaved.text);
+    }
 }
 
 muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
@@ -610,13 +665,18 @@ muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
                                     .fallback = &self->fallback.tensor,
                                     .step = self->loop.stopping.best_step,
                                     .find_weights = find_weights,
+                                    .approve = await_last_save,
                                     .context = self};
     uint64_t ids;
     const muster_status status = export_model(&request, &ids, error);
     if (self->after_last_pass.directory.text[0] != '\0') {
         path_remove(self->after_last_pass.directory.text);
     }
-    TRY(status);
+    if (status != MUSTER_OK) {
+        save_after_failure(self);
+        return status;
+    }
+    TRY(await_last_save(self, error)); /* The model may have been there already. */
     if (self->retries > 0) {
         meters_count_rollbacks(&self->meters, self->retries);
     }

@@ -548,16 +548,11 @@ static void scoring_pulls_the_weighted_mean_of_every_steps_weights(void **state)
         }
     }
     float pulled[WIDTH + 1];
-    float exported[WIDTH + 1];
     pull_key(&it, 1, false, pulled);
     pulled[WIDTH] = store_dense(&it, store_view(&it, false))[5];
-    store_take_average(&it);
-    pull_key(&it, 1, true, exported);
-    exported[WIDTH] = it.weights[5];
     for (size_t k = 0; k <= WIDTH; k++) {
         EXPECT(is_near(pulled[k], sums[k] / pow((double)steps, 3), 1e-6), "weight %zu", k);
     }
-    assert_true(same_bytes(pulled, exported, sizeof pulled));
     store_close(&it);
 }
 
