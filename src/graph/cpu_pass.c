@@ -6,7 +6,7 @@
 #define LOOKUP_NODE 0
 #define LOOKUP_OUTPUTS 2 /* They are the first tensors, and the only ones that are PER_FEATURE. */
 /* Fields differ in their work, so a team balances best with several parts for each thread. */
-#define BACKWARD_PARTS_PER_THREAD 4
+#define BACKWARD_PARTS_PER_THREAD 8
 
 /* The units of the widest linear layer in the bottom. */
 static size_t most_units(const graph *of)
@@ -45,7 +45,7 @@ size_t cpu_pass_thread_floats(const graph *of, size_t rows)
 {
     const size_t strip = strip_width(of);
     size_t floats =
-        round_up(group_features(of, rows, strip), PASS_ALIGNMENT) * (2 * (1 + of->dim) + strip);
+        round_up(group_features(of, rows, strip), PASS_ALIGNMENT) * (1 + of->dim + strip);
     for (const graph_node *node = of->nodes; node < of->nodes + of->node_count; node++) {
         floats += node->op == OP_FIELD_LINEAR ? round_up(rows * node->units, PASS_ALIGNMENT) : 0;
     }
@@ -97,6 +97,9 @@ muster_status cpu_pass_begin(cpu_pass *self, const graph *of, const slice *rows,
     TRY(list_events(self, of, rows, &sizes, error));
     const size_t tensor_floats = pass_floats(of, &sizes);
     TRY(ARRAY_RESERVE(&self->memory, PASS_ALIGNMENT + tensor_floats + features * strip, error));
+    /* Only a team touches this memory. */
+    TRY(ARRAY_RESERVE(&self->lookups, strip > 0 ? rows->places.count * (1 + of->dim) : 0, error));
+    self->has_lookups = false;
     float *aligned = self->memory.at + -(uintptr_t)self->memory.at / sizeof(float) % PASS_ALIGNMENT;
     pass_begin(&self->pass, of, &sizes, aligned);
     self->pass.call.kernel = kernel;
@@ -107,6 +110,14 @@ muster_status cpu_pass_begin(cpu_pass *self, const graph *of, const slice *rows,
     self->group.features.dim = of->dim;
     self->group.strip = aligned + tensor_floats;
     return MUSTER_OK;
+}
+
+/* Makes the lookup's outputs those in `lookups`, from feature number `first` on. */
+static void point_at_lookups(cpu_pass *self, size_t first)
+{
+    self->pass.values[0] = self->lookups.at + first;
+    self->pass.values[1] =
+        self->lookups.at + self->slice->places.count + first * self->pass.graph->dim;
 }
 
 /* Makes the group that begins at field `first` the current one, and gives the field after it, which
@@ -132,12 +143,28 @@ static size_t take_group(cpu_pass *self, size_t first, size_t limit)
     return end;
 }
 
+/* Gives the current group the outputs of its lookup. */
+static void look_up_group(cpu_pass *self)
+{
+    if (self->is_part) {
+        point_at_lookups(self, self->group.starts[0]);
+    } else {
+        pass_forward_node(&self->pass, LOOKUP_NODE);
+    }
+}
+
 static void forward_fields(cpu_pass *self)
 {
-    const size_t fields = self->pass.graph->fields;
-    for (size_t field = 0; field < fields;) {
-        field = take_group(self, field, fields);
-        pass_forward(&self->pass, GRAPH_BOTTOM);
+    const graph *of = self->pass.graph;
+    for (size_t field = 0; field < of->fields;) {
+        field = take_group(self, field, of->fields);
+        look_up_group(self);
+        for (size_t index = LOOKUP_NODE + 1; index < of->node_count; index++) {
+            const op_definition *op = OPS[of->nodes[index].op];
+            if (op_is_bottom(op) && !op->reads_items) {
+                pass_forward_node(&self->pass, index);
+            }
+        }
     }
 }
 
@@ -151,7 +178,7 @@ static void backward_fields(cpu_pass *self, range fields)
     for (size_t field = fields.begin; field < fields.end;) {
         field = take_group(self, field, fields.end);
         if (reads_features) { /* Each group's lookup has overwritten the one before. */
-            pass_forward_node(&self->pass, LOOKUP_NODE);
+            look_up_group(self);
         }
         pass_backward(&self->pass, GRAPH_BOTTOM);
     }
@@ -171,15 +198,38 @@ static float *copy_for_thread(const cpu_pass *whole, size_t thread, cpu_pass *ow
     const size_t features = round_up(whole->group_features, PASS_ALIGNMENT);
     float *memory = with->scratch + thread * with->scratch_floats;
     *own = *whole;
+    own->is_part = true;
     own->pass.call.group = &own->group;
     for (tensor_id id = 0; id < LOOKUP_OUTPUTS; id++) {
-        const size_t floats = features * own->pass.graph->tensors[id].width;
-        own->pass.values[id] = memory;
-        own->pass.gradients[id] = memory + floats;
-        memory += 2 * floats;
+        own->pass.gradients[id] = memory;
+        memory += features * own->pass.graph->tensors[id].width;
     }
     own->group.strip = memory;
     return memory + features * strip_width(own->pass.graph);
+}
+
+static void lookup_part(void *context, size_t index, size_t thread)
+{
+    const divided_pass *work = context;
+    const u32_array *places = &work->whole->slice->places;
+    const range features =
+        team_share((team_part){.index = index, .count = work->parts}, places->count);
+    cpu_pass own;
+    copy_for_thread(work->whole, thread, &own);
+    own.group.features.places = places->at + features.begin;
+    own.group.features.count = features.end - features.begin;
+    point_at_lookups(&own, features.begin);
+    pass_forward_node(&own.pass, LOOKUP_NODE);
+}
+
+/* Every part of a forward pass reads every feature, so a team first looks them all up once. */
+static void look_up_together(cpu_pass *self, const slice_team *with)
+{
+    if (!self->has_lookups) {
+        team_run(with, with->size, lookup_part,
+                 &(divided_pass){.whole = self, .parts = with->size});
+    }
+    self->has_lookups = true;
 }
 
 /* Sets the part's own columns of a layer's output to those of `from`, or to zero if it is NULL. */
@@ -250,7 +300,8 @@ void cpu_pass_forward_bottom(cpu_pass *self)
         }
     }
     if (with != NULL) {
-        /* Every part looks up every feature, so more parts than these would gain nothing. */
+        look_up_together(self, with);
+        /* Every part goes through every cell, so more parts than these would gain nothing. */
         const size_t most = MAX(STRIP_UNITS, most_units(of)) / TEAM_GRAIN;
         divided_pass work = {.whole = self, .parts = MIN(with->size, most)};
         team_run(with, work.parts, forward_part, &work);
@@ -265,6 +316,7 @@ void cpu_pass_backward_bottom(cpu_pass *self)
     const size_t fields = self->pass.graph->fields;
     const slice_team *with = bottom_team(self);
     if (with != NULL) {
+        look_up_together(self, with);
         divided_pass work = {.whole = self,
                              .parts = MIN(fields, BACKWARD_PARTS_PER_THREAD * with->size)};
         team_run(with, work.parts, backward_part, &work);
@@ -278,6 +330,7 @@ void cpu_pass_free(cpu_pass *self)
 {
     free(self->memory.at);
     free(self->event_numbers.at);
-    self->memory = (f32_array){0};
+    free(self->lookups.at);
+    self->memory = self->lookups = (f32_array){0};
     self->event_numbers = (u32_array){0};
 }

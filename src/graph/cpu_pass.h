@@ -16,6 +16,9 @@ typedef struct {
     field_group group;       /* The one that is being computed. */
     f32_array memory;        /* Of the tensors. */
     u32_array event_numbers; /* The rows and positions in pass.events. */
+    f32_array lookups; /* For a team, the lookup's outputs: [features][1], then [features][dim]. */
+    bool has_lookups;  /* `lookups` has been filled for this slice. */
+    bool is_part;      /* It is one thread's copy of a team's pass, and reads `lookups`. */
 } cpu_pass;
 
 /* The most floats that a pass over so many rows takes, apart from the slice's values. */

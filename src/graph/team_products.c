@@ -5,6 +5,8 @@
 /* Each part copies all of b, so it needs enough rows to repay that. With this many, a sparse
  * product also skips zeros in every part if it would in the whole. */
 #define LEAST_PART_ROWS ((size_t)64)
+/* A b with at most so many columns is not copied for a part of TEAM_GRAIN rows. */
+#define NARROW_COLUMNS ((size_t)32)
 /* Fewer multiplications than this take no longer than handing them to another thread. */
 #define LEAST_PART_WORK ((size_t)1 << 17)
 
@@ -39,7 +41,8 @@ void team_multiply(const slice_team *with, const team_product *products, size_t 
     size_t parts = 0;
     for (size_t i = 0; with != NULL && i < count; i++) {
         const team_product *of = &products[i];
-        const size_t most = MIN(of->m / LEAST_PART_ROWS, of->m * of->k * of->n / LEAST_PART_WORK);
+        const size_t least_rows = of->n <= NARROW_COLUMNS ? TEAM_GRAIN : LEAST_PART_ROWS;
+        const size_t most = MIN(of->m / least_rows, of->m * of->k * of->n / LEAST_PART_WORK);
         work.parts[i] = MAX(1, MIN(with->size, most));
         parts += work.parts[i];
     }

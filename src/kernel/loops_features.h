@@ -164,13 +164,44 @@ INLINE void gather_strips(kernel_cells cells, const float *features, float *rows
     IN_STRIPS(GATHER);
 }
 
+/* For features of 16 floats. Four rows at a time share the work of going from field to field. */
+static void gather_lines(kernel_cells cells, const float *features, float *rows, size_t step)
+{
+    size_t row = 0;
+    for (; row + 4 <= cells.rows; row += 4, rows += 4 * step) {
+        vector sums[4][LINE_FLOATS / LANES];
+        UNROLLED (i, 4) {
+            prefetch_strip(rows + i * step, step, LINE_FLOATS);
+            UNROLLED (j, LINE_FLOATS / LANES) {
+                sums[i][j] = load_vector(rows + i * step + j * LANES);
+            }
+        }
+        EACH_CELL () {
+            UNROLLED (i, 4) {
+                const float *feature = features + (ref[i] - cells.first) * LINE_FLOATS;
+                UNROLLED (j, LINE_FLOATS / LANES) {
+                    sums[i][j] += load_vector(feature + j * LANES);
+                }
+            }
+        }
+        UNROLLED (i, 4) {
+            UNROLLED (j, LINE_FLOATS / LANES) {
+                store_vector(rows + i * step + j * LANES, sums[i][j]);
+            }
+        }
+    }
+    cells.refs += row;
+    cells.rows -= row;
+    gather_strips(cells, features, rows, step, LINE_FLOATS);
+}
+
 static void gather(kernel_cells cells, const float *features, float *rows, size_t step,
                    size_t width)
 {
     if (width == 1 && step == 1) {
         gather_scalars(cells, features, rows);
-    } else if (width == 16) {
-        gather_strips(cells, features, rows, step, 16);
+    } else if (width == LINE_FLOATS) {
+        gather_lines(cells, features, rows, step);
     } else if (width == 64) {
         gather_strips(cells, features, rows, step, 64);
     } else {
