@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 from harness import checkpoint_steps, model_bytes, run, train, wait_until, write_csv
-from runs import snapshot, train_words
+from runs import EVERY_ROW, snapshot, train_words
 
 TO_THE_END = 1 << 60
 
@@ -221,3 +221,39 @@ def test_of_two_runs_that_both_found_the_directory_free_the_slower_is_refused(sc
     slower.finish(1)
     assert "in use by another run" in slower.log()
     assert snapshot(scene.out) == before
+
+
+@pytest.fixture
+def ending(shim, clicks, tmp_path):
+    """A run with no validation, whose only checkpoint is written beside its model."""
+    return Scene(shim, tmp_path, clicks, "--model", "lr", *EVERY_ROW, "--epochs", 1)
+
+
+def test_a_model_is_not_committed_before_the_checkpoint_beside_it(ending, start, tmp_path):
+    hold = tmp_path / "hold"
+    hold.touch()
+    running = start(*ending.words, env=ending.environment(hold=hold))
+
+    def is_written():
+        calls = ending.calls_made() if ending.log.exists() else []
+        return any((call.name, call.path.name) == ("close", "model.safetensors") for call in calls)
+
+    wait_until(is_written, "the model's draft")
+    hold.unlink()
+    assert running.wait() == 0
+    renamed = [call.path for call in ending.calls_made() if call.name == "rename"]
+    saved = [at for at, path in enumerate(renamed) if path.parent.name == "checkpoints"]
+    assert saved[0] < renamed.index(ending.out / "model.safetensors")
+    assert model_bytes(ending.out) == ending.model
+
+
+def test_a_last_checkpoint_that_found_the_disk_full_is_saved_again(ending):
+    mkdirs = [call.path.name for call in ending.calls if call.name == "mkdir"]
+    number = 1 + mkdirs.index("checkpoint-1")
+    failed = run(
+        *ending.words, env=ending.environment(number, call="mkdir", errno=errno.ENOSPC), code=1
+    )
+    assert os.strerror(errno.ENOSPC) in failed.stderr.splitlines()[-1]
+    assert not (ending.out / "model.safetensors").exists()
+    assert checkpoint_steps(ending.out) != []
+    ending.check_rerun(ending.calls)
