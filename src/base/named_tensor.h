@@ -42,6 +42,12 @@ static inline uint64_t tensor_bytes(const named_tensor *self)
     return self->rows * MAX(self->columns, 1) * tensor_type_bytes(self->type);
 }
 
+/* Frees the list, and not the tensors' data. */
+static inline void tensor_list_free(tensor_list *self)
+{
+    free(self->at);
+}
+
 /* The tensor that has this name, type and number of columns, or NULL. */
 static inline const named_tensor *tensor_list_find(const tensor_list *self, const char *name,
                                                    tensor_type type, uint64_t columns)

@@ -1,6 +1,5 @@
 #include "graph/towers.h"
 
-#define USUAL_BATCH_ROWS ((size_t)256)
 #define BATCH_WORDS ((size_t)1 << 20) /* Long histories end a batch early. */
 
 /* Sets self->history to the keys that the user's tower reads. */
@@ -71,7 +70,7 @@ static muster_status compute_vectors(towers *self, const tower_user *users, cons
     assert(users != NULL || items != NULL || count == 0);
     const uint64_t *missing = self->store->missing_ids;
     const size_t width = graph_tower_width(&self->plan->graph);
-    const size_t most = self->batch_rows > 0 ? self->batch_rows : USUAL_BATCH_ROWS;
+    const size_t most = self->batch_rows > 0 ? self->batch_rows : TOWERS_USUAL_BATCH_ROWS;
     for (size_t first = 0, next = 0; first < count; first = next) {
         self->words.count = self->history.count = 0;
         for (; next < MIN(count, first + most) && self->words.count < BATCH_WORDS; next++) {

@@ -9,6 +9,8 @@
 #include "feature_store/feature_store.h"
 #include "graph/compute.h"
 
+#define TOWERS_USUAL_BATCH_ROWS ((size_t)256) /* That go through a tower at once. */
+
 /* A user whose vector is wanted. */
 typedef struct {
     uint64_t key; /* Finds the user's columns in --users. An unknown user's are missing. */

@@ -79,6 +79,18 @@ static muster_status write_again(exporter *self, const catalogue *stored, muster
     return model_writer_finish(&self->writer, error);
 }
 
+uint64_t catalogue_export_bytes(const graph *of, uint64_t ids, const tensor_list *extras,
+                                size_t items)
+{
+    const size_t dim = graph_tower_width(of);
+    /* An open model has the file's tensors, and an index of its keys. */
+    const uint64_t draft = model_layout_of(of, ids, extras).size + ids * sizeof(uint32_t);
+    const uint64_t arranged = items > INVERTED_FILE_MIN_ITEMS
+                                  ? inverted_file_bytes(items, dim)
+                                  : catalogue_floats(items, dim) * sizeof(float);
+    return draft + items * dim * sizeof(float) + arranged;
+}
+
 muster_status catalogue_export(const catalogue_request *request, muster_error *error)
 {
     SCOPED(exporter_free) exporter self = {.request = request};

@@ -6,6 +6,7 @@
 #include "base/job_events.h"
 #include "base/pool.h"
 #include "kernel/kernel.h"
+#include "model/model_format.h"
 
 /* All borrowed. */
 typedef struct {
@@ -15,6 +16,11 @@ typedef struct {
     pool *threads;
     job_events *events; /* Is told what an index finds and costs. */
 } catalogue_request;
+
+/* The memory that catalogue_export() takes for a draft with these ids, extra tensors and items,
+ * apart from each thread's pass through a tower. */
+uint64_t catalogue_export_bytes(const graph *of, uint64_t ids, const tensor_list *extras,
+                                size_t items);
 
 MUST_USE muster_status catalogue_export(const catalogue_request *request, muster_error *error);
 

@@ -179,14 +179,25 @@ static muster_status build(builder *self, inverted_file *out, muster_error *erro
     return measure_work(self, out, error);
 }
 
+static size_t lists_for(size_t count)
+{
+    return MIN(count, LISTS_PER_ROOT * (size_t)sqrt((double)count));
+}
+
+uint64_t inverted_file_bytes(size_t count, size_t dim)
+{
+    const size_t lists = lists_for(count);
+    return (catalogue_floats(count, dim) + catalogue_floats(lists, dim)) * sizeof(float) +
+           3 * count * sizeof(uint32_t) + kmeans_bytes(count, dim, lists);
+}
+
 muster_status inverted_file_build(const inverted_file_input *input, inverted_file *out,
                                   muster_error *error)
 {
     assert(input->count > 0 && input->count <= CATALOGUE_MAX_ITEMS && input->query_count > 0);
     assert(input->dim > 0 && input->dim <= CATALOGUE_MAX_DIM);
-    const size_t lists = LISTS_PER_ROOT * (size_t)sqrt((double)input->count);
     *out = (inverted_file){
-        .catalogue = {.count = input->count, .dim = input->dim, .lists = MIN(lists, input->count)}};
+        .catalogue = {.count = input->count, .dim = input->dim, .lists = lists_for(input->count)}};
     builder self = {.input = input};
     const unsigned mode = float_mode_enter();
     const muster_status status = build(&self, out, error);

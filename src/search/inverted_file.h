@@ -37,6 +37,9 @@ typedef struct {
 MUST_USE muster_status inverted_file_build(const inverted_file_input *input, inverted_file *out,
                                            muster_error *error);
 
+/* The most memory that building an index of so many vectors takes, with the index itself. */
+uint64_t inverted_file_bytes(size_t count, size_t dim);
+
 /* Frees the catalogue's arrays. */
 void inverted_file_free(inverted_file *self);
 

@@ -120,3 +120,9 @@ muster_status kmeans_fit(const kmeans_problem *problem, float *centroids, uint32
     free(self.hit_counts);
     return status;
 }
+
+uint64_t kmeans_bytes(size_t count, size_t dim, size_t clusters)
+{
+    return (MIN(count, clusters * SAMPLE_PER_CLUSTER) + clusters) * dim * sizeof(float) +
+           clusters * dim * sizeof(double) + count * (sizeof(search_hit) + sizeof(uint32_t));
+}

@@ -23,4 +23,7 @@ typedef struct {
 MUST_USE muster_status kmeans_fit(const kmeans_problem *problem, float *centroids,
                                   uint32_t *nearest, muster_error *error);
 
+/* The memory that kmeans_fit() works in. */
+uint64_t kmeans_bytes(size_t count, size_t dim, size_t clusters);
+
 #endif

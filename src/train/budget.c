@@ -1,9 +1,12 @@
 #include "train/budget.h"
 
+#include "feature_store/stored.h"
 #include "features/side_table.h"
 #include "features/smooth.h"
 #include "graph/cut.h"
+#include "graph/towers.h"
 #include "model/evaluation.h"
+#include "recommend/catalogue_export.h"
 #include "retrieval/batches.h"
 #include "retrieval/ranking.h"
 #include "table/distinct.h"
@@ -49,11 +52,12 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
             : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
                        (2 * steps->pipeline + 6) * cut_width(network) * sizeof(float));
     const uint64_t workspaces = MIN(plan_workspaces(steps, threads), MAX(threads, slices));
-    /* Spare threads keep the slices of the next step, and scratch for their work in teams. */
+    /* Spare threads keep the slices of the next step. In teams they keep each slice's lookups, and
+     * scratch of their own. */
     const uint64_t helping =
-        threads > slices
-            ? slices * keys * 40 + threads * cpu_pass_thread_floats(network, rows) * sizeof(float)
-            : 0;
+        threads > slices ? slices * (keys * 40 + values) +
+                               threads * cpu_pass_thread_floats(network, rows) * sizeof(float)
+                         : 0;
     return link + 4 * dense + (slices + workspaces) * (values + dense) + workspaces * pass +
            helping;
 }
@@ -97,6 +101,23 @@ static uint64_t usual_bytes(const training_data *data, size_t threads)
     return BASE_BYTES + threads * THREAD_BYTES + dataset_schema_bytes(&data->schema) +
            feature_store_resident_bytes(&data->store) + cache_resident_bytes(&data->cache) +
            dataset_index_bytes(&data->rows) + dataset_index_bytes(&data->valid_rows);
+}
+
+/* Two towers end by opening the whole model, wherever its table was, to add their catalogue. The
+ * table and the rows are gone by then, and each thread takes a few rows through a tower. */
+static muster_status find_export_bytes(const plan *steps, const training_data *data,
+                                       uint64_t row_words, size_t threads, uint64_t *out,
+                                       muster_error *error)
+{
+    SCOPED(tensor_list_free) tensor_list extras = {0};
+    TRY(feature_store_tensors(&data->store, &extras, error));
+    plan scoring = *steps;
+    scoring.slice_rows = TOWERS_USUAL_BATCH_ROWS;
+    scoring.batch_rows = threads * TOWERS_USUAL_BATCH_ROWS;
+    *out = usual_bytes(data, threads) + step_bytes(&scoring, data, row_words, threads) +
+           catalogue_export_bytes(&steps->compute.graph, steps->expected_ids, &extras,
+                                  interactions_item_count(&data->events));
+    return MUSTER_OK;
 }
 
 /* Trees hold every row as bins, so only the encoded rows can go to disk. */
@@ -156,6 +177,17 @@ muster_status budget_settle(const train_settings *settings, training_data *data,
     const uint64_t working =
         usual_bytes(data, threads) + feeding + parent_bytes(settings, steps, table_bytes) +
         saving_bytes(steps, table_bytes) + step_bytes(steps, data, row_words, threads);
+    uint64_t exporting = 0;
+    TRY(has_towers ? find_export_bytes(steps, data, row_words, threads, &exporting, error)
+                   : MUSTER_OK);
+    if (exporting > MAX(limit, working + table_bytes)) {
+        return FAIL(error, MUSTER_NO_MEMORY,
+                    "writing the model needs about %s of memory, since that holds all its ids and "
+                    "two copies of the vectors of %s items, but %s %s; lower --dim",
+                    text_size(exporting).text,
+                    text_count(interactions_item_count(&data->events)).text,
+                    settings->memory.limit_name, text_size(limit).text);
+    }
     if (working + table_bytes > limit) {
         return FAIL(error, MUSTER_NO_MEMORY,
                     "training needs about %s of memory (%s for %s ids, %s for layers, steps and "

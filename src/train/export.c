@@ -153,11 +153,6 @@ muster_status export_model(const export_request *request, uint64_t *ids, muster_
     return status;
 }
 
-static void tensor_list_free(tensor_list *self)
-{
-    free(self->at);
-}
-
 muster_status export_update(model_updater *state, const update_request *request,
                             muster_error *error)
 {

@@ -5,7 +5,16 @@ import subprocess
 import sys
 
 import pytest
-from harness import DEADLINE_S, MUSTER, command, model_bytes, run, train, write_csv
+from harness import (
+    DEADLINE_S,
+    MUSTER,
+    checkpoint_steps,
+    command,
+    model_bytes,
+    run,
+    train,
+    write_csv,
+)
 from runs import EVERY_ROW, snapshot, train_words
 from tables import QUICK, save
 
@@ -63,14 +72,18 @@ measures = pytest.mark.skipif(
 )
 
 
-def train_within(limit_mib, data, out, *flags):
+def run_within(limit_mib, *args):
     """Checks the peak of a run, and gives its exit code and its messages."""
-    words = command(*train_words(data, out, *flags, "--max-memory", f"{limit_mib}M"))
+    words = command(*args, "--max-memory", f"{limit_mib}M")
     measure = [sys.executable, "-IS", "-c", MEASURE, *words]
     done = subprocess.run(measure, capture_output=True, text=True, timeout=DEADLINE_S, check=True)
     code, peak_kib = map(int, done.stdout.splitlines()[-1].split())
     assert peak_kib <= limit_mib * 1024, done.stderr
     return code, done.stderr
+
+
+def train_within(limit_mib, data, out, *flags):
+    return run_within(limit_mib, *train_words(data, out, *flags))
 
 
 def lines(header, rows):
@@ -143,3 +156,16 @@ def test_a_window_of_zstd_counts_as_far_as_text_fills_it(tmp_path):
     code, said = train_within(48, compressed(120_000), tmp_path / "large", *QUICK)
     assert code == 1
     assert "zstd keeps a window" in said
+
+
+@measures
+def test_a_catalogue_is_counted_though_the_table_is_on_a_server(tmp_path):
+    events = (f"u{item % 4000},i{item}" for item in range(40_000))
+    data, out = save(tmp_path / "log.csv", lines("user,item", events)), tmp_path / "run"
+    flags = ["--user", "user", "--item", "item", "--dim", 128, *EVERY_ROW, "--max-steps", 1]
+    cluster = ["--threads", 1, "--servers", 1, "--workers", 1, "--slice", 64]
+    words = ["train", data, "--out", out, *flags, *cluster]
+    message = run(*words, "--max-memory", "64M", code=1).stderr.splitlines()[-1]
+    estimate = re.search(r"writing the model needs about ([\d.]+) MiB .* 40,000 items", message)
+    assert checkpoint_steps(out) == []
+    assert run_within(int(float(estimate[1])) + 1, *words)[0] == 0
