@@ -11,13 +11,16 @@
  *   FAULT_HOLD       a file: while it exists, each write of shards waits
  *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC, and give
  *                    it a size of 1
+ *   FAULT_IN_TURN    if it is 1, no call begins before that of another thread has had its signal
  *
  * Heartbeats, metrics and the entries that a snapshot spills come by the clock and do not count, so
- * numbers repeat from run to run. With FAULT_DIRECTORY=socket: and FAULT_CALL=writev, what counts
+ * numbers repeat from run to run. Only the calls for a last checkpoint that is written beside its
+ * model may come in another order. With FAULT_DIRECTORY=socket: and FAULT_CALL=writev, what counts
  * is each request that a worker makes of a server. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -36,6 +39,8 @@ typedef struct {
 } fault;
 
 static atomic_long calls;
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local bool has_turn;
 
 static const char *text_of(const char *name)
 {
@@ -80,6 +85,7 @@ static fault on_path(const char *call, const char *path)
         (strstr(path, "/.claim-") != NULL && strstr(path, "/.scratch-") != NULL)) {
         return (fault){0};
     }
+    has_turn = setting("FAULT_IN_TURN") == 1 && pthread_mutex_lock(&turn) == 0;
     record(call, path);
     const long number = ++calls;
     return number >= setting("FAULT_FIRST") && number <= setting("FAULT_LAST")
@@ -103,6 +109,10 @@ static long finish(fault planned, long result)
         /* A thread that writes a checkpoint takes no signals, unless they cannot be blocked. */
         const bool acts_at_once = planned.signal == SIGKILL || planned.signal == SIGSTOP;
         (void)(acts_at_once ? raise(planned.signal) : kill(getpid(), planned.signal));
+    }
+    if (has_turn) {
+        has_turn = false;
+        pthread_mutex_unlock(&turn);
     }
     while (planned.hangs) {
         pause();

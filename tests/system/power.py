@@ -43,7 +43,7 @@ class Disk(ExitStack):
 
 def stepping(shim, root, log):
     """The environment in which a process freezes after each call that changes `root`."""
-    settings = {"DIRECTORY": root, "LOG": log, "FIRST": 1, "LAST": 1 << 60}
+    settings = {"DIRECTORY": root, "LOG": log, "FIRST": 1, "LAST": 1 << 60, "IN_TURN": 1}
     settings["SIGNAL"] = int(signal.SIGSTOP)
     environment = {f"FAULT_{name}": str(value) for name, value in settings.items()}
     return {**os.environ, "LD_PRELOAD": str(shim), **environment}
