@@ -149,7 +149,7 @@ muster_status named_table_set(named_table *self, const gradients *values, muster
     for (size_t at = 0; at < values->list.keys.count;) {
         const size_t count = MIN(TABLE_FIND_AT_ONCE, values->list.keys.count - at);
         entry *found[TABLE_FIND_AT_ONCE];
-        table_find_any(rows, keys + at, count, found);
+        table_find(rows, keys + at, count, found);
         snapshot_note_any_changes(rows, keys + at, found, count);
         for (size_t i = 0; i < count; i++, at++) {
             /* A key that was absent may have been added since, if it repeats. */

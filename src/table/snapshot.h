@@ -79,7 +79,7 @@ void snapshot_free(table_snapshot *self);
 /* Call this before changing some entries of one shard. Some may be NULL. */
 void snapshot_note_changes(table *rows, size_t shard, entry *const *entries, size_t count);
 
-/* As snapshot_note_changes(), for the entries that table_find_any() has found for `keys`. */
+/* As snapshot_note_changes(), for the entries that table_find() has found for `keys`. */
 void snapshot_note_any_changes(table *rows, const uint64_t *keys, entry *const *entries,
                                size_t count);
 

@@ -289,22 +289,17 @@ static void verify_entries(const table *self, const uint64_t *keys, size_t count
     }
 }
 
-void table_find_any(const table *self, const uint64_t *keys, size_t count, entry **found)
+void table_find(const table *self, const uint64_t *keys, size_t count, entry **found)
 {
     begin_finding(self, keys, count);
     guess_entries(self, keys, count, count, found);
     verify_entries(self, keys, count, found);
 }
 
-void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found)
-{
-    table_find_any(self, keys, count, found);
-}
-
 entry *table_find_one(const table *self, uint64_t key)
 {
     entry *found;
-    table_find(self, shard_of(key), &key, 1, &found);
+    table_find(self, &key, 1, &found);
     return found;
 }
 

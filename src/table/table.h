@@ -110,12 +110,9 @@ static inline size_t table_number(table_numbering in, const entry *of)
 
 #define TABLE_FIND_AT_ONCE ((size_t)128)
 
-/* For up to TABLE_FIND_AT_ONCE keys of one shard, sets found[i] to the entry of keys[i],
- * or NULL. */
-void table_find(const table *self, size_t shard, const uint64_t *keys, size_t count, entry **found);
-
-/* As table_find(), for keys of any of its shards. It is quickest if they are grouped by shard. */
-void table_find_any(const table *self, const uint64_t *keys, size_t count, entry **found);
+/* Sets found[i] to the entry of keys[i], or NULL. Up to TABLE_FIND_AT_ONCE keys stay in the cache
+ * meanwhile. */
+void table_find(const table *self, const uint64_t *keys, size_t count, entry **found);
 
 /* The entry of one key, or NULL. It is slower than table_find() is for each of many. */
 entry *table_find_one(const table *self, uint64_t key);

@@ -127,7 +127,7 @@ muster_status update_step(const update *self, size_t shard, update_scratch *scra
     for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
         const size_t count = MIN(TABLE_FIND_AT_ONCE, keys->count - at);
         if (self->pulled == NULL) {
-            table_find(self->table, shard, keys->at + at, count, scratch->entries.at + at);
+            table_find(self->table, keys->at + at, count, scratch->entries.at + at);
         }
         snapshot_note_changes(self->table, shard, scratch->entries.at + at, count);
         step_entries(self, keys->at + at, scratch->entries.at + at,
@@ -145,7 +145,7 @@ muster_status update_apply(const update *self, update_scratch *scratch, muster_e
     TRY(reserve_for(rows, keys, error));
     for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
         const size_t count = MIN(TABLE_FIND_AT_ONCE, keys->count - at);
-        table_find_any(rows, keys->at + at, count, scratch->entries.at + at);
+        table_find(rows, keys->at + at, count, scratch->entries.at + at);
         snapshot_note_any_changes(rows, keys->at + at, scratch->entries.at + at, count);
         step_entries(self, keys->at + at, scratch->entries.at + at,
                      scratch->sums.at + at * rows->rules.width, count);

@@ -40,7 +40,7 @@ static muster_status count_pending(counter *self, size_t shard, pending_keys *he
     TRY(table_reserve(&self->counts, self->counts.counts[shard] + held->count, error));
     TRY(distinct_reset(&self->seen, held->count, error));
     distinct_add(&self->seen, held->keys, held->count, numbers);
-    table_find(&self->counts, shard, self->seen.keys.at, self->seen.keys.count, found);
+    table_find(&self->counts, self->seen.keys.at, self->seen.keys.count, found);
     for (size_t i = 0; i < held->count; i++) {
         entry **slot = &found[numbers[i]];
         *slot = *slot != NULL ? *slot : table_add(&self->counts, held->keys[i]);

@@ -401,7 +401,7 @@ static void keys_that_look_alike_in_a_slot_are_told_apart(void **state)
         keys[i] = UINT64_MAX - i; /* All start at the last slot, and wrap around. */
         want[i] = i % 3 != 1 ? table_add(&it, keys[i]) : NULL;
     }
-    table_find(&it, SHARD_COUNT - 1, keys, TABLE_FIND_AT_ONCE, got);
+    table_find(&it, keys, TABLE_FIND_AT_ONCE, got);
     assert_memory_equal(got, want, sizeof got);
     table_free(&it);
 }
