@@ -3,7 +3,8 @@
 #include "base/bits.h"
 #include "base/random.h"
 
-#define BLOCKS_PER_TASK 8
+#define BLOCKS_PER_TASK 4
+#define CARRIED_PER_TASK 64              /* Rows. */
 #define WINDOW_BYTES ((uint64_t)8 << 20) /* Unpacked, it stays in the last-level cache. */
 #define WINDOW_MAX_BLOCKS ((uint64_t)2048)
 #define WINDOW_MIN_BLOCKS ((uint64_t)32)
@@ -378,15 +379,44 @@ static void fill_batch(order *self, size_t count)
     self->batch.count = count - wanted;
 }
 
+/* The rows of a batch from number `first` on, which all have `words` words. */
+typedef struct {
+    const order *of;
+    size_t first;
+    size_t words;
+} even_rows;
+
+static muster_status carry_part(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const even_rows *rows = context;
+    const row_list *batch = &rows->of->batch;
+    const size_t first = rows->first + task * CARRIED_PER_TASK;
+    for (size_t i = first; i < MIN(batch->count, first + CARRIED_PER_TASK); i++) {
+        memcpy(rows->of->carried.at + i * rows->words, batch->at[i],
+               rows->words * sizeof(uint64_t));
+    }
+    return MUSTER_OK;
+}
+
 /* Copies the batch so far out of the window, which is about to be read over. */
 static muster_status carry(order *self, size_t *carried_rows, muster_error *error)
 {
-    for (; *carried_rows < self->batch.count; ++*carried_rows) {
+    const size_t count = self->batch.count;
+    const size_t words = common_row_words(self->set.data);
+    if (words > 0) { /* Each row's place is known, so the threads share the copying. */
+        even_rows rows = {.of = self, .first = *carried_rows, .words = words};
+        TRY(ARRAY_RESERVE(&self->carried, count * words, error));
+        TRY(pool_run(self->threads, divide_up(count - rows.first, CARRIED_PER_TASK), carry_part,
+                     &rows, error));
+        self->carried.count = count * words;
+        *carried_rows = count;
+    }
+    for (; *carried_rows < count; ++*carried_rows) {
         const uint64_t *row = self->batch.at[*carried_rows];
         TRY(ARRAY_APPEND(&self->carried, row, row_words(row), error));
     }
     const uint64_t *row = self->carried.at;
-    for (size_t i = 0; i < self->batch.count; i++, row += row_words(row)) {
+    for (size_t i = 0; i<count; i++, row += words> 0 ? words : row_words(row)) {
         self->batch.at[i] = row;
     }
     return MUSTER_OK;
