@@ -80,6 +80,8 @@ muster_status follow_recipe_check(const command *cmd, muster_error *error)
 muster_status follow_recipe_fill(options *chosen, muster_error *error)
 {
     TRY(options_default(chosen, "holdout", "0", error));
+    /* L2 is there to stop epochs from memorising rows. Here no row comes twice. */
+    TRY(options_default(chosen, "l2", "0", error));
     return options_default(chosen, "average", "0", error);
 }
 
