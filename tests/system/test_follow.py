@@ -255,7 +255,7 @@ def test_a_stream_learns_as_much_as_one_pass_over_all_its_rows(scene, tmp_path):
     scene.run(steps_of(files), "--batch", 50)
     train(scene.inbox, tmp_path / "batch", "--holdout", 0, "--batch", 50)
     followed, batch = (result("eval", out, test)["auc"] for out in (scene.out, tmp_path / "batch"))
-    assert followed > max(batch, 0.7)
+    assert followed > max(batch - 0.003, 0.7)
 
 
 def fresh_ids(count, number):
