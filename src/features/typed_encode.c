@@ -363,6 +363,17 @@ static muster_status encode_field(typed_field *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* Another core may have decoded them, and a run's are too few for the processor to ask ahead. */
+static void prefetch_indices(const batch_run *run, size_t column)
+{
+    const batch_column *values = &run->columns.at[column];
+    const size_t width = values->type.index.width;
+    for (size_t at = 0; values->memo != NULL && at < run->count * width; at += 64) {
+        const size_t first = (size_t)(values->array->offset + run->first) * width;
+        __builtin_prefetch((const char *)values->array->buffers[1] + first + at);
+    }
+}
+
 muster_status typed_encode_read(const field_hasher *hashers, const row_layout *layout,
                                 scan_chunk *chunk, cell_scratch *scratch, uint64_t *keys,
                                 char *has_unusual, muster_error *error)
@@ -378,6 +389,7 @@ muster_status typed_encode_read(const field_hasher *hashers, const row_layout *l
                             .keys = keys + 1 + i,
                             .stride = 1 + fields,
                             .has_unusual = has_unusual};
+        prefetch_indices(&chunk->read.rows, MIN(i + 1, fields - 1));
         TRY(encode_field(&next, error));
     }
     return MUSTER_OK;

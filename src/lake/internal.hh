@@ -16,8 +16,13 @@
 
 namespace parquet
 {
+class ColumnChunkMetaData;
+class FileMetaData;
+class PageReader;
+class ReaderProperties;
+class RowGroupMetaData;
 class RowGroupReader;
-}
+} // namespace parquet
 
 namespace lake
 {
@@ -143,8 +148,18 @@ struct column_stream {
     std::function<arrow::Result<data_ptr>(int64_t rows)> next; /* For up to BATCH_ROWS rows. */
 };
 
+/* parquet_pages.cc. Where the file has one column of a row group. */
+arrow::io::ReadRange range_of(const parquet::ColumnChunkMetaData &chunk);
+
+/* The pages of such a column. Nothing is read yet. */
+std::unique_ptr<parquet::PageReader> open_pages(const table_source &source,
+                                                const parquet::FileMetaData &footer,
+                                                const parquet::ReaderProperties &settings,
+                                                parquet::RowGroupReader &group, int leaf);
+
 /* parquet_column.cc. The stream has no type if the column is not of a sort that is read so. */
-column_stream open_as_dictionary(parquet::RowGroupReader &group, int leaf, type_ptr type,
+column_stream open_as_dictionary(const parquet::RowGroupMetaData &group, int leaf,
+                                 std::unique_ptr<parquet::PageReader> pages, type_ptr type,
                                  arrow::MemoryPool *memory);
 
 /* parquet_table.cc */

@@ -11,7 +11,7 @@
 #include <arrow/type.h>
 #include <parquet/column_page.h>
 #include <parquet/column_reader.h>
-#include <parquet/file_reader.h>
+#include <parquet/metadata.h>
 
 #include <cstring>
 #include <numeric>
@@ -209,17 +209,18 @@ template <class physical> struct dictionary_reader {
 
 /* Arrow's reader of arrays is the faster one for numbers that have no dictionary. */
 template <class physical>
-column_stream open_as(parquet::RowGroupReader &group, int leaf, const type_ptr &value_type,
-                      arrow::MemoryPool *memory)
+column_stream open_as(const parquet::RowGroupMetaData &group, int leaf,
+                      std::unique_ptr<parquet::PageReader> &stored_pages,
+                      const type_ptr &value_type, arrow::MemoryPool *memory)
 {
-    const parquet::ColumnDescriptor *stored = group.metadata()->schema()->Column(leaf);
+    const parquet::ColumnDescriptor *stored = group.schema()->Column(leaf);
     if (stored->physical_type() != physical::type_num || stored->max_repetition_level() > 0 ||
         (value_type->id() != arrow::Type::STRING &&
-         !group.metadata()->ColumnChunk(leaf)->has_dictionary_page())) {
+         !group.ColumnChunk(leaf)->has_dictionary_page())) {
         return {};
     }
     auto pages = std::make_unique<watched_pages>();
-    pages->pages = group.GetColumnPageReader(leaf);
+    pages->pages = std::move(stored_pages);
     const watched_pages *watched = pages.get();
     const type_ptr type = arrow::dictionary(arrow::int32(), value_type);
     return {.type = type,
@@ -232,7 +233,8 @@ column_stream open_as(parquet::RowGroupReader &group, int leaf, const type_ptr &
 
 } // namespace
 
-column_stream open_as_dictionary(parquet::RowGroupReader &group, int leaf, type_ptr type,
+column_stream open_as_dictionary(const parquet::RowGroupMetaData &group, int leaf,
+                                 std::unique_ptr<parquet::PageReader> pages, type_ptr type,
                                  arrow::MemoryPool *memory)
 {
     if (type->id() == arrow::Type::DICTIONARY) {
@@ -242,23 +244,23 @@ column_stream open_as_dictionary(parquet::RowGroupReader &group, int leaf, type_
     case arrow::Type::STRING:
     case arrow::Type::LARGE_STRING:
     case arrow::Type::STRING_VIEW:
-        return open_as<parquet::ByteArrayType>(group, leaf, arrow::utf8(), memory);
+        return open_as<parquet::ByteArrayType>(group, leaf, pages, arrow::utf8(), memory);
     case arrow::Type::INT8:
     case arrow::Type::UINT8:
     case arrow::Type::INT16:
     case arrow::Type::UINT16:
-        return open_as<parquet::Int32Type>(group, leaf, arrow::int32(), memory);
+        return open_as<parquet::Int32Type>(group, leaf, pages, arrow::int32(), memory);
     case arrow::Type::INT32:
     case arrow::Type::UINT32:
     case arrow::Type::DATE32:
-        return open_as<parquet::Int32Type>(group, leaf, type, memory);
+        return open_as<parquet::Int32Type>(group, leaf, pages, type, memory);
     case arrow::Type::INT64:
     case arrow::Type::UINT64:
-        return open_as<parquet::Int64Type>(group, leaf, type, memory);
+        return open_as<parquet::Int64Type>(group, leaf, pages, type, memory);
     case arrow::Type::FLOAT:
-        return open_as<parquet::FloatType>(group, leaf, type, memory);
+        return open_as<parquet::FloatType>(group, leaf, pages, type, memory);
     case arrow::Type::DOUBLE:
-        return open_as<parquet::DoubleType>(group, leaf, type, memory);
+        return open_as<parquet::DoubleType>(group, leaf, pages, type, memory);
     default:
         return {};
     }

@@ -6,6 +6,7 @@
 #include <arrow/type.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
+#include <parquet/column_reader.h>
 #include <parquet/exception.h>
 
 #include <algorithm>
@@ -125,6 +126,7 @@ class group_reader
 
 struct parquet_table : lake_table {
     std::unique_ptr<parquet::arrow::FileReader> file;
+    parquet::ReaderProperties settings; /* Those that it was opened with. */
 
     std::vector<int> leaves_of(int column) const
     {
@@ -140,12 +142,7 @@ struct parquet_table : lake_table {
         std::vector<arrow::io::ReadRange> ranges;
         for (const int column : columns) {
             for (const int leaf : leaves_of(column)) {
-                const auto chunk = group.ColumnChunk(leaf);
-                const bool has_dictionary =
-                    chunk->has_dictionary_page() && chunk->dictionary_page_offset() > 0;
-                ranges.push_back({.offset = has_dictionary ? chunk->dictionary_page_offset()
-                                                           : chunk->data_page_offset(),
-                                  .length = chunk->total_compressed_size()});
+                ranges.push_back(range_of(*group.ColumnChunk(leaf)));
             }
         }
         return ranges;
@@ -155,8 +152,13 @@ struct parquet_table : lake_table {
     {
         const parquet::arrow::SchemaField &field = file->manifest().schema_fields[column];
         if (field.is_leaf()) {
-            auto kept = open_as_dictionary(*file->parquet_reader()->RowGroup(part),
-                                           field.column_index, field.field->type(), memory());
+            parquet::ParquetFileReader &whole = *file->parquet_reader();
+            const auto group = whole.RowGroup(part);
+            const int leaf = field.column_index;
+            auto kept =
+                open_as_dictionary(*group->metadata(), leaf,
+                                   open_pages(*this, *whole.metadata(), settings, *group, leaf),
+                                   field.field->type(), memory());
             if (kept.type != nullptr) {
                 return kept;
             }
@@ -183,8 +185,7 @@ struct parquet_table : lake_table {
                      8 * std::ssize(columns));
         const int64_t batch_bytes =
             std::min(MOST_BATCH_BYTES, session->memory_bytes / BATCHES_IN_MEMORY);
-        const int64_t batch_rows = std::clamp<int64_t>(
-            batch_bytes / row_bytes, 1, BATCH_ROWS);
+        const int64_t batch_rows = std::clamp<int64_t>(batch_bytes / row_bytes, 1, BATCH_ROWS);
         file->set_batch_size(batch_rows);
         arrow::FieldVector fields;
         std::vector<column_stream> opened;
@@ -208,6 +209,7 @@ table_result open_parquet(const table_source &source)
     pages.enable_buffered_stream();
     pages.set_buffer_size(BUFFER_BYTES);
     pages.set_page_checksum_verification(true);
+    table->settings = pages;
     parquet::ArrowReaderProperties arrays(/*use_threads=*/false);
     arrays.set_pre_buffer(false);
     /* In nanoseconds, a time after the year 2262 would wrap around. */

@@ -74,7 +74,7 @@ remote_file::remote_file(lake_session &session, int64_t size, buffer_ptr start, 
 std::shared_ptr<fetch_plan> remote_file::make_plan(const std::vector<arrow::io::ReadRange> &ranges,
                                                    int64_t block_bytes, int64_t depth)
 {
-    const auto plan = std::make_shared<fetch_plan>();
+    auto plan = std::make_shared<fetch_plan>();
     plan->depth = depth;
     for (const arrow::io::ReadRange &range : ranges) {
         const int64_t first = std::max(range.offset, start_->size());

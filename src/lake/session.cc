@@ -2,6 +2,7 @@
 #include "lake/internal.hh"
 
 #include <atomic>
+#include <cstddef>
 
 namespace lake
 {
@@ -9,6 +10,9 @@ namespace
 {
 
 constexpr int REQUESTS_AT_ONCE = 16;
+/* That of malloc(), in place of the 64 that Arrow prefers. The gaps that glibc leaves to align a
+ * block further keep it from being reused, so the heap would grow with every batch. */
+constexpr int64_t ALIGNMENT = alignof(std::max_align_t);
 
 /* It takes from malloc(), since Arrow's usual allocator holds on to several times what is used. A
  * thread of Arrow's may let go of a buffer after the session has ended, so the pool deletes itself
@@ -21,25 +25,24 @@ class limited_pool : public arrow::ProxyMemoryPool
     {
     }
 
-    arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t **out) override
+    arrow::Status Allocate(int64_t size, int64_t, uint8_t **out) override
     {
         ARROW_RETURN_NOT_OK(check(size));
-        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Allocate(size, alignment, out));
+        ARROW_RETURN_NOT_OK(ProxyMemoryPool::Allocate(size, ALIGNMENT, out));
         holders_++;
         return arrow::Status::OK();
     }
 
     /* Both blocks exist while the one is copied to the other. */
-    arrow::Status Reallocate(int64_t old_size, int64_t size, int64_t alignment,
-                             uint8_t **block) override
+    arrow::Status Reallocate(int64_t old_size, int64_t size, int64_t, uint8_t **block) override
     {
         ARROW_RETURN_NOT_OK(check(size));
-        return ProxyMemoryPool::Reallocate(old_size, size, alignment, block);
+        return ProxyMemoryPool::Reallocate(old_size, size, ALIGNMENT, block);
     }
 
-    void Free(uint8_t *block, int64_t size, int64_t alignment) override
+    void Free(uint8_t *block, int64_t size, int64_t) override
     {
-        ProxyMemoryPool::Free(block, size, alignment);
+        ProxyMemoryPool::Free(block, size, ALIGNMENT);
         let_go();
     }
 

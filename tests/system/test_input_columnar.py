@@ -347,16 +347,20 @@ def noise(rows, columns):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group_rows", [100_000, 3_000_000])
+@pytest.mark.parametrize("group_rows", [100_000, 1_500_000])
 def test_memory_grows_with_neither_a_file_nor_a_row_group(tmp_path, group_rows):
     def peak_on(rows):
-        data = parquet(tmp_path / "a.parquet", noise(rows, 4), row_group_size=group_rows)
+        table = noise(rows, 2)
+        few_values = np.random.default_rng(0).integers(0, 32, rows, np.int8)  # Small pages.
+        for at in range(20):
+            table = table.append_column(f"few{at}", [few_values])
+        data = parquet(tmp_path / "a.parquet", table, row_group_size=group_rows)
         if not (tmp_path / "run").exists():
             fit(tmp_path / "run", data)
         return peak_kib("predict", tmp_path / "run", data, "--threads", 1, "--out", os.devnull)
 
-    small = peak_on(300_000)
-    assert peak_on(3_000_000) < small + 10_000  # The file grows by 85,000 KiB.
+    small = peak_on(200_000)
+    assert peak_on(1_500_000) < small + 8_000  # Either sort of column grows by 16,000 KiB or more.
 
 
 def test_max_memory_covers_what_arrow_takes(tmp_path):
