@@ -71,7 +71,7 @@ def smooth_members(field: Field, seed: int, cell: str) -> Members:
 
 
 def time_members(field: Field, seed: int, cell: str) -> Members:
-    """The hour, the weekday and perhaps the day, all in UTC."""
+    """The hour, the weekday and perhaps the day or the period, all in UTC."""
     if field["format"] != "iso":
         raise ValueError(f"this example cannot read the times of {field['name']}: not ISO 8601")
     tokens = [b""]
@@ -79,9 +79,11 @@ def time_members(field: Field, seed: int, cell: str) -> Members:
         time = datetime.datetime.fromisoformat(cell)
         time = time.astimezone(datetime.UTC) if time.tzinfo else time
         tokens = [b"%d" % time.hour, b"%d" % (24 + time.weekday())]
+        days = (time.date() - datetime.date(1970, 1, 1)).days
         if field.get("day"):
-            days = (time.date() - datetime.date(1970, 1, 1)).days
             tokens.append(days.to_bytes(8, "little", signed=True))
+        if "periods" in field:
+            tokens.append(b"%d" % (31 + sum(start <= days for start in field["periods"])))
     return [(xxh3_64_intdigest(token, seed), 1 / math.sqrt(len(tokens))) for token in tokens]
 
 

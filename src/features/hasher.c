@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #define FIRST_WEEKDAY_BIN 24
-#define LAST_WEEKDAY_BIN 30
+#define FIRST_PERIOD_BIN 31
 
 static size_t bin_of(const field *of, double value)
 {
@@ -35,7 +35,8 @@ void hasher_prepare(field_hasher *self, const schema *layout, const field *of)
     self->most_events = layout->is_retrieval ? SIZE_MAX : SEQUENCE_MAX_EVENTS;
     self->small_words = NULL;
     self->missing_key = self->bin_keys[0] = hasher_text_key(self, span_of(""));
-    const size_t last_bin = of->kind == FIELD_TIME ? LAST_WEEKDAY_BIN : MAX(of->edge_count, 1);
+    const size_t last_bin =
+        of->kind == FIELD_TIME ? FIRST_PERIOD_BIN + of->periods.count - 1 : MAX(of->edge_count, 1);
     for (size_t bin = 0; bin <= last_bin; bin++) {
         char digits[24];
         snprintf(digits, sizeof digits, "%zu", bin);
@@ -137,6 +138,15 @@ static muster_status encode_list(const field_hasher *self, span text, cell_scrat
     ((read)->outcome = CELL_REFUSED,                                                               \
      snprintf((read)->fault.text, sizeof(read)->fault.text, __VA_ARGS__))
 
+static size_t period_of(const time_periods *periods, int64_t day)
+{
+    size_t period = 0;
+    while (period + 1 < periods->count && periods->starts[period] <= (float)day) {
+        period++;
+    }
+    return period;
+}
+
 static muster_status encode_time(const field_hasher *self, span text, number_style style,
                                  u64_array *row, cell_reading *read, muster_error *error)
 {
@@ -166,9 +176,12 @@ static muster_status encode_time(const field_hasher *self, span text, number_sty
         if (format != TIME_CLOCK) {
             keys[count++] = self->bin_keys[1 + FIRST_WEEKDAY_BIN + timestamp_weekday(read->time)];
         }
+        const int64_t day = timestamp_day(read->time);
         if (self->field->keeps_day) {
-            const int64_t day = timestamp_day(read->time);
             keys[count++] = XXH3_64bits_withSeed(&day, sizeof day, self->seed);
+        } else if (self->field->periods.count > 0) {
+            keys[count++] =
+                self->bin_keys[1 + FIRST_PERIOD_BIN + period_of(&self->field->periods, day)];
         }
     }
     end_multi(self, row, count);

@@ -1,7 +1,7 @@
 /* Turns the cells of one field into keys. A key is XXH3-64 of a category's text, or of a bin's
  * number in decimal, or of "" for a missing value, seeded with XXH3-64 of the field's name. A
- * time's hour is bin 0 to 23 and its weekday bin 24 to 30. A sequence uses the keys of
- * its space. */
+ * time's hour is bin 0 to 23 and its weekday bin 24 to 30, and its period follows. A sequence uses
+ * the keys of its space. */
 #ifndef MUSTER_FEATURES_HASHER_H
 #define MUSTER_FEATURES_HASHER_H
 

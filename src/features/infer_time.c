@@ -8,6 +8,9 @@
 /* A day gets a key of its own if there are at most so many, with so many rows each on average. */
 #define FEW_DAYS 1024
 #define ROWS_PER_DAY 8
+/* More days are divided into periods, each with at least so many rows of the sample. */
+#define ROWS_PER_PERIOD 64
+#define DAY_BIAS ((int64_t)1 << 40) /* Makes days before 1970 sort first. */
 /* Without --time, numbers are taken for times only from 1990 to 2099. These are days since 1970. */
 #define FIRST_LIKELY_DAY 7305
 #define LAST_LIKELY_DAY 47481
@@ -115,10 +118,27 @@ static bool are_few(size_t values, size_t rows)
 
 /* The days on which a column's times fall. */
 typedef struct {
-    size_t times;    /* The cells that could be read. */
-    size_t distinct; /* Their days. */
-    size_t likely;   /* The cells whose day is from FIRST_LIKELY_DAY to LAST_LIKELY_DAY. */
+    size_t times;         /* The cells that could be read. */
+    size_t distinct;      /* Their days. */
+    size_t likely;        /* The cells whose day is from FIRST_LIKELY_DAY to LAST_LIKELY_DAY. */
+    time_periods periods; /* With about equally many of the cells in each. */
 } day_counts;
+
+/* `days` ascend, and have DAY_BIAS added. */
+static time_periods choose_periods(const sort_pair *days, size_t count)
+{
+    const size_t wanted = MIN(SCHEMA_MAX_PERIODS, count / ROWS_PER_PERIOD);
+    time_periods out = {0};
+    size_t starts = 0;
+    for (size_t i = 1; i < wanted; i++) {
+        const uint64_t day = days[count * i / wanted].key;
+        if (day != days[count * (i - 1) / wanted].key) {
+            out.starts[starts++] = (float)((int64_t)day - DAY_BIAS);
+        }
+    }
+    out.count = starts > 0 ? starts + 1 : 0;
+    return out;
+}
 
 static muster_status count_days(const sample *from, size_t column, time_format format,
                                 day_counts *out, muster_error *error)
@@ -133,7 +153,7 @@ static muster_status count_days(const sample *from, size_t column, time_format f
         int64_t time;
         if (timestamp_read_as(sample_cell(from, column, row), rules, &time)) {
             const int64_t day = timestamp_day(time);
-            days[out->times++].key = (uint64_t)day;
+            days[out->times++].key = (uint64_t)(day + DAY_BIAS);
             out->likely += day >= FIRST_LIKELY_DAY && day <= LAST_LIKELY_DAY;
         }
     }
@@ -141,6 +161,7 @@ static muster_status count_days(const sample *from, size_t column, time_format f
     for (size_t i = 0; i < out->times; i++) {
         out->distinct += i == 0 || days[i].key != days[i - 1].key;
     }
+    out->periods = choose_periods(days, out->times);
     free(days);
     return status;
 }
@@ -154,12 +175,25 @@ static void describe(const field *of, column_notes *notes)
         NOTES_ADD(notes, "small numbers, which order the events and give no hour or weekday");
     } else if (of->time_format == TIME_CLOCK) {
         NOTES_ADD(notes, "times of day, which give the hour");
+    } else if (of->periods.count > 0) {
+        NOTES_ADD(notes, "hour, weekday and one of %zu periods", of->periods.count);
     } else {
         NOTES_ADD(notes, of->keeps_day ? "hour, weekday and day" : "hour and weekday");
     }
     if (orders[of->time_format] != NULL) {
         NOTES_ADD(notes, "%s", orders[of->time_format]);
     }
+}
+
+/* Makes `out` a time of that format, which gives its day if it has few, and else its period. */
+static void make_time(inference *out, time_format format, const day_counts *days)
+{
+    out->field = (field){.name = out->field.name, .kind = FIELD_TIME, .time_format = format};
+    if (format != TIME_CLOCK) {
+        out->field.keeps_day = are_few(days->distinct, days->times);
+        out->field.periods = out->field.keeps_day ? (time_periods){0} : days->periods;
+    }
+    describe(&out->field, &out->notes);
 }
 
 /* Says why a column that seems to hold times is read as a category. */
@@ -211,11 +245,7 @@ muster_status infer_time_from_text(const sample *from, size_t column, cell_rules
     }
     day_counts days;
     TRY(count_days(from, column, format, &days, error));
-    out->field = (field){.name = out->field.name,
-                         .kind = FIELD_TIME,
-                         .time_format = format,
-                         .keeps_day = format != TIME_CLOCK && are_few(days.distinct, fitting)};
-    describe(&out->field, &out->notes);
+    make_time(out, format, &days);
     return MUSTER_OK;
 }
 
@@ -244,19 +274,14 @@ muster_status infer_time_from_numbers(const sample *from, size_t column, inferen
         if (days.likely < filled) {
             continue;
         }
-        const bool keeps_day = are_few(days.distinct, filled);
         out->notes = (column_notes){0};
-        /* Without its days, a time would lose the trend that a number's bins show. */
-        if (!keeps_day && out->field.kind == FIELD_NUMBER) {
+        /* A number shows a trend more finely than periods do. */
+        if (!are_few(days.distinct, filled) && out->field.kind == FIELD_NUMBER) {
             NOTES_ADD(&out->notes, "times of many days, read as numbers to keep their trend; "
                                    "--time gives the hour and the weekday instead");
             return MUSTER_OK;
         }
-        out->field = (field){.name = out->field.name,
-                             .kind = FIELD_TIME,
-                             .time_format = formats[i],
-                             .keeps_day = keeps_day};
-        describe(&out->field, &out->notes);
+        make_time(out, formats[i], &days);
         NOTES_ADD(&out->notes, "--numeric reads them as amounts");
         return MUSTER_OK;
     }

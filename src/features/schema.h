@@ -19,7 +19,7 @@ typedef enum {
     FIELD_CATEGORY, /* A key for each value. */
     FIELD_NUMBER,   /* A key for each bin or, with knots, the word of a smooth number. */
     FIELD_MULTI,    /* A key for each of a|b|c. */
-    FIELD_TIME,     /* A multi cell with the keys of the hour and the weekday. */
+    FIELD_TIME,     /* A multi cell with the keys of the hour, the weekday and perhaps one more. */
     FIELD_VECTOR,   /* Floats of one length. */
     FIELD_SEQUENCE, /* A list of another column's values, with the oldest first. */
     FIELD_KIND_COUNT,
@@ -33,6 +33,15 @@ typedef enum {
     SECTION_MULTIS,
     SECTION_SEQUENCES,
 } row_section;
+
+#define SCHEMA_MAX_PERIODS 16
+
+/* Divides the days into periods, so that a model sees a trend over too many days to learn each. */
+typedef struct {
+    size_t count; /* Of the periods, or 0. */
+    /* Ascending: the day since 1970 on which each but the first begins. */
+    float starts[SCHEMA_MAX_PERIODS - 1];
+} time_periods;
 
 /* A row holds (value - centre) * scale for each of a vector's values, so its norm is about 1. */
 typedef struct {
@@ -51,6 +60,7 @@ typedef struct {
     smooth_knots knots;             /* A number that has any is smooth. */
     time_format time_format;        /* How the cells of a time are written. */
     bool keeps_day;                 /* A time has its day as a third key. */
+    time_periods periods;           /* A time that has any has its period as a third key. */
     vector_scaling vector;          /* All zeros unless it is a vector. */
     char *space; /* The category whose values a sequence lists. NULL for other kinds. */
     profile profile;

@@ -56,6 +56,7 @@ static int append_field(json_t *fields, const field *self, bool is_unversioned)
         failures |= json_object_set_new(out, "scale", json_real(self->vector.scale));
     }
     failures |= put_flag(out, "day", self->keeps_day);
+    failures |= put_floats(out, "periods", self->periods.starts, MAX(self->periods.count, 1) - 1);
     failures |= put_flag(out, "boolean", self->is_boolean);
     failures |= put_flag(out, "undecided", self->is_undecided && !is_unversioned);
     if (self->profile.is_present && !is_unversioned) {
@@ -173,7 +174,15 @@ static bool read_time(const json_t *from, field *out)
            strcmp(json_text_at(from, "format"), TIME_FORMATS[out->time_format]) != 0) {
         out->time_format++;
     }
-    return out->time_format < TIME_FORMAT_COUNT;
+    const json_t *starts = json_object_get(from, "periods");
+    const size_t count = json_array_size(starts);
+    out->periods.count = count > 0 ? count + 1 : 0;
+    bool is_valid = count < SCHEMA_MAX_PERIODS && read_floats(starts, count, out->periods.starts) &&
+                    !(count > 0 && out->keeps_day);
+    for (size_t i = 1; is_valid && i < count; i++) {
+        is_valid = out->periods.starts[i] > out->periods.starts[i - 1];
+    }
+    return is_valid && out->time_format < TIME_FORMAT_COUNT;
 }
 
 /* `out` has room for the longest centre. */

@@ -1,8 +1,8 @@
 /* What trees read of a row: one byte for each feature, which is the number of a bin.
  *
- * A number or a category is one feature. A time is two, its hour and its weekday, and a list has
- * one for each frequent value. Each key that matters has a code, which names a feature and one of
- * its bins. A feature that no key of the row names is in bin 0: missing, rare or never seen. */
+ * A number or a category is one feature. A time is its hour, its weekday and any period, and a list
+ * has one for each frequent value. Each key that matters has a code, which names a feature and one
+ * of its bins. A feature that no key of the row names is in bin 0: missing, rare or never seen. */
 #ifndef MUSTER_FOREST_BINS_H
 #define MUSTER_FOREST_BINS_H
 

@@ -251,6 +251,17 @@ static onnx_value day_entries(onnx_builder *b, onnx_value days, const column_voc
             .count = count, .integers = keys, .values = entries, .otherwise = ENTRY_UNKNOWN});
 }
 
+static onnx_value period_entries(onnx_builder *b, onnx_value days, const time_periods *periods)
+{
+    onnx_value starts =
+        onnx_constant(b, ONNX_FLOAT, ONNX_LIST((int64_t)periods->count - 1), periods->starts);
+    onnx_value begun = ONNX_OP(b, "GreaterOrEqual", onnx_cast(b, days, ONNX_FLOAT), starts);
+    onnx_value period =
+        onnx_with_list(b, "ReduceSum", onnx_cast(b, begun, ONNX_FLOAT), ONNX_LIST(1));
+    return onnx_with(b, "Add", onnx_cast(b, period, ONNX_INT64), ONNX_INT64,
+                     ENTRY_FIRST + HOURS + WEEKDAYS);
+}
+
 onnx_cells onnx_read_times(onnx_builder *b, const onnx_column *column)
 {
     const field *of = column->of->field;
@@ -271,6 +282,8 @@ onnx_cells onnx_read_times(onnx_builder *b, const onnx_column *column)
     }
     if (of->keeps_day) {
         entries[count++] = day_entries(b, days, column->of);
+    } else if (of->periods.count > 0) {
+        entries[count++] = period_entries(b, days, &of->periods);
     }
     onnx_value lacks_time = is_missing(b, column);
     onnx_cells out = {.unreadable = ONNX_OP(b, "Not", ONNX_OP(b, "Or", lacks_time, has_time))};

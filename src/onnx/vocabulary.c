@@ -97,7 +97,7 @@ static muster_status add_fixed_entries(vocabulary *self, column_vocabulary *colu
     }
     TRY(add_entry(self, column, column->hasher.missing_key, error));
     const size_t bins = of->kind == FIELD_NUMBER ? of->edge_count + 1
-                        : of->kind == FIELD_TIME ? TIME_BINS
+                        : of->kind == FIELD_TIME ? TIME_BINS + of->periods.count
                                                  : 0;
     for (size_t bin = 0; bin < bins; bin++) {
         TRY(add_entry(self, column, column->hasher.bin_keys[1 + bin], error));

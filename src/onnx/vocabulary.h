@@ -12,7 +12,7 @@ enum {
     ENTRY_MISSING,
     /* A category or a list goes on with its values, in the order in which they were found. A number
      * goes on with its bins and, if it is smooth, its knots and its normal score. A time goes on
-     * with 24 hours, 7 weekdays and the days that it keeps. A vector goes on with its places. */
+     * with 24 hours, 7 weekdays and its periods or days. A vector goes on with its places. */
     ENTRY_FIRST,
 };
 

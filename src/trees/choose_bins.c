@@ -186,7 +186,10 @@ static muster_status add_column(bin_chooser *self, const field *of, muster_error
     }
     if (of->kind == FIELD_TIME) {
         TRY(add_ordered(self, bin_keys, HOURS, error));
-        return add_ordered(self, bin_keys + HOURS, WEEKDAYS, error);
+        TRY(add_ordered(self, bin_keys + HOURS, WEEKDAYS, error));
+        return of->periods.count > 0
+                   ? add_ordered(self, bin_keys + HOURS + WEEKDAYS, of->periods.count, error)
+                   : MUSTER_OK;
     }
     return of->kind == FIELD_MULTI ? add_list(self, error) : add_category(self, error);
 }

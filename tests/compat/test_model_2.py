@@ -2,7 +2,8 @@
 
 Each in model-2/ was trained with the settings that its metadata lists, and NAME.scores is what
 `predict` then gave for its training rows. Those are shop.csv beside it for din and mmoe, which have
-histories and side tables, and format-1/clicks.csv for the others.
+histories and side tables, times.csv for times, which has counts since 1970 and other formats of
+times with their days and periods, and format-1/clicks.csv for the others.
 """
 
 from pathlib import Path
@@ -14,6 +15,7 @@ from harness import result, run
 HERE = Path(__file__).parent
 CLICKS, SHOP = HERE / "format-1" / "clicks.csv", HERE / "model-2" / "shop.csv"
 DATA = {"wide-deep": CLICKS, "dcn": CLICKS, "dlrm": CLICKS, "din": SHOP, "mmoe": SHOP}
+DATA["times"] = HERE / "model-2" / "times.csv"
 
 
 @pytest.mark.parametrize("name", DATA)

@@ -125,6 +125,17 @@ def test_a_column_of_counts_since_1970_is_read_as_times(tmp_path):
     assert_like_predict(session, tmp_path / "run", rows, tmp_path)
 
 
+@pytest.mark.parametrize("flags", [[], ["--model", "trees"]], ids=str)
+def test_dates_of_many_days_give_their_period(tmp_path, flags):
+    days = [f"{1950 + i // 10}-01-{1 + i % 10:02}" for i in range(500)]
+    rows = [["label", "born"], *([int(i > 200), day] for i, day in enumerate(days))]
+    data, graph = write_csv(tmp_path / "born.csv", rows), tmp_path / "model.onnx"
+    train(data, tmp_path / "run", *flags)
+    run("export", tmp_path / "run", data, "--onnx", graph)
+    session = open_graph(graph)
+    assert_like_predict(session, tmp_path / "run", [*rows, [0, "2100-01-01"], [0, ""]], tmp_path)
+
+
 def test_a_column_may_have_the_name_of_an_output(tmp_path):
     rows = click_rows(200)
     rows[0][4] = "probability"

@@ -4,7 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from harness import result
+from harness import result, run
 from tables import fields, fit, save, scores, with_cell, with_column
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -39,6 +39,13 @@ def iso(tmp_path_factory):
     return out, fit_and_score(out, written("%Y-%m-%d %H:%M"))
 
 
+@pytest.fixture(scope="module")
+def iso_as_time(tmp_path_factory):
+    """The scores of a model that has those times as the column of --time."""
+    out = tmp_path_factory.mktemp("times") / "timed"
+    return fit_and_score(out, written("%Y-%m-%d %H:%M"), "--time", "at")
+
+
 def test_times_give_the_hour_and_the_weekday_of_rows_that_were_never_seen(iso, tmp_path):
     later = with_column(ROWS, "at", lambda at: at + timedelta(weeks=1000))
     assert result("eval", iso[0], save(tmp_path / "later.csv", later))["auc"] > 0.99
@@ -57,8 +64,26 @@ def test_times_give_the_hour_and_the_weekday_of_rows_that_were_never_seen(iso, t
         (lambda at: f"{at.timestamp() * 1000:.12e}", ("--time", "at")),
     ],
 )
-def test_every_spelling_gives_the_same_scores(iso, tmp_path, pattern, flags):
-    assert fit_and_score(tmp_path / "run", written(pattern), *flags) == iso[1]
+def test_every_spelling_gives_the_same_scores(iso, iso_as_time, tmp_path, pattern, flags):
+    expected = iso_as_time if flags else iso[1]
+    assert fit_and_score(tmp_path / "run", written(pattern), *flags) == expected
+
+
+@pytest.mark.parametrize(
+    "model", [["--model", "lr", "--epochs", 10], ["--model", "trees"]], ids=str
+)
+def test_a_trend_over_many_days_is_learned_and_lasts_into_later_ones(tmp_path, model):
+    dates = [at - timedelta(days=23_000) for _, at in events(2000)[1:]]  # Some are before 1970.
+    middle = sorted(dates)[len(dates) // 2].date()
+    rows = [["label", "at"], *([int(at.date() >= middle), at.date()] for at in dates)]
+    data, out = save(tmp_path / "data.csv", rows), tmp_path / "run"
+    assert (
+        "one of 16 periods" in run("train", data, "--label", "label", "--out", out, *model).stderr
+    )
+    assert result("eval", out, data)["auc"] > 0.99
+    outside = save(tmp_path / "outside.csv", [["at"], ["1900-01-01"], ["2100-01-01"]])
+    earlier, later = map(float, run("predict", out, outside).stdout.split()[1:])
+    assert earlier < 0.4 < 0.6 < later
 
 
 @pytest.mark.parametrize(
