@@ -7,6 +7,10 @@
 #include "checkpoint/shards.h"
 #include "gpu/gpu.h"
 
+/* So much of a new table's memory is cleared before its first step, and the rest as it fills. */
+#define FIRST_TOUCHED_BYTES ((uint64_t)128 << 20)
+#define PARTS_TOUCHED_AHEAD 2
+
 /* The slices of one step, prepared during the step before. */
 typedef struct {
     prepared_slice *slices; /* Has room for those of a full batch. */
@@ -20,6 +24,7 @@ typedef struct {
     const cpu_kernel *kernel;
     pool *threads;
     store store;
+    size_t touched_parts;        /* Of the table's memory, as table_touch() counts them. */
     slice_workspace *workspaces; /* One for each thread, or for each slice of a job in stages. */
     size_t workspace_count;
     size_t full_slices;        /* Of a full batch. */
@@ -31,9 +36,24 @@ typedef struct {
     slice_result results[STORE_MAX_SLICES];
 } local_executor;
 
-static muster_status touch_shard(void *context, size_t shard, size_t thread, muster_error *error)
+static muster_status touch_part(void *context, size_t task, size_t thread, muster_error *error)
 {
-    table_touch(context, shard);
+    local_executor *self = context;
+    table_touch(store_table(&self->store), self->touched_parts + task);
+    return MUSTER_OK;
+}
+
+/* Has all threads clear the table's memory up to that part, since a page that is first cleared
+ * within a step keeps every other thread waiting. */
+static muster_status touch_table(local_executor *self, size_t parts, muster_error *error)
+{
+    if (MIN(parts, SHARD_COUNT) <= self->touched_parts) {
+        return MUSTER_OK;
+    }
+    const size_t end =
+        MIN(SHARD_COUNT, MAX(parts, self->touched_parts + pool_threads(self->threads)));
+    TRY(pool_run(self->threads, end - self->touched_parts, touch_part, self, error));
+    self->touched_parts = end;
     return MUSTER_OK;
 }
 
@@ -45,8 +65,11 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     TRY(store_open(&self->store, &self->plan->store, ALL_SHARDS,
                    table_capacity_for(self->plan->expected_ids), self->kernel, error));
     self->store.trusts_pulls = true;
-    /* A page that is first cleared within a step keeps every other thread waiting. */
-    TRY(pool_run(self->threads, SHARD_COUNT, touch_shard, store_table(&self->store), error));
+    const uint64_t bytes = table_bytes_for(&self->plan->store.rules, self->plan->expected_ids);
+    self->touched_parts = 0;
+    TRY(touch_table(
+        self, from != NULL ? SHARD_COUNT : divide_up(FIRST_TOUCHED_BYTES * SHARD_COUNT, bytes),
+        error));
     if (from != NULL) {
         return shards_load(&self->store, from, true, self->threads, error);
     }
@@ -124,7 +147,8 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
     TRY(store_apply(&self->store, plan_slice_count(self->plan, job), self->threads, error));
     report->apply_ns += clock_ns() - start_ns;
     report->ids = table_count(store_table(&self->store));
-    return MUSTER_OK;
+    const size_t filled = report->ids * SHARD_COUNT / MAX(self->plan->expected_ids, 1);
+    return touch_table(self, filled + PARTS_TOUCHED_AHEAD, error);
 }
 
 static muster_status write_layer(void *context, const layer_job *job, shard_record *records,
