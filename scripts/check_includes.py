@@ -21,6 +21,7 @@ LAYERS = (
     "src/cell",
     "src/lake",
     "src/input",
+    "src/splits",
     "src/features",
     "src/feature_store",
     "src/dataset",

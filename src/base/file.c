@@ -174,6 +174,14 @@ muster_status file_finish(file *self, muster_error *error)
     return close(self->descriptor) == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "close", self->name.text);
 }
 
+muster_status file_close_written(file *self, muster_error *error)
+{
+    const bool was_open = self->is_open;
+    self->is_open = false;
+    return !was_open || close(self->descriptor) == 0 ? MUSTER_OK
+                                                     : FAIL_SYSTEM(error, "close", self->name.text);
+}
+
 void file_close(file *self)
 {
     if (self->is_open) {

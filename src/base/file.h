@@ -60,6 +60,10 @@ MUST_USE muster_status file_sync(const file *self, muster_error *error);
 /* Syncs and closes. A full disk may show only here. */
 MUST_USE muster_status file_finish(file *self, muster_error *error);
 
+/* Closes without syncing, and checks that. NFS sends a file's bytes to its server when the file is
+ * closed, and reports a failure only then. Accepts a closed file. */
+MUST_USE muster_status file_close_written(file *self, muster_error *error);
+
 /* Closes without syncing. Accepts a closed file. */
 void file_close(file *self);
 

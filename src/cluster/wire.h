@@ -33,9 +33,35 @@ static inline ProtobufCBinaryData wire_bytes(const byte_array *bytes)
     return (ProtobufCBinaryData){.len = bytes->count, .data = (uint8_t *)bytes->at};
 }
 
+static inline ProtobufCBinaryData wire_data(const void *data, size_t size)
+{
+    return (ProtobufCBinaryData){.len = size, .data = (uint8_t *)data};
+}
+
 static inline span wire_span(ProtobufCBinaryData bytes)
 {
     return (span){(const char *)bytes.data, bytes.len};
+}
+
+/* A repeated field of bytes that borrows the strings. The caller frees it. NULL if memory runs
+ * out. */
+static inline ProtobufCBinaryData *wire_strings(const strings *from)
+{
+    ProtobufCBinaryData *out = calloc(from->count + 1, sizeof *out);
+    for (size_t i = 0; out != NULL && i < from->count; i++) {
+        out[i] = wire_data(from->items[i], strlen(from->items[i]));
+    }
+    return out;
+}
+
+/* Appends copies of such a field's `count` strings. */
+MUST_USE static inline muster_status
+wire_take_strings(const ProtobufCBinaryData *from, size_t count, strings *out, muster_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        TRY(strings_add(out, from[i].len > 0 ? wire_span(from[i]) : span_of(""), error));
+    }
+    return MUSTER_OK;
 }
 
 /* Borrows `from`. */

@@ -1,6 +1,7 @@
 #include "dataset/dataset.h"
 
-#define LEARNING_ROWS 200000 /* After these, the dictionary has the frequent keys or is full. */
+#include "base/hash.h"
+
 #define VISITED_WORDS ((size_t)1 << 18)
 #define VISITED_PIECES 256
 #define PIECES_PER_TASK ((size_t)512)
@@ -109,7 +110,7 @@ muster_status dataset_place(dataset *self, dataset_writer *writer, muster_error 
         TRY(count_piece(self, self->pieces.count - 1, error));
         offset += entry.place.bytes;
     }
-    if (self->rows <= LEARNING_ROWS) {
+    if (self->rows <= DATASET_LEARNING_ROWS && !self->is_part) {
         packing_learn(self->segments.dictionary, &writer->packed.literals);
     }
     return MUSTER_OK;
@@ -308,6 +309,35 @@ muster_status dataset_visit_rows(const dataset *self, row_visitor visit, void *c
             visit(context, number++, words + at);
         }
     }
+    return MUSTER_OK;
+}
+
+muster_status dataset_seal_parts(dataset *self, uint64_t rows, const job_events *events,
+                                 muster_error *error)
+{
+    TRY(segments_finish(&self->segments, error));
+    TRY(extend_bitmap(&self->labels, rows, error));
+    TRY(dataset_restore(self, error));
+    if (self->rows != rows) {
+        return FAIL(error, MUSTER_DAMAGED, "the parts in %s lack rows", self->segments.directory);
+    }
+    SCOPED(piece_group_free) piece_group group = {.data = self, .first = self->pieces.at};
+    TRY(ALLOCATE(&group.scratch, pool_threads(self->threads), error));
+    XXH3_state_t hash;
+    XXH3_64bits_reset(&hash);
+    for (uint64_t number = 0; number < rows;) {
+        TRY(job_events_check(events, error));
+        TRY(unpack_next(&group, error));
+        const uint64_t *row = (const uint64_t *)group.words.at;
+        const uint64_t *end = row + group.starts[group.count];
+        XXH3_64bits_update(&hash, row, (size_t)(end - row) * sizeof *row);
+        for (; row < end; row += row_words(row), number++) {
+            self->labels.at[number / DATASET_BITMAP_ROWS] |= (uint64_t)row_label(row)
+                                                             << number % DATASET_BITMAP_ROWS;
+            self->has_label_sections |= (row[0] & ROW_HAS_LABELS_BIT) != 0;
+        }
+    }
+    self->fingerprint = XXH3_64bits_digest(&hash);
     return MUSTER_OK;
 }
 

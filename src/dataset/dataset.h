@@ -12,6 +12,9 @@
 #define DATASET_BLOCK_ROWS ((uint64_t)PIECE_MAX_ROWS)
 #define DATASET_BITMAP_ROWS ((uint64_t)64) /* The rows of one word of a bitmap. */
 
+/* After so many rows, the dictionary has the frequent keys or is full. */
+#define DATASET_LEARNING_ROWS ((uint64_t)200000)
+
 /* An entry of the index. Its bytes are stored. */
 typedef struct {
     piece_place place;
@@ -37,6 +40,7 @@ typedef struct dataset {
     u64_array marks;           /* Likewise, for a row_set to go by. Empty until they are cleared. */
     spool times;               /* An int64_t for each row, if the rows were loaded with times. */
     bool has_label_sections;   /* Some row has more labels than the bit in its header. */
+    bool is_part;              /* Of a dataset that is encoded apart, whose dictionary is fixed. */
     side_matches matches;      /* How many of the rows the side tables knew. */
 } dataset;
 
@@ -68,6 +72,11 @@ void dataset_writer_free(dataset_writer *self);
 
 /* Call it after the last rows are written. */
 MUST_USE muster_status dataset_seal(dataset *self, muster_error *error);
+
+/* In place of that, for a dataset whose segments and `pieces` were taken from parts that have so
+ * many `rows` in all. It reads and checks every piece, for the labels and the fingerprint. */
+MUST_USE muster_status dataset_seal_parts(dataset *self, uint64_t rows, const job_events *events,
+                                          muster_error *error);
 
 /* Completes a dataset that has only its layout, threads, segments, `pieces` and `labels`, as they
  * were stored. It is MUSTER_DAMAGED unless they fit together. */

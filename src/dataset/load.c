@@ -2,8 +2,6 @@
 
 #include "base/hash.h"
 
-/* Keys are counted by the highest that falls in each of these buckets: the more, the higher. */
-#define BUCKETS 4096
 #define TIMES_PER_WRITE ((size_t)1024)
 /* As measured on 4,000 columns of numbers. */
 #define BYTES_PER_FIELD ((uint64_t)16 << 10)
@@ -15,7 +13,7 @@ typedef struct {
     completed_rows completed;
     dataset_writer writer;
     bool spills; /* Its segment is to leave memory. */
-    uint64_t highest[BUCKETS];
+    load_tally tally;
 } loader_thread;
 
 typedef struct {
@@ -25,7 +23,8 @@ typedef struct {
     const feature_store *store;
     encoder encoder;
     loader_thread *threads;
-    bool spills; /* No row is to stay in memory. */
+    bool spills;     /* No row is to stay in memory. */
+    bool has_enough; /* It has ended the scan, since it has the plan's most_rows. */
 } loader;
 
 static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error *error)
@@ -43,24 +42,36 @@ static muster_status encode_chunk(void *context, scan_chunk *chunk, muster_error
     const uint64_t *words = mine->writer.packed.literals.at;
     const size_t count = mine->writer.packed.literals.count;
     for (size_t i = 0; i < count; i++) {
-        if (__builtin_expect(words[i] > mine->highest[words[i] % BUCKETS], 0)) {
-            mine->highest[words[i] % BUCKETS] = words[i];
+        if (__builtin_expect(words[i] > mine->tally.highest[words[i] % LOAD_BUCKETS], 0)) {
+            mine->tally.highest[words[i] % LOAD_BUCKETS] = words[i];
         }
     }
     return MUSTER_OK;
 }
 
-static uint64_t estimate_keys(const loader *self, size_t threads)
+muster_status load_tally_add(load_tally *self, const load_tally *more, muster_error *error)
+{
+    for (size_t bucket = 0; bucket < LOAD_BUCKETS; bucket++) {
+        self->highest[bucket] = MAX(self->highest[bucket], more->highest[bucket]);
+    }
+    for (size_t head = 0; head < MAX_HEADS; head++) {
+        uint8_t *seen = self->has_seen[head];
+        seen[LABEL_ZERO] |= more->has_seen[head][LABEL_ZERO];
+        seen[LABEL_MINUS_ONE] |= more->has_seen[head][LABEL_MINUS_ONE];
+        if (seen[LABEL_ZERO] && seen[LABEL_MINUS_ONE]) {
+            return FAIL(error, MUSTER_INVALID, "the labels include both 0 and -1");
+        }
+    }
+    return MUSTER_OK;
+}
+
+uint64_t load_tally_estimate_keys(const load_tally *self)
 {
     double gaps = 0;
-    for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-        uint64_t highest = 0;
-        for (size_t i = 0; i < threads; i++) {
-            highest = MAX(highest, self->threads[i].highest[bucket]);
-        }
-        gaps += 1 - ldexp((double)highest, -64);
+    for (size_t bucket = 0; bucket < LOAD_BUCKETS; bucket++) {
+        gaps += 1 - ldexp((double)self->highest[bucket], -64);
     }
-    return (uint64_t)((double)BUCKETS * BUCKETS / gaps);
+    return (uint64_t)((double)LOAD_BUCKETS * LOAD_BUCKETS / gaps);
 }
 
 static uint64_t field_bytes(const schema *layout)
@@ -98,6 +109,10 @@ static muster_status place_chunk(void *context, scan_chunk *chunk, muster_error 
     dataset *out = self->out;
     loader_thread *mine = &self->threads[chunk->thread];
     const u64_array *words = mine->completed.words;
+    self->has_enough = self->plan->most_rows > 0 && out->rows >= self->plan->most_rows;
+    if (self->has_enough) {
+        return MUSTER_STOPPED;
+    }
     TRY(encoder_commit(&self->encoder, chunk, &mine->rows, error));
     if (self->plan->observe != NULL) {
         TRY(self->plan->observe(self->plan->observer, chunk, &mine->rows, error));
@@ -107,6 +122,8 @@ static muster_status place_chunk(void *context, scan_chunk *chunk, muster_error 
     }
     XXH3_64bits_update(&self->hash, words->at, words->count * sizeof(uint64_t));
     TRY(dataset_place(out, &mine->writer, error));
+    /* All threads of a part share its one segment, so they write in turn. */
+    TRY(out->is_part ? dataset_write(out, &mine->writer, error) : MUSTER_OK);
     TRY(self->plan->keeps_times ? append_times(out, &mine->rows, error) : MUSTER_OK);
     side_matches_add(&out->matches, &mine->completed.matches);
     self->spills |= out->bytes + out->times.size > self->plan->memory_bytes;
@@ -128,6 +145,34 @@ static muster_status write_chunk(void *context, scan_chunk *chunk, muster_error 
     return mine->spills ? spool_spill(segment, self->plan->directory, error) : MUSTER_OK;
 }
 
+/* Begins a part whose first row has that number in the whole. Its blocks end where the whole's do.
+ */
+static void begin_part(loader *self, uint64_t first_row, size_t threads)
+{
+    const dataset_part *part = self->plan->part;
+    dataset *out = self->out;
+    out->is_part = true;
+    out->rows = first_row % DATASET_BLOCK_ROWS;
+    out->segments.label.id = part->id;
+    out->segments.label.count = part->segment + 1;
+    memcpy(out->segments.dictionary, part->dictionary, sizeof *part->dictionary);
+    for (size_t i = 0; i < threads; i++) {
+        self->threads[i].writer = (dataset_writer){.has_segment = true, .segment = part->segment};
+    }
+}
+
+/* Adds up the threads' tallies, in that of the first. */
+static muster_status end_tally(loader *self, size_t threads, muster_error *error)
+{
+    load_tally *all = &self->threads[0].tally;
+    for (size_t i = 1; i < threads; i++) {
+        TRY(load_tally_add(all, &self->threads[i].tally, error));
+    }
+    memcpy(all->has_seen, self->encoder.has_seen, sizeof all->has_seen);
+    self->out->distinct_keys = load_tally_estimate_keys(all);
+    return self->plan->tally != NULL ? load_tally_add(self->plan->tally, all, error) : MUSTER_OK;
+}
+
 static muster_status load(loader *self, const input *from, muster_error *error)
 {
     const schema *layout = self->store->main;
@@ -144,7 +189,11 @@ static muster_status load(loader *self, const input *from, muster_error *error)
     out->layout = feature_store_completed_layout(self->store);
     out->threads = from->settings.threads;
     const size_t threads = pool_threads(out->threads);
-    TRY(segments_create(&out->segments, threads, plan->directory, plan->name, error));
+    const size_t segments = plan->part != NULL ? plan->part->segment + 1 : threads;
+    TRY(segments_create(&out->segments, segments, plan->directory, plan->name, error));
+    if (plan->part != NULL) {
+        begin_part(self, from->begin.row, threads);
+    }
     XXH3_64bits_reset(&self->hash);
     const scan_sink sink = {
         .stage = "reading",
@@ -152,14 +201,16 @@ static muster_status load(loader *self, const input *from, muster_error *error)
         .context = self,
         .work = encode_chunk,
         .commit = place_chunk,
-        .finish = write_chunk,
+        .finish = plan->part != NULL ? NULL : write_chunk,
     };
     const scan_needs needs = {
         .costs = {.splits_lists = schema_has_lists(layout)},
         .held_bytes = field_bytes(layout),
     };
     scan_totals totals;
-    TRY(scan_run_with(from, &self->encoder.wanted, &sink, needs, &totals, error));
+    const muster_status scanned =
+        scan_run_with(from, &self->encoder.wanted, &sink, needs, &totals, error);
+    TRY(self->has_enough ? MUSTER_OK : scanned);
     if (plan->expected_rows != 0 && totals.rows != plan->expected_rows) {
         return FAIL(error, MUSTER_INVALID,
                     "the input changed while it was read: it had %s rows, and then %s",
@@ -168,7 +219,10 @@ static muster_status load(loader *self, const input *from, muster_error *error)
     scan_report_bad_rows(&totals, from->settings.events);
     out->skipped_rows = totals.bad_rows;
     out->fingerprint = XXH3_64bits_digest(&self->hash);
-    out->distinct_keys = estimate_keys(self, threads);
+    TRY(end_tally(self, threads, error));
+    if (plan->part != NULL) {
+        return file_close_written(&out->segments.at[plan->part->segment].disk, error);
+    }
     TRY(self->spills ? dataset_spill(out, plan->directory, error) : MUSTER_OK);
     return dataset_seal(out, error);
 }

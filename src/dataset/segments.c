@@ -83,13 +83,21 @@ static muster_status open_segment(segment_set *self, size_t segment, muster_erro
     return file_size(&opened->disk, &opened->size, error);
 }
 
-/* NFS sends a file's bytes to its server when the file is closed, and reports a failure
- * only then. */
-static muster_status close_written(file *written, muster_error *error)
+muster_status segments_take(segment_set *self, const char *directory, muster_error *error)
 {
-    written->is_open = false;
-    return close(written->descriptor) == 0 ? MUSTER_OK
-                                           : FAIL_SYSTEM(error, "close", written->name.text);
+    const path from = segment_path(self, directory, self->label.count);
+    if (rename(from.text, segment_path(self, self->directory, self->label.count).text) != 0) {
+        return FAIL_SYSTEM(error, "move", from.text);
+    }
+    self->label.count++;
+    return MUSTER_OK;
+}
+
+void segments_remove(const segment_set *self)
+{
+    for (size_t i = 0; i < self->label.count; i++) {
+        unlink(segment_path(self, self->directory, i).text);
+    }
 }
 
 muster_status segments_finish(segment_set *self, muster_error *error)
@@ -98,7 +106,7 @@ muster_status segments_finish(segment_set *self, muster_error *error)
         return MUSTER_OK;
     }
     for (size_t i = 0; i < self->label.count; i++) {
-        TRY(close_written(&self->at[i].disk, error));
+        TRY(file_close_written(&self->at[i].disk, error));
         TRY(open_segment(self, i, error));
     }
     SCOPED(file_close) file out = {0};
@@ -106,7 +114,7 @@ muster_status segments_finish(segment_set *self, muster_error *error)
     TRY(file_create(&out, dictionary_path(self).text, error));
     TRY(file_write(&out, &checksum, sizeof checksum, error));
     TRY(file_write(&out, self->dictionary, sizeof *self->dictionary, error));
-    return close_written(&out, error);
+    return file_close_written(&out, error);
 }
 
 muster_status segments_open(segment_set *self, const char *directory, const segments_label *label,

@@ -60,6 +60,13 @@ MUST_USE muster_status segments_append(segment_set *self, uint32_t segment,
                                        const packed_rows *pieces, size_t count, byte_array *scratch,
                                        muster_error *error);
 
+/* Adds the next named segment, which another set with the same name, id and dictionary has written
+ * in `directory`. */
+MUST_USE muster_status segments_take(segment_set *self, const char *directory, muster_error *error);
+
+/* Removes the files of named segments. */
+void segments_remove(const segment_set *self);
+
 /* Call it after the last piece. Other hosts can then read named segments. Nothing is synced, since
  * every piece is checked when it is read. */
 MUST_USE muster_status segments_finish(segment_set *self, muster_error *error);

@@ -50,6 +50,17 @@ MUST_USE muster_status drift_open(drift *self, const schema *layout, drift_basel
 MUST_USE muster_status drift_observe(drift *self, struct scan_chunk *chunk, const uint64_t *rows,
                                      muster_error *error);
 
+/* For an input of so many `rows`, none of them bad: appends the numbers of those that a drift which
+ * has just been opened will look at. */
+MUST_USE muster_status drift_list_rows(const drift *self, uint64_t rows, u64_array *out,
+                                       muster_error *error);
+
+/* Passes over the rows before number `row`, none of which may be among those. */
+static inline void drift_skip_to(drift *self, uint64_t row)
+{
+    self->rows = row;
+}
+
 /* Completes the profiles of `layout`, which is the schema that `self` was opened with. */
 void drift_write_profiles(const drift *self, schema *layout);
 

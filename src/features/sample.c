@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/sort.h"
 #include "features/truth.h"
+#include "splits/split.h"
 
 static_assert(SAMPLE_CELL_BYTES <= CSV_SLACK, "a short cell is read past its end");
 
@@ -104,11 +105,10 @@ static muster_status fail_memory(muster_error *error)
         "is left for reading; raise --max-memory");
 }
 
-static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error *error)
+/* Adds a sample of the next rows, which was taken with a draw at least as high. */
+static muster_status merge(sampler *self, const sample *part, muster_error *error)
 {
-    sampler *self = context;
     sample *whole = self->whole;
-    const sample *part = &self->parts[chunk->thread];
     for (size_t row = 0; row < part->rows.count; row++) {
         sample_row kept = part->rows.at[row];
         if (kept.draw <= self->highest_draw) {
@@ -127,6 +127,12 @@ static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error 
         }
     }
     return whole->text.count <= self->text_bytes ? MUSTER_OK : fail_memory(error);
+}
+
+static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error *error)
+{
+    sampler *self = context;
+    return merge(self, &self->parts[chunk->thread], error);
 }
 
 static muster_status mark_copies(sample *self, muster_error *error)
@@ -182,11 +188,8 @@ static muster_status index_cells(sample *self, muster_error *error)
     return mark_copies(self, error);
 }
 
-/* Takes the sample. Where the count of rows is known, it starts from a draw that leaves few more
- * than it can hold, and saves reading those that it would drop. If it never gets too full, a higher
- * draw may have been the right one, so it starts again from the top. */
-static muster_status fill(sampler *self, const input *from, const wanted_columns *wanted,
-                          scan_needs needs, scan_totals *totals, muster_error *error)
+static muster_status scan_for_sample(sampler *self, const input *from, const wanted_columns *wanted,
+                                     scan_needs needs, scan_totals *totals, muster_error *error)
 {
     const scan_sink sink = {
         .stage = "surveying",
@@ -194,18 +197,109 @@ static muster_status fill(sampler *self, const input *from, const wanted_columns
         .work = sample_chunk,
         .commit = merge_chunk,
     };
-    uint64_t first_draw = UINT64_MAX;
+    return scan_run_with(from, wanted, &sink, needs, totals, error);
+}
+
+/* Where the count of rows is known, a draw that leaves few more than the sample can hold. */
+static uint64_t choose_first_draw(const sampler *self, const input *from)
+{
+    uint64_t draw = UINT64_MAX;
     for (uint64_t rows = input_guess_rows(from); rows / 2 > self->capacity / 8 * 9; rows /= 2) {
-        first_draw /= 2;
+        draw /= 2;
     }
-    self->highest_draw = first_draw;
-    TRY(scan_run_with(from, wanted, &sink, needs, totals, error));
-    if (first_draw == UINT64_MAX || self->highest_draw < first_draw) {
+    return draw;
+}
+
+/* If a sample never got too full, a higher draw may have been the right one. */
+static bool has_right_draw(const sampler *self, uint64_t first_draw)
+{
+    return first_draw == UINT64_MAX || self->highest_draw < first_draw;
+}
+
+/* The samples of single files, which lanes take at once. */
+typedef struct {
+    sampler *all;
+    const wanted_columns *wanted;
+    uint64_t first_draw;
+    sample *of_file;      /* [files] */
+    uint64_t *draws;      /* [files] The highest that each has come down to. */
+    _Atomic int64_t room; /* The bytes that their text may yet take. */
+} file_samples;
+
+static muster_status sample_file(void *context, size_t number, const input *part,
+                                 muster_error *error)
+{
+    file_samples *self = context;
+    sample *taken = &self->of_file[number];
+    *taken = (sample){.columns = self->all->whole->columns, .heads = self->all->whole->heads};
+    SCOPED(sample_free) sample of_chunk = {0};
+    sampler own = {.whole = taken,
+                   .parts = &of_chunk,
+                   .layout = self->all->layout,
+                   .capacity = self->all->capacity,
+                   .text_bytes = MAX_TEXT_BYTES,
+                   .highest_draw = self->first_draw};
+    const scan_needs needs = {.held_bytes = 2 * MAX_TEXT_BYTES, .highest_draw = &own.highest_draw};
+    TRY(scan_for_sample(&own, part, self->wanted, needs, &(scan_totals){0}, error));
+    self->draws[number] = own.highest_draw;
+    return (self->room -= (int64_t)taken->text.capacity) >= 0 ? MUSTER_OK : fail_memory(error);
+}
+
+/* Takes the same sample as a scan in order, from compressed files that are expanded side by side.
+ * A row's draw depends on its number, so their rows are counted first. */
+static muster_status fill_in_lanes(sampler *self, const input *from, const wanted_columns *wanted,
+                                   scan_totals *totals, muster_error *error)
+{
+    SCOPED(split_list_free) split_list files = {0};
+    TRY(split_by_files(from, wanted, &files, error));
+    AUTO_FREE sample *of_file = NULL;
+    AUTO_FREE uint64_t *draws = NULL;
+    TRY(ALLOCATE(&of_file, files.count, error));
+    TRY(ALLOCATE(&draws, files.count, error));
+    file_samples work = {.all = self,
+                         .wanted = wanted,
+                         .first_draw = choose_first_draw(self, from),
+                         .of_file = of_file,
+                         .draws = draws,
+                         .room = (int64_t)(from->settings.memory_bytes / 4)};
+    muster_status status =
+        split_read_in_lanes(from, &files, "surveying", sample_file, &work, error);
+    for (size_t i = 0; i < files.count; i++) {
+        self->highest_draw = MIN(draws[i], i > 0 ? self->highest_draw : UINT64_MAX);
+    }
+    for (size_t i = 0; i < files.count; i++) {
+        status = status == MUSTER_OK ? merge(self, &of_file[i], error) : status;
+        sample_free(&of_file[i]);
+    }
+    TRY(status);
+    *totals = (scan_totals){.rows = files.at[files.count - 1].end.row};
+    return has_right_draw(self, work.first_draw)
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID, "the sample began with too low a draw");
+}
+
+static void start_again(sampler *self, uint64_t draw)
+{
+    self->whole->rows.count = self->whole->text.count = self->whole->truths.count = 0;
+    self->highest_draw = draw;
+}
+
+/* Takes the sample. A first draw that is low saves reading the rows that it would drop. */
+static muster_status fill(sampler *self, const input *from, const wanted_columns *wanted,
+                          scan_needs needs, scan_totals *totals, muster_error *error)
+{
+    if (split_count_lanes(from) > 1 &&
+        fill_in_lanes(self, from, wanted, totals, error) == MUSTER_OK) {
         return MUSTER_OK;
     }
-    self->whole->rows.count = self->whole->text.count = self->whole->truths.count = 0;
-    self->highest_draw = UINT64_MAX;
-    return scan_run_with(from, wanted, &sink, needs, totals, error);
+    const uint64_t first_draw = choose_first_draw(self, from);
+    start_again(self, first_draw);
+    TRY(scan_for_sample(self, from, wanted, needs, totals, error));
+    if (has_right_draw(self, first_draw)) {
+        return MUSTER_OK;
+    }
+    start_again(self, UINT64_MAX);
+    return scan_for_sample(self, from, wanted, needs, totals, error);
 }
 
 muster_status sample_take(sample *self, const input *from, const wanted_columns *wanted,

@@ -327,5 +327,7 @@ void input_close(input *self)
     strings_free(&self->paths);
     strings_free(&self->shared_folders);
     type_notes_free(self->notes);
+    free(self->marks != NULL ? self->marks->at : NULL);
+    free(self->marks);
     *self = (input){0};
 }

@@ -49,8 +49,18 @@ typedef struct {
     uint64_t size;       /* In bytes, when it was listed. */
     int64_t modified_ns; /* Since 1970, when it was listed. */
     uint64_t version;    /* Of an object in S3 when it was first opened, and until then 0. */
-    uint64_t rows;       /* Of a table that is kept, or as a footer has told. Otherwise 0. */
+    uint64_t rows;       /* If it is a kept table, has a footer or was counted. Otherwise 0. */
 } input_file;
+
+/* A place where reading can begin. */
+typedef struct {
+    size_t file;     /* Its number in the input. */
+    uint64_t offset; /* 0 for the file's start, or that of a row in a plain file, past its top. */
+    uint64_t row;    /* How many rows the input has before it. */
+    uint64_t line;   /* Its line in the file, if the offset is not 0. */
+} input_mark;
+
+typedef ARRAY(input_mark) mark_list;
 
 /* Starts as all zeros. */
 typedef struct {
@@ -59,11 +69,22 @@ typedef struct {
     ARRAY(input_file) files; /* One for each path. */
     strings shared_folders; /* The columns that partition folders give to every one of the files. */
     type_notes *notes;      /* What its columnar files have shown so far. */
+    mark_list *marks;       /* If not NULL, a scan fills it while it is empty. */
+    /* These two are all zeros unless it is a split of a larger input (splits/split.h). */
+    input_mark begin;    /* Where it begins in its first file. */
+    uint64_t end_offset; /* Where it ends in its last, or 0 at that file's end. */
 } input;
 
 /* Lists the files that `operands` name, each of which is as input/listing.h says, or a table. */
 MUST_USE muster_status input_open(input *self, const strings *operands, input_settings settings,
                                   muster_error *error);
+
+/* Has the next scan leave marks: at the start of each file, and some megabytes apart in a plain
+ * one. */
+MUST_USE static inline muster_status input_keep_marks(input *self, muster_error *error)
+{
+    return ALLOCATE(&self->marks, 1, error);
+}
 
 /* Takes the files whose paths are among `names` off the list. Call it before any file is read. */
 void input_leave_out(input *self, const strings *names);

@@ -81,6 +81,30 @@ static muster_status open_file(reader *self, size_t index, muster_error *error)
                        self->wanted, error);
 }
 
+/* Once a file's header has been read: leaves out what lies before or after a split. */
+static muster_status keep_to_split(reader *self, muster_error *error)
+{
+    const input *from = self->input;
+    const uint64_t begin = self->next_file == 1 ? from->begin.offset : 0;
+    const uint64_t end = self->next_file == from->paths.count ? from->end_offset : 0;
+    self->unread = UINT64_MAX;
+    if ((begin == 0 && end == 0) || self->header.names.count == 0) {
+        return MUSTER_OK;
+    }
+    uint64_t offset;
+    if (source_tell(self->source, &offset) < 0 || offset > (begin > 0 ? begin : end)) {
+        return FAIL(error, MUSTER_INVALID, "%s has changed", self->header.format.name);
+    }
+    if (begin > 0) {
+        TRY(source_skip(self->source, begin - offset, error));
+        self->ahead_from = self->ahead.count;
+        self->at_first_row = false;
+    }
+    self->unread = end > 0 ? end - MAX(begin, offset) : UINT64_MAX;
+    self->source_ended |= self->unread == 0;
+    return MUSTER_OK;
+}
+
 muster_status reader_next_file(reader *self, muster_error *error)
 {
     const input_settings *settings = &self->input->settings;
@@ -100,6 +124,7 @@ muster_status reader_next_file(reader *self, muster_error *error)
     }
     self->ahead_from = self->header.names.count > 0 ? self->header.size : self->ahead.count;
     self->at_first_row = true;
+    TRY(keep_to_split(self, error));
     return self->wanted->warns_of_later_columns ? warn_of_later_columns(self, error) : MUSTER_OK;
 }
 
@@ -117,7 +142,10 @@ static muster_status extend(reader *self, byte_array *text, size_t size, muster_
     TRY(ARRAY_APPEND(text, self->ahead.at + self->ahead_from, held, error));
     self->ahead_from += held;
     if (held < size && !self->source_ended) {
-        TRY(source_read(self->source, text, size - held, &self->source_ended, error));
+        const size_t wanted = MIN(size - held, self->unread);
+        TRY(source_read(self->source, text, wanted, &self->source_ended, error));
+        self->unread -= wanted;
+        self->source_ended |= self->unread == 0;
     }
     memset(text->at + text->count, 0, SPARE);
     return MUSTER_OK;
@@ -133,10 +161,18 @@ reader_stride reader_next_stride(const reader *self)
     reader_stride out = {.descriptor = -1,
                          .file = self->next_file - 1,
                          .newline = self->header.format.dialect.newline};
-    if (self->source != NULL && !self->source_ended && held_bytes(self) <= READER_SHORT_ROW_BYTES) {
+    if (self->source != NULL && !self->source_ended && held_bytes(self) <= READER_SHORT_ROW_BYTES &&
+        self->unread > READER_STRIDE_BYTES) {
         out.descriptor = source_tell(self->source, &out.offset);
     }
     return out;
+}
+
+uint64_t reader_next_offset(const reader *self)
+{
+    const reader_stride next = reader_next_stride(self);
+    const uint64_t offset = next.descriptor >= 0 ? next.offset - held_bytes(self) : 0;
+    return offset >= HEADER_MAX_BYTES ? offset : 0;
 }
 
 /* Gives a chunk its first text: the guess that it holds if that is right, and else what is read. */
@@ -153,6 +189,7 @@ static muster_status begin_chunk(reader *self, reader_chunk *out, muster_error *
         return extend(self, &out->text, size, error);
     }
     TRY(source_skip(self->source, READER_STRIDE_BYTES, error));
+    self->unread -= READER_STRIDE_BYTES;
     self->ahead_from = self->ahead.count;
     out->text.count = size;
     return extend(self, &out->text, 0, error);
@@ -316,6 +353,7 @@ muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
             : self->columnar != NULL ? cut_columnar(self, out, error)
                                      : cut_chunk(self, budget, out, error));
     }
+    out->file = self->next_file - 1;
     return check_window(self, error);
 }
 

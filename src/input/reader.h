@@ -36,6 +36,7 @@ typedef struct {
     size_t next_expected;    /* The files before this one are not to be fetched ahead. */
     bool source_ended;
     bool at_first_row;
+    uint64_t unread;  /* The bytes of the source that are left of a split, or UINT64_MAX. */
     byte_array ahead; /* Read, and from `ahead_from` on not yet in a chunk. */
     size_t ahead_from;
     byte_array rewritten; /* Scratch for a dialect that the splitter cannot take as it is. */
@@ -66,6 +67,7 @@ typedef struct {
     byte_array text; /* Whole rows, followed by CSV_SLACK readable bytes. */
     batch_run rows;  /* What a columnar file gives in place of text. */
     reader_guess guess;
+    size_t file;      /* The number of its file. */
     bool is_first;    /* Of its file. */
     bool is_overlong; /* No row ended within CSV_MAX_ROW bytes. */
     bool
@@ -101,6 +103,9 @@ MUST_USE muster_status reader_next(reader *self, reader_budget budget, reader_ch
                                    muster_error *error);
 
 reader_stride reader_next_stride(const reader *self);
+
+/* Where the next chunk begins in its file, or 0 if reading could not begin there. */
+uint64_t reader_next_offset(const reader *self);
 
 /* Free the chunks that it has given first. */
 void reader_close(reader *self);

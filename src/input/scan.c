@@ -12,6 +12,9 @@
 #define ONE_THREAD_BYTES ((uint64_t)16 << 20)
 /* Enough for a thread to take chunks of the usual length, and rows of twice that. */
 #define LEAST_BUDGET_BYTES (READER_USUAL_COST + ((uint64_t)1 << 20))
+/* The gap between marks in a file is this, and grows by as much with each so many marks. */
+#define MARK_BYTES ((uint64_t)1 << 20)
+#define MARKS_PER_GAP 1024
 #define MOST_FILES_WARNED_OF 5
 #define TRIES_BEFORE_SLEEP 300 /* Most waits here are shorter than a wake-up. */
 
@@ -44,6 +47,7 @@ typedef struct {
 
     ticket_lock committing; /* Guards the sink's `commit`, and every field from here on. */
     scan_totals *totals;
+    mark_list *marks; /* NULL unless this scan leaves them. */
     muster_status status;
     muster_error *error;
     const char *quoted_file;    /* The file of the last chunk that was committed. */
@@ -57,6 +61,7 @@ typedef struct {
     scan_chunk chunk;
     reader_budget budget;
     size_t row_count;
+    uint64_t offset;     /* From reader_next_offset(), if the scan leaves marks. */
     bool is_skimmed;     /* Only the rows that the sample may want are looked at. */
     u32_array line_ends; /* Of a skimmed chunk of text, which is not split. */
     u64_array kept;      /* The number of each row of a skimmed chunk that the sample may want. */
@@ -111,6 +116,7 @@ static muster_status read_chunk(scan *shared, scanner *self, muster_error *error
         return MUSTER_OK;
     }
     TRY(job_events_check(shared->settings->events, error));
+    self->offset = shared->marks != NULL ? reader_next_offset(&shared->reader) : 0;
     TRY(reader_next(&shared->reader, self->budget, &chunk->read, error));
     chunk->file = top->format;
     return ARRAY_APPEND(&chunk->positions, top->positions.at, top->positions.count, error);
@@ -143,12 +149,27 @@ static void note_values(const scan *shared, const scan_chunk *chunk)
     }
 }
 
+static muster_status leave_mark(mark_list *marks, const scanner *self, muster_error *error)
+{
+    const scan_chunk *chunk = &self->chunk;
+    const input_mark here = {.file = chunk->read.file,
+                             .offset = chunk->read.is_first ? 0 : self->offset,
+                             .row = chunk->first_row,
+                             .line = chunk->first_line};
+    const uint64_t gap = MARK_BYTES * (1 + marks->count / MARKS_PER_GAP);
+    const bool is_due =
+        chunk->read.is_first ||
+        (marks->count > 0 && here.offset >= marks->at[marks->count - 1].offset + gap);
+    return is_due ? ARRAY_APPEND(marks, &here, 1, error) : MUSTER_OK;
+}
+
 static muster_status commit_chunk(scan *shared, scanner *self, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
     scan_totals *totals = shared->totals;
     TRY(after_sink(chunk, shared->sink->commit(shared->sink->context, chunk, error), error));
     note_values(shared, chunk);
+    TRY(shared->marks != NULL ? leave_mark(shared->marks, self, error) : MUSTER_OK);
     if (totals->bad_rows == 0 && chunk->bad_rows > 0) {
         totals->first_bad = chunk->first_bad;
     }
@@ -232,10 +253,17 @@ static muster_status find_line_ends(scanner *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* A scan that only counts rows names no mistakes, and a later split is not near the start. */
+static bool skims_at_once(const scan *shared)
+{
+    return *shared->highest_draw == 0 || shared->reader.input->begin.row > 0;
+}
+
 static muster_status count_rows(scan *shared, scanner *self, uint64_t ticket, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
-    self->is_skimmed = shared->highest_draw != NULL && ticket >= CHUNKS_NEVER_SKIMMED;
+    self->is_skimmed =
+        shared->highest_draw != NULL && (ticket >= CHUNKS_NEVER_SKIMMED || skims_at_once(shared));
     const bool skims_text = self->is_skimmed && !scan_is_columnar(chunk);
     TRY(skims_text ? find_line_ends(self, error) : MUSTER_OK);
     if (skims_text && self->is_skimmed) {
@@ -394,7 +422,10 @@ muster_status scan_run_with(const input *from, const wanted_columns *wanted, con
         .reader = reader_create(from, wanted, needs.costs),
         .numbering = {.mutex = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
         .committing = {.mutex = PTHREAD_MUTEX_INITIALIZER, .moved = PTHREAD_COND_INITIALIZER},
+        .next_row = from->begin.row,
+        .next_line = from->begin.line,
         .totals = totals,
+        .marks = from->marks != NULL && from->marks->count == 0 ? from->marks : NULL,
         .error = error,
         .index = registry_metric(metrics, METRIC_GAUGE, "input_index", TAGS("stage", sink->stage)),
         .latency =

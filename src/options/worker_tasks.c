@@ -2,6 +2,7 @@
 
 #include "gpu/gpu.h"
 #include "options/train_resolver.h"
+#include "training_data/split_encoder.h"
 #include "tuning/worker_trial.h"
 
 static void command_free(command *self)
@@ -73,6 +74,9 @@ muster_status worker_tasks_run(const task *given, byte_array *out, muster_error 
     TRY(make_command(given, &cmd, error));
     if (strcmp(given->kind, TRIAL_TASK) == 0) {
         return run_trial(given, &cmd, out, error);
+    }
+    if (strcmp(given->kind, SPLIT_TASK) == 0) {
+        return split_task_run(given, command_input_settings(&cmd), out, error);
     }
     return FAIL(error, MUSTER_IO, "it knows no such task");
 }

@@ -5,6 +5,8 @@
 #include "tasks/task_ids.h"
 #include "tasks/tasks.pb-c.h"
 
+#include <sys/stat.h>
+
 #define PAUSE_MS 100       /* A wait looks for a stop so often. */
 #define BACKUP_TIMEOUTS 10 /* After so many, an idle worker gets a task that another still has. */
 
@@ -34,7 +36,8 @@ struct task_queue {
     job_events *events;
     uint64_t timeout_ms;
     const claim *owner;
-    ARRAY(ProtobufCBinaryData) flags;
+    ProtobufCBinaryData *flags;
+    size_t flag_count;
     byte_array message; /* For the control server's thread. */
 
     pthread_mutex_t lock; /* Guards every field below. */
@@ -150,11 +153,10 @@ static muster_status send_task(task_queue *self, task_worker *to, muster_error *
     const task_batch *batch = self->batch;
     Wire__Task message = WIRE__TASK__INIT;
     message.kind = (char *)batch->kind;
-    message.n_flags = self->flags.count;
-    message.flags = self->flags.at;
-    message.claim = (char *)claim_within_run(self->owner, self->owner->directory.text);
-    message.common =
-        (ProtobufCBinaryData){.len = batch->common.size, .data = (uint8_t *)batch->common.data};
+    message.n_flags = self->flag_count;
+    message.flags = self->flags;
+    message.scratch = (char *)claim_within_run(self->owner, batch->scratch);
+    message.common = wire_data(batch->common.data, batch->common.size);
     message.own = wire_bytes(&batch->own->at[to->task - self->first_lease]);
     to->is_backup = to->is_cancelled = false;
     EACH_WORKER (other, self) {
@@ -262,6 +264,21 @@ static span final_payload(void *context)
     return slices->final_payload(slices->context);
 }
 
+muster_status task_scratch_make(const claim *owner, path *out, muster_error *error)
+{
+    *out = claim_unique_draft(owner, "tasks");
+    /* Its parents must not be made, since that would bring back a claim that has been evicted. */
+    return mkdir(out->text, 0777) == 0 ? MUSTER_OK
+                                       : FAIL_SYSTEM(error, "create the directory", out->text);
+}
+
+void task_scratch_remove(const path *self)
+{
+    if (self->text[0] != '\0') {
+        path_remove(self->text);
+    }
+}
+
 muster_status task_queue_create(const control_server_settings *settings, const strings *flags,
                                 const claim *owner, const control_handler *slices, task_queue **out,
                                 muster_error *error)
@@ -287,12 +304,9 @@ muster_status task_queue_create(const control_server_settings *settings, const s
     leases_init(&self->leases, BACKUP_TIMEOUTS * settings->timeout_ms);
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
-    for (size_t i = 0; i < flags->count; i++) {
-        const ProtobufCBinaryData flag = {.len = strlen(flags->items[i]),
-                                          .data = (uint8_t *)flags->items[i]};
-        TRY(ARRAY_APPEND(&self->flags, &flag, 1, error));
-    }
-    return MUSTER_OK;
+    self->flags = wire_strings(flags);
+    self->flag_count = flags->count;
+    return self->flags != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
 const control_handler *task_queue_handler(task_queue *self)
@@ -386,7 +400,7 @@ void task_queue_free(task_queue *self)
         return;
     }
     assert(self->leases.workers == NULL);
-    free(self->flags.at);
+    free(self->flags);
     free(self->message.at);
     free(self->results.at);
     pthread_cond_destroy(&self->changed);

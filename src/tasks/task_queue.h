@@ -33,10 +33,17 @@ typedef struct {
     const char *kind;     /* Tells a worker what to do. Messages use it as a noun. */
     span common;          /* What every task is sent. */
     const task_list *own; /* What each is sent beside that. */
+    const char *scratch;  /* From task_scratch_make(). The tasks write only there. */
     /* Gets each task's first result, on the caller's thread. It is aligned for words. */
     muster_status (*take)(void *context, size_t task, span result, muster_error *error);
     void *context; /* The first argument of `take`. */
 } task_batch;
+
+/* Makes a directory in the claim for a batch to write in. */
+MUST_USE muster_status task_scratch_make(const claim *owner, path *out, muster_error *error);
+
+/* Removes it, with whatever lost workers have left there. Accepts one that is all zeros. */
+void task_scratch_remove(const path *self);
 
 /* `slices` is the handler that gets all of the control server's calls but those about tasks.
  * `flags` are the command's, which every task carries. Borrows its arguments. */

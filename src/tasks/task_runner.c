@@ -27,10 +27,8 @@ static muster_status do_task(task_runner *self, byte_array *out, muster_error *e
 {
     const Wire__Task *message = self->message;
     SCOPED(strings_free) strings flags = {0};
-    for (size_t i = 0; i < message->n_flags; i++) {
-        TRY(strings_add(&flags, wire_span(message->flags[i]), error));
-    }
-    const path scratch = path_join(self->usual.run, message->claim);
+    TRY(wire_take_strings(message->flags, message->n_flags, &flags, error));
+    const path scratch = path_join(self->usual.run, message->scratch);
     path_refresh(scratch.text);
     if (!path_is_directory(scratch.text)) {
         return FAIL(error, MUSTER_IO, "it does not share %s with the coordinator", self->usual.run);

@@ -13,7 +13,7 @@ typedef struct {
     span own;            /* What only this one has. */
     strings flags;       /* The coordinator's, each as --NAME=VALUE or --NAME. */
     const char *run;     /* The run's directory, as this worker sees it. */
-    const char *scratch; /* Where to write: the directory of the coordinator's claim. */
+    const char *scratch; /* Where to write. The coordinator removes it after the batch. */
 
     size_t threads;           /* The worker's count. */
     const cpu_kernel *kernel; /* That it computes with on the CPU. */

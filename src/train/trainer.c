@@ -121,6 +121,25 @@ static muster_status take_claim(void *context, const claim **out, muster_error *
     return trainer_take_directory(self, error);
 }
 
+/* See split_workers. It waits only if the workers that are expected will be enough. */
+static muster_status count_workers(void *context, size_t *out, muster_error *error)
+{
+    trainer *self = context;
+    const size_t own_threads = pool_threads(self->settings->threads);
+    if (self->cluster.first_quorum.workers > own_threads) {
+        TRY(trainer_await_workers(self, error));
+    }
+    const control_server_figures present = control_server_count(self->coordinator.control);
+    *out = present.slots > own_threads ? present.workers : 0;
+    return MUSTER_OK;
+}
+
+static muster_status run_tasks(void *context, const task_batch *batch, muster_error *error)
+{
+    trainer *self = context;
+    return task_queue_run(self->tasks, self->coordinator.control, batch, error);
+}
+
 muster_status trainer_read_input(trainer *self, data_settings reading, const secret_key *secret,
                                  muster_error *error)
 {
@@ -130,6 +149,10 @@ muster_status trainer_read_input(trainer *self, data_settings reading, const sec
     reading.cache.has_trials = self->settings->is_cluster && self->settings->trials > 0;
     reading.cache.take_claim = take_claim;
     reading.cache.context = self;
+    if (self->settings->is_cluster) {
+        reading.workers =
+            (split_workers){.count = count_workers, .run = run_tasks, .context = self};
+    }
     /* A run that resumes keeps its encoding rules, and a new one takes its parent's. */
     schema begun = {.rules = self->parent != NULL ? self->parent->schema.rules : reading.rules};
     TRY(reading.is_fresh ? MUSTER_OK : old_model_read_rules(reading.run, &begun, error));

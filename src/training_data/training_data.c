@@ -29,12 +29,17 @@ typedef struct {
     drift drift;
     drift holdout; /* Compares the rows of --holdout-last with the rest. All zeros without it. */
     label_spellings labels;
+    bool is_sparse; /* It is shown only the rows that matter, each as a chunk. */
 } inspection;
 
 static muster_status inspect(void *observer, scan_chunk *chunk, const encoded *rows,
                              muster_error *error)
 {
     inspection *self = observer;
+    if (self->is_sparse) {
+        drift_skip_to(&self->drift, chunk->first_row);
+        drift_skip_to(&self->holdout, chunk->first_row);
+    }
     label_spellings_observe(&self->labels, self->drift.layout, chunk);
     if (self->holdout.layout != NULL) {
         TRY(drift_observe(&self->holdout, chunk, rows->words.at, error));
@@ -69,9 +74,49 @@ static uint64_t borrowed_bytes(const data_settings *settings)
     return settings->input.memory_bytes / 3;
 }
 
-/* `holdout_last` is the fraction of the rows that is held out at their end, or at most 0. */
+static int compare_rows(const void *one, const void *other)
+{
+    const uint64_t first = *(const uint64_t *)one;
+    const uint64_t second = *(const uint64_t *)other;
+    return (first > second) - (first < second);
+}
+
+static void keep_ascending_distinct(u64_array *rows)
+{
+    qsort(rows->at, rows->count, sizeof *rows->at, compare_rows);
+    size_t kept = 0;
+    for (size_t i = 0; i < rows->count; i++) {
+        if (kept == 0 || rows->at[i] != rows->at[kept - 1]) {
+            rows->at[kept++] = rows->at[i];
+        }
+    }
+    rows->count = kept;
+}
+
+static muster_status load_splits(training_data *self, const input *from, const dataset_plan *plan,
+                                 const split_plan *divided, dataset *out, muster_error *error)
+{
+    inspection *seen = plan->observer;
+    seen->is_sparse = true;
+    u64_array rows = {0};
+    muster_status status = drift_list_rows(&seen->drift, plan->expected_rows, &rows, error);
+    if (status == MUSTER_OK && seen->holdout.layout != NULL) {
+        status = drift_list_rows(&seen->holdout, plan->expected_rows, &rows, error);
+    }
+    if (status == MUSTER_OK) {
+        keep_ascending_distinct(&rows);
+        status =
+            split_load(out, from, &self->store, plan, divided, &rows, self->cache.owner, error);
+    }
+    free(rows.at);
+    return status;
+}
+
+/* `divided` is NULL to read the input in order. `holdout_last` is the fraction of the rows that is
+ * held out at their end, or at most 0. */
 static muster_status inspect_and_load(training_data *self, const joined_input *joins,
-                                      const input *from, dataset_plan plan, drift_baseline baseline,
+                                      const input *from, const split_plan *divided,
+                                      dataset_plan plan, drift_baseline baseline,
                                       double holdout_last, dataset *out, muster_error *error)
 {
     inspection seen = {0};
@@ -85,7 +130,8 @@ static muster_status inspect_and_load(training_data *self, const joined_input *j
         status = drift_open(&seen.holdout, &self->schema, earlier, error);
     }
     if (status == MUSTER_OK) {
-        status = dataset_load(out, from, &self->store, &plan, error);
+        status = divided != NULL ? load_splits(self, from, &plan, divided, out, error)
+                                 : dataset_load(out, from, &self->store, &plan, error);
     }
     if (status == MUSTER_OK) {
         drift_report(&seen.drift, from->settings.events);
@@ -107,6 +153,32 @@ static muster_status inspect_and_load(training_data *self, const joined_input *j
     return joined_input_check_count(joins, out->rows + out->skipped_rows, error);
 }
 
+/* Loads the training rows into the cache's draft by splits, where that suits. After any failure but
+ * a stop they are left empty, for a reading in order that can tell the user what is wrong. */
+static muster_status try_splits(training_data *self, const data_settings *settings,
+                                dataset_plan plan, drift_baseline baseline, muster_error *error)
+{
+    plan.directory = self->cache.draft.text;
+    plan.name = ENCODED_TRAIN;
+    SCOPED(split_plan_free) split_plan divided = {0};
+    TRY(split_plan_choose(&divided, &self->source, &self->store, &plan, &settings->workers, error));
+    if (divided.splits.count == 0) {
+        return MUSTER_OK;
+    }
+    const muster_status status =
+        claim_explain(self->cache.owner,
+                      inspect_and_load(self, &self->joins, &self->source, &divided, plan, baseline,
+                                       settings->holdout_last, &self->rows, error),
+                      error);
+    if (status == MUSTER_OK || status == MUSTER_STOPPED || status == MUSTER_BUSY) {
+        return status;
+    }
+    job_events_note(self->cache.record.outer, "reading the input in order, since by splits: %s",
+                    error->text);
+    dataset_free(&self->rows);
+    return MUSTER_OK;
+}
+
 /* Loads into the cache's draft if there is one. A run is not lost to a disk that has no room for
  * that: it reads the input again without it. */
 static muster_status load(training_data *self, const joined_input *joins, const input *from,
@@ -119,14 +191,15 @@ static muster_status load(training_data *self, const joined_input *joins, const 
         named.name = out == &self->rows ? ENCODED_TRAIN : ENCODED_VALID;
         const muster_status status = claim_explain(
             self->cache.owner,
-            inspect_and_load(self, joins, from, named, baseline, holdout_last, out, error), error);
+            inspect_and_load(self, joins, from, NULL, named, baseline, holdout_last, out, error),
+            error);
         if (status != MUSTER_IO || strstr(error->text, named.directory) == NULL) {
             return status;
         }
         dataset_free(out);
         cache_abandon(&self->cache, error);
     }
-    return inspect_and_load(self, joins, from, plan, baseline, holdout_last, out, error);
+    return inspect_and_load(self, joins, from, NULL, plan, baseline, holdout_last, out, error);
 }
 
 /* Infers every schema, and reads the side tables. Sets *rows to the count of the training rows. */
@@ -185,6 +258,7 @@ static muster_status read_training_rows(training_data *self, const data_settings
 {
     input *from = &self->source;
     TRY(input_make_rereadable(from, settings->run, error));
+    TRY(input_keep_marks(from, error));
     side_input sides = {0};
     uint64_t rows = 0;
     const muster_status status = read_columns(self, settings, parent, &sides, &rows, error);
@@ -204,9 +278,13 @@ static muster_status read_training_rows(training_data *self, const data_settings
     const row_layout layout = feature_store_completed_layout(&self->store);
     TRY(cache_begin(&self->cache, rows, row_fixed_words(&layout), error));
     const schema *earlier = parent != NULL ? &parent->schema : NULL;
-    return load(self, &self->joins, from, plan,
-                model_drift_baseline(DRIFT_TRAINING, earlier, parent), settings->holdout_last,
-                &self->rows, error);
+    const drift_baseline baseline = model_drift_baseline(DRIFT_TRAINING, earlier, parent);
+    if (self->cache.state == CACHE_DRAFTED) {
+        TRY(try_splits(self, settings, plan, baseline, error));
+    }
+    return self->rows.rows > 0 ? MUSTER_OK
+                               : load(self, &self->joins, from, plan, baseline,
+                                      settings->holdout_last, &self->rows, error);
 }
 
 static muster_status read_files(training_data *self, const data_settings *settings, input *valid,

@@ -12,6 +12,7 @@
 #include "status/watch.h"
 #include "training_data/head_totals.h"
 #include "training_data/holdout.h"
+#include "training_data/split_load.h"
 
 /* Everything is borrowed. */
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
     bool is_unversioned;   /* As in a schema: release 0.1 began the run. */
     watch_settings watch;
     cache_settings cache;
+    split_workers workers; /* Who may encode the input, if its rows are kept. */
 } data_settings;
 
 /* Starts as all zeros. training_data.c reads it, and division.c divides it. */

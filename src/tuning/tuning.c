@@ -215,9 +215,12 @@ static muster_status run_as_tasks(void *context, muster_error *error)
                                   training_plan_settings(&self->plans[trial]), rows_of_round(self),
                                   &described.at[i], error));
     }
+    SCOPED(task_scratch_remove) path scratch = {""};
+    TRY(task_scratch_make(&run->coordinator.owner, &scratch, error));
     const task_batch batch = {.kind = TRIAL_TASK,
                               .common = span_of(parent.text),
                               .own = &described,
+                              .scratch = scratch.text,
                               .take = take_result,
                               .context = self};
     activity_set(&run->coordinator.activity, "the workers' trials");

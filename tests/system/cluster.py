@@ -84,6 +84,13 @@ class Cluster:
     def worker(self, *flags):
         return self.start("worker", self.out, *flags)
 
+    def worker_elsewhere(self):
+        """Starts a worker that takes an empty directory for the run's."""
+        address = self.wait_for_step(0)["address"]
+        (elsewhere := self.directory / "elsewhere").mkdir(exist_ok=True)
+        key = self.out / "run.key"
+        return self.start("worker", elsewhere, "--coordinator", address, "--key", key)
+
     def server(self, *flags):
         return self.start("server", self.out, "--threads", 1, *flags)
 
@@ -125,6 +132,20 @@ class Cluster:
             return is_caught
 
         wait_until(catch, wish)
+
+    def freeze_at_work(self, kind):
+        """Freezes a worker while it has a task of that kind, and returns its process id."""
+
+        def at_work(status):
+            wish = f"nothing: it works on a {kind}"
+            return [each["pid"] for each in status["members"] if each["waiting_for"] == wish]
+
+        def catch():
+            pid = at_work(self.wait_for_status(at_work, f"a worker with a {kind}"))[0]
+            freeze(pid)
+            return pid if pid in at_work(self.status()) else thaw(pid)
+
+        return wait_until(catch, f"a frozen worker with a {kind}")
 
     def processes(self):
         sessions = {process.pid for process in self.started}

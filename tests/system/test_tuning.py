@@ -99,11 +99,7 @@ def test_a_worker_that_cannot_run_a_trial_leaves_it(cluster, data, tuned, lack, 
         cluster.worker("--max-memory", "16M")
         cause = "training needs about .* but this worker has 16"
     else:
-        address = cluster.wait_for_status(lambda status: True, "an address")["address"]
-        (elsewhere := cluster.directory / "elsewhere").mkdir()
-        cluster.start(
-            "worker", elsewhere, "--coordinator", address, "--key", cluster.out / "run.key"
-        )
+        cluster.worker_elsewhere()
         cause = "it does not share"
     coordinator.finish()
     assert re.search(f"worker cannot take a trial: {cause}", coordinator.log())
@@ -112,31 +108,13 @@ def test_a_worker_that_cannot_run_a_trial_leaves_it(cluster, data, tuned, lack, 
     check_same_search(cluster.out, tuned[0])
 
 
-def catch_at_work(cluster, kind):
-    """Freezes a worker that has a task, and returns its process id."""
-
-    def is_at_work(status, pid):
-        waits = {member["pid"]: member["waiting_for"] for member in status["members"]}
-        return waits.get(pid) == f"nothing: it works on a {kind}"
-
-    def catch():
-        status = cluster.wait_for_status(lambda status: pids(status, "worker"), "a worker")
-        pid = pids(status, "worker")[0]
-        freeze(pid)
-        if is_at_work(cluster.status(), pid):
-            return pid
-        return thaw(pid)
-
-    return wait_until(catch, f"a worker with a {kind}")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_the_trial_of_a_lost_worker_goes_to_one_that_joins(cluster, tmp_path, fault):
     cluster.learning = ["--hidden", 8, "--dim", 4, "--batch", 8, "--max-steps", 4000, "--tune", 3]
     coordinator = cluster.train("--workers", 0, "--wait-for", 2, *IMPATIENT)
     cluster.worker(), cluster.worker()
-    os.kill(catch_at_work(cluster, "trial"), fault)
+    os.kill(cluster.freeze_at_work("trial"), fault)
     cluster.worker()
     assert json.loads(coordinator.finish())["leases_reissued"] > 0
     assert "took 3 of 3 trials" in coordinator.log()
@@ -152,7 +130,7 @@ def test_an_idle_worker_takes_a_copy_of_a_trial_that_is_overdue(cluster):
 
 def test_a_stop_ends_the_workers_trials(cluster):
     coordinator = cluster.train("--workers", 2, "--tune", 3, *ENDLESS)
-    thaw(catch_at_work(cluster, "trial"))
+    thaw(cluster.freeze_at_work("trial"))
     run("stop", cluster.out)
     coordinator.finish(STOPPED)
     assert "stopped during a trial of --tune" in coordinator.log()
