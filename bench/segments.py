@@ -13,6 +13,8 @@ from cluster import cpu_seconds, running, status_with
 
 LARGE_ROWS = 10_000_000
 SEEDS = 2
+# Before a rerun. A virtual machine gives free pages back meanwhile, which makes them slow to clear.
+PAUSE_SECONDS = 5
 WORKER_SECONDS = 5
 
 
@@ -40,7 +42,9 @@ def measure_rerun(data: Path, rounds: int = 3) -> None:
     pairs = []
     for _ in range(rounds):
         words = train_words(data)
-        pairs.append((seconds_to_first_step(words), seconds_to_first_step(words)))
+        first_run = seconds_to_first_step(words)
+        time.sleep(PAUSE_SECONDS)
+        pairs.append((first_run, seconds_to_first_step(words)))
     first, again = (median(times) for times in zip(*pairs, strict=True))
     share = median(rerun / run for run, rerun in pairs)
     show("first step of a run, and of its rerun", f"{first:.2f} s, {again:.2f} s")
