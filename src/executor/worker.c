@@ -486,7 +486,8 @@ static muster_status on_worker_config(void *context, span body, span payload, mu
     return status;
 }
 
-/* Teams are formed for a job that has at least two threads for each of its slices in a step. */
+/* Teams are formed for a job that has at least two threads for each of its slices in a step. They
+ * then also compute what is left of earlier jobs, so their scratch must do for every job. */
 static void want_roles_for(worker *self, const received_job *job)
 {
     size_t slices = 0;
@@ -499,8 +500,8 @@ static void want_roles_for(worker *self, const received_job *job)
     }
     thread_roles *wanted = &self->wanted_roles;
     wanted->leaders = self->thread_count;
-    if (job->spans_steps && !self->settings->has_gpu && 2 * slices <= self->thread_count) {
-        wanted->leaders = slices;
+    if (job->spans_steps && !self->settings->has_gpu && self->thread_count > 1) {
+        wanted->leaders = 2 * slices <= self->thread_count ? slices : self->thread_count;
         wanted->scratch_floats = MAX(wanted->scratch_floats,
                                      cpu_pass_thread_floats(&self->worker_config.plan.graph, rows));
     }

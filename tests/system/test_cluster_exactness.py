@@ -80,6 +80,15 @@ def test_a_checkpoint_restores_onto_any_number_of_servers_or_none(cluster):
     cluster.check_exact("--servers", 1)
 
 
+def test_a_team_that_a_short_step_calls_for_has_room_for_the_full_slices_before(cluster, tmp_path):
+    """The worker still has slices of the first step when it gets the second, of one row."""
+    cluster.data = write_csv(tmp_path / "rows.csv", click_rows(8193))
+    cluster.learning = ["--batch", 8192, "--slice", 256, "--holdout", 0]
+    layout = ["--servers", 1, "--workers", 1, "--threads", 2, "--max-restarts", 0]
+    cluster.train_to_end(*layout, "--epochs", 1)
+    cluster.check_exact()
+
+
 def test_64_workers_finish_with_the_same_bytes(cluster):
     cluster.learning = ["--model", "fm", "--batch", 1024, "--slice", 16]
     flags = ["--servers", 2, "--workers", 64, "--wait-for", 64, "--max-steps", 10]
