@@ -37,7 +37,7 @@ class Process:
                 stdout=log,
                 stderr=log,
                 env=self.environment,
-                start_new_session=True,
+                process_group=0,
             )
 
     def last_log(self):

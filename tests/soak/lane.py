@@ -19,18 +19,22 @@ MOST_CALM_RESTARTS = 6
 
 def draw_burst(draw):
     """Faults that overlap, and last from a moment to well past the timeout. Each has its start,
-    its length, its function, and the seed that picks its victim."""
-    starts = itertools.accumulate(draw.expovariate(1 / 0.06) for _ in range(draw.randint(1, 6)))
-    lengths = [0.05, 0.05, 0.3, 0.3, 0.3, 2.5]
+    its length, and the seed that picks its kind and its victim."""
+    starts = itertools.accumulate(draw.expovariate(1 / 0.06) for _ in range(draw.randint(2, 9)))
+    lengths = [0.05] * 4 + [0.3] * 4 + [2.5]
     return [
-        (
-            start,
-            draw.choice(lengths) * draw.uniform(0.5, 1) * TIMEOUT_S,
-            draw.choice(FAULTS),
-            draw.random(),
-        )
+        (start, draw.choice(lengths) * draw.uniform(0.5, 1) * TIMEOUT_S, draw.random())
         for start in starts
     ]
+
+
+def make_fault(job, seed):
+    """The first kind, in the seed's order, that finds a victim: its name and its Fault."""
+    draw = random.Random(seed)
+    for make in draw.sample(FAULTS, len(FAULTS)):
+        if fault := make(job, random.Random(draw.random())):
+            return make.__name__, fault
+    return None, None
 
 
 class Lane(ExitStack):
@@ -98,10 +102,11 @@ def disturb(job, tend, bursts, counts, log):
             while lasting or (burst and not job.is_finished()):
                 now = time.monotonic() - began
                 while burst and burst[0][0] <= now:
-                    _, length, make, seed = burst.pop(0)
-                    if fault := make(job, random.Random(seed)):
-                        lasting.append((now + length, make.__name__, fault))
-                        said = f"{make.__name__} {fault.victim} for {length:.2f} s"
+                    _, length, seed = burst.pop(0)
+                    kind, fault = make_fault(job, seed)
+                    if fault:
+                        lasting.append((now + length, kind, fault))
+                        said = f"{kind} {fault.victim} for {length:.2f} s"
                         print(f"{time.time():.3f} at {job.progress()}: {said}", file=log)
                 for entry in [entry for entry in lasting if entry[0] <= now]:
                     lasting.remove(entry)

@@ -5,6 +5,7 @@ import csv
 import itertools
 import os
 import random
+import re
 from collections import Counter
 
 from following import cursor, land
@@ -41,7 +42,7 @@ class Inputs:
             land(self.shop, f"{number:03}.csv", shop_rows(400, number, first_day=2 * number))
             users = random.Random(number).sample(range(WIDE_IDS + 200), 300)
             land(self.wide, f"{number:03}.csv", rows_of(users if number > 1 else range(WIDE_IDS)))
-        self.sides = ["--user", "user", "--item", "item", "--time", "when", "--vector", "look"]
+        self.sides = ["--user", "user", "--item", "item", "--time", "when"]
         self.sides += ["--users", write_csv(directory / "users.csv", USERS)]
         self.sides += ["--items", write_csv(directory / "items.csv", ITEMS)]
         with Halves(directory, self.start) as self.halves:
@@ -57,7 +58,7 @@ class Inputs:
             flags += ["--label", "buy", "--target", "spend", "--weight", "n", "--ignore", "share"]
         else:
             flags += ["--ignore", ",".join(HEADS[1:])]
-        return flags + (self.sides if model in ("din", "mmoe", "dcn") else [])
+        return [*flags, "--vector", "look", *self.sides * (model in ("din", "mmoe", "dcn"))]
 
 
 class Workload:
@@ -89,6 +90,11 @@ class Workload:
     def check(self, job, expected):
         assert [model_bytes(party.out) for party in job.parties] == expected, "the bytes differ"
 
+    def count_taken(self, job, tasks):
+        log = job.parties[0].coordinator.log_path.read_text(errors="replace")
+        counts = re.findall(rf"took (\d+) of \d+ {tasks}", log)
+        self.tally[f"{tasks} on workers"] += sum(map(int, counts))
+
     def end(self):
         """Is called after a failure too."""
 
@@ -110,6 +116,7 @@ class KeptRows(Zoo):
     def check(self, job, expected):
         super().check(job, expected)
         self.tally["runs with kept rows"] += (job.parties[0].out / "segments").exists()
+        self.count_taken(job, "splits")
 
 
 class S3(Zoo):
@@ -163,6 +170,10 @@ class Tuning(Workload):
         self.layouts = [draw.choice(CLUSTERS)]
         flags = self.inputs.zoo_flags(draw.choice(["fm", "deepfm"]))
         return [*flags, *STEPS, "--epochs", 3, "--tune", 7]
+
+    def check(self, job, expected):
+        super().check(job, expected)
+        self.count_taken(job, "trials")
 
 
 class Follow(Workload):

@@ -18,7 +18,7 @@ class Host:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            start_new_session=True,  # So that it outlives a Ctrl-C, until its pipe is closed.
+            process_group=0,  # So that it outlives a Ctrl-C, until its pipe is closed.
         )
         if (answer := self.holder.stdout.readline().strip()) != "up":
             self.holder.communicate()
