@@ -1,5 +1,6 @@
 #include "online/partner_table.h"
 
+#include "features/drift.h"
 #include "party/half.h"
 #include "score/scorer.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     id_columns id;
     input input;
     engine engine;
+    drift drift;               /* Compares the rows with those of training. */
     ARRAY(table_chunk) chunks; /* One for each thread. */
     u64_array numbers;         /* The number in the input of each of the table's rows. */
 } table_reader;
@@ -74,6 +76,7 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     table_reader *self = context;
     partner_table *table = self->table;
     const table_chunk *mine = &self->chunks.at[chunk->thread];
+    TRY(drift_observe(&self->drift, chunk, mine->work.encoded.words.at, error));
     TRY(ARRAY_APPEND(&table->ids, mine->ids.at, mine->ids.count, error));
     TRY(ARRAY_APPEND(&self->numbers, mine->numbers.at, mine->ids.count, error));
     return ARRAY_APPEND(&table->cuts, mine->cuts.at, mine->ids.count * table->width, error);
@@ -120,8 +123,8 @@ static muster_status refuse_repeats(const table_reader *self, muster_error *erro
                                  : row;
         if (first != row) {
             return FAIL(error, MUSTER_INVALID,
-                        "rows %s and %s of %s have the same id (%s); give --rows with one row for "
-                        "each id, or --duplicates first",
+                        "rows %s and %s of %s have the same id in column %s; give --rows with one "
+                        "row for each id, or keep the first with --duplicates first",
                         text_count(self->numbers.at[first] + 1).text,
                         text_count(self->numbers.at[row] + 1).text,
                         self->input.paths.count == 1 ? input_name(&self->input, 0) : "the input",
@@ -150,6 +153,8 @@ static muster_status open_reader(table_reader *self, const model *half,
         .kernel = reading.kernel,
         .encoding = {.scope = ENCODE_FEATURES, .extras = &self->id.names}};
     TRY(engine_open(&self->engine, scoring, error));
+    TRY(drift_open(&self->drift, &self->layout,
+                   model_drift_baseline(DRIFT_SCORING, &self->layout, half), error));
     TRY(ALLOCATE(&self->chunks.at, pool_threads(reading.threads), error));
     self->chunks.count = pool_threads(reading.threads);
     for (size_t i = 0; i < self->chunks.count; i++) {
@@ -170,6 +175,7 @@ static void close_reader(table_reader *self)
     }
     free(self->chunks.at);
     free(self->numbers.at);
+    drift_close(&self->drift);
     engine_close(&self->engine);
     input_close(&self->input);
     id_columns_free(&self->id);
@@ -188,15 +194,19 @@ muster_status partner_table_read(partner_table *self, const model *half,
     scan_totals totals = {0};
     TRY(scan_run(&reading.input, &reading.engine.encoder.wanted, &sink, &totals, error));
     scan_report_bad_rows(&totals, settings->input.events);
+    drift_report(&reading.drift, settings->input.events);
     if (self->ids.count == 0) {
-        return FAIL(error, MUSTER_INVALID, "%s has no row with an id (%s) to answer for",
-                    settings->files->items[0], id_columns_show(&reading.id).text);
+        return FAIL(
+            error, MUSTER_INVALID,
+            "%s has no row with an id in column %s, so the partner has nothing to answer for",
+            settings->files->items[0], id_columns_show(&reading.id).text);
     }
     const uint64_t without_id = totals.rows - totals.bad_rows - self->ids.count;
     if (without_id > 0 && !reading.joins.has_negatives) { /* A negative's id is NA on purpose. */
-        job_events_warn(settings->input.events,
-                        "left out %s rows whose id (%s) is missing or does not fit --normalize",
-                        text_count(without_id).text, id_columns_show(&reading.id).text);
+        job_events_warn(
+            settings->input.events,
+            "left out %s rows whose id in column %s is missing or does not fit --normalize",
+            text_count(without_id).text, id_columns_show(&reading.id).text);
     }
     TRY(partner_table_index(self, error));
     return settings->keeps_first ? MUSTER_OK : refuse_repeats(&reading, error);

@@ -313,6 +313,19 @@ def test_the_partner_answers_only_for_the_rows_that_it_is_given(parties):
     assert "left out 1 rows whose id" in partner.log()
 
 
+def test_the_partner_is_warned_of_rows_that_differ_from_training(parties):
+    header, *rows = tables()[1]
+    in_cents = [[mail, period, 100 * float(debt), town] for mail, period, debt, town in rows]
+    for name, given in {"same.csv": rows, "cents.csv": in_cents}.items():
+        partner = parties.partner(
+            "deepfm", "--rows", write_csv(parties.directory / name, [header, *given])
+        )
+        wait_for_log(partner, "serving model")
+        assert ('column "debt" is far out of range' in partner.log()) == (given is in_cents)
+        partner.terminate()
+        partner.finish(0)
+
+
 def test_only_hashes_of_ids_and_replies_of_one_size_cross(parties, monkeypatch):
     monkeypatch.setattr(harness, "MUSTER", harness.MUSTER.with_name("muster_without_tls"))
     quiet = ("--timeout", "10m")
