@@ -231,10 +231,10 @@ static const char *find_other_taker(const char *name, bool has_link, bool is_par
     const muster_option_info *flag = &options_find(FOR_SERVE, name)->info;
     if (cell_is_any(span_of(name), partners, COUNT_OF(partners)) ||
         strcmp(flag->group, "input") == 0) {
-        return is_partner ? NULL : "the partner of two parties";
+        return is_partner ? NULL : "the partner (the party without labels)";
     }
     if (strcmp(name, "partner-timeout") == 0) {
-        return has_link && !is_partner ? NULL : "the label holder of two parties";
+        return has_link && !is_partner ? NULL : "the label holder";
     }
     return has_link || strcmp(flag->group, "link") != 0 ? NULL : "two parties";
 }
@@ -248,7 +248,8 @@ static muster_status check_role(const command *cmd, bool is_partner, muster_erro
         const char *taker = find_other_taker(name.text, has_link, is_partner);
         if (taker != NULL) {
             return FAIL(error, MUSTER_INVALID, "--%s is for %s, and %s", name.text, taker,
-                        has_link ? "this is not that party's half" : "needs --listen or --connect");
+                        has_link ? "this is the other party's half; leave the flag out"
+                                 : "needs --listen or --connect");
         }
     }
     return MUSTER_OK;

@@ -367,7 +367,8 @@ static muster_status inherit_role(assigner *self, const char *name, column_role 
         column->role = inherited;
     } else if (given != inherited) {
         return FAIL(error, MUSTER_INVALID,
-                    "%s %s: the model of --init-from fixes that column's kind as \"%s\"",
+                    "%s %s: the model of --init-from fixes that column's kind as \"%s\"; to change "
+                    "it, train a new model without --init-from",
                     column->flag, name, column_role_name(inherited));
     } else if (given == ROLE_SEQUENCE && strcmp(column->space, kept->space) != 0) {
         return FAIL(error, MUSTER_INVALID,
@@ -395,7 +396,7 @@ static muster_status inherit_roles(assigner *self, muster_error *error)
                 self->file_name, self->names, kept->name,
                 parent_needs(self, kept->name)
                     ? " for the model of --init-from"
-                    : " for the model of --init-from, unless --ignore drops it",
+                    : ", which the model of --init-from uses (--ignore drops it from the model)",
                 error);
         }
     }

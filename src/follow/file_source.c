@@ -111,10 +111,9 @@ static muster_status look(file_source *self, muster_error *error)
 static muster_status fail_doubtful(const file_source *self, muster_error *error)
 {
     const size_t others = self->doubtful_files - 1;
-    return others == 0
-               ? FAIL(error, MUSTER_INVALID, "%s", self->first_fault.text)
-               : FAIL(error, MUSTER_INVALID, "%s. The next %zu file%s could not be used either",
-                      self->first_fault.text, others, others == 1 ? "" : "s");
+    return others == 0 ? FAIL(error, MUSTER_INVALID, "%s", self->first_fault.text)
+                       : FAIL(error, MUSTER_INVALID, "%s. %zu more file%s could not be used either",
+                              self->first_fault.text, others, others == 1 ? "" : "s");
 }
 
 /* For when nothing is waiting. */
@@ -130,7 +129,10 @@ static muster_status idle(file_source *self, muster_error *error)
     self->retries = 0;
     if (!self->has_waited) {
         self->has_waited = true;
-        job_events_note(self->events, "waiting for files in %s", self->directory.root.text);
+        const char *marker = self->directory.marker;
+        job_events_note(self->events, "waiting for files in %s%s%s", self->directory.root.text,
+                        marker != NULL ? ", in folders that hold " : "",
+                        marker != NULL ? marker : "");
     }
     activity_set(&self->host->activity, "the next file");
     return wait_for(self, self->finder.pause_ms, error);

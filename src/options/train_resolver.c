@@ -47,8 +47,10 @@ static muster_status check_parent(const options *chosen, const json_t *inherited
     for (size_t i = 0; i < COUNT_OF(fixed); i++) {
         const char *theirs = identity_setting(inherited, fixed[i]);
         if (strcmp(identity_setting(ours, fixed[i]), theirs) != 0) {
-            return FAIL(error, MUSTER_INVALID, "--%s %s: the model of --init-from has %s", fixed[i],
-                        identity_setting(ours, fixed[i]), theirs);
+            return FAIL(error, MUSTER_INVALID,
+                        "--%s %s: the model of --init-from has %s, which cannot change; leave the "
+                        "flag out, or train a new model without --init-from",
+                        fixed[i], identity_setting(ours, fixed[i]), theirs);
         }
     }
     return MUSTER_OK;

@@ -177,7 +177,7 @@ def test_an_input_error_is_retried_and_sets_nothing_aside(scene, calm, tmp_path)
 def test_a_folder_counts_once_it_has_its_marker(scene):
     scene.land({"DONE": b"", "a/1/x.csv": FILES["001.csv"], "b/x.csv": FILES["002.csv"]})
     scene.start(*SMALL, "--wait-for-marker", "DONE")
-    scene.wait_for_log("waiting for files")
+    scene.wait_for_log("in folders that hold DONE")
     assert cursor(scene.out)["recent"] == []
     scene.land({"a/DONE": b""})
     wait_for_files(scene.process, scene.out, 1)

@@ -85,7 +85,7 @@ def test_only_a_flag_drops_a_column_and_the_command_may_stay_the_same(clicks, tm
     train(clicks, tmp_path / "0", "--max-steps", 2)
     later = write_csv(tmp_path / "later.csv", without(click_rows(300, seed=2), "city"))
     refusal = go_on(later, tmp_path / "0", tmp_path / "1", code=2).stderr
-    assert 'no column "city" for the model of --init-from, unless --ignore drops it' in refusal
+    assert 'no column "city", which the model of --init-from uses (--ignore drops it' in refusal
     for day in (1, 2):
         done = go_on(
             later, tmp_path / str(day - 1), tmp_path / str(day), "--ignore", "city", *STILL
