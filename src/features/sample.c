@@ -242,7 +242,8 @@ static muster_status sample_file(void *context, size_t number, const input *part
     const scan_needs needs = {.held_bytes = 2 * MAX_TEXT_BYTES, .highest_draw = &own.highest_draw};
     TRY(scan_for_sample(&own, part, self->wanted, needs, &(scan_totals){0}, error));
     self->draws[number] = own.highest_draw;
-    return (self->room -= (int64_t)taken->text.capacity) >= 0 ? MUSTER_OK : fail_memory(error);
+    self->room -= (int64_t)taken->text.capacity;
+    return self->room >= 0 ? MUSTER_OK : fail_memory(error);
 }
 
 /* Takes the same sample as a scan in order, from compressed files that are expanded side by side.

@@ -119,8 +119,8 @@ static muster_status run_lane(void *context, size_t lane, size_t thread, muster_
         part.settings.threads = own;
         part.settings.memory_bytes /= self->count;
         status = split_read(part, taken, self->read, self->context, error);
-        job_events_progress(self->whole->settings.events, self->stage,
-                            self->rows_done += next->end.row - next->begin.row,
+        self->rows_done += next->end.row - next->begin.row;
+        job_events_progress(self->whole->settings.events, self->stage, self->rows_done,
                             splits->at[splits->count - 1].end.row);
     }
     self->next = splits->count;

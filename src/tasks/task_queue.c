@@ -50,9 +50,11 @@ struct task_queue {
     muster_error refusal; /* Why the first worker failed at one, or empty. */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared. */
 #define EACH_WORKER(name, self)                                                                    \
     for (task_worker *name = (task_worker *)(self)->leases.workers; (name) != NULL;                \
          (name) = (task_worker *)(name)->load.next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* What the handler of slices knows a worker by. Accepts NULL. */
 static void *of_slices(const void *worker)

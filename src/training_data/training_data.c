@@ -173,7 +173,8 @@ static muster_status try_splits(training_data *self, const data_settings *settin
     if (status == MUSTER_OK || status == MUSTER_STOPPED || status == MUSTER_BUSY) {
         return status;
     }
-    job_events_note(self->cache.record.outer, "reading the input in order, since by splits: %s",
+    job_events_note(self->cache.record.outer,
+                    "reading the input in order, since reading it by splits ended with: %s",
                     error->text);
     dataset_free(&self->rows);
     return MUSTER_OK;
