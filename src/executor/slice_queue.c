@@ -11,7 +11,7 @@
 /* Workers are stuck if no slice finishes in so many timeouts, and in at least STUCK_MS. */
 #define STUCK_TIMEOUTS 20
 #define STUCK_MS 60000
-#define LEAST_TIMED_MS 20 /* A shorter job says little about its worker's speed. */
+#define LEAST_TIMED_MS 20 /* Less work says little about a worker's speed. */
 /* In the id that a worker is told. Such a job takes no slot, and its answer may come at any time.
  */
 #define SPANS_STEPS ((uint64_t)1 << 62)
@@ -20,7 +20,8 @@ typedef struct {
     lease_worker load; /* First, so that a pointer to it points to the worker too. */
     short_text name;
     channel *link;
-    bool needs_rows; /* It cannot read them by their names. */
+    bool needs_rows;   /* It cannot read them by their names. */
+    step_report timed; /* Its work since its speed was last noted. */
 } slice_worker;
 
 /* Entries past `count` keep their arrays for reuse. */
@@ -159,15 +160,17 @@ static void send_rows_from_now(slice_queue *self, slice_worker *to, uint64_t id,
     }
 }
 
-static void note_speed(lease_worker *of, span result)
+static void note_speed(slice_worker *of, span result)
 {
-    step_report done = {0};
-    const bool is_sound = slice_result_add(result, &done, &(muster_error){{0}}) == MUSTER_OK;
-    const uint64_t spent_ns =
-        done.slices.phase_ns[PHASE_DEDUPE] + done.slices.phase_ns[PHASE_COMPUTE];
-    if (is_sound && done.rows > 0 && spent_ns >= LEAST_TIMED_MS * NS_PER_MS) {
-        const double row_ns = (double)spent_ns / (double)done.rows;
-        of->row_ns = of->row_ns > 0 ? (of->row_ns + row_ns) / 2 : row_ns;
+    if (slice_result_add(result, &of->timed, &(muster_error){{0}}) != MUSTER_OK) {
+        return;
+    }
+    const uint64_t *phase_ns = of->timed.slices.phase_ns;
+    const uint64_t spent_ns = phase_ns[PHASE_DEDUPE] + phase_ns[PHASE_COMPUTE];
+    if (of->timed.rows > 0 && spent_ns >= LEAST_TIMED_MS * NS_PER_MS) {
+        const double row_ns = (double)spent_ns / (double)of->timed.rows;
+        of->load.row_ns = of->load.row_ns > 0 ? (of->load.row_ns + row_ns) / 2 : row_ns;
+        of->timed = (step_report){0};
     }
 }
 
@@ -186,7 +189,7 @@ static muster_status on_message(void *context, void *worker, const Wire__ToCoord
     LOCK_SCOPE(&self->lock);
     if (spans_steps) {
         from->load.busy++; /* For the slot that noting its answer frees. */
-        note_speed(&from->load, body);
+        note_speed(from, body);
     }
     if (result->status == SLICE_NEEDS_ROWS) {
         send_rows_from_now(self, from, id, result->failure);
@@ -473,7 +476,9 @@ muster_status slice_queue_submit(slice_queue *self, job_draft *job, uint64_t wor
         TRY(append_rows(self, job->segments, &job->payload, error));
     }
     pthread_mutex_lock(&self->lock);
-    *out = (submitted_job){.id = leases_add(&self->leases), .bytes = job->payload.count};
+    *out = (submitted_job){.id = leases_add(&self->leases),
+                           .bytes = job->payload.count,
+                           .has_rows = job->segments == NULL || job->payload.count > names_bytes};
     self->has_promised_room = false;
     job_message *queued = job_at(self, out->id);
     const bool is_empty = queued->body.at == NULL && queued->payload.at == NULL;
@@ -488,12 +493,11 @@ muster_status slice_queue_submit(slice_queue *self, job_draft *job, uint64_t wor
                             .worker = worker};
     self->body = spare.body;
     job->payload = spare.payload;
-    const bool has_rows = !lacks_rows(queued);
     pthread_mutex_unlock(&self->lock);
     job_draft_clear(job);
     /* Names take less time to write than the control server to wake, so those jobs go together. */
     self->owes_wake = true;
-    if (has_rows) {
+    if (out->has_rows) {
         slice_queue_flush(self);
     }
     return MUSTER_OK;

@@ -64,8 +64,9 @@ size_t slice_queue_share_out(slice_queue *self, size_t slices, slice_share *out,
 
 /* What a job has become in the queue. */
 typedef struct {
-    uint64_t id;  /* Ids rise by one. */
-    size_t bytes; /* Of its payload, with any rows that were read for it. */
+    uint64_t id;   /* Ids rise by one. */
+    size_t bytes;  /* Of its payload, with any rows that were read for it. */
+    bool has_rows; /* The payload has them, and not only their names. */
 } submitted_job;
 
 /* Queues a job, and leaves the draft empty. One that spans steps goes to `worker` if it can. At

@@ -6,7 +6,10 @@
  * worker and the metrics all wait for its end. */
 #define SERIES_NS (200 * NS_PER_MS)
 #define SERIES_MAX_STEPS (STEP_LOG_STEPS / SERIES_IN_FLIGHT)
-#define SERIES_MAX_BYTES ((size_t)4 << 20)
+/* Its jobs are in memory several times over. With rows in them, the coordinator's cost is in
+ * sending those, and a long series would save little. */
+#define MAX_BYTES_WITH_NAMES ((size_t)4 << 20)
+#define MAX_BYTES_WITH_ROWS ((size_t)1 << 20)
 /* While the workers are idle, they get so small a part of a series, which is ready sooner. */
 #define FIRST_SERIES_DIVISOR 8
 
@@ -32,7 +35,7 @@ size_t step_queue_room(const step_queue *self)
         return 0;
     }
     size_t steps = self->step_ns > 0 ? MIN(SERIES_NS / self->step_ns, SERIES_MAX_STEPS) : 1;
-    steps = MIN(steps, SERIES_MAX_BYTES / MAX(self->step_bytes, 1));
+    steps = MIN(steps, self->steps_that_fit);
     steps = MIN(steps, JOB_MAX_SLICES / full_slices(self));
     return MAX(self->sent == 0 ? steps / FIRST_SERIES_DIVISOR : steps, 1);
 }
@@ -58,6 +61,7 @@ static muster_status send_series(step_queue *self, series *next, muster_error *e
 {
     const size_t shares = next->jobs;
     size_t bytes = 0;
+    size_t most_bytes = MAX_BYTES_WITH_NAMES;
     next->jobs = 0;
     for (size_t i = 0; i < shares; i++) {
         if (self->drafts.at[i].headers.count == 0) { /* Its steps are too few, or too short. */
@@ -69,10 +73,11 @@ static muster_status send_series(step_queue *self, series *next, muster_error *e
         next->first_id = job.id - next->jobs;
         next->shares[next->jobs++] = next->shares[i];
         bytes += job.bytes;
+        most_bytes = job.has_rows ? MAX_BYTES_WITH_ROWS : most_bytes;
     }
     slice_queue_flush(self->slices);
     if (next->last_slices == full_slices(self)) {
-        self->step_bytes = bytes / (next->end_step - next->first_step);
+        self->steps_that_fit = most_bytes * (next->end_step - next->first_step) / MAX(bytes, 1);
     }
     self->is_drafting = false;
     self->sent++;

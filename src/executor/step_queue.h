@@ -40,7 +40,7 @@ typedef struct {
     size_t taken;                       /* How many of those have been taken. */
     step_progress progress;             /* What the servers said when they were last asked. */
     uint64_t step_ns;                   /* What a step took lately, or 0. */
-    size_t step_bytes;                  /* Of a step's jobs, lately. */
+    size_t steps_that_fit;              /* In a series, by the size of the last one's jobs. */
 } step_queue;
 
 /* Forgets every step, as when the servers have been given their shards anew. */

@@ -251,7 +251,7 @@ static muster_status ask_progress(ps_client *self, bool halts, uint64_t end_step
 
 muster_status ps_client_progress(ps_client *self, step_progress *out, muster_error *error)
 {
-    step_progress each[SHARD_COUNT];
+    step_progress each[SHARD_COUNT] = {0};
     TRY(ask_progress(self, false, 0, 0, each, NULL, error));
     out->step = UINT64_MAX;
     for (const step_progress *next = each; next < each + self->team.count; next++) {
@@ -267,7 +267,7 @@ muster_status ps_client_progress(ps_client *self, step_progress *out, muster_err
 
 muster_status ps_client_halt(ps_client *self, uint64_t *step, muster_error *error)
 {
-    step_progress each[SHARD_COUNT];
+    step_progress each[SHARD_COUNT] = {0};
     TRY(ask_progress(self, true, 0, 0, each, NULL, error));
     *step = 0;
     for (size_t i = 0; i < self->team.count; i++) {
@@ -279,7 +279,7 @@ muster_status ps_client_halt(ps_client *self, uint64_t *step, muster_error *erro
 muster_status ps_client_records(ps_client *self, uint64_t end_step, size_t count, step_record *out,
                                 muster_error *error)
 {
-    step_progress each[SHARD_COUNT];
+    step_progress each[SHARD_COUNT] = {0};
     AUTO_FREE step_record *all = NULL;
     TRY(ALLOCATE(&all, self->team.count * count, error));
     TRY(ask_progress(self, false, end_step, count, each, all, error));
