@@ -75,7 +75,7 @@ muster_status inherit_report_columns(const model *parent, const feature_store *s
     if (dropped[0] != '\0') {
         job_events_note(events,
                         "dropping from the model of --init-from: %s; the new model is compared "
-                        "with what remains of it",
+                        "with the earlier one as it scores after the drop",
                         dropped);
     }
     return MUSTER_OK;

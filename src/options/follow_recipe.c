@@ -5,7 +5,7 @@
 #include "options/tree_recipe.h"
 
 #define ONE_PASS "it learns each file once"
-#define PROGRESSIVE "it validates on every row, just before it learns that"
+#define PROGRESSIVE "it validates on each row just before learning it, and holds none out"
 
 /* The flags that the first file's schema follows. Later files are not asked about them. */
 static const char *const COLUMN_FLAGS[] = {

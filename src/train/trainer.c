@@ -92,7 +92,8 @@ static muster_status open_parent(trainer *self, muster_error *error)
     if (path_is_same(self->parent->name.text,
                      path_join(self->settings->run, MODEL_FILE_NAME).text)) {
         return FAIL(error, MUSTER_INVALID,
-                    "--init-from and --out are the same run; a rerun needs the first as it was");
+                    "--init-from and --out are the same run; give --out a new directory, since "
+                    "resuming after a stop needs the earlier model unchanged");
     }
     return MUSTER_OK;
 }
