@@ -249,7 +249,7 @@ __attribute__((noinline)) static muster_status spell_row(const typed_field *self
 {
     _Atomic uint64_t *known = find_in_memo(self, at);
     uint64_t word = known != NULL ? ~atomic_load_explicit(known, memory_order_relaxed) : UNDECIDED;
-    if (word == UNDECIDED) {
+    if (word == UNDECIDED && !self->chunk->rows.at[row].is_bad) {
         TRY(encode_text(self, scan_text(self->chunk, row, self->column), &word, error));
         /* Each chunk that has a value which cannot be spelled must find that out. */
         if (known != NULL && self->chunk->spelling_status == MUSTER_OK) {

@@ -194,6 +194,22 @@ muster_status batch_run_spell(batch_run *self, size_t row, size_t column, rules_
                                      (uint8_t)out->data[valid]);
 }
 
+muster_status batch_run_size(batch_run *self, size_t row, size_t column, rules_version rules,
+                             size_t *out, muster_error *error)
+{
+    batch_column *of = &self->columns.at[column];
+    int64_t at = self->first + (int64_t)row;
+    if (of->array != NULL && arrow_column_is_list(&of->type)) {
+        self->cell.count = 0;
+        TRY(arrow_column_spell(&of->type, of->array, at, rules, &self->cell, error));
+        *out = self->cell.count;
+        return MUSTER_OK;
+    }
+    const arrow_array *values = arrow_column_is_text(&of->type) ? find_value(of, &at) : NULL;
+    *out = values != NULL ? arrow_text_at(of->type.value, values, at).size : 0;
+    return MUSTER_OK;
+}
+
 void batch_run_free(batch_run *self)
 {
     batch_drop(&self->batch);

@@ -62,6 +62,10 @@ typedef struct {
 MUST_USE muster_status batch_run_spell(batch_run *self, size_t row, size_t column,
                                        rules_version rules, span *out, muster_error *error);
 
+/* Sets *out to the bytes of that text if the cell is a text or a list, and otherwise to 0. */
+MUST_USE muster_status batch_run_size(batch_run *self, size_t row, size_t column,
+                                      rules_version rules, size_t *out, muster_error *error);
+
 /* Asks the processor for the values of the rows in `kept`. Those of a sample lie far apart, and
  * would each be waited for. */
 void batch_run_prefetch(const batch_run *self);

@@ -136,12 +136,32 @@ static size_t oversized_cell(const csv_table *table, size_t cell, size_t end)
     return cell;
 }
 
+/* Lists a batch's row as malformed if it has a cell past the limit. */
+static muster_status check_cell_sizes(scan_chunk *chunk, size_t row, muster_error *error)
+{
+    batch_run *rows = &chunk->read.rows;
+    for (size_t column = 0; column < rows->columns.count; column++) {
+        size_t size;
+        TRY(batch_run_size(rows, rows->kept.at[row], column, chunk->settings->rules, &size, error));
+        if (size > CSV_MAX_CELL) {
+            const malformed_row fault = {
+                .row = row, .cells = chunk->file.cells, .cell = chunk->positions.at[column]};
+            return ARRAY_APPEND(&chunk->malformed, &fault, 1, error);
+        }
+    }
+    return MUSTER_OK;
+}
+
 static muster_status list_columnar_rows(scan_chunk *chunk, muster_error *error)
 {
     const batch_run *rows = &chunk->read.rows;
     TRY(ARRAY_RESERVE(&chunk->rows, rows->kept.count, error));
     for (size_t i = 0; i < rows->kept.count; i++) {
         chunk->rows.at[i] = (scan_row){.first_cell = rows->kept.at[i]};
+    }
+    /* Where no row may be skipped, such a cell is refused as it is spelled, which costs less. */
+    for (size_t i = 0; chunk->settings->skip_bad_rows && i < rows->kept.count; i++) {
+        TRY(check_cell_sizes(chunk, i, error));
     }
     chunk->rows.count = rows->kept.count;
     chunk->table.newlines = rows->count;
@@ -267,7 +287,7 @@ static muster_status refuse_runaway_quote(scan_chunk *chunk, const malformed_row
 static muster_status refuse_malformed(scan_chunk *chunk, const malformed_row *fault,
                                       muster_error *error)
 {
-    TRY(refuse_runaway_quote(chunk, fault, error));
+    TRY(scan_is_columnar(chunk) ? MUSTER_OK : refuse_runaway_quote(chunk, fault, error));
     muster_status status;
     if (fault->flaw != NULL) {
         status = fail_flaw(chunk, fault, error);

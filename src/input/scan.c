@@ -182,8 +182,22 @@ static muster_status commit_chunk(scan *shared, scanner *self, muster_error *err
     return MUSTER_OK;
 }
 
-/* Cuts a skimmed chunk down to the rows that the sample may want. It loses its line numbers, so its
- * bad rows are left to the pass that reads them all. */
+/* A chunk that is thinned out loses its line numbers, so its bad rows are left to the pass that
+ * reads them all. */
+static muster_status list_thinned_rows(scan *shared, scanner *self, muster_error *error)
+{
+    scan_chunk *chunk = &self->chunk;
+    TRY(chunk_list_rows(chunk, shared->settings->kernel, error));
+    assert(chunk->rows.count == self->kept.count);
+    chunk->row_numbers = self->kept.at;
+    chunk->skips_bad_rows = true;
+    for (size_t i = 0; i < chunk->malformed.count; i++) {
+        chunk->rows.at[chunk->malformed.at[i].row].is_bad = true;
+    }
+    return MUSTER_OK;
+}
+
+/* Cuts a skimmed chunk down to the rows that the sample may want. */
 static muster_status thin_out(scan *shared, scanner *self, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
@@ -198,14 +212,7 @@ static muster_status thin_out(scan *shared, scanner *self, muster_error *error)
             TRY(ARRAY_APPEND(&self->kept, &row, 1, error));
         }
     }
-    TRY(chunk_list_rows(chunk, shared->settings->kernel, error));
-    assert(chunk->rows.count == self->kept.count);
-    chunk->row_numbers = self->kept.at;
-    chunk->skips_bad_rows = true;
-    for (size_t i = 0; i < chunk->malformed.count; i++) {
-        chunk->rows.at[chunk->malformed.at[i].row].is_bad = true;
-    }
-    return MUSTER_OK;
+    return list_thinned_rows(shared, self, error);
 }
 
 /* The same for the rows of a table or a columnar file. */
@@ -221,11 +228,9 @@ static muster_status thin_out_columnar(scan *shared, scanner *self, muster_error
         rows->at[count] = rows->at[i];
         count += scan_draw(chunk->first_row + i) <= highest_draw;
     }
-    rows->count = count;
+    rows->count = self->kept.count = count;
     batch_run_prefetch(&chunk->read.rows);
-    chunk->row_numbers = self->kept.at;
-    chunk->skips_bad_rows = true;
-    return chunk_list_rows(chunk, shared->settings->kernel, error);
+    return list_thinned_rows(shared, self, error);
 }
 
 /* Sets `is_skimmed` if each line is surely one row: there is no quote, and no line that may be
@@ -280,7 +285,8 @@ static muster_status prepare_rows(scan *shared, scanner *self, muster_error *err
 {
     scan_chunk *chunk = &self->chunk;
     if (scan_is_columnar(chunk)) {
-        return self->is_skimmed ? thin_out_columnar(shared, self, error) : MUSTER_OK;
+        return self->is_skimmed ? thin_out_columnar(shared, self, error)
+                                : chunk_check_rows(chunk, error);
     }
     TRY(self->is_skimmed ? thin_out(shared, self, error) : chunk_check_rows(chunk, error));
     if (chunk->wanted->warns && !chunk->file.is_quoting_given) {

@@ -18,7 +18,7 @@ import pyarrow.feather
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
-from harness import MUSTER, click_rows, command, model_bytes, run
+from harness import MUSTER, ROOT, click_rows, command, model_bytes, predict, run
 from parties import PLAIN, Pair
 from tables import QUICK, ROWS, fields, fit, fitted, parse, save, spell
 
@@ -211,6 +211,27 @@ def test_text_that_no_csv_could_hold_is_refused(trained, tmp_path, value, cause)
     cities = pa.array([b"Oslo"] * 399 + [value]).view(pa.string())
     data = parquet(tmp_path / "a.parquet", TABLE.set_column(3, "city", cities))
     assert f"row 400, column 4 (city): {cause}" in run("eval", trained, data, code=2).stderr
+
+
+def test_a_float_on_the_edge_of_a_bin_falls_where_its_text_does(tmp_path):
+    """Release 0.1 put edges on the sample's values, which a float32 is often just below."""
+    stored = ROOT / "tests/compat/format-1"
+    types = pyarrow.csv.ConvertOptions(column_types={"price": pa.float32()})
+    table = pyarrow.csv.read_csv(stored / "clicks.csv", convert_options=types)
+    floats = parquet(tmp_path / "a.parquet", table)
+    assert predict(stored / "lr", floats) == predict(stored / "lr", stored / "clicks.csv")
+
+
+def test_a_cell_past_the_limit_is_skipped_as_in_text(tmp_path):
+    cities = TABLE["city"].to_pylist()
+    cities[7] = cities[300] = "x" * (2**20 + 1)
+    table = TABLE.set_column(3, "city", pa.array(cities))
+    pyarrow.csv.write_csv(table, text := tmp_path / "a.csv")
+    for data in text, parquet(tmp_path / "a.parquet", table):
+        flags = ["--label", "label", "--max-steps", 5, "--skip-bad-rows", "--json"]
+        done = run("train", data, "--out", tmp_path / data.suffix[1:], *flags)
+        assert '"skipped_rows":2' in done.stdout.replace(" ", "")
+    assert model_bytes(tmp_path / "csv") == model_bytes(tmp_path / "parquet")
 
 
 @pytest.mark.parametrize("writer", ["pyarrow", "orc", "feather", "ipc stream"])
