@@ -10,6 +10,8 @@
 #include "gpu/held_rows.h"
 #include "graph/compute.h"
 
+#define BATCH_ADVICE "lower --batch" /* Ends the message for a batch that is too large. */
+
 /* The rows of one step. Everything is borrowed. */
 typedef struct {
     uint64_t step;               /* Steps applied so far. */

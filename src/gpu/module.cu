@@ -4,10 +4,15 @@
 #include "gpu/step.cuh"
 
 #include <cstring>
+#include <mutex>
 #include <new>
 
 namespace
 {
+
+/* Held while a graph is recorded, and while a lane closes. Destroying a cuBLAS handle waits for the
+ * whole device, which ruins the recording of any other job in the process, in any capture mode. */
+std::mutex recording;
 
 const char *count_devices(int *devices)
 {
@@ -154,6 +159,7 @@ const char *prepare_steps(gpu_lane *self, bool is_bf16)
 /* The relaxed mode lets a checkpoint's thread copy meanwhile, and cuBLAS load its kernels. */
 void begin_graph(gpu_lane *self)
 {
+    recording.lock();
     ATTEMPT(self, cudaSetDevice(self->device));
     ATTEMPT(self, cudaStreamBeginCapture(self->stream, cudaStreamCaptureModeRelaxed));
 }
@@ -162,8 +168,9 @@ const char *end_graph(gpu_lane *self, gpu_graph **out)
 {
     cudaGraph_t recorded = nullptr;
     cudaGraphExec_t ready = nullptr;
-    const cudaError_t ended =
-        cudaStreamEndCapture(self->stream, &recorded); /* Even if it failed. */
+    /* A capture must be ended even after a failure. */
+    const cudaError_t ended = cudaStreamEndCapture(self->stream, &recorded);
+    recording.unlock();
     ATTEMPT(self, ended);
     ATTEMPT(self, cudaGraphInstantiateWithFlags(&ready, recorded, 0));
     if (recorded != nullptr) {
@@ -195,6 +202,7 @@ void close_lane(gpu_lane *self)
     if (self == nullptr) {
         return;
     }
+    const std::lock_guard<std::mutex> held(recording);
     cudaSetDevice(self->device);
     if (self->blas != nullptr) {
         cublasDestroy(self->blas);

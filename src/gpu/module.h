@@ -13,9 +13,8 @@
 
 #define GPU_MODULE_FILE "libmuster-gpu.so"
 #define GPU_MODULE_SYMBOL "muster_gpu_module"
-#define GPU_MODULE_VERSION                                                                         \
-    6 /* Of this file, those that it includes, and the numbers of the ops.                         \
-       */
+/* Of this file, those that it includes, and the numbers of the ops. */
+#define GPU_MODULE_VERSION 6
 #define GPU_NAME_SIZE 256
 #define GPU_OUT_OF_MEMORY "out of memory" /* CUDA's own text for that failure. */
 #define GPU_MARKS 4                       /* The places in its stream that a lane can remember. */
@@ -105,7 +104,8 @@ typedef struct {
 
     /* Makes a lane ready to record steps. With `is_bf16`, its products use the tensor cores. */
     const char *(*prepare_steps)(gpu_lane *self, bool is_bf16);
-    /* From here to `end_graph`, work is recorded and not queued. Nothing else may be called. */
+    /* From here to `end_graph`, which the same thread must call, work is recorded and not queued.
+     * That thread may call nothing else meanwhile, and any other's `close` waits. */
     void (*begin_graph)(gpu_lane *self);
     /* Sets *out to NULL if it fails. */
     const char *(*end_graph)(gpu_lane *self, gpu_graph **out);

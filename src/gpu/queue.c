@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-#define STEPS_PER_SAMPLE                                                                           \
-    16 /* For the estimate of the AUC, which costs the host more than a step. */
+/* For the estimate of the AUC, which costs the host more than a step does. */
+#define STEPS_PER_SAMPLE 16
 
 static pair_count count_pairs(const gpu_step_result *sample, size_t count)
 {
@@ -79,8 +79,8 @@ static muster_status make_room(gpu_queue *self, const batch_sizes *needed, muste
     block_cursor pinned = {0};
     block_cursor uploaded = {0};
     lay_out_stages(self, &pinned, &uploaded);
-    TRY(gpu_block_reserve(&self->pinned, self->device, pinned.used, "lower --batch", error));
-    TRY(gpu_block_reserve(&self->uploaded, self->device, uploaded.used, "lower --batch", error));
+    TRY(gpu_block_reserve(&self->pinned, self->device, pinned.used, BATCH_ADVICE, error));
+    TRY(gpu_block_reserve(&self->uploaded, self->device, uploaded.used, BATCH_ADVICE, error));
     lay_out_stages(self, &(block_cursor){.base = self->pinned.at},
                    &(block_cursor){.base = self->uploaded.at});
     return MUSTER_OK;

@@ -33,8 +33,7 @@ typedef struct {
     slice_result result; /* Its loss is NaN if training has diverged. */
 } queue_totals;
 
-/* Set the first two fields and those that `recorder` and `writer` ask for. Leave the others zero.
- */
+/* Set the first two fields, and those that `recorder` and `writer` ask for. The rest are zero. */
 typedef struct {
     gpu_device *device;       /* Runs the graphs. Borrowed. */
     device_store *parameters; /* Borrowed. */

@@ -2,7 +2,6 @@
 
 #include "features/smooth.h"
 
-#define BATCH_ADVICE "lower --batch"
 #define MOST_ELEMENTS ((size_t)INT32_MAX) /* The fused kernels count in 32 bits. */
 
 static_assert(KERNEL_MAX_DIM <= 256, "a block's threads must cover an embedding");

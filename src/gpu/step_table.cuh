@@ -136,8 +136,8 @@ __device__ inline bool read_member(const uint64_t *row, const gpu_member_rule &r
     uint64_t keys[SMOOTH_MEMBERS] = {};
     float weights[SMOOTH_MEMBERS] = {};
     const size_t count = smooth_members(row[rule.word], rule.seed, keys, weights);
-    for (unsigned i = 0; i < SMOOTH_MEMBERS;
-         i++) { /* A variable index would leave the registers. */
+    /* With a variable index, the arrays could not stay in registers. */
+    for (unsigned i = 0; i < SMOOTH_MEMBERS; i++) {
         *key = i == rule.index ? keys[i] : *key;
         *weight = i == rule.index ? weights[i] : *weight;
     }

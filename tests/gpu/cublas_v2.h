@@ -166,8 +166,14 @@ inline cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
     return CUBLAS_STATUS_SUCCESS;
 }
 
+/* The real one waits for the whole device. */
 inline cublasStatus_t cublasDestroy(cublasHandle_t handle)
 {
+    const stand_in::locked held(stand_in::lock);
+    for (const stand_in::stream &any : stand_in::streams) {
+        stand_in::require(any.capture == nullptr || any.device != stand_in::device,
+                          "a cuBLAS handle was destroyed during a capture on its device");
+    }
     delete handle;
     return CUBLAS_STATUS_SUCCESS;
 }

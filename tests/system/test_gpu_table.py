@@ -3,10 +3,15 @@
 import json
 import random
 import signal
+import subprocess
+from pathlib import Path
 
+import harness
 import numpy as np
 import pytest
 from harness import (
+    DEADLINE_S,
+    ROOT,
     ZOO,
     checkpoint_steps,
     click_rows,
@@ -262,6 +267,13 @@ def test_divergence_is_an_error_and_is_never_saved(gpu, data, tmp_path):
     words = ["train", data, "--label", "label", "--out", tmp_path, *flags, "--max-steps", 3]
     assert "training diverged" in run(*words, code=2).stderr
     assert not checkpoint_steps(tmp_path)
+
+
+def test_a_job_that_ends_does_not_ruin_the_graph_that_another_is_recording(gpu, tmp_path):
+    program, module = tmp_path / "program", Path(harness.MUSTER).with_name("libmuster-gpu.so")
+    sources = ["-Isrc", "-Iinclude", "tests/gpu/close_while_recording.c", module]
+    subprocess.run(["cc", "-pthread", *sources, "-o", program], cwd=ROOT, check=True)
+    subprocess.run([program], check=True, timeout=DEADLINE_S)
 
 
 def test_bf16_is_refused_on_a_gpu_that_lacks_it(fake_gpus, monkeypatch, data, tmp_path):
