@@ -8,6 +8,7 @@
 
 #define DIM 3
 #define FIELDS 7
+#define GRADIENT_SEEDS 10 /* Each draws rows and weights. The even ones have dropout. */
 
 static const row_layout LAYOUT = {.singles = 2, .multis = 1, .sequences = 2};
 
@@ -263,10 +264,14 @@ static bool is_slope(problem *self, float *parameter, float gradient)
     return agrees;
 }
 
-static void check_gradients(const char *name, const graph *built, float dropout)
+/* Returns how many of the ids' gradients are large enough to tell. */
+static size_t check_gradients(const char *graph_name, const graph *built, uint64_t seed)
 {
+    const short_text title = text_format("%s, seed %d", graph_name, (int)seed);
+    const char *name = title.text;
     problem it;
-    problem_roll(&it, built, LAYOUT, dropout);
+    problem_roll(&it, built, LAYOUT, seed % 2 == 0 ? 0.3f : 0);
+    problem_roll_again(&it, seed);
     problem_compute(&it, (slice_tag){.step = 1, .trains = true}, 4); /* Leaves the buffers dirty. */
     problem_compute(&it, (slice_tag){.trains = true}, 0);
     const problem found = it;
@@ -281,8 +286,8 @@ static void check_gradients(const char *name, const graph *built, float dropout)
         EXPECT(is_slope(&it, &it.dense[i], found.dense_gradients[i]), "%s: dense weight %zu", name,
                i);
     }
-    EXPECT(large > KEYS / 2, "%s: the gradients are too small to tell", name);
     slice_workspace_free(&it.workspace);
+    return large;
 }
 
 static void every_ops_gradients_are_the_slopes_of_the_loss(void **state)
@@ -291,8 +296,12 @@ static void every_ops_gradients_are_the_slopes_of_the_loss(void **state)
     for (size_t i = 0; i < COUNT_OF(GRAPHS); i++) {
         graph built;
         EXPECT_OK(build(GRAPHS[i].build, DIM, &built));
-        check_gradients(GRAPHS[i].name, &built, 0);
-        check_gradients(GRAPHS[i].name, &built, 0.3f);
+        size_t large = 0;
+        for (uint64_t seed = 1; seed <= GRADIENT_SEEDS; seed++) {
+            large += check_gradients(GRAPHS[i].name, &built, seed);
+        }
+        EXPECT(large > GRADIENT_SEEDS * KEYS / 2, "%s: the gradients are too small to tell",
+               GRAPHS[i].name);
         for (size_t node = 0; node < built.node_count; node++) {
             is_tested[built.nodes[node].op] = true;
         }

@@ -65,7 +65,6 @@ static void roll_row(problem *self, size_t row, dice *luck)
 
 void problem_roll(problem *self, const graph *network, row_layout layout, float dropout)
 {
-    dice luck = {.seed = 7};
     *self = (problem){.params = {.pull = pull, .push = push},
                       .plan = {.graph = *network,
                                .layout = layout,
@@ -74,6 +73,12 @@ void problem_roll(problem *self, const graph *network, row_layout layout, float 
                                .weight_scale = 0.7f}};
     assert_true(network->dense_count <= MOST_DENSE);
     self->plan.layout.heads = graph_heads(network);
+    problem_roll_again(self, 7);
+}
+
+void problem_roll_again(problem *self, uint64_t seed)
+{
+    dice luck = {.seed = seed};
     for (size_t row = 0; row < ROWS; row++) {
         roll_row(self, row, &luck);
     }

@@ -32,6 +32,9 @@ typedef struct {
  * has several heads, their labels are probabilities, and some are not observed. */
 void problem_roll(problem *self, const graph *network, row_layout layout, float dropout);
 
+/* Draws other rows and parameters, from `seed`. */
+void problem_roll_again(problem *self, uint64_t seed);
+
 /* Runs a job over the problem's parameters, and returns its loss. */
 double problem_run(problem *self, const slice_job *job);
 
