@@ -67,6 +67,7 @@ class Party:
         self.home, self.members = next(job.hosts), []
 
     def plan(self, words, layout, shim):
+        """A flag among `words` overrides the layout's."""
         faults = {"LD_PRELOAD": shim, "FAULT_DIRECTORY": self.out, "FAULT_FULL": self.full}
         environment = self.job.environment | {key: str(value) for key, value in faults.items()}
         place = (self.job.directory, environment)
@@ -74,10 +75,11 @@ class Party:
             "one thread": ["--threads", 1],
             "threads": ["--threads", 2],
             "children": ["--servers", 2, "--workers", 2, "--max-restarts", 10**6],
+            "teams": ["--servers", 1, "--workers", 2, "--threads", 4, "--max-restarts", 10**6],
             "workers": ["--workers", 3, "--max-restarts", 10**6],
             "hosts": ["--workers", 0, "--wait-for", 1, "--bind", self.home.address],
         }[layout]
-        words = [*words, "--out", self.out, *flags]
+        words = [words[0], *flags, *words[1:], "--out", self.out]
         self.coordinator = Process(self.name, self.home, words, *place)
         roles = [("server", 1), ("server", 2), ("worker", 1), ("worker", 2)] * (layout == "hosts")
         for role, threads in roles:

@@ -17,7 +17,7 @@ from parties import ROLES
 from shop import HEADS, ITEMS, USERS, predicted, shop_rows
 from wide_ids import rows_of
 
-CLUSTERS = ["hosts", "hosts", "hosts", "children", "children", "workers"]
+CLUSTERS = ["hosts", "hosts", "hosts", "children", "teams", "workers"]
 LAYOUTS = [*CLUSTERS, "threads"]
 STEPS = ["--batch", 128, "--slice", 32]
 # A small rate keeps validation improving, so that the model is of a late step.
@@ -105,9 +105,10 @@ class Zoo(Workload):
 
 
 class KeptRows(Zoo):
-    """Workers read their own rows. A full disk may leave a run without them."""
+    """Workers encode the input and read their own rows. A full disk may leave a run without them.
+    The coordinator has one thread, or it would do the encoding itself."""
 
-    saving = (*Zoo.saving, "--cache", "on")
+    saving = (*Zoo.saving, "--cache", "on", "--threads", 1)
 
     def choose(self, draw):
         self.layouts = [draw.choice(CLUSTERS)]
