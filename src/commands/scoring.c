@@ -24,8 +24,17 @@ muster_status command_open_model(const command *cmd, model_use use, model *own, 
                                  muster_error *error)
 {
     *out = cmd->loaded != NULL ? cmd->loaded : own;
-    return cmd->loaded != NULL ? MUSTER_OK
-                               : model_open_for(own, cmd->operands.items[0], use, error);
+    if (cmd->loaded != NULL) {
+        return MUSTER_OK;
+    }
+    const muster_status status = model_open_for(own, cmd->operands.items[0], use, error);
+    const char *last = cmd->operands.items[cmd->operands.count - 1];
+    if (status != MUSTER_OK && cmd->operands.count > 1 &&
+        path_exists(path_join(last, MODEL_FILE_NAME).text)) {
+        return FAIL(error, status, "%s; %s is a run, and the run comes before the data",
+                    error->text, last);
+    }
+    return status;
 }
 
 recommend_settings command_recommend_settings(const command *cmd)

@@ -78,6 +78,12 @@ def test_help_lists_each_command_with_its_flags_and_examples(name, flag):
     assert max(map(len, text.splitlines())) <= 100
 
 
+def test_a_run_that_is_given_after_the_data_is_pointed_out(clicks, tmp_path):
+    said = run(*train_words(clicks, tmp_path, "--max-steps", 3, "--add-features", "city")).stderr
+    assert "--add-features has no effect until a run has --init-from" in said
+    assert "the run comes before the data" in run("predict", clicks, tmp_path, code=2).stderr
+
+
 def test_help_leads_with_what_most_people_need():
     first_screen = "\n".join(run("train", "--help").stdout.splitlines()[:40])
     for flag in ("--label", "--target", "--out", "--model", "--user", "--item", "--time"):
