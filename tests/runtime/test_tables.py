@@ -158,3 +158,17 @@ def test_threads_may_share_a_table(run):
 def test_mistakes_are_named(run, call, words):
     with pytest.raises(muster.InvalidError, match=words):
         call(run)
+
+
+@pytest.mark.slow
+def test_a_run_has_room_for_4096_tables_and_for_1_gib_in_a_call(tmp_path):
+    with muster.join(tmp_path / "run") as own:
+        tables = [own.table(f"t{number}", dim=256) for number in range(4096)]
+        with pytest.raises(muster.InvalidError, match="at most 4096 tables"):
+            own.table("one more", dim=1)
+        # These zeros take no memory until they are touched, and a refusal does not touch them.
+        with pytest.raises(muster.InvalidError, match="GiB"):
+            tables[0].pull(np.zeros(2**20, np.uint64))
+        with pytest.raises(muster.InvalidError, match="GiB"):
+            own.farm.publish(bytes(2**30 + 1))
+        assert tables[-1].pull([1]).shape == (1, 256)

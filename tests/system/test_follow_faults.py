@@ -1,6 +1,7 @@
 """Whatever befalls a run of `train --follow`, each file is learned once, and the bytes are those of
 an undisturbed run."""
 
+import errno
 import json
 import os
 import shutil
@@ -240,3 +241,28 @@ def test_a_power_cut_after_any_call_loses_no_decision(shim, start, tmp_path, fla
         assert "damaged" not in run(*words).stderr, call
         assert model_bytes(out) == whole, call
         assert cursor(out)["consumed"] == max(files), call
+
+
+@pytest.mark.parametrize("fault", [("SIGNAL", 9), ("ERRNO", errno.ENOSPC)], ids=["kill", "full"])
+def test_a_kill_or_a_full_disk_at_any_call_on_the_cursor_changes_nothing(shim, tmp_path, fault):
+    out, log, files = tmp_path.resolve() / "run", tmp_path / "calls", numbered(2, 4, tiny)
+    flags = ["--model", "lr", "--threads", 1, "--max-steps", 2, "--metrics-every", "1h"]
+    words = follow_words(tmp_path / "in", out, *flags)
+
+    def attempt(number):
+        shutil.rmtree(out, ignore_errors=True)
+        land_all(tmp_path / "in", files)
+        faults = {"DIRECTORY": out, "LOG": log, "FIRST": number, "LAST": number, fault[0]: fault[1]}
+        settings = {f"FAULT_{name}": str(value) for name, value in faults.items()}
+        return run(*words, env=os.environ | settings | {"LD_PRELOAD": str(shim)}, code=None)
+
+    attempt(0)
+    whole, calls = model_bytes(out), log.read_text().splitlines()
+    chosen = [number for number, call in enumerate(calls, 1) if "follow.json" in call]
+    assert len(chosen) >= 12
+    for number in chosen:
+        assert attempt(number).returncode in (1, -signal.SIGKILL), calls[number - 1]
+        for name in list(files)[: cursor(out)["files"]]:
+            (tmp_path / "in" / name).unlink()
+        run(*words)
+        assert (model_bytes(out), cursor(out)["files"]) == (whole, 2), calls[number - 1]
