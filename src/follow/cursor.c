@@ -111,6 +111,14 @@ static muster_status remember(cursor *self, const listed_file *listed, const cha
     return MUSTER_OK;
 }
 
+static size_t most_decisions(const cursor *self)
+{
+    const size_t behind =
+        self->taken != NULL ? place_of(self, self->taken) + (cursor_find(self, self->taken) != NULL)
+                            : 0;
+    return CURSOR_MOST_DECISIONS + MIN(self->recent.count - behind, CURSOR_MOST_AHEAD);
+}
+
 muster_status cursor_decide(cursor *self, const listed_file *listed, const char *reason,
                             muster_error *error)
 {
@@ -122,7 +130,7 @@ muster_status cursor_decide(cursor *self, const listed_file *listed, const char 
     }
     TRY(remember(self, listed, reason, error));
     /* A file that is yet to be learned must stay, since a restart finds it here. */
-    while (self->recent.count > CURSOR_MOST_DECISIONS &&
+    while (self->recent.count > most_decisions(self) &&
            cursor_taken_after(self, self->consumed) != self->recent.at) {
         TRY(forget_first(self, error));
     }

@@ -13,6 +13,9 @@
 
 #define CURSOR_FILE_NAME "follow.json"
 #define CURSOR_MOST_DECISIONS 256
+/* Beside those, it remembers up to so many files that were set aside and whose names come after the
+ * last that was taken. To forget one of them makes every file with an earlier name late. */
+#define CURSOR_MOST_AHEAD 4096
 
 typedef struct {
     listed_file file; /* As it was when it was decided. The name is owned. */

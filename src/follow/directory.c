@@ -159,6 +159,48 @@ static void close_stream(DIR **stream)
     }
 }
 
+/* Whether a walk enters or visits what has this path below the root. A folder's ends in a slash. */
+static bool is_walked(const char *name)
+{
+    for (size_t size; *name != '\0'; name += size + 1) {
+        size = strcspn(name, "/");
+        const path part = path_format("%.*s", (int)size, name);
+        const bool is_folder = name[size] == '/';
+        if (listing_passes_over(part.text, is_folder, RULES_LATEST)) {
+            return false;
+        }
+        if (!is_folder) {
+            return listing_is_table_name(part.text);
+        }
+    }
+    return true;
+}
+
+/* The path of `name` without any links, or "" if it has none. A folder's ends in a slash. */
+static path resolve(const char *name, bool is_folder)
+{
+    path real;
+    if (realpath(name, real.text) == NULL) {
+        return (path){{0}};
+    }
+    return path_format("%s%s", real.text, is_folder && strcmp(real.text, "/") != 0 ? "/" : "");
+}
+
+/* Whether `name` is a symbolic link to something that a walk also finds under its own name, as
+ * `latest` often is, or to a folder above the root. Its files would be learned twice. */
+static bool is_second_name(const followed_directory *top, const char *name, bool is_folder)
+{
+    struct stat info;
+    if (lstat(name, &info) != 0 || !S_ISLNK(info.st_mode)) {
+        return false;
+    }
+    const path root = resolve(top->root.text, true);
+    const path target = resolve(name, is_folder);
+    const size_t shared = MIN(strlen(root.text), strlen(target.text));
+    return shared > 0 && strncmp(root.text, target.text, shared) == 0 &&
+           (is_folder || target.text[shared] != '\0') && is_walked(target.text + shared);
+}
+
 static muster_status list_disk(folder *self, const char *whole, muster_error *error)
 {
     SCOPED(close_stream) DIR *stream = opendir(whole);
@@ -174,8 +216,11 @@ static muster_status list_disk(folder *self, const char *whole, muster_error *er
         }
         lake_entry entry = {.is_folder = next->d_type == DT_DIR};
         if (next->d_type == DT_LNK || next->d_type == DT_UNKNOWN) {
-            TRY(find_entry(self->walk->directory, path_format("%s%s", whole, next->d_name).text,
-                           &entry, error));
+            const path name = path_format("%s%s", whole, next->d_name);
+            TRY(find_entry(self->walk->directory, name.text, &entry, error));
+            if (is_second_name(self->walk->directory, name.text, entry.is_folder)) {
+                continue;
+            }
         }
         TRY(add_entry(self, next->d_name, &entry, error));
     }

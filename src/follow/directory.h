@@ -35,7 +35,8 @@ static inline path followed_directory_path(const followed_directory *self, const
 typedef muster_status (*table_visitor)(void *context, const listed_file *listed, bool counts,
                                        muster_error *error);
 
-/* Visits the tables whose names are after `after`, or all if that is NULL, in no fixed order. */
+/* Visits the tables whose names are after `after`, or all if that is NULL, in no fixed order.
+ * A symbolic link to something that it visits anyway is passed over. */
 MUST_USE muster_status followed_directory_walk(const followed_directory *self, const char *after,
                                                table_visitor visit, void *context,
                                                muster_error *error);

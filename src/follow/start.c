@@ -94,6 +94,24 @@ static muster_status check_early_cursor(followed_run *self, muster_error *error)
                       run, text_count(decided->consumed_files).text, run);
 }
 
+/* Removes the checkpoints from within a first file that has since been deleted or replaced. That
+ * file has fixed the schema too, so nothing of them can be kept. */
+static muster_status undo_lost_first_file(followed_run *self, muster_error *error)
+{
+    trainer *training = &self->trainer;
+    const json_t *position = json_object_get(training->start.state, STATE_POSITION);
+    if (position == NULL || self->files.cursor.consumed_files > 0 ||
+        json_hex_at(position, "fingerprint") == training->data.rows.fingerprint) {
+        return MUSTER_OK;
+    }
+    job_events_warn(training->settings->events,
+                    "the run was stopped within its first file, whose rows are not the same any "
+                    "more; beginning again");
+    manifest_free(&training->start);
+    training->start = (manifest){0};
+    return checkpoint_clear(&training->coordinator.owner, 0, error);
+}
+
 static muster_status begin_run(followed_run *self, muster_error *error)
 {
     trainer *training = &self->trainer;
@@ -111,6 +129,7 @@ static muster_status begin_run(followed_run *self, muster_error *error)
     file_source_begin(&self->files, self->reading.cache.flags, false);
     TRY(file_source_next(&self->files, NULL, read_first_file, &first, error));
     self->has_rows = true;
+    TRY(undo_lost_first_file(self, error));
     TRY(plan_from_first_file(self, error));
     reserve_memory(self);
     TRY(trainer_keep_input(training, error));

@@ -155,6 +155,22 @@ def test_no_part_of_a_file_that_is_lost_halfway_stays_in_the_model(shim, tmp_pat
     assert model_bytes(out) == undisturbed(tmp_path, files, *SMALL)
 
 
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_a_run_begins_again_if_its_first_file_is_lost_halfway(shim, tmp_path, fate):
+    inbox, out, files = tmp_path / "in", tmp_path.resolve() / "run", dict(FILES)
+    land_all(inbox, files)
+    words = follow_words(inbox, out, *SMALL, *EVERY_STEP)
+    killed_at_save(shim, words, out, 3)
+    assert "--dim" in run(*words, "--dim", 2, code=2).stderr  # The same file is no cause for that.
+    (inbox / "001.csv").unlink()
+    del files["001.csv"]
+    if fate == "replaced":
+        files["001.csv"] = click_rows(120, 7)
+        land_all(inbox, files)
+    assert "beginning again" in run(*words, "--max-steps", steps_of(files)).stderr
+    assert model_bytes(out) == undisturbed(tmp_path, files, *SMALL)
+
+
 @pytest.mark.parametrize("damaged", ["checkpoint", "cursor"])
 def test_damage_to_the_newest_state_is_made_good(tmp_path, damaged):
     inbox, out, files = tmp_path / "in", tmp_path / "run", numbered(4)

@@ -37,11 +37,30 @@ static void a_file_that_is_yet_to_be_learned_is_never_forgotten(void **state)
 {
     SCOPED(cursor_free) cursor it = {0};
     decide(&it, "a", 1, NULL);
-    for (int i = 0; i < 2 * CURSOR_MOST_DECISIONS; i++) {
+    for (int i = 0; i < 2 * CURSOR_MOST_DECISIONS + CURSOR_MOST_AHEAD; i++) {
         decide(&it, text_format("b%d", i).text, 1, "bad");
     }
     assert_string_equal(cursor_taken_after(&it, NULL)->file.name, "a");
     assert_int_equal(classify(&it, "ab", 1), FILE_NEW);
+}
+
+static void a_folder_of_bad_files_with_later_names_makes_no_file_late(void **state)
+{
+    SCOPED(cursor_free) cursor it = {0};
+    decide(&it, "day=1/a", 1, NULL);
+    EXPECT_OK(cursor_consume(&it, "day=1/a", 1, &last_error));
+    for (int i = 0; i < 4 * CURSOR_MOST_DECISIONS; i++) {
+        decide(&it, text_format("other/%04d", i).text, 1, "bad");
+    }
+    assert_int_equal(classify(&it, "day=2/a", 2), FILE_NEW);
+    assert_int_equal(classify(&it, "other/0000", 1), FILE_KNOWN);
+    assert_int_equal(classify(&it, "other/0000", 2), FILE_NEW);
+    /* A run that goes back to an earlier checkpoint must find the file again. */
+    assert_non_null(cursor_taken_after(&it, NULL));
+    for (int i = 0; i < CURSOR_MOST_AHEAD; i++) {
+        decide(&it, text_format("others/%04d", i).text, 1, "bad");
+    }
+    assert_int_equal(it.recent.count, CURSOR_MOST_DECISIONS + CURSOR_MOST_AHEAD);
 }
 
 static void add_file(const followed_directory *to, const char *folder, const char *name)
@@ -77,6 +96,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cursor_of_fixed_size_tells_late_files_from_old_ones),
         cmocka_unit_test(a_file_that_is_yet_to_be_learned_is_never_forgotten),
+        cmocka_unit_test(a_folder_of_bad_files_with_later_names_makes_no_file_late),
         TEST_IN_DIRECTORY(a_look_enters_no_folder_before_the_cursor_unless_it_is_a_full_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
