@@ -218,6 +218,7 @@ muster_status ps_client_apply(ps_client *self, uint64_t step, size_t slices, agi
     apply.slices = (uint32_t)slices;
     apply.period = now.period;
     apply.expire_after = now.expire_after;
+    apply.rate_cut = now.rate_cut;
     TRY(ask_all(self, &REQUEST(APPLY, apply, &apply, step), span_of(""), error));
     *ids = self->ids;
     return MUSTER_OK;

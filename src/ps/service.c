@@ -227,8 +227,9 @@ static muster_status apply_as_asked(service *self, const Wire__Request *request,
                                     service_reply *reply, muster_error *error)
 {
     store *held = &self->store;
-    held->aging =
-        (aging){.period = request->apply->period, .expire_after = request->apply->expire_after};
+    held->aging = (aging){.period = request->apply->period,
+                          .expire_after = request->apply->expire_after,
+                          .rate_cut = request->apply->rate_cut};
     size_t slices = request->apply->slices;
     while (request->apply->catches_up && slices < STORE_MAX_SLICES && held->has_pushed[slices]) {
         slices++;

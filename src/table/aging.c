@@ -7,6 +7,14 @@
 /* Each shard is searched at least so many times while an entry expires. The table holds the ids of
  * `expire_after` periods, so one period searches about this many times its own. */
 #define SEARCHES_PER_LIFETIME 16
+#define FALLING_PART 4 /* Rates fall over the last quarter of a period. */
+
+float aging_rate_cut(uint64_t index, uint64_t steps)
+{
+    const uint64_t falling = steps / FALLING_PART;
+    const uint64_t left = steps - index;
+    return left <= falling ? 1 - (float)left / (float)(falling + 1) : 0;
+}
 
 static void limit_entry(const entry_rules *rules, float ceiling, float *floats)
 {

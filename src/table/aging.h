@@ -1,5 +1,5 @@
 /* What keeps a table fit to train without end: ids that are no longer seen leave it, and the rates
- * of the others stop falling.
+ * of the others stop falling for good. They fall only for a while, at the end of each period.
  *
  * Time is counted in periods, each of which is one file of `train --follow`. An entry holds the
  * number of the last period that trained it, so one that is idle is never written. */
@@ -16,7 +16,13 @@ typedef struct {
     /* If not 0, the step ends its period, and removes the entries that so many periods in a row
      * have not trained. */
     uint32_t expire_after;
+    float rate_cut; /* The share by which the step's rates are lowered, from 0 to under 1. */
 } aging;
+
+/* The `rate_cut` of step number `index`, from 0, among a period's `steps`. Rates fall in a straight
+ * line over the period's last steps, so that the weights at its end, which are the ones that are
+ * served, are not thrown about by the noise of a few batches. */
+float aging_rate_cut(uint64_t index, uint64_t steps);
 
 /* The last period that trained an entry, or 0 if none has. */
 static inline uint32_t entry_period(const entry *of)

@@ -172,9 +172,11 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
                    .pushes = self->pushed,
                    .count = count,
                    .mass = mass,
-                   .period = self->aging.period},
+                   .period = self->aging.period,
+                   .rate_cut = self->aging.rate_cut},
         .kept = average_kept(self->plan.rules.average_share, self->step),
-        .adam = optimizer_adam_at(self->plan.dense_rate, self->step + 1),
+        .adam =
+            optimizer_adam_at(self->plan.dense_rate * (1 - self->aging.rate_cut), self->step + 1),
     };
     for (size_t slice = 0; slice < MAX(count, 1); slice++) {
         if (slice == STORE_MAX_SLICES || !self->has_pushed[slice]) {
@@ -193,32 +195,6 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
     TRY(pool_run_evenly(threads, self->shards.end - self->shards.begin, apply_shard, &work, error));
     memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
     self->step++;
-    return MUSTER_OK;
-}
-
-/* What the threads of one store_remove_where() share. */
-typedef struct {
-    table *rows;
-    entry_filter is_removed;
-    void *context;
-    _Atomic uint64_t removed;
-} removal;
-
-static muster_status remove_in_shard(void *context, size_t task, size_t thread, muster_error *error)
-{
-    removal *work = context;
-    const size_t shard = work->rows->shards.begin + task;
-    atomic_fetch_add(&work->removed,
-                     table_remove_where(work->rows, shard, work->is_removed, work->context));
-    return MUSTER_OK;
-}
-
-muster_status store_remove_where(store *self, entry_filter is_removed, void *context, pool *threads,
-                                 uint64_t *removed, muster_error *error)
-{
-    removal work = {.rows = store_table(self), .is_removed = is_removed, .context = context};
-    TRY(pool_run(threads, self->shards.end - self->shards.begin, remove_in_shard, &work, error));
-    *removed = work.removed;
     return MUSTER_OK;
 }
 

@@ -112,11 +112,6 @@ MUST_USE muster_status store_define(store *self, const table_spec *spec, named_t
 /* Takes one optimizer step with slices 0 to count - 1, which must all have been pushed. */
 MUST_USE muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error);
 
-/* Removes the entries of the model's table that `is_removed` picks, between steps, and counts
- * them. It is called from several threads, each with shards of its own. */
-MUST_USE muster_status store_remove_where(store *self, entry_filter is_removed, void *context,
-                                          pool *threads, uint64_t *removed, muster_error *error);
-
 /* Replaces self->snapshot, which nobody may be reading, between steps. If `spill_directory` is
  * given, the store may go on while one other thread reads the snapshot (table/snapshot.h). */
 MUST_USE muster_status store_take_snapshot(store *self, const char *spill_directory,

@@ -26,6 +26,7 @@ typedef struct {
     const entry_list *pulled; /* For each push the entries of its keys, or NULL to look them up. */
     double mass;              /* Of the steps so far, if the table keeps an average. */
     uint32_t period;          /* The one that the step is in, or 0 if the table does not age. */
+    float rate_cut;           /* As in table/aging.h. */
 } update;
 
 /* Makes room for the entries that the pushes add. Set `repeats_often` if one push may hold a key

@@ -188,7 +188,11 @@ static aging aging_of_step(const loop *self)
     const bool expires = planned->period > 0 && planned->expire_after != UINT64_MAX &&
                          self->step + 1 == planned->schedule.last_step;
     return (aging){.period = planned->period,
-                   .expire_after = expires ? (uint32_t)planned->expire_after : 0};
+                   .expire_after = expires ? (uint32_t)planned->expire_after : 0,
+                   .rate_cut =
+                       planned->period > 0
+                           ? aging_rate_cut(steps_done(self), planned->schedule.steps_per_epoch)
+                           : 0};
 }
 
 static bool is_save_due(const loop *self, bool has_validated);

@@ -135,6 +135,21 @@ def test_a_bad_file_that_is_replaced_in_time_is_learned(scene, calm):
     assert (model_bytes(scene.out), set_aside(scene.out)) == (calm, {})
 
 
+def test_a_link_to_what_is_in_the_directory_is_not_learned_again(scene, calm, tmp_path):
+    scene.land({"a/001.csv": FILES[NAMES[0]], "_staged/x.csv": FILES[NAMES[1]]})
+    (scene.inbox / "a" / "newest.csv").symlink_to("001.csv")
+    (scene.inbox / "a" / "up").symlink_to("..")
+    (scene.inbox / "a-latest").symlink_to("a")
+    # These links are the only names under which their files are found.
+    (scene.inbox / "b.csv").symlink_to("_staged/x.csv")
+    land(tmp_path / "in-too", "003.csv", FILES[NAMES[2]])
+    (scene.inbox / "c").symlink_to(tmp_path / "in-too")
+    land(scene.inbox, "unnamed", FILES[NAMES[3]]).rename(scene.inbox / "last.draft")
+    (scene.inbox / "d.csv").symlink_to("last.draft")
+    assert "warning" not in scene.run(steps_of(FILES), *SMALL).stderr
+    assert model_bytes(scene.out) == calm
+
+
 def test_mistaken_flags_fail_and_set_nothing_aside(scene, calm):
     scene.land(only(0, 1))
     failed = run("train", scene.inbox, "--follow", "--label", "lable", "--out", scene.out, code=2)
@@ -247,6 +262,19 @@ def test_a_files_figures_are_those_of_the_model_before_it(scene, tmp_path, flags
     assert [line["fields"]["valid_auc"], gauge["value"]] == pytest.approx([ended["valid_auc"]] * 2)
     assert ended["valid_auc"] == pytest.approx(auc(labels_of(later), scores), abs=1e-4)
     assert ended["valid_logloss"] == pytest.approx(logloss(labels_of(later), scores), abs=1e-5)
+
+
+def test_the_last_batch_of_a_file_moves_the_model_little(tmp_path):
+    """Each batch has as many positives as negatives, but for one that has only positives."""
+
+    def lean(odd_batch):
+        rows = [[int(at // 50 == odd_batch or at % 2), "ab"[at // 2 % 2]] for at in range(2000)]
+        files = {"1.csv": [["label", "kind"], *rows]}
+        place = tmp_path / str(odd_batch)
+        undisturbed(place, files, "--model", "lr", "--batch", 50, "--no-shuffle")
+        return predict(place / "calm", place / "calm-in" / "1.csv")[0] - 0.5
+
+    assert 0 < lean(39) < lean(29) / 2
 
 
 def test_a_stream_learns_as_much_as_one_pass_over_all_its_rows(scene, tmp_path):

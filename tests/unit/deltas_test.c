@@ -68,8 +68,10 @@ static bool is_multiple(void *context, const entry *candidate)
 
 static uint64_t remove_multiples(small_run *self, size_t of)
 {
-    uint64_t removed;
-    EXPECT_OK(store_remove_where(&self->store, is_multiple, &of, threads, &removed, &last_error));
+    uint64_t removed = 0;
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        removed += table_remove_where(store_table(&self->store), shard, is_multiple, &of);
+    }
     return removed;
 }
 

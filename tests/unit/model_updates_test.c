@@ -54,9 +54,10 @@ static bool is_in_range(void *context, const entry *candidate)
 
 static void remove_ids(small_run *self, size_t first, size_t count)
 {
-    uint64_t removed;
-    EXPECT_OK(store_remove_where(&self->store, is_in_range, &(range){first, first + count}, threads,
-                                 &removed, &last_error));
+    range numbers = {first, first + count};
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        table_remove_where(store_table(&self->store), shard, is_in_range, &numbers);
+    }
 }
 
 static muster_status write_layer(void *context, const layer_job *job, shard_record *records,
