@@ -65,3 +65,31 @@ muster_status sort_pairs(sort_pair *pairs, size_t count, muster_error *error)
     free(spare);
     return MUSTER_OK;
 }
+
+static int compare_u32(const void *one, const void *other)
+{
+    const uint32_t first = *(const uint32_t *)one;
+    const uint32_t second = *(const uint32_t *)other;
+    return (first > second) - (first < second);
+}
+
+void sort_u32(uint32_t *numbers, size_t count)
+{
+    if (count > 1) {
+        qsort(numbers, count, sizeof *numbers, compare_u32);
+    }
+}
+
+static int compare_u64(const void *one, const void *other)
+{
+    const uint64_t first = *(const uint64_t *)one;
+    const uint64_t second = *(const uint64_t *)other;
+    return (first > second) - (first < second);
+}
+
+void sort_u64(uint64_t *numbers, size_t count)
+{
+    if (count > 1) {
+        qsort(numbers, count, sizeof *numbers, compare_u64);
+    }
+}

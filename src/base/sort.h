@@ -1,4 +1,4 @@
-/* A stable sort by 64-bit key, in time linear in the count. */
+/* Sorting by integer keys, and finding a key among sorted ones. */
 #ifndef MUSTER_BASE_SORT_H
 #define MUSTER_BASE_SORT_H
 
@@ -11,8 +11,12 @@ typedef struct {
 
 typedef ARRAY(sort_pair) pair_array;
 
-/* Needs as much memory again while it runs. */
+/* Is stable, takes time linear in the count, and needs as much memory again while it runs. */
 MUST_USE muster_status sort_pairs(sort_pair *pairs, size_t count, muster_error *error);
+
+/* Each puts `count` numbers in ascending order. */
+void sort_u32(uint32_t *numbers, size_t count);
+void sort_u64(uint64_t *numbers, size_t count);
 
 /* The index of `key` among `count` ascending keys, or `count` if it is not there. */
 static inline size_t sorted_find(const uint64_t *keys, size_t count, uint64_t key)

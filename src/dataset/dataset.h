@@ -114,11 +114,6 @@ static inline void dataset_mark(dataset *self, uint64_t row)
     self->marks.at[row / DATASET_BITMAP_ROWS] |= (uint64_t)1 << row % DATASET_BITMAP_ROWS;
 }
 
-static inline bool dataset_is_marked(const dataset *self, uint64_t row)
-{
-    return self->marks.at[row / DATASET_BITMAP_ROWS] >> row % DATASET_BITMAP_ROWS & 1;
-}
-
 /* What stays in memory even when the rows are on disk. */
 static inline uint64_t dataset_index_bytes(const dataset *self)
 {

@@ -416,8 +416,9 @@ static muster_status carry(order *self, size_t *carried_rows, muster_error *erro
         TRY(ARRAY_APPEND(&self->carried, row, row_words(row), error));
     }
     const uint64_t *row = self->carried.at;
-    for (size_t i = 0; i<count; i++, row += words> 0 ? words : row_words(row)) {
+    for (size_t i = 0; i < count; i++) {
         self->batch.at[i] = row;
+        row += words > 0 ? words : row_words(row);
     }
     return MUSTER_OK;
 }

@@ -4,8 +4,8 @@
 #include "base/pool.h"
 #include "executor/leases.h"
 
-#define PAUSE_MS                                                                                   \
-    500 /* A wait looks at the workers so often, and asks the servers about late jobs. */
+/* A wait looks at the workers so often, and asks the servers about late jobs. */
+#define PAUSE_MS 500
 #define MAX_SLOTS 1024
 #define MAX_RESULT_BYTES ((uint64_t)64 << 20)
 /* Workers are stuck if no slice finishes in so many timeouts, and in at least STUCK_MS. */

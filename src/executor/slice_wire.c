@@ -220,7 +220,7 @@ muster_status worker_config_read(span body, span payload, const char *same_host,
         wire__slice_worker_config__unpack(NULL, body.size, (const uint8_t *)body.data);
     const bool is_sound = message != NULL && take_worker_config(message, payload, same_host, out);
     wire__slice_worker_config__free_unpacked(message, NULL);
-    return is_sound ? MUSTER_OK : fail_malformed("the coordinator's briefing", error);
+    return is_sound ? MUSTER_OK : fail_malformed("the coordinator's configuration", error);
 }
 
 /* Its bytes are sent. */

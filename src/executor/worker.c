@@ -512,7 +512,7 @@ static muster_status on_job(void *context, uint64_t id, span body, span payload,
 {
     worker *self = context;
     if (!self->has_config) {
-        return FAIL(error, MUSTER_IO, "the coordinator sent a job before its briefing");
+        return FAIL(error, MUSTER_IO, "the coordinator sent a job before its configuration");
     }
     held_job *job;
     muster_error why;

@@ -73,13 +73,6 @@ MUST_USE muster_status event_log_before(const event_log *self, uint64_t user, in
                                         size_t most, byte_array *scratch, event_span *out,
                                         muster_error *error);
 
-/* All the events of user number `number`, for a log that is in memory. */
-static inline event_span event_log_of(const event_log *self, size_t number)
-{
-    return (event_span){.at = self->events + self->starts[number],
-                        .count = self->starts[number + 1] - self->starts[number]};
-}
-
 /* Whether the users ascend, and their events are in order and number `event_count` in all. For a
  * log that borrows from a model file. */
 bool event_log_is_whole(const event_log *self, uint64_t event_count);

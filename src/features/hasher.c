@@ -1,5 +1,6 @@
 #include "features/hasher.h"
 
+#include "base/sort.h"
 #include "cell/boolean.h"
 
 #include <stdio.h>
@@ -87,19 +88,12 @@ uint64_t hasher_number_word(const field_hasher *self, double value)
                                : hasher_number_key(self, value);
 }
 
-static int by_value(const void *one, const void *other)
-{
-    const uint64_t a = *(const uint64_t *)one;
-    const uint64_t b = *(const uint64_t *)other;
-    return (a > b) - (a < b);
-}
-
 /* Ends a multi cell whose `count` keys follow the word for their count. It sorts them, so that a|b
  * and b|a are the same row. */
 static void end_multi(const field_hasher *self, u64_array *row, size_t count)
 {
     uint64_t *keys = row->at + row->count + 1;
-    qsort(keys, count, sizeof *keys, by_value);
+    sort_u64(keys, count);
     if (count == 0) {
         keys[count++] = self->missing_key;
     }

@@ -2,9 +2,8 @@
 
 #include <math.h>
 
-#define WALKED_AT_ONCE                                                                             \
-    64 /* Rows that go down a tree side by side, so that their loads overlap.                      \
-        */
+/* Rows that go down a tree side by side, so that their loads overlap. */
+#define WALKED_AT_ONCE 64
 #define WORDS_OF(type) (sizeof(type) / sizeof(uint32_t))
 
 /* Fills in the depth and the questions, and returns whether every way leads to a leaf in time. */

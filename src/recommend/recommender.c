@@ -1,5 +1,6 @@
 #include "recommend/recommender.h"
 
+#include "base/sort.h"
 #include "gpu/gpu.h"
 #include "search/scan.h"
 
@@ -48,13 +49,6 @@ size_t recommend_block_size(size_t count, size_t list_size, const pool *threads)
     return MAX(1, MIN(MIN(share, SCAN_BLOCK), MOST_HITS_IN_BLOCK / MAX(list_size, 1)));
 }
 
-static int by_number(const void *one, const void *other)
-{
-    const uint32_t first = *(const uint32_t *)one;
-    const uint32_t second = *(const uint32_t *)other;
-    return (first > second) - (first < second);
-}
-
 /* Appends the numbers of the items that a query has seen to `seen`: ascending, and each once. */
 static muster_status add_seen(tower_model of, const user_query *query, u32_array *seen,
                               muster_error *error)
@@ -70,7 +64,7 @@ static muster_status add_seen(tower_model of, const user_query *query, u32_array
             i < stored.count ? stored.at[i].item : query->history[i - stored.count];
         numbers[i] = (uint32_t)id_names_find(items, key);
     }
-    qsort(numbers, count, sizeof *numbers, by_number);
+    sort_u32(numbers, count);
     size_t kept = 0;
     for (size_t i = 0; i < count && numbers[i] < items->count; i++) {
         if (kept == 0 || numbers[i] != numbers[kept - 1]) {

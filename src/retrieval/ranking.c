@@ -1,5 +1,6 @@
 #include "retrieval/ranking.h"
 
+#include "base/sort.h"
 #include "search/popularity.h"
 
 #define CASES_AT_ONCE ((size_t)1024)
@@ -69,13 +70,6 @@ static muster_status rank_by_popularity(ranker *self, muster_error *error)
     return popular_order_make(&self->popular, counts, interactions_item_count(log), error);
 }
 
-static int ascending(const void *one, const void *other)
-{
-    const uint32_t a = *(const uint32_t *)one;
-    const uint32_t b = *(const uint32_t *)other;
-    return (a > b) - (a < b);
-}
-
 /* Makes `asked` case number `index` of the current ones. `events` and `seen` have room for it. */
 static void add_case(ranker *self, ranking_case asked, size_t index)
 {
@@ -91,7 +85,7 @@ static void add_case(ranker *self, ranking_case asked, size_t index)
         }
     }
     if (interactions_have_times(log)) { /* Otherwise they are in order already. */
-        qsort(seen, count, sizeof *seen, ascending);
+        sort_u32(seen, count);
     }
     self->events.count += count;
     self->users[index] =

@@ -53,5 +53,5 @@ muster_status run_config_read(span from, const char *chief_host, run_config *out
         address->port = (uint16_t)server->port;
     }
     calls__run_config__free_unpacked(message, NULL);
-    return is_sound ? MUSTER_OK : FAIL(error, MUSTER_IO, "the chief's briefing is malformed");
+    return is_sound ? MUSTER_OK : FAIL(error, MUSTER_IO, "the chief's configuration is malformed");
 }

@@ -61,7 +61,7 @@ static muster_status on_worker_config(void *context, span body, span payload, mu
 {
     run_session *self = context;
     if (self->has_joined) {
-        return FAIL(error, MUSTER_IO, "the chief sent a second briefing");
+        return FAIL(error, MUSTER_IO, "the chief sent a second configuration");
     }
     TRY(run_config_read(body, self->chief.host, &self->config, error));
     set_and_wake(self, &self->has_joined);

@@ -4,8 +4,8 @@
  *
  * So each count is divided, as a holdout of the events would divide it. Weights that are no counts
  * cannot be, and their pairs are held out whole. That measures only unseen sets of features. */
-#ifndef MUSTER_TRAIN_AGGREGATION_H
-#define MUSTER_TRAIN_AGGREGATION_H
+#ifndef MUSTER_TRAINING_DATA_AGGREGATION_H
+#define MUSTER_TRAINING_DATA_AGGREGATION_H
 
 #include "dataset/row_set.h"
 

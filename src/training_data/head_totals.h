@@ -1,6 +1,6 @@
 /* The weighted sums of the labels and targets of a set of rows. */
-#ifndef MUSTER_TRAIN_HEAD_TOTALS_H
-#define MUSTER_TRAIN_HEAD_TOTALS_H
+#ifndef MUSTER_TRAINING_DATA_HEAD_TOTALS_H
+#define MUSTER_TRAINING_DATA_HEAD_TOTALS_H
 
 #include "dataset/row_set.h"
 

@@ -1,6 +1,6 @@
 /* Chooses the rows that a run validates on, and does not train on. */
-#ifndef MUSTER_TRAIN_HOLDOUT_H
-#define MUSTER_TRAIN_HOLDOUT_H
+#ifndef MUSTER_TRAINING_DATA_HOLDOUT_H
+#define MUSTER_TRAINING_DATA_HOLDOUT_H
 
 #include "dataset/row_set.h"
 

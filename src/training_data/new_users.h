@@ -1,6 +1,6 @@
 /* How often a model will meet a user whom it has never seen. */
-#ifndef MUSTER_TRAIN_NEW_USERS_H
-#define MUSTER_TRAIN_NEW_USERS_H
+#ifndef MUSTER_TRAINING_DATA_NEW_USERS_H
+#define MUSTER_TRAINING_DATA_NEW_USERS_H
 
 #include "training_data/training_data.h"
 

@@ -189,16 +189,15 @@ static muster_status check_file(const char *name, const Wire__SplitFile *listed,
 
 static muster_status add_file(input *self, const Wire__SplitFile *sent, muster_error *error)
 {
-    const input_file added = {
-        .copy = -1,
-        .folders = {.counted = MIN(sent->counted_folders, sent->n_folder_names)},
-        .is_block = sent->is_block,
-        .size = sent->size,
-        .modified_ns = sent->modified_ns,
-        .version = sent->version};
+    const size_t count = MIN(sent->n_folder_names, sent->n_folder_values);
+    const input_file added = {.copy = -1,
+                              .folders = {.counted = MIN(sent->counted_folders, count)},
+                              .is_block = sent->is_block,
+                              .size = sent->size,
+                              .modified_ns = sent->modified_ns,
+                              .version = sent->version};
     TRY(ARRAY_APPEND(&self->files, &added, 1, error));
     partition *folders = &self->files.at[self->files.count - 1].folders;
-    const size_t count = MIN(sent->n_folder_names, sent->n_folder_values);
     TRY(wire_take_strings(sent->folder_names, count, &folders->names, error));
     TRY(wire_take_strings(sent->folder_values, count, &folders->values, error));
     TRY(strings_add(&self->paths, wire_span(sent->path), error));

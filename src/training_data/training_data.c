@@ -1,5 +1,6 @@
 #include "training_data/training_data.h"
 
+#include "base/sort.h"
 #include "feature_store/event_input.h"
 #include "feature_store/side_input.h"
 #include "features/label_spellings.h"
@@ -74,16 +75,9 @@ static uint64_t borrowed_bytes(const data_settings *settings)
     return settings->input.memory_bytes / 3;
 }
 
-static int compare_rows(const void *one, const void *other)
-{
-    const uint64_t first = *(const uint64_t *)one;
-    const uint64_t second = *(const uint64_t *)other;
-    return (first > second) - (first < second);
-}
-
 static void keep_ascending_distinct(u64_array *rows)
 {
-    qsort(rows->at, rows->count, sizeof *rows->at, compare_rows);
+    sort_u64(rows->at, rows->count);
     size_t kept = 0;
     for (size_t i = 0; i < rows->count; i++) {
         if (kept == 0 || rows->at[i] != rows->at[kept - 1]) {

@@ -1,6 +1,6 @@
 /* Everything that training reads: the schema, and the encoded rows to train and validate on. */
-#ifndef MUSTER_TRAIN_TRAINING_DATA_H
-#define MUSTER_TRAIN_TRAINING_DATA_H
+#ifndef MUSTER_TRAINING_DATA_TRAINING_DATA_H
+#define MUSTER_TRAINING_DATA_TRAINING_DATA_H
 
 #include "cache/cache.h"
 #include "dataset/load.h"
