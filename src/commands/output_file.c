@@ -1,8 +1,8 @@
 #include "commands/output_file.h"
 
 #include "checkpoint/run_directory.h"
-#include "input/join_files.h"
 #include "join/joined.h"
+#include "listing/join_files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

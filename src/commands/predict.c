@@ -4,8 +4,8 @@
 #include "commands/output_file.h"
 #include "commands/prediction_text.h"
 #include "commands/scoring.h"
-#include "input/signature.h"
 #include "lake/loader.h"
+#include "listing/signature.h"
 
 typedef struct {
     command *cmd;

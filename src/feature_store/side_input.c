@@ -1,7 +1,7 @@
 #include "feature_store/side_input.h"
 
+#include "columns/schema_inference.h"
 #include "feature_store/side_rows.h"
-#include "features/schema_inference.h"
 
 /* The parent's side table, or NULL if it has none. */
 static const side_data *inherited(const side_input *self, side_role role)

@@ -4,8 +4,8 @@
 #ifndef MUSTER_FEATURE_STORE_SIDE_INPUT_H
 #define MUSTER_FEATURE_STORE_SIDE_INPUT_H
 
+#include "columns/column_flags.h"
 #include "feature_store/feature_store.h"
-#include "features/column_flags.h"
 
 /* Everything is borrowed. */
 typedef struct {

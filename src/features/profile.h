@@ -1,5 +1,5 @@
 /* What the training data of one column looked like. The schema keeps it, so that other data can be
- * compared with it (features/drift.h). It depends on what the cells mean, and not on how a file was
+ * compared with it (columns/drift.h). It depends on what the cells mean, and not on how a file was
  * saved. */
 #ifndef MUSTER_FEATURES_PROFILE_H
 #define MUSTER_FEATURES_PROFILE_H

@@ -1,4 +1,4 @@
-/* Tells when a column's numbers have shifted within their range, which features/drift.h does not
+/* Tells when a column's numbers have shifted within their range, which columns/drift.h does not
  * see. It compares how two files' rows are divided among the column's bins. */
 #ifndef MUSTER_FOLLOW_BIN_SHARES_H
 #define MUSTER_FOLLOW_BIN_SHARES_H

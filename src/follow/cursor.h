@@ -9,7 +9,7 @@
 #define MUSTER_FOLLOW_CURSOR_H
 
 #include "checkpoint/claim.h"
-#include "input/listing.h"
+#include "listing/listing.h"
 
 #define CURSOR_FILE_NAME "follow.json"
 #define CURSOR_MOST_DECISIONS 256

@@ -6,8 +6,8 @@
 #define MUSTER_FOLLOW_DIRECTORY_H
 
 #include "base/file.h"
-#include "input/listing.h"
 #include "lake/module.h"
+#include "listing/listing.h"
 
 typedef struct {
     path root;               /* It ends in a slash. Files are named by their paths below it. */

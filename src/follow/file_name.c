@@ -1,7 +1,7 @@
 #include "follow/file_name.h"
 
 #include "base/text.h"
-#include "input/listing.h"
+#include "listing/listing.h"
 
 bool file_name_is_after(const char *name, const char *other)
 {

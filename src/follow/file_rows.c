@@ -1,7 +1,7 @@
 #include "follow/file_rows.h"
 
+#include "columns/label_spellings.h"
 #include "feature_store/event_input.h"
-#include "features/label_spellings.h"
 #include "follow/bin_shares.h"
 
 /* Beyond this many times the first file's weights or targets, a step would undo all that has been

@@ -3,7 +3,7 @@
 #define MUSTER_FOLLOW_FILE_ROWS_H
 
 #include "follow/kept_store.h"
-#include "input/listing.h"
+#include "listing/listing.h"
 #include "train/train.h"
 
 /* Everything is borrowed. */

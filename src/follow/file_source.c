@@ -3,9 +3,9 @@
 #include "base/checksum.h"
 #include "base/machine.h"
 #include "follow/file_name.h"
-#include "input/join_files.h"
-#include "input/partition.h"
 #include "lake/loader.h"
+#include "listing/join_files.h"
+#include "listing/partition.h"
 
 #include <fcntl.h>
 

@@ -1,6 +1,6 @@
 #include "inherit/numbers.h"
 
-#include "features/bins.h"
+#include "columns/bins.h"
 #include "features/hasher.h"
 
 /* The keys whose weighted sum a number stands for. The first is its bin's. A smooth number also has

@@ -1,5 +1,5 @@
 /* Gives weights to the bins and knots of a number whose bins a run with --init-from has split
- * (bins_split() in features/bins.h).
+ * (bins_split() in columns/bins.h).
  *
  * A bin's key comes from its number, so every key of such a column gets a new meaning. Each takes
  * the weights that make the column add to a prediction what it added in the parent. */

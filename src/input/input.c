@@ -1,9 +1,9 @@
 #include "input/input.h"
 
 #include "input/dialect.h"
-#include "input/join_files.h"
-#include "input/listing.h"
 #include "lake/loader.h"
+#include "listing/join_files.h"
+#include "listing/listing.h"
 
 #include <errno.h>
 #include <fcntl.h>

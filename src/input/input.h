@@ -6,11 +6,11 @@
 #include "base/job_events.h"
 #include "base/pool.h"
 #include "cell/rules.h"
-#include "input/partition.h"
 #include "input/table_batches.h"
 #include "input/type_notes.h"
 #include "kernel/kernel.h"
 #include "lake/module.h"
+#include "listing/partition.h"
 
 /* All borrowed. */
 typedef struct {
@@ -75,7 +75,7 @@ typedef struct {
     uint64_t end_offset; /* Where it ends in its last, or 0 at that file's end. */
 } input;
 
-/* Lists the files that `operands` name, each of which is as input/listing.h says, or a table. */
+/* Lists the files that `operands` name, each of which is as listing/listing.h says, or a table. */
 MUST_USE muster_status input_open(input *self, const strings *operands, input_settings settings,
                                   muster_error *error);
 

@@ -1,6 +1,6 @@
 #include "input/source.h"
 
-#include "input/signature.h"
+#include "listing/signature.h"
 
 #include <errno.h>
 #include <iconv.h>

@@ -3,8 +3,8 @@
 #include "base/checksum.h"
 #include "base/machine.h"
 #include "input/csv.h"
-#include "input/join_files.h"
 #include "join/joined.h"
+#include "listing/join_files.h"
 
 #define PENDING_BYTES ((size_t)128 << 10)
 

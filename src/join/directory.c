@@ -2,8 +2,8 @@
 
 #include "base/document.h"
 #include "checkpoint/run_directory.h"
-#include "input/join_files.h"
 #include "join/journal.h"
+#include "listing/join_files.h"
 
 #include <errno.h>
 #include <sys/stat.h>

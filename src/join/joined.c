@@ -3,7 +3,7 @@
 #include "base/checksum.h"
 #include "base/document.h"
 #include "base/replacement.h"
-#include "input/join_files.h"
+#include "listing/join_files.h"
 
 #include <fcntl.h>
 

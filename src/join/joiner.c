@@ -1,9 +1,9 @@
 #include "join/joiner.h"
 
-#include "input/join_files.h"
 #include "join/blinded_set.h"
 #include "join/journal.h"
 #include "join/output.h"
+#include "listing/join_files.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

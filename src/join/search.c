@@ -1,10 +1,10 @@
 #include "join/search.h"
 
 #include "input/input.h"
-#include "input/join_files.h"
-#include "input/listing.h"
 #include "join/directory.h"
 #include "lake/loader.h"
+#include "listing/join_files.h"
+#include "listing/listing.h"
 
 static muster_status add_plain(join_search *self, const char *name, muster_error *error)
 {

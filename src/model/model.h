@@ -5,8 +5,8 @@
 #define MUSTER_MODEL_MODEL_H
 
 #include "base/pages.h"
+#include "columns/drift.h"
 #include "feature_store/feature_store.h"
-#include "features/drift.h"
 #include "features/head.h"
 #include "features/row.h"
 #include "forest/forest.h"

@@ -1,6 +1,6 @@
 #include "online/partner_table.h"
 
-#include "features/drift.h"
+#include "columns/drift.h"
 #include "party/half.h"
 #include "score/scorer.h"
 

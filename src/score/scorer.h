@@ -3,7 +3,7 @@
 #ifndef MUSTER_SCORE_SCORER_H
 #define MUSTER_SCORE_SCORER_H
 
-#include "features/label_spellings.h"
+#include "columns/label_spellings.h"
 #include "party/cut_stream.h"
 #include "score/explanation.h"
 #include "score/fallback_scorer.h"

@@ -3,7 +3,7 @@
 
 #include "checkpoint/run_directory.h"
 #include "dataset/width.h"
-#include "executor/split_executor.h"
+#include "executor/party_executor.h"
 #include "graph/cut.h"
 #include "graph/graph_json.h"
 #include "net/secret.h"
@@ -429,7 +429,7 @@ static muster_status begin_or_rewind(two_party *self, muster_error *error)
     TRY(trainer_begin(run, false, error));
     meters_count_rollbacks(&run->meters, 0);
     return has_trees(self) ? MUSTER_OK
-                           : split_executor_wrap(&self->peer, &run->plan.steps,
+                           : party_executor_wrap(&self->peer, &run->plan.steps,
                                                  self->settings->events, &run->coordinator.activity,
                                                  &run->loop.committer, &run->loop.executor, error);
 }

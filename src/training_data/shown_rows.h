@@ -1,6 +1,6 @@
 /* The few rows of a split that the coordinator must see for itself.
  *
- * Profiles and warnings (features/drift.h, features/label_spellings.h) depend on the order of the
+ * Profiles and warnings (columns/drift.h, columns/label_spellings.h) depend on the order of the
  * rows, so each split cannot make its own. But they look at few rows: some thousands that are
  * chosen by their numbers, and the first with each spelling of a label. A split's reader writes
  * those down, and the coordinator shows them to the usual observer in order. */

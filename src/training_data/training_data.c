@@ -1,9 +1,9 @@
 #include "training_data/training_data.h"
 
 #include "base/sort.h"
+#include "columns/label_spellings.h"
 #include "feature_store/event_input.h"
 #include "feature_store/side_input.h"
-#include "features/label_spellings.h"
 #include "net/secret.h"
 
 /* The kept events are next needed by the export, so more than this wait on disk. */

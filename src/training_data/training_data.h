@@ -3,9 +3,9 @@
 #define MUSTER_TRAINING_DATA_TRAINING_DATA_H
 
 #include "cache/cache.h"
+#include "columns/schema_inference.h"
 #include "dataset/load.h"
 #include "dataset/order.h"
-#include "features/schema_inference.h"
 #include "model/model.h"
 #include "party/joined_input.h"
 #include "retrieval/interactions.h"

@@ -1,7 +1,7 @@
 #include "trees/choose_bins.h"
 
 #include "base/sort.h"
-#include "features/bins.h"
+#include "columns/bins.h"
 #include "features/hasher.h"
 #include "score/row_columns.h"
 #include "table/distinct.h"
