@@ -139,15 +139,9 @@ static int compare_highest_first(const void *one, const void *other)
 static muster_status measure(measurement *self, json_t **out, muster_error *error)
 {
     const strings *names = &self->model.columns->names;
-    pool *threads = self->model.threads;
     TRY(ALLOCATE(&self->workspaces, self->workspace_count, error));
     TRY(ALLOCATE(&self->losses, names->count + 1, error));
-    if (threads != NULL) {
-        TRY(pool_run(threads, names->count + 1, measure_column, self, error));
-    }
-    for (size_t column = 0; threads == NULL && column <= names->count; column++) {
-        TRY(measure_column(self, column, 0, error));
-    }
+    TRY(pool_run_or_loop(self->model.threads, names->count + 1, measure_column, self, error));
     qsort(self->losses, names->count, sizeof *self->losses, compare_highest_first);
     *out = json_object();
     for (size_t i = 0; i < names->count; i++) {
