@@ -106,7 +106,8 @@ static void on_close(channel *from, muster_status status, const char *why)
     }
     if (leaving->user != NULL && rules->on_leave != NULL) {
         rules->on_leave(rules->context, leaving, why);
-    } else if (!channel_is_trusted(from) || status != MUSTER_LOST) {
+    } else if (status != MUSTER_LOST || !(channel_is_trusted(from) || channel_is_unix(from))) {
+        /* A process of this user's that ends while it connects is no stranger. */
         log_drop(leaving, why);
     }
     forget(leaving);

@@ -542,7 +542,7 @@ static void warn_of_idle_flags(const train_resolver *self, const options *chosen
     if (chosen->expire_after != UNSET && self->origin.parent == NULL && !chosen->follow) {
         job_events_note(events, "--expire-after has no effect until a run has --init-from");
     }
-    if (chosen->add_features.count > 0 && self->origin.parent == NULL) {
+    if (self->cmd->options.add_features.count > 0 && self->origin.parent == NULL) {
         job_events_note(events, "--add-features has no effect until a run has --init-from");
     }
 }

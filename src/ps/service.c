@@ -43,7 +43,7 @@ static muster_status replace_store(service *self, const Wire__Request *request,
                                    bool restores, muster_error *error)
 {
     if (request->assignment_id <= self->newest_assignment) {
-        return FAIL(error, MUSTER_LOST, "it has already been opened for a later term");
+        return FAIL(error, MUSTER_LOST, "it has already been opened for a later assignment");
     }
     if (shards.begin >= shards.end || shards.end > SHARD_COUNT) {
         return fail_malformed(error);
@@ -451,7 +451,7 @@ static muster_status check_request(const service *self, const Wire__Request *req
         return FAIL(error, self->failure, "%s", self->failure_text.text);
     }
     if (self->assignment_id == 0 || request->assignment_id != self->assignment_id) {
-        return FAIL(error, MUSTER_LOST, "it does not hold the shards of that term");
+        return FAIL(error, MUSTER_LOST, "it does not hold the shards of that assignment");
     }
     if (request->body_case == WIRE__REQUEST__BODY_WRITE) {
         return MUSTER_OK; /* The store has gone on from the snapshot's step. */

@@ -10,7 +10,7 @@ from faults import FAULTS
 from harness import DEADLINE_S, model_bytes, wait_until
 from job import PATIENT, TIMEOUT_S, Job
 from namespaces import Network
-from store import Store
+from object_store import Store
 
 TICK_S = 0.02
 LONGEST_CALM_S, MOST_STALLS = 3, 8

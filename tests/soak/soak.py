@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
 from harness import build_shim
 from lane import Lane
-from store import MINIO
+from object_store import MINIO
 from workloads import WORKLOADS, Inputs
 
 

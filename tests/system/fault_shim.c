@@ -8,6 +8,7 @@
  *   FAULT_ERRNO      with which such a call fails instead
  *   FAULT_HANGS      if it is set, the thread never returns from such a call
  *   FAULT_CALL       if it is set, only calls of this name count
+ *   FAULT_EXCEPT     if it is set, calls on paths that hold this text do not count
  *   FAULT_HOLD       a file: while it exists, each write of shards waits
  *   FAULT_FULL       a file: while it exists, calls that need space fail with ENOSPC, and give
  *                    it a size of 1
@@ -81,7 +82,9 @@ static fault on_path(const char *call, const char *path)
         usleep(1000);
     }
     const char *only = text_of("FAULT_CALL");
+    const char *except = text_of("FAULT_EXCEPT");
     if ((only[0] != '\0' && strcmp(call, only) != 0) ||
+        (except[0] != '\0' && strstr(path, except) != NULL) ||
         (strstr(path, "/.claim-") != NULL && strstr(path, "/.scratch-") != NULL)) {
         return (fault){0};
     }

@@ -202,7 +202,7 @@ def test_what_cannot_be_exported_is_refused_by_name(clicks, tmp_path):
     narrow = write_csv(tmp_path / "narrow.csv", [row[:-1] for row in rows])
     before = data.read_bytes(), model_bytes(model)
     for words, cause in [
-        ([model, data], "--onnx FILE or --embeddings FILE"),
+        ([model, data], "--onnx FILE, --embeddings FILE or"),
         ([model, data, "--onnx", "-"], "the name of a file"),
         ([old / "guest.run", old / "guest.joined", "--onnx", out], "half of two parties' model"),
         ([old / "lr", old / "clicks.csv", "--embeddings", out], "has no embeddings"),

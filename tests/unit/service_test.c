@@ -194,8 +194,8 @@ static void test_another_assignment_or_step_is_refused_and_changes_nothing(void 
     service *calm = opened(*state, false);
     service *pestered = opened(*state, false);
     for (uint64_t step = 0; step < 3; step++) {
-        expect_refusals(pestered, ASSIGNMENT - 1, step, "that term");
-        expect_refusals(pestered, ASSIGNMENT + 1, step, "that term");
+        expect_refusals(pestered, ASSIGNMENT - 1, step, "that assignment");
+        expect_refusals(pestered, ASSIGNMENT + 1, step, "that assignment");
         expect_refusals(pestered, ASSIGNMENT, step - 1, "about step");
         expect_refusals(pestered, ASSIGNMENT, step + 1, "about step");
         EXPECT_FAILURE(open_with(pestered, ASSIGNMENT - step, 0, opening(false)), MUSTER_LOST,
@@ -333,7 +333,7 @@ static void test_a_repeated_batch_is_dropped_in_async_mode(void **state)
         assert_int_equal(apply(twice, ASSIGNMENT, i + 1, 0),
                          order[i] == 0 ? MUSTER_OK : MUSTER_LOST);
     }
-    expect_refusals(twice, ASSIGNMENT - 1, 3, "that term");
+    expect_refusals(twice, ASSIGNMENT - 1, 3, "that assignment");
     EXPECT_FAILURE(push(twice, ASSIGNMENT, 3 + ARRIVALS_WINDOW, 0, 1), MUSTER_IO, "malformed");
     free_service(once);
     free_service(twice);
@@ -424,7 +424,7 @@ static void test_a_snapshot_is_written_once_and_only_for_its_assignment(void **s
     EXPECT_OK(snapshot(self, ASSIGNMENT, 0, "."));
     EXPECT_OK(push(self, ASSIGNMENT, 0, 0, 1));
     EXPECT_OK(apply(self, ASSIGNMENT, 0, 1));
-    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT - 1, "."), MUSTER_LOST, "that term");
+    EXPECT_FAILURE(write_snapshot(self, ASSIGNMENT - 1, "."), MUSTER_LOST, "that assignment");
     EXPECT_OK(write_snapshot(self, ASSIGNMENT, "."));
     assert_int_equal(self->write.records[0].entries, 0); /* The step came after the snapshot. */
     EXPECT_OK(write_snapshot(self, ASSIGNMENT, "."));    /* A repeat only asks. */
