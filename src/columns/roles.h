@@ -47,8 +47,8 @@ const char *column_role_name(role given);
 
 /* Fills the table's roles, and sets the weight, user, item and time of `out`, which has its heads.
  * `parent` is the schema of --init-from, or NULL. A column that is given two roles is refused, and
- * so is a flag that contradicts the parent. Only a flag adds a column to the parent's or drops one.
- */
+ * so is a flag that contradicts the parent. Only a flag adds a column to the parent's or
+ * drops one. */
 MUST_USE muster_status roles_assign(const column_table *table, const column_flags *flags,
                                     const schema *parent, schema *out, muster_error *error);
 

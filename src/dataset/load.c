@@ -145,8 +145,8 @@ static muster_status write_chunk(void *context, scan_chunk *chunk, muster_error 
     return mine->spills ? spool_spill(segment, self->plan->directory, error) : MUSTER_OK;
 }
 
-/* Begins a part whose first row has that number in the whole. Its blocks end where the whole's do.
- */
+/* Begins a part whose first row has that number in the whole. Its blocks end where the
+ * whole's do. */
 static void begin_part(loader *self, uint64_t first_row, size_t threads)
 {
     const dataset_part *part = self->plan->part;

@@ -20,8 +20,8 @@ MUST_USE muster_status load_tally_add(load_tally *self, const load_tally *more,
 /* As a dataset's distinct_keys. */
 uint64_t load_tally_estimate_keys(const load_tally *self);
 
-/* One part of a dataset that is encoded apart. It has only its pieces, its segment and its times.
- */
+/* One part of a dataset that is encoded apart. It has only its pieces, its segment and
+ * its times. */
 typedef struct {
     const dictionary *dictionary; /* That of the whole, which no longer learns. */
     uint64_t id;                  /* Of the whole's segments. */

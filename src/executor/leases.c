@@ -4,8 +4,8 @@
 
 /* Timings are noisy, so a worker counts as slow only from so many times the fastest one's. */
 #define LEAST_SLOWNESS 2.0
-/* One that is too slow for any share is thought this much faster each time, and so is tried again.
- */
+/* One that is too slow for any share is thought this much faster each time, and so is
+ * tried again. */
 #define IDLE_DISCOUNT 0.98
 
 static lease *at(leases *self, uint64_t job)

@@ -12,8 +12,8 @@
 #define STUCK_TIMEOUTS 20
 #define STUCK_MS 60000
 #define LEAST_TIMED_MS 20 /* Less work says little about a worker's speed. */
-/* In the id that a worker is told. Such a job takes no slot, and its answer may come at any time.
- */
+/* In the id that a worker is told. Such a job takes no slot, and its answer may come at
+ * any time. */
 #define SPANS_STEPS ((uint64_t)1 << 62)
 
 typedef struct {
@@ -214,8 +214,8 @@ static muster_status on_message(void *context, void *worker, const Wire__ToCoord
 }
 
 /* The last worker stays for the slices that are queued. If all were signalled at once, the
- * checkpoint may need them done. Jobs that span steps are not waited for: others go on with them.
- */
+ * checkpoint may need them done. Jobs that span steps are not waited for: others go on
+ * with them. */
 static bool may_leave(void *context, void *worker)
 {
     slice_queue *self = context;
@@ -538,8 +538,8 @@ static muster_status add_needed_rows(slice_queue *self, muster_error *error)
     return MUSTER_OK;
 }
 
-/* One wait for jobs. Its times are counted in pauses, since this process may be frozen for a while.
- */
+/* One wait for jobs. Its times are counted in pauses, since this process may be frozen for
+ * a while. */
 typedef struct {
     progress_source source; /* NULL unless the jobs span steps. */
     void *context;          /* For `source`. */

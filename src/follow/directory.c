@@ -104,8 +104,8 @@ muster_status followed_directory_examine(const followed_directory *self, listed_
     if (!*exists) {
         return followed_directory_check(self, error);
     }
-    /* S3 tells an object's time less exactly here than in a listing, so that one stays if it can.
-     */
+    /* S3 tells an object's time less exactly here than in a listing, so that one stays if
+     * it can. */
     if (self->lake == NULL || listed->size != found.size) {
         listed->size = found.size;
         listed->modified_ns = found.modified_ns;

@@ -31,8 +31,8 @@ static muster_status inspect(void *observer, scan_chunk *chunk, const encoded *r
 /* Stands between the messages about one file's drift and the user. */
 typedef struct {
     const file_job *job;
-    json_t
-        *columns; /* An object, whose keys begin the messages of the columns that need no more. */
+    /* An object, whose keys begin the messages of the columns that need no more. */
+    json_t *columns;
 } drift_filter;
 
 /* Passes a message on, unless its column has had a warning for this file, or one like it has been

@@ -14,8 +14,8 @@ typedef struct {
     char *unmarked;    /* The first file that would be new if its folder had the marker, or NULL. */
     uint64_t full_ns;  /* When the whole directory is next to be walked. */
     uint64_t pause_ms; /* How long to wait before looking again, if nothing is waiting. */
-    uint64_t
-        stale_ms; /* When to look again even if some are, since others may have come between. */
+    /* When to look again even if some are, since others may have come between. */
+    uint64_t stale_ms;
 } finder;
 
 /* Replaces what it had found by what `decided` has yet to decide about. */

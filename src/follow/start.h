@@ -1,7 +1,7 @@
 /* Takes a followed run to where it can learn. A new run is made from its first file as any run is
  * made from its input, and so is one that was stopped within that file. After that, all that the
- * file has fixed comes from the checkpoint, and neither it nor the model of --init-from is needed.
- */
+ * file has fixed comes from the checkpoint, and neither it nor the model of --init-from
+ * is needed. */
 #ifndef MUSTER_FOLLOW_START_H
 #define MUSTER_FOLLOW_START_H
 

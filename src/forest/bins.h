@@ -17,8 +17,8 @@ typedef struct {
     uint32_t bins;       /* How many it has, with bin 0. */
     uint32_t is_ordered; /* The bins from 1 on ascend. Otherwise any set of them may go one way. */
     uint32_t is_partial; /* Training saw values that were too rare to get a bin. */
-    uint32_t
-        usual_bin; /* That of a number's median or of a category's most frequent value, or 0. */
+    /* That of a number's median or of a category's most frequent value, or 0. */
+    uint32_t usual_bin;
 } tree_feature;
 
 typedef ARRAY(tree_feature) feature_list;

@@ -26,8 +26,8 @@ static number_members members_of(const field_hasher *column, double value)
     return out;
 }
 
-/* Appends an id, whose weights are the sum of the parent's for `count` keys, each times a factor.
- */
+/* Appends an id, whose weights are the sum of the parent's for `count` keys, each times
+ * a factor. */
 static muster_status add_id(const sorted_ids *learned, uint64_t key, const uint64_t *sources,
                             const float *factors, size_t count, replaced_ids *out,
                             muster_error *error)

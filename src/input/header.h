@@ -78,8 +78,8 @@ MUST_USE muster_status header_read(header *self, byte_array *top_text, bool is_w
                                    const input *from, size_t index, const wanted_columns *wanted,
                                    muster_error *error);
 
-/* The same for a table or a columnar file whose columns have `names`. Nothing about it is guessed.
- */
+/* The same for a table or a columnar file whose columns have `names`. Nothing about it
+ * is guessed. */
 MUST_USE muster_status header_of_columnar(header *self, const strings *names, const input *from,
                                           size_t index, const wanted_columns *wanted,
                                           muster_error *error);

@@ -70,8 +70,8 @@ typedef struct {
     size_t file;      /* The number of its file. */
     bool is_first;    /* Of its file. */
     bool is_overlong; /* No row ended within CSV_MAX_ROW bytes. */
-    bool
-        is_too_costly; /* The row needs more memory than the caller has, and `text` is its start. */
+    /* The row needs more memory than the caller has, and `text` is its start. */
+    bool is_too_costly;
 } reader_chunk;
 
 /* It is empty after the last. */

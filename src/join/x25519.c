@@ -44,8 +44,8 @@ static bool read_coordinate(curve_test *self, const curve_point *point)
     return mpz_cmp(self->u, self->prime) < 0;
 }
 
-/* The coordinate u is on the curve if the equation has a v for it, which the Jacobi symbol tells.
- */
+/* The coordinate u is on the curve if the equation has a v for it, which the Jacobi
+ * symbol tells. */
 static bool is_on_curve(curve_test *self)
 {
     mpz_add_ui(self->v_squared, self->u, CURVE_A);

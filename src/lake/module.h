@@ -77,8 +77,8 @@ typedef struct {
     int version; /* LAKE_MODULE_VERSION. */
 
     /* All that the session fetches and decodes must fit in `memory_bytes`, or fails with
-     * MUSTER_NO_MEMORY. Close it after its objects and tables, and after releasing their batches.
-     */
+     * MUSTER_NO_MEMORY. Close it after its objects and tables, and after releasing
+     * their batches. */
     muster_status (*open_session)(size_t threads, uint64_t memory_bytes, lake_session **out,
                                   muster_error *error);
     void (*close_session)(lake_session *session);

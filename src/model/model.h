@@ -18,8 +18,8 @@
 typedef struct model {
     params params; /* For slices that do not train. */
     path name;
-    uint64_t
-        checksum; /* Names the content: the metadata's MODEL_ID, or else the file's checksum. */
+    /* Names the content: the metadata's MODEL_ID, or else the file's checksum. */
+    uint64_t checksum;
     layer_list layers; /* The files that it was read from. */
     json_t *metadata;  /* What model_writer_open() was given: "schema", "settings" and so on. */
     schema schema;

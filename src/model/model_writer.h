@@ -24,8 +24,8 @@ MUST_USE muster_status model_writer_open(model_writer *self, const char *name, c
                                          muster_error *error);
 
 /* Writes `count` ids from number `first` on. Keys must ascend over the whole file. Refuses a weight
- * that is not finite. If `mass` is not 0, each id gets its average at that mass (table/average.h).
- */
+ * that is not finite. If `mass` is not 0, each id gets its average at that
+ * mass (table/average.h). */
 MUST_USE muster_status model_writer_ids(const model_writer *self, const entry_rules *rules,
                                         double mass, uint64_t first, const entry *const *entries,
                                         size_t count, muster_error *error);

@@ -55,8 +55,8 @@ typedef struct {
     void (*observe)(void *context, const http_route *route, unsigned code, uint64_t duration_ns);
 
     size_t threads; /* That run routes. */
-    bool
-        routes_wait; /* They may wait for another host, so each connection gets a thread instead. */
+    /* They may wait for another host, so each connection gets a thread instead. */
+    bool routes_wait;
     size_t max_connections; /* Further ones get 503, as net/http_connections.h describes. */
     size_t max_body_bytes;  /* A longer body gets 413. */
     unsigned idle_seconds;  /* A connection that is silent for so long is closed. */

@@ -17,8 +17,8 @@ typedef struct {
     void *user; /* For the listener's owner to set. It is NULL at first. */
     listener *listener;
     byte_array deferred; /* A frame that is to be delivered again, or empty. */
-    uint64_t
-        deferred_at_ns; /* When the message that is being delivered was first deferred, or 0. */
+    /* When the message that is being delivered was first deferred, or 0. */
+    uint64_t deferred_at_ns;
 } listener_client;
 
 typedef struct {

@@ -25,8 +25,8 @@ typedef struct {
 /* One of the other party's servers. Only the link's thread may use it. */
 typedef struct {
     channel *channel;
-    listener_client
-        *client; /* Owns `channel` on the side that listens, and is NULL on the other. */
+    /* Owns `channel` on the side that listens, and is NULL on the other. */
+    listener_client *client;
     online_link *link;
     bool is_greeted;  /* Its hello has come, and was accepted. */
     bool has_room;    /* All that was sent to it had left when this turn of the loop ended. */

@@ -7,8 +7,8 @@
 
 #define NOT_ASKED UINT32_MAX
 
-/* Appends the number of the column that has the name of `wanted`, which is added if there is none.
- */
+/* Appends the number of the column that has the name of `wanted`, which is added if there
+ * is none. */
 static muster_status place_column(online_scorer *self, const field *wanted, u32_array *places,
                                   muster_error *error)
 {

@@ -4,8 +4,8 @@
  * The record is an object. "ours" and "theirs" are the handshakes, "step" is the last step, and
  * "best_step" is the one to export. "stopping" is the state of early stopping. Both halves of the
  * model carry "model_id". "is_mutual" says that the other party is known to have its own record.
- * The partner's also has "input", the paths that it trained on, which `muster serve` answers for.
- */
+ * The partner's also has "input", the paths that it trained on, which `muster serve`
+ * answers for. */
 #ifndef MUSTER_PARTY_FINAL_RECORD_H
 #define MUSTER_PARTY_FINAL_RECORD_H
 

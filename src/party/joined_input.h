@@ -18,8 +18,8 @@ typedef struct {
     rules_version rules;      /* Under RULES_1, only a directory that is named itself is a join. */
     bool leaves_out_unjoined; /* Only the rows that the other party has too are read. */
     double flip;              /* The chance that a label is flipped. */
-    const secret_key
-        *secret; /* Borrowed. Decides which labels are flipped, and may be NULL if none is. */
+    /* Borrowed. Decides which labels are flipped, and may be NULL if none is. */
+    const secret_key *secret;
 } joined_settings;
 
 typedef struct {

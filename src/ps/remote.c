@@ -68,8 +68,8 @@ static bool await_copy(remote *self)
     return self->held->assignment_id != 0;
 }
 
-/* A thread waits for another's copy only after its own pull, when the step is known to have come.
- */
+/* A thread waits for another's copy only after its own pull, when the step is known to
+ * have come. */
 static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
                           const float **dense, muster_error *error)
 {

@@ -1,6 +1,6 @@
 /* The partner's part of `muster serve`: answers the label holder's lookups, and makes a new table
- * of its rows for each new half in RUN. If that fails, it warns, and the tables that it has stay.
- */
+ * of its rows for each new half in RUN. If that fails, it warns, and the tables that it
+ * has stay. */
 #ifndef MUSTER_SERVE_PARTNER_SERVER_H
 #define MUSTER_SERVE_PARTNER_SERVER_H
 

@@ -1,5 +1,5 @@
-/* Makes the run's model from a checkpoint: once at its end, or again and again if it is followed.
- */
+/* Makes the run's model from a checkpoint: once at its end, or again and again if it
+ * is followed. */
 #ifndef MUSTER_TRAIN_EXPORT_H
 #define MUSTER_TRAIN_EXPORT_H
 

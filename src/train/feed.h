@@ -34,8 +34,8 @@ static inline feed feed_create(const training_data *data, const training_plan *p
                                     .threads = threads}};
 }
 
-/* Before the first feed_seek(): gives only the rows' numbers, if the executor has those very rows.
- */
+/* Before the first feed_seek(): gives only the rows' numbers, if the executor has those
+ * very rows. */
 static inline void feed_use_held_rows(feed *self, const executor *user)
 {
     const row_set *rows = &self->stored.set;

@@ -108,8 +108,8 @@ struct settings_resolver {
                                  const json_t *changes, training_plan *out, muster_error *error);
     /* In place of the two above, for a run of --follow whose first rows are gone. The origin's
      * parent stands for that run, and gives all that the data would choose. `data` has only its
-     * schema, its store and the first rows' count and weight. out->identity has only the settings.
-     */
+     * schema, its store and the first rows' count and weight. out->identity has only
+     * the settings. */
     muster_status (*recall_plan)(settings_resolver *self, const training_data *data,
                                  training_plan *out, muster_error *error);
 };

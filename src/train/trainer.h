@@ -125,8 +125,8 @@ MUST_USE muster_status trainer_retry(trainer *self, trainer_work work, void *con
                                      const char *what, muster_error *error);
 
 /* For a run with no other party (alone.c). Calls `advance`, which runs the loop. Whenever a server
- * is lost, it takes the loop back to a checkpoint and calls it again. If it is stopped, it saves.
- */
+ * is lost, it takes the loop back to a checkpoint and calls it again. If it is stopped,
+ * it saves. */
 MUST_USE muster_status trainer_supervise(trainer *self, trainer_work advance, void *context,
                                          muster_error *error);
 

@@ -64,8 +64,8 @@ muster_status split_encode(void *encoding, size_t number, const input *part, mus
 
 /* The coordinator's side of a task. */
 
-/* Targets get their scales once all rows are read. Encoding needs none, but a schema's JSON does.
- */
+/* Targets get their scales once all rows are read. Encoding needs none, but a schema's
+ * JSON does. */
 static char *schema_text(const schema *of)
 {
     schema_head heads[MAX_HEADS];

@@ -49,8 +49,8 @@ typedef struct {
     dataset valid_rows; /* From --valid. */
     timeline times;     /* Of `rows`, with --event-time. */
     input source; /* Of `rows`. With --sample-events it stays open, and may be closed early. */
-    interactions
-        events; /* What two towers train and validate on, in place of `train` and `valid`. */
+    /* What two towers train and validate on, in place of `train` and `valid`. */
+    interactions events;
     input_cache cache;
     row_set train;
     row_set valid;
