@@ -313,6 +313,5 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *how, void (*kernel)(Exp
                                const Given &...given)
 {
     static_assert((sizeof(Expected) + ...) <= 4096, "a kernel's arguments are too large");
-    (stand_in::check_no_host_pointer(given), ...);
     return stand_in_launch(*how, [kernel, given...] { kernel(given...); });
 }

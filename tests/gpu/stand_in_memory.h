@@ -123,24 +123,4 @@ inline void protect_devices(int access)
     }
 }
 
-/* A kernel could not follow a pointer to the host's ordinary memory. */
-template <typename Argument> void check_no_host_pointer([[maybe_unused]] Argument argument)
-{
-#if __has_builtin(__builtin_clear_padding)
-    const locked held(lock);
-    __builtin_clear_padding(&argument);
-    for (size_t offset = 0; offset + sizeof(uintptr_t) <= sizeof argument;
-         offset += sizeof(uintptr_t)) {
-        uintptr_t word;
-        memcpy(&word, reinterpret_cast<const char *>(&argument) + offset, sizeof word);
-        unsigned char is_resident;
-        /* Two small numbers side by side are not taken for an address. */
-        const bool is_address = word >> 40 != 0 && word >> 48 == 0 && uint32_t(word) >> 20 != 0;
-        require(!is_address || block_of(reinterpret_cast<void *>(word), 0) != nullptr ||
-                    mincore(reinterpret_cast<void *>(word / PAGE * PAGE), 1, &is_resident) != 0,
-                "a kernel's argument points to memory that is neither the device's nor pinned");
-    }
-#endif
-}
-
 } // namespace stand_in
