@@ -150,7 +150,8 @@ muster_status cursor_consume(cursor *self, const char *name, uint64_t files, mus
 
 void cursor_reconsider(cursor *self)
 {
-    for (decision *next = self->recent.at; next < self->recent.at + self->recent.count; next++) {
+    for (size_t i = 0; i < self->recent.count; i++) {
+        decision *next = &self->recent.at[i];
         if (file_name_is_after(next->file.name, cursor_frontier(self))) {
             next->file.modified_ns = -1; /* As if the file had been replaced since. */
         }
