@@ -1,5 +1,7 @@
 #include "splits/split.h"
 
+#include "base/lanes.h"
+
 #include <fnmatch.h>
 
 /* Lanes expand each file three times, and one thread in order expands it twice. */
@@ -101,43 +103,36 @@ typedef struct {
     const char *stage;
     split_reader read;
     void *context;
-    size_t count;               /* Of the lanes. */
-    atomic_size_t next;         /* The first split that no lane has taken. */
     _Atomic uint64_t rows_done; /* In the splits that have been read. */
-} lanes;
+} reading;
 
-static muster_status run_lane(void *context, size_t lane, size_t thread, muster_error *error)
+static muster_status read_in_lane(void *context, size_t number, const lane *on, muster_error *error)
 {
-    lanes *self = context;
+    reading *self = context;
     const split_list *splits = self->splits;
-    pool *own;
-    TRY(pool_create(1, &own, error));
-    muster_status status = MUSTER_OK;
-    for (size_t taken; status == MUSTER_OK && (taken = self->next++) < splits->count;) {
-        const input_split *next = &splits->at[taken];
-        input part = split_view(self->whole, next);
-        part.settings.threads = own;
-        part.settings.memory_bytes /= self->count;
-        status = split_read(part, taken, self->read, self->context, error);
-        self->rows_done += next->end.row - next->begin.row;
-        job_events_progress(self->whole->settings.events, self->stage, self->rows_done,
-                            splits->at[splits->count - 1].end.row);
-    }
-    self->next = splits->count;
-    pool_free(own);
-    return status;
+    input part = split_view(self->whole, &splits->at[number]);
+    part.settings.threads = on->threads;
+    part.settings.memory_bytes /= on->count;
+    TRY(split_read(part, number, self->read, self->context, error));
+    self->rows_done += splits->at[number].end.row - splits->at[number].begin.row;
+    job_events_progress(self->whole->settings.events, self->stage, self->rows_done,
+                        splits->at[splits->count - 1].end.row);
+    return MUSTER_OK;
 }
 
 muster_status split_read_in_lanes(const input *whole, const split_list *splits, const char *stage,
                                   split_reader read, void *context, muster_error *error)
 {
-    lanes self = {.whole = whole,
-                  .splits = splits,
-                  .stage = stage,
-                  .read = read,
-                  .context = context,
-                  .count = split_count_lanes(whole)};
-    return pool_run(whole->settings.threads, self.count, run_lane, &self, error);
+    reading self = {
+        .whole = whole, .splits = splits, .stage = stage, .read = read, .context = context};
+    const size_t lanes = split_count_lanes(whole);
+    return lanes_run(whole->settings.threads,
+                     (lane_plan){.lanes = lanes,
+                                 .threads = lanes,
+                                 .tasks = splits->count,
+                                 .run = read_in_lane,
+                                 .context = &self},
+                     error);
 }
 
 /* What the lanes of split_by_files() share. */

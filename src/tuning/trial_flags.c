@@ -56,15 +56,11 @@ static short_text vary(size_t flag, size_t trial, const char *usual)
 {
     const char *choice = pick(flag, trial);
     const double scaled = strtod(usual, NULL) * strtod(choice, NULL);
-    short_text out = {{0}};
     if (VARIED[flag].kind == CHOICE_VALUE) {
-        text_append(out.text, sizeof out.text, "%s", choice);
-    } else if (VARIED[flag].kind == CHOICE_FACTOR) {
-        text_append(out.text, sizeof out.text, "%.3g", scaled);
-    } else {
-        text_append(out.text, sizeof out.text, "%.0f", MAX(scaled, LEAST_BATCH));
+        return text_format("%s", choice);
     }
-    return out;
+    return VARIED[flag].kind == CHOICE_FACTOR ? text_format("%.3g", scaled)
+                                              : text_format("%.0f", MAX(scaled, LEAST_BATCH));
 }
 
 json_t *trial_flags_create(size_t index, const json_t *defaults, const json_t *given,

@@ -1,5 +1,6 @@
 #include "tuning/tuning.h"
 
+#include "base/lanes.h"
 #include "base/machine.h"
 #include "train/budget.h"
 #include "train/initial_checkpoint.h"
@@ -27,10 +28,8 @@ typedef struct {
     size_t round;               /* In progress, counted from 0. */
     short_text stage;           /* Its name, for the user. */
     ARRAY(size_t) pending;      /* Its trials that have no result yet, the smallest first. */
-    atomic_size_t next;         /* The first of `pending` that no lane has taken. */
     _Atomic uint64_t rows_done; /* By those trials. */
-    size_t lanes;               /* How many trials run at once, each on threads of its own. */
-    pthread_mutex_t lock;       /* Guards the record while they do. */
+    pthread_mutex_t lock;       /* Guards the record while trials run side by side. */
 } search;
 
 static json_t *flags_of(const trainer *run, size_t trial)
@@ -58,7 +57,7 @@ static muster_status plan_trial(search *self, size_t trial, muster_error *error)
         return MUSTER_OK;
     }
     TRY(status);
-    job_events unheard = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    job_events unheard = job_events_make(NULL, NULL);
     train_settings quiet = *run->settings;
     quiet.events = &unheard;
     const uint64_t parent_ids = run->parent != NULL ? run->parent->ids : 0;
@@ -103,41 +102,20 @@ static muster_status record_result(search *self, size_t trial, const trial_resul
 
 /* Trials in one process. */
 
-/* Trains pending trials on `threads` and the GPUs `devices` until none is left. */
-static muster_status take_trials(search *self, pool *threads, range devices, muster_error *error)
-{
-    train_settings settings = *self->run->settings;
-    settings.threads = threads;
-    for (size_t taken; (taken = self->next++) < self->pending.count;) {
-        const size_t trial = self->pending.at[taken];
-        const trial_job job = job_of(self, &settings, trial);
-        trial_result result;
-        TRY(trial_run_here(&job, job.owner->directory.text, devices, &result, error));
-        TRY(record_result(self, trial, &result, error));
-    }
-    return MUSTER_OK;
-}
-
-/* A lane's share of `count` threads or GPUs. */
-static range share_of(const search *self, size_t lane, size_t count)
-{
-    return (range){count * lane / self->lanes, count * (lane + 1) / self->lanes};
-}
-
-static muster_status run_lane(void *context, size_t lane, size_t thread, muster_error *error)
+/* Trains pending trial `number` on a lane's threads and its share of the GPUs. */
+static muster_status run_in_lane(void *context, size_t number, const lane *on, muster_error *error)
 {
     search *self = context;
-    const train_settings *settings = self->run->settings;
-    const range threads = share_of(self, lane, pool_threads(settings->threads));
-    const range devices = share_of(self, lane, settings->cluster.control.local_gpus);
-    pool *own;
-    TRY(pool_create(MAX(threads.end - threads.begin, devices.end - devices.begin), &own, error));
-    const muster_status status = take_trials(self, own, devices, error);
-    pool_free(own);
-    if (status != MUSTER_OK) {
-        self->next = self->pending.count;
-    }
-    return status;
+    train_settings settings = *self->run->settings;
+    settings.threads = on->threads;
+    const size_t gpus = settings.cluster.control.local_gpus;
+    const range devices = {lane_share_start(on->number, on->count, gpus),
+                           lane_share_start(on->number + 1, on->count, gpus)};
+    const size_t trial = self->pending.at[number];
+    const trial_job job = job_of(self, &settings, trial);
+    trial_result result;
+    TRY(trial_run_here(&job, job.owner->directory.text, devices, &result, error));
+    return record_result(self, trial, &result, error);
 }
 
 /* Each lane needs a thread, room for the largest trial, and a GPU if the run has any. */
@@ -149,20 +127,22 @@ static size_t count_lanes(const search *self)
     const uint64_t room = settings->memory.limit - MIN(held, settings->memory.limit);
     const size_t gpus = settings->uses_gpus ? settings->cluster.control.local_gpus : SIZE_MAX;
     const uint64_t largest = self->bytes[self->pending.at[self->pending.count - 1]];
-    return MIN(MIN(pool_threads(settings->threads), gpus),
-               MIN(self->pending.count, room / largest));
+    const size_t most =
+        MIN(MIN(pool_threads(settings->threads), gpus), MIN(self->pending.count, room / largest));
+    return MAX(most, 1);
 }
 
 static muster_status run_in_process(void *context, muster_error *error)
 {
     search *self = context;
     const train_settings *settings = self->run->settings;
-    self->next = 0;
-    self->lanes = count_lanes(self);
-    return self->lanes > 1
-               ? pool_run(settings->threads, self->lanes, run_lane, self, error)
-               : take_trials(self, settings->threads,
-                             (range){.end = settings->cluster.control.local_gpus}, error);
+    const lane_plan trials = {
+        .lanes = count_lanes(self),
+        .threads = MAX(pool_threads(settings->threads), settings->cluster.control.local_gpus),
+        .tasks = self->pending.count,
+        .run = run_in_lane,
+        .context = self};
+    return lanes_run(settings->threads, trials, error);
 }
 
 /* Trials as the workers' tasks. */
