@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 typedef struct command_kind {
@@ -187,9 +188,13 @@ muster_status muster_job_set(muster_job *job, const char *name, const char *valu
                                              name != NULL ? name : "", value, OR_UNREAD(error));
     uselocale(callers);
     TRY(status);
-    const path flag =
-        value != NULL ? path_format("--%s=%s", name, value) : path_format("--%s", name);
-    return strings_add(&job->cmd.flags, span_of(flag.text), OR_UNREAD(error));
+    AUTO_FREE char *flag = NULL;
+    if (asprintf(&flag, "--%s%s%s", name, value != NULL ? "=" : "", value != NULL ? value : "") <
+        0) {
+        flag = NULL;
+        return FAIL_MEMORY(OR_UNREAD(error));
+    }
+    return strings_add(&job->cmd.flags, span_of(flag), OR_UNREAD(error));
 }
 
 void muster_job_listen(muster_job *job, muster_listener listener, void *user)

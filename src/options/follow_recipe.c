@@ -1,9 +1,11 @@
 #include "options/follow_recipe.h"
 
+#include "options/refusal.h"
 #include "options/resolve.h"
 #include "options/tower_recipe.h"
 #include "options/tree_recipe.h"
 
+#define REFUSAL "--follow does not go with "
 #define ONE_PASS "it learns each file once"
 #define PROGRESSIVE "it validates on each row just before learning it, and holds none out"
 
@@ -27,14 +29,10 @@ static muster_status check_operands(const command *cmd, muster_error *error)
                       "--wait-for-marker takes the name of a file, such as _SUCCESS, and no path");
 }
 
-static muster_status refuse(const char *what, const char *because, muster_error *error)
-{
-    return FAIL(error, MUSTER_INVALID, "--follow does not go with %s: %s", what, because);
-}
-
 muster_status follow_recipe_refuse_towers(muster_error *error)
 {
-    return refuse("two-tower", "each of its epochs reads every user's events", error);
+    return FAIL(error, MUSTER_INVALID,
+                REFUSAL "two-tower: each of its epochs reads every user's events");
 }
 
 muster_status follow_recipe_check(const command *cmd, muster_error *error)
@@ -45,11 +43,7 @@ muster_status follow_recipe_check(const command *cmd, muster_error *error)
                    ? MUSTER_OK
                    : FAIL(error, MUSTER_INVALID, "--wait-for-marker needs --follow");
     }
-    const struct {
-        bool is_given;
-        const char *what;
-        const char *because;
-    } refusals[] = {
+    const refusal refused[] = {
         {options_have_link(given), "two parties", "their rows are lined up by a finished join"},
         {tree_recipe_applies(given), "--model trees", "each tree is grown on all the rows"},
         {given->tune != UNSET, "--tune", "trials need rows that stay; tune on a sample first"},
@@ -67,11 +61,7 @@ muster_status follow_recipe_check(const command *cmd, muster_error *error)
         {given->average > 0, "--average", "the model is to have the latest weights"},
         {option_is(given->cache, "on"), "--cache on", ONE_PASS},
     };
-    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
-        if (refusals[i].is_given) {
-            return refuse(refusals[i].what, refusals[i].because, error);
-        }
-    }
+    TRY(refuse_given(REFUSAL, refused, COUNT_OF(refused), error));
     return given->init_from == NULL && tower_recipe_applies(given, NULL)
                ? follow_recipe_refuse_towers(error)
                : check_operands(cmd, error);
@@ -85,29 +75,29 @@ muster_status follow_recipe_fill(options *chosen, muster_error *error)
     return options_default(chosen, "average", "0", error);
 }
 
-/* The values of a flag, in the order given and with commas between them. */
-static path given_values(const strings *flags, const char *name)
+/* Sets `name` in `out` to that flag's values, in the order given and with commas between them. */
+static void add_values(const strings *flags, const char *name, json_t *out)
 {
     const short_text start = text_format("--%s=", name);
-    path out = {{0}};
     for (size_t i = 0; i < flags->count; i++) {
-        if (strncmp(flags->items[i], start.text, strlen(start.text)) == 0) {
-            text_append(out.text, sizeof out.text, "%s%s", out.text[0] != '\0' ? "," : "",
-                        flags->items[i] + strlen(start.text));
+        if (strncmp(flags->items[i], start.text, strlen(start.text)) != 0) {
+            continue;
+        }
+        AUTO_FREE char *value = strdup(flags->items[i] + strlen(start.text));
+        const char *before = json_text_at(out, name);
+        if (value != NULL && (before[0] != '\0' || value[0] != '\0')) {
+            text_make_printable(value);
+            json_object_set_new(
+                out, name, json_sprintf("%s%s%s", before, before[0] != '\0' ? "," : "", value));
         }
     }
-    text_make_printable(out.text);
-    return out;
 }
 
 follow_settings follow_recipe_settings(const command *cmd)
 {
     json_t *columns = json_object();
     for (size_t i = 0; i < COUNT_OF(COLUMN_FLAGS); i++) {
-        const path values = given_values(&cmd->flags, COLUMN_FLAGS[i]);
-        if (values.text[0] != '\0') {
-            json_object_set_new(columns, COLUMN_FLAGS[i], json_string(values.text));
-        }
+        add_values(&cmd->flags, COLUMN_FLAGS[i], columns);
     }
     return (follow_settings){.directory = cmd->operands.items[0],
                              .marker = cmd->options.wait_for_marker,

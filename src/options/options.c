@@ -220,7 +220,7 @@ static muster_status set(options *self, const option *of, const char *text, must
         char **owned = MEMBER(char *, self, of);
         if ((of->commands & ONCE) != 0 && *owned != NULL && strcmp(*owned, text) != 0) {
             return FAIL(error, MUSTER_INVALID,
-                        "--%s is given twice, as \"%s\" and \"%s\", and takes one column", name,
+                        "--%s is given twice, as \"%s\" and \"%s\", and takes only one", name,
                         text_excerpt(span_of(*owned)).text, text_excerpt(span_of(text)).text);
         }
         free(*owned);

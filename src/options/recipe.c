@@ -109,9 +109,7 @@ static void scale_fields(const size_t *values, size_t fields, double wideness, r
 static muster_status default_number(options *chosen, const char *name, double value,
                                     muster_error *error)
 {
-    short_text text = {{0}};
-    text_append(text.text, sizeof text.text, "%.3g", value);
-    return options_default(chosen, name, text.text, error);
+    return options_default(chosen, name, text_format("%.3g", value).text, error);
 }
 
 static muster_status default_rates(options *chosen, id_rates rates, muster_error *error)

@@ -3,7 +3,7 @@
  *
  *   1  the defaults of release 0.1. lr and fm have no others.
  *   2  for models with layers: smooth numbers, rates that follow the width, averaged weights, two
- * validations in an epoch, and a last pass over the held-out rows.
+ *      validations in an epoch, and a last pass over the held-out rows.
  *
  * Each function takes the flags that have been `chosen` so far, which include the model and the
  * recipe, and sets only those that are still unset. No default may depend on threads, memory or the

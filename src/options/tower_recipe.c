@@ -2,6 +2,7 @@
 
 #include "base/exponential.h"
 #include "graph/slice_softmax.h"
+#include "options/refusal.h"
 
 /* A user's column is in every row of its value, so at full scale it would outgrow the history. */
 #define USER_COLUMN_SCALE 0.0625f
@@ -39,11 +40,7 @@ muster_status tower_recipe_check(const options *given, const model *parent, must
     static const char *const no_labels = "it learns from events that have no label";
     static const char *const no_gpu = "on a GPU it needs --gpu-table device";
     const bool is_table_on_host = !option_is(given->gpu_table, "device");
-    const struct {
-        bool is_given;
-        const char *flag;
-        const char *reason;
-    } refused[] = {
+    const refusal refused[] = {
         {given->labels.count > 0, "label", no_labels},
         {given->targets.count > 0, "target", no_labels},
         {given->positive != NULL, "positive", no_labels},
@@ -64,12 +61,7 @@ muster_status tower_recipe_check(const options *given, const model *parent, must
     if (options_have_link(given)) {
         return FAIL(error, MUSTER_INVALID, "--model two-tower cannot be split between two parties");
     }
-    for (size_t i = 0; i < COUNT_OF(refused); i++) {
-        if (refused[i].is_given) {
-            return FAIL(error, MUSTER_INVALID, "--model two-tower cannot take --%s: %s",
-                        refused[i].flag, refused[i].reason);
-        }
-    }
+    TRY(refuse_given("--model two-tower cannot take --", refused, COUNT_OF(refused), error));
     if (parent == NULL && (given->user == NULL || given->item == NULL)) {
         return FAIL(error, MUSTER_INVALID,
                     "--model two-tower needs --user COL and --item COL, which say who had what");
@@ -140,8 +132,7 @@ static muster_status choose_l2(options *chosen, const interactions *log, muster_
     const double events = (double)interactions_count(log);
     const double steps = MIN(events / (double)chosen->batch,
                              READS_PER_EVENT * events / (double)interactions_item_count(log));
-    short_text l2 = {{0}};
-    text_append(l2.text, sizeof l2.text, "%.3g", MIN(L2_PER_EPOCH / steps, MOST_L2));
+    const short_text l2 = text_format("%.3g", MIN(L2_PER_EPOCH / steps, MOST_L2));
     return options_default(chosen, "l2", l2.text, error);
 }
 

@@ -1,5 +1,6 @@
 #include "options/tree_recipe.h"
 
+#include "options/refusal.h"
 #include "train/identity.h"
 #include "trees/choose_bins.h"
 #include "trees/tree_rows.h"
@@ -15,13 +16,6 @@
 #define SHALLOW_DEPTH 5
 #define SHALLOW_ROWS 100000 /* A level is added here, and at each tenfold of this. */
 #define MOST_USUAL_DEPTH 8
-
-/* A flag that may be refused. */
-typedef struct {
-    bool is_given;
-    const char *flag;
-    const char *reason;
-} refusal;
 
 static muster_status check_for_trees(const options *given, const options *chosen,
                                      muster_error *error)
@@ -61,13 +55,7 @@ static muster_status check_for_trees(const options *given, const options *chosen
         {chosen->partner_depth != UNSET && !options_have_link(given), "partner-depth",
          "there is no partner without --listen or --connect"},
     };
-    for (size_t i = 0; i < COUNT_OF(refused); i++) {
-        if (refused[i].is_given) {
-            return FAIL(error, MUSTER_INVALID, "--model trees cannot take --%s: %s",
-                        refused[i].flag, refused[i].reason);
-        }
-    }
-    return MUSTER_OK;
+    return refuse_given("--model trees cannot take --", refused, COUNT_OF(refused), error);
 }
 
 muster_status tree_recipe_check(const options *given, const options *chosen, muster_error *error)

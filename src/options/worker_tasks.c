@@ -1,6 +1,7 @@
 #include "options/worker_tasks.h"
 
 #include "gpu/gpu.h"
+#include "options/program.h"
 #include "options/train_resolver.h"
 #include "training_data/split_encoder.h"
 #include "tuning/worker_trial.h"
@@ -13,10 +14,9 @@ static void command_free(command *self)
 
 static muster_status set_flag(options *self, const char *flag, muster_error *error)
 {
-    const char *name = flag + strspn(flag, "-");
-    const char *value = strchr(name, '=');
-    return options_set(self, FOR_TRAIN, text_format("%.*s", (int)strcspn(name, "="), name).text,
-                       value != NULL ? value + 1 : NULL, error);
+    const char *value;
+    const path name = program_split_flag(flag + strspn(flag, "-"), &value);
+    return options_set(self, FOR_TRAIN, name.text, value, error);
 }
 
 static muster_status replace_text(char **option, span text, muster_error *error)

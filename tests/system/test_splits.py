@@ -188,3 +188,12 @@ def test_a_fault_while_splits_are_encoded_changes_nothing(cluster, rows, tmp_pat
     run(*train_words(cluster.data, tmp_path / "order", *SMALL))
     assert model_bytes(cluster.out) == model_bytes(tmp_path / "order")
     assert not list(cluster.out.rglob("split-*"))
+
+
+def test_workers_get_the_whole_of_a_long_flag(rows, tmp_path):
+    names = [*(f"{'unused' * 12}{at}" for at in range(70)), *rows[0]]
+    for part in range(3):
+        cells = rows[1 + 1000 * part :][:1000]
+        write_csv(tmp_path / f"{part}.csv", [[0] * 70 + row for row in cells])
+    flags = ["--label", "label", "--columns", ",".join(names)]
+    assert taken(train_both_ways(tmp_path / "*.csv", tmp_path, *flags))[1:] == (3, 3)
