@@ -1,6 +1,7 @@
 #include "display.h"
 
 #include "model_display.h"
+#include "terminal.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -181,7 +182,7 @@ static void show_measure(const json_t *figures, const char *head, const char *me
     const int width = width_of(owner) + 1 + width_of(measure);
     const int padding = 2 + (width < LEAST_MEASURE_WIDTH ? LEAST_MEASURE_WIDTH - width : 0);
     if (is_heading) {
-        fprintf(stderr, "%*s%s %s", padding, "", owner, measure);
+        terminal_print(stderr, "%*s%s %s", padding, "", owner, measure);
     } else {
         fprintf(stderr, " %*s", padding + width - 1, decimals_at(figures, key).text);
     }
@@ -242,8 +243,8 @@ static void show_file(display *self, const json_t *event)
     fprintf(stderr, "%7.0f %9.0f %9.0f", number_at(event, "files"), number_at(event, "rows"),
             number_at(event, "ids"));
     show_validation(event, false);
-    fprintf(stderr, " %8s  %s\n", rounded(number_at(event, "rows_per_second")).text,
-            text_at(event, "file"));
+    terminal_print(stderr, " %8s  %s\n", rounded(number_at(event, "rows_per_second")).text,
+                   text_at(event, "file"));
 }
 
 /* The table of a round of --tune. */
@@ -309,20 +310,21 @@ static void show_join(const json_t *result)
 {
     const json_t *examples = json_object_get(result, "unjoined_ids");
     for (size_t i = 0; i < json_array_size(examples); i++) {
-        printf("%-18s %s\n", i == 0 ? "some unjoined ids" : "",
-               json_string_value(json_array_get(examples, i)));
+        terminal_print(stdout, "%-18s %s\n", i == 0 ? "some unjoined ids" : "",
+                       json_string_value(json_array_get(examples, i)));
     }
     const char *column;
     json_t *values;
     json_object_foreach (json_object_get(result, "by"), column, values) {
         const char *value;
         json_t *tally;
-        printf("\n%10s %10s %10s %10s  %s\n", "joined", "unjoined", "negatives", "join rate",
-               column);
+        putchar('\n');
+        terminal_print(stdout, "%10s %10s %10s %10s  %s\n", "joined", "unjoined", "negatives",
+                       "join rate", column);
         json_object_foreach (values, value, tally) {
-            printf("%10.0f %10.0f %10.0f %10.3f  %s\n", number_at(tally, "joined"),
-                   number_at(tally, "unjoined"), number_at(tally, "negatives"),
-                   number_at(tally, "join_rate"), value);
+            terminal_print(stdout, "%10.0f %10.0f %10.0f %10.3f  %s\n", number_at(tally, "joined"),
+                           number_at(tally, "unjoined"), number_at(tally, "negatives"),
+                           number_at(tally, "join_rate"), value);
         }
     }
 }
@@ -334,7 +336,8 @@ static void show_fields(json_t *fields, int indent)
     json_t *value;
     json_object_foreach (fields, key, value) {
         if (json_is_string(value)) {
-            printf("%*s%-*s %s\n", indent, "", KEY_WIDTH - indent, key, json_string_value(value));
+            terminal_print(stdout, "%*s%-*s %s\n", indent, "", KEY_WIDTH - indent, key,
+                           json_string_value(value));
         } else if (json_is_number(value)) {
             const double number = json_number_value(value);
             printf("%*s%-*s %.*f\n", indent, "", KEY_WIDTH - indent, key,
@@ -350,7 +353,7 @@ void display_result(const char *json)
     json_t *head;
     show_fields(result, 0);
     json_object_foreach (json_object_get(result, "heads"), name, head) {
-        printf("%s\n", name);
+        terminal_print(stdout, "%s\n", name);
         show_fields(head, 2);
     }
     show_members(json_object_get(result, "members"));

@@ -1,20 +1,12 @@
 #include "model_display.h"
 
+#include "terminal.h"
+
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
 #define FIGURE_WIDTH 12
-
-/* Users' text may hold control characters, which a terminal must not act on. */
-static void print_text(const char *text)
-{
-    for (const unsigned char *at = (const unsigned char *)text; at != NULL && *at != '\0'; at++) {
-        const bool is_high_control = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-        putchar(*at < ' ' || *at == 0x7f || is_high_control ? '?' : *at);
-        at += is_high_control;
-    }
-}
 
 static void print_value(const json_t *value, int width)
 {
@@ -24,7 +16,7 @@ static void print_value(const json_t *value, int width)
     } else if (json_is_boolean(value)) {
         printf("%*s", width, json_is_true(value) ? "yes" : "no");
     } else if (json_is_string(value)) {
-        print_text(json_string_value(value));
+        terminal_print(stdout, "%s", json_string_value(value));
     } else {
         printf("%*s", width, "-");
     }
@@ -52,18 +44,15 @@ static void show_head_by_segment(json_t *segments, const char *head)
                          value) {
         printf("%*s", column_width(key), key);
     }
-    fputs(head != NULL ? "  segment, for " : "  segment", stdout);
-    print_text(head);
-    putchar('\n');
+    terminal_print(stdout, "  segment%s%s\n", head != NULL ? ", for " : "",
+                   head != NULL ? head : "");
     const char *name;
     json_t *segment;
     json_object_foreach (segments, name, segment) {
         json_object_foreach (figures_of(segment, head), key, value) {
             print_value(value, column_width(key));
         }
-        fputs("  ", stdout);
-        print_text(name[0] != '\0' ? name : "(missing)");
-        putchar('\n');
+        terminal_print(stdout, "  %s\n", name[0] != '\0' ? name : "(missing)");
     }
 }
 
@@ -93,9 +82,7 @@ static void show_importance(json_t *importance, const char *change)
     json_t *rise;
     json_object_foreach (importance, name, rise) {
         print_value(rise, FIGURE_WIDTH);
-        fputs("  ", stdout);
-        print_text(name);
-        putchar('\n');
+        terminal_print(stdout, "  %s\n", name);
     }
 }
 
@@ -138,8 +125,7 @@ static void show_object(json_t *object, int indent)
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value) {
-        printf("%*s", indent, "");
-        print_text(key);
+        terminal_print(stdout, "%*s%s", indent, "", key);
         if (json_is_object(value)) {
             putchar('\n');
             show_object(value, indent + 2);

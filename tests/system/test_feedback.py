@@ -9,7 +9,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from harness import DEADLINE_S, command, run, train, wait_until
+from harness import DEADLINE_S, command, run, train, wait_until, write_csv
 from runs import ENDLESS, EVERY_ROW, checkpoint_path, metrics, train_words
 
 PROGRESS = r" *\d+% +[\d.]+[kMG]? rows +[\d.]+[kMG]? rows/s +\d+:\d\d:\d\d left"
@@ -45,6 +45,20 @@ def test_a_log_gets_progress_as_plain_lines(clicks, tmp_path, start):
     process = start(*train_words(clicks, tmp_path, *ENDLESS, *slow))
     wait_until(lambda: re.search(rf"\ntraining {PROGRESS}\n", process.log()), "a line of progress")
     assert not re.search(rb"[\r\x1b]", process.log_path.read_bytes())
+
+
+def test_control_characters_in_names_and_paths_do_not_reach_the_terminal(tmp_path):
+    labels = ["red\x1b[31m", "wipe\x1b[2k"]
+    rows = [[*labels, "c\x07"], *([at % 2, at % 3 % 2, f"a\x1b[1m{at % 5}"] for at in range(300))]
+    data, out = write_csv(tmp_path / "in.csv", rows), tmp_path / "bold\x1b[1m"
+    for words in (
+        ["train", data, "--label", labels[0], "--label", labels[1], "--out", out, "--epochs", 1],
+        ["eval", out, data, "--by", "c\x07", "--importance"],
+        ["inspect", out],
+    ):
+        done = run(*words)
+        assert "red?[31m" in done.stdout
+        assert not re.search(r"[\x07\x1b]", done.stdout + done.stderr)
 
 
 def test_the_table_has_a_line_for_each_epoch_and_marks_the_best(clicks, tmp_path):
