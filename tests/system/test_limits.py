@@ -61,6 +61,11 @@ def depth(count, place):
     return [data, "--model", "trees", "--trees", 2, "--depth", count, "--threads", 1]
 
 
+def sinks(count, place):
+    flags = [f"--metrics=tensorboard://{place}/board{at}" for at in range(count)]
+    return [write_csv(place / "data.csv", click_rows(40)), *TINY, *flags]
+
+
 @pytest.mark.parametrize(
     ("make", "limit"),
     [
@@ -71,6 +76,7 @@ def depth(count, place):
         (slices, 1024),
         (dim, 256),
         (depth, 12),
+        (sinks, 16),
     ],
 )
 def test_training_works_at_a_limit_and_names_it_beyond(make, limit, tmp_path):
