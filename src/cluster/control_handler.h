@@ -1,5 +1,5 @@
 /* What a run's workers do is up to the control server's handler. The trainer's handler is the slice
- * queue, and a program's is the chief service.
+ * queue, and a program's is the chief service. The trainer has a second one, for tasks.
  *
  * The control server calls the hooks while it holds its lock, so a handler must not call a function
  * that takes that lock while it holds a lock of its own. A hook that names a `worker` gets what
@@ -73,5 +73,13 @@ typedef struct {
     /* What every member gets with the run's outcome, after the exit barrier. */
     span (*final_payload)(void *context);
 } control_handler;
+
+/* A run's handlers, which are borrowed. */
+typedef struct {
+    const control_handler *jobs; /* Has every hook. */
+    /* May be NULL. It gets the results whose ids have TASK_ID_BIT, and has only `admit`,
+     * `on_message`, `on_leave`, `act`, `describe_wait` and `count`. */
+    const control_handler *tasks;
+} control_handlers;
 
 #endif

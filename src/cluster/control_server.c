@@ -28,6 +28,7 @@ typedef struct {
     uint64_t pid;
     endpoint address;       /* A server's. */
     void *worker;           /* What the handler has made for a worker, or NULL. */
+    void *task_worker;      /* What the handler of tasks has made for it, or NULL. */
     uint64_t config_number; /* Of the last worker config that it was sent. */
     bool is_summoned;       /* To the exit barrier. */
     bool wants_to_leave;
@@ -102,7 +103,7 @@ static member *member_at(const control_server *self, size_t index)
 static void send_outcome(const control_server *self, listener_client *to, muster_status status,
                          const char *reason, bool may_retry)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     const span payload =
         self->phase == PHASE_EXITING ? handler->final_payload(handler->context) : span_of("");
     Wire__RunOutcome outcome = WIRE__RUN_OUTCOME__INIT;
@@ -114,7 +115,7 @@ static void send_outcome(const control_server *self, listener_client *to, muster
 
 static void forget_call_channel(control_server *self, member *whose)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     handler->on_call_channel(handler->context, whose->worker, NULL);
     whose->calls->user = NULL;
     whose->calls = NULL;
@@ -137,9 +138,13 @@ static void remove_member(control_server *self, member *leaving, const char *why
                                 .why = why,
                                 .fell_silent = channel_fell_silent(leaving->link->channel),
                                 .asked_to_leave = leaving->wants_to_leave};
-        const control_handler *handler = self->run.handler;
+        const control_handler *handler = self->run.handlers.jobs;
         handler->on_leave(handler->context, leaving->worker,
                           is_lost || entry->holds_shards ? &lost : NULL);
+    }
+    if (leaving->task_worker != NULL) {
+        const control_handler *tasks = self->run.handlers.tasks;
+        tasks->on_leave(tasks->context, leaving->task_worker, NULL);
     }
     roster_leave(&self->roster, entry->id);
     leaving->link->user = NULL;
@@ -149,7 +154,7 @@ static void remove_member(control_server *self, member *leaving, const char *why
 /* Whether it is for the server to tell the user that this member has joined or gone. */
 static bool reports_on(const control_server *self, const member *which)
 {
-    return which->entry.role != ROLE_WORKER || !self->run.handler->takes_programs;
+    return which->entry.role != ROLE_WORKER || !self->run.handlers.jobs->takes_programs;
 }
 
 /* Tells a member why it must go, and forgets it. */
@@ -163,7 +168,7 @@ static void send_away(control_server *self, member *leaving, muster_status statu
     /* MUSTER_BUSY: a coordinator that has been replaced sends its members on to the new one. */
     const bool may_retry =
         status == MUSTER_BUSY || (status == MUSTER_LOST && leaving->entry.role == ROLE_WORKER &&
-                                  self->run.handler->takes_programs);
+                                  self->run.handlers.jobs->takes_programs);
     send_outcome(self, link, status, reason, may_retry);
     remove_member(self, leaving, reason, false);
     listener_disconnect(link, true);
@@ -204,7 +209,7 @@ static void lose_member(control_server *self, member *lost, const char *why)
 /* Lets go of the members that want to leave and can be spared. */
 static void release_members(control_server *self)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     for (size_t i = self->roster.members.count; i-- > 0;) {
         member *next = member_at(self, i);
         if (next->wants_to_leave &&
@@ -264,7 +269,7 @@ static void on_hello(control_server *self, listener_client *from, const Wire__He
         refusal =
             "it is of another release of Muster than the coordinator; run the same everywhere";
     } else if (hello->role == ROLE_WORKER &&
-               hello->is_program != self->run.handler->takes_programs) {
+               hello->is_program != self->run.handlers.jobs->takes_programs) {
         refusal = hello->is_program
                       ? "this run is of `muster train`, whose workers take no PROGRAM"
                       : "this run is of a program; name it, as in `muster worker RUN -- PROGRAM`";
@@ -299,12 +304,16 @@ static bool can_write_to_run(const control_server *self, const char *probe)
 static muster_status admit(control_server *self, member *from, const Wire__Ready *ready,
                            muster_error *error)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     const short_text name = from->entry.name;
     if (from->entry.role == ROLE_WORKER) {
         const joining_worker joining = {
             .id = self->roster.last_id + 1, .name = name, .link = from->link->channel};
         TRY(handler->admit(handler->context, &joining, ready, &from->worker, error));
+        const control_handler *tasks = self->run.handlers.tasks;
+        if (tasks != NULL) {
+            TRY(tasks->admit(tasks->context, &joining, ready, &from->task_worker, error));
+        }
     } else if (ready->address != NULL && can_write_to_run(self, ready->probe)) {
         from->address = wire_endpoint(ready->address, "");
     } else {
@@ -332,7 +341,7 @@ static muster_status admit(control_server *self, member *from, const Wire__Ready
 static void attach_call_channel(control_server *self, listener_client *from,
                                 const Wire__Attach *caller)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     member *whose = (member *)roster_find_name(&self->roster, caller->name);
     if (!handler->takes_programs || whose == NULL || whose->worker == NULL ||
         whose->pid != caller->pid || whose->calls != NULL) {
@@ -357,19 +366,23 @@ static wait_text coordinator_wait(const control_server *self)
         text_append(out.text, sizeof out.text, "%s", waiting_for);
     }
     if (self->config_number > 0) {
-        self->run.handler->describe_wait(self->run.handler->context, NULL, &out);
+        self->run.handlers.jobs->describe_wait(self->run.handlers.jobs->context, NULL, &out);
     }
     return out;
 }
 
 static wait_text member_wait(const control_server *self, const member *which)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     wait_text out = {"the first step"};
     if (self->phase != PHASE_SERVING && reports_on(self, which)) {
         out = (wait_text){"the exit barrier"};
     } else if (which->worker != NULL) {
         handler->describe_wait(handler->context, which->worker, &out);
+        if (which->task_worker != NULL) {
+            const control_handler *tasks = self->run.handlers.tasks;
+            tasks->describe_wait(tasks->context, which->task_worker, &out);
+        }
     } else if (self->config_number > 0) {
         out = which->entry.holds_shards ? (wait_text){"pulls and pushes"}
                                         : (wait_text){"a server to be lost: it is a spare"};
@@ -424,7 +437,7 @@ static muster_status on_member_message(control_server *self, member *from, bool 
                                        const Wire__ToCoordinator *message, span payload,
                                        muster_error *error)
 {
-    const control_handler *handler = self->run.handler;
+    const control_handler *handler = self->run.handlers.jobs;
     const Wire__ToCoordinator__BodyCase kind = message->body_case;
     if (is_call_channel && kind != WIRE__TO_COORDINATOR__BODY_CALL) {
         return FAIL(error, MUSTER_IO, "it sent a call that is malformed or out of turn");
@@ -447,6 +460,10 @@ static muster_status on_member_message(control_server *self, member *from, bool 
         return from->worker != NULL
                    ? handler->on_message(handler->context, from->worker, message, payload, error)
                    : MUSTER_OK;
+    } else if (from->task_worker != NULL && kind == WIRE__TO_COORDINATOR__BODY_RESULT &&
+               (message->result->id & TASK_ID_BIT) != 0) {
+        const control_handler *tasks = self->run.handlers.tasks;
+        return tasks->on_message(tasks->context, from->task_worker, message, payload, error);
     } else if (from->worker != NULL &&
                (is_call_channel || kind == WIRE__TO_COORDINATOR__BODY_RESULT)) {
         return handler->on_message(handler->context, from->worker, message, payload, error);
@@ -514,9 +531,8 @@ static void send_worker_configs(control_server *self)
     }
 }
 
-static void let_handler_act(control_server *self)
+static void let_handler_act(control_server *self, const control_handler *handler)
 {
-    const control_handler *handler = self->run.handler;
     muster_status status;
     muster_error reason;
     for (uint64_t id; (id = handler->act(handler->context, &status, &reason)) != 0;) {
@@ -573,7 +589,10 @@ static void act(control_server *self)
     local_members_poll(&self->children);
     if (self->phase == PHASE_SERVING) {
         send_worker_configs(self);
-        let_handler_act(self);
+        if (self->run.handlers.tasks != NULL) {
+            let_handler_act(self, self->run.handlers.tasks);
+        }
+        let_handler_act(self, self->run.handlers.jobs);
         release_members(self);
     }
     if (self->phase == PHASE_EXIT_BARRIER) {
@@ -623,7 +642,7 @@ static muster_status listen_for_members(control_server *self, endpoint *advertis
     own_address_match_family(&bind, &outside);
     const listener_rules rules = {.key = self->key,
                                   .incoming = &wire__to_coordinator__descriptor,
-                                  .max_payload = self->run.handler->max_payload,
+                                  .max_payload = self->run.handlers.jobs->max_payload,
                                   .events = settings->events,
                                   .context = self,
                                   .on_message = on_message,
@@ -719,7 +738,11 @@ control_server_figures control_server_count(control_server *self)
     control_server_figures figures = {.workers = roster_count(&self->roster, ROLE_WORKER),
                                       .servers = roster_count(&self->roster, ROLE_SERVER),
                                       .restarts = self->children.restarts};
-    self->run.handler->count(self->run.handler->context, &figures);
+    const control_handlers *handlers = &self->run.handlers;
+    handlers->jobs->count(handlers->jobs->context, &figures);
+    if (handlers->tasks != NULL) {
+        handlers->tasks->count(handlers->tasks->context, &figures);
+    }
     return figures;
 }
 
@@ -734,7 +757,7 @@ void control_server_measure(void *server, registry *into)
     registry_set(into, "members", TAGS("role", "server"), (double)figures.servers);
     registry_reach(into, "leases_reissued", figures.leases_reissued);
     registry_reach(into, "restarts", figures.restarts);
-    self->run.handler->measure(self->run.handler->context, into);
+    self->run.handlers.jobs->measure(self->run.handlers.jobs->context, into);
 }
 
 void control_server_describe(void *server, json_t *state)

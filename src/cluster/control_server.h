@@ -38,7 +38,7 @@ typedef struct {
 /* The run that a control server serves. All is borrowed until control_server_close(). */
 typedef struct {
     const claim *owner;
-    const control_handler *handler;
+    control_handlers handlers;
     const activity *activity;
     const _Atomic uint64_t *step;
 } served_run;

@@ -40,7 +40,8 @@ struct session {
     channel *link;
     endpoint coordinator;
     path directory;
-    bool has_begun; /* The role's `begin` has been called. */
+    bool has_begun;       /* The role's `begin` has been called. */
+    bool has_begun_tasks; /* So has that of its tasks. */
     bool has_config;
     bool has_taken_stop; /* The coordinator has been told of a signal. */
     bool is_leaving;
@@ -212,6 +213,10 @@ static muster_status begin(session *self, const Wire__Welcome *welcome)
                               .channel = self->link};
     role_offer offer = {.kernel = ""};
     TRY(settings->hooks.begin(settings->hooks.context, &link, &offer, self->error));
+    self->has_begun_tasks = settings->tasks != NULL;
+    if (self->has_begun_tasks) {
+        TRY(settings->tasks->begin(settings->tasks->context, &link, &offer, self->error));
+    }
     short_text probe =
         settings->role == ROLE_SERVER ? make_probe(self, welcome->claim) : (short_text){""};
     Wire__Address address = wire_address(&offer.address);
@@ -272,8 +277,10 @@ static muster_status on_coordinator_message(session *self, const Wire__ToMember 
                                        payload, self->error);
     } else if (message->body_case == WIRE__TO_MEMBER__BODY_JOB && self->has_begun) {
         self->jobs_open++;
-        return hooks->on_job(hooks->context, message->job->id, wire_span(message->job->body),
-                             payload, self->error);
+        const Wire__Job *job = message->job;
+        const bool is_task = (job->id & TASK_ID_BIT) != 0 && self->has_begun_tasks;
+        const role_hooks *to = is_task ? self->settings->tasks : hooks;
+        return to->on_job(to->context, job->id, wire_span(job->body), payload, self->error);
     } else {
         return FAIL(self->error, MUSTER_IO, "the coordinator sent a message out of turn");
     }
@@ -358,6 +365,9 @@ static muster_status session_run(const member_settings *settings, const run_reco
                     .end = out,
                     .lock = PTHREAD_MUTEX_INITIALIZER};
     const muster_status status = serve(&self, error);
+    if (self.has_begun_tasks) {
+        settings->tasks->end(settings->tasks->context);
+    }
     if (self.has_begun) {
         settings->hooks.end(settings->hooks.context);
     }

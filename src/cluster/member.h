@@ -70,6 +70,9 @@ typedef struct {
     short_text job;
     job_events *events;
     role_hooks hooks;
+    /* For a worker that also does tasks, or NULL. It gets the jobs whose ids have TASK_ID_BIT, and
+     * has only `begin`, `on_job` and `end`. It begins after `hooks`, and adds to their offer. */
+    const role_hooks *tasks;
     /* Asked ten times a second, and at the exit barrier with `is_last`. The metrics that it leaves
      * in `out`, which is empty, go to the coordinator. */
     void (*measure)(void *context, bool is_last, byte_array *out);

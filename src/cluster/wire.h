@@ -10,6 +10,13 @@
 /* Rises whenever a server's or a trainer's worker's messages change their meaning. */
 #define MEMBER_REVISION 2
 
+/* Set in the id of a job that is a task (tasks/task_queue.h). The control server and the member
+ * both route by it. */
+#define TASK_ID_BIT (UINT64_C(1) << 63)
+
+/* A job with this id asks a worker to give up its task. Both get an answer. */
+#define TASK_CANCEL_ID UINT64_MAX
+
 /* Sends a Wire__ToMember or Wire__ToCoordinator whose `member` is `value`, and a payload of one
  * span or NULL. */
 #define SEND_TO_MEMBER(to, CASE, member, value, payload)                                           \

@@ -2,12 +2,12 @@
 
 muster_status coordinator_take_directory(coordinator *self, const char *run, uint64_t probed,
                                          const control_server_settings *settings,
-                                         const control_handler *handler,
-                                         const _Atomic uint64_t *step, muster_error *error)
+                                         control_handlers handlers, const _Atomic uint64_t *step,
+                                         muster_error *error)
 {
     assert(self->control == NULL);
     const served_run served = {
-        .owner = &self->owner, .handler = handler, .activity = &self->activity, .step = step};
+        .owner = &self->owner, .handlers = handlers, .activity = &self->activity, .step = step};
     TRY(claim_take(&self->owner, run, probed, error));
     return control_server_open(settings, &served, &self->control, error);
 }

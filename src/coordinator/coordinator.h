@@ -14,11 +14,11 @@ typedef struct {
 } coordinator;
 
 /* Claims `run`, in which claim_probe() has found the generation `probed`, and opens the control
- * server. `handler` and `step` are borrowed until the end. Even after a failure, call
+ * server. `handlers` and `step` are borrowed until the end. Even after a failure, call
  * coordinator_end() and then claim_release(). */
 MUST_USE muster_status coordinator_take_directory(
     coordinator *self, const char *run, uint64_t probed, const control_server_settings *settings,
-    const control_handler *handler, const _Atomic uint64_t *step, muster_error *error);
+    control_handlers handlers, const _Atomic uint64_t *step, muster_error *error);
 
 /* Shows the run's members on the live page, and their counts in the metrics, until the end. */
 void coordinator_watch(coordinator *self, monitor *watching);

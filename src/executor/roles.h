@@ -25,14 +25,11 @@ typedef struct {
     size_t device; /* The GPU's index, modulo the number of visible ones. */
 } role_settings;
 
-/* Given the hooks of a worker that computes slices, returns those of one that does more. `settled`
- * has the worker's device and default threads, and lasts until the run ends. */
-typedef role_hooks (*role_extension)(void *context, const role_settings *settled,
-                                     role_hooks slices);
+/* For a worker with a GPU: chooses its device among the visible ones, and its default threads. */
+MUST_USE muster_status role_prepare_gpu(role_settings *settings, muster_error *error);
 
-/* Computes slices until the run ends, and returns the run's outcome. `context` is for `extend`. */
-MUST_USE muster_status role_run_worker(const role_settings *settings, role_extension extend,
-                                       void *context, muster_error *error);
+/* Computes slices until the run ends, and returns the run's outcome. */
+MUST_USE muster_status role_run_worker(const role_settings *settings, muster_error *error);
 
 /* Holds parameters until the run ends, and returns the run's outcome. */
 MUST_USE muster_status role_run_server(const role_settings *settings, muster_error *error);

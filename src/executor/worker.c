@@ -577,23 +577,23 @@ static void end(void *context)
     dense_cache_close(&self->cache);
 }
 
-muster_status role_run_worker(const role_settings *given, role_extension extend, void *context,
-                              muster_error *error)
+muster_status role_prepare_gpu(role_settings *settings, muster_error *error)
 {
-    role_settings settings = *given;
-    if (settings.has_gpu) {
-        size_t visible;
-        TRY(gpu_count(1, &visible, error));
-        settings.device %= visible;
-        settings.default_threads = MAX(settings.default_threads, GPU_THREADS);
-    }
-    worker self = {.settings = &settings};
+    size_t visible;
+    TRY(gpu_count(1, &visible, error));
+    settings->device %= visible;
+    settings->default_threads = MAX(settings->default_threads, GPU_THREADS);
+    return MUSTER_OK;
+}
+
+muster_status role_run_worker(const role_settings *settings, muster_error *error)
+{
+    worker self = {.settings = settings};
     const role_hooks hooks = {.context = &self,
                               .begin = begin,
                               .on_worker_config = on_worker_config,
                               .on_job = on_job,
                               .signal_stops_run = signal_stops_run,
                               .end = end};
-    const role_hooks extended = extend(context, &settings, hooks);
-    return role_run(settings.member, &extended, error);
+    return role_run(settings->member, &hooks, error);
 }

@@ -48,8 +48,9 @@ static muster_status coordinate(chief *self, const run_settings *settings, uint6
                                        .timeout_ms = settings->timeout_ms,
                                        .kernel = ""};
     TRY(endpoint_parse(settings->bind, "--bind", &control.bind, error));
-    return coordinator_take_directory(&self->host, settings->directory, probed, &control,
-                                      chief_service_handler(self->service), &self->step, error);
+    const control_handlers handlers = {.jobs = chief_service_handler(self->service)};
+    return coordinator_take_directory(&self->host, settings->directory, probed, &control, handlers,
+                                      &self->step, error);
 }
 
 static muster_status check_kind(const char *run, manifest *newest, muster_error *error)

@@ -2,7 +2,6 @@
 
 #include "base/machine.h"
 #include "base/pool.h"
-#include "tasks/task_ids.h"
 #include "tasks/tasks.pb-c.h"
 
 #include <sys/stat.h>
@@ -14,7 +13,6 @@ typedef struct {
     /* First, so that a pointer to it points to the worker too. It has one slot, and `is_leaving`
      * once it has failed at a task of the batch. */
     lease_worker load;
-    void *of_slices; /* What the handler of slices has made for it. */
     short_text name;
     short_text host;
     channel *link;
@@ -32,7 +30,6 @@ typedef struct {
 
 struct task_queue {
     control_handler handler;
-    const control_handler *slices;
     job_events *events;
     uint64_t timeout_ms;
     const claim *owner;
@@ -56,27 +53,19 @@ struct task_queue {
          (name) = (task_worker *)(name)->load.next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* What the handler of slices knows a worker by. Accepts NULL. */
-static void *of_slices(const void *worker)
-{
-    return worker != NULL ? ((const task_worker *)worker)->of_slices : NULL;
-}
-
 static muster_status admit(void *context, const joining_worker *joining, const Wire__Ready *ready,
                            void **out, muster_error *error)
 {
     task_queue *self = context;
-    AUTO_FREE task_worker *worker = NULL;
+    task_worker *worker;
     TRY(ALLOCATE(&worker, 1, error));
     *worker = (task_worker){.load = {.id = joining->id, .slots = 1},
                             .name = joining->name,
                             .host = text_excerpt(wire_span(ready->introduction)),
                             .link = joining->link};
-    TRY(self->slices->admit(self->slices->context, joining, ready, &worker->of_slices, error));
     LOCK_SCOPE(&self->lock);
     leases_add_worker(&self->leases, &worker->load);
     *out = worker;
-    worker = NULL;
     return MUSTER_OK;
 }
 
@@ -91,9 +80,15 @@ static muster_status keep_result(task_queue *self, uint64_t number, span payload
     return MUSTER_OK;
 }
 
-static muster_status take_answer(task_queue *self, task_worker *from, const Wire__Result *result,
-                                 span payload, muster_error *error)
+static muster_status on_result(void *context, void *worker, const Wire__ToCoordinator *message,
+                               span payload, muster_error *error)
 {
+    task_queue *self = context;
+    task_worker *from = worker;
+    const Wire__Result *result = message->result;
+    if (result->id == TASK_CANCEL_ID) {
+        return MUSTER_OK;
+    }
     LOCK_SCOPE(&self->lock);
     if (from->load.busy == 0 || result->id != (from->task | TASK_ID_BIT)) {
         return FAIL(error, MUSTER_IO, "it answered a task that it does not have");
@@ -117,29 +112,12 @@ static muster_status take_answer(task_queue *self, task_worker *from, const Wire
     return MUSTER_OK;
 }
 
-static muster_status on_message(void *context, void *worker, const Wire__ToCoordinator *message,
-                                span payload, muster_error *error)
-{
-    task_queue *self = context;
-    if (message->body_case != WIRE__TO_COORDINATOR__BODY_RESULT ||
-        (message->result->id & TASK_ID_BIT) == 0) {
-        return self->slices->on_message(self->slices->context, of_slices(worker), message, payload,
-                                        error);
-    }
-    return message->result->id == TASK_CANCEL_ID
-               ? MUSTER_OK
-               : take_answer(self, worker, message->result, payload, error);
-}
-
 static void on_leave(void *context, void *worker, const departure *lost)
 {
     task_queue *self = context;
-    self->slices->on_leave(self->slices->context, of_slices(worker), lost);
-    if (worker != NULL) {
-        LOCK_SCOPE(&self->lock);
-        leases_remove_worker(&self->leases, worker);
-        free(worker);
-    }
+    LOCK_SCOPE(&self->lock);
+    leases_remove_worker(&self->leases, worker);
+    free(worker);
 }
 
 static void send_job(const task_worker *to, uint64_t id, span payload)
@@ -188,9 +166,9 @@ static void review_leases(task_queue *self, uint64_t now_ms)
     }
 }
 
-/* As a handler's `act`. */
-static uint64_t give_out_tasks(task_queue *self, muster_status *status, muster_error *reason)
+static uint64_t give_out_tasks(void *context, muster_status *status, muster_error *reason)
 {
+    task_queue *self = context;
     LOCK_SCOPE(&self->lock);
     if (self->batch == NULL && self->leases.oldest == self->first_lease) {
         return 0; /* The last batch has been reviewed since its end. */
@@ -212,20 +190,12 @@ static uint64_t give_out_tasks(task_queue *self, muster_status *status, muster_e
     return 0;
 }
 
-static uint64_t act(void *context, muster_status *status, muster_error *reason)
-{
-    task_queue *self = context;
-    const uint64_t sent_away = give_out_tasks(self, status, reason);
-    return sent_away != 0 ? sent_away : self->slices->act(self->slices->context, status, reason);
-}
-
 static void describe_wait(void *context, void *worker, wait_text *out)
 {
     task_queue *self = context;
     const task_worker *which = worker;
-    self->slices->describe_wait(self->slices->context, of_slices(worker), out);
     LOCK_SCOPE(&self->lock);
-    if (which != NULL && self->batch != NULL) {
+    if (self->batch != NULL) {
         *out = (wait_text){""};
         text_append(out->text, sizeof out->text,
                     which->load.busy > 0 ? "nothing: it works on a %s" : "a %s", self->batch->kind);
@@ -235,35 +205,8 @@ static void describe_wait(void *context, void *worker, wait_text *out)
 static void count_figures(void *context, control_server_figures *figures)
 {
     task_queue *self = context;
-    self->slices->count(self->slices->context, figures);
     LOCK_SCOPE(&self->lock);
     figures->leases_reissued += self->leases.reissued;
-}
-
-/* The other hooks have nothing to do with tasks. A worker that leaves gives its task up. */
-
-static void on_call_channel(void *context, void *worker, channel *calls)
-{
-    const control_handler *slices = ((task_queue *)context)->slices;
-    slices->on_call_channel(slices->context, of_slices(worker), calls);
-}
-
-static bool may_leave(void *context, void *worker)
-{
-    const control_handler *slices = ((task_queue *)context)->slices;
-    return slices->may_leave(slices->context, of_slices(worker));
-}
-
-static void measure(void *context, registry *into)
-{
-    const control_handler *slices = ((task_queue *)context)->slices;
-    slices->measure(slices->context, into);
-}
-
-static span final_payload(void *context)
-{
-    const control_handler *slices = ((task_queue *)context)->slices;
-    return slices->final_payload(slices->context);
 }
 
 muster_status task_scratch_make(const claim *owner, path *out, muster_error *error)
@@ -282,24 +225,17 @@ void task_scratch_remove(const path *self)
 }
 
 muster_status task_queue_create(const control_server_settings *settings, const strings *flags,
-                                const claim *owner, const control_handler *slices, task_queue **out,
-                                muster_error *error)
+                                const claim *owner, task_queue **out, muster_error *error)
 {
     TRY(ALLOCATE(out, 1, error));
     task_queue *self = *out;
     self->handler = (control_handler){.context = self,
-                                      .max_payload = slices->max_payload,
                                       .admit = admit,
-                                      .on_call_channel = on_call_channel,
-                                      .on_message = on_message,
-                                      .may_leave = may_leave,
+                                      .on_message = on_result,
                                       .on_leave = on_leave,
-                                      .act = act,
+                                      .act = give_out_tasks,
                                       .describe_wait = describe_wait,
-                                      .count = count_figures,
-                                      .measure = measure,
-                                      .final_payload = final_payload};
-    self->slices = slices;
+                                      .count = count_figures};
     self->events = settings->events;
     self->timeout_ms = settings->timeout_ms;
     self->owner = owner;

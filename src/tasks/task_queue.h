@@ -45,14 +45,12 @@ MUST_USE muster_status task_scratch_make(const claim *owner, path *out, muster_e
 /* Removes it, with whatever lost workers have left there. Accepts one that is all zeros. */
 void task_scratch_remove(const path *self);
 
-/* `slices` is the handler that gets all of the control server's calls but those about tasks.
- * `flags` are the command's, which every task carries. Borrows its arguments. */
+/* `flags` are the command's, which every task carries. Borrows its arguments. */
 MUST_USE muster_status task_queue_create(const control_server_settings *settings,
-                                         const strings *flags, const claim *owner,
-                                         const control_handler *slices, task_queue **out,
+                                         const strings *flags, const claim *owner, task_queue **out,
                                          muster_error *error);
 
-/* The handler for the run's control server. */
+/* The handler of tasks, for the run's control server. */
 const control_handler *task_queue_handler(task_queue *self);
 
 /* Returns once every task has its result, or no worker is left that might do the rest. If there is

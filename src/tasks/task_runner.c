@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/machine.h"
 #include "metrics/registry.h"
-#include "tasks/task_ids.h"
 #include "tasks/tasks.pb-c.h"
 
 #include <malloc.h>
@@ -11,7 +10,6 @@
 typedef struct {
     const role_settings *settings;
     task_function run;
-    role_hooks slices; /* The worker's own, which get all but tasks. */
     short_text host;
 
     session *session;
@@ -98,9 +96,7 @@ static muster_status on_job(void *context, uint64_t id, span body, span payload,
         session_answer(self->session, id, MUSTER_OK, "", span_of(""), span_of(""));
         return MUSTER_OK;
     }
-    return (id & TASK_ID_BIT) != 0
-               ? start_task(self, id, payload, error)
-               : self->slices.on_job(self->slices.context, id, body, payload, error);
+    return start_task(self, id, payload, error);
 }
 
 static muster_status begin(void *context, const member_link *link, role_offer *out,
@@ -108,7 +104,6 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
 {
     task_runner *self = context;
     const role_settings *settings = self->settings;
-    TRY(self->slices.begin(self->slices.context, link, out, error));
     out->introduction = span_of(self->host.text);
     const uint64_t own = settings->resources.max_memory;
     const uint64_t limit = own > 0 ? own : link->welcome->max_memory;
@@ -126,39 +121,15 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
 
 static void end(void *context)
 {
-    task_runner *self = context;
-    join_thread(self);
-    self->slices.end(self->slices.context);
+    join_thread(context);
 }
 
-static muster_status on_worker_config(void *context, span body, span payload, muster_error *error)
+muster_status task_runner_serve(const role_settings *given, task_function run, muster_error *error)
 {
-    const role_hooks *slices = &((task_runner *)context)->slices;
-    return slices->on_worker_config(slices->context, body, payload, error);
-}
-
-static bool signal_stops_run(void *context)
-{
-    const role_hooks *slices = &((task_runner *)context)->slices;
-    return slices->signal_stops_run(slices->context);
-}
-
-static role_hooks add_tasks(void *context, const role_settings *settled, role_hooks slices)
-{
-    task_runner *self = context;
-    self->settings = settled;
-    self->slices = slices;
-    return (role_hooks){.context = self,
-                        .begin = begin,
-                        .on_worker_config = on_worker_config,
-                        .on_job = on_job,
-                        .signal_stops_run = signal_stops_run,
-                        .end = end};
-}
-
-muster_status task_runner_serve(const role_settings *settings, task_function run,
-                                muster_error *error)
-{
-    task_runner self = {.run = run, .host = machine_host()};
-    return role_run_worker(settings, add_tasks, &self, error);
+    role_settings settings = *given;
+    TRY(settings.has_gpu ? role_prepare_gpu(&settings, error) : MUSTER_OK);
+    task_runner self = {.settings = &settings, .run = run, .host = machine_host()};
+    const role_hooks tasks = {.context = &self, .begin = begin, .on_job = on_job, .end = end};
+    settings.member.tasks = &tasks;
+    return role_run_worker(&settings, error);
 }

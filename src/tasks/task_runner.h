@@ -27,7 +27,7 @@ typedef struct {
 typedef muster_status (*task_function)(const task *given, byte_array *out, muster_error *error);
 
 /* role_run_worker(), for a worker that also does tasks. */
-MUST_USE muster_status task_runner_serve(const role_settings *settings, task_function run,
+MUST_USE muster_status task_runner_serve(const role_settings *given, task_function run,
                                          muster_error *error);
 
 #endif

@@ -47,11 +47,12 @@ muster_status trainer_take_directory(trainer *self, muster_error *error)
     }
     TRY(slice_queue_create(&cluster->control, cluster->is_exact, &self->slices, error));
     TRY(task_queue_create(&cluster->control, self->settings->flags, &self->coordinator.owner,
-                          slice_queue_handler(self->slices), &self->tasks, error));
+                          &self->tasks, error));
+    const control_handlers handlers = {.jobs = slice_queue_handler(self->slices),
+                                       .tasks = task_queue_handler(self->tasks)};
     activity_set(&self->coordinator.activity, "its input to be read");
     TRY(coordinator_take_directory(&self->coordinator, self->settings->run, self->probed,
-                                   &cluster->control, task_queue_handler(self->tasks),
-                                   &self->loop.step, error));
+                                   &cluster->control, handlers, &self->loop.step, error));
     coordinator_watch(&self->coordinator, self->monitor);
     return MUSTER_OK;
 }

@@ -293,7 +293,8 @@ static void a_team_whose_servers_are_lost_uses_its_own_only_if_it_may(void **sta
                                    &service, &last_error));
     EXPECT_OK(claim_probe(*state, control.timeout_ms, &events, &generation, &last_error));
     EXPECT_OK(coordinator_take_directory(&host, *state, generation, &control,
-                                         chief_service_handler(service), &step, &last_error));
+                                         (control_handlers){.jobs = chief_service_handler(service)},
+                                         &step, &last_error));
 
     EXPECT_OK(server_team_open(&team, &host, &settings, &last_error));
     EXPECT_FAILURE(server_team_form(&team, &wanted, &last_error), MUSTER_LOST, "lost every server");
