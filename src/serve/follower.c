@@ -11,20 +11,19 @@ muster_status follower_start(follower *self, muster_error *error)
     return request_contract_open(&self->contract, first, error);
 }
 
-/* Consumes `next`. It may be the model that is being served, whose deltas have been merged. */
-static muster_status take(follower *self, served_model *next, muster_error *error)
+/* The new file may hold the model that is being served, whose deltas have been merged. */
+static muster_status take_new_file(follower *self, muster_error *error)
 {
     const short_text old_id = self->current->model->id;
-    const muster_status status = request_contract_check(&self->contract, next, error);
-    if (status != MUSTER_OK) {
+    served_model *next;
+    TRY(served_model_open(self->run, self->current->model, &self->settings, &next, error));
+    if (request_contract_check(&self->contract, next, error) != MUSTER_OK) {
         error_format(error,
                      "the new model %s would break this server's clients, since %s. To serve it, "
                      "start a new server",
                      next->id.text, error->text);
-    }
-    if (status != MUSTER_OK) {
         served_model_free(next);
-        return status;
+        return MUSTER_DAMAGED; /* Reading it again cannot help. */
     }
     current_model_replace(self->current, next);
     if (strcmp(next->id.text, old_id.text) == 0) {
@@ -41,16 +40,9 @@ void follower_poll(follower *self)
     if (!model_watch_poll(&self->watch)) {
         return;
     }
-    served_model *next;
     muster_error error;
-    muster_status status =
-        served_model_open(self->run, self->current->model, &self->settings, &next, &error);
-    if (status == MUSTER_OK) {
-        status = take(self, next, &error);
-    } else if (status != MUSTER_DAMAGED) {
-        model_watch_retry(&self->watch); /* The disk, the memory or the descriptors may recover. */
-    }
-    if (status != MUSTER_OK && !self->watch.is_retry) {
+    const muster_status status = take_new_file(self, &error);
+    if (status != MUSTER_OK && model_watch_refuse(&self->watch, status, &error)) {
         self->refusals++;
         job_events_warn(self->events, "still serving model %s: %s", self->current->model->id.text,
                         error.text);

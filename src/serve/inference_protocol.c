@@ -69,7 +69,7 @@ static muster_status read_body(request_workspace *work, const char *json_length,
 /* Reads input number `index`. The first decides the number of rows. Marks its column
  * in `is_given`. */
 static muster_status read_input(request_workspace *work, size_t index, const request_value *entry,
-                                span *binary, char *is_given, muster_error *error)
+                                span *binary, bool *is_given, muster_error *error)
 {
     const request_value *name = value_member(entry, "name");
     if (!value_is(name, VALUE_STRING)) {
@@ -102,15 +102,15 @@ static muster_status read_inputs(request_workspace *work, span binary, muster_er
         return FAIL(error, MUSTER_INVALID,
                     "the body needs an array \"inputs\", with a tensor for each column");
     }
-    SCOPED(byte_array_free) byte_array is_given = {0};
-    TRY(ALLOCATE(&is_given.at, layout->fields.count, error));
+    AUTO_FREE bool *is_given = NULL;
+    TRY(ALLOCATE(&is_given, layout->fields.count, error));
     const request_value *entry = value_first(inputs);
     for (size_t i = 0; i < inputs->size; i++, entry = value_next(entry)) {
-        TRY(read_input(work, i, entry, &binary, is_given.at, error));
+        TRY(read_input(work, i, entry, &binary, is_given, error));
     }
     for (size_t i = 0; i < layout->fields.count; i++) {
         const field *of = &layout->fields.at[i];
-        if (!is_given.at[i] && !schema_is_optional(layout, of)) {
+        if (!is_given[i] && !schema_is_optional(layout, of)) {
             return FAIL(error, MUSTER_INVALID,
                         "column \"%s\": no input has this name; give %s for a missing value",
                         of->name, of->kind == FIELD_NUMBER ? "NaN" : "\"\"");

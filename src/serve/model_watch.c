@@ -56,13 +56,18 @@ bool model_watch_poll(model_watch *self)
     if (!is_due || !is_settled || is_same(self->seen, (file_version){0})) {
         return false;
     }
-    self->is_retry = !is_new;
+    if (is_new) {
+        self->refusal.text[0] = '\0';
+    }
     self->tried = self->seen;
     self->retry_ms = 0;
     return true;
 }
 
-void model_watch_retry(model_watch *self)
+bool model_watch_refuse(model_watch *self, muster_status status, const muster_error *why)
 {
-    self->retry_ms = clock_ms() + RETRY_MS;
+    const bool is_new = strcmp(self->refusal.text, why->text) != 0;
+    self->refusal = *why;
+    self->retry_ms = status != MUSTER_DAMAGED ? clock_ms() + RETRY_MS : 0;
+    return is_new;
 }

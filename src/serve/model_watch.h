@@ -2,8 +2,7 @@
 #ifndef MUSTER_SERVE_MODEL_WATCH_H
 #define MUSTER_SERVE_MODEL_WATCH_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/error.h"
 
 #define MODEL_WATCH_POLL_MS 5
 
@@ -19,13 +18,13 @@ typedef struct {
 
 /* Made by model_watch_start(). */
 typedef struct {
-    const char *run;    /* Borrowed. A run directory or a model file. */
-    file_version seen;  /* At the latest poll. */
-    uint64_t seen_ms;   /* Since when it has been so. */
-    file_version tried; /* When the file was last read. */
-    bool is_retry;      /* That reading was of a file that had been read before. */
-    uint64_t retry_ms;  /* When to read it again though it has not changed, or 0. */
-    uint64_t polls;     /* How many there have been. */
+    const char *run;      /* Borrowed. A run directory or a model file. */
+    file_version seen;    /* At the latest poll. */
+    uint64_t seen_ms;     /* Since when it has been so. */
+    file_version tried;   /* When the file was last read. */
+    muster_error refusal; /* Why that version was last refused, or "". */
+    uint64_t retry_ms;    /* When to read it again though it has not changed, or 0. */
+    uint64_t polls;       /* How many there have been. */
 } model_watch;
 
 /* Call it before the first model is read. */
@@ -35,7 +34,9 @@ model_watch model_watch_start(const char *run);
  * when a new one has stopped changing. */
 bool model_watch_poll(model_watch *self);
 
-/* Has the file read again in some seconds, after a failure that may pass. */
-void model_watch_retry(model_watch *self);
+/* Notes why the file that was just read is not served. Unless `status` is MUSTER_DAMAGED, the cause
+ * may pass, so the file is read again in some seconds. Returns whether to warn, which is when the
+ * file or the cause is new. */
+bool model_watch_refuse(model_watch *self, muster_status status, const muster_error *why);
 
 #endif

@@ -80,10 +80,8 @@ void partner_server_poll(partner_server *self)
         job_events_note(events, "now serving model %s for %s rows, and still the one before it",
                         text_hex(self->checksum).text, text_count(self->row_count).text);
     }
-    if (status != MUSTER_OK && status != MUSTER_DAMAGED) { /* The rows may be mended. */
-        model_watch_retry(&self->watch);
-    }
-    if (status != MUSTER_OK && status != MUSTER_STOPPED && !self->watch.is_retry) {
+    if (status != MUSTER_OK && status != MUSTER_STOPPED &&
+        model_watch_refuse(&self->watch, status, &error)) {
         self->refusals++;
         job_events_warn(events, "still serving model %s: %s", text_hex(self->checksum).text,
                         error.text);

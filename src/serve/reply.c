@@ -45,10 +45,7 @@ muster_status reply_write_floats(byte_array *out, const float *values, size_t co
 
 muster_status reply_write_json(byte_array *out, json_t *value, muster_error *error)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    AUTO_FREE char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
     json_decref(value);
-    const muster_status status =
-        text != NULL ? ARRAY_APPEND(out, text, strlen(text), error) : FAIL_MEMORY(error);
-    free(text);
-    return status;
+    return text != NULL ? ARRAY_APPEND(out, text, strlen(text), error) : FAIL_MEMORY(error);
 }

@@ -31,6 +31,32 @@ static bool takes_values_of(const field *next, const field *first)
     }
 }
 
+/* Whether every spelling of a missing value under `first` is one under `next`. */
+static bool takes_missing_of(cell_rules next, cell_rules first)
+{
+    bool takes_all = cell_has_own_missing(first) || !cell_has_own_missing(next);
+    for (size_t i = 0; i < first.missing->count; i++) {
+        takes_all &= cell_is_missing_under(next, span_of(first.missing->items[i]));
+    }
+    return takes_all;
+}
+
+/* The flags that say how cells are written must not change what a client's text means. */
+static muster_status check_spellings(const field *of, cell_rules first, cell_rules next,
+                                     muster_error *error)
+{
+    if (field_is_list(of) && strcmp(first.list_separator, next.list_separator) != 0) {
+        return FAIL(error, MUSTER_INVALID, "column \"%s\" has another --list-separator", of->name);
+    }
+    const bool takes_any_text =
+        of->kind == FIELD_CATEGORY || of->kind == FIELD_MULTI || of->kind == FIELD_SEQUENCE;
+    return takes_any_text || takes_missing_of(next, first)
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "it has another --missing, so column \"%s\" would refuse some missing values",
+                      of->name);
+}
+
 static muster_status check_column(const schema *first, const schema *next, const field *of,
                                   muster_error *error)
 {
@@ -39,8 +65,11 @@ static muster_status check_column(const schema *first, const schema *next, const
         return FAIL(error, MUSTER_INVALID, "it needs column \"%s\", which requests need not have",
                     of->name);
     }
-    if (before == NULL || takes_values_of(of, before)) {
+    if (before == NULL) {
         return MUSTER_OK;
+    }
+    if (takes_values_of(of, before)) {
+        return check_spellings(of, schema_cell_rules(first), schema_cell_rules(next), error);
     }
     return before->kind != of->kind
                ? FAIL(error, MUSTER_INVALID, "the kind of column \"%s\" has changed from %s to %s",

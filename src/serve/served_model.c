@@ -124,12 +124,9 @@ static muster_status quote_outputs(served_model *self, muster_error *error)
 {
     for (size_t i = 0; i < self->file.outputs.count; i++) {
         json_auto_t *name = json_string(self->file.outputs.items[i]);
-        char *quoted = json_dumps(name, JSON_ENCODE_ANY);
-        const muster_status status =
-            quoted != NULL ? strings_add(&self->quoted_outputs, span_of(quoted), error)
-                           : FAIL_MEMORY(error);
-        free(quoted);
-        TRY(status);
+        AUTO_FREE char *quoted = json_dumps(name, JSON_ENCODE_ANY);
+        TRY(quoted != NULL ? strings_add(&self->quoted_outputs, span_of(quoted), error)
+                           : FAIL_MEMORY(error));
     }
     return MUSTER_OK;
 }
@@ -160,7 +157,10 @@ static muster_status load(served_model *self, const char *name, const served_mod
 {
     TRY(shared_model_open(&self->layers, name, before != NULL ? &before->layers : NULL, &self->file,
                           error));
-    TRY(check_half(&self->file, serving->partner != NULL, error));
+    if (check_half(&self->file, serving->partner != NULL, error) != MUSTER_OK) {
+        /* At the start the flags are at fault. Later the file is, and it must not be read again. */
+        return before == NULL ? MUSTER_INVALID : MUSTER_DAMAGED;
+    }
     self->id = text_hex(self->file.checksum);
     TRY(quote_outputs(self, error));
     const engine_settings settings = {

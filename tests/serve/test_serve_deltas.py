@@ -1,11 +1,13 @@
 """A server of a followed run takes each update as a delta."""
 
+import shutil
 import threading
 from pathlib import Path
 
 import pytest
 from following import stop, wait_for, wait_for_files
-from harness import predict, write_csv
+from harness import ROOT, predict, write_csv
+from serving import install
 from wide_ids import IDS, described, land_users, rows_of, words_for
 
 USERS = [0, 1, 2, IDS - 1, IDS]
@@ -89,3 +91,17 @@ def test_memory_and_disk_stay_flat(followed):
         assert 1 <= len(sizes) <= 17
     assert max(disk) < 1.51 * min(disk)
     assert max(memory[45:]) < max(memory[:45]) + 2**21
+
+
+@pytest.mark.slow
+def test_a_file_is_read_again_only_if_that_may_help(followed, serve, everything, tmp_path):
+    followed.learn([0, IDS])
+    halved, copied = (serve(install(everything, tmp_path / name)) for name in ("halved", "copied"))
+    install(ROOT / "tests/compat/format-1/guest.run", tmp_path / "halved")
+    halved.wait_for_log("one party's half")
+    before = bytes_read(halved)
+    install(followed.out, tmp_path / "copied")
+    copied.wait_for_log("holds only the latest changes")
+    shutil.copytree(followed.out / "model.layers", tmp_path / "copied/model.layers")
+    copied.wait_for_log("it has no output")  # The second reading's cause.
+    assert bytes_read(halved) == before

@@ -105,6 +105,8 @@ def test_a_model_that_would_break_the_clients_is_not_taken(serve, plain, tmp_pat
         ('needs column "new"', label, lambda row: row | {"new": row["city"]}),
         ("from category to number", label, lambda row: row | {"city": row["price"]}),
         ("another length", label, lambda row: row | {"taste": row["taste"][:2]}),
+        ("another --missing", (*label, "--missing", "-999"), lambda row: row),
+        ("another --list-separator", (*label, "--list-separator", ";"), lambda row: row),
         ('no output "probability"', ("--target", *label[1:]), lambda row: row),
     ]
     for index, (cause, flags, change) in enumerate(changes):
