@@ -130,7 +130,9 @@ muster_status checkpoint_recover(const claim *owner, pool *threads, job_events *
         }
     }
     free(steps.at);
-    return status;
+    TRY(status);
+    /* If it was a run's last, it may not have been synced, and the next ones may build on it. */
+    return out->state != NULL ? records_sync_newest_layer(out, error) : MUSTER_OK;
 }
 
 muster_status checkpoint_clear(const claim *owner, uint64_t first_step, muster_error *error)
@@ -182,7 +184,7 @@ static muster_status begin_from_parent(const claim *owner, manifest *draft, snap
 }
 
 muster_status checkpoint_write(const claim *owner, manifest *draft, const snapshot_source *taken,
-                               bool is_temporary, muster_error *error)
+                               bool may_skip_sync, muster_error *error)
 {
     size_t layer = 0;
     muster_error ignored; /* Whatever keeps a delta from being written, a base will do. */
@@ -204,7 +206,7 @@ muster_status checkpoint_write(const claim *owner, manifest *draft, const snapsh
                            .directory = draft->directory.text,
                            .step = draft->step,
                            .layer = layer,
-                           .is_temporary = is_temporary};
+                           .may_skip_sync = may_skip_sync};
     return taken->write(taken->context, &job, records, error);
 }
 

@@ -30,8 +30,8 @@ MUST_USE muster_status checkpoint_peek(const char *run, manifest *out, muster_er
 MUST_USE muster_status checkpoint_check_removable(const char *run, uint64_t step,
                                                   muster_error *error);
 
-/* Finds the newest checkpoint that is whole, and whose best one is. Warns of newer ones, and
- * removes them. With none, out->state is NULL. */
+/* Finds the newest checkpoint that is whole, and whose best one is, and makes it durable. Warns of
+ * newer ones, and removes them. With none, out->state is NULL. */
 MUST_USE muster_status checkpoint_recover(const claim *owner, pool *threads, job_events *events,
                                           manifest *out, muster_error *error);
 
@@ -49,7 +49,7 @@ typedef struct {
     const char *directory; /* The draft's. */
     uint64_t step;         /* The draft's. */
     size_t layer;          /* From merging_choose_layer(). */
-    bool is_temporary;     /* Nothing reads the draft after a crash, so it need not be synced. */
+    bool may_skip_sync;    /* The layer need not survive a power cut. */
 } layer_job;
 
 /* A snapshot of every shard, wherever they are. */
@@ -64,11 +64,11 @@ typedef struct {
 /* Does checkpoint_begin(), and gives the draft its layers: those that it keeps of the snapshot's
  * parent, and a new one. If that parent is gone or cannot be linked to, the new one is a base. */
 MUST_USE muster_status checkpoint_write(const claim *owner, manifest *draft,
-                                        const snapshot_source *taken, bool is_temporary,
+                                        const snapshot_source *taken, bool may_skip_sync,
                                         muster_error *error);
 
-/* Given the outcome of writing the shards, checks that they are all there, makes the checkpoint
- * durable and sets draft->directory to its place, or removes the draft. Then prunes. */
+/* Given the outcome of writing the shards, checks that they are all there, commits the checkpoint
+ * and sets draft->directory to its place, or removes the draft. Then prunes. */
 MUST_USE muster_status checkpoint_commit(const claim *owner, manifest *draft, muster_status written,
                                          size_t keep, muster_error *error);
 

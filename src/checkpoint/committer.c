@@ -2,6 +2,13 @@
 
 #include "base/machine.h"
 
+/* The checkpoint before it must stay, for a power cut to fall back on. */
+static bool may_skip_sync(const commit_request *request)
+{
+    return request->is_last && request->keep > 1 &&
+           request->taken.sizes.base_bytes >= MERGING_LEAST_BYTES;
+}
+
 static muster_status save(void *context, muster_error *error)
 {
     committer *self = context;
@@ -11,7 +18,7 @@ static muster_status save(void *context, muster_error *error)
     manifest draft = {
         .step = request->step, .best_step = request->best_step, .state = request->state};
     const muster_status written =
-        checkpoint_write(request->owner, &draft, &request->taken, false, error);
+        checkpoint_write(request->owner, &draft, &request->taken, may_skip_sync(request), error);
     TRY(checkpoint_commit(request->owner, &draft, written, request->keep, error));
     self->duration_ns = clock_ns() - start_ns;
     registry_time(request->metrics, "checkpoint_write_seconds", NULL, self->duration_ns);

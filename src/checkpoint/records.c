@@ -156,6 +156,20 @@ muster_status records_check_sizes(const manifest *draft, muster_error *error)
     return draft->attachment.size > 0 ? check_size(draft, 0, &draft->attachment, error) : MUSTER_OK;
 }
 
+muster_status records_sync_newest_layer(const manifest *of, muster_error *error)
+{
+    const shard_record *records = manifest_newest_layer(of);
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        if (is_last_in_file(records, shard)) {
+            const path name = file_of(of, of->directory.text, of->delta_count, records[shard].file);
+            SCOPED(file_close) file written = {0};
+            TRY(file_open(&written, name.text, O_RDONLY, error));
+            TRY(file_sync(&written, error));
+        }
+    }
+    return MUSTER_OK;
+}
+
 muster_status records_link(const manifest *draft, const char *from, muster_error *error)
 {
     for (size_t layer = 0; layer <= draft->delta_count; layer++) {

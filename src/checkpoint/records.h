@@ -56,6 +56,9 @@ MUST_USE muster_status records_read_attachment(const manifest *from, byte_array 
 /* Fails unless each file that `draft` names is there, with the size that its records add up to. */
 MUST_USE muster_status records_check_sizes(const manifest *draft, muster_error *error);
 
+/* Waits until the files of the newest layer are on the disk. */
+MUST_USE muster_status records_sync_newest_layer(const manifest *of, muster_error *error);
+
 /* Gives each file of `draft`'s layers, which lies in `from`, a hard link in draft->directory. */
 MUST_USE muster_status records_link(const manifest *draft, const char *from, muster_error *error);
 

@@ -10,7 +10,7 @@
 #define WRITTEN_AT_ONCE ((size_t)256 << 10) /* At least, unless no more is to come. */
 #define WRITEBACK_BYTES ((uint64_t)8 << 20) /* The disk is started on so much at a time. */
 #define ENTRIES_AHEAD 8
-#define LEAST_TASK_BYTES ((uint64_t)1 << 20)
+#define LEAST_FILE_BYTES ((uint64_t)4 << 20)
 
 static_assert(READ_AT_ONCE >= ENTRY_MAX_BYTES, "a block holds any entry");
 
@@ -421,21 +421,36 @@ muster_status shards_snapshot(store *of, const char *spill_directory, snapshot_s
     return MUSTER_OK;
 }
 
+/* Consecutive shards, which one thread writes to a file of their own. Linux lets only one thread at
+ * a time write to a file through its cache. */
+typedef struct {
+    range shards;
+    file out; /* If it is closed, only the checksums are wanted. */
+} shard_file;
+
 /* What the threads that write a snapshot share. */
 typedef struct {
     const store *store;
     bool is_delta;
     bool syncs;
-    file out; /* If it is closed, only the checksums are wanted. */
     write_progress *progress;
     shard_record *records;
-    size_t firsts[SHARD_COUNT + 1]; /* Each task's first shard, and then the end of the last. */
+    ARRAY(shard_file) files;
 } writing;
 
-/* Gathers the records of some shards into long writes. */
+static void writing_free(writing *self)
+{
+    for (size_t i = 0; i < self->files.count; i++) {
+        file_close(&self->files.at[i].out);
+    }
+    free(self->files.at);
+}
+
+/* Gathers the records of one file into long writes. */
 typedef struct {
     XXH3_state_t hash; /* Of the record that is being written. */
     const writing *work;
+    const file *out;
     byte_array buffer;
     size_t hashed;         /* The bytes of `buffer` that have been. */
     uint64_t offset;       /* Where `buffer` goes in the file. */
@@ -460,14 +475,14 @@ static muster_status advance(shard_writer *self, bool is_last, muster_error *err
     if (work->progress->is_cancelled) {
         return FAIL(error, MUSTER_LOST, "the save was given up");
     }
-    if (work->out.is_open) {
-        TRY(file_write_at(&work->out, self->offset, buffer->at, buffer->count, error));
+    if (self->out->is_open) {
+        TRY(file_write_at(self->out, self->offset, buffer->at, buffer->count, error));
     }
     atomic_fetch_add(&work->progress->written_bytes, buffer->count);
     self->offset += buffer->count;
     buffer->count = self->hashed = 0;
     if (work->syncs && (is_last || self->offset - self->written_back >= WRITEBACK_BYTES)) {
-        file_start_writeback(&work->out, self->written_back, self->offset - self->written_back);
+        file_start_writeback(self->out, self->written_back, self->offset - self->written_back);
         self->written_back = self->offset;
     }
     return MUSTER_OK;
@@ -518,48 +533,59 @@ static muster_status write_record(shard_writer *self, size_t shard, muster_error
     return MUSTER_OK;
 }
 
-static muster_status write_task(void *context, size_t task, size_t thread, muster_error *error)
+static muster_status write_file(void *context, size_t task, size_t thread, muster_error *error)
 {
     const writing *work = context;
-    const uint64_t offset = work->records[work->firsts[task]].offset;
-    SCOPED(shard_writer_free)
-    shard_writer writer = {.work = work, .offset = offset, .written_back = offset};
+    const shard_file *mine = &work->files.at[task];
+    SCOPED(shard_writer_free) shard_writer writer = {.work = work, .out = &mine->out};
     TRY(ARRAY_RESERVE(&writer.buffer, WRITTEN_AT_ONCE, error));
-    for (size_t shard = work->firsts[task]; shard < work->firsts[task + 1]; shard++) {
+    for (size_t shard = mine->shards.begin; shard < mine->shards.end; shard++) {
         TRY(write_record(&writer, shard, error));
     }
     return advance(&writer, true, error);
 }
 
-static muster_status write_records(writing *work, pool *threads, muster_error *error)
+/* Divides the shards among at most `most_files`, and gives each record its place. */
+static muster_status plan_files(writing *work, size_t most_files, muster_error *error)
 {
     const range shards = work->store->shards;
-    size_t tasks = 0;
-    for (uint64_t shard = shards.begin, offset = 0, task_end = 0; shard < shards.end; shard++) {
-        if (offset >= task_end) {
-            work->firsts[tasks++] = shard;
-            task_end = offset + LEAST_TASK_BYTES;
-        }
+    const size_t shard_count = shards.end - shards.begin;
+    uint64_t bytes = 0;
+    for (size_t shard = shards.begin; shard < shards.end; shard++) {
         work->records[shard] = (shard_record){
-            .file = shards.begin,
-            .offset = offset,
             .size = record_size(work->store, shard, work->is_delta, snapshot_count_selected)};
-        offset += work->records[shard].size;
+        bytes += work->records[shard].size;
     }
-    work->firsts[tasks] = shards.end;
-    return pool_run_or_loop(threads, tasks, write_task, work, error);
+    const size_t count = MAX(1, MIN(MIN(most_files, shard_count), bytes / LEAST_FILE_BYTES));
+    TRY(ALLOCATE(&work->files.at, count, error));
+    work->files.count = count;
+    for (size_t i = 0; i < count; i++) {
+        const range own = {shards.begin + shard_count * i / count,
+                           shards.begin + shard_count * (i + 1) / count};
+        work->files.at[i].shards = own;
+        for (uint64_t shard = own.begin, offset = 0; shard < own.end; shard++) {
+            work->records[shard].file = own.begin;
+            work->records[shard].offset = offset;
+            offset += work->records[shard].size;
+        }
+    }
+    return MUSTER_OK;
 }
 
-static muster_status write_file(writing *work, const layer_job *job, pool *threads,
-                                muster_error *error)
+static muster_status write_files(writing *work, const layer_job *job, pool *threads,
+                                 muster_error *error)
 {
-    const size_t first = work->store->shards.begin;
-    const path name = work->is_delta ? records_delta_file(job->directory, job->step, first)
-                                     : records_base_file(job->directory, first);
     TRY(work->is_delta ? narrow(work->store, job, error) : MUSTER_OK);
-    /* A file that is there already may be a link to that of a committed checkpoint. */
-    TRY(file_open(&work->out, name.text, O_WRONLY | O_CREAT | O_EXCL, error));
-    return write_records(work, threads, error);
+    TRY(plan_files(work, threads != NULL ? pool_threads(threads) : 1, error));
+    for (size_t i = 0; i < work->files.count; i++) {
+        shard_file *next = &work->files.at[i];
+        const size_t first = next->shards.begin;
+        const path name = work->is_delta ? records_delta_file(job->directory, job->step, first)
+                                         : records_base_file(job->directory, first);
+        /* A file that is there already may be a link to that of a committed checkpoint. */
+        TRY(file_open(&next->out, name.text, O_WRONLY | O_CREAT | O_EXCL, error));
+    }
+    return pool_run_or_loop(threads, work->files.count, write_file, work, error);
 }
 
 muster_status shards_write(store *from, const layer_job *job, pool *threads,
@@ -567,21 +593,20 @@ muster_status shards_write(store *from, const layer_job *job, pool *threads,
 {
     assert(threads == NULL || !from->snapshot->is_concurrent);
     write_progress unwatched = {0};
+    SCOPED(writing_free)
     writing work = {.store = from,
                     .is_delta = job->layer > 0,
-                    .syncs = !job->is_temporary,
+                    .syncs = !job->may_skip_sync,
                     .progress = progress != NULL ? progress : &unwatched,
                     .records = records};
-    muster_status status = write_file(&work, job, threads, error);
+    const muster_status status = write_files(&work, job, threads, error);
     store_snapshot_end(from->snapshot);
-    if (status == MUSTER_OK && work.syncs) {
-        status = file_finish(&work.out, error);
+    TRY(status);
+    for (size_t i = 0; i < work.files.count; i++) {
+        TRY((work.syncs ? file_finish : file_close_written)(&work.files.at[i].out, error));
     }
-    file_close(&work.out);
-    if (status == MUSTER_OK) {
-        from->saved_as = id_of(job->step, records, from->shards);
-    }
-    return status;
+    from->saved_as = id_of(job->step, records, from->shards);
+    return MUSTER_OK;
 }
 
 static muster_status checksum_as_base(const manifest *from, const store_plan *plan, size_t shard,
@@ -591,8 +616,10 @@ static muster_status checksum_as_base(const manifest *from, const store_plan *pl
     TRY(store_open(&one, plan, (range){shard, shard + 1}, 0, NULL, error));
     TRY(shards_load(&one, from, false, NULL, error));
     TRY(store_take_snapshot(&one, NULL, error));
+    SCOPED(writing_free)
     writing work = {.store = &one, .progress = &(write_progress){0}, .records = records};
-    return write_records(&work, NULL, error);
+    TRY(plan_files(&work, 1, error));
+    return write_file(&work, 0, 0, error);
 }
 
 muster_status shards_checksums(const manifest *from, const store_plan *plan,

@@ -24,9 +24,9 @@ typedef struct {
     atomic_bool is_cancelled;       /* Set it to have the write fail soon. */
 } write_progress;
 
-/* Writes the store's snapshot as one file of a layer, fills the store's shards among `records`, and
- * ends the snapshot. If that is concurrent, the store may be stepped meanwhile, and `threads` must
- * be NULL. `progress` may be NULL. */
+/* Writes the store's snapshot as its part of a layer, fills the store's shards among `records`, and
+ * ends the snapshot. A large one gets a file for each thread. If the snapshot is concurrent, the
+ * store may be stepped meanwhile, and `threads` must be NULL. `progress` may be NULL. */
 MUST_USE muster_status shards_write(store *from, const layer_job *job, pool *threads,
                                     write_progress *progress, shard_record *records,
                                     muster_error *error);

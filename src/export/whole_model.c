@@ -118,7 +118,10 @@ muster_status whole_model_write(const whole_model_request *request, written_mode
     TRY(model_writer_open(&self.writer, request->name, origin->graph, self.firsts[SHARD_COUNT],
                           origin->extras, request->metadata, error));
     TRY(pool_run_or_loop(threads, SHARD_COUNT, write_shard, &self, error));
-    TRY(model_writer_finish(&self.writer, error));
+    TRY(model_writer_seal(&self.writer, error));
+    TRY(request->while_syncing != NULL ? request->while_syncing(request->context, error)
+                                       : MUSTER_OK);
+    TRY(file_finish(&self.writer.file, error));
     *out = (written_model){.ids = self.firsts[SHARD_COUNT],
                            .checksum = self.writer.checksum,
                            .bytes = self.writer.header_end + self.writer.layout.size};

@@ -25,6 +25,10 @@ typedef struct {
     json_t *metadata;      /* As model_writer_open() takes it. */
     uint64_t expire_after; /* Ids that so many runs have left idle are dropped. Or UINT64_MAX. */
     bool is_followed;      /* The entries do not count idle runs, so every id gets 0. */
+    /* May be NULL. Runs once the file is written, while the disk takes it. The origin's threads are
+     * free by then. Its failure is the write's. */
+    muster_status (*while_syncing)(void *context, muster_error *error);
+    void *context; /* The first argument of that. */
 } whole_model_request;
 
 /* Describes a file that has been written. */

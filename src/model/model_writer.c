@@ -142,7 +142,8 @@ muster_status model_writer_ids(const model_writer *self, const entry_rules *rule
 
 void model_writer_end_shard(const model_writer *self, size_t shard)
 {
-    if (shard % SHARDS_PER_WRITEBACK == SHARDS_PER_WRITEBACK - 1) {
+    /* The disk is what takes longest, so it is also started after the first 1, 2 and 4 shards. */
+    if ((shard + 1) % SHARDS_PER_WRITEBACK == 0 || (shard & (shard + 1)) == 0) {
         file_start_writeback(&self->file, self->header_end, self->layout.size);
     }
 }
@@ -220,11 +221,16 @@ static muster_status checksum_on_threads(const model_writer *self, range bytes, 
     return MUSTER_OK;
 }
 
-muster_status model_writer_finish(model_writer *self, muster_error *error)
+muster_status model_writer_seal(model_writer *self, muster_error *error)
 {
     const range checked = {MODEL_CHECKED_FROM, self->header_end + self->layout.size};
     file_start_writeback(&self->file, 0, checked.end); /* The disk works meanwhile. */
     TRY(checksum_on_threads(self, checked, &self->checksum, error));
-    TRY(file_write_at(&self->file, MODEL_CHECKSUM_AT, text_hex(self->checksum).text, 16, error));
+    return file_write_at(&self->file, MODEL_CHECKSUM_AT, text_hex(self->checksum).text, 16, error);
+}
+
+muster_status model_writer_finish(model_writer *self, muster_error *error)
+{
+    TRY(model_writer_seal(self, error));
     return file_finish(&self->file, error);
 }

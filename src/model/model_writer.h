@@ -12,8 +12,8 @@ typedef struct {
     file file;
     model_layout layout;
     uint64_t header_end;
-    pool *threads;     /* The caller may set it, for model_writer_finish() to use. */
-    uint64_t checksum; /* Of the file, once it is finished. */
+    pool *threads;     /* The caller may set it, for model_writer_seal() to use. */
+    uint64_t checksum; /* Of the file, once it is sealed. */
 } model_writer;
 
 /* Creates the file and writes its header and `extras`, which may be NULL. Each member of `metadata`
@@ -45,7 +45,10 @@ MUST_USE muster_status model_writer_codes(const model_writer *self, const binnin
 MUST_USE muster_status model_writer_dense(const model_writer *self, size_t first,
                                           const float *weights, size_t count, muster_error *error);
 
-/* Adds the checksum, syncs and closes. */
+/* Adds the checksum, and starts the disk on the file. It is then whole, but not durable. */
+MUST_USE muster_status model_writer_seal(model_writer *self, muster_error *error);
+
+/* Seals, syncs and closes. */
 MUST_USE muster_status model_writer_finish(model_writer *self, muster_error *error);
 
 /* Closes the file of a writer that has not been finished. */

@@ -112,7 +112,7 @@ static muster_status train_and_export(trainer *self, muster_error *error)
         meters_count_rollbacks(&self->meters, 0);
     }
     model_close(&self->parent_file);
-    trainer_export_while_saving(self);
+    trainer_shorten_end(self);
     TRY(trainer_train(self, error));
     TRY(trainer_export(self, NULL, error));
     if (self->settings->trials > 0) {

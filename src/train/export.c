@@ -53,7 +53,9 @@ static muster_status write_draft(export *self, const char *name, json_t *metadat
     const whole_model_request request = {.origin = &self->origin,
                                          .name = name,
                                          .metadata = metadata,
-                                         .expire_after = self->request->plan->expire_after};
+                                         .expire_after = self->request->plan->expire_after,
+                                         .while_syncing = self->request->while_syncing,
+                                         .context = self->request->context};
     written_model written;
     TRY(whole_model_write(&request, &written, error));
     self->ids = written.ids;
@@ -78,9 +80,6 @@ static muster_status write_model(export *self, const claim *owner, json_t *metad
     const path draft = claim_draft(owner, MODEL_FILE_NAME);
     muster_status status =
         (plan_has_trees(self->plan) ? write_trees : write_draft)(self, draft.text, metadata, error);
-    if (status == MUSTER_OK) {
-        status = self->request->approve(self->request->context, error);
-    }
     if (status == MUSTER_OK) {
         status = claim_commit(owner, draft.text, MODEL_FILE_NAME, error);
     }

@@ -17,8 +17,8 @@ typedef struct {
     uint64_t step;                /* The best step, or the last if there was no validation. */
     /* Called only if the model has to be written. Sets `from` or `held` of `out` to its weights. */
     muster_status (*find_weights)(void *context, model_origin *out, muster_error *error);
-    /* Called once the file is written. The file becomes the run's model only if this succeeds. */
-    muster_status (*approve)(void *context, muster_error *error);
+    /* As in a whole_model_request. It is not called for trees. */
+    muster_status (*while_syncing)(void *context, muster_error *error);
     void *context; /* The first argument of those two. */
 } export_request;
 

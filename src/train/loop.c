@@ -395,6 +395,7 @@ static muster_status save(loop *self, bool goes_on, muster_error *error)
                               .step = self->step,
                               .best_step = self->stopping.best_step,
                               .keep = self->hooks.keep_checkpoints,
+                              .is_last = self->ends_run && loop_is_over(self),
                               .metrics = self->settings->events->metrics,
                               .durable = self->meters->durable};
     TRY(self->executor->snapshot(self->executor, request.owner, self->step, goes_on, &request.taken,
@@ -452,13 +453,13 @@ static muster_status conclude(loop *self, muster_error *error)
     if (every != SCHEDULE_NEVER && self->validated_step != self->step) {
         TRY(validate(self, error));
     }
-    TRY(loop_save(self, self->leaves_last_save, error));
+    TRY(self->leaves_last_save ? MUSTER_OK : loop_save(self, false, error));
     if (every != SCHEDULE_NEVER && !schedule_validates_at(&self->plan->schedule, self->step) &&
         knows_loss(self)) {
         rank_validation(self);
     }
     show_epoch(self);
-    if (every == SCHEDULE_NEVER) {
+    if (every == SCHEDULE_NEVER && !self->leaves_last_save) {
         self->stopping.best_step = self->step;
     }
     return MUSTER_OK;
@@ -533,15 +534,12 @@ static muster_status advance(loop *self, muster_error *error)
 muster_status loop_advance(loop *self, muster_error *error)
 {
     const muster_status status = advance(self, error);
-    if (status == MUSTER_OK && self->leaves_last_save) {
-        return MUSTER_OK;
-    }
     muster_error unsaved;
     const muster_status saved = await_committer(self, &unsaved);
     /* The run would get over a loss or a stop, and must not get over a full disk with it. */
     const bool is_passing =
         status == MUSTER_LOST || status == MUSTER_STOPPED || status == MUSTER_TIMEOUT;
-    return is_passing && saved != MUSTER_OK && saved != MUSTER_LOST
+    return saved != MUSTER_OK && (status == MUSTER_OK || (is_passing && saved != MUSTER_LOST))
                ? FAIL(error, saved, "%s", unsaved.text)
                : status;
 }

@@ -52,7 +52,8 @@ typedef struct {
     uint64_t previous_step; /* What `saved_step` goes back to if that save fails. */
     bool is_unconfirmed;    /* `confirm_save` has yet to run for `saved_step`. */
     bool waits_for_saves;   /* Training stands still until each checkpoint is confirmed. */
-    bool leaves_last_save; /* loop_advance() may return while the last step is still being saved. */
+    bool ends_run;          /* Its last save is the process's last (checkpoint/committer.h). */
+    bool leaves_last_save;  /* loop_advance() leaves saving its last step to the caller. */
     committer committer;
     feed train_rows;
     bool is_fed;      /* `train_rows` stands at this step. */
@@ -78,12 +79,12 @@ MUST_USE muster_status loop_begin(loop *self, muster_error *error);
 bool loop_is_over(const loop *self);
 
 /* Trains to the end of the schedule. Then the last step is saved, and stopping.best_step is the
- * checkpoint to export, though only a label holder knows it. The executor is not begun if it has
- * nothing to do. The committer is idle on return, also after a failure, unless it
- * `leaves_last_save`: then loop_save() waits for it. */
+ * checkpoint to export, though only a label holder knows it. If it `leaves_last_save`, it does
+ * neither. The executor is not begun if it has nothing to do. The committer is idle on return, also
+ * after a failure. */
 MUST_USE muster_status loop_advance(loop *self, muster_error *error);
 
-/* Saves the current step, unless it is saved. It is durable on return, unless training `goes_on`.
+/* Saves the current step, unless it is saved. It is committed on return, unless training `goes_on`.
  * If steps are queued, training must not go on: the step is then however far the executor got. */
 MUST_USE muster_status loop_save(loop *self, bool goes_on, muster_error *error);
 

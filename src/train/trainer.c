@@ -426,6 +426,12 @@ muster_status trainer_begin(trainer *self, bool had_ended, muster_error *error)
     return kernel_is_bf16(self->settings->kernel) ? check_bf16_gain(self, error) : MUSTER_OK;
 }
 
+/* The step that the model is made from, once training has ended. */
+static uint64_t best_step(const trainer *self)
+{
+    return self->loop.leaves_last_save ? self->loop.step : self->loop.stopping.best_step;
+}
+
 /* Sets the result, and warns of what looks wrong in it. */
 static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, muster_error *error)
 {
@@ -462,7 +468,7 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
         "skipped_rows", (json_int_t)skipped_rows, "ids", (json_int_t)ids, "epochs",
         (json_int_t)divide_up(done->step, self->plan.schedule.steps_per_epoch), "steps",
         (json_int_t)done->step, "resumed_from_step", (json_int_t)self->first_step, "best_step",
-        (json_int_t)done->stopping.best_step);
+        (json_int_t)best_step(self));
     json_object_update_new(self->result, figures_report(best, &self->data.schema));
     json_object_update_new(
         self->result,
@@ -492,8 +498,8 @@ static muster_status report(trainer *self, uint64_t ids, uint64_t skipped_rows, 
     }
     if (plan_has_trees(&self->plan.steps) && self->data.schema.label != NULL && is_one_label) {
         json_object_set_new(self->result, "valid_ks", json_figure(best->heads[0].ks));
-        TRY(boosting_report_information(self->settings, &self->data, done->stopping.best_step,
-                                        self->result, error));
+        TRY(boosting_report_information(self->settings, &self->data, best_step(self), self->result,
+                                        error));
     }
     return self->result != NULL ? MUSTER_OK : FAIL_MEMORY(error);
 }
@@ -551,8 +557,9 @@ static bool can_export_from_memory(const trainer *self)
            pool_threads(self->settings->threads) <= MOST_THREADS_BESIDE_TABLE;
 }
 
-void trainer_export_while_saving(trainer *self)
+void trainer_shorten_end(trainer *self)
 {
+    self->loop.ends_run = true;
     self->loop.leaves_last_save = can_export_from_memory(self) && self->data.valid_count == 0;
 }
 
@@ -636,7 +643,7 @@ static muster_status finish_weights(trainer *self, bool *is_held, muster_error *
         return MUSTER_OK;
     }
     *is_held = self->plan.has_last_pass && can_export_from_memory(self);
-    TRY(checkpoint_read(self->settings->run, ended->stopping.best_step, &self->best, error));
+    TRY(checkpoint_read(self->settings->run, best_step(self), &self->best, error));
     return self->plan.has_last_pass ? make_last_pass(self, error)
                                     : measure_importance_alone(self, error);
 }
@@ -655,26 +662,33 @@ static muster_status find_weights(void *context, model_origin *out, muster_error
         out->from = self->plan.has_last_pass ? &self->after_last_pass : &self->best;
         loop_free(&self->loop);
     }
-    training_data_release_rows(&self->data);
+    if (!(is_held && self->loop.leaves_last_save)) { /* Otherwise use_idle_time() does it. */
+        training_data_release_rows(&self->data);
+    }
     activity_set(&self->coordinator.activity, "the model to be written");
     return fallback_make(&self->fallback, &self->coordinator.owner, error);
 }
 
 /* A model may not be ahead of the run's checkpoints. */
-static muster_status await_last_save(void *context, muster_error *error)
+static muster_status save_last_step(trainer *self, muster_error *error)
 {
-    trainer *self = context;
     return self->loop.leaves_last_save ? loop_save(&self->loop, false, error) : MUSTER_OK;
 }
 
-/* A save may have failed only because the model took the disk's last room, which it has now given
- * back. So that the run's steps are not lost, such a save is made again. */
+/* Does what can wait until the disk is at work on the model. */
+static muster_status use_idle_time(void *context, muster_error *error)
+{
+    trainer *self = context;
+    training_data_release_rows(&self->data);
+    return save_last_step(self, error);
+}
+
+/* The run's steps must not be lost with its model. A save that failed is made again, since the
+ * model may have taken the disk's last room, and has now given it back. */
 static void save_after_failure(trainer *self)
 {
     muster_error unsaved;
-    muster_status status = await_last_save(self, &unsaved);
-    status = status == MUSTER_OK ? status : await_last_save(self, &unsaved);
-    if (status != MUSTER_OK) {
+    if (save_last_step(self, &unsaved) != MUSTER_OK) {
         job_events_warn(self->settings->events, "cannot save: %s", unsaved.text);
     }
 }
@@ -688,9 +702,9 @@ muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
                                     .data = &self->data,
                                     .party = party,
                                     .fallback = &self->fallback.tensor,
-                                    .step = self->loop.stopping.best_step,
+                                    .step = best_step(self),
                                     .find_weights = find_weights,
-                                    .approve = await_last_save,
+                                    .while_syncing = use_idle_time,
                                     .context = self};
     uint64_t ids;
     const muster_status status = export_model(&request, &ids, error);
@@ -701,7 +715,7 @@ muster_status trainer_export(trainer *self, json_t *party, muster_error *error)
         save_after_failure(self);
         return status;
     }
-    TRY(await_last_save(self, error)); /* The model may have been there already. */
+    TRY(save_last_step(self, error)); /* The model may have been there already. */
     if (self->retries > 0) {
         meters_count_rollbacks(&self->meters, self->retries);
     }

@@ -101,9 +101,10 @@ MUST_USE muster_status trainer_begin(trainer *self, bool had_ended, muster_error
 /* In place of beginning and training, for a run that had ended at `start`. */
 void trainer_recall(trainer *self);
 
-/* Lets the last checkpoint be written beside the model, where both are of the same parameters.
- * trainer_export() must then follow a trainer_train() that succeeds. */
-void trainer_export_while_saving(trainer *self);
+/* For a run that ends with its export. Its last checkpoint need not be synced, and where that has
+ * the model's parameters, it is saved while the disk takes the model. trainer_export() must then
+ * follow a trainer_train() that succeeds. */
+void trainer_shorten_end(trainer *self);
 
 /* After MUSTER_LOST, the caller may go to a start and train again. */
 MUST_USE muster_status trainer_train(trainer *self, muster_error *error);

@@ -45,6 +45,6 @@ muster_status fuzz_one(span bytes, muster_error *error)
                            .directory = fuzz_directory(),
                            .step = STEP + 1,
                            .layer = 1,
-                           .is_temporary = true};
+                           .may_skip_sync = true};
     return shards_write(&held, &job, NULL, NULL, saved.shards, error);
 }

@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from harness import checkpoint_steps, model_bytes, run, train, wait_until, write_csv
@@ -37,7 +38,7 @@ def manifest(out, step=None):
 
 
 def shimmed(shim, directory, log, **settings):
-    """The model is written beside the last checkpoint, in no fixed order, so it does not count."""
+    """The model's many writes do not count."""
     settings |= {"directory": directory, "log": log, "except": "model.safetensors"}
     faults = {f"FAULT_{name.upper()}": str(value) for name, value in settings.items()}
     return {**os.environ, "LD_PRELOAD": str(shim), **faults}
@@ -234,6 +235,43 @@ def test_a_kill_or_a_failure_at_any_call_of_a_delta_spares_the_last_commit(base,
         # A run that fails in its last save tries once more before it exits.
         assert resumed in (2, 2 if has_base_instead else commits_among(calls[: number - 1]))
         assert "warning" not in messages
+
+
+def synced_shards(log):
+    calls = (line.split("\t") for line in log.read_text().splitlines())
+    return [Path(path) for name, path in calls if name == "fsync" and path.endswith(".bin")]
+
+
+@pytest.mark.parametrize(("keep", "is_synced"), [(2, False), (1, True)])
+def test_the_last_checkpoint_is_not_synced_if_the_one_before_is_kept(
+    base, shim, tmp_path, keep, is_synced
+):
+    out, log = base.copy(tmp_path.resolve() / "run"), tmp_path / "calls"
+    base.go_on(out, 2, *EACH_STEP, "--keep-checkpoints", keep, env=shimmed(shim, out, log))
+    resumed, *written = synced_shards(log)
+    assert resumed == checkpoint_path(out, EPOCH) / "shards-00.bin", "it was its run's last"
+    steps = [EPOCH + 1, EPOCH + 2][: 1 + is_synced]
+    assert [path.name for path in written] == [f"delta-{step:012}-00.bin" for step in steps]
+
+
+@pytest.mark.parametrize(("saving", "falls_back_to"), [("99steps", 99 - EPOCH), ("1h", -EPOCH)])
+def test_a_power_cut_after_the_end_spares_the_model_and_the_run_can_go_on(
+    base, shim, start, tmp_path, saving, falls_back_to
+):
+    root, log = tmp_path.resolve() / "disk", tmp_path / "calls"
+    root.mkdir()
+    out, environment = root / "run", {**stepping(shim, root, log), "FAULT_CALL": "fsync"}
+    with Disk(root) as disk:
+        process = start(*base.words(out, 2, "--checkpoint-every", saving), env=environment)
+        list(follow(process, disk, log))
+        process.finish()
+        wreck = tuple(disk.only_synced())
+    for steps in (2, 3):
+        restore(wreck, root)
+        assert model_bytes(out) == base.unbroken(2)
+        resumed, messages = base.go_on(out, steps, "--timeout", "100ms")
+        assert resumed == falls_back_to
+        assert f"the checkpoint of step {EPOCH + 2} is damaged" in messages
 
 
 @pytest.mark.slow

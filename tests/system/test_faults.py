@@ -225,26 +225,22 @@ def test_of_two_runs_that_both_found_the_directory_free_the_slower_is_refused(sc
 
 @pytest.fixture
 def ending(shim, clicks, tmp_path):
-    """A run with no validation, whose only checkpoint is written beside its model."""
+    """A run with no validation, whose only checkpoint is saved while its model is synced."""
     return Scene(shim, tmp_path, clicks, "--model", "lr", *EVERY_ROW, "--epochs", 1)
 
 
-def test_a_model_is_not_committed_before_the_checkpoint_beside_it(ending, start, tmp_path):
-    hold = tmp_path / "hold"
-    hold.touch()
-    running = start(*ending.words, env=ending.environment(hold=hold))
+def test_the_last_checkpoint_is_committed_between_the_models_writing_and_its_sync(ending):
+    saved = next(number for number, call in enumerate(ending.calls, 1) if call.saved_step)
+    assert ending.number_of("pwrite", "model.safetensors", -1) < saved
+    assert saved < ending.number_of("fsync", "model.safetensors")
+    assert ending.number_of("fsync", "shards-00.bin") < saved, "a small one is always synced"
 
-    def is_written():
-        calls = ending.calls_made() if ending.log.exists() else []
-        return any((call.name, call.path.name) == ("close", "model.safetensors") for call in calls)
 
-    wait_until(is_written, "the model's draft")
-    hold.unlink()
-    assert running.wait() == 0
-    renamed = [call.path for call in ending.calls_made() if call.name == "rename"]
-    saved = [at for at, path in enumerate(renamed) if path.parent.name == "checkpoints"]
-    assert saved[0] < renamed.index(ending.out / "model.safetensors")
-    assert model_bytes(ending.out) == ending.model
+def test_a_model_that_found_the_disk_full_leaves_the_last_checkpoint(ending):
+    number = ending.number_of("pwrite", "model.safetensors")
+    run(*ending.words, env=ending.environment(number, errno=errno.ENOSPC), code=1)
+    assert not (ending.out / "model.safetensors").exists()
+    ending.check_rerun(ending.calls)
 
 
 def test_a_last_checkpoint_that_found_the_disk_full_is_saved_again(ending):

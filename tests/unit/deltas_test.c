@@ -241,6 +241,20 @@ static void a_delta_of_one_id_in_a_hundred_is_small_and_shares_the_base(void **s
     end_run(it);
 }
 
+static void a_large_table_that_stands_still_gets_a_file_for_each_thread(void **state)
+{
+    manifest saved;
+    small_run *it = start_run(*state, &saved);
+    assert_int_equal(saved.shards[SHARD_COUNT - 1].file, 0);
+    take_step(it, 0, 2 * IDS, 1);
+    saved = save(it);
+    assert_int_equal(saved.delta_count, 0);
+    assert_int_equal(saved.shards[SHARD_COUNT - 1].file, SHARD_COUNT / 2);
+    take_step(it, 0, 10, 1);
+    assert_int_equal(save(it).delta_count, 1);
+    end_run(it);
+}
+
 static void a_parent_that_is_gone_or_cut_short_is_followed_by_a_base(void **state)
 {
     manifest saved;
@@ -359,6 +373,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST_IN_DIRECTORY(a_save_holds_its_own_step_whatever_happens_meanwhile),
         TEST_IN_DIRECTORY(a_delta_of_one_id_in_a_hundred_is_small_and_shares_the_base),
+        TEST_IN_DIRECTORY(a_large_table_that_stands_still_gets_a_file_for_each_thread),
         TEST_IN_DIRECTORY(a_parent_that_is_gone_or_cut_short_is_followed_by_a_base),
         TEST_IN_DIRECTORY(a_save_after_one_that_failed_misses_no_change),
         TEST_IN_DIRECTORY(a_parent_of_the_right_step_and_other_bytes_is_not_trusted),
