@@ -45,6 +45,8 @@ struct executor {
     void (*free)(executor *self);
     /* The rows of which it has a copy, so that a job may give only their numbers. Or NULL. */
     const struct dataset *held_rows;
+    /* It has room for two towers' events in an epoch's order, so that a job may refer to them. */
+    bool holds_lineup;
     /* Ranks the items of two towers on its GPU, or is NULL if the threads are to. */
     struct gpu_search *search;
 

@@ -47,6 +47,9 @@ typedef struct {
     const row_names *names;
     /* If not NULL, these numbers among executor.held_rows stand for the rows in the same way. */
     const uint64_t *numbers;
+    /* If not NULL, it has the histories and masks that these rows of two towers lack. Only an
+     * executor that `holds_lineup` takes them. */
+    const struct lineup_batch *lineup;
     bool trains;
     /* If not NULL, the rows that the next step will train on, which may be prepared meanwhile. */
     const row_list *next;

@@ -115,17 +115,30 @@ static double sum_losses(const compute_plan *plan, const slice_job *job, const f
     return sum;
 }
 
-/* From the logits to their gradients and the slice's result. `kernel` is NULL on a GPU. */
-static void find_loss(const compute_plan *plan, const cpu_kernel *kernel, const slice_job *job,
-                      const float *logits, float *dlogits, slice_result *out)
+/* From the graph's output to its gradients and the slice's result. */
+static muster_status find_loss(slice_workspace *self, const compute_plan *plan,
+                               const cpu_kernel *kernel, const slice_job *job, const float *logits,
+                               float *dlogits, slice_result *out, muster_error *error)
 {
+    if (graph_has_towers(&plan->graph)) {
+        const softmax_job softmax = {.kernel = kernel,
+                                     .layout = &plan->layout,
+                                     .rows = job->rows,
+                                     .count = job->count,
+                                     .width = graph_tower_width(&plan->graph),
+                                     .weight_scale = plan->weight_scale,
+                                     .vectors = logits,
+                                     .gradients = dlogits};
+        return slice_softmax_run(&self->softmax, &softmax, &out->loss, error);
+    }
     const size_t heads = graph_heads(&plan->graph);
     const bool is_usual = heads == 1 && plan->heads[0].loss == LOSS_LOGISTIC && plan->flip == 0;
-    out->loss = is_usual && kernel != NULL ? sum_logistic_losses(plan, kernel, job, logits, dlogits)
-                                           : sum_losses(plan, job, logits, dlogits);
+    out->loss = is_usual ? sum_logistic_losses(plan, kernel, job, logits, dlogits)
+                         : sum_losses(plan, job, logits, dlogits);
     if (heads == 1 && job->first_row == 0 && job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
         out->pairs = pairs_count(job->rows, logits, job->count);
     }
+    return MUSTER_OK;
 }
 
 static void forward_bottom(slice_workspace *self, const slice_job *job)
@@ -135,22 +148,6 @@ static void forward_bottom(slice_workspace *self, const slice_job *job)
         cut_pack_values(&self->cpu.pass, job->made);
     }
     self->finished = STAGE_FORWARD_BOTTOM;
-}
-
-/* From the vectors of two towers to their gradients and the slice's weighted loss. */
-static muster_status find_tower_loss(slice_workspace *self, const compute_plan *plan,
-                                     const slice_job *job, slice_result *out, muster_error *error)
-{
-    const graph_pass *pass = &self->cpu.pass;
-    const softmax_job softmax = {.kernel = pass->call.kernel,
-                                 .layout = &plan->layout,
-                                 .rows = job->rows,
-                                 .count = job->count,
-                                 .width = graph_tower_width(&plan->graph),
-                                 .weight_scale = plan->weight_scale,
-                                 .vectors = pass->values[plan->graph.logit],
-                                 .gradients = pass->gradients[plan->graph.logit]};
-    return slice_softmax_run(&self->softmax, &softmax, &out->loss, error);
 }
 
 static muster_status top(slice_workspace *self, const compute_plan *plan, const slice_job *job,
@@ -171,11 +168,8 @@ static muster_status top(slice_workspace *self, const compute_plan *plan, const 
     if (!job->tag.trains) {
         return MUSTER_OK;
     }
-    if (graph_has_towers(&plan->graph)) {
-        TRY(find_tower_loss(self, plan, job, out, error));
-    } else {
-        find_loss(plan, pass->call.kernel, job, pass->values[logit], pass->gradients[logit], out);
-    }
+    TRY(find_loss(self, plan, pass->call.kernel, job, pass->values[logit], pass->gradients[logit],
+                  out, error));
     pass_backward(pass, GRAPH_TOP);
     if (STEPS[job->kind].sends) {
         cut_pack_gradients(pass, job->made);
@@ -225,21 +219,25 @@ static muster_status run_on_cpu(slice_workspace *self, const compute_plan *plan,
 }
 
 static muster_status run_on_device(slice_workspace *self, const compute_plan *plan,
-                                   const slice_job *job, slice_result *out, muster_error *error)
+                                   const cpu_kernel *kernel, const slice_job *job,
+                                   slice_result *out, muster_error *error)
 {
     accelerator *device = self->accelerator;
-    if (job->kind != SLICE_WHOLE) {
+    if (!slice_is_whole(job->kind)) {
         return FAIL(error, MUSTER_INVALID, "two parties cannot train on a GPU");
     }
     if (!job->tag.trains) {
         return device->forward(device, self->dense, dropout_of(plan, job), false, job->made, error);
     }
-    const size_t count = job->count * graph_heads(&plan->graph);
+    const size_t count = job->count * graph_output_width(&plan->graph);
     TRY(ARRAY_RESERVE(&self->logits, 2 * count, error));
     float *logits = self->logits.at;
     float *dlogits = logits + count;
     TRY(device->forward(device, self->dense, dropout_of(plan, job), true, logits, error));
-    find_loss(plan, NULL, job, logits, dlogits, out);
+    if (job->kind == SLICE_WHOLE_SCORED) {
+        memcpy(job->made, logits, count * sizeof *logits);
+    }
+    TRY(find_loss(self, plan, kernel, job, logits, dlogits, out, error));
     return device->backward(device, dlogits, &self->gradients, error);
 }
 
@@ -372,7 +370,7 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
         slice_weigh_fields(&self->slice, scales, self->values, value_width);
     }
     if (self->accelerator != NULL) {
-        TRY(run_on_device(self, plan, job, out, error));
+        TRY(run_on_device(self, plan, kernel, job, out, error));
     } else {
         TRY(run_on_cpu(self, plan, job, out, error));
     }

@@ -95,16 +95,16 @@ typedef struct {
     pair_count pairs; /* Of a few training slices, for an estimate of their AUC. */
 } slice_result;
 
-/* A device that runs the graph for jobs of SLICE_WHOLE. Pooling and the loss stay on the host. */
+/* A device that runs the graph for jobs that are whole. Pooling and the loss stay on the host. */
 typedef struct accelerator accelerator;
 struct accelerator {
     /* Borrows `rows`, and lends room for their values. */
     muster_status (*begin)(accelerator *self, const graph *of, const slice *rows, float **values,
                            muster_error *error);
-    /* From the values to logits[rows]. `trains` says that `backward` will follow. */
+    /* From the values to the graph's output. `trains` says that `backward` will follow. */
     muster_status (*forward)(accelerator *self, const float *dense, dropout_draws dropout,
                              bool trains, float *logits, muster_error *error);
-    /* From dlogits[rows] to out->sparse and out->dense, which have room. */
+    /* From that output's gradients to out->sparse and out->dense, which have room. */
     muster_status (*backward)(accelerator *self, const float *dlogits, gradients *out,
                               muster_error *error);
     void (*free)(accelerator *self);

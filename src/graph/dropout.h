@@ -29,6 +29,12 @@ ANYWHERE static inline uint32_t dropout_threshold(dropout_draws draws)
     return (uint32_t)(draws.rate * 65536);
 }
 
+/* Whether training hides a row's history, by the draws of history_dropout_at(). */
+static inline bool dropout_hides_history(dropout_draws draws, size_t row)
+{
+    return (uint16_t)random_at(draws.stream, draws.first_row + row) < dropout_threshold(draws);
+}
+
 /* What the units that stay are multiplied by, which keeps their mean. */
 ANYWHERE static inline float dropout_gain(dropout_draws draws)
 {

@@ -5,6 +5,9 @@
 
 #include "features/row.h"
 
+/* The weight of a history's latest item as a field. At 1, a model soon memorises each row by it. */
+#define LATEST_WEIGHT 0.25f
+
 /* Everything is borrowed. */
 typedef struct event_list {
     const uint32_t *starts;    /* [rows + 1] where each row's events begin. A row may have none. */

@@ -1,12 +1,11 @@
 #include "graph/slice.h"
 
 #include "graph/dropout.h"
+#include "graph/event_list.h"
 
 #define LINE_WORDS 8
 #define LINE_REFS 16
 #define ROWS_AHEAD 24
-/* The weight of a history's latest item as a field. At 1, a model soon memorises each row by it. */
-#define LATEST_WEIGHT 0.25f
 
 /* The rows of one slice_build(). Until the keys are counted, a pooled value goes by its number
  * among the pooled values, and a key by its number among the keys that have been seen. */
@@ -192,9 +191,7 @@ static muster_status add_items(const arrangement *self, muster_error *error)
         at->events.count = 0;
     }
     for (size_t i = 0; i < out->rows; i++) {
-        const dropout_draws draws = self->history_dropout;
-        const bool drops =
-            (uint16_t)random_at(draws.stream, draws.first_row + i) < dropout_threshold(draws);
+        const bool drops = dropout_hides_history(self->history_dropout, i);
         const uint64_t *word = row_sequences(self->rows[i], layout);
         for (size_t index = 0; index < layout->sequences; index++, word += 1 + *word) {
             slice_sequence *at = &out->sequences[index];

@@ -6,6 +6,8 @@
 #include "base/anywhere.h"
 
 #include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
 
 #define KERNEL_ADAM_BETA1 0.9f
 #define KERNEL_ADAM_BETA2 0.999f
@@ -54,6 +56,23 @@ ANYWHERE static inline float ftrl_sparse_weight(float accumulator, float dual, k
 ANYWHERE static inline float ftrl_dual_of(float weight, float accumulator, kernel_rates rates)
 {
     return -weight * (sqrtf(accumulator) / rates.rate + rates.l2);
+}
+
+/* Lowers those of an entry's accumulators that have passed a ceiling. `floats` has `width` weights,
+ * as many accumulators, and under FTRL as many duals, which must go on giving the same weights. */
+ANYWHERE static inline void limit_accumulators(float *floats, size_t width, bool is_ftrl,
+                                               float ceiling, kernel_rates rates)
+{
+    float *accumulators = floats + width;
+    for (size_t k = 0; is_ftrl && k < width; k++) {
+        if (accumulators[k] > ceiling) {
+            floats[2 * width + k] +=
+                floats[k] * (sqrtf(accumulators[k]) - sqrtf(ceiling)) / rates.rate;
+        }
+    }
+    for (size_t k = 0; k < width; k++) {
+        accumulators[k] = accumulators[k] < ceiling ? accumulators[k] : ceiling;
+    }
 }
 
 ANYWHERE static inline void adam_step(float *weight, float *mean, float *square, float gradient,

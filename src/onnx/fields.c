@@ -1,8 +1,8 @@
 #include "onnx/fields.h"
 
-#include "onnx/tables.h"
+#include "graph/event_list.h"
 
-#define LATEST_WEIGHT 0.25 /* As in graph/slice.c. */
+#include "onnx/tables.h"
 
 /* What onnx_add_fields() works with. */
 typedef struct {

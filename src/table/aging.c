@@ -1,7 +1,5 @@
 #include "table/aging.h"
 
-#include <math.h>
-
 /* An accumulator's ceiling over its first value. A rate falls with the square root of that. */
 #define MOST_GROWTH 1024
 /* Each shard is searched at least so many times while an entry expires. The table holds the ids of
@@ -16,28 +14,26 @@ float aging_rate_cut(uint64_t index, uint64_t steps)
     return left <= falling ? 1 - (float)left / (float)(falling + 1) : 0;
 }
 
-static void limit_entry(const entry_rules *rules, float ceiling, float *floats)
+float aging_ceiling(const entry_rules *rules)
 {
-    const size_t width = rules->width;
-    float *accumulators = floats + width;
-    for (size_t k = 0; rules->optimizer == MUSTER_FTRL && k < width; k++) {
-        if (accumulators[k] > ceiling) { /* The dual must go on giving the same weight. */
-            floats[2 * width + k] +=
-                floats[k] * (sqrtf(accumulators[k]) - sqrtf(ceiling)) / rules->rates.rate;
-        }
-    }
-    for (size_t k = 0; k < width; k++) {
-        accumulators[k] = MIN(accumulators[k], ceiling);
-    }
+    return MOST_GROWTH * rules->accumulator;
+}
+
+kernel_rates aging_rates(const entry_rules *rules, float rate_cut)
+{
+    kernel_rates rates = rules->rates;
+    /* FTRL computes the weights from the rate, so a lower one would shrink them all at once. */
+    rates.rate *= rules->optimizer != MUSTER_FTRL ? 1 - rate_cut : 1;
+    return rates;
 }
 
 void aging_limit_accumulators(const entry_rules *rules, uint32_t period, entry *const *entries,
                               size_t count)
 {
-    const float ceiling = MOST_GROWTH * rules->accumulator;
     for (size_t i = 0; i < count; i++) {
         if (entry_period(entries[i]) != period) {
-            limit_entry(rules, ceiling, entries[i]->floats);
+            limit_accumulators(entries[i]->floats, rules->width, rules->optimizer == MUSTER_FTRL,
+                               aging_ceiling(rules), rules->rates);
         }
     }
 }
@@ -45,7 +41,7 @@ void aging_limit_accumulators(const entry_rules *rules, uint32_t period, entry *
 void aging_mark(uint32_t period, entry *const *entries, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        entries[i]->last_period = ~AGING_MOST_PERIODS | period;
+        entries[i]->last_period = aging_mark_of(period);
     }
 }
 

@@ -24,6 +24,18 @@ typedef struct {
  * served, are not thrown about by the noise of a few batches. */
 float aging_rate_cut(uint64_t index, uint64_t steps);
 
+/* The optimizer's rates in a step that has this `rate_cut`. */
+kernel_rates aging_rates(const entry_rules *rules, float rate_cut);
+
+/* The most that an accumulator keeps from one period to the next. */
+float aging_ceiling(const entry_rules *rules);
+
+/* The `last_period` of an entry that a period, from 1, has trained. */
+static inline uint32_t aging_mark_of(uint32_t period)
+{
+    return ~AGING_MOST_PERIODS | period;
+}
+
 /* The last period that trained an entry, or 0 if none has. */
 static inline uint32_t entry_period(const entry *of)
 {

@@ -114,10 +114,7 @@ static void step_entries(const update *self, const uint64_t *keys, entry **found
         aging_limit_accumulators(&rows->rules, self->period, found, count);
     }
     entry_rules rules = rows->rules;
-    /* FTRL computes the weights from the rate, so a lower one would shrink them all at once. */
-    if (rules.optimizer != MUSTER_FTRL) {
-        rules.rates.rate *= 1 - self->rate_cut;
-    }
+    rules.rates = aging_rates(&rules, self->rate_cut);
     optimizer_step(&rules, self->kernel, found, sums, count);
     if (self->period > 0) {
         aging_mark(self->period, found, count);
