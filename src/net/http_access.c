@@ -1,17 +1,15 @@
 #include "net/http_access.h"
 
-#include "base/file.h"
 #include "base/machine.h"
 #include "cell/cell.h"
 #include "net/secret.h"
+#include "net/secret_file.h"
 
 #include <arpa/inet.h>
 #include <sodium.h>
 #include <stdio.h>
 
-#define MAX_TOKEN_FILE_BYTES 4096
 #define BEARER "Bearer "
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 /* Prometheus scrapes this by whatever name its service discovery gives, which cannot be known. */
 #define METRICS_ROUTE "/metrics"
 
@@ -24,12 +22,10 @@ static void digest_token(span token, unsigned char digest[HTTP_TOKEN_DIGEST_BYTE
 muster_status http_access_read_token(http_access *self, const char *name, muster_error *error)
 {
     SCOPED(byte_array_free) byte_array text = {0};
-    if (file_load(name, MAX_TOKEN_FILE_BYTES, &text, error) != MUSTER_OK) {
+    span token;
+    if (secret_file_read(name, &text, &token, error) != MUSTER_OK) {
         return FAIL(error, MUSTER_INVALID, "--token-file: %s", error->text);
     }
-    const span all = {text.at, text.count};
-    const size_t skipped = cell_starts_with(all, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-    const span token = cell_trim((span){all.data + skipped, all.size - skipped});
     bool is_printable = token.size > 0;
     for (size_t i = 0; i < token.size; i++) {
         is_printable &= token.data[i] >= ' ' && token.data[i] <= '~';

@@ -1,6 +1,7 @@
 #include "net/key.h"
 
 #include "base/file.h"
+#include "net/secret_file.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>
@@ -20,13 +21,12 @@ short_text random_name(void)
 muster_status key_read(const char *name, secret_key *out, muster_error *error)
 {
     SCOPED(byte_array_free) byte_array text = {0};
-    if (file_load(name, 2 * DIGITS, &text, error) != MUSTER_OK ||
-        ARRAY_APPEND(&text, "", 1, error) != MUSTER_OK) {
-        return MUSTER_INVALID;
-    }
+    span held;
+    TRY(secret_file_read(name, &text, &held, error));
+    char *digits = text.at + (held.data - text.at);
+    digits[strcspn(digits, " \r\n")] = '\0'; /* A comment may follow them. */
     size_t size = 0;
-    text.at[strcspn(text.at, " \r\n")] = '\0';
-    if (OPENSSL_hexstr2buf_ex(out->bytes, sizeof out->bytes, &size, text.at, '\0') != 1 ||
+    if (OPENSSL_hexstr2buf_ex(out->bytes, sizeof out->bytes, &size, digits, '\0') != 1 ||
         size != sizeof out->bytes) {
         return FAIL(error, MUSTER_INVALID, "%s is not a key: it must hold %zu hexadecimal digits",
                     name, DIGITS);
@@ -45,7 +45,13 @@ muster_status key_create(const char *name, muster_error *error)
     file out = {.descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
                 .name = path_format("%s", name)};
     out.is_open = out.descriptor >= 0;
-    TRY(out.is_open ? file_write(&out, text, DIGITS + 1, error)
-                    : FAIL_SYSTEM(error, "create", name));
-    return file_finish(&out, error);
+    if (!out.is_open) {
+        return FAIL_SYSTEM(error, "create", name);
+    }
+    if (file_write(&out, text, DIGITS + 1, error) != MUSTER_OK ||
+        file_finish(&out, error) != MUSTER_OK) {
+        unlink(name); /* It would be taken for a key, and a key is never overwritten. */
+        return MUSTER_IO;
+    }
+    return MUSTER_OK;
 }

@@ -166,6 +166,7 @@ def test_wrong_flags_are_refused_at_the_start(plain, tmp_path):
     for flags, cause in [
         (["--token-file", tmp_path / "absent"], "--token-file"),
         (["--token-file", tmp_path / "empty"], "one line"),
+        (["--token-file", "/dev/null"], "is a pipe"),
         (["--token-file", tmp_path / "lines"], "one line"),
         (["--cert", tmp_path / "lines"], "both --cert and --cert-key"),
         (["--cert", tmp_path / "lines", "--cert-key", tmp_path / "lines"], "PEM"),

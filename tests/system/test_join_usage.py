@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import stat
 
 import pytest
@@ -29,6 +30,24 @@ def test_keygen_makes_a_new_private_key_and_overwrites_none(tmp_path):
     assert stat.S_IMODE(one.stat().st_mode) == 0o600
     assert "never overwritten" in run("keygen", one, code=2).stderr
     assert one.read_text() == key
+
+
+def test_a_keygen_that_fails_leaves_no_file(tmp_path):
+    def forbid_writing():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    run("keygen", "one.key", code=1, cwd=tmp_path, preexec_fn=forbid_writing)
+    assert "never printed" in run("keygen", "-", code=2, cwd=tmp_path).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_key_may_be_saved_by_an_editor(pair, tmp_path):
+    pasted = f"\r\n {pair.key.read_text().strip().upper()}\t\r\n"
+    (tmp_path / "pasted.key").write_text(pasted, encoding="utf-16")
+    flags = ("--key", tmp_path / "pasted.key")
+    assert "is UTF-16" in run("worker", "--coordinator", "127.0.0.1:1", *flags, code=2).stderr
+    (tmp_path / "pasted.key").write_text(pasted, encoding="utf-8-sig")
+    pair.join(follower=flags)
 
 
 def test_a_wrong_key_is_named_on_both_sides(pair, tmp_path):
