@@ -20,6 +20,7 @@ typedef struct {
     bool wants_json;
     bool wants_help;
     bool has_out;
+    bool names_stdout; /* A flag has the command write a file to standard output. */
 } invocation;
 
 static muster_job *running;
@@ -63,6 +64,13 @@ static void list_options(const char *command, struct option *known)
     known[count] = (struct option){0};
 }
 
+/* Accepts NULL. */
+static bool is_stdout(const char *name)
+{
+    return name != NULL && (strcmp(name, "/dev/stdout") == 0 || strcmp(name, "/dev/fd/1") == 0 ||
+                            strcmp(name, "/proc/self/fd/1") == 0);
+}
+
 static muster_status read_arguments(invocation *self, int count, char **words, muster_error *error)
 {
     struct option known[MAX_OPTIONS];
@@ -98,6 +106,7 @@ static muster_status read_arguments(invocation *self, int count, char **words, m
             self->wants_json = true;
         } else if (is_whole) {
             self->has_out |= strcmp(known[index].name, "out") == 0 && strcmp(optarg, "-") != 0;
+            self->names_stdout |= is_stdout(optarg);
             status = muster_job_set(self->job, known[index].name, optarg, error);
         } else {
             snprintf(error->text, sizeof error->text,
@@ -155,7 +164,7 @@ static muster_status run(const invocation *self, muster_error *error)
     }
     if (self->wants_json) {
         puts(muster_job_result(self->job));
-    } else if (!prints_rows && strcmp(self->command->name, "run") != 0) {
+    } else if (!prints_rows && !self->names_stdout && strcmp(self->command->name, "run") != 0) {
         display_result(muster_job_result(self->job));
     }
     return status;

@@ -94,7 +94,9 @@ muster_status output_file_open(output_file *self, const output_settings *setting
                     settings->name);
     }
     if (is_written_through(settings->name)) {
-        return file_open(&self->through, settings->name, O_WRONLY | O_TRUNC, error);
+        /* The shell may have opened a file behind /dev/stdout with >>, and that keeps its content.
+         */
+        return file_open(&self->through, settings->name, O_WRONLY | O_APPEND, error);
     }
     path target;
     TRY(replacement_resolve(settings->name, &target, error));

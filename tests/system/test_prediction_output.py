@@ -202,6 +202,14 @@ def test_scores_may_go_into_a_run_but_not_among_a_joins_rows(model, data, tmp_pa
     run("predict", model, data, "--out", stored / "guest.joined" / "scores.csv", code=2)
 
 
+@pytest.mark.parametrize(("mode", "kept"), [("w", ""), ("a", "old")])
+def test_standard_output_by_name_gets_only_the_rows(model, data, out, mode, kept):
+    with open(out, mode) as log:
+        words = command("predict", model, data, "--out", "/dev/stdout")
+        subprocess.run(words, stdout=log, check=True, timeout=DEADLINE_S)
+    assert out.read_text() == kept + run("predict", model, data).stdout
+
+
 def test_the_file_on_standard_input_is_not_replaced(model, data, out):
     shutil.copyfile(data, out)
     with open(out) as rows:
