@@ -35,7 +35,6 @@ static muster_status find_place(evaluating *self, const scorer *from, scan_chunk
         return MUSTER_OK;
     }
     span text = scan_text(chunk, row, scorer_extra_column(from, given->group != NULL));
-    text = cell_is_missing_under(rules, text) ? span_of("") : text;
     TRY(cell_spell(rules, &text, scratch, error));
     const json_t *known = json_object_getn(self->segments, text.data, text.size);
     out->segment =

@@ -203,7 +203,7 @@ muster_status command_join(command *cmd, muster_error *error)
     TRY(check_options(&cmd->options, error));
     TRY(resolve_link(cmd, &link, error));
     SCOPED(id_columns_free) id_columns id = {0};
-    strings carried = {0};
+    SCOPED(strings_free) strings carried = {0};
     join_settings settings;
     join_command self = {.cmd = cmd, .watch = resolve_watch(cmd, "join")};
     muster_status status = resolve_join(cmd, &id, &carried, &settings, error);
@@ -219,7 +219,6 @@ muster_status command_join(command *cmd, muster_error *error)
     link_close(self.bridge, status, self.join.is_failure_mutual);
     monitor_close(self.monitor, status, error->text, cmd->result);
     joiner_close(&self.join, status);
-    strings_free(&carried);
     return status == MUSTER_STOPPED
                ? FAIL(error, status, "stopped; run the same command%s to go on",
                       has_started_over ? " without --fresh" : "")

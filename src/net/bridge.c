@@ -633,13 +633,10 @@ muster_status bridge_receive(bridge *self, byte_array *out, muster_error *error)
 
 muster_status bridge_swap_json(bridge *self, json_t *ours, json_t **theirs, muster_error *error)
 {
-    char *text = json_dumps(ours, JSON_COMPACT);
+    AUTO_FREE char *text = json_dumps(ours, JSON_COMPACT);
     json_decref(ours);
-    const muster_status sent =
-        text != NULL ? bridge_send(self, span_of(text), error) : FAIL_MEMORY(error);
-    free(text);
     *theirs = NULL;
-    TRY(sent);
+    TRY(text != NULL ? bridge_send(self, span_of(text), error) : FAIL_MEMORY(error));
     SCOPED(byte_array_free) byte_array answer = {0};
     TRY(bridge_receive(self, &answer, error));
     *theirs = json_loadb(answer.at, answer.count, 0, NULL);

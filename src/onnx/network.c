@@ -13,8 +13,6 @@
 
 #include <float.h>
 
-#define MOST_LOG_RATIO 30 /* As in graph/loss.c. */
-
 /* One node that is being translated. */
 typedef struct {
     onnx_builder *b;
@@ -335,7 +333,8 @@ static onnx_value predict(onnx_builder *b, const head_rule *rule, onnx_value log
         x = onnx_with(b, "Add", x, ONNX_DOUBLE, rule->mean);
     } else {
         x = onnx_with(b, "Mul", x, ONNX_DOUBLE, target_log_slope(rule));
-        x = ONNX_OP(b, "Exp", onnx_clip(b, x, ONNX_DOUBLE, -MOST_LOG_RATIO, MOST_LOG_RATIO));
+        x = ONNX_OP(b, "Exp",
+                    onnx_clip(b, x, ONNX_DOUBLE, -LOSS_MOST_LOG_RATIO, LOSS_MOST_LOG_RATIO));
         x = onnx_with(b, "Mul", x, ONNX_DOUBLE, rule->mean);
     }
     return onnx_cast(b, x, ONNX_FLOAT);

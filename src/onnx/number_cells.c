@@ -1,9 +1,5 @@
 #include "onnx/cells.h"
 
-/* How features/smooth.c rounds a number's place between two knots, and its normal score. */
-#define FRACTION_UNITS 65535
-#define SCORE_UNITS 4096
-
 /* The numbers of some columns, side by side. */
 typedef struct {
     onnx_builder *b;
@@ -211,9 +207,9 @@ static smooth_weights measure_weights(void)
     smooth_members(smooth_encode(&unit, 0, 0), 0, keys, out.offset);
     smooth_members(smooth_encode(&unit, 0, 1), 0, keys, at_one);
     for (size_t i = 0; i + 1 < SMOOTH_MEMBERS; i++) {
-        out.matrix[0][i] = (at_one[i] - out.offset[i]) / FRACTION_UNITS;
+        out.matrix[0][i] = (at_one[i] - out.offset[i]) / SMOOTH_FRACTION_UNITS;
     }
-    out.matrix[1][SMOOTH_MEMBERS - 1] = at_one[SMOOTH_MEMBERS - 1] / SCORE_UNITS;
+    out.matrix[1][SMOOTH_MEMBERS - 1] = at_one[SMOOTH_MEMBERS - 1] / SMOOTH_SCORE_UNITS;
     return out;
 }
 
@@ -225,9 +221,10 @@ static onnx_value member_weights(const numbers *self, knot_spans spans)
     onnx_value fraction = onnx_cast(b, ONNX_OP(b, "Div", way, spans.length), ONNX_FLOAT);
     onnx_value score = ONNX_OP(b, "Add", spans.score, ONNX_OP(b, "Mul", fraction, spans.rise));
     onnx_value units[2];
-    units[0] = onnx_with(b, "Mul", fraction, ONNX_FLOAT, FRACTION_UNITS);
+    units[0] = onnx_with(b, "Mul", fraction, ONNX_FLOAT, SMOOTH_FRACTION_UNITS);
     units[0] = onnx_with(b, "Add", units[0], ONNX_FLOAT, 0.5);
-    units[1] = onnx_with(b, "Mul", onnx_clip(b, score, ONNX_FLOAT, -7, 7), ONNX_FLOAT, SCORE_UNITS);
+    units[1] =
+        onnx_with(b, "Mul", onnx_clip(b, score, ONNX_FLOAT, -7, 7), ONNX_FLOAT, SMOOTH_SCORE_UNITS);
     onnx_value whole = onnx_cast(b, onnx_concat(b, units, 2, 2), ONNX_INT64);
     whole = onnx_cast(b, whole, ONNX_FLOAT);
 

@@ -14,8 +14,6 @@
 #define BARE_VALUE "[^'\",\\s\\[\\]]*[^'\",.\\s\\[\\]]"
 #define LISTED_VALUE "(" QUOTED_VALUE("'") "|" QUOTED_VALUE("\"") "|" BARE_VALUE ")"
 
-#define HOURS 24
-#define WEEKDAYS 7
 #define MOST_SCALED_VALUE 16 /* As in features/vector.c. */
 
 onnx_value onnx_read_values(onnx_builder *b, onnx_value texts, const column_vocabulary *of,

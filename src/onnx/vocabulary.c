@@ -2,7 +2,6 @@
 
 #include "base/random.h"
 
-#define TIME_BINS (24 + 7)
 /* The days from 1900 up to 2200 are tried for a time that keeps its day. */
 #define FIRST_DAY (-25567)
 #define END_DAY 84006
@@ -97,7 +96,7 @@ static muster_status add_fixed_entries(vocabulary *self, column_vocabulary *colu
     }
     TRY(add_entry(self, column, column->hasher.missing_key, error));
     const size_t bins = of->kind == FIELD_NUMBER ? of->edge_count + 1
-                        : of->kind == FIELD_TIME ? TIME_BINS + of->periods.count
+                        : of->kind == FIELD_TIME ? HOURS + WEEKDAYS + of->periods.count
                                                  : 0;
     for (size_t bin = 0; bin < bins; bin++) {
         TRY(add_entry(self, column, column->hasher.bin_keys[1 + bin], error));

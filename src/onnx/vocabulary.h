@@ -6,6 +6,9 @@
 
 #include "score/engine.h"
 
+#define HOURS 24
+#define WEEKDAYS 7
+
 /* The entries that every column begins with. */
 enum {
     ENTRY_UNKNOWN, /* Any value that the model has not learned. Its weights are zero. */
