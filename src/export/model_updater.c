@@ -2,22 +2,26 @@
 
 #include "checkpoint/merging.h"
 #include "checkpoint/run_directory.h"
+#include "feature_store/stored.h"
 #include "model/model.h"
 #include "model/model_writer.h"
 
 #include <unistd.h>
+
+/* While a whole model is written, the events of its store beyond so many bytes wait on disk. */
+#define MERGED_EVENTS_MEMORY_BYTES ((uint64_t)16 << 20)
 
 static_assert(MODEL_MAX_LAYERS == MANIFEST_MAX_DELTAS + 2, "a delta is added before it is merged");
 
 /* One call of model_updater_apply(). */
 typedef struct {
     model_updater *state;
-    const claim *owner;
-    const model_origin *origin;
-    json_t *identity;
-    json_t *changing;    /* The metadata that differs from one update to the next. Owned. */
-    path draft;          /* Where each file is written. */
-    model_writer writer; /* Of a delta. */
+    const model_update *request;
+    const claim *owner;         /* The request's. */
+    const model_origin *origin; /* The request's. */
+    json_t *changing;           /* The metadata that differs from one update to the next. Owned. */
+    path draft;                 /* Where each file is written. */
+    model_writer writer;        /* Of a delta. */
     uint64_t firsts[SHARD_COUNT + 1]; /* Where each shard's ids begin in it. */
 } updating;
 
@@ -84,21 +88,46 @@ static muster_status commit(updating *self, size_t layer, written_model written,
 
 /* --- Writing --- */
 
-static uint64_t file_bytes(const updating *self, uint64_t ids, const tensor_list *extras)
-{
-    return model_layout_of(self->origin->graph, ids, extras).size;
-}
-
 static uint64_t whole_bytes(const updating *self)
 {
-    return file_bytes(self, self->state->ids, self->origin->extras);
+    return model_layout_of(self->origin->graph, self->state->ids, NULL).size +
+           self->request->store_bytes;
+}
+
+/* Appends the tensors of the store's newest layer, if it has any. */
+static muster_status list_newest_layer(const updating *self, tensor_list *out, muster_error *error)
+{
+    const feature_store *features = self->request->store;
+    const size_t count = features->layers.count;
+    return count > 0 ? store_layer_tensors(features->layers.at[count - 1], features->has_history,
+                                           out, error)
+                     : MUSTER_OK;
+}
+
+/* Appends the tensors of the whole store, which may borrow from `merged`. */
+static muster_status list_whole_store(const updating *self, store_layer *merged, tensor_list *out,
+                                      muster_error *error)
+{
+    const feature_store *features = self->request->store;
+    if (features->layers.count <= 1) {
+        return list_newest_layer(self, out, error);
+    }
+    const event_storage storage = {.memory_bytes = MERGED_EVENTS_MEMORY_BYTES,
+                                   .directory = self->owner->directory.text};
+    TRY(store_layers_merge(&features->layers, false, storage, merged, error));
+    return store_layer_tensors(merged, features->has_history, out, error);
 }
 
 static muster_status write_whole(updating *self, bool goes_on, muster_error *error)
 {
-    json_auto_t *metadata = json_copy(self->identity);
+    SCOPED(store_layer_free) store_layer merged = {0};
+    SCOPED(tensor_list_free) tensor_list extras = {0};
+    TRY(list_whole_store(self, &merged, &extras, error));
+    model_origin origin = *self->origin;
+    origin.extras = &extras;
+    json_auto_t *metadata = json_copy(self->request->identity);
     TRY(json_object_update(metadata, self->changing) == 0 ? MUSTER_OK : FAIL_MEMORY(error));
-    const whole_model_request request = {.origin = self->origin,
+    const whole_model_request request = {.origin = &origin,
                                          .name = self->draft.text,
                                          .metadata = metadata,
                                          .expire_after = UINT64_MAX,
@@ -109,13 +138,14 @@ static muster_status write_whole(updating *self, bool goes_on, muster_error *err
 }
 
 /* Starts a delta of `count` ids, which is to be layer number `layer`. */
-static muster_status begin_delta(updating *self, size_t layer, uint64_t count, muster_error *error)
+static muster_status begin_delta(updating *self, size_t layer, uint64_t count,
+                                 const tensor_list *extras, muster_error *error)
 {
     const model_updater *state = self->state;
     json_auto_t *metadata = model_delta_metadata(self->changing, &state->layers, layer, state->ids);
     TRY(metadata != NULL ? MUSTER_OK : FAIL_MEMORY(error));
     self->writer = (model_writer){.threads = self->origin->threads};
-    return model_writer_open(&self->writer, self->draft.text, self->origin->graph, count, NULL,
+    return model_writer_open(&self->writer, self->draft.text, self->origin->graph, count, extras,
                              metadata, error);
 }
 
@@ -140,46 +170,46 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
     return MUSTER_OK;
 }
 
-static muster_status add_delta(updating *self, muster_error *error)
+static muster_status add_delta(updating *self, const tensor_list *extras, muster_error *error)
 {
     const size_t layer = self->state->layers.count;
     for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
         self->firsts[shard + 1] =
             self->firsts[shard] + self->state->changes.shards[shard].changed.count;
     }
-    TRY(begin_delta(self, layer, self->firsts[SHARD_COUNT], error));
+    TRY(begin_delta(self, layer, self->firsts[SHARD_COUNT], extras, error));
     TRY(pool_run_or_loop(self->origin->threads, SHARD_COUNT, write_shard, self, error));
     return end_delta(self, layer, error);
 }
 
-/* Sets `out` to the ids of the deltas from number `first` on. `deltas` has room for each one's. */
-static muster_status read_deltas(const updating *self, size_t first, sorted_ids *deltas,
-                                 sorted_ids *out, muster_error *error)
+/* Sets `out` to the deltas from number `first` on, as one. */
+static muster_status read_deltas(const updating *self, size_t first, model_delta *out,
+                                 muster_error *error)
 {
     const layer_list *layers = &self->state->layers;
-    for (size_t layer = first; layer < layers->count; layer++) {
+    const graph *network = self->origin->graph;
+    SCOPED(model_delta_list_free) model_delta_list deltas = {.count = layers->count - first};
+    for (size_t i = 0; i < deltas.count; i++) {
         SCOPED(model_reader_close) model_reader in = {0};
-        const path name = model_layer_name(layers->checksums[layer]);
+        const path name = model_layer_name(layers->checksums[first + i]);
         TRY(model_reader_open(&in, path_join(self->owner->run.text, name.text).text, error));
-        TRY(model_delta_read(&in, self->origin->graph, true, &deltas[layer - first], NULL, error));
+        TRY(model_delta_read(&deltas.at[i], &in, network, self->request->store, MODEL_TRAINING,
+                             error));
     }
-    return sorted_ids_merge(deltas, layers->count - first, self->origin->graph, true, out, error);
+    return model_delta_list_merge(&deltas, network, true, out, error);
 }
 
 /* Replaces the deltas from number `first` on by one. */
 static muster_status merge_deltas(updating *self, size_t first, muster_error *error)
 {
-    sorted_ids deltas[MODEL_MAX_LAYERS] = {0};
-    SCOPED(sorted_ids_free) sorted_ids merged = {0};
-    const muster_status status = read_deltas(self, first, deltas, &merged, error);
-    for (size_t i = 0; i < MODEL_MAX_LAYERS; i++) {
-        sorted_ids_free(&deltas[i]);
+    SCOPED(model_delta_free) model_delta merged = {0};
+    if (read_deltas(self, first, &merged, error) != MUSTER_OK) {
+        return write_whole(self, true, error); /* That needs no damaged or missing delta. */
     }
-    if (status != MUSTER_OK) { /* The checkpoint has all that a damaged or missing delta had. */
-        return write_whole(self, true, error);
-    }
-    TRY(begin_delta(self, first, merged.count, error));
-    TRY(model_writer_id_tensors(&self->writer, merged.tensors.at, error));
+    TRY(store_layer_tensors(&merged.store, self->request->store->has_history, &merged.extras,
+                            error));
+    TRY(begin_delta(self, first, merged.ids.count, &merged.extras, error));
+    TRY(model_writer_id_tensors(&self->writer, merged.ids.tensors.at, error));
     return end_delta(self, first, error);
 }
 
@@ -204,13 +234,16 @@ static muster_status write_changes(updating *self, muster_error *error)
     if (count == UINT64_MAX || layers->count == MODEL_MAX_LAYERS || !has_layers(self)) {
         return write_whole(self, true, error);
     }
+    SCOPED(tensor_list_free) tensor_list extras = {0};
+    TRY(list_newest_layer(self, &extras, error));
     const snapshot_sizes sizes = {.base_bytes = whole_bytes(self),
-                                  .delta_bytes = file_bytes(self, count, NULL)};
+                                  .delta_bytes =
+                                      model_layout_of(self->origin->graph, count, &extras).size};
     const size_t added = layers->count;
     const size_t chosen = merging_choose_among(layers->bytes, added, sizes);
     /* A delta that is about to be merged still reaches servers sooner, if it is small. */
     if (chosen > 0 || sizes.delta_bytes < sizes.base_bytes / 8) {
-        TRY(add_delta(self, error));
+        TRY(add_delta(self, &extras, error));
     }
     return chosen == added ? MUSTER_OK
            : chosen > 0    ? merge_deltas(self, chosen, error)
@@ -246,12 +279,13 @@ static muster_status hash_json(const json_t *value, uint64_t seed, uint64_t *out
 }
 
 /* Sets the state's ID, which covers the parameters and all the metadata, and `changing`. */
-static muster_status name_content(updating *self, json_t *progress, muster_error *error)
+static muster_status name_content(updating *self, muster_error *error)
 {
     model_updater *state = self->state;
-    self->changing = json_pack("{sI sO*}", "step", (json_int_t)self->origin->from->step,
-                               MODEL_PROGRESS, progress);
-    TRY(hash_json(self->identity, 0, &state->identity_hash, error));
+    self->changing =
+        json_pack("{sI sO* sO*}", "step", (json_int_t)self->origin->from->step, MODEL_PROGRESS,
+                  self->request->progress, "feature_store", self->request->store_description);
+    TRY(hash_json(self->request->identity, 0, &state->identity_hash, error));
     TRY(hash_json(self->changing, state->identity_hash ^ model_changes_hash(&state->changes),
                   &state->id, error));
     return json_object_set_new(self->changing, MODEL_ID, json_string(text_hex(state->id).text)) == 0
@@ -265,7 +299,7 @@ static muster_status apply(model_updater *state, const model_update *request, mu
     updating self = {.state = state,
                      .owner = request->owner,
                      .origin = request->origin,
-                     .identity = request->identity,
+                     .request = request,
                      .draft = claim_draft(request->owner, MODEL_FILE_NAME)};
     const uint64_t old_id = state->id;
     const uint64_t old_identity = state->identity_hash;
@@ -273,7 +307,7 @@ static muster_status apply(model_updater *state, const model_update *request, mu
     state->written_bytes = 0;
     TRY(model_changes_advance(&state->changes, request->origin, error));
     state->ids = model_changes_ids(&state->changes);
-    TRY(name_content(&self, request->progress, error));
+    TRY(name_content(&self, error));
     TRY(is_first ? adopt(&self, !request->is_whole, error) : MUSTER_OK);
     const bool is_current = is_first ? state->layers.count > 0 : state->id == old_id;
     if (request->is_whole) {

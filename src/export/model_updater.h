@@ -13,7 +13,7 @@
 
 #include "checkpoint/claim.h"
 #include "export/changes.h"
-#include "model/model_layers.h"
+#include "model/model_delta.h"
 
 /* Starts as all zeros, in each process that trains the run. */
 typedef struct {
@@ -29,10 +29,15 @@ typedef struct {
 /* Everything is borrowed. */
 typedef struct {
     const claim *owner;
-    const model_origin *origin; /* Any checkpoint of the run. It must keep no average. */
+    const model_origin *origin; /* Any checkpoint of the run, with no average and no `extras`. */
     json_t *identity;           /* The metadata that stays. If it changes, so does the base. */
     json_t *progress;           /* The metadata's MODEL_PROGRESS, or NULL. */
-    bool is_whole;              /* Leave one model file, and no layers. */
+    /* Its `layers` are the model's. If they have changed since the last update, their newest holds
+     * that change and nothing else. */
+    const feature_store *store;
+    json_t *store_description; /* For the metadata, or NULL if the store is empty. */
+    uint64_t store_bytes;      /* What the store's tensors take in a whole model. */
+    bool is_whole;             /* Leave one model file, and no layers. */
 } model_update;
 
 /* Makes the run's model that of the checkpoint, unless it is that already. It may be called again

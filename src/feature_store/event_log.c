@@ -12,6 +12,60 @@ static int by_time_and_item(const void *one, const void *other)
     return user_event_compare(one, other);
 }
 
+size_t event_span_count_before(event_span events, int64_t time)
+{
+    if (events.count == 0 || events.at[events.count - 1].time < time) {
+        return events.count;
+    }
+    size_t earlier = 0;
+    for (size_t later = events.count; earlier < later;) {
+        const size_t middle = earlier + (later - earlier) / 2;
+        if (events.at[middle].time < time) {
+            earlier = middle + 1;
+        } else {
+            later = middle;
+        }
+    }
+    return earlier;
+}
+
+/* The last event of a span that has any. */
+static const user_event *last_of(const event_span *events)
+{
+    return &events->at[events->count - 1];
+}
+
+size_t event_spans_merge_latest(event_span *spans, size_t count, size_t most, user_event *out)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += spans[i].count;
+    }
+    total = MIN(total, most);
+    /* The spans seldom overlap in time, so each round takes as long a run from one as it can. */
+    for (size_t left = total; left > 0;) {
+        event_span *latest = NULL;
+        const user_event *rival = NULL; /* The latest event of the other spans. */
+        for (event_span *next = spans; next < spans + count; next++) {
+            if (next->count == 0) {
+                continue;
+            }
+            if (latest == NULL || user_event_compare(last_of(next), last_of(latest)) > 0) {
+                rival = latest != NULL ? last_of(latest) : NULL;
+                latest = next;
+            } else if (rival == NULL || user_event_compare(last_of(next), rival) > 0) {
+                rival = last_of(next);
+            }
+        }
+        assert(latest != NULL);
+        do {
+            out[--left] = latest->at[--latest->count];
+        } while (left > 0 && latest->count > 0 &&
+                 (rival == NULL || user_event_compare(last_of(latest), rival) >= 0));
+    }
+    return total;
+}
+
 /* Reads the events from number `begin` up to `end`. */
 static muster_status read_events(const event_log *self, uint64_t begin, uint64_t end,
                                  byte_array *scratch, event_span *out, muster_error *error)
@@ -28,10 +82,12 @@ static muster_status read_events(const event_log *self, uint64_t begin, uint64_t
     return MUSTER_OK;
 }
 
-/* Adds the next user. `events` are in order, and there is at least one. */
-static muster_status add_user(event_log *self, uint64_t user, event_span events,
-                              event_storage storage, muster_error *error)
+muster_status event_log_add_user(event_log *self, uint64_t user, event_span events,
+                                 event_storage storage, muster_error *error)
 {
+    if (events.count == 0) {
+        return MUSTER_OK;
+    }
     const uint64_t start = self->own_events.size / sizeof(user_event);
     const size_t bytes = events.count * sizeof(user_event);
     TRY(ARRAY_APPEND(&self->own_users, &user, 1, error));
@@ -43,8 +99,7 @@ static muster_status add_user(event_log *self, uint64_t user, event_span events,
     return spool_append(&self->own_events, events.at, bytes, error);
 }
 
-/* Call it after the last user. */
-static muster_status seal(event_log *self, muster_error *error)
+muster_status event_log_seal(event_log *self, muster_error *error)
 {
     const uint64_t end = self->own_events.size / sizeof(user_event);
     TRY(ARRAY_APPEND(&self->own_starts, &end, 1, error));
@@ -115,7 +170,7 @@ static muster_status merge_users(merge *self, event_log *out, event_storage stor
         const bool has_collected = self->unsorted->group.count > 0;
         const bool has_earlier = self->next_earlier < self->earlier->user_count;
         if (!has_collected && !has_earlier) {
-            return seal(out, error);
+            return event_log_seal(out, error);
         }
         const uint64_t collected =
             has_collected ? self->unsorted->group.at[0]->key.high : UINT64_MAX;
@@ -124,9 +179,9 @@ static muster_status merge_users(merge *self, event_log *out, event_storage stor
         self->events.count = 0;
         TRY(has_collected && collected <= earlier ? take_collected(self, error) : MUSTER_OK);
         TRY(has_earlier && earlier <= collected ? take_earlier(self, error) : MUSTER_OK);
-        TRY(add_user(out, MIN(collected, earlier),
-                     (event_span){.at = self->events.at, .count = self->events.count}, storage,
-                     error));
+        TRY(event_log_add_user(out, MIN(collected, earlier),
+                               (event_span){.at = self->events.at, .count = self->events.count},
+                               storage, error));
     }
 }
 
@@ -140,29 +195,25 @@ muster_status event_log_build(event_log *self, sorter *unsorted, const event_log
     return status;
 }
 
-static muster_status copy_latest(const event_log *from, size_t most, const bool *stays,
-                                 event_storage storage, byte_array *scratch, event_log *out,
-                                 muster_error *error)
+static muster_status copy_latest(const event_log *from, size_t most, event_storage storage,
+                                 byte_array *scratch, event_log *out, muster_error *error)
 {
     for (size_t i = 0; i < from->user_count; i++) {
-        if (stays != NULL && !stays[i]) {
-            continue;
-        }
         const uint64_t end = from->starts[i + 1];
         event_span latest;
         TRY(read_events(from, end - MIN(most, end - from->starts[i]), end, scratch, &latest,
                         error));
-        TRY(add_user(out, from->users[i], latest, storage, error));
+        TRY(event_log_add_user(out, from->users[i], latest, storage, error));
     }
-    return seal(out, error);
+    return event_log_seal(out, error);
 }
 
-muster_status event_log_keep_latest(event_log *self, size_t most, const bool *stays,
-                                    event_storage storage, muster_error *error)
+muster_status event_log_keep_latest(event_log *self, size_t most, event_storage storage,
+                                    muster_error *error)
 {
     event_log kept = {0};
     byte_array scratch = {0};
-    const muster_status status = copy_latest(self, most, stays, storage, &scratch, &kept, error);
+    const muster_status status = copy_latest(self, most, storage, &scratch, &kept, error);
     free(scratch.at);
     event_log_free(self);
     *self = kept;
@@ -187,15 +238,7 @@ muster_status event_log_before(const event_log *self, uint64_t user, int64_t tim
         *(out->at[0].time < time ? &low : &high) = middle;
     }
     TRY(read_events(self, low - MIN(most, low - first), high, scratch, out, error));
-    size_t earlier = 0;
-    for (size_t later = out->count; earlier < later;) {
-        const size_t middle = earlier + (later - earlier) / 2;
-        if (out->at[middle].time < time) {
-            earlier = middle + 1;
-        } else {
-            later = middle;
-        }
-    }
+    const size_t earlier = event_span_count_before(*out, time);
     out->count = MIN(most, earlier);
     out->at += earlier - out->count;
     return MUSTER_OK;

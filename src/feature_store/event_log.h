@@ -48,11 +48,35 @@ typedef struct {
     size_t count;
 } event_span;
 
+/* How many of some events, which are in order, are strictly before `time`. */
+size_t event_span_count_before(event_span events, int64_t time);
+
+/* Writes the latest `most` events of `count` spans together, in order, and returns how many it has
+ * written. Each span is in order, and is left without the events that were taken from it. */
+size_t event_spans_merge_latest(event_span *spans, size_t count, size_t most, user_event *out);
+
+/* The events of user number `index`, for a log whose events are in memory. */
+static inline event_span event_log_of_user(const event_log *self, size_t index)
+{
+    return (event_span){self->events + self->starts[index],
+                        self->starts[index + 1] - self->starts[index]};
+}
+
 /* Where a log that is being made may keep its events. */
 typedef struct {
     uint64_t memory_bytes; /* Events beyond this go to disk. */
     const char *directory; /* For the scratch file. */
 } event_storage;
+
+#define EVENTS_IN_MEMORY ((event_storage){.memory_bytes = UINT64_MAX})
+
+/* Adds a user to a log that is being made, unless `events` is empty. Users come in order of key,
+ * and each one's events are in order. */
+MUST_USE muster_status event_log_add_user(event_log *self, uint64_t user, event_span events,
+                                          event_storage storage, muster_error *error);
+
+/* Call it after the last user. The log can then be read. */
+MUST_USE muster_status event_log_seal(event_log *self, muster_error *error);
 
 /* Gives `unsorted` an event, for event_log_build(). */
 MUST_USE muster_status event_log_collect(sorter *unsorted, uint64_t user, user_event added,
@@ -63,10 +87,9 @@ MUST_USE muster_status event_log_collect(sorter *unsorted, uint64_t user, user_e
 MUST_USE muster_status event_log_build(event_log *self, sorter *unsorted, const event_log *earlier,
                                        event_storage storage, muster_error *error);
 
-/* Drops all but the latest `most` events of each user. Unless `stays` is NULL, it has an item
- * for each user, and those for whom that is false are dropped altogether. */
-MUST_USE muster_status event_log_keep_latest(event_log *self, size_t most, const bool *stays,
-                                             event_storage storage, muster_error *error);
+/* Drops all but the latest `most` events of each user. */
+MUST_USE muster_status event_log_keep_latest(event_log *self, size_t most, event_storage storage,
+                                             muster_error *error);
 
 /* Finds the latest `most` events of `user` that are strictly before `time`, oldest first. */
 MUST_USE muster_status event_log_before(const event_log *self, uint64_t user, int64_t time,

@@ -66,6 +66,35 @@ muster_status feature_store_prepare(feature_store *self, const schema *main, mus
     return join_layouts(self, error);
 }
 
+store_layer feature_store_as_layer(const feature_store *self)
+{
+    return (store_layer){.events = self->events,
+                         .sides = {{.table = self->sides[SIDE_USERS].table},
+                                   {.table = self->sides[SIDE_ITEMS].table}}};
+}
+
+void feature_store_swap_layer(feature_store *self, store_layer *other)
+{
+    const event_log events = self->events;
+    self->events = other->events;
+    other->events = events;
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        side_data_swap_rows(&self->sides[role], &other->sides[role]);
+    }
+}
+
+void feature_store_use_layers(feature_store *self, const store_layers *layers)
+{
+    self->layers = *layers;
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        const side_table *table = store_layers_table(layers, role);
+        if (table != NULL) {
+            self->sides[role].table = *table;
+        }
+    }
+    self->layout.items = self->layout.items != NULL ? &self->sides[SIDE_ITEMS].table : NULL;
+}
+
 /* The row that a side table has for an id. An absent table gives one with no cells. */
 static const uint64_t *find_side_row(const feature_store *self, side_role role, uint64_t key,
                                      side_matches *matches)
@@ -170,6 +199,21 @@ muster_status feature_store_add_tower_row(const feature_store *self, const tower
     return MUSTER_OK;
 }
 
+/* Sets *out to the history of a row of `user` at `time`. It may lie in `room` or in `scratch`. */
+static muster_status find_history(const feature_store *self, uint64_t user, int64_t time,
+                                  user_event room[SEQUENCE_MAX_EVENTS], byte_array *scratch,
+                                  event_span *out, muster_error *error)
+{
+    TRY(event_log_before(&self->events, user, time, SEQUENCE_MAX_EVENTS, scratch, out, error));
+    if (self->layers.count > 0) {
+        user_event kept[SEQUENCE_MAX_EVENTS];
+        event_span both[] = {
+            *out, {kept, store_layers_before(&self->layers, user, time, COUNT_OF(kept), kept)}};
+        *out = (event_span){room, event_spans_merge_latest(both, 2, SEQUENCE_MAX_EVENTS, room)};
+    }
+    return MUSTER_OK;
+}
+
 muster_status feature_store_complete(const feature_store *self, const encoded *rows,
                                      completed_rows *out, muster_error *error)
 {
@@ -186,11 +230,11 @@ muster_status feature_store_complete(const feature_store *self, const encoded *r
             TRY(add_event_row(self, row, encoded_time(rows, i), out, error));
             continue;
         }
+        user_event room[SEQUENCE_MAX_EVENTS];
         event_span history = {0};
         if (self->has_history && !rows->events.at[i].has_history) {
-            TRY(event_log_before(&self->events, row[self->id_words[SIDE_USERS]],
-                                 rows->events.at[i].time, SEQUENCE_MAX_EVENTS, &out->scratch,
-                                 &history, error));
+            TRY(find_history(self, row[self->id_words[SIDE_USERS]], rows->events.at[i].time, room,
+                             &out->scratch, &history, error));
         }
         TRY(complete_row(self, row, history, out, error));
     }

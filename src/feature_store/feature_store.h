@@ -11,9 +11,8 @@
 #ifndef MUSTER_FEATURE_STORE_FEATURE_STORE_H
 #define MUSTER_FEATURE_STORE_FEATURE_STORE_H
 
-#include "feature_store/event_log.h"
 #include "feature_store/id_names.h"
-#include "feature_store/side_data.h"
+#include "feature_store/store_layers.h"
 #include "features/encode.h"
 
 /* Starts as all zeros, and must not move once it is prepared. Any number of threads may complete
@@ -21,6 +20,8 @@
 typedef struct {
     side_data sides[SIDE_COUNT];
     event_log events;
+    /* More events, of a followed run or its served model. Histories are made from both. */
+    store_layers layers;
     /* Only a retrieval model has names. Its users are those of `events`, and have the same numbers.
      * Its items are those of the events and of --items. */
     id_names names[SIDE_COUNT];
@@ -41,6 +42,17 @@ typedef struct {
 /* Call it once the side tables have their schemas. Borrows `main`. */
 MUST_USE muster_status feature_store_prepare(feature_store *self, const schema *main,
                                              muster_error *error);
+
+/* A layer that borrows the store's events and tables. It is not to be freed. */
+store_layer feature_store_as_layer(const feature_store *self);
+
+/* Exchanges the store's events and tables, and the memory that holds them, with those of `other`.
+ */
+void feature_store_swap_layer(feature_store *self, store_layer *other);
+
+/* Has a prepared store borrow its tables and earlier events from `layers`. It may be a copy of
+ * another store, and then no longer reads that one's tables. */
+void feature_store_use_layers(feature_store *self, const store_layers *layers);
 
 /* The layout of the rows that the graph reads. It borrows from `self`. */
 static inline row_layout feature_store_layout(const feature_store *self)

@@ -56,6 +56,13 @@ static inline uint64_t side_key_salt(side_role role)
 /* Call it once the schema has its fields. Sets the table's layout and `missing_row`. */
 MUST_USE muster_status side_data_prepare(side_data *self, muster_error *error);
 
+/* Gives `self`, which has no rows, a copy of a table. */
+MUST_USE muster_status side_data_copy_rows(side_data *self, const side_table *from,
+                                           muster_error *error);
+
+/* Exchanges two tables' rows, and the memory that holds them. `other` gets the layout of `self`. */
+void side_data_swap_rows(side_data *self, side_data *other);
+
 static inline uint64_t side_data_resident_bytes(const side_data *self)
 {
     return (self->own_keys.count + self->own_starts.count + self->own_words.count) *

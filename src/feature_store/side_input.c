@@ -184,6 +184,23 @@ muster_status side_input_read(const side_input *self, feature_store *store, must
     return MUSTER_OK;
 }
 
+muster_status side_input_reread(const side_settings *settings, side_role role, side_data *out,
+                                muster_error *error)
+{
+    const side_data *earlier = &settings->parent->sides[role];
+    SCOPED(side_input_close) side_input self = {.settings = *settings};
+    TRY(open_file(&self, role, &earlier->schema, error));
+    const side_rows_plan plan = {.role = role,
+                                 .from = &self.inputs[role],
+                                 .main = settings->parent->main,
+                                 .earlier = earlier,
+                                 .memory_bytes = settings->memory_bytes};
+    side_data borrowing = {.schema = earlier->schema, .missing_row = earlier->missing_row};
+    const muster_status status = side_rows_read(&borrowing, &plan, error);
+    side_data_swap_rows(out, &borrowing);
+    return status;
+}
+
 void side_input_close(side_input *self)
 {
     for (side_role role = 0; role < SIDE_COUNT; role++) {

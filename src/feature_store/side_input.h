@@ -36,6 +36,11 @@ MUST_USE muster_status side_input_infer(side_input *self, const side_settings *s
 MUST_USE muster_status side_input_read(const side_input *self, feature_store *store,
                                        muster_error *error);
 
+/* Reads one table's file under the schema that it has in the settings' `parent`. `out` is all
+ * zeros, and gets only rows: those of the file, and the parent's of any other ids. */
+MUST_USE muster_status side_input_reread(const side_settings *settings, side_role role,
+                                         side_data *out, muster_error *error);
+
 void side_input_close(side_input *self);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #define EVENTS "events"
+#define REMOVED "events.removed"
 #define POPULARITY "item_names.popularity"
 #define EVENT_COLUMNS (sizeof(user_event) / sizeof(uint64_t))
 
@@ -53,12 +54,12 @@ static muster_status add_names(const feature_store *self, tensor_list *out, must
     return ARRAY_APPEND(out, &popularity, 1, error);
 }
 
-muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
-                                    muster_error *error)
+muster_status store_layer_tensors(const store_layer *self, bool has_history, tensor_list *out,
+                                  muster_error *error)
 {
     for (side_role role = 0; role < SIDE_COUNT; role++) {
         const side_table *table = &self->sides[role].table;
-        if (side_data_is_present(&self->sides[role])) {
+        if (store_layer_has_table(self, role)) {
             const keyed_rows rows = {
                 .count = table->count,
                 .keys = table->keys,
@@ -76,18 +77,37 @@ muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
                                         .columns = EVENT_COLUMNS,
                                         .data = log->events,
                                         .disk = disk->is_open ? disk : NULL}};
-    TRY(self->has_history ? add_tensors(EVENTS, &events, out, error) : MUSTER_OK);
+    TRY(has_history ? add_tensors(EVENTS, &events, out, error) : MUSTER_OK);
+    const named_tensor removed = {
+        .name = REMOVED, .rows = self->removed_count, .data = self->removed};
+    return removed.rows > 0 ? ARRAY_APPEND(out, &removed, 1, error) : MUSTER_OK;
+}
+
+muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
+                                    muster_error *error)
+{
+    const store_layer whole = feature_store_as_layer(self);
+    TRY(store_layer_tensors(&whole, self->has_history, out, error));
     return self->layout.has_towers ? add_names(self, out, error) : MUSTER_OK;
 }
 
-static json_t *describe_side(const side_data *side)
+uint64_t side_table_fingerprint(const side_table *table)
 {
-    const side_table *table = &side->table;
-    const uint64_t fingerprint =
-        XXH3_64bits_withSeed(table->words, table->starts[table->count] * sizeof *table->words,
-                             XXH3_64bits(table->keys, table->count * sizeof *table->keys));
-    return json_pack("{so sI ss}", "schema", schema_to_json(&side->schema), "rows",
-                     (json_int_t)table->count, "fingerprint", text_hex(fingerprint).text);
+    return XXH3_64bits_withSeed(table->words, table->starts[table->count] * sizeof *table->words,
+                                XXH3_64bits(table->keys, table->count * sizeof *table->keys));
+}
+
+static json_t *describe_rows(uint64_t rows, uint64_t fingerprint)
+{
+    return json_pack("{sI ss}", "rows", (json_int_t)rows, "fingerprint",
+                     text_hex(fingerprint).text);
+}
+
+/* Consumes `columns`, the table's schema. */
+static json_t *describe_side(json_t *columns, const side_table *table)
+{
+    return json_pack("{so sI ss}", "schema", columns, "rows", (json_int_t)table->count,
+                     "fingerprint", text_hex(side_table_fingerprint(table)).text);
 }
 
 static json_t *describe_names(const id_names *names)
@@ -95,8 +115,7 @@ static json_t *describe_names(const id_names *names)
     const uint64_t fingerprint =
         XXH3_64bits_withSeed(names->text, names->starts[names->count],
                              XXH3_64bits(names->keys, names->count * sizeof *names->keys));
-    return json_pack("{sI ss}", "rows", (json_int_t)names->count, "fingerprint",
-                     text_hex(fingerprint).text);
+    return describe_rows(names->count, fingerprint);
 }
 
 muster_status feature_store_describe(const feature_store *self, json_t **out, muster_error *error)
@@ -108,9 +127,10 @@ muster_status feature_store_describe(const feature_store *self, json_t **out, mu
     json_t *parts = json_object();
     int failures = 0;
     for (side_role role = 0; role < SIDE_COUNT; role++) {
-        if (side_data_is_present(&self->sides[role])) {
-            failures |=
-                json_object_set_new(parts, side_name(role), describe_side(&self->sides[role]));
+        const side_data *side = &self->sides[role];
+        if (side_data_is_present(side)) {
+            failures |= json_object_set_new(
+                parts, side_name(role), describe_side(schema_to_json(&side->schema), &side->table));
         }
         if (self->layout.has_towers) {
             failures |= json_object_set_new(parts, NAMES[role], describe_names(&self->names[role]));
@@ -118,9 +138,7 @@ muster_status feature_store_describe(const feature_store *self, json_t **out, mu
     }
     if (self->has_history) {
         failures |= json_object_set_new(
-            parts, EVENTS,
-            json_pack("{sI ss}", "rows", (json_int_t)event_log_count(&self->events), "fingerprint",
-                      text_hex(self->events.fingerprint).text));
+            parts, EVENTS, describe_rows(event_log_count(&self->events), self->events.fingerprint));
     }
     if (failures != 0) {
         json_decref(parts);
@@ -128,6 +146,30 @@ muster_status feature_store_describe(const feature_store *self, json_t **out, mu
     }
     *out = parts;
     return MUSTER_OK;
+}
+
+muster_status store_layer_describe(const store_layer *added, const json_t *before, uint64_t events,
+                                   json_t **out, muster_error *error)
+{
+    *out = json_copy((json_t *)before);
+    int failures = *out == NULL;
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        if (store_layer_has_table(added, role)) {
+            json_t *columns = json_object_get(json_object_get(before, side_name(role)), "schema");
+            failures |=
+                json_object_set_new(*out, side_name(role),
+                                    describe_side(json_incref(columns), &added->sides[role].table));
+        }
+    }
+    const json_t *old_events = json_object_get(before, EVENTS);
+    if (old_events != NULL) {
+        const uint64_t parts[] = {
+            json_hex_at(old_events, "fingerprint"), added->events.fingerprint,
+            XXH3_64bits(added->removed, added->removed_count * sizeof *added->removed)};
+        failures |= json_object_set_new(*out, EVENTS,
+                                        describe_rows(events, XXH3_64bits(parts, sizeof parts)));
+    }
+    return failures == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
 static const named_tensor *find_tensor(const tensor_list *from, const char *part,
@@ -281,13 +323,47 @@ muster_status feature_store_load(feature_store *self, const schema *main, const 
     return self->layout.has_towers ? load_names(self, tensors, error) : MUSTER_OK;
 }
 
+static muster_status load_removed(store_layer *out, const tensor_list *tensors, muster_error *error)
+{
+    const named_tensor *found = tensor_list_find(tensors, REMOVED, TENSOR_U64, 0);
+    if (found == NULL) {
+        return MUSTER_OK;
+    }
+    out->removed = found->data;
+    out->removed_count = found->rows;
+    for (size_t i = 1; i < out->removed_count; i++) {
+        if (out->removed[i] <= out->removed[i - 1]) {
+            return fail_malformed(EVENTS, error);
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status store_layer_load(store_layer *out, const feature_store *of,
+                               const tensor_list *tensors, muster_error *error)
+{
+    for (size_t i = 0; i < tensors->count; i++) {
+        if (tensors->at[i].disk != NULL) {
+            return fail_malformed(tensors->at[i].name, error);
+        }
+    }
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        if (side_data_is_present(&of->sides[role]) &&
+            find_tensor(tensors, side_name(role), "keys", WORDS) != NULL) {
+            out->sides[role].table.layout = of->sides[role].table.layout;
+            TRY(load_side_rows(&out->sides[role].table, role, tensors, error));
+        }
+    }
+    TRY(of->has_history ? load_events(&out->events, NULL, tensors, error) : MUSTER_OK);
+    return load_removed(out, tensors, error);
+}
+
 void feature_store_drop_tensors(feature_store *self)
 {
+    SCOPED(store_layer_free) store_layer dropped = {0};
+    feature_store_swap_layer(self, &dropped);
     for (side_role role = 0; role < SIDE_COUNT; role++) {
-        side_table *table = &self->sides[role].table;
-        *table = (side_table){.layout = table->layout};
         id_names_free(&self->names[role]);
     }
     self->popularity = NULL;
-    event_log_free(&self->events);
 }

@@ -10,10 +10,28 @@
 MUST_USE muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
                                              muster_error *error);
 
+/* The same for one layer of a store, which has events only if that `has_history`. Only a layer
+ * that removes users has a tensor for them. */
+MUST_USE muster_status store_layer_tensors(const store_layer *self, bool has_history,
+                                           tensor_list *out, muster_error *error);
+
+/* Makes `out`, which is all zeros, a layer for the prepared store `of`. It borrows the tensors'
+ * data, and owns nothing. Anything that does not fit is MUSTER_DAMAGED. */
+MUST_USE muster_status store_layer_load(store_layer *out, const feature_store *of,
+                                        const tensor_list *tensors, muster_error *error);
+
+/* A hash of a table's rows, which is the fingerprint in a store's description. */
+uint64_t side_table_fingerprint(const side_table *table);
+
 /* Sets *out to the side tables' schemas and to a fingerprint of each part's content, or to NULL for
  * an empty store. It goes into the run's identity and the model's metadata. */
 MUST_USE muster_status feature_store_describe(const feature_store *self, json_t **out,
                                               muster_error *error);
+
+/* Sets *out to the description of a store that had the description `before`, once it has gained
+ * `added` and has `events` events in all. It does not depend on how the layers are merged. */
+MUST_USE muster_status store_layer_describe(const store_layer *added, const json_t *before,
+                                            uint64_t events, json_t **out, muster_error *error);
 
 /* Makes a prepared store from what a model file has. `description` is NULL if it has none. The
  * store borrows `main` and the tensors' data. Tensors of other names are passed over. If `tensors`

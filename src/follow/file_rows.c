@@ -116,21 +116,18 @@ static muster_status check_scale(const training_data *data, const plan *steps, c
     return MUSTER_OK;
 }
 
-/* `earlier` has the events before the file's. */
 static muster_status read_events(training_data *data, const data_settings *reading,
-                                 const dataset_plan *rows, const feature_store *earlier,
-                                 muster_error *error)
+                                 const dataset_plan *rows, muster_error *error)
 {
     const event_input_plan wanted = {
         .encoding = dataset_encoding(rows),
-        .earlier = earlier,
         .sorting_bytes = reading->memory_bytes,
         .storage = {.memory_bytes = UINT64_MAX, .directory = reading->run}};
-    return event_input_read(&data->store, &data->source, &wanted, error);
+    TRY(event_input_read(&data->store, &data->source, &wanted, error));
+    return store_layers_drop_known(&data->store.layers, &data->store.events, error);
 }
 
-static muster_status read_rows(training_data *data, const file_job *job,
-                               const feature_store *earlier, muster_error *error)
+static muster_status read_rows(training_data *data, const file_job *job, muster_error *error)
 {
     const data_settings *reading = job->reading;
     const strings names = {.items = &job->found->files.at[0].name, .count = 1};
@@ -149,7 +146,7 @@ static muster_status read_rows(training_data *data, const file_job *job,
                                .directory = reading->run,
                                .observe = inspect,
                                .observer = &seen};
-    TRY(data->store.has_history ? read_events(data, reading, &rows, earlier, error) : MUSTER_OK);
+    TRY(data->store.has_history ? read_events(data, reading, &rows, error) : MUSTER_OK);
     TRY(dataset_load(&data->rows, &data->source, &data->store, &rows, error));
     if (data->rows.rows == 0) {
         return FAIL(error, MUSTER_INVALID, "%s has no rows", names.items[0]);
@@ -166,20 +163,11 @@ static muster_status read_rows(training_data *data, const file_job *job,
 muster_status file_rows_read(training_data *data, const file_job *job, muster_error *error)
 {
     training_data_release_rows(data);
-    feature_store earlier = {.events = data->store.events};
-    data->store.events = (event_log){0};
-    muster_status status = read_rows(data, job, &earlier, error);
+    const muster_status status = read_rows(data, job, error);
     input_close(&data->source);
     if (status != MUSTER_OK) {
         training_data_release_rows(data);
         event_log_free(&data->store.events);
-        data->store.events = earlier.events;
-        return status;
     }
-    if (data->store.has_history) {
-        status = kept_store_trim(job->kept, &data->store, &earlier.events, job->number,
-                                 job->plan->expire_after, error);
-    }
-    event_log_free(&earlier.events);
     return status;
 }

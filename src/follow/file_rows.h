@@ -2,7 +2,6 @@
 #ifndef MUSTER_FOLLOW_FILE_ROWS_H
 #define MUSTER_FOLLOW_FILE_ROWS_H
 
-#include "follow/kept_store.h"
 #include "listing/listing.h"
 #include "train/train.h"
 
@@ -13,15 +12,14 @@ typedef struct {
     const listing *found; /* The file. */
     uint32_t number;      /* That it will have among the run's files, from 1. */
     monitor *sinks;       /* For --sample-events. */
-    kept_store *kept;
-    json_t *first_bins; /* What bin_shares_count() gave for the first file. */
+    json_t *first_bins;   /* What bin_shares_count() gave for the first file. */
     /* An object, in which each warning of drift has the number of the file that it was last given
      * for. A drift goes on, and would otherwise be told of for every file. */
     json_t *warned;
 } file_job;
 
-/* Replaces the rows of `data` by the file's, and adds the file's events to its store. Warns of
- * drift. After a failure `data` has no rows, and its store is as it was. */
+/* Replaces the rows of `data` by the file's. Its store's `events`, which are empty, become those
+ * of the file that its layers lack. Warns of drift. After a failure `data` has neither. */
 MUST_USE muster_status file_rows_read(training_data *data, const file_job *job,
                                       muster_error *error);
 

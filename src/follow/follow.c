@@ -1,11 +1,12 @@
 #include "follow/follow.h"
 
 #include "base/machine.h"
+#include "export/model_updater.h"
 #include "follow/file_name.h"
 #include "follow/file_rows.h"
 #include "follow/position.h"
 #include "follow/start.h"
-#include "train/export.h"
+#include "train/old_model.h"
 
 typedef struct {
     followed_run run;
@@ -92,44 +93,50 @@ static muster_status confirm_save(void *context, bool goes_on, muster_error *err
 static muster_status update_model(following *self, bool is_whole, muster_error *error)
 {
     trainer *training = &self->run.trainer;
-    const feature_store *features = &training->data.store;
+    kept_store *kept = &self->run.kept;
+    const claim *owner = &training->coordinator.owner;
     if (self->position.files == 0 ||
-        (features->has_history && self->read_files != self->position.files)) {
-        return MUSTER_OK; /* In the second case the model has been written, and is whole. */
+        !kept_store_advance(kept, &training->data.store, self->position.files)) {
+        return MUSTER_OK; /* In the second case a checkpoint was damaged, and the model is newer. */
     }
     activity_set(&training->coordinator.activity, "the model to be written");
     SCOPED(manifest_free) manifest from = {0};
     TRY(checkpoint_read(training->settings->run, self->position.step, &from, error));
-    json_auto_t *identity = json_copy(training->plan.identity);
-    json_auto_t *description = NULL;
-    TRY(features->has_history ? feature_store_describe(features, &description, error) : MUSTER_OK);
     json_auto_t *progress = json_pack("{sI sI}", "files", (json_int_t)self->position.files, "rows",
                                       (json_int_t)self->position.rows);
-    if (identity == NULL || progress == NULL ||
-        (description != NULL && json_object_set(identity, "feature_store", description) != 0)) {
-        return FAIL_MEMORY(error);
-    }
-    training_plan described = training->plan;
-    described.identity = identity;
-    const update_request request = {.owner = &training->coordinator.owner,
-                                    .plan = &described,
-                                    .store = features,
-                                    .from = &from,
-                                    .progress = progress,
-                                    .threads = training->settings->threads,
-                                    .is_whole = is_whole};
-    return export_update(&self->updater, &request, error);
+    TRY(progress != NULL ? MUSTER_OK : FAIL_MEMORY(error));
+    const model_origin origin = {.from = &from,
+                                 .plan = &training->plan.steps.store,
+                                 .graph = &training->plan.steps.compute.graph,
+                                 .threads = training->settings->threads};
+    const model_update request = {.owner = owner,
+                                  .origin = &origin,
+                                  .identity = training->plan.identity,
+                                  .progress = progress,
+                                  .store = &training->data.store,
+                                  .store_description = kept_store_description(kept),
+                                  .store_bytes = kept_store_bytes(kept),
+                                  .is_whole = is_whole};
+    TRY(model_updater_apply(&self->updater, &request, error));
+    old_model standing;
+    TRY(old_model_read(owner->run.text, &standing, error));
+    return standing == OLD_MODEL_OF_THIS_RUN
+               ? MUSTER_OK
+               : old_model_record(owner, OLD_MODEL_OF_THIS_RUN, error);
 }
 
 /* Puts the files that have been learned in the model, and then gives them up. */
 static muster_status consume(following *self, muster_error *error)
 {
+    trainer *training = &self->run.trainer;
     const follow_position *learned = &self->position;
-    registry *metrics = self->run.trainer.settings->events->metrics;
+    registry *metrics = training->settings->events->metrics;
     const uint64_t start_ns = clock_ns();
     TRY(update_model(self, false, error));
     registry_time(metrics, "model_update_seconds", NULL, clock_ns() - start_ns);
     registry_set(metrics, "files_learned", NULL, (double)learned->files);
+    TRY(kept_store_compact(&self->run.kept, &training->data.store, &training->coordinator.owner,
+                           training->settings->keep_checkpoints + 1, error));
     return learned->files > 0
                ? file_source_consume(&self->run.files, learned->last_file, learned->files, error)
                : MUSTER_OK;
@@ -139,15 +146,34 @@ static muster_status read_file(void *context, const listing *found, muster_error
 {
     following *self = context;
     followed_run *run = &self->run;
+    feature_store *features = &run->trainer.data.store;
+    const uint32_t number = (uint32_t)self->position.files + 1;
+    /* A file that was taken before is learned with the side tables that it was taken with. */
+    TRY(cursor_taken_after(&run->files.cursor, self->position.last_file) != NULL
+            ? kept_store_recall_tables(&run->kept, features, run->reading.run, number, error)
+            : side_watch_refresh(&run->sides, &run->reading, &run->kept, features, error));
     const file_job job = {.reading = &run->reading,
                           .plan = &run->trainer.plan,
                           .found = found,
-                          .number = (uint32_t)self->position.files + 1,
+                          .number = number,
                           .sinks = run->trainer.monitor,
-                          .kept = &run->kept,
                           .first_bins = json_object_get(run->constants, "bins"),
                           .warned = self->warned};
     return file_rows_read(&run->trainer.data, &job, error);
+}
+
+/* Workers are sent the table of items when they begin, for the items of histories. */
+static muster_status resend_items(following *self, muster_error *error)
+{
+    trainer *training = &self->run.trainer;
+    if (!training->settings->is_cluster || training->data.store.layout.items == NULL ||
+        !store_layer_has_table(&self->run.kept.pending.content, SIDE_ITEMS)) {
+        return MUSTER_OK;
+    }
+    manifest_free(&training->start);
+    TRY(checkpoint_read(training->settings->run, training->loop.step, &training->start, error));
+    loop_go_to(&training->loop, &training->start);
+    return MUSTER_OK;
 }
 
 static muster_status take_file(following *self, muster_error *error)
@@ -162,9 +188,13 @@ static muster_status take_file(following *self, muster_error *error)
     TRY(file_source_next(&run->files, self->position.last_file, read_file, self, error));
     run->has_rows = true;
     self->read_files = self->position.files + 1;
+    feature_store *features = &training->data.store;
+    TRY(kept_store_add(&run->kept, features, (uint32_t)self->read_files,
+                       training->plan.expire_after, error));
+    TRY(kept_store_save(&run->kept, features, &training->coordinator.owner, self->read_files,
+                        error));
     TRY(file_source_take(&run->files, error));
-    return kept_store_save(&run->kept, &training->data.store, &training->coordinator.owner,
-                           self->read_files, training->settings->keep_checkpoints + 1, error);
+    return resend_items(self, error);
 }
 
 /* Has the loop learn the rows that have been read, from wherever it stands among them. */

@@ -4,13 +4,15 @@
  *
  *   found     finder.h        it is listed, and its name is after that of the last file taken
  *   read      file_source.h   its rows are encoded (file_rows.h), or it proves to be bad
+ *   kept      kept_store.h    its events are on the disk, with any side table that has changed
  *   decided   cursor.h        RUN/follow.json says that it is taken, or set aside
  *   learned   train/loop.h    as one epoch, whose last checkpoint has a new position (position.h)
- *   exported  train/export.h  the model in RUN has it
+ *   exported  export/         the model in RUN has it
  *   consumed  cursor.h        RUN/follow.json says so, and the file is never read again
  *
  * Which files are learned is settled by the cursor alone, and what a file does to the model by its
- * rows and its number. So the bytes do not depend on when anything was killed. */
+ * rows, its number and the side tables that were kept with it. So the bytes do not depend on when
+ * anything was killed. */
 #ifndef MUSTER_FOLLOW_FOLLOW_H
 #define MUSTER_FOLLOW_FOLLOW_H
 

@@ -20,6 +20,7 @@ static void reserve_memory(followed_run *self)
     const uint64_t share =
         (steps->store.max_bytes - MIN(steps->store.max_bytes, table_bytes)) / SHARES_OF_MEMORY;
     data_settings *reading = &self->reading;
+    self->sides.memory_bytes = reading->memory_bytes + reading->input.memory_bytes;
     reading->memory_bytes = MIN(reading->memory_bytes, share);
     reading->input.memory_bytes = MIN(reading->input.memory_bytes, MAX(share, LEAST_READING_BYTES));
     steps->store.max_bytes -= 2 * share;
@@ -71,9 +72,7 @@ static muster_status plan_from_first_file(followed_run *self, muster_error *erro
     if (self->constants == NULL) {
         return FAIL_MEMORY(error);
     }
-    return data->store.has_history ? kept_store_trim(&self->kept, &data->store, &(event_log){0}, 1,
-                                                     planned->expire_after, error)
-                                   : MUSTER_OK;
+    return kept_store_add(&self->kept, &data->store, 1, planned->expire_after, error);
 }
 
 /* With no checkpoint at the end of a file, a cursor that has consumed many is of no use. */
@@ -94,19 +93,26 @@ static muster_status check_early_cursor(followed_run *self, muster_error *error)
                       run, text_count(decided->consumed_files).text, run);
 }
 
-/* Removes the checkpoints from within a first file that has since been deleted or replaced. That
- * file has fixed the schema too, so nothing of them can be kept. */
+/* Removes the checkpoints from within a first file that has since been deleted or replaced, or
+ * whose side tables have changed. Those have fixed the schemas too, so nothing of them can be kept.
+ */
 static muster_status undo_lost_first_file(followed_run *self, muster_error *error)
 {
     trainer *training = &self->trainer;
     const json_t *position = json_object_get(training->start.state, STATE_POSITION);
-    if (position == NULL || self->files.cursor.consumed_files > 0 ||
-        json_hex_at(position, "fingerprint") == training->data.rows.fingerprint) {
+    json_auto_t *store_now = NULL;
+    TRY(feature_store_describe(&training->data.store, &store_now, error));
+    const json_t *store_before =
+        json_object_get(json_object_get(training->start.state, "identity"), "feature_store");
+    const bool is_same = json_hex_at(position, "fingerprint") == training->data.rows.fingerprint &&
+                         (store_now == NULL || json_equal(store_now, store_before));
+    if (position == NULL || self->files.cursor.consumed_files > 0 || is_same) {
         return MUSTER_OK;
     }
-    job_events_warn(training->settings->events,
-                    "the run was stopped within its first file, whose rows are not the same any "
-                    "more; beginning again");
+    job_events_warn(
+        training->settings->events,
+        "the run was stopped within its first file, whose rows or side tables are not the same any "
+        "more; beginning again");
     manifest_free(&training->start);
     training->start = (manifest){0};
     return checkpoint_clear(&training->coordinator.owner, 0, error);
@@ -139,7 +145,7 @@ static muster_status begin_run(followed_run *self, muster_error *error)
         self->files.defers_saving = false;
         TRY(file_source_take(&self->files, error));
     }
-    return kept_store_save(&self->kept, &training->data.store, &training->coordinator.owner, 1, 0,
+    return kept_store_save(&self->kept, &training->data.store, &training->coordinator.owner, 1,
                            error);
 }
 

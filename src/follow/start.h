@@ -7,7 +7,7 @@
 
 #include "follow/file_source.h"
 #include "follow/follow.h"
-#include "follow/kept_store.h"
+#include "follow/side_watch.h"
 #include "train/trainer.h"
 
 /* The members that a followed run adds to a checkpoint's state. */
@@ -21,6 +21,7 @@ typedef struct {
     file_source files;
     data_settings reading; /* For every file. */
     kept_store kept;
+    side_watch sides;
     json_t *constants; /* What the first file has fixed that is not in the run's identity. */
     bool has_rows;     /* trainer.data has those of the file after the last that was learned. */
 } followed_run;

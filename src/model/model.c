@@ -1,13 +1,11 @@
 #include "model/model.h"
 
 #include "feature_store/stored.h"
+#include "model/model_delta.h"
 #include "model/model_writer.h"
 #include "model/stored_catalogue.h"
-#include "model/tensor_memory.h"
 
 #include <fcntl.h>
-
-#define CACHE_LINE 64
 
 static muster_status pull(params *base, slice_tag tag, const key_list *list, float *values,
                           const float **dense, muster_error *error)
@@ -138,48 +136,6 @@ static muster_status describe(model *self, const model_reader *in, model_use use
     return model_reader_check_size(in, &layout, error);
 }
 
-/* Gives each extra tensor its place in memory, on a cache line. */
-static muster_status reserve_extras(model *self, muster_error *error)
-{
-    size_t size = CACHE_LINE;
-    for (size_t i = 0; i < self->extras.count; i++) {
-        size += round_up(tensor_bytes(&self->extras.at[i]), CACHE_LINE);
-    }
-    TRY(self->extras.count > 0 ? tensor_memory_reserve(size, &self->extra_tensors, error)
-                               : MUSTER_OK);
-    const char *next = self->extra_tensors.at;
-    for (size_t i = 0; i < self->extras.count; i++) {
-        self->extras.at[i].data = next;
-        next += round_up(tensor_bytes(&self->extras.at[i]), CACHE_LINE);
-    }
-    return MUSTER_OK;
-}
-
-/* Reads the extra tensors whose elements have `element_bytes`, which come next in the file. */
-static muster_status read_extras(model *self, model_reader *in, size_t element_bytes,
-                                 muster_error *error)
-{
-    for (size_t i = 0; i < self->extras.count; i++) {
-        const named_tensor *extra = &self->extras.at[i];
-        if (tensor_type_bytes(extra->type) == element_bytes) {
-            TRY(model_reader_take(in, (char *)extra->data, tensor_bytes(extra), error));
-        }
-    }
-    return MUSTER_OK;
-}
-
-/* Reads all that follows the header, in the order of model_layout. */
-static muster_status read_tensors(model *self, model_reader *in, model_use use, muster_error *error)
-{
-    TRY(reserve_extras(self, error));
-    TRY(read_extras(self, in, 8, error));
-    TRY(model_reader_take_ids(in, &self->graph, self->ids, use == MODEL_TRAINING, &self->learned,
-                              error));
-    TRY(model_reader_take_dense(in, &self->graph, &self->dense, error));
-    TRY(read_extras(self, in, 4, error));
-    return read_extras(self, in, 1, error);
-}
-
 static muster_status load_forest(model *self, muster_error *error)
 {
     TRY(forest_load(&self->forest, &self->extras, self->learned.keys, self->learned.weights,
@@ -195,7 +151,12 @@ static muster_status read_content(model *self, model_reader *in, model_use use, 
     /* A fault in the header is reported last, since damage is the likelier cause of it. */
     const muster_status described = describe(self, in, use, error);
     const bool keeps_tensors = described == MUSTER_OK && use != MODEL_INSPECTING;
-    TRY(keeps_tensors ? read_tensors(self, in, use, error) : MUSTER_OK);
+    const tensor_places places = {.ids = &self->learned,
+                                  .dense = &self->dense,
+                                  .extras = &self->extras,
+                                  .extra_memory = &self->extra_tensors};
+    TRY(keeps_tensors ? model_reader_take_tensors(in, &self->graph, self->ids, use, places, error)
+                      : MUSTER_OK);
     TRY(model_reader_finish(in, error));
     if (!keeps_tensors) {
         return described;
@@ -225,11 +186,12 @@ muster_status model_read_whole(model *self, model_reader *in, model_use use, mus
 
 muster_status model_describe_update(model *self, model_layers *files, muster_error *error)
 {
-    static const char *const parts[] = {"step", MODEL_ID, MODEL_PROGRESS};
+    static const char *const parts[] = {"step", MODEL_ID, MODEL_PROGRESS, "feature_store"};
     const model_reader *top = model_layers_top(files);
-    /* Trees and catalogues are made from the ids, and a delta would leave them behind. */
+    /* Trees and catalogues are made from the ids, and a delta would leave them behind. A half's
+     * extra tensors are not only those of its store. */
     const muster_status status =
-        self->has_trees || self->schema.is_retrieval
+        self->has_trees || self->schema.is_retrieval || self->is_half
             ? FAIL(error, MUSTER_DAMAGED, "it is a delta, which a model of its kind cannot have")
             : read_parts(top, parts, COUNT_OF(parts), 2, self->metadata, error);
     TRY(model_reader_explain(top, status, error));
@@ -241,44 +203,47 @@ muster_status model_describe_update(model *self, model_layers *files, muster_err
     return MUSTER_OK;
 }
 
-/* Replaces the ids and the dense weights of the base by those of all the layers together. `layers`
- * has room for each one's ids. */
-static muster_status merge_layers(model *self, model_layers *files, sorted_ids *layers,
-                                  muster_error *error)
+/* Makes `layer` the model's ids and store. `layer` gets the earlier ones. */
+static void swap_content(model *self, model_delta *layer)
 {
-    layers[0] = self->learned;
-    self->learned = (sorted_ids){0};
-    free(self->dense);
-    self->dense = NULL;
-    const size_t count = files->list.count;
-    for (size_t i = 1; i < count; i++) {
-        TRY(model_delta_read(&files->files[i], &self->graph, true, &layers[i],
-                             i + 1 == count ? &self->dense : NULL, error));
-    }
-    TRY(sorted_ids_merge(layers, count, &self->graph, false, &self->learned, error));
-    const muster_status status =
-        self->learned.count == self->ids
-            ? sorted_ids_index(&self->learned, error)
-            : FAIL(error, MUSTER_DAMAGED, "it does not fit the files that it rests on");
-    return model_reader_explain(model_layers_top(files), status, error);
+    const sorted_ids ids = self->learned;
+    self->learned = layer->ids;
+    layer->ids = ids;
+    feature_store_swap_layer(&self->store, &layer->store);
+}
+
+/* Replaces the content of the base by that of `layers`, whose first is yet to be filled. */
+static muster_status merge_layers(model *self, model_delta_list *layers, muster_error *error)
+{
+    swap_content(self, &layers->at[0]);
+    layers->at[0].extra_memory = self->extra_tensors;
+    self->extra_tensors = (pages){0};
+    layers->at[0].dense = self->dense;
+    self->dense = layers->at[layers->count - 1].dense;
+    layers->at[layers->count - 1].dense = NULL;
+    SCOPED(model_delta_free) model_delta merged = {0};
+    TRY(model_delta_list_merge(layers, &self->graph, false, &merged, error));
+    swap_content(self, &merged);
+    self->extras.count = 0;
+    TRY(feature_store_tensors(&self->store, &self->extras, error));
+    return self->learned.count == self->ids
+               ? sorted_ids_index(&self->learned, error)
+               : FAIL(error, MUSTER_DAMAGED, "it does not fit the files that it rests on");
 }
 
 static muster_status apply_deltas(model *self, model_layers *files, model_use use,
                                   muster_error *error)
 {
     TRY(model_describe_update(self, files, error));
-    if (use == MODEL_INSPECTING) {
-        for (size_t i = 1; i < files->list.count; i++) {
-            TRY(model_delta_read(&files->files[i], &self->graph, false, NULL, NULL, error));
-        }
-        return MUSTER_OK;
+    SCOPED(model_delta_list_free) model_delta_list layers = {.count = files->list.count};
+    for (size_t i = 1; i < layers.count; i++) {
+        TRY(model_delta_read(&layers.at[i], &files->files[i], &self->graph, &self->store,
+                             use == MODEL_INSPECTING ? use : MODEL_TRAINING, error));
     }
-    sorted_ids layers[MODEL_MAX_LAYERS] = {0};
-    const muster_status status = merge_layers(self, files, layers, error);
-    for (size_t i = 0; i < MODEL_MAX_LAYERS; i++) {
-        sorted_ids_free(&layers[i]);
-    }
-    return status;
+    return use == MODEL_INSPECTING
+               ? MUSTER_OK
+               : model_reader_explain(model_layers_top(files), merge_layers(self, &layers, error),
+                                      error);
 }
 
 muster_status model_open_for(model *self, const char *name, model_use use, muster_error *error)

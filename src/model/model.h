@@ -49,13 +49,6 @@ typedef struct model {
     pages extra_tensors; /* Holds the data of `extras`. */
 } model;
 
-/* What a model is opened for, which decides how much of it is kept. All of it is checked. */
-typedef enum {
-    MODEL_INSPECTING, /* The metadata, schema, shape and number of ids. */
-    MODEL_SCORING,    /* Also the keys, the weights and the extra tensors. */
-    MODEL_TRAINING,   /* Also the optimizer's state. */
-} model_use;
-
 /* `name` is a run directory or the file itself. `self` must not move. Close it even after a
  * failure. A file of a later format is MUSTER_INVALID. */
 MUST_USE muster_status model_open_for(model *self, const char *name, model_use use,

@@ -10,6 +10,7 @@ static const char *const ID_TENSOR_NAMES[] = {"ids.keys", "ids.weights", "ids.ac
 static const char *const TYPE_NAMES[TENSOR_TYPE_COUNT] = {
     [TENSOR_U64] = "U64", [TENSOR_I64] = "I64", [TENSOR_F64] = "F64",
     [TENSOR_U32] = "U32", [TENSOR_F32] = "F32", [TENSOR_U8] = "U8"};
+#define DELTA_PREFIX "delta."
 #define MAX_IDS (UINT64_C(1) << 40)
 #define MAX_ELEMENTS (UINT64_C(1) << 48) /* Of an extra tensor, so that no offset overflows. */
 
@@ -98,27 +99,17 @@ static uint64_t size_of(const json_t *tensors, const char *name, size_t axis)
     return (uint64_t)json_integer_value(json_array_get(sizes, axis));
 }
 
-json_t *model_describe_delta_tensors(const graph *of, uint64_t ids)
+json_t *model_describe_delta_tensors(const graph *of, uint64_t ids, const tensor_list *extras)
 {
-    json_auto_t *plain = model_describe_tensors(of, ids, NULL);
+    json_auto_t *plain = model_describe_tensors(of, ids, extras);
     json_auto_t *renamed = json_object();
     int failures = plain == NULL;
     const char *name;
     json_t *value;
     json_object_foreach (plain, name, value) {
-        failures |= json_object_set(renamed, text_format("delta.%s", name).text, value);
+        failures |= json_object_set(renamed, text_format(DELTA_PREFIX "%s", name).text, value);
     }
     return failures == 0 ? json_incref(renamed) : NULL;
-}
-
-muster_status model_read_delta_tensors(const json_t *tensors, const graph *of, uint64_t *ids,
-                                       muster_error *error)
-{
-    *ids = size_of(tensors, "delta.ids.keys", 0);
-    json_auto_t *expected = *ids <= MAX_IDS ? model_describe_delta_tensors(of, *ids) : NULL;
-    return json_equal(expected, tensors)
-               ? MUSTER_OK
-               : FAIL(error, MUSTER_DAMAGED, "its tensors do not fit the model that it changes");
 }
 
 bool model_implies_graph(const char *name)
@@ -175,6 +166,25 @@ static muster_status read_extras(const json_t *tensors, const graph *of, tensor_
                                                : MUSTER_OK);
     }
     return MUSTER_OK;
+}
+
+muster_status model_read_delta_tensors(const json_t *tensors, const graph *of, uint64_t *ids,
+                                       tensor_list *extras, muster_error *error)
+{
+    json_auto_t *plain = json_object();
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)tensors, name, value) {
+        if (strncmp(name, DELTA_PREFIX, strlen(DELTA_PREFIX)) == 0) {
+            json_object_set(plain, name + strlen(DELTA_PREFIX), value);
+        }
+    }
+    *ids = size_of(plain, ID_TENSOR_NAMES[ID_KEYS], 0);
+    TRY(read_extras(plain, of, extras, error));
+    json_auto_t *expected = *ids <= MAX_IDS ? model_describe_delta_tensors(of, *ids, extras) : NULL;
+    return json_equal(expected, tensors)
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_DAMAGED, "its tensors do not fit the model that it changes");
 }
 
 muster_status model_read_tensors(const json_t *tensors, const json_t *metadata, size_t fields,

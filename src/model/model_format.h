@@ -71,11 +71,13 @@ json_t *model_describe_tensors(const graph *of, uint64_t ids, const tensor_list 
 
 /* The same for a delta of `ids` ids. Its names all begin with "delta.", so that a program which
  * knows nothing of deltas cannot take them for a model's. */
-json_t *model_describe_delta_tensors(const graph *of, uint64_t ids);
+json_t *model_describe_delta_tensors(const graph *of, uint64_t ids, const tensor_list *extras);
 
-/* Sets the number of a delta's ids. Fails unless `tensors` is just what that function gives. */
+/* Sets the number of a delta's ids, and appends its other tensors to `extras` with no data. Fails
+ * unless `tensors` is just what that function gives. */
 MUST_USE muster_status model_read_delta_tensors(const json_t *tensors, const graph *of,
-                                                uint64_t *ids, muster_error *error);
+                                                uint64_t *ids, tensor_list *extras,
+                                                muster_error *error);
 
 /* Whether the zoo's model of this name can be written in format 1. */
 bool model_implies_graph(const char *name);

@@ -113,26 +113,6 @@ void model_layers_close(model_layers *self)
     }
 }
 
-static muster_status read_delta(model_reader *in, const graph *of, bool keeps_state,
-                                sorted_ids *ids, float **dense, muster_error *error)
-{
-    uint64_t count;
-    TRY(model_read_delta_tensors(in->tensors, of, &count, error));
-    const model_layout layout = model_layout_of(of, count, NULL);
-    TRY(model_reader_check_size(in, &layout, error));
-    TRY(ids != NULL ? model_reader_take_ids(in, of, count, keeps_state, ids, error)
-                    : model_reader_take(in, NULL, layout.dense_start, error));
-    TRY(dense != NULL ? model_reader_take_dense(in, of, dense, error) : MUSTER_OK);
-    TRY(model_reader_finish(in, error));
-    return ids != NULL ? sorted_ids_index(ids, error) : MUSTER_OK;
-}
-
-muster_status model_delta_read(model_reader *in, const graph *of, bool keeps_state, sorted_ids *ids,
-                               float **dense, muster_error *error)
-{
-    return model_reader_explain(in, read_delta(in, of, keeps_state, ids, dense, error), error);
-}
-
 json_t *model_delta_metadata(json_t *changing, const layer_list *under, size_t count, uint64_t ids)
 {
     json_auto_t *layers = json_array();

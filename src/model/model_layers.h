@@ -1,8 +1,8 @@
 /* The files that one model consists of, which are its layers.
  *
  * Most models are one file. While a run is followed, its model.safetensors may instead be a delta:
- * the ids that have changed or gone since the layers under it, and all the dense weights. It names
- * those layers by their checksums. They are a whole model, the base, and earlier deltas, and lie in
+ * what has changed since the layers under it (model_delta.h). It names those layers by their
+ * checksums. They are a whole model, the base, and earlier deltas, and lie in
  * MODEL_LAYERS_DIRECTORY beside it. So one rename commits an update, and a copy of that one file
  * is refused and cannot be taken for a model. */
 #ifndef MUSTER_MODEL_MODEL_LAYERS_H
@@ -44,11 +44,6 @@ static inline model_reader *model_layers_top(model_layers *self)
 }
 
 void model_layers_close(model_layers *self);
-
-/* Reads and checks a delta of a model that has this graph. `ids` gets an index, and may be NULL. So
- * may `dense`; the caller frees *dense. Free both even after a failure. */
-MUST_USE muster_status model_delta_read(model_reader *in, const graph *of, bool keeps_state,
-                                        sorted_ids *ids, float **dense, muster_error *error);
 
 /* What a delta's metadata has beside `changing`, the members in which the model differs from its
  * base. It rests on the first `count` of `under`, and the model has `ids` ids with it. NULL if

@@ -1,6 +1,7 @@
 #include "model/model_reader.h"
 
 #include "base/checksum.h"
+#include "model/tensor_memory.h"
 
 #include <fcntl.h>
 
@@ -90,7 +91,8 @@ muster_status model_reader_check_size(const model_reader *self, const model_layo
                : FAIL(error, MUSTER_DAMAGED, "its tensors do not fit its size");
 }
 
-muster_status model_reader_take(model_reader *self, void *out, uint64_t size, muster_error *error)
+/* Reads the next `size` bytes, into `out` unless that is NULL. */
+static muster_status take(model_reader *self, void *out, uint64_t size, muster_error *error)
 {
     char passed[BLOCK_BYTES];
     for (uint64_t done = 0; done < size; done += BLOCK_BYTES) {
@@ -103,27 +105,66 @@ muster_status model_reader_take(model_reader *self, void *out, uint64_t size, mu
     return MUSTER_OK;
 }
 
-muster_status model_reader_take_ids(model_reader *self, const graph *of, uint64_t count,
-                                    bool keeps_state, sorted_ids *out, muster_error *error)
+static muster_status take_ids(model_reader *self, const graph *of, uint64_t count, bool keeps_state,
+                              sorted_ids *out, muster_error *error)
 {
     uint64_t kept;
     TRY(sorted_ids_reserve(out, of, count, keeps_state, &kept, error));
-    TRY(model_reader_take(self, out->tensors.at, kept, error));
-    return model_reader_take(self, NULL, model_layout_of(of, count, NULL).dense_start - kept,
-                             error);
+    TRY(take(self, out->tensors.at, kept, error));
+    return take(self, NULL, model_layout_of(of, count, NULL).dense_start - kept, error);
 }
 
-muster_status model_reader_take_dense(model_reader *self, const graph *of, float **out,
-                                      muster_error *error)
+static muster_status take_dense(model_reader *self, const graph *of, float **out,
+                                muster_error *error)
 {
     const size_t bytes = of->dense_count * sizeof **out;
     *out = aligned_alloc(CACHE_LINE, round_up(bytes, CACHE_LINE));
-    return *out != NULL ? model_reader_take(self, *out, bytes, error) : FAIL_MEMORY(error);
+    return *out != NULL ? take(self, *out, bytes, error) : FAIL_MEMORY(error);
+}
+
+/* Gives each extra tensor its place in `memory`, on a cache line. */
+static muster_status place_extras(tensor_list *extras, pages *memory, muster_error *error)
+{
+    size_t size = CACHE_LINE;
+    for (size_t i = 0; i < extras->count; i++) {
+        size += round_up(tensor_bytes(&extras->at[i]), CACHE_LINE);
+    }
+    TRY(extras->count > 0 ? tensor_memory_reserve(size, memory, error) : MUSTER_OK);
+    const char *next = memory->at;
+    for (size_t i = 0; i < extras->count; i++) {
+        extras->at[i].data = next;
+        next += round_up(tensor_bytes(&extras->at[i]), CACHE_LINE);
+    }
+    return MUSTER_OK;
+}
+
+/* Reads the extra tensors whose elements have `element_bytes`, which come next in the file. */
+static muster_status take_extras(model_reader *self, const tensor_list *extras,
+                                 size_t element_bytes, muster_error *error)
+{
+    for (size_t i = 0; i < extras->count; i++) {
+        const named_tensor *extra = &extras->at[i];
+        if (tensor_type_bytes(extra->type) == element_bytes) {
+            TRY(take(self, (char *)extra->data, tensor_bytes(extra), error));
+        }
+    }
+    return MUSTER_OK;
+}
+
+muster_status model_reader_take_tensors(model_reader *self, const graph *of, uint64_t count,
+                                        model_use use, tensor_places out, muster_error *error)
+{
+    TRY(place_extras(out.extras, out.extra_memory, error));
+    TRY(take_extras(self, out.extras, 8, error)); /* This is the order of model_layout. */
+    TRY(take_ids(self, of, count, use == MODEL_TRAINING, out.ids, error));
+    TRY(take_dense(self, of, out.dense, error));
+    TRY(take_extras(self, out.extras, 4, error));
+    return take_extras(self, out.extras, 1, error);
 }
 
 muster_status model_reader_finish(model_reader *self, muster_error *error)
 {
-    TRY(model_reader_take(self, NULL, self->size - self->offset, error));
+    TRY(take(self, NULL, self->size - self->offset, error));
     return checksum_of_stream(&self->hash) == self->checksum
                ? MUSTER_OK
                : FAIL(error, MUSTER_DAMAGED, "it does not match its checksum");

@@ -6,6 +6,13 @@
 #include "base/hash.h"
 #include "model/sorted_ids.h"
 
+/* What a model is opened for, which decides how much of it is kept. All of it is checked. */
+typedef enum {
+    MODEL_INSPECTING, /* The metadata, schema, shape and number of ids. */
+    MODEL_SCORING,    /* Also the keys, the weights and the extra tensors. */
+    MODEL_TRAINING,   /* Also the optimizer's state. */
+} model_use;
+
 /* Starts as all zeros. */
 typedef struct {
     XXH3_state_t hash; /* Of the bytes so far. */
@@ -34,18 +41,18 @@ json_t *model_reader_parse(const model_reader *self, const char *key);
 MUST_USE muster_status model_reader_check_size(const model_reader *self, const model_layout *layout,
                                                muster_error *error);
 
-/* Reads the next `size` bytes, into `out` unless that is NULL. */
-MUST_USE muster_status model_reader_take(model_reader *self, void *out, uint64_t size,
-                                         muster_error *error);
+/* Where a file's tensors go. The caller frees all four, even after a failure. */
+typedef struct {
+    sorted_ids *ids;     /* Gets no index. */
+    float **dense;       /* Aligned on a cache line. */
+    tensor_list *extras; /* Lists the file's other tensors already, and gets their data. */
+    pages *extra_memory; /* Holds that data. */
+} tensor_places;
 
-/* Reads the tensors of `count` ids, which come next, and makes no index. */
-MUST_USE muster_status model_reader_take_ids(model_reader *self, const graph *of, uint64_t count,
-                                             bool keeps_state, sorted_ids *out,
-                                             muster_error *error);
-
-/* Reads the dense weights, which come next, into aligned memory that the caller frees. */
-MUST_USE muster_status model_reader_take_dense(model_reader *self, const graph *of, float **out,
-                                               muster_error *error);
+/* Reads all the tensors of a file of `count` ids. `use` is not MODEL_INSPECTING. */
+MUST_USE muster_status model_reader_take_tensors(model_reader *self, const graph *of,
+                                                 uint64_t count, model_use use, tensor_places out,
+                                                 muster_error *error);
 
 /* Reads past the rest, and is MUSTER_DAMAGED unless the file matches its checksum. */
 MUST_USE muster_status model_reader_finish(model_reader *self, muster_error *error);

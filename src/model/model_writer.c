@@ -18,9 +18,9 @@ static char *header_text(const graph *of, uint64_t ids, const tensor_list *extra
     json_t *strings_only = json_pack("{ss ss ss}", "checksum", text_hex(0).text, "format",
                                      MODEL_FORMAT, "version", text_count((uint64_t)version).text);
     json_t *header = json_pack("{so}", "__metadata__", strings_only);
-    int failures = json_object_update_new(header, version == MODEL_VERSION_DELTA
-                                                      ? model_describe_delta_tensors(of, ids)
-                                                      : model_describe_tensors(of, ids, extras));
+    int failures = json_object_update_new(
+        header, version == MODEL_VERSION_DELTA ? model_describe_delta_tensors(of, ids, extras)
+                                               : model_describe_tensors(of, ids, extras));
     const char *key;
     json_t *value;
     json_object_foreach (metadata, key, value) {

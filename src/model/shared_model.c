@@ -1,14 +1,16 @@
 #include "model/shared_model.h"
 
+#include "model/model_delta.h"
+
 typedef struct shared_layer {
     size_t users;      /* The models that have it. */
     uint64_t checksum; /* Of its file. */
     model *base;       /* NULL if it is a delta. */
-    sorted_ids delta;
+    model_delta delta; /* Of a base, only `store` is set, and borrows from it. */
 } shared_layer;
 
 /* Gives `self` the first layers of `before`, as far as they are those of `wanted`, and returns how
- * many. The model's own file is always read, since it has the dense weights. */
+ * many. The model's own file is always read, so that damage to it is found. */
 static size_t share(shared_model *self, const shared_model *before, const layer_list *wanted)
 {
     size_t count = 0;
@@ -29,10 +31,28 @@ static muster_status read_layer(shared_model *self, model_layers *files, size_t 
     model_reader *in = &files->files[number];
     if (number == 0) {
         TRY(ALLOCATE(&layer->base, 1, error));
-        return model_read_whole(layer->base, in, MODEL_SCORING, error);
+        TRY(model_read_whole(layer->base, in, MODEL_SCORING, error));
+        layer->delta.store = feature_store_as_layer(&layer->base->store);
+        return MUSTER_OK;
     }
-    return model_delta_read(in, &self->layers[0]->base->graph, false, &layer->delta,
-                            in == model_layers_top(files) ? &self->dense : NULL, error);
+    const model *base = self->layers[0]->base;
+    return model_delta_read(&layer->delta, in, &base->graph, &base->store, MODEL_SCORING, error);
+}
+
+/* Has a copy of the base read through all `count` layers. */
+static void add_deltas(const shared_model *self, size_t count, model *view)
+{
+    store_layers stores = {.at = {&self->layers[0]->delta.store}, .count = count};
+    for (size_t i = 1; i < count; i++) {
+        const model_delta *delta = &self->layers[i]->delta;
+        view->pulled[view->pulled_count++] = &delta->ids;
+        view->dense = delta->dense;
+        stores.at[i] = &delta->store;
+    }
+    view->learned = (sorted_ids){0};
+    view->store.events = (event_log){0};
+    feature_store_use_layers(&view->store, &stores);
+    view->layout = feature_store_layout(&view->store);
 }
 
 muster_status shared_model_open(shared_model *self, const char *name, const shared_model *before,
@@ -47,11 +67,7 @@ muster_status shared_model_open(shared_model *self, const char *name, const shar
     if (files.list.count == 1) {
         return MUSTER_OK;
     }
-    for (size_t i = 1; i < files.list.count; i++) {
-        view->pulled[view->pulled_count++] = &self->layers[i]->delta;
-    }
-    view->learned = (sorted_ids){0};
-    view->dense = self->dense;
+    add_deltas(self, files.list.count, view);
     view->metadata = self->metadata = json_copy(view->metadata);
     return model_describe_update(view, &files, error);
 }
@@ -65,12 +81,12 @@ void shared_model_close(shared_model *self)
         }
         if (layer->base != NULL) {
             model_close(layer->base);
+        } else {
+            model_delta_free(&layer->delta);
         }
         free(layer->base);
-        sorted_ids_free(&layer->delta);
         free(layer);
     }
-    free(self->dense);
     json_decref(self->metadata);
     *self = (shared_model){0};
 }

@@ -2,8 +2,9 @@
  * in the time and the memory of that update's delta.
  *
  * Its layers (model_layers.h) are not merged. Each stays as it was read and never changes, and a
- * pull looks through them from the newest down. The next model reads only the files that this one
- * lacks. Training merges the files, and that bounds their number and size here too. */
+ * pull or a history looks through them from the newest down. The next model reads only the files
+ * that this one lacks. Training merges the files, and that bounds their number and size here too.
+ */
 #ifndef MUSTER_MODEL_SHARED_MODEL_H
 #define MUSTER_MODEL_SHARED_MODEL_H
 
@@ -12,13 +13,12 @@
 /* Starts as all zeros. Models that share layers are opened and closed by one thread. */
 typedef struct {
     struct shared_layer *layers[MODEL_MAX_LAYERS]; /* The base first. NULL after the last. */
-    float *dense;                                  /* Of the newest delta, or NULL. */
-    json_t *metadata;                              /* The base's, with that delta's members. */
+    json_t *metadata; /* The base's, with the newest delta's members. */
 } shared_model;
 
 /* Opens `name` as model_open_for() does for MODEL_SCORING. `before` may be NULL. `view` borrows
- * everything from `self`, and is not to be closed. If it has deltas, its ids can only be pulled.
- * Close `self` even after a failure. */
+ * everything from `self`, must not move, and is not to be closed. If it has deltas, its ids can
+ * only be pulled, and its store can only complete rows. Close `self` even after a failure. */
 MUST_USE muster_status shared_model_open(shared_model *self, const char *name,
                                          const shared_model *before, model *view,
                                          muster_error *error);

@@ -1,7 +1,7 @@
 #include "train/export.h"
 
 #include "checkpoint/run_directory.h"
-#include "export/whole_model.h"
+#include "export/model_updater.h"
 #include "feature_store/stored.h"
 #include "model/model.h"
 #include "model/model_writer.h"
@@ -150,28 +150,4 @@ muster_status export_model(const export_request *request, uint64_t *ids, muster_
     free(self.extras.at);
     json_decref(metadata);
     return status;
-}
-
-muster_status export_update(model_updater *state, const update_request *request,
-                            muster_error *error)
-{
-    const claim *owner = request->owner;
-    SCOPED(tensor_list_free) tensor_list extras = {0};
-    TRY(request->store != NULL ? feature_store_tensors(request->store, &extras, error) : MUSTER_OK);
-    const model_origin origin = {.from = request->from,
-                                 .plan = &request->plan->steps.store,
-                                 .graph = &request->plan->steps.compute.graph,
-                                 .extras = &extras,
-                                 .threads = request->threads};
-    const model_update wanted = {.owner = owner,
-                                 .origin = &origin,
-                                 .identity = request->plan->identity,
-                                 .progress = request->progress,
-                                 .is_whole = request->is_whole};
-    TRY(model_updater_apply(state, &wanted, error));
-    old_model standing;
-    TRY(old_model_read(owner->run.text, &standing, error));
-    return standing == OLD_MODEL_OF_THIS_RUN
-               ? MUSTER_OK
-               : old_model_record(owner, OLD_MODEL_OF_THIS_RUN, error);
 }

@@ -1,9 +1,8 @@
-/* Makes the run's model from a checkpoint: once at its end, or again and again if it
- * is followed. */
+/* Makes the run's model from a checkpoint, at its end. */
 #ifndef MUSTER_TRAIN_EXPORT_H
 #define MUSTER_TRAIN_EXPORT_H
 
-#include "export/model_updater.h"
+#include "export/whole_model.h"
 #include "train/train.h"
 
 /* Everything is borrowed. */
@@ -26,20 +25,5 @@ typedef struct {
  * old_model.h says when another one is refused. */
 MUST_USE muster_status export_model(const export_request *request, uint64_t *ids,
                                     muster_error *error);
-
-/* Everything is borrowed. */
-typedef struct {
-    const claim *owner;
-    const training_plan *plan;  /* It has no average, trees or towers. */
-    const feature_store *store; /* The side tables, or NULL. */
-    const manifest *from;       /* A committed checkpoint. */
-    json_t *progress;           /* How far the run has come, for the metadata, or NULL. */
-    pool *threads;              /* NULL to work on the calling thread. */
-    bool is_whole;              /* Leave one model file, and no deltas. */
-} update_request;
-
-/* Brings a followed run's model up to a checkpoint, as export/model_updater.h describes. */
-MUST_USE muster_status export_update(model_updater *state, const update_request *request,
-                                     muster_error *error);
 
 #endif

@@ -333,7 +333,7 @@ static muster_status read_input(training_data *self, const data_settings *given,
     const event_storage storage = {.memory_bytes = KEPT_EVENTS_MEMORY_BYTES,
                                    .directory = settings.run};
     return schema_has_history(&self->schema)
-               ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, NULL, storage, error)
+               ? event_log_keep_latest(&self->store.events, KEPT_EVENTS, storage, error)
                : MUSTER_OK;
 }
 

@@ -123,7 +123,7 @@ static void trimming_keeps_each_users_latest_events(void **state)
     const event_log none = {0};
     event_log logs[] = {build(events, EVENTS, &none, storage),
                         build(events, EVENTS, &none, storage)};
-    EXPECT_OK(event_log_keep_latest(&logs[1], 75, NULL, storage, &last_error));
+    EXPECT_OK(event_log_keep_latest(&logs[1], 75, storage, &last_error));
     byte_array scratch[2] = {0};
     for (size_t number = 0; number < USERS; number++) {
         event_span found[2];

@@ -88,6 +88,7 @@ static muster_status update_to(small_run *self, uint64_t step, bool is_whole)
                                  .origin = &origin,
                                  .identity = self->identity,
                                  .progress = progress,
+                                 .store = &(feature_store){0},
                                  .is_whole = is_whole};
     return model_updater_apply(&self->updater, &wanted, &last_error);
 }
