@@ -11,7 +11,8 @@ typedef struct {
     const column_flags *flags;
     const schema *parent;
     schema *out;
-    strings folded; /* The names that flags have given, as cell_add_name() spells them. */
+    strings folded;  /* The names that flags have given, as cell_add_name() spells them. */
+    strings ignored; /* Those of --ignore, spelled likewise. */
 } assigner;
 
 const char *column_role_name(role given)
@@ -280,12 +281,15 @@ static muster_status give_added(assigner *self, muster_error *error)
     return MUSTER_OK;
 }
 
-/* Whether the parent cannot do without the column, so that --features need not name it. */
+/* Whether the column is a sequence of the parent's that stays, or has the values that such a one
+ * lists. --features need not name it. Only --ignore drops a sequence. */
 static bool parent_needs(const assigner *self, const char *name)
 {
     for (size_t i = 0; self->parent != NULL && i < self->parent->fields.count; i++) {
         const field *kept = &self->parent->fields.at[i];
-        if (kept->space != NULL &&
+        const bool is_dropped = strings_find(&self->ignored, kept->name) < self->ignored.count &&
+                                !schema_is_optional(self->parent, kept);
+        if (kept->space != NULL && !is_dropped &&
             (strcmp(kept->name, name) == 0 || strcmp(kept->space, name) == 0)) {
             return true;
         }
@@ -328,22 +332,13 @@ static muster_status choose_features(assigner *self, const strings *chosen, must
     return MUSTER_OK;
 }
 
-static muster_status refuse_sequence(const char *name, muster_error *error)
-{
-    return FAIL(error, MUSTER_INVALID,
-                "the model of --init-from cannot gain or lose a sequence or its items, such as "
-                "column \"%s\"; train a new model",
-                name);
-}
-
 /* A column that the parent lacks may have been left out for a reason, so only a flag adds it. */
-static muster_status admit_column(const char *name, column_role *column, muster_error *error)
+static void admit_column(column_role *column)
 {
     if (column->role == ROLE_OPEN && !column->is_needed) {
         *column = (column_role){.role = ROLE_IGNORED,
                                 .reason = "the earlier model lacks it; see --add-features"};
     }
-    return column->role == ROLE_SEQUENCE ? refuse_sequence(name, error) : MUSTER_OK;
 }
 
 static muster_status inherit_role(assigner *self, const char *name, column_role *column,
@@ -351,12 +346,18 @@ static muster_status inherit_role(assigner *self, const char *name, column_role 
 {
     const field *kept = schema_find(self->parent, name);
     if (kept == NULL) {
-        return admit_column(name, column, error);
+        admit_column(column);
+        return MUSTER_OK;
     }
     const role inherited = (role)kept->kind;
     const role given = column->role;
     if (given == ROLE_IGNORED) {
-        return parent_needs(self, name) ? refuse_sequence(name, error) : MUSTER_OK;
+        return parent_needs(self, name)
+                   ? FAIL(error, MUSTER_INVALID,
+                          "--ignore %s: a sequence of the model of --init-from lists that column's "
+                          "values; drop the sequence too",
+                          name)
+                   : MUSTER_OK;
     }
     /* Such a column may change its kind, but not its place among the fields. */
     if (kept->is_undecided && !self->out->is_unversioned && self->flags->side_table == NULL &&
@@ -461,6 +462,9 @@ static muster_status assign(assigner *self, muster_error *error)
         const bool has_name = self->names->items[i][0] != '\0';
         self->roles[i] = (column_role){.role = has_name ? ROLE_OPEN : ROLE_IGNORED};
     }
+    for (size_t i = 0; i < flag_count(flags->ignore); i++) {
+        TRY(cell_add_name(&self->ignored, span_of(flags->ignore->items[i]), error));
+    }
     if (flags->side_table != NULL) {
         const bool is_users = strcmp(flags->side_table, "users") == 0;
         const column_role id = {.role = ROLE_ID, .flag = is_users ? "--user" : "--item"};
@@ -486,7 +490,8 @@ static muster_status assign(assigner *self, muster_error *error)
     } else if (self->parent == NULL) {
         leave_out_join_columns(self);
     }
-    return self->parent != NULL ? inherit_roles(self, error) : count_sequences(self, error);
+    TRY(self->parent != NULL ? inherit_roles(self, error) : MUSTER_OK);
+    return count_sequences(self, error);
 }
 
 muster_status roles_assign(const column_table *table, const column_flags *flags,
@@ -501,5 +506,6 @@ muster_status roles_assign(const column_table *table, const column_flags *flags,
                      .out = out};
     const muster_status status = assign(&self, error);
     strings_free(&self.folded);
+    strings_free(&self.ignored);
     return status;
 }

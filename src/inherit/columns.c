@@ -27,22 +27,40 @@ static muster_status list_fields(const feature_store *store, row_columns *out, m
                                     : row_columns_open(out, store, error);
 }
 
-/* Sets (*out)[field] to the number of each field in the parent's graph, or ABSENT. The caller frees
- * *out even after a failure. */
-static muster_status match_fields(const model *parent, const feature_store *store, size_t **out,
-                                  muster_error *error)
+/* For each field and each sequence of a graph, its number in the parent's, or ABSENT. */
+typedef struct {
+    size_t *fields;
+    size_t sequences[MAX_SEQUENCES];
+} column_origins;
+
+static void column_origins_free(column_origins *self)
+{
+    free(self->fields);
+}
+
+/* Free `out` even after a failure. */
+static muster_status match_columns(const model *parent, const feature_store *store,
+                                   column_origins *out, muster_error *error)
 {
     SCOPED(row_columns_free) row_columns before = {0};
     SCOPED(row_columns_free) row_columns now = {0};
     TRY(list_fields(&parent->store, &before, error));
     TRY(list_fields(store, &now, error));
     const size_t fields = row_fields(&store->layout);
-    TRY(ALLOCATE(out, fields, error));
-    /* The sequences' fields come last, and no run adds or drops a sequence. */
     const size_t plain = fields - row_history_fields(&store->layout);
-    for (size_t i = 0; i < fields; i++) {
-        (*out)[i] =
-            i < plain ? find_column(&before, &now.all.at[i]) : parent->graph.fields - (fields - i);
+    TRY(ALLOCATE(&out->fields, fields, error));
+    for (size_t i = 0; i < plain; i++) {
+        out->fields[i] = find_column(&before, &now.all.at[i]);
+    }
+    /* The sequences come last, and each makes two fields. That of two towers is no column. */
+    const size_t old_plain = parent->graph.fields - row_history_fields(&parent->layout);
+    for (size_t i = 0; plain + i < now.all.count; i++) {
+        const size_t column = find_column(&before, &now.all.at[plain + i]);
+        out->sequences[i] = column != ABSENT ? column - old_plain : ABSENT;
+        for (size_t part = 0; part < 2; part++) {
+            out->fields[plain + 2 * i + part] =
+                column != ABSENT ? old_plain + 2 * out->sequences[i] + part : ABSENT;
+        }
     }
     return MUSTER_OK;
 }
@@ -71,6 +89,15 @@ muster_status inherit_report_columns(const model *parent, const feature_store *s
     list_absent(&before, &now, dropped, sizeof dropped);
     if (added[0] != '\0') {
         job_events_note(events, "adding to the model of --init-from: %s", added);
+    }
+    for (size_t i = 0; i < now.all.count; i++) {
+        if (now.all.at[i].item_word > 0 && find_column(&before, &now.all.at[i]) == ABSENT) {
+            job_events_note(events,
+                            "the sequence %s moves the scores before it is learned, so the earlier "
+                            "model is measured worse than it is; to be sure of the new one, run "
+                            "`muster eval` on both",
+                            text_excerpt(span_of(now.names.items[i])).text);
+        }
     }
     if (dropped[0] != '\0') {
         job_events_note(events,
@@ -127,7 +154,9 @@ typedef struct {
 typedef struct {
     const model *parent;
     const graph *network;
-    const size_t *origins; /* From match_fields(). */
+    const column_origins *origins;
+    size_t sequences[GRAPH_MAX_NODES];        /* What find_sequences() gives for `network`. */
+    size_t parent_sequences[GRAPH_MAX_NODES]; /* And for the parent's graph. */
     units_kind kinds[GRAPH_MAX_TENSORS];
 } weight_matcher;
 
@@ -158,19 +187,55 @@ static size_t origin_of(const weight_matcher *self, weights_axis axis, size_t pl
     }
     if (axis.kind == UNITS_FIELDS) {
         const size_t width = axis.size / self->network->fields;
-        const size_t origin = self->origins[place / width];
+        const size_t origin = self->origins->fields[place / width];
         return origin != ABSENT ? origin * width + place % width : ABSENT;
     }
     size_t later = 1;
     while (count_pairs(later + 1) <= place) {
         later++;
     }
-    const size_t one = self->origins[later];
-    const size_t other = self->origins[place - count_pairs(later)];
+    const size_t one = self->origins->fields[later];
+    const size_t other = self->origins->fields[place - count_pairs(later)];
     return MAX(one, other) != ABSENT ? count_pairs(MAX(one, other)) + MIN(one, other) : ABSENT;
 }
 
-static const graph_node *find_node(const graph *within, const graph_node *like)
+/* Sets out[node] to the one sequence from which all of a node's inputs come, or to ABSENT. */
+static void find_sequences(const graph *of, size_t *out)
+{
+    size_t sources[GRAPH_MAX_TENSORS] = {0}; /* The same for each tensor. */
+    for (size_t i = 0; i < of->node_count; i++) {
+        const graph_node *node = &of->nodes[i];
+        const op_definition *op = OPS[node->op];
+        out[i] = op->has_sequence      ? node->sequence
+                 : op->input_count > 0 ? sources[node->inputs[0]]
+                                       : ABSENT;
+        for (size_t at = 0; at < op->input_count; at++) {
+            out[i] = sources[node->inputs[at]] == out[i] ? out[i] : ABSENT;
+        }
+        for (size_t at = 0; at < op->output_count; at++) {
+            sources[node->outputs[at]] = out[i];
+        }
+    }
+}
+
+/* For a node of a sequence that has another number in the parent, and so another name: the node
+ * that stands at the same place among those of that sequence. */
+static const graph_node *find_renumbered(const weight_matcher *self, size_t number, size_t origin)
+{
+    size_t place = 0;
+    for (size_t i = 0; i < number; i++) {
+        place += self->sequences[i] == self->sequences[number];
+    }
+    const graph *old = &self->parent->graph;
+    for (size_t i = 0; i < old->node_count; i++) {
+        if (self->parent_sequences[i] == origin && place-- == 0) {
+            return old->nodes[i].op == self->network->nodes[number].op ? &old->nodes[i] : NULL;
+        }
+    }
+    return NULL;
+}
+
+static const graph_node *find_by_name(const graph *within, const graph_node *like)
 {
     for (const graph_node *node = within->nodes; node < within->nodes + within->node_count;
          node++) {
@@ -181,11 +246,23 @@ static const graph_node *find_node(const graph *within, const graph_node *like)
     return NULL;
 }
 
+/* The parent's node that `node` continues, or NULL. */
+static const graph_node *find_node(const weight_matcher *self, const graph_node *node)
+{
+    const size_t number = (size_t)(node - self->network->nodes);
+    const size_t sequence = self->sequences[number];
+    const size_t origin = sequence != ABSENT ? self->origins->sequences[sequence] : ABSENT;
+    if (origin == sequence) {
+        return find_by_name(&self->parent->graph, node);
+    }
+    return origin != ABSENT ? find_renumbered(self, number, origin) : NULL;
+}
+
 /* Copies what the parent has of a node's weights. With `out` NULL, it only checks their shape. */
 static muster_status copy_node(const weight_matcher *self, const graph_node *node, float *out,
                                muster_error *error)
 {
-    const graph_node *old = find_node(&self->parent->graph, node);
+    const graph_node *old = find_node(self, node);
     if (old == NULL || node->weight_rows == 0) {
         return MUSTER_OK;
     }
@@ -219,11 +296,13 @@ static muster_status copy_node(const weight_matcher *self, const graph_node *nod
     return MUSTER_OK;
 }
 
-static muster_status copy_nodes(const model *parent, const graph *network, const size_t *origins,
-                                float *out, muster_error *error)
+static muster_status copy_nodes(const model *parent, const graph *network,
+                                const column_origins *origins, float *out, muster_error *error)
 {
     weight_matcher matcher = {.parent = parent, .network = network, .origins = origins};
     classify_tensors(network, matcher.kinds);
+    find_sequences(network, matcher.sequences);
+    find_sequences(&parent->graph, matcher.parent_sequences);
     for (size_t i = 0; i < network->node_count; i++) {
         TRY(copy_node(&matcher, &network->nodes[i], out, error));
     }
@@ -243,9 +322,9 @@ muster_status inherit_graph(const model *parent, const feature_store *store, gra
                             muster_error *error)
 {
     const graph *old = &parent->graph;
-    AUTO_FREE size_t *origins = NULL;
-    TRY(match_fields(parent, store, &origins, error));
-    if (has_same_fields(old, network, origins)) {
+    SCOPED(column_origins_free) column_origins origins = {0};
+    TRY(match_columns(parent, store, &origins, error));
+    if (has_same_fields(old, network, origins.fields)) {
         *network = *old;
         return MUSTER_OK;
     }
@@ -260,20 +339,21 @@ muster_status inherit_graph(const model *parent, const feature_store *store, gra
     }
     for (size_t i = 0; old->has_field_scales && i < network->fields; i++) {
         const float fresh = network->field_scales[i] > 0 ? network->field_scales[i] : 1;
-        network->field_scales[i] = origins[i] != ABSENT ? old->field_scales[origins[i]] : fresh;
+        network->field_scales[i] =
+            origins.fields[i] != ABSENT ? old->field_scales[origins.fields[i]] : fresh;
     }
-    return copy_nodes(parent, network, origins, NULL, error);
+    return copy_nodes(parent, network, &origins, NULL, error);
 }
 
 muster_status inherit_dense(const model *parent, const feature_store *store, const graph *network,
                             weight_initializer how, float *out, muster_error *error)
 {
-    AUTO_FREE size_t *origins = NULL;
-    TRY(match_fields(parent, store, &origins, error));
-    if (has_same_fields(&parent->graph, network, origins)) {
+    SCOPED(column_origins_free) column_origins origins = {0};
+    TRY(match_columns(parent, store, &origins, error));
+    if (has_same_fields(&parent->graph, network, origins.fields)) {
         memcpy(out, parent->dense, network->dense_count * sizeof *out);
         return MUSTER_OK;
     }
     graph_initial_weights(network, how, (range){0, network->dense_count}, out);
-    return copy_nodes(parent, network, origins, out, error);
+    return copy_nodes(parent, network, &origins, out, error);
 }

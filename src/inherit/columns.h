@@ -2,8 +2,10 @@
  * that has added or dropped columns.
  *
  * A weight is the parent's if its node's name, and the fields that its row and column stand for,
- * are the parent's. Any other starts as in a new model. An added column's ids are unknown and
- * so score as zeros, which leaves every prediction as it was until they are learned. */
+ * are the parent's. A layer that reads one sequence follows that column, whose number may change.
+ * Any other weight starts as in a new model. An added column's ids are unknown and so score as
+ * zeros, which leaves every prediction as it was until they are learned. An added sequence is the
+ * exception, since it lists ids that the parent knows. */
 #ifndef MUSTER_INHERIT_COLUMNS_H
 #define MUSTER_INHERIT_COLUMNS_H
 

@@ -96,16 +96,42 @@ def test_only_a_flag_drops_a_column_and_the_command_may_stay_the_same(clicks, tm
     assert fields(tmp_path / "3").keys() == {"city", "user"}
 
 
-def test_a_sequence_is_neither_added_nor_dropped(tmp_path):
-    rows = [
-        ["label", "item", "seen", "liked"],
-        *([at % 2, f"i{at % 5}", "i1|i2", "i3"] for at in range(40)),
-    ]
-    data = write_csv(tmp_path / "data.csv", rows)
-    train(data, tmp_path / "parent", "--sequence", "seen=item", "--ignore", "liked", *STILL)
-    for flags in (["--ignore", "seen"], ["--ignore", "item"], ["--sequence", "liked=item"]):
-        refusal = go_on(data, tmp_path / "parent", tmp_path / "child", *flags, code=2).stderr
-        assert "cannot gain or lose a sequence" in refusal
+def listed_rows(**blanked):
+    """The label says whether the item is among those `seen`."""
+    draw, rows = random.Random(1), [["label", "item", "added", "gone", "seen"]]
+    for _ in range(400):
+        item, lists = draw.randrange(8), [draw.sample(range(8), 3) for _ in range(3)]
+        cells = dict(zip(rows[0][2:], ("|".join(map(str, each)) for each in lists), strict=True))
+        rows.append([int(item in lists[2]), item, *(cells | blanked).values()])
+    return rows
+
+
+@pytest.mark.parametrize("model", ["din", "mmoe", "dcn", "fm"])
+def test_a_sequence_that_stays_keeps_its_weights_when_others_come_and_go(model, tmp_path):
+    """`seen` is sequence 1, then 0, and then 1 again. An empty list adds nothing to a score."""
+    data = write_csv(tmp_path / "data.csv", listed_rows())
+    both = ["--sequence", "gone=item", "--sequence", "seen=item", "--ignore", "added"]
+    train(data, tmp_path / "0", "--model", model, *both, *SMALL, "--batch", 20)
+    go_on(data, tmp_path / "0", tmp_path / "1", "--ignore", "gone", *STILL)
+    said = go_on(data, tmp_path / "1", tmp_path / "2", "--sequence", "added=item", *STILL).stderr
+    assert "the sequence added moves the scores before it is learned" in said
+    assert fields(tmp_path / "2").keys() == {"item", "added", "seen"}
+    blank = write_csv(tmp_path / "blank.csv", listed_rows(added="", gone=""))
+    expected = predict(tmp_path / "0", blank)
+    assert np.std(expected) > 0.005
+    np.testing.assert_allclose(predict(tmp_path / "1", data), expected, atol=1e-5)
+    np.testing.assert_allclose(predict(tmp_path / "2", blank), expected, atol=1e-5)
+
+
+def test_a_first_sequence_is_learned_and_its_items_cannot_be_dropped(tmp_path):
+    data = write_csv(tmp_path / "data.csv", listed_rows())
+    train(data, tmp_path / "0", "--features", "item", "--model", "fm", *SMALL)
+    longer = ["--epochs", 10, "--holdout", 0, "--batch", 20]
+    go_on(data, tmp_path / "0", tmp_path / "1", "--sequence", "seen=item", *longer)
+    assert result("eval", tmp_path / "0", data)["auc"] < 0.65
+    assert result("eval", tmp_path / "1", data)["auc"] > 0.85
+    refusal = go_on(data, tmp_path / "1", tmp_path / "2", "--ignore", "item", code=2).stderr
+    assert "drop the sequence too" in refusal
 
 
 def test_two_towers_gain_and_lose_columns_of_their_tables(tmp_path):
