@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define MAX_DEPTH 16
 
@@ -13,8 +14,7 @@
 typedef struct {
     const followed_directory *directory;
     const char *after;
-    table_visitor visit;
-    void *context; /* The first argument of `visit`. */
+    walk_visitor visitor;
 } walk;
 
 /* What matters of one folder's entries. Starts as all zeros, but for the first two fields. */
@@ -176,29 +176,14 @@ static bool is_walked(const char *name)
     return true;
 }
 
-/* The path of `name` without any links, or "" if it has none. A folder's ends in a slash. */
-static path resolve(const char *name, bool is_folder)
-{
-    path real;
-    if (realpath(name, real.text) == NULL) {
-        return (path){{0}};
-    }
-    return path_format("%s%s", real.text, is_folder && strcmp(real.text, "/") != 0 ? "/" : "");
-}
-
 /* Whether `name` is a symbolic link to something that a walk also finds under its own name, as
  * `latest` often is, or to a folder above the root. Its files would be learned twice. */
 static bool is_second_name(const followed_directory *top, const char *name, bool is_folder)
 {
     struct stat info;
-    if (lstat(name, &info) != 0 || !S_ISLNK(info.st_mode)) {
-        return false;
-    }
-    const path root = resolve(top->root.text, true);
-    const path target = resolve(name, is_folder);
-    const size_t shared = MIN(strlen(root.text), strlen(target.text));
-    return shared > 0 && strncmp(root.text, target.text, shared) == 0 &&
-           (is_folder || target.text[shared] != '\0') && is_walked(target.text + shared);
+    path below;
+    return lstat(name, &info) == 0 && S_ISLNK(info.st_mode) &&
+           listing_resolve(top->root.text, name, is_folder, &below) && is_walked(below.text);
 }
 
 static muster_status list_disk(folder *self, const char *whole, muster_error *error)
@@ -240,6 +225,9 @@ static muster_status walk_folder(const walk *work, const char *name, bool is_mar
         return FAIL(error, MUSTER_INVALID, "directories nest more than %d deep at %s", MAX_DEPTH,
                     whole.text);
     }
+    if (top->lake == NULL && depth > 0 && access(whole.text, R_OK | X_OK) != 0 && errno == EACCES) {
+        return work->visitor.closed_folder(work->visitor.context, name, error);
+    }
     SCOPED(folder_free) folder found = {.walk = work, .name = name};
     const lake_visitor visitor = {.context = &found, .visit = add_object};
     TRY(top->lake != NULL ? top->lake->list(whole.text, LAKE_LIST_CHILDREN, visitor, error)
@@ -249,7 +237,7 @@ static muster_status walk_folder(const walk *work, const char *name, bool is_mar
         listed_file *next = &found.tables.files.at[i];
         bool exists = true;
         TRY(top->lake == NULL ? followed_directory_examine(top, next, &exists, error) : MUSTER_OK);
-        TRY(exists ? work->visit(work->context, next, counts, error) : MUSTER_OK);
+        TRY(exists ? work->visitor.table(work->visitor.context, next, counts, error) : MUSTER_OK);
     }
     /* A marker in the root is left by the first job, and says nothing of later jobs' folders. */
     for (size_t i = 0; i < found.folders.count; i++) {
@@ -259,8 +247,8 @@ static muster_status walk_folder(const walk *work, const char *name, bool is_mar
 }
 
 muster_status followed_directory_walk(const followed_directory *self, const char *after,
-                                      table_visitor visit, void *context, muster_error *error)
+                                      walk_visitor visitor, muster_error *error)
 {
-    const walk work = {.directory = self, .after = after, .visit = visit, .context = context};
+    const walk work = {.directory = self, .after = after, .visitor = visitor};
     return walk_folder(&work, "", false, 0, error);
 }

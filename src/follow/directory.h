@@ -31,15 +31,20 @@ static inline path followed_directory_path(const followed_directory *self, const
     return path_format("%s%s", self->root.text, name);
 }
 
-/* Gets each table that a walk finds. `counts` is false while its folder has no marker. */
-typedef muster_status (*table_visitor)(void *context, const listed_file *listed, bool counts,
-                                       muster_error *error);
+/* Is told of what a walk finds. */
+typedef struct {
+    /* Gets each table. `counts` is false while its folder has no marker. */
+    muster_status (*table)(void *context, const listed_file *listed, bool counts,
+                           muster_error *error);
+    /* Gets each folder below the root that the process has no permission to read. */
+    muster_status (*closed_folder)(void *context, const char *name, muster_error *error);
+    void *context; /* The first argument of both. */
+} walk_visitor;
 
 /* Visits the tables whose names are after `after`, or all if that is NULL, in no fixed order.
  * A symbolic link to something that it visits anyway is passed over. */
 MUST_USE muster_status followed_directory_walk(const followed_directory *self, const char *after,
-                                               table_visitor visit, void *context,
-                                               muster_error *error);
+                                               walk_visitor visitor, muster_error *error);
 
 /* Brings a listed file's size and time up to date, if it still *exists. */
 MUST_USE muster_status followed_directory_examine(const followed_directory *self,

@@ -97,11 +97,26 @@ static muster_status name_misplaced(file_source *self, const listed_file *listed
     return set_aside(self, listed, reason.text, error);
 }
 
+static muster_status name_closed_folder(file_source *self, const char *name, muster_error *error)
+{
+    if (strings_find(&self->closed_folders, name) < self->closed_folders.count) {
+        return MUSTER_OK;
+    }
+    job_events_warn(self->events, "there is no permission to read %s, so %s",
+                    followed_directory_path(&self->directory, name).text,
+                    finder_waits_for(name) ? "any files with later names will wait for it"
+                                           : "it is passed over");
+    return strings_add(&self->closed_folders, span_of(name), error);
+}
+
 static muster_status look(file_source *self, muster_error *error)
 {
     const finder *found = &self->finder;
     TRY(finder_look(&self->finder, &self->directory, &self->cursor, error));
     registry_set(self->events->metrics, "files_waiting", NULL, (double)finder_backlog(found));
+    for (size_t i = 0; i < found->closed.count; i++) {
+        TRY(name_closed_folder(self, found->closed.items[i], error));
+    }
     for (size_t i = 0; i < found->misplaced.files.count; i++) {
         TRY(name_misplaced(self, &found->misplaced.files.at[i], error));
     }
@@ -301,4 +316,5 @@ void file_source_free(file_source *self)
     finder_clear(&self->finder);
     free(self->file.name);
     json_decref(self->untold);
+    strings_free(&self->closed_folders);
 }

@@ -24,6 +24,7 @@ typedef struct {
     finder finder;
     listed_file file;         /* The one that was read last, below the directory. Owns its name. */
     json_t *untold;           /* The events of files that were set aside since the last save. */
+    strings closed_folders;   /* Those that may not be read, and have had their warning. */
     uint64_t flags;           /* As given to file_source_begin(). */
     bool doubts_flags;        /* No file has been read under them, and nothing is saved. */
     size_t doubtful_files;    /* How many have been bad meanwhile. */

@@ -64,6 +64,38 @@ static muster_status find_highest(void *context, const listed_file *listed, bool
     return is_higher ? file_name_set(&self->highest, listed->name, error) : MUSTER_OK;
 }
 
+static muster_status note_folder(void *context, const char *name, muster_error *error)
+{
+    const search *self = context;
+    const char *frontier = cursor_frontier(self->decided);
+    strings *closed = &self->out->closed;
+    const bool is_ahead =
+        file_name_is_after(name, frontier) || strncmp(name, frontier, strlen(name)) == 0;
+    return is_ahead && strings_find(closed, name) == closed->count
+               ? strings_add(closed, span_of(name), error)
+               : MUSTER_OK;
+}
+
+/* Drops the waiting files that come after a closed folder, since they would make its files late. */
+static muster_status hold_back(finder *self, const followed_directory *directory,
+                               muster_error *error)
+{
+    listing *waiting = &self->waiting;
+    for (size_t i = 0; i < self->closed.count && waiting->files.count > 0; i++) {
+        const char *folder = self->closed.items[i];
+        while (finder_waits_for(folder) && waiting->files.count > 0 &&
+               file_name_is_after(waiting->files.at[waiting->files.count - 1].name, folder)) {
+            free(waiting->files.at[--waiting->files.count].name);
+            self->unlisted++;
+        }
+        if (waiting->files.count == 0) {
+            return FAIL(error, MUSTER_IO, "later files wait for %s, which may not be read",
+                        followed_directory_path(directory, folder).text);
+        }
+    }
+    return MUSTER_OK;
+}
+
 static muster_status sort_file(void *context, const listed_file *listed, bool counts,
                                muster_error *error)
 {
@@ -98,7 +130,8 @@ muster_status finder_look(finder *self, const followed_directory *directory, con
     SCOPED(search_free) search work = {.out = self, .decided = decided};
     const char *frontier = cursor_frontier(decided);
     const uint64_t start_ns = clock_ns();
-    TRY(followed_directory_walk(directory, frontier, find_highest, &work, error));
+    walk_visitor visitor = {.table = find_highest, .closed_folder = note_folder, .context = &work};
+    TRY(followed_directory_walk(directory, frontier, visitor, error));
     const uint64_t second_ns = clock_ns();
     const uint64_t least_ms = directory->lake != NULL ? S3_PAUSE_MS : DISK_PAUSE_MS;
     self->pause_ms = MAX(least_ms, PAUSE_PER_WALK * (second_ns - start_ns) / NS_PER_MS);
@@ -106,8 +139,9 @@ muster_status finder_look(finder *self, const followed_directory *directory, con
     if (work.highest == NULL && !is_full) {
         return MUSTER_OK;
     }
+    visitor.table = sort_file;
     const muster_status status =
-        followed_directory_walk(directory, is_full ? NULL : frontier, sort_file, &work, error);
+        followed_directory_walk(directory, is_full ? NULL : frontier, visitor, error);
     if (status != MUSTER_OK) {
         finder_clear(self); /* To take some of the files would make the others late. */
         return status;
@@ -118,7 +152,7 @@ muster_status finder_look(finder *self, const followed_directory *directory, con
     self->stale_ms = clock_ms() + 2 * self->pause_ms; /* That look took two walks. */
     self->unlisted += keep_first(&self->waiting, by_name);
     keep_first(&self->misplaced, by_time);
-    return MUSTER_OK;
+    return hold_back(self, directory, error);
 }
 
 void finder_clear(finder *self)
@@ -126,5 +160,6 @@ void finder_clear(finder *self)
     listing_free(&self->waiting);
     listing_free(&self->misplaced);
     free(self->unmarked);
+    strings_free(&self->closed);
     *self = (finder){.full_ns = self->full_ns, .pause_ms = self->pause_ms};
 }

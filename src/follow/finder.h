@@ -12,13 +12,22 @@ typedef struct {
     uint64_t unlisted; /* The new files that had no room in `waiting`. */
     listing misplaced; /* Files that are FILE_LATE or FILE_CHANGED, the oldest first. */
     char *unmarked;    /* The first file that would be new if its folder had the marker, or NULL. */
+    strings closed;    /* The folders that may hold new files, and may not be read. */
     uint64_t full_ns;  /* When the whole directory is next to be walked. */
     uint64_t pause_ms; /* How long to wait before looking again, if nothing is waiting. */
     /* When to look again even if some are, since others may have come between. */
     uint64_t stale_ms;
 } finder;
 
-/* Replaces what it had found by what `decided` has yet to decide about. */
+/* Whether a folder that may not be read keeps the files after it waiting. One whose name has no
+ * digit is taken to be no part of a series. */
+static inline bool finder_waits_for(const char *closed_folder)
+{
+    return strpbrk(closed_folder, "0123456789") != NULL;
+}
+
+/* Replaces what it had found by what `decided` has yet to decide about. It is MUSTER_IO if there
+ * are new files, and all of them have to wait for a folder. */
 MUST_USE muster_status finder_look(finder *self, const followed_directory *directory,
                                    const cursor *decided, muster_error *error);
 

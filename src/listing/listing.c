@@ -1,6 +1,5 @@
 #include "listing/listing.h"
 
-#include "base/file.h"
 #include "lake/loader.h"
 #include "listing/partition.h"
 #include "listing/signature.h"
@@ -68,7 +67,28 @@ bool listing_passes_over(const char *entry, bool is_directory, rules_version rul
 {
     const bool is_partition =
         is_directory && rules != RULES_1 && partition_is_folder(span_of(entry));
-    return entry[0] == '.' || (entry[0] == '_' && !is_partition);
+    return entry[0] == '.' || (entry[0] == '_' && !is_partition) ||
+           (is_directory && rules != RULES_1 && strcmp(entry, "lost+found") == 0);
+}
+
+/* The path of `name` without any links, or "" if it has none. A folder's ends in a slash. */
+static path real_path(const char *name, bool is_folder)
+{
+    path real;
+    if (realpath(name, real.text) == NULL) {
+        return (path){{0}};
+    }
+    return path_format("%s%s", real.text, is_folder && strcmp(real.text, "/") != 0 ? "/" : "");
+}
+
+bool listing_resolve(const char *root, const char *name, bool is_folder, path *out)
+{
+    const path top = real_path(root[0] != '\0' ? root : ".", true);
+    const path target = real_path(name, is_folder);
+    const size_t shared = MIN(strlen(top.text), strlen(target.text));
+    *out = path_format("%s", target.text + shared);
+    return shared > 0 && strncmp(top.text, target.text, shared) == 0 &&
+           (is_folder || target.text[shared] != '\0');
 }
 
 bool listing_is_glob(const char *operand)
@@ -299,6 +319,49 @@ static void choose_tables(listing *self, muster_error *last_archive)
     self->files.count = kept;
 }
 
+/* Whether a file is one that `sorted` also has under its own name, as one behind `latest` is. */
+static bool is_second_name(const listed_file *sorted, size_t count, const char *folder,
+                           const char *name)
+{
+    path below;
+    if (!listing_resolve(folder, name, false, &below)) {
+        return false;
+    }
+    path own = path_format("%s%s", folder, below.text);
+    return strcmp(own.text, name) != 0 && bsearch(&(listed_file){.name = own.text}, sorted, count,
+                                                  sizeof *sorted, by_whole_name) != NULL;
+}
+
+/* Leaves out the files that were reached through a link and are listed without it too. */
+static muster_status drop_second_names(listing *self, const char *folder, muster_error *error)
+{
+    const size_t count = self->files.count;
+    AUTO_FREE listed_file *sorted = NULL;
+    TRY(ALLOCATE(&sorted, count, error));
+    for (size_t i = 0; i < count; i++) {
+        sorted[i] = self->files.at[i];
+    }
+    qsort(sorted, count, sizeof *sorted, by_whole_name);
+    size_t kept = 0; /* The others gather behind these, since `sorted` needs their names. */
+    for (size_t i = 0; i < count; i++) {
+        const listed_file next = self->files.at[i];
+        if (!is_second_name(sorted, count, folder, next.name)) {
+            self->files.at[i] = self->files.at[kept];
+            self->files.at[kept++] = next;
+        }
+    }
+    if (kept < count) {
+        job_events_note(self->events,
+                        "left out %zu file%s behind symbolic links, such as %s: the same are read "
+                        "under their own names",
+                        count - kept, count - kept == 1 ? "" : "s", self->files.at[kept].name);
+    }
+    while (self->files.count > kept) {
+        free(self->files.at[--self->files.count].name);
+    }
+    return MUSTER_OK;
+}
+
 static muster_status read_folder(listing *self, const char *operand, const char *folder,
                                  const char *pattern, muster_error *error)
 {
@@ -306,6 +369,9 @@ static muster_status read_folder(listing *self, const char *operand, const char 
     TRY(search_folder(self, folder, pattern, 0, error));
     muster_error last_archive = {{0}};
     choose_tables(self, &last_archive);
+    /* A run that release 0.1 began has read such files twice, and must go on doing so. */
+    TRY(self->rules != RULES_1 && !lake_is_url(folder) ? drop_second_names(self, folder, error)
+                                                       : MUSTER_OK);
     error_format(&self->why_empty, "%s %s%s%s", operand,
                  pattern[0] != '\0' ? "matches no table"
                                     : "holds no .csv, .tsv, .txt, .parquet, .orc or .arrow file",

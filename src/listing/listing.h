@@ -2,10 +2,11 @@
 #ifndef MUSTER_LISTING_LISTING_H
 #define MUSTER_LISTING_LISTING_H
 
-#include "base/array.h"
+#include "base/file.h"
 #include "base/job_events.h"
 #include "cell/rules.h"
 
+/* One file of a listing. */
 typedef struct {
     char *name;          /* A path or an s3:// URL. */
     uint64_t size;       /* In bytes. */
@@ -42,8 +43,13 @@ bool listing_is_table_name(const char *name);
  * a slash comes before any other byte. */
 int listing_compare(const char *one, const char *other);
 
-/* Whether an entry of a directory is no part of the input. Hidden files and markers like _SUCCESS
- * are not, but a partition folder like _day=1 is. */
+/* Sets *out to the path of `name` below the folder `root`, with every symbolic link resolved. A
+ * folder's ends in a slash, and it is "" for `root` or a folder above that. Returns false if `name`
+ * leads anywhere else. */
+bool listing_resolve(const char *root, const char *name, bool is_folder, path *out);
+
+/* Whether an entry of a directory is left out of the input. Hidden files, markers like _SUCCESS
+ * and a file system's lost+found are, but a partition folder like _day=1 is not. */
 bool listing_passes_over(const char *entry, bool is_directory, rules_version rules);
 
 #endif

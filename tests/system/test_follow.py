@@ -23,7 +23,17 @@ from following import (
     wait_for,
     wait_for_files,
 )
-from harness import click_rows, model_bytes, predict, result, run, train, write_csv
+from harness import (
+    Started,
+    click_rows,
+    command,
+    model_bytes,
+    predict,
+    result,
+    run,
+    train,
+    write_csv,
+)
 from runs import auc, by_key, key_of, labels_of, logloss, metadata, metrics, snapshot, tensors
 
 FILES = numbered(4)
@@ -187,6 +197,28 @@ def test_an_input_error_is_retried_and_sets_nothing_aside(scene, calm, tmp_path)
     scene.learn(only(3))
     stop(scene.process)
     assert (model_bytes(scene.out), set_aside(scene.out)) == (calm, {})
+
+
+def test_a_folder_that_may_not_be_read_holds_up_only_the_files_of_its_series(scene):
+    for name, folder in zip(NAMES, ["day=1", "day=2", "day=3", "day=3"], strict=True):
+        land(scene.inbox / folder, name, FILES[name])
+    for folder in ("admin", "day=2", "lost+found"):
+        (scene.inbox / folder).mkdir(exist_ok=True)
+        (scene.inbox / folder).chmod(0)
+    obedient = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    words = obedient + command(*follow_words(scene.inbox, scene.out, *SMALL))
+    with Started(words, scene.out.with_name("log")) as scene.process:
+        try:
+            scene.wait_for_log("later files wait for")
+            assert cursor(scene.out)["files"] == 1
+            (scene.inbox / "day=2").chmod(0o755)
+            wait_for_files(scene.process, scene.out, 4)
+            stop(scene.process)
+        finally:
+            scene.process.kill()
+    assert scene.process.log().count("admin/, so it is passed over") == 1
+    assert "lost+found" not in scene.process.log()
+    assert not set_aside(scene.out)
 
 
 def test_a_folder_counts_once_it_has_its_marker(scene):

@@ -136,3 +136,17 @@ def test_a_column_that_only_later_files_have_gets_one_warning(tmp_path):
     assert f'column "{ROWS[0][-1]}" of {later[0]} is not read' in said
     assert "is not read" not in fit(tmp_path / "chosen", data, "--features", "user").stderr
     assert "is not read" not in run("predict", tmp_path / "run", data).stderr
+
+
+@pytest.mark.parametrize("operand", ["", "*", "*/part.csv"])
+def test_rows_behind_a_link_are_read_once(tmp_path, operand):
+    logs = tmp_path / "logs"
+    for name in ("logs/a/part.csv", "logs/lost+found/part.csv", "elsewhere/part.csv"):
+        save(tmp_path / name, ROWS)
+    (logs / "a" / "newest.csv").symlink_to("part.csv")
+    (logs / "latest").symlink_to("a")
+    (logs / "other").symlink_to("../elsewhere")
+    flags = ["--label", "label", "--holdout", 0, "--max-steps", 1, "--json"]
+    done = run("train", logs / operand, "--out", tmp_path / "run", *flags)
+    assert json.loads(done.stdout)["rows"] == 2 * (len(ROWS) - 1)
+    assert "behind symbolic links" in done.stderr
