@@ -1,5 +1,6 @@
 """A muster_model, and what is read from it once."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -7,7 +8,7 @@ import weakref
 from typing import Any
 
 from ._data import FilePath
-from ._errors import InvalidError, IoError
+from ._errors import Error, InvalidError, IoError
 from ._job import Job
 from ._library import c_text, checked, declare
 from ._model_file import ModelFile
@@ -84,8 +85,12 @@ def _open_with_file(run: FilePath) -> tuple[ctypes.c_void_p, ModelFile]:
             _open(name, handle)  # It says better what is wrong with the path.
             _free(handle)
             raise IoError(f"cannot open {os.fspath(run)}: {cause.strerror}") from cause
-        _open(c_text(file.lasting_path()) if file.is_delta else name, handle)
-        if file.is_delta or file.is_in_its_run():
+        if file.has_layers:
+            with contextlib.suppress(Error):  # It fails again below, with the path in its message.
+                _open(c_text(file.lasting_path()), handle)
+                return handle, file
+        _open(name, handle)
+        if file.is_in_its_run():
             return handle, file
         _free(handle)
 

@@ -1,7 +1,6 @@
 """The file that a Model was read from, which holds more than scoring keeps in memory."""
 
 import contextlib
-import json
 import os
 import shutil
 import tempfile
@@ -15,7 +14,6 @@ from ._job import Job
 FILE_NAME = "model.safetensors"
 _LAYERS_DIRECTORY = "model.layers"
 _START_BYTES = 64  # They hold the checksum of the rest, and so tell one model from another.
-_MAX_DELTA_HEADER = 1 << 20
 
 
 def _file_of(run: str) -> str:
@@ -26,16 +24,6 @@ def _open(run: str) -> int:
     return os.open(_file_of(run), os.O_RDONLY | os.O_NONBLOCK)
 
 
-def _layers_under(descriptor: int) -> list[str]:
-    """The names of the files that a delta rests on. The library reports a header that is bad."""
-    size = min(int.from_bytes(os.pread(descriptor, 8, 0), "little"), _MAX_DELTA_HEADER)
-    try:
-        layers = json.loads(json.loads(os.pread(descriptor, size, 8))["__metadata__"]["layers"])
-        return [f"{int(layer['checksum'], 16):016x}.safetensors" for layer in layers]
-    except (ValueError, LookupError, TypeError):
-        return []
-
-
 def _remove_links(directory: str, maker: int) -> None:
     if os.getpid() == maker:  # A forked child leaves them to its parent.
         shutil.rmtree(directory, ignore_errors=True)
@@ -43,42 +31,41 @@ def _remove_links(directory: str, maker: int) -> None:
 
 class ModelFile:
     """Keeps the file open, so that it lasts when training replaces it or its run is removed. If it
-    is a delta, the files under it are kept open too."""
+    may be a delta, every layer beside it is kept open too, and the library picks among them."""
 
     def __init__(self, run: FilePath) -> None:
         self._run = os.fsdecode(run)
         self._links: str | None = None  # A directory like a run's, of links to the open files.
-        self._start = b""
         while True:
-            before = self._start
             self._descriptor = self._hold(_open(self._run))
             self._start = os.pread(self._descriptor, _START_BYTES, 0)
-            try:
-                self._hold_layers()
-                return
-            except FileNotFoundError:  # Training removes layers once it has replaced the model.
-                if self._start == before:
-                    raise
+            layers = self._hold_layers()
+            if self.is_in_its_run():  # Training removes a model's layers only after the model.
+                break
+        if layers:
+            self._link(layers)
 
     @property
-    def is_delta(self) -> bool:
+    def has_layers(self) -> bool:
         return self._links is not None
 
     def _hold(self, descriptor: int) -> int:
         weakref.finalize(self, os.close, descriptor).atexit = False
         return descriptor
 
-    def _hold_layers(self) -> None:
+    def _hold_layers(self) -> dict[str, int]:
         own = Path(_file_of(self._run))
         layers = own.with_name(_LAYERS_DIRECTORY)
         if not layers.exists():
             layers = own.resolve().with_name(_LAYERS_DIRECTORY)
-        held = {
-            name: self._hold(os.open(layers / name, os.O_RDONLY | os.O_NONBLOCK))
-            for name in _layers_under(self._descriptor)
-        }
-        if not held:
-            return
+        held = {}
+        with contextlib.suppress(FileNotFoundError):
+            for layer in layers.glob("*.safetensors"):
+                with contextlib.suppress(OSError):  # The library reports one that it needs.
+                    held[layer.name] = self._hold(os.open(layer, os.O_RDONLY | os.O_NONBLOCK))
+        return held
+
+    def _link(self, held: dict[str, int]) -> None:
         self._links = tempfile.mkdtemp(prefix="muster-")
         weakref.finalize(self, _remove_links, self._links, os.getpid())
         Path(self._links, FILE_NAME).symlink_to(f"/proc/self/fd/{self._descriptor}")
@@ -107,7 +94,7 @@ class ModelFile:
 
     def copy_to(self, path: FilePath) -> None:
         """The copy appears whole or not at all, so a server may be following `path`."""
-        if self.is_delta:
+        if self.has_layers:
             with Job("export") as job:
                 job.add_path(self.lasting_path())
                 job.set_options({"safetensors": path})
