@@ -1,5 +1,6 @@
 /* A U32 count of bytes, a whole model of so many, and a delta on it. They are opened as a server
- * opens them, and merged for training. Both ways must give each id the same weights. */
+ * opens them, and merged for training. Both ways must give each id the same weights, and each user
+ * the same history. */
 #include "support.h"
 
 #include "kernel/kernel.h"
@@ -20,6 +21,29 @@ static muster_status save_files(span bytes, muster_error *error)
     return MUSTER_OK;
 }
 
+/* `layered` has its events in layers, and `merged` in one log. */
+static muster_status compare_histories(const feature_store *layered, const feature_store *merged,
+                                       muster_error *error)
+{
+    for (size_t layer = 0; layer < layered->layers.count; layer++) {
+        const event_log *log = &layered->layers.at[layer]->events;
+        for (size_t i = 0; i < log->user_count; i++) {
+            const int64_t time = event_log_of_user(log, i).at[0].time;
+            user_event found[SEQUENCE_MAX_EVENTS];
+            const size_t count =
+                store_layers_before(&layered->layers, log->users[i], time, COUNT_OF(found), found);
+            event_span expected;
+            TRY(event_log_before(&merged->events, log->users[i], time, COUNT_OF(found), NULL,
+                                 &expected, error));
+            if (count != expected.count ||
+                (count > 0 && memcmp(found, expected.at, count * sizeof *found) != 0)) {
+                abort();
+            }
+        }
+    }
+    return MUSTER_OK;
+}
+
 muster_status fuzz_one(span bytes, muster_error *error)
 {
     SCOPED(shared_model_close) shared_model shared = {0};
@@ -37,5 +61,5 @@ muster_status fuzz_one(span bytes, muster_error *error)
             abort();
         }
     }
-    return MUSTER_OK;
+    return compare_histories(&view.store, &merged.store, error);
 }

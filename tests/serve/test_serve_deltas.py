@@ -5,10 +5,19 @@ import threading
 from pathlib import Path
 
 import pytest
-from following import stop, wait_for, wait_for_files
+from following import land, stop, wait_for, wait_for_files
 from harness import ROOT, predict, write_csv
 from serving import install
-from wide_ids import IDS, described, land_users, rows_of, words_for
+from wide_ids import (
+    IDS,
+    described,
+    event_rows,
+    event_words,
+    items_table,
+    land_users,
+    rows_of,
+    words_for,
+)
 
 USERS = [0, 1, 2, IDS - 1, IDS]
 ROWS = [{"user": f"u{user}"} for user in USERS]
@@ -78,6 +87,27 @@ def test_each_reply_is_of_one_model_and_only_the_delta_is_read(followed, tmp_pat
     assert len({reply["model"] for reply in replies}) > 2
     assert all(reply["probability"] == expected[reply["model"]] for reply in replies)
     assert "warning" not in server.process.log()
+
+
+def test_new_events_and_items_are_served_from_deltas(start, serve, tmp_path):
+    inbox, out = tmp_path / "in", tmp_path / "run"
+    land(inbox, "1.csv", event_rows(range(IDS), 1))
+    trainer = start(*event_words(inbox, out, items_table(tmp_path, 4)))
+    wait_for_files(trainer, out, 1)
+    server = serve(out)
+    asked = [["user", "item"], *([f"u{user}", f"i{user % 8}"] for user in [*range(8), IDS])]
+    rows = [dict(zip(asked[0], row, strict=True)) for row in asked[1:]]
+    before = bytes_read(server)
+    for number in (2, 3, 4):
+        items_table(tmp_path, 4 if number < 3 else 8)
+        land(inbox, f"{number}.csv", event_rows([*range(number, 6), IDS], number))
+        wait_for_files(trainer, out, number)
+        name = described(out)[1]
+        wait_for(trainer, lambda: server.score(rows)["model"] == name, "the update")  # noqa: B023
+        expected = predict(out, write_csv(tmp_path / "rows.csv", asked))
+        assert server.score(rows)["probability"] == expected
+    assert described(out)[2] == 3
+    assert bytes_read(server) - before < IDS * 1000 / 10
 
 
 @pytest.mark.slow

@@ -31,3 +31,21 @@ def described(run):
 def header_of(path):
     with path.open("rb") as file:
         return json.loads(file.read(int.from_bytes(file.read(8), "little")))["__metadata__"]
+
+
+def event_rows(users, day):
+    """Each user has an event, and a row with no user is the only negative one."""
+    when = 1_700_000_000 + 86400 * day
+    rows = ([1, f"u{user}", f"i{(user + day) % 8}", when] for user in users)
+    return [["label", "user", "item", "when"], *rows, [0, "", "i0", when]]
+
+
+def items_table(place, count):
+    rows = ([f"i{item}", f"c{item % 3}"] for item in range(count))
+    return land(place, "items.csv", [["item", "colour"], *rows])
+
+
+def event_words(inbox, out, table, *flags):
+    """With histories, whose items bring their columns."""
+    history = ["--user", "user", "--item", "item", "--time", "when", "--items", table]
+    return words_for(inbox, out, *history, *flags)

@@ -14,6 +14,7 @@
 #define SCHEMA "{\"fields\": [{\"name\": \"item\", \"kind\": \"category\"}], \"label\": \"y\"}"
 
 static pool *threads;
+static const feature_store no_store;
 
 typedef struct {
     claim owner;
@@ -88,7 +89,7 @@ static muster_status update_to(small_run *self, uint64_t step, bool is_whole)
                                  .origin = &origin,
                                  .identity = self->identity,
                                  .progress = progress,
-                                 .store = &(feature_store){0},
+                                 .store = &no_store,
                                  .is_whole = is_whole};
     return model_updater_apply(&self->updater, &wanted, &last_error);
 }
