@@ -34,6 +34,7 @@ LAYERS = (
     "src/model",
     "src/gpu",
     "src/checkpoint",
+    "src/epoch",
     "src/export",
     "src/net",
     "src/process",

@@ -47,6 +47,13 @@ path claim_draft(const claim *self, const char *name);
  * Through NFS, a name goes on leading to a directory for up to a minute after that was renamed. */
 path claim_unique_draft(const claim *self, const char *name);
 
+/* The part of `name`, a path under the claim's directory, that follows the run's own. Other hosts
+ * may have the run mounted elsewhere. */
+static inline const char *claim_within_run(const claim *owner, const char *name)
+{
+    return name + strlen(owner->run.text) + strspn(name + strlen(owner->run.text), "/");
+}
+
 /* Renames a finished draft to `name`, a path within the run. */
 MUST_USE muster_status claim_commit(const claim *self, const char *draft, const char *name,
                                     muster_error *error);

@@ -28,13 +28,6 @@ typedef struct {
     short_text job; /* MUSTER_JOB_ID of the coordinator, or empty. */
 } run_record;
 
-/* The part of `name`, a path under the claim's directory, that follows the run's own. Other hosts
- * may have the run mounted elsewhere. */
-static inline const char *claim_within_run(const claim *owner, const char *name)
-{
-    return name + strlen(owner->run.text) + strspn(name + strlen(owner->run.text), "/");
-}
-
 const char *run_state_name(run_state state);
 
 /* A file that is missing, unreadable or not whole is MUSTER_DAMAGED, and one of a later format

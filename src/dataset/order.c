@@ -23,7 +23,7 @@ static uint64_t blocks_per_window(const dataset *data)
     return MAX(WINDOW_MIN_BLOCKS, MIN(WINDOW_MAX_BLOCKS, WINDOW_BYTES / block_bytes(data)));
 }
 
-static uint64_t window_count(const dataset *data)
+uint64_t order_window_count(const dataset *data)
 {
     return divide_up(dataset_block_count(data), blocks_per_window(data));
 }
@@ -37,7 +37,7 @@ static size_t common_row_words(const dataset *data)
 
 order_needs order_needs_of(const dataset *data, bool shuffles, uint64_t batch_rows, size_t threads)
 {
-    const uint64_t windows = window_count(data);
+    const uint64_t windows = order_window_count(data);
     const uint64_t stretches = divide_up(dataset_block_count(data), windows);
     assert(stretches > 0 && data->rows > 0);
     uint64_t words = 0;
@@ -76,26 +76,23 @@ size_t order_run_rows(size_t batch_rows)
     return rows;
 }
 
-static bool reads_rows(const order *self)
-{
-    return !self->gives_names && !self->gives_numbers;
-}
-
 static size_t run_length(const order *self)
 {
     return self->shuffles ? MAX(self->run_rows, 1) : DATASET_BITMAP_ROWS;
 }
 
-/* Lists the blocks of the next window that have rows of the set, and counts those rows. */
-static muster_status plan_window(order *self, uint64_t *rows, muster_error *error)
+/* Makes `window` the current one: lists its blocks that have rows of the set, and counts those
+ * rows. */
+static muster_status plan_window(order *self, uint64_t window, uint64_t *rows, muster_error *error)
 {
     const dataset *data = self->set.data;
-    const uint64_t windows = window_count(data);
+    const uint64_t windows = order_window_count(data);
     const uint64_t stretches = divide_up(dataset_block_count(data), windows);
     const uint64_t stream = random_stream(self->set.seed, RANDOM_WINDOW, self->epoch);
-    const uint64_t window = self->next_window++;
     TRY(ARRAY_RESERVE(&self->blocks, stretches, error));
-    self->blocks.count = *rows = 0;
+    self->next_window = window + 1;
+    self->is_loaded = false;
+    self->blocks.count = self->runs.count = self->next_run = self->rest = *rows = 0;
     for (uint64_t i = 0; i < stretches; i++) {
         const uint64_t turn = random_below(random_at(stream, i), windows);
         window_block next = {.number = self->shuffles ? i * windows + (window + turn) % windows
@@ -109,6 +106,24 @@ static muster_status plan_window(order *self, uint64_t *rows, muster_error *erro
         self->blocks.count += included > 0;
         *rows += included;
     }
+    return MUSTER_OK;
+}
+
+static muster_status plan_next_window(order *self, muster_error *error)
+{
+    uint64_t rows;
+    TRY(plan_window(self, self->next_window, &rows, error));
+    self->window_begin = self->window_end;
+    self->window_end += rows;
+    return MUSTER_OK;
+}
+
+static muster_status plan_previous_window(order *self, muster_error *error)
+{
+    uint64_t rows;
+    TRY(plan_window(self, self->next_window - 2, &rows, error));
+    self->window_end = self->window_begin;
+    self->window_begin -= rows;
     return MUSTER_OK;
 }
 
@@ -219,35 +234,38 @@ static muster_status load_part(void *context, size_t task, size_t thread, muster
     return MUSTER_OK;
 }
 
-/* Makes the planned blocks the window. */
-static muster_status load_window(order *self, muster_error *error)
+static muster_status fetch_window(order *self, muster_error *error)
 {
     const dataset *data = self->set.data;
     const size_t seats = self->blocks.count * DATASET_BLOCK_ROWS;
-    self->runs.count = self->next_run = self->rest = 0;
-    if (seats == 0) {
-        return MUSTER_OK;
-    }
     uint64_t words = 0;
-    size_t slots = 0;
     for (size_t i = 0; i < self->blocks.count; i++) {
-        window_block *block = &self->blocks.at[i];
-        const uint64_t *pieces = data->block_pieces.at + block->number;
-        block->offset = words;
-        const piece_entry *first = &data->pieces.at[pieces[0]];
-        block->first_piece = row_run_of_piece(first->place, first->rows, slots);
-        words += dataset_block_words(data, block->number);
-        slots += pieces[1] - pieces[0];
-    }
-    TRY(ARRAY_RESERVE(&self->runs, seats / run_length(self), error));
-    if (!reads_rows(self)) {
-        arrange_runs(self);
-        return MUSTER_OK;
+        self->blocks.at[i].offset = words;
+        words += dataset_block_words(data, self->blocks.at[i].number);
     }
     TRY(pages_reserve(&self->fetched, words * sizeof(uint64_t), error));
     TRY(common_row_words(data) > 0 ? MUSTER_OK : ARRAY_RESERVE(&self->seated, seats, error));
     return pool_run(self->threads, 1 + divide_up(self->blocks.count, BLOCKS_PER_TASK), load_part,
                     self, error);
+}
+
+/* Gives the current window its runs, and its rows if they are wanted. */
+static muster_status load_window(order *self, muster_error *error)
+{
+    const size_t seats = self->blocks.count * DATASET_BLOCK_ROWS;
+    self->runs.count = self->next_run = self->rest = 0;
+    self->position = self->window_begin;
+    if (seats == 0) {
+        return MUSTER_OK;
+    }
+    TRY(ARRAY_RESERVE(&self->runs, seats / run_length(self), error));
+    if (self->gives_numbers) {
+        arrange_runs(self);
+    } else {
+        TRY(fetch_window(self, error));
+    }
+    self->is_loaded = true;
+    return MUSTER_OK;
 }
 
 static bool has_rows_left(const order *self)
@@ -268,22 +286,45 @@ static uint64_t take_run(order *self, size_t *wanted, size_t *first)
     return bits_take(&self->rest, wanted);
 }
 
+/* Goes to a position of the current window, which is loaded, or to its end. */
+static void seek_in_window(order *self, uint64_t position)
+{
+    if (position < self->position) {
+        self->next_run = self->rest = 0;
+        self->position = self->window_begin;
+    }
+    size_t skipped = position - self->position;
+    if (run_length(self) == 1) {
+        self->next_run += skipped;
+        return;
+    }
+    for (size_t first; skipped > 0;) {
+        take_run(self, &skipped, &first);
+    }
+}
+
 muster_status order_seek(order *self, uint64_t epoch, uint64_t position, muster_error *error)
 {
-    self->epoch = epoch;
-    self->next_window = self->runs.count = self->next_run = self->rest = 0;
-    while (position > 0) {
-        assert(self->next_window < window_count(self->set.data));
-        uint64_t rows;
-        TRY(plan_window(self, &rows, error));
-        if (position < rows) {
-            TRY(load_window(self, error));
-            for (size_t skipped = position, first; skipped > 0;) {
-                take_run(self, &skipped, &first);
-            }
-        }
-        position -= MIN(position, rows);
+    if (epoch != self->epoch || position < self->window_begin / 2) {
+        self->epoch = epoch;
+        self->is_loaded = false;
+        self->window_begin = self->window_end = 0;
+        self->next_window = self->runs.count = self->next_run = self->rest = 0;
     }
+    while (position < self->window_begin) {
+        TRY(plan_previous_window(self, error));
+    }
+    while (position > self->window_end) {
+        assert(self->next_window < order_window_count(self->set.data));
+        TRY(plan_next_window(self, error));
+    }
+    if (!self->is_loaded && position < self->window_end) {
+        TRY(load_window(self, error));
+    }
+    if (self->is_loaded) {
+        seek_in_window(self, position);
+    }
+    self->position = position;
     return MUSTER_OK;
 }
 
@@ -293,47 +334,6 @@ static inline const uint64_t *row_in_seat(const order *self, size_t seat, size_t
 {
     return common_words > 0 ? (const uint64_t *)self->fetched.at + seat * common_words
                             : self->seated.at[seat];
-}
-
-/* The name of the rows from `seat` to the end of their piece. */
-static inline row_run name_from(const order *self, size_t seat)
-{
-    const dataset *data = self->set.data;
-    const window_block *block = &self->blocks.at[seat / DATASET_BLOCK_ROWS];
-    size_t row = seat % DATASET_BLOCK_ROWS;
-    row_run name = block->first_piece;
-    for (size_t later = 1; row >= name.count; later++) {
-        const piece_entry *next = &data->pieces.at[data->block_pieces.at[block->number] + later];
-        row -= name.count;
-        name = row_run_of_piece(next->place, next->rows, block->first_piece.slot + later);
-    }
-    name.first = (uint8_t)row;
-    name.count -= name.first;
-    return name;
-}
-
-/* Appends the names of the rows that take_run() gave: one for each stretch of neighbours. */
-static void name_rows(order *self, size_t first, uint64_t bits)
-{
-    while (bits != 0) {
-        const size_t begin = bits_lowest(bits);
-        const uint64_t gaps = ~(bits >> begin);
-        row_run name = name_from(self, first + begin);
-        name.count = (uint8_t)MIN(name.count, gaps != 0 ? bits_lowest(gaps) : DATASET_BITMAP_ROWS);
-        self->names.runs.at[self->names.runs.count++] = name;
-        bits &= ~bits_below(begin + name.count);
-    }
-}
-
-static void name_single_rows(order *self, const uint32_t *seats, size_t count)
-{
-    row_run *names = self->names.runs.at + self->names.runs.count;
-    for (size_t i = 0; i < count; i++) {
-        row_run name = name_from(self, seats[i]);
-        name.count = 1;
-        names[i] = name;
-    }
-    self->names.runs.count += count;
 }
 
 /* Adds the row in a seat to the batch, at `place`. */
@@ -356,26 +356,19 @@ static void fill_batch(order *self, size_t count)
     if (run_length(self) == 1) { /* The usual case, in short. */
         const uint32_t *seats = self->runs.at + self->next_run;
         const size_t added = MIN(wanted, self->runs.count - self->next_run);
-        if (self->gives_names) {
-            name_single_rows(self, seats, added);
-        } else {
-            for (size_t i = 0; i < added; i++) {
-                take_seat(self, seats[i], next++, common_words);
-            }
+        for (size_t i = 0; i < added; i++) {
+            take_seat(self, seats[i], next++, common_words);
         }
         self->next_run += added;
         wanted -= added;
     }
     for (size_t first; wanted > 0 && has_rows_left(self);) {
         uint64_t bits = take_run(self, &wanted, &first);
-        if (self->gives_names) {
-            name_rows(self, first, bits);
-            continue;
-        }
         for (; bits != 0; bits &= bits - 1) {
             take_seat(self, first + bits_lowest(bits), next++, common_words);
         }
     }
+    self->position += count - wanted - self->batch.count;
     self->batch.count = count - wanted;
 }
 
@@ -427,21 +420,18 @@ muster_status order_next(order *self, size_t count, muster_error *error)
 {
     const dataset *data = self->set.data;
     count = MIN(count, data->rows);
-    self->batch.count = self->carried.count = self->names.runs.count = 0;
-    self->names.segments = &data->segments;
+    self->batch.count = self->carried.count = 0;
     TRY(ARRAY_RESERVE(&self->batch, count, error));
-    TRY(self->gives_names ? ARRAY_RESERVE(&self->names.runs, count, error) : MUSTER_OK);
     TRY(self->gives_numbers ? ARRAY_RESERVE(&self->numbers, count, error) : MUSTER_OK);
     for (size_t carried_rows = 0;;) {
         if (has_rows_left(self)) {
             fill_batch(self, count);
         }
-        if (self->batch.count == count || self->next_window == window_count(data)) {
+        if (self->batch.count == count || self->next_window == order_window_count(data)) {
             return MUSTER_OK;
         }
-        uint64_t rows;
-        TRY(reads_rows(self) ? carry(self, &carried_rows, error) : MUSTER_OK);
-        TRY(plan_window(self, &rows, error));
+        TRY(self->gives_numbers ? MUSTER_OK : carry(self, &carried_rows, error));
+        TRY(plan_next_window(self, error));
         TRY(load_window(self, error));
     }
 }
@@ -449,7 +439,7 @@ muster_status order_next(order *self, size_t count, muster_error *error)
 muster_status order_peek(order *self, size_t count, const row_list **out, muster_error *error)
 {
     *out = NULL;
-    if (!reads_rows(self) || !has_rows_left(self)) {
+    if (self->gives_numbers || !has_rows_left(self)) {
         return MUSTER_OK;
     }
     TRY(ARRAY_RESERVE(&self->upcoming, MIN(count, self->set.data->rows), error));
@@ -471,6 +461,5 @@ void order_free(order *self)
     free(self->batch.at);
     free(self->numbers.at);
     free(self->upcoming.at);
-    free(self->names.runs.at);
     *self = (order){0};
 }

@@ -10,7 +10,6 @@
 #ifndef MUSTER_DATASET_ORDER_H
 #define MUSTER_DATASET_ORDER_H
 
-#include "dataset/row_names.h"
 #include "dataset/row_set.h"
 
 #define ORDER_BLOCK_WORDS (DATASET_BLOCK_ROWS / DATASET_BITMAP_ROWS) /* Of a bitmap. */
@@ -23,7 +22,6 @@ typedef struct {
     uint64_t number;
     uint64_t included[ORDER_BLOCK_WORDS]; /* A bit for each of its rows that is in the set. */
     uint64_t offset;                      /* Where its rows are in `fetched`, in words. */
-    row_run first_piece; /* Its name. The next pieces have the next slots of a reader. */
 } window_block;
 
 /* A row's seat is its place in the window: DATASET_BLOCK_ROWS for each block before its own, and
@@ -32,13 +30,16 @@ typedef struct {
     row_set set;
     bool shuffles;
     size_t run_rows; /* From order_run_rows(). With 0 or 1, single rows are shuffled. */
-    /* A batch is given by its rows' names. None is read, and `batch` has only its count. */
-    bool gives_names;
-    bool gives_numbers; /* The same, with the rows' numbers in the dataset. */
+    /* A batch is given by its rows' numbers. No row is read, and `batch` has only its count. */
+    bool gives_numbers;
     pool *threads;
 
     uint64_t epoch;
-    uint64_t next_window;
+    uint64_t position;     /* The rows of the epoch that have been taken. */
+    uint64_t next_window;  /* The number of the one after the current window. */
+    uint64_t window_begin; /* The position of the current window's first row. */
+    uint64_t window_end;   /* The position after its last. */
+    bool is_loaded;        /* The current window has its runs and its rows, and not only blocks. */
     ARRAY(window_block) blocks;
     pages fetched;     /* The blocks' rows, unpacked. */
     row_list seated;   /* The row in each seat, unless all rows are equally long. */
@@ -47,7 +48,6 @@ typedef struct {
     uint64_t rest;     /* The rows of the run before it that are left, as bits of its word. */
     u64_array carried; /* Rows of a batch that began in an earlier window. */
     row_list batch;
-    row_names names;   /* Of the batch. */
     u64_array numbers; /* Of the batch. */
     row_list upcoming; /* What order_peek() gave. */
 } order;
@@ -62,7 +62,11 @@ static inline order order_create(row_set set, bool shuffles, pool *threads)
  * it can. */
 size_t order_run_rows(size_t batch_rows);
 
-/* Goes to where `position` rows of `epoch` have been taken. */
+/* The windows of an epoch, which is also the count of the blocks in a stretch. */
+uint64_t order_window_count(const dataset *data);
+
+/* Goes to where `position` rows of `epoch` have been taken. Within an epoch, that costs little for
+ * a position near the last. */
 MUST_USE muster_status order_seek(order *self, uint64_t epoch, uint64_t position,
                                   muster_error *error);
 
@@ -74,12 +78,6 @@ MUST_USE muster_status order_next(order *self, size_t count, muster_error *error
  * unless the current window has so many left. They stay until the next call of either function. */
 MUST_USE muster_status order_peek(order *self, size_t count, const row_list **out,
                                   muster_error *error);
-
-/* The names of the batch's rows, or NULL if the order gives none. */
-static inline const row_names *order_names(const order *self)
-{
-    return self->gives_names ? &self->names : NULL;
-}
 
 /* The worst that an order over `data`, which has rows, meets where long rows cluster. */
 typedef struct {

@@ -24,7 +24,7 @@ void held_job_fail(held_job *self, muster_status status, const muster_error *why
 void held_job_free(held_job *self)
 {
     if (self != NULL) {
-        free(self->given.slices.at);
+        received_job_free(&self->given);
         free(self->is_begun);
     }
     free(self);

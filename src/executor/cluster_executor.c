@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "coordinator/server_team.h"
+#include "epoch/shared_order.h"
 #include "executor/step_queue.h"
 
 /* In async mode, one more batch may be in flight for each so much of the step's square root. */
@@ -82,13 +83,13 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
                              (span){payload.at, payload.count}, error);
 }
 
-/* Queues a part of a batch. `cursor` follows the batch's names, if it has any. */
+/* Queues a part of a batch. */
 static muster_status submit(cluster_executor *self, const batch_job *of, const slice_job *job,
-                            row_names_cursor *cursor, uint64_t *id, muster_error *error)
+                            uint64_t *id, muster_error *error)
 {
     submitted_job submitted;
     job_draft_clear(&self->draft);
-    TRY(job_draft_add(&self->draft, job, &self->plan->compute.graph, of->names, cursor, error));
+    TRY(job_draft_add(&self->draft, job, &self->plan->compute.graph, of->place, error));
     TRY(slice_queue_submit(self->slices, &self->draft, 0, &submitted, error));
     *id = submitted.id;
     return MUSTER_OK;
@@ -100,11 +101,10 @@ static muster_status compute_exactly(cluster_executor *self, const batch_job *jo
 {
     const size_t slices = plan_slice_count(self->plan, job);
     uint64_t last_id = 0;
-    row_names_cursor cursor = {0};
     activity_set(&self->host->activity, job->trains ? "slices" : "validation slices");
     for (size_t i = 0; i < slices; i++) {
         const slice_job next = plan_slice(self->plan, job, i);
-        TRY(submit(self, job, &next, &cursor, &last_id, error));
+        TRY(submit(self, job, &next, &last_id, error));
     }
     const job_message *results;
     size_t count;
@@ -181,7 +181,13 @@ static muster_status train_on_arrival(cluster_executor *self, const batch_job *b
     const slice_job job = {.tag = {.step = batch->step, .count = 1, .trains = true},
                            .rows = batch->batch->at,
                            .count = batch->batch->count};
-    return submit(self, batch, &job, &(row_names_cursor){0}, &id, error);
+    TRY(submit(self, batch, &job, &id, error));
+    /* Two towers have an order for each epoch, which no job may outlast. */
+    const shared_order *shared = batch->place.order;
+    const bool ends_order =
+        shared != NULL && shared->has_towers && batch->place.position + job.count == shared->rows;
+    return ends_order ? collect_batches(self, COLLECT_ALL_THEN_STOP, SIZE_MAX, out, error)
+                      : MUSTER_OK;
 }
 
 static muster_status compute(executor *base, const batch_job *job, step_report *report,

@@ -192,22 +192,50 @@ size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms)
     return at_once;
 }
 
+static size_t count_held(leases *self, const lease_worker *worker)
+{
+    size_t count = 0;
+    for (uint64_t job = self->oldest; job < self->next; job++) {
+        count += at(self, job)->phase == LEASE_HELD && at(self, job)->holder == worker->id;
+    }
+    return count;
+}
+
+/* A worker that has just replaced a lost one holds fewer jobs than the others, and so gets what the
+ * lost one has left. NULL if no worker takes jobs. */
+static lease_worker *find_least_loaded(leases *self, uint64_t now_ms)
+{
+    lease_worker *best = NULL;
+    size_t least = SIZE_MAX;
+    for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
+        if (!takes_jobs(worker, now_ms)) {
+            continue;
+        }
+        const size_t held = count_held(self, worker);
+        if (best == NULL || held < least ||
+            (held == least && worker->last_picked < best->last_picked)) {
+            best = worker;
+            least = held;
+        }
+    }
+    return best;
+}
+
 lease_worker *leases_pick_for_spanning(leases *self, uint64_t job, uint64_t preferred,
                                        uint64_t now_ms)
 {
     lease_worker *best = NULL;
     lease_worker *last_resort = NULL;
     for (lease_worker *worker = self->workers; worker != NULL; worker = worker->next) {
-        if (!takes_jobs(worker, now_ms)) {
-            /* An overdue worker that had the job still has it. */
-            const bool may_help =
-                worker->is_overdue && !worker->is_leaving && worker->id != at(self, job)->holder;
-            last_resort = may_help ? worker : last_resort;
-        } else if (best == NULL || worker->id == preferred ||
-                   (best->id != preferred && worker->last_picked < best->last_picked)) {
+        if (worker->id == preferred && takes_jobs(worker, now_ms)) {
             best = worker;
         }
+        /* An overdue worker that had the job still has it. */
+        if (worker->is_overdue && !worker->is_leaving && worker->id != at(self, job)->holder) {
+            last_resort = worker;
+        }
     }
+    best = best != NULL ? best : find_least_loaded(self, now_ms);
     best = best != NULL ? best : last_resort;
     if (best != NULL) {
         best->last_picked = ++self->picks;

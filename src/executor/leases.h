@@ -92,7 +92,8 @@ void leases_grant_spanning(leases *self, uint64_t job, uint64_t holder);
 size_t leases_share_out(leases *self, size_t slices, uint64_t now_ms);
 
 /* Who should take a waiting job that spans steps, or NULL. That is the worker whose id is
- * `preferred` if it can, and otherwise whoever has gone longest without a job. */
+ * `preferred` if it can, and otherwise whoever holds the fewest jobs, and among those has gone
+ * longest without a new one. */
 lease_worker *leases_pick_for_spanning(leases *self, uint64_t job, uint64_t preferred,
                                        uint64_t now_ms);
 

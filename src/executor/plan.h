@@ -2,7 +2,7 @@
 #ifndef MUSTER_EXECUTOR_PLAN_H
 #define MUSTER_EXECUTOR_PLAN_H
 
-#include "dataset/row_names.h"
+#include "epoch/order_place.h"
 #include "forest/settings.h"
 #include "graph/compute.h"
 #include "graph/initial_weights.h"
@@ -42,9 +42,9 @@ static inline size_t plan_workspaces(const plan *self, size_t threads)
 typedef struct {
     uint64_t step; /* Steps applied so far. */
     const row_list *batch;
-    /* If not NULL, these stand for the rows, and `batch` has only its count. Only a cluster's
-     * executor takes them. */
-    const row_names *names;
+    /* If it has an order, this stands for the rows, and `batch` has only its count. Only a
+     * cluster's executor takes it. */
+    order_place place;
     /* If not NULL, these numbers among executor.held_rows stand for the rows in the same way. */
     const uint64_t *numbers;
     /* If not NULL, it has the histories and masks that these rows of two towers lack. Only an
@@ -56,7 +56,7 @@ typedef struct {
     slice_kind kind;       /* It may be a staged one only under a plan that has_stages. */
     const float *received; /* What the other party sent for these rows, or NULL. */
     float *made;           /* Room for their logits, cut or gradients, or NULL. */
-    /* With `names`, a job that scores also tells what its rows say. This is then room for each
+    /* With a `place`, a job that scores also tells what its rows say. This is then room for each
      * row's weight and every head's truth. */
     float *truths;
     aging aging;         /* What applying it does about the entries' age. */
@@ -80,7 +80,7 @@ static inline slice_job plan_slice(const plan *self, const batch_job *of, size_t
                 .index = (uint32_t)index,
                 .count = (uint32_t)plan_slice_count(self, of),
                 .trains = of->trains},
-        .rows = of->batch->at + first,
+        .rows = of->place.order == NULL ? of->batch->at + first : NULL,
         .count = MIN(self->slice_rows, of->batch->count - first),
         .first_row = first,
         .kind = of->kind,

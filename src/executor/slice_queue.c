@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "base/pool.h"
+#include "epoch/shared_order.h"
 #include "executor/leases.h"
 
 /* A wait looks at the workers so often, and asks the servers about late jobs. */
@@ -20,7 +21,7 @@ typedef struct {
     lease_worker load; /* First, so that a pointer to it points to the worker too. */
     short_text name;
     channel *link;
-    bool needs_rows;   /* It cannot read them by their names. */
+    bool needs_rows;   /* It cannot read them itself. */
     step_report timed; /* Its work since its speed was last noted. */
 } slice_worker;
 
@@ -35,8 +36,8 @@ struct slice_queue {
     job_events *events;
     uint64_t timeout_ms;
     const char *needed_kernel; /* NULL if any will do. */
-    row_reader reader;         /* For the thread that runs the steps. */
-    byte_array runs;           /* Likewise: a copy of the names that it is reading by. */
+    order_reader reader;       /* For the thread that runs the steps. */
+    u64_array rows;            /* Likewise: what it has read. */
     byte_array body;           /* Likewise: for the next job's message. */
     bool owes_wake;            /* Likewise: the control server has not heard of the last job. */
 
@@ -68,7 +69,7 @@ static bool has_lost_shards(const slice_queue *self)
 
 static bool lacks_rows(const job_message *job)
 {
-    return job->segments != NULL && job->payload.count == job->names_bytes;
+    return job->order != NULL && job->payload.count == 0;
 }
 
 static job_message *job_at(slice_queue *self, uint64_t id)
@@ -146,11 +147,15 @@ static muster_status keep_result(slice_queue *self, uint64_t id, span body, span
     return MUSTER_OK;
 }
 
-/* Takes a job back from a worker that cannot read its rows. That is no failure of the worker's. */
+/* Takes a job back from a worker that cannot read its rows. That is no failure of the worker's. If
+ * the job is over, its order may just have been removed. */
 static void send_rows_from_now(slice_queue *self, slice_worker *to, uint64_t id, const char *why)
 {
     leases_return(&self->leases, id, to->load.id);
     leases_note_answer(&to->load, false, clock_ms());
+    if (leases_find(&self->leases, id) == NULL) {
+        return;
+    }
     to->needs_rows = true;
     if (!self->has_told_of_sending) {
         self->has_told_of_sending = true;
@@ -269,9 +274,9 @@ static bool send_job(slice_queue *self, uint64_t id, uint64_t now_ms)
         job.id = leases_grant(jobs, to->load.id, now_ms);
         assert(job.id == id);
     }
-    const bool names_suffice = queued->segments != NULL && !to->needs_rows;
-    const span payload = {queued->payload.at,
-                          names_suffice ? queued->names_bytes : queued->payload.count};
+    const bool reads_rows = queued->order != NULL && !to->needs_rows;
+    const span payload =
+        reads_rows ? span_of("") : (span){queued->payload.at, queued->payload.count};
     job.body = wire_bytes(&queued->body);
     SEND_TO_MEMBER(to->link, JOB, job, &job, &payload);
     return true;
@@ -412,14 +417,20 @@ muster_status slice_queue_start(slice_queue *self, control_server *control, span
     return control_server_configure_workers(control, config, payload, error);
 }
 
-/* Appends the rows to a payload that names them. */
-static muster_status append_rows(slice_queue *self, const segment_set *segments,
-                                 byte_array *payload, muster_error *error)
+/* Reads the rows of the job whose message is `body` into its empty payload. */
+static muster_status read_rows(slice_queue *self, const shared_order *from, const byte_array *body,
+                               byte_array *payload, muster_error *error)
 {
-    self->runs.count = 0;
-    TRY(ARRAY_APPEND(&self->runs, payload->at, payload->count, error));
-    TRY(row_reader_read(&self->reader, segments, (span){self->runs.at, self->runs.count}, payload,
-                        error));
+    SCOPED(received_job_free) received_job job = {0};
+    TRY(slice_job_read((span){body->at, body->count}, span_of(""), &job, error));
+    for (size_t i = 0; i < job.slices.count; i++) {
+        const received_slice *next = &job.slices.at[i];
+        const order_place first = {.order = from, .epoch = job.epoch, .position = next->position};
+        self->rows.count = 0;
+        TRY(order_reader_read(&self->reader, first, next->job.count, &self->rows, error));
+        TRY(ARRAY_APPEND(payload, (const char *)self->rows.at,
+                         self->rows.count * sizeof *self->rows.at, error));
+    }
     return payload->count <= FRAME_MAX_PAYLOAD
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID, "a job's rows take over %s; lower --slice or --batch",
@@ -445,7 +456,7 @@ size_t slice_queue_share_out(slice_queue *self, size_t slices, slice_share *out,
     return MAX(count, 1);
 }
 
-/* Whether the worker with that id, or for 0 any worker, cannot read rows by their names. */
+/* Whether the worker with that id, or for 0 any worker, cannot read its own rows. */
 static bool is_sent_rows(slice_queue *self, uint64_t id)
 {
     LOCK_SCOPE(&self->lock);
@@ -470,15 +481,12 @@ muster_status slice_queue_submit(slice_queue *self, job_draft *job, uint64_t wor
                                  submitted_job *out, muster_error *error)
 {
     assert(self->control != NULL);
-    const size_t names_bytes = job->payload.count;
     TRY(job_draft_pack(job, &self->body, error));
-    if (job->segments != NULL && is_sent_rows(self, worker)) {
-        TRY(append_rows(self, job->segments, &job->payload, error));
+    if (job->order != NULL && is_sent_rows(self, worker)) {
+        TRY(read_rows(self, job->order, &self->body, &job->payload, error));
     }
     pthread_mutex_lock(&self->lock);
-    *out = (submitted_job){.id = leases_add(&self->leases),
-                           .bytes = job->payload.count,
-                           .has_rows = job->segments == NULL || job->payload.count > names_bytes};
+    *out = (submitted_job){.id = leases_add(&self->leases), .bytes = job->payload.count};
     self->has_promised_room = false;
     job_message *queued = job_at(self, out->id);
     const bool is_empty = queued->body.at == NULL && queued->payload.at == NULL;
@@ -487,23 +495,23 @@ muster_status slice_queue_submit(slice_queue *self, job_draft *job, uint64_t wor
     *queued = (job_message){.id = out->id,
                             .body = self->body,
                             .payload = job->payload,
-                            .segments = job->segments,
-                            .names_bytes = names_bytes,
+                            .order = job->order,
                             .spans_steps = job->spans_steps,
                             .worker = worker};
     self->body = spare.body;
     job->payload = spare.payload;
     pthread_mutex_unlock(&self->lock);
     job_draft_clear(job);
-    /* Names take less time to write than the control server to wake, so those jobs go together. */
+    /* Jobs with no rows take less time to write than the control server to wake, so they go
+     * together. */
     self->owes_wake = true;
-    if (out->has_rows) {
+    if (out->bytes > 0) {
         slice_queue_flush(self);
     }
     return MUSTER_OK;
 }
 
-/* Gives rows to a job that was queued with only their names. It lets go of the lock while it reads,
+/* Gives rows to a job that was queued without them. It lets go of the lock while it reads,
  * and the job may finish meanwhile. */
 static muster_status add_rows(slice_queue *self, uint64_t id, muster_error *error)
 {
@@ -511,16 +519,17 @@ static muster_status add_rows(slice_queue *self, uint64_t id, muster_error *erro
     if (leases_find(&self->leases, id) == NULL || !queued->needs_rows || !lacks_rows(queued)) {
         return MUSTER_OK;
     }
-    const segment_set *segments = queued->segments;
+    const shared_order *from = queued->order;
+    SCOPED(byte_array_free) byte_array body = {0};
     SCOPED(byte_array_free) byte_array payload = {0};
-    TRY(ARRAY_APPEND(&payload, queued->payload.at, queued->payload.count, error));
+    TRY(ARRAY_APPEND(&body, queued->body.at, queued->body.count, error));
     pthread_mutex_unlock(&self->lock);
-    const muster_status status = append_rows(self, segments, &payload, error);
+    const muster_status status = read_rows(self, from, &body, &payload, error);
     pthread_mutex_lock(&self->lock);
     if (status == MUSTER_OK && leases_find(&self->leases, id) != NULL) {
-        const byte_array names = queued->payload;
+        const byte_array empty = queued->payload;
         queued->payload = payload;
-        payload = names;
+        payload = empty;
     }
     return status;
 }
@@ -541,14 +550,14 @@ static muster_status add_needed_rows(slice_queue *self, muster_error *error)
 /* One wait for jobs. Its times are counted in pauses, since this process may be frozen for
  * a while. */
 typedef struct {
-    progress_source source; /* NULL unless the jobs span steps. */
-    void *context;          /* For `source`. */
-    job_progress progress;  /* What `source` said last. */
-    size_t unfinished;      /* Jobs, when one was last seen to finish. */
-    uint64_t idle_ms;       /* Since a job finished or a slice was confirmed. */
-    uint64_t leased_ms;     /* Likewise, or since the jobs that hold up a step changed hands. */
-    uint64_t unasked_ms;    /* Since `source` was asked. */
-    uint64_t deadline_ms;   /* For a worker to come, or UINT64_MAX while there is one. */
+    progress_source ask;   /* NULL unless the jobs span steps. */
+    void *context;         /* For `ask`. */
+    job_progress progress; /* What `ask` said last. */
+    size_t unfinished;     /* Jobs, when one was last seen to finish. */
+    uint64_t idle_ms;      /* Since a job finished or a slice was confirmed. */
+    uint64_t leased_ms;    /* Likewise, or since the jobs that hold up a step changed hands. */
+    uint64_t unasked_ms;   /* Since `ask` was called. */
+    uint64_t deadline_ms;  /* For a worker to come, or UINT64_MAX while there is one. */
 } job_wait;
 
 static void job_wait_free(job_wait *self)
@@ -563,7 +572,7 @@ static muster_status inquire(slice_queue *self, job_wait *wait, muster_error *er
     self->has_new_failure = false;
     wait->unasked_ms = 0;
     pthread_mutex_unlock(&self->lock);
-    const muster_status status = wait->source(wait->context, &wait->progress, error);
+    const muster_status status = wait->ask(wait->context, &wait->progress, error);
     pthread_mutex_lock(&self->lock);
     TRY(status);
     if (progress->has_advanced) {
@@ -628,7 +637,7 @@ static muster_status pause_until_collected(slice_queue *self, job_wait *wait, mu
         TRY(add_needed_rows(self, error));
         TRY(control_server_check(self->control, error));
         /* A server that cannot apply a step fails every job, and only it can say why. */
-        if (wait->source != NULL && (self->has_new_failure || wait->unasked_ms >= PAUSE_MS)) {
+        if (wait->ask != NULL && (self->has_new_failure || wait->unasked_ms >= PAUSE_MS)) {
             TRY(inquire(self, wait, error));
         }
         if (is_collected(self)) {
@@ -644,13 +653,13 @@ static muster_status pause_until_collected(slice_queue *self, job_wait *wait, mu
     }
 }
 
-static muster_status await_goal(slice_queue *self, collect_goal goal, progress_source source,
+static muster_status await_goal(slice_queue *self, collect_goal goal, progress_source ask,
                                 void *context, muster_error *error)
 {
     thread_assert_locked(&self->lock);
     assert(self->control != NULL && !self->is_collecting);
     SCOPED(job_wait_free)
-    job_wait wait = {.source = source, .context = context, .deadline_ms = UINT64_MAX};
+    job_wait wait = {.ask = ask, .context = context, .deadline_ms = UINT64_MAX};
     self->goal = goal;
     self->is_collecting = true;
     const muster_status status = pause_until_collected(self, &wait, error);
@@ -673,7 +682,7 @@ muster_status slice_queue_collect(slice_queue *self, collect_goal goal, size_t m
     return MUSTER_OK;
 }
 
-muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_source source,
+muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_source ask,
                                 void *context, muster_error *error)
 {
     slice_queue_flush(self);
@@ -682,7 +691,7 @@ muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_sou
     if (self->leases.waiting > 0) {
         control_server_wake(self->control);
     }
-    return await_goal(self, COLLECT_OLDEST, source, context, error);
+    return await_goal(self, COLLECT_OLDEST, ask, context, error);
 }
 
 static void free_messages(job_message *messages, size_t count)
@@ -703,8 +712,8 @@ void slice_queue_free(slice_queue *self)
     free_messages(self->spare, self->spare_count);
     free_messages(self->results[0].at, LEASES_WINDOW);
     free_messages(self->results[1].at, LEASES_WINDOW);
-    row_reader_free(&self->reader);
-    free(self->runs.at);
+    order_reader_free(&self->reader);
+    free(self->rows.at);
     free(self->body.at);
     pthread_cond_destroy(&self->changed);
     pthread_mutex_destroy(&self->lock);

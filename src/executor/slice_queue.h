@@ -1,8 +1,9 @@
 /* Slices on their way to the workers, and results on their way back. This is the handler of the
  * trainer's control server.
  *
- * A job may name its rows. A worker that cannot read them says so, and from then on gets the rows
- * with every job. The queue reads those itself, only for such a worker.
+ * A job may give only the places of its rows in a shared order. A worker that cannot read them says
+ * so, and from then on gets the rows with every job. The queue reads those itself, only for such a
+ * worker.
  *
  * The functions that queue and collect are for the one thread that runs the steps. */
 #ifndef MUSTER_EXECUTOR_SLICE_QUEUE_H
@@ -18,8 +19,7 @@ typedef struct {
     uint64_t id;
     byte_array body;
     byte_array payload;
-    const segment_set *segments; /* Where the rows are that a job names, or NULL. */
-    size_t names_bytes; /* The start of the payload that names them. The rows may follow. */
+    const shared_order *order; /* That a job's slices have their places in, or NULL. */
     bool needs_rows;    /* It is to go to a worker that cannot read them, and waits for them. */
     bool spans_steps;   /* If so, its result is not kept. */
     bool is_holding_up; /* The servers were last seen waiting for it. */
@@ -64,9 +64,8 @@ size_t slice_queue_share_out(slice_queue *self, size_t slices, slice_share *out,
 
 /* What a job has become in the queue. */
 typedef struct {
-    uint64_t id;   /* Ids rise by one. */
-    size_t bytes;  /* Of its payload, with any rows that were read for it. */
-    bool has_rows; /* The payload has them, and not only their names. */
+    uint64_t id;  /* Ids rise by one. */
+    size_t bytes; /* Of the rows that go with it. */
 } submitted_job;
 
 /* Queues a job, and leaves the draft empty. One that spans steps goes to `worker` if it can. At
@@ -96,9 +95,9 @@ typedef struct {
 typedef muster_status (*progress_source)(void *context, job_progress *out, muster_error *error);
 
 /* Waits until the jobs before `end_id`, which span steps, are done. If that is slow or a job fails,
- * it asks `source`. A worker that has held up a step for the timeout loses its jobs to others.
- * Fails as slice_queue_collect() does, or as `source` does. */
-MUST_USE muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_source source,
+ * it calls `ask`. A worker that has held up a step for the timeout loses its jobs to others.
+ * Fails as slice_queue_collect() does, or as `ask` does. */
+MUST_USE muster_status slice_queue_await(slice_queue *self, uint64_t end_id, progress_source ask,
                                          void *context, muster_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 #include "executor/slice_wire.h"
 
 #include "cluster/wire.h"
+#include "epoch/shared_order.h"
 #include "executor/slices.pb-c.h"
 #include "graph/graph_json.h"
 #include "input/csv.h"
@@ -230,7 +231,7 @@ typedef struct {
     uint32_t count;
     uint32_t first_row;
     uint32_t rows;
-    uint64_t runs;
+    uint64_t position; /* In a shared order. */
 } slice_header;
 
 static muster_status append_rows(byte_array *payload, const slice_job *from, const graph *of,
@@ -255,51 +256,50 @@ static muster_status append_rows(byte_array *payload, const slice_job *from, con
 }
 
 muster_status job_draft_add(job_draft *self, const slice_job *added, const graph *of,
-                            const row_names *names, row_names_cursor *cursor, muster_error *error)
+                            order_place batch, muster_error *error)
 {
-    assert(slice_is_whole(added->kind) || names == NULL);
-    const size_t before = self->payload.count;
-    TRY(names != NULL ? row_names_take(names, cursor, added->count, &self->payload, error)
-                      : append_rows(&self->payload, added, of, error));
+    assert(slice_is_whole(added->kind) || batch.order == NULL);
+    assert(self->headers.count == 0 || (self->order == batch.order && self->epoch == batch.epoch));
+    TRY(batch.order == NULL ? append_rows(&self->payload, added, of, error) : MUSTER_OK);
     self->trains = added->tag.trains;
     self->kind = added->kind;
-    self->segments = names != NULL ? names->segments : NULL;
-    const slice_header header = {
-        .step = added->tag.step,
-        .index = added->tag.index,
-        .count = added->tag.count,
-        .first_row = (uint32_t)added->first_row,
-        .rows = (uint32_t)added->count,
-        .runs = names != NULL ? (self->payload.count - before) / sizeof(row_run) : 0};
-    return ARRAY_APPEND(&self->headers, (const char *)&header, sizeof header, error);
+    self->order = batch.order;
+    self->epoch = batch.epoch;
+    const slice_header listed = {.step = added->tag.step,
+                                 .index = added->tag.index,
+                                 .count = added->tag.count,
+                                 .first_row = (uint32_t)added->first_row,
+                                 .rows = (uint32_t)added->count,
+                                 .position = batch.position + added->first_row};
+    return ARRAY_APPEND(&self->headers, (const char *)&listed, sizeof listed, error);
 }
 
 muster_status job_draft_pack(const job_draft *self, byte_array *body, muster_error *error)
 {
     assert(self->headers.count <= JOB_MAX_SLICES * sizeof(slice_header));
-    Wire__Segments segments = WIRE__SEGMENTS__INIT;
-    if (self->segments != NULL) {
-        segments.name = (char *)self->segments->label.name;
-        segments.id = self->segments->label.id;
-        segments.count = (uint32_t)self->segments->label.count;
+    Wire__SharedOrder shared = WIRE__SHARED_ORDER__INIT;
+    if (self->order != NULL) {
+        shared.name = (char *)self->order->label.name;
+        shared.checksum = self->order->label.checksum;
+        shared.epoch = self->epoch;
     }
     const Wire__SliceJob message = {.base = PROTOBUF_C_MESSAGE_INIT(&wire__slice_job__descriptor),
                                     .trains = self->trains,
                                     .kind = self->kind,
-                                    .segments = self->segments != NULL ? &segments : NULL,
+                                    .order = self->order != NULL ? &shared : NULL,
                                     .slices = wire_bytes(&self->headers),
                                     .spans_steps = self->spans_steps};
     return message_pack(body, &message.base, error);
 }
 
-/* The name becomes part of a path, so it may have only letters. */
-static bool take_label(const Wire__Segments *from, segments_label *out)
+/* The name must stay within the run. */
+static bool take_order(const Wire__SharedOrder *from, received_job *out)
 {
     const size_t size = strlen(from->name);
-    *out = (segments_label){.id = from->id, .count = from->count};
-    memcpy(out->name, from->name, MIN(size, sizeof out->name - 1));
-    return size > 0 && strspn(out->name, "abcdefghijklmnopqrstuvwxyz") == size &&
-           out->count <= SEGMENTS_MAX;
+    out->order.checksum = from->checksum;
+    out->epoch = from->epoch;
+    memcpy(out->order.name, from->name, MIN(size, sizeof out->order.name - 1));
+    return size > 0 && size < sizeof out->order.name && strstr(from->name, "../") == NULL;
 }
 
 static span take_bytes(span *from, size_t size)
@@ -327,21 +327,19 @@ static bool take_data(span *from, size_t rows, span *out)
 static bool take_slices(const Wire__SliceJob *from, span payload, received_slice *out, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        slice_header header;
-        memcpy(&header, from->slices.data + i * sizeof header, sizeof header);
-        if (header.rows == 0 || header.runs > payload.size / sizeof(row_run) ||
-            (header.runs > 0) != (from->segments != NULL) ||
-            (i > 0 && header.step < out[i - 1].job.tag.step)) {
+        slice_header listed;
+        memcpy(&listed, from->slices.data + i * sizeof listed, sizeof listed);
+        if (listed.rows == 0 || (i > 0 && listed.step < out[i - 1].job.tag.step)) {
             return false;
         }
-        out[i] = (received_slice){.job = {.tag = {.step = header.step,
-                                                  .index = header.index,
-                                                  .count = header.count,
+        out[i] = (received_slice){.job = {.tag = {.step = listed.step,
+                                                  .index = listed.index,
+                                                  .count = listed.count,
                                                   .trains = from->trains},
-                                          .count = header.rows,
-                                          .first_row = header.first_row,
+                                          .count = listed.rows,
+                                          .first_row = listed.first_row,
                                           .kind = (slice_kind)from->kind},
-                                  .runs = take_bytes(&payload, header.runs * sizeof(row_run))};
+                                  .position = listed.position};
     }
     const bool has_rows = payload.size > 0;
     for (size_t i = 0; has_rows && i + 1 < count; i++) {
@@ -361,7 +359,7 @@ static muster_status take_job(const Wire__SliceJob *from, span payload, received
         count > 0 && from->kind < SLICE_FIRST_STAGED &&
         (from->kind < SLICE_PARTNER_BACKWARD || from->trains) &&
         (from->spans_steps ? from->trains && from->kind == SLICE_WHOLE : count == 1) &&
-        (from->segments == NULL || take_label(from->segments, &out->segments));
+        (from->order == NULL || take_order(from->order, out));
     TRY(is_sound ? ARRAY_RESERVE(&out->slices, count, error) : MUSTER_OK);
     if (!is_sound || !take_slices(from, payload, out->slices.at, count)) {
         return fail_malformed("a job", error);

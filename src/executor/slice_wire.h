@@ -6,7 +6,7 @@
 #include "features/side_table.h"
 #include "ps/client.h"
 
-/* How a worker answers a job whose rows it has only by name, and cannot read. */
+/* How a worker answers a job whose rows it was to read itself, and cannot. */
 #define SLICE_NEEDS_ROWS MUSTER_DAMAGED
 
 /* What a worker needs for all the slices of one assignment. */
@@ -36,12 +36,13 @@ static inline void worker_config_copy(const worker_config *from, worker_config *
 
 /* A job while its slices are being added. Starts as all zeros. */
 typedef struct {
-    bool spans_steps;            /* As in a SliceJob. The owner sets it. */
-    bool trains;                 /* As its slices do. */
-    slice_kind kind;             /* Of its slices. */
-    const segment_set *segments; /* Where the rows are that it names, or NULL. */
-    byte_array headers;          /* One for each slice. */
-    byte_array payload;          /* The job's. */
+    bool spans_steps;          /* As in a SliceJob. The owner sets it. */
+    bool trains;               /* As its slices do. */
+    slice_kind kind;           /* Of its slices. */
+    const shared_order *order; /* In which its slices have their places, or NULL. */
+    uint64_t epoch;            /* Of those places. */
+    byte_array headers;        /* One for each slice. */
+    byte_array payload;        /* The job's. */
 } job_draft;
 
 /* Empties a draft, and keeps its memory. */
@@ -50,11 +51,10 @@ static inline void job_draft_clear(job_draft *self)
     self->headers.count = self->payload.count = 0;
 }
 
-/* Adds a slice with its rows, and the floats that they receive. If `names` is not NULL, it takes
- * the next rows of those instead, as runs. */
+/* Adds a slice with its rows, and the floats that they receive. If the place of its `batch` has an
+ * order, it gets a place in that instead. */
 MUST_USE muster_status job_draft_add(job_draft *self, const slice_job *added, const graph *of,
-                                     const row_names *names, row_names_cursor *cursor,
-                                     muster_error *error);
+                                     order_place batch, muster_error *error);
 
 /* Replaces `body` with the message of a draft that has slices. */
 MUST_USE muster_status job_draft_pack(const job_draft *self, byte_array *body, muster_error *error);
@@ -67,19 +67,25 @@ static inline void job_draft_free(job_draft *self)
 
 /* A slice as it has come. It borrows from the message's payload. */
 typedef struct {
-    slice_job job; /* It has no `rows`, `received` or `made` yet. */
-    span runs;     /* The names of its rows, if it has any. */
-    span data;     /* For slice_job_take_rows(). It is empty if only the names came. */
+    slice_job job;     /* It has no `rows`, `received` or `made` yet. */
+    uint64_t position; /* Of its first row in the job's epoch, if that has an order. */
+    span data;         /* For slice_job_take_rows(). It is empty if the rows did not come. */
 } received_slice;
 
 /* A job as it has come. */
 typedef struct {
     bool spans_steps;             /* As in a SliceJob. If not, it has one slice. */
-    segments_label segments;      /* All zeros unless it names its rows. */
-    ARRAY(received_slice) slices; /* At least one. The caller frees it, even after a failure. */
+    order_label order;            /* All zeros unless its slices have places in a shared order. */
+    uint64_t epoch;               /* Of those places. */
+    ARRAY(received_slice) slices; /* At least one. */
 } received_job;
 
-/* `payload` is aligned for words. */
+static inline void received_job_free(received_job *self)
+{
+    free(self->slices.at);
+}
+
+/* `payload` is aligned for words. Free `out` even after a failure. */
 MUST_USE muster_status slice_job_read(span body, span payload, received_job *out,
                                       muster_error *error);
 
@@ -87,7 +93,8 @@ MUST_USE muster_status slice_job_read(span body, span payload, received_job *out
 MUST_USE muster_status slice_job_take_rows(slice_job *job, span data, const compute_plan *of,
                                            row_list *rows, muster_error *error);
 
-/* The floats that a job which scores named rows gives for each: its weight, and every truth. */
+/* The floats that a job which scores rows of a shared order gives for each: its weight, and every
+ * truth. */
 static inline size_t slice_truth_width(const compute_plan *of)
 {
     return 1 + graph_heads(&of->graph);

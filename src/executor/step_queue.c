@@ -6,10 +6,9 @@
  * worker and the metrics all wait for its end. */
 #define SERIES_NS (200 * NS_PER_MS)
 #define SERIES_MAX_STEPS (STEP_LOG_STEPS / SERIES_IN_FLIGHT)
-/* Its jobs are in memory several times over. With rows in them, the coordinator's cost is in
- * sending those, and a long series would save little. */
-#define MAX_BYTES_WITH_NAMES ((size_t)4 << 20)
-#define MAX_BYTES_WITH_ROWS ((size_t)1 << 20)
+/* The rows in its jobs, which are in memory several times over. The coordinator's cost is in
+ * sending those, so a long series would save little. */
+#define SERIES_MAX_ROW_BYTES ((size_t)1 << 20)
 /* While the workers are idle, they get so small a part of a series, which is ready sooner. */
 #define FIRST_SERIES_DIVISOR 8
 
@@ -61,7 +60,6 @@ static muster_status send_series(step_queue *self, series *next, muster_error *e
 {
     const size_t shares = next->jobs;
     size_t bytes = 0;
-    size_t most_bytes = MAX_BYTES_WITH_NAMES;
     next->jobs = 0;
     for (size_t i = 0; i < shares; i++) {
         if (self->drafts.at[i].headers.count == 0) { /* Its steps are too few, or too short. */
@@ -73,11 +71,11 @@ static muster_status send_series(step_queue *self, series *next, muster_error *e
         next->first_id = job.id - next->jobs;
         next->shares[next->jobs++] = next->shares[i];
         bytes += job.bytes;
-        most_bytes = job.has_rows ? MAX_BYTES_WITH_ROWS : most_bytes;
     }
     slice_queue_flush(self->slices);
     if (next->last_slices == full_slices(self)) {
-        self->steps_that_fit = most_bytes * (next->end_step - next->first_step) / MAX(bytes, 1);
+        self->steps_that_fit =
+            SERIES_MAX_ROW_BYTES * (next->end_step - next->first_step) / MAX(bytes, 1);
     }
     self->is_drafting = false;
     self->sent++;
@@ -91,14 +89,13 @@ muster_status step_queue_add(step_queue *self, const batch_job *job, muster_erro
     TRY(self->is_drafting ? MUSTER_OK : begin_series(self, next, job->step, error));
     next->end_step = job->step + 1;
     next->last_slices = plan_slice_count(self->plan, job);
-    row_names_cursor cursor = {0};
     for (size_t i = 0, share = 0; i < next->last_slices; i++) {
         const slice_job added = plan_slice(self->plan, job, i);
         while (i == next->shares[share].slices[job->step % 2].end) {
             share++;
         }
-        TRY(job_draft_add(&self->drafts.at[share], &added, &self->plan->compute.graph, job->names,
-                          &cursor, error));
+        TRY(job_draft_add(&self->drafts.at[share], &added, &self->plan->compute.graph, job->place,
+                          error));
     }
     return job->precedes_pause ? send_series(self, next, error) : MUSTER_OK;
 }

@@ -7,6 +7,7 @@
 #include "executor/roles.h"
 
 #include "base/machine.h"
+#include "epoch/order_cache.h"
 #include "executor/backlog.h"
 #include "gpu/gpu.h"
 #include "metrics/registry.h"
@@ -19,8 +20,8 @@ typedef struct worker worker;
 
 /* The rows of one slice. */
 typedef struct {
-    byte_array words; /* Holds them if the worker has read them itself. */
-    row_list list;    /* Points at each. */
+    u64_array words; /* Holds them if the worker has read them itself. */
+    row_list list;   /* Points at each. */
 } slice_rows;
 
 /* A slice that was prepared while the one before it was being pulled. */
@@ -39,7 +40,8 @@ typedef struct {
     remote remote;
     worker_config config;
     slice_workspace workspace;
-    row_reader reader;
+    const shared_order *order; /* That it last read rows by, or NULL. */
+    order_reader reader;
     slice_rows rows;          /* Of the slice that it is computing. */
     slice_ahead ahead;        /* The one after that. */
     f32_array made;           /* What the slice sends back beside its result. */
@@ -60,7 +62,7 @@ struct worker {
     const role_settings *settings;
     session *session;
     const char *coordinator_host;
-    const char *directory; /* The run's. */
+    order_cache orders;
     const cpu_kernel *kernel;
     dense_cache cache;
     worker_thread *worker_threads;
@@ -83,9 +85,6 @@ struct worker {
     thread_roles roles;         /* Under which the leaders were started. */
     thread_roles wanted_roles;  /* If these differ, the leaders end, and are started again. */
     bool should_end;
-
-    pthread_mutex_t opening; /* Guards `opened`, whose entries do not change. */
-    ARRAY(segment_set *) opened;
 };
 
 /* Ends a wait for the servers. A slice that waits for its step gives way to one of an earlier step,
@@ -161,49 +160,31 @@ static bool take_slice(worker *self, worker_thread *mine)
     return mine->taken.job != NULL;
 }
 
-/* Opens the segments the first time that a job names them. */
-static muster_status find_segments(worker *self, const segments_label *label,
-                                   const segment_set **out, muster_error *error)
-{
-    LOCK_SCOPE(&self->opening);
-    for (size_t i = 0; i < self->opened.count; i++) {
-        if (self->opened.at[i]->label.id == label->id) {
-            *out = self->opened.at[i];
-            return MUSTER_OK;
-        }
-    }
-    SCOPED(segments_free) segment_set found = {0};
-    TRY(segments_open(&found, path_join(self->directory, SEGMENTS_DIRECTORY).text, label, error));
-    TRY(ARRAY_RESERVE(&self->opened, self->opened.count + 1, error));
-    segment_set *kept;
-    TRY(ALLOCATE(&kept, 1, error));
-    *kept = found;
-    found = (segment_set){0};
-    *out = self->opened.at[self->opened.count++] = kept;
-    return MUSTER_OK;
-}
-
 static void slice_rows_free(slice_rows *self)
 {
     free(self->words.at);
     free(self->list.at);
 }
 
-/* Gives a slice of the leader's job its rows, which it reads if it has only their names. */
+/* Gives a slice of the leader's job its rows, which it reads if they did not come. */
 static muster_status take_rows(worker_thread *mine, const received_slice *given, slice_rows *rows,
                                slice_job *out, muster_error *error)
 {
     span data = given->data;
-    if (given->runs.size > 0 && data.size == 0) {
-        const segment_set *segments = NULL;
-        rows->words.count = 0;
-        if (find_segments(mine->worker, &mine->taken.job->given.segments, &segments, error) !=
-                MUSTER_OK ||
-            row_reader_read(&mine->reader, segments, given->runs, &rows->words, error) !=
-                MUSTER_OK) {
+    const received_job *job = &mine->taken.job->given;
+    if (job->order.name[0] != '\0' && data.size == 0) {
+        if (order_cache_hold(&mine->worker->orders, &job->order, &mine->order, error) !=
+            MUSTER_OK) {
             return SLICE_NEEDS_ROWS;
         }
-        data = (span){rows->words.at, rows->words.count};
+        const order_place first = {
+            .order = mine->order, .epoch = job->epoch, .position = given->position};
+        rows->words.count = 0;
+        if (order_reader_read(&mine->reader, first, given->job.count, &rows->words, error) !=
+            MUSTER_OK) {
+            return SLICE_NEEDS_ROWS;
+        }
+        data = (span){(const char *)rows->words.at, rows->words.count * sizeof *rows->words.at};
     }
     *out = given->job;
     return slice_job_take_rows(out, data, &mine->config.plan, &rows->list, error);
@@ -267,7 +248,7 @@ static muster_status compute(worker_thread *mine, slice_outcome *out, muster_err
     uint64_t preparing_ns;
     TRY(begin_slice(mine, &job, &preparing_ns, error));
     const size_t floats = job.count * slice_made_width(job.kind, job.tag.trains, &planned->graph);
-    const bool tells_truths = mine->taken.slice->runs.size > 0 && !job.tag.trains;
+    const bool tells_truths = mine->taken.job->given.order.name[0] != '\0' && !job.tag.trains;
     const size_t truths = tells_truths ? job.count * slice_truth_width(planned) : 0;
     TRY(ARRAY_RESERVE(&mine->made, floats + truths + 1, error));
     mine->made.count = floats + truths;
@@ -419,9 +400,8 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
     *self = (worker){.settings = self->settings,
                      .session = link->session,
                      .coordinator_host = link->coordinator->host,
-                     .directory = link->directory,
+                     .orders = {.run = link->directory, .lock = PTHREAD_MUTEX_INITIALIZER},
                      .kernel = self->settings->resources.kernel,
-                     .opening = PTHREAD_MUTEX_INITIALIZER,
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER};
     /* If the run's kernel cannot run here, the coordinator decides whether this one will do. */
@@ -556,7 +536,7 @@ static void end(void *context)
     for (size_t i = 0; i < self->thread_count; i++) {
         ps_client_close(&self->worker_threads[i].remote.client);
         slice_workspace_free(&self->worker_threads[i].workspace);
-        row_reader_free(&self->worker_threads[i].reader);
+        order_reader_free(&self->worker_threads[i].reader);
         slice_rows_free(&self->worker_threads[i].rows);
         slice_rows_free(&self->worker_threads[i].ahead.rows);
         prepared_slice_free(&self->worker_threads[i].ahead.prepared);
@@ -569,11 +549,7 @@ static void end(void *context)
         free(self->payloads.at[i].at);
     }
     free(self->payloads.at);
-    for (size_t i = 0; i < self->opened.count; i++) {
-        segments_free(self->opened.at[i]);
-        free(self->opened.at[i]);
-    }
-    free(self->opened.at);
+    order_cache_close(&self->orders);
     dense_cache_close(&self->cache);
 }
 

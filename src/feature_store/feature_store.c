@@ -99,10 +99,9 @@ void feature_store_use_layers(feature_store *self, const store_layers *layers)
 static const uint64_t *find_side_row(const feature_store *self, side_role role, uint64_t key,
                                      side_matches *matches)
 {
-    static const uint64_t no_cells[2] = {(uint64_t)1 << 33};
     const side_data *side = &self->sides[role];
     if (!side_data_is_present(side)) {
-        return no_cells;
+        return feature_store_missing_row(self, role);
     }
     const uint64_t *found = side_table_find(&side->table, key);
     if (key != self->missing_ids[role]) {
@@ -180,10 +179,23 @@ static muster_status add_event_row(const feature_store *self, const uint64_t *ro
     return ARRAY_APPEND(&out->own_words, words, EVENT_ROW_WORDS, error);
 }
 
+const uint64_t *feature_store_missing_row(const feature_store *self, side_role role)
+{
+    static const uint64_t no_cells[2] = {(uint64_t)1 << 33};
+    const side_data *side = &self->sides[role];
+    return side_data_is_present(side) ? side->missing_row.at : no_cells;
+}
+
 muster_status feature_store_add_tower_row(const feature_store *self, const tower_row *row,
                                           u64_array *out, muster_error *error)
 {
     const uint64_t *user = find_side_row(self, SIDE_USERS, row->user, &(side_matches){0});
+    return tower_row_append(row, user, out, error);
+}
+
+muster_status tower_row_append(const tower_row *row, const uint64_t *user, u64_array *out,
+                               muster_error *error)
+{
     const size_t words = row_words(user) + 2 + row->history_count + row->loss_words;
     TRY(ARRAY_RESERVE(out, out->count + words, error));
     uint64_t *to = out->at + out->count;

@@ -112,6 +112,13 @@ typedef struct {
     size_t loss_words;       /* Zeros at the end, which the caller fills in for the loss. */
 } tower_row;
 
+/* What stands for the row of an id that a side table lacks. With no such table, it has no cells. */
+const uint64_t *feature_store_missing_row(const feature_store *self, side_role role);
+
+/* Appends a row to `out`, given its `user`'s row of --users. */
+MUST_USE muster_status tower_row_append(const tower_row *row, const uint64_t *user, u64_array *out,
+                                        muster_error *error);
+
 /* Appends a row to `out`, for the store of a retrieval model. */
 MUST_USE muster_status feature_store_add_tower_row(const feature_store *self, const tower_row *row,
                                                    u64_array *out, muster_error *error);

@@ -11,6 +11,7 @@
 #ifndef MUSTER_RETRIEVAL_BATCHES_H
 #define MUSTER_RETRIEVAL_BATCHES_H
 
+#include "epoch/tower_epoch.h"
 #include "retrieval/interactions.h"
 
 /* Which rows are made, and how. The pointers are borrowed. */
@@ -22,28 +23,20 @@ typedef struct {
     pool *threads;           /* They make the slices of a batch. */
 } batch_settings;
 
-/* Consecutive events of one user's in the lineup, whose rows share a history. */
-typedef struct {
-    uint32_t user;  /* The user's number. */
-    uint32_t first; /* The place of the first event in the lineup. */
-    uint32_t count; /* Of the events. */
-} event_group;
-
 /* Set `settings`, and leave the rest zero. */
 typedef struct {
     batch_settings settings;
-    float *log_chances;          /* [items] ln Q (graph/slice_softmax.h) */
-    uint32_t *user_starts;       /* [users + 1] where each user's events begin in the lineup */
-    uint32_t *lineup;            /* The numbers of the events that histories have, user by user. */
-    uint32_t *lineup_items;      /* The number of the item of each of them. */
-    ARRAY(event_group) groups;   /* Of this epoch, in its order. */
-    size_t next_group;           /* The first that has rows left. */
-    size_t taken;                /* How many rows of that group have been made. */
-    ARRAY(event_group) pieces;   /* The groups of this batch, cut where its slices end. */
-    u32_array slice_starts;      /* [slices + 1] each slice's first piece */
-    ARRAY(u64_array) words;      /* The rows of each slice. */
-    struct row_scratch *scratch; /* One for each thread. */
-    row_list batch;              /* Set by tower_batches_next(). */
+    tower_epoch epoch;         /* Set by tower_batches_seek(). It points at the next six. */
+    float *log_chances;        /* As in `epoch`. */
+    uint32_t *user_starts;     /* Likewise. */
+    uint32_t *lineup;          /* Likewise. */
+    uint32_t *lineup_items;    /* Likewise. */
+    uint32_t *marks;           /* Likewise. */
+    ARRAY(event_group) groups; /* Likewise. */
+    uint64_t position;         /* The rows of the epoch that have been taken. */
+    ARRAY(u64_array) words;    /* The rows of each slice. */
+    tower_scratch *scratch;    /* One for each thread. */
+    row_list batch;            /* Set by tower_batches_next(). */
 } tower_batches;
 
 /* The rows in an epoch of a pass that learns the events of part `learned`. */

@@ -1,9 +1,13 @@
 /* The batches of a pass over the training data. A ranking model's rows are stored, and are only put
  * in order. Those of two towers are made from the events as they are needed. The executor
- * of trees holds all its rows, so their batches are empty. */
+ * of trees holds all its rows, so their batches are empty.
+ *
+ * Where workers can read their own rows, the feed shares its order with them. It then reads no row,
+ * and a batch is only a place in that order and a count. */
 #ifndef MUSTER_TRAIN_FEED_H
 #define MUSTER_TRAIN_FEED_H
 
+#include "epoch/shared_order.h"
 #include "retrieval/batches.h"
 #include "train/train.h"
 
@@ -12,26 +16,27 @@ typedef struct {
     order stored;       /* Used unless the model has towers. */
     tower_batches made; /* Used if it has. */
     bool is_empty;      /* The model has trees. */
+
+    const claim *owner;  /* If not NULL, the order is to be shared, in this claim. */
+    job_events *events;  /* They are warned if it cannot be. */
+    shared_order shared; /* All zeros until it is. */
+    uint64_t epoch;      /* Of the batch, in a shared order. */
+    uint64_t position;   /* Where that batch begins. */
+    row_list unread;     /* That batch, which has only its count. */
 } feed;
 
 /* A feed of `rows`. For two towers it is one of the events whose part is `learned`. It borrows its
  * arguments. Call feed_seek() before the first feed_next(). */
-static inline feed feed_create(const training_data *data, const training_plan *planned,
-                               row_set rows, event_part learned, pool *threads)
+feed feed_create(const training_data *data, const training_plan *planned, row_set rows,
+                 event_part learned, pool *threads);
+
+/* The same for stored rows, whatever the plan. */
+feed feed_of_stored(const training_data *data, row_set rows, bool shuffles, pool *threads);
+
+/* After a feed_seek(): whether its batches are places in a shared order. */
+static inline bool feed_is_shared(const feed *self)
 {
-    if (plan_has_trees(&planned->steps)) {
-        return (feed){.is_empty = true};
-    }
-    if (!data->schema.is_retrieval) {
-        feed out = {.stored = training_data_order(data, rows, planned->shuffles, threads)};
-        out.stored.run_rows = planned->run_rows;
-        return out;
-    }
-    return (feed){.made.settings = {.log = &data->events,
-                                    .learned = learned,
-                                    .seed = planned->steps.compute.seed,
-                                    .slice_rows = planned->steps.slice_rows,
-                                    .threads = threads}};
+    return shared_order_exists(&self->shared);
 }
 
 /* Before the first feed_seek(): gives only the rows' numbers, if the executor has those
@@ -44,31 +49,14 @@ static inline void feed_use_held_rows(feed *self, const executor *user)
 }
 
 /* Goes to where `position` rows of `epoch` have been taken. */
-MUST_USE static inline muster_status feed_seek(feed *self, uint64_t epoch, uint64_t position,
-                                               muster_error *error)
-{
-    if (self->is_empty) {
-        return MUSTER_OK;
-    }
-    return self->made.settings.log != NULL ? tower_batches_seek(&self->made, epoch, position, error)
-                                           : order_seek(&self->stored, epoch, position, error);
-}
+MUST_USE muster_status feed_seek(feed *self, uint64_t epoch, uint64_t position,
+                                 muster_error *error);
 
 /* Takes the next `count` rows, or fewer at the epoch's end. */
-MUST_USE static inline muster_status feed_next(feed *self, size_t count, muster_error *error)
-{
-    if (self->is_empty) {
-        return MUSTER_OK;
-    }
-    return self->made.settings.log != NULL ? tower_batches_next(&self->made, count, error)
-                                           : order_next(&self->stored, count, error);
-}
+MUST_USE muster_status feed_next(feed *self, size_t count, muster_error *error);
 
 /* The rows that were taken last. They stay until the next call of feed_next(). */
-static inline const row_list *feed_batch(const feed *self)
-{
-    return self->made.settings.log != NULL ? &self->made.batch : &self->stored.batch;
-}
+const row_list *feed_batch(const feed *self);
 
 /* As order_peek(). The rows of two towers are not made ahead, so for them `out` is NULL. */
 MUST_USE static inline muster_status feed_peek(feed *self, size_t count, const row_list **out,
@@ -78,19 +66,9 @@ MUST_USE static inline muster_status feed_peek(feed *self, size_t count, const r
 }
 
 /* The job that trains on those rows at `step`. */
-static inline batch_job feed_job(const feed *self, uint64_t step)
-{
-    return (batch_job){.step = step,
-                       .batch = feed_batch(self),
-                       .names = order_names(&self->stored),
-                       .numbers = self->stored.numbers.at,
-                       .trains = true};
-}
+batch_job feed_job(const feed *self, uint64_t step);
 
-static inline void feed_free(feed *self)
-{
-    order_free(&self->stored);
-    tower_batches_free(&self->made);
-}
+/* Leaves it all zeros. */
+void feed_free(feed *self);
 
 #endif

@@ -145,9 +145,8 @@ static muster_status run_tasks(void *context, const task_batch *batch, muster_er
 muster_status trainer_read_input(trainer *self, data_settings reading, const secret_key *secret,
                                  muster_error *error)
 {
-    /* Two parties' coordinators need the rows themselves, and those of two towers are made. */
-    reading.cache.has_readers =
-        self->settings->is_cluster && secret == NULL && !reading.columns.is_retrieval;
+    /* Each row's cut and gradients pass through two parties' coordinators, so the rows go too. */
+    reading.cache.has_readers = self->settings->is_cluster && secret == NULL;
     reading.cache.has_trials = self->settings->is_cluster && self->settings->trials > 0;
     reading.cache.take_claim = take_claim;
     reading.cache.context = self;

@@ -51,11 +51,12 @@ muster_status validator_add(validator *self, const validation_job *job, const ui
 static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
 {
     const size_t heads = graph_heads(&job->steps->compute.graph);
-    for (size_t i = 0; i < self->rows.batch.count; i++) {
+    const row_list *batch = feed_batch(&self->rows);
+    for (size_t i = 0; i < batch->count; i++) {
         uint64_t made[1 + MAX_HEADS];
-        const uint64_t *row = self->rows.gives_names
+        const uint64_t *row = feed_is_shared(&self->rows)
                                   ? make_row(self->truths.at + i * (1 + heads), heads, made)
-                                  : self->rows.batch.at[i];
+                                  : batch->at[i];
         TRY(validator_add(self, job, row, self->logits.at + i * heads, error));
     }
     return MUSTER_OK;
@@ -102,27 +103,26 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
     const uint64_t rows = job->data->valid_count;
     const bool has_labels = job->data->schema.label != NULL;
     validator_reset(self, job, rows);
-    if (self->rows.set.data == NULL) {
-        self->rows = training_data_order(job->data, job->data->valid, false, settings->threads);
+    if (self->rows.stored.set.data == NULL) {
+        self->rows = feed_of_stored(job->data, job->data->valid, false, settings->threads);
     }
+    TRY(feed_seek(&self->rows, 0, 0, error));
     TRY(ARRAY_RESERVE(&self->logits, MIN(job->steps->scored_rows, rows) * heads, error));
-    if (self->rows.gives_names) {
+    if (feed_is_shared(&self->rows)) {
         TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
     }
-    TRY(order_seek(&self->rows, 0, 0, error));
-    for (uint64_t done = 0; done < rows; done += self->rows.batch.count) {
+    for (uint64_t done = 0; done < rows; done += feed_batch(&self->rows)->count) {
         if (job->plots != NULL) {
             job_events_progress(settings->events, "validating", done, rows);
         }
         TRY(job->stops_at_once ? job_events_check(settings->events, error) : MUSTER_OK);
-        TRY(order_next(&self->rows, job->steps->scored_rows, error));
-        const batch_job scoring = {.step = job->step,
-                                   .batch = &self->rows.batch,
-                                   .names = order_names(&self->rows),
-                                   .made = self->logits.at,
-                                   .truths = self->truths.at,
-                                   .validates = true,
-                                   .first_row = done};
+        TRY(feed_next(&self->rows, job->steps->scored_rows, error));
+        batch_job scoring = feed_job(&self->rows, job->step);
+        scoring.trains = false;
+        scoring.made = self->logits.at;
+        scoring.truths = feed_is_shared(&self->rows) ? self->truths.at : NULL;
+        scoring.validates = true;
+        scoring.first_row = done;
         TRY(job->executor->compute(job->executor, &scoring, &(step_report){0}, error));
         TRY(has_labels ? add_batch(self, job, error) : MUSTER_OK);
     }
@@ -131,7 +131,7 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
 
 void validator_free(validator *self)
 {
-    order_free(&self->rows);
+    feed_free(&self->rows);
     evaluator_free(&self->evaluator);
     free(self->logits.at);
     free(self->truths.at);

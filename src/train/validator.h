@@ -3,7 +3,7 @@
 #define MUSTER_TRAIN_VALIDATOR_H
 
 #include "status/plots.h"
-#include "train/train.h"
+#include "train/feed.h"
 
 /* Everything is borrowed. */
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
 
 /* The memory that validations use. Starts as all zeros. */
 typedef struct {
-    order rows;
+    feed rows;
     evaluator evaluator;
     f32_array logits; /* Of the rows that are being scored. */
     f32_array truths; /* Their weights and truths, if only the workers read the rows. */

@@ -437,14 +437,6 @@ muster_status training_data_keep(training_data *self, const claim *owner, muster
     return cache_settle(&self->cache, owner, &parts, error);
 }
 
-order training_data_order(const training_data *self, row_set rows, bool shuffles, pool *threads)
-{
-    order out = order_create(rows, shuffles, threads);
-    out.gives_names = self->cache.settings.has_readers && rows.data->segments.is_published &&
-                      rows.part == COUNTS_WHOLE;
-    return out;
-}
-
 const char *training_data_known_column(const training_data *self)
 {
     return self->schema.label != NULL ? self->schema.label : self->schema.fields.at[0].name;

@@ -81,10 +81,6 @@ MUST_USE muster_status training_data_divide(training_data *self, const holdout_s
 MUST_USE muster_status training_data_keep(training_data *self, const claim *owner,
                                           muster_error *error);
 
-/* An order over `rows`. It gives names in place of rows if the run's workers can read by them,
- * and the rows have the weights that they are stored with. */
-order training_data_order(const training_data *self, row_set rows, bool shuffles, pool *threads);
-
 /* The logit with which a new model's head number `head` predicts its mean for every row. */
 float training_data_first_logit(const training_data *self, size_t head);
 

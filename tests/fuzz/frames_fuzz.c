@@ -55,7 +55,7 @@ static void give_to_worker(readers *self, const frame *next, muster_error *error
                        slice_build(&self->slice, &of->layout, (dropout_draws){0}, job->rows,
                                    job->count, &self->keys, error) == MUSTER_OK;
     }
-    free(given.slices.at);
+    received_job_free(&given);
     step_report report = {0};
     const muster_status status = slice_result_add(next->message, &report, error);
     (void)status;

@@ -1,9 +1,10 @@
 /* A run's kept rows: segments.json, a NUL, and then parts that each have two bytes of length in
- * front. The first is runs of rows as a worker gets them, the second is the one segment, and the
+ * front. The first is positions at which a worker reads, the second is the one segment, and the
  * others are the arrays. The dictionary is empty. */
 #include "support.h"
 
 #include "cache/tensor_files.h"
+#include "dataset/row_reader.h"
 
 static span take_part(span *bytes)
 {
@@ -15,14 +16,19 @@ static span take_part(span *bytes)
     return part;
 }
 
-static muster_status read_by_name(const dataset *rows, span runs, muster_error *error)
+static muster_status read_as_worker(const dataset *rows, span positions, muster_error *error)
 {
-    SCOPED(row_reader_free) row_reader kept = {0};
-    SCOPED(byte_array_free) byte_array aligned = {0};
-    SCOPED(byte_array_free) byte_array words = {0};
-    TRY(ARRAY_APPEND(&aligned, runs.data, runs.size, error));
-    return row_reader_read(&kept, &rows->segments, (span){aligned.at, aligned.count}, &words,
-                           error);
+    const row_set all = {.data = rows, .end = rows->rows};
+    SCOPED(row_reader_free) row_reader slices = row_reader_create(order_create(all, true, NULL));
+    u64_array words = {0};
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; status == MUSTER_OK && i < positions.size; i++) {
+        words.count = 0;
+        status =
+            row_reader_read(&slices, 0, (uint8_t)positions.data[i] % rows->rows, 8, &words, error);
+    }
+    free(words.at);
+    return status;
 }
 
 static muster_status read_in_order(const dataset *rows, muster_error *error)
@@ -42,7 +48,7 @@ muster_status fuzz_one(span bytes, muster_error *error)
 {
     static const char dictionary_file[sizeof(uint64_t) + sizeof(dictionary)];
     const span text = fuzz_take_text(&bytes);
-    const span runs = take_part(&bytes);
+    const span positions = take_part(&bytes);
     fuzz_save("train.dictionary", (span){dictionary_file, sizeof dictionary_file});
     fuzz_save("train-0.rows", take_part(&bytes));
     for (size_t i = 0; bytes.size > 0 && i < 32; i++) {
@@ -58,6 +64,6 @@ muster_status fuzz_one(span bytes, muster_error *error)
                                  .times = &data.times};
     TRY(encoded_input_load(&parts, fuzz_directory(), manifest, fuzz_command()->threads,
                            &fuzz_command()->events, &tensors, error));
-    TRY(read_by_name(&data.rows, runs, error));
+    TRY(read_as_worker(&data.rows, positions, error));
     return read_in_order(&data.rows, error);
 }

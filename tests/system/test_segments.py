@@ -6,11 +6,12 @@ import os
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from harness import click_rows, model_bytes, result, run, train, wait_until, write_csv
 from power import Disk, follow, restore, stepping, without_drafts
-from runs import flip_bit, metadata, snapshot, train_words
+from runs import ENDLESS, flip_bit, metadata, newest_step, snapshot, train_words
 from shop import ITEMS, USERS, shop_rows
 from test_faults import TO_THE_END, Scene
 
@@ -255,6 +256,56 @@ def open_files(pid):
     return [entry.path for entry in os.scandir(f"/proc/{pid}/fd")]
 
 
+def maps_an_order(pid):
+    return "/order-" in Path(f"/proc/{pid}/maps").read_text()
+
+
+def counted_pairs(path):
+    """Each ad has a row that counts its clicks, and one that counts the rest."""
+    rows = ([at % 2, f"ad{at // 2}", 1 + at * 7 % 23] for at in range(900))
+    return write_csv(path, [["label", "ad", "n"], *rows])
+
+
+@pytest.mark.parametrize("kind", ["counts", "towers", "towers with times"])
+def test_workers_work_out_rows_that_are_not_stored_as_they_are_learned(cluster, shop, kind):
+    """One worker reads its own rows, and the coordinator makes those of another."""
+    sides = [shop / word if word.endswith(".csv") else word for word in SIDES]
+    words = {
+        "counts": [counted_pairs(cluster.directory / "n.csv"), "--label", "label", "--weight", "n"],
+        "towers": [shop / "log.csv", *sides[:4], "--model", "two-tower"],
+        "towers with times": [shop / "log.csv", *sides, "--time", "when"],
+    }[kind]
+    words = ["train", *words, "--dim", 4, "--batch", 96, "--slice", 32, *ENDLESS, *KEEP]
+    coordinator = cluster.coordinator = cluster.start(*words, "--out", cluster.out, "--workers", 1)
+    assert maps_an_order(pids(cluster.wait_for_step(20), "worker")[0])
+    assert ("of the events that each row counts" in coordinator.log()) == (kind == "counts")
+    assert SENDING not in coordinator.log()
+    cluster.worker_elsewhere()
+    wait_for_log(coordinator, SENDING)
+    cluster.wait_for_progress(20)
+    assert len(list(cluster.out.glob(".claim-*/*/order-*"))) <= 2, "old orders are removed"
+    cluster.stop()
+    assert not list(cluster.out.glob(".claim-*/*/order-*"))
+    words += ["--max-steps", newest_step(cluster.out) + 3]
+    run(*words, "--out", cluster.out, "--workers", 2)
+    run(*words, "--out", cluster.directory / "unbroken", "--threads", 1)
+    assert model_bytes(cluster.out) == model_bytes(cluster.directory / "unbroken")
+
+
+def test_rows_are_sent_if_their_order_cannot_be_written(cluster):
+    cluster.learning = [*cluster.learning, *KEEP]
+    coordinator = cluster.train(*ENDLESS, "--workers", 0, "--wait-for", 1)
+    wait_for_log(coordinator, "of encoded rows in")
+    claim = next(path for path in cluster.out.glob(".claim-*/*") if path.is_dir())
+    for number in range(20):
+        (claim / f"order-{number}").mkdir()
+    worker = cluster.worker()
+    cluster.wait_for_step(25)
+    assert f"{SENDING} the workers" in coordinator.log()
+    assert not maps_an_order(worker.pid)
+    cluster.stop_and_check_exact()
+
+
 def test_a_worker_that_cannot_see_the_rows_is_sent_them(cluster, tmp_path):
     cluster.learning = [*cluster.learning, *KEEP]
     coordinator = cluster.train_endlessly("--workers", 1)
@@ -291,7 +342,7 @@ def test_rows_that_are_damaged_during_a_run_are_never_learned(cluster):
 
 
 @pytest.mark.parametrize("kind", ["heads", "histories", "valid"])
-def test_named_rows_serve_validation_tuning_and_the_last_pass(shop, tmp_path, kind):
+def test_a_shared_order_serves_validation_tuning_and_the_last_pass(shop, tmp_path, kind):
     words = ["train", "log.csv", *KINDS[kind], "--dim", 4, "--hidden", 4, "--epochs", 2]
     words += ["--tune", 2] if kind == "heads" else []
     alone = result(*words, "--out", tmp_path / "alone", cwd=shop)
@@ -302,7 +353,7 @@ def test_named_rows_serve_validation_tuning_and_the_last_pass(shop, tmp_path, ki
     assert [alone[name] for name in figures] == [spread[name] for name in figures]
 
 
-def test_async_batches_are_named_too(clicks, tmp_path):
+def test_async_workers_read_their_own_rows_too(clicks, tmp_path):
     flags = [*SMALL, *KEEP, "--workers", 2, "--mode", "async"]
     assert train(clicks, tmp_path, *flags)["valid_auc"] > 0.6
 

@@ -153,8 +153,9 @@ def test_tune_searches_its_settings(log, tmp_path):
     assert model_bytes(tmp_path / "workers") == model_bytes(tmp_path / "one")
 
 
-def test_async_workers_learn_it_too(log, tmp_path):
-    found = fit(log, tmp_path, *IDS, *QUICK, "--workers", 2, "--mode", "async")
+@pytest.mark.parametrize("cache", ["off", "on"])
+def test_async_workers_learn_it_too(log, tmp_path, cache):
+    found = fit(log, tmp_path, *IDS, *QUICK, "--workers", 2, "--mode", "async", "--cache", cache)
     assert found["valid_ndcg"] > 2 * found["popularity_ndcg"]
 
 

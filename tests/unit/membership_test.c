@@ -185,6 +185,25 @@ static void test_an_overdue_workers_jobs_go_to_others_however_busy(void **state)
     assert_ptr_equal(leases_pick_for_spanning(&jobs, 0, 3, 0), &workers[2]);
 }
 
+static void test_a_replacement_gets_what_the_lost_worker_has_left(void **state)
+{
+    leases jobs;
+    lease_worker workers[3];
+    add_three(&jobs, workers);
+    leases_remove_worker(&jobs, &workers[2]);
+    /* The second worker has a job of each of two series, and the first gets one of the third. */
+    const uint64_t holders[] = {2, 3, 2, 1};
+    for (uint64_t job = 0; job < COUNT_OF(holders); job++) {
+        leases_add(&jobs);
+        if (holders[job] != 3) {
+            assert_int_equal(leases_pick_for_spanning(&jobs, job, holders[job], 0)->id,
+                             holders[job]);
+            leases_grant_spanning(&jobs, job, holders[job]);
+        }
+    }
+    assert_ptr_equal(leases_pick_for_spanning(&jobs, 1, 3, 0), &workers[0]);
+}
+
 static void test_only_the_loss_of_a_holder_loses_shards(void **state)
 {
     roster members = {0};
@@ -447,6 +466,7 @@ int main(void)
         cmocka_unit_test(test_a_failing_worker_rests_and_is_given_up_in_the_end),
         cmocka_unit_test(test_shares_follow_speed_and_the_extra_slices_alternate),
         cmocka_unit_test(test_an_overdue_workers_jobs_go_to_others_however_busy),
+        cmocka_unit_test(test_a_replacement_gets_what_the_lost_worker_has_left),
         cmocka_unit_test(test_only_the_loss_of_a_holder_loses_shards),
         cmocka_unit_test(test_a_barrier_names_who_is_missing),
         cmocka_unit_test(test_every_job_finishes_once_and_all_meet_whatever_the_schedule),

@@ -1,8 +1,9 @@
 #include "support.h"
 
 #include "base/bits.h"
+#include "base/random.h"
 #include "dataset/counts.h"
-#include "dataset/order.h"
+#include "dataset/row_reader.h"
 
 #define ROWS ((uint64_t)530001) /* Several windows, the last block not full. */
 #define SEED 5
@@ -79,39 +80,15 @@ typedef struct {
     size_t most_rows;
 } walk;
 
-/* Reads the batch by its names, in slices as workers would, and appends the rows' numbers. */
-static void read_by_name(const order *it, row_reader *kept, u64_array *numbers)
-{
-    SCOPED(byte_array_free) byte_array runs = {0};
-    SCOPED(byte_array_free) byte_array rows = {0};
-    row_names_cursor cursor = {0};
-    for (size_t first = 0; first < it->batch.count; first += 300) {
-        runs.count = 0;
-        EXPECT_OK(row_names_take(order_names(it), &cursor, MIN(300, it->batch.count - first), &runs,
-                                 &last_error));
-        EXPECT_OK(row_reader_read(kept, order_names(it)->segments, (span){runs.at, runs.count},
-                                  &rows, &last_error));
-    }
-    const uint64_t *words = (const uint64_t *)rows.at;
-    for (size_t at = 0; at < rows.count / sizeof *words; at += row_words(words + at)) {
-        EXPECT(words[at + row_words(words + at) - 1] == words[at + 1], "a row is torn");
-        numbers->at[numbers->count++] = words[at + 1];
-    }
-}
-
 /* The numbers of the rows that `how` meets. Frees `it`. */
 static u64_array visit(order it, walk how)
 {
     u64_array numbers = {0};
-    SCOPED(row_reader_free) row_reader kept = {0};
     EXPECT_OK(ARRAY_RESERVE(&numbers, how.most_rows + how.batch, &last_error));
     EXPECT_OK(order_seek(&it, how.epoch, how.position, &last_error));
     do {
         EXPECT_OK(order_next(&it, how.batch, &last_error));
-        if (it.gives_names) {
-            read_by_name(&it, &kept, &numbers);
-        }
-        for (size_t i = 0; !it.gives_names && i < it.batch.count; i++) {
+        for (size_t i = 0; i < it.batch.count; i++) {
             const uint64_t *row = it.batch.at[i];
             EXPECT(row[row_words(row) - 1] == row[1], "a row is torn");
             numbers.at[numbers.count++] = row[1];
@@ -126,7 +103,6 @@ static order training_order(const fixture *in, const dataset *data, size_t run_r
     return (order){.set = {.data = data, .end = ROWS, .seed = SEED, .choice = ROWS_UNMARKED},
                    .shuffles = true,
                    .run_rows = run_rows,
-                   .gives_names = data == &in->named,
                    .threads = in->threads};
 }
 
@@ -231,7 +207,7 @@ static void each_epoch_starts_with_other_rows_from_all_over(void **state)
     }
 }
 
-static void seeks_batches_segments_and_names_do_not_change_the_order(void **state)
+static void seeks_batches_and_segments_do_not_change_the_order(void **state)
 {
     const fixture *in = *state;
     const dataset *const copies[] = {&in->in_memory, &in->on_disk, &in->named};
@@ -266,6 +242,41 @@ static void seeks_batches_segments_and_names_do_not_change_the_order(void **stat
     }
 }
 
+/* A worker's slices mostly ascend, but it may take over earlier ones, or any of another epoch. */
+static void a_reader_gives_the_rows_at_any_positions_in_any_order(void **state)
+{
+    const fixture *in = *state;
+    const size_t slice = 300;
+    for (size_t run_rows = 0; run_rows <= 32; run_rows = MAX(1, 32 * run_rows)) {
+        order whole = training_order(in, &in->named, run_rows);
+        whole.shuffles = run_rows > 0;
+        const u64_array epochs[] = {visit(whole, (walk){0, 0, 1000, ROWS}),
+                                    visit(whole, (walk){1, 0, 1000, ROWS})};
+        const uint64_t total = epochs[0].count;
+        SCOPED(row_reader_free) row_reader slices = row_reader_create(whole);
+        u64_array words = {0};
+        for (uint64_t turn = 0, position = 0; turn < 400; turn++) {
+            const uint64_t draw = random_at(SEED, turn);
+            const uint64_t near = position + total - 3 * slice + draw % (8 * slice);
+            position = turn % 100 == 50 ? total - 1 : (turn % 10 == 0 ? draw : near) % total;
+            const u64_array *want = &epochs[turn / 150 % 2];
+            words.count = 0;
+            EXPECT_OK(
+                row_reader_read(&slices, turn / 150 % 2, position, slice, &words, &last_error));
+            size_t rows = 0;
+            for (size_t at = 0; at < words.count; at += row_words(words.at + at), rows++) {
+                const uint64_t *row = words.at + at;
+                EXPECT(row[1] == want->at[position + rows] && row[row_words(row) - 1] == row[1],
+                       "runs of %zu, turn %zu, row %zu", run_rows, (size_t)turn, rows);
+            }
+            assert_int_equal(rows, MIN(slice, total - position));
+        }
+        free(words.at);
+        free(epochs[0].at);
+        free(epochs[1].at);
+    }
+}
+
 static void a_count_is_divided_as_its_events_would_be(void **state)
 {
     const uint64_t counts[] = {1, 7, 65, 1025, 1000000000000};
@@ -296,7 +307,8 @@ int main(void)
         cmocka_unit_test(a_count_is_divided_as_its_events_would_be),
         cmocka_unit_test(a_visitor_gets_the_whole_rows_of_a_set),
         cmocka_unit_test(each_epoch_starts_with_other_rows_from_all_over),
-        cmocka_unit_test(seeks_batches_segments_and_names_do_not_change_the_order),
+        cmocka_unit_test(seeks_batches_and_segments_do_not_change_the_order),
+        cmocka_unit_test(a_reader_gives_the_rows_at_any_positions_in_any_order),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
