@@ -102,6 +102,19 @@ x25519_accelerator x25519_find_accelerator(void)
 #endif
 }
 
+/* crypto_mb 2026.2 gives wrong products for coordinates just below the prime, and so accepts that
+ * less 1, which has a small order. No hash comes so near, but the other party may send anything. */
+static bool has_point_near_prime(const curve_point points[X25519_LANES])
+{
+    static const uint8_t top[] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f};
+    for (size_t lane = 0; lane < X25519_LANES; lane++) {
+        if (memcmp(points[lane].bytes + sizeof *points - sizeof top, top, sizeof top) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool multiply_lanes(x25519_accelerator accelerator, const uint8_t *scalar,
                            const curve_point *points, curve_point *out)
 {
@@ -120,7 +133,9 @@ bool x25519_multiply(x25519_accelerator accelerator, const uint8_t scalar[32],
                      const curve_point *points, size_t count, curve_point *out)
 {
     size_t done = 0;
-    for (; accelerator != NULL && count - done >= X25519_LANES; done += X25519_LANES) {
+    for (; accelerator != NULL && count - done >= X25519_LANES &&
+           !has_point_near_prime(points + done);
+         done += X25519_LANES) {
         if (!multiply_lanes(accelerator, scalar, points + done, out + done)) {
             return false;
         }

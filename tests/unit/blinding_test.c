@@ -125,6 +125,8 @@ static void what_is_not_the_encoding_of_a_point_of_large_order_is_refused(void *
         {"order 2", "0000000000000000000000000000000000000000000000000000000000000000"},
         {"order 4", "0100000000000000000000000000000000000000000000000000000000000000"},
         {"order 8", "e0eb7a7c3b41b8ae1656e3faf19fc46ada098deb9c32b1fd866205165f49b800"},
+        {"order 4 on the twist",
+         "ecffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f"},
         {"9 plus the prime", "f6ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f"},
         {"9 with a top bit", "0900000000000000000000000000000000000000000000000000000000000080"},
     };
