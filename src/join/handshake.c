@@ -61,17 +61,21 @@ static muster_status check_rules(const id_index *ours, job_events *events, const
     return MUSTER_OK;
 }
 
+static bool is_release_0_1(const json_t *theirs)
+{
+    return json_object_get(theirs, "id_columns") == NULL;
+}
+
 /* Only the count of the columns crosses. Their names may differ, and so may --normalize. */
 static muster_status check_id_columns(const id_index *ours, const json_t *theirs,
                                       muster_error *error)
 {
     const size_t here = ours->id->names.count;
-    const bool is_release_0_1 = json_object_get(theirs, "id_columns") == NULL;
-    const uint64_t there = is_release_0_1 ? 1 : json_count_at(theirs, "id_columns");
+    const uint64_t there = is_release_0_1(theirs) ? 1 : json_count_at(theirs, "id_columns");
     if (here == there) {
         return MUSTER_OK;
     }
-    return is_release_0_1
+    return is_release_0_1(theirs)
                ? FAIL(error, MUSTER_INVALID,
                       "the other party runs release 0.1, which matches on only one --id")
                : FAIL(error, MUSTER_INVALID,
@@ -111,6 +115,7 @@ static muster_status check_theirs(const join_settings *settings, const id_index 
     const bool is_x25519 = strcmp(curve_name(ours), X25519_NAME) == 0 &&
                            strcmp(json_text_at(theirs, "curve"), X25519_NAME) == 0;
     out->curve = is_x25519 ? CURVE_X25519 : CURVE_RISTRETTO255;
+    out->is_peer_release_0_1 = is_release_0_1(theirs);
     out->their_ids = json_count_at(theirs, "ids");
     return out->their_ids > 0 && out->their_ids < MAX_IDS ? MUSTER_OK
                                                           : bridge_fail_malformed(error);

@@ -8,9 +8,10 @@
 
 /* What the handshake has settled. */
 typedef struct {
-    uint64_t their_ids;   /* How many distinct ids the other party has. */
-    double negative_rate; /* The leader's, or 0 if it gave none. */
-    join_curve curve;     /* That of a private match. */
+    uint64_t their_ids;       /* How many distinct ids the other party has. */
+    double negative_rate;     /* The leader's, or 0 if it gave none. */
+    join_curve curve;         /* That of a private match. */
+    bool is_peer_release_0_1; /* The other party runs that release. */
 } join_agreement;
 
 /* Changes nothing on disk. Once the other party's message is there, sets *is_refused to whether it

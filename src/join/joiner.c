@@ -253,6 +253,7 @@ muster_status joiner_run_session(joiner *self, bridge *link, join_agreement agre
                                      .ours = &self->ours,
                                      .their_ids = agreed.their_ids,
                                      .curve = agreed.curve,
+                                     .is_peer_release_0_1 = agreed.is_peer_release_0_1,
                                      .bridge = link},
                            .negative_rate = agreed.negative_rate,
                            .filler = {self->filler.at, self->filler.count},

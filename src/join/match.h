@@ -9,11 +9,12 @@
 
 /* One session's match. Its owner frees `matched` and `message`. */
 typedef struct {
-    const join_settings *settings;
-    id_index *ours;
-    uint64_t their_ids; /* How many the other party has. */
-    join_curve curve;   /* That of a private match. */
-    bridge *bridge;
+    const join_settings *settings; /* Borrowed. */
+    id_index *ours;                /* Borrowed: this party's rows. */
+    uint64_t their_ids;            /* How many the other party has. */
+    join_curve curve;              /* That of a private match. */
+    bool is_peer_release_0_1;      /* It takes all the times of a batch of ids in one message. */
+    bridge *bridge;                /* Borrowed. */
     uint8_t *matched;   /* The result: a bit for each of our ids, by its number. At first all 0. */
     byte_array message; /* The one that is being made, or the last that was received. */
     uint64_t reused_points; /* Of both lists, those that the blinded set had. */

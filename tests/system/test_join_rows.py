@@ -153,6 +153,17 @@ def test_events_of_more_ids_than_one_message_holds_line_up(pair):
     assert pair.rows("leader") == [[name, str(int(at) // 10 * 10)] for name, at in follower]
 
 
+def test_more_events_of_a_few_ids_than_one_message_holds_line_up(pair):
+    header = ["id", "at"]
+    shown = [[f"u{i % 20}", str(10 * i)] for i in range(70_000)]
+    bought = [[f"u{i % 20}", str(10 * i + i % 3)] for i in range(0, 70_000, 7)]
+    pair.write([header, *shown], [header, *bought])
+    pair.join(*PLAIN, "--time", "at", "--within", "1s")
+    follower = pair.rows("follower")
+    assert sorted(follower) == sorted(row for row in bought if int(row[1]) % 10 <= 1)
+    assert pair.rows("leader") == [[name, str(int(at) // 10 * 10)] for name, at in follower]
+
+
 def test_ids_that_match_only_outside_the_window_are_an_empty_join_that_says_why(pair):
     pair.write([["id", "at"], ["a", "2030-01-02"]], [["id", "at"], ["a", "2030-01-01"]])
     for log in pair.refuse("--time", "at", "--within", "7d"):
