@@ -23,6 +23,7 @@ typedef struct {
     input input;
     engine engine;
     drift drift;               /* Compares the rows with those of training. */
+    side_matches matches;      /* How many of the rows the side tables know. */
     ARRAY(table_chunk) chunks; /* One for each thread. */
     u64_array numbers;         /* The number in the input of each of the table's rows. */
 } table_reader;
@@ -77,6 +78,7 @@ static muster_status commit_chunk(void *context, scan_chunk *chunk, muster_error
     partner_table *table = self->table;
     const table_chunk *mine = &self->chunks.at[chunk->thread];
     TRY(drift_observe(&self->drift, chunk, mine->work.encoded.words.at, error));
+    side_matches_add(&self->matches, &mine->work.completed.matches);
     TRY(ARRAY_APPEND(&table->ids, mine->ids.at, mine->ids.count, error));
     TRY(ARRAY_APPEND(&self->numbers, mine->numbers.at, mine->ids.count, error));
     return ARRAY_APPEND(&table->cuts, mine->cuts.at, mine->ids.count * table->width, error);
@@ -195,6 +197,7 @@ muster_status partner_table_read(partner_table *self, const model *half,
     TRY(scan_run(&reading.input, &reading.engine.encoder.wanted, &sink, &totals, error));
     scan_report_bad_rows(&totals, settings->input.events);
     drift_report(&reading.drift, settings->input.events);
+    feature_store_report(&half->store, &reading.matches, "rows", settings->input.events);
     if (self->ids.count == 0) {
         return FAIL(
             error, MUSTER_INVALID,

@@ -6,7 +6,7 @@ import random
 import pandas as pd
 import pytest
 from halves import SMALL, refusals
-from harness import model_bytes, predict, run
+from harness import model_bytes, predict, run, wait_until
 from parties import finish
 from runs import auc, metadata, train_words
 from tables import save, spell
@@ -223,6 +223,11 @@ def test_each_of_two_parties_may_have_a_table_of_its_own(halves, tmp_path):
     }
     finish(halves.start_both_training(*QUICK, **own))
     assert halves.evaluate()["auc"] > 0.75
+    strangers = save(tmp_path / "rows.csv", [["id", "item"], *([n, f"new{n}"] for n in range(50))])
+    words = ["serve", halves.run("follower"), "--rows", strangers, *halves.link("follower")]
+    partner = halves.starter(*words)
+    wait_until(lambda: "serving model" in partner.log(), "the partner to start")
+    assert '50 of 50 rows (100%) have a value in column "item" that --items' in partner.log()
 
 
 def test_two_parties_are_refused_histories_from_the_log(halves):
