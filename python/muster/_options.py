@@ -149,6 +149,7 @@ class TrainOptions(LearningOptions, _Files, _Link, total=False):
     partner_depth: int | None
     pipeline: int | None
     label_epsilon: float | None
+    no_own_model: bool | None
 
 
 class EstimatorOptions(LearningOptions, total=False):

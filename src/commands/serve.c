@@ -15,6 +15,8 @@
 #define MAX_CONNECTIONS ((size_t)1024)
 #define IDLE_SECONDS 75U /* Longer than the 60 s for which load balancers keep a connection. */
 #define USUAL_PARTNER_TIMEOUT_MS 250
+#define LONG_PARTNER_TIMEOUT_MS 2000
+#define CLIENT_PATIENCE_MS 60000 /* Load balancers give up on a request after this. */
 #define USUAL_LINK_TIMEOUT_MS 5000
 #define DRAIN_MS 10000
 #define OTHER_DESCRIPTORS ((size_t)96) /* For files, and for sockets that are being closed. */
@@ -139,11 +141,12 @@ static muster_status serve_scores(command *cmd, const link_settings *link, route
     TRY(follower_start(following, error));
     const served_model *first = context->current.model;
     if (first->file.is_half && !first->online.has_own) {
-        job_events_warn(&cmd->events,
-                        "%s holds no model of this party's own, so a row's score is null whenever "
-                        "the partner does not answer for it; train on a join that was made with "
-                        "--keep-unjoined",
-                        following->run);
+        job_events_warn(
+            &cmd->events,
+            "%s holds no model of this party's own, so a row's score is null whenever "
+            "the partner does not answer for it; a model that this release trains without "
+            "--no-own-model has one",
+            following->run);
     }
     record_reloads(metrics, 0, 0);
     http_server *server;
@@ -255,6 +258,31 @@ static muster_status check_role(const command *cmd, bool is_partner, muster_erro
     return MUSTER_OK;
 }
 
+/* As in every duration, a number with no unit is seconds. Here it is more often meant as
+ * milliseconds, and would then hold up requests a thousand times too long. */
+static muster_status check_partner_timeout(command *cmd, muster_error *error)
+{
+    static const char flag[] = "--partner-timeout=";
+    const char *text = "";
+    for (size_t i = 0; i < cmd->flags.count; i++) {
+        if (strncmp(cmd->flags.items[i], flag, strlen(flag)) == 0) {
+            text = cmd->flags.items[i] + strlen(flag);
+        }
+    }
+    const int64_t timeout_ms = cmd->options.partner_timeout_ms;
+    if (timeout_ms <= LONG_PARTNER_TIMEOUT_MS || strpbrk(text, "smhdSMHD") != NULL) {
+        return MUSTER_OK;
+    }
+    const path doubt = path_format("--partner-timeout %s has no unit, so a request would wait that "
+                                   "many seconds; write %sms, or %ss if that is meant",
+                                   text, text, text);
+    if (timeout_ms > CLIENT_PATIENCE_MS) {
+        return FAIL(error, MUSTER_INVALID, "%s", doubt.text);
+    }
+    job_events_warn(&cmd->events, "%s", doubt.text);
+    return MUSTER_OK;
+}
+
 muster_status command_serve(command *cmd, muster_error *error)
 {
     route_context context = {.has_token = cmd->options.token_file != NULL,
@@ -266,6 +294,7 @@ muster_status command_serve(command *cmd, muster_error *error)
     TRY(resolve_link(cmd, &link, error));
     TRY(find_role(cmd, &is_partner, error));
     TRY(check_role(cmd, is_partner, error));
+    TRY(check_partner_timeout(cmd, error));
     link.timeout_ms = option_or(cmd->options.timeout_ms, USUAL_LINK_TIMEOUT_MS);
     follower following = {.run = cmd->operands.items[0],
                           .settings = {.kernel = cmd->kernel, .id = id_flags_of(&cmd->options)},

@@ -85,11 +85,13 @@ static muster_status choose_arithmetic(command *cmd, const topology *layout, mus
     return has_gpus ? choose_gpus(cmd, layout, GPU_KERNEL, error) : MUSTER_OK;
 }
 
-static muster_status train_fallback(void *context, fallback_run run, muster_error *error);
+static muster_status train_fallback(void *context, fallback_run run, json_t **result,
+                                    muster_error *error);
 
-/* `proposal` is as train_settings has it. */
+/* `proposal` is as train_settings has it. `own` is NULL unless this is the run of a label holder's
+ * own model. */
 static muster_status coordinate(command *cmd, const topology *layout, link_settings link,
-                                json_t *proposal, muster_error *error)
+                                json_t *proposal, const fallback_run *own, muster_error *error)
 {
     const options *given = &cmd->options;
     TRY(command_start_threads(cmd, error));
@@ -118,13 +120,15 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
         .link = link,
         .secret_file = given->secret,
         .is_lockstep = given->pipeline <= 1,
-        .alone = {.train = train_fallback, .context = cmd},
+        .alone = {.train = given->no_own_model ? NULL : train_fallback, .context = cmd},
+        .as_party = own != NULL ? own->as_party : NULL,
         .proposal = proposal,
     };
     if (settings.proposal == NULL) {
         return FAIL_MEMORY(error);
     }
     train_resolver resolver = train_resolver_create(cmd, settings.is_fresh);
+    resolver.is_own_model = own != NULL;
     if (given->follow) {
         const follow_settings followed = follow_recipe_settings(cmd);
         const muster_status status =
@@ -140,6 +144,7 @@ static muster_status coordinate(command *cmd, const topology *layout, link_setti
 typedef struct {
     command cmd;       /* It borrows the options' strings, the operands and the tables. */
     job_events *outer; /* Those of the two parties' run. */
+    bool is_quiet;     /* Its warnings are not passed on. */
 } command_alone;
 
 /* Other events would pass for those of the two parties' run. */
@@ -147,7 +152,7 @@ static void pass_on_event(void *context, const char *kind, const char *json)
 {
     const command_alone *self = context;
     json_auto_t *fields = json_loads(json, 0, NULL);
-    if (strcmp(kind, "warning") == 0) {
+    if (strcmp(kind, "warning") == 0 && !self->is_quiet) {
         job_events_warn(self->outer, "in this party's own model: %s", json_text_at(fields, "text"));
     } else if (strcmp(kind, "progress") == 0) {
         json_object_set_new(fields, "stage", json_string("own model"));
@@ -180,11 +185,14 @@ static options options_alone(const options *given, fallback_run run)
 }
 
 /* See fallback_trainer. It runs on this process's threads, also if the two parties had clusters. */
-static muster_status train_fallback(void *context, fallback_run run, muster_error *error)
+static muster_status train_fallback(void *context, fallback_run run, json_t **result,
+                                    muster_error *error)
 {
     command *cmd = context;
-    job_events_note(&cmd->events, "training this party's own model, for rows that the other lacks");
-    command_alone self = {.cmd = *cmd, .outer = &cmd->events};
+    job_events_note(&cmd->events, "training this party's own model%s",
+                    run.as_party != NULL ? " on the joined rows, to measure the other's lift"
+                                         : ", for rows that the other lacks");
+    command_alone self = {.cmd = *cmd, .outer = &cmd->events, .is_quiet = run.is_quiet};
     self.cmd.options = options_alone(&cmd->options, run);
     self.cmd.threads = NULL;
     self.cmd.result = NULL;
@@ -196,16 +204,21 @@ static muster_status train_fallback(void *context, fallback_run run, muster_erro
     json_object_del(flags, "partner-depth");
     json_object_del(flags, "trees"); /* Alone they are cheap, so it grows as many as help. */
     const topology threads = {.role = ROLE_COORDINATOR, .is_exact = true};
-    const muster_status status = coordinate(&self.cmd, &threads, (link_settings){0}, flags, error);
+    const muster_status status =
+        coordinate(&self.cmd, &threads, (link_settings){0}, flags, &run, error);
     pool_free(self.cmd.threads);
-    json_decref(self.cmd.result);
+    *result = self.cmd.result;
     if (status == MUSTER_STOPPED) {
         return FAIL(error, status,
                     "stopped while training this party's own model; the same command, without "
                     "--fresh, goes on with it and does not need the other party");
     }
     return status == MUSTER_OK ? status
-                               : FAIL(error, status, "in this party's own model: %s", error->text);
+                               : FAIL(error, status,
+                                      "in this party's own model: %s. The two parties' work is "
+                                      "saved: run the command again without --fresh, or add "
+                                      "--no-own-model to do without that model",
+                                      error->text);
 }
 
 muster_status command_train(command *cmd, muster_error *error)
@@ -241,7 +254,7 @@ muster_status command_train(command *cmd, muster_error *error)
         return topology_run_member(cmd, &layout, error);
     }
     json_auto_t *proposal = options_agreed(&cmd->options);
-    const muster_status status = coordinate(cmd, &layout, link, proposal, error);
+    const muster_status status = coordinate(cmd, &layout, link, proposal, NULL, error);
     if (!existed && status != MUSTER_OK) {
         rmdir(directory); /* Succeeds only if nothing was put there. */
     }

@@ -84,8 +84,7 @@ static muster_status read_metadata(model *self, const model_reader *in, model_us
     self->checksum = has_id ? json_hex_at(self->metadata, MODEL_ID) : in->checksum;
     self->is_half = json_object_get(self->metadata, "party") != NULL;
     const bool is_retrieval = self->schema.is_retrieval;
-    const bool lacks_columns = self->schema.label == NULL || self->schema.fields.count == 0;
-    if (is_retrieval ? self->is_half : !self->is_half && lacks_columns) {
+    if (is_retrieval ? self->is_half : !self->is_half && self->schema.label == NULL) {
         return FAIL(error, MUSTER_DAMAGED, "its schema is malformed");
     }
     TRY(is_retrieval && use != MODEL_TRAINING ? add_history_field(&self->schema, error)

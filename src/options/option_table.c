@@ -153,6 +153,8 @@ const option OPTION_TABLE[] = {
      LEARNING, COUNT, AT(pipeline), 1, MAX_PIPELINE},
     {{"label-epsilon", "E", "link", "flip labels at random to protect them; lower is safer"},
      FOR_TRAIN | SHAPES, REAL, AT(label_epsilon), 0.05, 20},
+    {{"no-own-model", NULL, "link", "train no model of the label holder's own for rows that the partner lacks"},
+     FOR_TRAIN, SWITCH, AT(no_own_model), 0, 0},
     {{"timeout", "30s", "link", "how long the link may be silent, and then down (30s)"},
      FOR_JOIN | SCORING, DURATION, AT(timeout_ms), 100, 1e9},
     {{"start-timeout", "10m", "link", "how long to wait for the other party at first (10m)"},

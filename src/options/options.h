@@ -164,6 +164,7 @@ typedef struct {
     int64_t partner_depth;
     int64_t pipeline;
     double label_epsilon;
+    bool no_own_model;
 
     strings metrics;
     int64_t metrics_every_ms;

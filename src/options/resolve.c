@@ -8,6 +8,7 @@ static muster_status refuse_link_flags(const options *given, muster_error *error
     } dependents[] = {{given->key != NULL, "key"},
                       {given->compress, "compress"},
                       {given->secret != NULL, "secret"},
+                      {given->no_own_model, "no-own-model"},
                       {given->pipeline != UNSET, "pipeline"},
                       {given->label_epsilon >= 0, "label-epsilon"}};
     for (size_t i = 0; i < COUNT_OF(dependents); i++) {

@@ -219,7 +219,7 @@ static muster_status settle(const train_resolver *self, const json_t *changes, j
     }
     chosen->min_count = MAX(chosen->min_count, 1);
     chosen->label_epsilon = given->label_epsilon;
-    TRY(inherit(chosen, parent_settings(self), &epsilon, 1, error));
+    TRY(inherit(chosen, self->is_own_model ? NULL : parent_settings(self), &epsilon, 1, error));
     return settle_model(self, chosen, warned, error);
 }
 
@@ -241,11 +241,14 @@ static muster_status check_parent_party(const options *given, const model *paren
     return MUSTER_OK;
 }
 
-static muster_status check_label(const options *given, const model *parent, muster_error *error)
+static muster_status check_label(const train_resolver *self, muster_error *error)
 {
+    const options *given = &self->cmd->options;
+    const model *parent = self->origin.parent;
     const bool has_heads = given->labels.count + given->targets.count > 0 ||
                            (parent != NULL && parent->schema.label != NULL);
-    TRY(parent != NULL ? check_parent_party(given, parent, error) : MUSTER_OK);
+    TRY(parent != NULL && !self->is_own_model ? check_parent_party(given, parent, error)
+                                              : MUSTER_OK);
     if (!options_have_link(given)) {
         return has_heads ? MUSTER_OK
                          : FAIL(error, MUSTER_INVALID,
@@ -295,7 +298,6 @@ static column_flags column_flags_of(const options *given, const options *chosen)
                           .added = &given->add_features,
                           .numbers = number_encoding_named(chosen->numbers),
                           .hides_labels = chosen->label_epsilon > 0,
-                          .allows_label_alone = options_have_link(given),
                           .is_followed = given->follow};
 }
 
@@ -308,7 +310,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
     self->agreed = agreed;
     TRY(given->follow && has_towers(self) ? follow_recipe_refuse_towers(error) : MUSTER_OK);
     TRY(has_towers(self) ? tower_recipe_check(given, origin.parent, error)
-                         : check_label(given, origin.parent, error));
+                         : check_label(self, error));
     SCOPED(options_free) options chosen = {0};
     const muster_status status = settle(self, NULL, NULL, &chosen, error);
     *out = (data_settings){
@@ -331,6 +333,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
                   .verifies_input = given->verify_input,
                   .flags = options_hash_reading(given)},
     };
+    out->columns.allows_label_alone = options_have_link(given) || self->is_own_model;
     out->columns.is_retrieval = has_towers(self);
     return status;
 }

@@ -11,6 +11,9 @@ typedef struct {
     settings_resolver base;
     command *cmd;
     bool is_fresh;
+    /* The run makes a label holder's own model (party/fallback.h). So it may go on from a half,
+     * needs no column but the label, and flips no labels. */
+    bool is_own_model;
     run_origin origin;    /* As choose_input() was last given it. */
     const json_t *agreed; /* Borrowed: the users' flags, as choose_input() was last given them. */
 } train_resolver;

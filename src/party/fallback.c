@@ -36,29 +36,74 @@ static muster_status find_bytes(const model *half, span *out, muster_error *erro
     return MUSTER_OK;
 }
 
-/* Each name has a run of its own, so one that was left by other data or flags is never resumed. */
+/* Sets *out to the file that the fallback goes on from. A half that holds no fallback is itself a
+ * model of the label holder's columns, whose top has yet to learn to do without the partner. */
+static muster_status find_parent(const model *half, const char *work, path *out,
+                                 muster_error *error)
+{
+    if (!fallback_is_in(half)) {
+        *out = half->name;
+        return MUSTER_OK;
+    }
+    span bytes;
+    TRY(find_bytes(half, &bytes, error));
+    *out = path_join(work, PARENT_NAME);
+    return file_save(out->text, bytes, error);
+}
+
+/* Each name has runs of its own, so one that was left by other data or flags is never resumed. */
+static path run_of(const fallback *self, const claim *owner, const secret_key *as_party)
+{
+    return path_format("%s/" WORK_DIRECTORY "/%s%s", owner->run.text, self->name.text,
+                       as_party != NULL ? "-joined" : "");
+}
+
+static muster_status train(const fallback *self, const claim *owner, const secret_key *as_party,
+                           json_t **result, muster_error *error)
+{
+    const path run = run_of(self, owner, as_party);
+    path parent;
+    TRY(path_exists(run.text) ? MUSTER_OK : claim_remove(owner, WORK_DIRECTORY, error));
+    TRY(directory_make(run.text, error));
+    if (self->parent != NULL) {
+        TRY(find_parent(self->parent, path_join(owner->run.text, WORK_DIRECTORY).text, &parent,
+                        error));
+    }
+    const fallback_run alone = {.run = run.text,
+                                .init_from = self->parent != NULL ? parent.text : NULL,
+                                .agreed = self->agreed,
+                                .as_party = as_party,
+                                .is_quiet = as_party != NULL || !self->has_unjoined_rows};
+    return self->trainer.train(self->trainer.context, alone, result, error);
+}
+
 muster_status fallback_make(fallback *self, const claim *owner, muster_error *error)
 {
     if (self->trainer.train == NULL) {
         return MUSTER_OK;
     }
-    const path work = path_join(owner->run.text, WORK_DIRECTORY);
-    const path run = path_join(work.text, self->name.text);
-    const path parent = path_join(work.text, PARENT_NAME);
-    TRY(path_exists(run.text) ? MUSTER_OK : claim_remove(owner, WORK_DIRECTORY, error));
-    TRY(directory_make(run.text, error));
-    if (self->parent != NULL) {
-        span bytes;
-        TRY(find_bytes(self->parent, &bytes, error));
-        TRY(file_save(parent.text, bytes, error));
-    }
-    const fallback_run alone = {.run = run.text,
-                                .init_from = self->parent != NULL ? parent.text : NULL,
-                                .agreed = self->agreed};
-    TRY(self->trainer.train(self->trainer.context, alone, error));
-    TRY(file_open(&self->trained, path_join(run.text, MODEL_FILE_NAME).text, O_RDONLY, error));
+    TRY(train(self, owner, NULL, &self->result, error));
+    const path name = path_join(run_of(self, owner, NULL).text, MODEL_FILE_NAME);
+    TRY(file_open(&self->trained, name.text, O_RDONLY, error));
     self->tensor = (named_tensor){.name = TENSOR_NAME, .type = TENSOR_U8, .disk = &self->trained};
     return file_size(&self->trained, &self->tensor.rows, error);
+}
+
+muster_status fallback_validate(fallback *self, const claim *owner, const secret_key *as_party,
+                                json_t **out, muster_error *error)
+{
+    json_auto_t *result = as_party == NULL ? json_incref(self->result) : NULL;
+    fallback_close(self); /* The half has the file, and the next run removes it. */
+    TRY(result != NULL ? MUSTER_OK : train(self, owner, as_party, &result, error));
+    *out = json_object();
+    const char *name;
+    json_t *value;
+    json_object_foreach (result, name, value) {
+        if (strncmp(name, "valid_", strlen("valid_")) == 0 || strcmp(name, "heads") == 0) {
+            TRY(json_object_set(*out, name, value) == 0 ? MUSTER_OK : FAIL_MEMORY(error));
+        }
+    }
+    return MUSTER_OK;
 }
 
 muster_status fallback_end(fallback *self, const claim *owner, muster_error *error)
@@ -72,6 +117,8 @@ muster_status fallback_end(fallback *self, const claim *owner, muster_error *err
 void fallback_close(fallback *self)
 {
     file_close(&self->trained);
+    json_decref(self->result);
+    self->result = NULL;
 }
 
 muster_status fallback_open(const model *half, model *out, muster_error *error)

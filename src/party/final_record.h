@@ -5,7 +5,8 @@
  * "best_step" is the one to export. "stopping" is the state of early stopping. Both halves of the
  * model carry "model_id". "is_mutual" says that the other party is known to have its own record.
  * The partner's also has "input", the paths that it trained on, which `muster serve`
- * answers for. */
+ * answers for. Once a label holder has measured the partner's lift, "alone" has the validation of
+ * its own columns, under the name of its fallback. */
 #ifndef MUSTER_PARTY_FINAL_RECORD_H
 #define MUSTER_PARTY_FINAL_RECORD_H
 
@@ -15,6 +16,7 @@
 
 #define FINAL_RECORD_FILE_NAME "party.json"
 #define FINAL_RECORD_INPUT "input"
+#define FINAL_RECORD_ALONE "alone"
 
 /* Agrees on the best step, which the label holder knows, and on the model's id. Replaces *record
  * with one that is not yet mutual. Borrows `stopping`. `plan` is that of the checkpoints

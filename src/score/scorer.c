@@ -45,8 +45,8 @@ static muster_status open_fallback(scorer *self, engine_settings *half, muster_e
     return self->joins.unjoined_rows > 0
                ? FAIL(error, MUSTER_INVALID,
                       "the input has unjoined rows, and %s has no model of the label holder's own "
-                      "to score them; train on a join that was made with --keep-unjoined, or join "
-                      "these rows without it",
+                      "to score them; train a new model with this release and without "
+                      "--no-own-model, or join these rows without --keep-unjoined",
                       self->model->name.text)
                : MUSTER_OK;
 }

@@ -134,7 +134,7 @@ static muster_status run(trainer *self, muster_error *error)
     TRY(resolver->choose_input(resolver, trainer_origin(self), settings->proposal, &reading,
                                error));
     TRY(resolver->choose_model(resolver, &holdout, error));
-    TRY(trainer_read_input(self, reading, NULL, error));
+    TRY(trainer_read_input(self, reading, settings->as_party, error));
     TRY(training_data_divide(&self->data, &holdout, settings->events, error));
     TRY(resolver->choose_plan(resolver, &self->data, NULL, &self->plan, error));
     TRY(settings->trials > 0 ? settings->tuner->choose_plan(self, error)

@@ -66,32 +66,17 @@ static muster_status grow_alone(validation_job job, const schedule *planned, uin
 }
 
 muster_status boosting_validate_alone(const train_settings *settings, const training_data *data,
-                                      const training_plan *planned, uint64_t trees, evaluation *out,
+                                      const training_plan *planned, uint64_t trees, json_t **out,
                                       muster_error *error)
 {
     const tree_input rows = boosting_input(settings, data);
     validation_job job = {.settings = settings, .data = data, .steps = &planned->steps};
     TRY(tree_executor_create(&planned->steps, &rows, settings->kernel, NULL, &job.executor, error));
-    const muster_status status = grow_alone(job, &planned->schedule, trees, out, error);
+    evaluation best;
+    const muster_status status = grow_alone(job, &planned->schedule, trees, &best, error);
     job.executor->free(job.executor);
-    return status;
-}
-
-void boosting_report_lift(const evaluation *together, const evaluation *alone, const schema *of,
-                          json_t *result)
-{
-    json_auto_t *figures = figures_of_head(alone, of, 0, "valid_");
-    const char *name;
-    json_t *value;
-    json_object_foreach (figures, name, value) {
-        json_object_set(result, text_format("%s_alone", name).text, value);
-    }
-    const head_evaluation *with = together->heads;
-    const head_evaluation *without = alone->heads;
-    if (figures_are_of_one_label(of)) {
-        json_object_set_new(result, "valid_ks_alone", json_figure(without->ks));
-    }
-    json_object_set_new(result, "lift",
-                        json_figure(figures_are_of_one_label(of) ? with->auc - without->auc
-                                                                 : without->rmse - with->rmse));
+    TRY(status);
+    *out = figures_report(&best, &data->schema);
+    json_object_set_new(*out, "valid_ks", json_figure(best.heads[0].ks));
+    return MUSTER_OK;
 }

@@ -16,15 +16,10 @@ MUST_USE muster_status boosting_report_information(const train_settings *setting
                                                    json_t *result, muster_error *error);
 
 /* For a label holder: grows up to `trees` trees from its own columns, on the same rows and with the
- * same settings, and gives the best of their validations. */
+ * same settings. The caller owns *out: the best of their validations, as a result shows it. */
 MUST_USE muster_status boosting_validate_alone(const train_settings *settings,
                                                const training_data *data,
                                                const training_plan *planned, uint64_t trees,
-                                               evaluation *out, muster_error *error);
-
-/* Adds to `result` the figures of that validation as valid_NAME_alone, and the `lift` of `together`
- * over it: the rise in AUC for a label, or the fall in RMSE for a target. */
-void boosting_report_lift(const evaluation *together, const evaluation *alone, const schema *of,
-                          json_t *result);
+                                               json_t **out, muster_error *error);
 
 #endif

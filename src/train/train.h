@@ -46,8 +46,10 @@ typedef struct {
     cluster_settings cluster;
     link_settings link;
     const char *secret_file; /* This party's own secret, or NULL to keep one in the run. */
-    fallback_trainer alone;  /* Trains the label holder's own model. */
-    bool is_lockstep;        /* This party has not asked for a pipeline. */
+    fallback_trainer alone;  /* Trains the label holder's own model, unless its `train` is NULL. */
+    /* For a run with no link: as fallback_run has it, and otherwise NULL. */
+    const secret_key *as_party;
+    bool is_lockstep; /* This party has not asked for a pipeline. */
     json_t *proposal; /* The flags that two parties must agree on, as given: text by flag name. */
 } train_settings;
 

@@ -10,6 +10,7 @@
 #include "party/final_record.h"
 #include "party/half.h"
 #include "party/handshake.h"
+#include "party/lift.h"
 #include "party/paired_checkpoint.h"
 #include "status/link_source.h"
 #include "train/boosting.h"
@@ -257,15 +258,21 @@ static bool has_trees(const two_party *self)
     return strcmp(json_text_at(flags, "model"), TREES_MODEL) == 0;
 }
 
-/* Whether this party's half is to hold a model of its own. A continued model does if its parent
- * does, so that the fallback has learned from all the rows that the half has. For trees it costs
- * next to nothing, so they always do. */
+/* Whether this party's half is to have room for a model of its own. Model format 1, which stores no
+ * graph, has none, and a run keeps the format in which it was begun. */
+static bool has_room_for_fallback(const two_party *self)
+{
+    const json_t *begun = self->run.stored;
+    if (!self->peer.has_labels) {
+        return false;
+    }
+    return begun != NULL ? has_trees(self) || json_object_get(begun, "graph") != NULL
+                         : self->settings->alone.train != NULL;
+}
+
 static bool needs_fallback(const two_party *self)
 {
-    const trainer *run = &self->run;
-    return self->peer.has_labels && run->data.schema.fields.count > 0 &&
-           (run->parent != NULL ? fallback_is_in(run->parent)
-                                : run->data.joins.keeps_unjoined || has_trees(self));
+    return has_room_for_fallback(self) && self->settings->alone.train != NULL;
 }
 
 /* Once the parties have agreed. */
@@ -295,7 +302,7 @@ static muster_status plan_run(two_party *self, muster_error *error)
     /* In a pipeline, the partner's parameters change between a batch's two passes. */
     steps->has_stages = !self->settings->is_cluster && (other->has_labels || steps->pipeline == 1);
     TRY(add_identity(self, run->plan.identity, error));
-    if (needs_fallback(self) && !has_trees(self)) { /* Format 1 may have no other tensors. */
+    if (has_room_for_fallback(self) && !has_trees(self)) {
         json_t *stored = graph_to_json(&steps->compute.graph);
         TRY(json_object_set_new(run->plan.identity, "graph", stored) == 0 ? MUSTER_OK
                                                                           : FAIL_MEMORY(error));
@@ -404,17 +411,6 @@ static void warn_if_exposed(const two_party *self)
                         "model's gradients%s; --model trees encrypts its gradients",
                         is_one_label ? "" : " and targets",
                         is_one_label ? "; --label-epsilon limits that" : "");
-    }
-}
-
-static void warn_if_no_fallback(const two_party *self)
-{
-    if (self->peer.has_labels && self->run.data.joins.keeps_unjoined && !needs_fallback(self)) {
-        job_events_warn(self->settings->events,
-                        "the model will not score unjoined rows: they need a model of this party's "
-                        "own, and %s",
-                        self->run.data.schema.fields.count == 0 ? "it has no column but the label"
-                                                                : "that of --init-from holds none");
     }
 }
 
@@ -546,7 +542,6 @@ static muster_status reach_final_record(two_party *self, muster_error *error)
         TRY(open_link(self, has_ended, error));
     }
     warn_if_exposed(self); /* Before the handshake, so that the user can still stop. */
-    warn_if_no_fallback(self);
     const muster_status status = link_run_session(*link, self->settings->events, run_session, self,
                                                   &self->run.loop.step, error);
     /* A peer that was here and left without a word still needs this side. One that never came has
@@ -611,8 +606,12 @@ static void report_leak(two_party *self)
 static muster_status plan_fallback(two_party *self, json_t *party, muster_error *error)
 {
     trainer *run = &self->run;
-    run->fallback = (fallback){
-        .trainer = self->settings->alone, .agreed = self->peer.settings, .parent = run->parent};
+    run->fallback =
+        (fallback){.trainer = self->settings->alone,
+                   .agreed = self->peer.settings,
+                   .parent = run->parent,
+                   .has_unjoined_rows =
+                       run->data.joins.left_out.count + run->data.valid_joins.left_out.count > 0};
     TRY(fallback_name(json_text_at(party, "id"), self->peer.settings, &run->data.joins,
                       &run->data.valid_joins, &run->fallback.name, error));
     return json_object_set_new(party, FALLBACK_KEY, json_string(run->fallback.name.text)) == 0
@@ -633,22 +632,62 @@ static muster_status write_half(two_party *self, const char *id, muster_error *e
         return FAIL_MEMORY(error);
     }
     TRY(needs_fallback(self) ? plan_fallback(self, party, error) : MUSTER_OK);
-    TRY(trainer_export(&self->run, party, error));
-    return fallback_end(&self->run.fallback, &self->run.coordinator.owner, error);
+    return trainer_export(&self->run, party, error);
 }
 
 /* Also reports the partner's lift, which has to be measured while the rows are still there. */
 static muster_status write_trees_half(two_party *self, const char *id, muster_error *error)
 {
     trainer *run = &self->run;
-    const bool has_lift = self->peer.has_labels && run->data.valid_count > 0;
-    evaluation alone;
-    TRY(has_lift ? boosting_validate_alone(self->settings, &run->data, &run->plan, run->loop.step,
-                                           &alone, error)
-                 : MUSTER_OK);
+    json_auto_t *alone = NULL;
+    if (self->peer.has_labels && run->data.valid_count > 0) {
+        TRY(boosting_validate_alone(self->settings, &run->data, &run->plan, run->loop.step, &alone,
+                                    error));
+    }
     TRY(write_half(self, id, error));
-    if (has_lift) {
-        boosting_report_lift(&run->loop.stopping.best, &alone, &run->data.schema, run->result);
+    if (alone != NULL) {
+        lift_report(alone, run->result);
+    }
+    return MUSTER_OK;
+}
+
+/* Whether a run without the link validates on the very rows that the two parties did. Alone, times
+ * and weights may decide the holdout (training_data/holdout.h). */
+static bool validates_alike_alone(const training_data *data)
+{
+    return data->valid_joins.rows > 0
+               ? data->valid_joins.left_out.count == 0
+               : data->joins.left_out.count == 0 && data->schema.time == NULL &&
+                     data->schema.weight == NULL;
+}
+
+/* The final record keeps the figures, so that a rerun reports them without training. */
+static muster_status report_neural_lift(two_party *self, const secret_key *as_party,
+                                        muster_error *error)
+{
+    trainer *run = &self->run;
+    const char *name = run->fallback.name.text;
+    json_auto_t *alone =
+        json_incref(json_object_get(json_object_get(self->final_record, FINAL_RECORD_ALONE), name));
+    if (alone == NULL) {
+        TRY(fallback_validate(&run->fallback, &run->coordinator.owner, as_party, &alone, error));
+        json_object_set_new(self->final_record, FINAL_RECORD_ALONE, json_pack("{sO}", name, alone));
+        TRY(final_record_write(self->final_record, &run->coordinator.owner, error));
+    }
+    lift_report(alone, run->result);
+    return MUSTER_OK;
+}
+
+/* Also reports the leak, and the lift unless the two parties validated on flipped labels. */
+static muster_status write_neural_half(two_party *self, const char *id, muster_error *error)
+{
+    const training_data *data = &self->run.data;
+    const bool has_lift = needs_fallback(self) && data->valid_count > 0 && data->flip == 0;
+    const secret_key *as_party = validates_alike_alone(data) ? NULL : &self->peer.secret;
+    TRY(write_half(self, id, error));
+    TRY(has_lift ? report_neural_lift(self, as_party, error) : MUSTER_OK);
+    if (self->peer.has_labels) {
+        report_leak(self);
     }
     return MUSTER_OK;
 }
@@ -659,10 +698,10 @@ static muster_status export_half(two_party *self, muster_error *error)
     const short_text id = text_hex(json_hex_at(self->final_record, "model_id"));
     run->loop.stopping = stopping_from_json(json_object_get(self->final_record, "stopping"),
                                             json_count_at(self->final_record, "best_step"));
-    const muster_status status =
-        has_trees(self) ? write_trees_half(self, id.text, error) : write_half(self, id.text, error);
-    if (status == MUSTER_OK && self->peer.has_labels && !has_trees(self)) {
-        report_leak(self);
+    muster_status status =
+        (has_trees(self) ? write_trees_half : write_neural_half)(self, id.text, error);
+    if (status == MUSTER_OK) {
+        status = fallback_end(&run->fallback, &run->coordinator.owner, error);
     }
     json_object_set_new(run->result, "model_id", json_string(id.text));
     link_add_figures(self->peer.exchange.bridge, run->result);

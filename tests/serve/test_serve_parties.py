@@ -435,6 +435,16 @@ def test_python_serves_either_half(parties):
         assert (partner.url, partner.close()["ids_asked"]) == ("", ALL)
 
 
+def test_a_partner_timeout_with_no_unit_is_seconds_and_is_questioned_if_that_is_long(parties):
+    words = ["serve", parties.half("leader", "trees"), *parties.link("leader"), "--partner-timeout"]
+    assert "write 250ms, or 250s" in run(*words, 250, code=2).stderr
+    for given, is_questioned in [(50, True), (0.25, False), ("250s", False)]:
+        server = parties.bank("trees", "--partner-timeout", given)
+        assert ("has no unit" in server.process.log()) == is_questioned
+        server.process.kill()
+        server.process.wait()
+
+
 def test_flags_of_the_other_role_are_refused(parties, plain):
     bank, partner = (parties.half(role, "trees") for role in ROLES)
     link = parties.link("leader")

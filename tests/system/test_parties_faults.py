@@ -78,11 +78,12 @@ TREES = ["--model", "trees", "--max-steps", 3, "--holdout", 0, "--checkpoint-eve
 @pytest.mark.parametrize(
     ("role", "model", "rows"),
     [
-        ("leader", [*NEURAL, 1], 3000),
-        ("follower", [*NEURAL, 2], 3000),
+        ("leader", [*NEURAL, 1, "--no-own-model"], 3000),
+        ("follower", [*NEURAL, 2, "--no-own-model"], 3000),
+        pytest.param("leader", [*NEURAL, 1], 300, marks=pytest.mark.slow),
         *(pytest.param(role, TREES, 150, marks=pytest.mark.slow) for role in ROLES),
     ],
-    ids=["leader", "follower", "leader-trees", "follower-trees"],
+    ids=["leader", "follower", "own-model", "leader-trees", "follower-trees"],
 )
 def test_a_party_killed_at_any_commit_or_removal_ends_the_same(shim, halves, role, model, rows):
     joined = halves.join_clicks(rows)
@@ -111,7 +112,7 @@ def test_a_party_killed_at_any_commit_or_removal_ends_the_same(shim, halves, rol
         started[role] = joined.start_training(role, *flags)
         again = finish(started)
         assert joined.models() == whole, calls[number - 1]
-        for name in ("model_id", "best_step", "valid_auc", "leak_auc_by_norm"):
+        for name in ("model_id", "best_step", "valid_auc", "lift", "leak_auc_by_norm"):
             assert again[0].get(name) == results[0].get(name), calls[number - 1]
 
 

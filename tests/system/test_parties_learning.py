@@ -136,7 +136,7 @@ def test_one_party_alone_corrects_for_its_sampled_negatives_too(halves):
 
 
 def test_in_format_1_the_party_without_labels_holds_only_the_first_layer(halves):
-    halves.join_clicks(1000).train(*SMALL, "--epochs", 1, "--recipe", 1)
+    halves.join_clicks(1000).train(*SMALL, "--epochs", 1, "--recipe", 1, "--no-own-model")
     leader, follower = (tensors(halves.run(role)) for role in ROLES)
     assert len(follower) == len(leader) - 2
     assert "label" not in metadata(halves.run("follower"), "schema")

@@ -98,7 +98,7 @@ def test_joined_rows_get_both_parties_model_and_the_others_the_label_holders_own
     # The same rows with no unjoined ones beside them give the same two halves.
     halves.join_as("joined", with_strangers(900, 1), "--fresh")
     halves.join_as("shared", with_strangers(300, 2))
-    halves.train(*FLAGS, name="bare")
+    halves.train(*FLAGS, name="bare", leader=["--no-own-model"])
     assert halves.models("bare")[1] == halves.models()[1]
     by_both = scores(halves.score("predict", "--keep", "id", data="shared", name="bare"))
     assert (len(every), len(by_both)) == (300, 200)
@@ -166,12 +166,16 @@ def test_a_leader_without_labels_leaves_its_unjoined_rows_out(halves):
     assert [figures["rows"] for figures in finish(started)] == [200, 200]
 
 
-def test_a_label_holder_with_no_column_is_told_that_unjoined_rows_get_no_score(halves):
-    leader, follower = with_strangers(90, 1)
+@pytest.mark.parametrize(
+    "flags", [FLAGS, ["--model", "trees", "--trees", 1]], ids=["deepfm", "trees"]
+)
+def test_a_label_holder_with_no_column_gives_unjoined_rows_the_base_rate(halves, flags):
+    leader, follower = with_strangers(150, 1)
     halves.join_as("joined", ([row[:2] for row in leader], follower), **KEEP)
-    started = halves.start_both_training("--model", "lr", "--epochs", 1)
-    finish(started)
-    assert "the model will not score unjoined rows" in started["leader"].log()
+    assert halves.train(*flags)[0]["valid_auc_alone"] == 0.5
+    every = scores(halves.score("predict", "--keep", "id,is_joined", data="joined"))
+    (score,) = {float(row[1]) for row in every.values() if row[0] == "0"}
+    assert score == pytest.approx(sum(int(row[1]) for row in leader[1:]) / 150, abs=0.05)
 
 
 def test_other_unjoined_rows_give_a_finished_run_a_new_own_model(halves):
@@ -200,7 +204,7 @@ def test_a_label_holder_that_is_ended_while_it_trains_alone_gets_the_same_half(
         variables |= {**os.environ, "LD_PRELOAD": str(shim)}
         return halves.start_training("leader", *flags, env=variables)
 
-    halves.train(*flags)
+    lift = halves.train(*flags)[0]["lift"]
     whole = model_bytes(out)
     # Without its half, the finished run trains the own model again, and needs no link.
     (out / "model.safetensors").unlink()
@@ -218,6 +222,6 @@ def test_a_label_holder_that_is_ended_while_it_trains_alone_gets_the_same_half(
         victim = train_leader(call)
         victim.finish(None)
         ended += victim.returncode != 0
-        halves.start_training("leader", *flags).finish()
+        assert json.loads(halves.start_training("leader", *flags).finish())["lift"] == lift
         assert (model_bytes(out), list(out.glob(".fallback"))) == (whole, [])
     assert ended > 2

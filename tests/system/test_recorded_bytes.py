@@ -119,10 +119,15 @@ def test_a_continued_model(data, tmp_path):
 
 @pytest.mark.parametrize("name", TWO_PARTIES)
 def test_both_halves_of_a_model(halves, name):
-    halves.join_clicks(2000).train(*SHORT, *TWO_PARTIES[name])
+    halves.join_clicks(2000).train(*SHORT, *TWO_PARTIES[name], "--no-own-model")
     check(f"two parties {name}", *halves.models())
 
 
+def test_both_halves_with_the_label_holders_own_model(halves):
+    halves.join_clicks(300).train(*SHORT)
+    check("two parties own model", *halves.models())
+
+
 def test_both_halves_with_flipped_labels(halves):
-    halves.join_clicks(2000).train(*SHORT, leader=["--label-epsilon", 2])
+    halves.join_clicks(2000).train(*SHORT, leader=["--label-epsilon", 2, "--no-own-model"])
     check("two parties flipped labels", *halves.models())
