@@ -26,7 +26,7 @@ static json_t *describe_column(const model *of, const row_column *column, const 
 {
     const field *it = column->field;
     json_t *out = json_pack("{ss ss ss*}", "name", name, "kind", field_kind_name(it->kind), "table",
-                            column->table);
+                            column->side != SIDE_COUNT ? side_name(column->side) : NULL);
     if (it->kind == FIELD_NUMBER) {
         json_object_update_new(out, json_pack("{sI sb}", "bins", (json_int_t)it->edge_count + 1,
                                               "smooth", it->knots.count > 0));
@@ -35,7 +35,7 @@ static json_t *describe_column(const model *of, const row_column *column, const 
     } else if (it->kind == FIELD_SEQUENCE) {
         json_object_set_new(out, "of", json_string(it->space));
     }
-    if (column->table == NULL && schema_is_optional(&of->schema, it)) {
+    if (column->side == SIDE_COUNT && schema_is_optional(&of->schema, it)) {
         json_object_set_new(out, "optional", json_true());
     }
     return out;

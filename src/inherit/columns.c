@@ -11,9 +11,7 @@ static size_t find_column(const row_columns *among, const row_column *wanted)
 {
     for (size_t i = 0; i < among->all.count; i++) {
         const row_column *next = &among->all.at[i];
-        if (strcmp(next->field->name, wanted->field->name) == 0 &&
-            strcmp(next->table != NULL ? next->table : "",
-                   wanted->table != NULL ? wanted->table : "") == 0) {
+        if (strcmp(next->field->name, wanted->field->name) == 0 && next->side == wanted->side) {
             return i;
         }
     }

@@ -123,17 +123,16 @@ static muster_status open_column(vocabulary *self, const engine *of, size_t inde
     column_vocabulary *column = &self->columns.at[index];
     column->field = described->field;
     column->name = of->columns.names.items[index];
-    column->side = SIDE_COUNT;
+    column->side = described->side;
     /* The data need not have a history's column, so it cannot tell how callers will write one. */
     column->has_brackets = column->field->kind == FIELD_SEQUENCE;
-    const schema *table = of->encoder.schema;
-    for (side_role role = 0; role < SIDE_COUNT; role++) {
+    const schema *table = column->side == SIDE_COUNT
+                              ? of->encoder.schema
+                              : &self->model->store.sides[column->side].schema;
+    for (side_role role = 0; column->side == SIDE_COUNT && role < SIDE_COUNT; role++) {
         const side_data *side = &self->model->store.sides[role];
-        if (described->table != NULL && strcmp(described->table, side_name(role)) == 0) {
-            column->side = role;
-            table = &side->schema;
-        } else if (described->table == NULL && side_data_is_present(side) &&
-                   strcmp(side_id_column(of->encoder.schema, role), column->field->name) == 0) {
+        if (side_data_is_present(side) &&
+            strcmp(side_id_column(of->encoder.schema, role), column->field->name) == 0) {
             column->rows[role] = &side->table;
             TRY(ALLOCATE(&column->row_entries[role].at, side->table.count, error));
         }

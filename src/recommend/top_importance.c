@@ -149,8 +149,7 @@ static muster_status measure_side_column(measurement *self, const row_column *co
                                          muster_error *error)
 {
     const tower_model of = self->of->with->of;
-    const side_role role =
-        strcmp(column->table, side_name(SIDE_USERS)) == 0 ? SIDE_USERS : SIDE_ITEMS;
+    const side_role role = column->side;
     const tower_model altered = tower_model_alter(of, self->copy);
     const field *first = of.model->store.sides[role].schema.fields.at;
     TRY(shuffle_column(self, role, (size_t)(column->field - first), error));
@@ -186,7 +185,7 @@ muster_status top_importance_measure(importance *sample, const top_measures *of,
     TRY(measure_ndcg(&self, of->with->of, true, &shuffled, error));
     TRY(add_fall(&self, (column_fall){.name = SCHEMA_HISTORY, .fall = usual - shuffled}, error));
     for (size_t i = 0; i < columns->all.count; i++) {
-        if (columns->all.at[i].table != NULL) {
+        if (columns->all.at[i].side != SIDE_COUNT) {
             TRY(job_events_check(events, error));
             TRY(measure_side_column(&self, &columns->all.at[i], &shuffled, error));
             const column_fall found = {.name = columns->names.items[i], .fall = usual - shuffled};

@@ -36,12 +36,9 @@ static muster_status find_shared_columns(candidate_workspace *self, const engine
     TRY(ARRAY_RESERVE(&self->pass.is_shared, with->columns.all.count, error));
     for (size_t i = 0; i < with->columns.all.count; i++) {
         const row_column *column = &with->columns.all.at[i];
-        const field *deciding = column->field;
-        for (side_role role = 0; column->table != NULL && role < SIDE_COUNT; role++) {
-            if (strcmp(column->table, side_name(role)) == 0) {
-                deciding = schema_find(layout, side_id_column(layout, role));
-            }
-        }
+        const field *deciding = column->side == SIDE_COUNT
+                                    ? column->field
+                                    : schema_find(layout, side_id_column(layout, column->side));
         self->pass.is_shared.at[i] =
             (char)(deciding->kind != FIELD_SEQUENCE && !is_varied(self, layout, deciding));
     }

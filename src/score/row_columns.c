@@ -38,7 +38,7 @@ static muster_status add_column(row_columns *self, const schema *const *tables, 
     const row_section section = field_section(of);
     const row_column column = {
         .field = of,
-        .table = table > 0 ? side_name((side_role)(table - 1)) : NULL,
+        .side = table > 0 ? (side_role)(table - 1) : SIDE_COUNT,
         .words = section >= SECTION_MULTIS ? 0 : MAX(1, row_float_words(of->vector.length)),
         .item_word = section == SECTION_SEQUENCES ? schema_key_word(tables[table], of->space) : 0};
     TRY(ARRAY_APPEND(&self->all, &column, 1, error));
@@ -46,8 +46,8 @@ static muster_status add_column(row_columns *self, const schema *const *tables, 
     if (!is_taken(tables, table, of->name)) {
         return strings_add(&self->names, span_of(of->name), error);
     }
-    return strings_add(&self->names, span_of(path_format("%s.%s", column.table, of->name).text),
-                       error);
+    const path qualified = path_format("%s.%s", side_name(column.side), of->name);
+    return strings_add(&self->names, span_of(qualified.text), error);
 }
 
 muster_status row_columns_open(row_columns *self, const feature_store *store, muster_error *error)

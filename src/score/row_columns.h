@@ -7,7 +7,7 @@
 
 typedef struct {
     const field *field; /* Borrowed from its schema. */
-    const char *table;  /* "users" or "items" for a side table's column, and otherwise NULL. */
+    side_role side;     /* The side table that has the column, or SIDE_COUNT for the main data. */
     size_t words;       /* That its cell takes, or 0 if the cell begins with a count of keys. */
     size_t item_word;   /* For a sequence, where the row has its own item's key. Otherwise 0. */
 } row_column;

@@ -29,7 +29,7 @@ static size_t count_of_side(const row_columns *all, size_t end, side_role role)
 {
     size_t count = 0;
     for (const row_column *column = all->all.at; column < all->all.at + end; column++) {
-        count += column->table != NULL && strcmp(column->table, side_name(role)) == 0;
+        count += column->side == role;
     }
     return count;
 }

@@ -196,12 +196,7 @@ static muster_status add_column(bin_chooser *self, const field *of, muster_error
 
 static const schema *schema_of(const feature_store *store, const row_column *column)
 {
-    for (side_role role = 0; column->table != NULL && role < SIDE_COUNT; role++) {
-        if (strcmp(column->table, side_name(role)) == 0) {
-            return &store->sides[role].schema;
-        }
-    }
-    return store->main;
+    return column->side == SIDE_COUNT ? store->main : &store->sides[column->side].schema;
 }
 
 muster_status choose_bins(const feature_store *store, const row_list *sample, size_t most_bins,
