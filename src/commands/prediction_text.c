@@ -12,7 +12,7 @@ typedef struct {
     size_t column; /* Of the next cell. */
 } line;
 
-/* Moves on to the next cell, and gives the character that comes before it. */
+/* Moves on to the next cell, and gives the comma or the newline that ends this one. */
 static char next_cell(line *self)
 {
     return ++self->column < self->text->names.count ? ',' : '\n';

@@ -45,7 +45,8 @@ typedef struct {
 #define KEYWORD "{\"type\": \"keyword\", \"ignore_above\": 1024}"
 #define DOUBLE "{\"type\": \"double\"}"
 
-/* The rules alone would do, but each field that they add costs the server a change of its state. */
+/* The dynamic templates alone would do, but each field that they add makes the server update its
+ * cluster state, so the usual fields are listed. */
 static const char mappings[] =
     "{\"date_detection\": false, \"dynamic_templates\": ["
     "  {\"text\": {\"match_mapping_type\": \"string\", \"mapping\": " KEYWORD "}},"
@@ -202,7 +203,7 @@ static muster_status fail_refused(long status, const json_t *answer, muster_erro
 static muster_status read_items(const json_t *items, delivery *given, muster_error *error)
 {
     muster_status outcome = MUSTER_OK;
-    json_t *again = json_array();
+    json_auto_t *again = json_array();
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *item = json_object_get(json_array_get(items, i), "create");
         const long status = (long)json_count_at(item, "status");
@@ -215,7 +216,6 @@ static muster_status read_items(const json_t *items, delivery *given, muster_err
     }
     json_array_clear(given->samples);
     json_array_extend(given->samples, again);
-    json_decref(again);
     return outcome;
 }
 

@@ -20,14 +20,14 @@ typedef struct {
     bool has_begun; /* Before the first rewind, lines of step 0 are another run's. */
 } jsonl;
 
+/* Appends the line to `carried`, as one of `step`, if it outlives a rewind to that step. */
 static void carry_back(const char *line, uint64_t step, byte_array *carried)
 {
-    json_t *sample = strstr(line, EVENT_TYPE) != NULL ? json_loads(line, 0, NULL) : NULL;
+    json_auto_t *sample = strstr(line, EVENT_TYPE) != NULL ? json_loads(line, 0, NULL) : NULL;
     if (sample_outlives_rewind(sample, step)) {
         json_object_set_new(sample, "step", json_integer((json_int_t)step));
         sample_append_line(carried, sample);
     }
-    json_decref(sample);
 }
 
 /* The length of the whole lines up to the first that is past `step`. The later ones that must stay
@@ -35,7 +35,7 @@ static void carry_back(const char *line, uint64_t step, byte_array *carried)
  * step comes before any text of a user's. */
 static off_t length_to_keep(FILE *in, uint64_t step, byte_array *carried)
 {
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     off_t kept = 0;
     bool is_past = false;
@@ -51,16 +51,16 @@ static off_t length_to_keep(FILE *in, uint64_t step, byte_array *carried)
             kept += size;
         }
     }
-    free(line);
     return kept;
 }
 
+/* Whether the file's earlier lines are this run's. */
 static bool keeps_past(const jsonl *self, uint64_t step)
 {
     return step > 0 || self->has_begun;
 }
 
-/* A device or a pipe has no past, and reading one might never end. */
+/* Removes the lines after `step`. A device or a pipe is left alone: reading one might never end. */
 static muster_status trim(jsonl *self, uint64_t step, muster_error *error)
 {
     file *out = &self->out;
@@ -93,8 +93,9 @@ static muster_status copy_past(const char *name, const file *to, muster_error *e
     return copied == 0 ? MUSTER_OK : FAIL_SYSTEM(error, "copy", name);
 }
 
-/* Each process writes to a copy of its own, which it moves into place from its guard. So one that
- * was replaced while frozen can spoil nothing when it wakes. A link is the user's, and stays. */
+/* Each process writes to a copy of its own, which it renames into place out of its claim's
+ * directory, `guard`. So one that was replaced while frozen can spoil nothing when it wakes. If the
+ * name is a link or a device, that is the user's, and is written through. */
 static muster_status take_over(jsonl *self, const char *guard, uint64_t step, muster_error *error)
 {
     struct stat info;

@@ -66,8 +66,8 @@ static word with_ending(word stem, const char *ending)
     return stem;
 }
 
-/* The first to ask gets the stem with each of the endings, which end in NULL. Others get their hash
- * after the stem. Returns the spelling with the first ending. */
+/* Reserves `stem` with each of `endings`, which end in NULL, for the name whose hash is `hash`. If
+ * another name has one of them, the hash is added to the stem. Returns it with the first ending. */
 static word reserve(json_t *owners, word stem, const char *const *endings, uint64_t hash)
 {
     const short_text mark = text_hex(hash);

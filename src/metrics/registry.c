@@ -101,20 +101,17 @@ static metric *add(registry *self, metric_type type, const json_t *identity, con
 /* Consumes `tags`, which may be NULL. */
 static metric *find_or_add(registry *self, metric_type type, const char *name, json_t *tags)
 {
-    json_t *identity =
+    json_auto_t *identity =
         json_pack("{ss ss so}", "name", name, "type", metric_type_names[type], "tags", tags);
-    char *key = json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS);
+    AUTO_FREE char *key = json_dumps(identity, JSON_COMPACT | JSON_SORT_KEYS);
     metric *found = NULL;
     if (key != NULL) {
-        pthread_mutex_lock(&self->lock);
+        LOCK_SCOPE(&self->lock);
         const json_t *index = json_object_get(self->indexes, key);
         found = index != NULL ? self->metrics.at[json_integer_value(index)]
                               : add(self, type, identity, key);
-        pthread_mutex_unlock(&self->lock);
     }
     self->dropped += found == NULL;
-    free(key);
-    json_decref(identity);
     return found;
 }
 
@@ -345,15 +342,13 @@ static json_t *export_fields(metric *item)
 
 void registry_export(registry *from, byte_array *out)
 {
-    json_t *samples = collect_fresh(from, export_fields, true);
+    json_auto_t *samples = collect_fresh(from, export_fields, true);
     const uint64_t dropped = atomic_exchange(&from->dropped, 0);
-    json_t *whole = json_pack("{si sI sO}", "version", EXPORT_VERSION, "dropped",
-                              (json_int_t)dropped, "samples", samples);
+    json_auto_t *whole = json_pack("{si sI sO}", "version", EXPORT_VERSION, "dropped",
+                                   (json_int_t)dropped, "samples", samples);
     if (json_array_size(samples) + dropped > 0 && !sample_append_line(out, whole)) {
         from->dropped += dropped + json_array_size(samples);
     }
-    json_decref(whole);
-    json_decref(samples);
 }
 
 static void merge_metric(metric *into, const json_t *sample)
@@ -430,12 +425,11 @@ static void merge_sample(registry *into, const char *const *added, const json_t 
 
 void registry_merge(registry *into, const char *const *tags, span exported)
 {
-    json_t *whole = json_loadb(exported.data, exported.size, 0, NULL);
+    json_auto_t *whole = json_loadb(exported.data, exported.size, 0, NULL);
     const bool is_known = json_count_at(whole, "version") == EXPORT_VERSION;
     const json_t *samples = is_known ? json_object_get(whole, "samples") : NULL;
     into->dropped += is_known ? json_count_at(whole, "dropped") : 1;
     for (size_t i = 0; i < json_array_size(samples); i++) {
         merge_sample(into, tags, json_array_get(samples, i));
     }
-    json_decref(whole);
 }

@@ -38,7 +38,7 @@ model_layout model_layout_of(const graph *of, uint64_t ids, const tensor_list *e
         out.size += ids * out.row_bytes[i];
     }
     out.dense_start = out.size;
-    out.size = out.dense_end = out.dense_start + of->dense_count * sizeof(float);
+    out.size = out.dense_start + of->dense_count * sizeof(float);
     place_extras(&out, extras, 4);
     place_extras(&out, extras, 1);
     return out;

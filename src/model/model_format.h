@@ -58,7 +58,6 @@ typedef struct {
     uint64_t starts[ID_TENSOR_COUNT];
     size_t row_bytes[ID_TENSOR_COUNT];
     uint64_t dense_start;
-    uint64_t dense_end;
     uint64_t extra_starts[MODEL_MAX_EXTRAS]; /* In the order of their list. */
     uint64_t size;
 } model_layout;

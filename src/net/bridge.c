@@ -158,7 +158,8 @@ static void on_hello(bridge *self, const Wire__SessionHello *theirs)
     self->taken_told = 0;
     self->progress_shown = UINT64_MAX;
     stream_reconnect(&self->stream);
-    /* Both use the shorter timeout, since each must beat as often as the other expects. */
+    /* Both use the shorter timeout, since each must send heartbeats as often as the other expects.
+     */
     channel_watch(self->link, MAX(TICK_MS, MIN(self->settings.timeout_ms, theirs->timeout_ms)));
 }
 
@@ -547,7 +548,7 @@ muster_status bridge_send_owned(bridge *self, byte_array *message, muster_error 
     return write_when_there_is_room(self, &taken, error);
 }
 
-/* Like a pool's threads, yields between polls. */
+/* Yields the core between polls, since the peer or the bridge's thread may need it. */
 static void poll_for_message(bridge *self, uint64_t start_ns)
 {
     while (self->is_up && stream_peek(&self->stream) == NULL && ms_since(start_ns) < POLL_MS) {

@@ -107,7 +107,7 @@ static void on_close(channel *from, muster_status status, const char *why)
     if (leaving->user != NULL && rules->on_leave != NULL) {
         rules->on_leave(rules->context, leaving, why);
     } else if (status != MUSTER_LOST || !(channel_is_trusted(from) || channel_is_unix(from))) {
-        /* A process of this user's that ends while it connects is no stranger. */
+        /* A trusted client that leaves is not logged, nor is a process on a Unix socket. */
         log_drop(leaving, why);
     }
     forget(leaving);

@@ -4,7 +4,8 @@
 #include "net/event_loop.h"
 
 typedef struct {
-    listener listener; /* It comes first, so that a client leads here. Only thread 0's listens. */
+    listener
+        listener; /* First, so that a client's `listener` points here. Only thread 0's listens. */
     listener_threads *all;
     event_loop loop;
     pthread_t thread;
@@ -66,7 +67,7 @@ static void deal_clients(listener_threads *self)
         }
         serving_thread *to = &self->threads[self->next++ % self->count];
         muster_error ignored;
-        client->user = self; /* It has had its turn. */
+        client->user = self; /* Marks it as dealt, so that it is not dealt again. */
         if (to != self->threads && prepare(to, &ignored) == MUSTER_OK) {
             to->dealt += listener_hand_over(client, on_detached, to);
         }

@@ -7,7 +7,7 @@
 
 #define SECRET_FILE_NAME "secret.key"
 
-/* Must come before secret_hash(). secret_open() calls it. */
+/* Starts libsodium, which secret_hash() needs. secret_open() calls it. */
 MUST_USE muster_status secret_start(muster_error *error);
 
 /* Reads the file `name`, or if that is NULL the run's own, which it makes once. */

@@ -7,7 +7,7 @@
 #define IDENTITY "muster"
 #define RECORD_BYTES ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
 
-/* It holds no key and never changes, and making one takes milliseconds. */
+/* All sessions share one context, since making one takes milliseconds. It holds no key. */
 static SSL_CTX *context;
 static BIO_METHOD *in_place;
 

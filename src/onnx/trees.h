@@ -10,8 +10,7 @@
 MUST_USE muster_status onnx_check_trees(const model *of, muster_error *error);
 
 /* `codes` is [N][any count][1] floats, with 0 for no code. Gives [N][1]. The graph borrows from
- * `of`.
- */
+ * `of`. */
 onnx_value onnx_add_trees(onnx_builder *b, const forest *of, onnx_value codes);
 
 #endif

@@ -29,8 +29,7 @@ static inline size_t explanation_width(const engine *of)
 }
 
 /* Sets `contributions` for the rows of `work`, with a whole model. Each row costs two scores a
- * column.
- */
+ * column. */
 MUST_USE muster_status explanation_compute(explanation *self, const engine *with,
                                            const engine_workspace *work, muster_error *error);
 

@@ -136,19 +136,13 @@ static int compare_highest_first(const void *one, const void *other)
     return first->column < second->column ? -1 : 1;
 }
 
-static muster_status measure(measurement *self, json_t **out, muster_error *error)
+static void measurement_free(measurement *self)
 {
-    const strings *names = &self->model.columns->names;
-    TRY(ALLOCATE(&self->workspaces, self->workspace_count, error));
-    TRY(ALLOCATE(&self->losses, names->count + 1, error));
-    TRY(pool_run_or_loop(self->model.threads, names->count + 1, measure_column, self, error));
-    qsort(self->losses, names->count, sizeof *self->losses, compare_highest_first);
-    *out = json_object();
-    for (size_t i = 0; i < names->count; i++) {
-        json_object_set_new(*out, names->items[self->losses[i].column],
-                            json_figure(self->losses[i].loss - self->losses[names->count].loss));
+    for (size_t i = 0; self->workspaces != NULL && i < self->workspace_count; i++) {
+        engine_workspace_free(&self->workspaces[i]);
     }
-    return MUSTER_OK;
+    free(self->workspaces);
+    free(self->losses);
 }
 
 static muster_status score_with_engine(const void *loaded, engine_workspace *work,
@@ -173,17 +167,22 @@ muster_status importance_measure(importance *self, importance_model of, job_even
 {
     assert(self->sampled.count > 0);
     TRY(trim(self, error));
+    SCOPED(measurement_free)
     measurement all = {.sample = self,
                        .model = of,
                        .events = events,
                        .workspace_count = of.threads != NULL ? pool_threads(of.threads) : 1};
-    const muster_status status = measure(&all, out, error);
-    for (size_t i = 0; all.workspaces != NULL && i < all.workspace_count; i++) {
-        engine_workspace_free(&all.workspaces[i]);
+    const strings *names = &of.columns->names;
+    TRY(ALLOCATE(&all.workspaces, all.workspace_count, error));
+    TRY(ALLOCATE(&all.losses, names->count + 1, error));
+    TRY(pool_run_or_loop(of.threads, names->count + 1, measure_column, &all, error));
+    qsort(all.losses, names->count, sizeof *all.losses, compare_highest_first);
+    *out = json_object();
+    for (size_t i = 0; i < names->count; i++) {
+        json_object_set_new(*out, names->items[all.losses[i].column],
+                            json_figure(all.losses[i].loss - all.losses[names->count].loss));
     }
-    free(all.workspaces);
-    free(all.losses);
-    return status;
+    return MUSTER_OK;
 }
 
 void importance_free(importance *self)

@@ -23,8 +23,7 @@ typedef struct {
     encode_scope scope;
     const strings *extras;  /* Further columns that it reads, or NULL. */
     bool explains;          /* Whether it wants the rows explained. */
-    bool compares_fallback; /* It wants every row scored by the half's fallback too, if it has one.
-                             */
+    bool compares_fallback; /* The half's fallback, if it has one, scores every row too. */
     bool needs_no_logits;   /* It only reads the encoded rows of a whole model. */
     void *context;
     /* Called on many threads at once. May be NULL. */

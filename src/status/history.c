@@ -239,13 +239,13 @@ static span name_in(const char *line)
 
 static void read_lines(history *self, FILE *in, uint64_t step)
 {
-    char *line = NULL;
+    AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, in) > 0) {
         if (find_reader(name_in(line)) == COUNT_OF(readers)) {
             continue;
         }
-        json_t *sample = json_loads(line, 0, NULL);
+        json_auto_t *sample = json_loads(line, 0, NULL);
         if (sample == NULL) {
             break;
         }
@@ -257,9 +257,7 @@ static void read_lines(history *self, FILE *in, uint64_t step)
         if (stays) {
             history_add(self, sample);
         }
-        json_decref(sample);
     }
-    free(line);
 }
 
 void history_load(history *self, const char *name, uint64_t step)

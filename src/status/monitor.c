@@ -29,7 +29,9 @@ struct monitor {
     http_server *server;
     const claim *_Atomic owner; /* NULL until the job has begun. */
 
-    pthread_mutex_t sources_lock; /* Sources take locks under which events are sent. */
+    /* Guards `sources`. It cannot be `lock`: a source takes locks of its own, under which other
+     * threads send events, and on_event() takes `lock`. */
+    pthread_mutex_t sources_lock;
     monitor_source sources[SOURCE_COUNT];
 
     pthread_mutex_t lock; /* Guards `shown` and `progress`. Nothing waits while holding it. */
@@ -89,9 +91,8 @@ static void on_event(void *context, const char *kind, const json_t *fields)
     monitor *self = context;
     const char *text = json_text_at(fields, "text");
     if (strcmp(kind, "progress") == 0) {
-        pthread_mutex_lock(&self->lock);
+        LOCK_SCOPE(&self->lock);
         progress_update(&self->progress, fields, clock_ns());
-        pthread_mutex_unlock(&self->lock);
     } else if (strcmp(kind, "columns") == 0) {
         monitor_show(self, "schema", without_reasons(fields));
     } else if (text[0] != '\0' && self->owner != NULL) {
@@ -104,7 +105,7 @@ static void on_event(void *context, const char *kind, const json_t *fields)
     }
 }
 
-/* Work that has no steps goes as fast as its stages do. */
+/* For work that has no steps, such as a join, the rate is that of the rows of all its stages. */
 static void measure_throughput(monitor *self, registry *into)
 {
     pthread_mutex_lock(&self->lock);
@@ -294,12 +295,11 @@ void monitor_detach(monitor *self, source_slot slot)
 void monitor_recall(monitor *self, const claim *owner, uint64_t step)
 {
     static const char finished[] = "\"state\":\"finished\"";
-    byte_array text = {0};
+    SCOPED(byte_array_free) byte_array text = {0};
     muster_error ignored;
     const bool is_reported = file_load(path_join(owner->run.text, self->report_name).text,
                                        LONGEST_REPORT, &text, &ignored) == MUSTER_OK &&
                              memmem(text.at, text.count, finished, strlen(finished)) != NULL;
-    free(text.at);
     if (!is_reported) {
         page_sink_recall(self->page_sink, self->metrics_file.text, step);
         self->owner = owner;

@@ -26,7 +26,7 @@ static void add_row(json_t *rows, span name, const char *value)
 void watch_show_settings(const watch_settings *settings, monitor *page, json_t *resolved)
 {
     json_t *rows = json_array();
-    json_t *rest = json_copy(resolved);
+    json_auto_t *rest = json_copy(resolved);
     for (size_t i = 0; i < settings->data->count; i++) {
         add_row(rows, span_of("data"), settings->data->items[i]);
     }
@@ -41,7 +41,6 @@ void watch_show_settings(const watch_settings *settings, monitor *page, json_t *
     json_object_foreach (rest, name, value) {
         add_row(rows, span_of(path_format("--%s", name).text), json_text_at(rest, name));
     }
-    json_decref(rest);
     monitor_show(page, "settings", rows);
 }
 
@@ -54,8 +53,8 @@ typedef struct {
     wanted_columns wanted; /* The chosen columns, the time's, and the known column. */
     timeline *by_thread;   /* A time for each row of its chunk. */
     timeline *out;         /* NULL if the times are not wanted. */
-    int64_t newest;
-    uint64_t unread;
+    int64_t newest;        /* The latest time so far. */
+    uint64_t unread;       /* Rows whose time cannot be read. */
 } pass;
 
 static void record(const pass *self, scan_chunk *chunk, size_t row, int64_t time)
