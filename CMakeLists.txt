@@ -61,13 +61,16 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(src/kernel/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mbmi")
+  set_source_files_properties(src/kernel/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mbmi;-mprfchw")
   set_source_files_properties(src/kernel/avx512.c PROPERTIES COMPILE_OPTIONS
-                              "-mavx512f;-mavx512bw;-mavx512dq;-mfma;-mbmi")
+                              "-mavx512f;-mavx512bw;-mavx512dq;-mfma;-mbmi;-mprfchw")
   set_source_files_properties(src/kernel/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
-                              "-mavx512f;-mavx512bw;-mavx512dq;-mavx512bf16;-mfma;-mbmi")
+                              "-mavx512f;-mavx512bw;-mavx512dq;-mavx512bf16;-mfma;-mbmi;-mprfchw")
   set_source_files_properties(src/kernel/avx512_amx.c PROPERTIES COMPILE_OPTIONS
                               "-mavx512f;-mavx512bw;-mavx512bf16;-mamx-tile;-mamx-bf16")
+  # A prefetch for writing then takes the line from other cores' caches, and does not just copy it.
+  set_source_files_properties(src/dataset/packing.c src/graph/slice.c src/table/table.c PROPERTIES
+                              COMPILE_OPTIONS -mprfchw)
 else()
   list(FILTER sources EXCLUDE REGEX "kernel/avx")
 endif()

@@ -1,6 +1,11 @@
-/* A thread takes a slice at a time. Where a step has fewer slices than there are threads, the
- * others help: they join the slices' teams (graph/team.h), and prepare the slices of the
- * next step. */
+/* A training step is two rounds of the threads, and each also does part of the next step:
+ *
+ *   by slice   compute this step's slices, and prepare those of the next
+ *   by shard   apply this step's gradients, and pull for the next step's slices
+ *
+ * A slice or a shard stays with the same thread from step to step, so only keys, values and
+ * gradients pass between cores. If there are at least two threads for each slice, they form its
+ * team (graph/team.h). */
 #include "executor/local_executor.h"
 
 #include "base/machine.h"
@@ -10,12 +15,13 @@
 /* So much of a new table's memory is cleared before its first step, and the rest as it fills. */
 #define FIRST_TOUCHED_BYTES ((uint64_t)128 << 20)
 #define PARTS_TOUCHED_AHEAD 2
+#define MOST_PREPARED_ROWS 8192
 
-/* The slices of one step, prepared during the step before. */
+/* The slices of one training step, made ready before they are computed. */
 typedef struct {
-    prepared_slice *slices; /* Has room for those of a full batch. */
-    uint64_t step;          /* Whose slices they are. */
-    size_t rows;            /* Of that step's batch, or 0 if nothing is prepared. */
+    ARRAY(prepared_slice) slices; /* As many as any step has had. */
+    uint64_t step;                /* Whose slices they are. */
+    size_t rows;                  /* Of that step's batch, or 0 if nothing is prepared. */
 } prepared_step;
 
 typedef struct {
@@ -29,11 +35,15 @@ typedef struct {
     size_t workspace_count;
     size_t full_slices;        /* Of a full batch. */
     slice_team teams;          /* All but the leader. The size is 0 if threads are too few. */
-    prepared_step prepared[2]; /* For the even steps and the odd, if there are spare threads. */
+    prepared_step prepared[2]; /* For the even steps and the odd, */
+    slice_pull pulls[STORE_MAX_SLICES]; /* Those of the step that was prepared last. */
 
     const batch_job *job; /* In progress. */
     size_t slices;        /* Of that job. */
+    bool is_prepared;     /* Those slices have been prepared and pulled. */
+    batch_job upcoming;   /* The job whose slices are being prepared. It may have no rows. */
     slice_result results[STORE_MAX_SLICES];
+    uint64_t preparing_ns[STORE_MAX_SLICES]; /* What each of the upcoming slices took. */
 } local_executor;
 
 static muster_status touch_part(void *context, size_t task, size_t thread, muster_error *error)
@@ -77,13 +87,19 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     return MUSTER_OK;
 }
 
+bool local_executor_prepares(const plan *steps, size_t threads)
+{
+    return steps->batch_rows <= MOST_PREPARED_ROWS ||
+           threads > divide_up(steps->batch_rows, steps->slice_rows);
+}
+
 static muster_status run_slice(local_executor *self, size_t index, size_t thread,
                                muster_error *error)
 {
     slice_job job = plan_slice(self->plan, self->job, index);
-    const prepared_step *ready = &self->prepared[job.tag.step % 2];
-    if (job.tag.trains && ready->step == job.tag.step && ready->rows == self->job->batch->count) {
-        job.prepared = &ready->slices[index];
+    if (self->is_prepared) {
+        job.prepared = &self->prepared[job.tag.step % 2].slices.at[index];
+        job.prepared->dense = self->store.weights;
     }
     slice_team helpers = self->teams;
     helpers.leader = thread;
@@ -93,29 +109,73 @@ static muster_status run_slice(local_executor *self, size_t index, size_t thread
                          self->kernel, &self->store.params, &job, &self->results[index], error);
 }
 
-/* The job of the step after this one, with no rows if it is not to be prepared. */
-static batch_job next_job(const local_executor *self)
+/* Makes `rows` those of the upcoming job, which trains at `step`. They may be NULL for none. */
+static muster_status announce(local_executor *self, uint64_t step, const row_list *rows,
+                              muster_error *error)
 {
     static const row_list no_rows;
-    const batch_job *job = self->job;
-    const bool prepares =
-        self->prepared[0].slices != NULL && job->next != NULL && slice_is_whole(job->kind);
-    return (batch_job){
-        .step = job->step + 1, .batch = prepares ? job->next : &no_rows, .trains = true};
+    prepared_step *into = &self->prepared[step % 2];
+    self->upcoming =
+        (batch_job){.step = step, .batch = rows != NULL ? rows : &no_rows, .trains = true};
+    while (into->slices.count < plan_slice_count(self->plan, &self->upcoming)) {
+        TRY(ARRAY_APPEND(&into->slices, &(prepared_slice){0}, 1, error));
+    }
+    return MUSTER_OK;
 }
 
-/* The job's slices come first, and then those of the next step. */
-static muster_status run_task(void *context, size_t task, size_t thread, muster_error *error)
+static muster_status prepare_upcoming(void *context, size_t index, size_t thread,
+                                      muster_error *error)
 {
     local_executor *self = context;
-    if (task < self->slices) {
-        return run_slice(self, task, thread, error);
+    const uint64_t start_ns = clock_ns();
+    const slice_job job = plan_slice(self->plan, &self->upcoming, index);
+    prepared_slice *into = &self->prepared[job.tag.step % 2].slices.at[index];
+    TRY(prepare_slice(into, &self->plan->compute, &job, error));
+    self->pulls[index] = (slice_pull){.list = &into->keys, .values = into->values.at};
+    self->preparing_ns[index] = clock_ns() - start_ns;
+    return MUSTER_OK;
+}
+
+static void report_preparing(const local_executor *self, step_report *report)
+{
+    for (size_t i = 0; i < plan_slice_count(self->plan, &self->upcoming); i++) {
+        report->slices.phase_ns[PHASE_DEDUPE] += self->preparing_ns[i];
     }
-    const size_t index = task - self->slices;
-    const batch_job next = next_job(self);
-    const slice_job job = plan_slice(self->plan, &next, index);
-    return prepare_slice(&self->prepared[next.step % 2].slices[index], &self->plan->compute, &job,
-                         error);
+}
+
+/* Prepares and pulls the job's slices, unless the step before has done that. */
+static muster_status catch_up(local_executor *self, step_report *report, muster_error *error)
+{
+    const batch_job *job = self->job;
+    prepared_step *own = &self->prepared[job->step % 2];
+    const bool is_ready = own->step == job->step && own->rows == job->batch->count;
+    own->rows = 0; /* Computing uses the slices up. */
+    if (is_ready) {
+        return MUSTER_OK;
+    }
+    TRY(announce(self, job->step, job->batch, error));
+    TRY(pool_run_evenly(self->threads, self->slices, prepare_upcoming, self, error));
+    report_preparing(self, report);
+    const uint64_t start_ns = clock_ns();
+    TRY(store_pull_jointly(&self->store, self->pulls, self->slices, self->threads, error));
+    report->apply_ns += clock_ns() - start_ns;
+    return MUSTER_OK;
+}
+
+/* With teams, the job's slices come first, and then the upcoming ones. */
+static muster_status run_team_task(void *context, size_t task, size_t thread, muster_error *error)
+{
+    local_executor *self = context;
+    return task < self->slices ? run_slice(self, task, thread, error)
+                               : prepare_upcoming(self, task - self->slices, thread, error);
+}
+
+/* Without teams they alternate, so that a thread prepares the slices that it will compute. */
+static muster_status run_paired_task(void *context, size_t task, size_t thread, muster_error *error)
+{
+    local_executor *self = context;
+    return task % 2 == 0 ? run_slice(self, task / 2, thread, error)
+                         : prepare_upcoming(self, task / 2, thread, error);
 }
 
 static muster_status compute(executor *base, const batch_job *job, step_report *report,
@@ -124,17 +184,21 @@ static muster_status compute(executor *base, const batch_job *job, step_report *
     local_executor *self = (local_executor *)base;
     self->job = job;
     self->slices = plan_slice_count(self->plan, job);
-    const batch_job next = next_job(self);
-    TRY(pool_run(self->threads, self->slices + plan_slice_count(self->plan, &next), run_task, self,
-                 error));
-    if (job->trains) {
-        self->prepared[job->step % 2].rows = 0;
-        self->prepared[next.step % 2].step = next.step;
-        self->prepared[next.step % 2].rows = next.batch->count;
-    }
+    self->is_prepared = job->trains && slice_pulls(job->kind) &&
+                        local_executor_prepares(self->plan, pool_threads(self->threads));
+    TRY(self->is_prepared ? catch_up(self, report, error) : MUSTER_OK);
+    const bool looks_ahead = self->is_prepared && slice_is_whole(job->kind) && job->next != NULL &&
+                             job->next->count == job->batch->count;
+    TRY(announce(self, job->step + 1, looks_ahead ? job->next : NULL, error));
+    const size_t tasks = looks_ahead ? 2 * self->slices : self->slices;
+    const pool_task task = looks_ahead && self->teams.size == 0 ? run_paired_task : run_team_task;
+    TRY(self->is_prepared && self->teams.size == 0
+            ? pool_run_evenly(self->threads, tasks, task, self, error)
+            : pool_run(self->threads, tasks, task, self, error));
     for (size_t i = 0; i < self->slices; i++) {
         step_report_add(report, &self->results[i], plan_slice(self->plan, job, i).count);
     }
+    report_preparing(self, report);
     return MUSTER_OK;
 }
 
@@ -143,8 +207,12 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
 {
     local_executor *self = (local_executor *)base;
     const uint64_t start_ns = clock_ns();
+    const batch_job *next = &self->upcoming;
     self->store.aging = job->aging;
-    TRY(store_apply(&self->store, plan_slice_count(self->plan, job), self->threads, error));
+    TRY(store_apply_and_pull(&self->store, plan_slice_count(self->plan, job), self->pulls,
+                             plan_slice_count(self->plan, next), self->threads, error));
+    self->prepared[next->step % 2].step = next->step;
+    self->prepared[next->step % 2].rows = next->batch->count;
     report->apply_ns += clock_ns() - start_ns;
     report->ids = table_count(store_table(&self->store));
     const size_t filled = report->ids * SHARD_COUNT / MAX(self->plan->expected_ids, 1);
@@ -175,10 +243,10 @@ static void free_executor(executor *base)
         slice_workspace_free(&self->workspaces[i]);
     }
     for (prepared_step *step = self->prepared; step < self->prepared + 2; step++) {
-        for (size_t i = 0; step->slices != NULL && i < self->full_slices; i++) {
-            prepared_slice_free(&step->slices[i]);
+        for (size_t i = 0; i < step->slices.count; i++) {
+            prepared_slice_free(&step->slices.at[i]);
         }
-        free(step->slices);
+        free(step->slices.at);
     }
     free(self->teams.scratch);
     free(self->workspaces);
@@ -186,15 +254,11 @@ static void free_executor(executor *base)
     free(self);
 }
 
-/* Gives the threads that have no slice what they need to help. */
-static muster_status employ_spare_threads(local_executor *self, muster_error *error)
+/* Gives each slice a team, if there are threads enough. */
+static muster_status form_teams(local_executor *self, muster_error *error)
 {
     const size_t threads = pool_threads(self->threads);
     self->full_slices = divide_up(self->plan->batch_rows, self->plan->slice_rows);
-    if (threads > self->full_slices) {
-        TRY(ALLOCATE(&self->prepared[0].slices, self->full_slices, error));
-        TRY(ALLOCATE(&self->prepared[1].slices, self->full_slices, error));
-    }
     if (threads < 2 * self->full_slices) {
         return MUSTER_OK;
     }
@@ -233,5 +297,5 @@ muster_status local_executor_create(const plan *steps, const cpu_kernel *kernel,
     for (size_t i = 0; gpus > 0 && i < pool_threads(threads); i++) {
         TRY(gpu_attach(&self->workspaces[i], devices.begin + i % gpus, error));
     }
-    return employ_spare_threads(self, error);
+    return form_teams(self, error);
 }

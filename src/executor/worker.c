@@ -427,7 +427,7 @@ static muster_status begin(void *context, const member_link *link, role_offer *o
         }
     }
     TRY(pool_create(threads, &self->threads, error));
-    self->teams = (slice_team){.threads = self->threads, .leader_pulls = true};
+    self->teams = (slice_team){.threads = self->threads};
     self->wanted_roles.leaders = threads;
     self->next_step = UINT64_MAX;
     TRY(thread_start(&self->pool_thread, run_pool, self, error));

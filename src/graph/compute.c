@@ -5,8 +5,7 @@
 #include "graph/cut.h"
 #include "graph/loss.h"
 
-#define STEPS_PER_PAIR_COUNT 4  /* Keeps the count under 1% of even a linear model's time. */
-#define PULL_PARTS_PER_THREAD 2 /* So that a thread that comes late still finds one. */
+#define STEPS_PER_PAIR_COUNT 4 /* Keeps the count under 1% of even a linear model's time. */
 #define LOSSES_AT_ONCE ((size_t)256)
 
 /* What a kind of job does. */
@@ -39,6 +38,11 @@ static const job_steps STEPS[] = {
                                        .backward_bottom = true,
                                        .receives = true},
 };
+
+bool slice_pulls(slice_kind kind)
+{
+    return STEPS[kind].after == STAGE_NONE;
+}
 
 size_t slice_received_width(slice_kind kind, const graph *of)
 {
@@ -241,33 +245,51 @@ static muster_status run_on_device(slice_workspace *self, const compute_plan *pl
     return device->backward(device, dlogits, &self->gradients, error);
 }
 
-static muster_status arrange_rows(const compute_plan *plan, const slice_job *job, slice *rows,
-                                  key_list *keys, muster_error *error)
-{
-    const dropout_draws histories =
-        history_dropout_at(plan, job->tag.step, job->tag.trains, job->first_row);
-    return slice_build(rows, &plan->layout, histories, job->rows, job->count, keys, error);
-}
-
 muster_status prepare_slice(prepared_slice *self, const compute_plan *plan, const slice_job *job,
                             muster_error *error)
 {
-    return arrange_rows(plan, job, &self->slice, &self->keys, error);
+    const dropout_draws histories =
+        history_dropout_at(plan, job->tag.step, job->tag.trains, job->first_row);
+    self->dense = NULL;
+    TRY(slice_build(&self->slice, &plan->layout, histories, job->rows, job->count, &self->keys,
+                    error));
+    return ARRAY_RESERVE(&self->values, slice_value_count(&self->slice) * (1 + plan->graph.dim),
+                         error);
 }
 
 void prepared_slice_free(prepared_slice *self)
 {
     slice_free(&self->slice);
     free(self->keys.keys.at);
+    free(self->values.at);
     *self = (prepared_slice){0};
 }
 
-static void take_prepared(slice_workspace *self, prepared_slice *from)
+/* Has the workspace and `other` trade their slices. */
+static void exchange_prepared(slice_workspace *self, prepared_slice *other)
 {
-    const prepared_slice spare = {.slice = self->slice, .keys = self->gradients.list};
-    self->slice = from->slice;
-    self->gradients.list = from->keys;
-    *from = spare;
+    const prepared_slice own = {
+        .slice = self->slice, .keys = self->gradients.list, .values = self->gradients.sparse};
+    self->slice = other->slice;
+    self->gradients.list = other->keys;
+    self->gradients.sparse = other->values;
+    self->dense = other->dense;
+    *other = own;
+}
+
+/* Takes the job's prepared slice, or prepares one in the workspace's own arrays. */
+static muster_status take_slice(slice_workspace *self, const compute_plan *plan,
+                                const slice_job *job, muster_error *error)
+{
+    if (job->prepared != NULL) {
+        exchange_prepared(self, job->prepared);
+        return MUSTER_OK;
+    }
+    prepared_slice own = {0};
+    exchange_prepared(self, &own);
+    const muster_status status = prepare_slice(&own, plan, job, error);
+    exchange_prepared(self, &own);
+    return status;
 }
 
 /* Finds the rows' distinct keys, and makes room for the pass. */
@@ -279,12 +301,7 @@ static muster_status begin_slice(slice_workspace *self, const compute_plan *plan
     gradients *found = &self->gradients;
     accelerator *device = self->accelerator;
     self->finished = STAGE_NONE;
-    if (job->prepared != NULL) {
-        take_prepared(self, job->prepared);
-    } else {
-        TRY(arrange_rows(plan, job, &self->slice, &found->list, error));
-    }
-    TRY(ARRAY_RESERVE(&found->sparse, slice_value_count(&self->slice) * (1 + of->dim), error));
+    TRY(take_slice(self, plan, job, error));
     if (job->tag.trains) {
         TRY(ARRAY_RESERVE(&found->dense, of->dense_count, error));
     }
@@ -294,51 +311,17 @@ static muster_status begin_slice(slice_workspace *self, const compute_plan *plan
                : cpu_pass_begin(&self->cpu, of, &self->slice, self->values, kernel, error);
 }
 
-/* A pull, in parts that each have the keys of some shards. */
-typedef struct {
-    const slice_workspace *into;
-    params *source;
-    slice_tag tag;
-    size_t parts;
-} divided_pull;
-
-static muster_status pull_shards(const divided_pull *work, range shards, const float **dense,
-                                 muster_error *error)
-{
-    key_list some = work->into->gradients.list;
-    const uint32_t first = some.starts[shards.begin];
-    const uint32_t end = some.starts[shards.end];
-    for (size_t shard = 0; shard <= SHARD_COUNT; shard++) {
-        some.starts[shard] = MAX(first, MIN(some.starts[shard], end));
-    }
-    return work->source->pull(work->source, work->tag, &some, work->into->values, dense, error);
-}
-
-static void pull_part(void *context, size_t index, size_t thread)
-{
-    const divided_pull *work = context;
-    const range shards = {SHARD_COUNT * index / work->parts,
-                          SHARD_COUNT * (index + 1) / work->parts};
-    const float *dense;
-    muster_error error;
-    const muster_status status = pull_shards(work, shards, &dense, &error);
-    assert(status == MUSTER_OK);
-}
-
-static muster_status pull(slice_workspace *self, params *source, const slice_job *job,
+/* Fills in the keys' values, unless the slice came with them. */
+static muster_status pull(slice_workspace *self, const graph *of, params *source, slice_tag tag,
                           muster_error *error)
 {
-    if (job->team == NULL || job->team->leader_pulls) {
-        return source->pull(source, job->tag, &self->gradients.list, self->values, &self->dense,
-                            error);
+    const gradients *own = &self->gradients;
+    if (self->dense == NULL) {
+        return source->pull(source, tag, &own->list, self->values, &self->dense, error);
     }
-    divided_pull work = {.into = self,
-                         .source = source,
-                         .tag = job->tag,
-                         .parts = MIN(SHARD_COUNT, PULL_PARTS_PER_THREAD * job->team->size)};
-    /* A pull of no shards checks the tag and makes room, after which no part can fail. */
-    TRY(pull_shards(&work, (range){0, 0}, &self->dense, error));
-    team_run(job->team, work.parts, pull_part, &work);
+    if (self->values != own->sparse.at) { /* An accelerator has lent its own room. */
+        memcpy(self->values, own->sparse.at, own->list.keys.count * (1 + of->dim) * sizeof(float));
+    }
     return MUSTER_OK;
 }
 
@@ -361,10 +344,10 @@ muster_status compute_slice(slice_workspace *self, const compute_plan *plan,
     assert(job->tag.trains || job->kind < SLICE_PARTNER_BACKWARD);
     uint64_t since_ns = clock_ns();
     *out = (slice_result){0};
-    if (steps->after == STAGE_NONE) {
+    if (slice_pulls(job->kind)) {
         TRY(begin_slice(self, plan, kernel, job, error));
         end_phase(out, PHASE_DEDUPE, &since_ns);
-        TRY(pull(self, source, job, error));
+        TRY(pull(self, &plan->graph, source, job->tag, error));
         end_phase(out, PHASE_PULL, &since_ns);
         slice_pool(&self->slice, kernel, self->values, value_width);
         slice_weigh_fields(&self->slice, scales, self->values, value_width);

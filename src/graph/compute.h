@@ -54,10 +54,16 @@ static inline bool slice_is_whole(slice_kind kind)
     return kind == SLICE_WHOLE || kind == SLICE_WHOLE_SCORED;
 }
 
-/* What can be known of a slice before its parameters are. Starts as all zeros. */
+/* Whether such a job begins with its rows and a pull, and not where an earlier one left off. */
+bool slice_pulls(slice_kind kind);
+
+/* The beginning of a slice's work, done ahead of the rest. Starts as all zeros. */
 typedef struct {
-    slice slice;   /* Its rows, arranged. */
-    key_list keys; /* Those that it will pull. */
+    slice slice;      /* Its rows, arranged. */
+    key_list keys;    /* Those that it pulls. */
+    f32_array values; /* Room for [slice_value_count()][1 + dim]. */
+    /* The owner may pull the keys' values itself, and then points this at the dense weights. */
+    const float *dense;
 } prepared_slice;
 
 typedef struct {
@@ -70,8 +76,7 @@ typedef struct {
     float *made;           /* [count][slice_made_width()] */
     /* What prepare_slice() made of this job, or NULL. It is left with other arrays to reuse. */
     prepared_slice *prepared;
-    /* Threads to share the work with, or NULL. Only a store lets them pull at once. */
-    const slice_team *team;
+    const slice_team *team; /* Threads to share the work with, or NULL. */
 } slice_job;
 
 /* Floats that a job receives for each row. */

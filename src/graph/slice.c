@@ -46,16 +46,31 @@ static inline void take_columns(const arrangement *self, size_t first, size_t co
     }
 }
 
+/* While one field is numbered, asks for a share of the cache lines that take_columns() needs next.
+ */
+static void prefetch_columns(const arrangement *self, size_t word, size_t words)
+{
+    const size_t rows = self->out->rows;
+    const size_t turn = word % LINE_WORDS;
+    const size_t next = word - turn + LINE_WORDS;
+    const size_t last = MIN(next + LINE_WORDS, words) - 1;
+    for (size_t row = rows * turn / LINE_WORDS;
+         next < words && row < rows * (turn + 1) / LINE_WORDS; row++) {
+        __builtin_prefetch(self->rows[row] + last);
+    }
+}
+
 /* Each row's word of a single or smooth field. Those must be asked for in order, since it takes a
  * cache line of every row at a time. */
 static const uint64_t *column_of(const arrangement *self, size_t field)
 {
     const size_t word = 1 + field;
+    const size_t words = 1 + self->layout->singles + self->layout->smooths;
     if (word % LINE_WORDS == 0 || field == 0) {
         const size_t first = word / LINE_WORDS * LINE_WORDS;
-        const size_t words = 1 + self->layout->singles + self->layout->smooths;
         take_columns(self, first, MIN(LINE_WORDS, words - first));
     }
+    prefetch_columns(self, word, words);
     return self->out->columns.at + word % LINE_WORDS * self->out->stride;
 }
 

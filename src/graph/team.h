@@ -19,7 +19,6 @@ typedef struct slice_team {
     size_t size;           /* How many threads there are for each slice. At least 2. */
     float *scratch;        /* [threads][scratch_floats], aligned to a cache line. */
     size_t scratch_floats; /* At least cpu_pass_thread_floats(), in whole cache lines. */
-    bool leader_pulls;     /* The pull is not divided, as it is one call to the servers. */
 } slice_team;
 
 /* One of the parts of some work. All zeros stands for the whole of it. */

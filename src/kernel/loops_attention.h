@@ -46,10 +46,11 @@ static void add_scaled_rows(float *to, const float *scales, const float *from, s
 
 static void take_chosen(kernel_choice chosen, const float *matrix, float *rows)
 {
-    if (chosen.width == 1) { /* A call to memcpy for each float would be slow. */
-        for (size_t i = 0; i < chosen.count; i++) {
-            rows[i] = matrix[chosen.numbers[i] * chosen.step];
-        }
+#define TAKE_VALUES(dim)                                                                           \
+    for (size_t i = 0; i < chosen.count; i++)                                                      \
+    copy_row(rows + i * ((dim) + 1), matrix + chosen.numbers[i] * chosen.step, dim)
+    if (chosen.width % 2 == 1) { /* Most likely a linear weight and an embedding. */
+        WITH_DIM(chosen.width - 1, TAKE_VALUES);
         return;
     }
 #define TAKE_CHOSEN(dim)                                                                           \

@@ -1,10 +1,13 @@
 /* Loops between a slice's values, features and rows. Part of loops.h. */
 
+#define VALUES_AHEAD 32
+
 INLINE void copy_features(kernel_features in, float *weights, float *embeddings, size_t dim,
                           bool is_fm)
 {
     for (size_t i = 0; i < in.count; i++) {
         const float *value = in.values + in.places[i] * (dim + 1);
+        prefetch_value(in.values + in.places[MIN(i + VALUES_AHEAD, in.count - 1)] * (dim + 1), dim);
         copy_floats(embeddings + i * dim, value + 1, dim);
         weights[i] =
             is_fm && dim > 0 ? value[0] - 0.5f * dot_of(value + 1, value + 1, dim) : value[0];

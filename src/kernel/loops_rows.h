@@ -61,12 +61,24 @@ INLINE void add(float *restrict to, const float *restrict from, size_t count)
     }
 }
 
+/* Asks for a value of 1 + dim floats, which another core may have written, in order to write it. */
+INLINE void prefetch_value(const float *value, size_t dim)
+{
+    for (size_t k = 0; k < dim; k += LINE_FLOATS) {
+        __builtin_prefetch(value + k, 1);
+    }
+    __builtin_prefetch(value + dim, 1);
+}
+
+/* It asks for as many rows again after `from`, where a slice's gradients for the next shard are. */
 static void add_rows(float *to, const uint32_t *index, const float *from, size_t count,
                      size_t width)
 {
 #define ADD_ROWS(dim)                                                                              \
-    for (size_t i = 0; i < count; i++)                                                             \
-    add(to + index[i] * ((dim) + 1), from + i * ((dim) + 1), (dim) + 1)
+    for (size_t i = 0; i < count; i++) {                                                           \
+        prefetch_value(from + (i + count) * ((dim) + 1), dim);                                     \
+        add(to + index[i] * ((dim) + 1), from + i * ((dim) + 1), (dim) + 1);                       \
+    }
     WITH_DIM(width - 1, ADD_ROWS);
 }
 

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #define MAX_KEYS ((size_t)1 << 30)
+/* While it fits in the first cache, a sparser table saves mispredicted branches. */
+#define MOST_SPARSE_KEYS ((size_t)900)
 #define COLUMN_SLOTS_PER_KEY 16
 #define MOST_COLUMN_SLOTS (2 * DISTINCT_RUN_ROWS)
 
@@ -27,7 +29,7 @@ static size_t slot_count_for(size_t least)
 muster_status distinct_reset(distinct *self, size_t limit, muster_error *error)
 {
     TRY(reserve_keys(self, limit, error));
-    const size_t slots = slot_count_for(limit + limit / 2);
+    const size_t slots = slot_count_for(limit <= MOST_SPARSE_KEYS ? 4 * limit : limit + limit / 2);
     TRY(ARRAY_RESERVE(&self->slots, slots, error));
     self->slots.count = slots;
     memset(self->slots.at, 0xff, slots * sizeof *self->slots.at);

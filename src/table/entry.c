@@ -3,6 +3,17 @@
 #include "base/random.h"
 #include "table/optimizer.h"
 
+typedef float four_floats __attribute__((vector_size(16)));
+typedef int32_t four_integers __attribute__((vector_size(16)));
+typedef uint16_t four_draws __attribute__((vector_size(8)));
+
+/* What random_centred() gives for each 16 bits of a word, lowest first. */
+static four_floats four_centred(uint64_t bits)
+{
+    const four_integers draws = __builtin_convertvector((four_draws)bits, four_integers);
+    return (__builtin_convertvector(draws, four_floats) - 32767.5f) * (1.7320508f / 32768);
+}
+
 void entry_first_weights(const entry_rules *rules, uint64_t key, float *weights)
 {
     const float deviation = rules->deviation;
@@ -18,13 +29,13 @@ void entry_first_weights(const entry_rules *rules, uint64_t key, float *weights)
         return;
     }
     const size_t dim = rules->width - 1;
-    uint16_t draws[KERNEL_MAX_DIM];
-    for (size_t k = 0; k < dim; k += 4) {
-        const uint64_t bits = random_at(stream, k);
-        memcpy(draws + k, &bits, sizeof bits);
+    size_t k = 0;
+    for (; k + 4 <= dim; k += 4) {
+        const four_floats some = deviation * four_centred(random_at(stream, k));
+        memcpy(weights + 1 + k, &some, sizeof some);
     }
-    for (size_t k = 0; k < dim; k++) {
-        weights[1 + k] = deviation * random_centred(draws[k]);
+    for (uint64_t bits = k < dim ? random_at(stream, k) : 0; k < dim; k++, bits >>= 16) {
+        weights[1 + k] = deviation * random_centred(bits);
     }
 }
 

@@ -5,10 +5,11 @@
 
 #include <inttypes.h>
 
-/* What the threads of one store_apply() share. */
+/* What the threads of one pass over the shards share. */
 typedef struct {
     store *store;
     update sparse;
+    joint_pull next; /* It has no slices if nothing is to be pulled. */
     kernel_adam adam;
     float kept; /* The share of the dense weights' average that the earlier steps keep. */
 } step_context;
@@ -150,6 +151,15 @@ static void step_dense(const step_context *work, size_t shard)
     }
 }
 
+static muster_status pull_shard(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const step_context *work = context;
+    const size_t shard = work->store->shards.begin + task;
+    update_scratch *scratch = &work->store->scratch.at[thread];
+    return joint_pull_shard(&work->next, shard, &scratch->keys, &scratch->sums,
+                            &work->store->pulled_shards[shard], error);
+}
+
 static muster_status apply_shard(void *context, size_t task, size_t thread, muster_error *error)
 {
     const step_context *work = context;
@@ -157,10 +167,43 @@ static muster_status apply_shard(void *context, size_t task, size_t thread, must
     TRY(update_step(&work->sparse, shard, &work->store->scratch.at[thread], error));
     aging_expire(work->sparse.table, shard, work->store->aging);
     step_dense(work, shard);
+    return work->next.count > 0 ? pull_shard(context, task, thread, error) : MUSTER_OK;
+}
+
+static muster_status make_scratch(store *self, const pool *threads, muster_error *error)
+{
+    while (self->scratch.count < pool_threads(threads)) {
+        TRY(ARRAY_APPEND(&self->scratch, &(update_scratch){0}, 1, error));
+    }
+    return MUSTER_OK;
+}
+
+static joint_pull joint_pull_of(const store *self, const slice_pull *slices, size_t count)
+{
+    return (joint_pull){.table = store_table(self),
+                        .kernel = self->kernel,
+                        .view = store_view(self, true),
+                        .slices = slices,
+                        .count = count};
+}
+
+muster_status store_pull_jointly(store *self, const slice_pull *slices, size_t count, pool *threads,
+                                 muster_error *error)
+{
+    step_context work = {.store = self, .next = joint_pull_of(self, slices, count)};
+    TRY(make_scratch(self, threads, error));
+    TRY(pool_run_evenly(threads, self->shards.end - self->shards.begin, pull_shard, &work, error));
+    self->has_joint_pull = true;
     return MUSTER_OK;
 }
 
 muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error)
+{
+    return store_apply_and_pull(self, count, NULL, 0, threads, error);
+}
+
+muster_status store_apply_and_pull(store *self, size_t count, const slice_pull *next,
+                                   size_t next_count, pool *threads, muster_error *error)
 {
     table *rows = store_table(self);
     const char *const entries = rows->entries.at;
@@ -174,6 +217,7 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
                    .mass = mass,
                    .period = self->aging.period,
                    .rate_cut = self->aging.rate_cut},
+        .next = joint_pull_of(self, next, next_count),
         .kept = average_kept(self->plan.rules.average_share, self->step),
         .adam =
             optimizer_adam_at(self->plan.dense_rate * (1 - self->aging.rate_cut), self->step + 1),
@@ -184,16 +228,18 @@ muster_status store_apply(store *self, size_t count, pool *threads, muster_error
                         slice);
         }
     }
-    while (self->scratch.count < pool_threads(threads)) {
-        TRY(ARRAY_APPEND(&self->scratch, &(update_scratch){0}, 1, error));
-    }
+    TRY(make_scratch(self, threads, error));
     if (!self->plan.rules.is_closed) {
         TRY(update_reserve(&work.sparse, false, self->scratch.at, error));
     }
     /* A table that has grown may have moved the entries that the pulls found. */
-    work.sparse.pulled = self->trusts_pulls && rows->entries.at == entries ? self->pulled : NULL;
+    if (rows->entries.at == entries) {
+        work.sparse.pulled_shards = self->has_joint_pull ? self->pulled_shards : NULL;
+        work.sparse.pulled = self->trusts_pulls ? self->pulled : NULL;
+    }
     TRY(pool_run_evenly(threads, self->shards.end - self->shards.begin, apply_shard, &work, error));
     memset(self->has_pushed, 0, STORE_MAX_SLICES * sizeof *self->has_pushed);
+    self->has_joint_pull = next_count > 0;
     self->step++;
     return MUSTER_OK;
 }
@@ -278,6 +324,9 @@ void store_close(store *self)
     for (size_t i = 0; self->pushed != NULL && i < STORE_MAX_SLICES; i++) {
         gradients_free(&self->pushed[i]);
         free(self->pulled[i].at);
+    }
+    for (size_t i = 0; i < SHARD_COUNT; i++) {
+        pulled_shard_free(&self->pulled_shards[i]);
     }
     for (size_t i = 0; i < self->scratch.count; i++) {
         update_scratch_free(&self->scratch.at[i]);

@@ -70,7 +70,9 @@ typedef struct {
     entry_list *pulled;      /* [STORE_MAX_SLICES]: the entries that each slice's pull found. */
     gradients *pushed;       /* [STORE_MAX_SLICES] */
     atomic_bool *has_pushed; /* [STORE_MAX_SLICES] */
-    ARRAY(update_scratch) scratch; /* One for each thread of store_apply(). */
+    ARRAY(update_scratch) scratch;           /* One for each thread of store_apply(). */
+    bool has_joint_pull;                     /* This step's slices have been pulled together. */
+    pulled_shard pulled_shards[SHARD_COUNT]; /* If so, what that has found. */
 
     checkpoint_id saved_as;   /* Holds the entries of the last snapshot, or those it loaded. */
     store_snapshot *snapshot; /* The last one, or NULL. */
@@ -111,6 +113,16 @@ MUST_USE muster_status store_define(store *self, const table_spec *spec, named_t
 
 /* Takes one optimizer step with slices 0 to count - 1, which must all have been pushed. */
 MUST_USE muster_status store_apply(store *self, size_t count, pool *threads, muster_error *error);
+
+/* Pulls for all the slices of this step, which train. Each must then push the very keys that it has
+ * pulled, unless this is called again. The dense weights are in `weights`. */
+MUST_USE muster_status store_pull_jointly(store *self, const slice_pull *slices, size_t count,
+                                          pool *threads, muster_error *error);
+
+/* store_apply() and then store_pull_jointly() for the next step, in one pass over the shards. With
+ * a `next_count` of 0 it only applies. */
+MUST_USE muster_status store_apply_and_pull(store *self, size_t count, const slice_pull *next,
+                                            size_t next_count, pool *threads, muster_error *error);
 
 /* Replaces self->snapshot, which nobody may be reading, between steps. If `spill_directory` is
  * given, the store may go on while one other thread reads the snapshot (table/snapshot.h). */

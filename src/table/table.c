@@ -272,6 +272,7 @@ static void guess_entries(const table *restrict self, const uint64_t *keys, size
         found[i] = probe(self, keys[i], false);
         if (found[i] != NULL) {
             __builtin_prefetch(found[i]);
+            __builtin_prefetch((char *)found[i] + last_weight / 2);
             __builtin_prefetch((char *)found[i] + last_weight);
         }
     }
@@ -339,25 +340,33 @@ static void copy_weights(const table *self, const cpu_kernel *kernel, pull_view 
     }
 }
 
+void table_pull_keys(const table *self, const cpu_kernel *kernel, const uint64_t *keys,
+                     size_t count, pull_view view, float *values, entry **found)
+{
+    entry *scratch[2][KEYS_PULLED_AT_ONCE];
+    begin_finding(self, keys, count);
+    /* The weights of some keys are copied while the entries of the next are on their way. */
+    for (size_t at = 0, guessed = 0; at < count;) {
+        const size_t next = at + guessed;
+        const size_t next_count = MIN(KEYS_PULLED_AT_ONCE, count - next);
+        guess_entries(self, keys + next, next_count, count - next,
+                      found != NULL ? found + next : scratch[next / KEYS_PULLED_AT_ONCE % 2]);
+        entry **some = found != NULL ? found + at : scratch[at / KEYS_PULLED_AT_ONCE % 2];
+        verify_entries(self, keys + at, guessed, some);
+        copy_weights(self, kernel, view, keys + at, some, guessed, values + at * self->rules.width);
+        at = next;
+        guessed = next_count;
+    }
+}
+
 void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, pull_view view,
                 float *values, entry **found)
 {
     const size_t first = list->starts[self->shards.begin];
-    const size_t end = list->starts[self->shards.end];
-    const uint64_t *keys = list->keys.at;
-    entry *scratch[2][KEYS_PULLED_AT_ONCE];
-    begin_finding(self, keys + first, end - first);
-    /* The weights of some keys are copied while the entries of the next are on their way. */
-    for (size_t at = first, count = 0; at < end;) {
-        const size_t next = at + count;
-        const size_t next_count = MIN(KEYS_PULLED_AT_ONCE, end - next);
-        guess_entries(self, keys + next, next_count, end - next,
-                      found != NULL ? found + next : scratch[next / KEYS_PULLED_AT_ONCE % 2]);
-        entry **some = found != NULL ? found + at : scratch[at / KEYS_PULLED_AT_ONCE % 2];
-        verify_entries(self, keys + at, count, some);
-        copy_weights(self, kernel, view, keys + at, some, count, values + at * self->rules.width);
-        at = next;
-        count = next_count;
+    const size_t count = list->starts[self->shards.end] - first;
+    if (count > 0) {
+        table_pull_keys(self, kernel, list->keys.at + first, count, view,
+                        values + first * self->rules.width, found != NULL ? found + first : NULL);
     }
 }
 

@@ -20,6 +20,8 @@
 
 typedef struct table_snapshot table_snapshot; /* See table/snapshot.h. */
 
+typedef ARRAY(entry *) entry_list;
+
 /* Finds one shard's entries by key, with linear probing. */
 typedef struct {
     uint32_t *slots; /* A slot is 0, or 1 + an entry's number under some bits of its key. */
@@ -38,12 +40,15 @@ typedef struct {
     entry_rules rules;
     range shards;
     uint64_t max_bytes;
-    size_t stride;              /* Bytes in each entry. */
-    size_t capacity;            /* Entries that each shard has room for. */
-    pages entries;              /* [capacity / TABLE_CHUNK][shards][TABLE_CHUNK] */
+    size_t stride;      /* Bytes in each entry. */
+    size_t capacity;    /* Entries that each shard has room for. */
+    pages entries;      /* [capacity / TABLE_CHUNK][shards][TABLE_CHUNK] */
+    uint64_t per_chunk; /* 2^64 over the bytes in a chunk of every shard, rounded up. */
+    uint64_t per_entry; /* 2^64 over `stride`, rounded up. */
+
+    char before_counts[64];     /* Keeps what every thread reads off the lines that some write. */
     size_t counts[SHARD_COUNT]; /* Of entries. */
-    uint64_t per_chunk;         /* 2^64 over the bytes in a chunk of every shard, rounded up. */
-    uint64_t per_entry;         /* 2^64 over `stride`, rounded up. */
+    char after_counts[64];      /* As `before_counts`. */
 
     shard_index indexes[SHARD_COUNT]; /* Each is in `slots` or in `old_slots`. */
     pages slots;                      /* An index for each shard, sized for `capacity`. */
@@ -131,6 +136,10 @@ typedef struct {
  * is NULL. */
 void table_pull(const table *self, const cpu_kernel *kernel, const key_list *list, pull_view view,
                 float *values, entry **found);
+
+/* As table_pull(), for `count` keys that all belong to this table's shards. */
+void table_pull_keys(const table *self, const cpu_kernel *kernel, const uint64_t *keys,
+                     size_t count, pull_view view, float *values, entry **found);
 
 /* Asks for the memory that table_add() will need for this key. */
 void table_prefetch(const table *self, uint64_t key);

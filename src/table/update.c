@@ -4,8 +4,6 @@
 #include "table/optimizer.h"
 #include "table/snapshot.h"
 
-#define MOST_SPARSE_KEYS ((size_t)900)
-
 static size_t keys_pushed(const update *self, range shards)
 {
     size_t count = 0;
@@ -16,32 +14,40 @@ static size_t keys_pushed(const update *self, range shards)
     return count;
 }
 
-/* Leaves in `out` each of the shards' keys once and, if `sums`, the sum of its gradients. */
-static muster_status merge(const update *self, range shards, bool sums, update_scratch *out,
-                           muster_error *error)
+/* Leaves in `out` each of the shards' keys once, the numbers, and any entries that were pulled. */
+static muster_status number_keys(const update *self, range shards, update_scratch *out,
+                                 muster_error *error)
 {
-    const size_t width = self->table->rules.width;
     const size_t limit = keys_pushed(self, shards);
-    /* While it fits in the first cache, a sparser table of keys saves mispredicted branches. */
-    TRY(distinct_reset(&out->keys, limit <= MOST_SPARSE_KEYS ? 3 * limit : limit, error));
+    TRY(distinct_reset(&out->keys, limit, error));
     TRY(ARRAY_RESERVE(&out->numbers, limit, error));
     TRY(ARRAY_RESERVE(&out->entries, limit, error));
-    TRY(ARRAY_RESERVE(&out->sums, sums ? limit * width : 0, error));
+    uint32_t *numbers = out->numbers.at;
     for (size_t push = 0; push < self->count; push++) {
-        const gradients *from = &self->pushes[push];
+        const key_list *list = &self->pushes[push].list;
+        const size_t first = list->starts[shards.begin];
+        const size_t count = list->starts[shards.end] - first;
+        distinct_add(&out->keys, list->keys.at + first, count, numbers);
+        for (size_t i = 0; self->pulled != NULL && i < count; i++) {
+            out->entries.at[numbers[i]] = self->pulled[push].at[first + i];
+        }
+        numbers += count;
+    }
+    return MUSTER_OK;
+}
+
+/* Sums the gradients of the shards' `keys` distinct keys. `numbers` is as in an update_scratch. */
+static muster_status sum_gradients(const update *self, range shards, const uint32_t *numbers,
+                                   size_t keys, f32_array *sums, muster_error *error)
+{
+    const size_t width = self->table->rules.width;
+    TRY(ARRAY_RESERVE(sums, keys * width, error));
+    memset(sums->at, 0, keys * width * sizeof *sums->at);
+    for (const gradients *from = self->pushes; from < self->pushes + self->count; from++) {
         const size_t first = from->list.starts[shards.begin];
         const size_t count = from->list.starts[shards.end] - first;
-        const size_t known = out->keys.keys.count;
-        distinct_add(&out->keys, from->list.keys.at + first, count, out->numbers.at);
-        for (size_t i = 0; self->pulled != NULL && i < count; i++) {
-            out->entries.at[out->numbers.at[i]] = self->pulled[push].at[first + i];
-        }
-        if (sums) {
-            memset(out->sums.at + known * width, 0,
-                   (out->keys.keys.count - known) * width * sizeof(float));
-            self->kernel->add_rows(out->sums.at, out->numbers.at, from->sparse.at + first * width,
-                                   count, width);
-        }
+        self->kernel->add_rows(sums->at, numbers, from->sparse.at + first * width, count, width);
+        numbers += count;
     }
     return MUSTER_OK;
 }
@@ -82,7 +88,7 @@ muster_status update_reserve(const update *self, bool repeats_often, update_scra
         (!repeats_often && table_reserve(rows, needed, error) == MUSTER_OK)) {
         return MUSTER_OK;
     }
-    TRY(merge(self, rows->shards, false, scratch, error));
+    TRY(number_keys(self, rows->shards, scratch, error));
     return reserve_for(rows, &scratch->keys.keys, error);
 }
 
@@ -124,15 +130,21 @@ static void step_entries(const update *self, const uint64_t *keys, entry **found
 muster_status update_step(const update *self, size_t shard, update_scratch *scratch,
                           muster_error *error)
 {
-    TRY(merge(self, (range){shard, shard + 1}, true, scratch, error));
-    const u64_array *keys = &scratch->keys.keys;
-    for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {
-        const size_t count = MIN(TABLE_FIND_AT_ONCE, keys->count - at);
-        if (self->pulled == NULL) {
-            table_find(self->table, keys->at + at, count, scratch->entries.at + at);
+    const range own = {shard, shard + 1};
+    const bool is_joint = self->pulled_shards != NULL;
+    TRY(is_joint ? MUSTER_OK : number_keys(self, own, scratch, error));
+    const pulled_shard known = is_joint ? self->pulled_shards[shard]
+                                        : (pulled_shard){.keys = scratch->keys.keys,
+                                                         .numbers = scratch->numbers,
+                                                         .entries = scratch->entries};
+    TRY(sum_gradients(self, own, known.numbers.at, known.keys.count, &scratch->sums, error));
+    for (size_t at = 0; at < known.keys.count; at += TABLE_FIND_AT_ONCE) {
+        const size_t count = MIN(TABLE_FIND_AT_ONCE, known.keys.count - at);
+        if (!is_joint && self->pulled == NULL) {
+            table_find(self->table, known.keys.at + at, count, known.entries.at + at);
         }
-        snapshot_note_changes(self->table, shard, scratch->entries.at + at, count);
-        step_entries(self, keys->at + at, scratch->entries.at + at,
+        snapshot_note_changes(self->table, shard, known.entries.at + at, count);
+        step_entries(self, known.keys.at + at, known.entries.at + at,
                      scratch->sums.at + at * self->table->rules.width, count);
     }
     return MUSTER_OK;
@@ -142,7 +154,8 @@ muster_status update_apply(const update *self, update_scratch *scratch, muster_e
 {
     table *rows = self->table;
     const u64_array *keys = &scratch->keys.keys;
-    TRY(merge(self, rows->shards, true, scratch, error));
+    TRY(number_keys(self, rows->shards, scratch, error));
+    TRY(sum_gradients(self, rows->shards, scratch->numbers.at, keys->count, &scratch->sums, error));
     table_continue_growth(rows, keys->count);
     TRY(reserve_for(rows, keys, error));
     for (size_t at = 0; at < keys->count; at += TABLE_FIND_AT_ONCE) {

@@ -5,14 +5,12 @@
 #define MUSTER_TABLE_UPDATE_H
 
 #include "table/aging.h"
-#include "table/distinct.h"
-
-typedef ARRAY(entry *) entry_list;
+#include "table/joint_pull.h"
 
 /* One thread's scratch. It is valid when all zeros. */
 typedef struct {
     distinct keys;
-    u32_array numbers;  /* For each key of a push, its place among `keys`. */
+    u32_array numbers;  /* For each key of each push, its place among `keys`. */
     f32_array sums;     /* [keys][width] */
     entry_list entries; /* [keys] */
     char padding[64];   /* Keeps the next thread's scratch off this cache line. */
@@ -24,9 +22,11 @@ typedef struct {
     const gradients *pushes; /* Their dense parts are not read. */
     size_t count;
     const entry_list *pulled; /* For each push the entries of its keys, or NULL to look them up. */
-    double mass;              /* Of the steps so far, if the table keeps an average. */
-    uint32_t period;          /* The one that the step is in, or 0 if the table does not age. */
-    float rate_cut;           /* As in table/aging.h. */
+    /* [SHARD_COUNT] If not NULL, what a joint pull of the pushes' very keys has found. */
+    const pulled_shard *pulled_shards;
+    double mass;     /* Of the steps so far, if the table keeps an average. */
+    uint32_t period; /* The one that the step is in, or 0 if the table does not age. */
+    float rate_cut;  /* As in table/aging.h. */
 } update;
 
 /* Makes room for the entries that the pushes add. Set `repeats_often` if one push may hold a key

@@ -1,5 +1,6 @@
 #include "train/budget.h"
 
+#include "executor/local_executor.h"
 #include "feature_store/stored.h"
 #include "features/side_table.h"
 #include "features/smooth.h"
@@ -52,14 +53,15 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
             : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
                        (2 * steps->pipeline + 6) * cut_width(network) * sizeof(float));
     const uint64_t workspaces = MIN(plan_workspaces(steps, threads), MAX(threads, slices));
-    /* Spare threads keep the slices of the next step. In teams they keep each slice's lookups, and
-     * scratch of their own. */
-    const uint64_t helping =
-        threads > slices ? slices * (keys * 40 + values) +
-                               threads * cpu_pass_thread_floats(network, rows) * sizeof(float)
-                         : 0;
+    const uint64_t prepared =
+        local_executor_prepares(steps, threads) ? 2 * slices * (keys * 40 + values) : 0;
+    /* Teams keep each slice's lookups, and scratch of their own. */
+    const uint64_t teams =
+        threads >= 2 * slices
+            ? slices * values + threads * cpu_pass_thread_floats(network, rows) * sizeof(float)
+            : 0;
     return link + 4 * dense + (slices + workspaces) * (values + dense) + workspaces * pass +
-           helping;
+           prepared + teams;
 }
 
 /* What two towers need for their events, an epoch's order, the loss and a validation. */

@@ -309,6 +309,50 @@ static void only_each_slices_first_push_decides_the_bytes(void **state)
     }
 }
 
+/* The keys of a slice of a step. They overlap with other slices', and some are new in each step. */
+static range numbers_of(size_t step, size_t slice)
+{
+    return (range){40 * slice, 300 * (step + 1) + slice};
+}
+
+static void a_joint_pull_gives_the_values_and_the_step_of_separate_pulls(void **state)
+{
+    static float values[SLICES][MOST_KEYS * WIDTH];
+    static float wanted[MOST_KEYS * WIDTH];
+    /* The table moves as it grows from nothing, and with it the entries that a pull has found. */
+    for (size_t capacity = 0; capacity <= 100; capacity += 100) {
+        store separate;
+        store joint;
+        open_store(&separate, &PLAN, ALL_SHARDS, capacity);
+        open_store(&joint, &PLAN, ALL_SHARDS, capacity);
+        for (size_t step = 0; step < 4; step++) {
+            slice_pull pulls[SLICES];
+            for (uint32_t i = 0; i < SLICES; i++) {
+                push_slice(&separate, i, numbers_of(step, i), step * SLICES + i);
+                pulls[i] = (slice_pull){.list = &separate.pushed[i].list, .values = values[i]};
+            }
+            EXPECT_OK(step == 0
+                          ? store_pull_jointly(&joint, pulls, SLICES, five_threads, &last_error)
+                          : store_apply_and_pull(&joint, SLICES, pulls, SLICES, five_threads,
+                                                 &last_error));
+            EXPECT(holds(&separate, &joint), "step %zu", step);
+            for (uint32_t i = 0; i < SLICES; i++) {
+                const slice_tag tag = {.step = step, .index = i, .count = SLICES, .trains = true};
+                const float *dense;
+                EXPECT_OK(separate.params.pull(&separate.params, tag, pulls[i].list, wanted, &dense,
+                                               &last_error));
+                EXPECT(
+                    same_bytes(values[i], wanted, pulls[i].list->keys.count * sizeof(float[WIDTH])),
+                    "step %zu, slice %u", step, i);
+                push_slice(&joint, i, numbers_of(step, i), step * SLICES + i);
+            }
+            EXPECT_OK(store_apply(&separate, SLICES, one_thread, &last_error));
+        }
+        store_close(&separate);
+        store_close(&joint);
+    }
+}
+
 static void a_tag_of_another_step_is_refused(void **state)
 {
     static const struct {
@@ -566,6 +610,7 @@ int main(void)
         cmocka_unit_test(scoring_pulls_the_weighted_mean_of_every_steps_weights),
         cmocka_unit_test(gradients_are_added_in_slice_order),
         cmocka_unit_test(only_each_slices_first_push_decides_the_bytes),
+        cmocka_unit_test(a_joint_pull_gives_the_values_and_the_step_of_separate_pulls),
         cmocka_unit_test(a_tag_of_another_step_is_refused),
         cmocka_unit_test(a_step_waits_for_all_its_slices),
         cmocka_unit_test(a_pull_creates_nothing),
