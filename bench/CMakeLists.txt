@@ -25,6 +25,6 @@ add_executable(chain chain.c ${cli_sources})
 target_include_directories(chain PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(chain PRIVATE muster_static)
 foreach(wrapped pool_run pool_run_evenly pool_share meters_record_step scan_run_with reader_next
-        file_write_at background_start background_finish)
+        file_write_at background_start loop_advance last_pass_run validator_run committer_save)
   target_link_options(chain PRIVATE LINKER:--wrap=${wrapped})
 endforeach()

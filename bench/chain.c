@@ -9,14 +9,15 @@
  *   F  a task shares out parts        P  a part ends
  *   I  a pass over the input begins, whose one task stands for those of all threads
  *   L  a thread takes its turn        U  it ends its turn; the line also names what it held
- *   B  work in the background begins  E  it ends           J  its owner waits for it
+ *   N  the stage that the line names begins, or goes on after another
  *   S  a step ends                    X  the process ends
  */
 #include "base/background.h"
 #include "base/machine.h"
 #include "base/pool.h"
 #include "input/scan.h"
-#include "train/meters.h"
+#include "train/last_pass.h"
+#include "train/loop.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -66,6 +67,25 @@ __attribute__((destructor)) static void mark_end(void)
     }
 }
 
+static const char *stage = "survey";
+
+/* Begins a stage, and gives the one that it interrupts. */
+static const char *enter(const char *next)
+{
+    const char *before = stage;
+    stage = next;
+    mark_with('N', next);
+    return before;
+}
+
+static void go_back(const char *const *before)
+{
+    enter(*before);
+}
+
+/* The rest of the enclosing block is this stage's. */
+#define STAGE(name) SCOPED(go_back) __attribute__((unused)) const char *const before = enter(name)
+
 /* The sink of the pass that is being made. */
 static const scan_sink *real_sink;
 
@@ -87,7 +107,10 @@ WRAPS(scan_run_with);
 WRAPS(reader_next);
 WRAPS(file_write_at);
 WRAPS(background_start);
-WRAPS(background_finish);
+WRAPS(loop_advance);
+WRAPS(last_pass_run);
+WRAPS(validator_run);
+WRAPS(committer_save);
 
 muster_status __wrap_pool_run(pool *self, size_t count, pool_task task, void *context,
                               muster_error *error)
@@ -130,6 +153,9 @@ muster_status __wrap_scan_run_with(const input *from, const wanted_columns *want
 {
     scan_sink timed = *given;
     timed.commit = commit_in_turn;
+    if (real_sink != NULL) { /* The first pass is the survey. */
+        enter("reading");
+    }
     real_sink = given;
     mark('I');
     return __real_scan_run_with(from, wanted, &timed, needs, totals, error);
@@ -150,24 +176,44 @@ muster_status __wrap_file_write_at(const file *self, uint64_t offset, const void
 {
     mark('L');
     const muster_status status = __real_file_write_at(self, offset, data, size, error);
-    mark_with('U', "writing");
+    mark_with('U', text_format("writing-%d", self->descriptor).text);
     return status;
 }
 
 muster_status __wrap_background_start(background *self, background_work work, void *context,
                                       muster_error *error)
 {
-    mark('B');
+    STAGE("writer");
     self->status = work(context, &self->error);
-    mark('E');
     return self->status == MUSTER_OK ? MUSTER_OK
                                      : FAIL(error, self->status, "%s", self->error.text);
 }
 
-/* Its owner also calls this at every step at which the work is over, as it always is here. */
-muster_status __wrap_background_finish(background *self, muster_error *error)
+muster_status __wrap_loop_advance(loop *self, muster_error *error)
 {
-    mark('J');
-    return MUSTER_OK;
+    enter("steps");
+    const muster_status status = __real_loop_advance(self, error);
+    enter("saving");
+    return status;
+}
+
+muster_status __wrap_last_pass_run(const last_pass *self, manifest *draft, muster_error *error)
+{
+    STAGE("steps");
+    return __real_last_pass_run(self, draft, error);
+}
+
+muster_status __wrap_validator_run(validator *self, const validation_job *job, evaluation *found,
+                                   muster_error *error)
+{
+    STAGE("validating");
+    return __real_validator_run(self, job, found, error);
+}
+
+muster_status __wrap_committer_save(committer *self, const commit_request *request,
+                                    bool in_background, muster_error *error)
+{
+    STAGE("saving");
+    return __real_committer_save(self, request, in_background, error);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -151,33 +151,35 @@ def estimate_steps(name: str, flags: list[str]) -> None:
     show(f"{name}: bound for {THREADS} threads over 1", f"{bound:.1f} x")
 
 
-def time_stages(model: str, threads: int) -> dict[str, tuple[int, int]]:
-    """Each stage's work, and its time on so many threads. The only checkpoint is the last, which a
-    thread of its own writes beside the model."""
-    flags = ("--model", model, *ONE_EPOCH, "--threads", threads, "--checkpoint-every", "1h")
-    marks = trace(WHOLE_PROCESS_ROWS, *flags)
-    ends = [places_of(marks, "I")[1] - 1, places_of(marks, "J")[0], places_of(marks, "B")[-1]]
-    saved, joined = places_of(marks, "E")[-1], places_of(marks, "J")[-1]
-    stages = {}
-    for name, begin, end in zip(("survey", "reading", "steps"), [0, *ends], ends, strict=False):
-        stage = stretch_of(marks[begin:end])
-        stages[name] = stage.work(), stage.time_on(threads)
-    save, rest = stretch_of(marks[ends[-1] : saved]).work(), stretch_of(marks[joined:]).work()
-    export = stretch_of(marks[saved:joined])
-    stages["saving"] = save + export.work() + rest, max(save, export.time_on(threads)) + rest
+def time_stages(flags: list[object], threads: int) -> Counter[str]:
+    """Each stage's time on so many threads. The writer of a checkpoint has one more thread, so its
+    time counts only as far as a later save has to wait for it."""
+    marks = trace(WHOLE_PROCESS_ROWS, *flags, "--threads", threads, "--checkpoint-every", "1h")
+    cuts = places_of(marks, "N")
+    names = ["survey", *(marks[cut - 1][2] for cut in cuts)]
+    stages, writer_done, before = Counter[str](), 0, ""
+    for name, begin, end in zip(names, [0, *cuts], [*cuts, len(marks)], strict=True):
+        time = stretch_of(marks[begin:end]).time_on(threads)
+        if name == "writer":
+            writer_done = stages.total() + time
+        elif name == "saving" and before != "writer":
+            stages[name] += max(0, writer_done - stages.total()) + time
+        else:
+            stages[name] += time
+        before = name
     return stages
 
 
-def estimate_whole_process(model: str) -> None:
+def estimate_whole_process(name: str, flags: list[object]) -> None:
     """The disk takes no time here either."""
-    one, many = time_stages(model, 1), time_stages(model, THREADS)
-    for name, (work, _) in one.items():
-        figure = f"{work / 1e9:.2f} and {many[name][1] / 1e9:.2f} s"
-        show(f"{model}: {name}, on 1 thread and on {THREADS}", figure)
-    written = sum(file.stat().st_size for file in RUN.rglob("*") if file.is_file())
-    show(f"{model}: written to the disk", f"{written / 1e9:.2f} GB")
-    bound = sum(work for work, _ in one.values()) / sum(time for _, time in many.values())
-    show(f"{model}: bound for the whole process, {THREADS} threads over 1", f"{bound:.1f} x")
+    one, many = time_stages(flags, 1), time_stages(flags, THREADS)
+    for stage, time in one.items():
+        figure = f"{time / 1e9:.2f} and {many[stage] / 1e9:.2f} s"
+        show(f"{name}: {stage}, on 1 thread and on {THREADS}", figure)
+    kept = sum(file.stat().st_size for file in RUN.rglob("*") if file.is_file())
+    show(f"{name}: left on the disk", f"{kept / 1e9:.2f} GB")
+    bound = one.total() / many.total()
+    show(f"{name}: bound for the whole process, {THREADS} threads over 1", f"{bound:.1f} x")
 
 
 def measure(model: str, rows: int) -> tuple[float, float]:
@@ -194,7 +196,8 @@ def measure(model: str, rows: int) -> tuple[float, float]:
 def main() -> None:
     for model in TARGETS:
         estimate_steps(model, ["--model", model])
-        estimate_whole_process(model)
+        estimate_whole_process(model, ["--model", model, *ONE_EPOCH])
+    estimate_whole_process("fm with validation", ["--model", "fm", "--epochs", 1])
     estimate_steps("deepfm 400,400,400", ["--hidden", "400,400,400"])
     if len(os.sched_getaffinity(0)) < THREADS:
         show(f"{THREADS} threads over 1", "not on this machine")
