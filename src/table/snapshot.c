@@ -4,7 +4,14 @@
 
 #define MOST_PARTS 256 /* Of a table, beside the last one of each shard. */
 #define LEAST_PART_BYTES ((size_t)256 << 10)
-#define CHUNKS_UNDER_LOCK ((size_t)8) /* That the reader copies at a time. */
+
+#ifdef __SANITIZE_THREAD__ /* The reader's race with the steps is meant: see snapshot.h. */
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#else
+#define AnnotateIgnoreReadsBegin(file, line)
+#define AnnotateIgnoreReadsEnd(file, line)
+#endif
 
 static_assert(TABLE_CHUNK == 64, "a chunk's marks are one word");
 static_assert(SPILL_BLOCK_BYTES >= sizeof(uint32_t) + ENTRY_MAX_BYTES, "a block holds any entry");
@@ -230,22 +237,18 @@ muster_status snapshot_list(const table_snapshot *self, size_t shard, size_t par
     return MUSTER_OK;
 }
 
-/* Copies a chunk's selected entries to `to`, and leaves a gap for each that has changed. */
+/* Copies a chunk's selected entries to `to`, whether or not they have changed. */
 static void copy_chunk(const table_snapshot *self, size_t shard, size_t chunk, char *to)
 {
     const table *rows = self->table;
     const uint64_t selected = selected_in_chunk(&self->shards[shard], chunk);
-    const uint64_t changed = marks_of(&rows->changes, rows, shard)[chunk];
     const char *from = (const char *)table_entry(rows, shard, chunk * TABLE_CHUNK);
-    if ((selected & ~changed) == UINT64_MAX) {
+    if (selected == UINT64_MAX) {
         memcpy(to, from, TABLE_CHUNK * rows->stride);
         return;
     }
     for (uint64_t left = selected; left != 0; left &= left - 1, to += rows->stride) {
-        const size_t place = (size_t)__builtin_ctzll(left);
-        if ((changed >> place & 1) == 0) {
-            memcpy(to, from + place * rows->stride, rows->stride);
-        }
+        memcpy(to, from + (size_t)__builtin_ctzll(left) * rows->stride, rows->stride);
     }
 }
 
@@ -261,31 +264,24 @@ static void part_output_free(part_output *self)
     free(self->starts.at);
 }
 
-static void copy_unchanged(table_snapshot *self, size_t shard, const part_output *out)
+static void copy_from_table(const table_snapshot *self, size_t shard, const part_output *out)
 {
-    shard_snapshot *kept = &self->shards[shard];
-    for (size_t chunk = out->chunks.begin; chunk < out->chunks.end;) {
-        const size_t end = MIN(chunk + CHUNKS_UNDER_LOCK, out->chunks.end);
-        if (self->spill != NULL) {
-            pthread_mutex_lock(&self->table->moving);
-            pthread_mutex_lock(&kept->lock);
-        }
-        /* A shard that was spoiled is marked with no lock from then on. */
-        for (; chunk < end && kept->reached != SIZE_MAX; chunk++) {
-            copy_chunk(self, shard, chunk, out->at + out->starts.at[chunk - out->chunks.begin]);
-        }
-        chunk = end;
-        kept->reached = MAX(kept->reached, end * TABLE_CHUNK);
-        if (self->spill != NULL) {
-            pthread_mutex_unlock(&kept->lock);
-            pthread_mutex_unlock(&self->table->moving);
-        }
+    for (size_t chunk = out->chunks.begin; chunk < out->chunks.end; chunk++) {
+        copy_chunk(self, shard, chunk, out->at + out->starts.at[chunk - out->chunks.begin]);
     }
 }
 
+static void copy_beside_steps(const table_snapshot *self, size_t shard, const part_output *out)
+{
+    LOCK_SCOPE(&self->table->moving);
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+    copy_from_table(self, shard, out);
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+}
+
 /* Entries that were preserved before the shard was narrowed may not be selected. */
-static void fill_gaps(const table_snapshot *self, size_t shard, const byte_array *block,
-                      const part_output *out)
+static void restore_block(const table_snapshot *self, size_t shard, const byte_array *block,
+                          const part_output *out)
 {
     const size_t stride = self->table->stride;
     for (size_t at = 0; at < block->count; at += record_bytes(self)) {
@@ -310,9 +306,11 @@ static void preserved_part_free(preserved_part *self)
     *self = (preserved_part){0};
 }
 
-static preserved_part take_preserved(shard_snapshot *kept, size_t part)
+/* Nothing more is preserved for the part, which ends before the entry `end`. */
+static preserved_part take_preserved(shard_snapshot *kept, size_t part, size_t end)
 {
     LOCK_SCOPE(&kept->lock);
+    kept->reached = MAX(kept->reached, end);
     preserved_part taken = {0};
     if (kept->parts != NULL) {
         taken = kept->parts[part];
@@ -324,13 +322,15 @@ static preserved_part take_preserved(shard_snapshot *kept, size_t part)
 static muster_status copy_preserved(table_snapshot *self, size_t shard, size_t part,
                                     const part_output *out, muster_error *error)
 {
-    SCOPED(preserved_part_free) preserved_part taken = take_preserved(&self->shards[shard], part);
+    SCOPED(preserved_part_free)
+    preserved_part taken =
+        take_preserved(&self->shards[shard], part, out->chunks.end * TABLE_CHUNK);
     TRY(spill_check(self->spill, error));
-    fill_gaps(self, shard, &taken.block, out);
+    restore_block(self, shard, &taken.block, out);
     for (size_t i = 0; i < taken.spilled.count; i++) {
         taken.block.count = block_bytes(self);
         TRY(spill_get(self->spill, taken.spilled.at[i], taken.block.at, error));
-        fill_gaps(self, shard, &taken.block, out);
+        restore_block(self, shard, &taken.block, out);
     }
     return MUSTER_OK;
 }
@@ -349,8 +349,12 @@ muster_status snapshot_read(table_snapshot *self, size_t shard, size_t part, byt
     TRY(ARRAY_RESERVE(out, out->count + size, error));
     to.at = out->at + out->count;
     out->count += size;
-    copy_unchanged(self, shard, &to);
-    return self->spill != NULL ? copy_preserved(self, shard, part, &to, error) : MUSTER_OK;
+    if (self->spill == NULL) {
+        copy_from_table(self, shard, &to);
+        return MUSTER_OK;
+    }
+    copy_beside_steps(self, shard, &to);
+    return copy_preserved(self, shard, part, &to, error);
 }
 
 void snapshot_end(table_snapshot *self)

@@ -2,12 +2,16 @@
  *
  * Taking a snapshot copies nothing. The first time afterwards that an entry is about to change, it
  * is marked as changed and, if the reader wants it and has not reached it, its old bytes are
- * preserved. So the reader takes an unmarked entry from the table, and a marked one from what was
- * preserved. The same marks tell the next snapshot which entries differ from this one.
+ * preserved. The reader copies entries from the table, and then writes what was preserved over
+ * them. The same marks tell the next snapshot which entries differ from this one.
+ *
+ * The reader copies without a shard's lock, since a step would otherwise wait whenever the reader
+ * lost its core with that lock held. So it may copy an entry that is half changed, but such an
+ * entry has been preserved.
  *
  * A shard is read in parts, in order. Each part holds one block of preserved entries in memory and
- * spills the others (table/spill.h). Steps therefore never wait for the reader, and the memory
- * that is needed does not depend on how much they change. */
+ * spills the others (table/spill.h), so the memory that is needed does not depend on how much the
+ * steps change. */
 #ifndef MUSTER_TABLE_SNAPSHOT_H
 #define MUSTER_TABLE_SNAPSHOT_H
 
@@ -24,7 +28,7 @@ typedef struct {
 
 typedef struct {
     size_t count;          /* The shard's entries at the snapshot. */
-    pthread_mutex_t lock;  /* Guards the rest, and the shard's marks in the table. */
+    pthread_mutex_t lock;  /* Guards the rest. */
     atomic_size_t reached; /* The reader needs no entry below this number any more. */
     uint64_t *selected;    /* A bit for each entry that the reader wants, or NULL for all. */
     preserved_part *parts; /* One for each part, or NULL until an entry is preserved. */

@@ -3,6 +3,11 @@
 
 #include "table/snapshot.h"
 
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #define KEYS ((size_t)60000)
 #define SHARDS ((range){5, 8})
 
@@ -196,6 +201,69 @@ static void a_snapshot_keeps_its_entries_through_changes_removals_and_growth(voi
     close_table(it);
 }
 
+/* A reader that stops in the middle of its copying, at a page that it may not yet write. */
+static struct {
+    char *page;
+    size_t page_size;
+    sem_t has_stopped;
+    sem_t may_go_on;
+} stall;
+
+static void stop_reader(int number)
+{
+    sem_post(&stall.has_stopped);
+    sem_wait(&stall.may_go_on);
+}
+
+static muster_status change_all_beside_reader(void *context, muster_error *error)
+{
+    sem_wait(&stall.has_stopped);
+    for (size_t number = 0; number < KEYS / 10; number++) {
+        set(context, number, 2);
+    }
+    mprotect(stall.page, stall.page_size, PROT_READ | PROT_WRITE);
+    sem_post(&stall.may_go_on);
+    return MUSTER_OK;
+}
+
+/* It hangs if the reader holds a lock that a change needs. */
+static void changes_do_not_wait_for_a_reader_that_has_lost_its_core(void **state)
+{
+    checked_table *it = open_table();
+    EXPECT_OK(table_reserve(&it->rows, KEYS, &last_error));
+    for (size_t number = 0; number < KEYS / 10; number++) {
+        set(it, number, 1);
+    }
+    SCOPED(byte_array_free) byte_array want = {0};
+    append_shard(&it->rows, SHARDS.begin, &want);
+    spill aside;
+    spill_init(&aside, *state, 0);
+    table_snapshot taken;
+    EXPECT_OK(snapshot_take(&taken, &it->rows, &aside, &last_error));
+
+    SCOPED(pages_free) pages room = {0};
+    EXPECT_OK(pages_reserve(&room, want.count, &last_error));
+    stall.page_size = (size_t)sysconf(_SC_PAGESIZE);
+    stall.page = room.at + want.count / 2 / stall.page_size * stall.page_size;
+    sem_init(&stall.has_stopped, 0, 0);
+    sem_init(&stall.may_go_on, 0, 0);
+    mprotect(stall.page, stall.page_size, PROT_NONE);
+    struct sigaction before;
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = stop_reader}, &before);
+    background changer = {0};
+    EXPECT_OK(background_start(&changer, change_all_beside_reader, it, &last_error));
+    byte_array got = {.at = room.at, .capacity = room.size};
+    EXPECT_OK(snapshot_read(&taken, SHARDS.begin, 0, &got, &last_error));
+    sigaction(SIGSEGV, &before, NULL);
+    EXPECT_OK(background_finish(&changer, &last_error));
+
+    assert_true(got.count == want.count && same_bytes(got.at, want.at, want.count));
+    expect_values(it);
+    snapshot_free(&taken);
+    spill_close(&aside);
+    close_table(it);
+}
+
 static void a_failure_to_spill_spoils_the_snapshot_and_not_the_table(void **state)
 {
     checked_table *it = open_table();
@@ -231,6 +299,7 @@ int main(void)
         cmocka_unit_test(removing_leaves_the_others_findable_even_while_it_grows),
         cmocka_unit_test(a_table_of_fresh_keys_stops_growing_if_old_ones_are_removed),
         TEST_IN_DIRECTORY(a_snapshot_keeps_its_entries_through_changes_removals_and_growth),
+        TEST_IN_DIRECTORY(changes_do_not_wait_for_a_reader_that_has_lost_its_core),
         TEST_IN_DIRECTORY(a_failure_to_spill_spoils_the_snapshot_and_not_the_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
