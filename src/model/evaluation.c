@@ -61,7 +61,8 @@ void evaluator_reset(evaluator *self, const evaluator_settings *settings)
                                         .directory = settings->directory != NULL
                                                          ? settings->directory
                                                          : temporary_directory(),
-                                        .may_exceed = settings->max_bytes == 0}};
+                                        .may_exceed = settings->max_bytes == 0,
+                                        .threads = settings->threads}};
     evaluator_free(self);
     *self = empty;
 }
@@ -115,8 +116,28 @@ static muster_status reserve_subsets(evaluator *self, size_t count, muster_error
     return MUSTER_OK;
 }
 
+void evaluator_find_losses(const evaluator *self, const uint64_t *row, const float *logits,
+                           row_loss *out)
+{
+    const evaluator_settings *settings = &self->settings;
+    for (size_t head = 0; head < settings->head_count; head++) {
+        const float truth = row_truth(row, settings->head_count, head);
+        out[head] = isnan(truth)
+                        ? (row_loss){0}
+                        : head_loss(&settings->heads[head], logits[head], truth, settings->flip);
+    }
+}
+
 muster_status evaluator_add(evaluator *self, const uint64_t *row, const float *logits,
                             row_place place, muster_error *error)
+{
+    row_loss losses[MAX_HEADS];
+    evaluator_find_losses(self, row, logits, losses);
+    return evaluator_add_losses(self, row, losses, place, error);
+}
+
+muster_status evaluator_add_losses(evaluator *self, const uint64_t *row, const row_loss *losses,
+                                   row_place place, muster_error *error)
 {
     const evaluator_settings *settings = &self->settings;
     const size_t subsets[] = {0, 1 + place.segment};
@@ -132,8 +153,7 @@ muster_status evaluator_add(evaluator *self, const uint64_t *row, const float *l
         if (isnan(truth)) {
             continue;
         }
-        const row_loss found =
-            head_loss(&settings->heads[head], logits[head], truth, settings->flip);
+        const row_loss found = losses[head];
         const bool is_label = settings->heads[head].loss == LOSS_LOGISTIC;
         const uint64_t of_head = (uint64_t)head << SERIES_NUMBER_BITS;
         for (size_t i = 0; i < subset_count; i++) {

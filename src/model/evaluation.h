@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "features/head.h"
+#include "kernel/logistic.h"
 #include "model/pair_sorter.h"
 
 /* The memory that an evaluator takes at most, unless it is told otherwise. */
@@ -55,6 +56,7 @@ typedef struct {
     const char *directory; /* For a scratch file, or NULL for temporary_directory(). */
     /* 0 means EVALUATOR_USUAL_BYTES, or all that it takes if no scratch file can be made. */
     uint64_t max_bytes;
+    pool *threads; /* To sort on, or NULL for the calling thread. */
 } evaluator_settings;
 
 /* Which subsets of the rows a row belongs to. */
@@ -85,6 +87,15 @@ void evaluator_reset(evaluator *self, const evaluator_settings *settings);
  * each head. */
 MUST_USE muster_status evaluator_add(evaluator *self, const uint64_t *row, const float *logits,
                                      row_place place, muster_error *error);
+
+/* The costly half of evaluator_add(), which any threads may do at once. Sets out[heads]. */
+void evaluator_find_losses(const evaluator *self, const uint64_t *row, const float *logits,
+                           row_loss *out);
+
+/* The other half, which must take the rows in order. */
+MUST_USE muster_status evaluator_add_losses(evaluator *self, const uint64_t *row,
+                                            const row_loss *losses, row_place place,
+                                            muster_error *error);
 
 /* Evaluates the rows that were added, and frees their memory. Reset `self` before adding more. */
 MUST_USE muster_status evaluator_finish(evaluator *self, evaluation *out, muster_error *error);

@@ -1,19 +1,118 @@
 #include "model/pair_sorter.h"
 
-static void swap_keys_and_values(pair_array *pairs)
+#define BUCKETS 64
+#define SAMPLES_PER_BUCKET 16
+#define STRETCHES 64                       /* Of the pairs, each of which one task deals out. */
+#define LEAST_SHARED_PAIRS ((size_t)16384) /* Fewer are sorted on the calling thread. */
+
+static bool is_less(sort_pair one, sort_pair other)
 {
-    for (size_t i = 0; i < pairs->count; i++) {
-        pairs->at[i] = (sort_pair){.key = pairs->at[i].value, .value = pairs->at[i].key};
+    return ((__uint128_t)one.key << 64 | one.value) < ((__uint128_t)other.key << 64 | other.value);
+}
+
+static void swap_keys_and_values(sort_pair *pairs, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        pairs[i] = (sort_pair){.key = pairs[i].value, .value = pairs[i].key};
     }
 }
 
 /* sort_pairs() is stable, so the sort by key keeps the order by value. */
+static muster_status sort_fully(sort_pair *pairs, size_t count, muster_error *error)
+{
+    swap_keys_and_values(pairs, count);
+    TRY(sort_pairs(pairs, count, error));
+    swap_keys_and_values(pairs, count);
+    return sort_pairs(pairs, count, error);
+}
+
+/* A sample sort: threads deal the pairs into buckets of about equal size, and then sort those. */
+typedef struct {
+    pair_array *pairs;
+    sort_pair *dealt;                  /* The buckets, one after another. */
+    sort_pair least[BUCKETS];          /* The least pair that belongs in each but the first. */
+    size_t places[STRETCHES][BUCKETS]; /* First each stretch's counts, then where its pairs go. */
+    size_t starts[BUCKETS + 1];        /* Of each bucket, and then the end of the last. */
+} sample_sort;
+
+static size_t bucket_of(const sample_sort *self, sort_pair pair)
+{
+    size_t bucket = 0;
+    for (size_t half = BUCKETS / 2; half > 0; half /= 2) {
+        bucket += !is_less(pair, self->least[bucket + half]) * half;
+    }
+    return bucket;
+}
+
+/* Counts a stretch's pairs in each bucket or, once there is `dealt`, puts them there. */
+static muster_status deal_stretch(void *context, size_t stretch, size_t thread, muster_error *error)
+{
+    sample_sort *self = context;
+    const size_t count = self->pairs->count;
+    for (size_t i = count * stretch / STRETCHES; i < count * (stretch + 1) / STRETCHES; i++) {
+        const size_t place = self->places[stretch][bucket_of(self, self->pairs->at[i])]++;
+        if (self->dealt != NULL) {
+            self->dealt[place] = self->pairs->at[i];
+        }
+    }
+    return MUSTER_OK;
+}
+
+static muster_status sort_bucket(void *context, size_t bucket, size_t thread, muster_error *error)
+{
+    const sample_sort *self = context;
+    const size_t *start = &self->starts[bucket];
+    return sort_fully(self->dealt + start[0], start[1] - start[0], error);
+}
+
+static muster_status choose_buckets(sample_sort *self, muster_error *error)
+{
+    sort_pair samples[BUCKETS * SAMPLES_PER_BUCKET];
+    for (size_t i = 0; i < COUNT_OF(samples); i++) {
+        samples[i] = self->pairs->at[self->pairs->count * i / COUNT_OF(samples)];
+    }
+    TRY(sort_fully(samples, COUNT_OF(samples), error));
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
+        self->least[bucket] = samples[bucket * SAMPLES_PER_BUCKET];
+    }
+    return MUSTER_OK;
+}
+
+static void turn_counts_into_places(sample_sort *self)
+{
+    size_t place = 0;
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
+        for (size_t stretch = 0; stretch < STRETCHES; stretch++) {
+            const size_t count = self->places[stretch][bucket];
+            self->places[stretch][bucket] = place;
+            place += count;
+        }
+        self->starts[bucket + 1] = place;
+    }
+}
+
+static muster_status sort_on_threads(pair_array *pairs, pool *threads, muster_error *error)
+{
+    sample_sort work = {.pairs = pairs};
+    TRY(choose_buckets(&work, error));
+    TRY(pool_run(threads, STRETCHES, deal_stretch, &work, error));
+    turn_counts_into_places(&work);
+    AUTO_FREE sort_pair *dealt = NULL;
+    TRY(ALLOCATE(&dealt, pairs->count, error));
+    work.dealt = dealt;
+    TRY(pool_run(threads, STRETCHES, deal_stretch, &work, error));
+    free(pairs->at); /* Sorting the buckets may need as much memory again. */
+    *pairs = (pair_array){.at = dealt, .count = pairs->count, .capacity = pairs->count};
+    dealt = NULL;
+    return pool_run(threads, BUCKETS, sort_bucket, &work, error);
+}
+
 static muster_status sort_held(pair_sorter *self, muster_error *error)
 {
-    swap_keys_and_values(&self->held);
-    TRY(sort_pairs(self->held.at, self->held.count, error));
-    swap_keys_and_values(&self->held);
-    return sort_pairs(self->held.at, self->held.count, error);
+    const bool is_shared = self->threads != NULL && pool_threads(self->threads) > 1 &&
+                           self->held.count >= LEAST_SHARED_PAIRS;
+    return is_shared ? sort_on_threads(&self->held, self->threads, error)
+                     : sort_fully(self->held.at, self->held.count, error);
 }
 
 /* Moves the held pairs to the file, as one run. */
@@ -52,9 +151,7 @@ static muster_status refill(const pair_sorter *self, sorted_run *run, muster_err
 /* Whether the next pair of `one` comes before that of `other`. */
 static bool precedes(const sorted_run *one, const sorted_run *other)
 {
-    const sort_pair first = one->buffer[one->taken];
-    const sort_pair second = other->buffer[other->taken];
-    return first.key != second.key ? first.key < second.key : first.value < second.value;
+    return is_less(one->buffer[one->taken], other->buffer[other->taken]);
 }
 
 /* Moves the run at `place` down the heap to where it belongs. */

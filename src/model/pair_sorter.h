@@ -1,10 +1,11 @@
 /* Sorts any number of pairs by key and then by value, in bounded memory. Pairs that do not fit go
  * to a scratch file in sorted runs, which are merged as they are read. The keys may have any
- * distribution, and the order does not depend on the memory. */
+ * distribution, and the order depends on neither the memory nor the threads. */
 #ifndef MUSTER_MODEL_PAIR_SORTER_H
 #define MUSTER_MODEL_PAIR_SORTER_H
 
 #include "base/file.h"
+#include "base/pool.h"
 #include "base/sort.h"
 
 /* The memory that a pair takes while it is being sorted. */
@@ -19,11 +20,12 @@ typedef struct {
     size_t loaded;     /* The pairs in `buffer`. */
 } sorted_run;
 
-/* Set the first three fields, and leave the others zero. */
+/* Set the first four fields, and leave the others zero. */
 typedef struct {
     size_t max_pairs;      /* The most pairs that stay in memory. At least 1. */
     const char *directory; /* For the scratch file. Borrowed. */
     bool may_exceed;       /* If no file can be made there, keep all the pairs in memory. */
+    pool *threads;         /* To sort on, or NULL for the calling thread. Borrowed. */
 
     pair_array held;        /* The pairs that are not in the file. Later, the runs' buffers. */
     size_t taken;           /* The pairs of `held` that have been read, if there is no file. */

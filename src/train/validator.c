@@ -3,6 +3,8 @@
 #include "graph/loss.h"
 #include "retrieval/ranking.h"
 
+#define ROWS_PER_TASK ((size_t)1024)
+
 static void plot_row(plots *head_plots, const head_rule *rule, float logit, float truth,
                      float weight)
 {
@@ -16,7 +18,7 @@ static void plot_row(plots *head_plots, const head_rule *rule, float logit, floa
     }
 }
 
-/* A row with no features, of the weight and the truths that a worker has read. */
+/* A row with no features, of this weight and these truths. */
 static const uint64_t *make_row(const float *truths, size_t heads, uint64_t *out)
 {
     out[0] = row_header(1 + row_float_words(heads), false, truths[0]) | ROW_HAS_LABELS_BIT;
@@ -33,11 +35,11 @@ void validator_reset(validator *self, const validation_job *job, uint64_t rows)
                                           .head_count = heads,
                                           .flip = compute->flip,
                                           .directory = job->settings->run,
-                                          .max_bytes = evaluator_bytes(rows, heads)});
+                                          .max_bytes = evaluator_bytes(rows, heads),
+                                          .threads = job->settings->threads});
 }
 
-muster_status validator_add(validator *self, const validation_job *job, const uint64_t *row,
-                            const float *logits, muster_error *error)
+static void plot_heads(const validation_job *job, const uint64_t *row, const float *logits)
 {
     const compute_plan *compute = &job->steps->compute;
     const size_t heads = graph_heads(&compute->graph);
@@ -45,19 +47,50 @@ muster_status validator_add(validator *self, const validation_job *job, const ui
         plot_row(&job->plots[head], &compute->heads[head], logits[head],
                  row_truth(row, heads, head), row_weight(row));
     }
+}
+
+muster_status validator_add(validator *self, const validation_job *job, const uint64_t *row,
+                            const float *logits, muster_error *error)
+{
+    plot_heads(job, row, logits);
     return evaluator_add(&self->evaluator, row, logits, (row_place){0}, error);
 }
 
+/* Sets `losses` for some rows of the batch, and their `truths` unless workers have. */
+static muster_status find_losses(void *context, size_t task, size_t thread, muster_error *error)
+{
+    const validator *self = context;
+    const size_t heads = self->evaluator.settings.head_count;
+    const row_list *batch = feed_batch(&self->rows);
+    for (size_t i = task * ROWS_PER_TASK; i < MIN(batch->count, (task + 1) * ROWS_PER_TASK); i++) {
+        float *truths = self->truths.at + i * (1 + heads);
+        if (!feed_is_shared(&self->rows)) {
+            truths[0] = row_weight(batch->at[i]);
+            for (size_t head = 0; head < heads; head++) {
+                truths[1 + head] = row_truth(batch->at[i], heads, head);
+            }
+        }
+        uint64_t made[1 + MAX_HEADS];
+        evaluator_find_losses(&self->evaluator, make_row(truths, heads, made),
+                              self->logits.at + i * heads, self->losses.at + i * heads);
+    }
+    return MUSTER_OK;
+}
+
+/* Only the sums need the rows in order. */
 static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
 {
     const size_t heads = graph_heads(&job->steps->compute.graph);
-    const row_list *batch = feed_batch(&self->rows);
-    for (size_t i = 0; i < batch->count; i++) {
+    const size_t count = feed_batch(&self->rows)->count;
+    TRY(ARRAY_RESERVE(&self->losses, count * heads, error));
+    TRY(pool_run(job->settings->threads, divide_up(count, ROWS_PER_TASK), find_losses, self,
+                 error));
+    for (size_t i = 0; i < count; i++) {
         uint64_t made[1 + MAX_HEADS];
-        const uint64_t *row = feed_is_shared(&self->rows)
-                                  ? make_row(self->truths.at + i * (1 + heads), heads, made)
-                                  : batch->at[i];
-        TRY(validator_add(self, job, row, self->logits.at + i * heads, error));
+        const uint64_t *row = make_row(self->truths.at + i * (1 + heads), heads, made);
+        plot_heads(job, row, self->logits.at + i * heads);
+        TRY(evaluator_add_losses(&self->evaluator, row, self->losses.at + i * heads, (row_place){0},
+                                 error));
     }
     return MUSTER_OK;
 }
@@ -108,9 +141,7 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
     }
     TRY(feed_seek(&self->rows, 0, 0, error));
     TRY(ARRAY_RESERVE(&self->logits, MIN(job->steps->scored_rows, rows) * heads, error));
-    if (feed_is_shared(&self->rows)) {
-        TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
-    }
+    TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
     for (uint64_t done = 0; done < rows; done += feed_batch(&self->rows)->count) {
         if (job->plots != NULL) {
             job_events_progress(settings->events, "validating", done, rows);
@@ -135,5 +166,6 @@ void validator_free(validator *self)
     evaluator_free(&self->evaluator);
     free(self->logits.at);
     free(self->truths.at);
-    self->logits = self->truths = (f32_array){0};
+    free(self->losses.at);
+    *self = (validator){0};
 }

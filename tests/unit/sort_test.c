@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include "base/sort.h"
+#include "model/pair_sorter.h"
 
 static int by_key_then_value(const void *one, const void *other)
 {
@@ -33,8 +34,46 @@ static void the_sort_is_stable_whichever_bytes_vary(void **state)
     }
 }
 
+static void a_sorter_on_threads_gives_every_pair_in_order(void **state)
+{
+    static const struct {
+        uint64_t key_mask;
+        uint64_t value_mask;
+        size_t max_pairs;
+    } cases[] = {{0, UINT64_MAX, 50000}, {3, 0x0f00, 50000}, {0, 0, 50000}, {UINT64_MAX, 1, 20000}};
+    const size_t count = 45001;
+    dice luck = {.seed = 1};
+    pool *threads;
+    EXPECT_OK(pool_create(3, &threads, &last_error));
+    sort_pair *want = zeroed(count, sizeof *want);
+    for (size_t c = 0; c < COUNT_OF(cases); c++) {
+        pair_sorter sorter = {
+            .max_pairs = cases[c].max_pairs, .directory = *state, .threads = threads};
+        for (size_t i = 0; i < count; i++) {
+            want[i].key = roll(&luck) & cases[c].key_mask;
+            want[i].value = roll(&luck) & cases[c].value_mask;
+            EXPECT_OK(pair_sorter_add(&sorter, want[i], &last_error));
+        }
+        qsort(want, count, sizeof *want, by_key_then_value);
+        EXPECT_OK(pair_sorter_sort(&sorter, &last_error));
+        for (size_t i = 0; i <= count; i++) {
+            sort_pair got;
+            bool has_pair;
+            EXPECT_OK(pair_sorter_next(&sorter, &got, &has_pair, &last_error));
+            EXPECT(has_pair ? i < count && same_bytes(&got, &want[i], sizeof got) : i == count,
+                   "case %zu, pair %zu", c, i);
+        }
+        pair_sorter_free(&sorter);
+    }
+    free(want);
+    pool_free(threads);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_sort_is_stable_whichever_bytes_vary)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_sort_is_stable_whichever_bytes_vary),
+        TEST_IN_DIRECTORY(a_sorter_on_threads_gives_every_pair_in_order),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
