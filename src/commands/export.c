@@ -288,8 +288,10 @@ static muster_status export_safetensors(command *cmd, muster_error *error)
             whole.name.text);
     }
     SCOPED(output_file_close) output_file out = {0};
-    const output_settings settings = {
-        .flag = "safetensors", .name = given->safetensors, .other_inputs = {whole.name.text}};
+    const output_settings settings = {.flag = "safetensors",
+                                      .name = given->safetensors,
+                                      .other_inputs = {whole.name.text},
+                                      .is_model = true};
     TRY(option_is(given->safetensors, "-") ? MUSTER_OK : output_file_open(&out, &settings, error));
     if (!out.replaced.draft.is_open) {
         return FAIL(error, MUSTER_INVALID, "--safetensors needs the name of a regular file");

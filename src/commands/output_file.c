@@ -1,8 +1,10 @@
 #include "commands/output_file.h"
 
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/run_directory.h"
 #include "join/joined.h"
 #include "listing/join_files.h"
+#include "model/model_format.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -54,6 +56,13 @@ static bool is_join(const char *directory)
            path_exists(path_join(directory, JOINED_WORK "/progress.json").text);
 }
 
+/* Whether `name` in `directory` is a model that was copied there, and not trained there. */
+static bool is_copied_model(const char *directory, const char *name)
+{
+    return strcmp(name, MODEL_FILE_NAME) == 0 && !claim_was_taken(directory) &&
+           !path_exists(path_join(directory, CHECKPOINT_DIRECTORY).text);
+}
+
 /* Refuses `target`, an absolute path free of symbolic links, if it is one of a run's own files or
  * would be read as part of a join. */
 static muster_status check_not_reserved(const char *target, const output_settings *settings,
@@ -77,7 +86,8 @@ static muster_status check_not_reserved(const char *target, const output_setting
                         "--%s %s would change the join in %s; name a file outside it",
                         settings->flag, settings->name, directory.text);
         }
-        if (is_own && run_directory_is_run(directory.text)) {
+        const bool is_copy = settings->is_model && is_copied_model(directory.text, slash + 1);
+        if (is_own && !is_copy && run_directory_is_run(directory.text)) {
             return FAIL(error, MUSTER_INVALID,
                         "--%s %s is one of the files of the run in %s; choose another name",
                         settings->flag, settings->name, directory.text);

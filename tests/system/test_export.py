@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import resource
+import shutil
 
 import numpy as np
 import pytest
@@ -90,6 +91,15 @@ def test_stored_models_export(model, tmp_path):
     run("export", model, data, "--onnx", tmp_path / "old.onnx")
     with open(data, newline="", encoding="utf-8") as file:
         assert_like_predict(open_graph(tmp_path / "old.onnx"), model, [*csv.reader(file)], tmp_path)
+
+
+def test_a_model_replaces_an_earlier_copy_but_not_the_model_of_a_run(tmp_path):
+    copy = tmp_path / "model.safetensors"
+    for name in ("dcn", "dlrm"):
+        wanted = result("export", COMPAT / f"model-2/{name}.safetensors", "--safetensors", copy)
+        assert result("inspect", copy)["checksum"] == wanted["checksum"]
+    trained = shutil.copytree(COMPAT / "format-1/lr", tmp_path / "lr") / "model.safetensors"
+    assert "files of the run" in run("export", copy, "--safetensors", trained, code=2).stderr
 
 
 def test_a_cell_that_the_graph_cannot_read_gives_nan_for_its_row_alone(tmp_path):
