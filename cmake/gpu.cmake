@@ -22,9 +22,10 @@ set(gpu_flags -std=c++17 -O3 --fmad=false --shared -I${PROJECT_SOURCE_DIR}/src
     $<TARGET_FILE:CUDA::cublas> $<TARGET_FILE:CUDA::cublasLt>
     -Xlinker=-rpath,$<TARGET_FILE_DIR:CUDA::cublas>)
 file(GLOB gpu_sources CONFIGURE_DEPENDS src/gpu/*.cu src/gpu/*.cuh)
-set(gpu_headers gpu/module.h gpu/scan.h gpu/step.h base/exponential.h base/random.h features/head.h
-    features/row.h features/smooth.h graph/dropout.h graph/event_list.h graph/graph.h graph/loss.h
-    graph/op_call.h graph/pairs.h kernel/logistic.h kernel/optimizer_formulas.h kernel/softmax_exp.h)
+set(gpu_headers gpu/lineup.h gpu/module.h gpu/scan.h gpu/step.h base/exponential.h base/random.h
+    features/head.h features/row.h features/smooth.h graph/dropout.h graph/event_list.h
+    graph/graph.h graph/loss.h graph/op_call.h graph/pairs.h kernel/logistic.h
+    kernel/optimizer_formulas.h kernel/softmax_exp.h)
 list(TRANSFORM gpu_headers PREPEND src/)
 add_custom_command(OUTPUT ${gpu_module}
                    DEPENDS ${gpu_sources} ${gpu_headers}

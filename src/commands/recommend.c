@@ -63,7 +63,8 @@ static muster_status open_model(recommending *self, muster_error *error)
     const tower_model of = {.model = self->model, .plan = &self->plan, .kernel = cmd->kernel};
     TRY(recommender_open(&self->recommender, of, error));
     return cmd->options.gpu
-               ? recommender_use_gpu(&self->recommender, command_recommend_settings(cmd), error)
+               ? recommender_use_gpu(&self->recommender, command_recommend_settings(cmd),
+                                     &self->cmd->events, error)
                : MUSTER_OK;
 }
 

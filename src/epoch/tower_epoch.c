@@ -5,44 +5,49 @@
 
 #define MOST_MASKED_EVENTS ((size_t)4096) /* Keeps a user's cost linear in the count of events. */
 
-/* Up to two runs of the lineup, which are a user's events other than those of one group. */
-typedef struct {
-    range runs[2];
-} other_events;
-
-/* With times these are the latest `most` events before the group. Without, they are the `most`
- * around it, which are a random sample since the lineup is shuffled. */
-static other_events events_beside(const tower_epoch *self, event_group group, size_t most)
+/* Sets two runs of the lineup to some of a user's events other than those of a group. With times
+ * these are the latest `most` events before the group. Without, they are the `most` around it,
+ * which are a random sample since the lineup is shuffled. */
+static void find_events_beside(const tower_epoch *self, event_group group, size_t most,
+                               lineup_run runs[2])
 {
-    const size_t before = MIN(group.first - self->user_starts[group.user], most);
-    const size_t end = group.first + group.count;
+    const uint32_t before = (uint32_t)MIN(group.first - self->user_starts[group.user], most);
+    const uint32_t end = group.first + group.count;
     const size_t after =
         self->shape.has_times ? 0 : MIN(self->user_starts[group.user + 1] - end, most - before);
-    return (other_events){.runs = {{group.first - before, group.first}, {end, end + after}}};
+    runs[0] = (lineup_run){.first = group.first - before, .count = before};
+    runs[1] = (lineup_run){.first = end, .count = (uint32_t)after};
 }
 
-static muster_status list_history(const tower_epoch *self, event_group group, u64_array *out,
+/* The history and the mask of a group. What a user has had is never recommended, so it is no
+ * negative either. */
+static lineup_row describe_group(const tower_epoch *self, event_group group)
+{
+    lineup_run seen[2];
+    find_events_beside(self, group, MOST_MASKED_EVENTS, seen);
+    lineup_row out = {
+        .masked = {.first = seen[0].first, .count = seen[0].count + group.count + seen[1].count}};
+    const size_t most = self->shape.has_times ? SEQUENCE_MAX_EVENTS : TOWER_MOST_HISTORY_EVENTS;
+    find_events_beside(self, group, most, out.history);
+    return out;
+}
+
+static muster_status list_history(const tower_epoch *self, const lineup_run runs[2], u64_array *out,
                                   muster_error *error)
 {
-    const size_t most = self->shape.has_times ? SEQUENCE_MAX_EVENTS : TOWER_MOST_HISTORY_EVENTS;
-    const other_events history = events_beside(self, group, most);
-    TRY(ARRAY_RESERVE(out, most, error));
-    out->count = 0;
-    for (const range *run = history.runs; run < history.runs + COUNT_OF(history.runs); run++) {
-        for (size_t place = run->begin; place < run->end; place++) {
+    TRY(ARRAY_RESERVE(out, runs[0].count + runs[1].count, error));
+    for (const lineup_run *run = runs; run < runs + 2; run++) {
+        for (size_t place = run->first, end = place + run->count; place < end; place++) {
             out->at[out->count++] = self->item_keys[self->lineup_items[place]];
         }
     }
     return MUSTER_OK;
 }
 
-/* What a user has had is never recommended, so it is no negative either. */
-static void mask_seen(const tower_epoch *self, event_group group, const uint32_t *candidates,
+static void fill_mask(const tower_epoch *self, lineup_run masked, const uint32_t *candidates,
                       uint64_t *mask)
 {
-    const other_events seen = events_beside(self, group, MOST_MASKED_EVENTS);
-    const size_t end = MAX(seen.runs[1].end, group.first + group.count);
-    for (size_t place = seen.runs[0].begin; place < end; place++) {
+    for (size_t place = masked.first, end = place + masked.count; place < end; place++) {
         const uint32_t found = candidates[self->lineup_items[place]];
         const uint32_t candidate = found - (found != 0); /* A branch would be mispredicted. */
         mask[candidate / 64] |= (uint64_t)(found != 0) << candidate % 64;
@@ -55,10 +60,14 @@ static muster_status add_rows(const tower_epoch *self, event_group group, bool i
                               size_t mask_words, tower_scratch *scratch, u64_array *out,
                               muster_error *error)
 {
-    TRY(list_history(self, group, &scratch->history, error));
+    const bool refers = scratch->references != NULL;
+    const lineup_row described = describe_group(self, group);
+    scratch->history.count = 0;
+    TRY(refers ? MUSTER_OK : list_history(self, described.history, &scratch->history, error));
     /* With no history and no columns there is no user to learn from. Such a row only brings its
      * item as a negative, and joins the user before it with no weight. */
-    const bool has_user = scratch->history.count > 0 || self->shape.has_columns;
+    const bool has_user =
+        described.history[0].count + described.history[1].count > 0 || self->shape.has_columns;
     const bool has_mask = has_user || is_first;
     const uint64_t *user_row = side_table_find(&self->user_rows, self->user_keys[group.user]);
     for (size_t i = 0; i < group.count; i++) {
@@ -75,8 +84,11 @@ static muster_status add_rows(const tower_epoch *self, event_group group, bool i
         const softmax_target target = {.candidate = scratch->candidates[item] - 1,
                                        .log_chance = self->log_chances[item]};
         memcpy(for_loss, &target, sizeof target);
-        if (row.loss_words > 1) {
-            mask_seen(self, group, scratch->candidates, for_loss + 1);
+        if (refers) {
+            *scratch->references = row.loss_words > 1 ? described : (lineup_row){0};
+            scratch->references++->item = item;
+        } else if (row.loss_words > 1) {
+            fill_mask(self, described.masked, scratch->candidates, for_loss + 1);
         }
     }
     return MUSTER_OK;

@@ -5,6 +5,7 @@
 #define MUSTER_EPOCH_TOWER_EPOCH_H
 
 #include "feature_store/feature_store.h"
+#include "gpu/lineup.h"
 
 #define TOWER_MOST_HISTORY_EVENTS ((size_t)256) /* Without times, a longer history is sampled. */
 #define TOWER_GROUPS_PER_MARK 64
@@ -54,6 +55,9 @@ typedef struct {
     uint32_t *candidates; /* [items] 1 + each item's number as a candidate of the slice, or 0 */
     ARRAY(event_group) pieces; /* The groups of the slice, cut where it begins and ends. */
     u64_array history;         /* The keys of one row's history. */
+    /* The caller may set this. Rows are then made without their histories and masks, and what each
+     * lacks is written here, which moves it on. */
+    lineup_row *references;
 } tower_scratch;
 
 /* Appends the `count` rows from `position` on, which the epoch must have. The first begins a

@@ -9,8 +9,6 @@
 
 #include <inttypes.h>
 
-#define LEAST_SCORED_ROWS ((size_t)1024) /* At once, however small the batch is. */
-
 typedef struct {
     executor executor;
     executor_settings settings;
@@ -22,7 +20,18 @@ typedef struct {
     device_changes changes;
     held_rows rows;
     gpu_queue queue;
+    aging expiry;       /* Of a step that has ended a period, until the snapshot that follows it. */
+    bool has_old_items; /* A followed run may have read --items again since the device got them. */
 } gpu_executor;
+
+/* Gives the device the host's store. */
+static muster_status load(gpu_executor *self, muster_error *error)
+{
+    self->queue.counters =
+        (gpu_counters){.entries = (uint32_t)table_count(store_table(&self->host))};
+    return device_store_load(&self->parameters, &self->host, gpu_queue_spare_entries(&self->queue),
+                             error);
+}
 
 static muster_status begin(executor *base, const manifest *from, muster_error *error)
 {
@@ -39,15 +48,16 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     }
     self->changes.waiting = 0;
     self->queue.ended = (queue_totals){0};
-    self->queue.counters =
-        (gpu_counters){.entries = (uint32_t)table_count(store_table(&self->host))};
-    return device_store_load(&self->parameters, &self->host, gpu_queue_spare_entries(&self->queue),
-                             error);
+    self->expiry = (aging){0};
+    self->has_old_items = self->settings.is_followed;
+    return load(self, error);
 }
 
-static size_t scored_at_once(const gpu_executor *self)
+static muster_status refresh_items(gpu_executor *self, muster_error *error)
 {
-    return MAX(self->settings.steps->batch_rows, LEAST_SCORED_ROWS);
+    const bool is_due = self->has_old_items;
+    self->has_old_items = false;
+    return is_due ? gpu_queue_reload_items(&self->queue, error) : MUSTER_OK;
 }
 
 /* A step that trains is one graph, so all of it is left to `apply`. */
@@ -55,16 +65,26 @@ static muster_status compute(executor *base, const batch_job *job, step_report *
                              muster_error *error)
 {
     gpu_executor *self = (gpu_executor *)base;
-    const size_t width = graph_output_width(&self->fused.graph);
-    assert(job->kind == SLICE_WHOLE && job->aging.period == 0);
-    for (size_t first = 0; !job->trains && first < job->batch->count;
-         first += scored_at_once(self)) {
-        const gpu_batch_job part = {.step = job->step,
-                                    .count = MIN(scored_at_once(self), job->batch->count - first),
-                                    .rows = job->batch->at + first};
-        TRY(gpu_queue_score(&self->queue, &part, job->made + first * width, error));
+    assert(slice_is_whole(job->kind));
+    TRY(refresh_items(self, error));
+    const gpu_batch_job scoring = {
+        .step = job->step, .count = job->batch->count, .rows = job->batch->at};
+    return job->trains ? MUSTER_OK : gpu_queue_score(&self->queue, &scoring, job->made, error);
+}
+
+/* The sums of integers hide a NaN from the weights, so nothing later may be saved. */
+static muster_status check_sums(const gpu_executor *self, uint64_t step, muster_error *error)
+{
+    if (!self->queue.counters.has_diverged || self->settings.is_trial) {
+        return MUSTER_OK;
     }
-    return MUSTER_OK;
+    return FAIL(
+        error, MUSTER_INVALID,
+        "training diverged by step %" PRIu64
+        ": a gradient or the loss is not a number, or is too large for the GPU's sums. Lower "
+        "--learning-rate or --dense-rate, and add --fresh. If some rows have huge weights, "
+        "--gpu-table host has no such limit, and goes on from the last checkpoint",
+        step);
 }
 
 static void report_ended(gpu_executor *self, uint64_t start_ns, step_report *report)
@@ -83,13 +103,22 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
     const uint64_t start_ns = clock_ns();
     const gpu_batch_job whole = {.step = job->step,
                                  .trains = true,
+                                 .aging = job->aging,
                                  .count = job->batch->count,
                                  .rows = job->batch->at,
                                  .numbers = job->numbers,
+                                 .lineup = job->lineup != NULL ? job->lineup->rows : NULL,
                                  .held = &self->rows};
-    TRY(gpu_queue_train(&self->queue, &whole, error));
+    if (job->lineup != NULL && job->lineup->version != self->rows.lineup_version) {
+        TRY(gpu_queue_drain(&self->queue, error));
+        TRY(held_rows_line_up(&self->rows, &self->device, job->lineup, error));
+    }
+    assert(self->expiry.expire_after == 0);
+    self->expiry = job->aging;
+    TRY(gpu_queue_train(&self->queue, &whole, job->kind == SLICE_WHOLE_SCORED ? job->made : NULL,
+                        error));
     report_ended(self, start_ns, report);
-    return MUSTER_OK;
+    return check_sums(self, job->step + 1, error);
 }
 
 static muster_status drain(executor *base, uint64_t step, step_report *report, muster_error *error)
@@ -98,7 +127,7 @@ static muster_status drain(executor *base, uint64_t step, step_report *report, m
     const uint64_t start_ns = clock_ns();
     TRY(gpu_queue_drain(&self->queue, error));
     report_ended(self, start_ns, report);
-    return MUSTER_OK;
+    return check_sums(self, step, error);
 }
 
 static muster_status write_layer(void *context, const layer_job *job, shard_record *records,
@@ -125,18 +154,27 @@ static snapshot_sizes estimate_sizes(const gpu_executor *self)
         .delta_bytes = self->changes.taken * (stride + sizeof(uint32_t)) + dense_bytes};
 }
 
+/* The device's table cannot remove an entry. So the host's does, and then replaces it. */
+static muster_status expire_entries(gpu_executor *self, muster_error *error)
+{
+    table *rows = store_table(&self->host);
+    TRY(device_changes_fetch(&self->changes, &self->host, error));
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        aging_expire(rows, shard, self->expiry);
+    }
+    self->expiry = (aging){0};
+    return table_count(rows) < self->queue.counters.entries ? load(self, error) : MUSTER_OK;
+}
+
 static muster_status take_snapshot(executor *base, const claim *owner, uint64_t step, bool goes_on,
                                    snapshot_source *out, muster_error *error)
 {
     gpu_executor *self = (gpu_executor *)base;
-    if (self->queue.counters.has_diverged) { /* Its sums of integers hide a NaN from the weights. */
-        return FAIL(error, MUSTER_INVALID,
-                    "training diverged before step %" PRIu64
-                    "; lower --learning-rate or --dense-rate, and add --fresh",
-                    step);
-    }
+    TRY(check_sums(self, step, error));
     TRY(device_changes_take(&self->changes, &self->parameters, self->queue.counters.entries,
                             &self->host, error));
+    TRY(self->expiry.expire_after > 0 ? expire_entries(self, error) : MUSTER_OK);
+    self->has_old_items = self->settings.is_followed; /* Each file ends with a snapshot. */
     self->host.step = step;
     self->is_writing_alone = goes_on;
     *out = (snapshot_source){.sizes = estimate_sizes(self), .write = write_layer, .context = self};
@@ -151,7 +189,7 @@ static void free_executor(executor *base)
     }
     gpu_search_free(base->search);
     gpu_queue_free(&self->queue);
-    gpu_block_free(&self->rows.block, &self->device);
+    held_rows_free(&self->rows, &self->device);
     device_changes_free(&self->changes);
     device_store_free(&self->parameters);
     gpu_device_close(&self->device);
@@ -163,11 +201,8 @@ static void free_executor(executor *base)
 static muster_status hold_rows(gpu_executor *self, muster_error *error)
 {
     const dataset *rows = self->settings.rows;
-    const uint64_t bytes =
-        self->settings.steps->compute.layout.has_towers ? 0 : held_rows_bytes(rows);
-    if (bytes == 0) {
-        return MUSTER_OK;
-    }
+    const feature_store *features = self->settings.store;
+    const uint64_t bytes = held_rows_bytes(rows, features);
     size_t free_bytes;
     TRY(gpu_device_check(&self->device,
                          self->device.module->measure(self->device.lane, &free_bytes), error));
@@ -180,8 +215,11 @@ static muster_status hold_rows(gpu_executor *self, muster_error *error)
                         text_size(bytes).text, self->device.number);
         return MUSTER_OK;
     }
-    self->executor.held_rows = rows;
-    return held_rows_load(&self->rows, &self->device, rows, error);
+    self->executor.holds_lineup = features->layout.has_towers;
+    self->executor.held_rows = features->layout.has_towers ? NULL : rows;
+    dataset unpacked_here = *rows; /* A trial runs within a task of the dataset's own threads. */
+    unpacked_here.threads = self->settings.threads;
+    return held_rows_load(&self->rows, &self->device, &unpacked_here, features, error);
 }
 
 muster_status gpu_executor_create(const executor_settings *settings, size_t device, executor **out,
@@ -204,20 +242,19 @@ muster_status gpu_executor_create(const executor_settings *settings, size_t devi
                                       .model = &steps->compute.graph,
                                       .aligned = &self->fused.graph,
                                       .expected_ids = steps->expected_ids,
+                                      .advice = "the last checkpoint is kept, and --gpu-table host "
+                                                "goes on from it with the table on the host",
                                       .events = settings->events};
-    self->queue = (gpu_queue){.device = &self->device,
-                              .parameters = &self->parameters,
-                              .recorder = {.device = &self->device,
-                                           .plan = &steps->compute,
+    self->queue = (gpu_queue){.parameters = &self->parameters,
+                              .recorder = {.plan = &steps->compute,
                                            .fused = &self->fused,
                                            .slice_rows = steps->slice_rows,
-                                           .is_bf16 = gpu_kernel_is_bf16(settings->kernel)},
-                              .writer = {.plan = &steps->compute, .slice_rows = steps->slice_rows}};
+                                           .is_bf16 = gpu_kernel_is_bf16(settings->kernel)}};
     TRY(gpu_device_open(&self->device, device, error));
     TRY(gpu_device_open(&self->changes.fetcher, device, error));
-    TRY(gpu_queue_open(&self->queue, scored_at_once(self), error));
+    TRY(gpu_queue_open(&self->queue, MAX(steps->batch_rows, QUEUE_USUAL_ROWS), error));
     if (graph_has_towers(&steps->compute.graph)) {
         TRY(gpu_search_create(device, &self->executor.search, error));
     }
-    return hold_rows(self, error);
+    return settings->is_followed ? MUSTER_OK : hold_rows(self, error);
 }

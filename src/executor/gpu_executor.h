@@ -11,8 +11,11 @@
 
 /* Everything is borrowed. */
 typedef struct {
-    const plan *steps;        /* What is trained. */
-    const dataset *rows;      /* The training rows, which it keeps on the device if they fit. */
+    const plan *steps;          /* What is trained. */
+    const dataset *rows;        /* The training rows, which it keeps on the device if they fit. */
+    const feature_store *store; /* Theirs. It has the events of two towers. */
+    bool is_followed; /* The rows are one file's, and each is used once, so it keeps none. */
+    bool is_trial;    /* Divergence shows in the reports' loss, and is no error. */
     const cpu_kernel *kernel; /* Its name says whether products are in bf16 (gpu/gpu.h). */
     pool *threads;            /* They load and write checkpoints. */
     job_events *events;       /* Is told where the rows and the table are. */

@@ -1,43 +1,26 @@
 #include "gpu/batch.h"
 
+#include "graph/dropout.h"
+
 #define LEAST_EVENT_GRAIN ((size_t)64)
 
-size_t batch_levels(const row_layout *of)
+batch_arrays batch_lay_out(const batch_writer *self, const batch_sizes *room, block_cursor *block)
 {
-    if (row_history_fields(of) > 0) {
-        return GPU_POOL_LEVELS;
-    }
-    return of->multis + of->sequences > 0 ? GPU_POOL_LEVELS - 1 : 0;
-}
-
-batch_arrays batch_lay_out(const row_layout *layout, const batch_sizes *room, block_cursor *block)
-{
+    const row_layout *layout = &self->plan->layout;
     batch_arrays out = {0};
     BLOCK_TAKE(block, out.header, 1);
     BLOCK_TAKE(block, out.row_at, room->rows);
-    BLOCK_TAKE(block, out.keys, room->keys);
-    BLOCK_TAKE(block, out.pool_ends, room->values);
-    BLOCK_TAKE(block, out.members, room->members);
-    BLOCK_TAKE(block, out.weights, room->members);
-    BLOCK_TAKE(block, out.refs, room->rows * batch_listed_fields(layout));
     for (size_t i = 0; i < layout->sequences; i++) {
-        BLOCK_TAKE(block, out.sequences[i].starts, room->rows + 1);
-        BLOCK_TAKE(block, out.sequences[i].items, room->events[i]);
-        BLOCK_TAKE(block, out.sequences[i].rows, room->events[i]);
-        BLOCK_TAKE(block, out.sequences[i].own_items, room->rows);
+        BLOCK_TAKE(block, out.starts[i], room->rows + 1);
     }
-    BLOCK_TAKE(block, out.tower_rows, layout->has_towers ? room->rows : 0);
+    if (layout->has_towers) {
+        BLOCK_TAKE(block, out.tower_rows, room->rows);
+        BLOCK_TAKE(block, out.lineup_rows, room->rows);
+        BLOCK_TAKE(block, out.columns,
+                   divide_up(room->rows, self->slice_rows) * gpu_slots_for(self->slice_rows));
+    }
     BLOCK_TAKE(block, out.words, room->words);
     return out;
-}
-
-void batch_list_values(const slice *of, uint32_t *out)
-{
-    for (size_t row = 0; row < of->rows; row++) {
-        for (size_t i = 0; i < of->fields; i++) {
-            *out++ = of->places.at[of->refs.at[i * of->stride + row]];
-        }
-    }
 }
 
 static bool raise_size(size_t *room, size_t needed, size_t spare)
@@ -52,7 +35,6 @@ bool batch_sizes_raise(batch_sizes *room, const batch_sizes *needed)
     bool was_short = raise_size(&room->rows, needed->rows, 0);
     was_short |= raise_size(&room->words, needed->words, needed->words / 4);
     was_short |= raise_size(&room->keys, needed->keys, needed->keys / 4);
-    was_short |= raise_size(&room->values, needed->values, needed->values / 4);
     was_short |= raise_size(&room->members, needed->members, needed->members / 4);
     for (size_t i = 0; i < MAX_SEQUENCES; i++) {
         was_short |= raise_size(&room->events[i], needed->events[i], needed->events[i] / 4);
@@ -71,30 +53,66 @@ static size_t round_events(size_t count)
     return round_up(MAX(count, 1), grain);
 }
 
-muster_status batch_list(batch_writer *self, const gpu_batch_job *job, batch_sizes *out,
-                         muster_error *error)
+/* Sets events[sequences] for row number `index`. It gives the row's words, with those of a history
+ * that is in the lineup. */
+static size_t measure_row(const row_layout *layout, const gpu_batch_job *job, size_t index,
+                          uint16_t events[MAX_SEQUENCES])
+{
+    if (job->numbers != NULL) {
+        const row_extent *extent = &job->held->extents[job->numbers[index]];
+        memcpy(events, extent->events, sizeof extent->events);
+        return extent[1].start - extent->start;
+    }
+    if (job->lineup != NULL) {
+        const lineup_run *runs = job->lineup[index].history;
+        events[0] = (uint16_t)(runs[0].count + runs[1].count);
+        return row_words(job->rows[index]) + events[0];
+    }
+    row_count_events(job->rows[index], layout, events);
+    return row_words(job->rows[index]);
+}
+
+static muster_status measure_lists(batch_writer *self, const gpu_batch_job *job, batch_sizes *out,
+                                   muster_error *error)
+{
+    const row_layout *layout = &self->plan->layout;
+    const dropout_draws draws = history_dropout_at(self->plan, job->step, job->trains, 0);
+    for (size_t i = 0; i < layout->sequences; i++) {
+        TRY(ARRAY_RESERVE(&self->starts[i], job->count + 1, error));
+        self->starts[i].at[0] = 0;
+    }
+    size_t list_words = 0;
+    for (size_t row = 0; row < job->count; row++) {
+        uint16_t events[MAX_SEQUENCES] = {0};
+        list_words += measure_row(layout, job, row, events) - row_fixed_words(layout);
+        const bool is_hidden = dropout_hides_history(draws, row);
+        for (size_t i = 0; i < layout->sequences; i++) {
+            out->events[i] += is_hidden ? 0 : events[i];
+            self->starts[i].at[row + 1] = (uint32_t)out->events[i];
+        }
+    }
+    size_t columns = 0; /* At most so many members are an item's columns. */
+    for (size_t i = 0; i < layout->sequences; i++) {
+        columns += (job->count + out->events[i]) * self->items->most_columns;
+        out->events[i] = round_events(out->events[i]);
+    }
+    if (job->trains) {
+        out->members = list_words + columns;
+        out->keys = list_words + MIN(columns, self->items->column_keys);
+    }
+    return MUSTER_OK;
+}
+
+muster_status batch_measure(batch_writer *self, const gpu_batch_job *job, batch_sizes *out,
+                            muster_error *error)
 {
     const row_layout *layout = &self->plan->layout;
     *out = (batch_sizes){.rows = job->count};
     for (size_t i = 0; job->numbers == NULL && i < job->count; i++) {
         out->words += row_words(job->rows[i]);
     }
-    if (batch_levels(layout) == 0) {
-        return MUSTER_OK;
-    }
-    row_layout lists_only = *layout; /* It passes over the other cells, as if they were a vector. */
-    lists_only.vector_words = row_fixed_words(layout) - 1;
-    lists_only.singles = lists_only.smooths = lists_only.vectors = 0;
-    TRY(slice_build(&self->listed, &lists_only,
-                    history_dropout_at(self->plan, job->step, job->trains, 0), job->rows,
-                    job->count, &self->keys, error));
-    out->keys = self->listed.key_count;
-    out->values = slice_value_count(&self->listed);
-    out->members = self->listed.members.count;
-    for (size_t i = 0; i < layout->sequences; i++) {
-        out->events[i] = round_events(self->listed.sequences[i].events.count);
-    }
-    return MUSTER_OK;
+    return layout->multis + layout->sequences > 0 ? measure_lists(self, job, out, error)
+                                                  : MUSTER_OK;
 }
 
 static void write_rows(const gpu_batch_job *job, const batch_arrays *pinned,
@@ -111,40 +129,18 @@ static void write_rows(const gpu_batch_job *job, const batch_arrays *pinned,
     }
 }
 
-/* An array that has never had an item may be NULL. */
-static void copy_items(void *to, const void *from, size_t count, size_t item_size)
+/* Fills the part of gpu_lineup.columns for a slice, whose rows have just been read. */
+static void write_columns(const batch_writer *self, const lineup_row *rows, uint32_t *slots)
 {
-    if (count > 0) {
-        memcpy(to, from, count * item_size);
-    }
-}
-
-static void write_sequence(const slice_sequence *from, size_t rows, const batch_sequence *to)
-{
-    to->starts[0] = 0;
-    copy_items(to->items, from->events.at, from->events.count, sizeof(uint32_t));
-    copy_items(to->own_items, from->own_items.at, rows, sizeof(uint32_t));
-    for (uint32_t row = 0; row < rows; row++) {
-        to->starts[row + 1] = from->starts.at[row + 1];
-        for (uint32_t event = from->starts.at[row]; event < from->starts.at[row + 1]; event++) {
-            to->rows[event] = row;
+    const u32_array *columns = &self->softmax.item_rows;
+    const size_t count = gpu_slots_for(self->slice_rows);
+    memset(slots, 0, count * sizeof *slots);
+    for (const uint32_t *column = columns->at; column < columns->at + columns->count; column++) {
+        size_t at = gpu_first_slot(rows[*column].item) & (count - 1);
+        while (slots[at] != 0) {
+            at = (at + 1) & (count - 1);
         }
-    }
-}
-
-static void write_lists(const batch_writer *self, const batch_arrays *to)
-{
-    const slice *from = &self->listed;
-    to->header->level_ends[0] = (uint32_t)from->key_count;
-    to->header->level_ends[1] = (uint32_t)from->items.end;
-    to->header->level_ends[2] = (uint32_t)slice_value_count(from);
-    copy_items(to->keys, self->keys.keys.at, from->key_count, sizeof(uint64_t));
-    copy_items(to->pool_ends, from->pool_ends.at, from->pool_ends.count, sizeof(uint32_t));
-    copy_items(to->members, from->members.at, from->members.count, sizeof(uint32_t));
-    copy_items(to->weights, from->listed.weights.at, from->members.count, sizeof(float));
-    batch_list_values(from, to->refs);
-    for (size_t i = 0; i < self->plan->layout.sequences; i++) {
-        write_sequence(&from->sequences[i], from->rows, &to->sequences[i]);
+        slots[at] = *column + 1;
     }
 }
 
@@ -175,20 +171,28 @@ muster_status batch_write(batch_writer *self, const gpu_batch_job *job, const ba
 {
     const row_layout *layout = &self->plan->layout;
     write_rows(job, pinned, on_device);
-    if (batch_levels(layout) > 0) {
-        write_lists(self, pinned);
+    for (size_t i = 0; i < layout->sequences; i++) {
+        memcpy(pinned->starts[i], self->starts[i].at, (job->count + 1) * sizeof(uint32_t));
     }
-    for (size_t first = 0; layout->has_towers && job->trains && first < job->count;
-         first += self->slice_rows) {
-        TRY(write_tower_rows(self, job->rows + first, MIN(self->slice_rows, job->count - first),
-                             pinned->tower_rows + first, error));
+    if (!layout->has_towers || !job->trains) {
+        return MUSTER_OK;
+    }
+    for (size_t first = 0, index = 0; first < job->count; first += self->slice_rows, index++) {
+        const size_t count = MIN(self->slice_rows, job->count - first);
+        TRY(write_tower_rows(self, job->rows + first, count, pinned->tower_rows + first, error));
+        if (job->lineup != NULL) {
+            memcpy(pinned->lineup_rows + first, job->lineup + first, count * sizeof *job->lineup);
+            write_columns(self, job->lineup + first,
+                          pinned->columns + index * gpu_slots_for(self->slice_rows));
+        }
     }
     return MUSTER_OK;
 }
 
 void batch_writer_free(batch_writer *self)
 {
-    slice_free(&self->listed);
-    free(self->keys.keys.at);
+    for (size_t i = 0; i < MAX_SEQUENCES; i++) {
+        free(self->starts[i].at);
+    }
     slice_softmax_free(&self->softmax);
 }

@@ -8,9 +8,7 @@ muster_status gpu_device_open(gpu_device *self, size_t number, muster_error *err
     const gpu_module *module;
     TRY(gpu_load(&module, error));
     *self = (gpu_device){.module = module, .number = number, .transfer.kind = GPU_MEMORY_PINNED};
-    TRY(gpu_device_check(self, module->open((int)number, &self->lane), error));
-    return gpu_block_reserve(&self->transfer, self, GPU_TRANSFER_BYTES, "end other processes",
-                             error);
+    return gpu_device_check(self, module->open((int)number, &self->lane), error);
 }
 
 muster_status gpu_device_check(const gpu_device *self, const char *failure, muster_error *error)
@@ -29,24 +27,51 @@ muster_status gpu_device_wait(const gpu_device *self, muster_error *error)
     return gpu_device_check(self, self->module->wait(self->lane), error);
 }
 
-muster_status gpu_device_write(gpu_device *self, void *to, const void *from, size_t size,
-                               muster_error *error)
+static muster_status reserve_transfer(gpu_device *self, muster_error *error)
 {
-    for (size_t done = 0; done < size; done += GPU_TRANSFER_BYTES) {
-        const size_t part = MIN(GPU_TRANSFER_BYTES, size - done);
-        memcpy(self->transfer.at, (const char *)from + done, part);
-        self->module->copy(self->lane, (char *)to + done, self->transfer.at, part);
-        TRY(gpu_device_wait(self, error));
+    return gpu_block_reserve(&self->transfer, self, GPU_TRANSFER_BYTES, "end other processes",
+                             error);
+}
+
+muster_status gpu_writer_flush(gpu_writer *self, muster_error *error)
+{
+    const gpu_device *device = self->device;
+    if (self->waiting == 0) {
+        return MUSTER_OK;
+    }
+    device->module->copy(device->lane, self->to, device->transfer.at, self->waiting);
+    self->to += self->waiting;
+    self->waiting = 0;
+    return gpu_device_wait(device, error);
+}
+
+muster_status gpu_writer_add(gpu_writer *self, const void *from, size_t size, muster_error *error)
+{
+    TRY(reserve_transfer(self->device, error));
+    for (size_t done = 0, part; done < size; done += part) {
+        part = MIN(GPU_TRANSFER_BYTES - self->waiting, size - done);
+        memcpy(self->device->transfer.at + self->waiting, (const char *)from + done, part);
+        self->waiting += part;
+        TRY(self->waiting == GPU_TRANSFER_BYTES ? gpu_writer_flush(self, error) : MUSTER_OK);
     }
     return MUSTER_OK;
+}
+
+muster_status gpu_device_write(gpu_device *self, const void *to, const void *from, size_t size,
+                               muster_error *error)
+{
+    gpu_writer writer = {.device = self, .to = (char *)to};
+    TRY(gpu_writer_add(&writer, from, size, error));
+    return gpu_writer_flush(&writer, error);
 }
 
 muster_status gpu_device_read(gpu_device *self, void *to, const void *from, size_t size,
                               muster_error *error)
 {
+    TRY(reserve_transfer(self, error));
     for (size_t done = 0; done < size; done += GPU_TRANSFER_BYTES) {
         const size_t part = MIN(GPU_TRANSFER_BYTES, size - done);
-        self->module->download(self->lane, self->transfer.at, (const char *)from + done, part);
+        self->module->copy(self->lane, self->transfer.at, (const char *)from + done, part);
         TRY(gpu_device_wait(self, error));
         memcpy((char *)to + done, self->transfer.at, part);
     }
@@ -72,6 +97,12 @@ muster_status gpu_block_reserve(gpu_block *self, const gpu_device *on, size_t si
     }
     return FAIL(error, MUSTER_NO_MEMORY, "GPU %zu is out of memory, and needs %s more; %s",
                 on->number, text_size(size).text, advice);
+}
+
+muster_status gpu_block_grow(gpu_block *self, const gpu_device *on, size_t size, const char *advice,
+                             muster_error *error)
+{
+    return gpu_block_reserve(self, on, size > self->size ? size + size / 8 : size, advice, error);
 }
 
 void gpu_block_free(gpu_block *self, const gpu_device *on)

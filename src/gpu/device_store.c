@@ -1,12 +1,11 @@
 #include "gpu/device_store.h"
 
 #include "base/text.h"
+#include "table/aging.h"
 
 #define MOST_ENTRIES ((size_t)1 << 30) /* So that twice as many slots have numbers of 32 bits. */
-#define TABLE_ADVICE                                                                               \
-    "the last checkpoint is kept, and --gpu-table host goes on from it with the table on the host"
 
-static_assert(offsetof(entry, idle_runs) == GPU_ENTRY_IDLE_RUNS * sizeof(uint32_t) &&
+static_assert(offsetof(entry, idle_runs) == GPU_ENTRY_AGE * sizeof(uint32_t) &&
                   offsetof(entry, floats) == GPU_ENTRY_FLOATS * sizeof(uint32_t),
               "the kernels read entries by these offsets");
 
@@ -20,6 +19,7 @@ static gpu_table table_for(const entry_rules *rules)
                        .is_ftrl = rules->optimizer == MUSTER_FTRL,
                        .is_closed = rules->is_closed,
                        .rates = rules->rates,
+                       .ceiling = aging_ceiling(rules),
                        .accumulator = rules->accumulator,
                        .deviation = rules->deviation,
                        .seed = rules->seed};
@@ -41,13 +41,12 @@ static void lay_out_fixed(device_store *self, block_cursor *block)
     }
 }
 
-static muster_status copy_dense(device_store *self, const store *host, bool uploads,
-                                muster_error *error)
+/* `here` has the host's vectors as a store has them. The first that is NULL ends them. */
+static muster_status copy_dense(device_store *self, float *const here[STORE_DENSE_VECTORS],
+                                bool uploads, muster_error *error)
 {
     float *const there[STORE_DENSE_VECTORS] = {self->dense.weights, self->dense.means,
                                                self->dense.squares, self->dense.averages};
-    float *const here[STORE_DENSE_VECTORS] = {host->weights, host->means, host->squares,
-                                              host->averages};
     const size_t size = self->dense.count * sizeof(float);
     AUTO_FREE float *aligned = NULL;
     TRY(ALLOCATE(&aligned, self->dense.count, error));
@@ -69,7 +68,8 @@ static muster_status copy_dense(device_store *self, const store *host, bool uplo
 
 muster_status device_store_read_dense(device_store *self, store *into, muster_error *error)
 {
-    return copy_dense(self, into, false, error);
+    float *const dense[] = {into->weights, into->means, into->squares, into->averages};
+    return copy_dense(self, dense, false, error);
 }
 
 /* A table starts with room for its first steps. One that has entries gets room for all that are
@@ -82,26 +82,17 @@ static size_t capacity_for(const device_store *self, size_t count, size_t spare)
     return MAX(self->expected_ids + self->expected_ids / 8, count + count / 4) + spare;
 }
 
-static size_t slots_for(size_t capacity)
-{
-    size_t slots = 2;
-    while (slots < 2 * capacity) {
-        slots *= 2;
-    }
-    return slots;
-}
-
 static void lay_out_index(gpu_table *of, size_t capacity, block_cursor *block)
 {
-    of->slot_mask = (uint32_t)(slots_for(capacity) - 1);
-    BLOCK_TAKE(block, of->slots, slots_for(capacity) + 1);
+    of->slot_mask = (uint32_t)(gpu_slots_for(capacity) - 1);
+    BLOCK_TAKE(block, of->slots, gpu_slots_for(capacity) + 1);
     BLOCK_TAKE(block, of->changed, capacity);
 }
 
 uint64_t device_store_expected_bytes(const device_store *self, size_t spare)
 {
     const size_t capacity = capacity_for(self, 1, spare);
-    return capacity * entry_bytes(&self->plan->rules) + slots_for(capacity) * sizeof(gpu_slot);
+    return capacity * entry_bytes(&self->plan->rules) + gpu_slots_for(capacity) * sizeof(gpu_slot);
 }
 
 /* The blocks of a table. Starts as all zeros but for `device`. */
@@ -128,15 +119,15 @@ static void exchange_blocks(gpu_block *one, gpu_block *other)
 static muster_status reserve_entries(const device_store *self, size_t size, gpu_block *out,
                                      muster_error *error)
 {
-    const muster_status status = gpu_block_reserve(out, self->device, size, TABLE_ADVICE, error);
+    const muster_status status = gpu_block_reserve(out, self->device, size, self->advice, error);
     if (status != MUSTER_NO_MEMORY || 2 * size > self->plan->max_bytes) {
         return status;
     }
     out->kind = GPU_MEMORY_PINNED;
-    TRY(gpu_block_reserve(out, self->device, size, TABLE_ADVICE, error));
+    TRY(gpu_block_reserve(out, self->device, size, self->advice, error));
     job_events_warn(self->events,
                     "the table's %s do not fit on GPU %zu, so it reads them from the host's "
-                    "memory; the model will be the same, but steps are slower",
+                    "memory; that is slower, and gives the same result",
                     text_size(size).text, self->device->number);
     return MUSTER_OK;
 }
@@ -146,16 +137,16 @@ static muster_status move_table(device_store *self, size_t kept, size_t capacity
                                 muster_error *error)
 {
     if (capacity > MOST_ENTRIES) {
-        return FAIL(error, MUSTER_NO_MEMORY, "a table on a GPU has room for %s ids; " TABLE_ADVICE,
-                    text_count(MOST_ENTRIES).text);
+        return FAIL(error, MUSTER_NO_MEMORY, "a table on a GPU has room for %s ids; %s",
+                    text_count(MOST_ENTRIES).text, self->advice);
     }
     const gpu_device *device = self->device;
-    const size_t stride = entry_bytes(&self->plan->rules);
+    const size_t stride = self->table.stride * sizeof(uint32_t);
     SCOPED(table_blocks_free) table_blocks other = {.device = device};
     gpu_table moved = self->table;
     block_cursor measured = {0};
     lay_out_index(&moved, capacity, &measured);
-    TRY(gpu_block_reserve(&other.index, device, measured.used, TABLE_ADVICE, error));
+    TRY(gpu_block_reserve(&other.index, device, measured.used, self->advice, error));
     TRY(reserve_entries(self, capacity * stride, &other.entries, error));
     lay_out_index(&moved, capacity, &(block_cursor){.base = other.index.at});
     moved.entries = (uint32_t *)other.entries.at;
@@ -186,43 +177,55 @@ muster_status device_store_grow(device_store *self, size_t count, size_t spare, 
     return index_entries(self, count, error);
 }
 
-static muster_status upload_entries(device_store *self, const table *from, muster_error *error)
-{
-    SCOPED(byte_array_free) byte_array part = {0};
-    char *next = self->entries.at;
-    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
-        for (size_t number = 0; number < from->counts[shard]; number++) {
-            TRY(ARRAY_APPEND(&part, (const char *)table_entry(from, shard, number), from->stride,
-                             error));
-            if (part.count >= GPU_TRANSFER_BYTES - from->stride ||
-                number + 1 == from->counts[shard]) {
-                TRY(gpu_device_write(self->device, next, part.at, part.count, error));
-                next += part.count;
-                part.count = 0;
-            }
-        }
-    }
-    return MUSTER_OK;
-}
-
-muster_status device_store_load(device_store *self, const store *from, size_t spare,
-                                muster_error *error)
+/* Starts afresh with these dense vectors, and a table for `count` entries that are yet to be
+ * written. */
+static muster_status begin_load(device_store *self, gpu_table rules, float *const *dense,
+                                size_t count, size_t spare, muster_error *error)
 {
     device_store_free(self);
-    self->table = table_for(&self->plan->rules);
+    self->table = rules;
     block_cursor measured = {0};
     lay_out_fixed(self, &measured);
     TRY(gpu_block_reserve(&self->fixed, self->device, measured.used, "lower --hidden", error));
     lay_out_fixed(self, &(block_cursor){.base = self->fixed.at});
     self->device->module->clear(self->device->lane, self->fixed.at, measured.used);
-    TRY(copy_dense(self, from, true, error));
-
-    const size_t count = table_count(store_table(from));
-    TRY(move_table(self, 0, capacity_for(self, count, spare), error));
-    TRY(upload_entries(self, store_table(from), error));
+    TRY(copy_dense(self, dense, true, error));
     const gpu_counters counters = {.entries = (uint32_t)count};
     TRY(gpu_device_write(self->device, self->table.counters, &counters, sizeof counters, error));
-    return index_entries(self, count, error);
+    return move_table(self, 0, capacity_for(self, count, spare), error);
+}
+
+muster_status device_store_load(device_store *self, const store *from, size_t spare,
+                                muster_error *error)
+{
+    const table *rows = store_table(from);
+    float *const dense[] = {from->weights, from->means, from->squares, from->averages};
+    TRY(begin_load(self, table_for(&self->plan->rules), dense, table_count(rows), spare, error));
+    gpu_writer writer = {.device = self->device, .to = self->entries.at};
+    for (size_t shard = 0; shard < SHARD_COUNT; shard++) {
+        for (size_t number = 0; number < rows->counts[shard]; number++) {
+            TRY(gpu_writer_add(&writer, table_entry(rows, shard, number), rows->stride, error));
+        }
+    }
+    TRY(gpu_writer_flush(&writer, error));
+    return index_entries(self, table_count(rows), error);
+}
+
+muster_status device_store_load_model(device_store *self, const model *from, muster_error *error)
+{
+    const sorted_ids *ids = &from->learned;
+    const gpu_table rules = {.stride = GPU_ENTRY_FLOATS + (uint32_t)ids->width,
+                             .width = (uint32_t)ids->width};
+    assert(from->pulled_count == 1 && self->plan->rules.is_closed);
+    TRY(begin_load(self, rules, (float *[STORE_DENSE_VECTORS]){from->dense}, ids->count, 0, error));
+    gpu_writer writer = {.device = self->device, .to = self->entries.at};
+    for (size_t i = 0; i < ids->count; i++) {
+        TRY(gpu_writer_add(&writer, &(entry){.key = ids->keys[i]}, sizeof(entry), error));
+        TRY(gpu_writer_add(&writer, ids->weights + i * ids->width, ids->width * sizeof(float),
+                           error));
+    }
+    TRY(gpu_writer_flush(&writer, error));
+    return index_entries(self, ids->count, error);
 }
 
 void device_store_free(device_store *self)

@@ -8,6 +8,7 @@
 
 #include "base/job_events.h"
 #include "gpu/device.h"
+#include "model/model.h"
 #include "table/store.h"
 
 /* Set the fields down to `events`, which are borrowed, and leave the others zero. */
@@ -17,6 +18,7 @@ typedef struct {
     const graph *model;     /* Says where each node's weights are on the host. */
     const graph *aligned;   /* Says where they are on the device (gpu/fusion.h). */
     uint64_t expected_ids;  /* For sizing the table. */
+    const char *advice;     /* Ends the message for a table that has no room. */
     job_events *events;     /* Is told if the entries move to the host. */
 
     gpu_table table;   /* For the kernels. */
@@ -33,6 +35,11 @@ typedef struct {
 /* Replaces all that it holds by the parameters of `from`, with room for `spare` more entries. */
 MUST_USE muster_status device_store_load(device_store *self, const store *from, size_t spare,
                                          muster_error *error);
+
+/* The same with only the weights of a model that has no deltas. It can then only score, and its
+ * plan must be closed and keep no average. */
+MUST_USE muster_status device_store_load_model(device_store *self, const model *from,
+                                               muster_error *error);
 
 /* Moves the table, which has `count` entries, to where it has room for at least `spare` more. */
 MUST_USE muster_status device_store_grow(device_store *self, size_t count, size_t spare,

@@ -1,4 +1,5 @@
-/* NVIDIA GPUs, for computing slices. They are numbered as CUDA_VISIBLE_DEVICES leaves them. */
+/* Which NVIDIA GPUs there are, and the arithmetic that a run does on them. They are
+ * numbered as CUDA_VISIBLE_DEVICES leaves them. */
 #ifndef MUSTER_GPU_GPU_H
 #define MUSTER_GPU_GPU_H
 
@@ -31,7 +32,7 @@ MUST_USE muster_status gpu_check_alike(size_t count, muster_error *error);
 /* Fails unless the first has tensor cores that multiply in bf16. */
 MUST_USE muster_status gpu_check_bf16(muster_error *error);
 
-/* From now on `user` computes on that device, in a stream of its own. */
+/* From now on `user` computes on that device, in a stream of its own (gpu/accelerator.c). */
 MUST_USE muster_status gpu_attach(slice_workspace *user, size_t device, muster_error *error);
 
 #endif

@@ -102,15 +102,12 @@ static muster_status begin_scan(gpu_search *self, const search_queries *queries,
     job->candidate_room = (uint32_t)MIN(count, k * divide_up(count, stripes));
     block_cursor measured = {0};
     const size_t zero_bytes = lay_out(job, &measured);
-    if (measured.used > self->work.size) { /* The exclusions differ a little each time. */
-        TRY(gpu_block_reserve(&self->work, device, measured.used + measured.used / 8, SEARCH_ADVICE,
-                              error));
-    }
+    TRY(gpu_block_grow(&self->work, device, measured.used, SEARCH_ADVICE, error));
     lay_out(job, &(block_cursor){.base = self->work.at});
     device->module->clear(device->lane, self->work.at, zero_bytes);
-    TRY(gpu_device_write(device, (void *)job->vectors, queries->vectors,
+    TRY(gpu_device_write(device, job->vectors, queries->vectors,
                          queries->count * job->dim * sizeof(float), error));
-    return gpu_device_write(device, (void *)job->exclusions, self->exclusions.at,
+    return gpu_device_write(device, job->exclusions, self->exclusions.at,
                             job->exclusion_count * sizeof(gpu_exclusion), error);
 }
 
@@ -159,7 +156,7 @@ muster_status gpu_search_ranks(gpu_search *self, const search_queries *queries,
         }
         gpu_scan job;
         TRY(begin_scan(self, &part, 0, &job, error));
-        TRY(gpu_device_write(&self->device, (void *)job.targets, slots, size, error));
+        TRY(gpu_device_write(&self->device, job.targets, slots, size, error));
         self->device.module->scan_ranks(self->device.lane, &job);
         TRY(gpu_device_read(&self->device, ranks + first, job.ranks, size, error));
     }

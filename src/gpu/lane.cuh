@@ -12,7 +12,6 @@
 #include "graph/event_list.h"
 
 constexpr unsigned BLOCK_THREADS = 256;
-constexpr size_t WORKSPACE_BYTES = 32 << 20; /* What NVIDIA advises for cuBLAS on Hopper. */
 
 struct gpu_lane {
     int device;
@@ -20,10 +19,6 @@ struct gpu_lane {
     cublasHandle_t blas;
     const char *failure; /* The first. After one, nothing more is queued. */
 
-    char *pinned;
-    size_t pinned_size;
-    char *memory;
-    size_t memory_size;
     gpu_slice slice;
     cudaEvent_t marks[GPU_MARKS];
 
@@ -32,7 +27,7 @@ struct gpu_lane {
     cudaStream_t side; /* For the work that the way back to the table need not wait for. */
     cudaEvent_t link;  /* Orders the two streams. */
     cublasLtHandle_t blas_lt;
-    char *workspaces; /* [2][WORKSPACE_BYTES] since products that run at once may not share one. */
+    char *workspaces; /* Two, since products that run at once may not share one. */
     gpu_step step;    /* The one that is being recorded. */
 };
 
@@ -80,6 +75,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS) in_two_phases(const __grid_cons
     second(shared_floats, in);
 }
 
+/* The sum of one float from each of a block's threads. Four at once shorten the chain. */
+__device__ inline float sum_of_block(const float *parts)
+{
+    float sum = 0;
+    for (unsigned i = 0; i < BLOCK_THREADS; i += 4) {
+        sum += (parts[i] + parts[i + 1]) + (parts[i + 2] + parts[i + 3]);
+    }
+    return sum;
+}
+
 inline size_t blocks_for(size_t threads)
 {
     return (threads + BLOCK_THREADS - 1) / BLOCK_THREADS;
@@ -117,27 +122,22 @@ void launch_blocks(gpu_lane *lane, size_t blocks, const Arguments &in)
 /* What the threads of an op are given. */
 struct op_arguments : op_call {
     gpu_slice slice;
-
-    /* The fields below are set only within a step. */
-    event_list list;                /* A copy of *events, which is on the host. */
-    const gpu_batch_header *header; /* Has the dropout's stream, which a graph must not freeze. */
-    gpu_listed listed;
-    gpu_counters *counters;
-    gpu_fixed *weight_sums; /* The part of `dweights` that threads add up. */
+    event_list list; /* A copy of *events, which is on the host. */
+    /* Within a step it has the dropout's stream, which a graph must not freeze. Otherwise NULL. */
+    const gpu_batch_header *header;
 };
+
+inline op_arguments arguments_of(const op_call *call)
+{
+    op_arguments in{*call, call->lane->slice, *call->events, call->lane->step.header};
+    in.events = nullptr; /* These two point into the host's memory. */
+    in.lane = nullptr;
+    return in;
+}
 
 template <auto body> void launch(const op_call *call, size_t count)
 {
-    gpu_lane *lane = call->lane;
-    const gpu_step &step = lane->step;
-    gpu_fixed *sums = step.trains && call->dweights != nullptr
-                          ? step.dense.sums + (call->dweights - step.dense.gradients)
-                          : nullptr;
-    op_arguments in{*call,       lane->slice,         *call->events, step.header,
-                    step.listed, step.table.counters, sums};
-    in.events = nullptr; /* These two point into the host's memory. */
-    in.lane = nullptr;
-    launch_each<body>(lane, lane->stream, count, in);
+    launch_each<body>(call->lane, call->lane->stream, count, arguments_of(call));
 }
 
 /* What the threads of a step's fused kernels are given. */
@@ -157,21 +157,55 @@ struct matrix {
     cublasOperation_t use;
 };
 
+__device__ inline float element_of(const matrix &of, size_t row, size_t column)
+{
+    return of.at[of.use == CUBLAS_OP_N ? row * of.columns + column : column * of.columns + row];
+}
+
+/* As the arguments of multiply(). */
+struct plain_product {
+    matrix a;
+    matrix b;
+    float *c;
+    size_t k;
+    size_t n;
+    size_t c_columns;
+    bool adds;
+};
+
+/* Runs for each of [m][n]. Unlike cuBLAS, it adds in an order that does not depend on m. */
+__device__ inline void multiply_element(size_t index, const plain_product &in)
+{
+    const size_t row = index / in.n;
+    const size_t column = index % in.n;
+    float sum = 0;
+    for (size_t i = 0; i < in.k; i++) {
+        sum = fmaf(element_of(in.a, row, i), element_of(in.b, i, column), sum);
+    }
+    float *c = &in.c[row * in.c_columns + column];
+    *c = in.adds ? *c + sum : sum;
+}
+
 /* Queues c[m][n] = a[m][k] x b[k][n], or adds that to c. If c is a part of a wider matrix,
  * `c_columns` is that one's width. cuBLAS stores by columns, so it is asked for the transpose. */
 inline void multiply(gpu_lane *lane, matrix a, matrix b, float *c, size_t m, size_t k, size_t n,
                      bool adds = false, size_t c_columns = 0)
 {
+    const size_t c_step = c_columns > 0 ? c_columns : n;
+    if (lane->step.keeps_rows_apart) {
+        launch_each<multiply_element>(lane, lane->stream, m * n,
+                                      plain_product{a, b, c, k, n, c_step, adds});
+        return;
+    }
     const float one = 1;
     const float kept = adds ? 1 : 0;
-    const int c_step = int(c_columns > 0 ? c_columns : n);
     if (lane->is_bf16 && m > 1 && k > 1 && n > 1) { /* A sum of rows, or a logit, stays exact. */
         ATTEMPT(lane, cublasGemmEx(lane->blas, b.use, a.use, int(n), int(m), int(k), &one, b.at,
                                    CUDA_R_32F, int(b.columns), a.at, CUDA_R_32F, int(a.columns),
-                                   &kept, c, CUDA_R_32F, c_step, CUBLAS_COMPUTE_32F_FAST_16BF,
+                                   &kept, c, CUDA_R_32F, int(c_step), CUBLAS_COMPUTE_32F_FAST_16BF,
                                    CUBLAS_GEMM_DEFAULT));
         return;
     }
     ATTEMPT(lane, cublasSgemm(lane->blas, b.use, a.use, int(n), int(m), int(k), &one, b.at,
-                              int(b.columns), a.at, int(a.columns), &kept, c, c_step));
+                              int(b.columns), a.at, int(a.columns), &kept, c, int(c_step)));
 }

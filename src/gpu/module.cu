@@ -10,8 +10,8 @@
 namespace
 {
 
-/* Held while a graph is recorded, and while a lane closes. Destroying a cuBLAS handle waits for the
- * whole device, which ruins the recording of any other job in the process, in any capture mode. */
+/* Held while a graph is recorded, while memory is freed and while a lane closes. The last two wait
+ * for the whole device, which may ruin another thread's recording in any capture mode. */
 std::mutex recording;
 
 const char *count_devices(int *devices)
@@ -49,41 +49,9 @@ const char *open_lane(int device, gpu_lane **out)
     return ATTEMPT(self, cublasSetStream(self->blas, self->stream));
 }
 
-/* Grows with room to spare, since freeing stalls every lane. */
-const char *reserve(gpu_lane *self, size_t pinned_size, size_t device_size, char **pinned,
-                    char **device)
-{
-    ATTEMPT(self, cudaSetDevice(self->device)); /* The thread may be another than last time. */
-    if (pinned_size > self->pinned_size) {
-        ATTEMPT(self, cudaFreeHost(self->pinned));
-        self->pinned = nullptr;
-        self->pinned_size = pinned_size + pinned_size / 4;
-        ATTEMPT(self, cudaMallocHost(&self->pinned, self->pinned_size));
-    }
-    if (device_size > self->memory_size) {
-        ATTEMPT(self, cudaFree(self->memory));
-        self->memory = nullptr;
-        self->memory_size = device_size + device_size / 4;
-        ATTEMPT(self, cudaMalloc(&self->memory, self->memory_size));
-    }
-    *pinned = self->pinned;
-    *device = self->memory;
-    return self->failure;
-}
-
 void set_slice(gpu_lane *self, const gpu_slice *slice)
 {
     self->slice = *slice;
-}
-
-void upload(gpu_lane *self, void *device, const void *pinned, size_t size)
-{
-    ATTEMPT(self, cudaMemcpyAsync(device, pinned, size, cudaMemcpyHostToDevice, self->stream));
-}
-
-void download(gpu_lane *self, void *pinned, const void *device, size_t size)
-{
-    ATTEMPT(self, cudaMemcpyAsync(pinned, device, size, cudaMemcpyDeviceToHost, self->stream));
 }
 
 const char *wait_for_lane(gpu_lane *self)
@@ -109,6 +77,7 @@ const char *allocate(gpu_lane *self, gpu_memory_kind kind, size_t size, char **o
 
 void release(gpu_memory_kind kind, char *at)
 {
+    const std::lock_guard<std::mutex> held(recording);
     kind == GPU_MEMORY_PINNED ? cudaFreeHost(at) : cudaFree(at);
 }
 
@@ -119,13 +88,17 @@ const char *measure(gpu_lane *self, size_t *free_bytes)
     return ATTEMPT(self, cudaMemGetInfo(free_bytes, &total));
 }
 
+/* A lane may pass from thread to thread, and a thread's work on it begins with one of these two. */
+
 void clear(gpu_lane *self, void *device, size_t size)
 {
+    ATTEMPT(self, cudaSetDevice(self->device));
     ATTEMPT(self, cudaMemsetAsync(device, 0, size, self->stream));
 }
 
 void copy(gpu_lane *self, void *to, const void *from, size_t size)
 {
+    ATTEMPT(self, cudaSetDevice(self->device));
     ATTEMPT(self, cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, self->stream));
 }
 
@@ -146,14 +119,14 @@ const char *wait_for_mark(gpu_lane *self, size_t number)
 }
 
 /* With a workspace of its own, cuBLAS allocates nothing while a graph is recorded. */
-const char *prepare_steps(gpu_lane *self, bool is_bf16)
+const char *prepare_steps(gpu_lane *self, bool is_bf16, char *workspaces)
 {
+    self->workspaces = workspaces;
     self->is_bf16 = is_bf16;
     ATTEMPT(self, cudaStreamCreateWithFlags(&self->side, cudaStreamNonBlocking));
     ATTEMPT(self, cudaEventCreateWithFlags(&self->link, cudaEventDisableTiming));
     ATTEMPT(self, cublasLtCreate(&self->blas_lt));
-    ATTEMPT(self, cudaMalloc(&self->workspaces, 2 * WORKSPACE_BYTES));
-    return ATTEMPT(self, cublasSetWorkspace(self->blas, self->workspaces, WORKSPACE_BYTES));
+    return ATTEMPT(self, cublasSetWorkspace(self->blas, workspaces, GPU_WORKSPACE_BYTES));
 }
 
 /* The relaxed mode lets a checkpoint's thread copy meanwhile, and cuBLAS load its kernels. */
@@ -221,9 +194,6 @@ void close_lane(gpu_lane *self)
         destroy_event(mark);
     }
     destroy_event(self->link);
-    cudaFree(self->workspaces);
-    cudaFree(self->memory);
-    cudaFreeHost(self->pinned);
     delete self;
 }
 
@@ -235,13 +205,10 @@ extern "C" __attribute__((visibility("default"))) const gpu_module muster_gpu_mo
     .describe = describe,
     .generation = find_generation,
     .open = open_lane,
-    .upload = upload,
-    .download = download,
     .ops = ops::TABLE.pairs,
+    .set_slice = set_slice,
     .wait = wait_for_lane,
     .close = close_lane,
-    .reserve = reserve,
-    .set_slice = set_slice,
     .allocate = allocate,
     .release = release,
     .measure = measure,

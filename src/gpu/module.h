@@ -14,26 +14,35 @@
 #define GPU_MODULE_FILE "libmuster-gpu.so"
 #define GPU_MODULE_SYMBOL "muster_gpu_module"
 /* Of this file, those that it includes, and the numbers of the ops. */
-#define GPU_MODULE_VERSION 6
+#define GPU_MODULE_VERSION 7
 #define GPU_NAME_SIZE 256
 #define GPU_OUT_OF_MEMORY "out of memory" /* CUDA's own text for that failure. */
 #define GPU_MARKS 4                       /* The places in its stream that a lane can remember. */
+/* For cuBLAS, on each of a step's two streams. It is what NVIDIA advises for Hopper. */
+#define GPU_WORKSPACE_BYTES ((size_t)32 << 20)
 
-/* A frequent value is in every row, so its cells' gradients are first summed in runs this long. */
-#define GPU_RUN_CELLS ((size_t)64)
+/* A frequent value is in every row, so its refs' gradients are first summed in runs this long. */
+#define GPU_RUN_REFS ((size_t)64)
 
-/* A slice in the device's memory, where the host holds the table. On a GPU every cell is a feature
- * of its own, so a per-feature tensor is [rows * fields][width]. */
+/* What the ops read beside their tensors, in the device's memory. On a GPU every cell is a feature
+ * of its own, so a per-feature tensor is [rows * fields][width].
+ *
+ * A ref is one use of a value: by a cell, or by an event or a row's own item in a sequence. The
+ * items of an event_list are a part of `item_refs`, and each ref has a gradient of its own. */
 typedef struct {
-    size_t fields;
-    size_t dim;
-    size_t value_count;
-    float *values;          /* [value_count][1 + dim] */
-    uint32_t *refs;         /* [rows][fields] each cell's value */
-    uint32_t *cells;        /* [rows * fields] places in `refs`, by value and then by place */
-    uint32_t *starts;       /* [value_count + 1] where each value's cells begin in `cells` */
-    float *ones;            /* [rows] for summing rows with a matrix product */
-    float *runs;            /* [rows * fields / GPU_RUN_CELLS][1 + dim] scratch */
+    size_t dim;                /* The floats in an embedding. */
+    float *values;             /* [value_count][1 + dim] */
+    const uint32_t *item_refs; /* The value of each of the sequences' refs. */
+    float *item_gradients;     /* [item_refs][dim] They start as zeros, and the ops add to them. */
+    float *ones;               /* As many as any tensor has rows, for summing those in a product. */
+
+    /* The fields below are for the lookup, so a step needs none of them. */
+    size_t value_count;     /* Of `values`. */
+    size_t ref_count;       /* Of `refs`. */
+    uint32_t *refs;         /* The value of each of [rows][fields], and then `item_refs`. */
+    uint32_t *ordered;      /* [ref_count] places in `refs`, by value and then by place */
+    uint32_t *starts;       /* [value_count + 1] where each value's refs begin in `ordered` */
+    float *runs;            /* [ref_count / GPU_RUN_REFS][1 + dim] scratch */
     float *value_gradients; /* [value_count][1 + dim] */
 } gpu_slice;
 
@@ -59,24 +68,14 @@ typedef struct {
     const char *(*generation)(int device, int *out);
     /* Close *out even after a failure. */
     const char *(*open)(int device, gpu_lane **out);
-    /* Queues a copy to the device. */
-    void (*upload)(gpu_lane *self, void *device, const void *pinned, size_t size);
-    /* Queues a copy from it. */
-    void (*download)(gpu_lane *self, void *pinned, const void *device, size_t size);
-    /* By op_kind. Those that read a sequence work only within a step. */
+    /* By op_kind. */
     const op_pair *ops;
+    /* Says which slice the ops that follow work on, outside a step. */
+    void (*set_slice)(gpu_lane *self, const gpu_slice *slice);
     /* Waits for all the lane's work. */
     const char *(*wait)(gpu_lane *self);
     /* Waits for it too. Accepts NULL. */
     void (*close)(gpu_lane *self);
-
-    /* For slices, while the host holds the table. */
-
-    /* Lends a block of pinned host memory and a block of the device's, until the next call. */
-    const char *(*reserve)(gpu_lane *self, size_t pinned_size, size_t device_size, char **pinned,
-                           char **device);
-    /* Says which slice the ops that follow work on. */
-    void (*set_slice)(gpu_lane *self, const gpu_slice *slice);
 
     /* Memory. */
 
@@ -102,8 +101,9 @@ typedef struct {
 
     /* Graphs. */
 
-    /* Makes a lane ready to record steps. With `is_bf16`, its products use the tensor cores. */
-    const char *(*prepare_steps)(gpu_lane *self, bool is_bf16);
+    /* Makes a lane ready to record steps. With `is_bf16`, its products use the tensor cores.
+     * It borrows `workspaces`, which are twice GPU_WORKSPACE_BYTES on the device. */
+    const char *(*prepare_steps)(gpu_lane *self, bool is_bf16, char *workspaces);
     /* From here to `end_graph`, which the same thread must call, work is recorded and not queued.
      * That thread may call nothing else meanwhile, and any other's `close` waits. */
     void (*begin_graph)(gpu_lane *self);

@@ -82,15 +82,19 @@ template <bool is_fm> void lookup_forward(const op_call *call)
     launch<copy_value<is_fm>>(call, cell_count(call) * (1 + call->y[1].width));
 }
 
-/* What the cell at `place` of slice.cells adds to element k of its value's gradient. */
-template <bool is_fm> __device__ float cell_gradient(const op_arguments &in, size_t place, size_t k)
+/* What the ref at `place` of slice.ordered adds to element k of its value's gradient. */
+template <bool is_fm> __device__ float ref_gradient(const op_arguments &in, size_t place, size_t k)
 {
-    const size_t cell = in.slice.cells[place];
-    const float dweight = in.y[0].has_gradient ? in.y[0].gradient[cell] : 0;
+    const size_t ref = in.slice.ordered[place];
+    const size_t cells = in.rows * in.fields;
+    if (ref >= cells) {
+        return k > 0 ? in.slice.item_gradients[(ref - cells) * in.slice.dim + k - 1] : 0;
+    }
+    const float dweight = in.y[0].has_gradient ? in.y[0].gradient[ref] : 0;
     if (k == 0) {
         return dweight;
     }
-    const size_t at = cell * in.slice.dim + k - 1;
+    const size_t at = ref * in.slice.dim + k - 1;
     const float dembedding = in.y[1].has_gradient ? in.y[1].gradient[at] : 0;
     return is_fm ? dembedding - dweight * in.y[1].value[at] : dembedding;
 }
@@ -99,10 +103,10 @@ template <bool is_fm> __device__ float cell_gradient(const op_arguments &in, siz
 template <bool is_fm> __device__ void sum_run(size_t index, const op_arguments &in)
 {
     const size_t width = 1 + in.slice.dim;
-    const size_t first = index / width * GPU_RUN_CELLS;
+    const size_t first = index / width * GPU_RUN_REFS;
     float sum = 0;
-    for (size_t place = first; place < first + GPU_RUN_CELLS; place++) {
-        sum += cell_gradient<is_fm>(in, place, index % width);
+    for (size_t place = first; place < first + GPU_RUN_REFS; place++) {
+        sum += ref_gradient<is_fm>(in, place, index % width);
     }
     in.slice.runs[index] = sum;
 }
@@ -114,18 +118,19 @@ template <bool is_fm> __device__ void sum_value(size_t index, const op_arguments
     const size_t end = in.slice.starts[index / width + 1];
     float sum = 0;
     for (size_t place = in.slice.starts[index / width]; place < end;) {
-        const bool has_run = place % GPU_RUN_CELLS == 0 && place + GPU_RUN_CELLS <= end;
-        sum += has_run ? in.slice.runs[place / GPU_RUN_CELLS * width + index % width]
-                       : cell_gradient<is_fm>(in, place, index % width);
-        place += has_run ? GPU_RUN_CELLS : 1;
+        const bool has_run = place % GPU_RUN_REFS == 0 && place + GPU_RUN_REFS <= end;
+        sum += has_run ? in.slice.runs[place / GPU_RUN_REFS * width + index % width]
+                       : ref_gradient<is_fm>(in, place, index % width);
+        place += has_run ? GPU_RUN_REFS : 1;
     }
     in.slice.value_gradients[index] = sum;
 }
 
+/* The ops that read a sequence must have run backwards already. */
 template <bool is_fm> void lookup_backward(const op_call *call)
 {
     const gpu_slice &slice = call->lane->slice;
-    launch<sum_run<is_fm>>(call, cell_count(call) / GPU_RUN_CELLS * (1 + slice.dim));
+    launch<sum_run<is_fm>>(call, slice.ref_count / GPU_RUN_REFS * (1 + slice.dim));
     launch<sum_value<is_fm>>(call, slice.value_count * (1 + slice.dim));
 }
 

@@ -5,7 +5,6 @@
  * gradient there either, so the spare rows add nothing to any weight. */
 #pragma once
 
-#include "gpu/fixed_point.cuh"
 #include "gpu/ops.cuh"
 
 namespace ops
@@ -16,29 +15,33 @@ __device__ inline bool is_spare(const op_arguments &in, size_t event)
     return event >= in.list.starts[in.rows];
 }
 
-/* Where element k of a listed value's embedding is, among the values or among their sums. */
-__device__ inline size_t embedding_at(const op_arguments &in, size_t value, size_t k)
+/* Element k of the embedding of the item at `ref`, which is one of slice.item_refs. */
+__device__ inline float item_value(const op_arguments &in, const uint32_t *ref, size_t k)
 {
-    return value * (1 + in.y[0].width) + 1 + k;
+    return in.slice.values[*ref * (1 + in.slice.dim) + 1 + k];
+}
+
+__device__ inline float &item_gradient(const op_arguments &in, const uint32_t *ref, size_t k)
+{
+    return in.slice.item_gradients[size_t(ref - in.slice.item_refs) * in.slice.dim + k];
 }
 
 /* event_lookup and item_lookup */
 
-/* The value that a row of y stands for, or GPU_NONE. */
-__device__ inline uint32_t item_of(const op_arguments &in, size_t row)
+/* The ref that a row of y stands for, or NULL if it is spare. */
+__device__ inline const uint32_t *ref_of(const op_arguments &in, size_t row)
 {
     if (!in.is_per_event) {
-        return in.list.own_items[row];
+        return &in.list.own_items[row];
     }
-    return is_spare(in, row) ? GPU_NONE : in.list.items[row];
+    return is_spare(in, row) ? nullptr : &in.list.items[row];
 }
 
 /* Runs for each of [events or rows][dim]. */
 __device__ inline void copy_item(size_t index, const op_arguments &in)
 {
-    const uint32_t item = item_of(in, index / in.y[0].width);
-    in.y[0].value[index] =
-        item != GPU_NONE ? in.listed.values[embedding_at(in, item, index % in.y[0].width)] : 0;
+    const uint32_t *ref = ref_of(in, index / in.slice.dim);
+    in.y[0].value[index] = ref != nullptr ? item_value(in, ref, index % in.slice.dim) : 0;
 }
 
 inline void items_forward(const op_call *call)
@@ -49,10 +52,9 @@ inline void items_forward(const op_call *call)
 /* Runs for each of [events or rows][dim]. */
 __device__ inline void add_to_item(size_t index, const op_arguments &in)
 {
-    const uint32_t item = item_of(in, index / in.y[0].width);
-    if (item != GPU_NONE) {
-        add_fixed(&in.listed.sums[embedding_at(in, item, index % in.y[0].width)],
-                  in.y[0].gradient[index], in.counters);
+    const uint32_t *ref = ref_of(in, index / in.slice.dim);
+    if (ref != nullptr) {
+        item_gradient(in, ref, index % in.slice.dim) += in.y[0].gradient[index];
     }
 }
 
@@ -117,18 +119,35 @@ inline void positions_forward(const op_call *call)
     launch<copy_position>(call, output_count(call));
 }
 
-/* Runs for each of [events][units]. */
-__device__ inline void add_to_position(size_t index, const op_arguments &in)
+/* A block has one weight, and its threads take the rows in turn. The last position is also that of
+ * every older event. */
+__device__ inline void sum_position(float *shared, const op_arguments &in)
 {
-    if (!is_spare(in, index / in.y[0].width)) {
-        add_fixed(&in.weight_sums[position_weight(in, index)], in.y[0].gradient[index],
-                  in.counters);
+    const size_t units = in.y[0].width;
+    const size_t later = blockIdx.x / units;
+    float sum = 0;
+    for (size_t row = threadIdx.x; row < in.rows; row += BLOCK_THREADS) {
+        const size_t end = in.list.starts[row + 1];
+        const size_t events = end - in.list.starts[row];
+        const size_t most = later + 1 < SEQUENCE_MAX_EVENTS ? MIN(later + 1, events) : events;
+        for (size_t age = later; age < most; age++) {
+            sum += in.y[0].gradient[(end - 1 - age) * units + blockIdx.x % units];
+        }
+    }
+    shared[threadIdx.x] = sum;
+}
+
+__device__ inline void finish_position(const float *shared, const op_arguments &in)
+{
+    if (threadIdx.x == 0) {
+        in.dweights[blockIdx.x] = sum_of_block(shared);
     }
 }
 
 inline void positions_backward(const op_call *call)
 {
-    launch<add_to_position>(call, output_count(call));
+    launch_blocks<sum_position, finish_position>(call->lane, SEQUENCE_MAX_EVENTS * call->y[0].width,
+                                                 arguments_of(call));
 }
 
 /* event_softmax. Its kernels run for each row, and then for each event in case it is spare. */
@@ -226,7 +245,7 @@ __device__ inline void average_events(size_t index, const op_arguments &in)
     const size_t k = index % in.y[0].width;
     float sum = 0;
     for (size_t event = starts[0]; event < starts[1]; event++) {
-        sum += in.listed.values[embedding_at(in, in.list.items[event], k)];
+        sum += item_value(in, &in.list.items[event], k);
     }
     in.y[0].value[index] = sum * event_share(starts);
 }
@@ -240,10 +259,9 @@ inline void event_mean_forward(const op_call *call)
 __device__ inline void spread_to_events(size_t index, const op_arguments &in)
 {
     const uint32_t *starts = in.list.starts + index / in.y[0].width;
-    const size_t k = index % in.y[0].width;
-    const gpu_fixed term = to_fixed(in.y[0].gradient[index] * event_share(starts), in.counters);
+    const float term = in.y[0].gradient[index] * event_share(starts);
     for (size_t event = starts[0], end = starts[1]; event < end; event++) {
-        atomicAdd(&in.listed.sums[embedding_at(in, in.list.items[event], k)], term);
+        item_gradient(in, &in.list.items[event], index % in.y[0].width) += term;
     }
 }
 

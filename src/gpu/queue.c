@@ -22,10 +22,14 @@ static muster_status end_stage(gpu_queue *self, size_t number, muster_error *err
 {
     queue_stage *stage = &self->stages[number];
     const gpu_device *device = self->device;
-    if (stage->rows == 0) {
+    if (!stage->is_busy) {
         return MUSTER_OK;
     }
     TRY(gpu_device_check(device, device->module->wait_for_mark(device->lane, number), error));
+    stage->is_busy = false;
+    if (stage->rows == 0) {
+        return MUSTER_OK;
+    }
     const double loss = (double)(long long)stage->result->loss * GPU_FIXED_UNIT / GPU_LOSS_SCALE;
     self->counters = stage->result->counters;
     self->ended.rows += stage->rows;
@@ -33,7 +37,6 @@ static muster_status end_stage(gpu_queue *self, size_t number, muster_error *err
     if (stage->pinned.header->wants_sample) {
         pairs_add(&self->ended.result.pairs, count_pairs(stage->result, stage->rows));
     }
-    stage->rows = 0;
     return MUSTER_OK;
 }
 
@@ -60,10 +63,9 @@ static void drop_graphs(gpu_queue *self)
 
 static void lay_out_stages(gpu_queue *self, block_cursor *pinned, block_cursor *uploaded)
 {
-    const row_layout *layout = &self->writer.plan->layout;
     for (queue_stage *stage = self->stages; stage < self->stages + QUEUE_STAGES; stage++) {
-        stage->pinned = batch_lay_out(layout, &self->room, pinned);
-        stage->on_device = batch_lay_out(layout, &self->room, uploaded);
+        stage->pinned = batch_lay_out(&self->writer, &self->room, pinned);
+        stage->on_device = batch_lay_out(&self->writer, &self->room, uploaded);
         BLOCK_TAKE(pinned, stage->result, 1);
     }
 }
@@ -86,12 +88,33 @@ static muster_status make_room(gpu_queue *self, const batch_sizes *needed, muste
     return MUSTER_OK;
 }
 
+muster_status gpu_queue_reload_items(gpu_queue *self, muster_error *error)
+{
+    const row_layout *layout = &self->writer.plan->layout;
+    if (layout->sequences == 0 || layout->items == NULL) {
+        return MUSTER_OK;
+    }
+    TRY(gpu_queue_drain(self, error));
+    drop_graphs(self);
+    return held_items_load(&self->items, self->device, layout->items, error);
+}
+
 muster_status gpu_queue_open(gpu_queue *self, size_t rows, muster_error *error)
 {
-    const gpu_device *device = self->device;
-    self->pinned.kind = GPU_MEMORY_PINNED;
+    gpu_device *device = self->device = self->recorder.device = self->parameters->device;
+    const compute_plan *plan = self->recorder.plan;
+    self->recorder.items = &self->items;
+    self->writer = (batch_writer){
+        .plan = plan, .slice_rows = self->recorder.slice_rows, .items = &self->items};
+    self->pinned.kind = self->outputs.kind = GPU_MEMORY_PINNED;
+    self->scored_at_once = rows;
+    TRY(gpu_block_reserve(&self->workspaces, device, 2 * GPU_WORKSPACE_BYTES,
+                          "end other processes that use it, or give --gpu-table host", error));
     TRY(gpu_device_check(
-        device, device->module->prepare_steps(device->lane, self->recorder.is_bf16), error));
+        device,
+        device->module->prepare_steps(device->lane, self->recorder.is_bf16, self->workspaces.at),
+        error));
+    TRY(gpu_queue_reload_items(self, error));
     TRY(gpu_device_open(&self->uploader, device->number, error));
     return make_room(self, &(batch_sizes){.rows = rows}, error);
 }
@@ -139,74 +162,111 @@ static gpu_batch_header header_for(const gpu_queue *self, const gpu_batch_job *j
     const compute_plan *plan = self->writer.plan;
     const store_plan *rates = self->parameters->plan;
     const float share = rates->rules.average_share;
-    return (gpu_batch_header){.dropout_stream = dropout_at(plan, job->step, job->trains, 0).stream,
-                              .mass = average_mass(share, job->step),
-                              .kept = average_kept(share, job->step),
-                              .adam = optimizer_adam_at(rates->dense_rate, job->step + 1),
-                              .wants_sample = job->trains && graph_heads(&plan->graph) == 1 &&
-                                              job->step % STEPS_PER_SAMPLE == 0};
+    return (gpu_batch_header){
+        .dropout_stream = dropout_at(plan, job->step, job->trains, 0).stream,
+        .mass = average_mass(share, job->step),
+        .kept = average_kept(share, job->step),
+        .adam = optimizer_adam_at(rates->dense_rate * (1 - job->aging.rate_cut), job->step + 1),
+        .rates = aging_rates(&rates->rules, job->aging.rate_cut),
+        .age = job->aging.period > 0 ? aging_mark_of(job->aging.period) : 0,
+        .wants_sample =
+            job->trains && graph_heads(&plan->graph) == 1 && job->step % STEPS_PER_SAMPLE == 0};
 }
 
-/* Queues a batch's upload and its graph in the next stage. */
-static muster_status launch(gpu_queue *self, const gpu_batch_job *job, const float **output,
+static size_t output_bytes(const gpu_queue *self, size_t rows)
+{
+    return rows * graph_output_width(&self->writer.plan->graph) * sizeof(float);
+}
+
+/* Queues a batch's upload and its graph in the next stage, and then a copy of its output to
+ * `pinned_out` unless that is NULL. */
+static muster_status launch(gpu_queue *self, const gpu_batch_job *job, char *pinned_out,
                             muster_error *error)
 {
     const size_t number = self->next_stage;
     queue_stage *stage = &self->stages[number];
-    const gpu_batch_header header = header_for(self, job);
+    const gpu_batch_header constants = header_for(self, job);
     batch_sizes sizes;
-    TRY(batch_list(&self->writer, job, &sizes, error));
+    TRY(batch_measure(&self->writer, job, &sizes, error));
     TRY(make_room(self, &sizes, error));
     TRY(end_stage(self, number, error));
     TRY(job->trains ? make_room_for_entries(self, error) : MUSTER_OK);
 
-    const step_shape shape =
-        recorder_shape(&self->recorder, &sizes, job->trains, !job->trains && header.mass > 0);
+    const step_shape shape = recorder_shape(job, &sizes, !job->trains && constants.mass > 0);
     shape_graphs *found;
     TRY(find_shape(self, &shape, &found, error));
     if (found->graphs[number] == NULL) {
-        const step_places places = {
-            .parameters = self->parameters, .batch = &stage->on_device, .result = stage->result};
+        const step_places places = {.parameters = self->parameters,
+                                    .held = job->held,
+                                    .batch = &stage->on_device,
+                                    .result = stage->result};
         TRY(recorder_record(&self->recorder, &shape, places, &found->graphs[number], &found->output,
                             error));
     }
-    *output = found->output;
 
-    *stage->pinned.header = header;
+    *stage->pinned.header = constants;
     TRY(batch_write(&self->writer, job, &stage->pinned, &stage->on_device, error));
     const gpu_module *module = self->device->module;
     const char *end = (const char *)(stage->pinned.words + sizes.words);
-    module->upload(self->uploader.lane, stage->on_device.header, stage->pinned.header,
-                   (size_t)(end - (const char *)stage->pinned.header));
+    module->copy(self->uploader.lane, stage->on_device.header, stage->pinned.header,
+                 (size_t)(end - (const char *)stage->pinned.header));
     module->mark(self->uploader.lane, number);
     module->follow(self->device->lane, self->uploader.lane, number);
     module->run_graph(self->device->lane, found->graphs[number]);
+    if (pinned_out != NULL) {
+        module->copy(self->device->lane, pinned_out, found->output, output_bytes(self, job->count));
+    }
+    module->mark(self->device->lane, number);
+    stage->is_busy = true;
+    stage->rows = job->trains ? job->count : 0;
+    self->next_stage = (number + 1) % QUEUE_STAGES;
     return MUSTER_OK;
 }
 
-muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, muster_error *error)
+static muster_status reserve_outputs(gpu_queue *self, size_t rows, muster_error *error)
 {
-    const float *output;
-    TRY(launch(self, job, &output, error));
-    self->device->module->mark(self->device->lane, self->next_stage);
-    self->stages[self->next_stage].rows = job->count;
-    self->next_stage = (self->next_stage + 1) % QUEUE_STAGES;
+    return gpu_block_reserve(&self->outputs, self->device, output_bytes(self, rows), BATCH_ADVICE,
+                             error);
+}
+
+static muster_status take_outputs(gpu_queue *self, size_t rows, float *out, muster_error *error)
+{
+    TRY(gpu_queue_drain(self, error));
+    memcpy(out, self->outputs.at, output_bytes(self, rows));
     return MUSTER_OK;
+}
+
+muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, float *out,
+                              muster_error *error)
+{
+    if (out == NULL) {
+        return launch(self, job, NULL, error);
+    }
+    TRY(reserve_outputs(self, job->count, error));
+    TRY(launch(self, job, self->outputs.at, error));
+    return take_outputs(self, job->count, out, error);
 }
 
 muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, float *out,
                               muster_error *error)
 {
-    const size_t width = graph_output_width(&self->writer.plan->graph);
-    const float *output;
-    TRY(launch(self, job, &output, error));
-    return gpu_device_read(self->device, out, output, job->count * width * sizeof *out, error);
+    TRY(reserve_outputs(self, job->count, error));
+    for (size_t first = 0; first < job->count; first += self->scored_at_once) {
+        const gpu_batch_job part = {.step = job->step,
+                                    .count = MIN(self->scored_at_once, job->count - first),
+                                    .rows = job->rows + first};
+        TRY(launch(self, &part, self->outputs.at + output_bytes(self, first), error));
+    }
+    return take_outputs(self, job->count, out, error);
 }
 
 void gpu_queue_free(gpu_queue *self)
 {
     drop_graphs(self);
     gpu_device_close(&self->uploader);
+    gpu_block_free(&self->items.block, self->device);
+    gpu_block_free(&self->workspaces, self->device);
+    gpu_block_free(&self->outputs, self->device);
     gpu_block_free(&self->pinned, self->device);
     gpu_block_free(&self->uploaded, self->device);
     recorder_free(&self->recorder);

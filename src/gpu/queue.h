@@ -10,14 +10,16 @@
 #include "gpu/recorder.h"
 
 #define QUEUE_STAGES GPU_MARKS
-#define QUEUE_SHAPES 32 /* With more, the graphs are dropped and recorded again. */
+#define QUEUE_USUAL_ROWS ((size_t)1024) /* Fewer at once would leave a GPU mostly idle. */
+#define QUEUE_SHAPES 32                 /* With more, the graphs are dropped and recorded again. */
 
 /* What a step that is under way uses. */
 typedef struct {
     batch_arrays pinned;     /* Its batch, as the host writes it. */
     batch_arrays on_device;  /* Its batch, as it is uploaded. */
     gpu_step_result *result; /* In pinned memory. */
-    size_t rows;             /* Of the step that trains in it, or 0 if none does. */
+    bool is_busy;            /* A step has been queued in it, and has not been waited for. */
+    size_t rows;             /* That this step trains on. It is 0 if the step only scores. */
 } queue_stage;
 
 /* The graphs of one shape. */
@@ -33,17 +35,22 @@ typedef struct {
     slice_result result; /* Its loss is NaN if training has diverged. */
 } queue_totals;
 
-/* Set the first two fields, and those that `recorder` and `writer` ask for. The rest are zero. */
+/* Set `parameters`, and in `recorder` the fields that it asks for but `device` and `items`. The
+ * rest are zero. It must not move once it is open. */
 typedef struct {
-    gpu_device *device;       /* Runs the graphs. Borrowed. */
-    device_store *parameters; /* Borrowed. */
+    device_store *parameters; /* Borrowed. Its device runs the graphs. */
     step_recorder recorder;   /* Records the graphs. */
-    batch_writer writer;      /* Writes the batches. */
 
+    gpu_device *device;                /* That of `parameters`. */
+    batch_writer writer;               /* Writes the batches. */
+    held_items items;                  /* Those of the plan's layout. */
+    gpu_block workspaces;              /* For cuBLAS. */
     gpu_device uploader;               /* A lane that does not wait for the steps. */
     batch_sizes room;                  /* In each stage. */
     gpu_block pinned;                  /* Holds the stages' batches and results on the host. */
     gpu_block uploaded;                /* Holds the stages' batches on the device. */
+    gpu_block outputs;                 /* Pinned. Gets the outputs of a call that wants them. */
+    size_t scored_at_once;             /* The most rows in a step that scores. */
     queue_stage stages[QUEUE_STAGES];  /* They are used in turn. */
     size_t next_stage;                 /* The oldest. */
     shape_graphs shapes[QUEUE_SHAPES]; /* In the order in which they were met. */
@@ -54,17 +61,23 @@ typedef struct {
     queue_totals ended;    /* The owner takes these, and sets them to zero. */
 } gpu_queue;
 
-/* Makes room for batches of so many rows. Free `self` even after a failure. */
+/* Makes room for batches of so many rows, which is also how many it scores at once. Free `self`
+ * even after a failure. */
 MUST_USE muster_status gpu_queue_open(gpu_queue *self, size_t rows, muster_error *error);
+
+/* Gives the device the table of --items again, which may have changed. */
+MUST_USE muster_status gpu_queue_reload_items(gpu_queue *self, muster_error *error);
 
 /* The most entries that the steps under way can add. */
 size_t gpu_queue_spare_entries(const gpu_queue *self);
 
-/* Queues a step that trains. It may first wait for an earlier one. */
-MUST_USE muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job,
+/* Queues a step that trains, and may first wait for an earlier one. If `out` is not NULL it waits
+ * for this one, and fills out[rows][graph_output_width()] as the step's forward pass did. */
+MUST_USE muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, float *out,
                                        muster_error *error);
 
-/* Fills out[rows][graph_output_width()] with the parameters that the queued steps leave. */
+/* Fills out[rows][graph_output_width()] with the parameters that the queued steps leave. It takes
+ * any number of rows, which must be on the host, and writes some while the GPU scores others. */
 MUST_USE muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, float *out,
                                        muster_error *error);
 

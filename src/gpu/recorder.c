@@ -6,20 +6,20 @@
 
 static_assert(KERNEL_MAX_DIM <= 256, "a block's threads must cover an embedding");
 
-static size_t members_of(const row_layout *layout, size_t field)
+static size_t members_of(const row_layout *layout, size_t number)
 {
-    if (field < layout->singles + layout->smooths) {
-        return field < layout->singles ? 1 : SMOOTH_MEMBERS;
+    if (number < layout->singles + layout->smooths) {
+        return number < layout->singles ? 1 : SMOOTH_MEMBERS;
     }
-    const size_t numeric = field - layout->singles;
+    const size_t numeric = number - layout->singles;
     return numeric < layout->smooths + layout->vectors ? layout->numerics[numeric].length : 0;
 }
 
-size_t recorder_members_per_row(const row_layout *of)
+static size_t members_per_row(const row_layout *of)
 {
     size_t count = 0;
-    for (size_t field = 0; field < row_fields(of); field++) {
-        count += members_of(of, field);
+    for (size_t number = 0; number < row_fields(of); number++) {
+        count += members_of(of, number);
     }
     return count;
 }
@@ -28,21 +28,21 @@ static void describe_fields(const compute_plan *plan, gpu_field *fields, gpu_mem
 {
     const row_layout *layout = &plan->layout;
     uint32_t member = 0;
-    for (uint32_t field = 0, word = 1; field < plan->graph.fields; field++) {
-        const uint32_t count = (uint32_t)members_of(layout, field);
-        gpu_member_rule rule = {.kind = GPU_MEMBER_KEY, .field = field, .word = word};
-        if (field < layout->singles) {
+    for (uint32_t number = 0, word = 1; number < plan->graph.fields; number++) {
+        const uint32_t count = (uint32_t)members_of(layout, number);
+        gpu_member_rule rule = {.kind = GPU_MEMBER_KEY, .field = number, .word = word};
+        if (number < layout->singles) {
             word++;
         } else if (count > 0) {
-            const numeric_field *numeric = &layout->numerics[field - layout->singles];
+            const numeric_field *numeric = &layout->numerics[number - layout->singles];
             rule.kind = numeric->length > 0 ? GPU_MEMBER_VECTOR : GPU_MEMBER_SMOOTH;
             rule.seed = numeric->seed;
             word += (uint32_t)numeric_field_words(numeric);
         }
-        fields[field] = (gpu_field){
+        fields[number] = (gpu_field){
             .first_member = member,
             .member_count = count,
-            .scale = plan->graph.has_field_scales ? plan->graph.field_scales[field] : 1};
+            .scale = plan->graph.has_field_scales ? plan->graph.field_scales[number] : 1};
         for (; rule.index < count; rule.index++) {
             rules[member++] = rule;
         }
@@ -63,10 +63,10 @@ static muster_status upload_constants(step_recorder *self, size_t one_count, mus
     for (size_t i = 0; i < one_count; i++) {
         ones[i] = 1;
     }
-    TRY(gpu_device_write(self->device, (void *)members->fields, fields,
-                         field_count * sizeof *fields, error));
-    TRY(gpu_device_write(self->device, (void *)members->rules, rules,
-                         members->per_row * sizeof *rules, error));
+    TRY(gpu_device_write(self->device, members->fields, fields, field_count * sizeof *fields,
+                         error));
+    TRY(gpu_device_write(self->device, members->rules, rules, members->per_row * sizeof *rules,
+                         error));
     return gpu_device_write(self->device, self->ones, ones, one_count * sizeof *ones, error);
 }
 
@@ -79,26 +79,31 @@ static pass_sizes pass_sizes_of(const graph *of, const step_shape *shape)
     return sizes;
 }
 
-step_shape recorder_shape(const step_recorder *self, const batch_sizes *sizes, bool trains,
-                          bool averages)
+step_shape recorder_shape(const gpu_batch_job *job, const batch_sizes *sizes, bool averages)
 {
-    const graph *of = &self->fused->graph;
-    step_shape shape = {.trains = trains, .averages = averages, .rows = (uint32_t)sizes->rows};
-    for (const graph_tensor *at = of->tensors; at < of->tensors + of->tensor_count; at++) {
-        if (at->axis == PER_EVENT) {
-            shape.events[at->sequence] = (uint32_t)sizes->events[at->sequence];
-        }
+    step_shape shape = {.trains = job->trains,
+                        .averages = averages,
+                        .has_lineup = job->lineup != NULL,
+                        .rows = (uint32_t)sizes->rows};
+    for (size_t i = 0; i < MAX_SEQUENCES; i++) {
+        shape.events[i] = (uint32_t)sizes->events[i];
     }
     return shape;
 }
 
-static size_t most_tensor_rows(const batch_sizes *room)
+static pass_sizes most_pass_sizes(const graph *of, const batch_sizes *room)
 {
-    size_t most = room->rows;
-    for (size_t i = 0; i < MAX_SEQUENCES; i++) {
-        most = MAX(most, room->events[i]);
+    const step_shape largest = recorder_shape(&(gpu_batch_job){0}, room, false);
+    return pass_sizes_of(of, &largest);
+}
+
+static size_t listed_values(const row_layout *layout, const batch_sizes *room)
+{
+    size_t count = room->rows * (layout->multis + layout->sequences);
+    for (size_t i = 0; i < layout->sequences; i++) {
+        count += room->events[i];
     }
-    return most;
+    return count;
 }
 
 static muster_status check_room(const step_recorder *self, const batch_sizes *room,
@@ -106,14 +111,15 @@ static muster_status check_room(const step_recorder *self, const batch_sizes *ro
 {
     const graph *of = &self->plan->graph;
     const row_layout *layout = &self->plan->layout;
-    const size_t columns = recorder_members_per_row(layout) + batch_listed_fields(layout);
+    const size_t members = room->rows * members_per_row(layout);
     size_t widest = layout->has_towers ? self->slice_rows : 1;
     for (const graph_tensor *at = of->tensors; at < of->tensors + of->tensor_count; at++) {
         widest = MAX(widest, at->width);
     }
-    const size_t values = room->rows * columns + MAX(room->keys, room->values);
+    const size_t values = members + MAX(room->keys, listed_values(layout, room)) +
+                          room->rows * row_history_fields(layout);
     if (values * (1 + of->dim) > MOST_ELEMENTS || room->rows * widest > MOST_ELEMENTS ||
-        most_tensor_rows(room) > MOST_ELEMENTS) {
+        members + room->members >= GPU_MOST_TERMS) {
         return FAIL(error, MUSTER_INVALID,
                     "a batch of %zu rows is too large for one step on a GPU; " BATCH_ADVICE,
                     room->rows);
@@ -140,12 +146,15 @@ static gpu_step describe_model(const step_recorder *self)
     const row_layout *layout = &self->plan->layout;
     const size_t layers = self->fused->layer_count;
     return (gpu_step){
+        .keeps_rows_apart = self->keeps_rows_apart,
         .fields = (uint32_t)of->fields,
         .dim = (uint32_t)of->dim,
         .weight_scale = self->plan->weight_scale,
-        .members.per_row = (uint32_t)recorder_members_per_row(layout),
-        .listed = {.levels = (uint32_t)batch_levels(layout),
-                   .fields = (uint32_t)batch_listed_fields(layout)},
+        .members.per_row = (uint32_t)members_per_row(layout),
+        .listed = {.first_word = (uint32_t)row_fixed_words(layout),
+                   .multis = (uint32_t)layout->multis,
+                   .sequence_count = (uint32_t)layout->sequences,
+                   .fields = (uint32_t)(layout->multis + row_history_fields(layout))},
         .bottom.is_fm = of->nodes[0].op == OP_FM_LOOKUP,
         .perceptron = {.layer_count = (uint32_t)layers,
                        .is_bf16 = self->is_bf16 && layers > 0,
@@ -156,16 +165,16 @@ static gpu_step describe_model(const step_recorder *self)
                    .slice_rows = (uint32_t)self->slice_rows}};
 }
 
-/* The sums come first, and it returns the bytes up to their end. */
+/* What must start as zeros comes first, and it returns the bytes up to its end. */
 static size_t lay_out(step_recorder *self, const batch_sizes *room, block_cursor *block)
 {
     gpu_step *step = &self->common;
     const graph *of = &self->fused->graph;
     const size_t width = 1 + of->dim;
-    const size_t members = room->rows * step->members.per_row + room->keys;
-    step->listed.room = (uint32_t)room->values;
-    BLOCK_TAKE(block, step->members.sums, members * width);
-    BLOCK_TAKE(block, step->listed.sums, room->values * width);
+    const size_t members = room->rows * step->members.per_row;
+    const size_t values = listed_values(&self->plan->layout, room);
+    BLOCK_TAKE(block, step->members.sums, (members + room->keys) * width);
+    BLOCK_TAKE(block, step->listed.gradients, values * of->dim);
     const size_t sum_bytes = block->used;
 
     step->members.room = (uint32_t)room->keys; /* Each graph adds its own rows' members. */
@@ -173,8 +182,11 @@ static size_t lay_out(step_recorder *self, const batch_sizes *room, block_cursor
     BLOCK_TAKE(block, step->members.fields, of->fields);
     BLOCK_TAKE(block, step->members.slots, members);
     BLOCK_TAKE(block, step->members.weights, members);
-    BLOCK_TAKE(block, step->members.places, members);
-    BLOCK_TAKE(block, step->listed.values, room->values * width);
+    BLOCK_TAKE(block, step->members.places, members + room->keys);
+    BLOCK_TAKE(block, step->listed.pools, values);
+    BLOCK_TAKE(block, step->listed.rows, values);
+    BLOCK_TAKE(block, step->listed.refs, values);
+    BLOCK_TAKE(block, step->listed.values, values * width);
     const size_t inputs = step->perceptron.layer_count > 0 ? room->rows * of->fields * of->dim : 0;
     step->perceptron.x = block_take(block, self->is_bf16 ? inputs : 0, sizeof(uint16_t));
     step->perceptron.dx =
@@ -184,9 +196,8 @@ static size_t lay_out(step_recorder *self, const batch_sizes *room, block_cursor
     const size_t tower_rows = graph_has_towers(of) ? room->rows : 0;
     BLOCK_TAKE(block, step->towers.scores, tower_rows * self->slice_rows);
     BLOCK_TAKE(block, step->towers.shares, tower_rows);
-    BLOCK_TAKE(block, self->ones, most_tensor_rows(room));
-    const step_shape largest = recorder_shape(self, room, true, false);
-    const pass_sizes sizes = pass_sizes_of(of, &largest);
+    const pass_sizes sizes = most_pass_sizes(of, room);
+    BLOCK_TAKE(block, self->ones, gpu_most_rows(&sizes));
     BLOCK_TAKE(block, self->tensors, pass_floats(of, &sizes));
     return sum_bytes;
 }
@@ -202,7 +213,8 @@ muster_status recorder_reserve(step_recorder *self, const batch_sizes *room, mus
     if (sum_bytes > 0) {
         self->device->module->clear(self->device->lane, self->block.at, sum_bytes);
     }
-    return upload_constants(self, most_tensor_rows(room), error);
+    const pass_sizes sizes = most_pass_sizes(&self->fused->graph, room);
+    return upload_constants(self, gpu_most_rows(&sizes), error);
 }
 
 /* Points the fused kernels at the tensors that they share with the other nodes. */
@@ -260,16 +272,34 @@ static void connect_top(const step_recorder *self, gpu_step *step)
     step->towers.gradients = pass->gradients[fused->graph.logit];
 }
 
-static void connect_batch(const batch_arrays *batch, gpu_step *step)
+/* Points the fused kernels and the ops at the batch, and numbers its listed values. */
+static void connect_batch(step_recorder *self, const step_shape *shape, step_places places,
+                          gpu_step *step)
 {
+    const batch_arrays *batch = places.batch;
+    gpu_listed *listed = &step->listed;
     step->header = batch->header;
     step->row_at = batch->row_at;
-    step->listed.keys = batch->keys;
-    step->listed.pool_ends = batch->pool_ends;
-    step->listed.members = batch->members;
-    step->listed.weights = batch->weights;
-    step->listed.refs = batch->refs;
     step->towers.rows = batch->tower_rows;
+    listed->items = self->items->members;
+    listed->count = shape->rows * listed->multis;
+    for (size_t i = 0; i < listed->sequence_count; i++) {
+        const uint32_t first_event = listed->count + shape->rows;
+        listed->sequences[i] =
+            (gpu_sequence){.starts = batch->starts[i], .first_value = listed->count};
+        self->pass.events[i] = (event_list){.starts = batch->starts[i],
+                                            .own_items = listed->refs + listed->count,
+                                            .items = listed->refs + first_event,
+                                            .rows = listed->rows + first_event};
+        listed->count = first_event + shape->events[i];
+    }
+    if (shape->has_lineup) {
+        step->lineup = (gpu_lineup){.rows = batch->lineup_rows,
+                                    .items = places.held->lineup_items,
+                                    .keys = places.held->item_keys,
+                                    .columns = batch->columns,
+                                    .slot_mask = (uint32_t)gpu_slots_for(self->slice_rows) - 1};
+    }
 }
 
 static void begin_pass(step_recorder *self, const step_shape *shape, step_places places)
@@ -283,13 +313,6 @@ static void begin_pass(step_recorder *self, const step_shape *shape, step_places
                          .dense = shape->averages ? dense->averages : dense->weights,
                          .dense_gradients = dense->gradients};
     pass_begin(pass, &self->fused->graph, &sizes, self->tensors);
-    for (size_t i = 0; i < MAX_SEQUENCES; i++) {
-        const batch_sequence *sequence = &places.batch->sequences[i];
-        pass->events[i] = (event_list){.starts = sequence->starts,
-                                       .items = sequence->items,
-                                       .rows = sequence->rows,
-                                       .own_items = sequence->own_items};
-    }
 }
 
 static void record_step(step_recorder *self, const gpu_step *step)
@@ -327,7 +350,7 @@ muster_status recorder_record(step_recorder *self, const step_shape *shape, step
     step.table = places.parameters->table;
     step.dense = places.parameters->dense;
     begin_pass(self, shape, places);
-    connect_batch(places.batch, &step);
+    connect_batch(self, shape, places, &step);
     connect_bottom(self, &step);
     connect_top(self, &step);
     *output = step.head.heads > 0 ? step.head.logits : step.towers.vectors;

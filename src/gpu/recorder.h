@@ -10,17 +10,20 @@
 typedef struct {
     uint32_t trains;                /* 1 or 0, as in gpu_step. */
     uint32_t averages;              /* 1 or 0, as in gpu_step. */
+    uint32_t has_lineup;            /* 1 if the rows refer to the lineup, and otherwise 0. */
     uint32_t rows;                  /* Of the batch. */
-    uint32_t events[MAX_SEQUENCES]; /* The rows of each sequence's tensors, or 0 if it has none. */
+    uint32_t events[MAX_SEQUENCES]; /* As in batch_sizes. */
 } step_shape;
 
-/* Set the fields down to `is_bf16`, which are borrowed, and leave the others zero. */
+/* Set the fields down to `keeps_rows_apart`, which are borrowed, and leave the others zero. */
 typedef struct {
     gpu_device *device;       /* Its lane has been prepared for steps. */
     const compute_plan *plan; /* What is computed. */
     const fusion *fused;      /* Of the plan's graph. */
+    const held_items *items;  /* What an item brings into a sequence. */
     size_t slice_rows;        /* Of two towers' softmax. */
     bool is_bf16;             /* From --precision. */
+    bool keeps_rows_apart;    /* As in gpu_step. */
 
     gpu_block block; /* Holds all that the fields below point to. */
     gpu_step common; /* The part that all graphs share. */
@@ -29,21 +32,18 @@ typedef struct {
     graph_pass pass; /* Of the graph that was last recorded. */
 } step_recorder;
 
-/* The members that the device finds in each row. */
-size_t recorder_members_per_row(const row_layout *of);
-
 /* Makes room for batches of these sizes, which ends the use of all earlier graphs. The device must
  * have no work queued. */
 MUST_USE muster_status recorder_reserve(step_recorder *self, const batch_sizes *room,
                                         muster_error *error);
 
 /* The shape of a batch of these sizes. */
-step_shape recorder_shape(const step_recorder *self, const batch_sizes *sizes, bool trains,
-                          bool averages);
+step_shape recorder_shape(const gpu_batch_job *job, const batch_sizes *sizes, bool averages);
 
 /* Where one graph reads and writes. */
 typedef struct {
     const device_store *parameters; /* The table and the dense weights. */
+    const held_rows *held;          /* Needed if the shape has a lineup. */
     const batch_arrays *batch;      /* On the device. */
     gpu_step_result *result;        /* In pinned memory. */
 } step_places;

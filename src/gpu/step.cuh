@@ -16,6 +16,11 @@ constexpr size_t MOST_UPDATE_BLOCKS = 2048; /* Enough to fill any GPU. */
 inline void forward(gpu_lane *lane, const gpu_step *step, float *ones)
 {
     lane->step = *step;
+    lane->slice = {};
+    lane->slice.dim = step->dim;
+    lane->slice.values = step->listed.values;
+    lane->slice.item_refs = step->listed.refs;
+    lane->slice.item_gradients = step->listed.gradients;
     lane->slice.ones = ones;
     if (step->perceptron.is_bf16) {
         order_streams(lane, lane->stream, lane->side);

@@ -10,6 +10,8 @@
 #ifndef MUSTER_GPU_STEP_H
 #define MUSTER_GPU_STEP_H
 
+#include "base/random.h"
+#include "gpu/lineup.h"
 #include "graph/graph.h"
 #include "graph/pairs.h"
 #include "kernel/optimizer_formulas.h"
@@ -17,16 +19,16 @@
 #define GPU_NONE UINT32_MAX /* In place of a number: there is no such thing. */
 #define GPU_MAX_LAYERS 8    /* Of a fused perceptron. */
 #define GPU_MAX_TERMS 8     /* That the head adds up. */
-#define GPU_POOL_LEVELS 3   /* Of listed values: keys, pools of keys, and pools of items. */
 
 /* An entry is as in table/entry.h. These are offsets in it, counted in words of four bytes. */
-#define GPU_ENTRY_IDLE_RUNS 2
+#define GPU_ENTRY_AGE 2 /* Its idle runs or its last period. */
 #define GPU_ENTRY_FLOATS 3
 
 /* A sum of gradients in two's complement. */
 typedef unsigned long long gpu_fixed;
 #define GPU_FIXED_UNIT 0x1p-32f
 #define GPU_FIXED_LIMIT 0x1p24f /* A term that is not below this means that training diverged. */
+#define GPU_MOST_TERMS (1ull << 31) /* That a step may add to one sum. */
 #define GPU_LOSS_SCALE 0x1p-12f /* A loss is multiplied by this first, since it may be larger. */
 
 /* One slot of the table's index. All zeros is a free one. */
@@ -40,7 +42,7 @@ typedef struct __attribute__((aligned(16))) {
 typedef struct {
     uint32_t entries;      /* In the table. */
     uint32_t collected;    /* The changed entries that `collect_changes` has met. */
-    uint32_t has_diverged; /* Not 0 once a gradient or a loss was huge or not a number. */
+    uint32_t has_diverged; /* Not 0 once a gradient, a loss or a sum was huge or not a number. */
 } gpu_counters;
 
 /* The model's table. */
@@ -56,7 +58,8 @@ typedef struct {
     uint32_t average_offset; /* Among an entry's floats, or 0 if no average is kept. */
     bool is_ftrl;            /* Otherwise the optimizer is Adagrad. */
     bool is_closed;          /* Training adds no entries. */
-    kernel_rates rates;      /* Of the optimizer. */
+    kernel_rates rates;      /* Of the optimizer, before a step's header lowers them. */
+    float ceiling;           /* As aging_ceiling(). */
     float accumulator;       /* What a new entry's accumulators start with. */
     float deviation;         /* Of a new entry's embedding. */
     uint64_t seed;           /* With the key, it decides that embedding. */
@@ -81,7 +84,8 @@ typedef struct {
     float kept;              /* The share of the dense weights' average that those steps keep. */
     kernel_adam adam;        /* For the dense weights. */
     bool wants_sample;       /* The result is to have the first rows' labels and logits. */
-    uint32_t level_ends[GPU_POOL_LEVELS]; /* Where each level of the listed values ends. */
+    kernel_rates rates;      /* For the entries. */
+    uint32_t age;    /* What an entry gets when it is trained: aging_mark_of(), or else 0. */
     uint32_t places; /* Starts at zero, and counts the batch's distinct keys. */
     gpu_fixed loss;  /* Starts at zero, and sums the rows' losses. */
 } gpu_batch_header;
@@ -122,30 +126,55 @@ typedef struct {
     float kept;     /* The share of the entry's average that its earlier steps keep. */
 } gpu_place;
 
-/* The batch's members: those that the device finds in each row, and then the listed keys. */
+/* The members of the rows' fixed parts, and the distinct keys of the whole batch. */
 typedef struct {
-    uint32_t per_row;             /* Those that the device finds. */
-    uint32_t room;                /* For all of them. */
+    uint32_t per_row;             /* Of the members. */
+    uint32_t room;                /* For places. */
     const gpu_member_rule *rules; /* [per_row] */
     const gpu_field *fields;      /* [fields] */
-    uint32_t *slots;              /* [room] each one's slot, or GPU_NONE if it has no entry */
-    float *weights;               /* [rows][per_row] each one's weight in its cell */
-    gpu_place *places;            /* [room] */
-    gpu_fixed *sums;              /* [places][width] the keys' gradients; zero between steps */
+    uint32_t *slots;   /* [rows][per_row] each one's slot, or GPU_NONE if it has no entry */
+    float *weights;    /* [rows][per_row] each one's weight in its cell */
+    gpu_place *places; /* [room] */
+    gpu_fixed *sums;   /* [places][width] the keys' gradients; zero between steps */
 } gpu_members;
 
-/* The values of multi cells and of sequences, which the host lists as graph/slice.h describes. */
+/* The members of one listed value. */
 typedef struct {
-    uint32_t levels;           /* That are in use. It is 0 if the rows have a fixed length. */
-    uint32_t fields;           /* The last so many of a row's fields have listed values. */
-    uint32_t room;             /* For values. */
-    const uint64_t *keys;      /* Of the values of the first level. */
-    const uint32_t *pool_ends; /* Where the members of each later value end. */
-    const uint32_t *members;   /* The value of each member. */
-    const float *weights;      /* The weight of each member. */
-    const uint32_t *refs;      /* [rows][fields] each cell's value */
-    float *values;             /* [room][width] */
-    gpu_fixed *sums;           /* [room][width] their gradients; zero between steps */
+    const uint64_t *keys; /* [count] */
+    const float *weights; /* [count], or NULL if they weigh as in members_add_keys() */
+    uint32_t count;       /* It is 0 for a spare event. */
+} gpu_pool;
+
+/* The members of each item of --items, as members_add_item() lists them. */
+typedef struct {
+    uint32_t count;          /* Of the items. It is 0 if there is no such table. */
+    const uint64_t *keys;    /* [count] ascending */
+    const uint64_t *starts;  /* [count + 1] where each item's members begin */
+    const uint64_t *members; /* The key of each member. */
+    const float *weights;    /* The weight of each member. */
+} gpu_item_members;
+
+/* One sequence. Its values are those of the rows' own items, and then those of its events. */
+typedef struct {
+    const uint32_t *starts; /* [rows + 1] as in event_list */
+    uint32_t first_value;   /* Among the listed values. */
+} gpu_sequence;
+
+/* The values of the rows' lists: first of the multi cells, as [rows][multis], and then of each
+ * sequence. An item has a value for each time that it occurs. */
+typedef struct {
+    uint32_t first_word;                   /* Where the first list begins in a row. */
+    uint32_t multis;                       /* In a row. */
+    uint32_t sequence_count;               /* In a row. */
+    uint32_t fields;                       /* The last so many of a row's fields come of lists. */
+    uint32_t count;                        /* Of the values, with those of spare events. */
+    gpu_sequence sequences[MAX_SEQUENCES]; /* Those that the rows have. */
+    gpu_item_members items;                /* What an item brings along. */
+    gpu_pool *pools;                       /* [count] */
+    uint32_t *rows;                        /* [count] each value's row */
+    uint32_t *refs;                        /* [count] each value's own number, for an event_list */
+    float *values;                         /* [count][width] */
+    float *gradients; /* [count][dim] what the ops give the embeddings; zero between steps */
 } gpu_listed;
 
 /* The lookup, and the sums over fields that are fused with it. A tensor that no node reads is NULL,
@@ -228,9 +257,27 @@ typedef struct {
     gpu_tower_share *shares;   /* [rows] */
 } gpu_towers;
 
+/* Two towers' events, where the batch refers to them. */
+typedef struct {
+    const lineup_row *rows; /* [rows], or NULL if the rows have their own histories and masks. */
+    const uint32_t *items;  /* The number of each event's item. */
+    const uint64_t *keys;   /* The key of each item. */
+    /* [slices][slot_mask + 1] finds an item's first column in a slice, with linear probing from
+     * gpu_first_slot(). A slot is 1 more than the column, or 0 if it is free. */
+    const uint32_t *columns;
+    uint32_t slot_mask; /* 1 less than a power of two. */
+} gpu_lineup;
+
+/* Where the search for an item begins in gpu_lineup.columns, before the mask. */
+ANYWHERE static inline uint32_t gpu_first_slot(uint32_t item)
+{
+    return (uint32_t)random_at(0, item);
+}
+
 typedef struct {
     bool trains;                   /* Otherwise the step ends with the model's output. */
     bool averages;                 /* It scores with the averages of the weights. */
+    bool keeps_rows_apart;         /* No bit of a row's output depends on the other rows. */
     uint32_t rows;                 /* Of the batch. */
     uint32_t fields;               /* Of a row. */
     uint32_t dim;                  /* The floats in an embedding. */
@@ -246,6 +293,7 @@ typedef struct {
     gpu_perceptron perceptron;     /* The fused layers. */
     gpu_head head;                 /* The logits and their loss. */
     gpu_towers towers;             /* The loss of two towers. */
+    gpu_lineup lineup;             /* Their events. */
 } gpu_step;
 
 #endif

@@ -102,6 +102,38 @@ inline void run_head(gpu_lane *lane)
 
 /* Two towers. graph/slice_softmax.h has the mathematics. */
 
+/* The first column that has an item in the slice which begins at `first_row`, or GPU_NONE. */
+__device__ inline uint32_t find_column(const step_arguments &in, unsigned first_row, uint32_t item)
+{
+    const gpu_lineup &lineup = in.lineup;
+    const uint32_t *slots =
+        lineup.columns + first_row / in.towers.slice_rows * (size_t{lineup.slot_mask} + 1);
+    uint32_t at = gpu_first_slot(item) & lineup.slot_mask;
+    while (slots[at] != 0 && lineup.rows[first_row + slots[at] - 1].item != item) {
+        at = (at + 1) & lineup.slot_mask;
+    }
+    return slots[at] != 0 ? slots[at] - 1 : GPU_NONE;
+}
+
+/* Runs for each of [rows][BLOCK_THREADS], which take the row's masked events in turn. It writes to
+ * the uploaded row, whose mask the host has left empty. */
+__device__ inline void fill_mask(size_t index, const step_arguments &in)
+{
+    const gpu_towers &towers = in.towers;
+    const unsigned row = unsigned(index / BLOCK_THREADS);
+    const unsigned first_row = row - row % towers.slice_rows;
+    const lineup_run masked = in.lineup.rows[row].masked;
+    uint64_t *mask = const_cast<uint64_t *>(in.row_at[row]) + towers.rows[row].mask_word;
+    for (unsigned i = index % BLOCK_THREADS; i < masked.count; i += BLOCK_THREADS) {
+        const uint32_t column = find_column(in, first_row, in.lineup.items[masked.first + i]);
+        if (column != GPU_NONE) {
+            const uint32_t candidate = towers.rows[first_row + column].candidate;
+            atomicOr(reinterpret_cast<unsigned long long *>(&mask[candidate / 64]),
+                     1ull << candidate % 64);
+        }
+    }
+}
+
 /* Whether a column is a negative for the user whose first row is `row`. If so, sets its logit. */
 __device__ inline bool find_negative(const step_arguments &in, unsigned row, unsigned column,
                                      float *logit)
@@ -201,6 +233,9 @@ inline void run_tower_loss(gpu_lane *lane)
     const size_t rows = lane->step.rows;
     const size_t width = towers.width;
     const size_t slice = towers.slice_rows;
+    if (lane->step.lineup.rows != nullptr) {
+        launch_each<fill_mask>(lane, lane->stream, rows * BLOCK_THREADS, arguments_of(lane));
+    }
     for (size_t first = 0; first < rows; first += slice) {
         const size_t count = MIN(slice, rows - first);
         const float *users = towers.vectors + first * 2 * width;

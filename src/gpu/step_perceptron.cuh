@@ -82,7 +82,7 @@ inline void describe_matrix(gpu_lane *lane, cublasLtMatrixLayoutOpaque_t *out, c
 inline void multiply_fused(gpu_lane *lane, const product &of)
 {
     const cudaDataType type = lane->step.perceptron.is_bf16 ? CUDA_R_16BF : CUDA_R_32F;
-    cublasLtMatmulDescOpaque_t how;
+    cublasLtMatmulDescOpaque_t how{};
     const auto set = [&](cublasLtMatmulDescAttributes_t name, auto value) {
         ATTEMPT(lane, cublasLtMatmulDescSetAttribute(&how, name, &value, sizeof value));
     };
@@ -93,19 +93,19 @@ inline void multiply_fused(gpu_lane *lane, const product &of)
         set(CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_RELU_BIAS});
         set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, of.biases);
     }
-    cublasLtMatrixLayoutOpaque_t a;
-    cublasLtMatrixLayoutOpaque_t b;
-    cublasLtMatrixLayoutOpaque_t c;
+    cublasLtMatrixLayoutOpaque_t a{};
+    cublasLtMatrixLayoutOpaque_t b{};
+    cublasLtMatrixLayoutOpaque_t c{};
     describe_matrix(lane, &a, type, of.m, of.k, of.a.use);
     describe_matrix(lane, &b, type, of.k, of.n, of.b.use);
     describe_matrix(lane, &c, of.is_weight_gradient ? CUDA_R_32F : type, of.m, of.n, CUBLAS_OP_N);
 
-    cublasLtMatmulPreferenceOpaque_t limits;
+    cublasLtMatmulPreferenceOpaque_t limits{};
     const auto limit = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
         ATTEMPT(lane, cublasLtMatmulPreferenceSetAttribute(&limits, name, &value, sizeof value));
     };
     ATTEMPT(lane, cublasLtMatmulPreferenceInit(&limits));
-    limit(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{WORKSPACE_BYTES});
+    limit(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{GPU_WORKSPACE_BYTES});
     limit(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     cublasLtMatmulHeuristicResult_t best{};
@@ -120,8 +120,8 @@ inline void multiply_fused(gpu_lane *lane, const product &of)
     ATTEMPT(lane,
             cublasLtMatmul(lane->blas_lt, &how, &one, of.b.at, &b, of.a.at, &a, &zero, of.c, &c,
                            of.c, &c, &best.algo,
-                           lane->workspaces + (of.is_weight_gradient ? WORKSPACE_BYTES : 0),
-                           WORKSPACE_BYTES, of.is_weight_gradient ? lane->side : lane->stream));
+                           lane->workspaces + (of.is_weight_gradient ? GPU_WORKSPACE_BYTES : 0),
+                           GPU_WORKSPACE_BYTES, of.is_weight_gradient ? lane->side : lane->stream));
 }
 
 __device__ inline dropout_draws dropout_of(const step_arguments &in)

@@ -4,7 +4,6 @@
  * does all the work for that key. The others note only the slot, which later kernels read. */
 #pragma once
 
-#include "base/random.h"
 #include "features/smooth.h"
 #include "gpu/fixed_point.cuh"
 
@@ -73,6 +72,7 @@ __device__ inline uint32_t add_entry(const gpu_table &table, uint64_t key)
     const uint64_t stream = random_stream(table.seed, RANDOM_EMBEDDING, key);
     float *floats = entry_floats(table, number);
     store_wide(entry_words(table, number), key);
+    entry_words(table, number)[GPU_ENTRY_AGE] = 0;
     for (unsigned k = 0; k < table.width; k++) {
         const unsigned j = k - 1; /* In the embedding. */
         const float weight =
@@ -108,7 +108,12 @@ __device__ inline void claim_slot(const step_arguments &in, uint32_t at, uint64_
     slot->entry = number + 1;
     atomicExch(&slot->place, place + 1);
     table.changed[number] = 1;
-    entry_words(table, number)[GPU_ENTRY_IDLE_RUNS] = 0;
+    uint32_t *age = entry_words(table, number) + GPU_ENTRY_AGE;
+    if (in.header->age != 0 && *age != in.header->age) {
+        limit_accumulators(entry_floats(table, number), table.width, table.is_ftrl, table.ceiling,
+                           table.rates);
+    }
+    *age = in.header->age;
     float kept = 0;
     if (table.average_offset > 0) {
         const double mass = in.header->mass;
@@ -144,35 +149,32 @@ __device__ inline bool read_member(const uint64_t *row, const gpu_member_rule &r
     return rule.index < count;
 }
 
-/* Runs for each member that there is room for. */
+/* The slot of one of the batch's keys, or GPU_NONE. A step that trains also claims it. */
+__device__ inline uint32_t enter_key(const step_arguments &in, uint64_t key)
+{
+    const uint32_t slot = find_slot(in.table, key, in.trains && !in.table.is_closed);
+    if (in.trains && slot != GPU_NONE) {
+        claim_slot(in, slot, key);
+    }
+    return slot;
+}
+
+/* Runs for each of [rows][per_row]. */
 __device__ inline void find_member(size_t index, const step_arguments &in)
 {
     const gpu_members &members = in.members;
     const unsigned member = unsigned(index);
-    const unsigned in_rows = in.rows * members.per_row;
     uint64_t key = 0;
-    bool exists;
-    if (member < in_rows) {
-        float weight = 0;
-        exists = read_member(in.row_at[member / members.per_row],
-                             members.rules[member % members.per_row], &key, &weight);
-        members.weights[member] = weight;
-    } else {
-        exists = member - in_rows < in.header->level_ends[0];
-        key = exists ? in.listed.keys[member - in_rows] : 0;
-    }
-    const uint32_t slot =
-        exists ? find_slot(in.table, key, in.trains && !in.table.is_closed) : GPU_NONE;
-    members.slots[member] = slot;
-    if (in.trains && slot != GPU_NONE) {
-        claim_slot(in, slot, key);
-    }
+    float weight = 0;
+    const bool exists = read_member(in.row_at[member / members.per_row],
+                                    members.rules[member % members.per_row], &key, &weight);
+    members.weights[member] = weight;
+    members.slots[member] = exists ? enter_key(in, key) : GPU_NONE;
 }
 
-/* Weight number k of a member, as a pull would give it. */
-__device__ inline float member_value(const step_arguments &in, unsigned member, unsigned k)
+/* Weight number k of a slot's key, as a pull would give it. */
+__device__ inline float slot_value(const step_arguments &in, uint32_t slot, unsigned k)
 {
-    const uint32_t slot = in.members.slots[member];
     if (slot == GPU_NONE) {
         return 0;
     }
@@ -195,6 +197,7 @@ __device__ inline void step_entry_weight(const step_arguments &in, const gpu_pla
                                          unsigned k, float gradient)
 {
     const gpu_table &table = in.table;
+    const kernel_rates rates = in.header->rates;
     float *weight = entry_floats(table, place.entry) + k;
     float *accumulator = weight + table.width;
     if (table.average_offset > 0) {
@@ -202,13 +205,13 @@ __device__ inline void step_entry_weight(const step_arguments &in, const gpu_pla
         *average = average_with(*average, *weight, place.kept);
     }
     if (!table.is_ftrl) {
-        adagrad_step(weight, accumulator, gradient, table.rates);
+        adagrad_step(weight, accumulator, gradient, rates);
         return;
     }
     float *dual = accumulator + table.width;
-    ftrl_step(weight, accumulator, dual, gradient, table.rates);
+    ftrl_step(weight, accumulator, dual, gradient, rates);
     if (k == 0) {
-        *weight = ftrl_sparse_weight(*accumulator, *dual, table.rates);
+        *weight = ftrl_sparse_weight(*accumulator, *dual, rates);
     }
 }
 

@@ -1,7 +1,6 @@
 #include "onnx/fields.h"
 
 #include "graph/event_list.h"
-
 #include "onnx/tables.h"
 
 /* What onnx_add_fields() works with. */

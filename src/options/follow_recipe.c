@@ -48,8 +48,6 @@ muster_status follow_recipe_check(const command *cmd, muster_error *error)
         {tree_recipe_applies(given), "--model trees", "each tree is grown on all the rows"},
         {given->tune != UNSET, "--tune", "trials need rows that stay; tune on a sample first"},
         {resolve_is_async(given), "--mode async", "a file must give the same bytes every time"},
-        {given->gpu || given->gpu_workers > 0, given->gpu ? "--gpu" : "--gpu-workers",
-         "it trains on the CPU"},
         {given->epochs != UNSET, "--epochs", ONE_PASS},
         {given->patience != UNSET, "--patience", ONE_PASS},
         {given->valid.count > 0, "--valid", PROGRESSIVE},

@@ -38,8 +38,6 @@ bool tower_recipe_applies(const options *given, const model *parent)
 muster_status tower_recipe_check(const options *given, const model *parent, muster_error *error)
 {
     static const char *const no_labels = "it learns from events that have no label";
-    static const char *const no_gpu = "on a GPU it needs --gpu-table device";
-    const bool is_table_on_host = !option_is(given->gpu_table, "device");
     const refusal refused[] = {
         {given->labels.count > 0, "label", no_labels},
         {given->targets.count > 0, "target", no_labels},
@@ -48,8 +46,6 @@ muster_status tower_recipe_check(const options *given, const model *parent, must
         {given->losses.count > 0, "loss", no_labels},
         {given->negative_rate > 0, "negative-rate", no_labels},
         {given->label_epsilon > 0, "label-epsilon", no_labels},
-        {given->gpu && is_table_on_host, "gpu", no_gpu},
-        {given->gpu_workers > 0 && is_table_on_host, "gpu-workers", no_gpu},
         {given->sequences.count > 0, "sequence", "it builds each history from the events"},
         {given->no_shuffle, "no-shuffle", "the rows of a slice must be a random sample"},
         {given->min_count > 1, "min-count", "it learns every item that it may recommend"},

@@ -1,6 +1,5 @@
 #include "options/train_resolver.h"
 
-#include "gpu/gpu.h"
 #include "graph/cut.h"
 #include "inherit/columns.h"
 #include "options/follow_recipe.h"
@@ -426,12 +425,6 @@ static muster_status build_graph(const train_resolver *self, const options *chos
     TRY(zoo_build(chosen->model, &sizes, out, error));
     out->has_field_scales = extras->has_field_scales;
     memcpy(out->field_scales, extras->field_scales, sizeof out->field_scales);
-    if (out->sequences > 0 && strcmp(self->cmd->kernel->name, GPU_KERNEL) == 0) {
-        return FAIL(error, MUSTER_INVALID,
-                    "--model %s attends to a history, which on a GPU needs --gpu-table "
-                    "device; add that, or use --model deepfm",
-                    chosen->model);
-    }
     return !is_split || cut_is_complete(out) ? MUSTER_OK : refuse_split(chosen, error);
 }
 

@@ -25,7 +25,7 @@ muster_status recommender_open(recommender *self, tower_model of, muster_error *
 }
 
 muster_status recommender_use_gpu(recommender *self, recommend_settings settings,
-                                  muster_error *error)
+                                  job_events *events, muster_error *error)
 {
     if (recommender_list_size(self, settings) > GPU_SEARCH_MOST_HITS) {
         return FAIL(error, MUSTER_INVALID,
@@ -34,11 +34,15 @@ muster_status recommender_use_gpu(recommender *self, recommend_settings settings
     }
     TRY(gpu_count(1, &(size_t){0}, error));
     TRY(gpu_search_create(0, &self->gpu, error));
-    return gpu_search_load(self->gpu, &self->of.model->catalogue, error);
+    TRY(gpu_search_load(self->gpu, &self->of.model->catalogue, error));
+    const gpu_scorer_settings scoring = {
+        .model = self->of.model, .plan = self->of.plan, .events = events};
+    return gpu_scorer_create(&scoring, &self->gpu_towers, error);
 }
 
 void recommender_close(recommender *self)
 {
+    gpu_scorer_free(self->gpu_towers);
     gpu_search_free(self->gpu);
     popular_order_free(&self->popular);
 }
@@ -178,6 +182,12 @@ muster_status recommend_top(const recommender *self, recommend_settings settings
                             muster_error *error)
 {
     const rank_request request = {.count = count, .queries = queries, .histories = queries};
+    if (self->gpu_towers != NULL) {
+        towers *vectors = &work->towers.towers;
+        vectors->run = gpu_scorer_run;
+        vectors->context = self->gpu_towers;
+        vectors->batch_rows = count;
+    }
     const unsigned mode = float_mode_enter();
     const muster_status status = fill_slots(self->of, settings.includes_seen, request, work, error);
     float_mode_leave(mode);

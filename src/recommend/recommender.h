@@ -10,6 +10,7 @@
 #ifndef MUSTER_RECOMMEND_RECOMMENDER_H
 #define MUSTER_RECOMMEND_RECOMMENDER_H
 
+#include "gpu/gpu_scorer.h"
 #include "gpu/gpu_search.h"
 #include "score/tower_model.h"
 #include "search/popularity.h"
@@ -20,7 +21,8 @@
 typedef struct {
     tower_model of;
     popular_order popular;
-    gpu_search *gpu; /* Owned. If it is not NULL, it finds the lists, and always exactly. */
+    gpu_search *gpu;        /* Owned. If it is not NULL, it finds the lists, and always exactly. */
+    gpu_scorer *gpu_towers; /* Owned. If it is not NULL, it computes the users' vectors. */
 } recommender;
 
 typedef struct {
@@ -59,9 +61,10 @@ MUST_USE muster_status recommender_check(const model *of, muster_error *error);
 MUST_USE muster_status recommender_open(recommender *self, tower_model of, muster_error *error);
 void recommender_close(recommender *self);
 
-/* From now on a GPU finds the lists, which may have up to `settings.top` items. */
+/* From now on a GPU computes the users' vectors and finds the lists, which may have up to
+ * `settings.top` items. Borrows `events`, for a warning. */
 MUST_USE muster_status recommender_use_gpu(recommender *self, recommend_settings settings,
-                                           muster_error *error);
+                                           job_events *events, muster_error *error);
 
 /* The places that a list needs. */
 static inline size_t recommender_list_size(const recommender *self, recommend_settings settings)

@@ -235,6 +235,10 @@ muster_status tower_batches_seek(tower_batches *self, uint64_t epoch, uint64_t p
     shuffle_groups(self, random_at(stream, 2));
     self->epoch = describe_epoch(self, mark_groups(self));
     self->position = position;
+    self->referred =
+        (lineup_batch){.version = 1 + epoch * EVENT_PART_COUNT + self->settings.learned,
+                       .count = self->epoch.shape.lined_up,
+                       .items = self->lineup_items};
     return MUSTER_OK;
 }
 
@@ -244,6 +248,8 @@ static muster_status make_slice(void *context, size_t index, size_t thread, must
     const size_t first = index * self->settings.slice_rows;
     u64_array *words = &self->words.at[index];
     words->count = 0;
+    self->scratch[thread].references =
+        self->settings.refers_to_lineup ? self->references.at + first : NULL;
     TRY(tower_epoch_make_rows(&self->epoch, self->position + first,
                               MIN(self->settings.slice_rows, self->batch.count - first),
                               &self->scratch[thread], words, error));
@@ -259,6 +265,8 @@ muster_status tower_batches_next(tower_batches *self, size_t count, muster_error
     count = MIN(count, self->epoch.shape.rows - self->position);
     TRY(ARRAY_RESERVE(&self->batch, count, error));
     self->batch.count = count;
+    TRY(ARRAY_RESERVE(&self->references, self->settings.refers_to_lineup ? count : 0, error));
+    self->referred.rows = self->references.at;
     const size_t slices = divide_up(count, self->settings.slice_rows);
     while (self->words.count < slices) {
         TRY(ARRAY_APPEND(&self->words, &(u64_array){0}, 1, error));
@@ -285,5 +293,6 @@ void tower_batches_free(tower_batches *self)
     free(self->words.at);
     free(self->scratch);
     free(self->batch.at);
+    free(self->references.at);
     *self = (tower_batches){0};
 }

@@ -21,22 +21,25 @@ typedef struct {
     uint64_t seed;           /* Decides the order of each epoch. */
     size_t slice_rows;       /* The rows of a slice are each other's negatives. */
     pool *threads;           /* They make the slices of a batch. */
+    bool refers_to_lineup;   /* Rows are made without their histories and masks (gpu/lineup.h). */
 } batch_settings;
 
 /* Set `settings`, and leave the rest zero. */
 typedef struct {
     batch_settings settings;
-    tower_epoch epoch;         /* Set by tower_batches_seek(). It points at the next six. */
-    float *log_chances;        /* As in `epoch`. */
-    uint32_t *user_starts;     /* Likewise. */
-    uint32_t *lineup;          /* Likewise. */
-    uint32_t *lineup_items;    /* Likewise. */
-    uint32_t *marks;           /* Likewise. */
-    ARRAY(event_group) groups; /* Likewise. */
-    uint64_t position;         /* The rows of the epoch that have been taken. */
-    ARRAY(u64_array) words;    /* The rows of each slice. */
-    tower_scratch *scratch;    /* One for each thread. */
-    row_list batch;            /* Set by tower_batches_next(). */
+    tower_epoch epoch;            /* Set by tower_batches_seek(). It points at the next six. */
+    float *log_chances;           /* As in `epoch`. */
+    uint32_t *user_starts;        /* Likewise. */
+    uint32_t *lineup;             /* Likewise. */
+    uint32_t *lineup_items;       /* Likewise. */
+    uint32_t *marks;              /* Likewise. */
+    ARRAY(event_group) groups;    /* Likewise. */
+    uint64_t position;            /* The rows of the epoch that have been taken. */
+    ARRAY(u64_array) words;       /* The rows of each slice. */
+    tower_scratch *scratch;       /* One for each thread. */
+    row_list batch;               /* Set by tower_batches_next(). */
+    ARRAY(lineup_row) references; /* What those rows lack, if they refer to the lineup. */
+    lineup_batch referred;        /* Those, and the lineup. */
 } tower_batches;
 
 /* The rows in an epoch of a pass that learns the events of part `learned`. */

@@ -104,6 +104,7 @@ batch_job feed_job(const feed *self, uint64_t step)
                        .batch = feed_batch(self),
                        .place = feed_is_shared(self) ? place : (order_place){0},
                        .numbers = self->stored.numbers.at,
+                       .lineup = self->made.settings.refers_to_lineup ? &self->made.referred : NULL,
                        .trains = true};
 }
 

@@ -39,13 +39,14 @@ static inline bool feed_is_shared(const feed *self)
     return shared_order_exists(&self->shared);
 }
 
-/* Before the first feed_seek(): gives only the rows' numbers, if the executor has those
- * very rows. */
+/* Before the first feed_seek(): gives only the rows' numbers, if the executor has those very rows.
+ * Rows of two towers likewise refer to the events that it has. */
 static inline void feed_use_held_rows(feed *self, const executor *user)
 {
     const row_set *rows = &self->stored.set;
     self->stored.gives_numbers =
         user->held_rows != NULL && user->held_rows == rows->data && rows->part == COUNTS_WHOLE;
+    self->made.settings.refers_to_lineup = user->holds_lineup;
 }
 
 /* Goes to where `position` rows of `epoch` have been taken. */

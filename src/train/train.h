@@ -59,6 +59,7 @@ train_executor_settings(const train_settings *self, const training_data *data, c
 {
     return (executor_settings){.steps = steps,
                                .rows = &data->rows,
+                               .store = &data->store,
                                .kernel = self->kernel,
                                .threads = self->threads,
                                .events = self->events};

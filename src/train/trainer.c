@@ -210,7 +210,8 @@ muster_status trainer_create_executor(trainer *self, muster_error *error)
                    : tree_executor_create(&self->plan.steps, &rows, settings->kernel, self->peer,
                                           &self->loop.executor, error);
     }
-    const executor_settings own = train_executor_settings(settings, &self->data, &self->plan.steps);
+    executor_settings own = train_executor_settings(settings, &self->data, &self->plan.steps);
+    own.is_followed = self->plan.period > 0;
     return settings->is_cluster
                ? cluster_executor_open(&self->cluster, &self->plan.steps, &self->coordinator,
                                        self->slices, &self->loop.executor, error)

@@ -143,7 +143,8 @@ muster_status trial_run_here(const trial_job *job, const char *scratch, range de
     SCOPED(remove_start) manifest start = {0};
     TRY(trial_has_start(job) ? write_start(job, scratch, &start, error) : MUSTER_OK);
     executor *own = NULL;
-    const executor_settings here = train_executor_settings(settings, job->data, &job->plan->steps);
+    executor_settings here = train_executor_settings(settings, job->data, &job->plan->steps);
+    here.is_trial = true;
     muster_status status = process_executor_create(&here, devices, &own, error);
     if (status == MUSTER_OK) {
         const unsigned mode = float_mode_enter(); /* Every thread must validate alike. */

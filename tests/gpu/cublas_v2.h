@@ -80,6 +80,7 @@ struct blas_product {
     blas_matrix bias; /* [rows of c][1], with a ReLU after it. Its `at` is NULL if there is none. */
 };
 
+/* As with the real one, the order of a sum depends on the shape. */
 inline void run_product(const blas_product &of)
 {
     const auto factor = [&](float value) {
@@ -89,7 +90,8 @@ inline void run_product(const blas_product &of)
         for (size_t i = 0; i < of.c.rows; i++) {
             float sum = 0;
             for (size_t p = 0; p < of.a.columns; p++) {
-                sum += factor(of.a.get(i, p)) * factor(of.b.get(p, j));
+                const size_t at = (p + of.c.columns) % of.a.columns;
+                sum += factor(of.a.get(i, at)) * factor(of.b.get(at, j));
             }
             sum = of.adds ? of.c.get(i, j) + sum : sum;
             sum += of.bias.at != nullptr ? of.bias.get(i, 0) : 0;

@@ -7,6 +7,7 @@
  *
  *   STAND_IN_GPUS      the devices' models, a letter for each. A T is too old for bf16.
  *   STAND_IN_BYTES     the memory of each device
+ *   STAND_IN_FREE      the most memory that a device reports as free, though it will give more
  *   STAND_IN_ORDER     a number that chooses among the orders in which work may run
  *   STAND_IN_LAUNCHES  the device is lost after so many graphs have been launched
  *   STAND_IN_LOG       gets the device's number for each stream that has done work
@@ -15,6 +16,8 @@
 
 #include "stand_in_kernels.h"
 
+#include <algorithm>
+
 enum cudaError_t {
     cudaSuccess,
     cudaErrorMemoryAllocation,
@@ -22,8 +25,6 @@ enum cudaError_t {
     cudaErrorLaunchFailure
 };
 enum cudaMemcpyKind {
-    cudaMemcpyHostToDevice,
-    cudaMemcpyDeviceToHost,
     cudaMemcpyDefault
 };
 enum cudaDataType {
@@ -109,7 +110,8 @@ inline cudaError_t cudaDeviceGetAttribute(int *out, cudaDeviceAttr, int device)
 
 inline cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total)
 {
-    *total = *free_bytes = stand_in::free_bytes();
+    *total = stand_in::free_bytes();
+    *free_bytes = std::min(*total, stand_in::number_setting("STAND_IN_FREE", "-1"));
     return cudaSuccess;
 }
 
@@ -145,7 +147,7 @@ inline cudaError_t cudaFreeHost(char *block)
 }
 
 /* In an odd order, an upload that has nothing to wait for overtakes the work of other streams. */
-inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind,
+inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind,
                                    cudaStream_t stream)
 {
     using namespace stand_in;
@@ -155,11 +157,7 @@ inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cuda
     require((is_to_host || is_on(stream->device, to, size)) &&
                 (is_from_host || is_on(stream->device, from, size)),
             "a copy must be within blocks that are the device's or pinned");
-    require(kind == cudaMemcpyDefault || (is_from_host == (kind == cudaMemcpyHostToDevice) &&
-                                          is_to_host == (kind == cudaMemcpyDeviceToHost)),
-            "a copy goes another way than it says");
-    const bool overtakes =
-        order() % 2 == 1 && kind == cudaMemcpyHostToDevice && stream->queue.empty();
+    const bool overtakes = order() % 2 == 1 && is_from_host && !is_to_host && stream->queue.empty();
     uploaded_bytes += is_from_host ? size : 0;
     put_off(stream, [=] { memcpy(to, from, size); });
     if (overtakes) {

@@ -103,6 +103,11 @@ template <typename Integer> Integer atomicAdd(Integer *at, Integer added)
     return atomicExch(at, Integer(*at + added));
 }
 
+template <typename Integer> Integer atomicOr(Integer *at, Integer bits)
+{
+    return atomicExch(at, Integer(*at | bits));
+}
+
 template <typename Integer> Integer atomicCAS(Integer *at, Integer expected, Integer value)
 {
     return atomicExch(at, *at == expected ? value : *at);

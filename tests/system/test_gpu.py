@@ -21,7 +21,7 @@ from harness import (
 )
 from safetensors.numpy import load_file
 
-ON_GPU = [name for name in ZOO if name != "din"]
+ON_GPU = [name for name in ZOO if name != "din"]  # test_gpu_table.py has those with histories.
 SMALL = ["--dim", 5, "--hidden", "12,7", "--batch", 600, "--slice", 256, "--max-steps", 8]
 
 # It loads the library by a relative path, and then leaves the directory.
@@ -73,20 +73,6 @@ def test_a_gpu_trains_several_heads_as_the_cpu_does(gpu, data, tmp_path, name):
     assert wanted["output.bias"].shape == (3,)
     for key in wanted:
         np.testing.assert_allclose(found[key], wanted[key], rtol=1e-4, atol=2e-5, err_msg=key)
-
-
-@pytest.mark.parametrize("name", ["din", "mmoe"])
-def test_attention_is_refused_before_a_step_and_deepfm_takes_its_place(
-    fake_gpus, data, tmp_path, name
-):
-    flags = [*SMALL, "--sequence", "tags=item", "--gpu"]
-    words = ["train", data, "--label", "label", "--out", tmp_path / "run", *flags]
-    refusal = run(*words, "--model", name, code=2).stderr
-    assert f"--model {name}" in refusal
-    assert "--model deepfm" in refusal
-    assert "--gpu-table device" in refusal
-    assert not fake_gpus()
-    assert train(data, tmp_path / "run", *flags, "--model", "deepfm")["steps"] >= 8
 
 
 def test_a_gpu_gives_the_same_bytes_on_any_threads_or_with_servers(gpu, data, tmp_path):
@@ -219,7 +205,8 @@ def test_what_cannot_be_is_refused_at_once(
 def test_a_full_gpu_is_named_with_what_to_lower(fake_gpus, monkeypatch, data, tmp_path):
     monkeypatch.setenv("STAND_IN_BYTES", "10000")
     done = run("train", data, "--label", "label", "--out", tmp_path / "run", "--gpu", code=1)
-    assert "GPU 0 is out of memory; lower --slice" in done.stderr
+    assert "GPU 0 is out of memory" in done.stderr
+    assert "lower --slice" in done.stderr
 
 
 @pytest.mark.parametrize("has_module", [False, True])

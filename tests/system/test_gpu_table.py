@@ -9,6 +9,7 @@ from pathlib import Path
 import harness
 import numpy as np
 import pytest
+from following import BATCH, follow_words, land, numbered, steps_of
 from harness import (
     DEADLINE_S,
     ROOT,
@@ -23,15 +24,22 @@ from harness import (
     write_csv,
 )
 from safetensors.numpy import load_file
+from shop import ITEMS, USERS, shop_rows
 from tastes import event_rows, items_of, read_lists
 
 DEVICE = ["--gpu", "--gpu-table", "device"]
+HOST = ["--gpu", "--gpu-table", "host"]
 # Adam turns the rounding of a tiny gradient into a full step, so its rate is low.
 RATES = ["--init-scale", 0.1, "--dense-rate", 0.001]
 # An epoch is 5 steps, and its last batch is short. These widths are those of a fused perceptron.
 SMALL = ["--dim", 8, "--hidden", "16,8", "--batch", 150, "--max-steps", 7, "--threads", 1, *RATES]
 FIXED = ["--vector", "place", "--weight", "weight", "--ignore", "tags,seen"]
 LISTS = ["--ignore", "place", "--multi", "tags", "--sequence", "seen=item"]
+LIST_MODELS = {
+    "din": [*LISTS, "--model", "din"],
+    "mmoe": [*LISTS, "--model", "mmoe", "--target", "weight", "--dropout", 0.2],
+}
+SIDES = {"users": USERS, "items": ITEMS}
 WORKSPACE_BYTES = 64 << 20  # What the module takes for cuBLAS.
 
 
@@ -66,13 +74,14 @@ QUICK_MODELS = ["deepfm", "dcn", "din"]
 CASES = {
     **{name: ["--model", name, *(LISTS if name == "din" else FIXED)] for name in QUICK_MODELS},
     "fused dropout": [*FIXED, "--dropout", 0.3],
-    "heads and attention": [*LISTS, "--model", "mmoe", "--target", "weight", "--dropout", 0.2],
+    "heads and attention": LIST_MODELS["mmoe"],
     "ftrl": [*FIXED, "--optimizer", "ftrl", "--average", 0],
     "a closed table": [*LISTS, "--min-count", 3],
 }
 SLOW_CASES = {
     **{name: ["--model", name, *FIXED] for name in ZOO if name not in QUICK_MODELS},
     "odd widths": [*FIXED, "--dim", 5, "--hidden", "12,7", "--dropout", 0.3],
+    "two histories": [*LISTS[:2], "--sequence", "tags=city", *LISTS[4:], "--model", "din"],
     "lr with lists": [*LISTS, "--model", "lr"],
     "held rows of two heads": [*FIXED, "--model", "dcn", "--target", "visits", "--loss", "tweedie"],
     "a batch of one row": [*FIXED, "--batch", 1, "--holdout", 0],
@@ -119,6 +128,74 @@ def test_two_towers_train_and_validate_as_on_the_cpu(gpu, tmp_path, has_times):
     assert on_gpu["valid_ndcg"] > 0.01
 
 
+def shop_day(count, number):
+    header, *rows = shop_rows(count, number, first_day=number)
+    return [["label", *header[1:]], *rows]
+
+
+def shop_flags(directory):
+    """Histories that are built from the events, whose items bring their columns along."""
+    users, items = (write_csv(directory / f"{name}.csv", rows) for name, rows in SIDES.items())
+    flags = ["--user", "user", "--item", "item", "--time", "when", "--vector", "look"]
+    return [*flags, "--users", users, "--items", items, "--weight", "n"]
+
+
+def list_words(case, data, directory):
+    """The command of a short run whose rows have lists."""
+    if case.startswith("towers"):
+        return tower_words(directory, has_times=case == "towers with times")
+    if case == "side tables":
+        rows = write_csv(directory / "shop.csv", shop_day(400, 1))
+        return ["train", rows, "--label", "label", *SMALL, *shop_flags(directory), "--model", "din"]
+    return ["train", data, "--label", "label", *SMALL, *LIST_MODELS[case]]
+
+
+def test_the_items_of_a_history_bring_their_columns(gpu, data, tmp_path):
+    words = list_words("side tables", data, tmp_path)
+    run(*words, "--out", tmp_path / "cpu")
+    run(*words, "--out", tmp_path / "gpu", *DEVICE)
+    assert_close(tmp_path / "gpu", tmp_path / "cpu")
+
+
+@pytest.mark.parametrize(
+    "case", ["din", "towers", slow("mmoe"), slow("side tables"), slow("towers with times")]
+)
+def test_the_hosts_table_trains_histories_too(gpu, data, tmp_path, case):
+    words = [*list_words(case, data, tmp_path), "--out"]
+    run(*words, tmp_path / "cpu")
+    run(*words, tmp_path / "gpu", *HOST)
+    assert_close(tmp_path / "gpu", tmp_path / "cpu", rtol=1e-3, atol=1e-4)
+    assert model_bytes(tmp_path / "gpu") != model_bytes(tmp_path / "cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["side tables", "towers with times"])
+def test_gpu_workers_of_a_cluster_train_histories_to_the_same_bytes(gpu, data, tmp_path, case):
+    words = [*list_words(case, data, tmp_path), *HOST, "--out"]
+    run(*words, tmp_path / "alone")
+    run(*words, tmp_path / "cluster", "--servers", 2)
+    assert model_bytes(tmp_path / "cluster") == model_bytes(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("case", ["din", "towers", slow("towers with times")])
+def test_rows_with_lists_stay_on_the_device_and_give_the_bytes_of_sent_ones(
+    fake_gpus, monkeypatch, data, tmp_path, case
+):
+    def upload_of_a_step(name):
+        monkeypatch.setenv("STAND_IN_GRAPHS", str(log := tmp_path / f"{name}.log"))
+        said = run(*words, "--out", tmp_path / name).stderr
+        assert ("each step uploads its own" in said) == (name == "sent")
+        return int(log.read_text().splitlines()[1].split()[1])
+
+    # Two epochs of two towers each line the events up in an order of their own.
+    words = [*list_words(case, data, tmp_path), *DEVICE, "--holdout", 0, "--max-steps", 13]
+    held = upload_of_a_step("held")
+    monkeypatch.setenv("STAND_IN_FREE", "1000")
+    sent = upload_of_a_step("sent")
+    assert sent > held + 1000
+    assert model_bytes(tmp_path / "sent") == model_bytes(tmp_path / "held")
+
+
 @pytest.fixture(scope="module")
 def towers_of_many_items(tmp_path_factory):
     directory = tmp_path_factory.mktemp("towers")
@@ -136,6 +213,24 @@ def test_recommend_finds_the_cpus_lists(gpu, towers_of_many_items, flags):
     for user, listed in wanted.items():
         assert items_of(found[user]) == items_of(listed)
         assert dict(found[user]) == pytest.approx(dict(listed), abs=1e-5)
+
+
+def test_recommend_computes_the_users_vectors_on_the_device(
+    fake_gpus, monkeypatch, towers_of_many_items, tmp_path
+):
+    """The threads decide how many users are computed at once, which cuBLAS's bits depend on."""
+    monkeypatch.setenv("STAND_IN_GRAPHS", str(log := tmp_path / "graphs"))
+    one, three = (run("recommend", towers_of_many_items, "--gpu", "--threads", n) for n in (1, 3))
+    assert len(log.read_text().splitlines()) >= 1 + 3
+    assert one.stdout == three.stdout
+
+
+def test_recommend_refuses_more_items_than_the_gpu_finds(fake_gpus, tmp_path):
+    events = [["user", "item"], *([f"u{i % 50}", f"i{i}"] for i in range(1001))]
+    words = ["--user", "user", "--item", "item", "--dim", 2, "--max-steps", 1, "--holdout", 0]
+    run("train", write_csv(tmp_path / "events.csv", events), *words, "--out", tmp_path / "run")
+    said = run("recommend", tmp_path / "run", "--gpu", "--top", 1001, code=2).stderr
+    assert "--gpu finds up to 1,000 items for a user; lower --top" in said
 
 
 def test_the_reported_loss_is_the_cpus(gpu, data, tmp_path):
@@ -240,6 +335,22 @@ def test_what_does_not_fit_stays_on_the_host_with_the_same_bytes(
     assert model_bytes(tmp_path / "cramped") == model_bytes(tmp_path / "fits")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["din", "towers with times"])
+def test_the_hosts_table_goes_on_where_the_devices_has_no_room(
+    fake_gpus, monkeypatch, data, tmp_path, case
+):
+    words = [*list_words(case, data, tmp_path), "--holdout", 0, "--out"]
+    run(*words, tmp_path / "cpu")
+    run(*words, tmp_path / "run", *DEVICE, "--max-steps", 2)
+    monkeypatch.setenv("STAND_IN_BYTES", str(WORKSPACE_BYTES // 8))
+    assert "--gpu-table host" in run(*words, tmp_path / "run", *DEVICE, code=1).stderr
+    said = run(*words, tmp_path / "run", *HOST).stderr
+    assert "from step 2" in said
+    assert "began with the cuda-device kernel" in said
+    assert_close(tmp_path / "run", tmp_path / "cpu", rtol=1e-3, atol=1e-4)
+
+
 def test_a_batch_that_does_not_fit_costs_no_earlier_run(fake_gpus, monkeypatch, data, tmp_path):
     words = ["train", data, "--label", "label", "--out", tmp_path, *SMALL, *FIXED, *DEVICE]
     run(*words)
@@ -267,6 +378,47 @@ def test_divergence_is_an_error_and_is_never_saved(gpu, data, tmp_path):
     words = ["train", data, "--label", "label", "--out", tmp_path, *flags, "--max-steps", 3]
     assert "training diverged" in run(*words, code=2).stderr
     assert not checkpoint_steps(tmp_path)
+
+
+def test_a_sum_that_would_wrap_is_an_error(gpu, tmp_path):
+    """In step 2 each row's loss is about 2e10. One sum holds 100 of those, and not 1,000."""
+    rows = [["amount", "group"], *([i % 2 * 10, "ab"[i % 2]] for i in range(1000))]
+    words = ["train", write_csv(tmp_path / "rows.csv", rows), "--target", "amount", "--model", "lr"]
+    words += ["--loss", "squared", "--optimizer", "adagrad", "--learning-rate", 4e5, "--holdout", 0]
+    words += ["--max-steps", 2, "--checkpoint-every", "1steps", "--out"]
+    run(*words, tmp_path / "fits", "--batch", 100, *DEVICE)
+    said = run(*words, tmp_path / "run", "--batch", 1000, *DEVICE, code=2).stderr
+    assert "too large for the GPU's sums" in said
+    assert result(*words, tmp_path / "run", "--batch", 1000, *HOST)["resumed_from_step"] == 1
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [DEVICE, slow([*DEVICE, "--optimizer", "ftrl", "--dropout", 0.1]), slow(HOST)],
+    ids=["device", "ftrl and dropout", "host"],
+)
+def test_a_followed_run_learns_and_forgets_as_on_the_cpu(gpu, monkeypatch, tmp_path, flags):
+    """The small accumulators pass their ceiling, and each file has ids that no later one has."""
+    files = numbered(3, rows=4 * BATCH, make=shop_day)
+    for name, rows in files.items():
+        visits = [[f"{name} {i % 9}"] for i in range(len(rows) - 1)]
+        land(
+            tmp_path / "in", name, [a + b for a, b in zip(rows, [["visit"], *visits], strict=True)]
+        )
+    common = [*SMALL, *shop_flags(tmp_path), "--batch", BATCH, "--max-steps", steps_of(files)]
+    common += ["--expire-after", 1, "--accumulator", 0.001, *flags[len(DEVICE) :]]
+
+    def follow(out, *more):
+        return result(*follow_words(tmp_path / "in", tmp_path / out, *common, *more))
+
+    on_cpu, on_gpu = follow("cpu"), follow("gpu", *flags)
+    assert on_gpu["ids"] == on_cpu["ids"]
+    assert on_gpu["valid_logloss"] == pytest.approx(on_cpu["valid_logloss"], abs=1e-4)
+    assert_close(tmp_path / "gpu", tmp_path / "cpu", rtol=1e-2, atol=1e-3)
+    monkeypatch.setenv("STAND_IN_ORDER", "3")
+    follow("stopped", *flags, "--max-steps", 4)
+    follow("stopped", *flags)
+    assert model_bytes(tmp_path / "stopped") == model_bytes(tmp_path / "gpu")
 
 
 def test_a_job_that_ends_does_not_ruin_the_graph_that_another_is_recording(gpu, tmp_path):

@@ -188,7 +188,6 @@ def test_a_log_too_small_to_validate_on_still_gives_a_model(tmp_path):
         (["--model", "two-tower", "--user", "user"], "needs --user COL and --item COL"),
         (["--user", "user"], "to recommend items from a log of events, give --user COL and --item"),
         ([*IDS, "--model", "two-tower", "--label", "time"], "cannot take --label"),
-        ([*IDS, "--gpu"], "two-tower cannot take --gpu"),
         ([*IDS, "--holdout-last", 0.1], "cannot take --holdout-last"),
         ([*IDS, "--min-count", 2], "cannot take --min-count"),
         ([*IDS, "--no-shuffle"], "cannot take --no-shuffle"),
