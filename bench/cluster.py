@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from pathlib import Path
 from statistics import median
@@ -27,19 +27,24 @@ from common import (
 
 KILLS = 10
 AFTER_KILL_S = 1
+AT_WORK_S = 0.04  # Of processor time, which is more than a worker takes to start.
 IDLE_S = 5
 KILL_EVERY_S = 5
 DEADLINE_S = 120
 
 
 @contextmanager
-def running(data: Path, *flags: object) -> Iterator[None]:
+def running_words(words: list[str]) -> Iterator[None]:
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(train_words(data, *flags), stdout=quiet, stderr=quiet) as process:
+    with subprocess.Popen(words, stdout=quiet, stderr=quiet) as process:
         try:
             yield
         finally:
             process.terminate()
+
+
+def running(data: Path, *flags: object) -> AbstractContextManager[None]:
+    return running_words(train_words(data, *flags))
 
 
 def status_with(workers: int, least_step: int = 0) -> Any:
@@ -54,31 +59,70 @@ def status_with(workers: int, least_step: int = 0) -> Any:
     raise TimeoutError(f"the run did not get {workers} workers")
 
 
+def worker_pids(status: Any) -> list[int]:
+    """In the order in which they joined."""
+    return [member["pid"] for member in status["members"] if member["role"] == "worker"]
+
+
 def step_samples() -> list[Any]:
     samples = map(json.loads, (RUN / "metrics.jsonl").read_text().splitlines())
     return [each for each in samples if each["name"] == "step_seconds"]
 
 
-def measure_recovery(data: Path, workers: int) -> None:
-    """The longest step that is reported in the second after each kill."""
-    flags = ["--servers", 1, "--workers", workers, "--model", "fm", "--metrics-every", "50ms"]
+def measure_recovery(data: Path, workers: int, *more: object) -> None:
+    """The longest step that is reported in the second after each kill, and in the one before."""
+    flags = [
+        "--servers",
+        1,
+        "--workers",
+        workers,
+        "--model",
+        "fm",
+        "--metrics-every",
+        "50ms",
+        *more,
+    ]
     kills = []
     with running(data, *flags, "--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h"):
         for _ in range(KILLS):
             victim = status_with(workers, least_step=10)["members"][-1]["pid"]
+            time.sleep(AFTER_KILL_S)
             kills.append(time.time())
             os.kill(victim, signal.SIGKILL)
             time.sleep(AFTER_KILL_S)
     samples = step_samples()
     longest = [(datetime.fromisoformat(it["time"]).timestamp(), it["max"]) for it in samples]
-    pauses_ms = [
-        1000 * max(seconds for when, seconds in longest if at < when < at + AFTER_KILL_S)
-        for at in kills
-    ]
+
+    def longest_ms(at: float) -> float:
+        return float(1000 * max(took for when, took in longest if at < when < at + AFTER_KILL_S))
+
+    pauses_ms = [longest_ms(at) for at in kills]
+    calm_ms = median(longest_ms(at - AFTER_KILL_S) for at in kills)
     usual_ms = 1000 * median(it["sum"] / it["count"] for it in samples)
-    what = f"pause after kill -9 of 1 of {workers} workers (a step takes {usual_ms:.0f} ms)"
+    killed = " ".join(map(str, [f"1 of {workers} workers", *more]))
+    what = f"pause after kill -9 of {killed} (a step takes {usual_ms:.0f} ms)"
     figure = f"{median(pauses_ms):.0f} ms, worst {max(pauses_ms):.0f} ms"
     show(what, figure, "100 ms", max(pauses_ms) <= 100)
+    show("  the longest step in a second with no kill", f"{calm_ms:.0f} ms")
+
+
+def measure_replacement(data: Path) -> None:
+    """From the kill of one of two workers until its replacement has computed for a while."""
+    flags = ["--servers", 1, "--workers", 2, "--cache", "on", "--holdout", 0, "--epochs", 10_000]
+    delays = []
+    with running(data, *flags, "--checkpoint-every", "1h"):
+        for kill in range(KILLS):
+            time.sleep(AFTER_KILL_S * (1 + kill / KILLS))  # So that each meets another moment.
+            before = worker_pids(status_with(2, least_step=10))
+            start = time.monotonic()
+            os.kill(before[-1], signal.SIGKILL)
+            while (added := worker_pids(status_with(2))[-1]) in before:
+                pass
+            while cpu_seconds([added]) < AT_WORK_S:
+                time.sleep(0.005)
+            delays.append(time.monotonic() - start)
+    what = f"from a kill until the replacement has had {AT_WORK_S} s of processor time"
+    show(what, f"{median(delays):.2f} s, worst {max(delays):.2f} s")
 
 
 def step_rate(kills: bool) -> float:
@@ -90,9 +134,9 @@ def step_rate(kills: bool) -> float:
     return float(status_with(2)["step"] - before["step"]) / (time.monotonic() - start)
 
 
-def measure_speed_under_kills(data: Path) -> None:
+def measure_speed_under_kills(data: Path, *more: object) -> None:
     """Calm stretches and others take turns in one run, so that the machine's drift cancels."""
-    with running(data, "--servers", 1, "--workers", 2, "--holdout", 0, "--epochs", 10_000):
+    with running(data, "--servers", 1, "--workers", 2, "--holdout", 0, "--epochs", 10_000, *more):
         status_with(2, least_step=200)
         rounds = [[step_rate(kills) for kills in (False, True)] for _ in range(KILLS)]
     calm, disturbed = (sum(rates) for rates in zip(*rounds, strict=True))
@@ -188,8 +232,10 @@ def main() -> None:
     measure_start(click_log(1000))
     measure_pull_and_push()
     measure_recovery(medium, workers=2)
+    measure_recovery(medium, 2, "--cache", "on")
     measure_recovery(medium, workers=1)
-    measure_speed_under_kills(medium)
+    measure_replacement(click_log(1_000_000))
+    measure_speed_under_kills(medium, "--cache", "on")
     measure_against_threads(medium)
     measure_async(click_log(1_000_000), click_log(200_000, part=2))
     measure_costs(click_log(1_000_000))

@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import mean, median
 
 from common import MUSTER, ONE_EPOCH, RUN, WORK, auc_on, click_log, show, train, train_words
+from limits import EVENTS, events
 
-from cluster import cpu_seconds, running, status_with
+from cluster import cpu_seconds, running_words, status_with
 
 LARGE_ROWS = 10_000_000
 SEEDS = 2
@@ -51,12 +52,12 @@ def measure_rerun(data: Path, rounds: int = 3) -> None:
     show("  the rerun's share", f"{share:.1%}", "10%", share <= 0.1)
 
 
-def measure_coordinator(data: Path, batch: int, rows_per_slice: int, *more: object) -> None:
-    """Processor time, over some seconds of the workers' in the middle of a run."""
-    sizes = ["--batch", batch, "--slice", rows_per_slice, *more]
-    endless = ["--holdout", 0, "--epochs", 10_000, "--checkpoint-every", "1h"]
-    with running(data, "--servers", 1, "--workers", 2, *sizes, *endless):
-        members = status_with(2, 1 + 100_000 // batch)["members"]
+def coordinator_share(words: list[str], least_step: int) -> float:
+    """Of the processor time, over some seconds of two workers' in the middle of a run."""
+    members_flags = ["--servers", "1", "--workers", "2"]
+    endless = ["--holdout", "0", "--epochs", "10000", "--checkpoint-every", "1h"]
+    with running_words([*words, *members_flags, *endless]):
+        members = status_with(2, least_step)["members"]
         pids = [
             [it["pid"] for it in members if it["role"] == role]
             for role in ("coordinator", "worker")
@@ -66,9 +67,22 @@ def measure_coordinator(data: Path, batch: int, rows_per_slice: int, *more: obje
         while cpu_seconds(pids[1]) - before[1] < WORKER_SECONDS:
             time.sleep(0.1)
         coordinator, workers = (cpu_seconds(of) - at for of, at in zip(pids, before, strict=True))
-    share = coordinator / workers
+    return coordinator / workers
+
+
+def measure_coordinator(data: Path, batch: int, rows_per_slice: int, *more: object) -> None:
+    sizes = ["--batch", batch, "--slice", rows_per_slice, *more]
+    share = coordinator_share(train_words(data, *sizes), 1 + 100_000 // batch)
     what = " ".join(map(str, ["coordinator over workers,", *sizes]))
     show(what, f"{share:.2%}", "" if "--cache" in more else "0.5%", share <= 0.005)
+
+
+def measure_tower_coordinator(cache: str) -> None:
+    """With `--cache off`, the coordinator makes the rows and sends them."""
+    words = train_words(events(300_000, 10_000, 5_000), *EVENTS, "--cache", cache)
+    label = words.index("--label")
+    share = coordinator_share([*words[:label], *words[label + 2 :], "--ignore", "label"], 100)
+    show(f"coordinator over workers, two towers, --cache {cache}", f"{share:.2%}")
 
 
 def sorted_copy(data: Path, name: str, columns: slice) -> Path:
@@ -101,6 +115,8 @@ def main() -> None:
     for rows_per_slice in (1024, 4096, 16384):
         measure_coordinator(data, 8 * rows_per_slice, rows_per_slice)
     measure_coordinator(data, 8192, 1024, "--hidden", "400,400,400")
+    for cache in ("off", "on"):
+        measure_tower_coordinator(cache)
     if len(sys.argv) > 1:
         flights, test = (Path(sys.argv[1], "flights", f"{n}.csv.zst") for n in ("train", "test"))
         measure_shuffles("as given", flights, test)

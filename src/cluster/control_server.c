@@ -586,7 +586,6 @@ static void try_exit_barrier(control_server *self)
 static void act(control_server *self)
 {
     assert_locked_on_own_thread(self);
-    local_members_poll(&self->children);
     if (self->phase == PHASE_SERVING) {
         send_worker_configs(self);
         if (self->run.handlers.tasks != NULL) {
@@ -595,6 +594,8 @@ static void act(control_server *self)
         let_handler_act(self, self->run.handlers.jobs);
         release_members(self);
     }
+    /* Starting a process takes milliseconds, so a lost worker's jobs have gone to others first. */
+    local_members_poll(&self->children);
     if (self->phase == PHASE_EXIT_BARRIER) {
         self->children.is_ending = true;
         summon_to_exit_barrier(self);
