@@ -42,8 +42,8 @@ struct session {
     path directory;
     bool has_begun;       /* The role's `begin` has been called. */
     bool has_begun_tasks; /* So has that of its tasks. */
-    bool has_config;
-    bool has_taken_stop; /* The coordinator has been told of a signal. */
+    bool has_config;      /* A worker config has come. */
+    bool has_taken_stop;  /* The coordinator has been told of a signal. */
     bool is_leaving;
     uint64_t needed_ns; /* When a member that is leaving last had a job. */
     size_t jobs_open;   /* Received and not yet answered. */

@@ -1,6 +1,7 @@
 #include "dataset/width.h"
 
 #include "base/exponential.h"
+#include "base/sort.h"
 #include "features/smooth.h"
 
 #define SAMPLED_BLOCKS 64
@@ -14,16 +15,14 @@ typedef struct {
 
 static void add_value(value_set *self, uint64_t value)
 {
-    size_t low = 0;
-    size_t high = self->count < FULL_VALUES ? self->count : 0;
-    while (low < high) {
-        const size_t middle = (low + high) / 2;
-        *(self->at[middle] < value ? &low : &high) = middle + (self->at[middle] < value);
+    if (self->count == FULL_VALUES || sorted_find(self->at, self->count, value) < self->count) {
+        return;
     }
-    if (self->count < FULL_VALUES && (low == self->count || self->at[low] != value)) {
-        memmove(self->at + low + 1, self->at + low, (self->count++ - low) * sizeof value);
-        self->at[low] = value;
+    size_t place = self->count++;
+    for (; place > 0 && self->at[place - 1] > value; place--) {
+        self->at[place] = self->at[place - 1];
     }
+    self->at[place] = value;
 }
 
 /* `sets` has one for each field. */

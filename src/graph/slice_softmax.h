@@ -7,7 +7,7 @@
  *
  *     -s(own) + ln(exp s(own) + the sum of exp s(c) / Q(c) over the candidates c not masked)
  *
- * A training row ends in words for this loss, which retrieval/batches.c writes:
+ * A training row ends in words for this loss, which epoch/tower_epoch.c writes:
  *
  *   target  one word, a softmax_target
  *   mask    a bit for each candidate, set if it is no negative for this row. The row's own is set.

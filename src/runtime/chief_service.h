@@ -1,7 +1,8 @@
 /* The handler of a program's control server, which answers the calls of the program's processes.
  *
  * It alone decides who has passed a barrier, and whether the run has failed, so all ranks get the
- * same answer. These functions are for the chief's own threads, any number of them. */
+ * same answer. These functions are for the chief's own threads, any number of them. They are
+ * defined by subject, in collective.c and farm_service.c. */
 #ifndef MUSTER_RUNTIME_CHIEF_SERVICE_H
 #define MUSTER_RUNTIME_CHIEF_SERVICE_H
 

@@ -30,7 +30,8 @@ typedef struct {
     process process;
     relay outputs[2];
     short_text ticket; /* The process sends this with each report. */
-                       /* What is known of the latest process. */
+
+    /* What is known of the latest process. */
     struct {
         bool is_alive;
         bool is_bound;        /* It has sent REPORT_BOUND. */

@@ -84,7 +84,7 @@ static muster_status send_and_wait(rpc_client *self, span payload, uint64_t grac
         }
         TRY(run_session_wait_check(&wait, error));
     }
-    error_format(error, "%s lost its line to the chief", self->session->name.text);
+    error_format(error, "%s lost its connection to the chief", self->session->name.text);
     return run_session_explain(self->session, self->session->timeout_ms, error);
 }
 

@@ -12,7 +12,7 @@ struct muster_table {
 
 typedef struct {
     run_session *session;
-    const _Atomic uint64_t *round; /* The barriers that this process has passed. */
+    const _Atomic uint64_t *round; /* The barriers and checkpoints so far. */
     pthread_mutex_t lock;          /* Is held for the whole of each call. */
     ps_client servers;
     run_session_wait wait;
