@@ -17,6 +17,8 @@ SEEDS = 2
 # Before a rerun. A virtual machine gives free pages back meanwhile, which makes them slow to clear.
 PAUSE_SECONDS = 5
 WORKER_SECONDS = 5
+MANY_WORKERS = 100
+ENDLESS = ("--holdout", "0", "--epochs", "10000", "--checkpoint-every", "1h")
 
 
 def seconds_to_first_step(words: list[str]) -> float:
@@ -54,9 +56,7 @@ def measure_rerun(data: Path, rounds: int = 3) -> None:
 
 def coordinator_share(words: list[str], least_step: int) -> float:
     """Of the processor time, over some seconds of two workers' in the middle of a run."""
-    members_flags = ["--servers", "1", "--workers", "2"]
-    endless = ["--holdout", "0", "--epochs", "10000", "--checkpoint-every", "1h"]
-    with running_words([*words, *members_flags, *endless]):
+    with running_words([*words, "--servers", "1", "--workers", "2", *ENDLESS]):
         members = status_with(2, least_step)["members"]
         pids = [
             [it["pid"] for it in members if it["role"] == role]
@@ -83,6 +83,18 @@ def measure_tower_coordinator(cache: str) -> None:
     label = words.index("--label")
     share = coordinator_share([*words[:label], *words[label + 2 :], "--ignore", "label"], 100)
     show(f"coordinator over workers, two towers, --cache {cache}", f"{share:.2%}")
+
+
+def measure_crowded_coordinator(data: Path) -> None:
+    """Jobs, results and metrics come at fixed intervals, however few cores the workers share."""
+    members = ["--servers", 4, "--workers", MANY_WORKERS, "--threads", 1]
+    sizes = ["--batch", 256 * MANY_WORKERS, "--slice", 256]
+    with running_words([*train_words(data, *members, *sizes), *ENDLESS]):
+        coordinator = [status_with(MANY_WORKERS, 10)["members"][0]["pid"]]
+        before = cpu_seconds(coordinator)
+        time.sleep(WORKER_SECONDS)
+        share = (cpu_seconds(coordinator) - before) / WORKER_SECONDS
+    show(f"coordinator of {MANY_WORKERS} workers and 4 servers", f"{share:.1%} of a core")
 
 
 def sorted_copy(data: Path, name: str, columns: slice) -> Path:
@@ -115,6 +127,7 @@ def main() -> None:
     for rows_per_slice in (1024, 4096, 16384):
         measure_coordinator(data, 8 * rows_per_slice, rows_per_slice)
     measure_coordinator(data, 8192, 1024, "--hidden", "400,400,400")
+    measure_crowded_coordinator(data)
     for cache in ("off", "on"):
         measure_tower_coordinator(cache)
     if len(sys.argv) > 1:
