@@ -124,7 +124,8 @@ static muster_status open_output(const exporter *self, const char *flag, const c
                                       .name = name,
                                       .inputs = inputs,
                                       .input_count = COUNT_OF(inputs),
-                                      .other_inputs = {self->model->name.text}};
+                                      .other_inputs = {self->model->name.text},
+                                      .events = &self->cmd->events};
     return name != NULL ? output_file_open(out, &settings, error) : MUSTER_OK;
 }
 
@@ -291,6 +292,7 @@ static muster_status export_safetensors(command *cmd, muster_error *error)
     const output_settings settings = {.flag = "safetensors",
                                       .name = given->safetensors,
                                       .other_inputs = {whole.name.text},
+                                      .events = &cmd->events,
                                       .is_model = true};
     TRY(option_is(given->safetensors, "-") ? MUSTER_OK : output_file_open(&out, &settings, error));
     if (!out.replaced.draft.is_open) {

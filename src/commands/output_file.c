@@ -4,6 +4,7 @@
 #include "checkpoint/run_directory.h"
 #include "join/joined.h"
 #include "listing/join_files.h"
+#include "listing/signature.h"
 #include "model/model_format.h"
 
 #include <fcntl.h>
@@ -96,6 +97,22 @@ static muster_status check_not_reserved(const char *target, const output_setting
     return MUSTER_OK;
 }
 
+/* Muster reads these formats, so a user may expect it to write them. */
+static void warn_of_extension(const output_settings *settings)
+{
+    static const char *const extensions[] = {".parquet", ".orc", ".arrow",
+                                             ".feather", ".gz",  ".zst"};
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        const bool is_written = settings->may_be_parquet && strcmp(extensions[i], ".parquet") == 0;
+        if (!is_written && signature_has_extension(span_of(settings->name), extensions[i])) {
+            job_events_warn(settings->events,
+                            "--%s does not write the format of %s files, so programs that go by "
+                            "the name will not read %s; choose another name",
+                            settings->flag, extensions[i], settings->name);
+        }
+    }
+}
+
 muster_status output_file_open(output_file *self, const output_settings *settings,
                                muster_error *error)
 {
@@ -111,6 +128,7 @@ muster_status output_file_open(output_file *self, const output_settings *setting
     path target;
     TRY(replacement_resolve(settings->name, &target, error));
     TRY(check_not_reserved(target.text, settings, error));
+    warn_of_extension(settings);
     return replacement_open(&self->replaced, target.text, error);
 }
 

@@ -13,6 +13,8 @@ typedef struct {
     const input *const *inputs; /* The rows that the command reads. */
     size_t input_count;
     const char *other_inputs[2]; /* Other files that it reads, such as the model, or NULL. */
+    bool may_be_parquet;         /* The command writes Parquet if the name asks for that. */
+    job_events *events;          /* Is warned if the name promises another format. */
     bool is_model;               /* It is a model file, and may replace an earlier copy of one. */
 } output_settings;
 

@@ -82,7 +82,9 @@ static muster_status write_to_file(predictor *self, scorer *rows, const char *na
         .name = name,
         .inputs = &(const input *){&rows->input},
         .input_count = 1,
-        .other_inputs = {rows->model->name.text, self->cmd->options.key}};
+        .other_inputs = {rows->model->name.text, self->cmd->options.key},
+        .may_be_parquet = true,
+        .events = &self->cmd->events};
     SCOPED(output_file_close) output_file out = {0};
     TRY(output_file_open(&out, &settings, error));
     TRY(write_all(self, rows, output_file_draft(&out), error));

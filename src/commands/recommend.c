@@ -81,7 +81,8 @@ static muster_status open_files(recommending *self, muster_error *error)
                                      .name = cmd->options.out,
                                      .inputs = &(const input *){&self->users},
                                      .input_count = 1,
-                                     .other_inputs = {self->model->name.text}};
+                                     .other_inputs = {self->model->name.text},
+                                     .events = &cmd->events};
     return has_file(cmd) ? output_file_open(&self->out, &writing, error) : MUSTER_OK;
 }
 

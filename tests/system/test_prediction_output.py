@@ -210,6 +210,16 @@ def test_standard_output_by_name_gets_only_the_rows(model, data, out, mode, kept
     assert out.read_text() == kept + run("predict", model, data).stdout
 
 
+def test_a_name_that_promises_another_format_gets_a_warning(model, data, plain_towers, tmp_path):
+    for words, name in [
+        (("predict", model, data, "--out"), "scores.csv.gz"),
+        (("recommend", plain_towers.run, "--out"), "lists.parquet"),
+        (("export", model, data, "--embeddings"), "vectors.parquet"),
+    ]:
+        assert "does not write the format" in run(*words, tmp_path / name).stderr
+        assert "does not write the format" not in run(*words, tmp_path / "plain.csv").stderr
+
+
 def test_the_file_on_standard_input_is_not_replaced(model, data, out):
     shutil.copyfile(data, out)
     with open(out) as rows:
