@@ -99,6 +99,7 @@ muster_status worker_config_write(const worker_config *from, byte_array *body, b
         .dropout = from->plan.dropout,
         .weight_scale = from->plan.weight_scale,
         .flip = from->plan.flip,
+        .centres = from->plan.centres,
         .history_dropout = from->plan.history_dropout,
     };
     const muster_status status =
@@ -186,7 +187,8 @@ static bool take_worker_config(const Wire__SliceWorkerConfig *from, span payload
                                .dropout = from->dropout,
                                .history_dropout = from->history_dropout,
                                .weight_scale = from->weight_scale,
-                               .flip = from->flip};
+                               .flip = from->flip,
+                               .centres = from->centres};
     if (from->n_servers == 0 || from->n_servers > SHARD_COUNT ||
         !take_layout(from->layout, &words, &out->plan.layout) ||
         (from->item_layout != NULL && !take_items(from, &words, &out->items))) {

@@ -119,6 +119,28 @@ static double sum_losses(const compute_plan *plan, const slice_job *job, const f
     return sum;
 }
 
+/* The weight with which a row of one head counts in the loss. */
+static float counted_weight(const compute_plan *plan, const uint64_t *row)
+{
+    return isnan(row_truth(row, 1, 0)) ? 0 : row_weight(row) * plan->weight_scale;
+}
+
+/* Where all predictions are a little too high or low, every field takes a step to mend that, and
+ * together they overshoot. In a large batch that error dwarfs the rest of a frequent id's gradient,
+ * and Adagrad then keeps the id's rate low for good. So this takes most of it out. */
+static void centre_gradients(const compute_plan *plan, const slice_job *job, float *dlogits)
+{
+    float sum = 0;
+    float weight = CENTRING_SPARE_WEIGHT;
+    for (size_t i = 0; i < job->count; i++) {
+        sum += dlogits[i];
+        weight += counted_weight(plan, job->rows[i]);
+    }
+    for (size_t i = 0; i < job->count; i++) {
+        dlogits[i] -= counted_weight(plan, job->rows[i]) * (sum / weight);
+    }
+}
+
 /* From the graph's output to its gradients and the slice's result. */
 static muster_status find_loss(slice_workspace *self, const compute_plan *plan,
                                const cpu_kernel *kernel, const slice_job *job, const float *logits,
@@ -139,6 +161,9 @@ static muster_status find_loss(slice_workspace *self, const compute_plan *plan,
     const bool is_usual = heads == 1 && plan->heads[0].loss == LOSS_LOGISTIC && plan->flip == 0;
     out->loss = is_usual ? sum_logistic_losses(plan, kernel, job, logits, dlogits)
                          : sum_losses(plan, job, logits, dlogits);
+    if (heads == 1 && plan->centres) {
+        centre_gradients(plan, job, dlogits);
+    }
     if (heads == 1 && job->first_row == 0 && job->tag.step % STEPS_PER_PAIR_COUNT == 0) {
         out->pairs = pairs_count(job->rows, logits, job->count);
     }

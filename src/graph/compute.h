@@ -21,6 +21,9 @@ typedef struct {
     float history_dropout;      /* The chance that training hides a row's history. */
     float weight_scale;         /* Multiplies each row's weight. */
     float flip;                 /* The chance that each label was flipped. */
+    /* Most of a slice's mean gradient is taken off the gradients of its logits. It needs one head.
+     */
+    bool centres;
 } compute_plan;
 
 /* The draws that drop a step's hidden units, for rows that begin at `first_row` of its batch. */

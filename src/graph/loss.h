@@ -7,6 +7,9 @@
 #include "kernel/logistic.h"
 
 #define LOSS_LOGIT_CLIP 7.0f
+/* Centring takes a slice's mean gradient as if it had so many more rows with none. That leaves the
+ * bias some gradient, and a very small slice nearly all of its own. */
+#define CENTRING_SPARE_WEIGHT 32
 #define LOSS_MOST_LOG_RATIO 30 /* Of a prediction to the mean, under a log link. */
 
 static inline float sigmoid(float logit)

@@ -3,6 +3,7 @@
 #include "base/exponential.h"
 #include "dataset/width.h"
 #include "training_data/new_users.h"
+#include "zoo/zoo.h"
 
 #define NARROW_FIELDS 16    /* In recipe 1, a table with more is wide. */
 #define UNSCALED_VALUES 100 /* A column with fewer values is scaled down. */
@@ -16,6 +17,7 @@
 #define LARGE_BATCH 1024
 #define HUGE_ROWS 8000000
 #define HUGE_BATCH 4096
+#define FM_LEAST_STEPS 400 /* fm's batch grows while an epoch keeps so many. */
 #define LINEAR_SCALE 4
 #define MAX_SLICE 256
 #define PIPELINES_PER_PAUSE 16  /* A pause costs one round trip, as a full pipeline does. */
@@ -41,10 +43,26 @@ static const struct {
     {.name = "average", .by_recipe = {"0", NULL}},
 };
 
+bool recipe_is_deep(const options *chosen)
+{
+    return recipe_version(chosen) > 1 &&
+           (zoo_find(chosen->model)->has_layers || zoo_find(chosen->model)->has_towers);
+}
+
+static bool is_second_fm(const options *chosen)
+{
+    return recipe_version(chosen) > 1 && !recipe_is_deep(chosen);
+}
+
+bool recipe_centres(const options *chosen)
+{
+    return is_second_fm(chosen) && chosen->batch >= LARGE_BATCH;
+}
+
 muster_status recipe_fill_model(options *chosen, muster_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(MODEL_DEFAULTS); i++) {
-        const char *text = MODEL_DEFAULTS[i].by_recipe[recipe_version(chosen) - 1];
+        const char *text = MODEL_DEFAULTS[i].by_recipe[recipe_is_deep(chosen) ? 1 : 0];
         TRY(text != NULL ? options_default(chosen, MODEL_DEFAULTS[i].name, text, error)
                          : MUSTER_OK);
     }
@@ -67,6 +85,7 @@ static const id_rates NARROW = {
 static const id_rates NARROW_AVERAGED = {
     .learning_rate = 0.1, .accumulator = 0.5, .init_scale = 0.012, .l2 = 0.22};
 static const id_rates WIDE = {.learning_rate = 0.025, .accumulator = 1.25, .init_scale = 0.005};
+static const id_rates WIDE_CENTRED = {.learning_rate = 0.03, .accumulator = 3, .init_scale = 0.005};
 static const id_rates NARROW_LINEAR = {.learning_rate = 0.1, .accumulator = 1};
 static const id_rates WIDE_LINEAR = {.learning_rate = 0.1, .accumulator = 10};
 
@@ -128,6 +147,9 @@ static muster_status choose_first_rates(options *chosen, const training_data *da
     if (chosen->dim == UNSET) {
         return default_rates(chosen, is_wide ? WIDE_LINEAR : NARROW_LINEAR, error);
     }
+    if (is_wide && is_second_fm(chosen) && data->train_count >= LARGE_ROWS) {
+        return default_rates(chosen, WIDE_CENTRED, error);
+    }
     return default_rates(chosen, is_wide ? WIDE : NARROW, error);
 }
 
@@ -150,8 +172,8 @@ static muster_status choose_second_rates(options *chosen, const training_data *d
 
 muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_error *error)
 {
-    /* Larger steps look up a frequent id less often. Embeddings lose accuracy by them; lr
-     * does not. */
+    /* Larger steps look up a frequent id less often. lr loses no accuracy by them, and fm
+     * none if its gradients are centred. */
     const int64_t scale =
         chosen->dim == UNSET && rows >= LINEAR_SCALE * (uint64_t)LARGE_ROWS ? LINEAR_SCALE : 1;
     if (chosen->batch == UNSET) {
@@ -159,12 +181,16 @@ muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_erro
         while (chosen->batch > 32 && rows < 32 * (uint64_t)chosen->batch) {
             chosen->batch /= 2;
         }
+        while (is_second_fm(chosen) && chosen->batch < HUGE_BATCH &&
+               rows >= FM_LEAST_STEPS * (uint64_t)(2 * chosen->batch)) {
+            chosen->batch *= 2;
+        }
         chosen->batch = MAX(chosen->batch, chosen->slice);
     }
     if (chosen->slice == UNSET) {
         const int64_t fewest = (int64_t)divide_up((size_t)chosen->batch, STORE_MAX_SLICES);
-        chosen->slice =
-            MAX(MAX(MIN(chosen->batch / 4, scale > 1 ? 2 * MAX_SLICE : MAX_SLICE), 32), fewest);
+        const int64_t most = scale > 1 || is_second_fm(chosen) ? 2 * MAX_SLICE : MAX_SLICE;
+        chosen->slice = MAX(MAX(MIN(chosen->batch / 4, most), 32), fewest);
     }
     chosen->slice = MIN(chosen->slice, chosen->batch);
     if (divide_up((size_t)chosen->batch, (size_t)chosen->slice) > STORE_MAX_SLICES) {
@@ -177,7 +203,7 @@ muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_erro
 muster_status recipe_fill_steps(options *chosen, const training_data *data, recipe_extras *extras,
                                 muster_error *error)
 {
-    const bool is_second = recipe_version(chosen) > 1 && chosen->dim != UNSET;
+    const bool is_second = recipe_is_deep(chosen);
     *extras = (recipe_extras){0};
     TRY(is_second ? choose_second_rates(chosen, data, extras, error)
                   : choose_first_rates(chosen, data, error));
@@ -219,17 +245,16 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
     out.validates_parent = data->has_parent;
     const bool is_by_epoch = chosen->eval_every == UNSET;
     /* Two towers take many epochs, and a validation of theirs scores the whole catalogue. */
-    const uint64_t per_epoch =
-        is_by_epoch && recipe_version(chosen) > 1 && !data->schema.is_retrieval
-            ? MIN(VALIDATIONS_PER_EPOCH, out.steps_per_epoch)
-            : 1;
+    const uint64_t per_epoch = is_by_epoch && recipe_is_deep(chosen) && !data->schema.is_retrieval
+                                   ? MIN(VALIDATIONS_PER_EPOCH, out.steps_per_epoch)
+                                   : 1;
     out.validate_every = option_or(chosen->eval_every, divide_up(out.steps_per_epoch, per_epoch));
     out.validation_cycle = is_by_epoch ? out.steps_per_epoch : SCHEDULE_NEVER;
     if (chosen->patience != UNSET) {
         out.patience = (uint64_t)chosen->patience;
     } else if (chosen->epochs == UNSET) {
         out.patience = MAX(PATIENCE * per_epoch, divide_up(PATIENCE_STEPS, out.validate_every));
-        if (chosen->max_steps == UNSET && recipe_version(chosen) > 1) {
+        if (chosen->max_steps == UNSET && recipe_is_deep(chosen)) {
             out.last_step = MOST_EPOCHS * out.steps_per_epoch;
         }
     }
@@ -238,5 +263,5 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
 
 bool recipe_has_last_pass(const options *chosen)
 {
-    return recipe_version(chosen) > 1;
+    return recipe_is_deep(chosen);
 }

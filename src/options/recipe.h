@@ -1,9 +1,10 @@
 /* A recipe is one version of the defaults of training. A run stores its recipe's number, so that it
  * resumes with the same defaults under a later release.
  *
- *   1  the defaults of release 0.1. lr and fm have no others.
+ *   1  the defaults of release 0.1. lr has no others.
  *   2  for models with layers: smooth numbers, rates that follow the width, averaged weights, two
  *      validations in an epoch, and a last pass over the held-out rows.
+ *      For fm, on many rows only: centred gradients, and the larger steps that those allow.
  *
  * Each function takes the flags that have been `chosen` so far, which include the model and the
  * recipe, and sets only those that are still unset. No default may depend on threads, memory or the
@@ -21,6 +22,12 @@ static inline uint64_t recipe_version(const options *chosen)
 {
     return option_or(chosen->recipe, 1);
 }
+
+/* Whether the run has what recipe 2 gives the models with layers or towers. */
+bool recipe_is_deep(const options *chosen);
+
+/* Whether the run centres its gradients (graph/compute.h). Its batch must have been chosen. */
+bool recipe_centres(const options *chosen);
 
 /* Sets the defaults that are known before the input is read. The caller then unsets those that the
  * model has no use for. */

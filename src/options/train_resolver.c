@@ -100,18 +100,17 @@ static muster_status choose_recipe(const train_resolver *self, options *chosen, 
     }
     TRY(inherit(chosen, parent_settings(self), &name, 1, error));
     chosen->recipe = (int64_t)option_or(chosen->recipe, RECIPE_LATEST);
-    const zoo_model *kind = zoo_find(chosen->model);
-    if (chosen->recipe == 1 || !(kind->has_layers || kind->has_towers)) {
+    if (chosen->recipe == 1 || !zoo_find(chosen->model)->has_embeddings) {
         chosen->recipe = UNSET;
     }
     return MUSTER_OK;
 }
 
-/* Under recipe 1, unsets the flags that release 0.1 lacked if they ask for what it did. The run
- * then stores the settings that it stored. */
+/* Under recipe 1, and for fm, unsets the flags that release 0.1 lacked if they ask for what it did.
+ * The run then stores the settings that it stored. */
 static void drop_implied(options *chosen)
 {
-    if (recipe_version(chosen) > 1) {
+    if (recipe_is_deep(chosen)) {
         return;
     }
     if (option_is(chosen->numbers, "bins")) {
@@ -450,7 +449,8 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
                     .seed = rules.seed,
                     .dropout = (float)MAX(chosen->dropout, 0),
                     .weight_scale = (float)((double)data->train_count / data->weight),
-                    .flip = (float)data->flip},
+                    .flip = (float)data->flip,
+                    .centres = recipe_centres(chosen)},
         .store = {.rules = rules,
                   .dense_count = network->dense_count,
                   .dense_rate = (float)chosen->dense_rate},
@@ -475,8 +475,9 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
 static muster_status choose_shuffle(const train_resolver *self, options *chosen,
                                     const training_data *data, muster_error *error)
 {
-    const bool is_of_release = data->schema.is_unversioned || self->cmd->options.recipe == 1 ||
-                               (zoo_find(chosen->model)->has_layers && recipe_version(chosen) == 1);
+    const bool is_of_release =
+        data->schema.is_unversioned || self->cmd->options.recipe == 1 ||
+        (zoo_find(chosen->model)->has_embeddings && recipe_version(chosen) == 1);
     if (chosen->batch >= ORDER_LEAST_BATCH_OF_RUNS && !is_of_release && !data->has_peer) {
         TRY(options_default(chosen, "shuffle", "runs", error));
     }

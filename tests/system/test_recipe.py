@@ -70,3 +70,33 @@ def test_a_model_that_will_meet_new_users_learns_to_do_without_a_history(tmp_pat
     scores = predict(tmp_path / "run", write_csv(tmp_path / "asked.csv", asked))
     assert all(0.25 < score < 0.75 for score in scores[:20])
     assert min(scores[20::2]) > max(scores[21::2])
+
+
+def test_fm_takes_larger_steps_as_its_rows_grow(tmp_path):
+    def sizes(rows, *flags):
+        (tmp_path / "rows.csv").write_text("label,a,b\n" + "0,x,y\n1,y,x\n" * (rows // 2))
+        flags = ["--model", "fm", "--holdout", 0, "--max-steps", 1, "--fresh", *flags]
+        train(tmp_path / "rows.csv", tmp_path / "run", *flags)
+        settings = metadata(tmp_path / "run", "settings")
+        return int(settings["batch"]), int(settings["slice"])
+
+    assert sizes(819_198) == (1024, 256)
+    assert sizes(819_200) == (2048, 512)
+    assert sizes(819_200, "--recipe", 1) == (1024, 256)
+
+
+def test_centring_lets_a_wide_fm_learn_pairs_with_a_large_batch(tmp_path):
+    """Only pairs of columns say anything. Recipe 1 differs here in nothing but the centring."""
+    draw = random.Random(1)
+    rows = []
+    for _ in range(20_000):
+        cells = [min(draw.randrange(8), draw.randrange(8)) for _ in range(40)]
+        votes = sum((cells[at] + cells[at + 1]) % 2 for at in range(0, 6, 2))
+        rows.append([int(votes == 3 or draw.random() < 0.1), *(f"v{cell}" for cell in cells)])
+    data = write_csv(tmp_path / "rows.csv", [["label", *(f"c{at}" for at in range(40))], *rows])
+    flags = ["--model", "fm", "--batch", 2048, "--learning-rate", 0.06, "--epochs", 8]
+    plain, centred = (
+        train(data, tmp_path / str(recipe), *flags, "--recipe", recipe)["valid_auc"]
+        for recipe in (1, 2)
+    )
+    assert centred > plain + 0.1

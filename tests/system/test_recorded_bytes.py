@@ -45,6 +45,7 @@ ONE_PARTY = {
 EVENTS = ["--user", "user", "--item", "item", "--time", "when"]
 SHOP = {
     "deepfm": ["--features", "user,item,when,city,price"],
+    "fm": ["--model", "fm", "--features", "user,item,price", "--weight", "n", "--batch", 1024],
     "wide-deep": ["--model", "wide-deep", "--features", "item,price", "--weight", "n"],
     "dcn": ["--model", "dcn", "--features", "user,item,price,look", "--vector", "look"],
     "dlrm": ["--model", "dlrm", "--features", "user,item,city,price"],
