@@ -254,7 +254,12 @@ muster_status command_train(command *cmd, muster_error *error)
         return topology_run_member(cmd, &layout, error);
     }
     json_auto_t *proposal = options_agreed(&cmd->options);
+    /* A party reads its side tables again if the other's flags call for that, and for its own
+     * model. */
+    SCOPED(input_copies_free) input_copies copies = {0};
+    cmd->copies = link.address != NULL ? &copies : NULL;
     const muster_status status = coordinate(cmd, &layout, link, proposal, NULL, error);
+    cmd->copies = NULL;
     if (!existed && status != MUSTER_OK) {
         rmdir(directory); /* Succeeds only if nothing was put there. */
     }

@@ -290,37 +290,84 @@ static muster_status copy_file(input *self, size_t index, const file *from, cons
     return MUSTER_OK;
 }
 
+/* Copies or keeps file number `index` if it is a pipe or a table. */
+static muster_status make_copy(input *self, size_t index, const char *directory, uint64_t *room,
+                               muster_error *error)
+{
+    const char *name = self->paths.items[index];
+    table_pass pass = input_table_pass(self, index);
+    if (pass.table != NULL && pass.kept == NULL) {
+        TRY(table_pass_keep(&pass, room, directory, &self->files.at[index].kept, error));
+        self->files.at[index].rows = pass.rows;
+    }
+    struct stat info;
+    if (pass.table != NULL || lake_is_url(name) ||
+        (strcmp(name, "-") != 0 && stat(name, &info) == 0 && S_ISREG(info.st_mode))) {
+        return MUSTER_OK;
+    }
+    SCOPED(file_close) file from = {0};
+    TRY(input_open_file(self, index, &from, error));
+    return copy_file(self, index, &from, directory, error);
+}
+
+static void borrow_copy(const input_copies *copies, const char *name, input_file *out)
+{
+    for (size_t i = 0; copies != NULL && i < copies->count; i++) {
+        if (strcmp(copies->at[i].name.text, name) == 0) {
+            out->copy = copies->at[i].copy;
+            out->kept = copies->at[i].kept;
+            out->rows = copies->at[i].rows;
+            out->is_lent = true;
+        }
+    }
+}
+
 muster_status input_make_rereadable(input *self, const char *directory, muster_error *error)
 {
     uint64_t room = self->settings.memory_bytes / HELD_SHARE;
+    input_copies *copies = self->settings.copies;
     for (size_t i = 0; i < self->paths.count; i++) {
-        const char *name = self->paths.items[i];
-        table_pass pass = input_table_pass(self, i);
-        if (pass.table != NULL && pass.kept == NULL) {
-            TRY(table_pass_keep(&pass, &room, directory, &self->files.at[i].kept, error));
-            self->files.at[i].rows = pass.rows;
-        }
-        struct stat info;
-        if (pass.table != NULL || lake_is_url(name) ||
-            (strcmp(name, "-") != 0 && stat(name, &info) == 0 && S_ISREG(info.st_mode))) {
+        input_file *next = &self->files.at[i];
+        borrow_copy(copies, self->paths.items[i], next);
+        if (next->is_lent) {
             continue;
         }
-        file from = {0};
-        TRY(input_open_file(self, i, &from, error));
-        const muster_status status = copy_file(self, i, &from, directory, error);
-        file_close(&from);
-        TRY(status);
+        TRY(make_copy(self, i, directory, &room, error));
+        if (copies != NULL && (next->copy >= 0 || next->kept != NULL)) {
+            const input_copy made = {.name = path_format("%s", self->paths.items[i]),
+                                     .copy = next->copy,
+                                     .kept = next->kept,
+                                     .rows = next->rows};
+            TRY(ARRAY_APPEND(copies, &made, 1, error));
+            next->is_lent = true;
+        }
     }
     return MUSTER_OK;
+}
+
+static void free_copy(int copy, kept_batches *kept)
+{
+    if (copy >= 0) {
+        close(copy);
+    }
+    kept_batches_free(kept);
+}
+
+void input_copies_free(input_copies *self)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        free_copy(self->at[i].copy, self->at[i].kept);
+    }
+    free(self->at);
+    *self = (input_copies){0};
 }
 
 void input_close(input *self)
 {
     for (size_t i = 0; i < self->files.count; i++) {
-        if (self->files.at[i].copy >= 0) {
-            close(self->files.at[i].copy);
+        if (!self->files.at[i].is_lent) {
+            free_copy(self->files.at[i].copy, self->files.at[i].kept);
         }
-        kept_batches_free(self->files.at[i].kept);
         partition_free(&self->files.at[i].folders);
     }
     free(self->files.at);

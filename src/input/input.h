@@ -12,6 +12,21 @@
 #include "lake/module.h"
 #include "listing/partition.h"
 
+/* What input_make_rereadable() has made of a pipe or a table, which can itself be read only once.
+ */
+typedef struct {
+    path name;          /* Of the pipe or the table. */
+    int copy;           /* As in an input_file. */
+    kept_batches *kept; /* Likewise. */
+    uint64_t rows;      /* Likewise. */
+} input_copy;
+
+/* Keeps such copies for a job that opens the same input more than once. Starts as all zeros. */
+typedef ARRAY(input_copy) input_copies;
+
+/* Call it once every input that borrows from it is closed. */
+void input_copies_free(input_copies *self);
+
 /* All borrowed. */
 typedef struct {
     const char *encoding;   /* An iconv name, or NULL for UTF-8. */
@@ -38,12 +53,14 @@ typedef struct {
      * partition folders count as they did there. */
     const struct listing *listed;
     const arrow_tables *tables; /* What some paths may name instead of files, or NULL. */
+    input_copies *copies; /* Owns the copies of pipes and tables. With NULL, each input does. */
 } input_settings;
 
 /* What is known of a path before it is opened. */
 typedef struct {
     int copy;            /* A scratch file to read in its place, or -1. */
     kept_batches *kept;  /* A table's batches, once it can be read again, or NULL. */
+    bool is_lent;        /* Those two belong to the settings' `copies`. */
     partition folders;   /* Those in its path that may give columns. */
     bool is_block;       /* A join wrote it, so no flag says how it is spelled. */
     uint64_t size;       /* In bytes, when it was listed. */

@@ -13,9 +13,10 @@
 #define RETURNED_BLOCK_BYTES (1 << 20)
 
 typedef struct {
-    options options;            /* As the user gave them. No command changes them. */
-    strings operands;           /* The arguments that are not flags. */
-    arrow_tables tables;        /* Operands and options name them as they would files. */
+    options options;      /* As the user gave them. No command changes them. */
+    strings operands;     /* The arguments that are not flags. */
+    arrow_tables tables;  /* Operands and options name them as they would files. */
+    input_copies *copies; /* Borrowed while a command may read a pipe or a table twice, or NULL. */
     const struct model *loaded; /* Borrowed: what the first operand names, already open. Or NULL. */
     strings flags;              /* The options that were set, as --NAME=VALUE. */
     const char *program;        /* Borrowed: the name or path of the muster command. */
@@ -71,6 +72,7 @@ static inline input_settings command_input_settings(command *self)
         .threads = self->threads,
         .events = &self->events,
         .tables = &self->tables,
+        .copies = self->copies,
     };
 }
 

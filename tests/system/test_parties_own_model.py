@@ -84,6 +84,16 @@ def test_a_half_that_has_no_own_model_is_the_start_of_its_childs(halves):
     assert halves.evaluate(data="joined", name="next")["auc_alone"] > 0.55
 
 
+def test_a_side_table_from_a_pipe_serves_the_own_model_too(halves):
+    halves.join_clicks(200)
+    names = sorted({row[1] for row in click_rows(200)[1:]})
+    users = "user,age\n" + "".join(f"{name},{at % 5}\n" for at, name in enumerate(names))
+    partner = halves.start_training("follower", *FLAGS)
+    words = halves.train_words("leader", *FLAGS, "--user", "user", "--users", "-")
+    assert "lift" in json.loads(run(*words, input=users.encode()).stdout)
+    partner.finish()
+
+
 def test_an_own_model_that_cannot_be_made_costs_the_two_parties_nothing(halves):
     halves.join_clicks(300).train(*FLAGS)
     out, whole = halves.run("leader"), model_bytes(halves.run("leader"))
