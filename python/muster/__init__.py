@@ -21,6 +21,7 @@ from ._farm import Batch, Farm, Job, Result
 from ._library import VERSION
 from ._metrics import Metrics
 from ._model import Explanation, Model
+from ._parties import join_tables, keygen
 from ._run import Run, join
 from ._serve import Server, serve
 from ._table import Table
@@ -53,6 +54,8 @@ __all__ = [
     "export",
     "inspect",
     "join",
+    "join_tables",
+    "keygen",
     "predict",
     "recommend",
     "serve",

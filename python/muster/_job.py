@@ -90,7 +90,7 @@ class Job:
 
     def set_options(self, options: Mapping[str, object]) -> None:
         known = options_of(self.command)
-        call = "evaluate" if self.command == "eval" else self.command
+        call = {"eval": "evaluate", "join": "join_tables"}.get(self.command, self.command)
         refuse_unknown(call, options, [*known, "progress", "on_event"])
         for keyword, value in options.items():
             for text in option_texts(keyword, known[keyword], value):

@@ -245,6 +245,31 @@ class ServeOptions(_Files, _Lists, total=False):
     timeout: Duration | None
 
 
+class JoinOptions(_Files, _Link, total=False):
+    """The keywords of join_tables()."""
+
+    role: Literal["leader", "follower"] | None
+    normalize: str | Iterable[str] | Mapping[str, str] | None
+    fresh: bool | None
+    match: Literal["private", "plain"] | None
+    blinded_set: FilePath | None
+    duplicates: Literal["refuse", "first"] | None
+    stats_by: Names | None
+    time: str | None
+    within: Duration | None
+    keep_unjoined: bool | None
+    negatives: float | None
+    negative_fill: str | Iterable[str] | Mapping[str, str] | None
+    seed: int | None
+    max_memory: str | int | None
+    metrics: str | Iterable[str] | None
+    metrics_every: Duration | None
+    sample_events: float | None
+    event_columns: Names | None
+    event_time: str | None
+    http: str | None
+
+
 class RunOptions(_Coordinating, _Computing, total=False):
     """The keywords of join()."""
 

@@ -34,6 +34,7 @@ CALLS = [
     (muster.Model.recommend, ["recommend"], "RecommendOptions", set()),
     (muster.export, ["export"], "ExportOptions", set()),
     (muster.serve, ["serve"], "ServeOptions", set()),
+    (muster.join_tables, ["join"], "JoinOptions", set()),
     (muster.join, ["run", "worker"], "RunOptions", {"max_memory"}),
 ]
 
