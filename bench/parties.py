@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import shutil
 import subprocess
 import threading
@@ -11,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from common import ONE_EPOCH, WORK, click_log, free_port, show, timed_pair, train
+from common import ONE_EPOCH, WORK, Timing, click_log, free_port, show, timed_pair, train
 
 ROWS = 400_000
 PAIRS = 15
@@ -32,14 +31,25 @@ def join(log: Path) -> None:
     timed_pair(sides)
 
 
-def train_both(*flags: object, ports: tuple[int, int] | None = None) -> Any:
-    """Gives the label holder's result."""
+def run_both(*flags: object, ports: tuple[int, int] | None = None) -> list[Timing]:
+    """Gives the label holder's timing and the partner's."""
     sides = []
     for name, own in (("guest", ["--label", "label"]), ("host", [])):
         shutil.rmtree(WORK / f"{name}.run", ignore_errors=True)
         words = ["train", WORK / f"{name}.joined", "--out", WORK / f"{name}.run"]
         sides.append([*words, *own, *DEEPFM, *flags])
-    return json.loads(timed_pair(sides, ports)[0].output)
+    return list(timed_pair(sides, ports))
+
+
+def train_both(*flags: object, ports: tuple[int, int] | None = None) -> Any:
+    """Gives the label holder's result, of a run that ends with the two parties' steps."""
+    return run_both(*flags, "--no-own-model", ports=ports)[0].result()
+
+
+def measure_own_model() -> None:
+    rounds = [(run_both("--no-own-model")[0], run_both()[0]) for _ in range(5)]
+    seconds = median(held.seconds / bare.seconds for bare, held in rounds)
+    show("  the label holder's time with its own model, over that without", f"{seconds:.2f} x")
 
 
 async def carry_late(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
@@ -86,6 +96,7 @@ def main() -> None:
     share = median(split / alone for alone, split in rounds)
     show("deepfm 64,32 on the pooled table", f"{pooled:,.0f} rows/s")
     show("  kept by two parties on loopback", f"{share:.0%}", "60%", share >= 0.6)
+    measure_own_model()
     with slow_link() as ports:
         none, eight = (
             train_both("--pipeline", depth, "--max-steps", 256, ports=ports)["rows_per_second"]
