@@ -8,12 +8,12 @@
 #include "join/id_columns.h"
 
 typedef enum {
-    REPEATS_REFUSED,
+    REPEATS_REFUSED, /* An id that repeats is an error. */
     REPEATS_DROPPED, /* An id's first row stands for it. */
     REPEATS_TIMED,   /* Each row is an event. */
 } repeat_rule;
 
-/* All borrowed, and but for the id in the user's spelling. */
+/* Everything is borrowed. `time` and `carried` are as the user spells them. */
 typedef struct {
     const id_columns *id;
     const char *time;       /* Or NULL. */
@@ -21,14 +21,14 @@ typedef struct {
     repeat_rule repeats;
     bool keeps_rows_without_id; /* They are set aside, and are not bad rows. */
     const char *directory;      /* For the scratch file. */
-    uint64_t max_bytes;
+    uint64_t max_bytes;         /* Rows beyond this go to that file. */
 } id_index_plan;
 
 /* A row. Its text is its id, a cell and a NUL for each of `carried`, and a line of CSV. */
 typedef struct {
-    int64_t time;
-    uint64_t line;
-    const char *file;
+    int64_t time;     /* In microseconds since 1970, or 0 without --time. */
+    uint64_t line;    /* In its file, for messages. */
+    const char *file; /* Borrowed from the input. */
     uint32_t id_size;
     uint32_t carried_size;
     uint64_t csv_size;
@@ -53,11 +53,11 @@ typedef struct {
     size_t id_column;     /* The place of the id's first column among `columns`. */
     uint64_t rows_read;   /* Without bad ones. */
     uint64_t skipped_rows;
-    uint64_t ids;
+    uint64_t ids;          /* How many are distinct. */
     uint64_t fingerprint;  /* A hash of the column names and the rows. */
     rules_version rules;   /* Those under which the input was read. */
     uint64_t expanded_ids; /* Cells of ids in exponent form, which are matched as plain digits. */
-    sorter sorter;
+    sorter sorter;         /* The id_index_rows, by their ids' hashes. */
     sorter without_id; /* The id_index_rows that the plan keeps, in order of their CSV's hash. */
 
     wide_key key;                     /* The hash of the id that id_index_next() found. */
@@ -69,6 +69,7 @@ typedef struct {
 MUST_USE muster_status id_index_read(id_index *self, const input *from, const id_index_plan *plan,
                                      muster_error *error);
 
+/* Goes back to before the first id. */
 void id_index_rewind(id_index *self);
 
 /* Moves to the next id. There are `ids` of them. */

@@ -41,6 +41,7 @@ MUST_USE muster_status journal_open(journal *self, const char *directory, uint64
 MUST_USE muster_status journal_save(journal *self, const uint64_t counts[LIST_COUNT],
                                     muster_error *error);
 
+/* Closes the lists, and wipes the secret from memory. */
 void journal_close(journal *self);
 
 /* Deletes the journal in `directory`, if there is one. */

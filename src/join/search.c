@@ -104,10 +104,9 @@ static muster_status check_directories(const char *directory, const strings *fil
     join_directory found;
     TRY(join_directory_check_readable(directory, &found, error));
     if (found.has_manifest && found.blocks == 0) {
-        json_t *manifest;
-        TRY(joined_read(directory, CHECK_BLOCKS, &manifest,
-                        error)); /* Names the block that is missing. */
-        json_decref(manifest);
+        /* This fails, and names the block that is missing. */
+        json_auto_t *manifest = NULL;
+        TRY(joined_read(directory, CHECK_BLOCKS, &manifest, error));
     }
     if (found.blocks > 0) {
         return refuse_other_tables(directory, files, error);

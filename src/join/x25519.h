@@ -5,8 +5,8 @@
  * and multiplying keeps a point where it was. A bare hash would therefore show one bit of each id's
  * hash through the blinding, so only points of the curve are made.
  *
- * That protects the sender. Multiplying a point of the twist tells nothing of the scalar, which is
- * why X25519 needs no test of its input (RFC 7748, section 7). */
+ * That protects the sender. The twist's order is 4 times a large prime, so a product there tells no
+ * more of the scalar than one on the curve, and the receiver needs no test of its own. */
 #ifndef MUSTER_JOIN_X25519_H
 #define MUSTER_JOIN_X25519_H
 

@@ -34,13 +34,13 @@ typedef struct {
     json_t *id;
     strings row_name;  /* The columns that tell rows apart: the first join's id, and its time. */
     size_t id_columns; /* How many of those are the id's. */
-    strings
-        own_columns;  /* Those that joins matched on or added, which are not meant as features. */
-    strings left_out; /* The paths of the blocks that are not to be read. */
-    ARRAY(joined_part) parts;
-    bool has_negatives;  /* Some rows are negatives. */
-    bool keeps_unjoined; /* Some join was made with --keep-unjoined. */
-    bool is_sampled;     /* Some negatives have a weight above 1. */
+    /* The columns that joins matched on or added, which are not meant as features. */
+    strings own_columns;
+    strings left_out;         /* The paths of the blocks that are not to be read. */
+    ARRAY(joined_part) parts; /* In the order of the input. */
+    bool has_negatives;       /* Some rows are negatives. */
+    bool keeps_unjoined;      /* Some join was made with --keep-unjoined. */
+    bool is_sampled;          /* Some negatives have a weight above 1. */
 } joined_input;
 
 /* Finds the joins among `names`: joined directories at any depth, and blocks that are named as
@@ -65,6 +65,7 @@ MUST_USE muster_status joined_input_require(const joined_input *self, bool skips
 MUST_USE muster_status joined_input_check_count(const joined_input *self, uint64_t rows,
                                                 muster_error *error);
 
+/* Accepts one that is all zeros. */
 void joined_input_free(joined_input *self);
 
 #endif
