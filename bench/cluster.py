@@ -141,7 +141,8 @@ def measure_speed_under_kills(data: Path, *more: object) -> None:
         rounds = [[step_rate(kills) for kills in (False, True)] for _ in range(KILLS)]
     calm, disturbed = (sum(rates) for rates in zip(*rounds, strict=True))
     kept = disturbed / calm
-    show("speed kept with a worker killed every 5 s", f"{kept:.1%}", "95%", kept >= 0.95)
+    what = " ".join(map(str, ["speed kept with a worker killed every 5 s", *more]))
+    show(what, f"{kept:.1%}", "95%", kept >= 0.95)
 
 
 def measure_start(data: Path) -> None:
@@ -235,6 +236,7 @@ def main() -> None:
     measure_recovery(medium, 2, "--cache", "on")
     measure_recovery(medium, workers=1)
     measure_replacement(click_log(1_000_000))
+    measure_speed_under_kills(medium)
     measure_speed_under_kills(medium, "--cache", "on")
     measure_against_threads(medium)
     measure_async(click_log(1_000_000), click_log(200_000, part=2))
