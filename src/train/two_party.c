@@ -155,15 +155,18 @@ static muster_status adapt_input(void *context, const json_t *theirs, const json
 static muster_status check_release(const two_party *self, muster_error *error)
 {
     const json_t *settings = training_plan_settings(&self->run.plan);
-    const bool is_later = json_object_get(settings, "recipe") != NULL ||
+    const bool has_later_model = plan_has_trees(&self->run.plan.steps);
+    const bool is_later = has_later_model || json_object_get(settings, "recipe") != NULL ||
                           json_object_get(settings, "numbers") != NULL ||
                           json_object_get(settings, "average") != NULL ||
                           json_object_get(settings, "shuffle") != NULL ||
                           self->run.data.schema.heads.count > 1;
     return is_later && is_release_0_1(self->peer.theirs)
                ? FAIL(error, MUSTER_INVALID,
-                      "the other party has an earlier release of Muster, which has no --recipe 2, "
-                      "--numbers smooth, --average, --shuffle runs or several heads")
+                      "the other party has release 0.1 of Muster, which has no %s",
+                      has_later_model ? "--model trees"
+                                      : "--recipe 2, --numbers smooth, --average, --shuffle runs "
+                                        "or several heads")
                : MUSTER_OK;
 }
 
