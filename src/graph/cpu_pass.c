@@ -7,6 +7,8 @@
 #define LOOKUP_OUTPUTS 2 /* They are the first tensors, and the only ones that are PER_FEATURE. */
 /* Fields differ in their work, so a team balances best with several parts for each thread. */
 #define BACKWARD_PARTS_PER_THREAD 8
+/* With no linear layer, a part of fewer fields would wait for its own additions. */
+#define LEAST_PART_FIELDS 4
 
 /* The units of the widest linear layer in the bottom. */
 static size_t most_units(const graph *of)
@@ -281,17 +283,11 @@ static void backward_part(void *context, size_t index, size_t thread)
                     (range){fields * index / work->parts, fields * (index + 1) / work->parts});
 }
 
-/* The team that shares the bottom, or NULL. Without a linear layer, moving the values between cores
- * takes longer than the work on them. */
-static const slice_team *bottom_team(const cpu_pass *self)
-{
-    return most_units(self->pass.graph) > 0 ? self->pass.call.team : NULL;
-}
-
 void cpu_pass_forward_bottom(cpu_pass *self)
 {
     const graph *of = self->pass.graph;
-    const slice_team *with = bottom_team(self);
+    /* Every part reads every feature. With no linear layer, that takes as long as the work. */
+    const slice_team *with = most_units(of) > 0 ? self->pass.call.team : NULL;
     for (tensor_id id = 0; id < of->tensor_count; id++) {
         const op_definition *op = tensor_producer(of, id);
         if (op->sums_fields && (with == NULL || op != &FIELD_LINEAR)) {
@@ -311,14 +307,25 @@ void cpu_pass_forward_bottom(cpu_pass *self)
     pass_forward(&self->pass, GRAPH_ITEMS);
 }
 
+/* Into how many parts the team divides the bottom's backward pass. */
+static size_t backward_parts(const graph *of, const slice_team *with)
+{
+    if (with == NULL || of->dim == 0) {
+        return 1;
+    }
+    return MIN(most_units(of) > 0 ? of->fields : of->fields / LEAST_PART_FIELDS,
+               BACKWARD_PARTS_PER_THREAD * with->size);
+}
+
 void cpu_pass_backward_bottom(cpu_pass *self)
 {
     const size_t fields = self->pass.graph->fields;
-    const slice_team *with = bottom_team(self);
-    if (with != NULL) {
-        look_up_together(self, with);
-        divided_pass work = {.whole = self,
-                             .parts = MIN(fields, BACKWARD_PARTS_PER_THREAD * with->size)};
+    const slice_team *with = self->pass.call.team;
+    divided_pass work = {.whole = self, .parts = backward_parts(self->pass.graph, with)};
+    if (work.parts > 1) {
+        if (most_units(self->pass.graph) > 0) { /* Only those layers read the features again. */
+            look_up_together(self, with);
+        }
         team_run(with, work.parts, backward_part, &work);
     } else {
         backward_fields(self, (range){0, fields});

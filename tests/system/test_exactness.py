@@ -15,11 +15,30 @@ from runs import ENDLESS, EVERY_ROW, MODELS, newest_step, tensors, train_words, 
     ids=["defaults", "ftrl, admission, dropout"],
 )
 def test_threads_do_not_change_the_model(clicks, tmp_path, model, flags):
-    """With four slices a step, 5 threads prepare the next step, and 12 also form teams."""
+    """With four slices a step, 5 threads leave one over, and 12 form teams."""
     counts = (1, 2, 5, 12)
     for threads in counts:
         train(clicks, tmp_path / str(threads), "--model", model, "--threads", threads, *flags)
     assert len({model_bytes(tmp_path / str(threads)) for threads in counts}) == 1
+
+
+@pytest.mark.parametrize("model", ["fm", "dcn"])
+def test_a_team_that_divides_a_wide_table_by_fields_gives_the_same_model(tmp_path, model):
+    draw = random.Random(1)
+    rows = [[draw.randrange(2), *(f"v{draw.randrange(9)}" for _ in range(14))] for _ in range(600)]
+    data = write_csv(tmp_path / "wide.csv", [["label", *(f"c{at}" for at in range(14))], *rows])
+    for threads in (1, 12):
+        flags = ["--model", model, "--batch", 200, "--epochs", 1, "--threads", threads]
+        train(data, tmp_path / str(threads), *flags)
+    assert model_bytes(tmp_path / "1") == model_bytes(tmp_path / "12")
+
+
+def test_a_batch_too_large_to_prepare_gives_the_model_of_one_that_is_prepared(clicks, tmp_path):
+    """Its two slices pull for themselves, unless there is a third thread."""
+    for threads in (2, 3):
+        flags = ["--model", "fm", "--batch", 8200, "--slice", 4100, "--max-steps", 4, *EVERY_ROW]
+        train(clicks, tmp_path / str(threads), *flags, "--threads", threads)
+    assert model_bytes(tmp_path / "2") == model_bytes(tmp_path / "3")
 
 
 @pytest.mark.parametrize("model", MODELS)
