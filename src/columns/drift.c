@@ -532,15 +532,15 @@ static void begin_holdout(drift *self)
 }
 
 /* The mean gap after row number `row`, if the rows that are judged begin at `first_row`. */
-static uint64_t stride_at(uint64_t row, uint64_t first_row)
+static uint64_t stride_at(const drift *self, uint64_t row, uint64_t first_row)
 {
-    return 1 + (row - first_row) / ROWS_PER_STRIDE;
+    return 1 + (row - first_row) / (ROWS_PER_STRIDE >> self->baseline.thinning);
 }
 
 /* The next row to look at. Equal gaps could fall in step with a pattern in the rows. */
-static uint64_t row_after(uint64_t row, uint64_t first_row)
+static uint64_t row_after(const drift *self, uint64_t row, uint64_t first_row)
 {
-    return row + 1 + random_at(RANDOM_SAMPLE, row) % (2 * stride_at(row, first_row) - 1);
+    return row + 1 + random_at(RANDOM_SAMPLE, row) % (2 * stride_at(self, row, first_row) - 1);
 }
 
 muster_status drift_list_rows(const drift *self, uint64_t rows, u64_array *out, muster_error *error)
@@ -548,7 +548,7 @@ muster_status drift_list_rows(const drift *self, uint64_t rows, u64_array *out, 
     const uint64_t held_out = self->baseline.first_held_out;
     const uint64_t bounds[] = {0, held_out > 0 ? MIN(held_out, rows) : rows, rows};
     for (size_t i = 0; i + 1 < COUNT_OF(bounds); i++) {
-        for (uint64_t row = bounds[i]; row < bounds[i + 1]; row = row_after(row, bounds[i])) {
+        for (uint64_t row = bounds[i]; row < bounds[i + 1]; row = row_after(self, row, bounds[i])) {
             TRY(ARRAY_APPEND(out, &row, 1, error));
         }
     }
@@ -573,14 +573,14 @@ muster_status drift_observe(drift *self, scan_chunk *chunk, const uint64_t *rows
             continue;
         }
         const uint64_t number = self->next_row;
-        const uint64_t stride = stride_at(number, self->first_row);
+        const uint64_t stride = stride_at(self, number, self->first_row);
         const sampled_row at = {
             .chunk = chunk, .row = row, .words = words, .number = number, .weight = (double)stride};
         for (size_t i = 0; i < self->layout->fields.count; i++) {
             TRY(look_at_cell(self, &at, i, error));
         }
         self->looked_at++;
-        self->next_row = row_after(number, self->first_row);
+        self->next_row = row_after(self, number, self->first_row);
     }
     return MUSTER_OK;
 }

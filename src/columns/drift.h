@@ -27,6 +27,7 @@ typedef struct {
     /* If not 0, the rows from this one on are compared with those before it, and `trained` is NULL.
      * Bad rows count. */
     uint64_t first_held_out;
+    unsigned thinning; /* Each unit about halves the rows of a large input that are looked at. */
 } drift_baseline;
 
 /* Starts as all zeros. */

@@ -6,6 +6,8 @@
 /* A shard's list is given up at two thirds of its entries, or at this many if that is more. A
  * delta is not worth writing by then. */
 #define LEAST_LISTED ((size_t)256)
+#define ENTRIES_AHEAD ((size_t)8) /* Changed entries lie far apart, so they are prefetched. */
+#define LINE_BYTES 64
 
 /* Goes through one shard. */
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
     size_t old_count;   /* The shard's entries in the checkpoint before. */
     pair_array arrived; /* The key and the number of each entry that was copied. */
     pair_array left;    /* The key and the hash of each id that has lost its number. */
+    u32_array unsaved;  /* For a store in memory, the numbers of the entries to look at. */
     u32_array numbers;  /* Of each copy's entry, in the shard. */
 } shard_scan;
 
@@ -24,6 +27,7 @@ static void shard_scan_free(shard_scan *self)
     free(self->arrived.at);
     free(self->left.at);
     free(self->numbers.at);
+    free(self->unsaved.at);
 }
 
 static uint64_t hash_of(const entry_rules *rules, const entry *of)
@@ -80,6 +84,42 @@ static muster_status visit(void *context, size_t number, const entry *found, mus
     return ARRAY_APPEND(&self->arrived, &copied, 1, error);
 }
 
+/* Lists the numbers of a shard's entries that have changed since its last checkpoint. */
+static muster_status list_unsaved(const table *rows, size_t shard, u32_array *out,
+                                  muster_error *error)
+{
+    const table_changes *since = &rows->changes;
+    const size_t old = MIN(since->counts[shard], rows->counts[shard]);
+    for (size_t word = 0; word < divide_up(old, 64); word++) {
+        for (uint64_t bits = since->marks[shard * since->words + word]; bits != 0;
+             bits &= bits - 1) {
+            const uint32_t number = (uint32_t)(64 * word) + (uint32_t)__builtin_ctzll(bits);
+            TRY(number < old ? ARRAY_APPEND(out, &number, 1, error) : MUSTER_OK);
+        }
+    }
+    TRY(ARRAY_RESERVE(out, out->count + rows->counts[shard] - old, error));
+    for (size_t number = old; number < rows->counts[shard]; number++) {
+        out->at[out->count++] = (uint32_t)number;
+    }
+    return MUSTER_OK;
+}
+
+static muster_status visit_unsaved(shard_scan *self, const table *rows, size_t shard,
+                                   muster_error *error)
+{
+    const u32_array *numbers = &self->unsaved;
+    TRY(list_unsaved(rows, shard, &self->unsaved, error));
+    for (size_t i = 0; i < numbers->count; i++) {
+        const size_t later = numbers->at[MIN(i + ENTRIES_AHEAD, numbers->count - 1)];
+        expect(self, later);
+        for (size_t at = 0; at < self->stride + LINE_BYTES - 1; at += LINE_BYTES) {
+            __builtin_prefetch((const char *)table_entry(rows, shard, later) + at);
+        }
+        TRY(visit(self, numbers->at[i], table_entry(rows, shard, numbers->at[i]), error));
+    }
+    return MUSTER_OK;
+}
+
 /* Lists the ids that arrived at a number or left one, in order of key. One that did both has only
  * moved, and counts if its hash differs. */
 static muster_status list_changed(shard_scan *self, muster_error *error)
@@ -121,7 +161,9 @@ static muster_status scan_shard(void *context, size_t number, size_t thread, mus
     const scanning *work = context;
     const model_origin *origin = work->origin;
     shard_changes *shard = &work->changes->shards[number];
-    const size_t count = manifest_newest_layer(origin->from)[number].entries;
+    const table *rows = origin->held != NULL ? store_table(origin->held) : NULL;
+    const size_t count =
+        rows != NULL ? rows->counts[number] : manifest_newest_layer(origin->from)[number].entries;
     const entry_rules *rules = &origin->plan->rules;
     SCOPED(shard_scan_free)
     shard_scan scan = {.shard = shard,
@@ -136,9 +178,10 @@ static muster_status scan_shard(void *context, size_t number, size_t thread, mus
     }
     TRY(ARRAY_RESERVE(&shard->known, count, error));
     shard->known.count = count;
-    TRY(shards_visit(origin->from, origin->plan, number, work->first_layer,
-                     (entry_visitor){.visit = visit, .expect = expect, .context = &scan},
-                     work->changes->dense.at, error));
+    const entry_visitor visitor = {.visit = visit, .expect = expect, .context = &scan};
+    TRY(rows != NULL ? visit_unsaved(&scan, rows, number, error)
+                     : shards_visit(origin->from, origin->plan, number, work->first_layer, visitor,
+                                    work->changes->dense.at, error));
     if (shard->is_listed) {
         return list_changed(&scan, error);
     }
@@ -147,11 +190,31 @@ static muster_status scan_shard(void *context, size_t number, size_t thread, mus
     return MUSTER_OK;
 }
 
+bool model_changes_can_read(const model_changes *self, const store *held)
+{
+    return self->layer_count > 0 && !self->is_ahead && held->saved_as.is_known &&
+           held->saved_as.step == self->step;
+}
+
+static muster_status read_store(model_changes *self, const model_origin *origin,
+                                muster_error *error)
+{
+    assert(model_changes_can_read(self, origin->held));
+    memcpy(self->dense.at, origin->held->weights, self->dense.count * sizeof *self->dense.at);
+    self->step = origin->held->step;
+    self->is_ahead = true;
+    scanning work = {.changes = self, .origin = origin};
+    return pool_run_or_loop(origin->threads, SHARD_COUNT, scan_shard, &work, error);
+}
+
 muster_status model_changes_advance(model_changes *self, const model_origin *origin,
                                     muster_error *error)
 {
     const manifest *from = origin->from;
     assert(origin->plan->rules.average_share == 0); /* An average changes though its entry rests. */
+    if (origin->held != NULL) {
+        return read_store(self, origin, error);
+    }
     uint64_t hashes[1 + MANIFEST_MAX_DELTAS];
     for (size_t layer = 0; layer <= from->delta_count; layer++) {
         hashes[layer] = XXH3_64bits(manifest_layer(from, layer), sizeof from->shards);
@@ -166,8 +229,11 @@ muster_status model_changes_advance(model_changes *self, const model_origin *ori
     }
     self->dense.count = origin->plan->dense_count;
     TRY(ARRAY_RESERVE(&self->dense, self->dense.count, error));
-    TRY(pool_run_or_loop(origin->threads, SHARD_COUNT, scan_shard, &work, error));
+    if (!self->is_ahead || from->step != self->step) {
+        TRY(pool_run_or_loop(origin->threads, SHARD_COUNT, scan_shard, &work, error));
+    }
     self->step = from->step;
+    self->is_ahead = false;
     self->layer_count = from->delta_count + 1;
     memcpy(self->layer_hashes, hashes, self->layer_count * sizeof *hashes);
     return MUSTER_OK;

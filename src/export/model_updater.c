@@ -1,5 +1,6 @@
 #include "export/model_updater.h"
 
+#include "base/checksum.h"
 #include "checkpoint/merging.h"
 #include "checkpoint/run_directory.h"
 #include "feature_store/stored.h"
@@ -141,12 +142,20 @@ static muster_status write_whole(updating *self, bool goes_on, muster_error *err
 static muster_status begin_delta(updating *self, size_t layer, uint64_t count,
                                  const tensor_list *extras, muster_error *error)
 {
-    const model_updater *state = self->state;
+    model_updater *state = self->state;
     json_auto_t *metadata = model_delta_metadata(self->changing, &state->layers, layer, state->ids);
     TRY(metadata != NULL ? MUSTER_OK : FAIL_MEMORY(error));
-    self->writer = (model_writer){.threads = self->origin->threads};
-    return model_writer_open(&self->writer, self->draft.text, self->origin->graph, count, extras,
-                             metadata, error);
+    model_writer *writer = &self->writer;
+    const bool has_room = state->room.is_open;
+    *writer = (model_writer){.file = state->room, .threads = self->origin->threads};
+    self->draft = has_room ? state->room.name : self->draft;
+    state->room = (file){0};
+    TRY(model_writer_open(writer, has_room ? NULL : self->draft.text, self->origin->graph, count,
+                          extras, metadata, error));
+    const uint64_t size = writer->header_end + writer->layout.size;
+    return !has_room || ftruncate(writer->file.descriptor, (off_t)size) == 0
+               ? MUSTER_OK
+               : FAIL_SYSTEM(error, "write", self->draft.text);
 }
 
 static muster_status end_delta(updating *self, size_t layer, muster_error *error)
@@ -179,6 +188,7 @@ static muster_status add_delta(updating *self, const tensor_list *extras, muster
     }
     TRY(begin_delta(self, layer, self->firsts[SHARD_COUNT], extras, error));
     TRY(pool_run_or_loop(self->origin->threads, SHARD_COUNT, write_shard, self, error));
+    self->state->delta_bytes = self->writer.layout.size;
     return end_delta(self, layer, error);
 }
 
@@ -227,27 +237,30 @@ static bool has_layers(const updating *self)
     return has_all;
 }
 
+/* Adds a delta if that is worth it, and decides which layers must be written anew. */
 static muster_status write_changes(updating *self, muster_error *error)
 {
-    const layer_list *layers = &self->state->layers;
-    const uint64_t count = model_changes_count(&self->state->changes);
-    if (count == UINT64_MAX || layers->count == MODEL_MAX_LAYERS || !has_layers(self)) {
-        return write_whole(self, true, error);
+    model_updater *state = self->state;
+    const layer_list *layers = &state->layers;
+    const uint64_t count = model_changes_count(&state->changes);
+    const bool is_behind = state->must_rewrite; /* The layers may lack an earlier update. */
+    state->must_rewrite = true;
+    state->first_stale = 0;
+    if (is_behind || count == UINT64_MAX || layers->count == MODEL_MAX_LAYERS ||
+        !has_layers(self)) {
+        return MUSTER_OK;
     }
     SCOPED(tensor_list_free) tensor_list extras = {0};
     TRY(list_newest_layer(self, &extras, error));
     const snapshot_sizes sizes = {.base_bytes = whole_bytes(self),
                                   .delta_bytes =
                                       model_layout_of(self->origin->graph, count, &extras).size};
-    const size_t added = layers->count;
-    const size_t chosen = merging_choose_among(layers->bytes, added, sizes);
+    state->first_stale = merging_choose_among(layers->bytes, layers->count, sizes);
+    state->must_rewrite = state->first_stale < layers->count;
     /* A delta that is about to be merged still reaches servers sooner, if it is small. */
-    if (chosen > 0 || sizes.delta_bytes < sizes.base_bytes / 8) {
-        TRY(add_delta(self, &extras, error));
-    }
-    return chosen == added ? MUSTER_OK
-           : chosen > 0    ? merge_deltas(self, chosen, error)
-                           : write_whole(self, true, error);
+    return state->first_stale > 0 || sizes.delta_bytes < sizes.base_bytes / 8
+               ? add_delta(self, &extras, error)
+               : MUSTER_OK;
 }
 
 /* Goes on from the layers of the run's model, if that is sound and has the content wanted. */
@@ -283,7 +296,7 @@ static muster_status name_content(updating *self, muster_error *error)
 {
     model_updater *state = self->state;
     self->changing =
-        json_pack("{sI sO* sO*}", "step", (json_int_t)self->origin->from->step, MODEL_PROGRESS,
+        json_pack("{sI sO* sO*}", "step", (json_int_t)state->changes.step, MODEL_PROGRESS,
                   self->request->progress, "feature_store", self->request->store_description);
     TRY(hash_json(self->request->identity, 0, &state->identity_hash, error));
     TRY(hash_json(self->changing, state->identity_hash ^ model_changes_hash(&state->changes),
@@ -304,18 +317,32 @@ static muster_status apply(model_updater *state, const model_update *request, mu
     const uint64_t old_id = state->id;
     const uint64_t old_identity = state->identity_hash;
     const bool is_first = state->layers.count == 0;
-    state->written_bytes = 0;
+    const store *held = request->origin->held;
+    if (held != NULL && !model_changes_can_read(&state->changes, held)) {
+        return MUSTER_OK;
+    }
+    state->written_bytes = state->changes.is_ahead ? state->written_bytes : 0;
     TRY(model_changes_advance(&state->changes, request->origin, error));
     state->ids = model_changes_ids(&state->changes);
     TRY(name_content(&self, error));
     TRY(is_first ? adopt(&self, !request->is_whole, error) : MUSTER_OK);
     const bool is_current = is_first ? state->layers.count > 0 : state->id == old_id;
     if (request->is_whole) {
-        TRY(is_current && state->layers.count == 1 ? MUSTER_OK : write_whole(&self, false, error));
+        const bool is_done = is_current && state->layers.count == 1 && !state->must_rewrite;
+        TRY(is_done ? MUSTER_OK : write_whole(&self, false, error));
+        state->must_rewrite = false;
         state->takes_deltas = false;
     } else if (!is_current) {
         state->takes_deltas &= state->identity_hash == old_identity;
         TRY(write_changes(&self, error));
+    }
+    if (held != NULL) {
+        return MUSTER_OK;
+    }
+    if (state->must_rewrite) {
+        state->must_rewrite = false;
+        TRY(state->first_stale > 0 ? merge_deltas(&self, state->first_stale, error)
+                                   : write_whole(&self, true, error));
     }
     const bool keeps_layers = state->takes_deltas || state->layers.count > 1;
     return model_updater_prune(request->owner, keeps_layers ? &state->layers : NULL, error);
@@ -331,8 +358,25 @@ muster_status model_updater_apply(model_updater *self, const model_update *reque
     return claim_explain(request->owner, status, error);
 }
 
+void model_updater_make_room(model_updater *self, const claim *owner)
+{
+    const uint64_t size = MIN(self->delta_bytes, MODEL_DELTA_MOST_ROOM);
+    uint64_t checksum;
+    muster_error ignored; /* The delta can do without. */
+    if (size < PAGES_HUGE || self->room.is_open) {
+        return;
+    }
+    /* Reading a hole fills the cache with zeros, and leaves nothing for the disk to write. */
+    if (file_create(&self->room, claim_draft(owner, "delta").text, &ignored) != MUSTER_OK ||
+        ftruncate(self->room.descriptor, (off_t)size) != 0 ||
+        checksum_of_file(&self->room, 0, size, &checksum, &ignored) != MUSTER_OK) {
+        file_close(&self->room);
+    }
+}
+
 void model_updater_free(model_updater *self)
 {
+    file_close(&self->room);
     model_changes_free(&self->changes);
     *self = (model_updater){0};
 }

@@ -8,6 +8,9 @@
  * learned, or overflow. */
 #define MOST_SCALE 1e6
 #define FILES_PER_WARNING 100
+/* One thread looks for drift while the file waits to be learned. It then sees 2,700 rows of
+ * 100,000, and a drift that it misses is there again in the next file. */
+#define DRIFT_THINNING 2
 
 /* What looks at a file's rows while they are loaded. */
 typedef struct {
@@ -138,8 +141,9 @@ static muster_status read_rows(training_data *data, const file_job *job, muster_
     TRY(watch_check_rows(&reading->watch, &data->source, training_data_known_column(data),
                          &data->times, error));
     SCOPED(inspection_close) inspection seen = {0};
-    TRY(drift_open(&seen.drift, &data->schema,
-                   model_drift_baseline(DRIFT_VALIDATION, &data->schema, NULL), error));
+    drift_baseline first_file = model_drift_baseline(DRIFT_VALIDATION, &data->schema, NULL);
+    first_file.thinning = DRIFT_THINNING;
+    TRY(drift_open(&seen.drift, &data->schema, first_file, error));
     const dataset_plan rows = {.scope = ENCODE_WEIGHTS,
                                .keeps_times = data->schema.time != NULL,
                                .memory_bytes = reading->memory_bytes,

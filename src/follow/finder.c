@@ -4,7 +4,7 @@
 #include "follow/file_name.h"
 
 #define MOST_WAITING ((size_t)4096)
-#define DISK_PAUSE_MS 10
+#define DISK_PAUSE_MS 5
 #define S3_PAUSE_MS 1000 /* Each listing is paid for. */
 /* A pause is at least so many times as long as the walk that it follows. */
 #define PAUSE_PER_WALK 10

@@ -25,6 +25,21 @@ static validation_job validation_of(const following *self)
                             .plots = training->meters.plots};
 }
 
+/* Works out the figures of the file whose last step has been taken. Its checkpoint holds them. */
+static muster_status finish_validation(following *self, muster_error *error)
+{
+    trainer *training = &self->run.trainer;
+    loop *steps = &training->loop;
+    const uint64_t start_ns = clock_ns();
+    TRY(evaluator_finish(&self->validator.evaluator, &steps->validation, error));
+    steps->validated_step = steps->step;
+    publisher_set_step(training->meters.publisher, steps->step);
+    meters_record_validation(&training->meters, steps->step, &steps->validation,
+                             clock_ns() - start_ns);
+    meters_record_best(&training->meters, steps->step, &steps->validation);
+    return MUSTER_OK;
+}
+
 /* Progressive validation: a file's figures are those of its rows as they were scored just before
  * each was learned. */
 static muster_status observe_step(void *context, const row_list *rows, const float *logits,
@@ -38,17 +53,9 @@ static muster_status observe_step(void *context, const row_list *rows, const flo
     for (size_t i = 0; i < rows->count; i++) {
         TRY(validator_add(&self->validator, &job, rows->at[i], logits + i * heads, error));
     }
-    if (steps->step < training->plan.schedule.last_step) {
-        return MUSTER_OK;
-    }
-    const uint64_t start_ns = clock_ns();
-    TRY(evaluator_finish(&self->validator.evaluator, &steps->validation, error));
-    steps->validated_step = steps->step;
-    publisher_set_step(training->meters.publisher, steps->step);
-    meters_record_validation(&training->meters, steps->step, &steps->validation,
-                             clock_ns() - start_ns);
-    meters_record_best(&training->meters, steps->step, &steps->validation);
-    return MUSTER_OK;
+    const bool saves_next =
+        steps->step == training->plan.schedule.last_step && !steps->leaves_last_save;
+    return saves_next ? finish_validation(self, error) : MUSTER_OK;
 }
 
 /* A checkpoint keeps the one of its best step. So one from the middle of a file keeps that of the
@@ -65,6 +72,9 @@ static follow_position current_position(const following *self)
     const trainer *training = &self->run.trainer;
     const dataset *rows = &training->data.rows;
     follow_position out = self->position;
+    if (!self->run.has_rows) {
+        return out;
+    }
     if (training->loop.step != training->plan.schedule.last_step) {
         out.fingerprint = rows->fingerprint;
         return out;
@@ -89,8 +99,10 @@ static muster_status confirm_save(void *context, bool goes_on, muster_error *err
     return MUSTER_OK;
 }
 
-/* Brings the model in the run's directory to the end of the last file that was learned. */
-static muster_status update_model(following *self, bool is_whole, muster_error *error)
+/* Brings the model in the run's directory to the end of the last file that was learned. It reads
+ * that step's checkpoint, or `held` if that is not NULL (export/model_updater.h). */
+static muster_status update_model(following *self, const store *held, bool is_whole,
+                                  muster_error *error)
 {
     trainer *training = &self->run.trainer;
     kept_store *kept = &self->run.kept;
@@ -101,11 +113,13 @@ static muster_status update_model(following *self, bool is_whole, muster_error *
     }
     activity_set(&training->coordinator.activity, "the model to be written");
     SCOPED(manifest_free) manifest from = {0};
-    TRY(checkpoint_read(training->settings->run, self->position.step, &from, error));
+    TRY(held != NULL ? MUSTER_OK
+                     : checkpoint_read(owner->run.text, self->position.step, &from, error));
     json_auto_t *progress = json_pack("{sI sI}", "files", (json_int_t)self->position.files, "rows",
                                       (json_int_t)self->position.rows);
     TRY(progress != NULL ? MUSTER_OK : FAIL_MEMORY(error));
     const model_origin origin = {.from = &from,
+                                 .held = held,
                                  .plan = &training->plan.steps.store,
                                  .graph = &training->plan.steps.compute.graph,
                                  .threads = training->settings->threads};
@@ -131,9 +145,18 @@ static muster_status consume(following *self, muster_error *error)
     trainer *training = &self->run.trainer;
     const follow_position *learned = &self->position;
     registry *metrics = training->settings->events->metrics;
-    const uint64_t start_ns = clock_ns();
-    TRY(update_model(self, false, error));
-    registry_time(metrics, "model_update_seconds", NULL, clock_ns() - start_ns);
+    loop *steps = &training->loop;
+    uint64_t start_ns = clock_ns();
+    uint64_t update_ns = 0;
+    if (steps->saved_step != steps->step) { /* Servers need not wait for the checkpoint. */
+        TRY(update_model(self, steps->executor->held, false, error));
+        update_ns = clock_ns() - start_ns;
+        TRY(finish_validation(self, error));
+        TRY(loop_save(steps, false, error));
+        start_ns = clock_ns();
+    }
+    TRY(update_model(self, NULL, false, error));
+    registry_time(metrics, "model_update_seconds", NULL, update_ns + clock_ns() - start_ns);
     registry_set(metrics, "files_learned", NULL, (double)learned->files);
     TRY(kept_store_compact(&self->run.kept, &training->data.store, &training->coordinator.owner,
                            training->settings->keep_checkpoints + 1, error));
@@ -219,6 +242,8 @@ static muster_status learn_file(following *self, muster_error *error)
     validator_reset(&self->validator, &job, training->data.train_count);
     memset(job.plots, 0, training->data.schema.heads.count * sizeof *job.plots);
     activity_set(&training->coordinator.activity, "nothing: it is training");
+    /* A cluster's save can fail and take the loop back, so it comes before the position moves. */
+    steps->leaves_last_save = steps->executor->held != NULL;
     TRY(loop_advance(steps, error));
 
     follow_position reached = current_position(self);
@@ -284,6 +309,9 @@ static muster_status learn_files(void *context, muster_error *error)
                                     .duration_ns = after->duration_ns - before.duration_ns});
         loop_release_rows(&training->loop);
         training_data_release_rows(&training->data);
+        if (finder_backlog(&self->run.files.finder) == 0) {
+            model_updater_make_room(&self->updater, &training->coordinator.owner);
+        }
     }
     return MUSTER_OK;
 }
@@ -321,7 +349,7 @@ static muster_status finish_model(following *self, muster_error *error)
     TRY(checkpoint_peek(run, &newest, error));
     TRY(follow_position_read(&self->position, json_object_get(newest.state, STATE_POSITION),
                              error));
-    return update_model(self, true, error);
+    return update_model(self, NULL, true, error);
 }
 
 static muster_status run(following *self, muster_error *error)

@@ -6,8 +6,9 @@
  *   read      file_source.h   its rows are encoded (file_rows.h), or it proves to be bad
  *   kept      kept_store.h    its events are on the disk, with any side table that has changed
  *   decided   cursor.h        RUN/follow.json says that it is taken, or set aside
- *   learned   train/loop.h    as one epoch, whose last checkpoint has a new position (position.h)
- *   exported  export/         the model in RUN has it
+ *   learned   train/loop.h    as one epoch
+ *   saved     position.h      a checkpoint has its end
+ *   exported  export/         the model in RUN has it. In one process, a delta precedes the save
  *   consumed  cursor.h        RUN/follow.json says so, and the file is never read again
  *
  * Which files are learned is settled by the cursor alone, and what a file does to the model by its

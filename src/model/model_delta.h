@@ -5,6 +5,10 @@
 #include "feature_store/feature_store.h"
 #include "model/model_layers.h"
 
+/* Fresh pages, of memory or of the file cache, take longer to get than to fill. So the trainer and
+ * the server each get them for the next delta while they wait for it, up to so many bytes. */
+#define MODEL_DELTA_MOST_ROOM ((size_t)64 << 20)
+
 /* Starts as all zeros. */
 typedef struct {
     sorted_ids ids;     /* Those that are new, different or gone. */

@@ -18,7 +18,7 @@ typedef struct {
 
 /* Creates the file and writes its header and `extras`, which may be NULL. Each member of `metadata`
  * is stored as its JSON text. They decide the format, as model_version_of() says, and format 1 has
- * no extras. With a `name` of NULL, the caller has set `file` to an empty one. */
+ * no extras. With a `name` of NULL, the caller has opened `file`, and sees to its size. */
 MUST_USE muster_status model_writer_open(model_writer *self, const char *name, const graph *of,
                                          uint64_t ids, const tensor_list *extras, json_t *metadata,
                                          muster_error *error);

@@ -7,6 +7,7 @@ typedef struct shared_layer {
     uint64_t checksum; /* Of its file. */
     model *base;       /* NULL if it is a delta. */
     model_delta delta; /* Of a base, only `store` is set, and borrows from it. */
+    pages room;        /* Of a base: memory for the ids of the next delta on it. */
 } shared_layer;
 
 /* Gives `self` the first layers of `before`, as far as they are those of `wanted`, and returns how
@@ -36,6 +37,8 @@ static muster_status read_layer(shared_model *self, model_layers *files, size_t 
         return MUSTER_OK;
     }
     const model *base = self->layers[0]->base;
+    layer->delta.ids.tensors = self->layers[0]->room;
+    self->layers[0]->room = (pages){0};
     return model_delta_read(&layer->delta, in, &base->graph, &base->store, MODEL_SCORING, error);
 }
 
@@ -72,6 +75,18 @@ muster_status shared_model_open(shared_model *self, const char *name, const shar
     return model_describe_update(view, &files, error);
 }
 
+void shared_model_make_room(shared_model *self)
+{
+    size_t size = 0;
+    for (size_t i = 1; i < MODEL_MAX_LAYERS && self->layers[i] != NULL; i++) {
+        size = MIN(self->layers[i]->delta.ids.tensors.size, MODEL_DELTA_MOST_ROOM);
+    }
+    pages *room = &self->layers[0]->room;
+    if (size >= PAGES_HUGE && pages_reserve(room, size, &(muster_error){{0}}) == MUSTER_OK) {
+        pages_touch(*room);
+    }
+}
+
 void shared_model_close(shared_model *self)
 {
     for (size_t i = 0; i < MODEL_MAX_LAYERS && self->layers[i] != NULL; i++) {
@@ -84,6 +99,7 @@ void shared_model_close(shared_model *self)
         } else {
             model_delta_free(&layer->delta);
         }
+        pages_free(&layer->room);
         free(layer->base);
         free(layer);
     }

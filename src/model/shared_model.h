@@ -23,6 +23,9 @@ MUST_USE muster_status shared_model_open(shared_model *self, const char *name,
                                          const shared_model *before, model *view,
                                          muster_error *error);
 
+/* Gets the memory for a next delta that is as large as the newest. Call it when there is time. */
+void shared_model_make_room(shared_model *self);
+
 void shared_model_close(shared_model *self);
 
 #endif

@@ -10,7 +10,7 @@ muster_status sorted_ids_reserve(sorted_ids *self, const graph *of, uint64_t cou
 {
     const model_layout layout = model_layout_of(of, count, NULL);
     *bytes = has_state ? layout.dense_start : layout.starts[ID_ACCUMULATORS];
-    *self = (sorted_ids){.count = count, .width = 1 + of->dim};
+    *self = (sorted_ids){.count = count, .width = 1 + of->dim, .tensors = self->tensors};
     TRY(tensor_memory_reserve(MAX(*bytes, 1), &self->tensors, error));
     const char *data = self->tensors.at;
     self->keys = (const uint64_t *)(data + layout.starts[ID_KEYS]);

@@ -20,7 +20,8 @@ typedef struct {
 } sorted_ids;
 
 /* Makes room for the tensors of `count` ids of a model that has this graph. The caller fills the
- * first *bytes of `tensors`. Free `self` even after a failure. */
+ * first *bytes of `tensors`, which is as tensor_memory_reserve() takes it. Free `self` even after a
+ * failure. */
 MUST_USE muster_status sorted_ids_reserve(sorted_ids *self, const graph *of, uint64_t count,
                                           bool has_state, uint64_t *bytes, muster_error *error);
 

@@ -26,9 +26,15 @@ static muster_status map_scratch(size_t size, pages *out, muster_error *error)
 
 muster_status tensor_memory_reserve(size_t size, pages *out, muster_error *error)
 {
+    const size_t needed = round_up(size, PAGES_HUGE);
+    if (out->size > needed) {
+        pages_free(&(pages){.at = out->at + needed, .size = out->size - needed});
+        out->size = needed;
+    }
     if (size <= machine_memory() / 2 && pages_reserve(out, size, error) == MUSTER_OK) {
         return MUSTER_OK;
     }
+    pages_free(out);
     const muster_status status = map_scratch(size, out, error);
     return status == MUSTER_OK ? MUSTER_OK
                                : FAIL(error, status,

@@ -6,7 +6,8 @@
 
 #include "base/pages.h"
 
-/* Gives `out`, which is all zeros, `size` bytes. */
+/* Gives `out` `size` bytes. It is all zeros, or has memory from pages_reserve() that is to be used
+ * first, and of which the rest is given back. */
 MUST_USE muster_status tensor_memory_reserve(size_t size, pages *out, muster_error *error);
 
 #endif

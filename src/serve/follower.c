@@ -26,6 +26,7 @@ static muster_status take_new_file(follower *self, muster_error *error)
         return MUSTER_DAMAGED; /* Reading it again cannot help. */
     }
     current_model_replace(self->current, next);
+    shared_model_make_room(&next->layers);
     if (strcmp(next->id.text, old_id.text) == 0) {
         return MUSTER_OK;
     }

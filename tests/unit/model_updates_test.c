@@ -78,13 +78,16 @@ static void save(small_run *self)
     EXPECT_OK(checkpoint_commit(&self->owner, &draft, written, 3, &last_error));
 }
 
-static muster_status update_to(small_run *self, uint64_t step, bool is_whole)
+/* Reads the store if `saved` is NULL. */
+static muster_status update_from(small_run *self, const manifest *saved, bool is_whole)
 {
-    SCOPED(manifest_free) manifest saved = {0};
-    EXPECT_OK(checkpoint_read(self->owner.run.text, step, &saved, &last_error));
+    const uint64_t step = saved != NULL ? saved->step : self->store.step;
     json_auto_t *progress = json_pack("{sI}", "files", (json_int_t)step);
-    const model_origin origin = {
-        .from = &saved, .plan = &self->store.plan, .graph = &self->graph, .threads = threads};
+    const model_origin origin = {.from = saved,
+                                 .held = saved != NULL ? NULL : &self->store,
+                                 .plan = &self->store.plan,
+                                 .graph = &self->graph,
+                                 .threads = threads};
     const model_update wanted = {.owner = &self->owner,
                                  .origin = &origin,
                                  .identity = self->identity,
@@ -94,8 +97,19 @@ static muster_status update_to(small_run *self, uint64_t step, bool is_whole)
     return model_updater_apply(&self->updater, &wanted, &last_error);
 }
 
+static muster_status update_to(small_run *self, uint64_t step, bool is_whole)
+{
+    SCOPED(manifest_free) manifest saved = {0};
+    EXPECT_OK(checkpoint_read(self->owner.run.text, step, &saved, &last_error));
+    return update_from(self, &saved, is_whole);
+}
+
+/* Two times in three as a run in one process does, and otherwise as a cluster does. */
 static void publish(small_run *self)
 {
+    if (self->store.step % 3 != 0) {
+        EXPECT_OK(update_from(self, NULL, false));
+    }
     save(self);
     EXPECT_OK(update_to(self, self->store.step, false));
 }
@@ -270,6 +284,53 @@ static void a_new_process_goes_on_from_a_model_that_is_current(void **state)
     end_run(it);
 }
 
+static void a_delta_comes_before_its_checkpoint_unless_another_came_between(void **state)
+{
+    small_run *it = begin_run(*state);
+    for (int has_saved = 0; has_saved < 2; has_saved++) {
+        take_step(it, 0, 10, 1);
+        if (has_saved) {
+            save(it);
+        }
+        remove_ids(it, 20 * (size_t)has_saved + 5, 10);
+        take_step(it, it->issued, 20, 1);
+        const size_t layers = it->updater.layers.count;
+        EXPECT_OK(update_from(it, NULL, false));
+        assert_int_equal(it->updater.layers.count, layers + !has_saved);
+        save(it);
+        EXPECT_OK(update_to(it, it->store.step, false));
+        assert_int_equal(it->updater.layers.count, layers + 1);
+        expect_current(it);
+    }
+    end_run(it);
+}
+
+static void room_that_was_made_ahead_holds_a_delta_of_any_size(void **state)
+{
+    static const size_t changed[] = {7800, 10, 8000};
+    for (size_t second = 1; second < COUNT_OF(changed); second++) {
+        small_run *it = begin_run(path_join(*state, text_count(second).text).text);
+        take_step(it, IDS, IDS, 1);
+        publish(it);
+        shared_model served[2] = {0};
+        for (size_t i = 0; i < COUNT_OF(served); i++) {
+            assert_int_equal(it->updater.room.is_open, i);
+            take_step(it, 0, changed[i * second], 1);
+            publish(it);
+            model view;
+            EXPECT_OK(shared_model_open(&served[i], it->owner.run.text, i > 0 ? served : NULL,
+                                        &view, &last_error));
+            assert_int_equal(view.layers.count, 2 + i);
+            expect_pulls(it, &view);
+            model_updater_make_room(&it->updater, &it->owner);
+            shared_model_make_room(&served[i]);
+        }
+        shared_model_close(&served[0]);
+        shared_model_close(&served[1]);
+        end_run(it);
+    }
+}
+
 static void an_earlier_checkpoint_takes_the_model_back(void **state)
 {
     small_run *it = begin_run(*state);
@@ -340,6 +401,8 @@ int main(void)
         TEST_IN_DIRECTORY(every_reader_has_the_store_through_deltas_removals_and_merges),
         TEST_IN_DIRECTORY(the_id_and_the_whole_file_do_not_depend_on_the_layers),
         TEST_IN_DIRECTORY(a_new_process_goes_on_from_a_model_that_is_current),
+        TEST_IN_DIRECTORY(a_delta_comes_before_its_checkpoint_unless_another_came_between),
+        TEST_IN_DIRECTORY(room_that_was_made_ahead_holds_a_delta_of_any_size),
         TEST_IN_DIRECTORY(an_earlier_checkpoint_takes_the_model_back),
         TEST_IN_DIRECTORY(a_missing_or_damaged_layer_is_refused_and_then_mended),
         TEST_IN_DIRECTORY(a_users_file_among_the_layers_stays),
