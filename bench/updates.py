@@ -1,5 +1,5 @@
-"""How soon a file that lands for `train --follow` shows in served scores, with 10 million ids in
-the model or 10 million stored events; and how well `--init-from` copes with a number that has shifted.
+"""How soon a file that lands for `train --follow` shows in served scores, with 10 million ids or 10
+million events in the model; and how well `--init-from` copes with a number that has shifted.
 
 Usage: updates.py [served|histories|shifted]
 """

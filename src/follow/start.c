@@ -215,6 +215,21 @@ static muster_status adopt_identity(followed_run *self, muster_error *error)
                : FAIL_MEMORY(error);
 }
 
+/* A rerun may leave out --users and --items, or name other files, but cannot add a table. */
+static muster_status check_side_tables(const followed_run *self, muster_error *error)
+{
+    const char *const given[SIDE_COUNT] = {self->reading.users, self->reading.items};
+    for (side_role role = 0; role < SIDE_COUNT; role++) {
+        if (given[role] != NULL && !side_data_is_present(&self->trainer.data.store.sides[role])) {
+            return FAIL(error, MUSTER_INVALID,
+                        "%s began without --%s. To add that table, go on with --init-from %s and "
+                        "another --out",
+                        self->reading.run, side_name(role), self->reading.run);
+        }
+    }
+    return MUSTER_OK;
+}
+
 static muster_status resume_run(followed_run *self, uint64_t files, muster_error *error)
 {
     trainer *training = &self->trainer;
@@ -225,6 +240,7 @@ static muster_status resume_run(followed_run *self, uint64_t files, muster_error
     TRY(recall_data(self, files, &so_far, error));
     const run_origin origin = {.parent = &so_far, .recipe = identity_recipe(so_far.metadata)};
     TRY(resolver->choose_input(resolver, origin, settings->proposal, &self->reading, error));
+    TRY(check_side_tables(self, error));
     TRY(resolver->recall_plan(resolver, &training->data, planned, error));
     TRY(adopt_identity(self, error));
     planned->period = (uint32_t)files;

@@ -158,10 +158,12 @@ def test_a_kill_at_any_write_of_the_store_keeps_each_files_events_and_tables(shi
     assert taken == {"17.csv", "18.csv"}
 
 
-def test_a_store_that_lacks_a_layer_is_refused(tmp_path):
+def test_a_rerun_refuses_a_new_table_and_a_store_that_lacks_a_layer(tmp_path):
     for number in (1, 2, 3):
         land(tmp_path / "in", f"{number}.csv", event_rows(range(6), number))
     words = follow_words(tmp_path / "in", tmp_path / "run", *HISTORY, "--max-steps", 3, "--json")
     assert json.loads(run(*words).stdout)["files"] == 3
+    refusal = run(*words, "--items", items_table(tmp_path, 4), code=2).stderr
+    assert "began without --items" in refusal
     shutil.rmtree(tmp_path / "run" / "feature-store" / "2-2")
     assert "it lacks what file number 2 added" in run(*words, code=None).stderr

@@ -7,12 +7,22 @@ import shutil
 
 import numpy as np
 import pytest
-from following import stop, wait_for_files
+from following import land, stop, wait_for_files
 from harness import ROOT, Started, command, model_bytes, predict, result, run, write_csv
 from power import Disk, follow, restore, stepping, without_drafts
 from runs import key_of, tensors
 from safetensors.numpy import load_file
-from wide_ids import IDS, described, header_of, land_users, rows_of, words_for
+from wide_ids import (
+    IDS,
+    described,
+    event_rows,
+    event_words,
+    header_of,
+    items_table,
+    land_users,
+    rows_of,
+    words_for,
+)
 
 import muster
 
@@ -144,14 +154,18 @@ def test_a_cluster_writes_the_same_deltas(caught, start, tmp_path):
 
 
 @pytest.fixture
-def short_run(tmp_path):
+def short_run(tmp_path, request):
     """The command for a base, two deltas and a whole model again, in a directory of its own."""
     root = tmp_path.resolve() / "disk"
     root.mkdir()
+    inbox, has_events = tmp_path / "in", getattr(request, "param", "ids") == "events"
     for number, users in enumerate([range(IDS), [1, IDS], [2]], 1):
-        land_users(tmp_path / "in", number, users)
-    quiet = ["--keep-checkpoints", 1, "--metrics-every", "1h", "--timeout", "100ms"]
-    return root, words_for(tmp_path / "in", root / "run", "--max-steps", 3, *quiet)
+        land(inbox, f"{number}.csv", event_rows(users, number) if has_events else rows_of(users))
+    flags = ["--max-steps", 3, "--keep-checkpoints", 1, "--metrics-every", "1h"]
+    flags += ["--timeout", "100ms"]
+    if has_events:
+        return root, event_words(inbox, root / "run", items_table(tmp_path, 4), *flags)
+    return root, words_for(inbox, root / "run", *flags)
 
 
 def model_files(wreck):
@@ -159,6 +173,7 @@ def model_files(wreck):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("short_run", ["ids", "events"], indirect=True)
 def test_a_kill_or_a_power_cut_after_any_call_leaves_a_model_and_changes_nothing(
     short_run, shim, start, tmp_path
 ):
