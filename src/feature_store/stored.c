@@ -54,12 +54,11 @@ static muster_status add_names(const feature_store *self, tensor_list *out, must
     return ARRAY_APPEND(out, &popularity, 1, error);
 }
 
-muster_status store_layer_tensors(const store_layer *self, bool has_history, tensor_list *out,
-                                  muster_error *error)
+static muster_status add_tables(const side_data *sides, tensor_list *out, muster_error *error)
 {
     for (side_role role = 0; role < SIDE_COUNT; role++) {
-        const side_table *table = &self->sides[role].table;
-        if (store_layer_has_table(self, role)) {
+        const side_table *table = &sides[role].table;
+        if (table->starts != NULL) {
             const keyed_rows rows = {
                 .count = table->count,
                 .keys = table->keys,
@@ -68,7 +67,12 @@ muster_status store_layer_tensors(const store_layer *self, bool has_history, ten
             TRY(add_tensors(side_name(role), &rows, out, error));
         }
     }
-    const event_log *log = &self->events;
+    return MUSTER_OK;
+}
+
+/* The tensors borrow from `log` itself, if its events are on disk. */
+static muster_status add_events(const event_log *log, tensor_list *out, muster_error *error)
+{
     const file *disk = &log->own_events.disk;
     const keyed_rows events = {.count = log->user_count,
                                .keys = log->users,
@@ -77,7 +81,14 @@ muster_status store_layer_tensors(const store_layer *self, bool has_history, ten
                                         .columns = EVENT_COLUMNS,
                                         .data = log->events,
                                         .disk = disk->is_open ? disk : NULL}};
-    TRY(has_history ? add_tensors(EVENTS, &events, out, error) : MUSTER_OK);
+    return add_tensors(EVENTS, &events, out, error);
+}
+
+muster_status store_layer_tensors(const store_layer *self, bool has_history, tensor_list *out,
+                                  muster_error *error)
+{
+    TRY(add_tables(self->sides, out, error));
+    TRY(has_history ? add_events(&self->events, out, error) : MUSTER_OK);
     const named_tensor removed = {
         .name = REMOVED, .rows = self->removed_count, .data = self->removed};
     return removed.rows > 0 ? ARRAY_APPEND(out, &removed, 1, error) : MUSTER_OK;
@@ -86,8 +97,8 @@ muster_status store_layer_tensors(const store_layer *self, bool has_history, ten
 muster_status feature_store_tensors(const feature_store *self, tensor_list *out,
                                     muster_error *error)
 {
-    const store_layer whole = feature_store_as_layer(self);
-    TRY(store_layer_tensors(&whole, self->has_history, out, error));
+    TRY(add_tables(self->sides, out, error));
+    TRY(self->has_history ? add_events(&self->events, out, error) : MUSTER_OK);
     return self->layout.has_towers ? add_names(self, out, error) : MUSTER_OK;
 }
 
