@@ -5,8 +5,8 @@
  * servers get it soon. Then the layers are merged by the rule of checkpoint/merging.h, which bounds
  * their number and size: the newest deltas into one, or everything into a whole model.
  *
- * A run in one process makes the delta from its table, and saves its checkpoint afterwards. A crash
- * between the two takes the model back by one update, until that has been learned again.
+ * A run in one process makes the delta from its table, and saves its checkpoint afterwards. After a
+ * crash between the two, learning the file again gives the model that is already there.
  *
  * Each file is linked into the directory of layers, and then renamed to model.safetensors. Layers
  * that it does not rest on are removed afterwards. So a crash leaves the old model or the new one.

@@ -99,6 +99,21 @@ static muster_status confirm_save(void *context, bool goes_on, muster_error *err
     return MUSTER_OK;
 }
 
+/* Whether an earlier process has left a model that has the next file too, which is to be learned
+ * again. That model stays, since served scores must never go back in time. */
+static bool model_is_ahead(const following *self)
+{
+    SCOPED(model_layers_close) model_layers files = {0};
+    if (self->updater.layers.count > 0 || self->position.step >= self->run.followed->max_steps ||
+        cursor_taken_after(&self->run.files.cursor, self->position.last_file) == NULL ||
+        model_layers_open(&files, self->run.trainer.settings->run, &(muster_error){{0}}) !=
+            MUSTER_OK) {
+        return false;
+    }
+    json_auto_t *progress = model_reader_parse(model_layers_top(&files), MODEL_PROGRESS);
+    return json_count_at(progress, "files") == self->position.files + 1;
+}
+
 /* Brings the model in the run's directory to the end of the last file that was learned. It reads
  * that step's checkpoint, or `held` if that is not NULL (export/model_updater.h). */
 static muster_status update_model(following *self, const store *held, bool is_whole,
@@ -110,6 +125,9 @@ static muster_status update_model(following *self, const store *held, bool is_wh
     if (self->position.files == 0 ||
         !kept_store_advance(kept, &training->data.store, self->position.files)) {
         return MUSTER_OK; /* In the second case a checkpoint was damaged, and the model is newer. */
+    }
+    if (model_is_ahead(self)) {
+        return MUSTER_OK;
     }
     activity_set(&training->coordinator.activity, "the model to be written");
     SCOPED(manifest_free) manifest from = {0};

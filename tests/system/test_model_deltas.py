@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from following import land, stop, wait_for_files
+from following import land, stop, wait_for, wait_for_files
 from harness import ROOT, Started, command, model_bytes, predict, result, run, write_csv
 from power import Disk, follow, restore, stepping, without_drafts
 from runs import key_of, tensors
@@ -70,6 +70,24 @@ def test_every_command_reads_the_deltas(caught, tmp_path):
         )
     assert written[0] == written[1]
     assert written[0][-1] == model_bytes(stopped)
+
+
+def test_a_model_that_is_ahead_of_its_checkpoint_is_not_taken_back(caught, start, tmp_path):
+    """As after a kill between the last file's delta and its checkpoint."""
+    live, stopped, _ = caught
+    inbox = shutil.copytree(live.with_name("in"), tmp_path / "in")
+    out = shutil.copytree(live, tmp_path / "run", ignore=shutil.ignore_patterns(".claim*"))
+    shutil.rmtree(max((out / "checkpoints").iterdir()))
+    last = max(inbox.iterdir())
+    hidden = last.rename(tmp_path / "hidden")
+    last.symlink_to("/proc/self/mem")  # Reading it fails, and is tried again.
+    process = start(*words_for(inbox, out, *EXPIRY))
+    wait_for(process, lambda: "trying again" in process.log(), "the retry")
+    stop(process)
+    assert model_bytes(out) == model_bytes(live)
+    hidden.replace(last)
+    run(*words_for(inbox, out, *EXPIRY, "--max-steps", len(FILES)))
+    assert model_bytes(out) == model_bytes(stopped)
 
 
 def test_a_copy_of_the_delta_alone_is_refused(caught, tmp_path):
