@@ -27,7 +27,7 @@ ROUNDS = int(os.environ.get("ROUNDS", 5))
 COLUMNS, BATCH, EPOCH = 8, 1000, 1000  # The last is in steps.
 LEARNING = ("--model", "fm", "--min-count", 1, "--batch", BATCH, "--holdout", 0, "--epochs", 9999)
 LAG_SECONDS = 0.6  # A cluster reports its steps up to two series late.
-DD_BLOCK = 256 << 10
+DD_BLOCK = 8 << 20  # dd syncs after each, as often as a checkpoint's writer starts the disk.
 
 
 @dataclass
@@ -113,7 +113,7 @@ def start_dd(layout: Layout, number: int, table_bytes: int) -> subprocess.Popen[
         f"bs={DD_BLOCK}",
         f"count={blocks}",
     ]
-    return subprocess.Popen(["nice", f"-n{layout.niceness}", *words, "conv=fsync", "status=none"])
+    return subprocess.Popen(["nice", f"-n{layout.niceness}", *words, "oflag=dsync", "status=none"])
 
 
 def named(name: str, samples: list[Any]) -> list[Any]:

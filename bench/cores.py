@@ -197,7 +197,7 @@ def main() -> None:
     for model in TARGETS:
         estimate_steps(model, ["--model", model])
         estimate_whole_process(model, ["--model", model, *ONE_EPOCH])
-    estimate_whole_process("fm with validation", ["--model", "fm", "--epochs", 1])
+    estimate_whole_process("deepfm with validation", ["--epochs", 1])
     estimate_steps("deepfm 400,400,400", ["--hidden", "400,400,400"])
     if len(os.sched_getaffinity(0)) < THREADS:
         show(f"{THREADS} threads over 1", "not on this machine")
