@@ -207,7 +207,7 @@ def calls_of_two_saves(base, shim, out, log):
     calls = [line.split("\t") for line in log.read_text().splitlines()]
     numbers = [number for number, (_, path) in enumerate(calls, 1) if "/checkpoint" in path]
     assert [name for name, _ in calls].count("link") == 3
-    return flags, calls, range(numbers[0], numbers[-1] + 2)
+    return flags, calls, range(numbers[1], numbers[-1] + 2)  # The first syncs what it resumes from.
 
 
 def commits_among(calls):
