@@ -3,7 +3,8 @@
 #include "graph/loss.h"
 #include "retrieval/ranking.h"
 
-#define ROWS_PER_TASK ((size_t)1024)
+#define LOSSES_AT_ONCE ((size_t)16384)
+#define LOSS_TASKS ((size_t)32)
 
 static void plot_row(plots *head_plots, const head_rule *rule, float logit, float truth,
                      float weight)
@@ -56,41 +57,67 @@ muster_status validator_add(validator *self, const validation_job *job, const ui
     return evaluator_add(&self->evaluator, row, logits, (row_place){0}, error);
 }
 
-/* Sets `losses` for some rows of the batch, and their `truths` unless workers have. */
+/* Some rows of a scored batch, whose losses the threads find together. */
+typedef struct {
+    const validator *of;
+    size_t heads;
+    size_t count;
+    const uint64_t *const *rows; /* NULL if only the workers have read them. */
+    const float *logits;         /* [count][heads] */
+    float *truths;               /* [count][1 + heads]. With `rows`, they are yet to be set. */
+} scored_rows;
+
 static muster_status find_losses(void *context, size_t task, size_t thread, muster_error *error)
 {
-    const validator *self = context;
-    const size_t heads = self->evaluator.settings.head_count;
-    const row_list *batch = feed_batch(&self->rows);
-    for (size_t i = task * ROWS_PER_TASK; i < MIN(batch->count, (task + 1) * ROWS_PER_TASK); i++) {
-        float *truths = self->truths.at + i * (1 + heads);
-        if (!feed_is_shared(&self->rows)) {
-            truths[0] = row_weight(batch->at[i]);
-            for (size_t head = 0; head < heads; head++) {
-                truths[1 + head] = row_truth(batch->at[i], heads, head);
-            }
+    const scored_rows *some = context;
+    const size_t heads = some->heads;
+    for (size_t i = some->count * task / LOSS_TASKS; i < some->count * (task + 1) / LOSS_TASKS;
+         i++) {
+        float *truths = some->truths + i * (1 + heads);
+        for (size_t at = 0; some->rows != NULL && at < 1 + heads; at++) {
+            truths[at] =
+                at == 0 ? row_weight(some->rows[i]) : row_truth(some->rows[i], heads, at - 1);
         }
         uint64_t made[1 + MAX_HEADS];
-        evaluator_find_losses(&self->evaluator, make_row(truths, heads, made),
-                              self->logits.at + i * heads, self->losses.at + i * heads);
+        evaluator_find_losses(&some->of->evaluator, make_row(truths, heads, made),
+                              some->logits + i * heads, some->of->losses.at + i * heads);
     }
     return MUSTER_OK;
 }
 
 /* Only the sums need the rows in order. */
-static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
+static muster_status add_rows(validator *self, const validation_job *job, scored_rows some,
+                              muster_error *error)
 {
-    const size_t heads = graph_heads(&job->steps->compute.graph);
-    const size_t count = feed_batch(&self->rows)->count;
-    TRY(ARRAY_RESERVE(&self->losses, count * heads, error));
-    TRY(pool_run(job->settings->threads, divide_up(count, ROWS_PER_TASK), find_losses, self,
-                 error));
-    for (size_t i = 0; i < count; i++) {
+    const size_t heads = some.heads;
+    TRY(ARRAY_RESERVE(&self->losses, some.count * heads, error));
+    TRY(pool_run(job->settings->threads, LOSS_TASKS, find_losses, &some, error));
+    for (size_t i = 0; i < some.count; i++) {
         uint64_t made[1 + MAX_HEADS];
-        const uint64_t *row = make_row(self->truths.at + i * (1 + heads), heads, made);
-        plot_heads(job, row, self->logits.at + i * heads);
+        const uint64_t *row = make_row(some.truths + i * (1 + heads), heads, made);
+        plot_heads(job, row, some.logits + i * heads);
         TRY(evaluator_add_losses(&self->evaluator, row, self->losses.at + i * heads, (row_place){0},
                                  error));
+    }
+    return MUSTER_OK;
+}
+
+static muster_status add_batch(validator *self, const validation_job *job, muster_error *error)
+{
+    const size_t heads = self->evaluator.settings.head_count;
+    const size_t most = LOSSES_AT_ONCE / heads;
+    const row_list *batch = feed_batch(&self->rows);
+    const bool has_truths = feed_is_shared(&self->rows);
+    TRY(ARRAY_RESERVE(&self->truths, MIN(most, batch->count) * (1 + heads), error));
+    for (size_t first = 0; first < batch->count; first += most) {
+        const scored_rows some = {.of = self,
+                                  .heads = heads,
+                                  .count = MIN(most, batch->count - first),
+                                  .rows = has_truths ? NULL : batch->at + first,
+                                  .logits = self->logits.at + first * heads,
+                                  .truths =
+                                      self->truths.at + (has_truths ? first * (1 + heads) : 0)};
+        TRY(add_rows(self, job, some, error));
     }
     return MUSTER_OK;
 }
@@ -141,7 +168,9 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
     }
     TRY(feed_seek(&self->rows, 0, 0, error));
     TRY(ARRAY_RESERVE(&self->logits, MIN(job->steps->scored_rows, rows) * heads, error));
-    TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
+    if (feed_is_shared(&self->rows)) {
+        TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
+    }
     for (uint64_t done = 0; done < rows; done += feed_batch(&self->rows)->count) {
         if (job->plots != NULL) {
             job_events_progress(settings->events, "validating", done, rows);

@@ -22,9 +22,9 @@ typedef struct {
 typedef struct {
     feed rows;
     evaluator evaluator;
-    f32_array logits;       /* Of the rows that are being scored. */
-    f32_array truths;       /* Each one's weight, and its truth for each head. */
-    ARRAY(row_loss) losses; /* Each one's, for each head. */
+    f32_array logits; /* Of the rows that are being scored. */
+    f32_array truths; /* Their weights and truths: of all if workers read them, or else of some. */
+    ARRAY(row_loss) losses; /* Of some of them, for each head. */
 } validator;
 
 /* A party without labels computes its part, and leaves *out as it is. */

@@ -29,6 +29,17 @@ def test_early_stopping_exports_the_best_step_and_not_the_last(clicks, valid, tm
     assert predict(out, valid) == predict(tmp_path / "short", valid)
 
 
+def test_a_large_validation_is_exact_on_any_threads_and_workers(clicks, valid, tmp_path):
+    """So many rows have their losses found in several rounds, and are sorted on threads."""
+    flags = ["--model", "lr", "--valid", clicks, "--epochs", 1]
+    layouts = [["--threads", 1], ["--threads", 3], ["--threads", 2, "--workers", 1]]
+    runs = [train(valid, tmp_path / str(i), *flags, *each) for i, each in enumerate(layouts)]
+    figures = result("eval", tmp_path / "0", clicks)
+    assert {(done["valid_logloss"], done["valid_auc"]) for done in runs} == {
+        (figures["logloss"], figures["auc"])
+    }
+
+
 @pytest.mark.parametrize("patience", [1, 4])
 def test_patience_counts_validations_without_a_gain(clicks, tmp_path, patience):
     header, *rows = click_rows(2000, seed=2)
