@@ -448,7 +448,7 @@ static muster_status count_values(drift *self, const sampled_row *at, size_t ind
     const field_hasher *hasher = &column->hasher;
     if (hasher->kind <= FIELD_NUMBER) {
         const uint64_t word = at->words[column->word];
-        if (word == (hasher->field->knots.count > 0 ? SMOOTH_MISSING : hasher->missing_key)) {
+        if (word == hasher_missing_word(hasher)) {
             return MUSTER_OK;
         }
         if (hasher->kind == FIELD_NUMBER) {

@@ -9,6 +9,7 @@ static_assert(SAMPLE_CELL_BYTES <= CSV_SLACK, "a short cell is read past its end
 
 #define MAX_ROWS ((size_t)1 << 15)
 #define MAX_TEXT_BYTES ((size_t)16 << 20)
+#define MOST_GUESSED_BYTES ((uint64_t)1 << 30)
 #define MAX_CELLS ((size_t)1 << 21)
 /* What a thread takes to sort one column of the sample and count its values. */
 #define INFERENCE_BYTES_PER_ROW 56
@@ -22,6 +23,10 @@ typedef struct {
     size_t capacity;
     uint64_t text_bytes; /* The memory that the whole sample's text may take during the scan. */
     _Atomic uint64_t highest_draw; /* Halved whenever the sample is too full. */
+    uint64_t
+        first_draw; /* What that began as. A low one saves reading rows that would be dropped. */
+    /* The bytes of the input, until the first chunk has been used to guess its rows. Then 0. */
+    uint64_t unjudged_bytes;
 } sampler;
 
 static muster_status add_cells(sample *part, scan_chunk *chunk, size_t row, size_t columns,
@@ -129,9 +134,35 @@ static muster_status merge(sampler *self, const sample *part, muster_error *erro
     return whole->text.count <= self->text_bytes ? MUSTER_OK : fail_memory(error);
 }
 
+/* The lowest draw for which has_right_draw() is likely to hold, given at least so many rows. */
+static uint64_t choose_first_draw(const sampler *self, const input_settings *settings,
+                                  uint64_t rows)
+{
+    const uint64_t surely_too_many = self->capacity + self->capacity / 16;
+    uint64_t draw = UINT64_MAX;
+    for (; rows / (settings->skip_bad_rows ? 2 : 1) > surely_too_many; rows /= 2) {
+        draw /= 2;
+    }
+    return draw;
+}
+
+/* Text has no count of its rows, so they are guessed from the length of the first ones. A guess
+ * that is too high costs another pass, so it is halved, and counts only the start of a large input.
+ */
+static void guess_from_text(sampler *self, const scan_chunk *chunk)
+{
+    const uint64_t bytes = MIN(self->unjudged_bytes, MOST_GUESSED_BYTES);
+    self->unjudged_bytes = 0;
+    if (bytes > 0 && !scan_is_columnar(chunk)) {
+        const uint64_t rows = bytes * chunk->rows.count / chunk->read.text.count / 2;
+        self->highest_draw = self->first_draw = choose_first_draw(self, chunk->settings, rows);
+    }
+}
+
 static muster_status merge_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     sampler *self = context;
+    guess_from_text(self, chunk);
     return merge(self, &self->parts[chunk->thread], error);
 }
 
@@ -200,27 +231,29 @@ static muster_status scan_for_sample(sampler *self, const input *from, const wan
     return scan_run_with(from, wanted, &sink, needs, totals, error);
 }
 
-/* Where the count of rows is known, a draw that leaves few more than the sample can hold. */
-static uint64_t choose_first_draw(const sampler *self, const input *from)
+/* Whether the rows that have a draw up to `draw` are more than a sample holds. */
+static bool overflows(const sampler *self, uint64_t draw, uint64_t rows)
 {
-    uint64_t draw = UINT64_MAX;
-    for (uint64_t rows = input_guess_rows(from); rows / 2 > self->capacity / 8 * 9; rows /= 2) {
-        draw /= 2;
+    size_t count = 0;
+    for (uint64_t row = 0; row < rows && count <= self->capacity; row++) {
+        count += scan_draw(row) <= draw;
     }
-    return draw;
+    return count > self->capacity;
 }
 
-/* If a sample never got too full, a higher draw may have been the right one. */
-static bool has_right_draw(const sampler *self, uint64_t first_draw)
+/* Whether beginning with the highest draw would have come down to the first one too. That is so if
+ * the sample has got too full, or if the draw before would have taken too many rows. Only bad rows
+ * could have made room, and unless they are skipped the run will not get past them. */
+static bool has_right_draw(const sampler *self, const input *from, uint64_t rows)
 {
-    return first_draw == UINT64_MAX || self->highest_draw < first_draw;
+    return self->first_draw == UINT64_MAX || self->highest_draw < self->first_draw ||
+           (!from->settings.skip_bad_rows && overflows(self, 2 * self->first_draw + 1, rows));
 }
 
 /* The samples of single files, which lanes take at once. */
 typedef struct {
     sampler *all;
     const wanted_columns *wanted;
-    uint64_t first_draw;
     sample *of_file;      /* [files] */
     uint64_t *draws;      /* [files] The highest that each has come down to. */
     _Atomic int64_t room; /* The bytes that their text may yet take. */
@@ -238,7 +271,7 @@ static muster_status sample_file(void *context, size_t number, const input *part
                    .layout = self->all->layout,
                    .capacity = self->all->capacity,
                    .text_bytes = MAX_TEXT_BYTES,
-                   .highest_draw = self->first_draw};
+                   .highest_draw = self->all->first_draw};
     const scan_needs needs = {.held_bytes = 2 * MAX_TEXT_BYTES, .highest_draw = &own.highest_draw};
     TRY(scan_for_sample(&own, part, self->wanted, needs, &(scan_totals){0}, error));
     self->draws[number] = own.highest_draw;
@@ -257,9 +290,9 @@ static muster_status fill_in_lanes(sampler *self, const input *from, const wante
     AUTO_FREE uint64_t *draws = NULL;
     TRY(ALLOCATE(&of_file, files.count, error));
     TRY(ALLOCATE(&draws, files.count, error));
+    self->first_draw = choose_first_draw(self, &from->settings, input_guess_rows(from));
     file_samples work = {.all = self,
                          .wanted = wanted,
-                         .first_draw = choose_first_draw(self, from),
                          .of_file = of_file,
                          .draws = draws,
                          .room = (int64_t)(from->settings.memory_bytes / 4)};
@@ -274,7 +307,7 @@ static muster_status fill_in_lanes(sampler *self, const input *from, const wante
     }
     TRY(status);
     *totals = (scan_totals){.rows = files.at[files.count - 1].end.row};
-    return has_right_draw(self, work.first_draw)
+    return has_right_draw(self, from, totals->rows)
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID, "the sample began with too low a draw");
 }
@@ -282,10 +315,10 @@ static muster_status fill_in_lanes(sampler *self, const input *from, const wante
 static void start_again(sampler *self, uint64_t draw)
 {
     self->whole->rows.count = self->whole->text.count = self->whole->truths.count = 0;
-    self->highest_draw = draw;
+    self->highest_draw = self->first_draw = draw;
 }
 
-/* Takes the sample. A first draw that is low saves reading the rows that it would drop. */
+/* Takes the sample. */
 static muster_status fill(sampler *self, const input *from, const wanted_columns *wanted,
                           scan_needs needs, scan_totals *totals, muster_error *error)
 {
@@ -293,10 +326,13 @@ static muster_status fill(sampler *self, const input *from, const wanted_columns
         fill_in_lanes(self, from, wanted, totals, error) == MUSTER_OK) {
         return MUSTER_OK;
     }
-    const uint64_t first_draw = choose_first_draw(self, from);
-    start_again(self, first_draw);
+    const uint64_t known_rows = input_guess_rows(from);
+    start_again(self, choose_first_draw(self, &from->settings, known_rows));
+    for (size_t i = 0; known_rows == 0 && i < from->files.count; i++) {
+        self->unjudged_bytes += from->files.at[i].size;
+    }
     TRY(scan_for_sample(self, from, wanted, needs, totals, error));
-    if (has_right_draw(self, first_draw)) {
+    if (has_right_draw(self, from, totals->rows)) {
         return MUSTER_OK;
     }
     start_again(self, UINT64_MAX);

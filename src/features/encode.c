@@ -253,24 +253,53 @@ static muster_status add_truths(const encoder *self, const scan_chunk *chunk, co
     return ARRAY_APPEND(&out->words, words, row_float_words(self->layout.heads), error);
 }
 
-/* The usual case, one label that is a bare 0 or 1, is worth not calling truth_read_row() for. */
-static bool read_bare_label(const encoder *self, scan_chunk *chunk, size_t row, truth *out)
+/* The usual case, one label that is a bare 0 or 1, is worth not calling truth_read_row() for. This
+ * puts such a label in place of each row's header, and otherwise a number above 1. Rows that need
+ * no label get 0. */
+static void read_bare_labels(const encoder *self, const scan_chunk *chunk, uint64_t *headers)
 {
-    if (self->writes_labels || truth_positives(self->schema, 0).count > 0) {
-        return false;
+    const size_t stride = 1 + fast_encode_fields(&self->layout);
+    const bool has_heads = self->first_head != SCAN_NO_COLUMN;
+    const bool may_be_bare =
+        has_heads && !self->writes_labels && truth_positives(self->schema, 0).count == 0;
+    if (may_be_bare && scan_is_columnar(chunk)) {
+        batch_run_read_bits(&chunk->read.rows, self->first_head, headers, stride);
+        return;
     }
-    int digit;
-    if (scan_is_columnar(chunk)) {
-        digit = batch_run_bit(&chunk->read.rows, chunk->rows.at[row].first_cell, self->first_head);
-    } else {
-        const span raw = scan_raw(chunk, row, self->first_head);
-        digit = raw.size == 1 ? raw.data[0] - '0' : -1;
+    for (size_t row = 0; row < chunk->rows.count; row++, headers += stride) {
+        const span raw = may_be_bare && !chunk->rows.at[row].is_bad
+                             ? scan_raw(chunk, row, self->first_head)
+                             : (span){0};
+        *headers = raw.size == 1 ? (uint64_t)(raw.data[0] - '0') : has_heads ? UINT64_MAX : 0;
     }
-    if ((digit | 1) != 1) {
-        return false;
+}
+
+/* Does the rows from `row` on that lack only their headers, and returns the number of the first row
+ * that needs encode_row(). */
+static size_t finish_usual_rows(const encoder *self, const scan_chunk *chunk, size_t row,
+                                encoded *out)
+{
+    if (out->has_usual_apart || out->count != row || makes_events(self) ||
+        scan_has_column(chunk, self->weight) || self->editor.context != NULL) {
+        return row;
     }
-    *out = (truth){.value = (float)digit, .label = digit == 1 ? LABEL_POSITIVE : LABEL_ZERO};
-    return true;
+    const size_t stride = 1 + fast_encode_fields(&self->layout);
+    size_t firsts[] = {SIZE_MAX, SIZE_MAX}; /* The first row with each label. */
+    for (uint64_t *first_word = out->words.at + row * stride;
+         row < chunk->rows.count && *first_word <= 1 && !out->has_unusual.at[row] &&
+         !chunk->rows.at[row].is_bad;
+         row++, first_word += stride) {
+        firsts[*first_word] = MIN(firsts[*first_word], row);
+        *first_word = row_header(stride, *first_word, 1);
+    }
+    if (self->first_head != SCAN_NO_COLUMN) {
+        size_t *seen = out->first_with_label[0];
+        seen[LABEL_ZERO] = MIN(seen[LABEL_ZERO], firsts[0]);
+        seen[LABEL_POSITIVE] = MIN(seen[LABEL_POSITIVE], firsts[1]);
+    }
+    out->count = row;
+    out->words.count = row * stride;
+    return row;
 }
 
 static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t row, encoded *out,
@@ -279,9 +308,10 @@ static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t r
     const bool *is_bad = &chunk->rows.at[row].is_bad;
     const size_t heads = self->first_head != SCAN_NO_COLUMN ? self->layout.heads : 0;
     truth truths[MAX_HEADS];
-    truths[0] = (truth){.label = LABEL_ZERO};
+    const uint64_t bare = usual_words(out)->at[row * (1 + fast_encode_fields(&self->layout))];
+    truths[0] = (truth){.value = bare == 1, .label = bare == 1 ? LABEL_POSITIVE : LABEL_ZERO};
     float weight = 1;
-    if (heads > 0 && !read_bare_label(self, chunk, row, truths)) {
+    if (bare > 1) {
         TRY(truth_read_row(self->schema, chunk, row, self->first_head, truths, error));
     }
     if (!*is_bad && scan_has_column(chunk, self->weight)) {
@@ -335,7 +365,8 @@ muster_status encoder_work(const encoder *self, scan_chunk *chunk, encoded *out,
     } else {
         fast_encode_read(self->hashers, &self->layout, chunk, usual->at, out->has_unusual.at);
     }
-    for (size_t row = 0; row < rows; row++) {
+    read_bare_labels(self, chunk, usual->at);
+    for (size_t row = 0; (row = finish_usual_rows(self, chunk, row, out)) < rows; row++) {
         if (!chunk->rows.at[row].is_bad) {
             TRY(encode_row(self, chunk, row, out, error));
         }

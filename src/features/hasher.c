@@ -215,7 +215,7 @@ static uint64_t encode_number(const field_hasher *self, span text, number_style 
         REFUSE(read, "expected a number, found \"%s\"", text_excerpt(text).text);
         read->outcome = number.kind == NUMBER_AMBIGUOUS ? CELL_AMBIGUOUS : CELL_REFUSED;
     }
-    return self->field->knots.count > 0 ? SMOOTH_MISSING : self->missing_key;
+    return hasher_missing_word(self);
 }
 
 muster_status hasher_encode(const field_hasher *self, span text, number_style style,

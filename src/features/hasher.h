@@ -81,6 +81,12 @@ static inline uint64_t hasher_text_key(const field_hasher *self, span text)
 /* The key of a number's bin. */
 uint64_t hasher_number_key(const field_hasher *self, double value);
 
+/* What a row holds for a missing category or number. */
+static inline uint64_t hasher_missing_word(const field_hasher *self)
+{
+    return self->field->knots.count > 0 ? SMOOTH_MISSING : self->missing_key;
+}
+
 /* What a row holds for a number: the key of its bin, or its word if the field is smooth. */
 uint64_t hasher_number_word(const field_hasher *self, double value);
 

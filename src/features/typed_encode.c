@@ -5,11 +5,14 @@
 #include <float.h>
 #include <math.h>
 
-#define BLOCK ((size_t)512)
+#define BLOCK ((size_t)128)      /* So many rows of one field are encoded at a time. */
+#define GROUP_FIELDS ((size_t)8) /* Their keys fill a cache line. */
 /* In place of the word of a value that must be spelled. A real word like it is only found twice. */
 #define UNDECIDED UINT64_MAX
-/* A dictionary is encoded whole unless it has so many times more values than its batch has rows. */
-#define MOST_VALUES_PER_ROW 64
+/* A memo holds each word plus this. So it has 0 where no word has been sought, 1 for UNDECIDED, and
+ * one comparison tells both from a word. */
+#define MEMO_BIAS 2
+#define MEMO_BLOCK KERNEL_COLUMN_ROWS /* So many of a dictionary's values are encoded at once. */
 #define NEAR_VALUES 4096 /* The words of a larger dictionary do not stay in the cache. */
 
 /* Between these, a double's text reads back as the same double, and gives no warning. */
@@ -29,7 +32,7 @@ typedef struct {
     size_t stride;  /* From one row's key to the next one's. */
     char *has_unusual;
     uint64_t missing;       /* The word of a null. */
-    _Atomic uint64_t *memo; /* The complement of each dictionary value's word, or NULL. */
+    _Atomic uint64_t *memo; /* The words of the column's dictionary_memo, or NULL. */
 } typed_field;
 
 /* Gives UNDECIDED for a cell that is refused. */
@@ -109,39 +112,75 @@ static uint64_t name_word(const field_hasher *hasher, span text)
     return is_bare ? hasher_text_key(hasher, text) : UNDECIDED;
 }
 
-/* The kernel takes the short ones, as it does in text. It is given the first 8 bytes of each. */
-static void encode_names(const typed_field *self, const arrow_array *array, int64_t at,
-                         size_t count, uint64_t *words)
+/* Gives the kernel a copy of the first 8 bytes of each text. */
+static void hash_copies(const typed_field *self, const arrow_array *array, int64_t at, size_t count,
+                        uint64_t words[KERNEL_COLUMN_ROWS])
 {
     const arrow_type type = self->values->type.value;
     const char *end = type.kind == ARROW_TEXT ? arrow_text_end(type, array) : NULL;
-    uint64_t starts[BLOCK];
-    uint32_t bounds[2 * BLOCK];
-    uint32_t firsts[BLOCK];
-    for (uint32_t i = 0; i < round_up(count, KERNEL_COLUMN_ROWS); i++) {
+    uint64_t starts[KERNEL_COLUMN_ROWS] = {0};
+    uint32_t bounds[2 * KERNEL_COLUMN_ROWS];
+    uint32_t firsts[KERNEL_COLUMN_ROWS];
+    for (uint32_t i = 0; i < KERNEL_COLUMN_ROWS; i++) {
         /* The view of a null may hold anything. */
-        const bool is_there =
-            i < count && (type.kind == ARROW_TEXT || !arrow_is_null(array, at - array->offset + i));
+        const bool is_there = i < count && !arrow_is_null(array, at - array->offset + i);
         const span text = is_there ? arrow_text_at(type, array, at + i) : span_of("");
-        starts[i] = 0;
         if (text.size > 0 && (end == NULL || end - text.data >= 8)) {
             memcpy(&starts[i], text.data, 8);
-        } else if (text.size > 0) {
+        } else {
             memcpy(&starts[i], text.data, text.size);
         }
         firsts[i] = 2 * i;
         bounds[2 * i] = 8 * i - 1;
         bounds[2 * i + 1] = 8 * i + (uint32_t)MIN(text.size, 9);
     }
+    const kernel_column cells = {.text = (const char *)starts, .bounds = bounds, .firsts = firsts};
+    self->chunk->settings->kernel->hash_names(cells, self->hasher->seed, self->missing, words);
+}
+
+/* Gives the kernel the texts where they lie, if 8 bytes can be read from the start of each. */
+static bool hash_in_place(const typed_field *self, const arrow_array *array, int64_t at,
+                          uint64_t words[KERNEL_COLUMN_ROWS])
+{
+    const arrow_type type = self->values->type.value;
+    const int64_t end = array->offset + array->length;
+    uint32_t offsets[KERNEL_COLUMN_ROWS + 1];
+    if (type.kind != ARROW_TEXT || type.width != sizeof *offsets ||
+        end - at < (int64_t)KERNEL_COLUMN_ROWS) {
+        return false;
+    }
+    memcpy(offsets, (const char *)array->buffers[1] + (size_t)at * sizeof *offsets, sizeof offsets);
+    if (arrow_signed_at(array->buffers[1], sizeof *offsets, end) - offsets[KERNEL_COLUMN_ROWS] <
+        8) {
+        return false;
+    }
+    uint32_t bounds[2 * KERNEL_COLUMN_ROWS];
+    uint32_t firsts[KERNEL_COLUMN_ROWS];
+    for (uint32_t i = 0; i < KERNEL_COLUMN_ROWS; i++) {
+        firsts[i] = 2 * i;
+    }
+    for (size_t i = 0; i < KERNEL_COLUMN_ROWS; i++) {
+        bounds[2 * i] = offsets[i] - 1;
+        bounds[2 * i + 1] = offsets[i + 1];
+    }
+    const kernel_column cells = {.text = array->buffers[2], .bounds = bounds, .firsts = firsts};
+    self->chunk->settings->kernel->hash_names(cells, self->hasher->seed, self->missing, words);
+    return true;
+}
+
+/* The kernel takes the short ones, as it does in text. It may write past `count` in `words`. */
+static void encode_names(const typed_field *self, const arrow_array *array, int64_t at,
+                         size_t count, uint64_t *words)
+{
     for (size_t i = 0; i < count; i += KERNEL_COLUMN_ROWS) {
-        const kernel_column cells = {
-            .text = (const char *)starts, .bounds = bounds, .firsts = firsts + i};
-        self->chunk->settings->kernel->hash_names(cells, self->hasher->seed, self->missing,
-                                                  words + i);
+        if (!hash_in_place(self, array, at + (int64_t)i, words + i)) {
+            hash_copies(self, array, at + (int64_t)i, count - i, words + i);
+        }
     }
     for (size_t i = 0; i < count; i++) {
-        if (words[i] == 0) {
-            words[i] = name_word(self->hasher, arrow_text_at(type, array, at + (int64_t)i));
+        if (__builtin_expect(words[i] == 0, 0)) {
+            const span text = arrow_text_at(self->values->type.value, array, at + (int64_t)i);
+            words[i] = name_word(self->hasher, text);
         }
     }
 }
@@ -162,18 +201,24 @@ static void mark_nulls(const typed_field *self, const arrow_array *array, int64_
                        size_t count, uint64_t *words)
 {
     const void *bits = array->null_count != 0 ? array->buffers[0] : NULL;
-    const uint64_t missing = self->missing;
     const int64_t at = array->offset + first;
-    for (size_t i = 0; bits != NULL && i < count; i++) {
-        words[i] =
-            missing ^ ((words[i] ^ missing) & -(uint64_t)arrow_bit_at(bits, at + (int64_t)i));
+    const int64_t end = at + (int64_t)count;
+    for (int64_t byte = at / 8; bits != NULL && 8 * byte < end; byte++) {
+        for (unsigned nulls = (uint8_t) ~((const uint8_t *)bits)[byte]; nulls != 0;
+             nulls &= nulls - 1) {
+            const int64_t place = 8 * byte + __builtin_ctz(nulls);
+            if (place >= at && place < end) {
+                words[place - at] = self->missing;
+            }
+        }
     }
 }
 
 /* Finds the words of up to BLOCK values from number `first` on, as far as it can without their
- * text. `array` is the column, or its dictionary. */
+ * text. `array` is the column, or its dictionary. `words` has room for a multiple of
+ * KERNEL_COLUMN_ROWS. */
 static muster_status encode_values(const typed_field *self, const arrow_array *array, int64_t first,
-                                   size_t count, uint64_t words[BLOCK], muster_error *error)
+                                   size_t count, uint64_t *words, muster_error *error)
 {
     const field_hasher *hasher = self->hasher;
     const arrow_column *type = &self->values->type;
@@ -201,26 +246,37 @@ static muster_status encode_values(const typed_field *self, const arrow_array *a
     return MUSTER_OK;
 }
 
-/* Takes the column's memo for this field, unless another field has it. Whoever comes first fills
- * it in, and other threads meanwhile spell the values that they miss. */
-static muster_status claim_memo(typed_field *self, muster_error *error)
+/* The words of the column's memo, or NULL if it has none or another field has taken it. */
+static _Atomic uint64_t *claim_memo(const typed_field *self)
 {
     dictionary_memo *memo = self->values->memo;
-    const void *owner = memo->owner;
-    const bool is_first =
-        owner == NULL && atomic_compare_exchange_strong(&memo->owner, &owner, self->hasher);
-    self->memo = is_first || owner == self->hasher ? memo->words : NULL;
+    const void *owner = memo != NULL ? memo->owner : NULL;
+    const bool is_first = memo != NULL && owner == NULL &&
+                          atomic_compare_exchange_strong(&memo->owner, &owner, self->hasher);
+    return is_first || owner == self->hasher ? memo->words : NULL;
+}
+
+static uint64_t load_memo(const _Atomic uint64_t *place)
+{
+    return atomic_load_explicit(place, memory_order_relaxed);
+}
+
+static void store_memo(_Atomic uint64_t *place, uint64_t word)
+{
+    atomic_store_explicit(place, word + MEMO_BIAS, memory_order_relaxed);
+}
+
+/* Encodes the dictionary's values around number `index`. Writers number them as they come, so the
+ * next rows need the neighbours. */
+static muster_status fill_memo(const typed_field *self, size_t index, muster_error *error)
+{
     const arrow_array *dictionary = self->values->array->dictionary;
-    if (!is_first || dictionary->length / MOST_VALUES_PER_ROW > self->values->array->length) {
-        return MUSTER_OK;
-    }
-    for (size_t first = 0; first < (size_t)dictionary->length; first += BLOCK) {
-        const size_t count = MIN(BLOCK, (size_t)dictionary->length - first);
-        uint64_t words[BLOCK];
-        TRY(encode_values(self, dictionary, (int64_t)first, count, words, error));
-        for (size_t i = 0; i < count; i++) {
-            atomic_store_explicit(&memo->words[first + i], ~words[i], memory_order_relaxed);
-        }
+    const size_t first = index - index % MEMO_BLOCK;
+    const size_t count = MIN(MEMO_BLOCK, (size_t)dictionary->length - first);
+    uint64_t words[MEMO_BLOCK];
+    TRY(encode_values(self, dictionary, (int64_t)first, count, words, error));
+    for (size_t i = 0; i < count; i++) {
+        store_memo(&self->memo[first + i], words[i]);
     }
     return MUSTER_OK;
 }
@@ -243,17 +299,20 @@ static void put_word(const typed_field *self, size_t row, uint64_t word)
     self->has_unusual[row] = (char)(self->has_unusual[row] | (word == UNDECIDED));
 }
 
-/* For a row that is not null, and whose word was undecided. It is value number `at`. */
-__attribute__((noinline)) static muster_status spell_row(const typed_field *self, size_t row,
-                                                         int64_t at, muster_error *error)
+/* For a row that is not null, and whose word is not at hand. It is value number `at`. */
+__attribute__((noinline)) static muster_status encode_slowly(const typed_field *self, size_t row,
+                                                             int64_t at, muster_error *error)
 {
     _Atomic uint64_t *known = find_in_memo(self, at);
-    uint64_t word = known != NULL ? ~atomic_load_explicit(known, memory_order_relaxed) : UNDECIDED;
+    if (known != NULL && load_memo(known) == 0) {
+        TRY(fill_memo(self, (size_t)(known - self->memo), error));
+    }
+    uint64_t word = known != NULL ? load_memo(known) - MEMO_BIAS : UNDECIDED;
     if (word == UNDECIDED && !self->chunk->rows.at[row].is_bad) {
         TRY(encode_text(self, scan_text(self->chunk, row, self->column), &word, error));
         /* Each chunk that has a value which cannot be spelled must find that out. */
         if (known != NULL && self->chunk->spelling_status == MUSTER_OK) {
-            atomic_store_explicit(known, ~word, memory_order_relaxed);
+            store_memo(known, word);
         }
     }
     put_word(self, row, word);
@@ -261,33 +320,40 @@ __attribute__((noinline)) static muster_status spell_row(const typed_field *self
 }
 
 /* The usual case in Parquet, which is worth a loop of its own: 32-bit indices, none of them null.
- * Returns how many rows it did before it met a word that the memo lacks. */
-static size_t copy_from_memo(const typed_field *self, size_t row, int64_t first, size_t count)
+ */
+static muster_status copy_from_memo(const typed_field *self, size_t row, int64_t first,
+                                    size_t count, muster_error *error)
 {
     const arrow_array *array = self->values->array;
-    if (self->memo == NULL || self->values->type.index.width != 4 || array->null_count != 0) {
-        return 0;
-    }
     const _Atomic uint64_t *memo = self->memo;
     const uint64_t known = (uint64_t)MIN(array->dictionary->length, INT32_MAX);
     const char *indices = (const char *)array->buffers[1] + 4 * (array->offset + first);
     const size_t stride = self->stride;
     uint64_t *key = self->keys + row * stride;
-    for (size_t i = 0; known > NEAR_VALUES && i < count; i++) {
-        __builtin_prefetch(
-            (const void *)&memo[MIN(arrow_unsigned_at(indices, 4, (int64_t)i), known)]);
+    /* Asks for the next block's indices, which another core may have decoded, and for these words.
+     */
+    for (size_t at = 0; at < 4 * count; at += 64) {
+        __builtin_prefetch(indices + 4 * count + at);
     }
-    size_t done = 0;
-    for (; done < count; done++, key += stride) {
-        const uint64_t index = arrow_unsigned_at(indices, 4, (int64_t)done);
-        const uint64_t found =
-            index < known ? atomic_load_explicit(&memo[index], memory_order_relaxed) : 0;
-        if (found == 0) {
-            break;
+    const size_t far = known > NEAR_VALUES ? count : 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < far; i++) {
+        __builtin_prefetch((const char *)memo + 8 * arrow_unsigned_at(indices, 4, (int64_t)i));
+    }
+    for (size_t i = 0; i < count; i++, key += stride) {
+#pragma GCC unroll 4
+        for (; i < count; i++, key += stride) {
+            const uint64_t index = arrow_unsigned_at(indices, 4, (int64_t)i);
+            uint64_t word;
+            if (index >= known ||
+                __builtin_sub_overflow(load_memo(&memo[index]), MEMO_BIAS, &word)) {
+                break;
+            }
+            *key = word;
         }
-        *key = ~found;
+        TRY(i < count ? encode_slowly(self, row + i, first + (int64_t)i, error) : MUSTER_OK);
     }
-    return done;
+    return MUSTER_OK;
 }
 
 /* Encodes up to BLOCK rows from `row` on, which are the column's values from number `first` on. */
@@ -295,18 +361,16 @@ static muster_status encode_rows(const typed_field *self, size_t row, int64_t fi
                                  muster_error *error)
 {
     const arrow_array *array = self->values->array;
+    if (self->memo != NULL && self->values->type.index.width == 4 && array->null_count == 0) {
+        return copy_from_memo(self, row, first, count, error);
+    }
     uint64_t words[BLOCK];
     if (self->values->memo == NULL) {
         TRY(encode_values(self, array, first, count, words, error));
     } else {
-        const size_t done = copy_from_memo(self, row, first, count);
-        row += done;
-        first += (int64_t)done;
-        count -= done;
         for (size_t i = 0; i < count; i++) {
             const _Atomic uint64_t *known = find_in_memo(self, first + (int64_t)i);
-            words[i] =
-                known != NULL ? ~atomic_load_explicit(known, memory_order_relaxed) : UNDECIDED;
+            words[i] = MAX(known != NULL ? load_memo(known) : 0, 1) - MEMO_BIAS;
         }
         mark_nulls(self, array, first, count, words);
     }
@@ -315,7 +379,7 @@ static muster_status encode_rows(const typed_field *self, size_t row, int64_t fi
     for (size_t i = 0; i < count; i++, key += stride) {
         *key = words[i];
         if (__builtin_expect(words[i] == UNDECIDED, 0)) {
-            TRY(spell_row(self, row + i, first + (int64_t)i, error));
+            TRY(encode_slowly(self, row + i, first + (int64_t)i, error));
         }
     }
     return MUSTER_OK;
@@ -346,32 +410,24 @@ static size_t count_neighbours(const scan_chunk *chunk, size_t row)
     return count;
 }
 
-static muster_status encode_field(typed_field *self, muster_error *error)
+/* Encodes a few neighbouring fields, a block of rows at a time. The block's keys then stay in the
+ * nearest cache, and the fields' memos in the next. */
+static muster_status encode_group(const scan_chunk *chunk, typed_field *fields, size_t count,
+                                  muster_error *error)
 {
-    if (self->values->array == NULL) {
-        return encode_constant(self, error);
+    for (typed_field *next = fields; next < fields + count; next++) {
+        TRY(next->values->array == NULL ? encode_constant(next, error) : MUSTER_OK);
+        next->memo = claim_memo(next);
     }
-    const scan_chunk *chunk = self->chunk;
-    TRY(encode_text(self, span_of(""), &self->missing, error));
-    TRY(self->values->memo != NULL ? claim_memo(self, error) : MUSTER_OK);
-    for (size_t row = 0; row < chunk->rows.count;) {
-        const size_t count = count_neighbours(chunk, row);
-        TRY(encode_rows(self, row, chunk->read.rows.first + chunk->rows.at[row].first_cell, count,
-                        error));
-        row += count;
+    for (size_t row = 0, rows; row < chunk->rows.count; row += rows) {
+        const int64_t first = chunk->read.rows.first + chunk->rows.at[row].first_cell;
+        rows = count_neighbours(chunk, row);
+        for (const typed_field *next = fields; next < fields + count; next++) {
+            TRY(next->values->array != NULL ? encode_rows(next, row, first, rows, error)
+                                            : MUSTER_OK);
+        }
     }
     return MUSTER_OK;
-}
-
-/* Another core may have decoded them, and a run's are too few for the processor to ask ahead. */
-static void prefetch_indices(const batch_run *run, size_t column)
-{
-    const batch_column *values = &run->columns.at[column];
-    const size_t width = values->type.index.width;
-    for (size_t at = 0; values->memo != NULL && at < run->count * width; at += 64) {
-        const size_t first = (size_t)(values->array->offset + run->first) * width;
-        __builtin_prefetch((const char *)values->array->buffers[1] + first + at);
-    }
 }
 
 muster_status typed_encode_read(const field_hasher *hashers, const row_layout *layout,
@@ -380,17 +436,21 @@ muster_status typed_encode_read(const field_hasher *hashers, const row_layout *l
 {
     const size_t fields = fast_encode_fields(layout);
     memset(has_unusual, false, chunk->rows.count);
-    for (size_t i = 0; i < fields && chunk->rows.count > 0; i++) {
-        typed_field next = {.hasher = &hashers[i],
-                            .chunk = chunk,
-                            .column = i,
-                            .values = &chunk->read.rows.columns.at[i],
-                            .scratch = scratch,
-                            .keys = keys + 1 + i,
-                            .stride = 1 + fields,
-                            .has_unusual = has_unusual};
-        prefetch_indices(&chunk->read.rows, MIN(i + 1, fields - 1));
-        TRY(encode_field(&next, error));
+    for (size_t i = 0; i < fields && chunk->rows.count > 0;) {
+        typed_field group[GROUP_FIELDS];
+        size_t count = 0;
+        for (; count < GROUP_FIELDS && i < fields; count++, i++) {
+            group[count] = (typed_field){.hasher = &hashers[i],
+                                         .chunk = chunk,
+                                         .column = i,
+                                         .values = &chunk->read.rows.columns.at[i],
+                                         .scratch = scratch,
+                                         .keys = keys + 1 + i,
+                                         .stride = 1 + fields,
+                                         .has_unusual = has_unusual,
+                                         .missing = hasher_missing_word(&hashers[i])};
+        }
+        TRY(encode_group(chunk, group, count, error));
     }
     return MUSTER_OK;
 }

@@ -2,6 +2,9 @@
 
 #include "input/csv.h"
 
+#define KEPT_AT_ONCE ((size_t)128)
+#define INTEGER_BYTES ((size_t)24) /* What digits_of_integer() may write. */
+
 static muster_status add_memo(batch_column *self, const batch_column *earlier, muster_error *error)
 {
     if (self->type.index.kind == ARROW_ABSENT || arrow_column_is_list(&self->type)) {
@@ -91,89 +94,132 @@ static inline const arrow_array *find_value(const batch_column *column, int64_t 
     return array;
 }
 
-/* The way to a value has up to three steps: its index, its place in the dictionary, and its text.
- * This asks for what step number `step` reads, in one column. */
-__attribute__((always_inline)) static inline void
-prefetch_step(const batch_run *self, const batch_column *column, int step)
+static uint64_t read_bit(const batch_column *column, int64_t at)
 {
-    const arrow_column *type = &column->type;
-    const bool has_index = type->index.kind != ARROW_ABSENT;
-    if ((step == 0 && !has_index) || (step == 2 && type->value.kind != ARROW_TEXT)) {
-        return;
+    const arrow_type type = column->type.value;
+    const arrow_array *values = find_value(column, &at);
+    if (values != NULL && (type.kind == ARROW_SIGNED || type.kind == ARROW_UNSIGNED)) {
+        return (uint64_t)arrow_integer_at(type, values, at);
     }
+    return values != NULL && type.kind == ARROW_BOOLEAN ? arrow_bit_at(values->buffers[1], at)
+                                                        : UINT64_MAX;
+}
+
+void batch_run_read_bits(const batch_run *self, size_t column, uint64_t *out, size_t stride)
+{
+    const batch_column *of = &self->columns.at[column];
+    const uint32_t *kept = self->kept.at;
+    const size_t count = self->kept.count;
+    size_t done = 0;
+    /* In Parquet a label is a dictionary of two values, each of which is read once. */
+    if (of->memo != NULL && of->type.index.width == 4 && of->array->null_count == 0) {
+        const char *indices =
+            (const char *)of->array->buffers[1] + 4 * (of->array->offset + self->first);
+        const batch_column entries = {.type = {.value = of->type.value},
+                                      .array = of->array->dictionary};
+        const uint64_t known = (uint64_t)MIN(entries.array->length, 2);
+        const uint64_t bits[] = {known > 0 ? read_bit(&entries, 0) : 0,
+                                 known > 1 ? read_bit(&entries, 1) : 0};
+        for (uint64_t index;
+             done < count && (index = arrow_unsigned_at(indices, 4, kept[done])) < known; done++) {
+            out[done * stride] = bits[index];
+        }
+    }
+    for (; done < count; done++) {
+        out[done * stride] = read_bit(of, self->first + kept[done]);
+    }
+}
+
+/* Whether spell_quickly() can do some of the column's values. */
+static bool is_spelled_quickly(const batch_column *column)
+{
+    const arrow_kind kind = column->type.value.kind;
+    return column->array != NULL && !arrow_column_is_list(&column->type) &&
+           (kind == ARROW_SIGNED || kind == ARROW_TEXT);
+}
+
+/* The text of a value that find_value() has given, if it is an integer or ASCII. Otherwise its data
+ * is NULL. An integer's goes to `digits`, and any other stays where it is. */
+static inline span spell_quickly(arrow_type type, const arrow_array *values, int64_t at,
+                                 char *digits)
+{
+    if (type.kind == ARROW_SIGNED) {
+        const char *end = digits_of_integer(digits, arrow_integer_at(type, values, at));
+        return (span){digits, (size_t)(end - digits)};
+    }
+    const span text = arrow_text_at(type, values, at);
+    const bool is_usual = text.size > 0 && text.size <= CSV_MAX_CELL &&
+                          arrow_text_end(type, values) - (text.data + text.size) >= CSV_SLACK &&
+                          arrow_is_ascii(text);
+    return is_usual ? text : (span){0};
+}
+
+/* Spells up to KEPT_AT_ONCE of the kept rows from number `first` on, in one column. The way to a
+ * value has up to three steps, and each loop asks the processor for what the next one reads. */
+static void spell_some_kept(const batch_run *self, const batch_column *column, size_t first,
+                            span *out, char *digits)
+{
+    const size_t count = MIN(KEPT_AT_ONCE, self->kept.count - first);
+    const arrow_type type = column->type.value;
+    const arrow_type index = column->type.index;
     const arrow_array array = *column->array;
-    const arrow_array values = has_index ? *array.dictionary : array;
-    for (size_t i = 0; i < self->kept.count; i++) {
-        int64_t at = array.offset + self->first + self->kept.at[i];
-        if (step == 0) {
-            __builtin_prefetch((const char *)array.buffers[1] + (size_t)at * type->index.width);
+    const arrow_array values = index.kind != ARROW_ABSENT ? *array.dictionary : array;
+    int64_t places[KEPT_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        const int64_t row = self->first + self->kept.at[first + i];
+        const int64_t place =
+            index.kind != ARROW_ABSENT ? arrow_integer_at(index, &array, array.offset + row) : row;
+        places[i] =
+            (uint64_t)place < (uint64_t)values.length && !arrow_is_null(&array, row) ? place : -1;
+        __builtin_prefetch((const char *)values.buffers[1] +
+                           (size_t)(values.offset + MAX(places[i], 0)) * type.width);
+    }
+    for (size_t i = 0; type.kind == ARROW_TEXT && i < count; i++) {
+        if (places[i] >= 0) {
+            __builtin_prefetch(arrow_text_at(type, &values, values.offset + places[i]).data);
+        }
+    }
+    for (size_t i = 0; i < count; i++, digits += INTEGER_BYTES) {
+        if (places[i] >= 0 && !arrow_is_null(&values, places[i])) {
+            out[i] = spell_quickly(type, &values, values.offset + places[i], digits);
+        } else {
+            out[i] = (span){places[i] >= 0 ? digits : NULL, 0};
+        }
+    }
+}
+
+muster_status batch_run_spell_kept(batch_run *self, muster_error *error)
+{
+    const size_t rows = self->kept.count;
+    self->texts.count = self->columns.count * rows;
+    TRY(ARRAY_RESERVE(&self->texts, self->texts.count, error));
+    TRY(ARRAY_RESERVE(&self->kept_digits, self->texts.count * INTEGER_BYTES + CSV_SLACK, error));
+    char *digits = self->kept_digits.at;
+    for (size_t i = 0; i < self->columns.count; i++) {
+        const batch_column *column = &self->columns.at[i];
+        span *texts = self->texts.at + i * rows;
+        if (!is_spelled_quickly(column)) {
+            memset(texts, 0, rows * sizeof *texts);
             continue;
         }
-        at = has_index ? arrow_integer_at(type->index, &array, at) : at - array.offset;
-        if ((uint64_t)at >= (uint64_t)values.length) {
-            continue;
+        for (size_t first = 0; first < rows; first += KEPT_AT_ONCE) {
+            spell_some_kept(self, column, first, texts + first, digits + first * INTEGER_BYTES);
         }
-        at += values.offset;
-        __builtin_prefetch(step == 1
-                               ? (const char *)values.buffers[1] + (size_t)at * type->value.width
-                               : arrow_text_at(type->value, &values, at).data);
+        digits += column->type.value.kind == ARROW_SIGNED ? rows * INTEGER_BYTES : 0;
     }
-}
-
-void batch_run_prefetch(const batch_run *self)
-{
-#pragma GCC unroll 3
-    for (int step = 0; step < 3; step++) {
-        for (size_t i = 0; i < self->columns.count; i++) {
-            const batch_column *column = &self->columns.at[i];
-            if (column->array != NULL && !arrow_column_is_list(&column->type) &&
-                column->type.value.width > 0) {
-                prefetch_step(self, column, step);
-            }
-        }
-    }
-}
-
-int batch_run_bit(const batch_run *self, size_t row, size_t column)
-{
-    const arrow_type type = self->columns.at[column].type.value;
-    int64_t at = self->first + (int64_t)row;
-    const arrow_array *values = find_value(&self->columns.at[column], &at);
-    if (values != NULL && type.kind == ARROW_BOOLEAN) {
-        return arrow_bit_at(values->buffers[1], at);
-    }
-    const bool is_integer = type.kind == ARROW_SIGNED || type.kind == ARROW_UNSIGNED;
-    const int64_t value = values != NULL && is_integer ? arrow_integer_at(type, values, at) : -1;
-    return (value | 1) == 1 ? (int)value : -1;
-}
-
-/* Does the usual values, which are integers and ASCII. Text stays where it is. */
-static inline bool spell_quickly(batch_run *self, size_t row, size_t column, span *out)
-{
-    const arrow_type type = self->columns.at[column].type.value;
-    int64_t at = self->first + (int64_t)row;
-    const arrow_array *values = find_value(&self->columns.at[column], &at);
-    if (values != NULL && type.kind == ARROW_SIGNED) {
-        const char *end = digits_of_integer(self->digits, arrow_integer_at(type, values, at));
-        *out = (span){self->digits, (size_t)(end - self->digits)};
-        return true;
-    }
-    if (values == NULL || type.kind != ARROW_TEXT) {
-        return false;
-    }
-    *out = arrow_text_at(type, values, at);
-    return out->size > 0 && out->size <= CSV_MAX_CELL &&
-           arrow_text_end(type, values) - (out->data + out->size) >= CSV_SLACK &&
-           arrow_is_ascii(*out);
+    return MUSTER_OK;
 }
 
 muster_status batch_run_spell(batch_run *self, size_t row, size_t column, rules_version rules,
                               span *out, muster_error *error)
 {
-    if (spell_quickly(self, row, column, out)) {
+    batch_column *of = &self->columns.at[column];
+    int64_t at = self->first + (int64_t)row;
+    const arrow_array *values = is_spelled_quickly(of) ? find_value(of, &at) : NULL;
+    *out = values != NULL ? spell_quickly(of->type.value, values, at, self->digits) : (span){0};
+    if (out->data != NULL) {
         return MUSTER_OK;
     }
-    batch_column *of = &self->columns.at[column];
     byte_array *cell = &self->cell;
     cell->count = 0;
     TRY(arrow_column_spell(&of->type, of->array, self->first + (int64_t)row, rules, cell, error));
@@ -216,4 +262,6 @@ void batch_run_free(batch_run *self)
     free(self->kept.at);
     free(self->columns.at);
     free(self->cell.at);
+    free(self->texts.at);
+    free(self->kept_digits.at);
 }

@@ -54,6 +54,10 @@ typedef struct {
     ARRAY(batch_column) columns; /* One for each wanted name. */
     byte_array cell;             /* The text that was last spelled. */
     char digits[DIGITS_ROOM];    /* The same, if it was an integer's. */
+    /* [columns][kept] from batch_run_spell_kept(), or empty. A text's data is NULL if it was left.
+     */
+    ARRAY(span) texts;
+    byte_array kept_digits; /* Those of the texts that are integers'. */
 } batch_run;
 
 /* Sets *out to the text of row number `row` of the run in a wanted column that the file has. It is
@@ -66,13 +70,13 @@ MUST_USE muster_status batch_run_spell(batch_run *self, size_t row, size_t colum
 MUST_USE muster_status batch_run_size(batch_run *self, size_t row, size_t column,
                                       rules_version rules, size_t *out, muster_error *error);
 
-/* Asks the processor for the values of the rows in `kept`. Those of a sample lie far apart, and
- * would each be waited for. */
-void batch_run_prefetch(const batch_run *self);
+/* Sets `texts` for the usual values of the rows in `kept`. Those of a sample lie far apart, and a
+ * column at a time the processor waits for many at once. */
+MUST_USE muster_status batch_run_spell_kept(batch_run *self, muster_error *error);
 
-/* The value of row number `row` in a wanted column, if it is a boolean or the integer 0 or 1, and
- * otherwise -1. */
-int batch_run_bit(const batch_run *self, size_t row, size_t column);
+/* For each row in `kept`, sets out[i * stride] to its value in a wanted column if that is a boolean
+ * or the integer 0 or 1, and otherwise to more than 1. */
+void batch_run_read_bits(const batch_run *self, size_t column, uint64_t *out, size_t stride);
 
 void batch_run_free(batch_run *self);
 

@@ -85,9 +85,14 @@ span scan_content(scan_chunk *chunk, size_t row, size_t column);
 
 static inline span scan_text(scan_chunk *chunk, size_t row, size_t column)
 {
-    return cell_trim(chunk->table.has_quote || scan_is_columnar(chunk)
-                         ? scan_content(chunk, row, column)
-                         : scan_raw(chunk, row, column));
+    if (!scan_is_columnar(chunk)) {
+        return cell_trim(chunk->table.has_quote ? scan_content(chunk, row, column)
+                                                : scan_raw(chunk, row, column));
+    }
+    const batch_run *run = &chunk->read.rows;
+    const span known =
+        run->texts.count > 0 ? run->texts.at[column * run->kept.count + row] : (span){0};
+    return cell_trim(known.data != NULL ? known : scan_content(chunk, row, column));
 }
 
 /* Fails with the file, line and wanted column in front of the cause. */

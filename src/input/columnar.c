@@ -2,8 +2,10 @@
 
 #include "cell/cell.h"
 
-/* A run is about as large as a chunk of text, so that what is made from it stays in the cache. */
-#define RUN_CELLS ((size_t)16 << 10)
+/* What is made from a run stays in the cache, and each column's dictionary serves many of its rows.
+ */
+#define RUN_CELLS ((size_t)64 << 10)
+#define RUN_ROWS ((size_t)8 << 10)
 #define RUN_BYTES ((uint64_t)256 << 10)
 #define NOT_READ UINT32_MAX
 
@@ -277,11 +279,15 @@ static bool may_have_blank_row(const shared_batch *batch)
 static muster_status list_kept_rows(columnar_file *self, batch_run *out, muster_error *error)
 {
     const bool checks = !self->input->settings.keeps_blank_rows && may_have_blank_row(out->batch);
-    out->kept.count = 0;
-    TRY(ARRAY_RESERVE(&out->kept, out->count, error));
-    for (uint32_t row = 0; row < out->count; row++) {
+    const uint32_t count = (uint32_t)out->count;
+    TRY(ARRAY_RESERVE(&out->kept, count, error));
+    for (uint32_t row = 0; row < count; row++) {
+        out->kept.at[row] = row;
+    }
+    out->kept.count = checks ? 0 : count;
+    for (uint32_t row = 0; checks && row < count; row++) {
         bool is_blank = false;
-        TRY(checks ? row_is_blank(self, self->next_row + row, &is_blank, error) : MUSTER_OK);
+        TRY(row_is_blank(self, self->next_row + row, &is_blank, error));
         out->kept.at[out->kept.count] = row;
         out->kept.count += !is_blank;
     }
@@ -289,9 +295,14 @@ static muster_status list_kept_rows(columnar_file *self, batch_run *out, muster_
 }
 
 /* How many of the `most` rows from its first on make the run. */
-static size_t run_length(const batch_run *run, size_t most)
+static size_t run_length(const batch_run *run, size_t most, size_t sparseness)
 {
-    size_t count = MIN(most, divide_up(RUN_CELLS, MAX(run->columns.count, 1)));
+    /* A power of two, which leaves no short run at the end of a batch, and no short slice. */
+    size_t count = 1;
+    while (2 * count * MAX(run->columns.count, 1) <= RUN_CELLS * sparseness) {
+        count *= 2;
+    }
+    count = MIN(MIN(count, RUN_ROWS * sparseness), most);
     for (; count > 1; count /= 2) {
         uint64_t bytes = 0;
         for (size_t i = 0; i < run->columns.count; i++) {
@@ -301,23 +312,31 @@ static size_t run_length(const batch_run *run, size_t most)
                     arrow_column_extent(&column->type, column->array, run->first, (int64_t)count);
             }
         }
-        if (bytes <= RUN_BYTES) {
+        if (bytes <= RUN_BYTES * sparseness) {
             break;
         }
     }
     return count;
 }
 
-muster_status columnar_next(columnar_file *self, batch_run *out, muster_error *error)
+bool columnar_needs_batch(const columnar_file *self)
+{
+    return self->next_row == self->wanted.end && self->wanted.is_in_part;
+}
+
+muster_status columnar_next(columnar_file *self, size_t sparseness, batch_run *out, bool *ended,
+                            muster_error *error)
 {
     cursor *at = &self->wanted;
-    while (self->next_row == at->end) {
-        if (!at->is_in_part && at->next_part == self->shape.parts) {
-            return MUSTER_OK;
-        }
+    *ended = !at->is_in_part && at->next_part == self->shape.parts;
+    if (*ended) {
+        return MUSTER_OK;
+    }
+    if (self->next_row == at->end) {
         TRY(at->is_in_part ? next_batch(self, at, error)
                            : begin_part(self, at, at->next_part, error));
         self->next_row = at->start;
+        return MUSTER_OK;
     }
     TRY(ARRAY_RESERVE(&out->columns, self->places.count, error));
     out->columns.count = self->places.count;
@@ -325,10 +344,11 @@ muster_status columnar_next(columnar_file *self, batch_run *out, muster_error *e
         const uint32_t place = self->places.at[i];
         out->columns.at[i] = place != NOT_READ ? at->batch->columns[place] : (batch_column){0};
     }
+    out->texts.count = 0;
     out->batch = at->batch;
     out->batch->holders++;
     out->first = index_of(at, self->next_row);
-    out->count = run_length(out, (size_t)(at->end - self->next_row));
+    out->count = run_length(out, (size_t)(at->end - self->next_row), sparseness);
     TRY(list_kept_rows(self, out, error));
     self->next_row += (int64_t)out->count;
     return MUSTER_OK;

@@ -20,8 +20,14 @@ MUST_USE muster_status columnar_open_table(const input *from, size_t index,
                                            const wanted_columns *wanted, header *top,
                                            columnar_file **out, muster_error *error);
 
-/* Gives the next rows to `out`, which holds no batch. After the last it still holds none. */
-MUST_USE muster_status columnar_next(columnar_file *self, batch_run *out, muster_error *error);
+/* Takes one step: gives the next rows to `out`, which holds no batch, or else moves to the next
+ * part or batch. Sets *ended if there is neither. A caller that will look at only one row in
+ * `sparseness` gets so many times more. */
+MUST_USE muster_status columnar_next(columnar_file *self, size_t sparseness, batch_run *out,
+                                     bool *ended, muster_error *error);
+
+/* Whether the next step would take a batch. */
+bool columnar_needs_batch(const columnar_file *self);
 
 /* Accepts NULL. */
 void columnar_close(columnar_file *self);

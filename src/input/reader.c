@@ -111,7 +111,6 @@ muster_status reader_next_file(reader *self, muster_error *error)
     const uint64_t budget =
         self->largest_budget > 0 ? self->largest_budget : settings->memory_bytes;
     self->lake.memory_bytes = budget - MIN(budget, READER_USUAL_COST);
-    self->lake.threads = settings->threads != NULL ? pool_threads(settings->threads) : 1;
     header_free(&self->header);
     while (self->header.names.count == 0 && self->next_file < self->input->paths.count) {
         end_columnar(self);
@@ -297,10 +296,17 @@ static muster_status cut_chunk(reader *self, reader_budget budget, reader_chunk 
 
 static muster_status cut_columnar(reader *self, reader_chunk *out, muster_error *error)
 {
+    out->awaits_decoding = self->shares_decoding && self->lake.session != NULL &&
+                           columnar_needs_batch(self->columnar) &&
+                           self->lake.module->can_decode_ahead(self->lake.session);
+    if (out->awaits_decoding) {
+        return MUSTER_OK;
+    }
+    bool ended;
+    TRY(columnar_next(self->columnar, MAX(self->sparseness, 1), &out->rows, &ended, error));
     out->is_first = self->at_first_row;
-    self->at_first_row = false;
-    TRY(columnar_next(self->columnar, &out->rows, error));
-    if (out->rows.batch == NULL) {
+    self->at_first_row &= out->rows.batch == NULL;
+    if (ended) {
         end_columnar(self);
     }
     return MUSTER_OK;
@@ -344,8 +350,8 @@ muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
 {
     out->text.count = 0;
     batch_drop(&out->rows.batch);
-    out->is_overlong = out->is_too_costly = false;
-    while (reader_chunk_is_empty(out) && !out->is_too_costly) {
+    out->is_overlong = out->is_too_costly = out->awaits_decoding = false;
+    while (reader_chunk_is_empty(out) && !out->is_too_costly && !out->awaits_decoding) {
         if (file_is_over(self) && self->next_file == self->input->paths.count) {
             break;
         }

@@ -27,6 +27,8 @@ typedef struct {
     const wanted_columns *wanted;
     reader_costs costs;
     uint64_t largest_budget; /* In bytes. Set it before reader_next(). */
+    bool shares_decoding;    /* Its callers use the module's decode_ahead(). Likewise. */
+    size_t sparseness;       /* As in columnar_next(), or 0. It may change between chunks. */
     header header;           /* Of the file that the last chunk came from. */
 
     size_t next_file;
@@ -72,6 +74,8 @@ typedef struct {
     bool is_overlong; /* No row ended within CSV_MAX_ROW bytes. */
     /* The row needs more memory than the caller has, and `text` is its start. */
     bool is_too_costly;
+    /* It is empty, and the caller is to decode ahead and ask again. Other threads can then help. */
+    bool awaits_decoding;
 } reader_chunk;
 
 /* It is empty after the last. */

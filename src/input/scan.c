@@ -15,6 +15,7 @@
 /* The gap between marks in a file is this, and grows by as much with each so many marks. */
 #define MARK_BYTES ((uint64_t)1 << 20)
 #define MARKS_PER_GAP 1024
+#define MOST_SPARSENESS 8 /* See columnar_next(). */
 #define MOST_FILES_WARNED_OF 5
 #define TRIES_BEFORE_SLEEP 300 /* Most waits here are shorter than a wake-up. */
 
@@ -34,12 +35,13 @@ typedef struct {
 
     uint64_t other_budget; /* The memory of each thread but the first. */
 
-    _Atomic uint64_t tickets; /* How many have been taken. Each is the number of a chunk. */
+    _Atomic uint64_t tickets; /* How many turns at reading have been taken. */
     bool reads_ahead;         /* There are several threads. */
     read_ahead ahead;
 
-    ticket_lock reading; /* Guards `reader`. */
+    ticket_lock reading; /* Guards `reader` and `chunks_read`. */
     reader reader;
+    uint64_t chunks_read; /* Those that were not empty. */
 
     ticket_lock numbering; /* Guards `next_row` and `next_line`. */
     uint64_t next_row;
@@ -60,6 +62,7 @@ typedef struct {
 typedef struct {
     scan_chunk chunk;
     reader_budget budget;
+    lake_pass lake; /* The reader's, as it was at this thread's last turn. */
     size_t row_count;
     uint64_t offset;     /* From reader_next_offset(), if the scan leaves marks. */
     bool is_skimmed;     /* Only the rows that the sample may want are looked at. */
@@ -99,6 +102,15 @@ static void ticket_lock_release(ticket_lock *self, uint64_t ticket)
     pthread_mutex_unlock(&self->mutex);
 }
 
+/* Whether the next chunk may be skimmed. A scan that only counts rows names no mistakes, and a
+ * later split is not near the start. */
+static bool may_skim(const scan *shared)
+{
+    return shared->highest_draw != NULL &&
+           (shared->chunks_read >= CHUNKS_NEVER_SKIMMED || *shared->highest_draw == 0 ||
+            shared->reader.input->begin.row > 0);
+}
+
 static muster_status read_chunk(scan *shared, scanner *self, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
@@ -107,17 +119,23 @@ static muster_status read_chunk(scan *shared, scanner *self, muster_error *error
     chunk->bad_rows = chunk->table.newlines = chunk->read.text.count = 0;
     chunk->row_numbers = NULL;
     batch_drop(&chunk->read.rows.batch);
-    chunk->read.is_too_costly = false;
+    chunk->read.is_too_costly = chunk->read.awaits_decoding = false;
     chunk->skips_bad_rows = shared->settings->skip_bad_rows;
     self->row_count = 0;
-    self->is_skimmed = false;
+    self->is_skimmed = may_skim(shared);
     self->quote_signs = (quote_evidence){0};
     if (shared->is_over) {
         return MUSTER_OK;
     }
     TRY(job_events_check(shared->settings->events, error));
     self->offset = shared->marks != NULL ? reader_next_offset(&shared->reader) : 0;
+    shared->reader.sparseness =
+        self->is_skimmed ? UINT64_MAX / MAX(*shared->highest_draw, UINT64_MAX / MOST_SPARSENESS)
+                         : 1;
     TRY(reader_next(&shared->reader, self->budget, &chunk->read, error));
+    self->is_skimmed &= !chunk->read.is_overlong && !chunk->read.is_too_costly;
+    self->lake = shared->reader.lake;
+    shared->chunks_read += !reader_chunk_is_empty(&chunk->read);
     chunk->file = top->format;
     return ARRAY_APPEND(&chunk->positions, top->positions.at, top->positions.count, error);
 }
@@ -222,14 +240,16 @@ static muster_status thin_out_columnar(scan *shared, scanner *self, muster_error
     u32_array *rows = &chunk->read.rows.kept;
     const uint64_t highest_draw = *shared->highest_draw;
     TRY(ARRAY_RESERVE(&self->kept, rows->count, error));
+    const uint64_t first_row = chunk->first_row;
     size_t count = 0;
-    for (size_t i = 0; i < rows->count; i++) {
-        self->kept.at[count] = chunk->first_row + i;
-        rows->at[count] = rows->at[i];
-        count += scan_draw(chunk->first_row + i) <= highest_draw;
+    for (size_t i = 0, end = rows->count; i < end; i++) {
+        if (scan_draw(first_row + i) <= highest_draw) {
+            self->kept.at[count] = first_row + i;
+            rows->at[count++] = rows->at[i];
+        }
     }
     rows->count = self->kept.count = count;
-    batch_run_prefetch(&chunk->read.rows);
+    TRY(batch_run_spell_kept(&chunk->read.rows, error));
     return list_thinned_rows(shared, self, error);
 }
 
@@ -258,20 +278,16 @@ static muster_status find_line_ends(scanner *self, muster_error *error)
     return MUSTER_OK;
 }
 
-/* A scan that only counts rows names no mistakes, and a later split is not near the start. */
-static bool skims_at_once(const scan *shared)
-{
-    return *shared->highest_draw == 0 || shared->reader.input->begin.row > 0;
-}
-
-static muster_status count_rows(scan *shared, scanner *self, uint64_t ticket, muster_error *error)
+static muster_status count_rows(scan *shared, scanner *self, muster_error *error)
 {
     scan_chunk *chunk = &self->chunk;
-    self->is_skimmed =
-        shared->highest_draw != NULL && (ticket >= CHUNKS_NEVER_SKIMMED || skims_at_once(shared));
-    const bool skims_text = self->is_skimmed && !scan_is_columnar(chunk);
-    TRY(skims_text ? find_line_ends(self, error) : MUSTER_OK);
-    if (skims_text && self->is_skimmed) {
+    if (self->is_skimmed && scan_is_columnar(chunk)) {
+        self->row_count = chunk->read.rows.kept.count;
+        chunk->table.newlines = chunk->read.rows.count;
+        return MUSTER_OK;
+    }
+    TRY(self->is_skimmed ? find_line_ends(self, error) : MUSTER_OK);
+    if (self->is_skimmed) {
         self->row_count = chunk->table.newlines = self->line_ends.count;
         return MUSTER_OK;
     }
@@ -332,7 +348,8 @@ static bool scan_one(scan *shared, scanner *self)
     const bool has_rows = status == MUSTER_OK && !reader_chunk_is_empty(&chunk->read);
     const bool is_cut_short = has_rows && (chunk->read.is_overlong || chunk->read.is_too_costly);
     const bool leaves_row = status == MUSTER_OK && !has_rows && chunk->read.is_too_costly;
-    if (is_cut_short || (!has_rows && !leaves_row)) {
+    const bool asks_again = status == MUSTER_OK && chunk->read.awaits_decoding;
+    if (is_cut_short || (!has_rows && !leaves_row && !asks_again)) {
         shared->is_over = true;
     }
     if (shared->reads_ahead && !shared->is_over) {
@@ -341,7 +358,7 @@ static bool scan_one(scan *shared, scanner *self)
     ticket_lock_release(&shared->reading, ticket);
 
     if (has_rows && !is_cut_short) {
-        status = count_rows(shared, self, ticket, &error);
+        status = count_rows(shared, self, &error);
     }
     ticket_lock_acquire(&shared->numbering, ticket);
     chunk->first_row = shared->next_row;
@@ -374,7 +391,7 @@ static bool scan_one(scan *shared, scanner *self)
     if (is_committed && shared->sink->finish != NULL) {
         finish_chunk(shared, chunk);
     }
-    return has_rows;
+    return has_rows || asks_again;
 }
 
 static muster_status scan_task(void *context, size_t task, size_t thread, muster_error *error)
@@ -387,6 +404,10 @@ static muster_status scan_task(void *context, size_t task, size_t thread, muster
                    .is_largest = task == 0},
     };
     while (scan_one(shared, &self)) {
+        /* It holds no ticket here, so no other thread waits for it meanwhile. */
+        if (shared->reader.shares_decoding && self.lake.session != NULL) {
+            self.lake.module->decode_ahead(self.lake.session);
+        }
     }
     chunk_free(&self.chunk);
     free(self.line_ends.at);
@@ -439,7 +460,7 @@ muster_status scan_run_with(const input *from, const wanted_columns *wanted, con
     };
     pool *threads = from->settings.threads;
     const size_t tasks = divide_memory(&shared, needs.held_bytes, pool_threads(threads));
-    shared.reads_ahead = tasks > 1;
+    shared.reads_ahead = shared.reader.shares_decoding = tasks > 1;
     const muster_status status = pool_run(threads, tasks, scan_task, &shared, error);
     read_ahead_close(&shared.ahead);
     warn_of_quotes(&shared);

@@ -12,7 +12,10 @@
 #include <arrow/util/thread_pool.h>
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
+#include <latch>
+#include <mutex>
 
 namespace parquet
 {
@@ -34,8 +37,9 @@ using data_ptr = std::shared_ptr<arrow::ArrayData>;
 using type_ptr = std::shared_ptr<arrow::DataType>;
 using table_result = arrow::Result<std::unique_ptr<lake_table>>;
 
-/* Enough rows that a batch's own costs vanish, and few enough to stay near the processor. */
-constexpr int64_t BATCH_ROWS = 8192;
+/* The most rows in a batch of Parquet: enough that a batch's own costs vanish, and few enough to
+ * stay near the processor. */
+constexpr int64_t BATCH_ROWS = 16384;
 
 /* An object in S3 whose start has been fetched. */
 struct opened_object {
@@ -50,6 +54,29 @@ struct expected_object {
     arrow::Future<opened_object> opened; /* A failure waits there until its turn. */
 };
 
+/* Numbered tasks, each of which is run by whichever thread takes it first. */
+class task_list
+{
+  public:
+    /* `run` does not throw. */
+    task_list(size_t count, std::function<void(size_t)> run);
+
+    /* Whether some have not been taken. */
+    bool has_work() const;
+    /* Takes and runs tasks until none is left. */
+    void work();
+    /* The same, and then waits for those that other threads have taken. */
+    void finish();
+    /* Drops those that are left, and waits for the others. */
+    void cancel();
+
+  private:
+    size_t count_;
+    std::function<void(size_t)> run_;
+    std::atomic<size_t> next_ = 0; /* The first that has not been taken. */
+    std::latch unfinished_;
+};
+
 /* What a table is read from. */
 struct table_source {
     lake_session *session = nullptr; /* It outlives the table. */
@@ -62,14 +89,15 @@ struct table_source {
 
 } // namespace lake
 
-/* Its threads are its own, since Arrow's shared ones ignore --threads and may be a Python program's
- * too. They start when they are first needed, and end before `memory` does. */
+/* The caller's threads decode. Those that fetch are its own, since Arrow's shared ones may be a
+ * Python program's too. They start when they are first needed, and end before `memory` does. */
 struct lake_session {
     int64_t memory_bytes;                      /* The most that `memory` gives out at once. */
     std::shared_ptr<arrow::MemoryPool> memory; /* For everything that is fetched or decoded. */
-    std::shared_ptr<arrow::internal::ThreadPool> decoders; /* They help the caller. May be null. */
     std::shared_ptr<arrow::internal::ThreadPool> fetchers; /* They wait for answers from S3. */
     std::deque<lake::expected_object> expected;            /* In the order of their turns. */
+    std::mutex lock;                                       /* Guards `decoding`. */
+    std::shared_ptr<lake::task_list> decoding; /* The columns of a stream's next batch, or null. */
 
     /* How much may be fetched ahead within one object, and again of the objects that follow. */
     int64_t ahead_bytes() const
@@ -139,8 +167,9 @@ stream_ptr make_stream(std::shared_ptr<arrow::Schema> schema,
                        std::function<arrow::Result<batch_ptr>()> next);
 
 /* session.cc */
-muster_status open_session(size_t threads, uint64_t memory_bytes, lake_session **out,
-                           muster_error *error);
+bool can_decode_ahead(lake_session *session);
+void decode_ahead(lake_session *session);
+muster_status open_session(uint64_t memory_bytes, lake_session **out, muster_error *error);
 
 /* One column of one row group of Parquet. */
 struct column_stream {
@@ -156,6 +185,11 @@ std::unique_ptr<parquet::PageReader> open_pages(const table_source &source,
                                                 const parquet::FileMetaData &footer,
                                                 const parquet::ReaderProperties &settings,
                                                 parquet::RowGroupReader &group, int leaf);
+
+/* spread.cc. Moves the first `present` indices to the rows whose level is 1, in their order, and
+ * gives `null` to the rows whose level is 0. */
+void spread_indices(int32_t *indices, int64_t present, const int16_t *levels, int64_t rows,
+                    int32_t null);
 
 /* parquet_column.cc. The stream has no type if the column is not of a sort that is read so. */
 column_stream open_as_dictionary(const parquet::RowGroupMetaData &group, int leaf,

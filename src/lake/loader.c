@@ -65,10 +65,9 @@ muster_status lake_pass_prepare(lake_pass *self, const char *name, muster_error 
     TRY(lake_load(name, &self->module, error));
     /* A quarter is for what Arrow does not count, and for the words of its dictionaries. */
     const uint64_t counted = (self->memory_bytes - MIN(self->memory_bytes, CODE_BYTES)) / 4 * 3;
-    return self->session != NULL
-               ? MUSTER_OK
-               : self->module->open_session(self->threads, MAX(counted, LEAST_SESSION_BYTES),
-                                            &self->session, error);
+    return self->session != NULL ? MUSTER_OK
+                                 : self->module->open_session(MAX(counted, LEAST_SESSION_BYTES),
+                                                              &self->session, error);
 }
 
 void lake_pass_close(lake_pass *self)

@@ -12,9 +12,8 @@ bool lake_is_url(const char *name);
  * get it. Any thread may call this, and the module stays loaded. */
 MUST_USE muster_status lake_load(const char *name, const lake_module **out, muster_error *error);
 
-/* What one pass over the input has of the module. Set the first two fields. */
+/* What one pass over the input has of the module. Set the first field. */
 typedef struct {
-    size_t threads;            /* How many may decode at once. */
     uint64_t memory_bytes;     /* For all that Arrow takes, its code too. */
     const lake_module *module; /* NULL until a file needs it. */
     lake_session *session;     /* Likewise. */

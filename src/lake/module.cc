@@ -96,6 +96,8 @@ extern "C" __attribute__((visibility("default"))) const lake_module muster_lake_
     .version = LAKE_MODULE_VERSION,
     .open_session = lake::open_session,
     .close_session = [](lake_session *session) { delete session; },
+    .can_decode_ahead = lake::can_decode_ahead,
+    .decode_ahead = lake::decode_ahead,
     .open_table = lake::open_table,
     .read_part = lake::read_part,
     .close_table = [](lake_table *table) { delete table; },

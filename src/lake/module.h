@@ -12,15 +12,16 @@
 
 #define LAKE_MODULE_FILE "libmuster-arrow.so"
 #define LAKE_MODULE_SYMBOL "muster_lake_module"
-#define LAKE_MODULE_VERSION 2
+#define LAKE_MODULE_VERSION 3
 
 struct ArrowSchema;
 struct ArrowArrayStream;
 
-typedef struct lake_session lake_session; /* Memory and threads for one pass over some files. */
-typedef struct lake_object lake_object;   /* An object in S3, open for reading. */
-typedef struct lake_table lake_table;     /* A columnar file, open for reading. */
-typedef struct lake_writer lake_writer;   /* A Parquet file that is being written. */
+typedef struct lake_session
+    lake_session;                       /* Memory and pending work for one pass over some files. */
+typedef struct lake_object lake_object; /* An object in S3, open for reading. */
+typedef struct lake_table lake_table;   /* A columnar file, open for reading. */
+typedef struct lake_writer lake_writer; /* A Parquet file that is being written. */
 
 typedef enum {
     LAKE_NOT_COLUMNAR,
@@ -79,9 +80,13 @@ typedef struct {
     /* All that the session fetches and decodes must fit in `memory_bytes`, or fails with
      * MUSTER_NO_MEMORY. Close it after its objects and tables, and after releasing
      * their batches. */
-    muster_status (*open_session)(size_t threads, uint64_t memory_bytes, lake_session **out,
-                                  muster_error *error);
+    muster_status (*open_session)(uint64_t memory_bytes, lake_session **out, muster_error *error);
     void (*close_session)(lake_session *session);
+    /* Whether a stream's next batch has columns that no thread has begun to decode. */
+    bool (*can_decode_ahead)(lake_session *session);
+    /* Decodes such columns until none is left, which the stream would otherwise do when it is asked
+     * for the batch. Any number of threads may call this, whatever else the session is doing. */
+    void (*decode_ahead)(lake_session *session);
 
     /* Reads the file's footer. The caller releases `schema`, if this succeeds. */
     muster_status (*open_table)(const lake_file *file, lake_table **out, struct ArrowSchema *schema,

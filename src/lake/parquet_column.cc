@@ -11,6 +11,8 @@
 #include <arrow/type.h>
 #include <parquet/column_page.h>
 #include <parquet/column_reader.h>
+#include <parquet/encoding.h>
+#include <parquet/exception.h>
 #include <parquet/metadata.h>
 
 #include <cstring>
@@ -21,28 +23,10 @@ namespace lake
 namespace
 {
 
-/* Passes pages on, and notes what the reader of columns does not tell. */
-struct watched_pages : parquet::PageReader {
-    std::unique_ptr<parquet::PageReader> pages;
-    bool has_left_dictionary = false; /* Some page of data has held values, and not indices. */
-
-    std::shared_ptr<parquet::Page> NextPage() override
-    {
-        auto page = pages->NextPage();
-        if (page != nullptr && (page->type() == parquet::PageType::DATA_PAGE ||
-                                page->type() == parquet::PageType::DATA_PAGE_V2)) {
-            const auto encoding = static_cast<const parquet::DataPage &>(*page).encoding();
-            has_left_dictionary |= encoding != parquet::Encoding::RLE_DICTIONARY &&
-                                   encoding != parquet::Encoding::PLAIN_DICTIONARY;
-        }
-        return page;
-    }
-
-    void set_max_page_header_size(uint32_t size) override
-    {
-        pages->set_max_page_header_size(size);
-    }
-};
+constexpr int32_t VALUES_AT_ONCE = 1024; /* Their copies stay in the nearest cache. */
+/* The null entry of text has so many bytes, so that the caller may read past the end of any other.
+ */
+constexpr int32_t NULL_TEXT_BYTES = 64;
 
 /* Most ids are short enough for two moves, which cost less than a call. */
 void copy_text(uint8_t *out, parquet::ByteArray text)
@@ -56,9 +40,11 @@ void copy_text(uint8_t *out, parquet::ByteArray text)
 }
 
 /* Collects the entries of one dictionary. */
-class entry_builder
+template <class value> class entry_builder
 {
   public:
+    static constexpr bool IS_TEXT = std::is_same_v<value, parquet::ByteArray>;
+
     explicit entry_builder(arrow::MemoryPool *memory)
         : memory_(memory), offsets_(memory), bytes_(memory)
     {
@@ -69,56 +55,75 @@ class entry_builder
         return count_;
     }
 
-    /* This and the next leave room for the null. */
-    template <class number> arrow::Status append(const number *values, int32_t count)
+    /* Makes room for so many more entries, of so many bytes in all, and for the null. */
+    arrow::Status reserve(int64_t count, int64_t bytes)
     {
-        count_ += count;
-        ARROW_RETURN_NOT_OK(bytes_.Reserve((count + int64_t{1}) * int64_t{sizeof *values}));
-        bytes_.UnsafeAppend(values, count * int64_t{sizeof *values});
-        return arrow::Status::OK();
+        ARROW_RETURN_NOT_OK(offsets_.Reserve(IS_TEXT ? count + 2 : 0));
+        return bytes_.Reserve(bytes + NULL_TEXT_BYTES);
     }
 
-    arrow::Status append(const parquet::ByteArray *values, int32_t count)
+    arrow::Status append(const value *values, int32_t count)
     {
-        int64_t size = 0;
-        for (int32_t i = 0; i < count; i++) {
-            size += values[i].len;
+        int64_t size = IS_TEXT ? 0 : count * int64_t{sizeof *values};
+        if constexpr (IS_TEXT) {
+            for (int32_t i = 0; i < count; i++) {
+                size += values[i].len;
+            }
         }
-        if (bytes_.length() + size > INT32_MAX) {
+        if (bytes_.length() + size > INT32_MAX - NULL_TEXT_BYTES) {
             return arrow::Status::Invalid("a few thousand of its values take more than 2 GB");
         }
-        ARROW_RETURN_NOT_OK(bytes_.Reserve(size));
-        ARROW_RETURN_NOT_OK(offsets_.Reserve(count + int64_t{2}));
-        int32_t *starts = offsets_.mutable_data() + count_;
-        uint8_t *text = bytes_.mutable_data();
-        auto end = static_cast<int32_t>(bytes_.length());
-        for (int32_t i = 0; i < count; i++) {
-            starts[i] = end;
-            copy_text(text + end, values[i]);
-            end += static_cast<int32_t>(values[i].len);
+        ARROW_RETURN_NOT_OK(reserve(count, size));
+        if constexpr (IS_TEXT) {
+            int32_t *starts = offsets_.mutable_data() + count_;
+            uint8_t *text = bytes_.mutable_data();
+            auto end = static_cast<int32_t>(bytes_.length());
+            for (int32_t i = 0; i < count; i++) {
+                const parquet::ByteArray next = values[i];
+                starts[i] = end;
+                copy_text(text + end, next);
+                end += static_cast<int32_t>(next.len);
+            }
+            bytes_.UnsafeAdvance(size);
+            offsets_.UnsafeAdvance(count);
+        } else {
+            bytes_.UnsafeAppend(values, size);
         }
-        bytes_.UnsafeAdvance(size);
-        offsets_.UnsafeAdvance(count);
         count_ += count;
         return arrow::Status::OK();
     }
 
-    arrow::Result<data_ptr> finish(const type_ptr &type, bool adds_null)
+    /* Appends entry number `index` of what finish() has given. */
+    arrow::Status append_entry(const arrow::ArrayData &entries, int32_t index)
     {
-        const int64_t length = count_ + int64_t{adds_null};
-        arrow::BufferVector buffers = {nullptr};
-        if (adds_null) {
-            ARROW_ASSIGN_OR_RAISE(buffers[0], arrow::AllocateEmptyBitmap(length, memory_));
-            arrow::bit_util::SetBitsTo(buffers[0]->mutable_data(), 0, count_, true);
+        if (index < 0 || index >= entries.length - 1) {
+            return arrow::Status::Invalid("index ", index, " is outside its dictionary");
         }
-        if (type->id() == arrow::Type::STRING) {
-            ARROW_RETURN_NOT_OK(offsets_.Append(2, static_cast<int32_t>(bytes_.length())));
-            ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), offsets_.Finish(/*shrink_to_fit=*/false));
+        if constexpr (IS_TEXT) {
+            const int32_t *start = entries.GetValues<int32_t>(1) + index;
+            const value text(start[1] - start[0], entries.GetValues<uint8_t>(2) + start[0]);
+            return append(&text, 1);
         } else {
-            ARROW_RETURN_NOT_OK(bytes_.Advance(type->byte_width()));
+            return append(entries.GetValues<value>(1) + index, 1);
         }
+    }
+
+    /* Ends the entries with the null. */
+    arrow::Result<data_ptr> finish(const type_ptr &type)
+    {
+        const int64_t length = count_ + int64_t{1};
+        arrow::BufferVector buffers = {nullptr};
+        ARROW_ASSIGN_OR_RAISE(buffers[0], arrow::AllocateEmptyBitmap(length, memory_));
+        arrow::bit_util::SetBitsTo(buffers[0]->mutable_data(), 0, count_, true);
+        if constexpr (IS_TEXT) {
+            const auto end = static_cast<int32_t>(bytes_.length());
+            ARROW_RETURN_NOT_OK(offsets_.Append(end));
+            ARROW_RETURN_NOT_OK(offsets_.Append(end + NULL_TEXT_BYTES));
+            ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), offsets_.Finish(/*shrink_to_fit=*/false));
+        }
+        ARROW_RETURN_NOT_OK(bytes_.Advance(NULL_TEXT_BYTES));
         ARROW_ASSIGN_OR_RAISE(buffers.emplace_back(), bytes_.Finish(/*shrink_to_fit=*/false));
-        return arrow::ArrayData::Make(type, length, std::move(buffers), adds_null);
+        return arrow::ArrayData::Make(type, length, std::move(buffers), /*null_count=*/1);
     }
 
   private:
@@ -128,81 +133,142 @@ class entry_builder
     int32_t count_ = 0;
 };
 
-/* Gives each row whose level is 1 the next of `indices` from the second on, and each other row the
- * first, which is the null's. */
-void spread(const int32_t *indices, const int16_t *levels, int64_t rows, int32_t *out)
-{
-    int64_t taken = 0;
-#pragma GCC unroll 4
-    for (int64_t row = 0; row < rows; row++) {
-        const int64_t level = levels[row] & 1;
-        taken += level;
-        out[row] = indices[taken & -level]; /* A branch would often be missed. */
+/* Passes pages on to the reader of columns, and notes what that does not tell. It keeps the
+ * dictionary for itself: the reader is asked only for indices, and would hold three copies. */
+template <class physical> struct watched_pages : parquet::PageReader {
+    using value = typename physical::c_type;
+
+    std::unique_ptr<parquet::PageReader> pages;
+    type_ptr value_type;
+    arrow::MemoryPool *memory = nullptr;
+    data_ptr stored = nullptr; /* The file's dictionary, once its page has passed. */
+    bool has_indices = false;  /* The latest page of data holds indices, and not values. */
+
+    arrow::Status store(const parquet::DictionaryPage &page)
+    {
+        const auto decoder = parquet::MakeTypedDecoder<physical>(parquet::Encoding::PLAIN);
+        decoder->SetData(page.num_values(), page.data(), page.size());
+        entry_builder<value> entries(memory);
+        /* A text has 4 bytes of length before it. The count may be damaged. */
+        const int32_t count = std::clamp(page.num_values(), 0, page.size() / 4);
+        ARROW_RETURN_NOT_OK(entries.reserve(count, page.size() - entries.IS_TEXT * 4 * count));
+        while (decoder->values_left() > 0) {
+            value values[VALUES_AT_ONCE];
+            ARROW_RETURN_NOT_OK(entries.append(values, decoder->Decode(values, VALUES_AT_ONCE)));
+        }
+        return entries.finish(value_type).Value(&stored);
     }
-}
+
+    std::shared_ptr<parquet::Page> NextPage() override
+    {
+        auto page = pages->NextPage();
+        if (page != nullptr && page->type() == parquet::PageType::DICTIONARY_PAGE) {
+            const auto &whole = static_cast<const parquet::DictionaryPage &>(*page);
+            PARQUET_THROW_NOT_OK(store(whole));
+            return std::make_shared<parquet::DictionaryPage>(std::make_shared<arrow::Buffer>(""), 0,
+                                                             whole.encoding());
+        }
+        if (page != nullptr && (page->type() == parquet::PageType::DATA_PAGE ||
+                                page->type() == parquet::PageType::DATA_PAGE_V2)) {
+            const auto encoding = static_cast<const parquet::DataPage &>(*page).encoding();
+            has_indices = encoding == parquet::Encoding::RLE_DICTIONARY ||
+                          encoding == parquet::Encoding::PLAIN_DICTIONARY;
+        }
+        return page;
+    }
+
+    void set_max_page_header_size(uint32_t size) override
+    {
+        pages->set_max_page_header_size(size);
+    }
+};
+
+/* The rows of one batch, as far as they have been read. */
+template <class value> struct partial_batch {
+    int32_t *indices;         /* One for each row that is not null. */
+    int16_t *levels;          /* One for each row: 0 if it is null. */
+    entry_builder<value> own; /* What the first of the indices refer to. The rest are the file's. */
+    int64_t rows = 0;
+    int64_t present = 0;     /* Those that are not null. */
+    bool has_values = false; /* Some came from a page of values, so `own` is its dictionary. */
+};
 
 template <class physical> struct dictionary_reader {
     using value = typename physical::c_type;
 
-    std::shared_ptr<parquet::ColumnReader> column;
-    const watched_pages *pages; /* Those of `column`. */
-    type_ptr type;              /* Of the arrays that it gives. */
-    arrow::MemoryPool *memory;
-    const value *stored = nullptr; /* The file's dictionary, which `column` keeps. */
-    int32_t stored_count = 0;
-    data_ptr entries = nullptr; /* The dictionary of the latest batch. */
+    std::shared_ptr<parquet::TypedColumnReader<physical>> column;
+    const watched_pages<physical> *pages; /* Those of `column`. */
+    type_ptr type;                        /* Of the arrays that it gives. */
+    bool has_had_null = false;
+    int64_t own_bytes = 0; /* Of the values of the last batch that had its own. */
 
-    /* Reads from one page. Sets *count to the rows, and *added to those that are not null. */
-    arrow::Status read_page(int64_t rows, int16_t *levels, int32_t *indices, entry_builder &own,
-                            int64_t *count, int64_t *added)
+    /* Copies the entries of the file's dictionary that the batch has used so far. */
+    arrow::Status adopt_entries(partial_batch<value> &batch) const
     {
-        auto &reader = static_cast<parquet::TypedColumnReader<physical> &>(*column);
-        if (!pages->has_left_dictionary) {
-            *count = reader.ReadBatchWithDictionary(rows, levels, nullptr, indices, added, &stored,
-                                                    &stored_count);
-            return arrow::Status::OK();
+        for (int32_t i = batch.own.count(); i < batch.present; i++) {
+            ARROW_RETURN_NOT_OK(batch.own.append_entry(*pages->stored, batch.indices[i]));
         }
-        ARROW_ASSIGN_OR_RAISE(const auto scratch,
-                              arrow::AllocateBuffer(rows * int64_t{sizeof(value)}, memory));
-        auto *values = scratch->template mutable_data_as<value>();
-        *count = reader.ReadBatch(rows, levels, nullptr, values, added);
-        std::iota(indices, indices + *added, own.count());
-        return own.append(values, static_cast<int32_t>(*added));
+        return arrow::Status::OK();
+    }
+
+    /* Reads up to `most` more rows, from one page. */
+    arrow::Status read_some(partial_batch<value> &batch, int64_t most) const
+    {
+        int16_t *levels = batch.levels + batch.rows;
+        int64_t rows = 0;
+        int64_t present = 0;
+        if (column->HasNext() && pages->has_indices) {
+            rows = column->ReadBatchWithDictionary(
+                most, levels, nullptr, batch.indices + batch.present, &present, nullptr, nullptr);
+        } else {
+            ARROW_RETURN_NOT_OK(batch.has_values ? arrow::Status::OK()
+                                                 : batch.own.reserve(most, own_bytes));
+            ARROW_RETURN_NOT_OK(adopt_entries(batch));
+            value values[VALUES_AT_ONCE];
+            rows = column->ReadBatch(std::min<int64_t>(most, VALUES_AT_ONCE), levels, nullptr,
+                                     values, &present);
+            ARROW_RETURN_NOT_OK(batch.own.append(values, static_cast<int32_t>(present)));
+            batch.has_values = true;
+        }
+        batch.rows += rows;
+        batch.present += present;
+        return rows > 0 ? arrow::Status::OK() : arrow::Status::Invalid("it has too few values");
+    }
+
+    arrow::Result<data_ptr> finish_entries(partial_batch<value> &batch)
+    {
+        data_ptr entries = pages->stored;
+        if (batch.has_values) {
+            ARROW_RETURN_NOT_OK(adopt_entries(batch));
+            std::iota(batch.indices, batch.indices + batch.present, 0);
+            ARROW_ASSIGN_OR_RAISE(entries, batch.own.finish(pages->value_type));
+            own_bytes = entries->buffers.back()->size();
+        }
+        /* Numbers without a null show at once that no row of the batch is blank. */
+        has_had_null |= batch.present < batch.rows;
+        return has_had_null || batch.own.IS_TEXT
+                   ? entries
+                   : arrow::ArrayData::Make(entries->type, entries->length - 1,
+                                            {nullptr, entries->buffers[1]}, /*null_count=*/0);
     }
 
     arrow::Result<data_ptr> operator()(int64_t rows)
     {
-        int32_t indices[1 + BATCH_ROWS];
+        ARROW_ASSIGN_OR_RAISE(const buffer_ptr indices,
+                              arrow::AllocateBuffer(rows * 4, pages->memory));
         int16_t levels[BATCH_ROWS];
-        entry_builder own(memory);
-        int64_t present = 0;
-        for (int64_t done = 0, count = 0, added = 0; done < rows; done += count, present += added) {
-            const bool has_page = column->HasNext();
-            if (pages->has_left_dictionary && present > 0 && own.count() == 0) {
-                ARROW_RETURN_NOT_OK(own.append(stored, stored_count)); /* Those indices need it. */
-            }
-            ARROW_RETURN_NOT_OK(
-                read_page(rows - done, levels + done, indices + 1 + present, own, &count, &added));
-            if (!has_page || count == 0) {
-                return arrow::Status::Invalid("it has too few values");
-            }
+        partial_batch<value> batch = {.indices = indices->template mutable_data_as<int32_t>(),
+                                      .levels = levels,
+                                      .own = entry_builder<value>(pages->memory)};
+        while (batch.rows < rows) {
+            ARROW_RETURN_NOT_OK(read_some(batch, rows - batch.rows));
         }
-        const bool has_null = present < rows;
-        if (pages->has_left_dictionary || entries == nullptr ||
-            (has_null && entries->null_count == 0)) {
-            ARROW_RETURN_NOT_OK(own.append(stored, pages->has_left_dictionary ? 0 : stored_count));
-            const auto &values = static_cast<const arrow::DictionaryType &>(*type).value_type();
-            ARROW_ASSIGN_OR_RAISE(entries, own.finish(values, has_null));
+        auto out = arrow::ArrayData::Make(type, rows, {nullptr, indices}, /*null_count=*/0);
+        ARROW_ASSIGN_OR_RAISE(out->dictionary, finish_entries(batch));
+        if (batch.present < rows) {
+            spread_indices(batch.indices, batch.present, levels, rows,
+                           static_cast<int32_t>(out->dictionary->length - 1));
         }
-        ARROW_ASSIGN_OR_RAISE(const buffer_ptr buffer, arrow::AllocateBuffer(rows * 4, memory));
-        if (has_null) {
-            indices[0] = static_cast<int32_t>(entries->length - 1);
-            spread(indices, levels, rows, buffer->template mutable_data_as<int32_t>());
-        } else {
-            std::memcpy(buffer->mutable_data(), indices + 1, buffer->size());
-        }
-        auto out = arrow::ArrayData::Make(type, rows, {nullptr, buffer}, 0);
-        out->dictionary = entries;
         return out;
     }
 };
@@ -219,16 +285,16 @@ column_stream open_as(const parquet::RowGroupMetaData &group, int leaf,
          !group.ColumnChunk(leaf)->has_dictionary_page())) {
         return {};
     }
-    auto pages = std::make_unique<watched_pages>();
+    auto pages = std::make_unique<watched_pages<physical>>();
     pages->pages = std::move(stored_pages);
-    const watched_pages *watched = pages.get();
+    pages->value_type = value_type;
+    pages->memory = memory;
+    const auto *watched = pages.get();
+    const auto column = std::static_pointer_cast<parquet::TypedColumnReader<physical>>(
+        parquet::ColumnReader::Make(stored, std::move(pages), memory));
     const type_ptr type = arrow::dictionary(arrow::int32(), value_type);
     return {.type = type,
-            .next = dictionary_reader<physical>{
-                .column = parquet::ColumnReader::Make(stored, std::move(pages), memory),
-                .pages = watched,
-                .type = type,
-                .memory = memory}};
+            .next = dictionary_reader<physical>{.column = column, .pages = watched, .type = type}};
 }
 
 } // namespace

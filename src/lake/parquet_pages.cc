@@ -14,7 +14,9 @@ namespace lake
 namespace
 {
 
-constexpr int64_t AHEAD_BYTES = 32 << 10;
+/* Enough for nearly any page's header. What is read ahead of a page is copied, so this is small. */
+constexpr int64_t HEADER_BYTES = 1 << 10;
+constexpr int64_t AHEAD_BYTES = 2 * HEADER_BYTES;
 
 /* A range of a file, of which it holds only what was last asked for and a little more. */
 class range_stream : public arrow::io::InputStream
@@ -25,9 +27,12 @@ class range_stream : public arrow::io::InputStream
     {
     }
 
+    /* The reader asks again, and for more, if a header does not end in what it was shown. */
     arrow::Result<std::string_view> Peek(int64_t size) override
     {
-        ARROW_RETURN_NOT_OK(hold(size));
+        const int64_t position = *Tell();
+        ARROW_RETURN_NOT_OK(hold(position == peeked_at_ ? size : std::min(size, HEADER_BYTES)));
+        peeked_at_ = position;
         return std::string_view(*held_).substr(static_cast<size_t>(taken_),
                                                static_cast<size_t>(size));
     }
@@ -89,7 +94,8 @@ class range_stream : public arrow::io::InputStream
     table_source source_;
     arrow::io::ReadRange unread_; /* What follows `held_`. */
     buffer_ptr held_ = std::make_shared<arrow::Buffer>("");
-    int64_t taken_ = 0; /* Of `held_`. */
+    int64_t taken_ = 0;      /* Of `held_`. */
+    int64_t peeked_at_ = -1; /* The position of the last Peek(). */
 };
 
 } // namespace

@@ -10,7 +10,6 @@
 #include <parquet/exception.h>
 
 #include <algorithm>
-#include <atomic>
 
 namespace lake
 {
@@ -32,14 +31,14 @@ void add_leaves(const parquet::arrow::SchemaField &field, std::vector<int> &leav
     }
 }
 
-/* Gives the batches of one row group. While the caller works on one, the session's threads decode
- * the next, a column each, and the caller joins them when it comes back for it. */
+/* Gives the batches of one row group. While the caller works on one, the columns of the next are
+ * the session's tasks, for any of the caller's threads to decode ahead. */
 class group_reader
 {
   public:
     group_reader(std::shared_ptr<arrow::Schema> schema, std::vector<column_stream> columns,
-                 arrow::internal::ThreadPool *threads, int64_t batch_rows, int64_t rows)
-        : schema_(std::move(schema)), columns_(std::move(columns)), threads_(threads),
+                 lake_session &session, int64_t batch_rows, int64_t rows)
+        : schema_(std::move(schema)), columns_(std::move(columns)), session_(session),
           batch_rows_(batch_rows), rows_left_(rows), arrays_(columns_.size())
     {
         begin_batch();
@@ -47,8 +46,7 @@ class group_reader
 
     ~group_reader()
     {
-        next_column_ = columns_.size();
-        await_helpers();
+        tasks_->cancel();
     }
 
     arrow::Result<batch_ptr> next()
@@ -56,8 +54,7 @@ class group_reader
         if (rows_ <= 0) {
             return nullptr;
         }
-        decode();
-        await_helpers();
+        tasks_->finish();
         std::vector<data_ptr> arrays;
         for (size_t i = 0; i < arrays_.size(); i++) {
             const arrow::Status status = arrays_[i].status();
@@ -77,11 +74,10 @@ class group_reader
     {
         rows_ = std::min(batch_rows_, rows_left_);
         rows_left_ -= rows_;
-        next_column_ = 0;
-        const size_t helpers = threads_ != nullptr && rows_ > 0 ? threads_->GetCapacity() : 0;
-        while (helpers_.size() < std::min(helpers, columns_.size())) {
-            helpers_.push_back(arrow::DeferNotOk(threads_->Submit([this] { decode(); })));
-        }
+        tasks_ = std::make_shared<task_list>(rows_ > 0 ? columns_.size() : 0,
+                                             [this](size_t index) { decode(index); });
+        const std::lock_guard held(session_.lock);
+        session_.decoding = tasks_;
     }
 
     arrow::Status decode_column(size_t index, data_ptr *out) const
@@ -94,39 +90,43 @@ class group_reader
                    : arrow::Status::Invalid("it has not as many values as there are rows");
     }
 
-    /* Takes columns until none is left. */
-    void decode()
+    void decode(size_t index)
     {
-        for (size_t index; (index = next_column_++) < columns_.size();) {
-            data_ptr array;
-            const auto status = without_exceptions([&] { return decode_column(index, &array); });
-            arrays_[index] = status.ok() ? arrow::Result(std::move(array)) : status;
-        }
-    }
-
-    void await_helpers()
-    {
-        for (const arrow::Future<> &helper : helpers_) {
-            helper.Wait();
-        }
-        helpers_.clear();
+        data_ptr array;
+        const auto status = without_exceptions([&] { return decode_column(index, &array); });
+        arrays_[index] = status.ok() ? arrow::Result(std::move(array)) : status;
     }
 
     std::shared_ptr<arrow::Schema> schema_;
     std::vector<column_stream> columns_;
-    arrow::internal::ThreadPool *threads_; /* Or nullptr. */
+    lake_session &session_;
     int64_t batch_rows_;
     int64_t rows_left_; /* After the batch that is being decoded. */
 
     int64_t rows_ = 0;                            /* In that batch. */
     std::vector<arrow::Result<data_ptr>> arrays_; /* Its columns. */
-    std::atomic<size_t> next_column_ = 0;         /* The first that no thread has taken. */
-    std::vector<arrow::Future<>> helpers_;
+    std::shared_ptr<task_list> tasks_;            /* One for each of those. */
 };
 
 struct parquet_table : lake_table {
-    std::unique_ptr<parquet::arrow::FileReader> file;
-    parquet::ReaderProperties settings; /* Those that it was opened with. */
+    std::shared_ptr<parquet::arrow::FileReader> file; /* That of the latest stream. */
+    parquet::ReaderProperties settings;               /* Those that it was opened with. */
+
+    /* Replaces `file`, and reads the footer only the first time. Arrow has one size of batch for
+     * all the streams of a reader, so a stream that needs another size needs another reader. */
+    arrow::Status open_file(int64_t batch_rows)
+    {
+        parquet::ArrowReaderProperties arrays(/*use_threads=*/false);
+        arrays.set_batch_size(batch_rows);
+        arrays.set_pre_buffer(false);
+        /* In nanoseconds, a time after the year 2262 would wrap around. */
+        arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
+        parquet::arrow::FileReaderBuilder builder;
+        ARROW_RETURN_NOT_OK(builder.Open(
+            bytes, settings, file != nullptr ? file->parquet_reader()->metadata() : nullptr));
+        ARROW_ASSIGN_OR_RAISE(file, builder.memory_pool(memory())->properties(arrays)->Build());
+        return arrow::Status::OK();
+    }
 
     std::vector<int> leaves_of(int column) const
     {
@@ -168,7 +168,7 @@ struct parquet_table : lake_table {
         if (reader->schema()->num_fields() != 1) {
             return arrow::Status::Invalid("column \"", field.field->name(), "\" has no values");
         }
-        const auto next = [reader](int64_t) -> arrow::Result<data_ptr> {
+        const auto next = [owner = file, reader](int64_t) -> arrow::Result<data_ptr> {
             ARROW_ASSIGN_OR_RAISE(const auto batch, reader->Next());
             return batch != nullptr ? batch->column_data(0) : nullptr;
         };
@@ -186,7 +186,9 @@ struct parquet_table : lake_table {
         const int64_t batch_bytes =
             std::min(MOST_BATCH_BYTES, session->memory_bytes / BATCHES_IN_MEMORY);
         const int64_t batch_rows = std::clamp<int64_t>(batch_bytes / row_bytes, 1, BATCH_ROWS);
-        file->set_batch_size(batch_rows);
+        if (batch_rows != file->properties().batch_size()) {
+            ARROW_RETURN_NOT_OK(open_file(batch_rows));
+        }
         arrow::FieldVector fields;
         std::vector<column_stream> opened;
         for (const int column : columns) {
@@ -194,8 +196,8 @@ struct parquet_table : lake_table {
             fields.push_back(schema->field(column)->WithType(opened.back().type));
         }
         const auto chosen = arrow::schema(std::move(fields));
-        const auto reader = std::make_shared<group_reader>(
-            chosen, std::move(opened), session->decoders.get(), batch_rows, group->num_rows());
+        const auto reader = std::make_shared<group_reader>(chosen, std::move(opened), *session,
+                                                           batch_rows, group->num_rows());
         return make_stream(chosen, [plan, reader] { return reader->next(); });
     }
 };
@@ -210,15 +212,7 @@ table_result open_parquet(const table_source &source)
     pages.set_buffer_size(BUFFER_BYTES);
     pages.set_page_checksum_verification(true);
     table->settings = pages;
-    parquet::ArrowReaderProperties arrays(/*use_threads=*/false);
-    arrays.set_pre_buffer(false);
-    /* In nanoseconds, a time after the year 2262 would wrap around. */
-    arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
-
-    parquet::arrow::FileReaderBuilder builder;
-    ARROW_RETURN_NOT_OK(builder.Open(source.bytes, pages));
-    ARROW_ASSIGN_OR_RAISE(table->file,
-                          builder.memory_pool(table->memory())->properties(arrays)->Build());
+    ARROW_RETURN_NOT_OK(table->open_file(BATCH_ROWS));
     ARROW_RETURN_NOT_OK(table->file->GetSchema(&table->schema));
     const auto footer = table->file->parquet_reader()->metadata();
     table->shape = {.parts = static_cast<size_t>(footer->num_row_groups()),

@@ -1,4 +1,4 @@
-/* The memory and the threads that Arrow has for one pass over the input. */
+/* What one pass over the input shares: Arrow's memory, its threads, and columns to decode. */
 #include "lake/internal.hh"
 
 #include <atomic>
@@ -63,20 +63,63 @@ class limited_pool : public arrow::ProxyMemoryPool
     std::atomic<int64_t> holders_ = 1; /* The session, and each block. */
 };
 
+std::shared_ptr<task_list> tasks_of(lake_session &session)
+{
+    const std::lock_guard held(session.lock);
+    return session.decoding;
+}
+
 } // namespace
 
-muster_status open_session(size_t threads, uint64_t memory_bytes, lake_session **out,
-                           muster_error *error)
+task_list::task_list(size_t count, std::function<void(size_t)> run)
+    : count_(count), run_(std::move(run)), unfinished_(static_cast<ptrdiff_t>(count))
+{
+}
+
+bool task_list::has_work() const
+{
+    return next_ < count_;
+}
+
+void task_list::work()
+{
+    for (size_t task; has_work() && (task = next_++) < count_; unfinished_.count_down()) {
+        run_(task);
+    }
+}
+
+void task_list::finish()
+{
+    work();
+    unfinished_.wait();
+}
+
+void task_list::cancel()
+{
+    const size_t taken = std::min(next_.exchange(count_), count_);
+    unfinished_.arrive_and_wait(static_cast<ptrdiff_t>(count_ - taken));
+}
+
+bool can_decode_ahead(lake_session *session)
+{
+    const auto columns = tasks_of(*session);
+    return columns != nullptr && columns->has_work();
+}
+
+void decode_ahead(lake_session *session)
+{
+    if (const auto columns = tasks_of(*session)) {
+        columns->work();
+    }
+}
+
+muster_status open_session(uint64_t memory_bytes, lake_session **out, muster_error *error)
 {
     return guard(error, MUSTER_IO, "cannot start Arrow's threads", [&] {
         auto self = std::make_unique<lake_session>();
         self->memory_bytes = static_cast<int64_t>(std::min<uint64_t>(memory_bytes, INT64_MAX));
         self->memory = std::shared_ptr<limited_pool>(new limited_pool(self->memory_bytes),
                                                      std::mem_fn(&limited_pool::let_go));
-        if (threads > 1) {
-            ARROW_ASSIGN_OR_RAISE(self->decoders,
-                                  arrow::internal::ThreadPool::Make(static_cast<int>(threads - 1)));
-        }
         ARROW_ASSIGN_OR_RAISE(self->fetchers, arrow::internal::ThreadPool::Make(REQUESTS_AT_ONCE));
         *out = self.release();
         return arrow::Status::OK();

@@ -18,6 +18,8 @@ namespace lake
 namespace
 {
 
+constexpr int64_t ORC_BATCH_ROWS = 8192;
+
 struct orc_table : lake_table {
     /* A reader has one position, and two streams may be open at once, so each has its own. */
     arrow::Result<stream_ptr> read_part(int part, const std::vector<int> &columns) override
@@ -27,7 +29,7 @@ struct orc_table : lake_table {
         const auto plan =
             remote != nullptr ? remote->expect_parts({place.offset, place.length}) : nullptr;
         ARROW_RETURN_NOT_OK(reader->Seek(place.first_row_id));
-        ARROW_ASSIGN_OR_RAISE(const auto stripe, reader->NextStripeReader(BATCH_ROWS, columns));
+        ARROW_ASSIGN_OR_RAISE(const auto stripe, reader->NextStripeReader(ORC_BATCH_ROWS, columns));
         if (stripe == nullptr) {
             return arrow::Status::Invalid("stripe ", part, " is missing");
         }

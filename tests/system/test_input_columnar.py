@@ -67,6 +67,9 @@ WRITERS = {
     "full dictionaries": lambda table, path: pq.write_table(
         table, path, dictionary_pagesize_limit=512, data_page_version="2.0", compression="zstd"
     ),
+    "full dictionaries, small pages": lambda table, path: pq.write_table(
+        table, path, dictionary_pagesize_limit=4096, data_page_size=100, write_batch_size=7
+    ),
     "small pages": lambda table, path: pq.write_table(table, path, data_page_size=100),
     "duckdb": lambda table, path: duckdb.connect().from_arrow(table).write_parquet(str(path)),
     "polars": lambda table, path: pl.from_arrow(table).write_parquet(path),
@@ -94,6 +97,39 @@ def test_the_count_of_rows_in_a_footer_does_not_change_the_sample(tmp_path, blan
     blanks = pa.table({name: pa.nulls(blank_rows, pa.int64()) for name in table.column_names})
     data = parquet(tmp_path / "a.parquet", pa.concat_tables([table, blanks]))
     assert fitted(tmp_path / "run", data) == fitted(tmp_path / "text", text)
+
+
+@pytest.mark.parametrize("later_bytes", [0, 200])
+def test_the_size_of_a_text_does_not_change_the_sample(tmp_path, later_bytes):
+    """Its rows are guessed from the first ones, which mislead if later rows are longer. A pipe has
+    no size to guess from."""
+    draw = np.random.default_rng(0)
+    rows = [
+        [at % 2, x, " " * later_bytes * (at > 15_000)] for at, x in enumerate(draw.random(80_000))
+    ]
+    data = save(tmp_path / "a.csv", [["label", "x", "note"], *rows])
+    with data.open() as piped:
+        assert fitted(tmp_path / "run", data) == fitted(tmp_path / "piped", "-", stdin=piped)
+
+
+def test_a_cell_past_the_limit_takes_no_other_row_out_of_the_sample(tmp_path):
+    """It comes after the rows that are all looked at, and is not one of the sample's."""
+    draw = np.random.default_rng(0)
+    words = ["a"] * 70_000
+    words[69_005] = "x" * (2**20 + 1)
+    table = pa.table({"label": draw.integers(0, 2, 70_000), "x": draw.random(70_000), "w": words})
+    pyarrow.csv.write_csv(table, text := tmp_path / "a.csv")
+    data = parquet(tmp_path / "a.parquet", table, row_group_size=1000)
+    said = [fit(tmp_path / it.suffix[1:], it, "--skip-bad-rows").stderr for it in (text, data)]
+    assert "the figures below are from" in said[0]
+    assert said[0].splitlines()[0] == said[1].splitlines()[0]
+
+
+def test_a_page_may_have_a_long_header(tmp_path):
+    """It holds the page's least and greatest values."""
+    rows = [ROWS[0], *([*row[:3], row[3] * 300, *row[4:]] for row in ROWS[1:])]
+    data = parquet(tmp_path / "a.parquet", table_of(rows), data_page_size=1, write_batch_size=50)
+    assert fitted(tmp_path / "run", data) == fitted(tmp_path / "csv", save(tmp_path / "a", rows))
 
 
 @pytest.mark.slow
@@ -190,6 +226,14 @@ def test_a_row_of_nulls_is_blank_only_if_its_unused_cells_are_too(trained, tmp_p
     assert len(run("predict", trained, data).stdout.split()) == 402
     parquet(data, table.append_column("note", pa.array(["x"] * 401)), row_group_size=100)
     assert "a.parquet, row 251, column 1 (label)" in refusal(tmp_path, data, "--ignore", "note")
+
+
+def test_many_unused_columns_can_be_read_beside_a_few(tmp_path):
+    """A blank row has them read, in shorter batches."""
+    flags = pa.array([None if at == 5 else at % 3 == 0 for at in range(20_000)])
+    unused = {f"c{at}": pa.nulls(len(flags), pa.int64()) for at in range(200)}
+    data = parquet(tmp_path / "a.parquet", pa.table({"label": flags, "flag": flags, **unused}))
+    assert "on 19,999 rows" in fit(tmp_path / "run", data, "--features", "flag").stderr
 
 
 def test_a_bad_value_is_named_by_file_row_and_column(trained, tmp_path):

@@ -204,17 +204,21 @@ def cap_memory_and_time():
     resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
 
 
+LONG_ROWS = (b"1," + b"x" * 100_000 + b",,,,\n") * 100  # The first pass skims what follows them.
+
+
 @pytest.mark.parametrize(
     ("start", "message"),
     [
         (CLEAN + b"1,", "line 402: the row is longer than the limit of 8 MiB"),
         (CLEAN + b'1,"' + b"x\n" * 999, "line 402: the row is longer than the limit of 8 MiB; is"),
+        (CLEAN + LONG_ROWS + b"1,", "line 502: the row is longer than the limit of 8 MiB"),
         (b"x" * 2 * MIB, "line 1: no header row ends within the limit of 100 lines and 1 MiB"),
         (b"\n" * 100 + CLEAN, "line 1: no header row ends within the limit of 100 lines"),
         (spell([["label", *range(4096)]]), "line 1: more than the limit of 4,096 columns"),
         (CLEAN + b"1," + b"x" * (MIB + 1) + b",,,,\n", "line 402, column 2: the cell is longer"),
     ],
-    ids=["row", "open quote", "header bytes", "header lines", "columns", "cell"],
+    ids=["row", "open quote", "late row", "header bytes", "header lines", "columns", "cell"],
 )
 def test_a_limit_is_enforced_without_reading_on(start, message, model, tmp_path):
     data = save(tmp_path / "data.csv", start)
