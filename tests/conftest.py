@@ -87,7 +87,8 @@ def gpu(request):
     """Runs a test over the stand-in for CUDA, and again on a real GPU if there is one."""
     if request.param == "stand-in":
         request.getfixturevalue("fake_gpus")
-    elif not (os.path.exists("/dev/nvidiactl") and (MUSTER.parent / "libmuster-gpu.so").exists()):
-        assert "MUSTER_NEEDS_GPU" not in os.environ, "there is no GPU, or the build has no module"
+    elif "MUSTER_NEEDS_GPU" not in os.environ and not (
+        os.path.exists("/dev/nvidiactl") and (MUSTER.parent / "libmuster-gpu.so").exists()
+    ):
         pytest.skip("there is no GPU, or no nvcc")
     return request.param

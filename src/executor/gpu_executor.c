@@ -53,6 +53,18 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     return load(self, error);
 }
 
+static gpu_batch_job job_for(const gpu_executor *self, const batch_job *job)
+{
+    return (gpu_batch_job){.step = job->step,
+                           .trains = job->trains,
+                           .aging = job->aging,
+                           .count = job->batch->count,
+                           .rows = job->batch->at,
+                           .numbers = job->numbers,
+                           .lineup = job->lineup != NULL ? job->lineup->rows : NULL,
+                           .held = &self->rows};
+}
+
 static muster_status refresh_items(gpu_executor *self, muster_error *error)
 {
     const bool is_due = self->has_old_items;
@@ -67,9 +79,9 @@ static muster_status compute(executor *base, const batch_job *job, step_report *
     gpu_executor *self = (gpu_executor *)base;
     assert(slice_is_whole(job->kind));
     TRY(refresh_items(self, error));
-    const gpu_batch_job scoring = {
-        .step = job->step, .count = job->batch->count, .rows = job->batch->at};
-    return job->trains ? MUSTER_OK : gpu_queue_score(&self->queue, &scoring, job->made, error);
+    const gpu_batch_job scoring = job_for(self, job);
+    const queue_outputs out = {.outputs = job->made, .truths = job->truths};
+    return job->trains ? MUSTER_OK : gpu_queue_score(&self->queue, &scoring, out, error);
 }
 
 /* The sums of integers hide a NaN from the weights, so nothing later may be saved. */
@@ -101,22 +113,15 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
 {
     gpu_executor *self = (gpu_executor *)base;
     const uint64_t start_ns = clock_ns();
-    const gpu_batch_job whole = {.step = job->step,
-                                 .trains = true,
-                                 .aging = job->aging,
-                                 .count = job->batch->count,
-                                 .rows = job->batch->at,
-                                 .numbers = job->numbers,
-                                 .lineup = job->lineup != NULL ? job->lineup->rows : NULL,
-                                 .held = &self->rows};
+    const gpu_batch_job whole = job_for(self, job);
     if (job->lineup != NULL && job->lineup->version != self->rows.lineup_version) {
         TRY(gpu_queue_drain(&self->queue, error));
         TRY(held_rows_line_up(&self->rows, &self->device, job->lineup, error));
     }
     assert(self->expiry.expire_after == 0);
     self->expiry = job->aging;
-    TRY(gpu_queue_train(&self->queue, &whole, job->kind == SLICE_WHOLE_SCORED ? job->made : NULL,
-                        error));
+    const queue_outputs out = {.outputs = job->kind == SLICE_WHOLE_SCORED ? job->made : NULL};
+    TRY(gpu_queue_train(&self->queue, &whole, out, error));
     report_ended(self, start_ns, report);
     return check_sums(self, job->step + 1, error);
 }

@@ -56,8 +56,8 @@ typedef struct {
     slice_kind kind;       /* It may be a staged one only under a plan that has_stages. */
     const float *received; /* What the other party sent for these rows, or NULL. */
     float *made;           /* Room for their logits, cut or gradients, or NULL. */
-    /* With a `place`, a job that scores also tells what its rows say. This is then room for each
-     * row's weight and every head's truth. */
+    /* With a `place` or `numbers`, a job that scores also tells what its rows say. This is then
+     * room for each row's weight and every head's truth. */
     float *truths;
     aging aging;         /* What applying it does about the entries' age. */
     bool precedes_pause; /* The run pauses after this step, so no batch may stay in flight. */

@@ -42,7 +42,7 @@ muster_status gpu_scorer_run(void *context, const row_list *rows, float *outputs
     gpu_scorer *self = context;
     LOCK_SCOPE(&self->lock);
     return gpu_queue_score(&self->queue, &(gpu_batch_job){.count = rows->count, .rows = rows->at},
-                           outputs, error);
+                           (queue_outputs){.outputs = outputs}, error);
 }
 
 void gpu_scorer_free(gpu_scorer *self)

@@ -173,14 +173,20 @@ static gpu_batch_header header_for(const gpu_queue *self, const gpu_batch_job *j
             job->trains && graph_heads(&plan->graph) == 1 && job->step % STEPS_PER_SAMPLE == 0};
 }
 
-static size_t output_bytes(const gpu_queue *self, size_t rows)
+/* The floats that one row has in each of a queue_outputs' arrays. */
+
+static size_t output_width(const gpu_queue *self)
 {
-    return rows * graph_output_width(&self->writer.plan->graph) * sizeof(float);
+    return graph_output_width(&self->writer.plan->graph);
 }
 
-/* Queues a batch's upload and its graph in the next stage, and then a copy of its output to
- * `pinned_out` unless that is NULL. */
-static muster_status launch(gpu_queue *self, const gpu_batch_job *job, char *pinned_out,
+static size_t truth_width(const gpu_queue *self)
+{
+    return 1 + graph_heads(&self->writer.plan->graph);
+}
+
+/* Queues a batch's upload and its graph in the next stage, and then the copies to `pinned`. */
+static muster_status launch(gpu_queue *self, const gpu_batch_job *job, queue_outputs pinned,
                             muster_error *error)
 {
     const size_t number = self->next_stage;
@@ -213,8 +219,13 @@ static muster_status launch(gpu_queue *self, const gpu_batch_job *job, char *pin
     module->mark(self->uploader.lane, number);
     module->follow(self->device->lane, self->uploader.lane, number);
     module->run_graph(self->device->lane, found->graphs[number]);
-    if (pinned_out != NULL) {
-        module->copy(self->device->lane, pinned_out, found->output, output_bytes(self, job->count));
+    if (pinned.outputs != NULL) {
+        module->copy(self->device->lane, pinned.outputs, found->output,
+                     job->count * output_width(self) * sizeof(float));
+    }
+    if (pinned.truths != NULL) {
+        module->copy(self->device->lane, pinned.truths, self->recorder.common.head.truths,
+                     job->count * truth_width(self) * sizeof(float));
     }
     module->mark(self->device->lane, number);
     stage->is_busy = true;
@@ -223,41 +234,45 @@ static muster_status launch(gpu_queue *self, const gpu_batch_job *job, char *pin
     return MUSTER_OK;
 }
 
-static muster_status reserve_outputs(gpu_queue *self, size_t rows, muster_error *error)
+/* Runs a job in steps of up to `most` rows, and waits for what they give. */
+static muster_status run_for_outputs(gpu_queue *self, const gpu_batch_job *job, size_t most,
+                                     queue_outputs out, muster_error *error)
 {
-    return gpu_block_reserve(&self->outputs, self->device, output_bytes(self, rows), BATCH_ADVICE,
-                             error);
-}
-
-static muster_status take_outputs(gpu_queue *self, size_t rows, float *out, muster_error *error)
-{
+    const size_t output_floats = job->count * output_width(self);
+    const size_t truth_floats = out.truths != NULL ? job->count * truth_width(self) : 0;
+    TRY(gpu_block_reserve(&self->outputs, self->device,
+                          (output_floats + truth_floats) * sizeof(float), BATCH_ADVICE, error));
+    float *outputs = (float *)self->outputs.at;
+    float *truths = outputs + output_floats;
+    for (size_t first = 0; first < job->count; first += most) {
+        gpu_batch_job part = *job;
+        part.count = MIN(most, job->count - first);
+        part.rows = job->numbers == NULL ? job->rows + first : NULL;
+        part.numbers = job->numbers != NULL ? job->numbers + first : NULL;
+        const queue_outputs pinned = {
+            .outputs = outputs + first * output_width(self),
+            .truths = out.truths != NULL ? truths + first * truth_width(self) : NULL};
+        TRY(launch(self, &part, pinned, error));
+    }
     TRY(gpu_queue_drain(self, error));
-    memcpy(out, self->outputs.at, output_bytes(self, rows));
+    memcpy(out.outputs, outputs, output_floats * sizeof(float));
+    if (out.truths != NULL) {
+        memcpy(out.truths, truths, truth_floats * sizeof(float));
+    }
     return MUSTER_OK;
 }
 
-muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, float *out,
+muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, queue_outputs out,
                               muster_error *error)
 {
-    if (out == NULL) {
-        return launch(self, job, NULL, error);
-    }
-    TRY(reserve_outputs(self, job->count, error));
-    TRY(launch(self, job, self->outputs.at, error));
-    return take_outputs(self, job->count, out, error);
+    return out.outputs != NULL ? run_for_outputs(self, job, job->count, out, error)
+                               : launch(self, job, out, error);
 }
 
-muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, float *out,
+muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, queue_outputs out,
                               muster_error *error)
 {
-    TRY(reserve_outputs(self, job->count, error));
-    for (size_t first = 0; first < job->count; first += self->scored_at_once) {
-        const gpu_batch_job part = {.step = job->step,
-                                    .count = MIN(self->scored_at_once, job->count - first),
-                                    .rows = job->rows + first};
-        TRY(launch(self, &part, self->outputs.at + output_bytes(self, first), error));
-    }
-    return take_outputs(self, job->count, out, error);
+    return run_for_outputs(self, job, self->scored_at_once, out, error);
 }
 
 void gpu_queue_free(gpu_queue *self)

@@ -71,14 +71,20 @@ MUST_USE muster_status gpu_queue_reload_items(gpu_queue *self, muster_error *err
 /* The most entries that the steps under way can add. */
 size_t gpu_queue_spare_entries(const gpu_queue *self);
 
-/* Queues a step that trains, and may first wait for an earlier one. If `out` is not NULL it waits
- * for this one, and fills out[rows][graph_output_width()] as the step's forward pass did. */
-MUST_USE muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, float *out,
+/* Where a call's results go. One that is not wanted is NULL, but scoring always gives outputs. */
+typedef struct {
+    float *outputs; /* [rows][graph_output_width()] */
+    float *truths;  /* As in gpu_head. Only scoring gives them, and not for two towers. */
+} queue_outputs;
+
+/* Queues a step that trains, and may first wait for an earlier one. If the outputs of its forward
+ * pass are wanted, it waits for this one too. */
+MUST_USE muster_status gpu_queue_train(gpu_queue *self, const gpu_batch_job *job, queue_outputs out,
                                        muster_error *error);
 
-/* Fills out[rows][graph_output_width()] with the parameters that the queued steps leave. It takes
- * any number of rows, which must be on the host, and writes some while the GPU scores others. */
-MUST_USE muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, float *out,
+/* Scores any number of rows with the parameters that the queued steps leave. It writes some rows
+ * while the GPU scores others. */
+MUST_USE muster_status gpu_queue_score(gpu_queue *self, const gpu_batch_job *job, queue_outputs out,
                                        muster_error *error);
 
 /* Waits for every queued step. */

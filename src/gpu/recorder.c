@@ -135,6 +135,7 @@ static gpu_head describe_head(const step_recorder *self)
                      .squares_summed = fused->squares_summed,
                      .has_bias = fused->bias != FUSION_NONE,
                      .flip = self->plan->flip};
+    head.centred_rows = self->plan->centres && head.heads == 1 ? (uint32_t)self->slice_rows : 0;
     head.bias = head.has_bias ? fused->graph.nodes[fused->bias].weight_offset : 0;
     memcpy(head.rules, self->plan->heads, sizeof head.rules);
     return head;
@@ -193,6 +194,7 @@ static size_t lay_out(step_recorder *self, const batch_sizes *room, block_cursor
         block_take(block, inputs, self->is_bf16 ? sizeof(uint16_t) : sizeof(float));
     BLOCK_TAKE(block, step->head.logits, room->rows * step->head.heads);
     BLOCK_TAKE(block, step->head.dlogits, room->rows * step->head.heads);
+    BLOCK_TAKE(block, step->head.truths, room->rows * (1 + step->head.heads));
     const size_t tower_rows = graph_has_towers(of) ? room->rows : 0;
     BLOCK_TAKE(block, step->towers.scores, tower_rows * self->slice_rows);
     BLOCK_TAKE(block, step->towers.shares, tower_rows);

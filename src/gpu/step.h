@@ -224,8 +224,10 @@ typedef struct {
     size_t bias;                       /* The offset of [heads] among the dense weights. */
     head_rule rules[MAX_HEADS];        /* As in compute_plan. */
     float flip;                        /* As in compute_plan. */
-    float *logits;                     /* [rows][heads] */
-    float *dlogits;                    /* Their gradients. */
+    uint32_t centred_rows; /* The rows of a slice if the plan centres, and otherwise 0. */
+    float *logits;         /* [rows][heads] */
+    float *dlogits;        /* Their gradients. */
+    float *truths; /* [rows][1 + heads] each scored row's weight, and its truth for each head */
 } gpu_head;
 
 /* What the host has read of one row for the loss of two towers (graph/slice_softmax.h). A slice's

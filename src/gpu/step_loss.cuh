@@ -44,6 +44,19 @@ __device__ inline void multiply_head(float *shared, const step_arguments &in)
 }
 
 /* Gives one logit's gradient to all that it is the sum of. */
+__device__ inline void give_dlogit(const step_arguments &in, unsigned row, unsigned number,
+                                   float dlogit)
+{
+    const gpu_head &head = in.head;
+    head.dlogits[row * head.heads + number] = dlogit;
+    for (unsigned term = 0; term < head.term_count; term++) {
+        head.dterms[term][row * head.heads + number] = dlogit;
+    }
+    if (head.has_bias) {
+        add_fixed(&in.dense.sums[head.bias + number], dlogit, in.table.counters);
+    }
+}
+
 __device__ inline void find_head_loss(const step_arguments &in, unsigned row, unsigned number,
                                       float logit)
 {
@@ -57,12 +70,10 @@ __device__ inline void find_head_loss(const step_arguments &in, unsigned row, un
         dlogit = weight * found.dlogit;
         add_loss(in, weight * found.loss);
     }
-    head.dlogits[row * head.heads + number] = dlogit;
-    for (unsigned term = 0; term < head.term_count; term++) {
-        head.dterms[term][row * head.heads + number] = dlogit;
-    }
-    if (head.has_bias) {
-        add_fixed(&in.dense.sums[head.bias + number], dlogit, in.table.counters);
+    if (head.centred_rows > 0) {
+        head.dlogits[row] = dlogit; /* It is given once it has been centred. */
+    } else {
+        give_dlogit(in, row, number, dlogit);
     }
     if (in.header->wants_sample && row < PAIRS_MAX_ROWS) {
         in.result->row_headers[row] = words[0];
@@ -91,13 +102,61 @@ __device__ inline void finish_head(const float *shared, const step_arguments &in
     head.logits[row * head.heads + number] = logit;
     if (in.trains) {
         find_head_loss(in, row, number, logit);
+        return;
+    }
+    float *truths = head.truths + row * (1 + head.heads);
+    truths[1 + number] = row_truth(in.row_at[row], head.heads, number);
+    if (number == 0) {
+        truths[0] = row_weight(in.row_at[row]);
+    }
+}
+
+/* Centring, as centre_gradients() in graph/compute.c. A block has one slice, and its threads take
+ * the rows in turn. */
+
+__device__ inline unsigned slice_end(const step_arguments &in)
+{
+    return MIN((blockIdx.x + 1) * in.head.centred_rows, in.rows);
+}
+
+__device__ inline float counted_weight(const step_arguments &in, unsigned row)
+{
+    const uint64_t *words = in.row_at[row];
+    return isnan(row_truth(words, 1, 0)) ? 0 : row_weight(words) * in.weight_scale;
+}
+
+__device__ inline void sum_dlogits(float *shared, const step_arguments &in)
+{
+    float sum = 0;
+    float weight = 0;
+    for (unsigned row = blockIdx.x * in.head.centred_rows + threadIdx.x; row < slice_end(in);
+         row += BLOCK_THREADS) {
+        sum += in.head.dlogits[row];
+        weight += counted_weight(in, row);
+    }
+    shared[threadIdx.x] = sum;
+    shared[BLOCK_THREADS + threadIdx.x] = weight;
+}
+
+__device__ inline void centre_dlogits(const float *shared, const step_arguments &in)
+{
+    const float offset =
+        sum_of_block(shared) / (sum_of_block(shared + BLOCK_THREADS) + CENTRING_SPARE_WEIGHT);
+    for (unsigned row = blockIdx.x * in.head.centred_rows + threadIdx.x; row < slice_end(in);
+         row += BLOCK_THREADS) {
+        give_dlogit(in, row, 0, in.head.dlogits[row] - counted_weight(in, row) * offset);
     }
 }
 
 inline void run_head(gpu_lane *lane)
 {
-    launch_blocks<multiply_head, finish_head>(lane, (lane->step.rows + HEAD_ROWS - 1) / HEAD_ROWS,
+    const gpu_step &of = lane->step;
+    launch_blocks<multiply_head, finish_head>(lane, (of.rows + HEAD_ROWS - 1) / HEAD_ROWS,
                                               arguments_of(lane));
+    if (of.trains && of.head.centred_rows > 0) {
+        const size_t slices = (of.rows + of.head.centred_rows - 1) / of.head.centred_rows;
+        launch_blocks<sum_dlogits, centre_dlogits>(lane, slices, arguments_of(lane));
+    }
 }
 
 /* Two towers. graph/slice_softmax.h has the mathematics. */

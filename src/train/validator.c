@@ -57,12 +57,18 @@ muster_status validator_add(validator *self, const validation_job *job, const ui
     return evaluator_add(&self->evaluator, row, logits, (row_place){0}, error);
 }
 
+/* Whether only the executor reads the rows, and so tells their weights and truths. */
+static bool is_told_truths(const validator *self)
+{
+    return feed_is_shared(&self->rows) || self->rows.stored.gives_numbers;
+}
+
 /* Some rows of a scored batch, whose losses the threads find together. */
 typedef struct {
     const validator *of;
     size_t heads;
     size_t count;
-    const uint64_t *const *rows; /* NULL if only the workers have read them. */
+    const uint64_t *const *rows; /* NULL if only the executor has read them. */
     const float *logits;         /* [count][heads] */
     float *truths;               /* [count][1 + heads]. With `rows`, they are yet to be set. */
 } scored_rows;
@@ -107,7 +113,7 @@ static muster_status add_batch(validator *self, const validation_job *job, muste
     const size_t heads = self->evaluator.settings.head_count;
     const size_t most = LOSSES_AT_ONCE / heads;
     const row_list *batch = feed_batch(&self->rows);
-    const bool has_truths = feed_is_shared(&self->rows);
+    const bool has_truths = is_told_truths(self);
     TRY(ARRAY_RESERVE(&self->truths, MIN(most, batch->count) * (1 + heads), error));
     for (size_t first = 0; first < batch->count; first += most) {
         const scored_rows some = {.of = self,
@@ -165,10 +171,11 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
     validator_reset(self, job, rows);
     if (self->rows.stored.set.data == NULL) {
         self->rows = feed_of_stored(job->data, job->data->valid, false, settings->threads);
+        feed_use_held_rows(&self->rows, job->executor);
     }
     TRY(feed_seek(&self->rows, 0, 0, error));
     TRY(ARRAY_RESERVE(&self->logits, MIN(job->steps->scored_rows, rows) * heads, error));
-    if (feed_is_shared(&self->rows)) {
+    if (is_told_truths(self)) {
         TRY(ARRAY_RESERVE(&self->truths, MIN(job->steps->scored_rows, rows) * (1 + heads), error));
     }
     for (uint64_t done = 0; done < rows; done += feed_batch(&self->rows)->count) {
@@ -180,7 +187,7 @@ muster_status validator_run(validator *self, const validation_job *job, evaluati
         batch_job scoring = feed_job(&self->rows, job->step);
         scoring.trains = false;
         scoring.made = self->logits.at;
-        scoring.truths = feed_is_shared(&self->rows) ? self->truths.at : NULL;
+        scoring.truths = is_told_truths(self) ? self->truths.at : NULL;
         scoring.validates = true;
         scoring.first_row = done;
         TRY(job->executor->compute(job->executor, &scoring, &(step_report){0}, error));

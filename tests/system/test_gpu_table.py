@@ -9,7 +9,7 @@ from pathlib import Path
 import harness
 import numpy as np
 import pytest
-from following import BATCH, follow_words, land, numbered, steps_of
+from following import BATCH, follow_words, land, numbered, steps_of, wait_for_files
 from harness import (
     DEADLINE_S,
     ROOT,
@@ -76,6 +76,7 @@ CASES = {
     "fused dropout": [*FIXED, "--dropout", 0.3],
     "heads and attention": LIST_MODELS["mmoe"],
     "ftrl": [*FIXED, "--optimizer", "ftrl", "--average", 0],
+    "centred fm": [*FIXED, "--model", "fm", "--batch", 1024, "--slice", 300, "--max-steps", 2],
     "a closed table": [*LISTS, "--min-count", 3],
 }
 SLOW_CASES = {
@@ -277,6 +278,35 @@ def test_a_step_is_one_small_upload_and_one_graph(fake_gpus, monkeypatch, data, 
     assert launches[-1][1] == 256 + 1024 * 8  # The header, and room for the rows' addresses.
 
 
+@pytest.mark.parametrize("is_held", [True, False], ids=["a holdout", "other files"])
+def test_validation_in_several_parts_gives_the_cpus_figures(
+    fake_gpus, monkeypatch, tmp_path, is_held
+):
+    """Rows that the device holds are not uploaded for it, nor read on the host."""
+    header, *rows = click_rows(2500)
+    table = [[*header, "weight"], *([*row, 1 + at % 3] for at, row in enumerate(rows))]
+    path = write_csv(tmp_path / "rows.csv", table)
+    flags = [
+        "--dim",
+        2,
+        "--hidden",
+        4,
+        "--weight",
+        "weight",
+        "--target",
+        "visits",
+        "--max-steps",
+        1,
+    ]
+    flags += ["--batch", 50, *(["--holdout", 0.9] if is_held else ["--valid", path])]
+    monkeypatch.setenv("STAND_IN_GRAPHS", str(log := tmp_path / "graphs"))
+    on_gpu = train(path, tmp_path / "gpu", *flags, *DEVICE)
+    on_cpu = train(path, tmp_path / "cpu", *flags)
+    assert on_gpu["valid_loss"] == pytest.approx(on_cpu["valid_loss"], abs=1e-5)
+    uploads = [int(line.split()[1]) for line in log.read_text().splitlines()]
+    assert (uploads[2] == 256 + 1024 * 8) == is_held
+
+
 @pytest.mark.parametrize("flags", [FIXED, slow([*LISTS, "--model", "din"])], ids=["deepfm", "din"])
 def test_a_killed_run_resumes_to_the_same_bytes(gpu, start, data, tmp_path, flags):
     steps = 600 if gpu == "real" else 20  # So that the kill comes before the end.
@@ -419,6 +449,23 @@ def test_a_followed_run_learns_and_forgets_as_on_the_cpu(gpu, monkeypatch, tmp_p
     follow("stopped", *flags, "--max-steps", 4)
     follow("stopped", *flags)
     assert model_bytes(tmp_path / "stopped") == model_bytes(tmp_path / "gpu")
+
+
+@pytest.mark.slow
+def test_a_followed_run_gives_the_device_the_items_new_columns(gpu, start, tmp_path):
+    def follow(place, *flags):
+        place.mkdir()
+        flags = [*SMALL, *shop_flags(place), "--batch", BATCH, "--max-steps", 4, *flags]
+        land(place / "in", "1.csv", shop_day(2 * BATCH, 1))
+        process = start(*follow_words(place / "in", place / "run", *flags))
+        wait_for_files(process, place / "run", 1)
+        land(place, "items.csv", [ITEMS[0], *([item, "new"] for item, _ in ITEMS[1:])])
+        land(place / "in", "2.csv", shop_day(2 * BATCH, 2))
+        process.finish()
+
+    follow(tmp_path / "cpu")
+    follow(tmp_path / "gpu", *DEVICE)
+    assert_close(tmp_path / "gpu/run", tmp_path / "cpu/run")
 
 
 def test_a_job_that_ends_does_not_ruin_the_graph_that_another_is_recording(gpu, tmp_path):
