@@ -18,7 +18,7 @@ typedef struct {
     const graph *model;     /* Says where each node's weights are on the host. */
     const graph *aligned;   /* Says where they are on the device (gpu/fusion.h). */
     uint64_t expected_ids;  /* For sizing the table. */
-    const char *advice;     /* Ends the message for a table that has no room. */
+    const char *advice;     /* Ends the message for a table or a workspace that has no room. */
     job_events *events;     /* Is told if the entries move to the host. */
 
     gpu_table table;   /* For the kernels. */

@@ -109,7 +109,7 @@ muster_status gpu_queue_open(gpu_queue *self, size_t rows, muster_error *error)
     self->pinned.kind = self->outputs.kind = GPU_MEMORY_PINNED;
     self->scored_at_once = rows;
     TRY(gpu_block_reserve(&self->workspaces, device, 2 * GPU_WORKSPACE_BYTES,
-                          "end other processes that use it, or give --gpu-table host", error));
+                          self->parameters->advice, error));
     TRY(gpu_device_check(
         device,
         device->module->prepare_steps(device->lane, self->recorder.is_bf16, self->workspaces.at),
