@@ -35,7 +35,7 @@ typedef struct {
     size_t workspace_count;
     size_t full_slices;        /* Of a full batch. */
     slice_team teams;          /* All but the leader. The size is 0 if threads are too few. */
-    prepared_step prepared[2]; /* For the even steps and the odd, */
+    prepared_step prepared[2]; /* See prepared_for(). */
     slice_pull pulls[STORE_MAX_SLICES]; /* Those of the step that was prepared last. */
 
     const batch_job *job; /* In progress. */
@@ -93,12 +93,23 @@ bool local_executor_prepares(const plan *steps, size_t threads)
            threads > divide_up(steps->batch_rows, steps->slice_rows);
 }
 
+static bool has_spare_threads(const local_executor *self)
+{
+    return pool_threads(self->threads) > self->full_slices;
+}
+
+/* Only spare threads prepare a slice while the one before it may still be waiting for its turn. */
+static prepared_step *prepared_for(local_executor *self, uint64_t step)
+{
+    return &self->prepared[has_spare_threads(self) ? step % 2 : 0];
+}
+
 static muster_status run_slice(local_executor *self, size_t index, size_t thread,
                                muster_error *error)
 {
     slice_job job = plan_slice(self->plan, self->job, index);
     if (self->is_prepared) {
-        job.prepared = &self->prepared[job.tag.step % 2].slices.at[index];
+        job.prepared = &prepared_for(self, job.tag.step)->slices.at[index];
         job.prepared->dense = self->store.weights;
     }
     slice_team helpers = self->teams;
@@ -114,7 +125,7 @@ static muster_status announce(local_executor *self, uint64_t step, const row_lis
                               muster_error *error)
 {
     static const row_list no_rows;
-    prepared_step *into = &self->prepared[step % 2];
+    prepared_step *into = prepared_for(self, step);
     self->upcoming =
         (batch_job){.step = step, .batch = rows != NULL ? rows : &no_rows, .trains = true};
     while (into->slices.count < plan_slice_count(self->plan, &self->upcoming)) {
@@ -129,7 +140,7 @@ static muster_status prepare_upcoming(void *context, size_t index, size_t thread
     local_executor *self = context;
     const uint64_t start_ns = clock_ns();
     const slice_job job = plan_slice(self->plan, &self->upcoming, index);
-    prepared_slice *into = &self->prepared[job.tag.step % 2].slices.at[index];
+    prepared_slice *into = &prepared_for(self, job.tag.step)->slices.at[index];
     TRY(prepare_slice(into, &self->plan->compute, &job, error));
     self->pulls[index] = (slice_pull){.list = &into->keys, .values = into->values.at};
     self->preparing_ns[index] = clock_ns() - start_ns;
@@ -147,7 +158,7 @@ static void report_preparing(const local_executor *self, step_report *report)
 static muster_status catch_up(local_executor *self, step_report *report, muster_error *error)
 {
     const batch_job *job = self->job;
-    prepared_step *own = &self->prepared[job->step % 2];
+    prepared_step *own = prepared_for(self, job->step);
     const bool is_ready = own->step == job->step && own->rows == job->batch->count;
     own->rows = 0; /* Computing uses the slices up. */
     if (is_ready) {
@@ -162,20 +173,21 @@ static muster_status catch_up(local_executor *self, step_report *report, muster_
     return MUSTER_OK;
 }
 
-/* With teams, the job's slices come first, and then the upcoming ones. */
-static muster_status run_team_task(void *context, size_t task, size_t thread, muster_error *error)
+/* With spare threads, the job's slices come first, and then the upcoming ones. */
+static muster_status run_or_prepare(void *context, size_t task, size_t thread, muster_error *error)
 {
     local_executor *self = context;
     return task < self->slices ? run_slice(self, task, thread, error)
                                : prepare_upcoming(self, task - self->slices, thread, error);
 }
 
-/* Without teams they alternate, so that a thread prepares the slices that it will compute. */
-static muster_status run_paired_task(void *context, size_t task, size_t thread, muster_error *error)
+/* With none, the thread that has computed a slice prepares the one that takes its place. */
+static muster_status run_and_prepare(void *context, size_t task, size_t thread, muster_error *error)
 {
     local_executor *self = context;
-    return task % 2 == 0 ? run_slice(self, task / 2, thread, error)
-                         : prepare_upcoming(self, task / 2, thread, error);
+    TRY(run_slice(self, task, thread, error));
+    return self->upcoming.batch->count > 0 ? prepare_upcoming(self, task, thread, error)
+                                           : MUSTER_OK;
 }
 
 static muster_status compute(executor *base, const batch_job *job, step_report *report,
@@ -190,11 +202,10 @@ static muster_status compute(executor *base, const batch_job *job, step_report *
     const bool looks_ahead = self->is_prepared && slice_is_whole(job->kind) && job->next != NULL &&
                              job->next->count == job->batch->count;
     TRY(announce(self, job->step + 1, looks_ahead ? job->next : NULL, error));
-    const size_t tasks = looks_ahead ? 2 * self->slices : self->slices;
-    const pool_task task = looks_ahead && self->teams.size == 0 ? run_paired_task : run_team_task;
-    TRY(self->is_prepared && self->teams.size == 0
-            ? pool_run_evenly(self->threads, tasks, task, self, error)
-            : pool_run(self->threads, tasks, task, self, error));
+    const size_t tasks = self->slices + plan_slice_count(self->plan, &self->upcoming);
+    TRY(self->is_prepared && !has_spare_threads(self)
+            ? pool_run_evenly(self->threads, self->slices, run_and_prepare, self, error)
+            : pool_run(self->threads, tasks, run_or_prepare, self, error));
     for (size_t i = 0; i < self->slices; i++) {
         step_report_add(report, &self->results[i], plan_slice(self->plan, job, i).count);
     }
@@ -211,8 +222,8 @@ static muster_status apply(executor *base, const batch_job *job, step_report *re
     self->store.aging = job->aging;
     TRY(store_apply_and_pull(&self->store, plan_slice_count(self->plan, job), self->pulls,
                              plan_slice_count(self->plan, next), self->threads, error));
-    self->prepared[next->step % 2].step = next->step;
-    self->prepared[next->step % 2].rows = next->batch->count;
+    prepared_for(self, next->step)->step = next->step;
+    prepared_for(self, next->step)->rows = next->batch->count;
     report->apply_ns += clock_ns() - start_ns;
     report->ids = table_count(store_table(&self->store));
     const size_t filled = report->ids * SHARD_COUNT / MAX(self->plan->expected_ids, 1);

@@ -10,8 +10,8 @@ MUST_USE muster_status local_executor_create(const plan *steps, const cpu_kernel
                                              pool *threads, range devices, executor **out,
                                              muster_error *error);
 
-/* Whether it makes all the slices of a training step ready before it computes any. That keeps two
- * steps' slices in memory, so for a very large batch it does so only if threads would be idle. */
+/* Whether it makes all the slices of a training step ready before it computes any. That keeps them
+ * all in memory, so for a very large batch it does so only if threads would be idle. */
 bool local_executor_prepares(const plan *steps, size_t threads);
 
 #endif

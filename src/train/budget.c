@@ -53,8 +53,9 @@ static uint64_t step_bytes(const plan *steps, const training_data *data, uint64_
             : batch * (steps->pipeline * row_words * sizeof(uint64_t) +
                        (2 * steps->pipeline + 6) * cut_width(network) * sizeof(float));
     const uint64_t workspaces = MIN(plan_workspaces(steps, threads), MAX(threads, slices));
-    const uint64_t prepared =
-        local_executor_prepares(steps, threads) ? 2 * slices * (keys * 40 + values) : 0;
+    const uint64_t prepared = local_executor_prepares(steps, threads)
+                                  ? (threads > slices ? 2 : 1) * slices * (keys * 40 + values)
+                                  : 0;
     /* Teams keep each slice's lookups, and scratch of their own. */
     const uint64_t teams =
         threads >= 2 * slices
