@@ -1,8 +1,11 @@
 #include "export/whole_model.h"
 
+#include "base/background.h"
 #include "base/sort.h"
 #include "checkpoint/shards.h"
 #include "model/model_writer.h"
+
+#define LEAST_BYTES_SYNCED_EARLY ((uint64_t)1 << 20)
 
 /* One thread's shard, and the ids in it that stay. */
 typedef struct {
@@ -18,6 +21,7 @@ typedef struct {
     uint64_t counts[SHARD_COUNT];     /* Of the ids that stay in each shard. */
     uint64_t firsts[SHARD_COUNT + 1]; /* Where each shard's ids begin in the model. */
     model_writer writer;
+    background syncing; /* Of the writer's file. */
 } export;
 
 static void export_free(export *self)
@@ -28,6 +32,7 @@ static void export_free(export *self)
         free(self->readers[i].entries.at);
     }
     free(self->readers);
+    background_discard(&self->syncing);
     model_writer_close(&self->writer);
 }
 
@@ -100,6 +105,25 @@ static muster_status write_shard(void *context, size_t shard, size_t thread, mus
                               dense.end - dense.begin, error);
 }
 
+static muster_status sync_file(void *context, muster_error *error)
+{
+    return file_sync(context, error);
+}
+
+/* Starting the disk is not enough, since a virtual one may only cache what it gets until a sync. So
+ * a thread syncs the tensors at once, and the last sync has only the checksum left. */
+static muster_status finish_beside_other_work(export *self, muster_error *error)
+{
+    model_writer *writer = &self->writer;
+    if (writer->layout.size >= LEAST_BYTES_SYNCED_EARLY) {
+        TRY(background_start(&self->syncing, sync_file, &writer->file, error));
+    }
+    TRY(model_writer_seal(writer, error));
+    TRY(self->request->while_syncing(self->request->context, error));
+    TRY(background_finish(&self->syncing, error));
+    return file_finish(&writer->file, error);
+}
+
 muster_status whole_model_write(const whole_model_request *request, written_model *out,
                                 muster_error *error)
 {
@@ -118,10 +142,8 @@ muster_status whole_model_write(const whole_model_request *request, written_mode
     TRY(model_writer_open(&self.writer, request->name, origin->graph, self.firsts[SHARD_COUNT],
                           origin->extras, request->metadata, error));
     TRY(pool_run_or_loop(threads, SHARD_COUNT, write_shard, &self, error));
-    TRY(model_writer_seal(&self.writer, error));
-    TRY(request->while_syncing != NULL ? request->while_syncing(request->context, error)
-                                       : MUSTER_OK);
-    TRY(file_finish(&self.writer.file, error));
+    TRY(request->while_syncing != NULL ? finish_beside_other_work(&self, error)
+                                       : model_writer_finish(&self.writer, error));
     *out = (written_model){.ids = self.firsts[SHARD_COUNT],
                            .checksum = self.writer.checksum,
                            .bytes = self.writer.header_end + self.writer.layout.size};

@@ -4,6 +4,8 @@
 #include "table/average.h"
 #include "table/params.h"
 
+#include <fcntl.h>
+
 #define IDS_AT_ONCE ((size_t)4096)
 #define SHARDS_PER_WRITEBACK 8
 #define ENTRIES_AHEAD ((size_t)8) /* In order of key, entries lie all over their table. */
@@ -73,6 +75,9 @@ muster_status model_writer_open(model_writer *self, const char *name, const grap
         text != NULL ? write_header(self, span_of(text), error) : FAIL_MEMORY(error);
     free(text);
     TRY(status);
+    /* A hint. Threads take turns to write, and a turn is shorter if the blocks are there. */
+    fallocate(self->file.descriptor, FALLOC_FL_KEEP_SIZE, 0,
+              (off_t)(self->header_end + self->layout.size));
     for (size_t i = 0; i < extra_count; i++) {
         TRY(write_extra(self, &extras->at[i], self->header_end + self->layout.extra_starts[i],
                         error));

@@ -15,8 +15,9 @@
  *   FAULT_IN_TURN    if it is 1, no call begins before that of another thread has had its signal
  *
  * Heartbeats, metrics and the entries that a snapshot spills come by the clock and do not count, so
- * numbers repeat from run to run. With FAULT_DIRECTORY=socket: and FAULT_CALL=writev, what counts
- * is each request that a worker makes of a server. */
+ * numbers repeat from run to run. Only the first sync of a model of 1 MiB or more comes from a
+ * thread of its own. With FAULT_DIRECTORY=socket: and FAULT_CALL=writev, what counts is each
+ * request that a worker makes of a server. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

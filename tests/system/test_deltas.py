@@ -254,6 +254,19 @@ def test_the_last_checkpoint_is_not_synced_if_the_one_before_is_kept(
     assert [path.name for path in written] == [f"delta-{step:012}-00.bin" for step in steps]
 
 
+def test_a_large_model_is_synced_early_and_a_failure_of_that_is_not_lost(base, shim, tmp_path):
+    out, log = base.copy(tmp_path.resolve() / "run"), tmp_path / "calls"
+    syncs = {**shimmed(shim, out, log, call="fsync"), "FAULT_EXCEPT": "/checkpoint"}
+    base.go_on(out, 1, env=syncs)
+    paths = log.read_text().splitlines()
+    early, _ = (number for number, path in enumerate(paths, 1) if "model.safetensors" in path)
+    fault = {"FAULT_FIRST": str(early), "FAULT_LAST": str(early), "FAULT_ERRNO": str(errno.EIO)}
+    failed = run(*base.words(base.copy(out), 1), env=syncs | fault, code=1)
+    assert os.strerror(errno.EIO) in failed.stderr
+    assert not (out / "model.safetensors").exists()
+    assert base.go_on(out, 1)[0] == 1
+
+
 @pytest.mark.parametrize(("saving", "falls_back_to"), [("99steps", 99 - EPOCH), ("1h", -EPOCH)])
 def test_a_power_cut_after_the_end_spares_the_model_and_the_run_can_go_on(
     base, shim, start, tmp_path, saving, falls_back_to
