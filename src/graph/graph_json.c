@@ -89,10 +89,8 @@ static muster_status add_node(graph_builder *g, const json_t *from, muster_error
 
 static bool is_written_as(const graph *self, const json_t *text)
 {
-    json_t *own = graph_to_json(self);
-    const bool is_same = json_equal(own, text);
-    json_decref(own);
-    return is_same;
+    json_auto_t *own = graph_to_json(self);
+    return json_equal(own, text);
 }
 
 muster_status graph_from_json(graph *out, const json_t *from, size_t fields, muster_error *error)

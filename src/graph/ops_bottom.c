@@ -2,7 +2,8 @@
  * fields starts as zero, and every call adds to it.
  *
  * In a team, each thread goes forwards through all the fields, and computes some rows or columns of
- * each output. Backwards, each takes some of the fields. */
+ * each output. Backwards, each takes some of the fields. Only a bottom with a linear layer is
+ * divided forwards. */
 #include "graph/field_group.h"
 #include "graph/op.h"
 
@@ -40,8 +41,8 @@ const op_definition LOOKUP = {
     .cpu = {.forward = lookup_forward, .backward = lookup_backward},
 };
 
-/* fm_lookup: y0[features][1] = linear weight - |embedding|^2 / 2, y1[features][dim]
- * = embeddings. */
+/* fm_lookup: y0[features][1] = linear weight - |embedding|^2 / 2,
+ *            y1[features][dim] = embeddings. */
 
 static void fm_lookup_forward(const op_call *call)
 {

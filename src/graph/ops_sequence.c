@@ -160,8 +160,8 @@ const op_definition EVENT_SOFTMAX = {
     .cpu = {.forward = event_softmax_forward, .backward = event_softmax_backward},
 };
 
-/* weighted_sum: y[rows][width] = the sum over a row's events of x0[events][1]
- * * x1[events][width]. */
+/* weighted_sum: y[rows][width] = the sum over a row's events of
+ * x0[events][1] times x1[events][width]. */
 
 static op_shape weighted_sum_shape(const graph *within, const size_t *x, const graph_node *node)
 {

@@ -47,7 +47,7 @@ static double time_node(const graph *of, const graph_node *node, size_t rows,
 muster_status product_time_ratio(const graph *of, size_t rows, const cpu_kernel *chosen,
                                  const cpu_kernel *usual, double *ratio, muster_error *error)
 {
-    float *floats;
+    AUTO_FREE float *floats = NULL;
     TRY(ALLOCATE(&floats, 3 * MOST_FLOATS, error));
     for (size_t i = 0; i < 2 * MOST_FLOATS; i++) { /* As after a ReLU, most inputs are zero. */
         floats[i] = i >= MOST_FLOATS || random_below(random_at(0, i), 5) < 2 ? 1 : 0;
@@ -58,7 +58,6 @@ muster_status product_time_ratio(const graph *of, size_t rows, const cpu_kernel 
         chosen_ns += time_node(of, node, rows, chosen, floats);
         usual_ns += time_node(of, node, rows, usual, floats);
     }
-    free(floats);
     *ratio = usual_ns > 0 ? chosen_ns / usual_ns : 1;
     return MUSTER_OK;
 }
