@@ -4,7 +4,6 @@
 #include "base/sort.h"
 #include "cell/boolean.h"
 #include "cell/exponent.h"
-#include "columns/bins.h"
 #include "columns/infer_time.h"
 
 #define MIN_ROWS_TO_DECIDE 20

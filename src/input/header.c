@@ -398,9 +398,8 @@ static void add_evidence(mark_evidence *evidence, span text)
 }
 
 /* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. A
- * column of text does not count, though it may hold an address like 192.168.100.200 or a list like
- * 1,2.
- */
+ * column of text does not count, though it may hold an address like 192.168.100.200 or a list
+ * like 1,2. */
 static muster_status find_style(header *self, search *work, span rows, muster_error *error)
 {
     file_format *format = &self->format;

@@ -22,7 +22,8 @@ struct source {
     file file;                 /* Of an object in S3, it has only the name. */
     const lake_module *module; /* Set for such an object. */
     lake_object *object;
-    uint64_t object_offset;
+    bool can_seek;   /* It is not a pipe or a terminal. */
+    uint64_t offset; /* Of the next byte to read from it, if so. */
     lake_format columnar;
     byte_queue stored;
     uint64_t expanded; /* How many bytes decompression has given. */
@@ -43,12 +44,11 @@ struct source {
 static muster_status read_stored(source *self, char *data, size_t size, size_t *count,
                                  muster_error *error)
 {
-    if (self->object == NULL) {
-        return input_read(self->input, &self->file, data, size, count, error);
-    }
     TRY(job_events_check(self->input->settings.events, error));
-    TRY(self->module->read_object(self->object, self->object_offset, data, size, count, error));
-    self->object_offset += *count;
+    TRY(self->object != NULL
+            ? self->module->read_object(self->object, self->offset, data, size, count, error)
+            : input_read(self->input, &self->file, data, size, count, error));
+    self->offset += *count;
     return MUSTER_OK;
 }
 
@@ -62,8 +62,13 @@ static muster_status open_stored(source *self, size_t index, lake_pass *lake, mu
 {
     const char *name = self->input->paths.items[index];
     if (!lake_is_url(name)) {
-        return input_open_file(self->input, index, &self->file, error);
+        TRY(input_open_file(self->input, index, &self->file, error));
+        const off_t position = lseek(self->file.descriptor, 0, SEEK_CUR);
+        self->can_seek = position >= 0;
+        self->offset = (uint64_t)MAX(position, 0);
+        return MUSTER_OK;
     }
+    self->can_seek = true;
     self->file.name = path_format("%s", name);
     TRY(lake_pass_prepare(lake, name, error));
     self->module = lake->module;
@@ -74,7 +79,7 @@ static muster_status open_stored(source *self, size_t index, lake_pass *lake, mu
 /* Its footer is read first. */
 static muster_status check_can_seek(const source *self, muster_error *error)
 {
-    return self->object != NULL || lseek(self->file.descriptor, 0, SEEK_CUR) >= 0
+    return self->can_seek
                ? MUSTER_OK
                : FAIL(error, MUSTER_INVALID,
                       "%s is Parquet, ORC or Arrow IPC, which cannot be streamed from a pipe; name "
@@ -269,13 +274,13 @@ int source_tell(const source *self, uint64_t *offset)
 {
     const bool is_plain = self->file.is_open && !self->is_gzip && self->zstd == NULL &&
                           !self->converts && self->stored.from == STAGE_BYTES;
-    const off_t position = is_plain ? lseek(self->file.descriptor, 0, SEEK_CUR) : -1;
-    *offset = (uint64_t)position;
-    return position >= 0 ? self->file.descriptor : -1;
+    *offset = self->offset;
+    return is_plain && self->can_seek ? self->file.descriptor : -1;
 }
 
 muster_status source_skip(source *self, size_t size, muster_error *error)
 {
+    self->offset += size;
     return lseek(self->file.descriptor, (off_t)size, SEEK_CUR) >= 0
                ? MUSTER_OK
                : FAIL_SYSTEM(error, "read", self->file.name.text);

@@ -1,5 +1,4 @@
-/* What the C++ files of the Arrow module share. module.h describes the functions of the same names.
- */
+/* What the C++ files of the Arrow module share. module.h describes their namesakes. */
 #ifndef MUSTER_LAKE_INTERNAL_HH
 #define MUSTER_LAKE_INTERNAL_HH
 

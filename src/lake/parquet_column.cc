@@ -24,8 +24,7 @@ namespace
 {
 
 constexpr int32_t VALUES_AT_ONCE = 1024; /* Their copies stay in the nearest cache. */
-/* The null entry of text has so many bytes, so that the caller may read past the end of any other.
- */
+/* The null entry of text has so many bytes, which lets the caller read past the others' ends. */
 constexpr int32_t NULL_TEXT_BYTES = 64;
 
 /* Most ids are short enough for two moves, which cost less than a call. */
@@ -187,10 +186,10 @@ template <class physical> struct watched_pages : parquet::PageReader {
 template <class value> struct partial_batch {
     int32_t *indices;         /* One for each row that is not null. */
     int16_t *levels;          /* One for each row: 0 if it is null. */
-    entry_builder<value> own; /* What the first of the indices refer to. The rest are the file's. */
+    entry_builder<value> own; /* The first values, once any came from a page of values. */
     int64_t rows = 0;
     int64_t present = 0;     /* Those that are not null. */
-    bool has_values = false; /* Some came from a page of values, so `own` is its dictionary. */
+    bool has_values = false; /* Some did, so `own` will be the batch's dictionary. */
 };
 
 template <class physical> struct dictionary_reader {
