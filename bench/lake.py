@@ -25,7 +25,7 @@ def as_parquet(text: Path) -> Path:
 def as_zstd(text: Path) -> Path:
     path = text.with_suffix(".csv.zst")
     if not path.exists():
-        timed("zstd", "--quiet", text, "-o", path)
+        timed("zstd", "--quiet", "--force", text, "-o", path)
     return path
 
 

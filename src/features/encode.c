@@ -309,7 +309,8 @@ static muster_status encode_row(const encoder *self, scan_chunk *chunk, size_t r
     const size_t heads = self->first_head != SCAN_NO_COLUMN ? self->layout.heads : 0;
     truth truths[MAX_HEADS];
     const uint64_t bare = usual_words(out)->at[row * (1 + fast_encode_fields(&self->layout))];
-    truths[0] = (truth){.value = bare == 1, .label = bare == 1 ? LABEL_POSITIVE : LABEL_ZERO};
+    truths[0] =
+        (truth){.value = bare == 1 ? 1 : 0, .label = bare == 1 ? LABEL_POSITIVE : LABEL_ZERO};
     float weight = 1;
     if (bare > 1) {
         TRY(truth_read_row(self->schema, chunk, row, self->first_head, truths, error));

@@ -150,8 +150,8 @@ static bool hash_in_place(const typed_field *self, const arrow_array *array, int
         return false;
     }
     memcpy(offsets, (const char *)array->buffers[1] + (size_t)at * sizeof *offsets, sizeof offsets);
-    if (arrow_signed_at(array->buffers[1], sizeof *offsets, end) - offsets[KERNEL_COLUMN_ROWS] <
-        8) {
+    const int64_t all_bytes = arrow_signed_at(array->buffers[1], sizeof *offsets, end);
+    if (all_bytes - offsets[KERNEL_COLUMN_ROWS] < 8) {
         return false;
     }
     uint32_t bounds[2 * KERNEL_COLUMN_ROWS];
@@ -319,8 +319,7 @@ __attribute__((noinline)) static muster_status encode_slowly(const typed_field *
     return MUSTER_OK;
 }
 
-/* The usual case in Parquet, which is worth a loop of its own: 32-bit indices, none of them null.
- */
+/* The usual case in Parquet is worth a loop of its own: 32-bit indices, none of them null. */
 static muster_status copy_from_memo(const typed_field *self, size_t row, int64_t first,
                                     size_t count, muster_error *error)
 {
@@ -330,8 +329,7 @@ static muster_status copy_from_memo(const typed_field *self, size_t row, int64_t
     const char *indices = (const char *)array->buffers[1] + 4 * (array->offset + first);
     const size_t stride = self->stride;
     uint64_t *key = self->keys + row * stride;
-    /* Asks for the next block's indices, which another core may have decoded, and for these words.
-     */
+    /* Another core may have decoded the next block's indices, so it asks for them now. */
     for (size_t at = 0; at < 4 * count; at += 64) {
         __builtin_prefetch(indices + 4 * count + at);
     }
