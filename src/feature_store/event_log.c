@@ -1,6 +1,7 @@
 #include "feature_store/event_log.h"
 
 #include "base/hash.h"
+#include "feature_store/hashed_keys.h"
 
 /* A search narrows a user's events down to this many, and then reads them together. */
 #define EVENTS_READ_AT_ONCE 256
@@ -224,7 +225,7 @@ muster_status event_log_before(const event_log *self, uint64_t user, int64_t tim
                                byte_array *scratch, event_span *out, muster_error *error)
 {
     *out = (event_span){0};
-    const size_t index = sorted_find(self->users, self->user_count, user);
+    const size_t index = hashed_keys_find(self->users, self->user_count, user);
     if (index == self->user_count) {
         return MUSTER_OK;
     }

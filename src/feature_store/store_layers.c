@@ -1,5 +1,7 @@
 #include "feature_store/store_layers.h"
 
+#include "feature_store/hashed_keys.h"
+
 void store_layer_free(store_layer *self)
 {
     event_log_free(&self->events);
@@ -15,14 +17,20 @@ void store_layer_free(store_layer *self)
 /* Sets a span for each layer whose events of `user` count, and returns how many it has set. */
 static size_t find_spans(const store_layers *self, uint64_t user, event_span *out)
 {
+    size_t guesses[STORE_MAX_LAYERS];
+    for (size_t number = 0; number < self->count; number++) {
+        const event_log *log = &self->at[number]->events;
+        guesses[number] = hashed_keys_guess(log->users, log->user_count, user);
+    }
     size_t count = 0;
     for (size_t number = self->count; number-- > 0;) {
         const store_layer *layer = self->at[number];
-        const size_t index = sorted_find(layer->events.users, layer->events.user_count, user);
+        const size_t index = hashed_keys_find_near(layer->events.users, layer->events.user_count,
+                                                   user, guesses[number]);
         if (index < layer->events.user_count) {
             out[count++] = event_log_of_user(&layer->events, index);
         }
-        if (sorted_find(layer->removed, layer->removed_count, user) < layer->removed_count) {
+        if (hashed_keys_find(layer->removed, layer->removed_count, user) < layer->removed_count) {
             break;
         }
     }

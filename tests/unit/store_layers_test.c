@@ -1,6 +1,7 @@
 /* A feature store's layers, compared with one list of events for each user. */
 #include "support.h"
 
+#include "feature_store/hashed_keys.h"
 #include "feature_store/store_layers.h"
 
 #define USERS 6
@@ -93,10 +94,29 @@ static void histories_are_those_of_one_log_however_the_layers_are_merged(void **
     }
 }
 
+static void keys_are_found_whether_or_not_they_are_spread_evenly(void **state)
+{
+    static const uint64_t masks[] = {UINT64_MAX, UINT32_MAX, ~(uint64_t)UINT32_MAX >> 1};
+    dice luck = {0};
+    uint64_t keys[3000];
+    for (size_t round = 0; round < 60; round++) {
+        const size_t count = round < 20 ? round : roll_below(&luck, COUNT_OF(keys));
+        for (size_t i = 0; i < count; i++) {
+            keys[i] = (roll(&luck) & masks[round % 3]) ^ (round % 2 == 0 ? 0 : UINT64_MAX);
+        }
+        sort_u64(keys, count);
+        for (size_t i = 0; i < 3 * count + 2; i++) {
+            const uint64_t key = i < 3 * count ? keys[i / 3] + i % 3 - 1 : 3 * count - i;
+            assert_int_equal(hashed_keys_find(keys, count, key), sorted_find(keys, count, key));
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(histories_are_those_of_one_log_however_the_layers_are_merged),
+        cmocka_unit_test(keys_are_found_whether_or_not_they_are_spread_evenly),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
