@@ -5,7 +5,7 @@ import os
 import random
 import shutil
 import signal
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from following import cursor, follow_words, land, stop, wait_for, wait_for_files
@@ -31,35 +31,53 @@ def layers_of(out):
     return sorted(path.name for path in (out / "feature-store").iterdir())
 
 
-def test_events_are_those_of_one_log_through_merges_expiry_and_restarts(tmp_path):
+@pytest.mark.parametrize(
+    ("crowd", "lifetime", "layers"),
+    [(0, 4, ["18"]), pytest.param(1100, 20, ["21"], marks=pytest.mark.slow)],
+    ids=["small", "large"],
+)
+def test_events_are_those_of_one_log_through_merges_expiry_and_kills(
+    start, tmp_path, crowd, lifetime, layers
+):
     """Files overlap in time and repeat events. One user has more than are kept, and others leave
-    and come back."""
+    and come back. The first file's crowd makes the store large enough for deltas in the model."""
     draw, inbox, out = random.Random(1), tmp_path / "in", tmp_path / "run"
-    words = follow_words(inbox, out, *HISTORY, "--model", "lr", "--expire-after", 4, "--batch", 256)
-    kept, last_files, returns = {}, {}, 0
+    copy = tmp_path / "model.safetensors"
+    flags = ["--model", "lr", "--expire-after", lifetime, "--batch", 4096]
+    words = follow_words(inbox, out, *HISTORY, *flags)
+    kept, last_files, returns, item_keys = {}, {}, 0, [key_of("item", f"i{at}") for at in range(4)]
     for number in range(1, 25):
         users = ["busy"] * 40 + [f"u{draw.randrange(30)}" for _ in range(8)]
+        users += [f"crowd{at}" for at in range(crowd)] * 256 * (number == 1)
         events = [(user, START + number + draw.randrange(6), draw.randrange(4)) for user in users]
         rows = [[1, user, f"i{item}", when] for user, when, item in events]
         land(inbox, f"{number:02}.csv", [["label", "user", "item", "when"], *rows, [0, "", "", 0]])
-        for user in set(users):
+        added = defaultdict(Counter)
+        for user, when, item in events:
+            added[user][when * 10**6, item_keys[item]] += 1
+        for user in added:
             returns += user in last_files and user not in kept
             had = Counter(kept.get(user, []))
-            has = had | Counter(
-                (when * 10**6, key_of("item", f"i{item}"))
-                for name, when, item in events
-                if name == user
-            )
+            has = had | added[user]
             kept[user] = sorted(has.elements())[-256:]
             last_files[user] = number if has != had else last_files[user]
-        kept = {user: had for user, had in kept.items() if number - last_files[user] < 4}
+        kept = {user: had for user, had in kept.items() if number - last_files[user] < lifetime}
         if number in (7, 19, 24):
-            run(*words, "--max-steps", number)
-            assert events_of(out) == {key_of("user", user): had for user, had in kept.items()}
-    assert (len(kept["busy"]), returns > 10) == (256, True)
-    assert layers_of(out) == ["18", *(f"{number}-{number}" for number in range(19, 25))]
-    run(*words, "--max-steps", 24, "--out", tmp_path / "calm")
-    assert model_bytes(out) == model_bytes(tmp_path / "calm")
+            process = start(*words)
+            wait_for_files(process, out, number)
+            process.kill()
+            process.wait()
+            run("export", out, "--safetensors", copy)
+            assert events_of(tmp_path) == {key_of("user", user): had for user, had in kept.items()}
+        if number == 19 and crowd:
+            assert ("2-18" in layers_of(out), described(out)[2]) == (True, 2)
+    assert (len(kept["busy"]), returns > 10 or crowd > 0) == (256, True)
+    assert [name for name in layers_of(out) if "-" not in name][-1:] == layers
+    assert "17-17" not in layers_of(out)
+    process = start(*words, "--out", tmp_path / "calm")
+    wait_for_files(process, tmp_path / "calm", 24)
+    stop(process)
+    assert copy.read_bytes() == model_bytes(tmp_path / "calm")
 
 
 # Under --expire-after 3, the fourth file removes the users who are only in the first.
