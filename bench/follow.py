@@ -77,6 +77,22 @@ def measure_memory() -> None:
     show("follow.json at the end", f"{(RUN / 'follow.json').stat().st_size / 1e3:.0f} kB")
 
 
+def fresh_users(number: int) -> str:
+    when = 1_700_000_000 + 3600 * number
+    rows = (f"{at % 2},v{number}x{at},k{at % 7},{when + at}\n" for at in range(FRESH_ROWS))
+    return "label,visitor,kind,when\n" + "".join(rows)
+
+
+def measure_events() -> None:
+    flags = ["--user", "visitor", "--item", "kind", "--time", "when", "--model", "fm"]
+    resident = follow(FRESH_FILES, fresh_users, *flags, "--expire-after", EXPIRE_AFTER)
+    early, late = max(resident[100:300]), max(resident[-200:])
+    what = "the same memory, when the ids are users with histories"
+    show(what, f"{early:.0f} and {late:.0f} MB", "within 10%", late <= 1.1 * early)
+    stored = sum(path.stat().st_size for path in (RUN / "feature-store").glob("*/*"))
+    show("their events on the disk at the end", f"{stored / 1e6:.1f} MB")
+
+
 def measure_quality() -> None:
     header, *rows = click_log(LOG_FILES * LOG_ROWS).read_text().splitlines(keepends=True)
     parts = [header + "".join(rows[at : at + LOG_ROWS]) for at in range(0, len(rows), LOG_ROWS)]
@@ -116,5 +132,6 @@ def measure_recovery() -> None:
 
 if __name__ == "__main__":
     measure_memory()
+    measure_events()
     measure_quality()
     measure_recovery()
