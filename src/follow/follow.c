@@ -99,13 +99,27 @@ static muster_status confirm_save(void *context, bool goes_on, muster_error *err
     return MUSTER_OK;
 }
 
+/* Whether an earlier process has taken the next file, and that has not been deleted since. */
+static bool repeats_next_file(const following *self)
+{
+    const file_source *files = &self->run.files;
+    const decision *taken = cursor_taken_after(&files->cursor, self->position.last_file);
+    if (taken == NULL || self->position.step >= self->run.followed->max_steps) {
+        return false;
+    }
+    listed_file next = taken->file;
+    bool exists;
+    muster_error ignored; /* Reading the file meets the same fault, and waits for it to pass. */
+    return followed_directory_examine(&files->directory, &next, &exists, &ignored) != MUSTER_OK ||
+           exists;
+}
+
 /* Whether an earlier process has left a model that has the next file too, which is to be learned
- * again. That model stays, since served scores must never go back in time. */
+ * again. That model stays, so that served scores do not go back in time. */
 static bool model_is_ahead(const following *self)
 {
     SCOPED(model_layers_close) model_layers files = {0};
-    if (self->updater.layers.count > 0 || self->position.step >= self->run.followed->max_steps ||
-        cursor_taken_after(&self->run.files.cursor, self->position.last_file) == NULL ||
+    if (self->updater.layers.count > 0 || !repeats_next_file(self) ||
         model_layers_open(&files, self->run.trainer.settings->run, &(muster_error){{0}}) !=
             MUSTER_OK) {
         return false;

@@ -72,12 +72,26 @@ def test_every_command_reads_the_deltas(caught, tmp_path):
     assert written[0][-1] == model_bytes(stopped)
 
 
-def test_a_model_that_is_ahead_of_its_checkpoint_is_not_taken_back(caught, start, tmp_path):
+def copy_with_model_ahead(live, place):
     """As after a kill between the last file's delta and its checkpoint."""
-    live, stopped, _ = caught
-    inbox = shutil.copytree(live.with_name("in"), tmp_path / "in")
-    out = shutil.copytree(live, tmp_path / "run", ignore=shutil.ignore_patterns(".claim*"))
+    inbox = shutil.copytree(live.with_name("in"), place / "in")
+    out = shutil.copytree(live, place / "run", ignore=shutil.ignore_patterns(".claim*"))
     shutil.rmtree(max((out / "checkpoints").iterdir()))
+    return inbox, out
+
+
+def test_a_model_that_is_ahead_by_a_deleted_file_is_taken_back(caught, start, tmp_path):
+    inbox, out = copy_with_model_ahead(caught[0], tmp_path)
+    max(inbox.iterdir()).unlink()
+    process = start(*words_for(inbox, out, *EXPIRY))
+    wait_for(process, lambda: "it was deleted" in process.log(), "the warning")
+    assert described(out)[0] == len(FILES) - 1
+    stop(process)
+
+
+def test_a_model_that_is_ahead_of_its_checkpoint_is_not_taken_back(caught, start, tmp_path):
+    live, stopped, _ = caught
+    inbox, out = copy_with_model_ahead(live, tmp_path)
     last = max(inbox.iterdir())
     hidden = last.rename(tmp_path / "hidden")
     last.symlink_to("/proc/self/mem")  # Reading it fails, and is tried again.
