@@ -108,7 +108,7 @@ muster_status gpu_block_grow(gpu_block *self, const gpu_device *on, size_t size,
 void gpu_block_free(gpu_block *self, const gpu_device *on)
 {
     if (self->at != NULL) {
-        on->module->release(self->kind, self->at);
+        on->module->release((int)on->number, self->kind, self->at);
     }
     *self = (gpu_block){.kind = self->kind};
 }

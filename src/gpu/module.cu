@@ -75,9 +75,11 @@ const char *allocate(gpu_lane *self, gpu_memory_kind kind, size_t size, char **o
     return ATTEMPT(self, status);
 }
 
-void release(gpu_memory_kind kind, char *at)
+/* A thread that has chosen no device would start a context on GPU 0, which may be another's. */
+void release(int device, gpu_memory_kind kind, char *at)
 {
     const std::lock_guard<std::mutex> held(recording);
+    cudaSetDevice(device);
     kind == GPU_MEMORY_PINNED ? cudaFreeHost(at) : cudaFree(at);
 }
 

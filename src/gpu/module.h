@@ -14,7 +14,7 @@
 #define GPU_MODULE_FILE "libmuster-gpu.so"
 #define GPU_MODULE_SYMBOL "muster_gpu_module"
 /* Of this file, those that it includes, and the numbers of the ops. */
-#define GPU_MODULE_VERSION 7
+#define GPU_MODULE_VERSION 8
 #define GPU_NAME_SIZE 256
 #define GPU_OUT_OF_MEMORY "out of memory" /* CUDA's own text for that failure. */
 #define GPU_MARKS 4                       /* The places in its stream that a lane can remember. */
@@ -81,8 +81,8 @@ typedef struct {
 
     /* Running out of memory here does not harm the lane. */
     const char *(*allocate)(gpu_lane *self, gpu_memory_kind kind, size_t size, char **out);
-    /* No queued work may still use the memory. */
-    void (*release)(gpu_memory_kind kind, char *at);
+    /* `device` is that of the lane that allocated it. No queued work may still use it. */
+    void (*release)(int device, gpu_memory_kind kind, char *at);
     /* The bytes that the device has left. */
     const char *(*measure)(gpu_lane *self, size_t *free_bytes);
     /* Queues the writing of zeros. */

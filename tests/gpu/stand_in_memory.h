@@ -105,6 +105,7 @@ inline void release(const char *at, bool is_pinned)
     const locked held(lock);
     for (block &each : blocks) {
         if (each.at == at && !each.is_freed && (each.where == PINNED) == is_pinned) {
+            require(is_pinned || each.where == device, "a thread freed another device's memory");
             mprotect(each.mapping, each.mapped, PROT_NONE);
             madvise(each.mapping, each.mapped, MADV_DONTNEED);
             each.is_freed = true;
