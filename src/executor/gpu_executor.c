@@ -12,6 +12,7 @@
 typedef struct {
     executor executor;
     executor_settings settings;
+    store_plan plan; /* That of the steps, less the host's memory that `rows` takes. */
     fusion fused;
     gpu_device device;
     store host; /* As of the last load or checkpoint. While one is written, it is that thread's. */
@@ -39,7 +40,7 @@ static muster_status begin(executor *base, const manifest *from, muster_error *e
     const plan *steps = self->settings.steps;
     TRY(gpu_queue_drain(&self->queue, error));
     store_close(&self->host);
-    TRY(store_open(&self->host, &steps->store, ALL_SHARDS, table_capacity_for(steps->expected_ids),
+    TRY(store_open(&self->host, &self->plan, ALL_SHARDS, table_capacity_for(steps->expected_ids),
                    self->settings.kernel, error));
     if (from != NULL) {
         TRY(shards_load(&self->host, from, true, self->settings.threads, error));
@@ -202,7 +203,8 @@ static void free_executor(executor *base)
     free(self);
 }
 
-/* The table comes first. It may need as much again, to grow or for a checkpoint's copy. */
+/* The table comes first. On the device it may need as much again, to grow or for a checkpoint's
+ * copy. On the host it keeps room for a quarter more ids than are expected. */
 static muster_status hold_rows(gpu_executor *self, muster_error *error)
 {
     const dataset *rows = self->settings.rows;
@@ -220,6 +222,17 @@ static muster_status hold_rows(gpu_executor *self, muster_error *error)
                         text_size(bytes).text, self->device.number);
         return MUSTER_OK;
     }
+    const uint64_t host_bytes = held_rows_host_bytes(rows, features);
+    const uint64_t ids = self->settings.steps->expected_ids;
+    if (host_bytes > 0 &&
+        host_bytes + table_bytes_for(&self->plan.rules, ids + ids / 4) > self->plan.max_bytes) {
+        job_events_note(self->settings.events,
+                        "keeping the rows on GPU %zu takes %s of the host's memory, which the "
+                        "table needs, so each step uploads its own",
+                        self->device.number, text_size(host_bytes).text);
+        return MUSTER_OK;
+    }
+    self->plan.max_bytes -= host_bytes;
     self->executor.holds_lineup = features->layout.has_towers;
     self->executor.held_rows = features->layout.has_towers ? NULL : rows;
     dataset unpacked_here = *rows; /* A trial runs within a task of the dataset's own threads. */
@@ -241,9 +254,10 @@ muster_status gpu_executor_create(const executor_settings *settings, size_t devi
                                 .snapshot = take_snapshot,
                                 .free = free_executor};
     self->settings = *settings;
+    self->plan = steps->store;
     fusion_find(&steps->compute.graph, &self->fused);
     self->parameters = (device_store){.device = &self->device,
-                                      .plan = &steps->store,
+                                      .plan = &self->plan,
                                       .model = &steps->compute.graph,
                                       .aligned = &self->fused.graph,
                                       .expected_ids = steps->expected_ids,
@@ -253,6 +267,7 @@ muster_status gpu_executor_create(const executor_settings *settings, size_t devi
     self->queue = (gpu_queue){.parameters = &self->parameters,
                               .recorder = {.plan = &steps->compute,
                                            .fused = &self->fused,
+                                           .advice = "lower --batch",
                                            .slice_rows = steps->slice_rows,
                                            .is_bf16 = gpu_kernel_is_bf16(settings->kernel)}};
     TRY(gpu_device_open(&self->device, device, error));

@@ -8,8 +8,6 @@
 #include "graph/compute.h"
 #include "table/aging.h"
 
-#define BATCH_ADVICE "lower --batch" /* Ends the message for a batch that is too large. */
-
 /* The rows of one step. Everything is borrowed. */
 typedef struct {
     uint64_t step;               /* Steps applied so far. */

@@ -115,12 +115,14 @@ static void exchange_blocks(gpu_block *one, gpu_block *other)
     *other = first;
 }
 
-/* The host's store has a copy of every entry too, and both must fit into its limit. */
+/* The host's store has a copy of every entry too. That, the new block and an old one that is pinned
+ * must all fit into its limit. */
 static muster_status reserve_entries(const device_store *self, size_t size, gpu_block *out,
                                      muster_error *error)
 {
     const muster_status status = gpu_block_reserve(out, self->device, size, self->advice, error);
-    if (status != MUSTER_NO_MEMORY || 2 * size > self->plan->max_bytes) {
+    const size_t old_size = self->entries.kind == GPU_MEMORY_PINNED ? self->entries.size : 0;
+    if (status != MUSTER_NO_MEMORY || 2 * size + old_size > self->plan->max_bytes) {
         return status;
     }
     out->kind = GPU_MEMORY_PINNED;

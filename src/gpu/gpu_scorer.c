@@ -2,6 +2,8 @@
 
 #include "gpu/queue.h"
 
+#define SCORER_ADVICE "leave out --gpu"
+
 struct gpu_scorer {
     pthread_mutex_t lock; /* Guards the rest. */
     fusion fused;
@@ -23,13 +25,13 @@ muster_status gpu_scorer_create(const gpu_scorer_settings *settings, gpu_scorer 
                                       .plan = &self->plan,
                                       .model = &settings->plan->graph,
                                       .aligned = &self->fused.graph,
-                                      .advice = "leave out --gpu",
+                                      .advice = SCORER_ADVICE,
                                       .events = settings->events};
     self->queue = (gpu_queue){.parameters = &self->parameters,
                               .recorder = {.plan = settings->plan,
                                            .fused = &self->fused,
+                                           .advice = SCORER_ADVICE,
                                            .slice_rows = 1, /* It finds no loss. */
-
                                            .keeps_rows_apart = true}};
     TRY(gpu_device_open(&self->device, settings->device, error));
     TRY(gpu_queue_open(&self->queue, QUEUE_USUAL_ROWS, error));

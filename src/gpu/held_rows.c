@@ -38,6 +38,12 @@ uint64_t held_rows_bytes(const dataset *rows, const feature_store *features)
     return (has_lists(rows) ? rows->words : rows->rows * stride_of(rows)) * sizeof(uint64_t);
 }
 
+uint64_t held_rows_host_bytes(const dataset *rows, const feature_store *features)
+{
+    const bool has_extents = !features->layout.has_towers && has_lists(rows);
+    return has_extents ? (rows->rows + 1) * sizeof(row_extent) : 0;
+}
+
 /* One pass over the rows. */
 typedef struct {
     const held_rows *into;

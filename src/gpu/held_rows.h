@@ -30,6 +30,9 @@ void row_count_events(const uint64_t *row, const row_layout *layout, uint16_t *e
 /* What a copy takes on the device. `features` is that of the rows. */
 uint64_t held_rows_bytes(const dataset *rows, const feature_store *features);
 
+/* What it takes on the host. */
+uint64_t held_rows_host_bytes(const dataset *rows, const feature_store *features);
+
 /* Free `self` even after a failure. */
 MUST_USE muster_status held_rows_load(held_rows *self, gpu_device *device, const dataset *rows,
                                       const feature_store *features, muster_error *error);

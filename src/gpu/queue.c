@@ -61,30 +61,35 @@ static void drop_graphs(gpu_queue *self)
     }
 }
 
-static void lay_out_stages(gpu_queue *self, block_cursor *pinned, block_cursor *uploaded)
+static void lay_out_stages(gpu_queue *self, const batch_sizes *room, block_cursor *pinned,
+                           block_cursor *uploaded)
 {
     for (queue_stage *stage = self->stages; stage < self->stages + QUEUE_STAGES; stage++) {
-        stage->pinned = batch_lay_out(&self->writer, &self->room, pinned);
-        stage->on_device = batch_lay_out(&self->writer, &self->room, uploaded);
+        stage->pinned = batch_lay_out(&self->writer, room, pinned);
+        stage->on_device = batch_lay_out(&self->writer, room, uploaded);
         BLOCK_TAKE(pinned, stage->result, 1);
     }
 }
 
 static muster_status make_room(gpu_queue *self, const batch_sizes *needed, muster_error *error)
 {
-    if (!batch_sizes_raise(&self->room, needed)) {
+    batch_sizes room = self->room;
+    if (!batch_sizes_raise(&room, needed)) {
         return MUSTER_OK;
     }
     TRY(gpu_queue_drain(self, error));
     drop_graphs(self);
-    TRY(recorder_reserve(&self->recorder, &self->room, error));
+    self->room = (batch_sizes){0}; /* A failure below loses the old blocks too. */
+    TRY(recorder_reserve(&self->recorder, &room, error));
     block_cursor pinned = {0};
     block_cursor uploaded = {0};
-    lay_out_stages(self, &pinned, &uploaded);
-    TRY(gpu_block_reserve(&self->pinned, self->device, pinned.used, BATCH_ADVICE, error));
-    TRY(gpu_block_reserve(&self->uploaded, self->device, uploaded.used, BATCH_ADVICE, error));
-    lay_out_stages(self, &(block_cursor){.base = self->pinned.at},
+    lay_out_stages(self, &room, &pinned, &uploaded);
+    TRY(gpu_block_reserve(&self->pinned, self->device, pinned.used, self->recorder.advice, error));
+    TRY(gpu_block_reserve(&self->uploaded, self->device, uploaded.used, self->recorder.advice,
+                          error));
+    lay_out_stages(self, &room, &(block_cursor){.base = self->pinned.at},
                    &(block_cursor){.base = self->uploaded.at});
+    self->room = room;
     return MUSTER_OK;
 }
 
@@ -241,7 +246,8 @@ static muster_status run_for_outputs(gpu_queue *self, const gpu_batch_job *job, 
     const size_t output_floats = job->count * output_width(self);
     const size_t truth_floats = out.truths != NULL ? job->count * truth_width(self) : 0;
     TRY(gpu_block_reserve(&self->outputs, self->device,
-                          (output_floats + truth_floats) * sizeof(float), BATCH_ADVICE, error));
+                          (output_floats + truth_floats) * sizeof(float), self->recorder.advice,
+                          error));
     float *outputs = (float *)self->outputs.at;
     float *truths = outputs + output_floats;
     for (size_t first = 0; first < job->count; first += most) {

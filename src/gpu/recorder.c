@@ -121,8 +121,8 @@ static muster_status check_room(const step_recorder *self, const batch_sizes *ro
     if (values * (1 + of->dim) > MOST_ELEMENTS || room->rows * widest > MOST_ELEMENTS ||
         members + room->members >= GPU_MOST_TERMS) {
         return FAIL(error, MUSTER_INVALID,
-                    "a batch of %zu rows is too large for one step on a GPU; " BATCH_ADVICE,
-                    room->rows);
+                    "a batch of %zu rows is too large for one step on a GPU; %s", room->rows,
+                    self->advice);
     }
     return MUSTER_OK;
 }
@@ -210,7 +210,7 @@ muster_status recorder_reserve(step_recorder *self, const batch_sizes *room, mus
     self->common = describe_model(self);
     block_cursor measured = {0};
     const size_t sum_bytes = lay_out(self, room, &measured);
-    TRY(gpu_block_reserve(&self->block, self->device, measured.used, BATCH_ADVICE, error));
+    TRY(gpu_block_reserve(&self->block, self->device, measured.used, self->advice, error));
     lay_out(self, room, &(block_cursor){.base = self->block.at});
     if (sum_bytes > 0) {
         self->device->module->clear(self->device->lane, self->block.at, sum_bytes);

@@ -21,6 +21,7 @@ typedef struct {
     const compute_plan *plan; /* What is computed. */
     const fusion *fused;      /* Of the plan's graph. */
     const held_items *items;  /* What an item brings into a sequence. */
+    const char *advice;       /* Ends the message for a batch that is too large. */
     size_t slice_rows;        /* Of two towers' softmax, or of centring. */
     bool is_bf16;             /* From --precision. */
     bool keeps_rows_apart;    /* As in gpu_step. */

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -197,6 +198,19 @@ def test_rows_with_lists_stay_on_the_device_and_give_the_bytes_of_sent_ones(
     assert model_bytes(tmp_path / "sent") == model_bytes(tmp_path / "held")
 
 
+def test_max_memory_counts_what_the_host_keeps_of_held_rows(fake_gpus, tmp_path):
+    """That is 16 bytes for each row here, or 2.29 MiB."""
+    rows = [["label", "tags"], *([i % 2, f"a|t{i % 5}"] for i in range(150_000))]
+    words = ["train", write_csv(tmp_path / "rows.csv", rows), "--label", "label", "--multi", "tags"]
+    words += ["--model", "lr", "--holdout", 0, "--max-steps", 1, "--threads", 1, *DEVICE, "--out"]
+    refusal = run(*words, tmp_path / "refused", "--max-memory", "20M", code=1).stderr
+    least_mib = float(re.search(r"needs about ([\d.]+) MiB", refusal)[1])
+    for name, spare_mib in ("sent", 1), ("held", 4):
+        said = run(*words, tmp_path / name, "--max-memory", f"{least_mib + spare_mib}M").stderr
+        assert ("2.29 MiB of the host's memory" in said) == (name == "sent")
+    assert model_bytes(tmp_path / "sent") == model_bytes(tmp_path / "held")
+
+
 @pytest.fixture(scope="module")
 def towers_of_many_items(tmp_path_factory):
     directory = tmp_path_factory.mktemp("towers")
@@ -224,6 +238,17 @@ def test_recommend_computes_the_users_vectors_on_the_device(
     one, three = (run("recommend", towers_of_many_items, "--gpu", "--threads", n) for n in (1, 3))
     assert len(log.read_text().splitlines()) >= 1 + 3
     assert one.stdout == three.stdout
+
+
+def test_recommend_runs_out_of_memory_alike_on_every_thread(fake_gpus, monkeypatch, tmp_path):
+    """The model fits on the device, and the values of the users' long histories do not."""
+    events = [["user", "item"], *([f"u{i % 40}", f"i{i // 40}"] for i in range(40_000))]
+    words = ["--user", "user", "--item", "item", "--dim", 128, "--max-steps", 1, "--holdout", 0]
+    run("train", write_csv(tmp_path / "events.csv", events), *words, "--out", tmp_path / "run")
+    monkeypatch.setenv("STAND_IN_BYTES", str(WORKSPACE_BYTES + (20 << 20)))
+    said = run("recommend", tmp_path / "run", "--gpu", "--threads", 4, code=1).stderr
+    assert "GPU 0 is out of memory" in said
+    assert "leave out --gpu" in said
 
 
 def test_recommend_refuses_more_items_than_the_gpu_finds(fake_gpus, tmp_path):
