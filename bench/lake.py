@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from common import MUSTER, ONE_EPOCH, RUN, Timing, click_log, show, timed, train
 
-ROUNDS = 3
+ROUNDS = 9
 FEW_COLUMNS = ("--features", "I1,I5,I9,I13,C3,C7,C11,C15,C19,C23")  # Every fourth.
 
 
