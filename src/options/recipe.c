@@ -20,12 +20,13 @@
 #define FM_LEAST_STEPS 400 /* fm's batch grows while an epoch keeps so many. */
 #define LINEAR_SCALE 4
 #define MAX_SLICE 256
-#define PIPELINES_PER_PAUSE 16  /* A pause costs one round trip, as a full pipeline does. */
-#define VALIDATIONS_PER_EPOCH 2 /* From recipe 2 on. */
-#define PATIENCE 2              /* In epochs, or in validations with --eval-every. */
-#define PATIENCE_STEPS 200      /* With short epochs, two of them show too little. */
-#define MOST_EPOCHS 100         /* A holdout of a few rows can improve for thousands. */
-#define LEAST_GAIN 2e-4         /* Of the base logloss. */
+#define PIPELINES_PER_PAUSE 16   /* A pause costs one round trip, as a full pipeline does. */
+#define VALIDATIONS_PER_EPOCH 2  /* From recipe 2 on. */
+#define PATIENCE 2               /* In epochs, or in validations with --eval-every. */
+#define PATIENCE_STEPS 200       /* With short epochs, two of them show too little. */
+#define MOST_EPOCHS 100          /* A holdout of a few rows can improve for thousands. */
+#define MOST_SHALLOW_EPOCHS 1000 /* lr and fm learn more slowly. */
+#define LEAST_GAIN 2e-4          /* Of the base logloss. */
 /* Averaged weights validate with little noise, and go on gaining tiny amounts for many epochs. */
 #define LEAST_AVERAGED_GAIN 5e-4
 
@@ -221,7 +222,8 @@ muster_status recipe_fill_steps(options *chosen, const training_data *data, reci
     return recipe_fill_step_sizes(chosen, data->train_count, error);
 }
 
-schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps)
+schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps,
+                         bool is_as_release_0_1)
 {
     const bool validates = data->valid_count > 0;
     const double least_gain = chosen->average > 0 ? LEAST_AVERAGED_GAIN : LEAST_GAIN;
@@ -254,8 +256,9 @@ schedule recipe_schedule(const options *chosen, const training_data *data, const
         out.patience = (uint64_t)chosen->patience;
     } else if (chosen->epochs == UNSET) {
         out.patience = MAX(PATIENCE * per_epoch, divide_up(PATIENCE_STEPS, out.validate_every));
-        if (chosen->max_steps == UNSET && recipe_is_deep(chosen)) {
-            out.last_step = MOST_EPOCHS * out.steps_per_epoch;
+        if (chosen->max_steps == UNSET && !is_as_release_0_1) {
+            out.last_step =
+                (recipe_is_deep(chosen) ? MOST_EPOCHS : MOST_SHALLOW_EPOCHS) * out.steps_per_epoch;
         }
     }
     return out;

@@ -48,8 +48,9 @@ MUST_USE muster_status recipe_fill_steps(options *chosen, const training_data *d
 /* The part of recipe_fill_steps() that sets the batch and the slice, for so many rows. */
 MUST_USE muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_error *error);
 
-/* When the run validates, and when it ends. */
-schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps);
+/* When the run validates, and when it ends. Release 0.1 set no limit on the epochs. */
+schedule recipe_schedule(const options *chosen, const training_data *data, const plan *steps,
+                         bool is_as_release_0_1);
 
 /* Whether a run with no --time learns its held-out rows once training has stopped. */
 bool recipe_has_last_pass(const options *chosen);

@@ -469,16 +469,22 @@ static plan plan_steps(const options *chosen, const training_data *data, const m
     return out;
 }
 
+/* Whether the run is to have all the defaults of release 0.1. lr stores no recipe to tell by. */
+static bool is_as_release_0_1(const train_resolver *self, const options *chosen,
+                              const training_data *data)
+{
+    return data->schema.is_unversioned || self->cmd->options.recipe == 1 ||
+           (zoo_find(chosen->model)->has_embeddings && recipe_version(chosen) == 1);
+}
+
 /* Sets --shuffle to "runs", or unsets it for single rows, as release 0.1 stored them. That
  * release's runs keep its order. Two parties' workers are sent their rows, and gain nothing by
  * runs. */
 static muster_status choose_shuffle(const train_resolver *self, options *chosen,
                                     const training_data *data, muster_error *error)
 {
-    const bool is_of_release =
-        data->schema.is_unversioned || self->cmd->options.recipe == 1 ||
-        (zoo_find(chosen->model)->has_embeddings && recipe_version(chosen) == 1);
-    if (chosen->batch >= ORDER_LEAST_BATCH_OF_RUNS && !is_of_release && !data->has_peer) {
+    if (chosen->batch >= ORDER_LEAST_BATCH_OF_RUNS && !is_as_release_0_1(self, chosen, data) &&
+        !data->has_peer) {
         TRY(options_default(chosen, "shuffle", "runs", error));
     }
     if (option_is(chosen->shuffle, "rows") || chosen->no_shuffle || has_towers(self)) {
@@ -521,7 +527,8 @@ static muster_status make_plan(const train_resolver *self, options *chosen,
                          (recipe_has_last_pass(chosen) || data->schema.time != NULL);
     out->may_refit =
         data->schema.time != NULL && !has_towers(self) && parent == NULL && chosen->min_count <= 1;
-    out->schedule = recipe_schedule(chosen, data, &out->steps);
+    out->schedule =
+        recipe_schedule(chosen, data, &out->steps, is_as_release_0_1(self, chosen, data));
     out->steps.compute.history_dropout = extras.history_dropout;
     return identity_of(options_settings(chosen), data, parent,
                        stores_graph(self, chosen, data, &extras) ? &network : NULL, &out->identity,

@@ -100,6 +100,12 @@ def test_two_kinds_of_validation_are_refused(clicks, valid, tmp_path):
     assert "only one of --valid, --holdout" in run(*words, code=2).stderr
 
 
+def test_lr_on_a_tiny_table_that_keeps_improving_stops_after_1000_epochs(tmp_path):
+    data = write_csv(tmp_path / "a.csv", [["label", "x"], *([at % 2] * 2 for at in range(20))])
+    flags = ("--valid", data, "--eval-every", 500, "--model", "lr")
+    assert train(data, tmp_path / "run", *flags)["epochs"] == 1000
+
+
 def test_a_tiny_table_that_keeps_improving_stops_after_100_epochs(tmp_path):
     data = write_csv(tmp_path / "a.csv", [["label", "x"], *([at % 2] * 2 for at in range(20))])
     flags = ("--valid", data, "--eval-every", 50, "--dim", 2)
