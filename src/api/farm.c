@@ -1,7 +1,7 @@
 /* The public functions of the job farm. */
 #include "api/arguments.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 #include "runtime/run.h"
 
 static muster_status check_chief(const muster_run *run, muster_error *error)

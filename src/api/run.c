@@ -1,7 +1,7 @@
 /* The public functions of a run, its checkpoints and its metrics. */
 #include "api/arguments.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 #include "options/program.h"
 #include "runtime/run.h"
 

@@ -1,6 +1,6 @@
 #include "base/background.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 static void run(void *context)
 {

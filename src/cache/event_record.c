@@ -1,6 +1,6 @@
 #include "cache/event_record.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 #include <string.h>
 

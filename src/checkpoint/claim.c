@@ -1,8 +1,8 @@
 #include "checkpoint/claim.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
 #include "base/replacement.h"
+#include "base/thread.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 #include "cluster/control_server.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "cluster/local_members.h"
 #include "cluster/placement.h"
 #include "net/event_loop.h"

@@ -1,6 +1,6 @@
 #include "epoch/order_cache.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 typedef struct cached_order {
     shared_order order; /* First, so that a pointer to it points to the entry too. */

@@ -1,7 +1,7 @@
 #include "executor/slice_queue.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "epoch/shared_order.h"
 #include "executor/leases.h"
 

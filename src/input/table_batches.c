@@ -1,6 +1,6 @@
 #include "input/table_batches.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 #define PIECE_CELLS ((size_t)256 << 10)
 #define USUAL_VALUE_BYTES 8

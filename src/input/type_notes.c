@@ -1,6 +1,6 @@
 #include "input/type_notes.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 typedef struct {
     arrow_declaration declared;

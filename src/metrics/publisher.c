@@ -1,7 +1,7 @@
 #include "metrics/publisher.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "metrics/sink_queue.h"
 
 #define POLL_MS 50

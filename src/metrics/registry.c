@@ -1,7 +1,7 @@
 #include "metrics/registry.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "metrics/sample.h"
 
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 #include "metrics/sink_queue.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 
 #include <stdio.h>
 

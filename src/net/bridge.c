@@ -7,7 +7,7 @@
 #include "net/bridge.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "metrics/registry.h"
 #include "net/bridge.pb-c.h"
 #include "net/event_loop.h"

@@ -1,7 +1,7 @@
 #include "net/http_connections.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "net/listener_threads.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 #include "net/event_loop.h"
 
 typedef struct {

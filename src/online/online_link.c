@@ -1,7 +1,7 @@
 #include "online/online_link.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "cell/rules.h"
 #include "net/event_loop.h"
 #include "online/lookup.h"

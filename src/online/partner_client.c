@@ -1,7 +1,7 @@
 #include "online/partner_client.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "online/online_link.h"
 
 /* One lookup in flight. It lives on the stack of the thread that waits for it. */

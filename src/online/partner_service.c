@@ -1,7 +1,7 @@
 #include "online/partner_service.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "online/online_link.h"
 
 /* A token bucket that holds one second's ids, and at least one. */

@@ -1,7 +1,7 @@
 #include "runtime/callbacks.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "runtime/payload.h"
 
 #include <unistd.h>

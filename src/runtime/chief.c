@@ -2,7 +2,7 @@
 
 #include "base/checksum.h"
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/records.h"
 #include "checkpoint/run_directory.h"

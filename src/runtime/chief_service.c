@@ -1,7 +1,7 @@
 #include "runtime/chief_service.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "metrics/sample.h"
 #include "runtime/collective.h"
 #include "runtime/farm_service.h"

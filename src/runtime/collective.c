@@ -1,7 +1,7 @@
 #include "runtime/collective.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 
 #include <inttypes.h>
 

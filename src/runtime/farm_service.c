@@ -1,7 +1,7 @@
 #include "runtime/farm_service.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 
 #define QUIET_WAIT_MS 3000 /* A wait for a worker is announced after so long. */
 

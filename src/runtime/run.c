@@ -1,6 +1,6 @@
 #include "runtime/run.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 static muster_status start(muster_run *self, const run_settings *settings, muster_error *error)
 {

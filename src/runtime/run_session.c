@@ -1,7 +1,7 @@
 #include "runtime/run_session.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "runtime/chief_service.pb-c.h"
 #include "runtime/payload.h"
 

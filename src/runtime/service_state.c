@@ -1,6 +1,6 @@
 #include "runtime/service_state.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 #include <inttypes.h>
 

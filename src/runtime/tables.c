@@ -1,7 +1,7 @@
 #include "runtime/tables.h"
 
-#include "base/pool.h"
 #include "base/sort.h"
+#include "base/thread.h"
 #include "net/frame.h"
 #include "runtime/payload.h"
 

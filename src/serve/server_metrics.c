@@ -1,6 +1,6 @@
 #include "serve/server_metrics.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 #include "metrics/latest.h"
 
 static metric *find_requests(server_metrics *self, const http_route *route, unsigned code)

@@ -1,8 +1,8 @@
 #include "status/monitor.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
 #include "base/replacement.h"
+#include "base/thread.h"
 #include "checkpoint/run_directory.h"
 #include "metrics/process_usage.h"
 #include "net/http_server.h"

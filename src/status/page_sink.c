@@ -1,6 +1,6 @@
 #include "status/page_sink.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 #include "metrics/latest.h"
 
 #include <pthread.h>

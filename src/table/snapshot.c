@@ -1,6 +1,6 @@
 #include "table/snapshot.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 #define MOST_PARTS 256 /* Of a table, beside the last one of each shard. */
 #define LEAST_PART_BYTES ((size_t)256 << 10)

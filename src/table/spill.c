@@ -1,6 +1,6 @@
 #include "table/spill.h"
 
-#include "base/pool.h"
+#include "base/thread.h"
 
 #define LEAST_RING_BYTES ((uint64_t)512 << 10)
 #define TABLE_BYTES_PER_RING_BYTE 48

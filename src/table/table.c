@@ -1,7 +1,7 @@
 #include "table/table.h"
 
-#include "base/pool.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "table/average.h"
 #include "table/snapshot.h"
 

@@ -1,7 +1,7 @@
 #include "tasks/task_queue.h"
 
 #include "base/machine.h"
-#include "base/pool.h"
+#include "base/thread.h"
 #include "tasks/tasks.pb-c.h"
 
 #include <sys/stat.h>
