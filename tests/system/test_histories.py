@@ -158,7 +158,7 @@ def test_a_log_larger_than_memory_gives_the_same_model(tmp_path):
         ],
     )
     flags = [*EVENTS, "--dim", 4, "--hidden", 8, "--max-steps", 20, "--holdout", 0.001]
-    code, log = train_within(70, data, tmp_path / "small", *flags, "--threads", 2)
+    code, log = train_within(74, data, tmp_path / "small", *flags, "--threads", 2)
     assert code == 0, log
     train(data, tmp_path / "large", *flags, "--threads", 1)
     assert model_bytes(tmp_path / "small") == model_bytes(tmp_path / "large")

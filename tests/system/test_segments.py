@@ -360,14 +360,14 @@ def test_async_workers_read_their_own_rows_too(clicks, tmp_path):
 
 def test_a_large_batch_is_shuffled_in_runs_except_as_release_0_1_did(clicks, tmp_path):
     def model_of(*flags):
-        train(clicks, tmp_path, "--fresh", "--model", "fm", "--dim", 2, "--epochs", 1, *flags)
+        train(clicks, tmp_path, "--fresh", "--model", "lr", "--epochs", 1, *flags)
         return metadata(tmp_path, "settings").get("shuffle"), model_bytes(tmp_path)
 
     by_default, of_rows = model_of("--batch", 8192), model_of("--batch", 8192, "--shuffle", "rows")
     assert (by_default[0], of_rows[0]) == ("runs", None)
     assert model_of("--batch", 8192, "--recipe", 1) == of_rows != by_default
     assert model_of("--batch", 8191)[0] is None
-    words = train_words(clicks, tmp_path, "--model", "fm", "--dim", 2, "--batch", 8191)
+    words = train_words(clicks, tmp_path, "--model", "lr", "--batch", 8191)
     assert "--shuffle was rows and is now runs" in run(*words, "--shuffle", "runs", code=2).stderr
 
 
