@@ -350,7 +350,7 @@ muster_status reader_next(reader *self, reader_budget budget, reader_chunk *out,
 {
     out->text.count = 0;
     batch_drop(&out->rows.batch);
-    out->is_overlong = out->is_too_costly = out->awaits_decoding = false;
+    out->is_first = out->is_overlong = out->is_too_costly = out->awaits_decoding = false;
     while (reader_chunk_is_empty(out) && !out->is_too_costly && !out->awaits_decoding) {
         if (file_is_over(self) && self->next_file == self->input->paths.count) {
             break;

@@ -246,6 +246,15 @@ def test_a_bad_value_is_named_by_file_row_and_column(trained, tmp_path):
     assert "skipped 2 bad rows" in run("eval", trained, data, "--skip-bad-rows").stderr
 
 
+def test_threads_that_wait_for_decoding_do_not_change_the_number_of_a_row(trained, tmp_path):
+    table = pa.concat_tables([table_of(MANY_ROWS)] * 3)
+    labels = pa.array([0] * (len(table) - 1) + [7])
+    data = parquet(tmp_path / "a.parquet", table.set_column(0, "label", labels))
+    for threads in (2, 3, 4, 8) * 2:
+        said = run("eval", trained, data, "--threads", threads, code=2).stderr
+        assert f"a.parquet, row {len(table)}, column 1 (label)" in said
+
+
 @pytest.mark.parametrize(
     ("value", "cause"),
     [(b"caf\xe9", "byte 0xe9 is not UTF-8"), (b"x" * (2**20 + 1), "the cell is longer")],
