@@ -2,13 +2,14 @@
 
 #include "base/hash.h"
 #include "cell/cell.h"
+#include "input/decimal_mark.h"
+#include "input/header_columns.h"
 #include "input/quotes.h"
 
 #include <inttypes.h>
 
 /* Among other names, so many that count up show that a tool numbered the columns. */
 #define LEAST_NUMBERED_COLUMNS 3
-#define NUMBERS_PER_TEXT 10 /* In a column of numbers with a few mistakes. */
 
 typedef struct {
     const input_settings *settings;
@@ -69,21 +70,6 @@ row_advice header_advise_separator(const file_format *format, bool is_undivided)
                     "; no separator was found in that row, so name the file's with --separator");
     }
     return out;
-}
-
-muster_status header_fail_absent(const char *file_name, const strings *names, const char *wanted,
-                                 const char *role, muster_error *error)
-{
-    char list[400] = "";
-    for (size_t i = 0; i < names->count; i++) {
-        text_append(list, sizeof list, i > 0 ? ", %s" : "%s",
-                    text_excerpt(span_of(names->items[i])).text);
-    }
-    return FAIL(error, MUSTER_INVALID,
-                "%s has no column \"%s\"%s; its columns are: %s%s (for a file with no header row, "
-                "name them with --columns)",
-                file_name, text_excerpt(span_of(wanted)).text, role, list,
-                strlen(list) + 1 == sizeof list ? "..." : "");
 }
 
 /* The first `limit` lines of `text`, or as many as end in it. */
@@ -256,184 +242,17 @@ static muster_status take_given_names(header *self, search *work, muster_error *
     return MUSTER_OK;
 }
 
-/* What follows the file's name in a message: nothing, if the names came from elsewhere. */
-static short_text where_names_are(const header *self)
-{
-    short_text out = {{0}};
-    if (self->format.lines > 0) {
-        text_append(out.text, sizeof out.text, ", line %zu", self->format.lines);
-    }
-    return out;
-}
-
-/* Counts the file's own columns, and notes where the wanted names are. */
-static muster_status index_names(header *self, search *work, muster_error *error)
-{
-    file_format *format = &self->format;
-    format->cells = self->names.count;
-    if (format->cells > CSV_MAX_COLUMNS) {
-        return FAIL(error, MUSTER_INVALID, "%s%s: more than the limit of %s columns", format->name,
-                    where_names_are(self).text, text_count(CSV_MAX_COLUMNS).text);
-    }
-    for (size_t i = 0; i < format->cells; i++) {
-        const char *name = self->names.items[i];
-        json_t *columns = name[0] != '\0' ? json_object_get(work->wanted, name) : NULL;
-        format->named_cells = name[0] != '\0' ? i + 1 : format->named_cells;
-        if (columns != NULL && json_array_append_new(columns, json_integer((json_int_t)i)) != 0) {
-            return FAIL_MEMORY(error);
-        }
-    }
-    return MUSTER_OK;
-}
-
-static muster_status add_folder_names(header *self, const strings *shared, muster_error *error)
-{
-    for (size_t i = 0; i < self->format.folders->counted; i++) {
-        const char *name = self->format.folders->names.items[i];
-        if (strings_find(shared, name) < shared->count &&
-            strings_find(&self->names, name) == self->names.count) {
-            TRY(strings_add(&self->names, span_of(name), error));
-        }
-    }
-    return MUSTER_OK;
-}
-
-/* Sets *position to the column that the folder at `index` gives. */
-static muster_status place_in_folder(header *self, size_t index, uint32_t *position,
-                                     muster_error *error)
-{
-    const partition *folders = self->format.folders;
-    const short_text name = text_excerpt(span_of(folders->names.items[index]));
-    const span value = span_of(folders->values.items[index]);
-    if (text_valid_prefix(value) < value.size) {
-        return FAIL(error, MUSTER_INVALID,
-                    "%s: the folder that gives column \"%s\" is not named in UTF-8",
-                    self->format.name, name.text);
-    }
-    const size_t end = index < folders->counted ? folders->counted : folders->names.count;
-    for (size_t i = index + 1; i < end; i++) {
-        if (strcmp(folders->names.items[i], folders->names.items[index]) == 0 &&
-            strcmp(folders->values.items[i], value.data) != 0) {
-            return FAIL(error, MUSTER_INVALID,
-                        "%s: two of its folders give column \"%s\" different values; rename one",
-                        self->format.name, name.text);
-        }
-    }
-    self->format.reads_folders = true;
-    *position = (uint32_t)header_folder_position(&self->format, index);
-    return MUSTER_OK;
-}
-
-static bool is_required(const wanted_columns *wanted, size_t index)
-{
-    for (size_t i = 0; i < wanted->optional.count; i++) {
-        if (wanted->optional.at[i] == index) {
-            return false;
-        }
-    }
-    return index < wanted->required;
-}
-
-static muster_status place_wanted(header *self, const search *work, const wanted_columns *wanted,
-                                  muster_error *error)
-{
-    /* A caller that looks only for the label reports its absence, but cannot name this cause. */
-    const bool blames_separator =
-        wanted->names.count == 1 && self->format.other_separator.text[0] != '\0';
-    const bool may_lack_first =
-        wanted->takes_second_for_first &&
-        json_array_size(json_object_get(work->wanted, wanted->names.items[1])) > 0;
-    TRY(ARRAY_RESERVE(&self->positions, wanted->names.count, error));
-    for (size_t i = 0; i < wanted->names.count; i++) {
-        const char *name = wanted->names.items[i];
-        const json_t *columns = json_object_get(work->wanted, name);
-        const json_t *found = json_array_get(columns, 0);
-        const json_int_t first = json_integer_value(found);
-        const json_int_t twin = json_integer_value(json_array_get(columns, 1));
-        const size_t folder = strings_find(&self->format.folders->names, name);
-        if (twin > 0) {
-            return FAIL(error, MUSTER_INVALID,
-                        "%s%s: columns %d and %d are both named \"%s\" (case and spacing "
-                        "do not count); rename one%s",
-                        self->format.name, where_names_are(self).text, (int)first + 1,
-                        (int)twin + 1, text_excerpt(span_of(name)).text,
-                        header_advise_separator(&self->format, false).text);
-        }
-        self->positions.at[i] = found != NULL ? (uint32_t)first : HEADER_ABSENT;
-        /* Under the first rules, a folder gives only a column whose absence would be an error. */
-        if (found == NULL && folder < self->format.folders->names.count &&
-            (i < wanted->required ||
-             (work->settings->rules != RULES_1 && folder < self->format.folders->counted))) {
-            TRY(place_in_folder(self, folder, &self->positions.at[i], error));
-        } else if (found == NULL && !(i == 0 && may_lack_first) &&
-                   (is_required(wanted, i) || blames_separator)) {
-            const muster_status status =
-                header_fail_absent(self->format.name, &self->names, name, "", error);
-            return FAIL(error, status, "%s%s", error->text,
-                        header_advise_separator(&self->format, self->format.cells == 1).text);
-        }
-    }
-    self->positions.count = wanted->names.count;
-    return MUSTER_OK;
-}
-
-/* What the cells of one column say of the decimal mark. */
-typedef struct {
-    size_t numbers;
-    size_t texts;
-    bool shows_point;
-    bool shows_comma;
-} mark_evidence;
-
-static void add_evidence(mark_evidence *evidence, span text)
-{
-    if (memchr(text.data, ',', text.size) == NULL && memchr(text.data, '.', text.size) == NULL) {
-        return;
-    }
-    const numeral read = number_read(text, STYLE_UNKNOWN);
-    evidence->numbers += read.kind != NUMBER_TEXT;
-    evidence->texts += read.kind == NUMBER_TEXT;
-    evidence->shows_point |= read.shows_mark == '.';
-    evidence->shows_comma |= read.shows_mark == ',';
-}
-
-/* A file has one decimal mark, and usually some cell shows which: 12,5 or 0.125 or 1.234.567. A
- * column of text does not count, though it may hold an address like 192.168.100.200 or a list
- * like 1,2. */
 static muster_status find_style(header *self, search *work, span rows, muster_error *error)
 {
     file_format *format = &self->format;
-    const char separator = format->dialect.separator;
     const char given = work->settings->decimal;
-    if (given != 0 || (separator == ',' && memchr(rows.data, '"', rows.size) == NULL)) {
+    if (given != 0 ||
+        (format->dialect.separator == ',' && memchr(rows.data, '"', rows.size) == NULL)) {
         format->style = given == ',' ? STYLE_COMMA : STYLE_POINT;
         return MUSTER_OK;
     }
-    const csv_table *table = &work->table;
     TRY(csv_split(&work->table, rows, format->dialect, work->settings->kernel, error));
-    mark_evidence *evidence;
-    TRY(ALLOCATE(&evidence, format->cells, error));
-    for (size_t row = 0; row < table->ends.count; row++) {
-        for (size_t i = 0; i < MIN(format->cells, csv_cell_count(table, row)); i++) {
-            add_evidence(&evidence[i], cell_at(work, row, i));
-        }
-    }
-    bool shows_point = false;
-    bool shows_comma = false;
-    for (size_t i = 0; i < format->cells; i++) {
-        const bool is_numeric = evidence[i].numbers > NUMBERS_PER_TEXT * evidence[i].texts;
-        shows_point |= is_numeric && evidence[i].shows_point;
-        shows_comma |= is_numeric && evidence[i].shows_comma;
-    }
-    free(evidence);
-    if (shows_point != shows_comma) {
-        format->style = shows_point ? STYLE_POINT : STYLE_COMMA;
-    } else if (separator == ',') {
-        format->style = STYLE_POINT;
-    } else {
-        format->style = separator == ';' || shows_comma ? STYLE_UNKNOWN : STYLE_LIKELY_POINT;
-    }
-    return MUSTER_OK;
+    return decimal_mark_guess(format, &work->table, work->scratch.at, error);
 }
 
 /* Among rows of the right length, a longer one was shifted by a separator inside a cell. */
@@ -578,18 +397,18 @@ static muster_status fit_to_rows(header *self, search *work, span text,
 {
     file_format *format = &self->format;
     const input_settings *settings = work->settings;
-    TRY(index_names(self, work, error));
+    TRY(header_index_names(self, work->wanted, error));
     TRY(split(work, &text, false, &format->written, error));
     compare_widths(format, &work->table);
     const bool checks_fit = settings->rules != RULES_1 && self->format.lines > 0;
     if (settings->rules != RULES_1) {
-        TRY(add_folder_names(self, work->shared_folders, error));
+        TRY(header_add_folder_names(self, work->shared_folders, error));
         compare_with_folders(self, work);
     }
     if (checks_fit) {
         TRY(check_is_header(self, work, wanted, error));
     }
-    TRY(place_wanted(self, work, wanted, error));
+    TRY(header_place_wanted(self, work->wanted, wanted, settings->rules, error));
     if (checks_fit) {
         TRY(check_width(self, work, error));
     }
@@ -613,16 +432,6 @@ static muster_status list_dialects(search *work, char newline, muster_error *err
     return MUSTER_OK;
 }
 
-static muster_status list_wanted(search *work, const wanted_columns *wanted, muster_error *error)
-{
-    for (size_t i = 0; i < wanted->names.count; i++) {
-        if (json_object_set_new(work->wanted, wanted->names.items[i], json_array()) != 0) {
-            return FAIL_MEMORY(error);
-        }
-    }
-    return MUSTER_OK;
-}
-
 static muster_status read_top(header *self, search *work, span top_text,
                               const wanted_columns *wanted, muster_error *error)
 {
@@ -630,7 +439,7 @@ static muster_status read_top(header *self, search *work, span top_text,
     work->text = first_lines(top_text, format->dialect.newline, HEADER_MAX_LINES);
     TRY(list_dialects(work, format->dialect.newline, error));
     set_dialect(format, &work->dialects[0]);
-    TRY(list_wanted(work, wanted, error));
+    TRY(header_list_wanted(work->wanted, wanted, error));
     TRY(work->settings->columns->count > 0 ? take_given_names(self, work, error)
                                            : take_header_row(self, work, error));
     if (self->names.count == 0) {
@@ -679,28 +488,6 @@ muster_status header_read(header *self, byte_array *top_text, bool is_whole, con
                       HEADER_MAX_LINES, text_size(HEADER_MAX_BYTES).text);
     }
     return status;
-}
-
-muster_status header_of_columnar(header *self, const strings *names, const input *from,
-                                 size_t index, const wanted_columns *wanted, muster_error *error)
-{
-    header_free(self);
-    self->format = (file_format){.name = input_name(from, index),
-                                 .is_quoting_given = true,
-                                 .style = STYLE_POINT,
-                                 .is_table = true,
-                                 .folders = &from->files.at[index].folders};
-    json_auto_t *found = json_object();
-    /* Its folders give columns under any rules. */
-    search work = {.settings = &(input_settings){.rules = RULES_LATEST}, .wanted = found};
-    TRY(list_wanted(&work, wanted, error));
-    for (size_t i = 0; i < names->count; i++) {
-        TRY(cell_add_name(&self->names, span_of(names->items[i]), error));
-    }
-    TRY(index_names(self, &work, error));
-    self->format.named_cells = self->format.cells; /* No folder's position may be a column's. */
-    TRY(add_folder_names(self, &from->shared_folders, error));
-    return place_wanted(self, &work, wanted, error);
 }
 
 void header_free(header *self)
