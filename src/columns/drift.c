@@ -1,7 +1,7 @@
 #include "columns/drift.h"
 
 #include "base/random.h"
-#include "cell/exponent.h"
+#include "columns/drift_column.h"
 #include "columns/infer.h"
 #include "input/chunk.h"
 
@@ -10,9 +10,6 @@
 
 /* The mean gap between the rows that are looked at grows by 1 in this many rows. */
 #define ROWS_PER_STRIDE 2048
-#define FEWEST_TO_WARN 10
-/* Fewer rows get a warning if all have a fault, and the chance of that is below this. */
-#define LEAST_CHANCE 1e-3
 /* The text of so many rows is read even where the model knows it, to find rounded ids. */
 #define ROWS_READ_IN_FULL 256
 /* After those, the spelling of ids is studied in one of so many rows that are looked at. */
@@ -20,13 +17,6 @@
 /* With fewer bins, a column may well be 0 throughout, as a flag or a weekday may. */
 #define FEWEST_EDGES_TO_COLLAPSE 8
 
-/* The fraction of values that may be unlike the profile even in the training data, where that
- * fraction is not known. */
-#define ODD_EXPECTED 0.05
-/* Values that are unlike the profile get a warning once they have this fraction. */
-#define ODD_ALARMING 0.2
-/* Where nothing is known of the spelling, only a column of hardly anything but new values does. */
-#define NEW_ALARMING 0.8
 /* In a column of 0 and 1, other numbers get a warning once they have this fraction. */
 #define NOT_BOOLEAN_ALARMING 0.05
 /* Numbers at 0 get a warning once they take this fraction of those that used to lie elsewhere. */
@@ -40,121 +30,17 @@
 /* Missing values get a warning once they take this fraction of the cells that used to be filled. */
 #define LOST_ALARMING 0.3
 
-typedef struct {
-    double excess;    /* Affected rows beyond the alarming fraction. */
-    uint64_t start;   /* The first row. */
-    const char *file; /* The file of that row. */
-} stretch;
-
-/* Watches how often rows have one kind of fault, in all rows and in the stretch of rows where it is
- * worst. The stretch is found by a cumulative sum (CUSUM). Counts are of the rows that those looked
- * at stand for. */
-typedef struct {
-    double expected; /* The fraction of rows with the fault in training. */
-    double alarming; /* A stretch is rows whose fraction is above this. */
-    uint64_t looked_at;
-    double rows;
-    double affected;
-
-    stretch current;
-    stretch peak; /* The one of greatest excess, of those that were too long to be chance. */
-} fault_rate;
-
-typedef struct drift_column {
-    field_hasher hasher;
-    size_t word;      /* Where a row has its cell, unless that follows a list. */
-    bool is_optional; /* Rows that are scored need not have it. */
-    bool is_compared;
-    bool is_split;     /* It has more bins than it was trained with. */
-    bool holds_ids;    /* By its name. */
-    profile reference; /* What it is compared with. */
-    fault_rate missing;
-    fault_rate odd;         /* Of the cells that are not missing, those unlike the reference. */
-    short_text odd_example; /* The latest such cell that continued a stretch, or else the first. */
-    uint64_t new_cells;     /* Of those looked at, the ones with a value that the model lacks. */
-    uint64_t odd_values;    /* How many values were unlike the reference. */
-    uint64_t new_words;     /* Those of them that were new words in the form of the old ones. */
-    exponent_tally exponents;
-    profile_builder values;
-
-    bool reads_inner_bins; /* Numbers outside the first and last bin must be read too. */
-    uint64_t zero_keys[2]; /* Of the bin of 0, and of its neighbour if that is as near to 0. */
-    fault_rate zeros;      /* Of the numbers, those with such a key. */
-    double least;          /* Of the numbers that were read. */
-    double most;           /* Of the numbers that were read. */
-    double moved;          /* The rows with a number out of range, but in the same unit. */
-} drift_column;
-
 /* One row that is looked at. */
 typedef struct {
     scan_chunk *chunk;
     size_t row;            /* In the chunk. */
     const uint64_t *words; /* The encoded row. */
-    uint64_t number;       /* In the input. */
-    double weight;         /* How many rows it stands for. */
+    fault_row counted;     /* What a fault_rate needs of it. */
 } sampled_row;
-
-/* The end of a file's name, which tells files apart better than its start. */
-static short_text short_name(const char *name)
-{
-    const size_t size = strlen(name);
-    size_t skipped = size - MIN(size, sizeof(short_text) - sizeof "...");
-    while (((uint8_t)name[skipped] & 0xc0) == 0x80) {
-        skipped++;
-    }
-    short_text out = {{0}};
-    text_append(out.text, sizeof out.text, "%s%s", skipped > 0 ? "..." : "", name + skipped);
-    return out;
-}
-
-static inline void fault_rate_add(fault_rate *self, const sampled_row *at, bool is_affected)
-{
-    self->looked_at++;
-    self->rows += at->weight;
-    self->affected += is_affected * at->weight;
-    stretch *now = &self->current;
-    if (now->excess == 0) {
-        if (!is_affected || self->alarming >= 1) { /* No stretch begins here. */
-            return;
-        }
-        *now = (stretch){.start = at->number, .file = at->chunk->file.name};
-    }
-    now->excess = MAX(0, now->excess + (is_affected - self->alarming) * at->weight);
-    if (now->excess > self->peak.excess && now->excess >= FEWEST_TO_WARN * at->weight) {
-        self->peak = *now;
-    }
-}
-
-static double fault_rate_mean(const fault_rate *self)
-{
-    return self->affected / self->rows;
-}
-
-/* `chance` is the least that a row has of the fault by accident. A sorted file has stretches too,
- * so the input as a whole must also have more than training had. */
-static bool fault_rate_is_alarming(const fault_rate *self, uint64_t all_rows, double chance)
-{
-    if (self->looked_at < FEWEST_TO_WARN) {
-        return self->alarming < 1 && self->expected <= ODD_EXPECTED &&
-               self->affected == (double)all_rows &&
-               pow(MAX(self->expected, chance), self->affected) < LEAST_CHANCE;
-    }
-    const double usual = self->expected;
-    const double surplus = fault_rate_mean(self) - usual;
-    const double deviation = sqrt(usual * (1 - usual) / (double)self->looked_at);
-    const double peak = self->peak.excess / self->rows;
-    return (fault_rate_mean(self) > self->alarming && surplus > 3 * deviation) ||
-           (peak > 0.001 + usual / 10 && surplus > peak / 2);
-}
 
 static bool model_knows(const drift *self, uint64_t key)
 {
     return self->baseline.model != NULL && self->baseline.has_key(self->baseline.model, key);
-}
-
-static bool is_boolean_number(const field *of)
-{
-    return of->is_boolean && of->edge_count == 1;
 }
 
 static void choose_reference(const drift *self, const field *trained, drift_column *column)
@@ -310,7 +196,8 @@ static cell_counts look_at_number(drift *self, const sampled_row *at, size_t ind
     const uint64_t key = hasher->field->knots.count > 0
                              ? hasher_number_key(hasher, read_number(column, at, index))
                              : at->words[column->word];
-    fault_rate_add(&column->zeros, at, key == column->zero_keys[0] || key == column->zero_keys[1]);
+    fault_rate_add(&column->zeros, &at->counted,
+                   key == column->zero_keys[0] || key == column->zero_keys[1]);
     const bool is_in_doubt = column->reads_inner_bins || key == hasher->bin_keys[1] ||
                              key == hasher->bin_keys[1 + hasher->field->edge_count];
     if (!(column->is_compared && is_in_doubt) && self->baseline.first_held_out == 0) {
@@ -322,7 +209,7 @@ static cell_counts look_at_number(drift *self, const sampled_row *at, size_t ind
     }
     column->least = MIN(column->least, value);
     column->most = MAX(column->most, value);
-    return (cell_counts){.present = 1, .odd = is_odd_number(column, value, at->weight)};
+    return (cell_counts){.present = 1, .odd = is_odd_number(column, value, at->counted.weight)};
 }
 
 static bool model_knows_text(const drift *self, const drift_column *column, span value)
@@ -484,11 +371,11 @@ static muster_status look_at_cell(drift *self, const sampled_row *at, size_t ind
     drift_column *column = &self->columns[index];
     cell_counts counts = {0};
     TRY(count_values(self, at, index, &counts, error));
-    fault_rate_add(&column->missing, at, counts.present == 0);
+    fault_rate_add(&column->missing, &at->counted, counts.present == 0);
     if (counts.present > 0 && column->is_compared) {
         const bool is_odd = counts.odd * 2 > counts.present;
         const double peak = column->odd.peak.excess;
-        fault_rate_add(&column->odd, at, is_odd);
+        fault_rate_add(&column->odd, &at->counted, is_odd);
         if (is_odd && (column->odd_example.text[0] == '\0' || column->odd.peak.excess > peak)) {
             column->odd_example = text_excerpt(scan_text(at->chunk, at->row, index));
         }
@@ -575,7 +462,10 @@ muster_status drift_observe(drift *self, scan_chunk *chunk, const uint64_t *rows
         const uint64_t number = self->next_row;
         const uint64_t stride = stride_at(self, number, self->first_row);
         const sampled_row at = {
-            .chunk = chunk, .row = row, .words = words, .number = number, .weight = (double)stride};
+            .chunk = chunk,
+            .row = row,
+            .words = words,
+            .counted = {.number = number, .weight = (double)stride, .file = chunk->file.name}};
         for (size_t i = 0; i < self->layout->fields.count; i++) {
             TRY(look_at_cell(self, &at, i, error));
         }
@@ -589,123 +479,6 @@ void drift_write_profiles(const drift *self, schema *layout)
 {
     for (size_t i = 0; i < layout->fields.count && self->looked_at > 0; i++) {
         write_profile(&self->columns[i], &layout->fields.at[i].profile);
-    }
-}
-
-typedef struct {
-    char text[512];
-} warning_start;
-
-/* Which column has a fault, in how many rows, and from where on. */
-static warning_start describe(const drift_column *column, const fault_rate *of, const char *what)
-{
-    warning_start out = {{0}};
-    const bool has_stretch = of->peak.excess > 0;
-    text_append(out.text, sizeof out.text, "column \"%s\" %s in %.3g%% of the rows, starting in %s",
-                column->hasher.field->name, what, 100 * of->affected / column->missing.rows,
-                short_name(has_stretch ? of->peak.file : of->current.file).text);
-    if (has_stretch && (double)of->peak.start > column->missing.rows / 20) {
-        text_append(out.text, sizeof out.text, " at about row %s of the input",
-                    text_count(of->peak.start + 1).text);
-    }
-    return out;
-}
-
-/* What messages call the data that the rows are compared with. */
-static const char *baseline_name(const drift *self)
-{
-    if (self->first_row > 0) {
-        return "the rows before those of --holdout-last";
-    }
-    return self->baseline.purpose == DRIFT_TRAINING ? "the data of --init-from" : "training";
-}
-
-static void warn_of_odd(const drift *self, const drift_column *column, job_events *events)
-{
-    const profile *usual = &column->reference;
-    const char *example = column->odd_example.text;
-    const char *name = baseline_name(self);
-    if (column->hasher.kind == FIELD_VECTOR) {
-        job_events_warn(events,
-                        "%s; its vectors lie more than 5 times as far from their centre as in %s. "
-                        "Were they made or scaled in another way?",
-                        describe(column, &column->odd, "is far out of range").text, name);
-    } else if (usual->is_present && usual->missing == 1 && !usual->has_range) {
-        job_events_warn(events, "%s; in %s it was empty, so the model has learned nothing of them",
-                        describe(column, &column->odd, "has values").text, name);
-    } else if (is_boolean_number(column->hasher.field)) {
-        job_events_warn(events, "%s; it has %s, and in %s it had only 0 and 1",
-                        describe(column, &column->odd, "has unknown values").text, example, name);
-    } else if (column->hasher.kind == FIELD_NUMBER) {
-        job_events_warn(
-            events,
-            "%s; it has %s, and in %s it was about %.10g to %.10g. Such numbers %s; has the "
-            "unit changed?",
-            describe(column, &column->odd, "is far out of range").text, example, name, usual->low,
-            usual->high, column->is_split ? "get new bins" : "share the first or last bin");
-    } else {
-        job_events_warn(events, "%s; is \"%s\" spelled as in %s, letter case too?%s",
-                        describe(column, &column->odd, "has unknown values").text, example, name,
-                        column->hasher.kind != FIELD_CATEGORY
-                            ? " If the lists have another separator, give --list-separator"
-                            : "");
-    }
-}
-
-/* Words come and go, as campaigns do. They are suspect if they take the places of old ones. */
-static bool has_only_new_words(const drift_column *column)
-{
-    return column->new_words * 2 > column->odd_values &&
-           fault_rate_mean(&column->odd) < NEW_ALARMING &&
-           !profile_has_words_replaced(&column->reference, &column->values);
-}
-
-void drift_report(const drift *self, job_events *events)
-{
-    char new_values[400] = "";
-    for (size_t i = 0; i < self->layout->fields.count; i++) {
-        const drift_column *column = &self->columns[i];
-        const char *name = column->hasher.field->name;
-        if (self->first_row == 0 && exponent_looks_rounded(&column->exponents)) {
-            job_events_warn(
-                events,
-                "column \"%s\" has ids that a spreadsheet or a float has probably rounded, "
-                "such as %s, so that different ids are now one; save them as text",
-                name, column->exponents.example.text);
-        }
-        if (column->is_compared && fault_rate_is_alarming(&column->missing, self->looked_at, 0)) {
-            job_events_warn(events, "%s; in %s it was missing in %.3g%%",
-                            describe(column, &column->missing, "is missing").text,
-                            baseline_name(self), 100 * column->reference.missing);
-        }
-        const bool is_exact = column->reference.is_present && column->hasher.kind == FIELD_NUMBER;
-        const double chance = is_exact ? 0 : column->reference.is_present ? ODD_EXPECTED / 2 : 1;
-        if (fault_rate_is_alarming(&column->odd, self->looked_at, chance) &&
-            !has_only_new_words(column)) {
-            warn_of_odd(self, column, events);
-        } else if (column->is_compared &&
-                   fault_rate_is_alarming(&column->zeros, self->looked_at, 0)) {
-            job_events_warn(events,
-                            "%s; in %s it was about %.10g to %.10g. Has the unit changed, or does "
-                            "0 stand for a missing value?",
-                            describe(column, &column->zeros, "is 0 or near it").text,
-                            baseline_name(self), column->reference.low, column->reference.high);
-        } else if (!column->is_split && column->moved > ODD_ALARMING * column->odd.rows) {
-            job_events_note(events,
-                            "column \"%s\" has moved past its range in %s, as a time does; such "
-                            "numbers share the first or last bin",
-                            name, baseline_name(self));
-        } else if (column->new_cells > 0) {
-            text_append(new_values, sizeof new_values, "%s%s in %s",
-                        new_values[0] != '\0' ? ", " : "", text_count(column->new_cells).text,
-                        text_excerpt(span_of(name)).text);
-        }
-    }
-    if (new_values[0] != '\0' && self->baseline.purpose == DRIFT_SCORING) {
-        job_events_note(events, "values new to the model count for nothing; %s rows%s have %s%s",
-                        text_count(self->looked_at).text,
-                        self->looked_at < self->rows ? " of a sample" : "", new_values,
-                        strlen(new_values) + 1 == sizeof new_values ? "..." : "");
     }
 }
 

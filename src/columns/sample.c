@@ -23,8 +23,8 @@ typedef struct {
     size_t capacity;
     uint64_t text_bytes; /* The memory that the whole sample's text may take during the scan. */
     _Atomic uint64_t highest_draw; /* Halved whenever the sample is too full. */
-    uint64_t
-        first_draw; /* What that began as. A low one saves reading rows that would be dropped. */
+    /* What that began as. A low one saves reading rows that would be dropped. */
+    uint64_t first_draw;
     /* The bytes of the input, until the first chunk has been used to guess its rows. Then 0. */
     uint64_t unjudged_bytes;
 } sampler;
