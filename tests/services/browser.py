@@ -77,7 +77,8 @@ class Browser:
         return self.each(f"#{card} tr", "[...it.cells].map((cell) => cell.textContent)")[1:]
 
     def figures(self, card):
-        return dict(zip(self.each(f"#{card} dt"), self.each(f"#{card} dd"), strict=True))
+        texts = self.each(f"#{card} :is(dt, dd)")  # In one reading, since the page may be live.
+        return dict(zip(texts[::2], texts[1::2], strict=True))
 
     def cards(self):
         return set(self.each("section:not([hidden])", "it.id"))
