@@ -67,6 +67,22 @@ size_t event_spans_merge_latest(event_span *spans, size_t count, size_t most, us
     return total;
 }
 
+size_t event_span_subtract(event_span offered, event_span known, user_event *out)
+{
+    size_t count = 0;
+    for (size_t i = 0, next = 0; i < offered.count; i++) {
+        while (next < known.count && user_event_compare(&known.at[next], &offered.at[i]) < 0) {
+            next++;
+        }
+        if (next < known.count && user_event_compare(&known.at[next], &offered.at[i]) == 0) {
+            next++;
+        } else {
+            out[count++] = offered.at[i];
+        }
+    }
+    return count;
+}
+
 /* Reads the events from number `begin` up to `end`. */
 static muster_status read_events(const event_log *self, uint64_t begin, uint64_t end,
                                  byte_array *scratch, event_span *out, muster_error *error)
@@ -149,16 +165,8 @@ static muster_status take_earlier(merge *self, muster_error *error)
     const size_t collected = self->events.count;
     TRY(ARRAY_RESERVE(&self->events, collected + kept.count, error));
     user_event *events = self->events.at;
-    for (size_t i = 0, next = 0; i < kept.count; i++) {
-        while (next < collected && by_time_and_item(&events[next], &kept.at[i]) < 0) {
-            next++;
-        }
-        if (next < collected && by_time_and_item(&events[next], &kept.at[i]) == 0) {
-            next++;
-        } else {
-            events[self->events.count++] = kept.at[i];
-        }
-    }
+    self->events.count +=
+        event_span_subtract(kept, (event_span){events, collected}, events + collected);
     qsort(events, self->events.count, sizeof(user_event), by_time_and_item);
     return MUSTER_OK;
 }

@@ -55,6 +55,10 @@ size_t event_span_count_before(event_span events, int64_t time);
  * written. Each span is in order, and is left without the events that were taken from it. */
 size_t event_spans_merge_latest(event_span *spans, size_t count, size_t most, user_event *out);
 
+/* Writes the events of `offered` that `known` lacks, and returns their count. Both are in order. An
+ * event that is offered twice and known once is written once. */
+size_t event_span_subtract(event_span offered, event_span known, user_event *out);
+
 /* The events of user number `index`, for a log whose events are in memory. */
 static inline event_span event_log_of_user(const event_log *self, size_t index)
 {

@@ -145,8 +145,7 @@ muster_status store_layers_merge(const store_layers *self, bool is_delta, event_
 
 /* --- Adding --- */
 
-/* Writes the events of `offered` that `user` does not have yet, and returns their count. An event
- * that is offered twice and known once is written once. */
+/* Writes the events of `offered` that `user` does not have yet, and returns their count. */
 static size_t find_unknown(const store_layers *self, uint64_t user, event_span offered,
                            user_event *out)
 {
@@ -158,18 +157,7 @@ static size_t find_unknown(const store_layers *self, uint64_t user, event_span o
     }
     user_event known[KEPT_EVENTS];
     const size_t known_count = event_spans_merge_latest(spans, span_count, KEPT_EVENTS, known);
-    size_t count = 0;
-    for (size_t i = 0, next = 0; i < offered.count; i++) {
-        while (next < known_count && user_event_compare(&known[next], &offered.at[i]) < 0) {
-            next++;
-        }
-        if (next < known_count && user_event_compare(&known[next], &offered.at[i]) == 0) {
-            next++;
-        } else {
-            out[count++] = offered.at[i];
-        }
-    }
-    return count;
+    return event_span_subtract(offered, (event_span){known, known_count}, out);
 }
 
 muster_status store_layers_drop_known(const store_layers *self, event_log *events,
