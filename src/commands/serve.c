@@ -3,6 +3,7 @@
 #include "commands/commands.h"
 
 #include "options/option_table.h"
+#include "options/program.h"
 #include "options/resolve.h"
 #include "party/half.h"
 #include "serve/follower.h"
@@ -246,8 +247,8 @@ static muster_status check_role(const command *cmd, bool is_partner, muster_erro
 {
     const bool has_link = options_have_link(&cmd->options);
     for (size_t i = 0; i < cmd->flags.count; i++) {
-        const char *flag = cmd->flags.items[i] + strlen("--");
-        const short_text name = text_format("%.*s", (int)strcspn(flag, "="), flag);
+        const char *value;
+        const path name = program_split_flag(cmd->flags.items[i] + strlen("--"), &value);
         const char *taker = find_other_taker(name.text, has_link, is_partner);
         if (taker != NULL) {
             return FAIL(error, MUSTER_INVALID, "--%s is for %s, and %s", name.text, taker,
@@ -262,11 +263,12 @@ static muster_status check_role(const command *cmd, bool is_partner, muster_erro
  * milliseconds, and would then hold up requests a thousand times too long. */
 static muster_status check_partner_timeout(command *cmd, muster_error *error)
 {
-    static const char flag[] = "--partner-timeout=";
     const char *text = "";
     for (size_t i = 0; i < cmd->flags.count; i++) {
-        if (strncmp(cmd->flags.items[i], flag, strlen(flag)) == 0) {
-            text = cmd->flags.items[i] + strlen(flag);
+        const char *value;
+        if (strcmp(program_split_flag(cmd->flags.items[i], &value).text, "--partner-timeout") ==
+            0) {
+            text = value;
         }
     }
     const int64_t timeout_ms = cmd->options.partner_timeout_ms;
