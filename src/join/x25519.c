@@ -104,27 +104,29 @@ x25519_accelerator x25519_find_accelerator(void)
 
 /* crypto_mb 2026.2 gives wrong products for coordinates just below the prime, and so accepts that
  * less 1, which has a small order. No hash comes so near, but the other party may send anything. */
-static bool has_point_near_prime(const curve_point points[X25519_LANES])
+static bool has_point_near_prime(const curve_point *points, size_t count)
 {
     static const uint8_t top[] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f};
-    for (size_t lane = 0; lane < X25519_LANES; lane++) {
-        if (memcmp(points[lane].bytes + sizeof *points - sizeof top, top, sizeof top) == 0) {
+    for (size_t i = 0; i < count; i++) {
+        if (memcmp(points[i].bytes + sizeof *points - sizeof top, top, sizeof top) == 0) {
             return true;
         }
     }
     return false;
 }
 
+/* Multiplies up to X25519_LANES of the points. Lanes that have none repeat the last one. */
 static bool multiply_lanes(x25519_accelerator accelerator, const uint8_t *scalar,
-                           const curve_point *points, curve_point *out)
+                           const curve_point *points, size_t count, curve_point *out)
 {
+    curve_point spare[X25519_LANES];
     uint8_t *products[X25519_LANES];
     const uint8_t *scalars[X25519_LANES];
     const uint8_t *factors[X25519_LANES];
     for (size_t lane = 0; lane < X25519_LANES; lane++) {
-        products[lane] = out[lane].bytes;
+        products[lane] = lane < count ? out[lane].bytes : spare[lane].bytes;
         scalars[lane] = scalar;
-        factors[lane] = points[lane].bytes;
+        factors[lane] = points[MIN(lane, count - 1)].bytes;
     }
     return accelerator(products, scalars, factors) == 0;
 }
@@ -132,16 +134,13 @@ static bool multiply_lanes(x25519_accelerator accelerator, const uint8_t *scalar
 bool x25519_multiply(x25519_accelerator accelerator, const uint8_t scalar[32],
                      const curve_point *points, size_t count, curve_point *out)
 {
-    size_t done = 0;
-    for (; accelerator != NULL && count - done >= X25519_LANES &&
-           !has_point_near_prime(points + done);
-         done += X25519_LANES) {
-        if (!multiply_lanes(accelerator, scalar, points + done, out + done)) {
-            return false;
-        }
-    }
-    for (; done < count; done++) {
-        if (crypto_scalarmult_curve25519(out[done].bytes, scalar, points[done].bytes) != 0) {
+    const bool is_accelerated = accelerator != NULL && !has_point_near_prime(points, count);
+    for (size_t done = 0; done < count; done += is_accelerated ? X25519_LANES : 1) {
+        const bool is_multiplied =
+            is_accelerated
+                ? multiply_lanes(accelerator, scalar, points + done, count - done, out + done)
+                : crypto_scalarmult_curve25519(out[done].bytes, scalar, points[done].bytes) == 0;
+        if (!is_multiplied) {
             return false;
         }
     }

@@ -171,11 +171,11 @@ static void expect_bytes_of_libsodium(x25519_accelerator accelerator)
     assert_memory_equal(plain, fast, sizeof plain);
 }
 
-static void an_accelerator_gets_all_full_lanes_and_changes_no_byte(void **state)
+static void an_accelerator_gets_every_point_and_changes_no_byte(void **state)
 {
     lanes_multiplied = 0;
     expect_bytes_of_libsodium(multiply_with_openssl);
-    assert_int_equal(lanes_multiplied, IDS - IDS % X25519_LANES);
+    assert_int_equal(lanes_multiplied, divide_up(IDS, X25519_LANES) * X25519_LANES);
 }
 
 static void crypto_mb_gives_the_bytes_of_libsodium(void **state)
@@ -193,7 +193,7 @@ int main(void)
         cmocka_unit_test(a_sender_of_bare_hashes_is_refused),
         cmocka_unit_test(no_blinded_id_is_on_the_twist_though_many_a_bare_hash_is),
         cmocka_unit_test(what_is_not_the_encoding_of_a_point_of_large_order_is_refused),
-        cmocka_unit_test(an_accelerator_gets_all_full_lanes_and_changes_no_byte),
+        cmocka_unit_test(an_accelerator_gets_every_point_and_changes_no_byte),
         cmocka_unit_test(crypto_mb_gives_the_bytes_of_libsodium),
     };
     EXPECT_OK(pool_create(1, &threads, &last_error));
