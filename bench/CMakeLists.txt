@@ -28,3 +28,10 @@ foreach(wrapped pool_run pool_run_evenly pool_share meters_record_step scan_run_
         file_write_at background_start loop_advance last_pass_run validator_run committer_save)
   target_link_options(chain PRIVATE LINKER:--wrap=${wrapped})
 endforeach()
+
+add_library(no_multiplication SHARED no_multiplication.c)
+target_include_directories(no_multiplication PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_executable(muster_without_multiplication ${cli_sources})
+target_include_directories(muster_without_multiplication PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(muster_without_multiplication PRIVATE muster_static no_multiplication)
+target_link_options(muster_without_multiplication PRIVATE LINKER:--wrap=x25519_find_accelerator)

@@ -12,6 +12,7 @@ from common import BUILD, MUSTER, ROOT, WORK, Timing, free_port, show, timed, ti
 
 PRIVATE_IDS = 30_000
 SPU_IDS = 100_000  # Enough that fixed costs are little of either program's time.
+OVERHEAD_IDS = 1_000_000
 ROLES = ("leader", "follower")
 SPU = ROOT / "build-spu" / "bin" / "python"
 ACCELERATED = ROOT / "build-crypto-mb" / "muster"  # Made only for a processor with IFMA.
@@ -58,13 +59,13 @@ def join(ids: int, *flags: object, program: Path = MUSTER, way: str = "new") -> 
     )
 
 
-def spu_seconds(ids: int) -> float:
+def spu_seconds(ids: int, *stand_in: Path) -> float:
     """The mean processor time of a party's ECDH intersection, without the start of Python."""
     ports = [free_port() for _ in ROLES]
 
     def run(rank: int) -> Any:
         files = [table(ROLES[rank], ids), WORK / f"spu-{rank}.csv", WORK / f"spu-{rank}.json"]
-        timed(SPU, ROOT / "bench" / "peer_spu.py", rank, *ports, *files)
+        timed(SPU, ROOT / "bench" / "peer_spu.py", rank, *ports, *files, *stand_in)
         return json.loads(files[-1].read_text())
 
     with ThreadPoolExecutor(len(ROLES)) as threads:
@@ -75,7 +76,7 @@ def spu_seconds(ids: int) -> float:
 
 
 def per_million(cpu_seconds: float, ids: int) -> str:
-    return f"{cpu_seconds * 1e6 / ids:.0f} s a million ids"
+    return f"{cpu_seconds * 1e6 / ids:.1f} s a million ids"
 
 
 def measure_private() -> None:
@@ -117,11 +118,29 @@ def measure_beside_spu() -> None:
     )
 
 
+def measure_without_multiplication() -> None:
+    """With IFMA both call crypto_mb twice for each id, so the ratio lies between this and 1."""
+    rounds = [
+        (
+            join(OVERHEAD_IDS, program=BUILD / "bench" / "muster_without_multiplication"),
+            spu_seconds(OVERHEAD_IDS, BUILD / "bench" / "libno_multiplication.so"),
+        )
+        for _ in range(5)
+    ]
+    ours = median(done.cpu_seconds for done, _ in rounds)
+    theirs = median(seconds for _, seconds in rounds)
+    ratio = median(done.cpu_seconds / seconds for done, seconds in rounds)
+    show("the path for IFMA without its multiplications, Muster", per_million(ours, OVERHEAD_IDS))
+    show("  spu", per_million(theirs, OVERHEAD_IDS))
+    show("  Muster's over spu's", f"{ratio:.2f} x", "1.25 x", ratio <= 1.25)
+
+
 def main() -> None:
     WORK.mkdir(parents=True, exist_ok=True)
     measure_private()
     measure_blinded_sets()
     measure_beside_spu()
+    measure_without_multiplication()
     seconds = median(join(1_000_000, "--match", "plain").seconds for _ in range(3))
     show("plain join of 1 million ids a side", f"{seconds:.2f} s", "3 s", seconds <= 3)
     done = join(10_000_000, "--match", "plain", "--max-memory", "512M")

@@ -1,14 +1,42 @@
 """One party of SecretFlow's ECDH set intersection on Curve25519, in which both get the result.
 
-Usage: peer_spu.py RANK PORT_0 PORT_1 INPUT OUTPUT FIGURES
+Usage: peer_spu.py RANK PORT_0 PORT_1 INPUT OUTPUT FIGURES [LIBRARY]
+LIBRARY is built from no_multiplication.c. With it, spu takes its path for processors with IFMA,
+and calls that library in place of crypto_mb.
 """
 
+import ctypes
 import json
+import struct
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-from spu import libspu, psi
+from spu import libpsi, libspu, psi
+
+# Machine code for x86-64.
+RETURN_TRUE = bytes.fromhex("b801000000 c3")  # mov eax, 1; ret
+LOAD_ADDRESS, JUMP = bytes.fromhex("48b8"), bytes.fromhex("ffe0")  # mov rax, ...; jmp rax
+
+
+def address_of(library: str, function: str) -> int:
+    return ctypes.cast(ctypes.CDLL(library)[function], ctypes.c_void_p).value or 0
+
+
+def leave_out_multiplication(library: str) -> None:
+    """spu has crypto_mb linked in, so its two functions are overwritten in this process."""
+    symbols = subprocess.check_output(["nm", "--defined-only", libpsi.__file__], text=True)
+    offsets = {name: int(at, 16) for at, _, name in map(str.split, symbols.splitlines())}
+    base = address_of(libpsi.__file__, "PyInit_libpsi") - offsets["PyInit_libpsi"]
+    copier = struct.pack("<Q", address_of(library, "copy_points"))
+    with Path("/proc/self/mem").open("r+b", buffering=0) as memory:
+        for name, code in [
+            ("_ZN4yacl13hasAVX512ifmaEv", RETURN_TRUE),
+            ("mbx_x25519_mb8", LOAD_ADDRESS + copier + JUMP),
+        ]:
+            memory.seek(base + offsets[name])
+            memory.write(code)
 
 
 def main(rank: str, first_port: str, second_port: str, source: str, out: str, figures: str) -> None:
@@ -33,4 +61,6 @@ def main(rank: str, first_port: str, second_port: str, source: str, out: str, fi
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for stand_in in sys.argv[7:]:
+        leave_out_multiplication(stand_in)
+    main(*sys.argv[1:7])
