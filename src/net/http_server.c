@@ -11,10 +11,10 @@
 #include <locale.h>
 #include <signal.h>
 
-/* All the bodies that are arriving may together take so many times the limit of one. */
-#define HELD_BODIES 16
-/* So much of each body is not counted in that, so that large requests cannot starve small ones. */
-#define UNCOUNTED_BODY_BYTES ((size_t)128 << 10)
+/* What the bodies that are arriving and the replies that are being sent may take together. */
+#define MAX_HELD_BYTES ((size_t)256 << 20)
+/* So much of each is not counted in that, so that large requests cannot starve small ones. */
+#define UNCOUNTED_BYTES ((size_t)128 << 10)
 /* A refused body of unknown length is read up to so many times the limit, and then cut off. */
 #define DISCARDED_BODIES 16
 #define HTTP_TOO_LARGE 413 /* libmicrohttpd's name for it depends on the version. */
@@ -39,7 +39,7 @@ typedef struct {
     bool has_headers;      /* They have arrived, and have been checked. */
     byte_array body;       /* What has arrived of it, unless the request is refused. */
     size_t received_bytes; /* Of the body, even if it is refused. */
-    size_t counted_bytes;  /* Of `body`, in the server's `held_bytes`. */
+    size_t counted_bytes;  /* Of `body` and later of the reply, in the server's `held_bytes`. */
     unsigned refusal;      /* The status code with which it is refused, or 0. */
     muster_error error;    /* Why it is refused. */
 } http_request;
@@ -127,10 +127,20 @@ static void check_headers(http_server *self, http_request *request, const char *
     }
 }
 
+/* Counts the request as holding `size` bytes now, and returns whether there is room for them. There
+ * always is if no other request holds any. */
+static bool hold(http_server *self, http_request *request, size_t size)
+{
+    const size_t counted = size - MIN(size, UNCOUNTED_BYTES);
+    const size_t change = counted - request->counted_bytes; /* It wraps around if it is less. */
+    const size_t others = atomic_fetch_add(&self->held_bytes, change) - request->counted_bytes;
+    request->counted_bytes = counted;
+    return counted == 0 || others == 0 || others + counted <= MAX_HELD_BYTES;
+}
+
 static void release_body(http_server *self, http_request *request)
 {
-    self->held_bytes -= request->counted_bytes;
-    request->counted_bytes = 0;
+    hold(self, request, 0);
     free(request->body.at);
     request->body = (byte_array){0};
 }
@@ -138,16 +148,12 @@ static void release_body(http_server *self, http_request *request)
 /* Keeps the next part of a body, unless that passes a limit. */
 static void keep_body(http_server *self, http_request *request, span part)
 {
-    const size_t size = request->received_bytes;
-    const size_t added = size - MIN(size, UNCOUNTED_BODY_BYTES) - request->counted_bytes;
-    request->counted_bytes += added;
-    const size_t held = atomic_fetch_add(&self->held_bytes, added) + added;
-    if (size > self->settings.max_body_bytes) {
+    if (request->received_bytes > self->settings.max_body_bytes) {
         refuse_long_body(self, request);
-    } else if ((added > 0 && held > HELD_BODIES * self->settings.max_body_bytes) ||
+    } else if (!hold(self, request, request->received_bytes) ||
                ARRAY_APPEND(&request->body, part.data, part.size, &request->error) != MUSTER_OK) {
         REFUSE(request, MHD_HTTP_SERVICE_UNAVAILABLE,
-               "too many large requests are arriving at once; try again");
+               "too many large requests are under way at once; try again");
     }
     if (request->refusal != 0) {
         release_body(self, request);
@@ -195,7 +201,12 @@ static enum MHD_Result reply(http_server *self, http_request *request)
         run_route(self, request);
     }
     release_body(self, request);
+    if (request->refusal == 0 && !hold(self, request, exchange->reply.count)) {
+        REFUSE(request, MHD_HTTP_SERVICE_UNAVAILABLE,
+               "too many large replies have yet to be read by their clients; try again");
+    }
     if (request->refusal != 0) {
+        hold(self, request, 0);
         write_refusal(request);
     }
     const unsigned code = request->refusal != 0 ? request->refusal : HTTP_OK;

@@ -64,6 +64,27 @@ def test_large_bodies_cannot_take_all_memory_or_keep_small_ones_out(serve, plain
     wait_until(lambda: server.ask("/v1/score", BODY.ljust(MAX_BODY)).status == 200, "room")
 
 
+@pytest.mark.slow
+def test_unread_replies_cannot_take_all_memory_or_keep_small_requests_out(serve, plain):
+    """The Open Inference Protocol repeats a request's id, which makes the reply as large."""
+    server = serve(plain)
+    path = "/v2/models/plain/infer"
+    tensor = {"datatype": "BYTES", "shape": [1]}
+    names = [each["name"] for each in server.json("/v2/models/plain")["inputs"]]
+    inputs = [tensor | {"name": name, "data": [str(ROW[name])]} for name in names]
+    size = (256 << 20) // 17 + (127 << 10)  # Seventeen such replies leave almost no room.
+    body = json.dumps({"id": "x" * size, "inputs": inputs}).encode()
+    with_long_reply = json.dumps({"context": ROW, "candidates": [{}] * 10_000}).encode()
+    with contextlib.ExitStack() as stack:
+        for _ in range(17):
+            unread = stack.enter_context(contextlib.closing(server.connect()))
+            unread.request("POST", path, body)
+            assert stack.enter_context(unread.getresponse()).status == 200
+        assert "yet to be read" in server.refusal("/v1/rank", with_long_reply, 503)
+        assert server.score([ROW])
+    wait_until(lambda: server.ask("/v1/rank", with_long_reply).status == 200, "room")
+
+
 def test_slow_clients_block_no_one(serve, plain):
     server = serve(plain)
     whole = post_head("/v1/score", len(BODY)) + BODY
