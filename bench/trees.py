@@ -37,7 +37,7 @@ from sklearn.metrics import roc_auc_score
 
 PLACE = WORK / "trees"
 PARTIES = {"guest": "leader", "host": "follower"}  # The guest holds the label.
-ROW_SET, ANSWERS = 10, 11  # Kinds of message, from src/party/exchange.h.
+ANSWERS = 10  # A kind of message, from src/party/exchange.h.
 TREES = 30
 KNOWN_ROWS = 300
 DRAWS = 10  # Of the known rows.
@@ -125,10 +125,10 @@ def recorded() -> Iterator[tuple[tuple[int, int], list[bytearray]]]:
         yield (port, server.getsockname()[1]), sent
 
 
-def bit_columns(sent: bytearray, kind: int, rows: int) -> Matrix:
-    """[rows][messages], from the messages of one kind that have a bit for each row."""
+def recorded_answers(sent: bytearray, rows: int) -> Matrix:
+    """[rows][questions], from what the host has sent."""
     words = -(-rows // 32)
-    header, at, columns = struct.pack("<HHI", kind, 0, words), 0, []
+    header, at, columns = struct.pack("<HHI", ANSWERS, 0, words), 0, []
     while (at := sent.find(header, at + 1)) >= 0:
         body = np.frombuffer(sent[at + 16 : at + 16 + 4 * words], np.uint8)
         columns.append(np.unpackbits(body, bitorder="little")[:rows])
@@ -166,26 +166,21 @@ def best_guess(inputs: Sequence[Matrix], truth: Matrix, by_auc: bool, draws: int
 
 
 def show_leaks(sent: Sequence[bytearray]) -> None:
-    """All else that the host receives is ciphertext, or a split of its own columns."""
+    """Besides ciphertexts, the host receives only splits of its own columns. Its answers are those
+    splits, row by row."""
     guest, host = joined_cells("guest"), joined_cells("host")
     labels, guest = guest[:, 0], guest[:, 1:]
-    sets, answers = (
-        bit_columns(sent[0], ROW_SET, len(host)),
-        bit_columns(sent[1], ANSWERS, len(host)),
-    )
-    show(
-        "sets of rows that the host got, and questions answered",
-        f"{sets.shape[1]}, {answers.shape[1]}",
-    )
+    answers = recorded_answers(sent[1], len(host))
+    show("questions that the host answered", f"{answers.shape[1]}")
     without = best_guess([host], labels, by_auc=True, draws=DRAWS)
-    views = [host, *(np.hstack([host, *more]) for more in ([sets], [answers], [sets, answers]))]
+    views = [host, answers, np.hstack([host, answers])]
     found = best_guess(views, labels, by_auc=True, draws=DRAWS)
     what = "the host's AUC for the labels, without the link and with it"
     show(what, f"{without:.3f}, {found:.3f}", "gains under .02", found - without < 0.02)
 
     halves = [(column > np.median(column)).astype(np.float64) for column in guest.T]
     gains = [
-        [best_guess([cells], half, by_auc=True) for cells in (host, views[1])] for half in halves
+        [best_guess([cells], half, by_auc=True) for cells in (host, views[-1])] for half in halves
     ]
     without, found = max(gains, key=lambda pair: pair[1] - pair[0])
     show("  for the upper half of the guest's most exposed column", f"{without:.3f}, {found:.3f}")

@@ -34,8 +34,7 @@ muster_status label_holder_start(label_holder *self, muster_error *error)
     TRY(elgamal_team_generate(&self->team, pool_threads(self->threads), key, error));
     TRY(protocol_send(self->peer, self->events, EXCHANGE_PUBLIC_KEY, self->step, sizeof(public_key),
                       error));
-    /* With a table as large as the rows, a feature's sums take some dozens of giant steps
-     * in all. */
+    /* With a table as large as the rows, all of a feature's sums take some dozens of steps. */
     return logarithm_table_build(&self->logarithms, self->team.at,
                                  MAX(LEAST_REACH, MIN(self->train_count, MOST_REACH)), error);
 }
@@ -144,28 +143,22 @@ static muster_status send_request(label_holder *self, tree_request request, must
                          error);
 }
 
-muster_status label_holder_sum_rows(label_holder *self, const uint32_t *rows, size_t count,
+muster_status label_holder_sum_node(label_holder *self, uint32_t route, size_t rows,
                                     gradient_sum total, gradient_sum *histogram,
                                     muster_error *error)
 {
-    const size_t size = row_bits_size(self->train_count);
-    TRY(send_request(self, (tree_request){.kind = REQUEST_SUMS}, error));
-    void *bits;
-    TRY(protocol_draft(self->peer, size, &bits, error));
-    for (size_t i = 0; i < count; i++) {
-        row_bit_set(bits, rows[i], true);
-    }
-    TRY(protocol_send(self->peer, self->events, EXCHANGE_ROW_SET, self->step, size, error));
-    return take_sums(self, count, total, histogram, error);
+    TRY(send_request(self, (tree_request){.kind = REQUEST_SUMS, .route = route}, error));
+    return take_sums(self, rows, total, histogram, error);
 }
 
-muster_status label_holder_ask(label_holder *self, size_t theirs, const bin_set *goes_right,
-                               binned_rows rows, size_t feature, muster_error *error)
+muster_status label_holder_ask(label_holder *self, uint32_t route, size_t theirs,
+                               const bin_set *goes_right, muster_error *error)
 {
-    const tree_request request = {
-        .kind = REQUEST_ANSWERS, .feature = (uint32_t)theirs, .goes_right = *goes_right};
-    TRY(send_request(self, request, error));
-    return label_holder_take_answers(self, rows, feature, error);
+    const tree_request request = {.kind = REQUEST_ANSWERS,
+                                  .route = route,
+                                  .feature = (uint32_t)theirs,
+                                  .goes_right = *goes_right};
+    return send_request(self, request, error);
 }
 
 muster_status label_holder_end_tree(label_holder *self, muster_error *error)

@@ -34,17 +34,17 @@ MUST_USE muster_status label_holder_sum_root(label_holder *self, const row_gradi
                                              gradient_sum total, gradient_sum *histogram,
                                              muster_error *error);
 
-/* The same for some of the rows, by number. */
-MUST_USE muster_status label_holder_sum_rows(label_holder *self, const uint32_t *rows, size_t count,
+/* The same for the node at `route`, which has so many `rows`. Its parent asks a question. */
+MUST_USE muster_status label_holder_sum_node(label_holder *self, uint32_t route, size_t rows,
                                              gradient_sum total, gradient_sum *histogram,
                                              muster_error *error);
 
-/* Has the partner keep a split of its feature `theirs` as its next question, and takes
- * the answers. */
-MUST_USE muster_status label_holder_ask(label_holder *self, size_t theirs,
-                                        const bin_set *goes_right, binned_rows rows, size_t feature,
-                                        muster_error *error);
+/* Has the partner keep a split of its feature `theirs`, at the node `route`, as its next question.
+ * label_holder_take_answers() comes next. */
+MUST_USE muster_status label_holder_ask(label_holder *self, uint32_t route, size_t theirs,
+                                        const bin_set *goes_right, muster_error *error);
 
+/* Tells the partner that the tree is complete. */
 MUST_USE muster_status label_holder_end_tree(label_holder *self, muster_error *error);
 
 void label_holder_free(label_holder *self);

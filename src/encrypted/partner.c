@@ -1,5 +1,8 @@
 #include "encrypted/partner.h"
 
+#define MAX_ROUTES (2 << MAX_PARTNER_DEPTH) /* With those of the deepest questions' children. */
+static_assert(MAX_ROUTES <= UINT8_MAX + 1, "a row's route is one byte");
+
 static muster_status describe_features(partner *self, muster_error *error)
 {
     const feature_list *features = &self->questions->binning.features;
@@ -39,6 +42,7 @@ muster_status partner_start(partner *self, muster_error *error)
         TRY(send_answers(self, question, error));
     }
     TRY(ALLOCATE(&self->gradients, self->train_count, error));
+    TRY(ALLOCATE(&self->routes, self->train_count, error));
     self->sums = (encrypted_histogram){.features = &self->questions->binning.features,
                                        .rows = binned_part(self->rows, 0, self->train_count),
                                        .team = &self->team,
@@ -46,10 +50,8 @@ muster_status partner_start(partner *self, muster_error *error)
     return encrypted_histogram_open(&self->sums, error);
 }
 
-/* Adds the rows from `first` up to `end` that are in the set `bits`, or all of them if that is
- * NULL.
- */
-static muster_status add_rows(partner *self, const uint8_t *bits, size_t first, size_t end,
+/* Adds those of the rows from `first` up to `end` that are in the node at `route`. */
+static muster_status add_rows(partner *self, uint32_t route, size_t first, size_t end,
                               muster_error *error)
 {
     uint32_t rows[ROWS_PER_MESSAGE];
@@ -57,7 +59,7 @@ static muster_status add_rows(partner *self, const uint8_t *bits, size_t first, 
         size_t count = 0;
         for (; row < end && count < COUNT_OF(rows); row++) {
             rows[count] = (uint32_t)row;
-            count += bits == NULL || row_bit(bits, row);
+            count += self->routes[row] == route;
         }
         TRY(encrypted_histogram_add(&self->sums, self->gradients, rows, count, error));
     }
@@ -75,23 +77,21 @@ static muster_status send_sums(partner *self, muster_error *error)
 
 static muster_status sum_root(partner *self, muster_error *error)
 {
+    memset(self->routes, ROOT_ROUTE, self->train_count);
     for (size_t first = 0; first < self->train_count; first += ROWS_PER_MESSAGE) {
         const size_t count = MIN(ROWS_PER_MESSAGE, self->train_count - first);
         const void *received;
         TRY(protocol_receive(self->peer, EXCHANGE_ENCRYPTED_ROWS, self->step,
                              count * sizeof(ciphertext), &received, error));
         memcpy(self->gradients + first, received, count * sizeof(ciphertext));
-        TRY(add_rows(self, NULL, first, first + count, error));
+        TRY(add_rows(self, ROOT_ROUTE, first, first + count, error));
     }
     return send_sums(self, error);
 }
 
-static muster_status sum_rows(partner *self, muster_error *error)
+static muster_status sum_node(partner *self, uint32_t route, muster_error *error)
 {
-    const void *bits;
-    TRY(protocol_receive(self->peer, EXCHANGE_ROW_SET, self->step, row_bits_size(self->train_count),
-                         &bits, error));
-    TRY(add_rows(self, bits, 0, self->train_count, error));
+    TRY(add_rows(self, route, 0, self->train_count, error));
     return send_sums(self, error);
 }
 
@@ -106,14 +106,22 @@ static muster_status add_question(partner *self, const tree_request *request, mu
         {.left = 2}};
     const float answers[] = {0, 0, 1};
     TRY(forest_add_tree(self->questions, nodes, answers, COUNT_OF(nodes), error));
-    return send_answers(self, self->questions->trees.count - 1, error);
+    const size_t question = self->questions->trees.count - 1;
+    for (size_t row = 0; row < self->train_count; row++) {
+        if (self->routes[row] == request->route) {
+            const bool answer =
+                forest_answer(self->questions, question, self->rows.at + row * self->rows.stride);
+            self->routes[row] = (uint8_t)child_route(request->route, answer);
+        }
+    }
+    return send_answers(self, question, error);
 }
 
 muster_status partner_serve_tree(partner *self, muster_error *error)
 {
-    /* Each split above the last of its levels has one child summed, and any may be its own. */
-    size_t sums_left = ((size_t)1 << (self->depth - 1)) - 1;
-    size_t questions_left = ((size_t)1 << self->depth) - 1;
+    /* By route. A node is split at most once, and only one child of a split is summed. */
+    bool may_split[MAX_ROUTES] = {[ROOT_ROUTE] = true};
+    bool may_sum_child[MAX_ROUTES] = {false};
     TRY(sum_root(self, error));
     for (;;) {
         const void *received;
@@ -128,14 +136,23 @@ muster_status partner_serve_tree(partner *self, muster_error *error)
         if (request.kind != REQUEST_SUMS && request.kind != REQUEST_ANSWERS) {
             return bridge_fail_malformed(error);
         }
-        size_t *left = request.kind == REQUEST_SUMS ? &sums_left : &questions_left;
-        if ((*left)-- == 0) {
+        const uint32_t route = request.route;
+        const bool wants_sums = request.kind == REQUEST_SUMS;
+        if (route >= (uint32_t)1 << self->depth || !may_split[route] ||
+            (wants_sums && !may_sum_child[route / 2])) {
             return FAIL(error, MUSTER_INVALID,
                         "the other party asked more of one tree than --partner-depth %zu allows",
                         self->depth);
         }
-        TRY(request.kind == REQUEST_SUMS ? sum_rows(self, error)
-                                         : add_question(self, &request, error));
+        if (wants_sums) {
+            may_sum_child[route / 2] = false;
+            TRY(sum_node(self, route, error));
+        } else {
+            may_split[route] = false;
+            may_sum_child[route] = true;
+            may_split[child_route(route, false)] = may_split[child_route(route, true)] = true;
+            TRY(add_question(self, &request, error));
+        }
     }
 }
 
@@ -144,5 +161,6 @@ void partner_free(partner *self)
     encrypted_histogram_free(&self->sums);
     elgamal_team_free(&self->team);
     free(self->gradients);
+    free(self->routes);
     *self = (partner){0};
 }

@@ -13,11 +13,12 @@ typedef struct {
     forest *questions; /* This party's half of the model, to which each new question is added. */
     binned_rows rows;  /* The training rows, and then the validation rows. */
     size_t train_count;
-    size_t depth;  /* --partner-depth. It answers no more requests than a tree then needs. */
+    size_t depth;  /* --partner-depth. It refuses a request for a deeper node. */
     uint64_t step; /* Trees so far. partner_serve_tree() adds one. */
 
     elgamal_team team;
     ciphertext *gradients; /* [train_count] of the current tree, as they were received */
+    uint8_t *routes;       /* [train_count] of the node that each row has reached in that tree */
     encrypted_histogram sums;
 } partner;
 

@@ -9,8 +9,12 @@
  *                 -> every training row's gradient and hessian, encrypted
  *                 <- their sums in each bin, encrypted
  *         and then any of these requests, until REQUEST_END:
- *                 -> REQUEST_SUMS, and a set of rows   <- their sums in each bin, encrypted
- *                 -> REQUEST_ANSWERS, with a split     <- for each row, which way it goes
+ *                 -> REQUEST_ANSWERS: a node and its split   <- for each row, which way it goes
+ *                 -> REQUEST_SUMS: a node                    <- its sums in each bin, encrypted
+ *
+ * A request can name only the root, or a child of one of the partner's own splits. So the partner
+ * works out each node's rows by itself, and is never shown how the label holder's columns divide
+ * them, which would tell it much about the labels.
  *
  * Both sides know the size of each message before it comes. Only integer sums come out of the
  * encryption, so its keys and randomness leave no trace in the model. */
@@ -20,7 +24,8 @@
 #include "encrypted/elgamal.h"
 #include "party/peer.h"
 
-/* Each bin costs as much to send and decrypt as a dozen rows, and tells the label holder more. */
+/* The most bins of a partner's feature. Each costs as much to send and decrypt as a dozen rows,
+ * and tells the label holder more. */
 #define PARTNER_BINS 32
 /* The integer that the largest gradient gets. Decrypting a sum takes time in proportion to it. */
 #define ENCRYPTED_LEVELS 127
@@ -32,9 +37,19 @@ typedef enum {
     REQUEST_ANSWERS,
 } request_kind;
 
+/* A request names a node by its route: 1 for the root, and then a binary digit for each level,
+ * which is 1 for going right. */
+#define ROOT_ROUTE 1
+
+static inline uint32_t child_route(uint32_t route, bool is_right)
+{
+    return 2 * route + is_right;
+}
+
 typedef struct {
-    uint32_t kind;      /* A request_kind. The other fields are zeros unless it wants answers. */
-    uint32_t feature;   /* Among the partner's. */
+    uint32_t kind;      /* A request_kind. Fields that it does not need are zeros. */
+    uint32_t route;     /* Of the node. */
+    uint32_t feature;   /* The one to split, among the partner's. */
     bin_set goes_right; /* The bins whose answer is 1. */
 } tree_request;
 
@@ -49,7 +64,7 @@ MUST_USE muster_status protocol_send(peer *other, const job_events *events, exch
 MUST_USE muster_status protocol_receive(peer *other, exchange_kind kind, uint64_t step, size_t size,
                                         const void **bytes, muster_error *error);
 
-/* A set of rows, and the answers of all the rows, have a bit for each. */
+/* The answers to a question have a bit for each row. */
 static inline size_t row_bits_size(size_t rows)
 {
     return divide_up(rows, 8);

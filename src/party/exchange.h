@@ -16,7 +16,6 @@ typedef enum {
     EXCHANGE_ENCRYPTED_ROWS,
     EXCHANGE_SUMS,
     EXCHANGE_REQUEST,
-    EXCHANGE_ROW_SET,
     EXCHANGE_ANSWERS,
 } exchange_kind;
 

@@ -170,17 +170,18 @@ static muster_status check_release(const two_party *self, muster_error *error)
                : MUSTER_OK;
 }
 
-/* Deeper levels show the partner smaller sets of rows, which is not for it to decide. */
+/* Deeper splits tell the partner about the labels of smaller sets of rows, which is not for it to
+ * decide. */
 static muster_status check_partner_depth(const two_party *self, muster_error *error)
 {
     const size_t depth = self->run.plan.steps.trees.partner_depth;
     return self->peer.has_labels && depth > USUAL_PARTNER_DEPTH &&
                    json_object_get(self->settings->proposal, "partner-depth") == NULL
-               ? FAIL(
-                     error, MUSTER_INVALID,
-                     "the other party asks for --partner-depth %zu, which shows it smaller sets of "
-                     "rows than the usual %d does; to allow that, give the flag here too",
-                     depth, USUAL_PARTNER_DEPTH)
+               ? FAIL(error, MUSTER_INVALID,
+                      "the other party asks for --partner-depth %zu, which tells it about smaller "
+                      "sets of "
+                      "rows than the usual %d does; to allow that, give the flag here too",
+                      depth, USUAL_PARTNER_DEPTH)
                : MUSTER_OK;
 }
 

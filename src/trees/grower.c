@@ -8,6 +8,9 @@ typedef struct {
     size_t number; /* In the tree. */
     size_t begin;  /* Of its rows, in the grower's `order`. */
     size_t end;
+    /* Its name in a request to the partner (encrypted/protocol.h), or 0 if it may not use the
+     * partner's features. */
+    uint32_t route;
     gradient_sum total;
     gradient_sum *histogram;
     const gradient_sum *sibling; /* If not NULL, `histogram` is the parent's until this is taken. */
@@ -70,9 +73,9 @@ uint64_t grower_bytes(const tree_settings *settings, size_t rows, size_t bins, s
     return 2 * rows * sizeof(uint32_t) + (histograms + threads) * bins * sizeof(gradient_sum);
 }
 
-static bool uses_partner(const grower *self)
+static bool asks_partner(const grower *self, const open_node *node)
 {
-    return self->job.link != NULL && self->depth < self->job.settings->partner_depth;
+    return node->split.feature >= self->job.features->count;
 }
 
 static muster_status add_tasks(grower *self, open_node *node, muster_error *error)
@@ -161,13 +164,15 @@ muster_status grower_start(grower *self, const gradient_sum **root, muster_error
     }
     self->depth = self->used_histograms = self->questions = 0;
     self->nodes.count = self->values.count = self->open.count = self->tasks.count = 0;
-    const open_node first = {.end = job->train_count, .total = job->gradients->total};
+    const open_node first = {.end = job->train_count,
+                             .route = job->link != NULL ? ROOT_ROUTE : 0,
+                             .total = job->gradients->total};
     TRY(add_leaf(self, first.total, error));
     TRY(ARRAY_APPEND(&self->open, &first, 1, error));
     TRY(begin_histogram(self, self->open.at, error));
     *root = self->open.at->histogram;
     TRY(pool_run(job->threads, self->tasks.count, fill_histogram, self, error));
-    return uses_partner(self)
+    return first.route != 0
                ? label_holder_sum_root(job->link, job->gradients->of_rows, first.total,
                                        self->open.at->histogram + self->own_bins, error)
                : MUSTER_OK;
@@ -185,7 +190,7 @@ static muster_status find_split(void *context, size_t number, size_t thread, mus
                                  .units = self->job.gradients->units,
                                  .l2 = self->job.settings->l2};
     const feature_list *own = self->job.features;
-    const size_t count = own->count + (uses_partner(self) ? self->job.link->features.count : 0);
+    const size_t count = own->count + (node->route != 0 ? self->job.link->features.count : 0);
     const gradient_sum *sums = node->histogram;
     for (size_t i = 0; search.rows >= (size_t)2 * LEAST_LEAF_ROWS && i < count; i++) {
         const tree_feature *feature =
@@ -203,11 +208,12 @@ static muster_status make_split(grower *self, const open_node *node, muster_erro
     tree_node made = {.feature = (uint32_t)node->split.feature,
                       .left = (uint32_t)self->nodes.count,
                       .goes_right = node->split.goes_right};
-    if (node->split.feature >= own) {
+    if (asks_partner(self, node)) {
         made.feature = (uint32_t)(own + self->questions++);
         made.goes_right = ANSWER_GOES_RIGHT;
-        TRY(label_holder_ask(self->job.link, node->split.feature - own, &node->split.goes_right,
-                             self->job.bins, made.feature, error));
+        TRY(label_holder_ask(self->job.link, node->route, node->split.feature - own,
+                             &node->split.goes_right, error));
+        TRY(label_holder_take_answers(self->job.link, self->job.bins, made.feature, error));
     }
     self->nodes.at[node->number] = made;
     self->values.at[node->number] = 0;
@@ -270,14 +276,18 @@ static muster_status add_children(grower *self, row_task *tasks, size_t count, m
         at += tasks[i].end - tasks[i].begin - tasks[i].lefts;
     }
     const size_t left = self->nodes.at[parent->number].left;
+    const bool keeps_partner =
+        asks_partner(self, parent) && self->depth + 1 < self->job.settings->partner_depth;
     const open_node children[] = {{.number = left,
                                    .begin = parent->begin,
                                    .end = middle,
+                                   .route = keeps_partner ? child_route(parent->route, false) : 0,
                                    .total = sum_subtract(parent->total, parent->split.right),
                                    .histogram = parent->histogram},
                                   {.number = left + 1,
                                    .begin = middle,
                                    .end = parent->end,
+                                   .route = keeps_partner ? child_route(parent->route, true) : 0,
                                    .total = parent->split.right,
                                    .histogram = parent->histogram}};
     return ARRAY_APPEND(&self->next, children, COUNT_OF(children), error);
@@ -312,10 +322,9 @@ static muster_status sum_smaller_children(grower *self, muster_error *error)
         open_node *smaller = &pair[is_right];
         TRY(begin_histogram(self, smaller, error));
         pair[!is_right].sibling = smaller->histogram;
-        if (uses_partner(self)) {
-            TRY(label_holder_sum_rows(self->job.link, self->order + smaller->begin,
-                                      smaller->end - smaller->begin, smaller->total,
-                                      smaller->histogram + self->own_bins, error));
+        if (smaller->route != 0) {
+            TRY(label_holder_sum_node(self->job.link, smaller->route, smaller->end - smaller->begin,
+                                      smaller->total, smaller->histogram + self->own_bins, error));
         }
     }
     return pool_run(self->job.threads, self->tasks.count, fill_histogram, self, error);

@@ -2,7 +2,11 @@
  *
  * Each node of a level has a run of row numbers and a histogram of their gradients. The best split
  * of each is found, and its rows are parted. Only the smaller child's histogram is then added up,
- * since the other's is what is left of its parent's. */
+ * since the other's is what is left of its parent's.
+ *
+ * The partner's features compete at the root, and below the partner's own splits as far as
+ * --partner-depth. Below a split of this party's they do not, since the partner would have to be
+ * told that node's rows. */
 #ifndef MUSTER_TREES_GROWER_H
 #define MUSTER_TREES_GROWER_H
 

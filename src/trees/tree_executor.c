@@ -268,7 +268,7 @@ uint64_t tree_executor_bytes(const plan *steps, const tree_input *from, size_t p
     const uint64_t binned =
         (from->train_count + from->valid_count) * (features + most_answers(steps) + sizeof(float));
     const uint64_t learned = from->train_count * (4 * sizeof(float) + sizeof(row_gradient));
-    const uint64_t encrypted = from->train_count * sizeof(ciphertext) +
+    const uint64_t encrypted = from->train_count * (sizeof(ciphertext) + 1) +
                                (features * PARTNER_BINS * PARTNER_BINS + ROWS_PER_MESSAGE) *
                                    CIPHERTEXT_POINTS * POINT_MEMORY;
     const bool has_labels = from->store->main->label != NULL;

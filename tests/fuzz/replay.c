@@ -1,5 +1,6 @@
 /* Runs a fuzz target on each file of a directory. Those named good-* must be accepted, so that the
- * fuzzer starts from inputs that reach the whole reader. The others once showed a defect. */
+ * fuzzer starts from inputs that reach the whole reader. Those named refused-* must not be. The
+ * others once showed a defect. */
 #include "support.h"
 
 #include <stdio.h>
@@ -18,7 +19,8 @@ int main(int count, char **words)
         const muster_status status =
             passes ? fuzz_run((span){bytes.at, bytes.count}, &error) : MUSTER_IO;
         printf("%s: %s\n", name, status == MUSTER_OK ? "accepted" : error.text);
-        passes &= status == MUSTER_OK || strncmp(name, "good-", strlen("good-")) != 0;
+        const char *forbidden = status == MUSTER_OK ? "refused-" : "good-";
+        passes &= strncmp(name, forbidden, strlen(forbidden)) != 0;
     }
     strings_free(&names);
     free(bytes.at);

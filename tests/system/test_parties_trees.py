@@ -15,7 +15,7 @@ from runs import metadata, newest_step, tensors
 TREES = ["--model", "trees", "--depth", 3, "--learning-rate", 0.5]
 # --max-steps also bounds the label holder's own model, which would save as often.
 BRIEF = [*TREES, "--max-steps", 6, "--eval-every", 2, "--checkpoint-every", "1steps"]
-ENCRYPTED_ROWS, ROW_SET = 7, 10  # Kinds of message, from src/party/exchange.h.
+ENCRYPTED_ROWS = 7  # A kind of message, from src/party/exchange.h.
 
 
 def tables(count, seed=1):
@@ -91,15 +91,33 @@ def test_ciphertexts_are_all_new_and_leave_no_trace_in_the_model(joined, monkeyp
             finish(started)
         assert "exposed" not in started["leader"].log()
         models.append(joined.models())
-        assert len(messages(proxy, ROW_SET)) == 2
         for body in messages(proxy, ENCRYPTED_ROWS):
             points += [body[at : at + 65] for at in range(0, 250 * 195, 65)]
     assert len(set(points)) == len(points) == 2 * 2 * 250 * 3
     assert models[0] == models[1]
 
-    with joined.proxied() as proxy:
-        joined.train(*flags, "--partner-depth", 1)
-    assert messages(proxy, ROW_SET) == []
+
+def test_the_partner_is_never_shown_how_the_label_holder_splits_the_rows(halves, monkeypatch):
+    """The label holder's column wins the root and all but gives the label. So that set of rows, or
+    the rest, must not cross, and the partner's columns wait for a later tree's root."""
+    monkeypatch.setattr(harness, "MUSTER", harness.MUSTER.with_name("muster_without_tls"))
+    leader, follower = tables(256)
+    for ours, theirs in zip(leader[1:], follower[1:], strict=True):
+        ours[2] = int(float(ours[2]) > 0.5)
+        ours[1] = int(ours[2] or float(theirs[1]) > 0.8)
+    halves.join_as("joined", [leader, follower])
+    with halves.proxied() as proxy:
+        halves.train(*TREES, "--trees", 4, "--holdout", 0, leader=["--no-own-model"])
+    sent = b"".join(data for _, data in proxy.captured)
+    column = np.array([row[2] == "1" for row in halves.rows("leader")])
+    for side in column, ~column:
+        assert np.packbits(side, bitorder="little").tobytes() not in sent
+
+    half = tensors(halves.run("leader"))
+    asking = half["trees.nodes"][:, 0] >= len(half["trees.features"])
+    _, first, *later = np.split(asking, np.cumsum(half["trees.sizes"])[:-1])
+    assert not first.any()
+    assert any(asks[0] for asks in later)
 
 
 def test_the_partner_cannot_deepen_its_own_view(joined):
