@@ -3,6 +3,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "commands/scoring.h"
+#include "party/half.h"
 #include "score/row_columns.h"
 #include "train/figures.h"
 #include "train/schedule.h"
@@ -114,6 +115,9 @@ static json_t *describe(const model *of, const row_columns *columns)
     };
     json_t *out = json_pack("{ss ss sb}", "model", json_text_at(settings, "model"), "checksum",
                             text_hex(of->checksum).text, "is_half", of->is_half);
+    if (of->is_half) {
+        json_object_set_new(out, "model_id", json_string(text_hex(half_model_id(of)).text));
+    }
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
     }

@@ -125,7 +125,8 @@ static void record_reloads(registry *into, uint64_t replacements, uint64_t refus
 
 static id_flags id_flags_of(const options *given)
 {
-    return (id_flags){.columns = given->ids, .normalize = given->normalize};
+    return (id_flags){
+        .columns = given->ids, .normalize = given->normalize, .missing = given->missing};
 }
 
 /* For a whole model, or for the label holder's half. */
@@ -141,14 +142,6 @@ static muster_status serve_scores(command *cmd, const link_settings *link, route
     }
     TRY(follower_start(following, error));
     const served_model *first = context->current.model;
-    if (first->file.is_half && !first->online.has_own) {
-        job_events_warn(
-            &cmd->events,
-            "%s holds no model of this party's own, so a row's score is null whenever "
-            "the partner does not answer for it; a model that this release trains without "
-            "--no-own-model has one",
-            following->run);
-    }
     record_reloads(metrics, 0, 0);
     http_server *server;
     path url;

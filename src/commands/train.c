@@ -147,6 +147,19 @@ typedef struct {
     bool is_quiet;     /* Its warnings are not passed on. */
 } command_alone;
 
+/* The own model's table of columns is not shown, so the lines that it would mark are warnings. */
+static void warn_of_doubtful_columns(job_events *events, const json_t *columns)
+{
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        const json_t *column = json_array_get(columns, i);
+        if (json_is_true(json_object_get(column, "check"))) {
+            job_events_warn(events, "in this party's own model, column \"%s\" has the kind %s: %s",
+                            json_text_at(column, "name"), json_text_at(column, "kind"),
+                            json_text_at(column, "reason"));
+        }
+    }
+}
+
 /* Other events would pass for those of the two parties' run. */
 static void pass_on_event(void *context, const char *kind, const char *json)
 {
@@ -154,6 +167,8 @@ static void pass_on_event(void *context, const char *kind, const char *json)
     json_auto_t *fields = json_loads(json, 0, NULL);
     if (strcmp(kind, "warning") == 0 && !self->is_quiet) {
         job_events_warn(self->outer, "in this party's own model: %s", json_text_at(fields, "text"));
+    } else if (strcmp(kind, "columns") == 0 && !self->is_quiet) {
+        warn_of_doubtful_columns(self->outer, json_object_get(fields, "columns"));
     } else if (strcmp(kind, "progress") == 0) {
         json_object_set_new(fields, "stage", json_string("own model"));
         job_events_event(self->outer, kind, json_incref(fields));

@@ -202,6 +202,17 @@ static muster_status commit(joiner *join, const char *drafts, json_t *manifest, 
                          error);
 }
 
+/* The words of --missing, or NULL if the flag was not given. */
+static json_t *list_missing(const joiner *join)
+{
+    const strings *words = join->input.settings.missing;
+    json_t *list = words != NULL && words->count > 0 ? json_array() : NULL;
+    for (size_t i = 0; list != NULL && i < words->count; i++) {
+        json_array_append_new(list, json_string(words->items[i]));
+    }
+    return list;
+}
+
 static muster_status write_and_commit(joiner *join, join_output *self, json_t **report,
                                       muster_error *error)
 {
@@ -219,10 +230,11 @@ static muster_status write_and_commit(joiner *join, join_output *self, json_t **
     short_text id;
     TRY(name_join(self, &id, error));
     *report = make_report(self, id.text);
-    json_auto_t *manifest = json_pack(
-        "{ss si so sf sO sO sO}", "join_id", id.text, "rules", (int)join->ours.rules, "id_column",
-        id_columns_to_json(join->ours.id), "negative_rate", self->negative_rate, "identity",
-        join->identity, "report", *report, "blocks", self->blocks.written);
+    json_auto_t *manifest =
+        json_pack("{ss si so so* sf sO sO sO}", "join_id", id.text, "rules", (int)join->ours.rules,
+                  "id_column", id_columns_to_json(join->ours.id), "missing", list_missing(join),
+                  "negative_rate", self->negative_rate, "identity", join->identity, "report",
+                  *report, "blocks", self->blocks.written);
     return manifest != NULL ? commit(join, drafts.text, manifest, error) : FAIL_MEMORY(error);
 }
 

@@ -46,8 +46,8 @@ muster_status online_scorer_open(online_scorer *self, const engine *half, partne
         TRY(place_columns(self, &self->own.schema, &self->own_places, error));
     }
     TRY(online_ids_choose(&self->id, half_joined_on(half->model), id, error));
-    for (size_t i = 0; i < self->id.names.count; i++) {
-        const field part = {.name = self->id.names.items[i], .kind = FIELD_CATEGORY};
+    for (size_t i = 0; i < self->id.columns.names.count; i++) {
+        const field part = {.name = self->id.columns.names.items[i], .kind = FIELD_CATEGORY};
         TRY(place_column(self, &part, &self->id_places, error));
     }
     return MUSTER_OK;
@@ -95,18 +95,15 @@ static muster_status score_alone(const online_scorer *self, online_rows rows,
 }
 
 /* Fails with MUSTER_INVALID if the row has no id that the join would have matched. */
-static muster_status read_id(const online_scorer *self, online_rows rows, size_t row,
-                             id_reader *ids, span *id, muster_error *error)
+static muster_status hash_id(const online_scorer *self, online_rows rows, size_t row,
+                             id_reader *scratch, id_hash *out, muster_error *error)
 {
+    span cells[MAX_ID_COLUMNS];
     for (size_t part = 0; part < self->id_places.count; part++) {
         const char *cell = cell_at(self, rows, row, self->id_places.at[part]);
-        *id = cell_trim(span_of(cell != NULL ? cell : ""));
-        if (id->size > CSV_MAX_CELL || text_valid_prefix(*id) < id->size) {
-            return MUSTER_INVALID;
-        }
-        TRY(id_reader_add(ids, &self->id, part, &self->columns.missing, id, error));
+        cells[part] = cell_trim(span_of(cell != NULL ? cell : ""));
     }
-    return MUSTER_OK;
+    return online_ids_hash(&self->id, scratch, cells, out, error);
 }
 
 /* Neighbours with one id share a place in the lookup, as all the candidates for one person do. */
@@ -115,17 +112,15 @@ static muster_status list_ids(const online_scorer *self, online_rows rows, onlin
 {
     lookup *asked = &work->lookup;
     asked->ids.count = 0;
-    work->reader.rules = RULES_LATEST;
     TRY(ARRAY_RESERVE(&work->asked_at, rows.count, error));
     for (size_t row = 0; row < rows.count; row++) {
-        span id = {0};
-        const muster_status status = read_id(self, rows, row, &work->reader, &id, error);
+        id_hash hash = {{0}};
+        const muster_status status = hash_id(self, rows, row, &work->reader, &hash, error);
         work->asked_at.at[row] = NOT_ASKED;
         if (status == MUSTER_INVALID) {
             continue;
         }
         TRY(status);
-        const id_hash hash = id_hash_of(id);
         const bool repeats = asked->ids.count > 0 &&
                              memcmp(&hash, &asked->ids.at[asked->ids.count - 1], sizeof hash) == 0;
         TRY(ARRAY_APPEND(&asked->ids, &hash, !repeats, error));
@@ -186,13 +181,27 @@ static muster_status score_slice(const online_scorer *self, size_t first, online
     return MUSTER_OK;
 }
 
-/* Both models read every row, so whether a request is refused never depends on the partner. */
+/* The own model may take a cell that the half would refuse, such as text in a column that has only
+ * numbers in the joined rows. So the half gets no cell of a row that only the own model scores. */
+static void blank_rows_scored_alone(const online_scorer *self, online_workspace *work)
+{
+    const size_t fields = self->half_places.count;
+    for (size_t row = 0; self->has_own && row < work->outcomes.count; row++) {
+        for (size_t i = 0; work->outcomes.at[row] != OUTCOME_FOUND && i < fields; i++) {
+            work->cells.at[row * fields + i] = NULL;
+        }
+    }
+}
+
+/* The own model reads every row first, so no id of a request that it refuses reaches the partner.
+ */
 static muster_status score(const online_scorer *self, online_rows rows, online_workspace *work,
                            float *predictions, muster_error *error)
 {
     TRY(score_alone(self, rows, work, predictions, error));
     TRY(ask_partner(self, rows, work, error));
     TRY(gather_cells(self, rows, &self->half_places, work, error));
+    blank_rows_scored_alone(self, work);
     for (size_t first = 0; first < rows.count; first += work->joint.rows.count) {
         TRY(engine_encode_cells(self->half, work->cells.at, rows.count, first, &work->joint,
                                 error));
@@ -215,7 +224,7 @@ void online_scorer_close(online_scorer *self)
 {
     engine_close(&self->own_engine);
     model_close(&self->own);
-    id_columns_free(&self->id);
+    online_ids_free(&self->id);
     free(self->columns.fields.at);
     free(self->half_places.at);
     free(self->own_places.at);

@@ -15,7 +15,7 @@ typedef struct {
     bool has_own;            /* The half holds a model of the label holder's own. */
     model own;               /* That model. */
     engine own_engine;       /* Of that model. */
-    id_columns id;
+    online_ids id;           /* Makes the id that the partner is asked for. */
 
     /* What a request gives: the half's columns, and then any others of the own model and of the id.
      * It owns only its array of fields. */

@@ -19,7 +19,7 @@ typedef struct {
     schema spellings; /* As in a scorer. */
     schema layout;
     joined_input joins;
-    id_columns id;
+    online_ids id;
     input input;
     engine engine;
     drift drift;               /* Compares the rows with those of training. */
@@ -27,6 +27,21 @@ typedef struct {
     ARRAY(table_chunk) chunks; /* One for each thread. */
     u64_array numbers;         /* The number in the input of each of the table's rows. */
 } table_reader;
+
+/* Fails with MUSTER_INVALID if the row has no id. A join's negative has only a placeholder. */
+static muster_status hash_id(const table_reader *self, scan_chunk *chunk, size_t row,
+                             id_reader *scratch, id_hash *out, muster_error *error)
+{
+    if (self->joins.first_plain == NULL &&
+        joined_input_is_negative(&self->joins, chunk->first_row + row)) {
+        return MUSTER_INVALID;
+    }
+    span cells[MAX_ID_COLUMNS];
+    for (size_t part = 0; part < self->id.columns.names.count; part++) {
+        cells[part] = scan_text(chunk, row, self->engine.encoder.first_extra + part);
+    }
+    return online_ids_hash(&self->id, scratch, cells, out, error);
+}
 
 /* Hashes each row's id. Rows that have none are taken off the workspace's list. */
 static muster_status read_ids(const table_reader *self, scan_chunk *chunk, table_chunk *mine,
@@ -38,12 +53,10 @@ static muster_status read_ids(const table_reader *self, scan_chunk *chunk, table
         if (chunk->rows.at[row].is_bad) {
             continue;
         }
-        span id;
-        const muster_status status = id_reader_read(&mine->reader, &self->id, chunk, row,
-                                                    self->engine.encoder.first_extra, &id, error);
+        id_hash hash = {{0}};
+        const muster_status status = hash_id(self, chunk, row, &mine->reader, &hash, error);
         TRY(status == MUSTER_INVALID ? MUSTER_OK : status);
         if (status == MUSTER_OK) {
-            const id_hash hash = id_hash_of(id);
             rows->at[mine->ids.count] = rows->at[good];
             TRY(ARRAY_APPEND(&mine->ids, &hash, 1, error));
             TRY(ARRAY_APPEND(&mine->numbers, &(uint64_t){chunk->first_row + row}, 1, error));
@@ -130,7 +143,7 @@ static muster_status refuse_repeats(const table_reader *self, muster_error *erro
                         text_count(self->numbers.at[first] + 1).text,
                         text_count(self->numbers.at[row] + 1).text,
                         self->input.paths.count == 1 ? input_name(&self->input, 0) : "the input",
-                        id_columns_show(&self->id).text);
+                        id_columns_show(&self->id.columns).text);
         }
     }
     return MUSTER_OK;
@@ -153,15 +166,12 @@ static muster_status open_reader(table_reader *self, const model *half,
         .model = half,
         .schema = &self->layout,
         .kernel = reading.kernel,
-        .encoding = {.scope = ENCODE_FEATURES, .extras = &self->id.names}};
+        .encoding = {.scope = ENCODE_FEATURES, .extras = &self->id.columns.names}};
     TRY(engine_open(&self->engine, scoring, error));
     TRY(drift_open(&self->drift, &self->layout,
                    model_drift_baseline(DRIFT_SCORING, &self->layout, half), error));
     TRY(ALLOCATE(&self->chunks.at, pool_threads(reading.threads), error));
     self->chunks.count = pool_threads(reading.threads);
-    for (size_t i = 0; i < self->chunks.count; i++) {
-        self->chunks.at[i].reader.rules = RULES_LATEST; /* As at the label holder. */
-    }
     return MUSTER_OK;
 }
 
@@ -180,7 +190,7 @@ static void close_reader(table_reader *self)
     drift_close(&self->drift);
     engine_close(&self->engine);
     input_close(&self->input);
-    id_columns_free(&self->id);
+    online_ids_free(&self->id);
     joined_input_free(&self->joins);
     schema_free(&self->spellings);
 }
@@ -202,14 +212,15 @@ muster_status partner_table_read(partner_table *self, const model *half,
         return FAIL(
             error, MUSTER_INVALID,
             "%s has no row with an id in column %s, so the partner has nothing to answer for",
-            settings->files->items[0], id_columns_show(&reading.id).text);
+            settings->files->items[0], id_columns_show(&reading.id.columns).text);
     }
     const uint64_t without_id = totals.rows - totals.bad_rows - self->ids.count;
-    if (without_id > 0 && !reading.joins.has_negatives) { /* A negative's id is NA on purpose. */
+    if (without_id > 0 && !reading.joins.has_negatives) { /* Those have none on purpose. */
         job_events_warn(
             settings->input.events,
-            "left out %s rows whose id in column %s is missing or does not fit --normalize",
-            text_count(without_id).text, id_columns_show(&reading.id).text);
+            "left out %s row%s whose id in column %s is missing or does not fit --normalize",
+            text_count(without_id).text, without_id > 1 ? "s" : "",
+            id_columns_show(&reading.id.columns).text);
     }
     TRY(partner_table_index(self, error));
     return settings->keeps_first ? MUSTER_OK : refuse_repeats(&reading, error);

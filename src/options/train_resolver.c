@@ -331,6 +331,7 @@ static muster_status choose_input(settings_resolver *base, run_origin origin, co
                   .verifies_input = given->verify_input,
                   .flags = options_hash_reading(given)},
     };
+    out->input.is_joined |= self->is_own_model; /* Its command too refuses --skip-bad-rows. */
     out->columns.allows_label_alone = options_have_link(given) || self->is_own_model;
     out->columns.is_retrieval = has_towers(self);
     return status;
@@ -397,7 +398,8 @@ static bool stores_graph(const train_resolver *self, const options *chosen,
 
 static muster_status refuse_split(const options *chosen, muster_error *error)
 {
-    return FAIL(error, MUSTER_INVALID, "--model %s cannot be split between two parties",
+    return FAIL(error, MUSTER_INVALID,
+                "--model %s cannot be split between two parties; use --model trees or deepfm",
                 chosen->model);
 }
 

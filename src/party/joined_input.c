@@ -31,8 +31,9 @@ static muster_status name_rows(joined_input *self, const json_t *manifest, muste
     const json_t *id = json_object_get(manifest, "id_column");
     const json_t *identity = json_object_get(manifest, "identity");
     json_t *names = json_array();
-    self->id = json_pack("{so sO*}", "columns", names, "normalize",
-                         json_object_get(identity, "--normalize"));
+    self->id = json_pack("{so sO* sO*}", "columns", names, "normalize",
+                         json_object_get(identity, "--normalize"), "missing",
+                         json_object_get(manifest, "missing"));
     if (self->id == NULL) {
         return FAIL_MEMORY(error);
     }
@@ -145,6 +146,12 @@ bool joined_input_is_unjoined(const joined_input *self, uint64_t row)
 {
     const joined_part *part = part_at(self, row);
     return part != NULL && row >= part->first_unjoined;
+}
+
+bool joined_input_is_negative(const joined_input *self, uint64_t row)
+{
+    const joined_part *part = part_at(self, row);
+    return part != NULL && row >= part->first_negative && row < part->first_unjoined;
 }
 
 /* The draw depends on the row as a join reads it, and on nothing about the run, so every epoch and

@@ -29,8 +29,8 @@ typedef struct {
     uint64_t rows;          /* Of the joins, without any that are left out. */
     uint64_t unjoined_rows; /* Those of them that the other party does not have. */
 
-    /* The first join's --id and any --normalize, as {"columns": [...], "normalize": [...]}. NULL if
-     * there is no join. */
+    /* The first join's --id, and any --normalize and --missing, as lists under "columns",
+     * "normalize" and "missing". NULL if there is no join. */
     json_t *id;
     strings row_name;  /* The columns that tell rows apart: the first join's id, and its time. */
     size_t id_columns; /* How many of those are the id's. */
@@ -52,6 +52,9 @@ MUST_USE muster_status joined_input_open(joined_input *self, const strings *name
 /* Whether row number `row` of the input is one that the other party does not have. Such rows have
  * blocks of their own, so a chunk has only them or none of them. */
 bool joined_input_is_unjoined(const joined_input *self, uint64_t row);
+
+/* Whether row number `row` of the input is one that --negatives added. */
+bool joined_input_is_negative(const joined_input *self, uint64_t row);
 
 /* Sets *out to what weighs negatives and flips labels, for rows that are read with their labels. */
 MUST_USE muster_status joined_input_editor(const joined_input *self, row_editor *out,

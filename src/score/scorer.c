@@ -137,18 +137,32 @@ static bool is_unjoined(const scorer *self, const scan_chunk *chunk)
     return scorer_has_fallback(self) && joined_input_is_unjoined(&self->joins, chunk->first_row);
 }
 
+/* The half reads an unjoined row only for its labels and its place in the output. Its columns'
+ * kinds come from the joined rows, so it must not refuse text that the fallback takes. */
+static muster_status score_unjoined(const scorer *self, scan_chunk *chunk, scored_chunk *mine,
+                                    muster_error *error)
+{
+    encoder forgiving = self->engine.encoder;
+    forgiving.forgives_text = true;
+    TRY(encoder_work(&forgiving, chunk, &mine->good.encoded, error));
+    TRY(engine_complete_rows(&self->engine, &mine->good, error));
+    TRY(fallback_scorer_score(&self->fallback, chunk, &mine->alone, error));
+    memcpy(mine->good.logits.at, mine->alone.logits.at,
+           mine->good.rows.count * engine_heads(&self->engine) * sizeof(float));
+    return MUSTER_OK;
+}
+
 static muster_status work_on_chunk(void *context, scan_chunk *chunk, muster_error *error)
 {
     scorer *self = context;
     scored_chunk *mine = &self->chunks.at[chunk->thread];
-    TRY(engine_encode_chunk(&self->engine, chunk, &mine->good, error));
-    if (is_unjoined(self, chunk) || (scorer_has_fallback(self) && self->sink.compares_fallback)) {
-        TRY(fallback_scorer_score(&self->fallback, chunk, &mine->alone, error));
-    }
     if (is_unjoined(self, chunk)) {
-        memcpy(mine->good.logits.at, mine->alone.logits.at,
-               mine->good.rows.count * engine_heads(&self->engine) * sizeof(float));
+        TRY(score_unjoined(self, chunk, mine, error));
         return self->sink.work != NULL ? self->sink.work(self, chunk, mine, error) : MUSTER_OK;
+    }
+    TRY(engine_encode_chunk(&self->engine, chunk, &mine->good, error));
+    if (scorer_has_fallback(self) && self->sink.compares_fallback) {
+        TRY(fallback_scorer_score(&self->fallback, chunk, &mine->alone, error));
     }
     if (self->model->is_half) { /* The cut crosses in order, so a half computes as it commits. */
         return MUSTER_OK;

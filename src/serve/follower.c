@@ -2,12 +2,24 @@
 
 #include <malloc.h>
 
+static void warn_if_no_own_model(const follower *self, const served_model *of)
+{
+    if (of->file.is_half && !of->online.has_own) {
+        job_events_warn(self->events,
+                        "%s holds no model of this party's own, so a row's score is null whenever "
+                        "the partner does not answer for it; a model that this release trains "
+                        "without --no-own-model has one",
+                        self->run);
+    }
+}
+
 muster_status follower_start(follower *self, muster_error *error)
 {
     served_model *first;
     self->watch = model_watch_start(self->run);
     TRY(served_model_open(self->run, NULL, &self->settings, &first, error));
     current_model_replace(self->current, first);
+    warn_if_no_own_model(self, first);
     return request_contract_open(&self->contract, first, error);
 }
 
@@ -31,6 +43,7 @@ static muster_status take_new_file(follower *self, muster_error *error)
         return MUSTER_OK;
     }
     self->replacements++;
+    warn_if_no_own_model(self, next);
     job_events_note(self->events, "now serving model %s, in place of %s", next->id.text,
                     old_id.text);
     return MUSTER_OK;

@@ -16,7 +16,7 @@ import threading
 import harness
 import pytest
 from halves import Halves
-from harness import ROOT, Started, command, run, wait_until, write_csv
+from harness import ROOT, Started, command, result, run, wait_until, write_csv
 from parties import ROLES, other
 from serving import Server, install, without
 
@@ -147,8 +147,8 @@ def test_scores_are_those_of_predict_and_the_reply_says_who_was_scored_alone(par
     assert metrics['muster_partner_rows_total{outcome="unknown_id"}'] == ALL - JOINED
     assert metrics["muster_partner_seconds_count"] == 2  # One round trip for each request.
     partner.terminate()
-    result = json.loads(partner.finish())
-    assert (result["rows"], result["ids_asked"]) == (JOINED, ALL + 1)
+    ended = json.loads(partner.finish())
+    assert (ended["rows"], ended["ids_asked"]) == (JOINED, ALL + 1)
 
 
 def test_ids_are_spelled_normalized_and_composed_as_in_the_join(parties):
@@ -163,6 +163,44 @@ def test_ids_are_spelled_normalized_and_composed_as_in_the_join(parties):
     for bad, cause in [(without(row, "year"), '"year": it is absent'), (row | {"own": "x"}, "own")]:
         assert cause in server.refusal("/v1/score", {"rows": [bad]})
     assert server.metrics()["muster_partner_seconds_count"] == 1  # A refused row's id stays here.
+
+
+def served_beside_predict(parties, rows):
+    """Serves the halves that `parties` itself has trained. Gives the reply and predict's scores."""
+    printed = parties.score("predict", "--keep", "id", data="joined")
+    expected = {name: float(score) for name, score in list(csv.reader(io.StringIO(printed)))[1:]}
+    parties.partner(parties.run("follower"))
+    server = parties.bank(parties.run("leader"))
+    server.wait_for_log("linked to")
+    return server.score(rows), [expected.get(row["id"]) for row in rows]
+
+
+def test_an_id_is_missing_by_the_words_of_the_join_and_not_by_those_of_training(parties):
+    names = ["NA", "0", *(f"p{number}" for number in range(40))]
+    bank = [["id", "label", "own"], *([name, at % 2, at % 5] for at, name in enumerate(names))]
+    shop = [["id", "debt"], *([name, at % 4] for at, name in enumerate(names[:30]))]
+    # The partner's row for each negative has the id NA too.
+    parties.join_as("joined", (bank, shop), "--missing", "none", leader=["--negatives", 1])
+    parties.train(*MODELS["fm"], "--missing", 0)
+    rows = [{"id": "NA", "own": 0}, {"id": "0", "own": 1}, {"id": "None", "own": 1}]
+    reply, expected = served_beside_predict(parties, rows)
+    assert reply["fallback"] == [None, None, "no_id"]
+    assert reply["probability"][:2] == expected[:2]
+
+
+def test_text_that_only_unjoined_rows_have_among_numbers_is_warned_of_and_scored(parties):
+    bank = [[f"p{at}", at % 2, at * 1.5 if at < 60 else "unknown"] for at in range(80)]
+    shop = [[f"p{at}", at % 4] for at in range(60)]
+    given = ([["id", "label", "income"], *bank], [["id", "debt"], *shop])
+    parties.join_as("joined", given, leader=["--keep-unjoined"])
+    started = parties.start_both_training(*MODELS["fm"])
+    for process in started.values():
+        process.finish()
+    assert 'own model, column "income" has the kind category' in started["leader"].log()
+    assert parties.evaluate(data="joined")["rows"] == len(bank)
+    rows = [{"id": name, "income": income} for name, _, income in bank]
+    reply, expected = served_beside_predict(parties, rows)
+    assert reply["probability"] == expected
 
 
 def test_ranking_the_inference_protocol_and_openapi_say_it_too(parties):
@@ -285,6 +323,19 @@ def test_new_models_fail_no_request_and_halves_are_never_mixed(parties, first):
     assert ("lacks its half" in server.process.log()) == (first == "leader")
 
 
+def test_a_new_half_without_an_own_model_is_warned_of_and_inspect_names_the_pair(parties):
+    trained = parties.trained
+    report, _ = trained.train(*MODELS["fm"], name="bare", leader=["--no-own-model"])
+    for role in ROLES:
+        assert result("inspect", trained.run(role, "bare"))["model_id"] == report["model_id"]
+    live = install(trained.run("leader", "fm"), parties.run("leader", "live"))
+    server = parties.bank(live)
+    assert "holds no model" not in server.process.log()
+    install(trained.run("leader", "bare"), live)
+    server.wait_for_log("now serving")
+    assert "holds no model of this party's own" in server.process.log()
+
+
 def test_the_partner_caps_the_rate_and_shows_what_it_was_asked(parties):
     server, partner = parties.both(partner=["--max-rate", 0.0001, "--http", "127.0.0.1:0"])
     assert server.score(parties.rows[:3])["fallback"] == [None, "over_rate", "over_rate"]
@@ -310,7 +361,7 @@ def test_the_partner_answers_only_for_the_rows_that_it_is_given(parties):
     server, partner = parties.both(partner=[*flags, "--duplicates", "first"])
     asked = [{"mail": f"p{i}@bank.example", "year": 2030, "own": 0.5} for i in (0, 1, ALL - 1)]
     assert server.score(asked)["fallback"] == [None, "unknown_id", None]
-    assert "left out 1 rows whose id" in partner.log()
+    assert "left out 1 row whose id" in partner.log()
 
 
 def test_the_partner_is_warned_of_rows_that_differ_from_training(parties):

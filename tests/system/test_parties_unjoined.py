@@ -178,6 +178,16 @@ def test_a_label_holder_with_no_column_gives_unjoined_rows_the_base_rate(halves,
     assert score == pytest.approx(sum(int(row[1]) for row in leader[1:]) / 150, abs=0.05)
 
 
+def test_a_bad_unjoined_row_is_not_answered_with_a_flag_that_two_parties_refuse(halves):
+    leader, follower = with_strangers(150, 1)
+    leader[1][1] = ""
+    halves.join_as("joined", (leader, follower), **KEEP)
+    started = halves.start_both_training("--model", "lr", "--epochs", 1)
+    started["follower"].finish()
+    started["leader"].finish(2)
+    assert "mend the row in the file that was joined" in started["leader"].log()
+
+
 def test_other_unjoined_rows_give_a_finished_run_a_new_own_model(halves):
     flags = ["--model", "lr", "--epochs", 1, "--cache", "on"]
     leader, follower = with_strangers(300, 1)
