@@ -193,8 +193,7 @@ static void blank_rows_scored_alone(const online_scorer *self, online_workspace 
     }
 }
 
-/* The own model reads every row first, so no id of a request that it refuses reaches the partner.
- */
+/* The own model goes first, so that the ids of a refused request do not reach the partner. */
 static muster_status score(const online_scorer *self, online_rows rows, online_workspace *work,
                            float *predictions, muster_error *error)
 {

@@ -128,6 +128,11 @@ static size_t find_row(const partner_table *self, id_hash id)
     return self->ids.count;
 }
 
+static const char *name_input(const table_reader *self)
+{
+    return self->input.paths.count == 1 ? input_name(&self->input, 0) : "the input";
+}
+
 static muster_status refuse_repeats(const table_reader *self, muster_error *error)
 {
     const partner_table *table = self->table;
@@ -141,8 +146,7 @@ static muster_status refuse_repeats(const table_reader *self, muster_error *erro
                         "rows %s and %s of %s have the same id in column %s; give --rows with one "
                         "row for each id, or keep the first with --duplicates first",
                         text_count(self->numbers.at[first] + 1).text,
-                        text_count(self->numbers.at[row] + 1).text,
-                        self->input.paths.count == 1 ? input_name(&self->input, 0) : "the input",
+                        text_count(self->numbers.at[row] + 1).text, name_input(self),
                         id_columns_show(&self->id.columns).text);
         }
     }
@@ -212,7 +216,7 @@ muster_status partner_table_read(partner_table *self, const model *half,
         return FAIL(
             error, MUSTER_INVALID,
             "%s has no row with an id in column %s, so the partner has nothing to answer for",
-            settings->files->items[0], id_columns_show(&reading.id.columns).text);
+            name_input(&reading), id_columns_show(&reading.id.columns).text);
     }
     const uint64_t without_id = totals.rows - totals.bad_rows - self->ids.count;
     if (without_id > 0 && !reading.joins.has_negatives) { /* Those have none on purpose. */

@@ -87,24 +87,12 @@ static muster_status propose(two_party *self, number_encoding numbers, muster_er
     return json_object_update_new(self->peer.ours, more) == 0 ? MUSTER_OK : FAIL_MEMORY(error);
 }
 
-/* The joined input refuses to flip anything but one label of 0 or 1. That is not enough where
- * features are made from the true labels. */
-static muster_status check_protection(const training_data *data, muster_error *error)
-{
-    return data->flip > 0 && schema_has_history(&data->schema)
-               ? FAIL(error, MUSTER_INVALID,
-                      "--label-epsilon cannot protect a label from which --user, --item and --time "
-                      "make histories; leave out one of the three")
-               : MUSTER_OK;
-}
-
 static muster_status read_input(two_party *self, const data_settings *reading, muster_error *error)
 {
     trainer *run = &self->run;
     training_data_free(&run->data);
     run->data = (training_data){0};
     TRY(trainer_read_input(run, *reading, &self->peer.secret, error));
-    TRY(check_protection(&run->data, error));
     return propose(self, reading->columns.numbers, error);
 }
 
