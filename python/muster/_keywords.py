@@ -87,12 +87,15 @@ def _list_item(text: str) -> str:
     return f'"{text}"' if "," in text else text
 
 
-def _pair_text(placeholder: str, name: object, value: object) -> str:
-    """One entry of a dict, for an option that takes NAME=VALUE or NAME=A,B."""
-    if not placeholder.endswith("=A,B"):
-        return f"{name}={_option_text(value)}"
+def _pair_texts(placeholder: str, name: object, value: object) -> list[str]:
+    """One entry of a dict, for an option that takes NAME=VALUE, NAME=A,B, or NAME=RULE once for
+    each of several rules."""
     values = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
-    return f"{name}=" + ",".join(_list_item(_option_text(item)) for item in values)
+    if placeholder.endswith("=A,B"):
+        return [f"{name}=" + ",".join(_list_item(_option_text(item)) for item in values)]
+    if placeholder.endswith("=RULE"):
+        return [f"{name}={rule}" for rule in values]
+    return [f"{name}={_option_text(value)}"]
 
 
 def option_texts(keyword: str, info: OptionInfo, value: object) -> list[str | None]:
@@ -108,7 +111,7 @@ def option_texts(keyword: str, info: OptionInfo, value: object) -> list[str | No
             value = int(value)  # Searches give 8.0 for 8, and people write 1e6.
         return [_option_text(value)]
     if isinstance(value, Mapping) and info.may_repeat:
-        return [_pair_text(info.placeholder, name, each) for name, each in value.items()]
+        return [text for pair in value.items() for text in _pair_texts(info.placeholder, *pair)]
     items = [_option_text(item) for item in value]
     if info.placeholder.startswith("N,"):
         return [",".join(items)]

@@ -238,7 +238,7 @@ class ServeOptions(_Files, _Lists, total=False):
     key: FilePath | None
     rows: FilePath | Iterable[FilePath] | None
     id: str | Iterable[str] | None
-    normalize: str | Iterable[str] | Mapping[str, str] | None
+    normalize: str | Iterable[str] | Mapping[str, str | Iterable[str]] | None
     duplicates: Literal["refuse", "first"] | None
     max_rate: float | None
     partner_timeout: Duration | None
@@ -249,7 +249,7 @@ class JoinOptions(_Files, _Link, total=False):
     """The keywords of join_tables()."""
 
     role: Literal["leader", "follower"] | None
-    normalize: str | Iterable[str] | Mapping[str, str] | None
+    normalize: str | Iterable[str] | Mapping[str, str | Iterable[str]] | None
     fresh: bool | None
     match: Literal["private", "plain"] | None
     blinded_set: FilePath | None

@@ -30,7 +30,8 @@ def join_tables(
     prints. The directory `out` is then the data for train(), predict() and evaluate().
 
     `data` is a path, a table, or a list of those. It needs `role=`, `key=`, and `listen=` or
-    `connect=`."""
+    `connect=`. An id of several columns is a list, and so are several rules for one column:
+    `id=["mail", "month"], normalize={"mail": ["email", "sha256"]}`."""
     with Job("join") as job:
         job.set_options({"id": id, "out": out, **options})
         job.add_data(data)

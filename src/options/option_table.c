@@ -106,7 +106,7 @@ const option OPTION_TABLE[] = {
     {{"exact", NULL, "main", "recommend by scoring every item, even if the model has an index"},
      FOR_SERVE, SWITCH, AT(exact), 0, 0},
 
-    {{"id", "COL", "main", "the column to match on; repeat it for an id of several columns"},
+    {{"id", "COL", "main", "the column to match on; may repeat, for an id of several columns"},
      FOR_JOIN | ONCE, PATHS, AT(ids), 0, 0},
     {{"normalize", "COL=RULE", "main", "match it by email, phone, lower or sha256; may repeat, in order"},
      FOR_JOIN, PATHS, AT(normalize), 0, 0},

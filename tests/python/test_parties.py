@@ -1,5 +1,6 @@
 """Two parties that never leave Python."""
 
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -45,3 +46,22 @@ def test_two_parties_join_frames_train_with_side_tables_and_evaluate(tmp_path, s
         sides = ({"run": run, "data": data} for run, data in zip(runs, joined, strict=True))
         figures, _ = both(muster.evaluate, *sides)
         assert (figures["unjoined_rows"], figures["auc_alone"]) == (100, pytest.approx(1, abs=0.01))
+
+
+def test_an_id_of_several_columns_and_several_rules_are_lists(tmp_path, start):
+    bank = pd.DataFrame({"mail": ["Ann@x.example"] * 2, "month": [1, 2]})
+    hashed = hashlib.sha256(b"ann@x.example").hexdigest()
+    with Pair(tmp_path, start) as pair:
+        pair.write([], [["id", "month"], [hashed, "2"], [hashed, "3"]])
+        shop = pair.start("follower", "--id", "month")
+        report = muster.join_tables(
+            bank,
+            id=["mail", "month"],
+            normalize={"mail": ["email", "sha256"]},
+            role="leader",
+            out=pair.out("leader"),
+            key=pair.key,
+            listen=f"127.0.0.1:{pair.port}",
+        )
+        shop.finish()
+    assert (report["joined"], report["ids"]) == (1, 2)
