@@ -87,10 +87,13 @@ static muster_status fail_foreign(const char *directory, const char *name, muste
 static muster_status count_own_blocks(const char *directory, const join_directory *found,
                                       bool is_fresh, size_t *count, muster_error *error)
 {
-    /* Without a manifest that says, they are a join's if one was writing or removing them, or if
-     * one was here and the user asks for it to be replaced. */
-    const bool trusts_names =
-        found->has_manifest || found->has_work || (found->was_claimed && is_fresh);
+    if (found->has_work && !found->has_manifest) {
+        *count = SIZE_MAX; /* A join was writing or removing them, so any of them may be left. */
+        return MUSTER_OK;
+    }
+    /* Without a manifest that says, they are a join's if its manifest is damaged, or if one was
+     * here and the user asks for it to be replaced. */
+    const bool trusts_names = found->has_manifest || (found->was_claimed && is_fresh);
     *count = trusts_names ? found->blocks : 0;
     if (!found->has_manifest) {
         return MUSTER_OK;

@@ -112,6 +112,17 @@ def test_an_earlier_join_can_be_kept_after_its_replacement_was_killed(pair):
     fit(out, pair.out("leader"))
 
 
+def test_a_join_that_was_killed_as_it_removed_the_earlier_blocks_goes_on(pair):
+    """They are removed in any order, so the first may be gone while a later one is left."""
+    pair.join(*PLAIN, leader=["--keep-unjoined"])
+    blocks = pair.blocks()
+    (pair.out("leader") / "_work").mkdir()
+    for name in ("_join.json", FIRST_BLOCK):
+        (pair.out("leader") / name).unlink()
+    pair.join(*PLAIN, "--fresh", leader=["--keep-unjoined"])
+    assert pair.blocks() == blocks
+
+
 def test_a_party_that_lost_its_join_is_told_what_helps(pair):
     pair.join(*PLAIN)
     shutil.rmtree(pair.out("follower"))
