@@ -92,7 +92,6 @@ static muster_status resolve_join(command *cmd, id_columns *id, strings *carried
                            .negative_fill = &given->negative_fill,
                            .stats_by = &given->stats_by,
                            .sample_rate = given->sample_events,
-
                            .claim_timeout_ms = resolve_timeout_ms(given),
                            .threads = cmd->threads,
                            .events = &cmd->events};

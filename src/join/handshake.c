@@ -50,6 +50,10 @@ static muster_status check_rules(const id_index *ours, job_events *events, const
     }
     const char *who = are_ours_old ? "this side resumes a join of release 0.1"
                                    : "the other party runs release 0.1, or resumes a join of it";
+    if (ours->id->names.count > 1) {
+        return FAIL(error, MUSTER_INVALID,
+                    "%s, which had only one --id; have both parties run with --fresh", who);
+    }
     if (protocol_of(ours) == PROTOCOL_EXPANDED_IDS ||
         json_count_at(theirs, "protocol") == PROTOCOL_EXPANDED_IDS) {
         return FAIL(error, MUSTER_INVALID,

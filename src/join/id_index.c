@@ -165,6 +165,8 @@ static muster_status add_rows(void *context, scan_chunk *chunk, muster_error *er
         const span hashed = has_id ? id_index_row_id(row) : id_index_row_csv(row);
         const XXH128_hash_t hash = XXH3_128bits(hashed.data, hashed.size);
         XXH3_64bits_update(&self->hash, id_index_row_csv(row).data, row->csv_size);
+        /* A row that lacks an id is marked, since --missing decides that and the cells do not. */
+        XXH3_64bits_update(&self->hash, "", !has_id);
         TRY(sorter_add(has_id ? &self->out->sorter : &self->out->without_id,
                        (wide_key){.high = hash.high64, .low = hash.low64},
                        (span){rows->at + at, row_bytes(row)}, error));

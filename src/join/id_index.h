@@ -54,7 +54,7 @@ typedef struct {
     uint64_t rows_read;   /* Without bad ones. */
     uint64_t skipped_rows;
     uint64_t ids;          /* How many are distinct. */
-    uint64_t fingerprint;  /* A hash of the column names and the rows. */
+    uint64_t fingerprint;  /* A hash of the column names, the rows, and which of them lack an id. */
     rules_version rules;   /* Those under which the input was read. */
     uint64_t expanded_ids; /* Cells of ids in exponent form, which are matched as plain digits. */
     sorter sorter;         /* The id_index_rows, by their ids' hashes. */

@@ -149,10 +149,11 @@ static muster_status fail_empty(joiner *join, const join_output *self, muster_er
     }
     return FAIL(error, MUSTER_INVALID,
                 "the join is empty: none of the %s ids here, such as \"%s\", is among the other "
-                "party's %s; are they spelled alike, letter case too? --normalize may help",
+                "party's %s; are they spelled alike, letter case too%s? --normalize may help",
                 text_count(join->ours.ids).text,
                 json_string_value(json_array_get(self->stats.examples, 0)),
-                text_count(self->found.their_ids).text);
+                text_count(self->found.their_ids).text,
+                join->ours.id->names.count > 1 ? ", with --id in the same order" : "");
 }
 
 /* The join's id comes from both sides' content, so it is the same on every run. */

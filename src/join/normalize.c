@@ -7,6 +7,7 @@
 
 #define FEWEST_PHONE_DIGITS 6
 #define MOST_PHONE_DIGITS 15 /* The limit of E.164. */
+#define MINUS_SIGN 0x2212    /* What the hyphen of a file in Shift JIS becomes. */
 
 /* Takes the first character off `text`. Gives -1, and takes a byte, if that is not UTF-8. */
 static int32_t take_character(span *text)
@@ -27,6 +28,28 @@ static bool take_prefix(span *text, const char *prefix)
     return is_there;
 }
 
+/* Exports add quotes so that a spreadsheet keeps a cell as text: 'A, 'A', "A" or ="A". */
+static span without_quotes(span text)
+{
+    const char *quote = take_prefix(&text, "'")                                 ? "'"
+                        : take_prefix(&text, "=\"") || take_prefix(&text, "\"") ? "\""
+                                                                                : NULL;
+    text.size -= quote != NULL && text.size > 0 && text.data[text.size - 1] == *quote;
+    return cell_trim(text);
+}
+
+/* Makes an address or a number what it looks like: full-width characters become plain ones (NFKC),
+ * and the invisible marks that copying leaves are dropped. *text then borrows from *copy, which the
+ * caller frees, and may be empty. */
+static muster_status clean_contact(span *text, uint8_t **copy, muster_error *error)
+{
+    const ssize_t size =
+        utf8proc_map((const uint8_t *)text->data, (ssize_t)text->size, copy,
+                     UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_IGNORE);
+    *text = size < 0 ? span_of("") : without_quotes(cell_trim((span){(char *)*copy, (size_t)size}));
+    return size == UTF8PROC_ERROR_NOMEM ? FAIL_MEMORY(error) : MUSTER_OK;
+}
+
 static muster_status apply_lower(span text, byte_array *out, muster_error *error)
 {
     while (text.size > 0) {
@@ -41,7 +64,7 @@ static bool is_address(span text)
 {
     size_t at_signs = 0;
     for (size_t i = 0; i < text.size; i++) {
-        if (cell_is_space(text.data[i]) || strchr(",;<>", text.data[i]) != NULL) {
+        if (cell_is_space(text.data[i]) || strchr(",;:<>()[]\"", text.data[i]) != NULL) {
             return false;
         }
         at_signs += text.data[i] == '@';
@@ -49,25 +72,38 @@ static bool is_address(span text)
     return at_signs == 1 && text.data[0] != '@' && text.data[text.size - 1] != '@';
 }
 
+/* Gives the address of "Ann Lee <ann@example.com>". Any other text stays as it is, and so does a
+ * list, in which an earlier address is followed by a comma or a semicolon. */
+static span without_name(span text)
+{
+    const char *bracket = memchr(text.data, '<', text.size);
+    if (bracket == NULL || text.data[text.size - 1] != '>') {
+        return text;
+    }
+    const size_t name_size = (size_t)(bracket - text.data);
+    for (const char *at = memchr(text.data, '@', name_size); at != NULL && at < bracket; at++) {
+        if (*at == ',' || *at == ';') {
+            return text;
+        }
+    }
+    return cell_trim((span){bracket + 1, text.size - name_size - 2});
+}
+
 /* Dots and +tags stay: only some providers ignore them, and elsewhere they tell people apart. */
 static muster_status apply_email(span text, byte_array *out, muster_error *error)
 {
-    const char *end = text.data + text.size - 1;
-    const char *bracket = memchr(text.data, '<', text.size);
-    if (bracket != NULL && *end == '>') { /* Ann Lee <ann@example.com> */
-        text = cell_trim((span){bracket + 1, (size_t)(end - bracket - 1)});
-    }
+    AUTO_FREE uint8_t *copy = NULL;
+    TRY(clean_contact(&text, &copy, error));
+    text = without_name(text);
     take_prefix(&text, "mailto:");
     return is_address(text) ? apply_lower(text, out, error) : MUSTER_OK;
 }
 
-/* What people put between digits, and the invisible marks that address books put around them. */
+/* What people put between digits. */
 static bool is_phone_punctuation(int32_t character)
 {
-    const utf8proc_category_t category = utf8proc_category(character);
-    return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_PD ||
-           category == UTF8PROC_CATEGORY_CF ||
-           (character > 0 && character <= CHAR_MAX && strchr("()./", character) != NULL);
+    return utf8proc_category(character) == UTF8PROC_CATEGORY_PD || character == MINUS_SIGN ||
+           (character > 0 && character <= CHAR_MAX && strchr(" ()./", character) != NULL);
 }
 
 /* No country is assumed, so a number without a country code stays a national one. */
@@ -76,6 +112,8 @@ static muster_status apply_phone(span text, byte_array *out, muster_error *error
     char digits[MOST_PHONE_DIGITS];
     size_t count = 0;
     bool is_international = false;
+    AUTO_FREE uint8_t *copy = NULL;
+    TRY(clean_contact(&text, &copy, error));
     take_prefix(&text, "tel:");
     while (text.size > 0) {
         if (is_international && take_prefix(&text, "(0)")) { /* It is dialled only at home. */

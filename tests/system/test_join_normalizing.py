@@ -7,7 +7,7 @@ import pytest
 from harness import run
 from parties import PLAIN, ROLES, Pair, finish
 from runs import metadata
-from tables import fit
+from tables import fit, save
 
 
 @pytest.fixture
@@ -38,8 +38,14 @@ FORMS = {
             "mailto:b.o+x@gmail.com": "b.o+x@gmail.com",
             "Lee, Cy <CY@example.org>": "cy@example.org",
             "ÉVA@example.hu": "éva@example.hu",
+            "di@example.org<mailto:di@example.org>": "di@example.org",
+            "'O'Neil@example.ie'": "o'neil@example.ie",
+            "\ufeffed\uff20example.jp\u200b\u3000": "ed@example.jp",
         },
-        ["ann", "@example.com", "ann@", "a@b@example.com", "a@x.org; b@x.org", "a b@x.org", "<>"],
+        [
+            *("ann", "@example.com", "ann@", "a@b@example.com", "a b@x.org", "<>", "\u200b", "'"),
+            *("a@x.org; b@x.org", "a@x.org, Bo <b@x.org>", '["a@x.org"]', "SMTP:a@x.org"),
+        ],
     ),
     "phone": (
         {
@@ -52,6 +58,9 @@ FORMS = {
             "\u202a+1 212\u2011555\u00a00199\u202c": "+12125550199",
             "020 7946 0003": "02079460003",
             "4155550104.0": "4155550104",
+            "'+14155550105": "+14155550105",
+            '="02079460004"': "02079460004",
+            "\uff0b\uff18\uff11\uff080\uff0990\u22121234\uff0d5678": "+819012345678",
         },
         ["12345", "+1234567890123456", "555-0100 x12", "1-800-FLOWERS", "+0123456", "12+34567"],
     ),
@@ -136,6 +145,25 @@ def test_a_different_count_of_columns_or_a_missing_part_is_named(pair):
     logs = pair.refuse(*PLAIN, leader=["--id", "day"])
     assert ["2 columns here and 1" in logs[0], "1 column here and 2" in logs[1]] == [True, True]
     assert "the id is missing" in pair.refuse(*PLAIN, "--id", "day")[1]
+
+
+def test_columns_in_another_order_get_a_hint(pair):
+    pair.write([["id", "day"], ["a", "1"]], [["id", "day"], ["1", "a"]])
+    assert all("with --id in the same order" in log for log in pair.refuse(*PLAIN, "--id", "day"))
+
+
+def test_a_join_that_release_0_1_began_cannot_go_on_with_several_columns(pair):
+    for name in ("exponent.key", "ours.bin", "theirs.bin"):
+        save(pair.out("follower") / "_work" / name, b"")
+    pair.write(column(["a"]), column(["a"]))
+    assert all("had only one --id" in log for log in pair.refuse(*PLAIN, "--id", "place"))
+
+
+def test_missing_makes_another_join_if_it_takes_a_kept_rows_id(pair):
+    pair.write(column(["a", "-1"]), column(["a", "-1"]))
+    pair.join(*PLAIN, leader=["--keep-unjoined"])
+    again = pair.words("leader", *PLAIN, "--keep-unjoined", "--missing=-1")
+    assert "its data differs" in run(*again, code=2).stderr
 
 
 def test_a_rounded_part_of_an_id_is_named(pair):
