@@ -77,7 +77,7 @@ static bool is_address(span text)
 static span without_name(span text)
 {
     const char *bracket = memchr(text.data, '<', text.size);
-    if (bracket == NULL || text.data[text.size - 1] != '>') {
+    if (text.size == 0 || bracket == NULL || text.data[text.size - 1] != '>') {
         return text;
     }
     const size_t name_size = (size_t)(bracket - text.data);
