@@ -1,8 +1,11 @@
 /* What trees read of a row: one byte for each feature, which is the number of a bin.
  *
- * A number or a category is one feature. A time is its hour, its weekday and any period, and a list
- * has one for each frequent value. Each key that matters has a code, which names a feature and one
- * of its bins. A feature that no key of the row names is in bin 0: missing, rare or never seen. */
+ * A number is one feature, and so is a category unless it has hundreds of frequent values. A time
+ * is its hour, its weekday and any period, and a list has one for each frequent value. Each key
+ * that matters has a code, which names a feature and one of its bins. A feature that no key of the
+ * row names is in bin 0: the value is missing, rare, never seen, or in another of the column's
+ * features.
+ */
 #ifndef MUSTER_FOREST_BINS_H
 #define MUSTER_FOREST_BINS_H
 

@@ -50,8 +50,8 @@ MUST_USE muster_status forest_index(forest *self, muster_error *error);
 MUST_USE muster_status forest_add_tree(forest *self, const tree_node *nodes, const float *values,
                                        size_t count, muster_error *error);
 
-/* Adds the leaf that each row reaches in one tree to its logit. The rows hold that
- * tree's answers. */
+/* Adds the leaf that each row reaches in one tree to its logit. The rows hold that tree's
+ * answers. */
 void forest_add_leaves(const forest *self, size_t tree, binned_rows rows, float *logits);
 
 /* For the partner's half: the answer to one question, for a row that has these bins. */

@@ -8,6 +8,14 @@
 
 #define HOURS 24
 #define WEEKDAYS 7
+#define TIME_FEATURES 3       /* The hour, the weekday and perhaps the period. */
+#define MOST_LIST_FEATURES 64 /* So many values of a list, the most frequent, are features. */
+
+/* A further feature of a category takes as much time as any. So it is made only if its values that
+ * are frequent enough to be split off have this share of the rows. */
+#define MOST_CATEGORY_FEATURES 4
+#define FREQUENT_VALUE_ROWS 10
+#define LEAST_FURTHER_SHARE 0.02
 
 typedef struct {
     binning *out;
@@ -152,14 +160,40 @@ static muster_status rank_keys(bin_chooser *self, muster_error *error)
     return sort_pairs(self->counted.at, self->counted.count, error);
 }
 
+static size_t most_category_features(size_t most_bins)
+{
+    return most_bins == MAX_BINS ? MOST_CATEGORY_FEATURES : 1;
+}
+
+/* Whether the ranked values from number `first` on are worth a further feature. */
+static bool deserves_feature(const bin_chooser *self, size_t first)
+{
+    uint64_t frequent = 0;
+    for (size_t i = first; i < MIN(first + self->most_bins - 1, self->counted.count); i++) {
+        const uint64_t rows = UINT64_MAX - self->counted.at[i].key;
+        frequent += rows >= FREQUENT_VALUE_ROWS ? rows : 0;
+    }
+    return (double)frequent > LEAST_FURTHER_SHARE * (double)self->cells.count;
+}
+
+/* Each feature has the next most frequent values, and all the others are in its bin 0. */
 static muster_status add_category(bin_chooser *self, muster_error *error)
 {
-    const size_t kept = MIN(self->counted.count, self->most_bins - 1);
     TRY(rank_keys(self, error));
-    TRY(add_feature(self, (tree_feature){.is_partial = kept < self->counted.count, .usual_bin = 1},
-                    error));
-    for (size_t i = 0; i < kept; i++) {
-        TRY(add_key(self, self->counted.at[i].value, true, error));
+    const size_t each = self->most_bins - 1;
+    size_t features = 1;
+    while (features < most_category_features(self->most_bins) &&
+           deserves_feature(self, features * each)) {
+        features++;
+    }
+    const size_t kept = MIN(self->counted.count, features * each);
+    for (size_t first = 0; first < features * each; first += each) {
+        const tree_feature added = {.is_partial = kept < self->counted.count,
+                                    .usual_bin = first == 0};
+        TRY(add_feature(self, added, error));
+        for (size_t i = first; i < MIN(first + each, kept); i++) {
+            TRY(add_key(self, self->counted.at[i].value, true, error));
+        }
     }
     return MUSTER_OK;
 }
@@ -218,4 +252,23 @@ muster_status choose_bins(const feature_store *store, const row_list *sample, si
         TRY(ARRAY_APPEND(&out->codes, &code, 1, error));
     }
     return binning_index(out, error);
+}
+
+binning_size choose_bins_most(const feature_store *store, size_t most_bins, uint64_t distinct_keys)
+{
+    const schema *schemas[] = {store->main, &store->sides[SIDE_USERS].schema,
+                               &store->sides[SIDE_ITEMS].schema};
+    size_t of_kind[FIELD_KIND_COUNT] = {0};
+    for (size_t i = 0; i < COUNT_OF(schemas); i++) {
+        for (size_t k = 0; k < schemas[i]->fields.count; k++) {
+            of_kind[schemas[i]->fields.at[k].kind]++;
+        }
+    }
+    const size_t further = MIN(of_kind[FIELD_CATEGORY] * (most_category_features(most_bins) - 1),
+                               distinct_keys / (most_bins - 1));
+    const size_t with_many_bins = of_kind[FIELD_NUMBER] + of_kind[FIELD_CATEGORY] + further +
+                                  of_kind[FIELD_TIME] * TIME_FEATURES;
+    const size_t with_two_bins = of_kind[FIELD_MULTI] * MOST_LIST_FEATURES;
+    return (binning_size){.features = with_many_bins + with_two_bins,
+                          .bins = with_many_bins * most_bins + with_two_bins * 2};
 }

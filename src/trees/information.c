@@ -32,7 +32,9 @@ double information_value(const tree_feature *feature, const gradient_sum *sums,
     gradient_sum group = {0};
     for (size_t bin = 0; bin < feature->bins; bin++) {
         group = sum_add(group, sums[bin]);
-        const bool ends = bin == 0 || bin + 1 == feature->bins || group.hessian >= least_hessian;
+        /* A frequent value is a group of its own, or it would hide a rare one before it. */
+        const bool ends = bin == 0 || bin + 1 == feature->bins || group.hessian >= least_hessian ||
+                          sums[bin + 1].hessian >= least_hessian;
         if (ends && group.hessian > 0) {
             const class_weights own = weigh(group, units, probability);
             const double positive_share = own.positives / all.positives;

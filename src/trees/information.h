@@ -1,7 +1,7 @@
 /* The information value of a feature, by which credit scoring ranks columns. It is the sum over
  * groups of rows of (p - n) ln(p / n), where p and n are a group's shares of all the positive rows
- * and of all the negative ones. A number's groups are its deciles, and a category's are
- * its values. */
+ * and of all the negative ones. A number's groups are about its deciles, and a category's are its
+ * values. */
 #ifndef MUSTER_TREES_INFORMATION_H
 #define MUSTER_TREES_INFORMATION_H
 

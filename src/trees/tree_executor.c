@@ -262,16 +262,17 @@ muster_status tree_executor_create(const plan *steps, const tree_input *from,
 
 uint64_t tree_executor_bytes(const plan *steps, const tree_input *from, size_t peer_fields)
 {
-    const row_layout *layout = &from->store->layout;
-    const size_t features = layout->singles + layout->multis * MOST_LIST_FEATURES;
-    const size_t bins = row_fields(layout) * MAX_BINS + peer_fields * PARTNER_BINS;
+    const bool has_labels = from->store->main->label != NULL;
+    const binning_size most = choose_bins_most(from->store, has_labels ? MAX_BINS : PARTNER_BINS,
+                                               from->train.data->distinct_keys);
+    const size_t features = most.features;
+    const size_t bins = most.bins + peer_fields * PARTNER_BINS;
     const uint64_t binned =
         (from->train_count + from->valid_count) * (features + most_answers(steps) + sizeof(float));
     const uint64_t learned = from->train_count * (4 * sizeof(float) + sizeof(row_gradient));
     const uint64_t encrypted = from->train_count * (sizeof(ciphertext) + 1) +
                                (features * PARTNER_BINS * PARTNER_BINS + ROWS_PER_MESSAGE) *
                                    CIPHERTEXT_POINTS * POINT_MEMORY;
-    const bool has_labels = from->store->main->label != NULL;
     return binned + learned +
            (has_labels
                 ? grower_bytes(&steps->trees, from->train_count, bins, pool_threads(from->threads))

@@ -1,5 +1,6 @@
 #include "trees/tree_rows.h"
 
+#include "base/random.h"
 #include "trees/choose_bins.h"
 
 #define SAMPLE_ROWS ((size_t)200000)
@@ -10,6 +11,14 @@
 static void words_free(u64_array *self)
 {
     free(self->at);
+}
+
+/* The sample has one row of every `spacing`. Its place among them is random, since a table whose
+ * rows cycle through shops or days would otherwise show only some of those. */
+static bool is_sampled(size_t row, size_t spacing)
+{
+    const uint64_t bits = random_at(random_stream(0, RANDOM_SAMPLE, spacing), row / spacing);
+    return row % spacing == random_below(bits, spacing);
 }
 
 muster_status tree_rows_choose_bins(const tree_input *from, size_t most_bins, binning *out,
@@ -23,8 +32,10 @@ muster_status tree_rows_choose_bins(const tree_input *from, size_t most_bins, bi
     for (size_t done = 0; done < from->train_count; done += rows.batch.count) {
         TRY(job_events_check(from->events, error));
         TRY(order_next(&rows, BATCH_ROWS, error));
-        for (size_t i = round_up(done, spacing) - done; i < rows.batch.count; i += spacing) {
-            TRY(ARRAY_APPEND(&words, rows.batch.at[i], row_words(rows.batch.at[i]), error));
+        for (size_t i = 0; i < rows.batch.count; i++) {
+            if (is_sampled(done + i, spacing)) {
+                TRY(ARRAY_APPEND(&words, rows.batch.at[i], row_words(rows.batch.at[i]), error));
+            }
         }
     }
     AUTO_FREE const uint64_t **starts = NULL;

@@ -30,7 +30,7 @@ typedef struct {
     float *logits;  /* [bins.count] from the trees so far */
 } tree_rows;
 
-/* Fills `out`, which is empty, as choose_bins() does, from evenly spaced training rows. */
+/* Fills `out`, which is empty, as choose_bins() does, from a sample of the training rows. */
 MUST_USE muster_status tree_rows_choose_bins(const tree_input *from, size_t most_bins, binning *out,
                                              muster_error *error);
 

@@ -141,6 +141,32 @@ def test_side_tables_are_read_and_a_list_among_them_is_not_exported(tmp_path):
     assert '"tags" of --items is one' in run("export", tmp_path / "lists", *export, code=2).stderr
 
 
+def test_a_category_of_many_hundreds_of_values_is_learned_whole(tmp_path):
+    rows = [["label", "shop"], *([i % 700 % 2, f"s{i % 700}"] for i in range(14_000))]
+    data, out = write_csv(tmp_path / "rows.csv", rows), tmp_path / "run"
+    train(data, out, *TREES, "--trees", 5, "--holdout", 0)
+    assert result("eval", out, data)["auc"] == 1
+    run("export", out, data, "--onnx", tmp_path / "x.onnx")
+    assert_like_predict(open_graph(tmp_path / "x.onnx"), out, [*rows[:701], [0, "new"]], tmp_path)
+
+
+def test_rows_that_cycle_through_values_do_not_hide_any_from_the_sample(tmp_path):
+    cycle = [[0, "a"], [1, "b"], [0, "c"], [0, "d"]]
+    data = write_csv(tmp_path / "rows.csv", [["label", "shop"], *cycle * 50_001])
+    train(data, tmp_path / "run", *TREES, "--trees", 1, "--holdout", 0)
+    asked = write_csv(tmp_path / "asked.csv", [["label", "shop"], *cycle])
+    assert result("eval", tmp_path / "run", asked)["auc"] == 1
+
+
+def test_a_rare_flag_has_one_information_value_whichever_way_it_is_written(tmp_path):
+    flags = [int(i % 20 == 0) for i in range(2000)]
+    rows = [[int(i % 7 < 1 + 4 * flag), flag, 1 - flag] for i, flag in enumerate(flags)]
+    data = write_csv(tmp_path / "rows.csv", [["label", "late", "punctual"], *rows])
+    values = train(data, tmp_path / "run", *TREES, "--trees", 1)["information_values"]
+    assert values["punctual"] == pytest.approx(values["late"])
+    assert values["late"] > 0.3
+
+
 def test_rare_values_are_not_reported_as_new(tmp_path):
     rows = [[i % 2, f"v{i % 900}"] for i in range(3600)]
     data = write_csv(tmp_path / "rows.csv", [["label", "value"], *rows])
