@@ -26,6 +26,12 @@ static inline bool plan_has_trees(const plan *self)
     return self->trees.depth > 0;
 }
 
+/* For messages: the flag that says how long such a model trains. */
+static inline const char *plan_length_flag(const plan *self)
+{
+    return plan_has_trees(self) ? "--trees" : "--epochs";
+}
+
 /* Sets the dense weights of a store that has just been opened. */
 static inline void plan_first_weights(const plan *self, store *fresh)
 {

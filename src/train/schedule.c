@@ -40,17 +40,17 @@ stopping stopping_in_checkpoint(const manifest *saved)
     return stopping_from_json(json_object_get(saved->state, "stopping"), saved->best_step);
 }
 
-muster_status schedule_check(const schedule *planned, const manifest *saved, const char *run,
-                             muster_error *error)
+muster_status schedule_check(const schedule *planned, const char *length_flag,
+                             const manifest *saved, const char *run, muster_error *error)
 {
     const bool is_too_long = saved->step > planned->last_step;
     if (!is_too_long && stopping_in_checkpoint(saved).most_stale < planned->patience) {
         return MUSTER_OK;
     }
-    return FAIL(
-        error, MUSTER_INVALID,
-        "%s has trained for %s steps (%.3g epochs), past where %s would stop it. Raise that, "
-        "choose another --out, or replace the run with --fresh",
-        run, text_count(saved->step).text, (double)saved->step / (double)planned->steps_per_epoch,
-        is_too_long ? "this --epochs or --max-steps" : "this --patience");
+    return FAIL(error, MUSTER_INVALID,
+                "%s has trained for %s steps (%.3g epochs), past where this %s%s would stop it. "
+                "Raise that, choose another --out, or replace the run with --fresh",
+                run, text_count(saved->step).text,
+                (double)saved->step / (double)planned->steps_per_epoch,
+                is_too_long ? length_flag : "--patience", is_too_long ? " or --max-steps" : "");
 }

@@ -43,9 +43,10 @@ static inline bool schedule_pauses_at(const schedule *self, uint64_t step)
            (step - self->first_step) % self->steps_per_epoch == 0 || step >= self->last_step;
 }
 
-/* Fails if the run in `saved` has gone past where `planned` would have stopped it. */
-MUST_USE muster_status schedule_check(const schedule *planned, const manifest *saved,
-                                      const char *run, muster_error *error);
+/* Fails if the run in `saved` has gone past where `planned` would have stopped it. The message
+ * names `length_flag`, from plan_length_flag(). */
+MUST_USE muster_status schedule_check(const schedule *planned, const char *length_flag,
+                                      const manifest *saved, const char *run, muster_error *error);
 
 /* The state of early stopping. */
 typedef struct {

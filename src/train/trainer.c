@@ -173,7 +173,8 @@ static muster_status check_checkpoint(const trainer *self, muster_error *error)
 {
     TRY(identity_check(json_object_get(self->start.state, "identity"), self->plan.identity,
                        self->settings->run, error));
-    return schedule_check(&self->plan.schedule, &self->start, self->settings->run, error);
+    return schedule_check(&self->plan.schedule, plan_length_flag(&self->plan.steps), &self->start,
+                          self->settings->run, error);
 }
 
 muster_status trainer_accept_plan(trainer *self, muster_error *error)

@@ -502,20 +502,19 @@ static muster_status check_ended(two_party *self, bool *has_ended, muster_error 
 static muster_status recall(two_party *self, muster_error *error)
 {
     trainer *run = &self->run;
+    self->peer.theirs = json_incref(json_object_get(self->final_record, "theirs"));
+    TRY(handshake_merge_settings(self->peer.ours, self->peer.theirs, &self->peer.settings, error));
+    TRY(plan_run(self, error));
     if (json_is_true(json_object_get(self->final_record, "is_mutual"))) {
-        job_events_note(
-            self->settings->events,
-            "%s has finished this run; to go further, both parties give the new --epochs, "
-            "and if the other's data has changed, both give --fresh",
-            self->settings->run);
+        job_events_note(self->settings->events,
+                        "%s has finished this run; to go further, both parties give the new %s, "
+                        "and if the other's data has changed, both give --fresh",
+                        self->settings->run, plan_length_flag(&run->plan.steps));
     } else {
         job_events_warn(self->settings->events,
                         "training is complete here, but the other party did not say that it is "
                         "there; if it is not, run both commands again");
     }
-    self->peer.theirs = json_incref(json_object_get(self->final_record, "theirs"));
-    TRY(handshake_merge_settings(self->peer.ours, self->peer.theirs, &self->peer.settings, error));
-    TRY(plan_run(self, error));
     loop_go_to(&run->loop, &run->start);
     leak_from_json(&self->peer.leak, json_object_get(run->start.state, "leak"));
     trainer_recall(run);

@@ -291,9 +291,8 @@ muster_status training_data_divide(training_data *self, const holdout_settings *
     self->weight = self->totals.weight;
     TRY(fit_heads(self, error));
     if (self->valid_count == 0 && holdout->fraction > 0) {
-        job_events_warn(
-            events,
-            "the holdout has no rows, so nothing is validated; --epochs says how long to train");
+        job_events_warn(events, "the holdout has no rows, so nothing is validated; --epochs or "
+                                "--trees says how long to train");
     }
     return self->valid_count > 0 && self->schema.label != NULL
                ? check_validation_rows(self, events, error)

@@ -44,7 +44,7 @@ static muster_status mark_pairs(const holdout_settings *settings, const holdout_
         job_events_warn(from->events,
                         "%s, and --weight %s counts the events. A random holdout parts those rows, "
                         "which stops training too early; validate on other events with --valid, or "
-                        "give --holdout 0 and --epochs",
+                        "give --holdout 0 and --epochs or --trees",
                         FINDING, from->schema->weight);
         return MUSTER_OK;
     }

@@ -151,6 +151,7 @@ static muster_status add_leaf(grower *self, gradient_sum total, muster_error *er
     const double step = hessian > 0 ? -(double)total.gradient * units.gradient / hessian : 0;
     const double most = self->job.most_step;
     const float value = (float)(self->job.settings->rate * MAX(-most, MIN(step, most)));
+    TRY(isfinite(value) ? MUSTER_OK : tree_gradients_fail_diverged(error));
     const tree_node leaf = {.left = (uint32_t)self->nodes.count};
     TRY(ARRAY_APPEND(&self->nodes, &leaf, 1, error));
     return ARRAY_APPEND(&self->values, &value, 1, error);

@@ -161,12 +161,6 @@ static muster_status grow_tree(tree_executor *self, uint64_t step, step_report *
                               .levels = self->peer != NULL ? ENCRYPTED_LEVELS : FINE_LEVELS,
                               .step = step};
     TRY(tree_gradients_compute(&self->gradients, &job, error));
-    if (isnan(self->gradients.loss)) {
-        return FAIL(error, MUSTER_INVALID,
-                    "training diverged at tree %s: the loss is not finite; lower --learning-rate, "
-                    "and add --fresh",
-                    text_count(step).text);
-    }
     report->slices.loss += self->gradients.loss;
     const gradient_sum *root;
     TRY(grower_start(self->grower, &root, error));

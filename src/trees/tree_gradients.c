@@ -100,6 +100,13 @@ static muster_status round_block(void *context, size_t block, size_t thread, mus
     return MUSTER_OK;
 }
 
+muster_status tree_gradients_fail_diverged(muster_error *error)
+{
+    return FAIL(error, MUSTER_INVALID,
+                "training diverged: the trees' predictions have overflowed; lower --learning-rate, "
+                "and add --fresh");
+}
+
 muster_status tree_gradients_compute(tree_gradients *self, const gradient_job *job,
                                      muster_error *error)
 {
@@ -118,8 +125,7 @@ muster_status tree_gradients_compute(tree_gradients *self, const gradient_job *j
         self->loss += self->blocks[i].loss;
     }
     if (!isfinite(self->loss + largest.gradient + largest.hessian)) {
-        self->loss = NAN;
-        return MUSTER_OK;
+        return tree_gradients_fail_diverged(error);
     }
     self->units = (gradient_units){.gradient = (double)largest.gradient / job->levels,
                                    .hessian = (double)largest.hessian / job->levels};

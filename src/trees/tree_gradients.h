@@ -32,12 +32,16 @@ typedef struct {
     row_gradient *of_rows; /* One for each training row. */
     gradient_units units;
     gradient_sum total;
-    double loss; /* Weighted, and summed over the rows. It is not finite if training diverged. */
+    double loss; /* Weighted, and summed over the rows. */
 
     struct exact_gradient *exact; /* Scratch for each row. */
     struct block_figures *blocks; /* Scratch for each block of rows. */
 } tree_gradients;
 
+/* The error for a loss, a gradient or a leaf that is not finite. */
+MUST_USE muster_status tree_gradients_fail_diverged(muster_error *error);
+
+/* Rounds the derivatives at the rows' current logits. Fails if training has diverged. */
 MUST_USE muster_status tree_gradients_compute(tree_gradients *self, const gradient_job *job,
                                               muster_error *error);
 

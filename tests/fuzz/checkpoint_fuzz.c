@@ -13,7 +13,7 @@ static muster_status read_state(const manifest *saved, muster_error *error)
     leak_from_json(&counts, json_object_get(saved->state, "leak"));
     const schedule planned = {
         .last_step = SCHEDULE_NEVER, .patience = SCHEDULE_NEVER, .steps_per_epoch = 1};
-    TRY(schedule_check(&planned, saved, "run", error));
+    TRY(schedule_check(&planned, "--epochs", saved, "run", error));
     json_t *identity = json_object_get(saved->state, "identity");
     muster_error differences; /* With none at all, every part of it is spelled out. */
     const muster_status compared = identity_check(identity, NULL, "run", &differences);

@@ -168,6 +168,7 @@ def test_either_party_can_stop_both_and_they_go_on_to_the_same_halves(joined, ro
     flags += ["--trees", newest_step(joined.run(role)) + 2]
     joined.train(*flags)
     assert joined.models() == joined.unbroken(*flags)
+    assert "both parties give the new --trees" in run(*joined.train_words(role, *flags)).stderr
 
 
 @pytest.mark.slow

@@ -117,6 +117,13 @@ def test_a_target_is_learned_under_each_loss(loss, tmp_path):
     assert found == pytest.approx([2, 4, 200], rel=0.15, abs=0.7)
 
 
+def test_a_rate_that_overshoots_is_reported_as_divergence(tmp_path):
+    data = write_csv(tmp_path / "rows.csv", [["y", "x"], *[[0, "a"], [1, "b"]] * 200])
+    flags = ["--target", "y", "--loss", "squared", "--holdout", 0, "--learning-rate", 1000]
+    failed = run("train", data, "--out", tmp_path / "run", *TREES, *flags, code=2)
+    assert "training diverged" in failed.stderr
+
+
 def test_weights_and_sampled_negatives_give_true_probabilities(tmp_path):
     rows = [[y, g, 9 if (y, g) == (1, "a") else 1] for y in (0, 1) for g in "ab"] * 200
     data = write_csv(tmp_path / "rows.csv", [["label", "group", "count"], *rows])
@@ -200,6 +207,8 @@ def test_a_run_that_is_stopped_damaged_or_made_longer_ends_the_same(data, start,
     assert model_bytes(out) == model_bytes(tmp_path / "whole")
     refused = run("train", data, "--label", "label", "--out", out, *flags, "--depth", 2, code=2)
     assert "--depth was 5 and is now 2" in refused.stderr
+    refused = run("train", data, "--label", "label", "--out", out, *flags, "--trees", 9, code=2)
+    assert "past where this --trees or --max-steps would stop it" in refused.stderr
 
     endless = start("train", data, "--label", "label", "--out", out, *flags, "--trees", 100_000)
     wait_until(lambda: max(checkpoint_steps(out)) > 120, "a later checkpoint")
