@@ -99,11 +99,12 @@ static void show_progress(display *self, const json_t *event)
 {
     const double now = now_s();
     const double done = number_at(event, "done");
-    if (strcmp(self->stage, text_at(event, "stage")) != 0 || done < self->stage_start_rows) {
+    if (strcmp(self->stage, text_at(event, "stage")) != 0 || done < self->last_rows) {
         snprintf(self->stage, sizeof self->stage, "%s", text_at(event, "stage"));
         self->stage_start_s = now;
         self->stage_start_rows = done;
     }
+    self->last_rows = done;
     self->last_line_s = self->last_line_s == 0 ? now : self->last_line_s;
     if (!self->is_terminal && now - self->last_line_s < SECONDS_PER_LINE) {
         return;
@@ -334,13 +335,18 @@ static void show_fields(json_t *fields, int indent)
 {
     const char *key;
     json_t *value;
+    int width = KEY_WIDTH - indent;
+    json_object_foreach (fields, key, value) {
+        const bool is_shown = json_is_string(value) || json_is_number(value);
+        width = is_shown && width_of(key) > width ? width_of(key) : width;
+    }
     json_object_foreach (fields, key, value) {
         if (json_is_string(value)) {
-            terminal_print(stdout, "%*s%-*s %s\n", indent, "", KEY_WIDTH - indent, key,
+            terminal_print(stdout, "%*s%-*s %s\n", indent, "", width, key,
                            json_string_value(value));
         } else if (json_is_number(value)) {
             const double number = json_number_value(value);
-            printf("%*s%-*s %.*f\n", indent, "", KEY_WIDTH - indent, key,
+            printf("%*s%-*s %.*f\n", indent, "", width, key,
                    json_is_integer(value) || number >= 1000 ? 0 : 5, number);
         }
     }

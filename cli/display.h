@@ -12,6 +12,7 @@ typedef struct {
     char stage[32];          /* The name of the stage whose progress was last reported. */
     double stage_start_s;    /* When its first report came. */
     double stage_start_rows; /* The rows that were done then. */
+    double last_rows;        /* Those of its last report. Fewer mean that it has begun again. */
     double last_line_s;      /* When progress or an epoch was last shown. */
 } display;
 

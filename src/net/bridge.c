@@ -475,7 +475,7 @@ static muster_status pause_or_fail(bridge *self, muster_error *error)
     if (down_ms >= limit_ms) {
         return FAIL(error, MUSTER_TIMEOUT,
                     "no link to the other party at %s for %g s (%s): %s. The same commands, "
-                    "without --fresh, go on from here",
+                    "leaving out any --fresh, go on from here",
                     address.text, (double)limit_ms / 1000,
                     self->was_ever_up ? "--timeout" : "--start-timeout", self->obstacle.text);
     }
