@@ -6,11 +6,13 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <time.h>
 
 #define SECONDS_PER_DAY 86400
 #define USUAL_ELEMENT_BYTES 12
+#define UUID_BYTES 16
 #define EXTENSION_KEY "ARROW:extension:name"
 
 #define FAULT(self, ...) snprintf((self)->fault, sizeof(self)->fault, __VA_ARGS__)
@@ -105,10 +107,18 @@ static const char *name_of_format(const char *format)
     return format;
 }
 
+/* What another extension stores, such as the number of a pandas period, is not what it shows. */
+static arrow_type type_of_extension(span name, const char *format)
+{
+    if (span_is(name, "arrow.uuid") && strcmp(format, "w:16") == 0) {
+        return (arrow_type){.kind = ARROW_UUID, .width = UUID_BYTES};
+    }
+    return span_is(name, "arrow.json") ? type_of(format) : (arrow_type){0};
+}
+
 void arrow_column_describe(arrow_column *self, const arrow_schema *schema)
 {
     *self = (arrow_column){0};
-    /* What an extension stores, such as the number of a pandas period, is not what it shows. */
     span extension = arrow_metadata(schema, EXTENSION_KEY);
     if (extension.size == 0 && type_of(schema->format).kind >= ARROW_LIST &&
         schema->n_children == 1) {
@@ -123,8 +133,9 @@ void arrow_column_describe(arrow_column *self, const arrow_schema *schema)
         schema = schema->dictionary;
         extension = arrow_metadata(schema, EXTENSION_KEY);
     }
-    self->value = type_of(schema->format);
-    if (extension.size > 0 || self->value.kind == ARROW_ABSENT || self->value.kind >= ARROW_LIST ||
+    self->value =
+        extension.size > 0 ? type_of_extension(extension, schema->format) : type_of(schema->format);
+    if (self->value.kind == ARROW_ABSENT || self->value.kind >= ARROW_LIST ||
         schema->dictionary != NULL) {
         *self = (arrow_column){.value = {.kind = ARROW_NULL}};
         FAULT(self, "its type (%s) cannot be read; cast it to text or numbers",
@@ -246,6 +257,18 @@ static char *put_time(char *out, arrow_type type, int64_t ticks)
     return fraction > 0 ? out + sprintf(out, ".%0*" PRId64, type.scale, fraction) : out;
 }
 
+/* In lower case and with hyphens, as databases and Python write it. */
+static char *put_uuid(char *out, const uint8_t *bytes)
+{
+    static const size_t groups[] = {4, 2, 2, 2, 6};
+    for (size_t i = 0; i < COUNT_OF(groups); bytes += groups[i++]) {
+        out = stpcpy(out, i > 0 ? "-" : "");
+        sodium_bin2hex(out, 2 * groups[i] + 1, bytes, groups[i]);
+        out += 2 * groups[i];
+    }
+    return out;
+}
+
 static char *put_fixed(arrow_column *self, const void *buffer, int64_t at, char *out)
 {
     const arrow_type type = self->value;
@@ -260,6 +283,9 @@ static char *put_fixed(arrow_column *self, const void *buffer, int64_t at, char 
         self->has_rounded_whole |= type.width == 8 && fabs(value) > 0x1p53 && fabs(value) <= 0x1p64;
         self->has_fraction |= arrow_column_is_list(self) && value > floor(value);
         return digits_of_real(out, value, type.width < 8);
+    }
+    if (type.kind == ARROW_UUID) {
+        return put_uuid(out, (const uint8_t *)buffer + (size_t)at * type.width);
     }
     if (type.kind == ARROW_DECIMAL) {
         return digits_of_decimal(out, (const char *)buffer + (size_t)at * type.width, type.width,

@@ -21,6 +21,7 @@ typedef enum {
     ARROW_DAYS,
     ARROW_TIMESTAMP,
     ARROW_TIME,
+    ARROW_UUID,
     ARROW_TEXT,
     ARROW_TEXT_VIEW,
     ARROW_LIST,

@@ -119,6 +119,7 @@ struct parquet_table : lake_table {
         parquet::ArrowReaderProperties arrays(/*use_threads=*/false);
         arrays.set_batch_size(batch_rows);
         arrays.set_pre_buffer(false);
+        arrays.set_arrow_extensions_enabled(true); /* Or a UUID would be bare bytes. */
         /* In nanoseconds, a time after the year 2262 would wrap around. */
         arrays.set_coerce_int96_timestamp_unit(arrow::TimeUnit::MICRO);
         parquet::arrow::FileReaderBuilder builder;

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import uuid
 
 import duckdb
 import numpy as np
@@ -182,6 +183,27 @@ def test_each_type_gives_the_keys_of_its_text(tmp_path, flags):
     for at, form in enumerate(forms):
         data = parquet(tmp_path / f"{at}.parquet", pa.table(columns), **form)
         assert fitted(tmp_path / f"run{at}", data, *flags) == wanted
+
+
+def test_uuids_and_json_are_read_as_their_text(tmp_path):
+    """DuckDB marks them with Parquet's own types, and pyarrow also stores its schema."""
+    ids = [None if n % 13 == 0 else uuid.uuid5(uuid.NAMESPACE_OID, str(n % 9)) for n in range(400)]
+    notes = [f'{{"n":{n % 3}}}' for n in range(400)]
+    plain = {"label": TABLE["label"], "id": [each and str(each) for each in ids], "note": notes}
+    text = parquet(tmp_path / "text.parquet", pa.table(plain))
+    wanted = fitted(tmp_path / "text", text)
+    kept = run("predict", tmp_path / "text", text, "--keep", "id").stdout
+    typed = plain | {
+        "id": pa.array([each and each.bytes for each in ids], pa.uuid()),
+        "note": pa.array(notes, pa.json_()),
+    }
+    parquet(tmp_path / "pyarrow.parquet", pa.table(typed))
+    pyarrow.feather.write_feather(pa.table(typed), tmp_path / "a.arrow")
+    query = duckdb.read_parquet(str(text)).select("label, id::uuid as id, note::json as note")
+    query.write_parquet(str(tmp_path / "duckdb.parquet"))
+    for name in ("pyarrow.parquet", "a.arrow", "duckdb.parquet"):
+        assert fitted(tmp_path / f"{name}.run", tmp_path / name) == wanted
+        assert run("predict", tmp_path / "text", tmp_path / name, "--keep", "id").stdout == kept
 
 
 def test_lists_and_dictionaries_decide_their_columns_kinds(tmp_path):
