@@ -68,6 +68,7 @@ static muster_status read_log(event_reader *self, const input *from, const event
     TRY(scan_run_with(from, &self->encoder.wanted, &sink, needs, &totals, error));
     event_storage storage = plan->storage;
     storage.memory_bytes = main->is_retrieval ? UINT64_MAX : storage.memory_bytes;
+    storage.drops_repeats = main->is_retrieval; /* Two towers add a repeat to the event's weight. */
     return event_log_build(out, &self->unsorted,
                            plan->earlier != NULL ? &plan->earlier->events : &no_events, storage,
                            error);

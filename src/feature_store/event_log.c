@@ -171,6 +171,18 @@ static muster_status take_earlier(merge *self, muster_error *error)
     return MUSTER_OK;
 }
 
+/* Leaves one of each run of equal events. */
+static void drop_repeats(event_array *events)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < events->count; i++) {
+        if (kept == 0 || user_event_compare(&events->at[kept - 1], &events->at[i]) != 0) {
+            events->at[kept++] = events->at[i];
+        }
+    }
+    events->count = kept;
+}
+
 static muster_status merge_users(merge *self, event_log *out, event_storage storage,
                                  muster_error *error)
 {
@@ -188,6 +200,9 @@ static muster_status merge_users(merge *self, event_log *out, event_storage stor
         self->events.count = 0;
         TRY(has_collected && collected <= earlier ? take_collected(self, error) : MUSTER_OK);
         TRY(has_earlier && earlier <= collected ? take_earlier(self, error) : MUSTER_OK);
+        if (storage.drops_repeats) {
+            drop_repeats(&self->events);
+        }
         TRY(event_log_add_user(out, MIN(collected, earlier),
                                (event_span){.at = self->events.at, .count = self->events.count},
                                storage, error));

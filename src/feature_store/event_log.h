@@ -66,10 +66,11 @@ static inline event_span event_log_of_user(const event_log *self, size_t index)
                         self->starts[index + 1] - self->starts[index]};
 }
 
-/* Where a log that is being made may keep its events. */
+/* How a log that is being made keeps its events. */
 typedef struct {
     uint64_t memory_bytes; /* Events beyond this go to disk. */
     const char *directory; /* For the scratch file. */
+    bool drops_repeats;    /* event_log_build() keeps one of a user's events that are equal. */
 } event_storage;
 
 #define EVENTS_IN_MEMORY ((event_storage){.memory_bytes = UINT64_MAX})

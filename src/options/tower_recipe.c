@@ -81,8 +81,7 @@ muster_status tower_recipe_fill_model(options *chosen, bool has_times, muster_er
 
 static double events_per_user(const interactions *log)
 {
-    return (double)(interactions_count(log) - log->counts[EVENT_REPEAT]) /
-           (double)interactions_user_count(log);
+    return (double)interactions_count(log) / (double)interactions_user_count(log);
 }
 
 /* The sharpness bounds how far a user's scores can depart from the items' biases, so a lower one

@@ -23,15 +23,8 @@ static void number_events(interactions *self)
 {
     const user_event *events = self->store->events.events;
     self->counts[EVENT_EARLIER] = interactions_count(self);
-    for (size_t user = 0; user < interactions_user_count(self); user++) {
-        const size_t first = interactions_start(self, user);
-        for (size_t i = first; i < interactions_start(self, user + 1); i++) {
-            self->items[i] =
-                (uint32_t)id_names_find(&self->store->names[SIDE_ITEMS], events[i].item);
-            if (i > first && user_event_compare(&events[i - 1], &events[i]) == 0) {
-                interactions_set_part(self, i, EVENT_REPEAT);
-            }
-        }
+    for (size_t i = 0; i < interactions_count(self); i++) {
+        self->items[i] = (uint32_t)id_names_find(&self->store->names[SIDE_ITEMS], events[i].item);
     }
 }
 
@@ -75,10 +68,7 @@ static void weigh_users(interactions *self)
 {
     for (size_t user = 0; user < interactions_user_count(self); user++) {
         const size_t end = interactions_start(self, user + 1);
-        size_t items = 0;
-        for (size_t i = interactions_start(self, user); i < end; i++) {
-            items += self->parts[i] != EVENT_REPEAT;
-        }
+        const size_t items = end - interactions_start(self, user);
         for (size_t i = interactions_start(self, user); i < end; i++) {
             self->weights[i] /= sqrtf((float)items);
         }

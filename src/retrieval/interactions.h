@@ -1,5 +1,6 @@
 /* A retrieval model's events as training needs them: each with its item's number, its weight and
- * its part in the run. Event number i here is event number i of the store's log. */
+ * its part in the run. Event number i here is event number i of the store's log. Rows that have the
+ * same user, item and time are one event there. */
 #ifndef MUSTER_RETRIEVAL_INTERACTIONS_H
 #define MUSTER_RETRIEVAL_INTERACTIONS_H
 
@@ -10,7 +11,6 @@ typedef enum {
     EVENT_EARLIER,  /* Only the model of --init-from has it. */
     EVENT_NEW,      /* It is in the training rows. */
     EVENT_HELD_OUT, /* It is in those rows, and no history has it until the last pass. */
-    EVENT_REPEAT,   /* The event before it has the same user, item and time, and stands for both. */
     EVENT_PART_COUNT,
 } event_part;
 

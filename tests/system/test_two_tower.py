@@ -107,6 +107,22 @@ def test_weights_and_repeats_count_alike_and_in_any_unit(tmp_path):
     assert sum(items.index("much") < items.index("little") for items in unseen) > 0.9 * len(unseen)
 
 
+@pytest.mark.parametrize("columns", [IDS, TIMED], ids=["no-times", "times"])
+def test_a_row_that_repeats_is_one_event_in_histories_and_in_popularity(columns, tmp_path):
+    """Some rows are logged several times, as a log that has only dates has them."""
+    header, *rows = event_rows()
+    counted = [[*row, 9 if row[1].endswith("9") else 1] for row in rows]
+    repeated = [[*row[:3], 1] for row in counted for _ in range(row[3])]
+    users = write_csv(tmp_path / "users.csv", [["user"], ["stranger"], *(r[:1] for r in rows[::9])])
+    found = []
+    for name, events in ("counted", counted), ("repeated", repeated):
+        log = write_csv(tmp_path / f"{name}.csv", [[*header, "plays"], *events])
+        fit(log, tmp_path / name, *columns, *QUICK, "--weight", "plays")
+        assert result("inspect", tmp_path / name)["events"] == len(rows)
+        found.append(run("recommend", tmp_path / name, users).stdout)
+    assert found[0] == found[1]
+
+
 def test_an_item_that_is_had_again_is_held_out_with_its_repeats(tmp_path):
     """Each user's last new item is random, so only a leak could tell it."""
     draw = random.Random(1)
