@@ -268,6 +268,16 @@ muster_status event_log_before(const event_log *self, uint64_t user, int64_t tim
     return MUSTER_OK;
 }
 
+bool event_log_has(const event_log *self, uint64_t user, user_event sought)
+{
+    const size_t index = hashed_keys_find(self->users, self->user_count, user);
+    if (index == self->user_count) {
+        return false;
+    }
+    const event_span own = event_log_of_user(self, index);
+    return bsearch(&sought, own.at, own.count, sizeof sought, by_time_and_item) != NULL;
+}
+
 bool event_log_is_whole(const event_log *self, uint64_t event_count)
 {
     for (size_t i = 0; i < self->user_count; i++) {

@@ -101,6 +101,9 @@ MUST_USE muster_status event_log_before(const event_log *self, uint64_t user, in
                                         size_t most, byte_array *scratch, event_span *out,
                                         muster_error *error);
 
+/* Whether `user` has the event, in a log whose events are in memory. */
+bool event_log_has(const event_log *self, uint64_t user, user_event sought);
+
 /* Whether the users ascend, and their events are in order and number `event_count` in all. For a
  * log that borrows from a model file. */
 bool event_log_is_whole(const event_log *self, uint64_t event_count);

@@ -9,12 +9,13 @@
 #define EVENTS_PER_CASE 10               /* By default, a small log keeps nine tenths. */
 #define NO_EVENT UINT32_MAX
 
-/* The state of cases_hold_out(). Starts as all zeros, but for `log`. */
+/* The state of cases_hold_out(). Starts as all zeros, but for `log` and `learned`. */
 typedef struct {
     interactions *log;
-    uint32_t *item_events; /* [items] the count of each item's events that are not held out */
-    uint32_t *user_events; /* [items] the count of the current user's, and otherwise zeros */
-    sort_pair *users;      /* [users] a random key and the user's number */
+    const event_log *learned; /* Events that may not be held out, or NULL. */
+    uint32_t *item_events;    /* [items] the count of each item's events that are not held out */
+    uint32_t *user_events;    /* [items] the count of the current user's, and otherwise zeros */
+    sort_pair *users;         /* [users] a random key and the user's number */
 } chooser;
 
 static void chooser_free(chooser *self)
@@ -40,7 +41,10 @@ static uint32_t choose_event(chooser *self, size_t user, uint64_t stream)
         /* Later events come later, so a draw decides only among those of one time. */
         const user_event *events = log->store->events.events;
         const uint64_t draw = random_at(stream, events[i].item);
-        if (log->parts[i] == EVENT_NEW && log->weights[i] > 0 &&
+        const bool is_learned =
+            self->learned != NULL &&
+            event_log_has(self->learned, log->store->events.users[user], events[i]);
+        if (log->parts[i] == EVENT_NEW && log->weights[i] > 0 && !is_learned &&
             (chosen == NO_EVENT || events[i].time > events[chosen].time || draw > highest_draw)) {
             chosen = i;
             highest_draw = draw;
@@ -91,9 +95,10 @@ static size_t wanted_cases(const interactions *log, double share)
     return MIN(MIN(usual, CASES_USUAL_MOST), log->counts[EVENT_NEW] / EVENTS_PER_CASE);
 }
 
-muster_status cases_hold_out(interactions *log, double share, uint64_t seed, muster_error *error)
+muster_status cases_hold_out(interactions *log, const event_log *learned, double share,
+                             uint64_t seed, muster_error *error)
 {
-    SCOPED(chooser_free) chooser self = {.log = log};
+    SCOPED(chooser_free) chooser self = {.log = log, .learned = learned};
     const size_t users = interactions_user_count(log);
     TRY(ALLOCATE(&self.item_events, interactions_item_count(log), error));
     TRY(ALLOCATE(&self.user_events, interactions_item_count(log), error));

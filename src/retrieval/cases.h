@@ -10,9 +10,10 @@
 
 /* Holds out one item of each of some users: with times the latest that was new to the user, and
  * otherwise any. `share` is that of the users, or negative for the default. Every user keeps an
- * event for a history, and every item an event to be learned from. */
-MUST_USE muster_status cases_hold_out(interactions *log, double share, uint64_t seed,
-                                      muster_error *error);
+ * event for a history, and every item an event to be learned from. `learned` is NULL, or the events
+ * of the model of --init-from, which would measure only how well that model remembers them. */
+MUST_USE muster_status cases_hold_out(interactions *log, const event_log *learned, double share,
+                                      uint64_t seed, muster_error *error);
 
 /* Makes cases of the event rows of --valid, or of a sample of them. It passes over a row whose user
  * has no history, or whose item is unknown or seen. */

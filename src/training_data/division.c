@@ -219,15 +219,17 @@ static muster_status choose_cases(training_data *self, const holdout_settings *h
         }
         return MUSTER_OK;
     }
-    TRY(cases_hold_out(log, holdout->fraction, holdout->seed, error));
+    TRY(cases_hold_out(log, self->parent_events, holdout->fraction, holdout->seed, error));
     if (log->cases.count > 0) {
         job_events_note(events, "holding out %s of %s of the %s users",
                         interactions_have_times(log) ? "the latest new item" : "one item",
                         text_count(log->cases.count).text,
                         text_count(interactions_user_count(log)).text);
     } else if (holdout->fraction != 0) {
-        job_events_warn(events, "there are too few events to hold any out, so nothing is "
-                                "validated; --epochs says how long to train");
+        job_events_warn(events,
+                        "there are too few events%s to hold any out, so nothing is validated; "
+                        "--epochs says how long to train",
+                        self->has_parent ? " that the model of --init-from lacks" : "");
     }
     return MUSTER_OK;
 }

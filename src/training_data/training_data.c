@@ -412,6 +412,7 @@ muster_status training_data_open(training_data *self, const data_settings *setti
     self->flip = settings->flip;
     self->has_peer = secret != NULL;
     self->has_parent = parent != NULL;
+    self->parent_events = parent != NULL ? &parent->store.events : NULL;
     self->schema.rules = settings->rules;
     self->schema.is_unversioned = settings->is_unversioned;
     TRY(read_joins(self, settings, secret, error));
@@ -426,6 +427,7 @@ muster_status training_data_open_kept(training_data *self, const data_settings *
 {
     self->flip = settings->flip;
     self->has_parent = parent != NULL;
+    self->parent_events = parent != NULL ? &parent->store.events : NULL;
     cache_open(&self->cache, &settings->cache, settings->run, &settings->input);
     const encoded_input parts = parts_of(self);
     return cache_read_kept(&self->cache, &parts, error);

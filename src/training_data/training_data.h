@@ -43,6 +43,8 @@ typedef struct {
     uint64_t peer_width; /* Their width (dataset/width.h). */
     bool has_peer;       /* There is another party. */
     bool has_parent;     /* There is a model of --init-from, whose targets' scales are kept. */
+    /* That model's events, or NULL. They are borrowed until the rows have been divided. */
+    const event_log *parent_events;
     schema schema;
     feature_store store; /* It has completed the rows, and goes into the model. */
     dataset rows;

@@ -157,6 +157,18 @@ def test_it_goes_on_with_new_users_and_items_without_the_old_log(columns, log, t
     assert max(gets_it[2:]) < 0.3
 
 
+@pytest.mark.parametrize("columns", [IDS, TIMED], ids=["no-times", "times"])
+def test_no_event_that_the_parent_has_learned_is_held_out(columns, log, tmp_path):
+    """The new log is the old one, and one more event for each of 30 users."""
+    fit(log, tmp_path / "first", *columns, *QUICK)
+    longer = event_rows() + [[f"u{user}", "fresh", 99] for user in range(30)]
+    flags = ["--init-from", tmp_path / "first", "--epochs", 1]
+    found = fit(write_csv(tmp_path / "longer.csv", longer), tmp_path / "next", *flags)
+    assert found["valid_rows"] == 29  # An item keeps its last event.
+    same = run("train", log, "--out", tmp_path / "same", *flags)
+    assert "too few events that the model of --init-from lacks" in same.stderr
+
+
 def test_tune_searches_its_settings(log, tmp_path):
     flags = [*IDS, "--epochs", 2, "--tune", 3]
     done = run("train", log, "--out", tmp_path / "one", *flags, "--threads", 1)

@@ -61,7 +61,7 @@ static small_log *small_log_create(bool has_times)
                                .parts = self->parts,
                                .counts[EVENT_NEW] = count};
     EXPECT_OK(pool_create(2, &self->threads, &last_error));
-    EXPECT_OK(cases_hold_out(&self->log, 0.5, 1, &last_error));
+    EXPECT_OK(cases_hold_out(&self->log, NULL, 0.5, 1, &last_error));
     return self;
 }
 
@@ -251,7 +251,7 @@ static void the_holdout_takes_a_latest_event_and_never_an_items_only_one(void **
     SCOPED(small_log_free) small_log *it = small_log_create(true);
     assert_int_equal(it->log.cases.count, USERS / 2);
     assert_int_equal(it->log.counts[EVENT_HELD_OUT], USERS / 2);
-    EXPECT_OK(cases_hold_out(&it->log, 1, 2, &last_error));
+    EXPECT_OK(cases_hold_out(&it->log, NULL, 1, 2, &last_error));
     bool is_learned[ITEMS] = {0};
     for (size_t i = 0; i < interactions_count(&it->log); i++) {
         is_learned[it->items[i]] |= it->parts[i] == EVENT_NEW;
