@@ -4,7 +4,10 @@
 #define NUMBER "[-+]?(\\d{1,30}\\.?\\d*|\\.\\d+)([eE][-+]?\\d\\d?)?"
 #define DATE "\\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\\d|3[01])"
 #define CLOCK "([01]\\d|2[0-3]):[0-5]\\d(:\\d\\d(\\.\\d+)?)?(Z|\\+00(:?00)?)?"
-#define EPOCH_COUNT "\\d{1,19}(\\.\\d*)?"
+#define EPOCH_COUNT "[1-8]?\\d{1,18}(\\.\\d*)?" /* It fits in an int64. */
+/* Digits that timestamp_read() takes for no count, since they look like a date. */
+#define DIGITS_DATE                                                                                \
+    "(19[7-9]|20\\d)\\d(0[1-9]|1[0-2])(0[1-9]|[12]\\d|3[01])(\\d{4}|\\d{6})?(\\.\\d*)?"
 /* What list_open() takes for a list in brackets. */
 #define ANY_BRACKETED_LIST                                                                         \
     "(?s)\\s*(\\[[^\\]]*\\]|\\[['\"].*['\"]\\]|\\{[^}]*\\}|\\(([^)]*,[^)]*)?\\)|"                  \
@@ -183,7 +186,8 @@ static onnx_value hours_of_iso(onnx_builder *b, onnx_value times)
     return add_scaled(b, day_of_date(b, at_space.before), HOURS, hour);
 }
 
-/* The hours in each EPOCH_COUNT, whose size tells its unit as in timestamp_read(). */
+/* The hours in each EPOCH_COUNT, whose size tells its unit as in timestamp_read(). It divides
+ * integers, since a double would round a count of nanoseconds. */
 static onnx_value hours_of_count(onnx_builder *b, onnx_value texts)
 {
     static const struct {
@@ -192,15 +196,15 @@ static onnx_value hours_of_count(onnx_builder *b, onnx_value texts)
     } units[] = {{.least_count = 1e11, .per_hour = 3600e3},
                  {.least_count = 1e14, .per_hour = 3600e6},
                  {.least_count = 1e17, .per_hour = 3600e9}};
-    onnx_value counts = onnx_cast(b, texts, ONNX_DOUBLE);
-    onnx_value per_hour = onnx_number(b, ONNX_DOUBLE, 3600);
+    onnx_value counts = onnx_cast(b, cut_at(b, texts, ".").before, ONNX_INT64);
+    onnx_value per_hour = onnx_number(b, ONNX_INT64, 3600);
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         onnx_value is_finer =
-            onnx_with(b, "GreaterOrEqual", counts, ONNX_DOUBLE, units[i].least_count);
+            onnx_with(b, "GreaterOrEqual", counts, ONNX_INT64, units[i].least_count);
         per_hour =
-            ONNX_OP(b, "Where", is_finer, onnx_number(b, ONNX_DOUBLE, units[i].per_hour), per_hour);
+            ONNX_OP(b, "Where", is_finer, onnx_number(b, ONNX_INT64, units[i].per_hour), per_hour);
     }
-    return ONNX_OP(b, "Floor", ONNX_OP(b, "Div", counts, per_hour));
+    return onnx_cast(b, ONNX_OP(b, "Div", counts, per_hour), ONNX_DOUBLE);
 }
 
 /* [N]: the hours since 1970. Sets *has_time to whether each cell could be read. */
@@ -215,7 +219,8 @@ static onnx_value read_hours(onnx_builder *b, const onnx_column *column, onnx_va
     *has_time = onnx_matches(b, cells, DATE "([T ]" CLOCK ")?");
     onnx_value hours = hours_of_iso(b, keep_if(b, *has_time, cells, "1970-01-01"));
     if (column->of->hasher.takes_counts) {
-        onnx_value is_count = onnx_matches(b, cells, EPOCH_COUNT);
+        onnx_value is_no_date = ONNX_OP(b, "Not", onnx_matches(b, cells, DIGITS_DATE));
+        onnx_value is_count = ONNX_OP(b, "And", onnx_matches(b, cells, EPOCH_COUNT), is_no_date);
         hours = ONNX_OP(b, "Add", hours, hours_of_count(b, keep_if(b, is_count, cells, "0")));
         *has_time = ONNX_OP(b, "Or", *has_time, is_count);
     }

@@ -128,11 +128,16 @@ def test_numbers_that_a_float32_cannot_tell_apart_are_named(tmp_path):
     assert 'column "code" has numbers that a float32 cannot tell apart' in messages
 
 
-def test_a_column_of_counts_since_1970_is_read_as_times(tmp_path):
-    rows = [["label", "timestamp"], *([i % 2, 1_900_000_000 + 3000 * i] for i in range(200))]
+@pytest.mark.parametrize("per_second", [1, 10**9], ids=["seconds", "nanoseconds"])
+def test_a_column_of_counts_since_1970_is_read_as_times(tmp_path, per_second):
+    """Each is the last count of its hour, which in nanoseconds a double would round to the next."""
+    counts = [(530_000 + i) * 3600 * per_second - 1 for i in range(200)]
+    rows = [["label", "timestamp"], *([i % 2, count] for i, count in enumerate(counts))]
     session, messages = export_new(tmp_path, rows)
     assert "a count since 1970" in messages
     assert_like_predict(session, tmp_path / "run", rows, tmp_path)
+    refused = [["timestamp"], ["20300131"], ["20300131100000"], ["9" * 19]]
+    assert np.isnan(run_graph(session, refused)["probability"]).all()
 
 
 @pytest.mark.parametrize("flags", [[], ["--model", "trees"]], ids=str)
