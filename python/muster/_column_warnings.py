@@ -22,7 +22,8 @@ def column_warnings(parts: list[Source], given: Mapping[str, list[str]]) -> Iter
     """`given` holds the texts of each option that is set. Columns that they name get no warning."""
     if "features" in given or "init_from" in given:  # These choose the columns.
         return
-    lists = csv.reader(text for keyword in _ROLES for text in given.get(keyword, []))
+    texts = (text for keyword in _ROLES for text in given.get(keyword, []))
+    lists = csv.reader(" ".join(text.splitlines()) for text in texts)  # Names may have line breaks.
     named = {folded(name) for names in lists for name in names}
     for name in dict.fromkeys(name for part in parts for name in part.index):
         if folded(name) not in named:

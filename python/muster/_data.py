@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+import numpy as np
+
 from ._errors import InvalidError
 
 
@@ -79,9 +81,12 @@ def _source(part: object, warn: Callable[[str], None]) -> Source:
         return Source(to_table(part, levels), index=[str(level.name) for level in levels])
     if isinstance(part, ArrowTable):
         return _from_arrow(part)
+    advice = "; call its collect() first" if hasattr(part, "collect") else ""
+    if isinstance(part, np.ndarray):
+        advice = '; pandas.DataFrame(X).add_prefix("x") names its columns as an estimator does'
     raise TypeError(
-        f"data must be a path, or a pandas, polars or pyarrow table, not {type(part).__name__}"
-        + ("; call its collect() first" if hasattr(part, "collect") else "")
+        "data must be a path, or a pandas, polars or pyarrow table, "
+        f"not {type(part).__name__}{advice}"
     )
 
 

@@ -176,7 +176,7 @@ def _by_queries(
 ) -> Recommendations:
     """Asks for one list after another, on this thread."""
     top = options.get("top", _USUAL_TOP)
-    if not isinstance(top, int | np.integer) or top < 1:
+    if not isinstance(top, int | float | np.integer) or top % 1 != 0 or top < 1:
         raise InvalidError(f"top= takes a whole number from 1, not {top!r}")
     query = _Query(ctypes.sizeof(_Query), top=min(int(top), _item_count(loaded.handle)))
     query.include_seen, query.exact = bool(options.get("include_seen")), bool(options.get("exact"))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow
+import pyarrow.compute
 from numpy.typing import NDArray
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, column_or_1d
@@ -60,9 +61,8 @@ def has_columns(samples: Any, names: list[str]) -> bool:
     return bool(polars and isinstance(samples, polars.DataFrame) and samples.columns == names)
 
 
-def samples_table(samples: Any, names: list[str], argument: str) -> Any:
-    """Checked samples under `names`, by place. As in all of scikit-learn, an index is not read.
-    Messages call the table `argument`."""
+def samples_table(samples: Any, names: list[str]) -> Any:
+    """Checked samples under `names`, by place. As in all of scikit-learn, an index is not read."""
     if is_pandas(samples):
         columns = to_table(samples, levels=[]).columns
     elif isinstance(samples, np.ndarray):
@@ -70,7 +70,7 @@ def samples_table(samples: Any, names: list[str], argument: str) -> Any:
         columns = [to_array(column) for column in cells.T]
     else:
         columns = pyarrow.table(samples).columns
-    return pyarrow.table(columns, names=names, metadata={"muster.source": argument})
+    return pyarrow.table(columns, names=names)
 
 
 def library_of(samples: Any) -> str:
@@ -81,14 +81,23 @@ def library_of(samples: Any) -> str:
     return "pandas" if importlib.util.find_spec("pandas") else "pyarrow"
 
 
+def _as_ids(ids: Any, kind: Any) -> Any:
+    """The model keeps ids as text. If `kind` is a type of number they become numbers again, unless
+    that would fail or change one: a side table may have had ids such as "a7" or "007"."""
+    kind, types = getattr(kind, "value_type", kind), pyarrow.types
+    with contextlib.suppress(pyarrow.ArrowException):
+        if not (types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)):
+            return ids.cast(pyarrow.string())
+        padded = pyarrow.compute.match_substring_regex(ids.cast(pyarrow.string()), r"^-?0\d")
+        return ids if padded.true_count else ids.cast(kind)
+    return ids
+
+
 def frame_of(columns: Mapping[str, Any], id_types: Mapping[str, Any], library: str) -> Any:
-    """The model keeps ids as text. Those of `id_types` that were numbers become numbers again."""
+    """A frame of `library`, in which the columns of `id_types` have those types if they can."""
     arrays = {name: to_array(values) for name, values in columns.items()}
     for name in id_types.keys() & arrays.keys():
-        kind = getattr(id_types[name], "value_type", id_types[name])
-        is_number = pyarrow.types.is_integer(kind) or pyarrow.types.is_floating(kind)
-        with contextlib.suppress(pyarrow.ArrowException):  # A side table may have had other ids.
-            arrays[name] = arrays[name].cast(kind if is_number else pyarrow.string())
+        arrays[name] = _as_ids(arrays[name], id_types[name])
     table = pyarrow.table(arrays)
     if library == "polars":
         return importlib.import_module("polars").from_arrow(table)

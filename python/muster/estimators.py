@@ -83,6 +83,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 raise InvalidError(f"{call} has no option {name}; give fit() {_GIVEN_TO_FIT[name]}")
             refuse_unknown(call, [name], known)
 
+    def __sklearn_clone__(self) -> Self:
+        """scikit-learn would clone an estimator in `init_from` too, and so drop its model."""
+        twin: Self = super().__sklearn_clone__()
+        twin.init_from = getattr(self.init_from, "model_", twin.init_from)
+        return twin
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
@@ -114,13 +120,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise InvalidError(f"X has {X.shape[0]} sample(s) and {X.shape[1]} feature(s), too few")
         usual = (f"x{at}" for at in range(X.shape[1]))
         self._names = list(getattr(self, "feature_names_in_", usual))
-        return _samples.samples_table(X, self._names, "X")
+        return _samples.samples_table(X, self._names)
 
-    def _table(self, X: Any, argument: str) -> Any:
+    def _table(self, X: Any) -> Any:
         """X as a table, if it has the columns that fit() had."""
         X = _samples.checked_samples(X, self)
         validate_data(self, X, reset=False, skip_check_array=True)
-        return _samples.samples_table(X, self._names, argument)
+        return _samples.samples_table(X, self._names)
 
     def _keywords(self) -> dict[str, Any]:
         """The parameters as train() takes them."""
@@ -165,7 +171,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The model's outputs for X. One of the same columns as in fit() needs no conversion."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._predict(X if _samples.has_columns(X, self._names) else self._table(X, "X"))
+        return self._predict(X if _samples.has_columns(X, self._names) else self._table(X))
 
 
 def _scratch(*, is_small: bool = False) -> tempfile.TemporaryDirectory[str]:
@@ -249,7 +255,7 @@ class _Supervised(_Estimator):
             return rows
 
         if X_val is not None and y_val is not None:
-            valid = self._table(X_val, "X_val")
+            valid = self._table(X_val)
             truth = _samples.checked_y(y_val, len(valid), self, self._Y_TYPE)
             if truth.shape[1:] != values.shape[1:]:
                 raise InvalidError(f"y_val must have {len(names)} columns, as y has")
@@ -394,7 +400,7 @@ class Recommender(_Estimator):
             weights = _samples.checked_weights(sample_weight, len(table))
             table = table.append_column(keywords["weight"], pyarrow.array(weights))
         if X_val is not None:
-            keywords["valid"] = self._table(X_val, "X_val")
+            keywords["valid"] = self._table(X_val)
         self._train(table, keywords)
         return self
 
@@ -419,7 +425,8 @@ class Recommender(_Estimator):
         exact: bool = False,
     ) -> Any:
         """Each user's best items, as a frame of `user`, `rank`, `item` and `score`. It is of the
-        library that X was, and has X's types of ids. The arguments are as in Model.recommend()."""
+        library that X was, and ids that were numbers in X are numbers in it. The arguments are as
+        in Model.recommend()."""
         check_is_fitted(self)
         return self._frame(users, history=history, top=top, include_seen=include_seen, exact=exact)
 
@@ -447,4 +454,4 @@ class Recommender(_Estimator):
         check_is_fitted(self)
         if hasattr(self, "feature_names_in_") and hasattr(X, "columns"):
             return X
-        return self._table(X, "X")
+        return self._table(X)

@@ -175,6 +175,26 @@ def test_a_fitted_estimator_pickles_and_leaves_no_files(fitted, tmp_path, monkey
     assert not list(tmp_path.iterdir())
 
 
+def test_a_clone_keeps_the_model_of_a_fitted_init_from(fitted):
+    child = muster.Classifier(init_from=fitted, **QUICK)
+    twin = clone(child).fit(X[:200], Y[:200])
+    assert np.array_equal(twin.predict_proba(X), child.fit(X[:200], Y[:200]).predict_proba(X))
+
+
+def test_a_parameter_may_name_a_column_that_has_a_line_break():
+    frame = X.rename(columns={"price": "net\nprice"})
+    classifier = muster.Classifier(categorical=["net\nprice"], **QUICK).fit(frame, Y)
+    assert classifier.model_.columns["net_price"] == "category"
+
+
+def test_a_call_that_takes_no_array_says_how_to_name_its_columns():
+    array = X[["price"]].to_numpy()
+    model = muster.Classifier(**QUICK).fit(array, Y).model_
+    with pytest.raises(TypeError, match=r'DataFrame\(X\).add_prefix\("x"\)'):
+        model.explain(array)
+    assert model.explain(pd.DataFrame(array).add_prefix("x")).columns == ["x0"]
+
+
 def test_with_out_the_run_is_kept_and_resumed(tmp_path):
     classifier = muster.Classifier(out=tmp_path, **QUICK).fit(X, Y)
     assert (tmp_path / "report.html").exists()

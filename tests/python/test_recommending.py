@@ -1,5 +1,6 @@
 """Every way to recommend from Python gives the lists of `muster recommend`."""
 
+import decimal
 import io
 import pickle
 
@@ -72,6 +73,7 @@ def test_users_may_be_ids_a_table_or_a_file(run, tmp_path, ids):
         str(file),
     ):
         assert_same(muster.recommend(run, users, top=3, include_seen=True), wanted)
+    assert_same(muster.recommend(run, ids, top=3.0, include_seen=True), wanted)
     assert muster.recommend(run, ids)["user"].dtype == np.int64
     assert_same(muster.recommend(run, ids[0], top=3, include_seen=True), wanted[:3])
     assert len(pd.DataFrame(muster.recommend(run, []))) == 0
@@ -124,6 +126,18 @@ def test_a_recommender_is_that_model_and_keeps_the_types_of_ids(run, fitted):
     assert fitted.predict(pairs) == pytest.approx(found["score"], abs=1e-4)
     later = LOG.assign(item=LOG["item"] ^ 1, at=9999)
     assert fitted.score(later) == muster.evaluate(run, later)["ndcg"] > 0.1
+
+
+def test_decimal_ids_come_back_as_decimals():
+    """Oracle, Snowflake and BigQuery give numbers in that type."""
+    log = LOG.assign(item=LOG["item"].map(decimal.Decimal))
+    assert set(muster.Recommender(**QUICK).fit(log).recommend()["item"]) <= set(log["item"])
+
+
+def test_an_id_with_leading_zeros_does_not_come_back_as_another_id():
+    items = pd.DataFrame({"item": ["7", "007"], "kind": ["a", "b"]})
+    found = muster.Recommender(items=items, **QUICK).fit(LOG).recommend(1, 99, include_seen=True)
+    assert {"7", "007"} <= set(found["item"])
 
 
 def test_a_recommender_answers_in_the_library_that_it_was_given(fitted):
