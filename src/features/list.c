@@ -171,10 +171,11 @@ muster_status list_next(list_reader *self, span *value, byte_array *scratch, mus
     *value = cell_trim((span){rest.data, end});
     if (quoted > 0 && quoted == value->size) {
         TRY(unquote(value, scratch, error));
+        self->untrimmed = *value;
         *value = cell_trim(*value);
-    } else if (self->is_bracketed) {
-        *value = without_last_point(*value);
+        return MUSTER_OK;
     }
+    self->untrimmed = *value = self->is_bracketed ? without_last_point(*value) : *value;
     return MUSTER_OK;
 }
 

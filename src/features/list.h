@@ -11,6 +11,7 @@ typedef struct {
     span rest;         /* What has not been read. The list ends when this is empty. */
     span separator;    /* Empty if white space separates the values. */
     bool is_bracketed; /* Then a value may be in quotes. */
+    span untrimmed;    /* The latest value, with any spaces that it had within its quotes. */
 } list_reader;
 
 /* Borrows the trimmed cell `text`. Under RULES_1, brackets are ordinary text. */

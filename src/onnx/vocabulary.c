@@ -250,12 +250,12 @@ static muster_status add_list(vocabulary *self, column_vocabulary *column, span 
     if (cell.size == 0) { /* The graph pads shorter lists with this spelling. */
         return add_value(self, column->space, cell, error);
     }
+    /* The graph splits a cell and trims nothing, so it looks up each value with its spaces. */
     while (list.is_bracketed && list.rest.size > 0) {
         span value;
         TRY(list_next(&list, &value, &self->scratch.unquoted, error));
-        TRY(add_value(self, column->space, value, error));
+        TRY(add_value(self, column->space, list.untrimmed, error));
     }
-    /* The graph splits a cell and trims nothing, so it looks up each piece with its spaces. */
     for (span rest = cell; !list.is_bracketed && rest.size > 0;) {
         const char *end = memmem(rest.data, rest.size, list.separator.data, list.separator.size);
         const size_t size = end != NULL ? (size_t)(end - rest.data) : rest.size;

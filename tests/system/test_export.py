@@ -122,6 +122,14 @@ def test_a_cell_that_the_graph_cannot_read_gives_nan_for_its_row_alone(tmp_path)
     assert all(map(math.isnan, others))
 
 
+def test_spaces_within_the_quotes_of_a_list_are_trimmed_as_predict_does(tmp_path):
+    """Python makes such lists of "a, b".split(",")."""
+    rows = [["label", "tags"], *([i % 2, f"t{i % 3}, u{i % 2} , ".split(",")] for i in range(200))]
+    rows = [[label, str(tags)] for label, tags in rows]
+    session, _ = export_new(tmp_path, rows, "--multi", "tags")
+    assert_like_predict(session, tmp_path / "run", rows, tmp_path)
+
+
 def test_numbers_that_a_float32_cannot_tell_apart_are_named(tmp_path):
     rows = [["label", "code"], *([i % 2, 20300100 + i % 8] for i in range(200))]
     _, messages = export_new(tmp_path, rows, "--numeric", "code")
