@@ -3,9 +3,7 @@
  * A number is one feature, and so is a category unless it has hundreds of frequent values. A time
  * is its hour, its weekday and any period, and a list has one for each frequent value. Each key
  * that matters has a code, which names a feature and one of its bins. A feature that no key of the
- * row names is in bin 0: the value is missing, rare, never seen, or in another of the column's
- * features.
- */
+ * row names is in bin 0: the value is missing, rare, new, or in another feature of the column. */
 #ifndef MUSTER_FOREST_BINS_H
 #define MUSTER_FOREST_BINS_H
 

@@ -7,9 +7,12 @@
 
 #include "trees/tree_gradients.h"
 
-/* `sums` is the feature's part of the first tree's root histogram. Every row then has the same
+/* Appends a value for each feature. The first of a category's features gets the whole of its value.
+ * `sums` is the features' part of the first tree's root histogram. Every row then has the same
  * `probability`, so the sums give each bin's weight and its positives. */
-double information_value(const tree_feature *feature, const gradient_sum *sums,
-                         gradient_units units, double probability);
+MUST_USE muster_status information_add_values(f32_array *out, const feature_list *features,
+                                              const gradient_sum *sums,
+                                              const tree_gradients *first_tree, double probability,
+                                              muster_error *error);
 
 #endif

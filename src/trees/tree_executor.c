@@ -139,16 +139,12 @@ static muster_status get_ready(tree_executor *self, uint64_t step, muster_error 
 static muster_status measure_information(tree_executor *self, const gradient_sum *root,
                                          muster_error *error)
 {
-    const feature_list *sides[] = {&self->state.forest.binning.features, &self->holder.features};
+    const feature_list *own = &self->state.forest.binning.features;
     const double probability = sigmoid(self->plan->initializer.logit_biases[0]);
-    for (size_t side = 0; side < COUNT_OF(sides); side++) {
-        for (size_t i = 0; i < sides[side]->count; root += sides[side]->at[i++].bins) {
-            const float value = (float)information_value(&sides[side]->at[i], root,
-                                                         self->gradients.units, probability);
-            TRY(ARRAY_APPEND(&self->state.information, &value, 1, error));
-        }
-    }
-    return MUSTER_OK;
+    f32_array *out = &self->state.information;
+    TRY(information_add_values(out, own, root, &self->gradients, probability, error));
+    return information_add_values(out, &self->holder.features, root + histogram_size(own),
+                                  &self->gradients, probability, error);
 }
 
 static muster_status grow_tree(tree_executor *self, uint64_t step, step_report *report,

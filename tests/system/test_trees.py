@@ -157,6 +157,21 @@ def test_a_category_of_many_hundreds_of_values_is_learned_whole(tmp_path):
     assert_like_predict(open_graph(tmp_path / "x.onnx"), out, [*rows[:701], [0, "new"]], tmp_path)
 
 
+def test_the_information_value_of_many_hundreds_of_values_counts_each_row_once(tmp_path):
+    """Each shop is (positives, negatives), and the large ones are the safer."""
+    shops = [(8, 32)] * 255 + [(15, 15)] * 345
+    rows = [
+        [label, f"s{at}"]
+        for at, (ones, zeros) in enumerate(shops)
+        for label in [1] * ones + [0] * zeros
+    ]
+    data = write_csv(tmp_path / "rows.csv", [["label", "shop"], *rows])
+    trained = train(data, tmp_path / "run", *TREES, "--trees", 1, "--holdout", 0)
+    positives, negatives = ((np.array(shops) + 0.5) / np.sum(shops, axis=0)).T
+    expected = np.sum((positives - negatives) * np.log(positives / negatives))
+    assert trained["information_values"]["shop"] == pytest.approx(expected, rel=1e-3)
+
+
 def test_rows_that_cycle_through_values_do_not_hide_any_from_the_sample(tmp_path):
     cycle = [[0, "a"], [1, "b"], [0, "c"], [0, "d"]]
     data = write_csv(tmp_path / "rows.csv", [["label", "shop"], *cycle * 50_001])
