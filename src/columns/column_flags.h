@@ -29,7 +29,8 @@ typedef struct {
     const strings *features; /* If it has any names, every column without a role is left out. */
     const strings *added;    /* Columns that the model of --init-from is to gain. */
 
-    /* The column that a join matched on, or a side table's id. It is no field. */
+    /* The column that a join matched on, or a side table's id. It is no field, unless it is the
+     * join's and --user or --item names it. */
     const char *join_id;
     /* The parts of a join's id of several columns, and its mark of joined rows. They are fields
      * only if a flag names them. May be NULL. */

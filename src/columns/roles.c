@@ -455,6 +455,13 @@ static void leave_out_join_columns(assigner *self)
     }
 }
 
+/* `name` may be NULL. */
+static bool is_user_or_item(const schema *of, const char *name)
+{
+    return name != NULL && ((of->user != NULL && strcmp(of->user, name) == 0) ||
+                            (of->item != NULL && strcmp(of->item, name) == 0));
+}
+
 static muster_status assign(assigner *self, muster_error *error)
 {
     const column_flags *flags = self->flags;
@@ -480,7 +487,7 @@ static muster_status assign(assigner *self, muster_error *error)
     }
     TRY(give_kinds(self, error));
     TRY(give_added(self, error));
-    if (flags->side_table == NULL) {
+    if (flags->side_table == NULL && !is_user_or_item(self->out, flags->join_id)) {
         const column_role id = {.role = ROLE_IGNORED, .flag = "the join's --id"};
         TRY(give_role(self, flags->join_id, id, NULL, error));
     }

@@ -49,6 +49,22 @@ muster_status joiner_open(joiner *self, const join_settings *settings, muster_er
                : status;
 }
 
+/* A join reads the blocks of an earlier one as any table, so a damaged manifest is no error. */
+static void warn_of_lost_weights(const char *earlier, job_events *events)
+{
+    json_auto_t *manifest = NULL;
+    muster_error ignored;
+    if (joined_read(earlier, CHECK_MANIFEST, &manifest, &ignored) == MUSTER_OK &&
+        json_count_at(json_object_get(manifest, "report"), "negatives") > 0 &&
+        json_real_at(manifest, "negative_rate") < 1) {
+        job_events_warn(events,
+                        "%s has negatives that were sampled at the rate %g, and a join does not "
+                        "keep their weights; to get true probabilities, give --negatives only in "
+                        "the last join",
+                        earlier, json_real_at(manifest, "negative_rate"));
+    }
+}
+
 muster_status joiner_open_input(joiner *self, const strings *names, input_settings reading,
                                 muster_error *error)
 {
@@ -57,15 +73,21 @@ muster_status joiner_open_input(joiner *self, const strings *names, input_settin
     reading.output = directory;
     reading.is_joined = false; /* Its rows are not lined up yet, so bad ones may be skipped. */
     TRY(input_open(&self->input, names, reading, error));
-    /* The join would replace a block of its own, and could then never be run again. */
     for (size_t i = 0; i < self->input.paths.count; i++) {
         const char *name = self->input.paths.items[i];
         join_block_place block;
-        if (join_block_find(name, &block) && path_is_same(block.directory.text, directory)) {
+        if (!join_block_find(name, &block)) {
+            continue;
+        }
+        /* The join would replace a block of its own, and could then never be run again. */
+        if (path_is_same(block.directory.text, directory)) {
             return FAIL(error, MUSTER_INVALID,
                         "the input includes %s, a block of the join in --out; name the input's "
                         "own files, or choose another --out",
                         name);
+        }
+        if (block.index == 0) {
+            warn_of_lost_weights(block.directory.text, reading.events);
         }
     }
     return input_make_rereadable(&self->input, directory, error);

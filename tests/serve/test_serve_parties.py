@@ -203,6 +203,18 @@ def test_text_that_only_unjoined_rows_have_among_numbers_is_warned_of_and_scored
     assert reply["probability"] == expected
 
 
+def test_the_joins_id_may_be_the_key_of_a_side_table(parties):
+    names = [f"p{at}" for at in range(120)]
+    bank = [["id", "label"], *([name, at % 2] for at, name in enumerate(names))]
+    parties.join_as("joined", (bank, [["id", "debt"], *([name, 1] for name in names)]))
+    people = [["id", "town"], *([name, f"t{at % 2}"] for at, name in enumerate(names))]
+    side = ["--user", "id", "--users", write_csv(parties.directory / "people.csv", people)]
+    parties.train("--model", "trees", "--trees", 1, "--holdout", 0, follower=side)
+    reply, expected = served_beside_predict(parties, [{"id": name} for name in names[:2]])
+    assert reply["probability"] == expected
+    assert expected[0] < 0.5 < expected[1]
+
+
 def test_ranking_the_inference_protocol_and_openapi_say_it_too(parties):
     server, partner = parties.both("deepfm")
     row = parties.rows[0]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from harness import predict, result, run
-from parties import PLAIN, Pair, table
+from parties import PLAIN, Pair, finish, table
 from tables import fields, fit, fitted, save
 
 FIRST_BLOCK = "block-000000.csv.zst"
@@ -86,3 +86,16 @@ def test_a_glob_that_takes_in_the_manifest_is_told_what_to_name(join, tmp_path):
     fit(tmp_path / "run", day)
     said = run("eval", tmp_path / "run", *sorted(day.glob("[!.]*")), code=2).stderr
     assert f"belongs to the join in {day}" in said
+
+
+@pytest.mark.parametrize("rate", [0.25, 1])
+def test_joining_a_join_warns_if_its_negatives_lose_their_weights(join, tmp_path, start, rate):
+    first = join("first", rate=rate)
+    (tmp_path / "second").mkdir()
+    with Pair(tmp_path / "second", start) as pair:
+        pair.write([], table(range(400), "shop"))
+        words = pair.words("leader", *PLAIN)
+        words[1] = first
+        started = {"leader": start(*words), "follower": pair.start("follower", *PLAIN)}
+        finish(started)
+    assert started["leader"].log().count("a join does not keep their weights") == (rate < 1)
