@@ -167,8 +167,7 @@ static muster_status check_partner_depth(const two_party *self, muster_error *er
                    json_object_get(self->settings->proposal, "partner-depth") == NULL
                ? FAIL(error, MUSTER_INVALID,
                       "the other party asks for --partner-depth %zu, which tells it about smaller "
-                      "sets of "
-                      "rows than the usual %d does; to allow that, give the flag here too",
+                      "sets of rows than the usual %d does; to allow that, give the flag here too",
                       depth, USUAL_PARTNER_DEPTH)
                : MUSTER_OK;
 }

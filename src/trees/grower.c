@@ -3,6 +3,10 @@
 #define TASK_ROWS ((size_t)16384)
 #define ROWS_AHEAD 16 /* A node's rows are scattered, so each is asked for before it is needed. */
 
+/* A split of this party's takes a node from the partner only if it gains so many times as much. It
+ * can still be made a level lower, whereas the partner's could not. */
+#define PARTNER_ADVANTAGE 4
+
 /* A node of the level that is being grown. */
 typedef struct {
     size_t number; /* In the tree. */
@@ -179,6 +183,15 @@ muster_status grower_start(grower *self, const gradient_sum **root, muster_error
                : MUSTER_OK;
 }
 
+/* Tries features whose numbers begin at `first`. `sums` is their part of the node's histogram. */
+static void try_features(tree_split *best, const split_search *node, const feature_list *features,
+                         size_t first, const gradient_sum *sums)
+{
+    for (size_t i = 0; i < features->count; sums += features->at[i++].bins) {
+        split_improve(best, node, first + i, &features->at[i], sums);
+    }
+}
+
 static muster_status find_split(void *context, size_t number, size_t thread, muster_error *error)
 {
     const grower *self = context;
@@ -190,14 +203,15 @@ static muster_status find_split(void *context, size_t number, size_t thread, mus
                                  .rows = node->end - node->begin,
                                  .units = self->job.gradients->units,
                                  .l2 = self->job.settings->l2};
-    const feature_list *own = self->job.features;
-    const size_t count = own->count + (node->route != 0 ? self->job.link->features.count : 0);
-    const gradient_sum *sums = node->histogram;
-    for (size_t i = 0; search.rows >= (size_t)2 * LEAST_LEAF_ROWS && i < count; i++) {
-        const tree_feature *feature =
-            i < own->count ? &own->at[i] : &self->job.link->features.at[i - own->count];
-        split_improve(&node->split, &search, i, feature, sums);
-        sums += feature->bins;
+    if (search.rows < (size_t)2 * LEAST_LEAF_ROWS) {
+        return MUSTER_OK;
+    }
+    try_features(&node->split, &search, self->job.features, 0, node->histogram);
+    if (node->route != 0) {
+        const bool is_last_level = self->depth + 1 == self->job.settings->depth;
+        node->split.gain /= is_last_level ? 1 : PARTNER_ADVANTAGE;
+        try_features(&node->split, &search, &self->job.link->features, self->job.features->count,
+                     node->histogram + self->own_bins);
     }
     return MUSTER_OK;
 }

@@ -104,7 +104,7 @@ def test_the_partner_is_never_shown_how_the_label_holder_splits_the_rows(halves,
     leader, follower = tables(256)
     for ours, theirs in zip(leader[1:], follower[1:], strict=True):
         ours[2] = int(float(ours[2]) > 0.5)
-        ours[1] = int(ours[2] or float(theirs[1]) > 0.8)
+        ours[1] = int(ours[2] or float(theirs[1]) > 0.9)
     halves.join_as("joined", [leader, follower])
     with halves.proxied() as proxy:
         halves.train(*TREES, "--trees", 4, "--holdout", 0, leader=["--no-own-model"])
@@ -118,6 +118,17 @@ def test_the_partner_is_never_shown_how_the_label_holder_splits_the_rows(halves,
     _, first, *later = np.split(asking, np.cumsum(half["trees.sizes"])[:-1])
     assert not first.any()
     assert any(asks[0] for asks in later)
+
+
+def test_a_somewhat_better_column_of_the_label_holders_does_not_shut_the_partner_out(halves):
+    """Only with the partner's column at the root can one tree use both."""
+    labels = {(0, 0): [0] * 50, (0, 1): [0] * 50, (1, 0): [0, 0, 0, 0, 1] * 10, (1, 1): [1] * 50}
+    rows = [(label, *cells) for cells, some in labels.items() for label in some]
+    leader = [["id", "label", "own"], *([f"r{at}", *row[:2]] for at, row in enumerate(rows))]
+    follower = [["id", "debt"], *([f"r{at}", row[2]] for at, row in enumerate(rows))]
+    halves.join_as("joined", [leader, follower])
+    halves.train(*TREES, "--trees", 1, "--holdout", 0, leader=["--no-own-model"])
+    assert len({round(p, 4) for p in halves.probabilities(data="joined")}) >= 3
 
 
 def test_the_partner_cannot_deepen_its_own_view(joined):
