@@ -1,6 +1,6 @@
 """Boosted trees beside LightGBM, and between two parties: quality, time and what leaks.
 
-Usage: trees.py DATA [alone|parties|growth]...
+Usage: trees.py DATA [alone|parties|divisions|growth]...
 LightGBM's figures are kept in the work directory, so it runs once for each table.
 """
 
@@ -42,6 +42,14 @@ TREES = 30
 KNOWN_ROWS = 300
 DRAWS = 10  # Of the known rows.
 MOST_GUESSED_VALUES = 12
+ADULT_ROWS = 6000
+STRONG = ("age", "marital_status", "relationship", "education", "education_num", "capital_gain")
+# The guest's columns of adult, and of how many positive training rows one is kept.
+DIVISIONS = {
+    "strong guest": (STRONG, 1),
+    "strong host": (("race", "sex", "native_country", "workclass", "fnlwgt"), 1),
+    "rare labels": (("age", "relationship", "hours_per_week", "sex"), 10),
+}
 
 Matrix = NDArray[np.float64]
 
@@ -71,18 +79,35 @@ def alone(data: Path) -> None:
         show("  the whole process, over LightGBM's fitting", figure, "at most 1.5", ratio <= 1.5)
 
 
-def join(data: Path, part: str, copies: int = 1) -> None:
-    """Joins the credit pair's rows for the "test", or for any other part the rest."""
+def join_tables(tables: Sequence[Rows], part: str) -> None:
     sides = []
-    for name, role in PARTIES.items():
-        header, *rows = read(data / "credit" / f"{name}.csv")
-        rows = [row for row in rows if (int(row[0]) % 5 == 0) == (part == "test")]
-        rows = [[f"{copy}-{row[0]}", *row[1:]] for copy in range(copies) for row in rows]
-        words = ["join", write(PLACE / f"{name}.csv", [header, *rows]), "--id", "id", "--fresh"]
+    for (name, role), rows in zip(PARTIES.items(), tables, strict=True):
+        words = ["join", write(PLACE / f"{name}.csv", rows), "--id", "id", "--fresh"]
         sides.append(
             [*words, "--role", role, "--match", "plain", "--out", PLACE / f"{name}.{part}"]
         )
     timed_pair(sides)
+
+
+def join(data: Path, part: str, copies: int = 1) -> None:
+    """Joins the credit pair's rows for the "test", or for any other part the rest."""
+    tables = []
+    for name in PARTIES:
+        header, *rows = read(data / "credit" / f"{name}.csv")
+        rows = [row for row in rows if (int(row[0]) % 5 == 0) == (part == "test")]
+        rows = [[f"{copy}-{row[0]}", *row[1:]] for copy in range(copies) for row in rows]
+        tables.append([header, *rows])
+    join_tables(tables, part)
+
+
+def join_adult(table: Rows, guests_columns: Sequence[str], part: str) -> None:
+    """Gives the guest the label, which is the last column, and the host what the guest lacks."""
+    header, *rows = table
+    guests = [-1, *(header.index(name) for name in guests_columns)]
+    hosts = [at for at in range(len(header) - 1) if at not in guests]
+    named = [("id", [*header[:-1], "y"]), *((str(n), row) for n, row in enumerate(rows))]
+    tables = [[[n, *(row[at] for at in own)] for n, row in named] for own in (guests, hosts)]
+    join_tables(tables, part)
 
 
 def training_words(part: str, *flags: object) -> list[list[object]]:
@@ -135,12 +160,21 @@ def recorded_answers(sent: bytearray, rows: int) -> Matrix:
     return np.array(columns, np.float64).reshape(-1, rows).T
 
 
+def as_numbers(column: Sequence[str]) -> Matrix:
+    """[rows][1] for standardized numbers, and [rows][values] of 0 and 1 for a category."""
+    try:
+        numbers = np.array(column, np.float64)[:, None]
+    except ValueError:
+        return np.array(np.array(column)[:, None] == np.unique(column), np.float64)
+    return np.array((numbers - numbers.mean()) / numbers.std())
+
+
 def joined_cells(name: str) -> Matrix:
     """One party's training rows in the order of the join, without their ids."""
     rows: Rows = []
     for block in sorted((PLACE / f"{name}.train").glob("block-*")):
         rows += read(block)[1:]
-    return np.array([row[1:] for row in rows], np.float64)
+    return np.hstack([as_numbers(column) for column in list(zip(*rows, strict=True))[1:]])
 
 
 def best_guess(inputs: Sequence[Matrix], truth: Matrix, by_auc: bool, draws: int = 1) -> float:
@@ -165,23 +199,24 @@ def best_guess(inputs: Sequence[Matrix], truth: Matrix, by_auc: bool, draws: int
     )
 
 
-def show_leaks(sent: Sequence[bytearray]) -> None:
+def show_label_leak(answers: Matrix) -> None:
     """Besides ciphertexts, the host receives only splits of its own columns. Its answers are those
     splits, row by row."""
-    guest, host = joined_cells("guest"), joined_cells("host")
-    labels, guest = guest[:, 0], guest[:, 1:]
-    answers = recorded_answers(sent[1], len(host))
-    show("questions that the host answered", f"{answers.shape[1]}")
+    labels, host = joined_cells("guest")[:, 0], joined_cells("host")
+    show("  questions that the host answered", f"{answers.shape[1]}")
     without = best_guess([host], labels, by_auc=True, draws=DRAWS)
-    views = [host, answers, np.hstack([host, answers])]
-    found = best_guess(views, labels, by_auc=True, draws=DRAWS)
-    what = "the host's AUC for the labels, without the link and with it"
+    found = best_guess(
+        [host, answers, np.hstack([host, answers])], labels, by_auc=True, draws=DRAWS
+    )
+    what = "  the host's AUC for the labels, without the link and with it"
     show(what, f"{without:.3f}, {found:.3f}", "gains under .02", found - without < 0.02)
 
+
+def show_column_leaks(answers: Matrix) -> None:
+    guest, host = joined_cells("guest")[:, 1:], joined_cells("host")
+    views = [host, np.hstack([host, answers])]
     halves = [(column > np.median(column)).astype(np.float64) for column in guest.T]
-    gains = [
-        [best_guess([cells], half, by_auc=True) for cells in (host, views[-1])] for half in halves
-    ]
+    gains = [[best_guess([cells], half, by_auc=True) for cells in views] for half in halves]
     without, found = max(gains, key=lambda pair: pair[1] - pair[0])
     show("  for the upper half of the guest's most exposed column", f"{without:.3f}, {found:.3f}")
 
@@ -193,21 +228,44 @@ def show_leaks(sent: Sequence[bytearray]) -> None:
             show(what, f"{without:.0%}, {found:.0%}")
 
 
-def parties(data: Path) -> None:
-    for part in "train", "test":
-        join(data, part)
+def train_and_score() -> tuple[list[Timing], list[bytearray], dict[str, float]]:
+    """Gives each party's timing and what it sent, and the result of `eval`."""
     sides = training_words("train", "--trees", TREES, "--holdout", 0)
     with recorded() as (ports, sent):  # Without TLS, so that the record can be read.
         timings = timed_pair(sides, ports, BUILD / "muster_without_tls")
     scoring = [["eval", PLACE / f"{name}.run", PLACE / f"{name}.test"] for name in PARTIES]
-    scored = timed_pair(scoring)[0].result()
+    return timings, sent, timed_pair(scoring)[0].result()
+
+
+def parties(data: Path) -> None:
+    for part in "train", "test":
+        join(data, part)
+    timings, sent, scored = train_and_score()
     figure = f"{scored['auc']:.4f}, {scored['auc_alone']:.4f}"
     show("credit pair: AUC, and the guest's alone", figure, "at least .787", scored["auc"] >= 0.787)
     guest, host = (timing.cpu_seconds for timing in timings)
     what = f"  processor seconds for {TREES} trees, the guest's and the host's"
     show(what, f"{guest:.1f} + {host:.1f}", "at most 60", guest + host <= 60)
     show("  MB sent by the guest, and by the host", ", ".join(f"{len(s) / 1e6:.1f}" for s in sent))
-    show_leaks(sent)
+    answers = recorded_answers(sent[1], len(joined_cells("host")))
+    show_label_leak(answers)
+    show_column_leaks(answers)
+
+
+def divisions(data: Path) -> None:
+    """Deals the columns of some of adult's rows to the two parties in several ways."""
+    header, *rows = read(data / "adult/train.csv")
+    test = data / "adult/test.csv"
+    for name, (columns, spacing) in DIVISIONS.items():
+        kept = [row for n, row in enumerate(rows) if row[-1] == "0" or n % spacing == 0]
+        table = [header, *kept[:ADULT_ROWS]]
+        pooled = lightgbm(Table(f"adult-{spacing}", write(PLACE / "pooled.csv", table), test))
+        join_adult(table, columns, "train")
+        join_adult(read(test), columns, "test")
+        _, sent, scored = train_and_score()
+        figure = f"{scored['auc']:.3f}, {scored['auc_alone']:.3f}, {pooled['auc']:.3f}"
+        show(f"adult, {name}: AUC, the guest's alone, and LightGBM's on both tables", figure)
+        show_label_leak(recorded_answers(sent[1], ADULT_ROWS))
 
 
 def growth(data: Path) -> None:
@@ -231,7 +289,7 @@ def main() -> None:
         print("trees: left out, since it needs the directory DATA", file=sys.stderr)
         return
     PLACE.mkdir(parents=True, exist_ok=True)
-    for part in alone, parties, growth:
+    for part in alone, parties, divisions, growth:
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             part(Path(sys.argv[1]))
 
