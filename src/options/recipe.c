@@ -13,6 +13,7 @@
 #define MOST_HISTORY_DROPOUT 0.75
 #define NARROW_WIDTH ((uint64_t)6 * FULL_COLUMN_WIDTH)
 #define WIDE_WIDTH ((uint64_t)24 * FULL_COLUMN_WIDTH)
+#define VERY_WIDE_WIDTH ((uint64_t)32 * FULL_COLUMN_WIDTH)
 #define LARGE_ROWS 100000
 #define LARGE_BATCH 1024
 #define HUGE_ROWS 8000000
@@ -163,12 +164,17 @@ static muster_status choose_second_rates(options *chosen, const training_data *d
     size_t values[GRAPH_MAX_SCALED_FIELDS];
     uint64_t width;
     TRY(dataset_width(&data->rows, fields <= COUNT_OF(values) ? values : NULL, &width, error));
-    const double wideness = way_between(NARROW_WIDTH, WIDE_WIDTH, width + data->peer_width);
+    width += data->peer_width;
+    const double wideness = way_between(NARROW_WIDTH, WIDE_WIDTH, width);
     scale_fields(values, fields <= COUNT_OF(values) ? fields : 0, wideness, extras);
     const double largeness = way_between(LARGE_ROWS, 10 * (uint64_t)LARGE_ROWS, data->train_count);
     TRY(default_number(chosen, "average", between(0.45, 0.2, largeness), error));
     TRY(default_number(chosen, "dense-rate", between(0.005, 0.002, wideness), error));
-    return default_rates(chosen, rates_for(wideness), error);
+    id_rates rates = rates_for(wideness);
+    /* Every column's step moves the sum of a row's embeddings the same way. With hundreds of
+     * columns at a wide table's rate, the square of that sum swings ever further. */
+    rates.learning_rate *= (double)VERY_WIDE_WIDTH / (double)MAX(width, VERY_WIDE_WIDTH);
+    return default_rates(chosen, rates, error);
 }
 
 muster_status recipe_fill_step_sizes(options *chosen, uint64_t rows, muster_error *error)

@@ -31,6 +31,18 @@ def test_rates_fall_by_degrees_as_a_table_widens(tmp_path):
     assert rates[1] > rates[2] > 0.9 * rates[1]
 
 
+def test_hundreds_of_columns_do_not_make_training_overshoot(tmp_path):
+    """One column of 300 decides the label, but for a fifth of the rows. The best logloss is 0.5."""
+    draw = random.Random(1)
+    rows = [[draw.randrange(100) for _ in range(300)] for _ in range(1200)]
+    labelled = ([int((row[0] < 50) == (draw.random() < 0.8)), *row] for row in rows)
+    data = write_csv(
+        tmp_path / "rows.csv", [["label", *(f"x{at}" for at in range(300))], *labelled]
+    )
+    done = train(data, tmp_path / "run", "--epochs", 3, "--holdout", 0.25)
+    assert done["valid_logloss"] < 0.68
+
+
 def test_only_a_narrow_table_scales_down_its_columns_of_few_values(tmp_path):
     narrow = metadata(trained(tmp_path, [2, 30, 400]), "graph")["field_scales"]
     assert 0.25 <= narrow[0] < narrow[1] < narrow[2] == 1
