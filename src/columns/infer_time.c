@@ -288,6 +288,36 @@ muster_status infer_time_from_numbers(const sample *from, size_t column, inferen
     return MUSTER_OK;
 }
 
+/* Each count's size tells its unit, so that files in seconds and in milliseconds can be mixed. A
+ * counter that merely grows past 11 digits would thus jump back from the year 5138 to 1973, and
+ * histories would hold later events. This refuses counts of several units unless all are dates. */
+static muster_status check_units(const sample *from, size_t column, const char *name,
+                                 muster_error *error)
+{
+    double least_unit = INFINITY; /* In microseconds. */
+    double most_unit = 0;
+    span too_late = {0};
+    for (size_t row = 0; row < from->rows.count; row++) {
+        const span text = sample_cell(from, column, row);
+        const time_rules rules = {
+            .format = TIME_ISO, .takes_counts = true, .style = from->rows.at[row].style};
+        const numeral read = number_read(text, rules.style);
+        int64_t time;
+        if (read.kind == NUMBER_VALID && read.value >= 1 && timestamp_read_as(text, rules, &time)) {
+            least_unit = MIN(least_unit, (double)time / read.value);
+            most_unit = MAX(most_unit, (double)time / read.value);
+            too_late = timestamp_day(time) > LAST_LIKELY_DAY ? text : too_late;
+        }
+    }
+    return too_late.size == 0 || most_unit < 10 * least_unit
+               ? MUSTER_OK
+               : FAIL(error, MUSTER_INVALID,
+                      "--time %s: by their sizes, its numbers count from 1970 in several units, "
+                      "and %s is after 2099, so their order is in doubt; if they count from "
+                      "another start, divide them so that all are under 100,000,000",
+                      name, text_excerpt(too_late).text);
+}
+
 muster_status infer_event_time(const sample *from, size_t column, cell_rules rules, inference *out,
                                muster_error *error)
 {
@@ -299,6 +329,7 @@ muster_status infer_event_time(const sample *from, size_t column, cell_rules rul
         out->field.time_format = TIME_DIGITS;
     } else if (2 * counts.epochs > numbers && counts.epochs >= counts.fitting[TIME_DAY_FIRST] &&
                counts.epochs >= counts.fitting[TIME_MONTH_FIRST]) {
+        TRY(check_units(from, column, out->field.name, error));
         out->field.time_format = TIME_ISO;
     } else if (is_order_in_doubt(&counts)) {
         return FAIL(error, MUSTER_INVALID, "--time %s: " ORDER_IN_DOUBT, out->field.name,

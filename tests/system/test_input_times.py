@@ -149,6 +149,15 @@ def test_small_numbers_order_the_events_and_give_no_feature(tmp_path):
     assert len(set(fit_and_score(tmp_path / "run", rows, "--time", "at"))) == 1
 
 
+def test_counts_may_mix_units_only_if_they_are_dates(iso_as_time, tmp_path):
+    mixed = written(lambda at: int(at.timestamp()) * (1000 if at.minute % 2 else 1))
+    assert fit_and_score(tmp_path / "mixed", mixed, "--time", "at") == iso_as_time
+    # Milliseconds since the log began pass 11 digits in its fourth year.
+    elapsed = written(lambda at: int((at - START).total_seconds()) * 1000)
+    data = save(tmp_path / "elapsed.csv", elapsed)
+    assert "in several units" in fit(tmp_path / "run", data, "--time", "at", code=2).stderr
+
+
 def test_a_spreadsheets_day_numbers_are_marked(tmp_path):
     data = save(tmp_path / "data.csv", written(lambda at: at.timestamp() / 86400 + 25569))
     assert "a spreadsheet's days" in fit(tmp_path / "run", data, "--time", "at").stderr
