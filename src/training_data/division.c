@@ -127,6 +127,43 @@ static muster_status check_validation_rows(const training_data *self, job_events
     return MUSTER_OK;
 }
 
+/* Looks for a head that has a value in a row whose first label is negative. */
+typedef struct {
+    size_t heads;
+    size_t found; /* The number of such a head, or 0. */
+} sampled_head;
+
+static void find_sampled_head(void *context, uint64_t number, const uint64_t *row)
+{
+    sampled_head *self = context;
+    for (size_t head = 1; head < self->heads && self->found == 0; head++) {
+        if (row_truth(row, self->heads, 0) == 0 && !isnan(row_truth(row, self->heads, head))) {
+            self->found = head;
+        }
+    }
+}
+
+/* --negative-rate shifts the first label's logit. That does nothing for another head whose rows
+ * were sampled too. */
+static muster_status warn_of_sampled_heads(const training_data *self, job_events *events,
+                                           muster_error *error)
+{
+    const schema_head *heads = self->schema.heads.at;
+    sampled_head search = {.heads = self->schema.heads.count};
+    if (search.heads < 2 || heads[0].rule.negative_rate == 0) {
+        return MUSTER_OK;
+    }
+    TRY(row_set_visit(&self->train, find_sampled_head, &search, error));
+    if (search.found > 0) {
+        job_events_warn(events,
+                        "--negative-rate corrects only \"%s\", but \"%s\" also has values in the "
+                        "sampled rows, so its predictions will be biased; to correct every head, "
+                        "give the negative rows a --weight of %g in place of that flag",
+                        heads[0].name, heads[search.found].name, 1 / heads[0].rule.negative_rate);
+    }
+    return MUSTER_OK;
+}
+
 /* Sets `totals`. The party without labels gets those of a label with even classes. */
 static muster_status weigh_training_rows(training_data *self, muster_error *error)
 {
@@ -287,6 +324,7 @@ muster_status training_data_divide(training_data *self, const holdout_settings *
     }
     TRY(weigh_training_rows(self, error));
     TRY(check_training_rows(self, error));
+    TRY(warn_of_sampled_heads(self, events, error));
     if (self->flip > 0) {
         undo_flips(&self->totals.heads[0], self->flip);
     }

@@ -71,6 +71,15 @@ def test_the_task_picks_the_model(data, tmp_path, flags, model):
     assert metadata(tmp_path, "settings")["model"] == model
 
 
+def test_a_head_that_negative_rate_cannot_correct_gets_a_warning(data, tmp_path):
+    flags = ["--label", "label", "--negative-rate", 0.25, *SMALL]
+    after_clicks = run("train", data, *flags, "--label", "bought", "--out", tmp_path / "one")
+    assert "--negative-rate" not in after_clicks.stderr
+    in_all_rows = run("train", data, *flags, "--target", "at", "--out", tmp_path / "other")
+    assert '"at" also has values in the sampled rows' in in_all_rows.stderr
+    assert "a --weight of 4 " in in_all_rows.stderr
+
+
 def test_each_changed_flag_is_refused_by_name(data, tmp_path):
     users = [["user", "age"], *([f"u{i}", i % 7] for i in range(300))]
     table = write_csv(tmp_path / "users.csv", users)
