@@ -2,7 +2,8 @@
 
 typedef struct {
     feature_store *store;
-    bool needs_positive; /* Only rows with a positive first label are events. */
+    bool needs_positive;    /* Only rows with a positive first label are events. */
+    bool has_own_histories; /* Some row has the column that replaces the log's history. */
     encoder encoder;
     encoded *threads; /* Each thread's current chunk. */
     sorter unsorted;
@@ -36,6 +37,7 @@ static muster_status collect_chunk(void *context, scan_chunk *chunk, muster_erro
         while (chunk->rows.at[number].is_bad) {
             number++;
         }
+        self->has_own_histories |= !store->main->is_retrieval && rows->events.at[i].has_history;
         const uint64_t user = row[store->id_words[SIDE_USERS]];
         const user_event added = {.time = encoded_time(rows, i),
                                   .item = row[store->id_words[SIDE_ITEMS]]};
@@ -119,5 +121,13 @@ muster_status event_input_read(feature_store *store, const input *from,
     encoder_close(&self.encoder);
     sorter_free(&self.unsorted);
     TRY(status);
-    return main->is_retrieval ? finish_names(store, plan->earlier, error) : MUSTER_OK;
+    if (main->is_retrieval) {
+        return finish_names(store, plan->earlier, error);
+    }
+    if (plan->warns_if_empty && store->events.user_count == 0 && !self.has_own_histories) {
+        job_events_warn(from->settings.events, "every history is empty, since no row has %s",
+                        self.needs_positive ? "a user, an item and a first label of at least 0.5"
+                                            : "both a user and an item");
+    }
+    return MUSTER_OK;
 }

@@ -13,7 +13,8 @@ typedef struct {
     uint64_t expected_rows;       /* For reports of progress. */
     uint64_t sorting_bytes;       /* The memory for sorting. */
     uint64_t borrowed_bytes;      /* The part of that which the input's own memory gives up. */
-    event_storage storage;
+    event_storage storage;        /* Where the log may keep its events. */
+    bool warns_if_empty; /* The input is the whole log, so without events no row has a history. */
 } event_input_plan;
 
 /* Fills the event log of the prepared `store`. A row is an event if it has a user and an item and,

@@ -237,7 +237,8 @@ static muster_status read_events(training_data *self, const data_settings *setti
         .expected_rows = rows->expected_rows,
         .sorting_bytes = spare + borrowed_bytes(settings),
         .borrowed_bytes = borrowed_bytes(settings),
-        .storage = {.memory_bytes = spare / 2, .directory = settings->run}};
+        .storage = {.memory_bytes = spare / 2, .directory = settings->run},
+        .warns_if_empty = true};
     return event_input_read(&self->store, &self->source, &plan, error);
 }
 

@@ -162,3 +162,12 @@ def test_a_log_larger_than_memory_gives_the_same_model(tmp_path):
     assert code == 0, log
     train(data, tmp_path / "large", *flags, "--threads", 1)
     assert model_bytes(tmp_path / "small") == model_bytes(tmp_path / "large")
+
+
+def test_a_log_without_events_gets_a_warning_unless_its_rows_have_histories(tmp_path):
+    rates = [[0.1 + label / 10, *rest] for label, *rest in LOG]
+    flags = ["--label", "label", *EVENTS, *QUICK, "--out", tmp_path / "run", "--fresh"]
+    bare = save(tmp_path / "bare.csv", [HEADER, *rates])
+    assert "every history is empty" in run("train", bare, *flags).stderr
+    listed = [[*HEADER, "history"], *([*row, "i1|i2"] for row in rates)]
+    assert "warning" not in run("train", save(tmp_path / "listed.csv", listed), *flags).stderr
