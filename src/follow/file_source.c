@@ -6,6 +6,7 @@
 #include "lake/loader.h"
 #include "listing/join_files.h"
 #include "listing/partition.h"
+#include "listing/table_formats.h"
 
 #include <fcntl.h>
 
@@ -209,6 +210,10 @@ static muster_status attempt(file_source *self, file_reader read, void *context,
     if (listing_is_columnar_name(whole.text)) { /* A missing module is no fault of the file's. */
         const lake_module *module;
         TRY(lake_load(whole.text, &module, error));
+        if (!self->has_checked_format) {
+            self->has_checked_format = true;
+            table_formats_warn(whole.text, NULL, self->events);
+        }
     }
     if (join_block_is(whole.text)) { /* Its rows' weights depend on the whole join. */
         *out = ATTEMPT_FAULTY;

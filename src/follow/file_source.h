@@ -31,6 +31,7 @@ typedef struct {
     muster_error first_fault; /* That of the first of those. */
     muster_error last_fault;  /* Of the last attempt to read, or empty if that succeeded. */
     uint64_t retries;         /* The failures in a row. */
+    bool has_checked_format;  /* It has looked for the log of a table format, such as Delta Lake. */
     bool has_waited;          /* It has said that it waits for files. */
 } file_source;
 

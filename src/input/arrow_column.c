@@ -17,7 +17,9 @@
 
 #define FAULT(self, ...) snprintf((self)->fault, sizeof(self)->fault, __VA_ARGS__)
 
-/* Each format with its kind, width and scale. One that ends in a colon goes on with parameters. */
+/* Each format with its kind, width and scale. One that ends in a colon goes on with parameters.
+ * Binary is text too, since Impala, older Hive and others store strings so. Like any text, it is
+ * checked to be UTF-8 when it is read. */
 static const struct {
     const char *format;
     arrow_type type;
@@ -38,6 +40,8 @@ static const struct {
     {"ttn", {ARROW_TIME, 8, 9}},       {"+l", {ARROW_LIST, 4, 0}},
     {"+L", {ARROW_LIST, 8, 0}},        {"+vl", {ARROW_LIST_VIEW, 4, 0}},
     {"+vL", {ARROW_LIST_VIEW, 8, 0}},  {"+w:", {ARROW_FIXED_LIST, 0, 0}},
+    {"z", {ARROW_TEXT, 4, 0}},         {"Z", {ARROW_TEXT, 8, 0}},
+    {"vz", {ARROW_TEXT_VIEW, 0, 0}},
 };
 
 /* The parameters are "PRECISION,SCALE" and perhaps ",BITS". */
@@ -95,9 +99,14 @@ span arrow_metadata(const arrow_schema *schema, const char *key)
 static const char *name_of_format(const char *format)
 {
     static const char *const names[][2] = {
-        {"z", "binary"},           {"Z", "binary"},    {"vz", "binary"},     {"w:", "binary"},
-        {"tD", "duration"},        {"ti", "interval"}, {"+s", "struct"},     {"+m", "map"},
-        {"+r", "run-end encoded"}, {"+u", "union"},    {"+", "nested list"},
+        {"w:", "fixed-size binary"},
+        {"tD", "duration"},
+        {"ti", "interval"},
+        {"+s", "struct"},
+        {"+m", "map"},
+        {"+r", "run-end encoded"},
+        {"+u", "union"},
+        {"+", "nested list"},
     };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (cell_starts_with(span_of(format), names[i][0])) {

@@ -236,7 +236,9 @@ muster_status batch_run_spell(batch_run *self, size_t row, size_t column, rules_
     }
     const size_t valid = arrow_column_is_text(&of->type) ? text_valid_prefix(*out) : out->size;
     return valid == out->size ? MUSTER_OK
-                              : FAIL(error, MUSTER_INVALID, "byte 0x%02x is not UTF-8 text",
+                              : FAIL(error, MUSTER_INVALID,
+                                     "byte 0x%02x is not UTF-8 text; if the column is binary, cast "
+                                     "it to text such as hexadecimal, or leave it out",
                                      (uint8_t)out->data[valid]);
 }
 

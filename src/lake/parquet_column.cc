@@ -309,6 +309,9 @@ column_stream open_as_dictionary(const parquet::RowGroupMetaData &group, int lea
     case arrow::Type::STRING:
     case arrow::Type::LARGE_STRING:
     case arrow::Type::STRING_VIEW:
+    case arrow::Type::BINARY:
+    case arrow::Type::LARGE_BINARY:
+    case arrow::Type::BINARY_VIEW:
         return open_as<parquet::ByteArrayType>(group, leaf, pages, arrow::utf8(), memory);
     case arrow::Type::INT8:
     case arrow::Type::UINT8:

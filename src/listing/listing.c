@@ -3,6 +3,7 @@
 #include "lake/loader.h"
 #include "listing/partition.h"
 #include "listing/signature.h"
+#include "listing/table_formats.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -38,10 +39,13 @@ static bool has_any_extension(span name, const char *const *extensions, size_t c
     return false;
 }
 
+/* Users of pandas often add the codec of a file's pages to its name, as in day.parquet.gzip. */
 bool listing_is_columnar_name(const char *name)
 {
-    static const char *const extensions[] = {".parquet", ".pq",      ".orc", ".arrow",
-                                             ".arrows",  ".feather", ".ipc"};
+    static const char *const extensions[] = {
+        ".parquet",        ".parq",        ".pq",           ".parquet.gzip", ".parquet.gz",
+        ".parquet.snappy", ".parquet.zst", ".parquet.zstd", ".orc",          ".arrow",
+        ".arrows",         ".feather",     ".ipc"};
     return has_any_extension(span_of(name), extensions, COUNT_OF(extensions));
 }
 
@@ -67,8 +71,11 @@ bool listing_passes_over(const char *entry, bool is_directory, rules_version rul
 {
     const bool is_partition =
         is_directory && rules != RULES_1 && partition_is_folder(span_of(entry));
+    /* Hadoop marks each folder in S3 with an empty object, such as day=1_$folder$. */
+    const bool is_of_system = is_directory ? strcmp(entry, "lost+found") == 0
+                                           : signature_has_extension(span_of(entry), "_$folder$");
     return entry[0] == '.' || (entry[0] == '_' && !is_partition) ||
-           (is_directory && rules != RULES_1 && strcmp(entry, "lost+found") == 0);
+           (is_of_system && rules != RULES_1);
 }
 
 /* The path of `name` without any links, or "" if it has none. A folder's ends in a slash. */
@@ -246,25 +253,55 @@ static muster_status search_folder(listing *self, const char *folder, const char
     return module->list(folder, descends ? LAKE_LIST_ALL : LAKE_LIST_CHILDREN, visitor, error);
 }
 
+/* Reads a regular file's first bytes into `buffer`. Gives none if that fails. */
+static span read_local_start(const char *name, char buffer[SIGNATURE_BYTES])
+{
+    ssize_t size = 0;
+    struct stat info;
+    file opened;
+    muster_error ignored;
+    if (stat(name, &info) == 0 && S_ISREG(info.st_mode) &&
+        file_open(&opened, name, O_RDONLY, &ignored) == MUSTER_OK) {
+        size = read(opened.descriptor, buffer, SIGNATURE_BYTES);
+        file_close(&opened);
+    }
+    return (span){buffer, size > 0 ? (size_t)size : 0};
+}
+
+/* Whether the first bytes of a file or an object are those of a columnar format. */
+static muster_status begins_as_columnar(const char *name, bool *out, muster_error *error)
+{
+    char buffer[SIGNATURE_BYTES] = {0};
+    span start = {.data = buffer};
+    if (lake_is_url(name)) {
+        SCOPED(lake_pass_close) lake_pass pass = {0};
+        TRY(lake_pass_prepare(&pass, name, error));
+        lake_object *object;
+        TRY(pass.module->open_object(pass.session, name, &(uint64_t){0}, &object, error));
+        const muster_status status =
+            pass.module->read_object(object, 0, buffer, sizeof buffer, &start.size, error);
+        pass.module->close_object(object);
+        TRY(status);
+    } else {
+        start = read_local_start(name, buffer);
+    }
+    *out = signature_columnar(name, start) != LAKE_NOT_COLUMNAR;
+    return MUSTER_OK;
+}
+
 /* Says that a file in a directory is not read, and names its format if it is an archive. */
 static void note_left_out(listing *self, const char *name, muster_error *last_archive)
 {
     char start[SIGNATURE_BYTES] = {0};
-    ssize_t size = 0;
-    struct stat info;
-    file opened;
+    const span bytes = read_local_start(name, start);
     muster_error cause;
-    if (stat(name, &info) == 0 && S_ISREG(info.st_mode) &&
-        file_open(&opened, name, O_RDONLY, &cause) == MUSTER_OK) {
-        size = read(opened.descriptor, start, sizeof start);
-        file_close(&opened);
-    }
-    const span bytes = {start, size > 0 ? (size_t)size : 0};
     if (listing_is_columnar_name(name)) {
         job_events_note(self->events,
                         "left out %s: its directory also holds text tables; to read it, name it "
                         "with a glob such as '**/*%s'",
                         name, strrchr(name, '.'));
+    } else if (is_text_name(name)) {
+        job_events_note(self->events, "left out %s: it is empty", name);
     } else if (signature_is_gzip(bytes) || signature_is_zstd(bytes) ||
                signature_check(name, bytes, &cause) == MUSTER_OK) {
         job_events_note(self->events, "left out %s: it is not named like a table", name);
@@ -293,15 +330,45 @@ static int by_each_part(const void *one, const void *other)
     return listing_compare(((const listed_file *)one)->name, ((const listed_file *)other)->name);
 }
 
+/* Whether the files are to be read as text. Beside files that are named as columnar, an empty file
+ * is only a marker. Those with no extension may then be columnar too, since Hive and Athena write
+ * theirs so, and the bytes of the first by name decide. */
+static muster_status holds_text(const listing *self, bool *out, muster_error *error)
+{
+    bool has_columnar = false;
+    bool has_text = false;
+    bool has_sure_text = false;
+    const char *first_bare = NULL;
+    for (size_t i = 0; i < self->files.count; i++) {
+        const listed_file *next = &self->files.at[i];
+        has_columnar |= listing_is_columnar_name(next->name);
+        has_text |= is_text_name(next->name);
+        if (next->size == 0 || !is_text_name(next->name)) {
+            continue;
+        }
+        if (strchr(basename(next->name), '.') != NULL) {
+            has_sure_text = true;
+        } else if (first_bare == NULL || strcmp(next->name, first_bare) < 0) {
+            first_bare = next->name;
+        }
+    }
+    if (!has_columnar || has_sure_text || self->rules == RULES_1) {
+        *out = has_text;
+        return MUSTER_OK;
+    }
+    bool is_columnar = true;
+    TRY(first_bare != NULL ? begins_as_columnar(first_bare, &is_columnar, error) : MUSTER_OK);
+    *out = !is_columnar;
+    return MUSTER_OK;
+}
+
 /* Keeps the tables among what directories held, and sorts all. Where there is text, columnar files
  * are left out, since they are often its copies. The order of rows decides a model's bytes, so each
  * kind keeps the order that release 0.1 gave it. */
-static void choose_tables(listing *self, muster_error *last_archive)
+static muster_status choose_tables(listing *self, muster_error *last_archive, muster_error *error)
 {
-    bool has_text = false;
-    for (size_t i = 0; i < self->files.count; i++) {
-        has_text |= is_text_name(self->files.at[i].name);
-    }
+    bool has_text;
+    TRY(holds_text(self, &has_text, error));
     if (self->files.count > 0) {
         qsort(self->files.at, self->files.count, sizeof *self->files.at,
               has_text ? by_each_part : by_whole_name);
@@ -309,7 +376,10 @@ static void choose_tables(listing *self, muster_error *last_archive)
     size_t kept = 0;
     for (size_t i = 0; i < self->files.count; i++) {
         const listed_file next = self->files.at[i];
-        if (next.is_named || (has_text ? is_text_name : listing_is_columnar_name)(next.name)) {
+        const bool is_table = is_text_name(next.name)
+                                  ? has_text || next.size > 0
+                                  : !has_text && listing_is_columnar_name(next.name);
+        if (next.is_named || is_table) {
             self->files.at[kept++] = next;
         } else {
             note_left_out(self, next.name, last_archive);
@@ -317,6 +387,22 @@ static void choose_tables(listing *self, muster_error *last_archive)
         }
     }
     self->files.count = kept;
+    return MUSTER_OK;
+}
+
+/* In S3 each look at a folder costs requests, so only the first file's folders get one. */
+static void warn_of_table_formats(const listing *self)
+{
+    const char *previous = NULL;
+    for (size_t i = 0; i < self->files.count; i++) {
+        const char *name = self->files.at[i].name;
+        if (listing_is_columnar_name(name)) {
+            if (table_formats_warn(name, previous, self->events) || lake_is_url(name)) {
+                return;
+            }
+            previous = name;
+        }
+    }
 }
 
 /* Whether a file is one that `sorted` also has under its own name, as one behind `latest` is. */
@@ -368,7 +454,8 @@ static muster_status read_folder(listing *self, const char *operand, const char 
     self->folders_at = partition_start(folder, true);
     TRY(search_folder(self, folder, pattern, 0, error));
     muster_error last_archive = {{0}};
-    choose_tables(self, &last_archive);
+    TRY(choose_tables(self, &last_archive, error));
+    warn_of_table_formats(self);
     /* A run that release 0.1 began has read such files twice, and must go on doing so. */
     TRY(self->rules != RULES_1 && !lake_is_url(folder) ? drop_second_names(self, folder, error)
                                                        : MUSTER_OK);

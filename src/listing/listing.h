@@ -49,7 +49,7 @@ int listing_compare(const char *one, const char *other);
 bool listing_resolve(const char *root, const char *name, bool is_folder, path *out);
 
 /* Whether an entry of a directory is left out of the input. Hidden files, markers like _SUCCESS
- * and a file system's lost+found are, but a partition folder like _day=1 is not. */
+ * or x_$folder$, and lost+found are, but a partition folder like _day=1 is not. */
 bool listing_passes_over(const char *entry, bool is_directory, rules_version rules);
 
 #endif

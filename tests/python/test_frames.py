@@ -177,7 +177,7 @@ def test_lists_of_floats_are_vectors_with_the_flag_and_get_a_warning_without(
 
 def test_a_column_with_no_text_is_an_error_only_if_it_is_needed(model_of):
     table = labelled([1, 2, 3, 4]).append_column("blob", pa.array([b"\xff"] * 4))
-    with pytest.raises(muster.InvalidError, match=r"column 3 \(blob\): its type \(binary\)"):
+    with pytest.raises(muster.InvalidError, match=r"column 3 \(blob\): byte 0xff is not UTF-8"):
         model_of(table)
     assert model_of(table, ignore="blob") == model_of(labelled([1, 2, 3, 4]))
 

@@ -199,6 +199,24 @@ def test_a_prefix_of_more_than_a_thousand_objects_is_read_whole_and_in_order(put
     assert kept("s3://logs/many/**/10?9.parquet") == wanted[100:]
 
 
+def test_objects_with_no_extension_are_read_beside_parquet_and_markers_are_not(put, trained):
+    put("hive/day=1_$folder$", b"")
+    put("hive/day=1/000000_0", as_bytes(TABLE[:100]))
+    put("hive/day=1/part-1.parquet", as_bytes(TABLE[100:]))
+    done = run("predict", trained, "s3://logs/hive", "--keep", "day")
+    assert [row[0] for row in parse(done.stdout)[1:]] == ["1"] * 400
+    assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
+def test_a_table_that_keeps_replaced_files_gets_a_warning(put, trained, log):
+    table = f"table-{len(log)}"
+    put(f"{table}/{log}", b"{}")
+    put(f"{table}/data/day=1/a.parquet", as_bytes(TABLE))
+    said = run("eval", trained, f"s3://logs/{table}/data/day=*").stderr
+    assert f"s3://logs/{table}/{log.split('/')[0]} is the log of" in said
+
+
 @pytest.mark.parametrize("fault", ["cut", 503])
 def test_a_fault_in_mid_file_changes_nothing(put, relay, large, tmp_path, fault):
     relay.decide = lambda count: fault if count % 6 == 0 else None

@@ -230,6 +230,14 @@ def test_a_type_that_cannot_be_read_matters_only_if_it_is_used(trained, tmp_path
     assert run("predict", tmp_path / "run", data).stdout == run("predict", trained, text).stdout
 
 
+@pytest.mark.parametrize("writer", ["pyarrow", "polars", "polars ipc", "orc"])
+def test_strings_that_are_stored_as_binary_are_text(trained, tmp_path, writer):
+    table = TABLE.set_column(3, "city", TABLE["city"].cast(pa.binary()))
+    WRITERS[writer](table.append_column("hash", [[b"\x9f\0"] * 400]), data := tmp_path / "data")
+    assert "(hash): byte 0x9f is not UTF-8 text; if the column is binary" in refusal(tmp_path, data)
+    assert fitted(tmp_path / "run", data, "--ignore", "hash") == model_bytes(trained)
+
+
 def test_a_column_that_is_not_used_is_not_decoded(trained, tmp_path):
     data = parquet(tmp_path / "a.parquet", TABLE.append_column("extra", TABLE["user"]))
     start = pq.read_metadata(data).row_group(0).column(6).dictionary_page_offset
@@ -347,11 +355,51 @@ def test_partition_folders_give_columns_also_when_one_is_named(tmp_path):
     assert parse(one) == parse(run("predict", out, whole, "--keep", "hour").stdout)[:201]
 
 
-def test_a_directory_that_also_holds_text_gives_only_that(trained, tmp_path):
+@pytest.mark.parametrize("name", ["a.csv", "part-00000"])
+def test_a_directory_that_also_holds_text_gives_only_that(trained, tmp_path, name):
     parquet(tmp_path / "data/a.parquet", TABLE)
-    save(tmp_path / "data/a.csv", ROWS)
+    save(tmp_path / "data" / name, ROWS)
     assert "with a glob such as '**/*.parquet'" in fit(tmp_path / "run", tmp_path / "data").stderr
     assert model_bytes(tmp_path / "run") == model_bytes(trained)
+
+
+def test_a_directory_gives_the_files_of_every_writer_and_none_of_their_markers(trained, tmp_path):
+    for at, name in enumerate(["a.snappy.parquet", "b_00001_athena", "c.0.parq", "d.parquet.gzip"]):
+        parquet(tmp_path / "data/day=1" / name, TABLE[at * 100 : at * 100 + 100])
+    for marker in ("day=1_$folder$", "done"):
+        save(tmp_path / "data" / marker, b"")
+    done = run("predict", trained, tmp_path / "data", "--keep", "day")
+    wanted = parse(run("predict", trained, trained.parent / "a.csv").stdout)[1:]
+    assert parse(done.stdout)[1:] == [["1", *row] for row in wanted]
+    assert "done: it is empty" in done.stderr
+    assert "$folder$" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("log", "title"),
+    [
+        ("_delta_log/00000000000000000000.json", "Delta Lake"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/00000-1f.metadata.json", "Iceberg"),
+        ("metadata/schema.json", None),
+    ],
+)
+def test_a_table_that_keeps_replaced_files_gets_one_warning(trained, tmp_path, log, title):
+    parquet(tmp_path / "lake/plain/a.parquet", TABLE)
+    save(tmp_path / "lake/t" / log, b"{}")
+    files = [parquet(tmp_path / f"lake/t/data/day={day}/a.parquet", TABLE) for day in (1, 2)]
+
+    def warnings(*words, cwd=tmp_path):
+        return run(*words, cwd=cwd).stderr.count(f" {title} table" if title else "is the log of")
+
+    wanted = 1 if title else 0
+    assert warnings("train", "lake/t", *QUICK, "--label", "label", "--out", "run") == wanted
+    for data in ("lake", "lake/t/data/day=2", "lake/t/**/*.parquet"):
+        assert warnings("eval", trained, data) == wanted
+    assert warnings("eval", trained, "data", cwd=tmp_path / "lake/t") == wanted
+    assert warnings("eval", trained, *files) == 0
+    following = ["--follow", "--label", "label", "--batch", 400, "--max-steps", 2]
+    assert warnings("train", "lake/t", *following, "--out", "followed") == wanted
 
 
 @pytest.mark.parametrize(
