@@ -2,6 +2,8 @@
 
 #include "cell/cell.h"
 
+#include <errno.h>
+
 /* What is made from a run stays in the cache, and each column's dictionary serves many of its rows.
  */
 #define RUN_CELLS ((size_t)64 << 10)
@@ -54,7 +56,11 @@ static void end_part(cursor *self)
 static muster_status check_stream(const columnar_file *self, cursor *at, int cause,
                                   muster_error *error)
 {
-    return cause == 0 ? MUSTER_OK : arrow_stream_fail(&at->stream, self->name, cause, error);
+    if (cause == 0) {
+        return MUSTER_OK;
+    }
+    const muster_status status = arrow_stream_fail(&at->stream, self->name, cause, error);
+    return cause == EIO || cause == ENOMEM ? status : MUSTER_INVALID;
 }
 
 static muster_status begin_part(columnar_file *self, cursor *at, size_t part, muster_error *error)

@@ -14,10 +14,24 @@ constexpr std::string_view TRANSPORT_MARK = "S3: ";
 constexpr std::string_view MEMORY_MESSAGE =
     "it needs more memory than is left for reading; raise --max-memory, or use fewer columns";
 
-/* A lack of memory is no fault of the column or the page that met it. */
-arrow::Status plainly(const arrow::Status &status)
+/* What Arrow says when the system fails a read from a disk. */
+constexpr std::string_view DISK_MESSAGE = "Error reading bytes from file";
+
+/* Makes a failure's code tell its cause, whichever reader has passed it on. Only a failure to get
+ * the bytes is an IOError, since trying again cannot mend damage. A lack of memory is no fault of
+ * the column or the page that met it. */
+arrow::Status by_cause(const arrow::Status &status)
 {
-    return status.message().find(MEMORY_MESSAGE) != std::string::npos ? memory_failure() : status;
+    const auto mentions = [&](std::string_view words) {
+        return status.message().find(words) != std::string::npos;
+    };
+    if (mentions(MEMORY_MESSAGE)) {
+        return memory_failure();
+    }
+    if (mentions(TRANSPORT_MARK) || mentions(DISK_MESSAGE)) {
+        return arrow::Status::IOError(status.message());
+    }
+    return status.IsIOError() ? arrow::Status::Invalid(status.message()) : status;
 }
 
 class function_stream : public arrow::RecordBatchReader
@@ -36,7 +50,7 @@ class function_stream : public arrow::RecordBatchReader
 
     arrow::Status ReadNext(batch_ptr *out) override
     {
-        return plainly(without_exceptions([&] { return next_().Value(out); }));
+        return by_cause(without_exceptions([&] { return next_().Value(out); }));
     }
 
   private:
@@ -70,7 +84,7 @@ arrow::Status transport_failure(const std::string &cause)
 muster_status guard(muster_error *error, muster_status kind, const std::string &action,
                     const std::function<arrow::Status()> &work)
 {
-    const arrow::Status status = plainly(without_exceptions(work));
+    const arrow::Status status = by_cause(without_exceptions(work));
     if (status.ok()) {
         return MUSTER_OK;
     }
@@ -81,7 +95,7 @@ muster_status guard(muster_error *error, muster_status kind, const std::string &
     if (status.IsOutOfMemory()) {
         return MUSTER_NO_MEMORY;
     }
-    return cause.find(TRANSPORT_MARK) != std::string::npos ? MUSTER_IO : kind;
+    return status.IsIOError() ? MUSTER_IO : kind;
 }
 
 stream_ptr make_stream(std::shared_ptr<arrow::Schema> schema,

@@ -93,7 +93,8 @@ typedef struct {
                                 lake_shape *shape, muster_error *error);
     /* Gives some columns of one part, in batches of a few megabytes where the format allows.
      * `columns` ascend. A column may come as a dictionary, whatever the file's schema says.
-     * Release the stream before the table is closed. Batches may stay. */
+     * Release the stream before the table is closed. Batches may stay. The stream fails with EIO if
+     * the bytes cannot be fetched, with ENOMEM, or with any other code if they are damaged. */
     muster_status (*read_part)(lake_table *table, size_t part, const uint32_t *columns,
                                size_t count, struct ArrowArrayStream *out, muster_error *error);
     void (*close_table)(lake_table *table);

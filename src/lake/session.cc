@@ -13,6 +13,8 @@ constexpr int REQUESTS_AT_ONCE = 16;
 /* That of malloc(), in place of the 64 that Arrow prefers. The gaps that glibc leaves to align a
  * block further keep it from being reused, so the heap would grow with every batch. */
 constexpr int64_t ALIGNMENT = alignof(std::max_align_t);
+/* No real file has a buffer this large, so one that asks for more is damaged. */
+constexpr int64_t MOST_BUFFER_BYTES = int64_t{1} << 40;
 
 /* It takes from malloc(), since Arrow's usual allocator holds on to several times what is used. A
  * thread of Arrow's may let go of a buffer after the session has ended, so the pool deletes itself
@@ -56,6 +58,9 @@ class limited_pool : public arrow::ProxyMemoryPool
   private:
     arrow::Status check(int64_t size) const
     {
+        if (size > MOST_BUFFER_BYTES) {
+            return arrow::Status::Invalid("it is damaged: a buffer claims ", size, " bytes");
+        }
         return size <= limit_ - bytes_allocated() ? arrow::Status::OK() : memory_failure();
     }
 

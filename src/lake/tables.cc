@@ -171,7 +171,7 @@ muster_status open_table(const lake_file *file, lake_table **out, ArrowSchema *s
 muster_status read_part(lake_table *table, size_t part, const uint32_t *columns, size_t count,
                         ArrowArrayStream *out, muster_error *error)
 {
-    return guard(error, MUSTER_IO, "cannot read " + table->name, [&] {
+    return guard(error, MUSTER_INVALID, "cannot read " + table->name, [&] {
         const std::vector<int> chosen(columns, columns + count);
         ARROW_ASSIGN_OR_RAISE(auto stream, table->read_part(static_cast<int>(part), chosen));
         return arrow::ExportRecordBatchReader(std::move(stream), out);

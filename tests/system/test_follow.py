@@ -7,6 +7,8 @@ import os
 import shutil
 
 import pyarrow as pa
+import pyarrow.feather
+import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 from following import (
@@ -129,6 +131,28 @@ def test_bad_and_late_files_are_named_once_and_change_nothing(scene, calm):
     assert json.loads(again.stdout)["set_aside"] == len(bad) + 1
     assert model_bytes(scene.out) == calm
     assert {line["fields"]["file"] for line in metrics(scene.out, "set_aside")} >= {"001.5.csv"}
+
+
+def test_a_columnar_file_that_is_damaged_before_its_footer_is_set_aside(scene, calm):
+    header, *rows = click_rows(200)
+    table = pa.table({name: [str(row[at]) for row in rows] for at, name in enumerate(header)})
+
+    def saved(write):
+        write(table, out := io.BytesIO())
+        return out.getvalue()
+
+    parquet, orc = saved(pq.write_table), saved(pyarrow.orc.write_table)
+    feather = saved(pyarrow.feather.write_feather)
+    frame = feather.index(b"\x04\x22\x4d\x18")  # Of LZ4. The size of its content comes before it.
+    bad = {
+        "001.parquet": parquet[:4] + b"\x15" * 40 + parquet[44:],
+        "002.orc": orc[:3] + b"\xff" * 2000 + orc[2003:],
+        "003.feather": feather[:frame] + b"\0" + feather[frame + 1 :],
+        "003.huge.feather": feather[: frame - 1] + b"\1" + feather[frame:],
+    }
+    scene.land(FILES | bad)
+    assert "trying again" not in scene.run(steps_of(FILES), *SMALL).stderr
+    assert (model_bytes(scene.out), set_aside(scene.out).keys()) == (calm, bad.keys())
 
 
 def test_a_bad_file_that_is_replaced_in_time_is_learned(scene, calm):
