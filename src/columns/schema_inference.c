@@ -162,7 +162,10 @@ static void inherit_field(const schema_builder *self, const field *kept, inferen
     }
     const profile own = out->field.profile;
     out->field = *kept;
-    if (self->flags->side_table == NULL && (own.has_range || kept->kind != FIELD_NUMBER)) {
+    /* One usual number, such as that of the folder hour=3, says nothing of the column's range. */
+    const bool has_range =
+        own.has_range && (own.low < own.high || !profile_fits_range(&kept->profile, own.low));
+    if (self->flags->side_table == NULL && (has_range || kept->kind != FIELD_NUMBER)) {
         out->field.profile = own;
     }
     if (kept->kind != FIELD_MULTI && kept->kind != FIELD_SEQUENCE) {

@@ -74,10 +74,11 @@ static muster_status report_drift(const training_data *data, const file_job *job
     json_auto_t *columns = json_object();
     for (const field *next = data->schema.fields.at;
          next < data->schema.fields.at + data->schema.fields.count; next++) {
-        /* These were no sample of anything in the first file, and can learn whatever comes. */
+        /* One file is no sample of a folder's column, and a category that did not vary in the first
+         * can learn whatever comes. */
         const strings *folders = &data->source.shared_folders;
-        if (next->kind == FIELD_CATEGORY &&
-            (next->is_undecided || strings_find(folders, next->name) < folders->count)) {
+        if (strings_find(folders, next->name) < folders->count ||
+            (next->kind == FIELD_CATEGORY && next->is_undecided)) {
             json_object_set_new(columns, path_format("column \"%s", next->name).text, json_true());
         }
     }

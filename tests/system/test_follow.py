@@ -294,6 +294,17 @@ def test_a_folders_number_is_learned_though_the_first_file_has_only_one(scene):
     assert {key_of("hour", f"1{hour}") for hour in range(4)} <= set(by_key(scene.out))
 
 
+def test_the_hours_that_a_parent_knows_are_no_drift(scene, tmp_path):
+    for hour in range(12):
+        land(tmp_path / "archive", f"hour={hour}/x.csv", click_rows(100, hour))
+    train(tmp_path / "archive", tmp_path / "base", *SMALL, "--epochs", 1)
+    hours = ["mon/hour=1", "mon/hour=9", "tue/hour=0", "tue/hour=11"]
+    scene.land({f"{hour}/x.csv": FILES[name] for hour, name in zip(hours, NAMES, strict=True)})
+    done = scene.run(steps_of(FILES), "--init-from", tmp_path / "base", "--batch", 50)
+    assert 'column "hour"' not in done.stderr
+    assert 'column "hour"' not in run("eval", scene.out, tmp_path / "archive").stderr
+
+
 def test_a_name_that_is_not_utf8_survives_a_restart(scene, calm):
     files = {os.fsdecode(b"\xff" + name.encode()): rows for name, rows in FILES.items()}
     scene.land(files)
