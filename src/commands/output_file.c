@@ -100,8 +100,8 @@ static muster_status check_not_reserved(const char *target, const output_setting
 /* Muster reads these formats, so a user may expect it to write them. */
 static void warn_of_extension(const output_settings *settings)
 {
-    static const char *const extensions[] = {".parquet", ".orc", ".arrow",
-                                             ".feather", ".gz",  ".zst"};
+    static const char *const extensions[] = {".parquet", ".parq",    ".pq", ".orc",
+                                             ".arrow",   ".feather", ".gz", ".zst"};
     for (size_t i = 0; i < COUNT_OF(extensions); i++) {
         const bool is_written = settings->may_be_parquet && strcmp(extensions[i], ".parquet") == 0;
         if (!is_written && signature_has_extension(span_of(settings->name), extensions[i])) {

@@ -67,6 +67,7 @@ muster_status followed_directory_open(followed_directory *self, const char *name
     *self = (followed_directory){.root = path_format("%s%s", name, has_slash ? "" : "/"),
                                  .marker = marker,
                                  .output = output};
+    TRY(listing_check_scheme(name, error));
     TRY(lake_is_url(name) ? lake_load(name, &self->lake, error) : MUSTER_OK);
     if (listing_is_glob(name)) {
         return FAIL(error, MUSTER_INVALID, "--follow takes a directory, and %s is a glob", name);

@@ -486,8 +486,21 @@ static muster_status read_entry(void *context, const lake_entry *entry, muster_e
                        "", error);
 }
 
+muster_status listing_check_scheme(const char *operand, muster_error *error)
+{
+    const size_t scheme = strcspn(operand, ":/");
+    if (strncmp(operand + scheme, "://", 3) != 0 || lake_is_url(operand) ||
+        path_is_directory(first_part(operand).text)) {
+        return MUSTER_OK;
+    }
+    return FAIL(error, MUSTER_INVALID,
+                "cannot read %s: Muster reads local paths and s3:// URLs, and no other URLs",
+                operand);
+}
+
 muster_status listing_read(listing *self, const char *operand, muster_error *error)
 {
+    TRY(listing_check_scheme(operand, error));
     if (listing_is_glob(operand)) {
         return read_glob(self, operand, error);
     }

@@ -30,6 +30,9 @@ typedef struct listing {
 MUST_USE muster_status listing_read(listing *self, const char *operand, muster_error *error);
 void listing_free(listing *self);
 
+/* Refuses a URL of another scheme than s3, such as Spark's s3a. */
+MUST_USE muster_status listing_check_scheme(const char *operand, muster_error *error);
+
 /* Whether `operand` is a glob: it has a wildcard, and is not the name of a file as it stands. */
 bool listing_is_glob(const char *operand);
 

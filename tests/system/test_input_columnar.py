@@ -421,6 +421,12 @@ def test_a_glob_gives_its_files_in_order_with_their_folders(trained, tmp_path, g
     assert " ".join(day + name for day, name, _ in kept[1:]) == wanted
 
 
+@pytest.mark.parametrize("words", [["s3a://logs/a"], ["gs://logs/*"], ["s3a://logs/", "--follow"]])
+def test_a_url_of_another_scheme_is_refused_as_that(tmp_path, words):
+    done = run("train", *words, "--label", "label", "--out", tmp_path / "run", code=2)
+    assert "local paths and s3:// URLs, and no other URLs" in done.stderr
+
+
 def test_a_name_with_wildcards_is_a_glob_only_if_no_file_has_it(trained, tmp_path):
     save(tmp_path / "a1.csv", ROWS[:9])
     assert fitted(tmp_path / "run", save(tmp_path / "a[1].csv", ROWS)) == model_bytes(trained)

@@ -213,6 +213,7 @@ def test_standard_output_by_name_gets_only_the_rows(model, data, out, mode, kept
 def test_a_name_that_promises_another_format_gets_a_warning(model, data, plain_towers, tmp_path):
     for words, name in [
         (("predict", model, data, "--out"), "scores.csv.gz"),
+        (("predict", model, data, "--out"), "scores.pq"),
         (("recommend", plain_towers.run, "--out"), "lists.parquet"),
         (("export", model, data, "--embeddings"), "vectors.parquet"),
     ]:
