@@ -118,6 +118,15 @@ static muster_status undo_lost_first_file(followed_run *self, muster_error *erro
     return checkpoint_clear(&training->coordinator.owner, 0, error);
 }
 
+static muster_status choose_reading(followed_run *self, run_origin origin, muster_error *error)
+{
+    settings_resolver *resolver = self->trainer.resolver;
+    TRY(resolver->choose_input(resolver, origin, self->trainer.settings->proposal, &self->reading,
+                               error));
+    self->reading.input.damage_is_invalid = true; /* An I/O error would be retried for ever. */
+    return MUSTER_OK;
+}
+
 static muster_status begin_run(followed_run *self, muster_error *error)
 {
     trainer *training = &self->trainer;
@@ -128,8 +137,7 @@ static muster_status begin_run(followed_run *self, muster_error *error)
         return self->files.directory.lake != NULL ? MUSTER_IO : MUSTER_INVALID;
     }
     TRY(trainer_open_origin(training, error));
-    TRY(resolver->choose_input(resolver, trainer_origin(training), training->settings->proposal,
-                               &self->reading, error));
+    TRY(choose_reading(self, trainer_origin(training), error));
     TRY(resolver->choose_model(resolver, &first.holdout, error));
     self->reading.cache.mode = CACHE_OFF;
     file_source_begin(&self->files, self->reading.cache.flags, false);
@@ -239,7 +247,7 @@ static muster_status resume_run(followed_run *self, uint64_t files, muster_error
     model so_far;
     TRY(recall_data(self, files, &so_far, error));
     const run_origin origin = {.parent = &so_far, .recipe = identity_recipe(so_far.metadata)};
-    TRY(resolver->choose_input(resolver, origin, settings->proposal, &self->reading, error));
+    TRY(choose_reading(self, origin, error));
     TRY(check_side_tables(self, error));
     TRY(resolver->recall_plan(resolver, &training->data, planned, error));
     TRY(adopt_identity(self, error));

@@ -53,6 +53,12 @@ static void end_part(cursor *self)
     self->start = self->end = 0;
 }
 
+/* The status of a failure whose cause is in the file's bytes. */
+static muster_status damage_status(const columnar_file *self)
+{
+    return self->input->settings.damage_is_invalid ? MUSTER_INVALID : MUSTER_IO;
+}
+
 static muster_status check_stream(const columnar_file *self, cursor *at, int cause,
                                   muster_error *error)
 {
@@ -60,7 +66,7 @@ static muster_status check_stream(const columnar_file *self, cursor *at, int cau
         return MUSTER_OK;
     }
     const muster_status status = arrow_stream_fail(&at->stream, self->name, cause, error);
-    return cause == EIO || cause == ENOMEM ? status : MUSTER_INVALID;
+    return cause == EIO || cause == ENOMEM ? status : damage_status(self);
 }
 
 static muster_status begin_part(columnar_file *self, cursor *at, size_t part, muster_error *error)
@@ -71,8 +77,9 @@ static muster_status begin_part(columnar_file *self, cursor *at, size_t part, mu
     if (self->given.table != NULL) {
         return MUSTER_OK;
     }
-    TRY(self->module->read_part(self->table, part, at->columns.at, at->columns.count, &at->stream,
-                                error));
+    const muster_status status = self->module->read_part(self->table, part, at->columns.at,
+                                                         at->columns.count, &at->stream, error);
+    TRY(status == MUSTER_INVALID ? damage_status(self) : status);
     SCOPED(release_schema) arrow_schema schema = {0};
     TRY(check_stream(self, at, at->stream.get_schema(&at->stream, &schema), error));
     assert(schema.n_children == (int64_t)at->columns.count);

@@ -43,6 +43,9 @@ typedef struct {
     /* A row of nothing but nulls in a table or a columnar file is a row. One of text never is. */
     bool keeps_blank_rows;
     bool is_joined; /* The rows line up with another party's, so none can be skipped. */
+    /* Damage that shows only as a columnar file's rows are decoded is MUSTER_INVALID. Otherwise it
+     * is MUSTER_IO, which programs written for release 0.1 expect. */
+    bool damage_is_invalid;
     /* What one pass over the input may hold: rows, a decompressor's window and a sample. */
     uint64_t memory_bytes;
 

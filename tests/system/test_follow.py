@@ -133,7 +133,8 @@ def test_bad_and_late_files_are_named_once_and_change_nothing(scene, calm):
     assert {line["fields"]["file"] for line in metrics(scene.out, "set_aside")} >= {"001.5.csv"}
 
 
-def test_a_columnar_file_that_is_damaged_before_its_footer_is_set_aside(scene, calm):
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_columnar_file_that_is_damaged_before_its_footer_is_set_aside(scene, calm, is_resumed):
     header, *rows = click_rows(200)
     table = pa.table({name: [str(row[at]) for row in rows] for at, name in enumerate(header)})
 
@@ -150,6 +151,9 @@ def test_a_columnar_file_that_is_damaged_before_its_footer_is_set_aside(scene, c
         "003.feather": feather[:frame] + b"\0" + feather[frame + 1 :],
         "003.huge.feather": feather[: frame - 1] + b"\1" + feather[frame:],
     }
+    if is_resumed:
+        scene.land(first := dict([min(FILES.items())]))
+        scene.run(steps_of(first), *SMALL)
     scene.land(FILES | bad)
     assert "trying again" not in scene.run(steps_of(FILES), *SMALL).stderr
     assert (model_bytes(scene.out), set_aside(scene.out).keys()) == (calm, bad.keys())

@@ -244,7 +244,7 @@ def test_a_column_that_is_not_used_is_not_decoded(trained, tmp_path):
     with open(data, "r+b") as file:
         file.seek(start)
         file.write(b"\xff" * 40)
-    assert f'{data}: Invalid: column "extra"' in refusal(tmp_path, data)
+    assert f'{data}: Invalid: column "extra"' in refusal(tmp_path, data, code=1)
     assert len(run("predict", trained, data).stdout.split()) == 401
 
 
@@ -321,7 +321,7 @@ def test_a_cell_past_the_limit_is_skipped_as_in_text(tmp_path):
 def test_a_file_that_is_cut_short_is_refused(tmp_path, writer):
     WRITERS[writer](TABLE, data := tmp_path / "data")
     data.write_bytes(data.read_bytes()[:-500])
-    assert f"cannot read {data}" in refusal(tmp_path, data)
+    assert f"cannot read {data}" in refusal(tmp_path, data, code=1 if "stream" in writer else 2)
 
 
 def test_files_may_differ_in_format_order_and_types(trained, tmp_path):
