@@ -134,13 +134,16 @@ static bool multiply_lanes(x25519_accelerator accelerator, const uint8_t *scalar
 bool x25519_multiply(x25519_accelerator accelerator, const uint8_t scalar[32],
                      const curve_point *points, size_t count, curve_point *out)
 {
-    const bool is_accelerated = accelerator != NULL && !has_point_near_prime(points, count);
-    for (size_t done = 0; done < count; done += is_accelerated ? X25519_LANES : 1) {
-        const bool is_multiplied =
-            is_accelerated
-                ? multiply_lanes(accelerator, scalar, points + done, count - done, out + done)
-                : crypto_scalarmult_curve25519(out[done].bytes, scalar, points[done].bytes) == 0;
-        if (!is_multiplied) {
+    if (accelerator != NULL && !has_point_near_prime(points, count)) {
+        for (size_t done = 0; done < count; done += X25519_LANES) {
+            if (!multiply_lanes(accelerator, scalar, points + done, count - done, out + done)) {
+                return false;
+            }
+        }
+        return true;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (crypto_scalarmult_curve25519(out[i].bytes, scalar, points[i].bytes) != 0) {
             return false;
         }
     }
